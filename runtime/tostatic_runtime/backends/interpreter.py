@@ -1,0 +1,63 @@
+"""The reference back end: each node's NumPy kernel, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import located
+from ..ir import IF, WHILE, Block, Kind, Node, Program, Value, conform, tracing
+from ..ops.effects import check
+
+Values = dict[Value, Any]
+
+
+def interpret(program: Program) -> Callable[..., tuple[Any, ...]]:
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        results = run_block(program.body, inputs, {})
+        return tuple(_owned(data, value.type.kind) for data, value in zip(results, program.outputs, strict=True))
+
+    return run
+
+
+def _owned(data: Any, kind: Kind) -> Any:
+    if kind is Kind.LIST:
+        return tuple(_owned(item, Kind.ARRAY) for item in data)
+    return data.copy() if kind is Kind.ARRAY and isinstance(data, np.ndarray) else data
+
+
+def run_block(block: Block, args: Sequence[Any], values: Values) -> list[Any]:
+    values.update(zip(block.args, args, strict=True))
+    for node in block.nodes:
+        run_node(node, values)
+    return [values[value] for value in block.yields]
+
+
+def run_node(node: Node, values: Values) -> None:
+    operands = [values[value] for value in node.inputs]
+    if node.op is IF:
+        results = run_block(node.blocks[0 if operands[0] else 1], (), values)
+    elif node.op is WHILE:
+        limit, go, *results = operands
+        for index in range(limit):
+            if not go:
+                break
+            go, *results = run_block(node.blocks[0], (index, *results), values)
+    else:
+        results = run_kernel(node, operands)
+    values.update(zip(node.outputs, results, strict=True))
+
+
+def run_kernel(node: Node, operands: Sequence[Any]) -> list[Any]:
+    """The results of a node without blocks. Native code calls back here for an op that it cannot lower."""
+    try:
+        with np.errstate(all="ignore"), tracing(None):
+            results = node.op.kernel(*operands, **node.attrs)
+    except BaseException as error:
+        if node.op.effect or (node.op is not check and not isinstance(error, node.op.raises(node))):
+            raise  # the frames of a user's own function are worth keeping
+        raise located(error, node.source) from None
+    outputs = zip(results if node.op.many else [results], node.outputs, strict=True)
+    return [conform(data, value.type.kind) for data, value in outputs]

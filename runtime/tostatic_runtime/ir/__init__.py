@@ -1,0 +1,67 @@
+"""The intermediate representation: descriptors, ops, blocks, and how to build, print and verify them."""
+
+from .builder import Builder, loop_block
+from .descriptor import (
+    BOOL,
+    COMPLEX,
+    FLOAT,
+    INT,
+    MAX_INT,
+    OBJECT,
+    Descriptor,
+    DType,
+    Kind,
+    Tracking,
+    array,
+    computed,
+    conform,
+    describe,
+    join,
+    weak,
+)
+from .graph import CONST, IF, WHILE, Block, Node, Program, Value, clone_node, rename
+from .op import REGISTRY, Attrs, Dispatching, Errors, Op, active, tracing
+from .sizes import Dim, Shape, Size
+from .verifier import MalformedProgram, verify
+
+__all__ = [
+    "Attrs",
+    "BOOL",
+    "Block",
+    "Builder",
+    "COMPLEX",
+    "CONST",
+    "DType",
+    "Descriptor",
+    "Dim",
+    "Dispatching",
+    "Errors",
+    "FLOAT",
+    "IF",
+    "INT",
+    "Kind",
+    "MAX_INT",
+    "MalformedProgram",
+    "Node",
+    "OBJECT",
+    "Op",
+    "Program",
+    "REGISTRY",
+    "Shape",
+    "Size",
+    "Tracking",
+    "Value",
+    "WHILE",
+    "active",
+    "array",
+    "clone_node",
+    "computed",
+    "conform",
+    "describe",
+    "join",
+    "loop_block",
+    "rename",
+    "tracing",
+    "verify",
+    "weak",
+]

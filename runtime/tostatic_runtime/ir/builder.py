@@ -1,0 +1,116 @@
+"""Adds nodes to a program, running each op's descriptor rule."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..errors import Source
+from . import sizes
+from .descriptor import INT, Descriptor, Kind, Tracking, join, weak, widen
+from .graph import CONST, IF, WHILE, Block, Node, Value
+from .op import Attrs, Op
+
+
+class Builder:
+    """Appends to the innermost of its open blocks."""
+
+    def __init__(self, root: Block | None = None) -> None:
+        self.open = [root or Block()]
+        self.source: Source | None = None
+        self.infallible = False
+
+    @property
+    def block(self) -> Block:
+        return self.open[-1]
+
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        self.open.append(block)
+        try:
+            yield block
+        finally:
+            self.open.pop()
+
+    def append(self, op: Op, inputs: Sequence[Value], attrs: Attrs, blocks: Sequence[Block] = ()) -> Node:
+        node = Node(op, list(inputs), attrs, list(blocks), self.source, self.infallible)
+        self.block.nodes.append(node)
+        return node
+
+    def const(self, data: Any) -> Value:
+        return self.emit(CONST, [], {"data": data})[0]
+
+    def emit(self, op: Op, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
+        results = op.results([value.type for value in inputs], attrs)
+        tracking = max((value.type.tracking for value in inputs), default=Tracking.PLAIN)
+        node = self.append(op, inputs, attrs)
+        limit = attrs.get("tracking")  # an op with this attribute sets the tracking of its result
+        return [node.add_output(_tracked(type, tracking if limit is None else limit)) for type in results]
+
+    def make_if(self, condition: Value, then: Block, otherwise: Block) -> list[Value]:
+        node = self.append(IF, [condition], {}, [then, otherwise])
+        return [node.add_output(join(a.type, b.type)) for a, b in zip(then.yields, otherwise.yields, strict=True)]
+
+    def make_while(self, limit: Value, go: Value, starts: Sequence[Value], body: Block) -> list[Value]:
+        node = self.append(WHILE, [limit, go, *starts], {}, [body])
+        return [node.add_output(join(s.type, arg.type), arg.name) for s, arg in zip(starts, body.args[1:], strict=True)]
+
+    def branch(self, condition: Value, *arms: Callable[[], Sequence[Value]]) -> list[Value]:
+        """An `if` whose two blocks are what the `arms` build and return."""
+        blocks = [Block(), Block()]
+        for block, arm in zip(blocks, arms, strict=True):
+            with self.inside(block):
+                block.yields = list(arm())
+        return self.make_if(condition, *blocks)
+
+    def loop(
+        self, limit: Value, go: Value, starts: Sequence[Value], body: Callable[..., Sequence[Value]]
+    ) -> list[Value]:
+        """A `while`. `body(index, *carries)` returns `(go, *carries)`, and runs again until their types are stable."""
+        types = [start.type.but() for start in starts]
+        while True:
+            with self.inside(loop_block(types)) as block:
+                block.yields = list(body(*block.args))
+            flows = zip(types, starts, block.yields[1:], strict=True)
+            widened = [widen(type, start.type, yielded.type) for type, start, yielded in flows]
+            if widened == types:
+                return self.make_while(limit, go, starts, block)
+            types = widened
+
+    def replay(self, block: Block, args: Sequence[Value], outer: dict[Value, Value] | None = None) -> list[Value]:
+        """Build the nodes of `block` again on other arguments, trusting none of its descriptors."""
+        values = {} if outer is None else outer
+        values.update(zip(block.args, args, strict=True))
+        for node in block.nodes:
+            self.source = node.source or self.source
+            values.update(zip(node.outputs, self._replay_node(node, values), strict=True))
+        return [values.get(value, value) for value in block.yields]
+
+    def _replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
+        inputs = [values.get(value, value) for value in node.inputs]
+        arms = [lambda *args, block=block: self.replay(block, args, values) for block in node.blocks]
+        if node.op is IF:
+            return self.branch(inputs[0], *arms)
+        if node.op is WHILE:
+            return self.loop(inputs[0], inputs[1], inputs[2:], *arms)
+        if node.blocks:
+            self.append(node.op, inputs, node.attrs, [block.clone(values) for block in node.blocks])
+            return []
+        return self.emit(node.op, inputs, node.attrs)
+
+
+def loop_block(carries: Sequence[Descriptor]) -> Block:
+    """An empty loop body with its arguments."""
+    return Block([Value(weak(INT, sizes.fresh()), name="i"), *map(Value, carries)])
+
+
+def _tracked(type: Descriptor, tracking: Tracking) -> Descriptor:
+    if type.kind is Kind.OBJECT or (
+        type.kind is Kind.WEAK and (tracking < Tracking.GRADIENT or type.dtype.kind in "bi")
+    ):
+        tracking = Tracking.PLAIN  # a Python number is a Tensor only so as to keep a gradient
+    elif type.dtype.kind not in "fc":
+        tracking = min(tracking, Tracking.TENSOR)
+    return type if type.tracking == tracking else replace(type, tracking=tracking)

@@ -1,0 +1,138 @@
+"""What is known of a value before the program runs, and how two such descriptions merge."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from . import sizes
+from .sizes import RAGGED, UNSET, Dim, Shape
+
+DType = np.dtype[Any]
+BOOL, INT, FLOAT, COMPLEX = (np.dtype(name) for name in ("bool", "int64", "float64", "complex128"))
+WEAK_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
+MAX_INT = 2**63 - 1
+
+
+class Kind(enum.Enum):
+    """The sort of Python object that a value is when NumPy computes it."""
+
+    ARRAY = "array"  # an ndarray, of any rank
+    SCALAR = "scalar"  # a NumPy scalar: immutable
+    WEAK = "weak"  # a Python bool, int, float or complex: it takes the other operand's dtype
+    LIST = "list"  # a tensor array: a sequence of values of one dtype and rank, where None is an empty slot
+    OBJECT = "object"  # any Python object, which only host calls look into; never yielded by a block
+
+
+class Tracking(enum.IntEnum):
+    """How a value relates to the eager tape. A result takes the highest of its operands'."""
+
+    PLAIN = 0
+    TENSOR = 1  # computed from a Tensor
+    GRADIENT = 2  # computed from a Tensor that needs a gradient
+
+
+@dataclass(frozen=True, slots=True)
+class Descriptor:
+    """The type of a value. For a tensor array, `dtype`, `shape` and `item_kind` describe its items."""
+
+    kind: Kind
+    dtype: DType
+    shape: Shape = ()
+    tracking: Tracking = Tracking.PLAIN
+    item_kind: Kind | None = None
+    known: Dim | None = field(default=None, compare=False)  # an integer scalar's value, as a size
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def stop_gradient(self) -> bool:
+        return self.tracking < Tracking.GRADIENT
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in (Kind.ARRAY, Kind.SCALAR, Kind.WEAK) and not self.shape and self.dtype.kind in "iu"
+
+    def but(self, **changes: Any) -> Descriptor:
+        """A descriptor for another value: this one with `changes`, and nothing known of the value itself."""
+        return replace(self, **{"known": None, **changes})
+
+    def item(self) -> Descriptor:
+        """The descriptor of one item read from this tensor array."""
+        shape = tuple(sizes.fresh() if dim in (RAGGED, UNSET) else dim for dim in self.shape)
+        return self.but(kind=self.item_kind, shape=shape, item_kind=None)
+
+    def __str__(self) -> str:
+        if self.kind is Kind.LIST:
+            return f"list[{self.but(kind=self.item_kind)}]"
+        if self.kind is Kind.OBJECT:
+            return "object"
+        if self.kind is Kind.WEAK:
+            return type(self.dtype.type(0).item()).__name__
+        name = "b8" if self.dtype == BOOL else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
+        return name if self.kind is Kind.SCALAR else f"{name}[{','.join(map(str, self.shape))}]"
+
+
+OBJECT = Descriptor(Kind.OBJECT, np.dtype(object))
+
+
+def weak(dtype: DType, known: Dim | None = None) -> Descriptor:
+    return Descriptor(Kind.WEAK, dtype, known=known)
+
+
+def array(dtype: DType, shape: Shape) -> Descriptor:
+    return Descriptor(Kind.ARRAY, dtype, shape)
+
+
+def computed(dtype: DType, shape: Shape) -> Descriptor:
+    """The result of a ufunc or a reduction, which is a NumPy scalar when it has no axes."""
+    return Descriptor(Kind.ARRAY if shape else Kind.SCALAR, dtype, shape)
+
+
+def describe(data: Any) -> Descriptor:
+    """The descriptor of an ndarray, a NumPy scalar or a Python number."""
+    if isinstance(data, np.ndarray | np.generic):
+        found = Descriptor(Kind.ARRAY if isinstance(data, np.ndarray) else Kind.SCALAR, data.dtype, data.shape)
+    else:
+        found = weak(WEAK_DTYPES[type(data)])
+    return replace(found, known=int(data)) if found.is_integer else found
+
+
+def conform(data: Any, kind: Kind) -> Any:
+    """`data` as the sort of object that `kind` names."""
+    if kind is Kind.ARRAY:
+        return np.asarray(data)
+    if kind is Kind.SCALAR:
+        return data if isinstance(data, np.generic) else np.asarray(data)[()]
+    return data.item() if kind is Kind.WEAK and isinstance(data, np.ndarray | np.generic) else data
+
+
+def join_dims(a: Dim, b: Dim, in_list: bool) -> Dim:
+    if a == b or b == UNSET:
+        return a
+    if a == UNSET:
+        return b
+    return RAGGED if in_list else sizes.fresh()
+
+
+def join(a: Descriptor, b: Descriptor) -> Descriptor:
+    """The descriptor of a value that is `a` on one path and `b` on another: unequal sizes become unknown."""
+    if (a.kind, a.item_kind, a.dtype, a.ndim) != (b.kind, b.item_kind, b.dtype, b.ndim):
+        raise TypeError(f"paths that meet must agree in kind, dtype and rank, but one gives {a} and another {b}")
+    shape = tuple(join_dims(m, n, a.kind is Kind.LIST) for m, n in zip(a.shape, b.shape, strict=True))
+    return a.but(shape=shape, tracking=max(a.tracking, b.tracking))
+
+
+def widen(carry: Descriptor, start: Descriptor, yielded: Descriptor) -> Descriptor:
+    """A loop carry's descriptor once its body has yielded. Equal to `carry` at the fixed point."""
+    joined = join(carry, yielded)
+    if carry.kind is Kind.LIST:
+        return joined
+    # A size that already differs from the loop's start is the carry's own symbol, and stands for any size.
+    dims = zip(carry.shape, start.shape, joined.shape, strict=True)
+    return joined.but(shape=tuple(dim if dim != first else met for dim, first, met in dims))

@@ -1,0 +1,104 @@
+"""The record that defines an op, and how a call to one finds its way to NumPy, the tape or a program."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .descriptor import Descriptor, DType
+
+if TYPE_CHECKING:
+    from .graph import Node
+
+Attrs = dict[str, Any]
+Errors = tuple[type[Exception], ...]
+REGISTRY: dict[str, Op] = {}
+
+
+class Tracer(Protocol):
+    """Takes over every op that its thread calls, to add it to a program."""
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any: ...
+
+
+class _Active(threading.local):
+    tracer: Tracer | None = None
+
+
+active = _Active()
+
+
+@contextlib.contextmanager
+def tracing(tracer: Tracer | None) -> Iterator[None]:
+    previous, active.tracer = active.tracer, tracer
+    try:
+        yield
+    finally:
+        active.tracer = previous
+
+
+class Dispatching:
+    """An operand that runs ops itself when nothing is being traced, as an eager Tensor does."""
+
+    __slots__ = ()
+
+    def _apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        raise NotImplementedError
+
+
+def never(node: Node) -> Errors:
+    return ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """One primitive. Operands are positional values; attributes are keywords that are fixed when it is traced.
+
+    kernel(*operands, **attrs): computes it with NumPy, and writes to no operand.
+    infer(*descriptors, **attrs): its result's descriptor; raises NumPy's error if it must fail.
+    gradient(wanted, g, out, *operands, **attrs): a gradient or None for each operand, in ordinary NumPy code.
+        `wanted` says which ones will be used. The caller undoes broadcasting and casts. An op without
+        this rule refuses to pass a gradient; a float result that has none returns Nones.
+    lowering(*operands, **attrs): the op in terms of simpler ones, for a back end that lacks it.
+    raises(node): the errors that this node may still raise when it runs. Such a node is never dropped.
+    operand_dtypes(*descriptors, **attrs): the dtype that each operand is cast to before the op enters a
+        program (None: as it is), so that no back end knows NumPy's promotion rules.
+    write_back(base, new, *other operands, **attrs): marks an op whose array result NumPy gives as a view of
+        its first operand, and gives that operand's value after `new` is written through the view.
+    elementwise: each result element depends on the matching elements of the broadcast operands alone.
+    effect: it is seen from outside, so it runs once each time that it is reached, in order.
+    many: the kernel, `infer`, a call, `g` and `out` are all tuples, with None in `g` for an unused result.
+    """
+
+    name: str
+    kernel: Callable[..., Any]
+    infer: Callable[..., Any]
+    gradient: Callable[..., Sequence[Any]] | None = None
+    lowering: Callable[..., Any] | None = None
+    raises: Callable[[Node], Errors] = never
+    operand_dtypes: Callable[..., Sequence[DType | None]] | None = None
+    write_back: Callable[..., Any] | None = None
+    elementwise: bool = False
+    effect: bool = False
+    many: bool = False
+
+    def __post_init__(self) -> None:
+        REGISTRY[self.name] = self
+
+    def __call__(self, /, *operands: Any, **attrs: Any) -> Any:
+        if active.tracer is not None:
+            return active.tracer.apply(self, operands, attrs)
+        for operand in operands:
+            if isinstance(operand, Dispatching):
+                return operand._apply(self, operands, attrs)
+        return self.kernel(*operands, **attrs)
+
+    def results(self, operands: Sequence[Descriptor], attrs: Attrs) -> Sequence[Descriptor]:
+        found = self.infer(*operands, **attrs)
+        return found if self.many else [found]  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,125 @@
+"""Sizes known only at run time, as polynomials in normal form.
+
+Two equal `Size`s are equal when the program runs. Two unequal ones may or may not be: a size is a
+proof that saves a check, and never changes what an op means.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, slots=True)
+class Atom:
+    """An unknown integer: a fresh symbol, or a function of other sizes such as `max(n - 1, 0)`."""
+
+    name: str
+    operands: tuple[Dim | None, ...] = ()
+    nonnegative: bool = field(default=True, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.operands))})" if self.operands else self.name
+
+
+Monomial = tuple[Atom, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    """A sum of products of atoms, with integer coefficients."""
+
+    terms: frozenset[tuple[Monomial, int]]
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect([*self.terms, *terms_of(other)])
+
+    def __mul__(self, other: Dim) -> Dim:
+        pairs = itertools.product(self.terms, terms_of(other))
+        return _collect((tuple(sorted(a + b, key=str)), m * n) for (a, m), (b, n) in pairs)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __repr__(self) -> str:
+        products = ([*([] if n == 1 and atoms else [n]), *atoms] for atoms, n in self.terms)
+        return "+".join(sorted(("*".join(map(str, factors)) for factors in products), reverse=True)).replace("+-", "-")
+
+
+Dim = int | Size
+Shape = tuple[Dim, ...]
+
+
+def terms_of(dim: Dim) -> Iterable[tuple[Monomial, int]]:
+    return dim.terms if isinstance(dim, Size) else [((), dim)]
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    totals: Counter[Monomial] = Counter()
+    for monomial, coefficient in terms:
+        totals[monomial] += coefficient
+    kept = frozenset((monomial, n) for monomial, n in totals.items() if n)
+    return Size(kept) if any(monomial for monomial, _ in kept) else totals[()]
+
+
+def function_of(name: str, *operands: Dim | None, nonnegative: bool = True) -> Size:
+    """The size that a named function gives. The same name and operands always mean the same number."""
+    return Size(frozenset([((Atom(name, operands, nonnegative),), 1)]))
+
+
+def fresh(*, nonnegative: bool = True) -> Size:
+    """A size that is not known to equal any other."""
+    return function_of(f"s{next(_serials)}", nonnegative=nonnegative)
+
+
+# In the item shape of a tensor array: items differ in this size, or no item has set it yet.
+RAGGED, UNSET = function_of("ragged"), function_of("unset")
+
+
+def is_nonnegative(dim: Dim) -> bool:
+    """Whether `dim >= 0` is proved."""
+    return all(n >= 0 and all(atom.nonnegative for atom in atoms) for atoms, n in terms_of(dim))
+
+
+def at_least_zero(dim: Dim) -> Dim:
+    if is_nonnegative(dim):
+        return dim
+    return 0 if is_nonnegative(-dim) else function_of("max", dim, 0)
+
+
+def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
+    """`dividend // divisor`, cancelled where a positive integer divides every term."""
+    if isinstance(divisor, int) and divisor > 0:
+        if isinstance(dividend, int):
+            return dividend // divisor
+        if all(n % divisor == 0 for _, n in dividend.terms):
+            return _collect((monomial, n // divisor) for monomial, n in dividend.terms)
+    return function_of("div", dividend, divisor, nonnegative=is_nonnegative(dividend) and is_nonnegative(divisor))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    return math.prod(dims)  # type: ignore[type-var,return-value]
+
+
+def same(a: Dim, b: Dim) -> bool | None:
+    """Whether two sizes are equal; None if only the running program can tell."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a == b
+    return True if a == b else None
+
+
+def is_static(shape: Shape) -> bool:
+    return all(isinstance(dim, int) for dim in shape)

@@ -1,0 +1,43 @@
+"""Ops that change what a value is rather than what it holds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..ir import INT, Descriptor, DType, Errors, Kind, Node, Op, conform
+from ..ir.descriptor import WEAK_DTYPES
+
+
+def _cast(x: Any, *, dtype: DType, kind: Kind) -> Any:
+    if kind is Kind.WEAK and dtype == INT:
+        x = int(x)  # as strict as Python: NaN and infinity raise
+    return conform(np.array(x, dtype) if type(x) in WEAK_DTYPES else np.asarray(x).astype(dtype), kind)
+
+
+def _infer_cast(x: Descriptor, *, dtype: DType, kind: Kind) -> Descriptor:
+    if x.shape and kind is not Kind.ARRAY:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    keeps_value = x.known is not None and np.can_cast(x.dtype, dtype) and dtype.kind in "iu"
+    return Descriptor(kind, dtype, x.shape, known=x.known if keeps_value else None)
+
+
+def _cast_errors(node: Node) -> Errors:
+    x, result = node.inputs[0].type, node.output.type
+    if Kind.WEAK in (x.kind, result.kind) and result.dtype.kind in "iu" and not np.can_cast(x.dtype, result.dtype):
+        return (OverflowError, ValueError) if x.dtype.kind == "f" else (OverflowError,)
+    return ()
+
+
+# `astype`, and the way between kinds; always a copy. To or from a Python number, an integer that does not fit raises.
+cast = Op("cast", _cast, _infer_cast, lambda wanted, g, out, x, **_: [g], raises=_cast_errors, elementwise=True)
+
+# Its operand with the given `tracking`, cut from the gradient of what came before.
+detach = Op("detach", lambda x, tracking: x, lambda x, tracking: x, lambda *_, **__: [None])
+
+# Its operand as a value of its own with the given `tracking`. Gradients pass.
+track = Op("track", lambda x, tracking: x, lambda x, tracking: x, lambda wanted, g, *_, **__: [g])
+
+# The data of `new` in the place of `old` in the gradient's graph: a write under `no_grad`.
+overwrite = Op("overwrite", lambda old, new: new, lambda old, new: new, lambda wanted, g, *_: [g, None])

@@ -1,0 +1,55 @@
+"""Ops that are seen from outside the program.
+
+A template is a tuple of strings and `(operand number, conversion, format spec)` fields, as in an f-string.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..ir import Descriptor, Op, sizes
+from ..ir.graph import structural
+
+Template = tuple[str | tuple[int, str, str], ...]
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}
+
+
+def render(template: Template, operands: Sequence[Any]) -> str:
+    return "".join(
+        part if isinstance(part, str) else format(_CONVERSIONS[part[1]](operands[part[0]]), part[2])
+        for part in template
+    )
+
+
+def _print(*operands: Any, template: Template, stream: str, flush: bool) -> tuple[()]:
+    print(render(template, operands), end="", file=sys.stderr if stream == "stderr" else sys.stdout, flush=flush)
+    return ()
+
+
+print_ = Op("print", _print, lambda *_, **__: (), effect=True, many=True)
+
+
+def _check(holds: Any, *operands: Any, error: type[BaseException], message: Template | None) -> tuple[()]:
+    if holds:
+        return ()
+    args = () if message is None else (render(message, operands),)
+    if error.__module__ == "builtins":
+        raise error(*args)
+    raise error.__new__(error, *args)  # its own __init__ ran while tracing, and made the message
+
+
+# Raises unless its first operand holds. With a constant False it is a `raise` statement.
+check = Op("check", _check, lambda *_, **__: (), raises=lambda node: (node.attrs["error"],), many=True)
+
+
+def _infer_host(*operands: Descriptor, fn: Any, returns: tuple[Descriptor, ...]) -> list[Descriptor]:
+    return [r.but(shape=tuple(sizes.fresh() if dim == sizes.RAGGED else dim for dim in r.shape)) for r in returns]
+
+
+# Any Python. `fn` returns a tuple that it has checked against `returns`, where RAGGED stands for any size.
+host = Op("host", lambda *operands, fn, returns: fn(*operands), _infer_host, effect=True, many=True)
+
+# Owns a block that maps the gradient of its operand to the one to use instead. It does nothing forwards.
+hook = Op("hook", structural, lambda x: (), many=True)

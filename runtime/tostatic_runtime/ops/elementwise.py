@@ -1,0 +1,92 @@
+"""NumPy's ufuncs as ops. Each is named after its ufunc.
+
+With `weak=True` the operands are Python numbers and so is the result; an integer past int64 raises OverflowError.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..ir import BOOL, INT, Descriptor, DType, Errors, Kind, Node, Op, array, computed, sizes
+from ..ir import weak as weak_scalar
+from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
+
+UFUNCS: dict[np.ufunc, Op] = {}
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_PYTHON_TYPES = {"b": BOOL, "i": int, "f": float, "c": complex}
+# Python's own arithmetic, for the integer ops that can overflow.
+_EXACT: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.negative: operator.neg,
+}
+_ON_SIZES = {**_EXACT, np.floor_divide: sizes.floor_divide}
+
+
+def _loop_dtypes(ufunc: np.ufunc, operands: tuple[Descriptor, ...]) -> tuple[DType, ...]:
+    """The dtypes that NumPy computes in: the operands', then the result's."""
+    all_weak = all(x.kind is Kind.WEAK for x in operands)
+    # A comparison takes a Python int at its full width, where arithmetic would make it fit or raise.
+    exact = ufunc in _COMPARISONS and all(x.dtype.kind in "iu" for x in operands)
+    given = [
+        _PYTHON_TYPES[x.dtype.kind] if x.kind is Kind.WEAK and not (all_weak or exact) else x.dtype for x in operands
+    ]
+    return ufunc.resolve_dtypes((*given, None))  # type: ignore[arg-type]
+
+
+def broadcast_errors(node: Node) -> Errors:
+    shape = node.outputs[0].type.shape
+    return value_error_unless(all(broadcasts_statically(x.type.shape, shape) for x in node.inputs))
+
+
+def ufunc_op(ufunc: np.ufunc, **fields: Any) -> Op:
+    def kernel(*operands: Any, weak: bool = False) -> Any:
+        if weak and ufunc in _EXACT and all(isinstance(x, int | np.integer) for x in operands):
+            return int(np.int64(_EXACT[ufunc](*map(int, operands))))
+        return ufunc(*operands).item() if weak else ufunc(*operands)
+
+    def infer(*operands: Descriptor, weak: bool = False) -> Descriptor:
+        dtype, known = _loop_dtypes(ufunc, operands)[-1], None
+        if dtype == INT and ufunc in _ON_SIZES and all(x.known is not None for x in operands):
+            known = _ON_SIZES[ufunc](*(x.known for x in operands))
+            known = None if isinstance(known, int) and known.bit_length() > 63 else known
+        shape = broadcast_shapes(*(x.shape for x in operands))
+        return weak_scalar(dtype, known) if weak else computed(dtype, shape).but(known=known)
+
+    def raises(node: Node) -> Errors:
+        integers = node.output.type.dtype.kind == "i"
+        overflows = integers and ufunc in _EXACT and node.attrs.get("weak", False)
+        negative_power = integers and ufunc is np.power
+        return broadcast_errors(node) + (OverflowError,) * overflows + (ValueError,) * negative_power
+
+    def operand_dtypes(*operands: Descriptor, weak: bool = False) -> tuple[DType, ...]:
+        return _loop_dtypes(ufunc, operands)[:-1]
+
+    UFUNCS[ufunc] = Op(
+        ufunc.__name__, kernel, infer, raises=raises, operand_dtypes=operand_dtypes, elementwise=True, **fields
+    )
+    return UFUNCS[ufunc]
+
+
+for _ufunc in {u for u in vars(np).values() if isinstance(u, np.ufunc) and u.nout == 1 and not u.signature}:
+    ufunc_op(_ufunc)
+
+
+def _where_dtypes(condition: Descriptor, *choices: Descriptor) -> list[DType]:
+    dtype = np.result_type(*(x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype for x in choices))
+    return [BOOL, dtype, dtype]
+
+
+where = Op(
+    "where",
+    np.where,
+    lambda c, a, b: array(a.dtype, broadcast_shapes(c.shape, a.shape, b.shape)),
+    raises=broadcast_errors,
+    operand_dtypes=_where_dtypes,
+    elementwise=True,
+)

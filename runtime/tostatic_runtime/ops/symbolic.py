@@ -1,0 +1,112 @@
+"""Runs NumPy code on IR values, so that gradient rules and lowerings add nodes to a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import RunTimeValueError, UnsupportedError
+from ..ir import MAX_INT, Attrs, Block, Builder, Descriptor, DType, Kind, Op, Program, Value, tracing
+from ..ir.descriptor import WEAK_DTYPES
+from .conversion import cast
+from .operand import Operand
+from .shapes import size
+
+
+class Staged(Operand):
+    """An operand that stands for a value of the program being built."""
+
+    __slots__ = ()
+
+    @property
+    def value(self) -> Value:
+        raise NotImplementedError
+
+    @property
+    def type(self) -> Descriptor:
+        return self.value.type
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(dim if isinstance(dim, int) else size(self, axis=k) for k, dim in enumerate(self.type.shape))
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def kind(self) -> Kind:
+        return self.type.kind
+
+
+class Symbolic(Staged):
+    """One fixed value."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    @property
+    def value(self) -> Value:
+        return self._value
+
+    def __bool__(self) -> bool:
+        raise RunTimeValueError("This value is known only when the program runs.", values=(self.value,))
+
+
+class Staging(Builder):
+    """A builder that is also a tracer: while it is active, calling an op gives a `Symbolic`."""
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        results = [Symbolic(value) for value in self.stage(op, operands, attrs)]
+        return tuple(results) if op.many else results[0]
+
+    def stage(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> list[Value]:
+        inputs = [self.lift(operand) for operand in operands]
+        if op.operand_dtypes:
+            dtypes = op.operand_dtypes(*(value.type for value in inputs), **attrs)
+            inputs = [self._cast(value, dtype) for value, dtype in zip(inputs, dtypes, strict=True)]
+        return self.emit(op, inputs, attrs)
+
+    def lift(self, operand: Any) -> Value:
+        """The value of an operand; a number or an ndarray becomes a constant."""
+        if isinstance(operand, Value):
+            return operand
+        if isinstance(operand, Staged):
+            return operand.value
+        if type(operand) is int and not -MAX_INT - 1 <= operand <= MAX_INT:
+            operand = np.uint64(operand) if 0 < operand < 2**64 else float(operand)
+        if type(operand) in WEAK_DTYPES:
+            return self.const(operand)
+        data = operand if isinstance(operand, np.generic) else np.array(operand)
+        if data.dtype.kind not in "biufc":
+            raise UnsupportedError(
+                f"A program holds numbers and arrays of numbers, not a {type(operand).__name__} of {data.dtype}.",
+                "compute with it outside the converted function, or in `ts.host_call`.",
+            )
+        return self.const(data)
+
+    def _cast(self, value: Value, dtype: DType | None) -> Value:
+        if dtype is None or value.type.dtype == dtype:
+            return value
+        attrs = {"dtype": dtype, "kind": Kind.ARRAY if value.type.kind is Kind.ARRAY else Kind.SCALAR}
+        if value.constant is not None and not value.type.shape:
+            with np.errstate(all="ignore"):
+                return self.const(cast.kernel(value.constant, **attrs))
+        return self.emit(cast, [value], attrs)[0]
+
+
+def trace(fn: Callable[..., Any], inputs: Sequence[Descriptor]) -> Program:
+    """The program of straight-line NumPy code that returns one value or a tuple of them."""
+    staging = Staging(Block([Value(type) for type in inputs]))
+    with tracing(staging):
+        result = fn(*map(Symbolic, staging.block.args))
+        staging.block.yields = [staging.lift(item) for item in (result if isinstance(result, tuple) else [result])]
+    return Program(getattr(fn, "__name__", "traced"), staging.block)
