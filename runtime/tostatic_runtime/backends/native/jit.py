@@ -1,0 +1,114 @@
+"""From a module's text to machine code in this process."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tostatic_runtime.backends.native import object_cache
+from tostatic_runtime.backends.native.emit import Module
+from tostatic_runtime.backends.native.target import Target
+
+# The generators emit vector code themselves, so little is left to do but to put variables in registers.
+LEAN_PASSES = ("sroa", "simplify_cfg")
+
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_libraries: dict[Hashable, "Code"] = {}
+
+
+class Code:
+    """Loaded machine code, which is unmapped when this object dies. `code[name]` is an export's address."""
+
+    def __init__(self, engine: llvm.ExecutionEngine, exports: list[str], from_cache: bool) -> None:
+        self._engine = engine
+        self.addresses: dict[str, int] = {name: engine.get_global_value_address(name) for name in exports}
+        self.from_cache = from_cache
+
+    def __getitem__(self, name: str) -> int:
+        return self.addresses[name]
+
+    def function(self, name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+        """An export as a ctypes function, which releases the GIL and keeps this code alive."""
+        function: Any = ctypes.CFUNCTYPE(result, *parameters)(self[name])
+        function.code = self
+        return function  # type: ignore[no-any-return]
+
+
+def load(module: Module, passes: tuple[str, ...] = LEAN_PASSES) -> Code:
+    """Compile a module, or fetch it from the disk cache, and link it.
+
+    `passes` names llvmlite's `add_<name>_pass` methods; "O2" stands for LLVM's whole pipeline, less its vectorisers.
+    """
+    text = str(module)
+    key = hashlib.sha256(f"{llvm.llvm_version_info} {module.target} {passes}\n{text}".encode()).hexdigest()
+    with _lock:
+        cached = object_cache.read(key)
+        code = cached or _compile(text, module.target, passes)
+        if not cached:
+            object_cache.write(key, code)
+        return Code(_link(code, module), module.exports, from_cache=bool(cached))
+
+
+def library(target: Target, define: Callable[..., None], *options: Hashable) -> Code:
+    """What `define(module, *options)` exports, compiled once and kept for the life of the process."""
+    key = target, define, options
+    with _lock:
+        if key not in _libraries:
+            module = Module(target)
+            define(module, *options)
+            _libraries[key] = load(module)
+        return _libraries[key]
+
+
+def _compile(text: str, target: Target, passes: tuple[str, ...]) -> bytes:
+    machine = _shared_machine(target)
+    # A context keeps every type and constant that it has seen, so each compilation has its own.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
+        parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
+        parsed.verify()
+        for name in passes:
+            _run_pass(name, parsed, machine)
+        return bytes(machine.emit_object(parsed))
+
+
+def _run_pass(name: str, parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    options = llvm.create_pipeline_tuning_options(2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, options)
+    if name == "O2":
+        manager = builder.getModulePassManager()
+    else:
+        manager = llvm.create_new_module_pass_manager()
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(parsed, builder)
+
+
+def _link(code: bytes, module: Module) -> llvm.ExecutionEngine:
+    # llvmlite's own memory manager keeps code and constants together, as the small code model needs.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(module.target), use_lmm=True)
+    for name, address in module.imports.items():
+        llvm.add_symbol(name, address)
+    for name in module.declarations:
+        # LLVM would abort the process.
+        if name not in module and not name.startswith("llvm.") and not llvm.address_of_symbol(name):
+            raise RuntimeError(f"generated code needs the symbol {name!r}, which this process lacks")
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    return engine  # Asking it for an address finishes the linking.
+
+
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    architecture = llvm.Target.from_triple(target.triple)
+    # A JIT's default, the large code model, spends an x86 instruction and a register on every constant.
+    model = {"reloc": "pic", "codemodel": "small"} if target.is_x86 else {}
+    return architecture.create_target_machine(target.cpu, target.features, opt=2, **model)
+
+
+_shared_machine = functools.cache(_machine)  # An engine owns its machine, so only compilation can share one.

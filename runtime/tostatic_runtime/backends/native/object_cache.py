@@ -1,0 +1,81 @@
+"""Object code on disk. Any fault in the cache is a miss, and costs only a compilation."""
+
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+MAX_BYTES = 128 * 2**20
+MAX_FILES = 4096
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_OUR_FILES = re.compile(r"[0-9a-f]{64}\.(o|\w+\.partial)")
+_SWEEP_ONE_IN = 16
+
+
+def read(key: str) -> bytes | None:
+    """The code stored under `key`, a SHA-256 in hex, if it is whole and only this user could have written it."""
+    try:
+        path = _directory() / f"{key}.o"
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            stored = file.read(MAX_BYTES) or b""
+    except OSError:
+        return None
+    code = stored[_CHECKSUM_BYTES:]
+    if stored[:_CHECKSUM_BYTES] != _checksum(key, code):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Eviction goes by last use.
+    return code
+
+
+def write(key: str, code: bytes) -> None:
+    with contextlib.suppress(OSError):
+        directory = _directory()
+        descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", directory)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(key, code) + code)
+            os.replace(partial, directory / f"{key}.o")
+        finally:
+            Path(partial).unlink(missing_ok=True)
+        # Listing a full cache takes longer than a small compilation, so only some writes do it.
+        if int(key, 16) % _SWEEP_ONE_IN == 0:
+            _evict(directory)
+
+
+def _directory() -> Path:
+    root = os.environ.get("TOSTATIC_CACHE_DIR") or platformdirs.user_cache_dir("tostatic")
+    directory = Path(root, f"objects-{os.geteuid()}")
+    directory.mkdir(0o700, parents=True, exist_ok=True)
+    if not _is_private(directory.stat()):
+        raise PermissionError(f"other users can write to {directory}")
+    return directory
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def _evict(directory: Path) -> None:
+    """Delete the least recently used files beyond the bounds."""
+    files = []
+    for path in directory.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if _OUR_FILES.fullmatch(path.name):
+                status = path.stat()
+                files.append((status.st_mtime, status.st_size, path))
+    total = 0
+    for rank, (_, size, path) in enumerate(sorted(files, reverse=True)):
+        total += size
+        if total > MAX_BYTES or rank >= MAX_FILES:
+            path.unlink(missing_ok=True)
