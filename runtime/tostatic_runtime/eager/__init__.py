@@ -1,0 +1,19 @@
+"""Eager mode: Tensors that run each op at once, and the tape that differentiates them."""
+
+from .functional import ValueAndGrad, grad, value_and_grad
+from .mode import grad_enabled, no_grad
+from .tape import GradNode
+from .tensor import Parameter, Tensor, to_tensor, wrap
+
+__all__ = [
+    "GradNode",
+    "Parameter",
+    "Tensor",
+    "ValueAndGrad",
+    "grad",
+    "grad_enabled",
+    "no_grad",
+    "to_tensor",
+    "value_and_grad",
+    "wrap",
+]

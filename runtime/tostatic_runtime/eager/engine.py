@@ -1,0 +1,147 @@
+"""The backward pass over the tape."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import GradientError
+from ..ir import Kind
+from ..ops.conversion import cast
+from ..ops.gradients import Patch, add_gradient
+from . import tensor
+from .mode import grad_mode
+from .tape import Accumulator, Edge, GradNode, Hook, ancestry
+
+
+class BackwardPass:
+    """Runs nodes from the newest to the oldest, each once all its consumers have had their say."""
+
+    def __init__(self, retain_graph: bool, create_graph: bool) -> None:
+        self.retain_graph, self.create_graph = retain_graph, create_graph
+        self.totals: dict[GradNode, list[Any]] = {}
+        self.queue: list[tuple[int, GradNode]] = []
+        self.owned: set[Edge] = set()  # totals that nothing else can see, and that may be added to in place
+
+    def add(self, edge: Edge, g: Any) -> None:
+        node, index = edge
+        totals = self.totals.get(node)
+        if totals is None:
+            totals = self.totals[node] = [None] * node.output_count
+            heapq.heappush(self.queue, (-node.serial, node))
+        total = totals[index]
+        if not isinstance(g, Patch):
+            totals[index] = g if total is None else total + g
+        elif self.create_graph:
+            totals[index] = add_gradient(total, g)
+        elif edge in self.owned and isinstance(total, np.ndarray):
+            g.add_in_place(total)
+        else:
+            totals[index] = add_gradient(total, g)
+            self.owned.add(edge)
+
+    def run(self, targets: Collection[Edge] | None = None) -> dict[GradNode, list[Any]]:
+        """The gradients that reach the nodes of `targets`, or with None the leaves."""
+        ends = set() if targets is None else {node for node, _ in targets}
+        useful = None if targets is None else _leading_to(targets, self.totals)
+        found = {}
+        with grad_mode(self.create_graph), np.errstate(all="ignore"):
+            while self.queue:
+                node = heapq.heappop(self.queue)[1]
+                grads = self.totals.pop(node)
+                if node.hooks:
+                    self._run_hooks(node.hooks, grads)
+                if node in ends or isinstance(node, Accumulator):
+                    found[node] = grads
+                if targets is None or useful is None:
+                    wanted = [edge is not None for edge in node.edges]
+                else:
+                    wanted = [edge is not None and (edge[0] in useful or edge in targets) for edge in node.edges]
+                if True in wanted:
+                    self._run_node(node, grads, wanted)
+        return found
+
+    def _run_node(self, node: GradNode, grads: list[Any], wanted: list[bool]) -> None:
+        if node.released:
+            raise GradientError(
+                "A backward pass has already gone through this part of the graph, and freed the values that it needs.",
+                "pass `retain_graph=True` to the earlier backward() or ts.grad, or compute the result again.",
+            )
+        results = node.backward(grads, wanted, self.create_graph)
+        for edge, is_wanted, g in zip(node.edges, wanted, results, strict=True):
+            if edge and is_wanted and g is not None:
+                self.add(edge, g._data if not self.create_graph and isinstance(g, tensor.Tensor) else g)
+        if not self.retain_graph:
+            node.released = True
+            node.release()
+
+    def _run_hooks(self, hooks: dict[int, dict[object, Hook]], grads: list[Any]) -> None:
+        for index, registered in hooks.items():
+            for hook in list(registered.values()) if grads[index] is not None else ():
+                given = own(grads[index], Kind.ARRAY if np.ndim(grads[index]) else Kind.SCALAR)
+                replaced = hook(given)
+                grads[index] = self.checked(given if replaced is None else replaced, given, "A hook's result")
+
+    def checked(self, g: Any, like: tensor.Tensor, role: str) -> Any:
+        """The user's `g`, as a gradient for `like`."""
+        if not (self.create_graph and isinstance(g, tensor.Tensor)):
+            g = np.asarray(g._data if isinstance(g, tensor.Tensor) else g)
+        if g.shape != like.shape or not np.can_cast(g.dtype, like.dtype, "same_kind"):
+            raise GradientError(
+                f"{role} is {g.dtype} with shape {g.shape}, but its Tensor is {like.dtype} with shape {like.shape}."
+            )
+        return g if g.dtype == like.dtype else cast(g, dtype=like.dtype, kind=Kind.ARRAY)
+
+    def seed(self, output: tensor.Tensor, g: Any) -> None:
+        edge = output._current_edge()
+        if edge is None:
+            raise GradientError(
+                "This Tensor has no gradient history: nothing that it was computed from needs a gradient.",
+                "make the inputs with `stop_gradient=False`, and compute it outside `no_grad`.",
+            )
+        with grad_mode(self.create_graph):
+            g = np.ones(output.shape, output.dtype) if g is None else self.checked(g, output, "The given gradient")
+            self.add(edge, g)
+
+
+def _leading_to(targets: Collection[Edge], roots: Iterable[GradNode]) -> set[GradNode]:
+    """The nodes with a path of one edge or more to a target."""
+    oldest = min((node.serial for node, _ in targets), default=None)
+    useful: set[GradNode] = set()
+    if oldest is not None:
+        for node in sorted(ancestry(roots, oldest), key=lambda node: node.serial):
+            for edge in node.edges:
+                if edge and (edge[0] in useful or edge in targets):
+                    useful.add(node)
+                    break
+    return useful
+
+
+def own(g: Any, kind: Kind) -> tensor.Tensor:
+    """A gradient as a Tensor on memory of its own."""
+    g = cast(g, dtype=g.dtype, kind=kind)
+    return g if isinstance(g, tensor.Tensor) else tensor.wrap(g)
+
+
+def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
+    """Add to the `.grad` of each leaf, once the whole pass has succeeded."""
+    run = BackwardPass(retain_graph, create_graph=False)
+    run.seed(output, g)
+    for node, (total,) in run.run().items():
+        leaf = node.leaf() if isinstance(node, Accumulator) else None
+        if leaf is not None and leaf._edge is not None:
+            leaf._grad = own(total if leaf._grad is None else leaf._grad._data + total, leaf.kind)
+
+
+def gradients(
+    outputs: Sequence[tensor.Tensor], seeds: Sequence[Any], edges: Sequence[Edge], retain: bool, create_graph: bool
+) -> list[Any]:
+    """What reaches each of `edges`, or None."""
+    run = BackwardPass(retain, create_graph)
+    for output, g in zip(outputs, seeds, strict=True):
+        run.seed(output, g)
+    found = run.run(set(edges))
+    return [found[node][index] if node in found else None for node, index in edges]

@@ -1,0 +1,147 @@
+"""Gradients as results: `grad` and `value_and_grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optree
+
+from ..errors import GradientError
+from ..ir import Kind
+from . import engine
+from .mode import grad_mode, mode
+from .tape import Accumulator, Edge, Identity, ancestry
+from .tensor import Tensor
+
+
+def _listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, list | tuple) else [values]
+
+
+def _tensors(values: Any, role: str) -> list[Tensor]:
+    for value in _listed(values):
+        if not isinstance(value, Tensor):
+            raise TypeError(f"the {role} of ts.grad must be Tensors, not {type(value).__name__}; see ts.to_tensor")
+    return _listed(values)
+
+
+def _input_edge(x: Tensor, position: int) -> Edge:
+    edge = x._current_edge()
+    if edge is None:
+        raise GradientError(f"Input {position} of ts.grad needs no gradient.", "make it with `stop_gradient=False`.")
+    return edge
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Any = None,
+    *,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+) -> list[Any]:
+    """The gradient of the sum of `outputs`, each weighted by its `grad_outputs` (ones for None), for each input.
+
+    No `.grad` changes. With `create_graph` the results have a history, and can be differentiated in turn.
+    With `allow_unused`, an input that the outputs do not depend on gets None.
+    """
+    outputs, inputs = _tensors(outputs, "outputs"), _tensors(inputs, "inputs")
+    seeds = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    if len(seeds) != len(outputs):
+        raise ValueError(f"ts.grad got {len(seeds)} grad_outputs for {len(outputs)} outputs")
+    edges = [_input_edge(x, position) for position, x in enumerate(inputs)]
+    retain = create_graph if retain_graph is None else retain_graph
+    found = engine.gradients(outputs, seeds, edges, retain, create_graph)
+    for position, g in enumerate(found):
+        if g is None and not allow_unused:
+            raise GradientError(
+                f"The outputs do not depend on input {position} of ts.grad.", "pass `allow_unused=True` to get None."
+            )
+    with grad_mode(create_graph):
+        return [None if g is None else engine.own(g, x.kind) for g, x in zip(found, inputs, strict=True)]
+
+
+@dataclass(eq=False)
+class ValueAndGrad:
+    """What `value_and_grad` returns."""
+
+    fn: Callable[..., Any]
+    argnums: int | tuple[int, ...] = 0
+    has_aux: bool = False
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        positions = self.positions(len(args))
+        leaves, structure = optree.tree_flatten(tuple(args[k] for k in positions))  # type: ignore[arg-type,var-annotated]
+        entry = Identity(leaves, len(leaves))
+        inputs = [entry.output(index, _float_copy(leaf)) for index, leaf in enumerate(leaves)]
+        replaced = dict(zip(positions, structure.unflatten(inputs), strict=True))
+        with grad_mode(True):
+            result = self.fn(*(replaced.get(k, arg) for k, arg in enumerate(args)), **kwargs)
+        value = self.value_of(result)
+
+        as_tensors = any(isinstance(leaf, Tensor) for leaf in leaves) or _has_other_history(result, entry)
+        create_graph = as_tensors and mode.enabled and (any(entry.edges) or _has_other_history(result, entry))
+        found: list[Any] = [None] * len(inputs)
+        if isinstance(value, Tensor) and not value.stop_gradient:
+            edges = [(entry, index) for index in range(len(inputs))]
+            found = engine.gradients([value], [None], edges, create_graph, create_graph)
+        grads = structure.unflatten(
+            engine.own(np.zeros(x.shape, x.dtype) if g is None else g, x.kind)
+            for g, x in zip(found, inputs, strict=True)
+        )
+        results = result, grads[0] if isinstance(self.argnums, int) else grads
+        if create_graph:
+            return results
+        finish = Tensor.detach if as_tensors else Tensor.numpy
+        return optree.tree_map(lambda x: finish(x) if isinstance(x, Tensor) else x, results)  # type: ignore[arg-type,return-value]
+
+    def positions(self, count: int) -> list[int]:
+        """Which of `count` positional arguments are differentiated."""
+        numbers = _listed(self.argnums)
+        if not all(-count <= k < count for k in numbers):
+            raise TypeError(f"value_and_grad has argnums={self.argnums}, but got {count} positional arguments")
+        if len({k % count for k in numbers}) < len(numbers):
+            raise ValueError(f"argnums={self.argnums} names an argument twice")
+        return [k % count for k in numbers]
+
+    def value_of(self, result: Any) -> Any:
+        """The scalar to differentiate, out of what `fn` returned."""
+        if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError(f"with has_aux=True the function must return (value, aux), not a {type(result).__name__}")
+        value = result[0] if self.has_aux else result
+        if not isinstance(value, int | float) and getattr(value, "shape", None) != ():
+            found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+            raise TypeError(f"value_and_grad needs a function that returns a scalar, but it returned {found}")
+        return value
+
+
+def _float_copy(leaf: Any) -> Any:
+    data = np.array(leaf._data if isinstance(leaf, Tensor) else leaf)
+    if data.dtype.kind not in "fc":
+        raise TypeError(f"value_and_grad differentiates floats and arrays of floats, not {data.dtype}")
+    is_array = leaf.kind is Kind.ARRAY if isinstance(leaf, Tensor) else isinstance(leaf, np.ndarray)
+    return data if is_array else data[()]
+
+
+def _has_other_history(result: Any, entry: Identity) -> bool:
+    """Whether `result` depends on a Tensor that needs a gradient, other than through `entry`."""
+    edges = [leaf._current_edge() for leaf in optree.tree_leaves(result) if isinstance(leaf, Tensor)]
+    inside = ancestry([edge[0] for edge in edges if edge], entry.serial + 1)
+    edges += [edge for node in inside for edge in node.edges]
+    return any(edge[0].serial < entry.serial or isinstance(edge[0], Accumulator) for edge in edges if edge)
+
+
+def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> ValueAndGrad:
+    """A function that returns `(value, grads)`, or with `has_aux` `((value, aux), grads)`.
+
+    `fn` returns a scalar, or with `has_aux` `(scalar, anything)`. The arguments at `argnums` are floats, arrays,
+    Tensors or nested containers of them; `grads` has their structure, and is a tuple if `argnums` is one.
+    Results are NumPy values, unless such an argument is a Tensor or `fn` uses another that needs a gradient.
+    """
+    if not callable(fn):
+        raise TypeError(f"value_and_grad needs a function, not {type(fn).__name__}")
+    return ValueAndGrad(fn, argnums if isinstance(argnums, int) else tuple(argnums), has_aux)

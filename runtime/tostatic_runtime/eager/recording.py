@@ -1,0 +1,164 @@
+"""Runs an op on Tensors, and records on the tape what its gradient rule will need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..errors import GradientError
+from ..ir import Attrs, Dispatching, DType, Kind, Op
+from ..ops.conversion import detach
+from ..ops.gradients import operand_gradients
+from ..ops.operand import Operand, kind_of
+from . import tensor
+from .mode import mode
+from .tape import Buffer, Edge, GradNode
+
+# The rules of these ops read no floating-point value, so those need neither a copy nor a version check.
+_LINEAR = frozenset(
+    {"add", "subtract", "negative", "positive", "cast", "track", "sum", "sum_to", "cumsum", "concatenate"}
+    | {"index", "update", "gather", "scatter", "reshape", "transpose", "broadcast"}
+)
+_NUMPY_VALUES = (np.ndarray, np.generic)
+
+
+def apply(op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+    if op is detach:
+        return operands[0].detach()
+    data, edges = split(operands)
+    result = op.kernel(*data, **attrs)
+    if op.many:
+        return tuple(_record_many(op, operands, attrs, data, edges, result))
+    if not isinstance(result, _NUMPY_VALUES):
+        return result
+    out = tensor.wrap(result)
+    if op.write_back is not None and _is_view(result, operands[0]):
+        out._become_view(operands[0], (op, data[1:], attrs))
+    if edges and result.dtype.kind in "fc":
+        out._edge = OpNode(op, attrs, edges, [*operands, out], [*data, result]), 0
+    return out
+
+
+def split(operands: Sequence[Any]) -> tuple[list[Any], list[Edge | None] | None]:
+    """The operands' data, and their edges if there is anything to record."""
+    data, edges, recorded = [], [], False
+    for x in operands:
+        if isinstance(x, tensor.Tensor):
+            edge = x._edge if x._view is None else x._current_edge()
+            data.append(x._data)
+            edges.append(edge)
+            recorded = recorded or edge is not None
+        else:
+            data.append(x)
+            edges.append(None)
+    return data, edges if recorded and mode.enabled else None
+
+
+def _is_view(result: Any, source: Any) -> bool:
+    if not (isinstance(result, np.ndarray) and isinstance(source, tensor.Tensor)):
+        return False
+    return np.may_share_memory(result, source._data)  # a reshape may have had to copy
+
+
+def _record_many(
+    op: Op, operands: Sequence[Any], attrs: Attrs, data: list[Any], edges: list[Edge | None] | None, results: Any
+) -> list[Any]:
+    outs = [tensor.wrap(result) if isinstance(result, _NUMPY_VALUES) else result for result in results]
+    if edges:
+        node = OpNode(op, attrs, edges, [*operands, *outs], [*data, *results])
+        for index, out in enumerate(outs):
+            if isinstance(out, tensor.Tensor) and out.dtype.kind in "fc":
+                out._edge = node, index
+    return outs
+
+
+class OpNode(GradNode):
+    """The node of one op. It keeps the data of its operands, then of its results."""
+
+    __slots__ = ("attrs", "op", "saved", "stamps")
+
+    def __init__(
+        self, op: Op, attrs: Attrs, edges: Sequence[Edge | None], values: Sequence[Any], saved: list[Any]
+    ) -> None:
+        self.connect(edges, len(saved) - len(edges))
+        self.op, self.attrs, self.saved = op, attrs, saved
+        self.stamps: dict[int, tuple[Buffer, int]] = {}  # by position in `saved`: the version that was read
+        linear = op.name in _LINEAR
+        for position, data in enumerate(saved):
+            if not isinstance(data, np.ndarray) or (linear and data.dtype.kind in "fc"):
+                continue
+            if isinstance(value := values[position], tensor.Tensor):
+                buffer = value._buffer
+                self.stamps[position] = buffer, buffer.version
+                if buffer.first_reader is None:
+                    buffer.first_reader = self.serial
+            else:
+                saved[position] = data.copy(order="K")  # a plain array has no version to check
+
+    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
+        op, count = self.op, len(self.edges)
+        values = self._tracked() if create_graph else self.saved.copy()
+        for position, (buffer, version) in self.stamps.items():
+            if buffer.version != version:
+                role = f"operand {position + 1}" if position < count else "the result"
+                values[position] = Overwritten(self.saved[position], f"{role} of `{op.name}`")
+        g, out = (tuple(grads), tuple(values[count:])) if op.many else (grads[0], values[count])
+        return operand_gradients(op, wanted, g, out, values[:count], self.attrs)
+
+    def _tracked(self) -> list[Any]:
+        """The saved values, as Tensors with the history that they had."""
+        outputs = [(self, index) for index in range(self.output_count)]
+        values = self.saved.copy()
+        for position, edge in enumerate([*self.edges, *outputs]):
+            data = values[position]
+            if edge and not (isinstance(data, _NUMPY_VALUES) and data.dtype.kind in "fc"):
+                continue
+            if edge or position in self.stamps:
+                values[position] = tensor.wrap(data, edge)
+            if position in self.stamps:
+                values[position]._buffer = self.stamps[position][0]
+        return values
+
+    def release(self) -> None:
+        if self.op.write_back is not None and not self.stamps:
+            self.released = False  # a view such as `weight.T` serves any number of passes
+        else:
+            self.saved, self.stamps = [], {}
+
+    def preserve(self, buffer: Buffer) -> None:
+        for position, stamp in list(self.stamps.items()):
+            if stamp == (buffer, buffer.version):
+                self.saved[position] = self.saved[position].copy(order="K")
+                del self.stamps[position]
+
+
+class Overwritten(Operand, Dispatching):
+    """Stands for a saved value that was written to since. A rule may still ask for its shape."""
+
+    __slots__ = ("_like", "_role")
+
+    def __init__(self, like: Any, role: str) -> None:
+        self._like, self._role = like, role
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self._like)
+
+    @property
+    def dtype(self) -> DType:
+        return np.result_type(self._like)
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self._like)
+
+    def _apply(self, *_: Any, **__: Any) -> NoReturn:
+        raise GradientError(
+            f"The gradient needs {self._role}, a {self.dtype} array of shape {self.shape}, which was modified in "
+            "place after it was used.",
+            "write to a copy, or call backward() before the write.",
+        )
+
+    __array__ = __bool__ = _apply

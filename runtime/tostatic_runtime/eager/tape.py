@@ -1,0 +1,98 @@
+"""The nodes of the tape. A node only ever points to older ones, so its serial number gives a topological order."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from . import tensor
+from .mode import mode
+
+Edge = tuple["GradNode", int]  # a node, and which of its outputs
+Hook = Callable[[Any], Any]
+NodeType = TypeVar("NodeType", bound="GradNode")
+serials = itertools.count()
+
+
+class Buffer:
+    """What all the Tensors on one piece of memory share."""
+
+    __slots__ = ("first_reader", "version")
+
+    def __init__(self) -> None:
+        self.version = 0
+        self.first_reader: int | None = None  # the serial of the oldest node that saved this version
+
+
+class GradNode:
+    """One step of a backward pass: it maps the gradients of its outputs to those of its inputs."""
+
+    __slots__ = ("__weakref__", "edges", "hooks", "output_count", "released", "serial")
+
+    def __init__(self, inputs: Iterable[Any], output_count: int) -> None:
+        self.connect([x._current_edge() if isinstance(x, tensor.Tensor) else None for x in inputs], output_count)
+
+    def connect(self, edges: Sequence[Edge | None], output_count: int) -> None:
+        self.edges = edges
+        self.output_count = output_count
+        self.serial = next(serials)
+        self.hooks: dict[int, dict[object, Hook]] | None = None  # by output
+        self.released = False
+
+    def sibling(self, cls: type[NodeType], output_count: int) -> NodeType:
+        """A new node with the same inputs. `cls.__init__` is not called."""
+        node = cls.__new__(cls)
+        node.connect(self.edges, output_count)
+        return node
+
+    def output(self, index: int, data: Any) -> tensor.Tensor:
+        """A Tensor on `data` itself, whose gradient comes to this node."""
+        return tensor.wrap(data, (self, index))
+
+    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
+        """A gradient or None for each input. `grads` has None for an unused output, and must not be written to."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Let go of what `backward` reads. `released` is already set; a node that can run again clears it."""
+
+    def preserve(self, buffer: Buffer) -> None:
+        """Copy what was saved from `buffer`, which is about to be overwritten by a value computed from this node."""
+
+
+class Accumulator(GradNode):
+    """Where the gradient of a leaf ends up."""
+
+    __slots__ = ("leaf",)
+
+    def __init__(self, leaf: tensor.Tensor) -> None:
+        self.connect((), 1)
+        self.leaf = weakref.ref(leaf)
+
+
+class Identity(GradNode):
+    """Gives each input a place of its own on the tape."""
+
+    __slots__ = ()
+
+    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
+        return grads
+
+
+def needs_gradient(x: Any) -> bool:
+    """Whether an op on `x` would be recorded now."""
+    return mode.enabled and isinstance(x, tensor.Tensor) and x._current_edge() is not None
+
+
+def ancestry(roots: Iterable[GradNode], oldest: int) -> set[GradNode]:
+    """`roots` and the nodes that they lead to, as far back as the serial `oldest`."""
+    found: set[GradNode] = set()
+    waiting = list(roots)
+    while waiting:
+        node = waiting.pop()
+        if node.serial >= oldest and node not in found:
+            found.add(node)
+            waiting += [edge[0] for edge in node.edges if edge]
+    return found

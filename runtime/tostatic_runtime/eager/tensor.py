@@ -1,0 +1,242 @@
+"""The Tensor: an array that records how it was computed."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..errors import GradientError
+from ..ir import Attrs, Dispatching, DType, Kind, Op
+from ..ops.operand import Operand
+from . import engine, recording, tape, writes
+from .mode import mode
+
+TensorType = TypeVar("TensorType", bound="Tensor")
+
+
+class Tensor(Operand, Dispatching):
+    """An ndarray or NumPy scalar with a gradient. It has ndarray's operators and methods, and works with `np.*`."""
+
+    __slots__ = ("__weakref__", "_buffer", "_data", "_edge", "_grad", "_view")
+
+    _data: Any
+    _buffer: tape.Buffer
+    _edge: tape.Edge | None  # where its gradient goes; a view's may be out of date: see `_current_edge`
+    _view: writes.View | None
+    _grad: Tensor | None
+
+    def __init__(self, data: Any, dtype: Any = None, *, stop_gradient: bool = True) -> None:
+        with_no_history = data._data if isinstance(data, Tensor) else data
+        array = np.array(with_no_history, dtype, order="C")
+        if array.dtype.kind not in "biufc":
+            raise TypeError(f"a Tensor holds numbers, not {array.dtype} made from a {type(data).__name__}")
+        self._data, self._buffer = array, tape.Buffer()
+        self._edge = self._view = self._grad = None
+        self.stop_gradient = stop_gradient
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._data.shape  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return self._data.ndim  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.dtype  # type: ignore[no-any-return]
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.ARRAY if isinstance(self._data, np.ndarray) else Kind.SCALAR
+
+    # Gradients
+
+    @property
+    def stop_gradient(self) -> bool:
+        """False if it needs a gradient. Setting it to True cuts the Tensor from its history."""
+        return self._current_edge() is None
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        if bool(stop) == self.stop_gradient:
+            return
+        if self.dtype.kind not in "fc":
+            raise TypeError(f"only a Tensor of floats can have a gradient, not one of {self.dtype}")
+        self._edge, self._view = None if stop else (tape.Accumulator(self), 0), None
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether it has no history. `backward` fills the `.grad` of leaves only."""
+        edge = self._current_edge()
+        return edge is None or isinstance(edge[0], tape.Accumulator)
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, g: Any) -> None:
+        if g is not None:
+            g = g if isinstance(g, Tensor) else Tensor(g, self.dtype)
+            if (g.shape, g.dtype) != (self.shape, self.dtype):
+                raise ValueError(f"a .grad must be {self.dtype} with shape {self.shape}, not {g.dtype} with {g.shape}")
+        self._grad = g
+
+    def clear_grad(self) -> None:
+        self._grad = None
+
+    def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
+        """Add the gradient of `sum(self * grad)` to the `.grad` of every leaf that needs one. None stands for ones."""
+        engine.backward(self, grad, retain_graph)
+
+    def detach(self) -> Tensor:
+        """A Tensor on the same memory that needs no gradient."""
+        detached = wrap(self._data)
+        detached._buffer = self._buffer
+        return detached
+
+    def register_hook(self, hook: tape.Hook) -> HookHandle:
+        """Call `hook(gradient)` in each backward pass. A result other than None takes the gradient's place."""
+        edge = self._current_edge()
+        if edge is None:
+            raise GradientError("A hook on a Tensor that needs no gradient would never run.")
+        if not callable(hook):
+            raise TypeError(f"a hook must be callable, not {type(hook).__name__}")
+        node, index = edge
+        node.hooks = node.hooks or {}
+        return HookHandle(node.hooks.setdefault(index, {}), hook)
+
+    @property
+    def _hooks(self) -> dict[object, tape.Hook] | None:
+        edge = self._current_edge()
+        return edge[0].hooks.get(edge[1]) if edge and edge[0].hooks else None
+
+    def _current_edge(self) -> tape.Edge | None:
+        view = self._view
+        if view is not None and view.version != self._buffer.version:
+            self._edge = view.rebuild_edge()
+        return self._edge
+
+    # Ops, views and writes
+
+    @property
+    def _version(self) -> int:
+        return self._buffer.version
+
+    def _apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        return recording.apply(op, operands, attrs)
+
+    def _assign(self, new: Any) -> None:
+        writes.assign(self, new)
+
+    def _write(self, op: Op, new: Any, /, *operands: Any, **attrs: Any) -> None:
+        writes.write(self, op, (new, *operands), attrs)
+
+    def _become_view(self, source: Tensor, step: writes.Step) -> None:
+        self._buffer = source._buffer
+        if mode.enabled or source._edge is None:  # under `no_grad`, a view of what needs a gradient is detached
+            view = source._view
+            self._view = writes.View(source, (step,)) if view is None else writes.View(view.base, (*view.path, step))
+
+    # Leaving the tape
+
+    def numpy(self) -> Any:
+        """A copy of its data."""
+        return self._data.copy()
+
+    def item(self, *position: Any) -> Any:
+        return self._data.item(*position)
+
+    def tolist(self) -> Any:
+        return self._data.tolist()
+
+    def _plain(self, conversion: str) -> Any:
+        if tape.needs_gradient(self):
+            raise GradientError(
+                f"Turning a Tensor that needs a gradient into {conversion} would lose the gradient.",
+                "use .item(), .numpy() or .detach() if that is what you mean. To write it into an array, make that "
+                "array with ts.to_tensor; to gather several, use np.stack; or convert the function with ts.to_static.",
+            )
+        return self._data
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise ValueError("a Tensor does not share its memory with an ndarray")
+        return np.array(self._plain("an ndarray"), dtype)
+
+    def __float__(self) -> float:
+        return float(self._plain("a float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._plain("a complex"))
+
+    def __int__(self) -> int:
+        return int(self._data)
+
+    def __index__(self) -> int:
+        return operator.index(self._data)
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def __str__(self) -> str:
+        return str(self._data)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._data, spec)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self._data})"
+
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the data, `stop_gradient` and `.grad`, but neither history nor hooks."""
+        return _restore, (type(self), self._data, self.stop_gradient, self._grad)
+
+
+class Parameter(Tensor):
+    """A leaf that needs a gradient, and that a Layer counts among its parameters."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, dtype: Any = None, *, stop_gradient: bool = False) -> None:
+        super().__init__(data, dtype, stop_gradient=stop_gradient)
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, hooks: dict[object, tape.Hook], hook: tape.Hook) -> None:
+        self._hooks, self._key = hooks, object()
+        hooks[self._key] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self._key, None)
+
+
+def wrap(data: Any, edge: tape.Edge | None = None) -> Tensor:
+    """A Tensor on `data` itself."""
+    tensor = Tensor.__new__(Tensor)
+    tensor._data, tensor._buffer, tensor._edge = data, tape.Buffer(), edge
+    tensor._view = tensor._grad = None
+    return tensor
+
+
+def _restore(cls: type[TensorType], data: Any, stop_gradient: bool, grad: Tensor | None) -> TensorType:
+    tensor = cls.__new__(cls)
+    Tensor.__init__(tensor, data, stop_gradient=stop_gradient)
+    tensor._data = tensor._data if isinstance(data, np.ndarray) else data
+    tensor._grad = grad
+    return tensor
+
+
+def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: str | None = None) -> Tensor:
+    """A leaf that holds a copy of `data`, with the dtype that `np.array` would give it."""
+    if device not in (None, "cpu"):
+        raise ValueError(f"there is no device {device!r}: Tensors live on the 'cpu'")
+    return Tensor(data, dtype, stop_gradient=stop_gradient)

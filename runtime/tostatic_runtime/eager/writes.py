@@ -1,0 +1,115 @@
+"""Views and in-place writes.
+
+A view is a base and a path of ops. A write through either gives the base a new history; each view rebuilds its own
+from the base's when it next finds that the version has moved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import GradientError
+from ..ir import Attrs, Op, tracing
+from ..ops.indexing import numpy_key, update
+from . import recording, tensor
+from .mode import grad_mode, mode
+from .tape import Accumulator, Edge, GradNode, ancestry
+
+Step = tuple[Op, Sequence[Any], Attrs]  # an op with `write_back`, its other operands, and its attributes
+
+
+class View:
+    __slots__ = ("base", "path", "version")
+
+    def __init__(self, base: tensor.Tensor, path: tuple[Step, ...]) -> None:
+        self.base, self.path = base, path
+        self.version = base._buffer.version  # when the view's history was last built
+
+    def rebuild_edge(self) -> Edge | None:
+        self.version = self.base._buffer.version
+        with grad_mode(True), tracing(None):
+            return _follow(self.base, self.path)._edge  # type: ignore[no-any-return]
+
+
+def _follow(base: Any, path: Sequence[Step]) -> Any:
+    for op, operands, attrs in path:
+        base = op(base, *operands, **attrs)
+    return base
+
+
+def _written(base: Any, path: Sequence[Step], new: Any) -> Any:
+    """A copy of `base` with `new` at the end of `path`."""
+    if not path:
+        return new
+    op, operands, attrs = path[0]
+    assert op.write_back is not None
+    return op.write_back(base, _written(op(base, *operands, **attrs), path[1:], new), *operands, **attrs)
+
+
+class WriteNode(GradNode):
+    """A base after a write. Its inputs are the base as it was, and what was written at the end of the path."""
+
+    __slots__ = ("path",)
+
+    def __init__(self, old: Edge | None, new: Edge | None, path: Sequence[Step]) -> None:
+        self.connect((old, new), 1)
+        self.path = path
+
+    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
+        (g,) = grads
+        part = _follow(g, self.path)
+        keeps_some = wanted[0] and self.path
+        return [_written(g, self.path, np.zeros(part.shape, part.dtype)) if keeps_some else None, part]
+
+
+def assign(target: tensor.Tensor, new: Any) -> None:
+    """Overwrite all of `target`."""
+    (data,), edges = recording.split([new])
+    _commit(target, edges[0] if edges else None, lambda: np.copyto(target._data, data))
+
+
+def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) -> None:
+    """`target[...] = op(target, *operands)` for `update` and `scatter`, touching only the part that changes."""
+    values = [target, *operands]
+    data, edges = recording.split(values)
+    array, new, *indices = data
+    where = numpy_key(attrs["key"], indices) if op is update else tuple(indices)
+
+    def store() -> None:
+        if attrs.get("add"):
+            np.add.at(array, where, new)
+        else:
+            array[where] = new
+
+    recorded = edges and array.dtype.kind in "fc"
+    node = recording.OpNode(op, attrs, edges, [*values, target], [*data, array]) if edges and recorded else None
+    _commit(target, node and (node, 0), store)
+
+
+def check_writable(target: tensor.Tensor) -> None:
+    base = target if target._view is None else target._view.base
+    if mode.enabled and base._edge and isinstance(base._edge[0], Accumulator):
+        raise GradientError(
+            "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",
+            "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
+        )
+    if not (isinstance(target._data, np.ndarray) and target._data.flags.writeable):
+        raise ValueError("assignment destination is read-only")
+
+
+def _commit(target: tensor.Tensor, new: Edge | None, store: Callable[[], None]) -> None:
+    """Run `store`, after which `target` holds the value whose history is `new`."""
+    check_writable(target)
+    buffer = target._buffer
+    if new and buffer.first_reader is not None:
+        for node in ancestry([new[0]], buffer.first_reader):  # as in `y *= z`, whose gradient needs the old `y`
+            node.preserve(buffer)
+    store()
+    buffer.version += 1
+    buffer.first_reader = None
+    base, path = (target, ()) if target._view is None else (target._view.base, target._view.path)
+    if mode.enabled and (new or base._edge):
+        base._edge = WriteNode(base._edge, new, path), 0
