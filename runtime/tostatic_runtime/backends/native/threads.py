@@ -49,8 +49,16 @@ def parallel_for(fn: Function, count: Index) -> Iterator[tuple[Value, Value]]:
     """
     with fn.closure(I64, I64) as body:
         yield body.arguments[0], body.arguments[1]
-    fn.module.imports.update(_pool().addresses)
-    fn.call("tostatic.parallel_for", None, body.function, body.context, count)
+    run_tasks(fn, body.function, body.context, count)
+
+
+def run_tasks(fn: Function, function: Value, context: Value, count: Index) -> None:
+    """`parallel_for` over a ready-made `void function(context, task, thread)`."""
+    if isinstance(count, int) and count == 1:
+        fn.call(function, None, context, 0, 0)
+    else:
+        fn.module.imports.update(_pool().addresses)
+        fn.call("tostatic.parallel_for", None, function, context, count)
 
 
 @functools.cache

@@ -1,0 +1,164 @@
+"""What a call site emits."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from tostatic_runtime.backends.native import threads
+from tostatic_runtime.backends.native.emit import Function, Module
+from tostatic_runtime.backends.native.matmul import blocks, kernels, layout, packing, plan
+from tostatic_runtime.backends.native.matmul.layout import PACKED, Matrix, Product
+from tostatic_runtime.backends.native.matmul.plan import Choice, Plan, is_exactly
+from tostatic_runtime.backends.native.values import I64, PTR, Index, Type, Value
+
+# Emits code for a finished block of C, given (batch indices, row start, row stop, column start, column stop).
+Epilogue: TypeAlias = Callable[[Sequence[Index], Index, Index, Index, Index], None]
+
+
+def matmul(
+    fn: Function,
+    a: Matrix,
+    b: Matrix,
+    c: Matrix,
+    m: Index,
+    n: Index,
+    k: Index,
+    *,
+    batch: Sequence[Index] = (),
+    accumulate: bool = False,
+    epilogue: Epilogue | None = None,
+) -> None:
+    """Emit `C = A B` or `C += A B` for each item of `batch`. C, of `m` by `n`, overlaps neither operand nor itself.
+
+    The epilogue's code runs once for each of the blocks that cover C, while the block is in cache, on any thread.
+    """
+    a, b, c = (replace(x, batch_strides=x.batch_strides or [0] * len(batch)) for x in (a, b, c))
+    p = Product(a, b, c, m, n, k, int(accumulate))
+    if batch and _can_fold_last_axis(p, batch[-1]):
+        a, b, c = (replace(x, batch_strides=x.batch_strides[:-1]) for x in _with_folded_rows(p))
+        epilogue = epilogue and _unfolding(fn, epilogue, m)
+        matmul(fn, a, b, c, m * batch[-1], n, k, batch=batch[:-1], accumulate=accumulate, epilogue=epilogue)
+    elif _is_better_transposed(p):
+        p = Product(b.transposed(), a.transposed(), c.transposed(), n, m, k, p.accumulate)
+        _multiply(fn, p, batch, epilogue and _transposing(epilogue))
+    else:
+        _multiply(fn, p, batch, epilogue)
+
+
+def packing_pays(module: Module, element: Type, m: Index, n: Index) -> bool:
+    """Whether a B that many products share is worth packing; the vector kernels read it best as it is."""
+    return not is_exactly(m, 1) and (n < module.lanes(element)) is not True
+
+
+def packed_size(module: Module, element: Type, n: Index, k: Index) -> Index:
+    """The elements that `pack` writes."""
+    return plan.most(n, module.lanes(element)) * k
+
+
+def pack(fn: Function, b: Matrix, n: Index, k: Index, buffer: Value) -> Matrix:
+    """Copy one `k` by `n` matrix into the order that is quickest to multiply by. The result serves only as a B."""
+    buffer = buffer.cast(b.element.pointer)
+    k_block = plan.tiled_depth(k)
+    with fn.range(0, k, k_block) as term:
+        out = buffer + packed_size(fn.module, b.element, n, term)
+        source, depth = b.starting_at(term, 0), fn.minimum(k - term, k_block)
+        fn.call(layout.shared(fn, packing.pack_block, b.element), None, *source.arguments, depth, n, out)
+    return Matrix(buffer, PACKED, k)
+
+
+def _can_fold_last_axis(p: Product, size: Index) -> bool:
+    """Whether the items along it share B, and their rows follow on evenly in A and in C."""
+    if is_exactly(size, 1):
+        return True
+    steps = [(x.batch_strides[-1], p.m * x.row_stride) for x in (p.a, p.c)]
+    rows_follow = is_exactly(p.m, 1) or all(repr(step) == repr(even) for step, even in steps)
+    return is_exactly(p.b.batch_strides[-1], 0) and rows_follow
+
+
+def _with_folded_rows(p: Product) -> list[Matrix]:
+    if not is_exactly(p.m, 1):
+        return [p.a, p.b, p.c]
+    return [replace(p.a, row_stride=p.a.batch_strides[-1]), p.b, replace(p.c, row_stride=p.c.batch_strides[-1])]
+
+
+def _unfolding(fn: Function, epilogue: Epilogue, m: Index) -> Epilogue:
+    def for_each_item(indices: Sequence[Index], top: Index, bottom: Index, left: Index, right: Index) -> None:
+        height = plan.most(m, 1)
+        with fn.range(top // height, plan.ceil_div(bottom, height)) as item:
+            epilogue([*indices, item], fn.maximum(top - item * m, 0), fn.minimum(bottom - item * m, m), left, right)
+
+    return for_each_item
+
+
+def _is_better_transposed(p: Product) -> bool:
+    """The kernels want a vector operand on the left, and C's rows contiguous."""
+    if is_exactly(p.b.row_stride, PACKED):
+        return False
+    if is_exactly(p.n, 1):
+        return not is_exactly(p.m, 1) or not is_exactly(p.b.row_stride, 1)
+    return not is_exactly(p.m, 1) and is_exactly(p.c.row_stride, 1) and not is_exactly(p.c.column_stride, 1)
+
+
+def _transposing(epilogue: Epilogue) -> Epilogue:
+    return lambda indices, top, bottom, left, right: epilogue(indices, left, right, top, bottom)
+
+
+def _multiply(fn: Function, p: Product, batch: Sequence[Index], epilogue: Epilogue | None) -> None:
+    choice = plan.choose_kernel(fn.module, p)
+    numbers = plan.make_plan(fn.module, p, batch, choice)
+    if is_exactly(numbers.blocks, 0):
+        return
+    kernel = _kernel(fn, choice, p.a.element)
+    if not batch and _is_one_call(numbers):
+        p.run(kernel)
+        if epilogue:
+            epilogue([], 0, p.m, 0, p.n)
+        return
+    axes = zip(batch, p.a.batch_strides, p.b.batch_strides, p.c.batch_strides, strict=True)
+    table = _table(fn, [*numbers, *(number for axis in axes for number in axis)])
+    job = blocks.Job(table, kernel, p.a.pointer, p.b.pointer, p.c.pointer, *_outline(fn, epilogue, batch))
+    task_count = plan.ceil_div(numbers.blocks, numbers.blocks_per_task)
+    threads.run_tasks(fn, layout.shared(fn, blocks.task, p.a.element), _on_stack(fn, PTR, job), task_count)
+
+
+def _kernel(fn: Function, choice: Choice, element: Type) -> Value:
+    """Only the kernels that may be chosen are compiled."""
+    options = [(choice.scaled_rows, kernels.scaled_rows), (choice.dots, kernels.dots)]
+    options.append((plan.negate(plan.some(*choice)), kernels.tiles))
+    (_, chosen), *others = [(flag, layout.shared(fn, define, element)) for flag, define in options if flag is not False]
+    for flag, address in others:
+        chosen = fn.select(flag, address, chosen)
+    return chosen
+
+
+def _is_one_call(numbers: Plan) -> bool:
+    copies = numbers.packs_a, numbers.packs_b, numbers.stages_c
+    fits = is_exactly(numbers.blocks, 1) and (numbers.k <= numbers.k_block) is True
+    return fits and all(is_exactly(flag, 0) for flag in copies)
+
+
+def _outline(fn: Function, epilogue: Epilogue | None, batch: Sequence[Index]) -> tuple[Value, Value]:
+    if epilogue is None:
+        return fn.constant(PTR, 0), fn.constant(PTR, 0)
+    with fn.closure(*[I64] * 5) as closure:
+        item, top, bottom, left, right = closure.arguments
+        indices = [item // math.prod(batch[axis + 1 :]) % size for axis, size in enumerate(batch)]
+        epilogue(indices, top, bottom, left, right)
+    return closure.function, closure.context
+
+
+def _table(fn: Function, numbers: list[Index]) -> Value:
+    known = [number for number in numbers if isinstance(number, int)]
+    if len(known) < len(numbers):
+        return _on_stack(fn, I64, numbers)
+    name = "plan." + ".".join(map(str, known))
+    fn.module.table(name, I64, known)
+    return fn.symbol(name)
+
+
+def _on_stack(fn: Function, element: Type, items: Sequence[Index]) -> Value:
+    start = fn.stack(element, len(items))
+    for position, item in enumerate(items):
+        start[position] = item
+    return start

@@ -1,0 +1,133 @@
+"""The innermost loops: one for matrices, and two for a row vector times a matrix. Sizes and strides are arguments."""
+
+import operator
+
+from tostatic_runtime.backends.native.emit import Function, Module, Variable
+from tostatic_runtime.backends.native.matmul import layout
+from tostatic_runtime.backends.native.matmul.layout import PACKED, TILE_ROWS, Matrix, Product
+from tostatic_runtime.backends.native.values import Type, Value
+
+SHORT_TILE_ROWS = 4  # Fewer would be no quicker: the sums would wait on each other.
+LONGEST_VECTOR = 4096  # The most columns that `scaled_rows` takes, and the most terms that `dots` does.
+_STREAMS = 4  # Rows of B that the vector kernels read side by side.
+
+
+def tiles(module: Module, element: Type) -> None:
+    """For any A, a B that is packed or has contiguous rows, and a C with contiguous rows of at least a vector."""
+    vectors = layout.tile_vectors(module)
+    with layout.kernel(module, "tiles", element) as (fn, p):
+        start = fn.variable(0)
+        with fn.loop() as leave_if:
+            row = start.value
+            left = p.m - row
+            leave_if(left <= 0)
+            # Seven or eight rows make two short tiles.
+            is_short = (left <= SHORT_TILE_ROWS) | (left > TILE_ROWS) & (left <= 2 * SHORT_TILE_ROWS)
+            height = fn.minimum(left, fn.select(is_short, SHORT_TILE_ROWS, TILE_ROWS))
+            start.value = row + height
+            # A tile with too few rows does its last one again.
+            rows = [row, *(row + fn.minimum(index, height - 1) for index in range(1, TILE_ROWS))]
+            a_rows, c_rows = [p.a.at(i, 0) for i in rows], [p.c.at(i, 0) for i in rows]
+            with layout.panels(fn, element, fn.value(p.n)) as (column, width):
+                b_stride = fn.select(fn.value(p.b.row_stride).eq(PACKED), width, p.b.row_stride)
+                panel = Matrix(p.b.at(0, column), b_stride, 1)
+                with fn.if_else(width <= vectors // 2 * module.lanes(element)) as otherwise:
+                    _tile(fn, p, a_rows, panel, c_rows, column, width, vectors // 2)
+                    otherwise()
+                    with fn.if_else(is_short) as otherwise:
+                        _tile(fn, p, a_rows[:SHORT_TILE_ROWS], panel, c_rows[:SHORT_TILE_ROWS], column, width, vectors)
+                        otherwise()
+                        _tile(fn, p, a_rows, panel, c_rows, column, width, vectors)
+
+
+def _tile(
+    fn: Function,
+    p: Product,
+    a_rows: list[Value],
+    b: Matrix,
+    c_rows: list[Value],
+    column: Value,
+    width: Value,
+    vectors: int,
+) -> None:
+    lanes = fn.module.lanes(b.element)
+    offsets = layout.vector_offsets(width, lanes, vectors)
+    sums = [[fn.variable(0.0, b.element.vector(lanes)) for _ in offsets] for _ in a_rows]
+    with fn.range(0, p.k) as term:
+        b_vectors = [b.at(term, offset).load(lanes) for offset in offsets]
+        for a_row, row_sums in zip(a_rows, sums, strict=True):
+            factor = a_row[term * p.a.column_stride]
+            for total, b_vector in zip(row_sums, b_vectors, strict=True):
+                total.value = fn.fma(factor, b_vector, total.value)
+    places = [c_row + (column + offset) for c_row in c_rows for offset in offsets]
+    _write(fn, p, places, [total for row_sums in sums for total in row_sums])
+
+
+def _write(fn: Function, p: Product, places: list[Value], sums: list[Variable]) -> None:
+    """Places may overlap, so all are read before any is written."""
+    with fn.when(fn.value(p.accumulate).ne(0)):
+        for place, total in zip(places, sums, strict=True):
+            total.value += place.load(total.type.lanes)
+    for place, total in zip(places, sums, strict=True):
+        place.store(total.value)
+
+
+def scaled_rows(module: Module, element: Type) -> None:
+    """For one row of A, and a B and C with contiguous rows of at least a vector: sum the rows of B, each scaled."""
+    lanes = module.lanes(element)
+    with layout.kernel(module, "scaled_rows", element) as (fn, p):
+        sums = fn.stack(element, LONGEST_VECTOR + 2 * lanes)
+        last = p.n - lanes  # The last vector overlaps its neighbour in B and C, but not in `sums`.
+        with fn.range(0, p.n, lanes) as column:
+            (sums + column).store(fn.constant(element.vector(lanes), 0.0))
+        whole = p.k & -_STREAMS
+        for first, stop, step in (0, whole, _STREAMS), (whole, p.k, 1):
+            with fn.range(first, stop, step) as term:
+                factors = [p.a.at(0, term + i).load().splat(lanes) for i in range(step)]
+                b_rows = [p.b.at(term + i, 0) for i in range(step)]
+                with fn.range(0, p.n, lanes) as column:
+                    total = (sums + column).load(lanes)
+                    for factor, b_row in zip(factors, b_rows, strict=True):
+                        total = fn.fma(factor, (b_row + fn.minimum(column, last)).load(lanes), total)
+                    (sums + column).store(total)
+        with fn.when(fn.value(p.accumulate).ne(0)), fn.range(0, p.n, lanes) as column:
+            (sums + column).store((sums + column).load(lanes) + (p.c.pointer + fn.minimum(column, last)).load(lanes))
+        with fn.range(0, p.n, lanes) as column:
+            (p.c.pointer + fn.minimum(column, last)).store((sums + column).load(lanes))
+
+
+def dots(module: Module, element: Type) -> None:
+    """For any strides: each element of C as a dot product, in vectors where the columns of B are contiguous."""
+    lanes = module.lanes(element)
+    with layout.kernel(module, "dots", element) as (fn, p):
+        gathered = fn.stack(element, LONGEST_VECTOR)
+        in_vectors = fn.select(fn.value(p.b.row_stride).eq(1), p.k & -lanes, 0)
+        is_strided = fn.value(p.a.column_stride).ne(1)
+        with fn.range(0, p.m) as row:
+            with fn.range(0, fn.select(is_strided, in_vectors, 0)) as term:
+                gathered[term] = p.a.at(row, term).load()
+            contiguous_row = fn.select(is_strided, gathered, p.a.at(row, 0))
+            with fn.range(0, p.n, _STREAMS) as column:
+                columns = [fn.minimum(column + i, p.n - 1) for i in range(_STREAMS)]
+                b_columns = [p.b.at(0, j) for j in columns]
+                sums = [fn.variable(0.0, element) for _ in columns]
+                with fn.when(in_vectors > 0):
+                    for total, part in zip(
+                        sums, _vector_dots(fn, contiguous_row, b_columns, in_vectors, lanes), strict=True
+                    ):
+                        total.value = part
+                with fn.range(in_vectors, p.k) as term:
+                    factor = p.a.at(row, term).load()
+                    for total, b_column in zip(sums, b_columns, strict=True):
+                        total.value = fn.fma(factor, b_column[term * p.b.row_stride], total.value)
+                _write(fn, p, [p.c.at(row, j) for j in columns], sums)
+
+
+def _vector_dots(fn: Function, x: Value, others: list[Value], count: Value, lanes: int) -> list[Value]:
+    assert x.type.pointee is not None
+    sums = [fn.variable(0.0, x.type.pointee.vector(lanes)) for _ in others]
+    with fn.range(0, count, lanes) as term:
+        factors = (x + term).load(lanes)
+        for total, other in zip(sums, others, strict=True):
+            total.value = fn.fma(factors, (other + term).load(lanes), total.value)
+    return [fn.reduce(total.value, operator.add) for total in sums]

@@ -1,0 +1,110 @@
+"""What call sites and kernels agree on: operands, tiles, and how a shared kernel is reached."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tostatic_runtime.backends.native import jit
+from tostatic_runtime.backends.native.emit import Function, Module
+from tostatic_runtime.backends.native.values import I64, Index, Type, Value
+
+TILE_ROWS = 6
+PACKED = -(2**63)  # The row stride of a B that is laid out in panels; its column stride is their depth.
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A pointer to float32 or float64, and strides in elements, which may be negative or zero."""
+
+    pointer: Value
+    row_stride: Index
+    column_stride: Index
+    batch_strides: Sequence[Index] = ()
+
+    @property
+    def element(self) -> Type:
+        assert self.pointer.type.pointee is not None
+        return self.pointer.type.pointee
+
+    @property
+    def arguments(self) -> tuple[Value, Index, Index]:
+        return self.pointer, self.row_stride, self.column_stride
+
+    def at(self, row: Index, column: Index) -> Value:
+        return self.pointer + row * self.row_stride + column * self.column_stride
+
+    def starting_at(self, row: Index, column: Index) -> Self:
+        return replace(self, pointer=self.at(row, column))
+
+    def transposed(self) -> Self:
+        return replace(self, row_stride=self.column_stride, column_stride=self.row_stride)
+
+
+def tile_vectors(module: Module) -> int:
+    """The vectors in one row of a tile, whose sums must fit in registers beside a row of B."""
+    return module.target.vector_registers // 8
+
+
+def tile_width(module: Module, element: Type) -> int:
+    return tile_vectors(module) * module.lanes(element)
+
+
+@contextmanager
+def panels(fn: Function, element: Type, n: Value) -> Iterator[tuple[Value, Value]]:
+    """Loop over the first column and the width of each tile, given at least a vector of columns.
+
+    No tile is narrower than a vector, so overlapping vectors can cover each one exactly, without masks.
+    """
+    lanes, full = fn.module.lanes(element), tile_width(fn.module, element)
+    start = fn.variable(0)
+    with fn.loop() as leave_if:
+        column = start.value
+        left = n - column
+        width = fn.select(left <= full, left, fn.minimum(left - lanes, full))
+        yield column, width
+        start.value = column + width
+        leave_if(width.eq(left))
+
+
+def vector_offsets(width: Value, lanes: int, vectors: int) -> list[Index]:
+    return [0, *(width.fn.minimum(index * lanes, width - lanes) for index in range(1, vectors))]
+
+
+def shared(fn: Function, define: Callable[[Module, Type], None], element: Type) -> Value:
+    """The address of the one function that `define` exports, which is compiled on its first use in the process."""
+    code = jit.library(fn.module.target, define, element)
+    fn.module.imports.update(code.addresses)
+    (name,) = code.addresses
+    return fn.symbol(name)
+
+
+@contextmanager
+def exported(module: Module, name: str, element: Type, parameters: Sequence[Type]) -> Iterator[Function]:
+    with module.function(f"tostatic.{name}.{element.mangled}", None, parameters, export=True) as fn:
+        yield fn
+
+
+@dataclass(frozen=True)
+class Product:
+    """C = A B, or C += A B if `accumulate` is not zero: the arguments of every kernel."""
+
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    m: Index
+    n: Index
+    k: Index
+    accumulate: Index
+
+    def run(self, kernel: Value) -> None:
+        operands = [*self.a.arguments, *self.b.arguments, *self.c.arguments]
+        kernel.fn.call(kernel, None, *operands, self.m, self.n, self.k, self.accumulate)
+
+
+@contextmanager
+def kernel(module: Module, name: str, element: Type) -> Iterator[tuple[Function, Product]]:
+    with exported(module, name, element, [element.pointer, I64, I64] * 3 + [I64] * 4) as fn:
+        given = fn.arguments
+        a, b, c = (Matrix(given[i], given[i + 1], given[i + 2]) for i in (0, 3, 6))
+        yield fn, Product(a, b, c, *given[9:])
