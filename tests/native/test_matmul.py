@@ -1,4 +1,5 @@
 import ctypes
+import dataclasses
 import itertools
 import mmap
 
@@ -8,15 +9,23 @@ import pytest
 from tostatic_runtime.backends.native import jit
 from tostatic_runtime.backends.native.emit import Module
 from tostatic_runtime.backends.native.matmul import Matrix, matmul, pack, packed_size, plan
-from tostatic_runtime.backends.native.target import generic_target, host_target
+from tostatic_runtime.backends.native.target import Target, generic_target, host_target
 from tostatic_runtime.backends.native.values import I64, scalar_type
 
+
+class WideTarget(Target):
+    """Sizes tiles as for AVX-512; LLVM splits the vectors to fit this machine."""
+
+    vector_bytes, vector_registers = 64, 32
+
+
+TARGETS = {"host": host_target(), "generic": generic_target(), "wide": WideTarget(*dataclasses.astuple(host_target()))}
 every_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
-every_target = pytest.mark.parametrize("target", [host_target(), generic_target()], ids=["host", "generic"])
+every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 LAYOUTS = ["rows", "columns", "sliced", "strided", "reversed"]
 SIZES = [0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 16, 17, 23, 24, 33, 50, 67, 130]
 LARGE = [(200, 530, 400), (530, 70, 800), (1, 4100, 300), (1, 70, 9000), (4099, 1, 70), (1, 1, 9001), (700, 3, 500)]
-LARGE += [(3, 1030, 385), (300, 517, 1), (97, 1025, 30)]
+LARGE += [(3, 1030, 385), (300, 517, 1), (97, 1025, 30), (9, 4200, 50), (1, 9, 40_001)]
 
 
 def fenced(count, dtype, at_end):

@@ -1,121 +1,174 @@
-"""The task that works through blocks of a product: it packs operands on its own stack and calls a kernel."""
+"""The shared code between a call site and the kernels. It walks blocks, and packs operands on its own stack."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
+from tostatic_runtime.backends.native import threads
 from tostatic_runtime.backends.native.emit import Function, Module
-from tostatic_runtime.backends.native.matmul import layout, packing
+from tostatic_runtime.backends.native.matmul import kernels, layout, packing
+from tostatic_runtime.backends.native.matmul import plan as planning
 from tostatic_runtime.backends.native.matmul.layout import PACKED, TILE_ROWS, Matrix, Product
-from tostatic_runtime.backends.native.matmul.plan import B_BLOCK_BYTES, DEEPEST_BLOCK, WIDEST_BLOCK, Plan
+from tostatic_runtime.backends.native.matmul.plan import (
+    B_BLOCK_BYTES,
+    DEEPEST_BLOCK,
+    ROUTINES,
+    TERM_PARTS,
+    WIDEST_BLOCK,
+    Plan,
+)
 from tostatic_runtime.backends.native.values import I64, PTR, Index, Type, Value
 
 _STRIP_ROWS = 8 * TILE_ROWS  # Rows of a block that are packed, multiplied and handed to the epilogue together.
 
 
 class Job(NamedTuple):
-    """The pointers that make up a task's context."""
+    """The pointers that describe one multiplication."""
 
-    plan: Value
-    kernel: Value
+    numbers: Value  # `Product.numbers`, the count of batch axes, and each axis's size and three strides.
     a: Value
     b: Value
     c: Value
+    routines: Value  # The address of each of `ROUTINES` that may be needed.
     epilogue: Value  # Null, or void(context, batch item, row start, row stop, column start, column stop).
     epilogue_context: Value
+    plan: Value
+
+    def routine(self, position: Index) -> Value:
+        return self.routines.cast(PTR.pointer)[position]
+
+    def finish(self, item: Index, top: Index, bottom: Index, left: Index, right: Index) -> None:
+        with self.epilogue.fn.when(self.epilogue.ne(0)):
+            self.epilogue.fn.call(self.epilogue, None, self.epilogue_context, item, top, bottom, left, right)
+
+
+def one_block(module: Module, element: Type) -> None:
+    """`(job, kernel, packer of B)`: all of a small product."""
+    with layout.exported(module, "one_block", element, [PTR, I64, I64]) as fn:
+        context, kernel, b_packer = fn.arguments
+        job, p = _read_job(context, element)
+        replace(p, b=_packed_if(fn, job, b_packer, p.b, p.k, p.n)).run(job.routine(kernel))
+        job.finish(0, 0, p.m, 0, p.n)
+
+
+def split_terms(module: Module, element: Type) -> None:
+    """`(job)`: a row times a matrix, as partial sums that are as many for any number of threads."""
+    with layout.exported(module, "split_terms", element, [PTR]) as fn:
+        job, p = _read_job(fn.arguments[0], element)
+        kernel = job.routine(ROUTINES.index(kernels.scaled_rows))
+        partial = Matrix(fn.stack(element, TERM_PARTS * kernels.LONGEST_VECTOR), p.n, 1)
+        with threads.parallel_for(fn, TERM_PARTS) as (part, _):
+            first, stop = part * p.k // TERM_PARTS, (part + 1) * p.k // TERM_PARTS
+            with fn.range(first, stop, kernels.LONGEST_VECTOR) as term:
+                a, b, c = p.a.starting_at(0, term), p.b.starting_at(term, 0), partial.starting_at(part, 0)
+                Product(a, b, c, 1, p.n, fn.minimum(stop - term, kernels.LONGEST_VECTOR), term - first).run(kernel)
+        ones = Matrix(layout.on_stack(fn, element, [1]), 0, 0)
+        replace(p, a=ones, b=partial, k=TERM_PARTS).run(kernel)
+        job.finish(0, 0, 1, 0, p.n)
+
+
+def plan_and_run(module: Module, element: Type) -> None:
+    """`(job, batch items)`, for a job that has no plan yet."""
+    with layout.exported(module, "plan_and_run", element, [PTR, I64]) as fn:
+        context, items = fn.arguments
+        _, p = _read_job(context, element)
+        needed = planning.needs(module, p)
+        with fn.when(planning.is_one_block(module, p, items, needed)):
+            kernel, b_packer = (planning.position(needed, among) for among in (planning.KERNELS, planning.B_PACKERS))
+            fn.call(layout.shared(fn, one_block, element), None, context, kernel, b_packer)
+            fn.ret()
+        with fn.when(planning.splits_terms(p, items, needed)):
+            fn.call(layout.shared(fn, split_terms, element), None, context)
+            fn.ret()
+        plan = planning.make_plan(module, p, items, needed)
+        context.cast(PTR.pointer)[Job._fields.index("plan")] = layout.on_stack(fn, I64, plan)
+        threads.run_tasks(fn, layout.shared(fn, task, element), context, plan.tasks)
 
 
 def task(module: Module, element: Type) -> None:
-    with layout.exported(module, "blocks", element, [PTR, I64, I64]) as fn:
+    """`(job, task, thread)`: one task's share of the blocks."""
+    with layout.exported(module, "task", element, [PTR, I64, I64]) as fn:
         context, number, _ = fn.arguments
-        job = Job(*(context.cast(PTR.pointer)[i] for i in range(len(Job._fields))))
+        job, p = _read_job(context, element)
         plan = Plan(*(job.plan.cast(I64.pointer)[i] for i in range(len(Plan._fields))))
         first = number * plan.blocks_per_task
         with fn.range(first, fn.minimum(first + plan.blocks_per_task, plan.blocks)) as block:
             across, down = block % plan.column_blocks, block // plan.column_blocks
-            item, row = down // plan.row_blocks, down % plan.row_blocks * plan.m_block
-            column = across * plan.n_block
-            columns = fn.select((across + 1).eq(plan.column_blocks), plan.n - column, plan.n_block)
-            a, b, c = _operands(fn, job, plan, item, element)
-            _multiply_block(
-                fn, job, plan, Product(a, b, c, plan.m, columns, plan.k, plan.accumulate), item, row, column
-            )
+            item, top = down // plan.row_blocks, down % plan.row_blocks * plan.m_block
+            tiles, width = planning.column_tiles(module, p), layout.tile_width(module, element)
+            left, right = ((across + edge) * tiles // plan.column_blocks * width for edge in (0, 1))
+            right = fn.select((across + 1).eq(plan.column_blocks), p.n, right)
+            _multiply_block(fn, job, plan, _batch_item(fn, job, p, item), item, top, left, right - left)
 
 
-def _operands(fn: Function, job: Job, plan: Plan, item: Value, element: Type) -> tuple[Matrix, Matrix, Matrix]:
-    """The matrices of one item of the batch."""
-    rest = fn.variable(item)
-    a, b, c = pointers = [fn.variable(pointer.cast(element.pointer)) for pointer in (job.a, job.b, job.c)]
-    with fn.range(plan.batch_axes - 1, -1, -1) as axis:
-        numbers = job.plan.cast(I64.pointer) + len(plan) + axis * 4
+def _read_job(context: Value, element: Type) -> tuple[Job, Product]:
+    job = Job(*(context.cast(PTR.pointer)[i] for i in range(len(Job._fields))))
+    pointers = [pointer.cast(element.pointer) for pointer in (job.a, job.b, job.c)]
+    return job, Product.of(pointers, [job.numbers.cast(I64.pointer)[i] for i in range(layout.PRODUCT_NUMBERS)])
+
+
+def _batch_item(fn: Function, job: Job, p: Product, item: Value) -> Product:
+    batch = job.numbers.cast(I64.pointer) + layout.PRODUCT_NUMBERS
+    rest, pointers = fn.variable(item), [fn.variable(pointer) for pointer in p.pointers]
+    with fn.range(batch[0] - 1, -1, -1) as axis:
+        numbers = batch + 1 + axis * 4
         left, size = rest.value, numbers[0]
         for position, pointer in enumerate(pointers, 1):
             pointer.value += left % size * numbers[position]
         rest.value = left // size
-    return (
-        Matrix(a.value, plan.a_row_stride, plan.a_column_stride),
-        Matrix(b.value, plan.b_row_stride, plan.b_column_stride),
-        Matrix(c.value, plan.c_row_stride, plan.c_column_stride),
-    )
+    return Product.of([pointer.value for pointer in pointers], p.numbers)
 
 
-def _multiply_block(fn: Function, job: Job, plan: Plan, p: Product, item: Value, top: Value, column: Value) -> None:
-    bottom = fn.minimum(top + plan.m_block, plan.m)
+def _multiply_block(
+    fn: Function, job: Job, plan: Plan, p: Product, item: Value, top: Value, left: Value, columns: Value
+) -> None:
+    bottom = fn.minimum(top + plan.m_block, p.m)
     with fn.range(0, fn.maximum(p.k, 1), plan.k_block) as term:
         depth = fn.minimum(p.k - term, plan.k_block)
-        b = _block_of_b(fn, plan, p, term, depth, column)
+        start = term * fn.maximum(p.n, fn.module.lanes(p.b.element)) + left * depth
+        came_packed = fn.value(p.b.row_stride).eq(PACKED)
+        b = _select(fn, came_packed, Matrix(p.b.pointer + start, PACKED, depth), p.b.starting_at(term, left))
+        b = _packed_if(fn, job, plan.b_packer, b, depth, columns)
         with fn.range(top, bottom, _STRIP_ROWS) as row:
-            rows = fn.minimum(bottom - row, _STRIP_ROWS)
-            strip = Product(
-                p.a.starting_at(row, term), b, p.c.starting_at(row, column), rows, p.n, depth, term | p.accumulate
-            )
-            _multiply_strip(fn, job.kernel, plan, strip)
-            with fn.when((term + depth).eq(p.k) & job.epilogue.ne(0)):
-                fn.call(job.epilogue, None, job.epilogue_context, item, row, row + rows, column, column + p.n)
+            a, c, rows = p.a.starting_at(row, term), p.c.starting_at(row, left), fn.minimum(bottom - row, _STRIP_ROWS)
+            _multiply_strip(fn, job, plan, Product(a, b, c, rows, columns, depth, term | p.accumulate))
+            with fn.when((term + depth).eq(p.k)):
+                job.finish(item, row, row + rows, left, left + columns)
 
 
-def _block_of_b(fn: Function, plan: Plan, p: Product, term: Value, depth: Value, column: Value) -> Matrix:
-    element, lanes = p.b.element, fn.module.lanes(p.b.element)
-    buffer = fn.stack(element, B_BLOCK_BYTES // element.size + lanes * DEEPEST_BLOCK)
-    source = p.b.starting_at(term, column)
-    packs, came_packed = _is_set(fn, plan.packs_b), fn.value(p.b.row_stride).eq(PACKED)
+def _packed_if(fn: Function, job: Job, b_packer: Index, b: Matrix, k: Index, n: Index) -> Matrix:
+    buffer = fn.stack(b.element, B_BLOCK_BYTES // b.element.size + fn.module.lanes(b.element) * DEEPEST_BLOCK)
+    packs = fn.value(b_packer) >= 0
     with fn.when(packs):
-        fn.call(layout.shared(fn, packing.pack_block, element), None, *source.arguments, depth, p.n, buffer)
-    ready = p.b.pointer + (term * fn.maximum(plan.n, lanes) + column * depth)
-    return Matrix(
-        fn.select(packs, buffer, fn.select(came_packed, ready, source.pointer)),
-        fn.select(packs, PACKED, source.row_stride),
-        fn.select(packs | came_packed, depth, source.column_stride),
-    )
+        fn.call(job.routine(b_packer), None, *b.arguments, k, n, buffer)
+    return _select(fn, packs, Matrix(buffer, PACKED, k), b)
 
 
-def _multiply_strip(fn: Function, kernel: Value, plan: Plan, p: Product) -> None:
+def _multiply_strip(fn: Function, job: Job, plan: Plan, p: Product) -> None:
     """A C that is narrower than a vector, or whose rows are strided, is computed in a buffer and copied."""
     element, lanes = p.c.element, fn.module.lanes(p.c.element)
-    stages = _is_set(fn, plan.stages_c)
+    stages = fn.value(plan.stages_c).ne(0)
     width = fn.select(stages, fn.maximum(p.n, lanes), p.n)
     stage = Matrix(fn.stack(element, _STRIP_ROWS * (WIDEST_BLOCK + lanes)), width, 1)
     target = _select(fn, stages, stage, p.c)
-    _multiply_rows(fn, kernel, plan, replace(p, c=target, n=width, accumulate=fn.select(stages, 0, p.accumulate)))
-    with fn.when(stages), fn.range(0, p.n) as column, fn.range(0, p.m) as row:
-        total = fn.variable(stage.at(row, column).load())
-        with fn.when(_is_set(fn, p.accumulate)):
-            total.value += p.c.at(row, column).load()
-        p.c.at(row, column).store(total.value)
+    _multiply_rows(fn, job, plan, replace(p, c=target, n=width, accumulate=fn.select(stages, 0, p.accumulate)))
+    with fn.when(stages):
+        copy = fn.select(fn.value(p.accumulate).ne(0), *map(ROUTINES.index, (packing.add_to_c, packing.store_c)))
+        fn.call(job.routine(copy), None, *p.c.arguments, p.m, p.n, stage.pointer)
 
 
-def _multiply_rows(fn: Function, kernel: Value, plan: Plan, p: Product) -> None:
-    """The whole tiles of a transposed A may be packed, each term by term; other rows are read where they are."""
+def _multiply_rows(fn: Function, job: Job, plan: Plan, p: Product) -> None:
+    """The whole tiles of A may be packed; other rows are read where they are."""
     buffer = fn.stack(p.a.element, _STRIP_ROWS * DEEPEST_BLOCK)
-    packed_rows = fn.select(_is_set(fn, plan.packs_a), p.m - p.m % TILE_ROWS, 0)
-    with fn.when(packed_rows > 0), fn.range(0, p.k) as term, fn.range(0, packed_rows, TILE_ROWS) as row:
-        (buffer + term * TILE_ROWS + row * p.k).store((p.a.at(0, term) + row).load(TILE_ROWS))
+    packed_rows = fn.select(fn.value(plan.packs_a).ne(0), p.m - p.m % TILE_ROWS, 0)
+    with fn.when(packed_rows > 0):
+        fn.call(job.routine(ROUTINES.index(packing.pack_a)), None, *p.a.arguments, packed_rows, p.k, buffer)
     start = fn.variable(0)
     with fn.loop() as leave_if:
         row = start.value
         is_packed = row < packed_rows
         rows = fn.select(is_packed, TILE_ROWS, p.m - row)
         a = _select(fn, is_packed, Matrix(buffer + row * p.k, 1, TILE_ROWS), p.a.starting_at(row, 0))
-        replace(p, a=a, c=p.c.starting_at(row, 0), m=rows).run(kernel)
+        replace(p, a=a, c=p.c.starting_at(row, 0), m=rows).run(job.routine(plan.kernel))
         start.value = row + rows
         leave_if(row + rows >= p.m)
 
@@ -123,7 +176,3 @@ def _multiply_rows(fn: Function, kernel: Value, plan: Plan, p: Product) -> None:
 def _select(fn: Function, condition: Value, first: Matrix, second: Matrix) -> Matrix:
     pointer, *strides = (fn.select(condition, *pair) for pair in zip(first.arguments, second.arguments, strict=True))
     return Matrix(pointer, strides[0], strides[1])
-
-
-def _is_set(fn: Function, flag: Index) -> Value:
-    return fn.value(flag).ne(0)

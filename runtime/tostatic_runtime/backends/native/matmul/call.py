@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from tostatic_runtime.backends.native import threads
 from tostatic_runtime.backends.native.emit import Function, Module
-from tostatic_runtime.backends.native.matmul import blocks, kernels, layout, packing, plan
-from tostatic_runtime.backends.native.matmul.layout import PACKED, Matrix, Product
-from tostatic_runtime.backends.native.matmul.plan import Choice, Plan, is_exactly
+from tostatic_runtime.backends.native.indices import Flag, ceil_div, is_exactly, most
+from tostatic_runtime.backends.native.matmul import blocks, layout, plan
+from tostatic_runtime.backends.native.matmul.layout import PACKED, Matrix, Product, Routine
 from tostatic_runtime.backends.native.values import I64, PTR, Index, Type, Value
 
 # Emits code for a finished block of C, given (batch indices, row start, row stop, column start, column stop).
@@ -53,17 +53,19 @@ def packing_pays(module: Module, element: Type, m: Index, n: Index) -> bool:
 
 def packed_size(module: Module, element: Type, n: Index, k: Index) -> Index:
     """The elements that `pack` writes."""
-    return plan.most(n, module.lanes(element)) * k
+    return most(n, module.lanes(element)) * k
 
 
 def pack(fn: Function, b: Matrix, n: Index, k: Index, buffer: Value) -> Matrix:
     """Copy one `k` by `n` matrix into the order that is quickest to multiply by. The result serves only as a B."""
     buffer = buffer.cast(b.element.pointer)
     k_block = plan.tiled_depth(k)
+    needed = plan.packers(fn.module, b, n)
+    packer = _routines(fn, needed, b.element)[plan.position(needed, plan.B_PACKERS)]
     with fn.range(0, k, k_block) as term:
         out = buffer + packed_size(fn.module, b.element, n, term)
         source, depth = b.starting_at(term, 0), fn.minimum(k - term, k_block)
-        fn.call(layout.shared(fn, packing.pack_block, b.element), None, *source.arguments, depth, n, out)
+        fn.call(packer, None, *source.arguments, depth, n, out)
     return Matrix(buffer, PACKED, k)
 
 
@@ -84,8 +86,8 @@ def _with_folded_rows(p: Product) -> list[Matrix]:
 
 def _unfolding(fn: Function, epilogue: Epilogue, m: Index) -> Epilogue:
     def for_each_item(indices: Sequence[Index], top: Index, bottom: Index, left: Index, right: Index) -> None:
-        height = plan.most(m, 1)
-        with fn.range(top // height, plan.ceil_div(bottom, height)) as item:
+        height = most(m, 1)
+        with fn.range(top // height, ceil_div(bottom, height)) as item:
             epilogue([*indices, item], fn.maximum(top - item * m, 0), fn.minimum(bottom - item * m, m), left, right)
 
     return for_each_item
@@ -105,37 +107,43 @@ def _transposing(epilogue: Epilogue) -> Epilogue:
 
 
 def _multiply(fn: Function, p: Product, batch: Sequence[Index], epilogue: Epilogue | None) -> None:
-    choice = plan.choose_kernel(fn.module, p)
-    numbers = plan.make_plan(fn.module, p, batch, choice)
-    if is_exactly(numbers.blocks, 0):
-        return
-    kernel = _kernel(fn, choice, p.a.element)
-    if not batch and _is_one_call(numbers):
-        p.run(kernel)
+    module, element, items = fn.module, p.a.element, math.prod(batch)
+    needed = plan.needs(module, p)
+    is_one_block = plan.is_one_block(module, p, items, needed) is True
+    kernel, b_packer = plan.position(needed, plan.KERNELS), plan.position(needed, plan.B_PACKERS)
+    if is_one_block and isinstance(kernel, int) and is_exactly(b_packer, -1):
+        p.run(layout.shared(fn, plan.ROUTINES[kernel], element))
         if epilogue:
-            epilogue([], 0, p.m, 0, p.n)
+            epilogue([0] * len(batch), 0, p.m, 0, p.n)
         return
     axes = zip(batch, p.a.batch_strides, p.b.batch_strides, p.c.batch_strides, strict=True)
-    table = _table(fn, [*numbers, *(number for axis in axes for number in axis)])
-    job = blocks.Job(table, kernel, p.a.pointer, p.b.pointer, p.c.pointer, *_outline(fn, epilogue, batch))
-    task_count = plan.ceil_div(numbers.blocks, numbers.blocks_per_task)
-    threads.run_tasks(fn, layout.shared(fn, blocks.task, p.a.element), _on_stack(fn, PTR, job), task_count)
+    numbers = _table(fn, [*p.numbers, len(batch), *(number for axis in axes for number in axis)])
+    job = [numbers, *p.pointers, _routines(fn, needed, element), *_outline(fn, epilogue, batch)]
+    if is_one_block:
+        fn.call(
+            layout.shared(fn, blocks.one_block, element), None, layout.on_stack(fn, PTR, [*job, 0]), kernel, b_packer
+        )
+    elif plan.splits_terms(p, items, needed) is True:
+        fn.call(layout.shared(fn, blocks.split_terms, element), None, layout.on_stack(fn, PTR, [*job, 0]))
+    elif all(isinstance(number, int) for number in [*p.numbers, items]):
+        blocked = plan.make_plan(module, p, items, needed)
+        context = layout.on_stack(fn, PTR, [*job, _table(fn, blocked)])
+        threads.run_tasks(fn, layout.shared(fn, blocks.task, element), context, blocked.tasks)
+    else:
+        fn.call(layout.shared(fn, blocks.plan_and_run, element), None, layout.on_stack(fn, PTR, [*job, 0]), items)
 
 
-def _kernel(fn: Function, choice: Choice, element: Type) -> Value:
-    """Only the kernels that may be chosen are compiled."""
-    options = [(choice.scaled_rows, kernels.scaled_rows), (choice.dots, kernels.dots)]
-    options.append((plan.negate(plan.some(*choice)), kernels.tiles))
-    (_, chosen), *others = [(flag, layout.shared(fn, define, element)) for flag, define in options if flag is not False]
-    for flag, address in others:
-        chosen = fn.select(flag, address, chosen)
-    return chosen
-
-
-def _is_one_call(numbers: Plan) -> bool:
-    copies = numbers.packs_a, numbers.packs_b, numbers.stages_c
-    fits = is_exactly(numbers.blocks, 1) and (numbers.k <= numbers.k_block) is True
-    return fits and all(is_exactly(flag, 0) for flag in copies)
+def _routines(fn: Function, needed: dict[Routine, Flag], element: Type) -> Value:
+    """A table of addresses, in which only the routines that may be needed are compiled."""
+    wanted = [needed.get(routine, False) is not False for routine in plan.ROUTINES]
+    addresses = [
+        layout.shared(fn, routine, element) if is_wanted else fn.constant(PTR, 0)
+        for routine, is_wanted in zip(plan.ROUTINES, wanted, strict=True)
+    ]
+    name = f"routines.{element.mangled}.{''.join(str(int(is_wanted)) for is_wanted in wanted)}"
+    listed = ", ".join(map(repr, addresses))
+    fn.module.definitions[name] = f"@{name} = internal constant [{len(addresses)} x ptr] [{listed}]"
+    return fn.symbol(name, PTR.pointer)
 
 
 def _outline(fn: Function, epilogue: Epilogue | None, batch: Sequence[Index]) -> tuple[Value, Value]:
@@ -148,17 +156,10 @@ def _outline(fn: Function, epilogue: Epilogue | None, batch: Sequence[Index]) ->
     return closure.function, closure.context
 
 
-def _table(fn: Function, numbers: list[Index]) -> Value:
+def _table(fn: Function, numbers: Sequence[Index]) -> Value:
     known = [number for number in numbers if isinstance(number, int)]
     if len(known) < len(numbers):
-        return _on_stack(fn, I64, numbers)
-    name = "plan." + ".".join(map(str, known))
+        return layout.on_stack(fn, I64, numbers)
+    name = "numbers." + ".".join(map(str, known))
     fn.module.table(name, I64, known)
     return fn.symbol(name)
-
-
-def _on_stack(fn: Function, element: Type, items: Sequence[Index]) -> Value:
-    start = fn.stack(element, len(items))
-    for position, item in enumerate(items):
-        start[position] = item
-    return start

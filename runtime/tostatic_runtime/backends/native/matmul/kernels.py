@@ -3,13 +3,14 @@
 import operator
 
 from tostatic_runtime.backends.native.emit import Function, Module, Variable
+from tostatic_runtime.backends.native.indices import ceil_div
 from tostatic_runtime.backends.native.matmul import layout
 from tostatic_runtime.backends.native.matmul.layout import PACKED, TILE_ROWS, Matrix, Product
 from tostatic_runtime.backends.native.values import Type, Value
 
 SHORT_TILE_ROWS = 4  # Fewer would be no quicker: the sums would wait on each other.
 LONGEST_VECTOR = 4096  # The most columns that `scaled_rows` takes, and the most terms that `dots` does.
-_STREAMS = 4  # Rows of B that the vector kernels read side by side.
+_STREAMS = 4  # The vector kernels read this many distant parts of B side by side, which memory serves fastest.
 
 
 def tiles(module: Module, element: Type) -> None:
@@ -80,11 +81,12 @@ def scaled_rows(module: Module, element: Type) -> None:
         last = p.n - lanes  # The last vector overlaps its neighbour in B and C, but not in `sums`.
         with fn.range(0, p.n, lanes) as column:
             (sums + column).store(fn.constant(element.vector(lanes), 0.0))
-        whole = p.k & -_STREAMS
-        for first, stop, step in (0, whole, _STREAMS), (whole, p.k, 1):
-            with fn.range(first, stop, step) as term:
-                factors = [p.a.at(0, term + i).load().splat(lanes) for i in range(step)]
-                b_rows = [p.b.at(term + i, 0) for i in range(step)]
+        part = p.k // _STREAMS
+        for first, stop, streams in (0, part, _STREAMS), (part * _STREAMS, p.k, 1):
+            with fn.range(first, stop) as term:
+                terms = [term + i * part for i in range(streams)]
+                factors = [p.a.at(0, each).load().splat(lanes) for each in terms]
+                b_rows = [p.b.at(each, 0) for each in terms]
                 with fn.range(0, p.n, lanes) as column:
                     total = (sums + column).load(lanes)
                     for factor, b_row in zip(factors, b_rows, strict=True):
@@ -103,12 +105,14 @@ def dots(module: Module, element: Type) -> None:
         gathered = fn.stack(element, LONGEST_VECTOR)
         in_vectors = fn.select(fn.value(p.b.row_stride).eq(1), p.k & -lanes, 0)
         is_strided = fn.value(p.a.column_stride).ne(1)
+        part = ceil_div(p.n, _STREAMS)
         with fn.range(0, p.m) as row:
             with fn.range(0, fn.select(is_strided, in_vectors, 0)) as term:
                 gathered[term] = p.a.at(row, term).load()
             contiguous_row = fn.select(is_strided, gathered, p.a.at(row, 0))
-            with fn.range(0, p.n, _STREAMS) as column:
-                columns = [fn.minimum(column + i, p.n - 1) for i in range(_STREAMS)]
+            with fn.range(0, part) as column:
+                # A stream that has run out does the first one's column again.
+                columns = [fn.select(column + i * part < p.n, column + i * part, column) for i in range(_STREAMS)]
                 b_columns = [p.b.at(0, j) for j in columns]
                 sums = [fn.variable(0.0, element) for _ in columns]
                 with fn.when(in_vectors > 0):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 from tostatic_runtime.backends.native import jit
 from tostatic_runtime.backends.native.emit import Function, Module
@@ -11,6 +11,9 @@ from tostatic_runtime.backends.native.values import I64, Index, Type, Value
 
 TILE_ROWS = 6
 PACKED = -(2**63)  # The row stride of a B that is laid out in panels; its column stride is their depth.
+PRODUCT_NUMBERS = 10
+
+Routine: TypeAlias = Callable[[Module, Type], None]  # Defines a module's one export, for an element type.
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def vector_offsets(width: Value, lanes: int, vectors: int) -> list[Index]:
     return [0, *(width.fn.minimum(index * lanes, width - lanes) for index in range(1, vectors))]
 
 
-def shared(fn: Function, define: Callable[[Module, Type], None], element: Type) -> Value:
+def shared(fn: Function, define: Routine, element: Type) -> Value:
     """The address of the one function that `define` exports, which is compiled on its first use in the process."""
     code = jit.library(fn.module.target, define, element)
     fn.module.imports.update(code.addresses)
@@ -97,14 +100,32 @@ class Product:
     k: Index
     accumulate: Index
 
+    @classmethod
+    def of(cls, pointers: Sequence[Value], numbers: Sequence[Index]) -> Self:
+        a, b, c = (Matrix(pointer, numbers[2 * i], numbers[2 * i + 1]) for i, pointer in enumerate(pointers))
+        return cls(a, b, c, *numbers[6:])
+
+    @property
+    def pointers(self) -> list[Value]:
+        return [self.a.pointer, self.b.pointer, self.c.pointer]
+
+    @property
+    def numbers(self) -> list[Index]:
+        strides = [stride for x in (self.a, self.b, self.c) for stride in (x.row_stride, x.column_stride)]
+        return [*strides, self.m, self.n, self.k, self.accumulate]
+
     def run(self, kernel: Value) -> None:
-        operands = [*self.a.arguments, *self.b.arguments, *self.c.arguments]
-        kernel.fn.call(kernel, None, *operands, self.m, self.n, self.k, self.accumulate)
+        kernel.fn.call(kernel, None, *self.pointers, *self.numbers)
 
 
 @contextmanager
 def kernel(module: Module, name: str, element: Type) -> Iterator[tuple[Function, Product]]:
-    with exported(module, name, element, [element.pointer, I64, I64] * 3 + [I64] * 4) as fn:
-        given = fn.arguments
-        a, b, c = (Matrix(given[i], given[i + 1], given[i + 2]) for i in (0, 3, 6))
-        yield fn, Product(a, b, c, *given[9:])
+    with exported(module, name, element, [element.pointer] * 3 + [I64] * PRODUCT_NUMBERS) as fn:
+        yield fn, Product.of(fn.arguments[:3], fn.arguments[3:])
+
+
+def on_stack(fn: Function, element: Type, items: Sequence[Index]) -> Value:
+    start = fn.stack(element, len(items))
+    for position, item in enumerate(items):
+        start[position] = item
+    return start

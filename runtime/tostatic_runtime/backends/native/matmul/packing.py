@@ -1,48 +1,99 @@
-"""Copying a block of B into the order in which tiles read it: panel after panel, each row by row."""
+"""Copies that put operands in the order in which tiles use them. Each takes `(matrix, rows, columns, buffer)`.
+
+A packed B is panel after panel, each as wide as a tile and stored row by row.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tostatic_runtime.backends.native.emit import Function, Module
 from tostatic_runtime.backends.native.matmul import layout
-from tostatic_runtime.backends.native.matmul.layout import Matrix
+from tostatic_runtime.backends.native.matmul.layout import TILE_ROWS, Matrix
 from tostatic_runtime.backends.native.values import I64, Type, Value
 
-_ROWS_AT_ONCE = 8
 _SHUFFLE_BYTES = 16  # Shuffles are cheap only within groups of this size.
+_ROWS_AT_ONCE = 8
 
 
-def pack_block(module: Module, element: Type) -> None:
-    """`(B, row stride, column stride, k, n, out)`. Fewer columns than a vector are padded with zeros to one."""
+@contextmanager
+def _copy(module: Module, name: str, element: Type) -> Iterator[tuple[Function, Matrix, Value, Value, Value]]:
+    with layout.exported(module, name, element, [element.pointer, I64, I64, I64, I64, element.pointer]) as fn:
+        pointer, row_stride, column_stride, rows, columns, buffer = fn.arguments
+        yield fn, Matrix(pointer, row_stride, column_stride), rows, columns, buffer
+
+
+def pack_rows(module: Module, element: Type) -> None:
+    """For a B with contiguous rows: a few at a time, so that both B and the panels are walked in runs."""
     lanes = module.lanes(element)
-    with layout.exported(module, "pack", element, [element.pointer, I64, I64, I64, I64, element.pointer]) as fn:
-        pointer, row_stride, column_stride, k, n, out = fn.arguments
-        b = Matrix(pointer, row_stride, column_stride)
-        with fn.when(column_stride.eq(1) & (n >= lanes)):
-            _pack_rows(fn, b, k, n, out)
-            fn.ret()
-        with fn.range(0, fn.select(n < lanes, k, 0)) as row:
-            (out + row * lanes).store(fn.constant(element.vector(lanes), 0.0))
-        group = _SHUFFLE_BYTES // element.size
-        transposed_rows = fn.select(row_stride.eq(1) & (n >= lanes), k & -group, 0)
-        with layout.panels(fn, element, fn.maximum(n, lanes)) as (column, width):
-            source, panel = b.starting_at(0, column), Matrix(out + column * k, width, 1)
-            with fn.range(0, width, lanes) as unclamped:
-                offset = fn.minimum(unclamped, width - lanes)
-                b_columns = [source.at(0, offset + i) for i in range(lanes)]
-                with fn.range(0, transposed_rows, group) as row:
-                    for i, vector in enumerate(_transpose([(start + row).load(group) for start in b_columns])):
-                        panel.at(row + i, offset).store(vector)
-            with fn.range(transposed_rows, k) as row, fn.range(0, fn.minimum(width, n)) as offset:
-                panel.at(row, offset).store(source.at(row, offset).load())
-
-
-def _pack_rows(fn: Function, b: Matrix, k: Value, n: Value, out: Value) -> None:
-    """A few rows at a time, so that both B and the panels are walked in runs."""
-    lanes = fn.module.lanes(b.element)
-    with fn.range(0, k, _ROWS_AT_ONCE) as first, layout.panels(fn, b.element, n) as (column, width):
-        offsets = layout.vector_offsets(width, lanes, layout.tile_vectors(fn.module))
+    with (
+        _copy(module, "pack_rows", element) as (fn, b, k, n, out),
+        fn.range(0, k, _ROWS_AT_ONCE) as first,
+        layout.panels(fn, element, n) as (column, width),
+    ):
+        offsets = layout.vector_offsets(width, lanes, layout.tile_vectors(module))
         source, panel = b.pointer + column, out + column * k
         with fn.range(first, fn.minimum(first + _ROWS_AT_ONCE, k)) as row:
             for offset in offsets:
                 (panel + row * width + offset).store((source + row * b.row_stride + offset).load(lanes))
+
+
+def pack_columns(module: Module, element: Type) -> None:
+    """For a B with contiguous columns. The rows beyond the last whole group are copied one by one."""
+    lanes, group = module.lanes(element), _SHUFFLE_BYTES // element.size
+    with (
+        _copy(module, "pack_columns", element) as (fn, b, k, n, out),
+        layout.panels(fn, element, n) as (column, width),
+        fn.range(0, width, lanes) as next_offset,
+    ):
+        offset = fn.minimum(next_offset, width - lanes)
+        panel = Matrix(out + column * k + offset, width, 1)
+        b_columns = [b.at(0, column + offset + i) for i in range(lanes)]
+        with fn.range(0, k & -group, group) as row:
+            for i, vector in enumerate(_transpose([(start + row).load(group) for start in b_columns])):
+                panel.at(row + i, 0).store(vector)
+        with fn.range(k & -group, k) as row:
+            panel.at(row, 0).store(
+                (b.at(0, column + offset) + row + fn.vector(I64, range(lanes)) * b.column_stride).load()
+            )
+
+
+def pack_elements(module: Module, element: Type) -> None:
+    """For any B. Fewer columns than a vector are padded with zeros to one."""
+    lanes = module.lanes(element)
+    with (
+        _copy(module, "pack_elements", element) as (fn, b, k, n, out),
+        layout.panels(fn, element, fn.maximum(n, lanes)) as (column, width),
+        fn.range(0, k) as row,
+    ):
+        packed_row = out + column * k + row * width
+        packed_row.store(fn.constant(element.vector(lanes), 0.0))
+        with fn.range(0, fn.minimum(width, n)) as offset:
+            packed_row[offset] = b.at(row, column + offset).load()
+
+
+def pack_a(module: Module, element: Type) -> None:
+    """For whole tiles of an A with contiguous columns: tile after tile, each column by column."""
+    with _copy(module, "pack_a", element) as (fn, a, m, k, out), fn.range(0, k) as term:
+        source, packed = a.at(0, term), out + term * TILE_ROWS
+        with fn.range(0, m, TILE_ROWS) as row:
+            (packed + row * k).store((source + row).load(TILE_ROWS))
+
+
+def store_c(module: Module, element: Type) -> None:
+    _unstage(module, element, accumulate=False)
+
+
+def add_to_c(module: Module, element: Type) -> None:
+    _unstage(module, element, accumulate=True)
+
+
+def _unstage(module: Module, element: Type, accumulate: bool) -> None:
+    """From the buffer, whose rows are at least a vector long, into any C."""
+    with _copy(module, "add_to_c" if accumulate else "store_c", element) as (fn, c, m, n, buffer):
+        stage = Matrix(buffer, fn.maximum(n, module.lanes(element)), 1)
+        with fn.range(0, n) as column, fn.range(0, m) as row:
+            total, place = stage.at(row, column).load(), c.at(row, column)
+            place.store(total + place.load() if accumulate else total)
 
 
 def _transpose(pieces: list[Value]) -> list[Value]:
