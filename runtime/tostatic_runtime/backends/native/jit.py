@@ -43,7 +43,7 @@ class Code:
 def load(module: Module, passes: tuple[str, ...] = LEAN_PASSES) -> Code:
     """Compile a module, or fetch it from the disk cache, and link it.
 
-    `passes` names llvmlite's `add_<name>_pass` methods; "O2" stands for LLVM's whole pipeline, less its vectorisers.
+    `passes` names llvmlite's `add_<name>_pass` methods; "O2" first runs LLVM's whole pipeline but its vectorisers.
     """
     text = str(module)
     key = hashlib.sha256(f"{llvm.llvm_version_info} {module.target} {passes}\n{text}".encode()).hexdigest()
@@ -72,21 +72,22 @@ def _compile(text: str, target: Target, passes: tuple[str, ...]) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
         parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
         parsed.verify()
-        for name in passes:
-            _run_pass(name, parsed, machine)
+        _run_passes(passes, parsed, machine)
         return bytes(machine.emit_object(parsed))
 
 
-def _run_pass(name: str, parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+def _run_passes(passes: tuple[str, ...], parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     options = llvm.create_pipeline_tuning_options(2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, options)
-    if name == "O2":
-        manager = builder.getModulePassManager()
-    else:
-        manager = llvm.create_new_module_pass_manager()
-        getattr(manager, f"add_{name}_pass")()
+    manager = builder.getModulePassManager() if "O2" in passes else llvm.create_new_module_pass_manager()
+    for name in passes:
+        if name != "O2":
+            getattr(manager, f"add_{name}_pass")()
     manager.run(parsed, builder)
+    # llvmlite's own `close` reaches a base class that frees nothing.
+    llvm.NewPassManager._dispose(manager)
+    manager.detach()
 
 
 def _link(code: bytes, module: Module) -> llvm.ExecutionEngine:

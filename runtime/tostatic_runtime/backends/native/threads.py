@@ -19,6 +19,7 @@ from tostatic_runtime.backends.native.values import BOOL, I32, I64, PTR, Index, 
 MAX_THREADS = 256
 _MAX_TASKS = 2**31 - 1
 _WORKER_STACK_BYTES = 8 * 2**20
+_UNOPTIMISED = "noinline optnone"  # Compiles several times sooner, and these functions mostly wait.
 _PAUSES_PER_YIELD = 512
 _YIELDS_BEFORE_SLEEP = 32  # With the above, a few hundred microseconds.
 
@@ -75,9 +76,9 @@ def _define_pool(module: Module) -> None:
     module.zeroed("tostatic.pool", _POOL_BYTES, export=True)
     with module.function("drain", None, [I64]) as fn:
         _drain(fn, *fn.arguments)
-    with module.function("worker", PTR, [PTR]) as fn:
+    with module.function("worker", PTR, [PTR], attributes=_UNOPTIMISED) as fn:
         _work(fn, fn.arguments[0].cast(I64))
-    with module.function("tostatic.parallel_for", None, [PTR, PTR, I64], export=True) as fn:
+    with module.function("tostatic.parallel_for", None, [PTR, PTR, I64], export=True, attributes=_UNOPTIMISED) as fn:
         _dispatch(fn, *fn.arguments)
 
 
