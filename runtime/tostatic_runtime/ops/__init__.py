@@ -1,5 +1,44 @@
 """One record for each op, and NumPy's functions written in terms of them."""
 
-from . import conversion, effects, elementwise, indexing, lists, reductions, shapes
+from . import (
+    activations,
+    compositions,
+    conversion,
+    effects,
+    elementwise,
+    generic,
+    gradients,
+    indexing,
+    linalg,
+    lists,
+    momentum,
+    queries,
+    reductions,
+    shapes,
+    sorting,
+    special,
+)
+from .dispatch import call_numpy, has_composition
+from .operand import Operand
 
-__all__ = ["conversion", "effects", "elementwise", "indexing", "lists", "reductions", "shapes"]
+__all__ = [
+    "Operand",
+    "activations",
+    "call_numpy",
+    "compositions",
+    "conversion",
+    "effects",
+    "elementwise",
+    "generic",
+    "gradients",
+    "has_composition",
+    "indexing",
+    "linalg",
+    "lists",
+    "momentum",
+    "queries",
+    "reductions",
+    "shapes",
+    "sorting",
+    "special",
+]

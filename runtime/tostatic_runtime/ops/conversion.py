@@ -13,7 +13,7 @@ from ..ir.descriptor import WEAK_DTYPES
 def _cast(x: Any, *, dtype: DType, kind: Kind) -> Any:
     if kind is Kind.WEAK and dtype == INT:
         x = int(x)  # as strict as Python: NaN and infinity raise
-    return conform(np.array(x, dtype) if type(x) in WEAK_DTYPES else np.asarray(x).astype(dtype), kind)
+    return conform(np.array(x, dtype) if type(x) in WEAK_DTYPES else np.asarray(x).astype(dtype, "C"), kind)
 
 
 def _infer_cast(x: Descriptor, *, dtype: DType, kind: Kind) -> Descriptor:
@@ -41,3 +41,28 @@ track = Op("track", lambda x, tracking: x, lambda x, tracking: x, lambda wanted,
 
 # The data of `new` in the place of `old` in the gradient's graph: a write under `no_grad`.
 overwrite = Op("overwrite", lambda old, new: new, lambda old, new: new, lambda wanted, g, *_: [g, None])
+
+
+def _real_dtype(x: Descriptor) -> DType:
+    return np.empty(0, x.dtype).real.dtype
+
+
+def _with_part(x: Any, part: Any, *, imaginary: bool) -> Any:
+    result = np.array(x)
+    (result.imag if imaginary else result.real)[...] = part
+    return result
+
+
+with_part = Op("with_part", _with_part, lambda x, part, imaginary: x.but(kind=Kind.ARRAY))
+
+# The real or the imaginary part of complex numbers.
+part_of = Op(
+    "part_of",
+    lambda x, imaginary: x.imag if imaginary else x.real,
+    lambda x, imaginary: x.but(dtype=_real_dtype(x)),
+    lambda wanted, g, out, x, imaginary: [None],
+    write_back=with_part,
+)
+
+# Python's `round(x, digits)`, which rounds the exact decimal value where NumPy scales.
+round_decimal = Op("round_decimal", round, lambda x, digits: x.but(), lambda wanted, g, *_: [g * 0, None])

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..ir import BOOL, INT, Descriptor, DType, Errors, Kind, Node, Op, array, computed, sizes
 from ..ir import weak as weak_scalar
+from .derivatives import PARTIALS, rule_from
 from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
 
 UFUNCS: dict[np.ufunc, Op] = {}
@@ -44,6 +45,14 @@ def broadcast_errors(node: Node) -> Errors:
     return value_error_unless(all(broadcasts_statically(x.type.shape, shape) for x in node.inputs))
 
 
+def _is_small(n: sizes.Dim | None) -> bool:
+    """Whether `n` is a few sizes and loop indices, which memory and time keep far below the limit of int64."""
+    return n is not None and all(
+        len(atoms) <= 1 and all(a.nonnegative and not a.operands for a in atoms) and abs(k) < (2**8 if atoms else 2**48)
+        for atoms, k in sizes.terms_of(n)
+    )
+
+
 def ufunc_op(ufunc: np.ufunc, **fields: Any) -> Op:
     def kernel(*operands: Any, weak: bool = False) -> Any:
         if weak and ufunc in _EXACT and all(isinstance(x, int | np.integer) for x in operands):
@@ -60,7 +69,9 @@ def ufunc_op(ufunc: np.ufunc, **fields: Any) -> Op:
 
     def raises(node: Node) -> Errors:
         integers = node.output.type.dtype.kind == "i"
-        overflows = integers and ufunc in _EXACT and node.attrs.get("weak", False)
+        overflows = (
+            integers and ufunc in _EXACT and node.attrs.get("weak", False) and not _is_small(node.output.type.known)
+        )
         negative_power = integers and ufunc is np.power
         return broadcast_errors(node) + (OverflowError,) * overflows + (ValueError,) * negative_power
 
@@ -74,7 +85,7 @@ def ufunc_op(ufunc: np.ufunc, **fields: Any) -> Op:
 
 
 for _ufunc in {u for u in vars(np).values() if isinstance(u, np.ufunc) and u.nout == 1 and not u.signature}:
-    ufunc_op(_ufunc)
+    ufunc_op(_ufunc, gradient=rule_from(*PARTIALS[_ufunc]) if _ufunc in PARTIALS else None)
 
 
 def _where_dtypes(condition: Descriptor, *choices: Descriptor) -> list[DType]:
@@ -86,6 +97,7 @@ where = Op(
     "where",
     np.where,
     lambda c, a, b: array(a.dtype, broadcast_shapes(c.shape, a.shape, b.shape)),
+    rule_from(None, lambda g, out, c, a, b: where(c, g, 0), lambda g, out, c, a, b: where(c, 0, g)),
     raises=broadcast_errors,
     operand_dtypes=_where_dtypes,
     elementwise=True,

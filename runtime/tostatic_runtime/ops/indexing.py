@@ -7,17 +7,29 @@ integer operand. Negative numbers and slices past the end mean what they do in N
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..ir import INT, Descriptor, DType, Errors, Kind, Node, Op, Shape, array, computed, sizes
+from ..errors import GradientError
+from ..ir import INT, Attrs, Descriptor, DType, Errors, Kind, Node, Op, Shape, array, computed, sizes
 from ..ir.sizes import Dim
-from .shapes import broadcast_shapes, broadcasts_statically, check_broadcast, value_error_unless
+from .shapes import (
+    broadcast_shapes,
+    broadcasts_statically,
+    check_broadcast,
+    filled,
+    iota,
+    refuse_write,
+    reshape,
+    value_error_unless,
+)
 
 SLOT = "?"
-ALL = (None, None, None)
+ALL, REVERSED = (None, None, None), (None, None, -1)
 Key = tuple[Any, ...]
 
 
@@ -74,6 +86,35 @@ def _key_errors(node: Node) -> Errors:
     return (IndexError,) * unproved + value_error_unless(not zero_step)
 
 
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """A gradient that is zero except in the part that `index` or `gather` read, kept as just that part."""
+
+    shape: tuple[Any, ...]
+    part: Any
+    write: Op
+    operands: tuple[Any, ...]
+    attrs: Attrs
+
+    def add_to(self, total: Any) -> Any:
+        return self.write(total, self.part, *self.operands, **self.attrs, add=True)
+
+    def dense(self) -> Any:
+        return self.add_to(filled(0, self.part.dtype, self.shape))
+
+    def add_in_place(self, total: np.ndarray[Any, Any]) -> None:
+        if self.write is scatter:
+            np.add.at(total, self.operands, self.part)
+        else:
+            total[numpy_key(self.attrs["key"], self.operands)] += self.part
+
+
+def _index_gradient(wanted: Any, g: Any, out: Any, x: Any, *operands: Any, key: Key, view: bool = False) -> list[Any]:
+    if all(entry in (None, ALL, REVERSED) for entry in key):  # every element is read once
+        return [index(g, key=tuple(0 if entry is None else entry for entry in key))]
+    return [Patch(np.shape(x), g, update, operands, {"key": key}), *[None] * len(operands)]
+
+
 def _index(x: Any, *operands: Any, key: Key, view: bool = False) -> Any:
     return np.asarray(x)[numpy_key(key, operands) + (...,) * view]
 
@@ -87,10 +128,16 @@ index = Op(
     "index",
     _index,
     _infer_index,
+    _index_gradient,
     raises=_key_errors,
     operand_dtypes=lambda x, *operands, **_: [None, *[INT] * len(operands)],
     write_back=lambda base, new, *operands, key, view=False: update(base, new, *operands, key=key),
 )
+
+
+def keep_axes(x: Any, axes: tuple[int, ...]) -> Any:
+    """`x` with unit axes at these positions of the result, as `keepdims` leaves them. With none it is `x` itself."""
+    return index(x, key=tuple(None if k in axes else ALL for k in range(np.ndim(x) + len(axes)))) if axes else x
 
 
 def _update(x: Any, new: Any, *operands: Any, key: Key, add: bool = False) -> Any:
@@ -114,8 +161,15 @@ def _write_dtypes(x: Descriptor, new: Descriptor, *indices: Descriptor, **attrs:
     return [None, x.dtype, *[INT] * len(indices)]
 
 
+def _update_gradient(
+    wanted: Sequence[bool], g: Any, out: Any, x: Any, new: Any, *operands: Any, key: Key, add: bool = False
+) -> list[Any]:
+    kept = g if add or not wanted[0] else update(g, g.dtype.type(0), *operands, key=key)
+    return [kept, index(g, *operands, key=key) if wanted[1] else None, *[None] * len(operands)]
+
+
 # `x` with `new` broadcast into the keyed part, or with `add` added to it.
-update = Op("update", _update, _infer_update, raises=_update_errors, operand_dtypes=_write_dtypes)
+update = Op("update", _update, _infer_update, _update_gradient, raises=_update_errors, operand_dtypes=_write_dtypes)
 
 
 def _gathered_shape(x: Descriptor, indices: tuple[Descriptor, ...]) -> Shape:
@@ -132,6 +186,7 @@ gather = Op(
     "gather",
     lambda x, *indices: x[tuple(map(np.asarray, indices))].copy(),
     lambda x, *indices: computed(x.dtype, _gathered_shape(x, indices)),
+    lambda wanted, g, out, x, *indices: [Patch(x.shape, g, scatter, indices, {}), *[None] * len(indices)],
     raises=lambda node: (IndexError,),
     operand_dtypes=lambda x, *indices: [None, *[INT] * len(indices)],
 )
@@ -146,15 +201,69 @@ def _scatter(x: Any, new: Any, *indices: Any, add: bool = False) -> Any:
     return result
 
 
-def _infer_scatter(x: Descriptor, new: Descriptor, *indices: Descriptor, add: bool = False) -> Descriptor:
+def _infer_scatter(x: Descriptor, new: Descriptor, *indices: Descriptor, **attrs: Any) -> Descriptor:
     check_broadcast(new.shape, _gathered_shape(x, indices))
     return array(x.dtype, x.shape)
 
 
+def _last_writes(x: Any, indices: tuple[Any, ...]) -> Any:
+    """For each write of a `scatter`, whether no later one goes to the same place."""
+    places = filled(0, INT, x.shape[: len(indices)])
+    shape = np.broadcast_arrays(*indices)[0].shape
+    order = reshape(iota(math.prod(shape)), *shape)
+    last = gather(scatter(places, order, *indices), *indices) == order
+    return keep_axes(last, tuple(range(len(shape), len(shape) + x.ndim - len(indices))))
+
+
+def _scatter_gradient(
+    wanted: Sequence[bool], g: Any, out: Any, x: Any, new: Any, *indices: Any, add: bool = False
+) -> list[Any]:
+    kept = g if add or not wanted[0] else scatter(g, g.dtype.type(0), *indices)
+    written = gather(g, *indices) if wanted[1] else None
+    if wanted[1] and not add:
+        written = np.where(_last_writes(x, indices), written, 0)
+    return [kept, written, *[None] * len(indices)]
+
+
 # `x` with `new` broadcast into the places that `gather` reads. Of two writes to a place the last stays; `add` sums.
 scatter = Op(
-    "scatter", _scatter, _infer_scatter, raises=lambda node: (IndexError, ValueError), operand_dtypes=_write_dtypes
+    "scatter",
+    _scatter,
+    _infer_scatter,
+    _scatter_gradient,
+    raises=lambda node: (IndexError, ValueError),
+    operand_dtypes=_write_dtypes,
 )
+
+
+def _scatter_with(x: Any, new: Any, *indices: Any, function: str) -> Any:
+    result = np.array(x)
+    np.ufunc.at(getattr(np, function), result, indices, new)
+    return result
+
+
+def _extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, new: Any, *indices: Any, function: str) -> list[Any]:
+    if function not in ("maximum", "minimum"):
+        raise GradientError(f"`np.{function}.at` has no gradient.", "write it with `np.add.at`, or as a loop.")
+    stays, arrives = x == out, new == gather(out, *indices)
+    share = g / scatter(stays.astype(g.dtype), arrives.astype(g.dtype), *indices, add=True)
+    return [np.where(stays, share, 0), np.where(arrives, gather(share, *indices), 0), *[None] * len(indices)]
+
+
+# `ufunc.at`, for the ufunc named `function`.
+scatter_with = Op(
+    "scatter_with", _scatter_with, _infer_scatter, _extreme_gradient, raises=lambda node: (IndexError, ValueError)
+)
+
+
+def positions(n: Any, axis: int, ndim: int) -> Any:
+    """0, 1, ..., n - 1 on one axis, to broadcast against an array with `ndim` of them."""
+    return keep_axes(iota(n), tuple(range(1, ndim - axis)))
+
+
+def along_axis(shape: Sequence[Any], indices: Any, axis: int) -> list[Any]:
+    """The integer arrays with which `gather` and `scatter` go along one axis, as `take_along_axis` does."""
+    return [indices if k == axis else positions(n, k, len(shape)) for k, n in enumerate(shape)]
 
 
 def _infer_nonzero(x: Descriptor) -> tuple[Descriptor, ...]:
@@ -164,3 +273,34 @@ def _infer_nonzero(x: Descriptor) -> tuple[Descriptor, ...]:
 
 
 nonzero = Op("nonzero", np.nonzero, _infer_nonzero, operand_dtypes=lambda x: [np.dtype(bool)], many=True)
+
+
+def shorter_side(x: Descriptor) -> Dim:
+    m, n = x.shape[-2:]
+    if isinstance(m, int) and isinstance(n, int):
+        return min(m, n)
+    return m if m == n else sizes.function_of("min", m, n)
+
+
+def _gathered_diagonal(x: Any, length: Any) -> Any:
+    places = iota(length)
+    return x[..., places, places]
+
+
+def _diagonal_gradient(wanted: Any, g: Any, out: Any, x: Any) -> list[Any]:
+    places, last = iota(out.shape[-1]), (-2, -1)
+    zeros = filled(0, g.dtype, (*x.shape[-2:], *x.shape[:-2]))
+    return [np.moveaxis(scatter(zeros, np.moveaxis(g, -1, 0), places, places), (0, 1), last)]
+
+
+# The main diagonal of the last two axes: like NumPy's, a view that cannot be written through.
+diagonal_of = Op(
+    "diagonal",
+    lambda x: np.diagonal(x, 0, -2, -1),
+    lambda x: array(x.dtype, (*x.shape[:-2], shorter_side(x))),
+    _diagonal_gradient,
+    lowering=lambda x: _gathered_diagonal(
+        x, x.shape[-1] if (x.shape[-1] == x.shape[-2]) is True else np.minimum(*x.shape[-2:])
+    ),
+    write_back=refuse_write,
+)

@@ -2,12 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ir import DType, Kind
+from ..errors import UnsupportedError
+from ..ir import DType, Kind, Op
 from ..ir.descriptor import WEAK_DTYPES
+from .dispatch import COMPOSITIONS, call_numpy
+
+Method = Callable[..., Any]
+
+
+def _operator(fn: Any) -> Method:
+    return lambda *operands: COMPOSITIONS[fn].run(*operands)
+
+
+def _reflected(fn: Any) -> Method:
+    return lambda self, other: COMPOSITIONS[fn].run(other, self)
+
+
+def _binary(fn: Any, in_place: Any) -> tuple[Method, Method, Method]:
+    return _operator(fn), _reflected(fn), _operator(in_place)
+
+
+def _method(name: str) -> Method:
+    method = getattr(np.ndarray, name)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return call_numpy(method, args, kwargs)
+
+    call.__name__, call.__doc__ = name, f"As `numpy.ndarray.{name}`."
+    return call
+
+
+def _about_memory(name: str) -> Any:
+    def refuse(self: Any) -> NoReturn:
+        raise UnsupportedError(
+            f"`.{name}` is about an array's memory, which tostatic lays out as it sees fit.",
+            "use it on `.numpy()` of a Tensor, or inside `ts.host_call`.",
+        )
+
+    return property(refuse)
 
 
 class Operand:
@@ -38,6 +77,117 @@ class Operand:
     def _assign(self, new: Any) -> None:
         """Overwrite this array, and what it is a view of, with `new`, which has its dtype and shape."""
         raise TypeError(f"a {type(self).__name__} cannot be written to")
+
+    def _write(self, op: Op, new: Any, /, *operands: Any, **attrs: Any) -> None:
+        """Overwrite a part of this array, as `update` or `scatter` does."""
+        self._assign(op(self, new, *operands, **attrs))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (self[k] for k in range(len(self)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        return call_numpy(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
+
+    def __array_function__(self, fn: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call_numpy(fn, args, kwargs)
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    @property
+    def size(self) -> Any:
+        return call_numpy(np.size, (self,), {})
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        Flat(self)[:] = values
+
+    def is_integer(self) -> Any:
+        return call_numpy(float.is_integer, (self,), {})
+
+    T: Any = property(_operator(np.transpose))
+    mT: Any = property(_operator(np.matrix_transpose))
+    real: Any = property(_operator(np.real), lambda self, new: self.real.__setitem__(..., new))
+    imag: Any = property(_operator(np.imag), lambda self, new: self.imag.__setitem__(..., new))
+
+    __getitem__, __setitem__ = _operator(operator.getitem), _operator(operator.setitem)
+    __neg__, __pos__, __invert__ = _operator(operator.neg), _operator(operator.pos), _operator(operator.invert)
+    __abs__, __round__ = _operator(abs), _operator(round)
+    __floor__, __ceil__, __trunc__ = _operator(math.floor), _operator(math.ceil), _operator(math.trunc)
+    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
+    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
+    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
+    __divmod__, __rdivmod__ = _operator(divmod), _reflected(divmod)
+    __add__, __radd__, __iadd__ = _binary(operator.add, operator.iadd)
+    __sub__, __rsub__, __isub__ = _binary(operator.sub, operator.isub)
+    __mul__, __rmul__, __imul__ = _binary(operator.mul, operator.imul)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(operator.truediv, operator.itruediv)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(operator.floordiv, operator.ifloordiv)
+    __mod__, __rmod__, __imod__ = _binary(operator.mod, operator.imod)
+    __pow__, __rpow__, __ipow__ = _binary(operator.pow, operator.ipow)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(operator.matmul, operator.imatmul)
+    __and__, __rand__, __iand__ = _binary(operator.and_, operator.iand)
+    __or__, __ror__, __ior__ = _binary(operator.or_, operator.ior)
+    __xor__, __rxor__, __ixor__ = _binary(operator.xor, operator.ixor)
+    __lshift__, __rlshift__, __ilshift__ = _binary(operator.lshift, operator.ilshift)
+    __rshift__, __rrshift__, __irshift__ = _binary(operator.rshift, operator.irshift)
+
+    all, any, argmax, argmin = _method("all"), _method("any"), _method("argmax"), _method("argmin")
+    argsort, astype, choose, clip = _method("argsort"), _method("astype"), _method("choose"), _method("clip")
+    compress, conj, conjugate, copy = _method("compress"), _method("conj"), _method("conjugate"), _method("copy")
+    cumprod, cumsum, diagonal, dot = _method("cumprod"), _method("cumsum"), _method("diagonal"), _method("dot")
+    fill, flatten, max, mean = _method("fill"), _method("flatten"), _method("max"), _method("mean")
+    min, nonzero, partition, prod = _method("min"), _method("nonzero"), _method("partition"), _method("prod")
+    put, ravel, repeat, reshape = _method("put"), _method("ravel"), _method("repeat"), _method("reshape")
+    round, searchsorted, sort, squeeze = _method("round"), _method("searchsorted"), _method("sort"), _method("squeeze")
+    std, sum, swapaxes, take = _method("std"), _method("sum"), _method("swapaxes"), _method("take")
+    trace, transpose, var, view = _method("trace"), _method("transpose"), _method("var"), _method("view")
+    argpartition = _method("argpartition")
+
+    base, ctypes, flags, strides = map(_about_memory, ["base", "ctypes", "flags", "strides"])
+    byteswap, resize, setflags = map(_about_memory, ["byteswap", "resize", "setflags"])
+    tobytes, tofile = map(_about_memory, ["tobytes", "tofile"])
+
+
+class Flat:
+    """An array's `.flat`: its elements in C order, to read, write or iterate."""
+
+    def __init__(self, base: Any) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return operator.index(self.base.size)
+
+    def __iter__(self) -> Any:
+        return iter(self.base.ravel())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.base.ravel()[key].copy()
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        self.base.put(call_numpy(operator.getitem, (call_numpy(np.arange, (self.base.size,), {}), key), {}), values)
+
+    def copy(self) -> Any:
+        return self.base.flatten()
 
 
 def kind_of(x: Any) -> Kind:

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ir import INT, Descriptor, Errors, Node, Op, Shape, array, computed, sizes
-from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
+from .indexing import ALL, REVERSED, Patch, along_axis, index, keep_axes, positions, scatter, update
+from .shapes import (
+    broadcast,
+    broadcast_shapes,
+    broadcasts_statically,
+    filled,
+    inverse_order,
+    reshape,
+    transpose,
+    value_error_unless,
+)
 
 
 def _without(x: Descriptor, axes: tuple[int, ...]) -> Shape:
@@ -31,11 +43,30 @@ def _reduction(name: str, ufunc: np.ufunc, **fields: Any) -> Op:
     )
 
 
+def _sum_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axes: tuple[int, ...]) -> list[Any]:
+    return [broadcast(keep_axes(g, axes) if g.ndim else g, *x.shape)]
+
+
+def _prod_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axes: tuple[int, ...]) -> list[Any]:
+    """The product of what comes before each element and of what comes after: no division, so zeros are safe."""
+    order, last = (*(k for k in range(x.ndim) if k not in axes), *axes), x.ndim - len(axes)
+    moved = transpose(x, axes=order)
+    rows = reshape(moved, *moved.shape[:last], math.prod(moved.shape[last:]))
+    before = _delayed(cumprod(rows, axis=last), last, 1)
+    after = _flipped(_delayed(cumprod(_flipped(rows, last), axis=last), last, 1), last)
+    return [transpose(reshape(keep_axes(g, (last,)) * before * after, *moved.shape), axes=inverse_order(order))]
+
+
+def _extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axes: tuple[int, ...]) -> list[Any]:
+    ties = x == keep_axes(out, axes)
+    return [np.where(ties, keep_axes(g / sum_(ties.astype(g.dtype), axes=axes), axes), 0)]
+
+
 # On booleans, `sum` is `any` and `prod` is `all`.
-sum_ = _reduction("sum", np.add)
-prod = _reduction("prod", np.multiply)
-max_ = _reduction("max", np.maximum)
-min_ = _reduction("min", np.minimum)
+sum_ = _reduction("sum", np.add, gradient=_sum_gradient)
+prod = _reduction("prod", np.multiply, gradient=_prod_gradient)
+max_ = _reduction("max", np.maximum, gradient=_extreme_gradient)
+min_ = _reduction("min", np.minimum, gradient=_extreme_gradient)
 
 
 def _position(name: str) -> Op:
@@ -49,7 +80,59 @@ def _position(name: str) -> Op:
 
 argmax, argmin = _position("argmax"), _position("argmin")
 
-cumsum = Op("cumsum", lambda x, axis: np.cumsum(x, axis, x.dtype), lambda x, axis: array(x.dtype, x.shape))
+
+def _on_axis(x: Any, axis: int, entry: Any) -> tuple[Any, ...]:
+    return tuple(entry if k == axis else ALL for k in range(x.ndim))
+
+
+def _flipped(x: Any, axis: int) -> Any:
+    return index(x, key=_on_axis(x, axis, REVERSED))
+
+
+def _delayed(x: Any, axis: int, first: int) -> Any:
+    """`x` moved one place along an axis, with `first` in the gap."""
+    head = index(x, key=_on_axis(x, axis, (None, -1, None)))
+    return update(filled(first, x.dtype, x.shape), head, key=_on_axis(x, axis, (1, None, None)))
+
+
+def _scan(name: str, ufunc: np.ufunc, gradient: Any) -> Op:
+    return Op(
+        name, lambda x, axis: ufunc.accumulate(x, axis, x.dtype), lambda x, axis: array(x.dtype, x.shape), gradient
+    )
+
+
+def _running_extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axis: int) -> list[Any]:
+    records = cummax(np.where(x == out, positions(x.shape[axis], axis, x.ndim), 0), axis=axis)
+    return [Patch(x.shape, g, scatter, tuple(along_axis(x.shape, records, axis)), {})]
+
+
+def _recurrence(factors: Any, terms: Any, *, axis: int) -> Any:
+    factors, totals = (np.moveaxis(x, axis, 0).copy() for x in (factors, terms))
+    for shift in (2**k for k in range(max(len(totals) - 1, 0).bit_length())):
+        totals[shift:] += factors[shift:] * totals[:-shift]
+        factors[shift:] *= factors[:-shift]
+    return np.moveaxis(totals, 0, axis)
+
+
+def _carried_back(g: Any, factors: Any, axis: int) -> Any:
+    """The gradient of each total of a recurrence, with what reaches it from the later ones."""
+    return _flipped(recurrence(_delayed(_flipped(factors, axis), axis, 0), _flipped(g, axis), axis=axis), axis)
+
+
+def _recurrence_gradient(wanted: Sequence[bool], g: Any, out: Any, factors: Any, terms: Any, *, axis: int) -> list[Any]:
+    carried = _carried_back(g, factors, axis)
+    return [carried * _delayed(out, axis, 0) if wanted[0] else None, carried]
+
+
+# `y[k] = factors[k] * y[k - 1] + terms[k]`, on operands of one shape: what the gradient of `cumprod` is made of.
+recurrence = Op("recurrence", _recurrence, lambda a, b, axis: array(b.dtype, b.shape), _recurrence_gradient)
+
+cumsum = _scan("cumsum", np.add, lambda wanted, g, out, x, axis: [_flipped(cumsum(_flipped(g, axis), axis=axis), axis)])
+cumprod = _scan(
+    "cumprod", np.multiply, lambda wanted, g, out, x, axis: [_carried_back(g, x, axis) * _delayed(out, axis, 1)]
+)
+cummax = _scan("cummax", np.maximum, _running_extreme_gradient)
+cummin = _scan("cummin", np.minimum, _running_extreme_gradient)
 
 
 def _infer_matmul(a: Descriptor, b: Descriptor) -> Descriptor:
@@ -63,11 +146,21 @@ def _matmul_errors(node: Node) -> Errors:
     return value_error_unless(a[-1] == b[-2] and all(broadcasts_statically(x[:-2], batch) for x in (a, b)))
 
 
+def _matmul_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, b: Any) -> list[Any]:
+    if wanted[1] and b.ndim == 2 < a.ndim:  # one product over all the rows, not one for each batch and then a sum
+        rows = math.prod(a.shape[:-1])
+        for_b = matmul(reshape(a, rows, a.shape[-1]).mT, reshape(g, rows, b.shape[-1]))
+    else:
+        for_b = matmul(a.mT, g) if wanted[1] else None
+    return [matmul(g, b.mT) if wanted[0] else None, for_b]
+
+
 # Both operands have two axes or more; the leading ones broadcast.
 matmul = Op(
     "matmul",
     np.matmul,
     _infer_matmul,
+    _matmul_gradient,
     raises=_matmul_errors,
     operand_dtypes=lambda a, b: [np.result_type(a.dtype, b.dtype)] * 2,
 )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..ir import INT, Descriptor, DType, Errors, Node, Op, Shape, array, sizes, weak
+from ..ir import INT, Descriptor, DType, Errors, Kind, Node, Op, Shape, array, sizes, weak
 from ..ir.sizes import Dim
+from .conversion import cast
 
 
 def shape_from(dims: Sequence[Descriptor]) -> Shape:
@@ -78,7 +80,7 @@ def _infer_broadcast(x: Descriptor, *dims: Descriptor) -> Descriptor:
     return array(x.dtype, shape_from(dims))
 
 
-def _refuse_write(*operands: Any) -> None:
+def refuse_write(*operands: Any) -> None:
     raise ValueError("assignment destination is read-only")
 
 
@@ -91,8 +93,14 @@ broadcast = Op(
         _has_valid_sizes(node) and broadcasts_statically(node.inputs[0].type.shape, node.output.type.shape)
     ),
     operand_dtypes=integer_sizes,
-    write_back=_refuse_write,
+    write_back=refuse_write,
 )
+
+
+def filled(value: Any, dtype: DType, shape: Sequence[Any]) -> Any:
+    """A new array with `value` broadcast into it."""
+    value = cast(value, dtype=dtype, kind=Kind.ARRAY)
+    return cast(broadcast(value, *shape), dtype=dtype, kind=Kind.ARRAY) if shape or value.ndim else value
 
 
 def _sum_to(x: Any, *dims: int) -> Any:
@@ -100,7 +108,13 @@ def _sum_to(x: Any, *dims: int) -> Any:
 
 
 # Undoes a broadcast that was decided at run time: each size is the operand's own, or 1. The rank stays.
-sum_to = Op("sum_to", _sum_to, lambda x, *dims: array(x.dtype, shape_from(dims)), operand_dtypes=integer_sizes)
+sum_to = Op(
+    "sum_to",
+    _sum_to,
+    lambda x, *dims: array(x.dtype, shape_from(dims)),
+    lambda wanted, g, out, x, *dims: [broadcast(g, *x.shape), *[None] * len(dims)],
+    operand_dtypes=integer_sizes,
+)
 
 
 def _reshape(x: Any, *dims: int) -> Any:
@@ -121,6 +135,7 @@ reshape = Op(
     "reshape",
     _reshape,
     _infer_reshape,
+    lambda wanted, g, out, x, *dims: [reshape(g, *np.shape(x)), *[None] * len(dims)],
     raises=lambda node: value_error_unless(
         _has_valid_sizes(node) and sizes.product(node.inputs[0].type.shape) == sizes.product(node.output.type.shape)
     ),
@@ -135,11 +150,16 @@ def _infer_transpose(x: Descriptor, *, axes: tuple[int, ...]) -> Descriptor:
     return array(x.dtype, tuple(x.shape[axis] for axis in axes))
 
 
+def inverse_order(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(axes.index, range(len(axes))))
+
+
 transpose = Op(
     "transpose",
     lambda x, axes: np.asarray(x).transpose(axes),
     _infer_transpose,
-    write_back=lambda base, new, axes: transpose(new, axes=tuple(axes.index(k) for k in range(len(axes)))),
+    lambda wanted, g, out, x, axes: [transpose(g, axes=inverse_order(axes))],
+    write_back=lambda base, new, axes: transpose(new, axes=inverse_order(axes)),
 )
 
 
@@ -160,10 +180,16 @@ def _concatenate_errors(node: Node) -> Errors:
     return value_error_unless(len({v.type.shape[:axis] + v.type.shape[axis + 1 :] for v in node.inputs}) == 1)
 
 
+def _concatenate_gradient(wanted: Sequence[bool], g: Any, out: Any, *parts: Any, axis: int) -> list[Any]:
+    ends = itertools.pairwise([0, *itertools.accumulate(part.shape[axis] for part in parts)])
+    return [g[(*[slice(None)] * axis, slice(*span))] if on else None for span, on in zip(ends, wanted, strict=True)]
+
+
 concatenate = Op(
     "concatenate",
     lambda *parts, axis: np.concatenate(parts, axis),
     _infer_concatenate,
+    _concatenate_gradient,
     raises=_concatenate_errors,
     operand_dtypes=lambda *parts, axis: [np.result_type(*(part.dtype for part in parts))] * len(parts),
 )

@@ -1,0 +1,143 @@
+"""Elementwise functions that are not ufuncs, and comparisons of whole arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ...ir import BOOL, FLOAT, Kind
+from .. import elementwise
+from ..dispatch import NO_VALUE, NotComposed, composes
+from ..indexing import nonzero
+from ..operand import kind_of
+from ..queries import constant_of, dims_of, dtype_of
+from ..symbolic import Staged
+from .basics import asarray, astype, copied, inexact, items_of, operand, require, result_type, store, strong, unwrapped
+from .operators import as_weak, weak
+from .reducing import all_
+from .subscripts import getitem, setitem
+from .ufuncs import stand_in
+
+
+@composes(np.where)
+def where(condition: Any, x: Any = NO_VALUE, y: Any = NO_VALUE, /) -> Any:
+    require((x is NO_VALUE) == (y is NO_VALUE), ValueError, "either both or neither of x and y should be given")
+    return nonzero(asarray(condition)) if x is NO_VALUE else elementwise.where(*map(operand, (condition, x, y)))
+
+
+@composes(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    conditions, choices = items_of(condlist), [operand(x) for x in items_of(choicelist)]
+    require(0 < len(conditions) == len(choices), ValueError, "list of cases must be same length as list of conditions")
+    dtype = result_type(*choices, operand(default))
+    result = astype(operand(default), dtype)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        require(dtype_of(operand(condition)) == BOOL, TypeError, "invalid entry in condlist: should be boolean ndarray")
+        result = where(condition, astype(choice, dtype), result)
+    return result
+
+
+@composes(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    """An element that equals a bound keeps all of its gradient, as in torch."""
+    x = strong(a)
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    if x.dtype.kind in "iu":  # a Python int beyond the dtype's range is no bound
+        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+    bounds = [(beyond, operand(b)) for beyond, b in ((np.less, low), (np.greater, high)) if b is not None]
+    x = astype(x, result_type(x, *(bound for _, bound in bounds)))
+    for beyond, bound in bounds:
+        may_be_nan = dtype_of(bound).kind == "f" and (constant_of(bound) is None or math.isnan(constant_of(bound)))
+        x = where(beyond(x, bound) | np.isnan(bound) if may_be_nan else beyond(x, bound), bound, x)
+    return unwrapped(x if bounds else copied(x))
+
+
+@composes(np.round, np.around)
+def _round(a: Any, decimals: Any = 0) -> Any:
+    x, decimals = strong(a), operator.index(decimals)
+    if x.dtype.kind in "cb":
+        raise NotComposed
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return unwrapped(copied(x))
+    if not decimals:
+        return np.rint(x)
+    scale = 10.0 ** abs(decimals)
+    return astype(np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale, x.dtype)
+
+
+composes(np.fix)(lambda x: np.trunc(operand(x)))
+composes(np.isposinf)(lambda x: np.equal(operand(x), math.inf))
+composes(np.isneginf)(lambda x: np.equal(operand(x), -math.inf))
+composes(np.angle)(lambda z, deg=False: np.arctan2(strong(z).imag, strong(z).real) * (180 / math.pi if deg else 1))
+
+
+@composes(np.modf)
+def _modf(x: Any, /) -> tuple[Any, Any]:
+    whole = np.trunc(np.copysign(x, x))
+    return np.copysign(where(np.isinf(whole), 0, x - whole), whole), whole
+
+
+@composes(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = math.pi * inexact(x)
+    small = np.abs(angle) < 1e-3  # where the quotient's derivatives would cancel to nothing
+    safe, square = where(small, 1, angle), angle * angle
+    return unwrapped(where(small, 1 - square / 6 * (1 - square / 20), np.sin(safe) / safe))
+
+
+@composes(np.nan_to_num)
+def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = asarray(x)
+    if x.dtype.kind == "c":
+        raise NotComposed
+    result = copied(x)
+    if x.dtype.kind == "f":
+        limits = np.finfo(x.dtype)
+        ends = (limits.max if posinf is None else posinf), (limits.min if neginf is None else neginf)
+        for found, value in zip((np.isnan(x), x == math.inf, x == -math.inf), (nan, *ends), strict=True):
+            result = where(found, astype(operand(value), x.dtype), result)
+    return unwrapped(result if copy else store(x, result, fresh=True))
+
+
+@composes(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    a, b = operand(a), operand(b)
+    b = b if dtype_of(b).kind in "fc" else as_weak(b, FLOAT) if kind_of(b) is Kind.WEAK else astype(b, FLOAT)
+    near = np.less_equal(np.abs(np.subtract(a, b)), operand(atol) + operand(rtol) * abs(b)) & np.isfinite(b)
+    close = near | np.equal(a, b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+def _truth(x: Any) -> Any:
+    """A Python bool, or a weak one while tracing."""
+    return as_weak(x, BOOL) if isinstance(x, Staged) else bool(x)
+
+
+@composes(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    return _truth(all_(isclose(a, b, rtol, atol, equal_nan)))
+
+
+@composes(np.array_equal)
+def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    a, b = asarray(a1), asarray(a2)
+    alike = [m == n for m, n in zip(a.shape, b.shape, strict=False)]
+    if a.ndim != b.ndim or any(same is False for same in alike):
+        return False
+    if dims_of(a) != dims_of(b):
+        common = tuple(slice(weak(np.minimum, m, n)) for m, n in zip(a.shape, b.shape, strict=True))
+        a, b = getitem(a, common), getitem(b, common)
+    equal = _truth(all_((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b))
+    return functools.reduce(operator.and_, (same for same in alike if same is not True), equal)
+
+
+@composes(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    src = operand(src)
+    np.copyto(np.empty(0, dst.dtype), stand_in(src), casting)
+    setitem(dst, ..., src if where is True else elementwise.where(operand(where), astype(src, dst.dtype), dst))

@@ -1,0 +1,149 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ...ir import BOOL, FLOAT, Op
+from .. import reductions
+from ..dispatch import NO_VALUE, composes
+from ..indexing import keep_axes
+from ..shapes import broadcast, filled
+from .basics import as_axes, asarray, astype, flattened, operand, product, store, strong, unwrapped, with_rank
+from .ufuncs import accumulate, reduce
+
+
+def _accumulating(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda a, axis=None, dtype=None, *, keepdims=False, initial=NO_VALUE, where=True: reduce(
+        ufunc, a, axis, dtype, None, keepdims, initial, where
+    )
+
+
+def _choosing(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda a, axis=None, *, keepdims=False, initial=NO_VALUE, where=True: reduce(
+        ufunc, a, axis, None, None, keepdims, initial, where
+    )
+
+
+sum_ = composes(np.sum)(_accumulating(np.add))
+prod = composes(np.prod)(_accumulating(np.multiply))
+max_ = composes(np.max, np.amax)(_choosing(np.maximum))
+min_ = composes(np.min, np.amin)(_choosing(np.minimum))
+any_ = composes(np.any)(_choosing(np.logical_or))
+all_ = composes(np.all)(_choosing(np.logical_and))
+
+
+@composes(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return np.subtract(max_(a, axis, keepdims=keepdims), min_(a, axis, keepdims=keepdims))
+
+
+@composes(np.count_nonzero)
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return sum_(astype(operand(a), BOOL), axis, keepdims=keepdims)
+
+
+def on_one_axis(a: Any, axis: Any) -> tuple[Any, int]:
+    """The array and the axis for a function that takes None to mean the flattened array."""
+    x = with_rank(asarray(a), 1)
+    return (flattened(x), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+
+
+def _locating(op: Op) -> Callable[..., Any]:
+    def locate(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        a = strong(a)
+        x, k = on_one_axis(a, axis)
+        return keep_axes(op(x, axis=k), as_axes(axis, a.ndim) if keepdims else ())
+
+    return locate
+
+
+argmax = composes(np.argmax)(_locating(reductions.argmax))
+argmin = composes(np.argmin)(_locating(reductions.argmin))
+
+
+def _scanning(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda a, axis=None, dtype=None: accumulate(ufunc, *on_one_axis(a, axis), dtype)
+
+
+def _scanning_from_identity(ufunc: np.ufunc) -> Callable[..., Any]:
+    def scan(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
+        if axis is None and asarray(x).ndim > 1:
+            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+        x, axis = on_one_axis(x, axis)
+        x = accumulate(ufunc, x, axis, dtype)
+        first = filled(ufunc.identity, x.dtype, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+        return np.concatenate([first, x], axis) if include_initial else x
+
+    return scan
+
+
+cumsum = composes(np.cumsum)(_scanning(np.add))
+cumprod = composes(np.cumprod)(_scanning(np.multiply))
+composes("numpy.cumulative_sum")(_scanning_from_identity(np.add))
+composes("numpy.cumulative_prod")(_scanning_from_identity(np.multiply))
+
+
+def _count(x: Any, axis: Any, keepdims: Any, mask: Any) -> Any:
+    if mask is True:
+        return product(x.shape[k] for k in as_axes(axis, x.ndim))
+    return sum_(broadcast(operand(mask), *x.shape), axis, keepdims=keepdims)
+
+
+def _per(total: Any, count: Any) -> Any:
+    """`total / count`, in the dtype of `total`."""
+    exact = total.dtype.kind in "fc" and total.dtype != np.float16
+    return (
+        np.divide(total, astype(count, total.dtype)) if exact else astype(np.divide(total, strong(count)), total.dtype)
+    )
+
+
+@composes(np.mean)
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True) -> Any:
+    x = strong(a)
+    if dtype is None and x.dtype == np.float16:
+        return astype(mean(x, axis, np.float32, keepdims=keepdims, where=where), x.dtype)
+    dtype = FLOAT if dtype is None and x.dtype.kind in "biu" else dtype
+    return _per(sum_(x, axis, dtype, keepdims=keepdims, where=where), _count(x, axis, keepdims, where))
+
+
+def squared_magnitude(x: Any) -> Any:
+    return np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
+
+
+_mean = mean
+
+
+@composes(np.var)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    x = strong(a)
+    centre = _mean(x, axis, dtype, keepdims=True, where=where) if mean is None else mean
+    total = sum_(squared_magnitude(x - centre), axis, dtype, keepdims=keepdims, where=where)
+    count, lost = _count(x, axis, keepdims, where), ddof if correction is None else correction
+    return _per(total, count if (lost == 0) is True else np.maximum(count - lost, 0))
+
+
+def root(x: Any) -> Any:
+    """The square root of a sum of squares, whose gradient at 0 is 0 as in torch."""
+    return unwrapped(np.where(x == 0, 0, np.sqrt(np.where(x == 0, 1, x))))
+
+
+@composes(np.std)
+def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    out = options.pop("out", None)
+    deviation = root(var(a, axis, dtype, **options))
+    return deviation if out is None else store(out, deviation, exact_shape=True)

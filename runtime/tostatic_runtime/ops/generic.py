@@ -1,0 +1,193 @@
+"""The op that calls any other pure function of NumPy, SciPy or `math`.
+
+Its attributes are plain data: `function`, a public dotted name; `template`, the arguments as nested tuples with
+operands by number; and `results`, the kind, dtype and sizes of each result, with None for a size that may vary.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import UnsupportedError
+from ..ir import Descriptor, DType, Errors, Kind, Node, Op, active, computed, conform, describe, sizes, tracing
+from ..ir.descriptor import WEAK_DTYPES
+from .conversion import cast
+from .elementwise import broadcast_errors
+from .operand import Flat, Operand, kind_of
+from .purity import HOST_CALL, public_name, resolve, sizes_follow_from_shapes
+from .queries import dims_of, dtype_of, known_of
+from .shapes import broadcast_shapes
+from .symbolic import Staged
+
+Template = tuple[Any, ...]
+Result = tuple[Kind, DType, tuple[int | None, ...]]
+_CONTAINERS: dict[str, Callable[..., Any]] = {"list": list, "tuple": tuple, "slice": lambda parts: slice(*parts)}
+
+
+def _template(x: Any, operands: list[Any], function: str) -> Template:
+    if isinstance(x, Operand | Flat | np.generic | np.ndarray) and not isinstance(x, str):
+        operands.append(x.copy() if isinstance(x, Flat) else x)
+        return "operand", len(operands) - 1
+    if isinstance(x, list | tuple | range | slice):
+        parts = (x.start, x.stop, x.step) if isinstance(x, slice) else x
+        tag = "slice" if isinstance(x, slice) else "tuple" if isinstance(x, tuple) else "list"
+        return tag, *(_template(part, operands, function) for part in parts)
+    if x is None or isinstance(x, int | float | complex | str | np.dtype):
+        return "value", x
+    if isinstance(x, type) and (x in WEAK_DTYPES or issubclass(x, np.generic)):
+        return "value", np.dtype(x)
+    raise UnsupportedError(f"`{function}` is given a {type(x).__name__}, which a program cannot hold.", HOST_CALL)
+
+
+def _filled(template: Template, operands: Sequence[Any]) -> Any:
+    tag, *parts = template
+    if tag in _CONTAINERS:
+        return _CONTAINERS[tag]([_filled(part, operands) for part in parts])
+    return operands[parts[0]] if tag == "operand" else parts[0]
+
+
+def _leaves(result: Any) -> list[Any]:
+    return [leaf for item in result for leaf in _leaves(item)] if isinstance(result, list | tuple) else [result]
+
+
+def _rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
+    if not isinstance(like, list | tuple):
+        return next(leaves)
+    items = [_rebuilt(item, leaves) for item in like]
+    return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+
+
+def _run(function: str, template: Template, operands: Sequence[Any]) -> Any:
+    """The function's result on copies of the operands, once it is seen to have neither written nor kept them."""
+    fn = resolve(function)
+    given = operands if isinstance(fn, np.ufunc) else [np.copy(x) if isinstance(x, np.ndarray) else x for x in operands]
+    arrays = [(x, copy) for x, copy in zip(operands, given, strict=True) if copy is not x]
+    args, kwargs = _filled(template, given)
+    result = fn(*args, **dict(kwargs))
+    if any(x.tobytes() != copy.tobytes() for x, copy in arrays):
+        raise UnsupportedError(f"`{function}` writes to an argument here.", "use a form that returns a new array.")
+    for leaf in _leaves(result):
+        if type(leaf) not in (np.ndarray, *WEAK_DTYPES) and not isinstance(leaf, np.generic):
+            raise UnsupportedError(f"`{function}` gives a {type(leaf).__name__}, not numbers.", HOST_CALL)
+        if dtype_of(leaf).kind not in "biufc":
+            raise UnsupportedError(f"`{function}` gives an array of {leaf.dtype}, not of numbers.", HOST_CALL)
+        if isinstance(leaf, np.ndarray) and any(np.may_share_memory(leaf, copy) for _, copy in arrays):
+            cure = "index or reshape the array instead, or use `ts.host_call` if a copy will do."
+            raise UnsupportedError(f"`{function}` gives a view of its argument, which would become a copy.", cure)
+    return result
+
+
+def _fits(leaf: Any, result: Result) -> bool:
+    kind, dtype, shape = result
+    sizes_fit = np.ndim(leaf) == len(shape) and all(n in (None, m) for m, n in zip(np.shape(leaf), shape, strict=True))
+    return sizes_fit and (kind_of(leaf), dtype_of(leaf)) == (kind, dtype)
+
+
+def _kernel(*operands: Any, function: str, template: Template, results: Sequence[Result] | list[Any]) -> Any:
+    result = _run(function, template, operands)
+    leaves = _leaves(result)
+    if isinstance(results, list):  # eagerly nothing is foretold, and the caller wants to know how they nest
+        results.append(result)
+    elif len(leaves) != len(results) or not all(map(_fits, leaves, results)):
+        found = ", ".join(str(describe(leaf)) for leaf in leaves)
+        raise UnsupportedError(f"The type of `{function}`'s result depends on the data: now it is {found}.", HOST_CALL)
+    return tuple(np.int64(leaf).item() if type(leaf) is int else leaf for leaf in leaves)
+
+
+def _is_elementwise(function: str, template: Template) -> bool:
+    fn = resolve(function)
+    return (
+        isinstance(fn, np.ufunc)
+        and not fn.signature
+        and all(part[0] in ("operand", "value") for part in template[1][1:])
+    )
+
+
+def _infer(*operands: Descriptor, function: str, template: Template, results: Sequence[Result]) -> list[Descriptor]:
+    if _is_elementwise(function, template):
+        return [computed(dtype, broadcast_shapes(*(x.shape for x in operands))) for _, dtype, _ in results]
+    return [Descriptor(k, dtype, tuple(sizes.fresh() if n is None else n for n in dims)) for k, dtype, dims in results]
+
+
+def _raises(node: Node) -> Errors:
+    return broadcast_errors(node) if _is_elementwise(node.attrs["function"], node.attrs["template"]) else (Exception,)
+
+
+generic = Op("generic", _kernel, _infer, raises=_raises, many=True)
+
+
+def _sample(x: Any, attempt: int, rng: np.random.Generator) -> Any:
+    """Data for `x` that is likely to be valid. Later attempts try other sizes and values."""
+    if not isinstance(x, Operand):
+        return x
+    if isinstance(x, Staged) and x.value.constant is not None:
+        return x.value.constant
+    shape = tuple(n if isinstance(n, int) else (4, 3, 32, 2, 1)[attempt // 3] for n in dims_of(x))
+    if x.kind is Kind.LIST:
+        return [_numbers(shape, x.dtype, attempt % 3, rng) for _ in range(3)]
+    known = known_of(x)
+    return conform(
+        x.dtype.type(known) if isinstance(known, int) else _numbers(shape, x.dtype, attempt % 3, rng), x.kind
+    )
+
+
+def _numbers(shape: tuple[int, ...], dtype: DType, style: int, rng: np.random.Generator) -> Any:
+    if dtype.kind in "biu":
+        return (rng.integers(0, 2, shape) if style == 0 and shape else np.full(shape, (2, 1, 0)[style])).astype(dtype)
+    data = rng.uniform(0.1, 0.9, shape)
+    if style == 1 and len(shape) > 1 and shape[-1] == shape[-2]:
+        return (data @ data.mT + np.eye(shape[-1])).astype(dtype)
+    return (np.sort(data) if style and shape else data).astype(dtype)
+
+
+def _probe(function: str, template: Template, operands: Sequence[Any]) -> Any:
+    rng, failure = np.random.default_rng(0), None
+    for attempt in range(15):
+        try:
+            samples = [_sample(x, attempt, rng) for x in operands]
+            with tracing(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                return _run(function, template, samples)
+        except UnsupportedError:
+            raise
+        except Exception as error:
+            failure = failure or error
+    cause = f"The type of `{function}`'s result could not be found: on sample data it raised {failure!r}."
+    raise UnsupportedError(cause, f"check its arguments, or {HOST_CALL}")
+
+
+def _foretold(leaf: Any, fixed: bool) -> Result:
+    return kind_of(leaf), dtype_of(leaf), np.shape(leaf) if fixed else (None,) * np.ndim(leaf)
+
+
+def call_generic(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    function = public_name(fn, kwargs)
+    if isinstance(owner := getattr(fn, "__self__", None), np.ndarray | np.generic):
+        args = [owner, *args]
+    operands: list[Any] = []
+    template = _template((tuple(args), tuple(kwargs.items())), operands, function)
+    if not any(isinstance(x, Operand) for x in operands):
+        result = _run(function, template, operands)
+        return _rebuilt(result, map(_fresh, _leaves(result)))
+    if active.tracer is None:
+        seen: list[Any] = []
+        found = generic(*operands, function=function, template=template, results=seen)
+        return _rebuilt(seen[0], iter(found))
+    like = _probe(function, template, operands)
+    fixed = sizes_follow_from_shapes(function) and all(map(_has_fixed_layout, operands))
+    results = tuple(_foretold(leaf, fixed) for leaf in _leaves(like))
+    return _rebuilt(like, iter(generic(*operands, function=function, template=template, results=results)))
+
+
+def _fresh(leaf: Any) -> Any:
+    """A constant array as one that a program makes anew on each call."""
+    return cast(leaf, dtype=leaf.dtype, kind=Kind.ARRAY) if isinstance(leaf, np.ndarray) and active.tracer else leaf
+
+
+def _has_fixed_layout(x: Any) -> bool:
+    """Whether no size can come from it that varies: neither its shape does, nor is it an integer that may be one."""
+    may_be_size = isinstance(x, Operand) and x.dtype.kind in "biu" and x.ndim < 2 and not isinstance(known_of(x), int)
+    return sizes.is_static(dims_of(x)) and kind_of(x) is not Kind.LIST and not may_be_size

@@ -1,0 +1,164 @@
+"""LAPACK's factorisations and solvers, on stacks of matrices that are already float32, float64 or complex."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import GradientError
+from ..ir import Descriptor, DType, Errors, Node, Op, array, computed, sizes
+from .indexing import shorter_side
+from .shapes import broadcast_shapes
+
+
+def _real(a: Descriptor) -> DType:
+    return np.empty(0, a.dtype).real.dtype
+
+
+def _square(a: Descriptor) -> Descriptor:
+    if a.ndim < 2 or sizes.same(*a.shape[-2:]) is False:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    return array(a.dtype, a.shape)
+
+
+def _may_fail(node: Node) -> Errors:
+    return np.linalg.LinAlgError, ValueError
+
+
+def _lapack(name: str, kernel: Callable[..., Any], infer: Callable[..., Any], gradient: Any, many: bool = False) -> Op:
+    return Op(name, kernel, infer, gradient, raises=_may_fail, many=many)
+
+
+def _each(x: Any) -> Any:
+    """One number for each matrix, to broadcast against the stack."""
+    return x[..., None, None]
+
+
+def _folded(g: Any, lower: bool = True) -> Any:
+    """The gradient of the one triangle that LAPACK reads, given that of the symmetric matrix which it stands for."""
+    folded = np.tril(g) + np.tril(g.mT, -1)
+    return folded if lower else folded.mT
+
+
+def _total(terms: Sequence[Any]) -> Any:
+    return sum(terms[1:], terms[0])
+
+
+def _infer_solve(a: Descriptor, b: Descriptor) -> Descriptor:
+    if sizes.same(_square(a).shape[-1], b.shape[-2]) is False:
+        raise ValueError(f"solve: Input operand 1 has a mismatch in its core dimension: {a.shape} and {b.shape}")
+    return array(b.dtype, (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]))
+
+
+def _solve_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, b: Any) -> list[Any]:
+    for_b = solve(a.mT, g)
+    return [-for_b @ out.mT if wanted[0] else None, for_b]
+
+
+# The right-hand side is a stack of matrices too.
+solve = _lapack("solve", np.linalg.solve, _infer_solve, _solve_gradient)
+inv = _lapack("inv", np.linalg.inv, _square, lambda wanted, g, out, a: [-(out.mT @ g @ out.mT)])
+
+
+def _cholesky_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
+    inner, inverse = out.mT @ g, inv(out)
+    return [_folded(inverse.mT @ ((np.tril(inner) + np.tril(inner, -1)) * 0.5) @ inverse)]
+
+
+cholesky = _lapack("cholesky", np.linalg.cholesky, _square, _cholesky_gradient)
+
+
+def _cofactors(a: Any) -> Any:
+    try:
+        return _each(np.linalg.det(a)) * np.linalg.inv(a).mT
+    except np.linalg.LinAlgError:
+        u, s, vh = np.linalg.svd(a)
+        others = np.prod(np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]), axis=-1)
+        return _each(np.linalg.det(u @ vh)) * (u * others[..., None, :]) @ vh
+
+
+def _cofactors_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
+    inverse = inv(a).mT
+    return [_each(np.sum(g * out, axis=(-2, -1))) * inverse - out @ g.mT @ inverse]
+
+
+# The gradient of `det`, which a singular matrix has too.
+cofactors = _lapack("cofactors", _cofactors, _square, _cofactors_gradient)
+
+det = _lapack(
+    "det",
+    np.linalg.det,
+    lambda a: computed(a.dtype, _square(a).shape[:-2]),
+    lambda wanted, g, out, a: [_each(g) * cofactors(a)],
+)
+
+slogdet = _lapack(
+    "slogdet",
+    lambda a: tuple(np.linalg.slogdet(a)),
+    lambda a: (computed(a.dtype, _square(a).shape[:-2]), computed(_real(a), a.shape[:-2])),
+    lambda wanted, g, out, a: [None if g[1] is None else _each(g[1]) * inv(a).mT],
+    many=True,
+)
+
+
+def _over_gaps(x: Any, values: Any) -> Any:
+    """`x[i, j] / (values[j] - values[i])`, and 0 on the diagonal."""
+    rank = np.cumsum(np.ones_like(values, int), -1)
+    diagonal = rank[..., None, :] == rank[..., :, None]
+    return np.where(diagonal, 0, x / np.where(diagonal, 1, values[..., None, :] - values[..., :, None]))
+
+
+def _eigh_gradient(wanted: Any, g: Any, out: Any, a: Any, *, lower: bool) -> list[Any]:
+    values, vectors = out
+    terms = [] if g[0] is None else [vectors * g[0][..., None, :]]
+    if g[1] is not None:
+        terms.append(vectors @ _over_gaps(vectors.mT @ g[1], values))
+    return [_folded(_total(terms) @ vectors.mT, lower)]
+
+
+eigh = _lapack(
+    "eigh",
+    lambda a, lower: tuple(np.linalg.eigh(a, "L" if lower else "U")),
+    lambda a, lower: (array(_real(a), a.shape[:-1]), _square(a)),
+    _eigh_gradient,
+    many=True,
+)
+
+
+def _infer_svd(a: Descriptor) -> tuple[Descriptor, ...]:
+    (*stack, m, n), k = a.shape, shorter_side(a)
+    return array(a.dtype, (*stack, m, k)), array(_real(a), (*stack, k)), array(a.dtype, (*stack, k, n))
+
+
+def _rotation_gradient(g: Any, u: Any, s: Any) -> Any:
+    """What the gradient of one side's singular vectors gives, still to be multiplied by the other side's."""
+    inner, row = u.mT @ g, s[..., None, :]
+    return u @ (_over_gaps(inner - inner.mT, s * s) * row) + (g - u @ inner) / row
+
+
+def _svd_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
+    u, s, vh = out
+    terms = [] if g[1] is None else [(u * g[1][..., None, :]) @ vh]
+    if g[0] is not None:
+        terms.append(_rotation_gradient(g[0], u, s) @ vh)
+    if g[2] is not None:
+        terms.append(u @ _rotation_gradient(g[2].mT, vh.mT, s).mT)
+    return [_total(terms)]
+
+
+# The reduced form.
+svd = _lapack("svd", lambda a: tuple(np.linalg.svd(a, full_matrices=False)), _infer_svd, _svd_gradient, many=True)
+
+
+def _qr_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
+    if (a.shape[-2] < a.shape[-1]) is True:
+        raise GradientError("`qr` has a gradient only for a matrix with at least as many rows as columns.")
+    q, r = out
+    for_q, for_r = (np.zeros_like(x) if given is None else given for given, x in zip(g, out, strict=True))
+    inner = r @ for_r.mT - for_q.mT @ q
+    return [solve(r, (for_q + q @ (np.tril(inner) + np.tril(inner, -1).mT)).mT).mT]
+
+
+qr = _lapack("qr", lambda a: tuple(np.linalg.qr(a)), lambda a: _infer_svd(a)[::2], _qr_gradient, many=True)

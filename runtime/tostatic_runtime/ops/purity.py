@@ -1,0 +1,102 @@
+"""Which library functions the generic op may call: those that only compute. A saved program can name no other."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import UnsupportedError
+
+HOST_CALL = "call it through `ts.host_call(fn, *args, returns=...)`, which runs any Python on each call."
+
+# Of `numpy` itself, those that dispatch on their arguments, and these.
+_UNDISPATCHED = """arange array asarray asarray_chkfinite bartlett base_repr binary_repr blackman diag_indices empty eye
+    full hamming hanning identity indices kaiser ones tri tril_indices triu_indices zeros""".split()
+_MODULES = [
+    "math",
+    "numpy",
+    *(f"numpy.{name}" for name in ("linalg", "fft", "lib.scimath")),
+    *(f"numpy.polynomial.{n}" for n in ("polynomial", "chebyshev", "legendre", "hermite", "hermite_e", "laguerre")),
+    *(f"scipy.{name}" for name in ("special", "linalg", "fft", "signal", "signal.windows", "ndimage", "stats")),
+    *(f"scipy.{name}" for name in ("spatial", "spatial.distance", "integrate", "interpolate", "optimize")),
+]
+_IMPURE = set(
+    """save savez savez_compressed savetxt copyto put putmask place put_along_axis fill_diagonal shares_memory
+    may_share_memory test seterr geterr show_options set_backend set_global_backend register_backend skip_backend
+    set_workers get_workers""".split()
+)
+_UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer")
+_DISTRIBUTION_METHODS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf entropy mean var std interval".split()
+_DRAWING_PARAMETERS = {"rng", "random_state", "seed"}
+
+
+def _is_pure(module: str, name: str, fn: Any) -> bool:
+    if isinstance(fn, np.ufunc):
+        return True
+    if name.startswith("_") or name in _IMPURE or isinstance(fn, type) or not callable(fn):
+        return False
+    if module == "numpy":
+        return type(fn) is type(np.sum) or name in _UNDISPATCHED
+    if module.startswith("scipy") and inspect.isfunction(fn):
+        return not _DRAWING_PARAMETERS & inspect.signature(fn).parameters.keys()
+    return module != "scipy.stats"
+
+
+def _is_pure_method(module: str, owner: Any, method: str) -> bool:
+    if isinstance(owner, np.ufunc):
+        return method in _UFUNC_METHODS
+    if owner is np.ndarray:
+        return method not in ("sort", "partition") and _is_pure("numpy", method, getattr(np, method, None))
+    return module == "scipy.stats" and not isinstance(owner, type) and method in _DISTRIBUTION_METHODS
+
+
+@functools.cache
+def resolve(function: str) -> Any:
+    """The pure function with this dotted name."""
+    for module in _MODULES:
+        name, _, method = function.removeprefix(f"{module}.").partition(".")
+        if not function.startswith(f"{module}.") or name.startswith("_"):
+            continue
+        found = vars(importlib.import_module(module)).get(name)
+        if _is_pure_method(module, found, method) and hasattr(found, method):
+            return getattr(found, method)
+        if not method and _is_pure(module, name, found):
+            return found
+    raise UnsupportedError(f"`{function}` may do more than compute a result from its arguments.", HOST_CALL)
+
+
+def public_name(fn: Any, kwargs: Mapping[str, Any]) -> str:
+    """The dotted name under which `resolve` finds this function or bound method."""
+    owner, name = getattr(fn, "__self__", None), getattr(fn, "__name__", repr(fn))
+    if isinstance(owner, np.ndarray | np.generic) or getattr(fn, "__objclass__", None) is np.ndarray:
+        function = f"numpy.ndarray.{name}"
+    elif owner is None or inspect.ismodule(owner):
+        function = _exported_as(fn) or name
+    else:
+        function = f"{_exported_as(owner) or type(owner).__name__}.{name}"
+    resolve(function)
+    for key, value in kwargs.items():
+        if (key in ("out", "output") and value is not None) or (key.startswith("overwrite") and value):
+            raise UnsupportedError(f"`{function}` cannot be given `{key}=` here.", "assign its result instead.")
+    return function
+
+
+def _exported_as(fn: Any) -> str | None:
+    for module in _MODULES:
+        for name, found in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
+            if found is fn and not name.startswith("_"):
+                return f"{module}.{name}"
+    return None
+
+
+def sizes_follow_from_shapes(function: str) -> bool:
+    """Whether the sizes of its results never depend on the elements of a float array."""
+    families = ("numpy.fft.", "scipy.fft.", "numpy.linalg.", "scipy.spatial.distance.", "scipy.special.")
+    is_distribution = function.startswith("scipy.stats.") and function.count(".") == 3
+    return is_distribution or (function.startswith(families) and function != "numpy.linalg.lstsq")
