@@ -132,7 +132,7 @@ def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
     run.seed(output, g)
     for node, (total,) in run.run().items():
         leaf = node.leaf() if isinstance(node, Accumulator) else None
-        if leaf is not None and leaf._edge is not None:
+        if leaf is not None and leaf._edge == (node, 0):
             leaf._grad = own(total if leaf._grad is None else leaf._grad._data + total, leaf.kind)
 
 

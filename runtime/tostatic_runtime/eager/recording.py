@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import GradientError
 from ..ir import Attrs, Dispatching, DType, Kind, Op
-from ..ops.conversion import detach
+from ..ops.conversion import detach, track
 from ..ops.gradients import operand_gradients
 from ..ops.operand import Operand, kind_of
 from . import tensor
@@ -27,6 +27,8 @@ _NUMPY_VALUES = (np.ndarray, np.generic)
 def apply(op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
     if op is detach:
         return operands[0].detach()
+    if op is track and not isinstance(operands[0], tensor.Tensor):
+        return tensor.wrap(np.array(operands[0])[()])
     data, edges = split(operands)
     result = op.kernel(*data, **attrs)
     if op.many:
@@ -120,6 +122,14 @@ class OpNode(GradNode):
             if position in self.stamps:
                 values[position]._buffer = self.stamps[position][0]
         return values
+
+    def keep_only(self, operands: Sequence[int], results: Sequence[int]) -> None:
+        """Let go of the data at every other position."""
+        kept = {*operands, *(len(self.edges) + position for position in results)}
+        for position, data in enumerate(self.saved):
+            if position not in kept and isinstance(data, np.ndarray):
+                self.saved[position] = np.broadcast_to(np.zeros((), data.dtype), data.shape)
+                self.stamps.pop(position, None)
 
     def release(self) -> None:
         if self.op.write_back is not None and not self.stamps:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -52,6 +52,12 @@ class Tensor(Operand, Dispatching):
     @property
     def kind(self) -> Kind:
         return Kind.ARRAY if isinstance(self._data, np.ndarray) else Kind.SCALAR
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self._data)))
 
     # Gradients
 
@@ -135,6 +141,10 @@ class Tensor(Operand, Dispatching):
 
     def _write(self, op: Op, new: Any, /, *operands: Any, **attrs: Any) -> None:
         writes.write(self, op, (new, *operands), attrs)
+
+    def _restart(self, data: Any) -> None:
+        """Become a leaf on other memory, with no `.grad`. Whoever holds this Tensor sees the new data."""
+        Tensor.__init__(self, data, stop_gradient=self.stop_gradient)
 
     def _become_view(self, source: Tensor, step: writes.Step) -> None:
         self._buffer = source._buffer
