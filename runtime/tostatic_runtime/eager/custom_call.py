@@ -16,7 +16,9 @@ import numpy as np
 
 from ..errors import GradientError, RunTimeValueError
 from ..ir import Descriptor, DType, Kind, Op, Size, array, computed, conform, describe, sizes
-from ..ops.operand import Operand
+from ..ir.descriptor import WEAK_DTYPES
+from ..ops.gradients import zeros_like
+from ..ops.queries import dtype_of, ndim_of, shape_of
 from ..ops.shapes import shape_from
 from ..ops.symbolic import Staged
 from . import slots
@@ -100,14 +102,16 @@ class Call:
                 returned[op.outputs.index(output)] = given[slot]
         labels = slots.labels(op.outputs, self.outputs)
         found = slots.match(op.name, op.outputs, self.outputs, returned)
-        return tuple(self._checked(value, expected[k], labels[k], not self.like or self.like[k][2]) for k, value in found)
+        return tuple(
+            self._checked(value, expected[k], labels[k], not self.like or self.like[k][2]) for k, value in found
+        )
 
     def _checked(self, value: Any, expected: Descriptor, slot: str, required: bool) -> Any:
         if value is None:
             if required:
                 raise ValueError(f"`{self.name}` gave None for `{slot}`, which is required")
-            value = np.zeros(expected.shape, expected.dtype)  # type: ignore[arg-type]
-        fits = type(value) in (bool, int, float, complex) and np.result_type(value, expected.dtype) == expected.dtype
+            value = np.zeros(expected.shape, expected.dtype)
+        fits = type(value) in WEAK_DTYPES and np.result_type(value, expected.dtype) == expected.dtype
         data = np.array(value, expected.dtype if fits else None, order="C")  # the kernel may keep or reuse its own
         pairs = zip(data.shape, expected.shape, strict=False)
         if data.dtype != expected.dtype or data.ndim != expected.ndim or any(sizes.same(*p) is False for p in pairs):
@@ -121,13 +125,15 @@ class Call:
         op, gradient = self.op, self._gradient_op(wanted)
 
         def output_gradient(k: int) -> Any:
-            return np.zeros_like(out[k]) if g[k] is None else g[k]
+            return zeros_like(out[k]) if g[k] is None else g[k]
 
-        offered = [(layout, operands.__getitem__) for layout in self.inputs]
+        offered: list[tuple[Layout, Any]] = [(layout, operands.__getitem__) for layout in self.inputs]
         offered += [(layout, item) for item in (out.__getitem__, output_gradient) for layout in self.outputs]
         inputs, values = slots.flatten([slots.regroup(*offered[op.offered.index(slot)]) for slot in gradient.inputs])
         wrt = tuple(self.inputs[op.inputs.index(slot)] for slot in gradient.wrt)
-        outputs, positions = slots.flatten(slots.regroup(wrt, lambda k: k if _is_float(operands[k]) else None))
+        outputs, positions = slots.flatten(
+            slots.regroup(wrt, lambda k: k if dtype_of(operands[k]).kind == "f" else None)
+        )
         like, dims = _like([operands[k] for k in positions], [wanted[k] for k in positions])
         results = Call(gradient.name, self.attributes, inputs, outputs, like).apply([*values, *dims])
         found = dict(zip(positions, results, strict=True))
@@ -169,7 +175,7 @@ def call_in_place(op: CustomOp, given: Sequence[Any], attributes: Mapping[str, A
     else:
         outputs, like, dims = _output_layout(op, inputs, operands, types, dict(frozen)), None, []
 
-    targets = {}  # by the position of the result
+    targets: dict[int, int] = {}  # by the position of the result
     for slot, output in op.inplace.items():
         written = slots.labels([slot], [inputs[op.inputs.index(slot)]])
         positions = slots.labels([output], [outputs[op.outputs.index(output)]])
@@ -244,19 +250,14 @@ def _per_output(op: CustomOp, returned: Any, verb: str) -> list[Any]:
 
 def _like(values: Sequence[Any], required: Sequence[bool]) -> tuple[tuple[tuple[DType, int, bool], ...], list[Any]]:
     """The attribute and the size operands that describe gradients for `values`."""
-    values = [value if isinstance(value, Operand) else np.asarray(value) for value in values]
-    like = tuple((value.dtype, value.ndim, bool(flag)) for value, flag in zip(values, required, strict=True))
-    return like, [dim for value in values for dim in value.shape]
+    like = tuple((dtype_of(x), ndim_of(x), bool(flag)) for x, flag in zip(values, required, strict=True))
+    return like, [dim for x in values for dim in shape_of(x)]
 
 
 def _input_of_gradient(op: CustomOp, given: Sequence[Any], slot: str) -> Any:
     if slot not in op.inputs:
         raise TypeError(f"`{op.name}` cannot be called by itself: it does not take `{slot}`, whose gradient it gives")
     return given[op.inputs.index(slot)]
-
-
-def _is_float(x: Any) -> bool:
-    return (x.dtype if isinstance(x, Operand) else np.result_type(x)).kind in "fc"
 
 
 def _lend(operand: Any, writable: bool) -> Any:
@@ -268,10 +269,8 @@ def _lend(operand: Any, writable: bool) -> Any:
 
 def _describe(op: CustomOp, slot: str, x: Any) -> Descriptor:
     data = x._data if isinstance(x, Tensor) else x
-    if isinstance(data, np.ndarray | np.generic) or type(data) in (bool, int, float, complex):
-        found = describe(data)
-    else:
-        found = x.type if isinstance(x, Staged) else None
+    is_plain = isinstance(data, np.ndarray | np.generic) or type(data) in WEAK_DTYPES
+    found = describe(data) if is_plain else x.type if isinstance(x, Staged) else None
     if found is None or found.dtype.kind not in "biufc" or found.kind is Kind.LIST:
         raise TypeError(
             f"the slot `{slot}` of `{op.name}` takes an array, a list of arrays or None, not {slots.sketch(x)}; "

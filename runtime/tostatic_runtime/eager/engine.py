@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import GradientError
-from ..ir import Kind
+from ..ir import Kind, conform
 from ..ops.conversion import cast
 from ..ops.gradients import Patch, add_gradient
 from . import tensor
@@ -43,20 +43,20 @@ class BackwardPass:
             totals[index] = add_gradient(total, g)
             self.owned.add(edge)
 
-    def run(self, targets: Collection[Edge] | None = None) -> dict[GradNode, list[Any]]:
-        """The gradients that reach the nodes of `targets`, or with None the leaves."""
-        ends = set() if targets is None else {node for node, _ in targets}
-        useful = None if targets is None else _leading_to(targets, self.totals)
-        found = {}
+    def run(self, targets: Collection[Edge] = (), prune: bool = False) -> dict[GradNode, list[Any]]:
+        """The gradients that reach leaves, and the nodes of `targets`. `prune` skips what leads to no target."""
+        ends = {node for node, _ in targets}
+        useful = _leading_to(targets, self.totals) if prune else None
+        found, queue = {}, self.queue
         with grad_mode(self.create_graph), np.errstate(all="ignore"):
-            while self.queue:
-                node = heapq.heappop(self.queue)[1]
+            while queue:
+                node = heapq.heappop(queue)[1]
                 grads = self.totals.pop(node)
                 if node.hooks:
                     self._run_hooks(node.hooks, grads)
-                if node in ends or isinstance(node, Accumulator):
+                if node in ends or not node.edges:
                     found[node] = grads
-                if targets is None or useful is None:
+                if useful is None:
                     wanted = [edge is not None for edge in node.edges]
                 else:
                     wanted = [edge is not None and (edge[0] in useful or edge in targets) for edge in node.edges]
@@ -70,10 +70,9 @@ class BackwardPass:
                 "A backward pass has already gone through this part of the graph, and freed the values that it needs.",
                 "pass `retain_graph=True` to the earlier backward() or ts.grad, or compute the result again.",
             )
-        results = node.backward(grads, wanted, self.create_graph)
-        for edge, is_wanted, g in zip(node.edges, wanted, results, strict=True):
-            if edge and is_wanted and g is not None:
-                self.add(edge, g._data if not self.create_graph and isinstance(g, tensor.Tensor) else g)
+        for position, g in enumerate(node.backward(grads, wanted, self.create_graph)):
+            if g is not None and wanted[position] and (edge := node.edges[position]):
+                self.add(edge, g._data if type(g) is tensor.Tensor and not self.create_graph else g)
         if not self.retain_graph:
             node.released = True
             node.release()
@@ -83,9 +82,9 @@ class BackwardPass:
             for hook in list(registered.values()) if grads[index] is not None else ():
                 given = own(grads[index], Kind.ARRAY if np.ndim(grads[index]) else Kind.SCALAR)
                 replaced = hook(given)
-                grads[index] = self.checked(given if replaced is None else replaced, given, "A hook's result")
+                grads[index] = self._checked(given if replaced is None else replaced, given, "A hook's result")
 
-    def checked(self, g: Any, like: tensor.Tensor, role: str) -> Any:
+    def _checked(self, g: Any, like: tensor.Tensor, role: str) -> Any:
         """The user's `g`, as a gradient for `like`."""
         if not (self.create_graph and isinstance(g, tensor.Tensor)):
             g = np.asarray(g._data if isinstance(g, tensor.Tensor) else g)
@@ -103,7 +102,7 @@ class BackwardPass:
                 "make the inputs with `stop_gradient=False`, and compute it outside `no_grad`.",
             )
         with grad_mode(self.create_graph):
-            g = np.ones(output.shape, output.dtype) if g is None else self.checked(g, output, "The given gradient")
+            g = np.ones(output.shape, output.dtype) if g is None else self._checked(g, output, "The given gradient")
             self.add(edge, g)
 
 
@@ -122,8 +121,9 @@ def _leading_to(targets: Collection[Edge], roots: Iterable[GradNode]) -> set[Gra
 
 def own(g: Any, kind: Kind) -> tensor.Tensor:
     """A gradient as a Tensor on memory of its own."""
-    g = cast(g, dtype=g.dtype, kind=kind)
-    return g if isinstance(g, tensor.Tensor) else tensor.wrap(g)
+    if isinstance(g, tensor.Tensor):
+        return cast(g, dtype=g.dtype, kind=kind)  # type: ignore[no-any-return]
+    return tensor.wrap(conform(np.array(g, order="C"), kind))
 
 
 def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
@@ -136,12 +136,7 @@ def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
             leaf._grad = own(total if leaf._grad is None else leaf._grad._data + total, leaf.kind)
 
 
-def gradients(
-    outputs: Sequence[tensor.Tensor], seeds: Sequence[Any], edges: Sequence[Edge], retain: bool, create_graph: bool
-) -> list[Any]:
-    """What reaches each of `edges`, or None."""
-    run = BackwardPass(retain, create_graph)
-    for output, g in zip(outputs, seeds, strict=True):
-        run.seed(output, g)
-    found = run.run(set(edges))
+def gradients(run: BackwardPass, edges: Sequence[Edge], prune: bool = True) -> list[Any]:
+    """What reaches each of `edges` in a pass that has been seeded, or None."""
+    found = run.run(set(edges), prune)
     return [found[node][index] if node in found else None for node, index in edges]

@@ -13,7 +13,7 @@ from ..errors import GradientError
 from ..ir import Kind
 from . import engine
 from .mode import grad_mode, mode
-from .tape import Accumulator, Edge, Identity, ancestry
+from .tape import Edge, GradNode, Identity
 from .tensor import Tensor
 
 
@@ -54,8 +54,10 @@ def grad(
     if len(seeds) != len(outputs):
         raise ValueError(f"ts.grad got {len(seeds)} grad_outputs for {len(outputs)} outputs")
     edges = [_input_edge(x, position) for position, x in enumerate(inputs)]
-    retain = create_graph if retain_graph is None else retain_graph
-    found = engine.gradients(outputs, seeds, edges, retain, create_graph)
+    run = engine.BackwardPass(create_graph if retain_graph is None else retain_graph, create_graph)
+    for output, seed in zip(outputs, seeds, strict=True):
+        run.seed(output, seed)
+    found = engine.gradients(run, edges)
     for position, g in enumerate(found):
         if g is None and not allow_unused:
             raise GradientError(
@@ -83,12 +85,12 @@ class ValueAndGrad:
             result = self.fn(*(replaced.get(k, arg) for k, arg in enumerate(args)), **kwargs)
         value = self.value_of(result)
 
-        as_tensors = any(isinstance(leaf, Tensor) for leaf in leaves) or _has_other_history(result, entry)
-        create_graph = as_tensors and mode.enabled and (any(entry.edges) or _has_other_history(result, entry))
-        found: list[Any] = [None] * len(inputs)
+        has_history = any(entry.edges) or _has_other_history(result, entry)
+        create_graph = has_history and mode.enabled
+        run = engine.BackwardPass(create_graph, create_graph)
         if isinstance(value, Tensor) and not value.stop_gradient:
-            edges = [(entry, index) for index in range(len(inputs))]
-            found = engine.gradients([value], [None], edges, create_graph, create_graph)
+            run.seed(value, None)
+        found = engine.gradients(run, [(entry, index) for index in range(len(inputs))], prune=has_history)
         grads = structure.unflatten(
             engine.own(np.zeros(x.shape, x.dtype) if g is None else g, x.kind)
             for g, x in zip(found, inputs, strict=True)
@@ -96,7 +98,7 @@ class ValueAndGrad:
         results = result, grads[0] if isinstance(self.argnums, int) else grads
         if create_graph:
             return results
-        finish = Tensor.detach if as_tensors else Tensor.numpy
+        finish = Tensor.detach if has_history or any(isinstance(x, Tensor) for x in leaves) else Tensor.numpy
         return optree.tree_map(lambda x: finish(x) if isinstance(x, Tensor) else x, results)  # type: ignore[arg-type,return-value]
 
     def positions(self, count: int) -> list[int]:
@@ -130,9 +132,14 @@ def _float_copy(leaf: Any) -> Any:
 def _has_other_history(result: Any, entry: Identity) -> bool:
     """Whether `result` depends on a Tensor that needs a gradient, other than through `entry`."""
     edges = [leaf._current_edge() for leaf in optree.tree_leaves(result) if isinstance(leaf, Tensor)]
-    inside = ancestry([edge[0] for edge in edges if edge], entry.serial + 1)
-    edges += [edge for node in inside for edge in node.edges]
-    return any(edge[0].serial < entry.serial or isinstance(edge[0], Accumulator) for edge in edges if edge)
+    seen: set[GradNode] = {entry}
+    for edge in edges:  # which grows
+        if edge and (node := edge[0]) not in seen:
+            if node.serial < entry.serial or not node.edges:
+                return True
+            seen.add(node)
+            edges += node.edges
+    return False
 
 
 def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> ValueAndGrad:

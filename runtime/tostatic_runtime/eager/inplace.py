@@ -30,7 +30,7 @@ def check_targets(op_name: str, targets: Mapping[str, Any]) -> None:
             try:
                 check_writable(target)
             except GradientError as error:
-                raise GradientError(f"{where}. {error.cause}", error.cure) from None
+                raise GradientError(f"{where}. {error.args[0]}", error.cure) from None
 
 
 def store(target: Any, new: Any) -> None:

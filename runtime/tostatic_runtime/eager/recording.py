@@ -11,7 +11,7 @@ from ..errors import GradientError
 from ..ir import Attrs, Dispatching, DType, Kind, Op
 from ..ops.conversion import detach, track
 from ..ops.gradients import operand_gradients
-from ..ops.operand import Operand, kind_of
+from ..ops.operand import Operand
 from . import tensor
 from .mode import mode
 from .tape import Buffer, Edge, GradNode
@@ -88,6 +88,8 @@ class OpNode(GradNode):
         self.op, self.attrs, self.saved = op, attrs, saved
         self.stamps: dict[int, tuple[Buffer, int]] = {}  # by position in `saved`: the version that was read
         linear = op.name in _LINEAR
+        if linear and op.elementwise:
+            return
         for position, data in enumerate(saved):
             if not isinstance(data, np.ndarray) or (linear and data.dtype.kind in "fc"):
                 continue
@@ -149,20 +151,20 @@ class Overwritten(Operand, Dispatching):
 
     __slots__ = ("_like", "_role")
 
-    def __init__(self, like: Any, role: str) -> None:
+    def __init__(self, like: np.ndarray[Any, Any], role: str) -> None:
         self._like, self._role = like, role
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self._like)
+        return tuple(self._like.shape)
 
     @property
     def dtype(self) -> DType:
-        return np.result_type(self._like)
+        return self._like.dtype
 
     @property
     def kind(self) -> Kind:
-        return kind_of(self._like)
+        return Kind.ARRAY
 
     def _apply(self, *_: Any, **__: Any) -> NoReturn:
         raise GradientError(

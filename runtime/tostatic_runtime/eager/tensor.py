@@ -10,11 +10,21 @@ import numpy as np
 
 from ..errors import GradientError
 from ..ir import Attrs, Dispatching, DType, Kind, Op
-from ..ops.operand import Operand
+from ..ops.elementwise import UFUNCS
+from ..ops.operand import Method, Operand
 from . import engine, recording, tape, writes
 from .mode import mode
 
 TensorType = TypeVar("TensorType", bound="Tensor")
+
+
+def _arithmetic(ufunc: np.ufunc, name: str) -> tuple[Method, Method]:
+    """An operator and its reflection, with a short cut for the operands that need no look from a composition."""
+    op, general, reflected = UFUNCS[ufunc], getattr(Operand, f"__{name}__"), getattr(Operand, f"__r{name}__")
+    return (
+        lambda self, other: op(self, other) if type(other) in _SIMPLE else general(self, other),
+        lambda self, other: op(other, self) if type(other) in _SIMPLE else reflected(self, other),
+    )
 
 
 class Tensor(Operand, Dispatching):
@@ -136,6 +146,11 @@ class Tensor(Operand, Dispatching):
     def _apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         return recording.apply(op, operands, attrs)
 
+    __add__, __radd__ = _arithmetic(np.add, "add")
+    __sub__, __rsub__ = _arithmetic(np.subtract, "sub")
+    __mul__, __rmul__ = _arithmetic(np.multiply, "mul")
+    __truediv__, __rtruediv__ = _arithmetic(np.divide, "truediv")
+
     def _assign(self, new: Any) -> None:
         writes.assign(self, new)
 
@@ -216,6 +231,9 @@ class Parameter(Tensor):
 
     def __init__(self, data: Any, dtype: Any = None, *, stop_gradient: bool = False) -> None:
         super().__init__(data, dtype, stop_gradient=stop_gradient)
+
+
+_SIMPLE = frozenset([Tensor, Parameter, float, int])
 
 
 class HookHandle:

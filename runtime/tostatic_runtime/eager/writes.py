@@ -84,9 +84,10 @@ def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) 
         else:
             array[where] = new
 
-    recorded = edges and array.dtype.kind in "fc"
-    node = recording.OpNode(op, attrs, edges, [*values, target], [*data, array]) if edges and recorded else None
-    _commit(target, node and (node, 0), store)
+    edge = None
+    if edges and array.dtype.kind in "fc":
+        edge = recording.OpNode(op, attrs, edges, [*values, target], [*data, array]), 0
+    _commit(target, edge, store)
 
 
 def check_writable(target: tensor.Tensor) -> None:

@@ -1,0 +1,36 @@
+"""Checks of the arguments that several layers share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+Pair = int | tuple[int, int]
+
+
+def check_sizes(**sizes: Any) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, int | np.integer) or size < 1:
+            raise ValueError(f"{name} must be a positive integer, not {size!r}")
+
+
+def check_probability(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ValueError(f"a dropout probability must be between 0 and 1, not {p}")
+
+
+def pair(value: Pair, name: str, least: int = 1) -> tuple[int, int]:
+    """A (height, width) setting, from one number or two."""
+    both = tuple(value) if isinstance(value, (tuple, list)) else (value, value)
+    if len(both) != 2 or not all([isinstance(n, (int, np.integer)) and n >= least for n in both]):
+        raise ValueError(f"{name} must be one or two integers, each at least {least}, not {value!r}")
+    return int(both[0]), int(both[1])
+
+
+def check_indices(indices: Any, count: int, name: str) -> None:
+    """NumPy would read a negative index from the end, which here can only hide a mistake."""
+    if indices.dtype.kind not in "iu":
+        raise TypeError(f"{name} must be integers, not {indices.dtype}")
+    if np.any((indices < 0) | (indices >= count)):
+        raise IndexError(f"{name} must be at least 0 and less than {count}")

@@ -1,0 +1,147 @@
+"""The update rules. See `Optimizer` for the arguments that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.eager import Tensor, merged_momentum, to_tensor
+
+from .clip import at_least_float32
+from .optimizer import Clip, Optimizer
+
+
+def _check_fractions(**values: float) -> None:
+    for name, value in values.items():
+        if not (isinstance(value, int | float | np.floating) and 0 <= value < 1):
+            raise ValueError(f"{name} must be a number that is at least 0 and less than 1, not {value!r:.40}")
+
+
+class SGD(Optimizer):
+    """`p -= learning_rate * (g + weight_decay * p)`."""
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        parameters: Iterable[Any] | None = None,
+        weight_decay: float | None = None,
+        grad_clip: Clip | None = None,
+        multi_precision: bool = False,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, multi_precision)
+
+    def _update(self, grads: list[Any]) -> None:
+        for trained, g in zip(self._trained, grads, strict=True):
+            if g is not None:
+                weights = trained.weights()
+                rate = (self._rate * trained.rate_scale).astype(weights.dtype)
+                trained.set_weights(weights - rate * (g + trained.decay * weights if trained.decay else g))
+
+
+class Momentum(Optimizer):
+    """SGD with momentum, as one `merged_momentum` op over all the parameters."""
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        momentum: float = 0.9,
+        parameters: Iterable[Any] | None = None,
+        use_nesterov: bool = False,
+        weight_decay: float | None = None,
+        grad_clip: Clip | None = None,
+        multi_precision: bool = False,
+        rescale_grad: float = 1.0,
+    ) -> None:
+        _check_fractions(momentum=momentum)
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, multi_precision)
+        self._momentum, self._use_nesterov, self._rescale_grad = float(momentum), use_nesterov, float(rescale_grad)
+        for trained in self._trained:
+            trained.add_state("velocity")
+
+    def _update(self, grads: list[Any]) -> None:
+        reached = [trained for trained, g in zip(self._trained, grads, strict=True) if g is not None]
+        merged_momentum(
+            [trained.parameter for trained in reached],
+            [g for g in grads if g is not None],
+            [trained.state["velocity"] for trained in reached],
+            [self._rate * trained.rate_scale for trained in reached],
+            [trained.master for trained in reached],
+            self._momentum,
+            self._use_nesterov,
+            ["l2_decay" if trained.decay else "" for trained in reached],
+            [trained.decay for trained in reached],
+            rescale_grad=self._rescale_grad,
+        )
+
+
+class Adam(Optimizer):
+    """Adam. Its `weight_decay` is added to the gradient."""
+
+    _decoupled = False
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Iterable[Any] | None = None,
+        weight_decay: float | None = None,
+        grad_clip: Clip | None = None,
+        *,
+        multi_precision: bool = False,
+    ) -> None:
+        _check_fractions(beta1=beta1, beta2=beta2, epsilon=epsilon)
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, multi_precision)
+        self._constants = float(beta1), float(beta2), float(epsilon)
+        # beta1 and beta2 to the power of each parameter's own count of steps
+        self._beta_powers = to_tensor(np.ones((len(self._trained), 2)))
+        for trained in self._trained:
+            trained.add_state("moment1", "moment2")
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {**super().state_dict(), "beta_powers": self._beta_powers}
+
+    def _update(self, grads: list[Any]) -> None:
+        beta1, beta2, epsilon = self._constants
+        for position, (trained, g) in enumerate(zip(self._trained, grads, strict=True)):
+            if g is None:
+                continue
+            weights, g, rate = trained.weights(), at_least_float32(g), self._rate * trained.rate_scale
+            if trained.decay and self._decoupled:
+                weights = weights * (1 - rate * trained.decay).astype(weights.dtype)
+            elif trained.decay:
+                g = g + trained.decay * weights
+            first, second = trained.state["moment1"], trained.state["moment2"]
+            first[...] = beta1 * first + (1 - beta1) * g
+            second[...] = beta2 * second + (1 - beta2) * g * g
+            powers = self._beta_powers[position] * np.array([beta1, beta2])
+            self._beta_powers[position] = powers
+            # Both bias corrections are folded into scalars, which leaves one root and one division an element.
+            root = np.sqrt(1 - powers[1])
+            step_size, floor = (rate * root / (1 - powers[0])).astype(g.dtype), (epsilon * root).astype(g.dtype)
+            trained.set_weights(weights - step_size * first / (np.sqrt(second) + floor))
+
+
+class AdamW(Adam):
+    """Adam with decoupled decay: each step first multiplies the parameter by `1 - learning_rate * weight_decay`."""
+
+    _decoupled = True
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Iterable[Any] | None = None,
+        weight_decay: float | None = 0.01,
+        *,
+        grad_clip: Clip | None = None,
+        multi_precision: bool = False,
+    ) -> None:
+        super().__init__(
+            learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip, multi_precision=multi_precision
+        )
