@@ -15,6 +15,7 @@ from . import (
     queries,
     reductions,
     shapes,
+    signals,
     sorting,
     special,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "queries",
     "reductions",
     "shapes",
+    "signals",
     "sorting",
     "special",
 ]

@@ -21,9 +21,7 @@ def rule_from(*partials: Partial) -> Callable[..., Sequence[Any]]:
     """An op's gradient rule from one function for each operand, of which only the wanted ones run."""
 
     def gradient(wanted: Sequence[bool], g: Any, out: Any, *operands: Any, **attrs: Any) -> list[Any]:
-        return [
-            partial(g, out, *operands) if on and partial else None for partial, on in zip(partials, wanted, strict=True)
-        ]
+        return [partial(g, out, *operands) if partial and wanted[k] else None for k, partial in enumerate(partials)]
 
     return gradient
 

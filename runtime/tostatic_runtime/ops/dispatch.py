@@ -5,16 +5,21 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-F = TypeVar("F", bound=Callable[..., Any])
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+from ..errors import UnsupportedError
+
+Function = Callable[..., Any]
+NO_VALUE: Any = np._NoValue
 
 
-class NotComposed(Exception):
-    """Raised by a composition that leaves these arguments to the generic op."""
+class NotComposed(UnsupportedError):
+    """Raised by a composition that leaves these arguments to the generic op. An operator has none to leave them to."""
+
+    def __init__(self, *_: Any) -> None:
+        super().__init__("An array of numbers is combined with something else.", "make numbers of it first.")
 
 
 class Composition:
@@ -36,10 +41,10 @@ COMPOSITIONS: dict[Any, Composition] = {}
 WAITING: dict[str, Composition] = {}
 
 
-def composes(*functions: Any) -> Callable[[F], F]:
+def composes(*functions: Any) -> Callable[[Function], Function]:
     """Register a composition for these functions. A dotted name stands for one that may be absent."""
 
-    def register(run: F) -> F:
+    def register(run: Function) -> Function:
         for fn in functions:
             (WAITING if isinstance(fn, str) else COMPOSITIONS)[fn] = Composition(run)
         return run
@@ -47,12 +52,18 @@ def composes(*functions: Any) -> Callable[[F], F]:
     return register
 
 
+def _if_imported(dotted: str) -> Any:
+    path, _, name = dotted.rpartition(".")
+    if path in sys.modules:
+        return vars(sys.modules[path]).get(name)
+    return getattr(_if_imported(path), name, None) if path else None
+
+
 def composition_of(fn: Any) -> Composition | None:
     if fn not in COMPOSITIONS:
         for dotted in list(WAITING):
-            module, _, name = dotted.rpartition(".")
-            if found := getattr(sys.modules.get(module), "__dict__", {}).get(name):
-                COMPOSITIONS[found] = WAITING.get(dotted) or COMPOSITIONS[found]
+            if (found := _if_imported(dotted)) and (composition := WAITING.get(dotted)):
+                COMPOSITIONS[found] = composition
                 WAITING.pop(dotted, None)
     return COMPOSITIONS.get(fn)
 

@@ -26,7 +26,7 @@ _EXACT: dict[np.ufunc, Callable[..., Any]] = {
     np.multiply: operator.mul,
     np.negative: operator.neg,
 }
-_ON_SIZES = {**_EXACT, np.floor_divide: sizes.floor_divide}
+_ON_SIZES: dict[np.ufunc, Callable[..., Any]] = {**_EXACT, np.floor_divide: sizes.floor_divide}
 
 
 def _loop_dtypes(ufunc: np.ufunc, operands: tuple[Descriptor, ...]) -> tuple[DType, ...]:
@@ -93,7 +93,7 @@ def _where_dtypes(condition: Descriptor, *choices: Descriptor) -> list[DType]:
     return [BOOL, dtype, dtype]
 
 
-where = Op(
+where: Op = Op(
     "where",
     np.where,
     lambda c, a, b: array(a.dtype, broadcast_shapes(c.shape, a.shape, b.shape)),

@@ -12,7 +12,7 @@ from ..ir import Attrs, DType, Kind, Op
 from .conversion import cast
 from .indexing import Patch, keep_axes
 from .operand import kind_of
-from .queries import dims_of, dtype_of, ndim_of, shape_of
+from .queries import PLAIN, dims_of, dtype_of, ndim_of, shape_of
 from .reductions import sum_
 from .shapes import filled, sum_to
 
@@ -41,19 +41,24 @@ def operand_gradients(
             f"`{attrs.get('function', op.name)}` has no gradient.",
             "write it in functions that have one, give it one with `ts.custom_op`, or `.detach()` its arguments.",
         )
-    results = out if op.many else [out]
-    if any(dtype_of(x).kind == "c" for x in (*results, *(x for x, on in zip(operands, wanted, strict=True) if on))):
+    for result in out if op.many else (out,):
+        _refuse_complex(op, dtype_of(result))
+    if not (op.many or isinstance(g, PLAIN)) and kind_of(g) is Kind.WEAK:
+        g = _cast(g, dtype_of(out))  # or a rule would divide as Python does, and raise
+    fitted = []
+    for gradient, x, on in zip(op.gradient(wanted, g, out, *operands, **attrs), operands, wanted, strict=True):
+        if on:
+            _refuse_complex(op, dtype_of(x))
+        fitted.append(_fitted(gradient, x, out if op.elementwise else gradient) if on else None)
+    return fitted
+
+
+def _refuse_complex(op: Op, dtype: DType) -> None:
+    if dtype.kind == "c":
         raise GradientError(
             f"A gradient cannot pass through the complex numbers of `{op.name}`.",
             "compute with the real and imaginary parts as two real arrays, or `.detach()` what becomes complex.",
         )
-    if not op.many and kind_of(g) is Kind.WEAK:
-        g = _cast(g, dtype_of(out))  # or a rule would divide as Python does, and raise
-    found = op.gradient(wanted, g, out, *operands, **attrs)
-    return [
-        _fitted(gradient, x, out if op.elementwise else gradient) if on and gradient is not None else None
-        for gradient, x, on in zip(found, operands, wanted, strict=True)
-    ]
 
 
 def _cast(x: Any, dtype: DType) -> Any:
@@ -61,7 +66,9 @@ def _cast(x: Any, dtype: DType) -> Any:
 
 
 def _fitted(gradient: Any, x: Any, broadcast: Any) -> Any:
-    if isinstance(gradient, Patch):
+    if gradient is None or type(gradient) is Patch:
+        return gradient
+    if type(gradient) is type(x) is np.ndarray and broadcast.shape == x.shape and gradient.dtype == x.dtype:
         return gradient
     if dims_of(broadcast) != dims_of(x):
         gradient = _unbroadcast(gradient, x)

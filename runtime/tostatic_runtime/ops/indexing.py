@@ -43,15 +43,16 @@ def fill(key: Key, operands: Iterable[Any]) -> Key:
     return tuple(map(filled, key))
 
 
-def numpy_key(key: Key, operands: Iterable[Any]) -> Key:
-    return tuple(slice(*entry) if type(entry) is tuple else entry for entry in fill(key, map(int, operands)))
+def numpy_key(key: Key, operands: Sequence[Any]) -> Key:
+    entries = fill(key, map(int, operands)) if operands else key
+    return tuple([slice(*entry) if type(entry) is tuple else entry for entry in entries])
 
 
 def _slice_length(n: Dim, start: Dim | None, stop: Dim | None, step: Dim | None) -> Dim:
     if step == 0:
         raise ValueError("slice step cannot be zero")
     if not any(isinstance(part, sizes.Size) for part in (n, start, stop, step)):
-        return len(range(n)[start:stop:step])  # type: ignore[arg-type,misc]
+        return len(range(n)[start:stop:step])  # type: ignore[arg-type,index]
     if step == -1 and start is None and stop is None:
         return n
     if step in (None, 1) and sizes.is_nonnegative(start or 0):
@@ -110,9 +111,12 @@ class Patch:
 
 
 def _index_gradient(wanted: Any, g: Any, out: Any, x: Any, *operands: Any, key: Key, view: bool = False) -> list[Any]:
-    if all(entry in (None, ALL, REVERSED) for entry in key):  # every element is read once
-        return [index(g, key=tuple(0 if entry is None else entry for entry in key))]
-    return [Patch(np.shape(x), g, update, operands, {"key": key}), *[None] * len(operands)]
+    shape = np.shape(x)
+    entries = zip((entry for entry in key if entry is not None), shape, strict=True)
+    if all(entry in (ALL, REVERSED) or (entry == 0 and isinstance(n, int) and n == 1) for entry, n in entries):
+        # Every element is read once: only unit axes came or went.
+        return [index(g, key=tuple(0 if entry is None else None if entry == 0 else entry for entry in key))]
+    return [Patch(shape, g, update, operands, {"key": key}), *[None] * len(operands)]
 
 
 def _index(x: Any, *operands: Any, key: Key, view: bool = False) -> Any:
@@ -169,7 +173,7 @@ def _update_gradient(
 
 
 # `x` with `new` broadcast into the keyed part, or with `add` added to it.
-update = Op("update", _update, _infer_update, _update_gradient, raises=_update_errors, operand_dtypes=_write_dtypes)
+update: Op = Op("update", _update, _infer_update, _update_gradient, raises=_update_errors, operand_dtypes=_write_dtypes)
 
 
 def _gathered_shape(x: Descriptor, indices: tuple[Descriptor, ...]) -> Shape:
@@ -219,14 +223,14 @@ def _scatter_gradient(
     wanted: Sequence[bool], g: Any, out: Any, x: Any, new: Any, *indices: Any, add: bool = False
 ) -> list[Any]:
     kept = g if add or not wanted[0] else scatter(g, g.dtype.type(0), *indices)
-    written = gather(g, *indices) if wanted[1] else None
+    written: Any = gather(g, *indices) if wanted[1] else None
     if wanted[1] and not add:
         written = np.where(_last_writes(x, indices), written, 0)
     return [kept, written, *[None] * len(indices)]
 
 
 # `x` with `new` broadcast into the places that `gather` reads. Of two writes to a place the last stays; `add` sums.
-scatter = Op(
+scatter: Op = Op(
     "scatter",
     _scatter,
     _infer_scatter,

@@ -162,3 +162,33 @@ def _qr_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
 
 
 qr = _lapack("qr", lambda a: tuple(np.linalg.qr(a)), lambda a: _infer_svd(a)[::2], _qr_gradient, many=True)
+
+
+def _solve_triangular(a: Any, b: Any, *, lower: bool) -> Any:
+    import scipy.linalg
+
+    return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+
+
+def _triangular_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, b: Any, *, lower: bool) -> list[Any]:
+    for_b = solve_triangular(a.mT, g, lower=not lower)
+    return [(np.tril if lower else np.triu)(-for_b @ out.mT) if wanted[0] else None, for_b]
+
+
+def _expm(a: Any) -> Any:
+    import scipy.linalg
+
+    return scipy.linalg.expm(a)
+
+
+def _expm_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
+    """The exponential of [[A', g], [0, A']] has the derivative in its corner."""
+    n = a.shape[-1]
+    return [expm(np.block([[a.mT, g], [np.zeros_like(g), a.mT]]))[..., :n, n:]]
+
+
+# These two are SciPy's, and only its own functions reach them.
+solve_triangular = _lapack(
+    "solve_triangular", _solve_triangular, lambda a, b, lower: _infer_solve(a, b), _triangular_gradient
+)
+expm = _lapack("expm", _expm, _square, _expm_gradient)

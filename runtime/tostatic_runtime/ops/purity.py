@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -16,8 +17,9 @@ from ..errors import UnsupportedError
 HOST_CALL = "call it through `ts.host_call(fn, *args, returns=...)`, which runs any Python on each call."
 
 # Of `numpy` itself, those that dispatch on their arguments, and these.
-_UNDISPATCHED = """arange array asarray asarray_chkfinite bartlett base_repr binary_repr blackman diag_indices empty eye
-    full hamming hanning identity indices kaiser ones tri tril_indices triu_indices zeros""".split()
+_UNDISPATCHED = re.compile(
+    "arange|array|full|zeros|ones|asarray_chkfinite|bartlett|blackman|hamming|hanning|kaiser|tri[lu]_indices"
+)
 _MODULES = [
     "math",
     "numpy",
@@ -26,23 +28,21 @@ _MODULES = [
     *(f"scipy.{name}" for name in ("special", "linalg", "fft", "signal", "signal.windows", "ndimage", "stats")),
     *(f"scipy.{name}" for name in ("spatial", "spatial.distance", "integrate", "interpolate", "optimize")),
 ]
-_IMPURE = set(
-    """save savez savez_compressed savetxt copyto put putmask place put_along_axis fill_diagonal shares_memory
-    may_share_memory test seterr geterr show_options set_backend set_global_backend register_backend skip_backend
-    set_workers get_workers""".split()
+_IMPURE = re.compile(
+    r"_.*|save.*|copyto|put.*|place|fill_diagonal|.*shares?_memory|test|[sg]eterr|show_.*|.*_backend|.*_workers"
 )
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer")
-_DISTRIBUTION_METHODS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf entropy mean var std interval".split()
+_DISTRIBUTION_METHODS = re.compile("(log)?(pdf|pmf|cdf|sf)|ppf|isf|entropy|mean|var|std|interval")
 _DRAWING_PARAMETERS = {"rng", "random_state", "seed"}
 
 
 def _is_pure(module: str, name: str, fn: Any) -> bool:
     if isinstance(fn, np.ufunc):
         return True
-    if name.startswith("_") or name in _IMPURE or isinstance(fn, type) or not callable(fn):
+    if _IMPURE.fullmatch(name) or isinstance(fn, type) or not callable(fn):
         return False
     if module == "numpy":
-        return type(fn) is type(np.sum) or name in _UNDISPATCHED
+        return type(fn) is type(np.sum) or bool(_UNDISPATCHED.fullmatch(name))
     if module.startswith("scipy") and inspect.isfunction(fn):
         return not _DRAWING_PARAMETERS & inspect.signature(fn).parameters.keys()
     return module != "scipy.stats"
@@ -53,7 +53,7 @@ def _is_pure_method(module: str, owner: Any, method: str) -> bool:
         return method in _UFUNC_METHODS
     if owner is np.ndarray:
         return method not in ("sort", "partition") and _is_pure("numpy", method, getattr(np, method, None))
-    return module == "scipy.stats" and not isinstance(owner, type) and method in _DISTRIBUTION_METHODS
+    return module == "scipy.stats" and not isinstance(owner, type) and bool(_DISTRIBUTION_METHODS.fullmatch(method))
 
 
 @functools.cache

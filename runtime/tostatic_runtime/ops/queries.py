@@ -11,9 +11,12 @@ from ..ir.descriptor import WEAK_DTYPES
 from .operand import Operand
 from .symbolic import Staged
 
+PLAIN = (np.ndarray, np.generic)
+
 
 def dtype_of(x: Any) -> DType:
-    return WEAK_DTYPES[type(x)] if type(x) in WEAK_DTYPES else x.dtype
+    weak = WEAK_DTYPES.get(type(x))
+    return x.dtype if weak is None else weak
 
 
 def shape_of(x: Any) -> tuple[Any, ...]:

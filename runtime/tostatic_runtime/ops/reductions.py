@@ -127,7 +127,9 @@ def _recurrence_gradient(wanted: Sequence[bool], g: Any, out: Any, factors: Any,
 # `y[k] = factors[k] * y[k - 1] + terms[k]`, on operands of one shape: what the gradient of `cumprod` is made of.
 recurrence = Op("recurrence", _recurrence, lambda a, b, axis: array(b.dtype, b.shape), _recurrence_gradient)
 
-cumsum = _scan("cumsum", np.add, lambda wanted, g, out, x, axis: [_flipped(cumsum(_flipped(g, axis), axis=axis), axis)])
+cumsum: Op = _scan(
+    "cumsum", np.add, lambda wanted, g, out, x, axis: [_flipped(cumsum(_flipped(g, axis), axis=axis), axis)]
+)
 cumprod = _scan(
     "cumprod", np.multiply, lambda wanted, g, out, x, axis: [_carried_back(g, x, axis) * _delayed(out, axis, 1)]
 )
@@ -146,13 +148,19 @@ def _matmul_errors(node: Node) -> Errors:
     return value_error_unless(a[-1] == b[-2] and all(broadcasts_statically(x[:-2], batch) for x in (a, b)))
 
 
+def _product(a: Any, b: Any) -> Any:
+    """An outer product is elementwise, and so can fuse with what it is added to."""
+    is_outer = isinstance(a.shape[-1], int) and a.shape[-1] == 1
+    return a * b if is_outer else matmul(a, b)
+
+
 def _matmul_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, b: Any) -> list[Any]:
     if wanted[1] and b.ndim == 2 < a.ndim:  # one product over all the rows, not one for each batch and then a sum
         rows = math.prod(a.shape[:-1])
         for_b = matmul(reshape(a, rows, a.shape[-1]).mT, reshape(g, rows, b.shape[-1]))
     else:
-        for_b = matmul(a.mT, g) if wanted[1] else None
-    return [matmul(g, b.mT) if wanted[0] else None, for_b]
+        for_b = _product(a.mT, g) if wanted[1] else None
+    return [_product(g, b.mT) if wanted[0] else None, for_b]
 
 
 # Both operands have two axes or more; the leading ones broadcast.

@@ -41,7 +41,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         if len(dims) > 1 and not fixed:
             result.append(sizes.function_of("broadcast", *sorted(dims, key=str)))
         else:
-            result.append((fixed or list(dims) or [1])[0])
+            result.append(fixed[0] if fixed else next(iter(dims), 1))
     return tuple(result)
 
 
@@ -80,7 +80,7 @@ def _infer_broadcast(x: Descriptor, *dims: Descriptor) -> Descriptor:
     return array(x.dtype, shape_from(dims))
 
 
-def refuse_write(*operands: Any) -> None:
+def refuse_write(*operands: Any, **attrs: Any) -> None:
     raise ValueError("assignment destination is read-only")
 
 
@@ -131,7 +131,7 @@ def _infer_reshape(x: Descriptor, *dims: Descriptor) -> Descriptor:
 
 
 # In C order. No size is -1.
-reshape = Op(
+reshape: Op = Op(
     "reshape",
     _reshape,
     _infer_reshape,
@@ -141,6 +141,16 @@ reshape = Op(
     ),
     operand_dtypes=integer_sizes,
     write_back=lambda base, new, *dims: reshape(new, *base.shape),
+)
+
+
+# Its operand if that lies in C order, else a copy. Only eager code needs it: a program has no layouts.
+contiguous = Op(
+    "contiguous",
+    lambda x: np.asarray(x, order="C"),
+    lambda x: x,
+    lambda wanted, g, out, x: [g],
+    write_back=lambda base, new: new,
 )
 
 
@@ -154,7 +164,7 @@ def inverse_order(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(axes.index, range(len(axes))))
 
 
-transpose = Op(
+transpose: Op = Op(
     "transpose",
     lambda x, axes: np.asarray(x).transpose(axes),
     _infer_transpose,

@@ -5,22 +5,22 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from ..ir import FLOAT, Descriptor, DType, Op, computed
+from .elementwise import broadcast_errors
+from .shapes import broadcast_shapes
 
-_SLOPE = 2 / math.sqrt(math.pi)
-
-
-def _loop_dtype(dtype: DType) -> DType:
-    """SciPy has loops for float32 and float64, and takes the first that holds the operand."""
-    return dtype if dtype == np.float32 or dtype.kind == "c" else FLOAT
+_SLOPE, _ROOT_TAU = 2 / math.sqrt(math.pi), math.sqrt(math.tau)
 
 
-def _from_math(fn: Callable[[float], float]) -> Callable[[float], float]:
+def _loop_dtype(*operands: Any) -> DType:
+    return operands[0].dtype if all(x.dtype == np.float32 for x in operands) else FLOAT
+
+
+def _from_math(fn: Callable[[float], float]) -> Callable[..., Any]:
     def total(x: float) -> float:
         try:
             return fn(x)
@@ -30,33 +30,35 @@ def _from_math(fn: Callable[[float], float]) -> Callable[[float], float]:
     return np.vectorize(total, otypes=[float])
 
 
-def _special(name: str, derivative: Callable[..., Any], fallback: Callable[[float], float] | None = None) -> Op:
-    def kernel(x: Any, **attrs: Any) -> Any:
-        x = np.asarray(x)
-        x = x.astype(_loop_dtype(x.dtype), copy=False)
-        if fallback and ("scipy.special" not in sys.modules and x.size < 1000 or not find_spec("scipy")):
-            return np.asarray(_from_math(fallback)(x), x.dtype)[()]
+def _special(name: str, slopes: Callable[..., list[Any]], fallback: Callable[[float], float] | None = None) -> Op:
+    """The op for `scipy.special.<name>`, whose attributes are its first arguments."""
+
+    def kernel(*operands: Any, **attrs: Any) -> Any:
+        arrays = [np.asarray(x) for x in operands]
+        if fallback and "scipy.special" not in sys.modules:
+            return np.asarray(_from_math(fallback)(*arrays), _loop_dtype(*arrays))[()]
         import scipy.special
 
-        return np.asarray(getattr(scipy.special, name)(*attrs.values(), x), x.dtype)[()]
+        return np.asarray(getattr(scipy.special, name)(*attrs.values(), *arrays), _loop_dtype(*arrays))[()]
 
-    def infer(x: Descriptor, **attrs: Any) -> Descriptor:
-        return computed(_loop_dtype(x.dtype), x.shape)
+    def infer(*operands: Descriptor, **attrs: Any) -> Descriptor:
+        return computed(_loop_dtype(*operands), broadcast_shapes(*(x.shape for x in operands)))
 
-    return Op(
-        name,
-        kernel,
-        infer,
-        lambda wanted, g, out, x, **attrs: [g * derivative(out, x, **attrs)],
-        operand_dtypes=lambda x, **_: [_loop_dtype(x.dtype)],
-        elementwise=True,
-    )
+    def gradient(wanted: Any, g: Any, out: Any, *operands: Any, **attrs: Any) -> list[Any]:
+        return [g * slope for slope in slopes(out, *operands, **attrs)]
+
+    return Op(name, kernel, infer, gradient, raises=broadcast_errors, elementwise=True)
 
 
-erfc = _special("erfc", lambda out, x: np.exp(-x * x) * -_SLOPE, math.erfc)
-gammaln = _special("gammaln", lambda out, x: polygamma(x, order=0), math.lgamma)
-gamma = _special("gamma", lambda out, x: out * polygamma(x, order=0), math.gamma)
-polygamma = _special("polygamma", lambda out, x, order: polygamma(x, order=order + 1))
-erfinv = _special("erfinv", lambda out, x: np.exp(out * out) / _SLOPE)
-ndtri = _special("ndtri", lambda out, x: np.exp(out * out / 2) * math.sqrt(math.tau))
-log_ndtr = _special("log_ndtr", lambda out, x: np.exp(-x * x / 2 - out) / math.sqrt(math.tau))
+def _digamma(x: Any) -> Any:
+    return polygamma(x, order=0)
+
+
+erfc = _special("erfc", lambda out, x: [np.exp(-x * x) * -_SLOPE], math.erfc)
+erfinv = _special("erfinv", lambda out, x: [np.exp(out * out) / _SLOPE])
+gamma = _special("gamma", lambda out, x: [out * _digamma(x)], math.gamma)
+gammaln = _special("gammaln", lambda out, x: [_digamma(x)], math.lgamma)
+polygamma: Op = _special("polygamma", lambda out, x, order: [polygamma(x, order=order + 1)])
+betaln = _special("betaln", lambda out, a, b: [_digamma(x) - _digamma(a + b) for x in (a, b)])
+ndtri = _special("ndtri", lambda out, x: [np.exp(out * out / 2) * _ROOT_TAU])
+log_ndtr = _special("log_ndtr", lambda out, x: [np.exp(-x * x / 2 - out) / _ROOT_TAU])

@@ -1,43 +1,16 @@
 """NumPy's functions in terms of ops. Importing a module registers its compositions."""
 
+import importlib
+import pkgutil
+
 import numpy as np
 
 from ..dispatch import COMPOSITIONS
-from . import (
-    algebra,
-    creation,
-    joining,
-    matrices,
-    numbers,
-    operators,
-    pointwise,
-    products,
-    reducing,
-    selecting,
-    shaping,
-    statistics,
-    subscripts,
-    ufuncs,
-)
 
-__all__ = [
-    "algebra",
-    "creation",
-    "joining",
-    "matrices",
-    "numbers",
-    "operators",
-    "pointwise",
-    "products",
-    "reducing",
-    "selecting",
-    "shaping",
-    "statistics",
-    "subscripts",
-    "ufuncs",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
-# The methods that take the same arguments as the function of their name.
-for _name in """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean min nonzero
-    prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var""".split():
-    COMPOSITIONS[getattr(np.ndarray, _name)] = COMPOSITIONS[getattr(np, _name)]
+# A method with no composition of its own takes the same arguments as the function of its name.
+for _name, _method in vars(np.ndarray).items():
+    if callable(_method) and _name != "resize" and vars(np).get(_name) in COMPOSITIONS:
+        COMPOSITIONS.setdefault(_method, COMPOSITIONS[vars(np)[_name]])

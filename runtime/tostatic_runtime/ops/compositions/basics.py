@@ -22,10 +22,8 @@ from ..dispatch import NotComposed
 from ..effects import check
 from ..indexing import ALL, SLOT, index, keep_axes, update
 from ..operand import Flat, Operand, kind_of
-from ..queries import dims_of, dtype_of, known_of, ndim_of, shape_of, tracking_of
+from ..queries import PLAIN, dims_of, dtype_of, known_of, ndim_of, shape_of, tracking_of
 from ..shapes import concatenate, reshape
-
-PLAIN = (np.ndarray, np.generic)
 
 
 def require(holds: Any, error: type[Exception], *message: Any) -> None:
@@ -122,6 +120,13 @@ def inexact(x: Any) -> Any:
     """`x` as an array of floats or complex numbers."""
     x = asarray(x)
     return x if x.dtype.kind in "fc" else astype(x, FLOAT)
+
+
+def as_floats(x: Any) -> Any:
+    """`x` as an array of float64, for a function that computes in nothing else."""
+    x = operand(x)
+    require(dtype_of(x).kind != "c", TypeError, "complex numbers cannot be cast to float64 safely")
+    return asarray(x, FLOAT)
 
 
 def unwrapped(x: Any) -> Any:

@@ -75,7 +75,6 @@ composes(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, 
 composes(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 composes(np.copy)(lambda a, order="K": array(a, order=order))
 composes(np.ndarray.copy)(lambda a, /, order="C": _laid_out(copied(a), order))
-composes(np.astype)(lambda x, dtype, /, *, copy=True: _astype(x, dtype, copy=copy))
 
 
 @composes(np.ndarray.astype)
@@ -84,6 +83,9 @@ def _astype(
 ) -> Any:
     np.empty(0, x.dtype).astype(dtype, casting=casting)
     return _laid_out(copied(x, dtype), order) if copy or x.dtype != dtype else x
+
+
+composes(np.astype)(lambda x, dtype, /, *, copy=True: _astype(x, dtype, copy=copy))
 
 
 @composes(np.ndarray.view)

@@ -14,9 +14,9 @@ from .. import activations, special
 from ..conversion import cast, round_decimal
 from ..dispatch import NotComposed, composes
 from ..operand import Operand, kind_of
-from ..queries import dtype_of, ndim_of
+from ..queries import dtype_of, ndim_of, shape_of
 from ..shapes import reshape
-from .basics import asarray, is_sequence, items_of, operand, require
+from .basics import asarray, is_sequence, items_of, operand, product, require
 from .operators import as_weak, checked_power, either, negation, weak
 
 _DOMAIN, _RANGE = "math domain error", "math range error"
@@ -28,9 +28,10 @@ def _scalar(x: Any, dtype: DType) -> Any:
     if ndim_of(x):
         if dtype != BOOL:
             raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
-        require(x.size == 1, ValueError, "The truth value of an array of ", x.size, " elements is ambiguous.")
+        size = product(shape_of(x))
+        require(size == 1, ValueError, "The truth value of an array of ", size, " elements is ambiguous.")
         x = reshape(x)
-    if dtype_of(x).kind == "c" and dtype.kind not in "cb" and kind_of(x) is Kind.WEAK:
+    if dtype_of(x).kind == "c" and dtype.kind not in "cb" and kind_of(x) is not Kind.SCALAR:
         raise TypeError("must be a real number, not complex")
     return as_weak(x, dtype)
 
@@ -72,8 +73,8 @@ for _name in ("floor", "ceil", "trunc"):
 
 @composes(round)
 def _round(number: Any, ndigits: Any = None) -> Any:
-    if kind_of(number) is Kind.ARRAY:
-        raise TypeError("type numpy.ndarray doesn't define __round__ method")
+    if kind_of(number) is Kind.ARRAY or dtype_of(number).kind == "c":
+        raise TypeError("neither an array nor a complex number defines __round__")
     if ndigits is None:
         return _to_integer(np.rint)(number)
     return round_decimal(number, ndigits) if kind_of(number) is Kind.WEAK else np.round(number, ndigits)
@@ -106,7 +107,7 @@ def _is_pole(x: Any) -> Any:
 
 _log = _function(np.log, lambda x: x <= 0)
 _MATH: dict[str, Callable[..., Any]] = {
-    **{name: _function(getattr(np, name)) for name in "tanh fabs cbrt degrees radians copysign".split()},
+    **{name: _function(getattr(np, name)) for name in ["tanh", "fabs", "cbrt", "degrees", "radians", "copysign"]},
     **{name: _function(getattr(np, name)) for name in ("isnan", "isinf", "isfinite")},
     **{name: _function(getattr(np, name), _is_infinite) for name in ("sin", "cos", "tan")},
     **{name: _function(getattr(np, name), overflows=True) for name in ("exp", "exp2", "expm1", "sinh", "cosh")},
@@ -161,7 +162,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
 @composes(math.prod)
 def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
     if isinstance(iterable, Operand) and iterable.kind is Kind.ARRAY and is_sequence(iterable):
-        return start * np.prod(iterable, axis=0, dtype=iterable.dtype)
+        return start * iterable.prod(0, iterable.dtype)
     return functools.reduce(lambda a, b: a * b, items_of(iterable), start)
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL, FLOAT, INT, MAX_INT, Kind, sizes
+from ...ir import BOOL, FLOAT, INT, MAX_INT, Kind, active, sizes
 from ...ir.descriptor import WEAK_DTYPES
 from ..conversion import cast
 from ..dispatch import composes
 from ..elementwise import UFUNCS
-from ..operand import Operand, kind_of
+from ..operand import Flat, Operand, kind_of
 from ..queries import constant_of, dtype_of, known_of, shape_of
 from ..shapes import filled
 from .basics import operand, require, unwrapped
@@ -34,6 +34,8 @@ def weak(ufunc: np.ufunc, *operands: Any) -> Any:
 def as_weak(x: Any, dtype: np.dtype[Any]) -> Any:
     if not isinstance(x, Operand):
         return cast.kernel(x, dtype=dtype, kind=Kind.WEAK)
+    if active.tracer is None:  # a Tensor knows whether it may become a Python number
+        return type(dtype.type(0).item())(x)
     return x if x.kind is Kind.WEAK and x.dtype == dtype else cast(x, dtype=dtype, kind=Kind.WEAK)
 
 
@@ -165,7 +167,11 @@ def _is_foreign(x: Any, other: Any, ufunc: np.ufunc) -> bool:
     """Whether `x` is something that the number or array `other` leaves to answer for itself."""
     if isinstance(x, list | tuple | range):
         return kind_of(other) is Kind.WEAK or (kind_of(other) is Kind.SCALAR and ufunc is np.multiply)
-    return not isinstance(x, _ARRAY_LIKE) and (not hasattr(x, "__array__") or x.__class__.__name__ == "NoneType")
+    return not isinstance(x, _ARRAY_LIKE) and not hasattr(x, "__array__") and not isinstance(x, Flat)
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, Operand) and x.kind is Kind.ARRAY
 
 
 def _applied(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
@@ -177,8 +183,12 @@ def _applied(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
 
 
 def _define(ufunc: np.ufunc, fn: Callable[..., Any], in_place: Any = None) -> None:
+    op = None if ufunc is np.power else UFUNCS.get(ufunc)
+
     def apply(*operands: Any) -> Any:
         a, b = operands[0], operands[-1]
+        if op and _is_array(a) and (_is_array(b) or type(b) in WEAK_DTYPES):  # the common case, kept short
+            return op(*operands)
         if type(a) in WEAK_DTYPES and type(b) in WEAK_DTYPES:
             return fn(*operands)
         if _is_foreign(a, b, ufunc) or _is_foreign(b, a, ufunc):

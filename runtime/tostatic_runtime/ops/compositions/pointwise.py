@@ -15,7 +15,6 @@ from ..dispatch import NO_VALUE, NotComposed, composes
 from ..indexing import nonzero
 from ..operand import kind_of
 from ..queries import constant_of, dims_of, dtype_of
-from ..symbolic import Staged
 from .basics import asarray, astype, copied, inexact, items_of, operand, require, result_type, store, strong, unwrapped
 from .operators import as_weak, weak
 from .reducing import all_
@@ -71,8 +70,8 @@ def _round(a: Any, decimals: Any = 0) -> Any:
 
 
 composes(np.fix)(lambda x: np.trunc(operand(x)))
-composes(np.isposinf)(lambda x: np.equal(operand(x), math.inf))
-composes(np.isneginf)(lambda x: np.equal(operand(x), -math.inf))
+composes(np.isposinf)(lambda x: np.isinf(operand(x)) & ~np.signbit(operand(x)))
+composes(np.isneginf)(lambda x: np.isinf(operand(x)) & np.signbit(operand(x)))
 composes(np.angle)(lambda z, deg=False: np.arctan2(strong(z).imag, strong(z).real) * (180 / math.pi if deg else 1))
 
 
@@ -113,14 +112,9 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
-def _truth(x: Any) -> Any:
-    """A Python bool, or a weak one while tracing."""
-    return as_weak(x, BOOL) if isinstance(x, Staged) else bool(x)
-
-
 @composes(np.allclose)
 def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
-    return _truth(all_(isclose(a, b, rtol, atol, equal_nan)))
+    return as_weak(all_(isclose(a, b, rtol, atol, equal_nan)), BOOL)
 
 
 @composes(np.array_equal)
@@ -132,7 +126,7 @@ def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     if dims_of(a) != dims_of(b):
         common = tuple(slice(weak(np.minimum, m, n)) for m, n in zip(a.shape, b.shape, strict=True))
         a, b = getitem(a, common), getitem(b, common)
-    equal = _truth(all_((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b))
+    equal = as_weak(all_((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b), BOOL)
     return functools.reduce(operator.and_, (same for same in alike if same is not True), equal)
 
 

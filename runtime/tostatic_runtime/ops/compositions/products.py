@@ -41,6 +41,10 @@ _ALL = slice(None)
 def matmul(a: Any, b: Any, /) -> Any:
     a, b = operand(a), operand(b)
     require(ndim_of(a) and ndim_of(b), ValueError, "matmul: an input operand does not have enough dimensions")
+    if a.ndim == b.ndim == 1:
+        m, n = a.shape[0], b.shape[0]
+        require(m == n, ValueError, "matmul: the sizes of two vectors must match, but are ", m, " and ", n)
+        return reductions.sum_(np.multiply(a, reshaped(b, m)), axes=(0,))
     result = reductions.matmul(with_rank(a, 2), keep_axes(b, (1,) if b.ndim == 1 else ()))
     if a.ndim > 1 and b.ndim > 1:
         return result
@@ -195,8 +199,8 @@ def _contracted(a: Any, left: Labels, b: Any, right: Labels, needed: set[Any]) -
 @composes(np.einsum)
 def einsum(*operands: Any, optimize: Any = False) -> Any:
     if not isinstance(operands[0], str):
-        output = f"->{_spelled(operands[-1])}" if len(operands) % 2 else ""
-        return einsum(",".join(map(_spelled, operands[1::2])) + output, *operands[: len(operands) // 2 * 2 : 2])
+        result_term = f"->{_spelled(operands[-1])}" if len(operands) % 2 else ""
+        return einsum(",".join(map(_spelled, operands[1::2])) + result_term, *operands[: len(operands) // 2 * 2 : 2])
     arrays = [asarray(x) for x in operands[1:]]
     dtype = np.result_type(*(x.dtype for x in arrays))
     labels, output = _parse(operands[0], [x.ndim for x in arrays])

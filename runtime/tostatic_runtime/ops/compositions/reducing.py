@@ -13,7 +13,7 @@ from .. import reductions
 from ..dispatch import NO_VALUE, composes
 from ..indexing import keep_axes
 from ..shapes import broadcast, filled
-from .basics import as_axes, asarray, astype, flattened, operand, product, store, strong, unwrapped, with_rank
+from .basics import as_axes, asarray, astype, flattened, operand, product, require, store, strong, unwrapped, with_rank
 from .ufuncs import accumulate, reduce
 
 
@@ -146,4 +146,5 @@ def root(x: Any) -> Any:
 def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
     out = options.pop("out", None)
     deviation = root(var(a, axis, dtype, **options))
+    require(out is None or out.dtype.kind in "fc", TypeError, "a standard deviation cannot be stored as integers")
     return deviation if out is None else store(out, deviation, exact_shape=True)

@@ -16,6 +16,7 @@ from ..operand import Operand
 from ..queries import dims_of, dtype_of, ndim_of
 from ..shapes import broadcast, concatenate, filled, iota, reshape
 from .basics import (
+    as_floats,
     as_shape,
     as_size,
     asarray,
@@ -153,10 +154,10 @@ def _resize(a: Any, new_shape: Any) -> Any:
 
 
 @composes(np.roll)
-def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     x = asarray(a)
     if axis is None:
-        return reshaped(_roll(flattened(x), shift, 0), *x.shape)
+        return reshaped(roll(flattened(x), shift, 0), *x.shape)
     shifts, axes = as_shape(shift), normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     count = np.broadcast_shapes((len(shifts),), (len(axes),))[0]
     for by, k in zip((shifts * count)[:count], (axes * count)[:count], strict=True):
@@ -242,7 +243,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     require(bins.ndim == 1, ValueError, "the array to count must have one dimension")
     require(least >= 0, ValueError, "'minlength' must not be negative")
     require(all_(bins >= 0), ValueError, "'list' argument must have no negative elements")
-    weights = np.int64(1) if weights is None else asarray(weights, float)
+    weights = np.int64(1) if weights is None else as_floats(weights)
     if weights.ndim:
         require(weights.shape[0] == bins.shape[0], ValueError, "The weights and list don't have the same length.")
     return replaced(filled(0, weights.dtype, (as_size(max_(bins, initial=least - 1) + 1),)), bins, weights, add=True)
@@ -256,7 +257,7 @@ def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
 
 
 @composes(np.meshgrid)
-def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "xy") -> tuple[Any, ...]:
+def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "xy") -> tuple[Any, ...]:
     require(indexing in ("xy", "ij"), ValueError, "Valid values for `indexing` are 'xy' and 'ij'.")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     lines = [keep_axes(flattened(asarray(x)), tuple(set(axes) - {axis})) for x, axis in zip(xi, axes, strict=True)]
@@ -266,7 +267,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "
 
 @composes(np.indices)
 def _grid_indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    grids = _meshgrid(*(astype(iota(n), dtype) for n in as_shape(dimensions)), sparse=sparse, indexing="ij")
+    grids = meshgrid(*(astype(iota(n), dtype) for n in as_shape(dimensions)), sparse=sparse, indexing="ij")
     return grids if sparse else np.stack(grids)
 
 
@@ -274,4 +275,4 @@ def _grid_indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any
 def _ix(*args: Any) -> tuple[Any, ...]:
     lines = [flatnonzero(x) if x.dtype == BOOL else x for x in map(asarray, args)]
     require(all(x.ndim == 1 for x in lines), ValueError, "Cross index must be 1 dimensional")
-    return _meshgrid(*lines, copy=False, sparse=True, indexing="ij")
+    return meshgrid(*lines, copy=False, sparse=True, indexing="ij")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ...ir import Kind
+from ...ir import Kind, active
 from .. import shapes
 from ..conversion import part_of
 from ..dispatch import NotComposed, composes
@@ -78,7 +78,9 @@ def _reshape_method(a: Any, /, *shape: Any, order: Any = "C", copy: Any = None) 
 
 @composes(np.ravel)
 def ravel(a: Any, order: Any = "C") -> Any:
-    return reshape(a, -1, order)
+    x = operand(a)
+    # Unlike `reshape`, it copies whatever is not contiguous. While tracing, such a view is never assumed.
+    return reshape(shapes.contiguous(x) if order == "C" and active.tracer is None else x, -1, order)
 
 
 composes(np.ndarray.flatten)(lambda a, /, order="C": copied(ravel(a, order)))

@@ -15,6 +15,7 @@ from ..indexing import keep_axes
 from ..shapes import concatenate, filled
 from .basics import (
     as_axes,
+    as_floats,
     asarray,
     astype,
     inexact,
@@ -151,9 +152,12 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
         x, q = asarray(a), operand(q)
         if method != "linear" or x.dtype.kind in "bc":
             raise NotComposed
-        dtype, fractions = result_type(inexact(x), q), asarray(np.divide(asarray(q, FLOAT), whole))
+        dtype, fractions = result_type(inexact(x), q), asarray(np.divide(as_floats(q), whole))
         message = f"{'Percentiles' if whole == 100 else 'Quantiles'} must be in the range [0, {whole}]"
         require(all_((fractions >= 0) & (fractions <= 1)), ValueError, message)
+
+        count = product(x.shape[k] for k in as_axes(axis, x.ndim))
+        require(skip_nan or count > 0, IndexError, "there is no quantile of an empty axis")
 
         def blend(low: Any, high: Any, place: Any) -> Any:
             return _between(astype(low, dtype), astype(high, dtype), astype(place - np.floor(place), dtype))
@@ -184,7 +188,7 @@ def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any 
     centred = weighted = x - average(x, 1, aweights, keepdims=True)
     count = x.shape[1] - lost
     if aweights is not None:
-        w = asarray(aweights, FLOAT)
+        w = as_floats(aweights)
         require(all_(w >= 0), ValueError, "aweights cannot be negative")
         weighted, count = centred * w, sum_(w) - lost * sum_(w * w) / sum_(w)
     return np.squeeze(matmul(centred, conj(weighted).T) / np.maximum(count, 0))

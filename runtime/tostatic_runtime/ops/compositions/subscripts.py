@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ...ir import BOOL, INT, Kind, Op
-from ..dispatch import NotComposed, composes
+from ..dispatch import NotComposed, composes, composition_of
 from ..elementwise import where
 from ..indexing import ALL, SLOT, gather, index, keep_axes, nonzero, scatter, update
 from ..operand import Operand, kind_of
-from ..queries import dims_of, dtype_of, ndim_of
+from ..queries import PLAIN, dims_of, dtype_of, ndim_of
 from ..shapes import broadcast, inverse_order, reshape, transpose
 from .basics import as_size, astype, copied, holds_operand, operand, require, store, with_rank, write
 
@@ -169,6 +169,9 @@ def _trimmed(value: Any, ndim: int) -> Any:
 
 @composes(operator.getitem)
 def getitem(x: Any, key: Any, /) -> Any:
+    if not isinstance(x, (Operand, *PLAIN, int, float, complex)):
+        builder = composition_of(x.__getitem__) if type(x).__module__.startswith("numpy") else None
+        return builder.run(key) if builder else x[key]
     if kind_of(x) is Kind.WEAK:
         raise TypeError(f"'{type(dtype_of(x).type(0).item()).__name__}' object is not subscriptable")
     return Subscript(x, key).read()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -80,7 +81,7 @@ def _chosen_loop(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]
     given = [type(stand_in(x)) if kind_of(x) is Kind.WEAK and dtype_of(x) != BOOL else dtype_of(x) for x in inputs]
     dtype = None if options.get("dtype") is None else numeric_dtype(options["dtype"])
     signature, casting = (*[None] * ufunc.nin, *[dtype] * ufunc.nout), options.get("casting", "same_kind")
-    return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature, casting=casting)  # type: ignore[arg-type]
+    return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature, casting=casting)
 
 
 _REDUCTIONS: dict[np.ufunc, Op] = {
@@ -128,9 +129,9 @@ def reduce(
     if where is not True and where is not NO_VALUE:
         x = _masked(ufunc, x, operand(where), start)
     if start is not None and ufunc.identity is None:
-        x = _with_start(x, axes, start)
+        x = _never_empty(x, axes, start)
     result = log_sum_exp(x, axes) if ufunc is np.logaddexp else _REDUCTIONS[ufunc](x, axes=axes)
-    if start is not None and ufunc.identity is not None:
+    if start is not None:
         result = UFUNCS[ufunc](start, result)
     return keep_axes(result, axes) if keepdims and keepdims is not NO_VALUE else result
 
@@ -144,12 +145,12 @@ def _masked(ufunc: np.ufunc, x: Any, mask: Any, start: Any) -> Any:
     return where(broadcast(mask, *x.shape), x, start if ufunc.identity is None else x.dtype.type(ufunc.identity))
 
 
-def _with_start(x: Any, axes: tuple[int, ...], start: Any) -> Any:
-    """`x` with `start` added on each of these axes, so that none is empty."""
+def _never_empty(x: Any, axes: tuple[int, ...], start: Any) -> Any:
+    """`x` with `start` added on each of these axes that may be empty."""
     for axis in axes:
-        if not isinstance(dims_of(x)[axis], int) or not dims_of(x)[axis] or axis == axes[0]:
+        if not isinstance(dims_of(x)[axis], int) or not dims_of(x)[axis]:
             x = np.concatenate([x, filled(start, x.dtype, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))], axis)
-    return x if axes else UFUNCS[np.positive](x)
+    return x
 
 
 def log_sum_exp(x: Any, axes: tuple[int, ...], weights: Any = None) -> Any:
@@ -161,7 +162,7 @@ def log_sum_exp(x: Any, axes: tuple[int, ...], weights: Any = None) -> Any:
 
 def finite_top(x: Any, axes: tuple[int, ...]) -> Any:
     """The greatest element, or 0 if that is not finite: a shift that cancels, and so needs no gradient."""
-    top = reductions.max_(without_gradient(x), axes=axes)
+    top = reductions.max_(_never_empty(without_gradient(x), axes, -math.inf if x.dtype.kind == "f" else 0), axes=axes)
     return unwrapped(where(np.isfinite(top), top, 0))
 
 
