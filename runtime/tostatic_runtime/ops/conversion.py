@@ -10,13 +10,13 @@ from ..ir import INT, Descriptor, DType, Errors, Kind, Node, Op, conform
 from ..ir.descriptor import WEAK_DTYPES
 
 
-def _cast(x: Any, *, dtype: DType, kind: Kind) -> Any:
+def _cast(x: Any, *, dtype: DType, kind: Kind, order: Any = "C") -> Any:
     if kind is Kind.WEAK and dtype == INT:
         x = int(x)  # as strict as Python: NaN and infinity raise
-    return conform(np.array(x, dtype) if type(x) in WEAK_DTYPES else np.asarray(x).astype(dtype, "C"), kind)
+    return conform(np.array(x, dtype) if type(x) in WEAK_DTYPES else np.asarray(x).astype(dtype, order), kind)
 
 
-def _infer_cast(x: Descriptor, *, dtype: DType, kind: Kind) -> Descriptor:
+def _infer_cast(x: Descriptor, *, dtype: DType, kind: Kind, order: str = "C") -> Descriptor:
     if x.shape and kind is not Kind.ARRAY:
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
     keeps_value = x.known is not None and np.can_cast(x.dtype, dtype) and dtype.kind in "iu"
@@ -31,6 +31,7 @@ def _cast_errors(node: Node) -> Errors:
 
 
 # `astype`, and the way between kinds; always a copy. To or from a Python number, an integer that does not fit raises.
+# The copy is in C order unless `order` is "K", which matters only to whether a reshape of it is a view.
 cast = Op("cast", _cast, _infer_cast, lambda wanted, g, out, x, **_: [g], raises=_cast_errors, elementwise=True)
 
 # Its operand with the given `tracking`, cut from the gradient of what came before.

@@ -13,10 +13,11 @@ import numpy as np
 
 from ..ir import BOOL, INT, Descriptor, DType, Errors, Kind, Node, Op, array, computed, sizes
 from ..ir import weak as weak_scalar
+from .conversion import cast
 from .derivatives import PARTIALS, rule_from
+from .lowerings import FORMULAS
 from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
 
-UFUNCS: dict[np.ufunc, Op] = {}
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _PYTHON_TYPES = {"b": BOOL, "i": int, "f": float, "c": complex}
 # Python's own arithmetic, for the integer ops that can overflow.
@@ -53,7 +54,11 @@ def _is_small(n: sizes.Dim | None) -> bool:
     )
 
 
-def ufunc_op(ufunc: np.ufunc, **fields: Any) -> Op:
+def _is_plain_ufunc(x: Any) -> bool:
+    return isinstance(x, np.ufunc) and x.nout == 1 and not x.signature
+
+
+def _ufunc_op(ufunc: np.ufunc) -> Op:
     def kernel(*operands: Any, weak: bool = False) -> Any:
         if weak and ufunc in _EXACT and all(isinstance(x, int | np.integer) for x in operands):
             return int(np.int64(_EXACT[ufunc](*map(int, operands))))
@@ -78,14 +83,24 @@ def ufunc_op(ufunc: np.ufunc, **fields: Any) -> Op:
     def operand_dtypes(*operands: Descriptor, weak: bool = False) -> tuple[DType, ...]:
         return _loop_dtypes(ufunc, operands)[:-1]
 
-    UFUNCS[ufunc] = Op(
-        ufunc.__name__, kernel, infer, raises=raises, operand_dtypes=operand_dtypes, elementwise=True, **fields
+    def lowering(*operands: Any, weak: bool = False) -> Any:
+        dtype = _loop_dtypes(ufunc, tuple(x.type for x in operands))[-1]
+        result = FORMULAS[ufunc](*(x if x.ndim else cast(x, dtype=dtype, kind=Kind.SCALAR) for x in operands))
+        return result if result.ndim else cast(result, dtype=dtype, kind=Kind.WEAK if weak else Kind.SCALAR)
+
+    return Op(
+        ufunc.__name__,
+        kernel,
+        infer,
+        rule_from(*PARTIALS[ufunc]) if ufunc in PARTIALS else None,
+        lowering if ufunc in FORMULAS else None,
+        raises,
+        operand_dtypes,
+        elementwise=True,
     )
-    return UFUNCS[ufunc]
 
 
-for _ufunc in {u for u in vars(np).values() if isinstance(u, np.ufunc) and u.nout == 1 and not u.signature}:
-    ufunc_op(_ufunc, gradient=rule_from(*PARTIALS[_ufunc]) if _ufunc in PARTIALS else None)
+UFUNCS = {u: _ufunc_op(u) for u in dict.fromkeys(filter(_is_plain_ufunc, vars(np).values()))}
 
 
 def _where_dtypes(condition: Descriptor, *choices: Descriptor) -> list[DType]:

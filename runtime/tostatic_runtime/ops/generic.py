@@ -6,6 +6,7 @@ operands by number; and `results`, the kind, dtype and sizes of each result, wit
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -58,6 +59,10 @@ def _rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
     if not isinstance(like, list | tuple):
         return next(leaves)
     items = [_rebuilt(item, leaves) for item in like]
+    if all(map(operator.is_, items, like)):
+        return like
+    if len(getattr(like, "_extra_fields", ())):
+        raise UnsupportedError(f"A {type(like).__name__} holds more than its items.", HOST_CALL)
     return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
 
 
@@ -71,14 +76,21 @@ def _run(function: str, template: Template, operands: Sequence[Any]) -> Any:
     if any(x.tobytes() != copy.tobytes() for x, copy in arrays):
         raise UnsupportedError(f"`{function}` writes to an argument here.", "use a form that returns a new array.")
     for leaf in _leaves(result):
-        if type(leaf) not in (np.ndarray, *WEAK_DTYPES) and not isinstance(leaf, np.generic):
-            raise UnsupportedError(f"`{function}` gives a {type(leaf).__name__}, not numbers.", HOST_CALL)
-        if dtype_of(leaf).kind not in "biufc":
-            raise UnsupportedError(f"`{function}` gives an array of {leaf.dtype}, not of numbers.", HOST_CALL)
         if isinstance(leaf, np.ndarray) and any(np.may_share_memory(leaf, copy) for _, copy in arrays):
             cure = "index or reshape the array instead, or use `ts.host_call` if a copy will do."
             raise UnsupportedError(f"`{function}` gives a view of its argument, which would become a copy.", cure)
     return result
+
+
+def _is_numbers(leaf: Any) -> bool:
+    return (type(leaf) in (np.ndarray, *WEAK_DTYPES) or isinstance(leaf, np.generic)) and dtype_of(leaf).kind in "biufc"
+
+
+def _numbers_of(function: str, result: Any) -> list[Any]:
+    for leaf in _leaves(result):
+        if not _is_numbers(leaf):
+            raise UnsupportedError(f"`{function}` gives a {type(leaf).__name__} that is not numbers.", HOST_CALL)
+    return _leaves(result)
 
 
 def _fits(leaf: Any, result: Result) -> bool:
@@ -89,7 +101,7 @@ def _fits(leaf: Any, result: Result) -> bool:
 
 def _kernel(*operands: Any, function: str, template: Template, results: Sequence[Result] | list[Any]) -> Any:
     result = _run(function, template, operands)
-    leaves = _leaves(result)
+    leaves = _numbers_of(function, result)
     if isinstance(results, list):  # eagerly nothing is foretold, and the caller wants to know how they nest
         results.append(result)
     elif len(leaves) != len(results) or not all(map(_fits, leaves, results)):
@@ -178,13 +190,14 @@ def call_generic(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         return _rebuilt(seen[0], iter(found))
     like = _probe(function, template, operands)
     fixed = sizes_follow_from_shapes(function) and all(map(_has_fixed_layout, operands))
-    results = tuple(_foretold(leaf, fixed) for leaf in _leaves(like))
+    results = tuple(_foretold(leaf, fixed) for leaf in _numbers_of(function, like))
     return _rebuilt(like, iter(generic(*operands, function=function, template=template, results=results)))
 
 
 def _fresh(leaf: Any) -> Any:
     """A constant array as one that a program makes anew on each call."""
-    return cast(leaf, dtype=leaf.dtype, kind=Kind.ARRAY) if isinstance(leaf, np.ndarray) and active.tracer else leaf
+    is_array = isinstance(leaf, np.ndarray) and _is_numbers(leaf)
+    return cast(leaf, dtype=leaf.dtype, kind=Kind.ARRAY) if is_array and active.tracer else leaf
 
 
 def _has_fixed_layout(x: Any) -> bool:

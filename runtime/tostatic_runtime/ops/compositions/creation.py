@@ -40,9 +40,14 @@ def reversed_axes(x: Any) -> Any:
     return transpose(x, axes=tuple(range(x.ndim))[::-1])
 
 
-def _laid_out(x: Any, order: Any) -> Any:
-    """The new array `x` in Fortran order if that is asked for, which decides whether a reshape of it is a view."""
-    return reversed_axes(copied(reversed_axes(x))) if order in ("F", "f") and x.ndim > 1 else x
+def _laid_out(x: Any, order: Any, dtype: Any = None) -> Any:
+    """A copy in this memory order, which decides whether a reshape of it is a view."""
+    require(order in (None, *"CFKAcfka"), ValueError, "order must be one of 'C', 'F', 'A', or 'K'")
+    if ndim_of(x) < 2 or order in ("C", "c"):
+        return copied(x, dtype)
+    if order in ("F", "f"):
+        return reversed_axes(copied(reversed_axes(x), dtype))
+    return cast(x, dtype=x.dtype if dtype is None else numeric_dtype(dtype), kind=Kind.ARRAY, order="K")
 
 
 @composes(np.array)
@@ -50,13 +55,21 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
     x = operand(object if dtype is None or holds_operand(object) else np.asarray(object, dtype))
     dtype = dtype_of(x) if dtype is None else numeric_dtype(dtype)
     reusable = x is object and kind_of(x) is Kind.ARRAY and x.dtype == dtype
+    if (
+        x is not object
+        and isinstance(x, Operand)
+        and x.kind is Kind.ARRAY
+        and x.dtype == dtype
+        and order in (None, "K")
+    ):
+        return with_rank(x, ndmin)  # made from a sequence just now
     if not copy and reusable and order in (None, "K", "A"):
         return with_rank(x, ndmin)
     if not copy and reusable:
         return with_rank(_contiguous(x, order), ndmin)
     if copy is False:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
-    return with_rank(_laid_out(cast(x, dtype=dtype, kind=Kind.ARRAY), order), ndmin)
+    return with_rank(asarray(_laid_out(x, order, dtype)), ndmin)
 
 
 def _contiguous(x: Any, order: str) -> Any:
@@ -74,7 +87,7 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) 
 composes(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
 composes(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 composes(np.copy)(lambda a, order="K": array(a, order=order))
-composes(np.ndarray.copy)(lambda a, /, order="C": _laid_out(copied(a), order))
+composes(np.ndarray.copy)(lambda a, /, order="C": _laid_out(a, order))
 
 
 @composes(np.ndarray.astype)
@@ -82,7 +95,7 @@ def _astype(
     x: Any, /, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
 ) -> Any:
     np.empty(0, x.dtype).astype(dtype, casting=casting)
-    return _laid_out(copied(x, dtype), order) if copy or x.dtype != dtype else x
+    return _laid_out(x, order, dtype) if copy or x.dtype != dtype else x
 
 
 composes(np.astype)(lambda x, dtype, /, *, copy=True: _astype(x, dtype, copy=copy))
@@ -98,7 +111,8 @@ def _view(x: Any, /, dtype: Any = None) -> Any:
 @composes(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
     value = operand(fill_value)
-    return _laid_out(filled(value, dtype_of(value) if dtype is None else numeric_dtype(dtype), as_shape(shape)), order)
+    x = filled(value, dtype_of(value) if dtype is None else numeric_dtype(dtype), as_shape(shape))
+    return _laid_out(x, order) if order in ("F", "f") else x
 
 
 @composes(np.full_like)

@@ -272,7 +272,7 @@ def _grid_indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any
 
 
 @composes(np.ix_)
-def _ix(*args: Any) -> tuple[Any, ...]:
+def _ix(*args: Any) -> Any:
     lines = [flatnonzero(x) if x.dtype == BOOL else x for x in map(asarray, args)]
     require(all(x.ndim == 1 for x in lines), ValueError, "Cross index must be 1 dimensional")
     return meshgrid(*lines, copy=False, sparse=True, indexing="ij")

@@ -27,6 +27,7 @@ from .basics import (
     product,
     require,
     unwrapped,
+    with_rank,
 )
 from .creation import reversed_axes, zeros_like
 from .operators import weak
@@ -79,11 +80,13 @@ def _reshape_method(a: Any, /, *shape: Any, order: Any = "C", copy: Any = None) 
 @composes(np.ravel)
 def ravel(a: Any, order: Any = "C") -> Any:
     x = operand(a)
-    # Unlike `reshape`, it copies whatever is not contiguous. While tracing, such a view is never assumed.
-    return reshape(shapes.contiguous(x) if order == "C" and active.tracer is None else x, -1, order)
+    # Unlike `reshape`, it copies a strided vector too. Capture asks about layout for two axes or more.
+    if active.tracer is not None:
+        return reshape(with_rank(x, 2), -1, order)
+    return reshape(shapes.contiguous(x) if order == "C" else x, -1, order)
 
 
-composes(np.ndarray.flatten)(lambda a, /, order="C": copied(ravel(a, order)))
+composes(np.ndarray.flatten)(lambda a, /, order="C": copied(reshape(a, -1, order)))
 
 
 @composes(np.transpose)
@@ -225,7 +228,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]
 
 
 @composes(np.split)
-def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     if not is_sequence(indices_or_sections):
         even = asarray(ary).shape[axis] % as_size(indices_or_sections) == 0
         require(even, ValueError, "array split does not result in an equal division")
