@@ -95,7 +95,7 @@ TABLE = {
         math.pow(-f, f)  # raises
         np.float32(s), np.float64(x), np.int8(k), np.bool_(f), np.complex128(s), np.float16(f), np.uint8(j)  # flat
         np.int16(k), np.int32(f), np.int64(k), np.uint16(k), np.uint32(k), np.uint64(k), np.complex64(f)
-        np.longlong(k), np.ulonglong(k)
+        np.longlong(k), np.ulonglong(k), np.complex128(f, k)
         np.uint8(-k)  # raises
     """,
     "subscripts": """
@@ -259,6 +259,7 @@ TABLE = {
         np.put(x, i * 3, v[:2]); y.put(k, s); x, y
         np.putmask(x, mask, u); np.place(y, mask, v); x, y
         np.compress(mask[0], x, 1), v.compress(mask[0]), np.extract(mask, x)
+        np.trim_zeros(j[0] * (j[0] < 3)), np.trim_zeros(v * 0), np.trim_zeros(i, "b"), np.asarray_chkfinite(x)
         np.choose(j % 2, [x, v]), j.choose([s, 1, v], mode="clip")
         np.repeat(x, 2), x.repeat(k, 0), np.repeat(v, [1, 0, 2, 1]), np.repeat(x, j[0], 1), np.repeat(s, n)
         np.tile(v, 2), np.tile(x, (k, 1, 2)), np.tile(x, k), np.resize(v, (k, 3))
@@ -331,6 +332,11 @@ TABLE = {
         ]
     )
     + """
+        scipy.stats.t.logpdf(x, p * 9, v, q), scipy.stats.t.pdf(v, k), scipy.stats.norm.logpdf(s)  # f64
+        scipy.stats.gamma.logpdf(p, q * 3, scale=f), scipy.stats.gamma.pdf(v, k)  # f64 flat
+        scipy.stats.beta.logpdf(p, q * 3, k), scipy.stats.beta.pdf(p, f, q), scipy.stats.gamma.pdf(p, q)  # f64
+        scipy.stats.poisson.logpmf(j, p * 5), scipy.stats.poisson.pmf(j / 2, q)  # f64
+        scipy.stats.multivariate_normal.logpdf(x.T, u, spd), scipy.stats.multivariate_normal.pdf(a[0], u, spd)  # f64
         scipy.special.polygamma(1, p)
         scipy.special.logsumexp(x), scipy.special.logsumexp(t, (0, 2), keepdims=True)  # -empty
         scipy.special.logsumexp([s, f]), scipy.special.logsumexp(v[:0])

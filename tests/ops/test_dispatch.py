@@ -1,5 +1,6 @@
 """How calls find their composition or the generic op, and what is refused."""
 
+import inspect
 import math
 import operator
 import subprocess
@@ -16,6 +17,7 @@ from tostatic_runtime import ops
 from tostatic_runtime.backends.interpreter import interpret
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.dispatch import COMPOSITIONS
 from tostatic_runtime.ops.purity import resolve
 
 
@@ -96,7 +98,7 @@ def test_sizes_decide_a_comparison_while_tracing():
         (lambda x, path: ops.call_numpy(scipy.stats.norm.rvs, (x,), {}), "host_call"),
         (lambda x, path: ops.call_numpy(scipy.optimize.fsolve, (np.cos, x), {}), "cannot hold"),
         (lambda x, path: np.array2string(x), "not numbers"),
-        (lambda x, path: np.trim_zeros(x), "view"),
+        (lambda x, path: np.real_if_close(x), "view"),
         (lambda x, path: np.median(x * [[1], [-1]], overwrite_input=True), "overwrite_input"),
         (lambda x, path: np.median(-x, None, None, True), "overwrite_input|writes"),
         (lambda x, path: x.view(np.int64), "astype"),
@@ -132,3 +134,22 @@ def test_a_read_only_view_follows_its_base(view):
     assert seen.numpy().min() == 1
     with pytest.raises(ValueError, match="read-only"):
         seen[0] = 2
+
+
+def test_compositions_name_their_parameters_as_numpy_does():
+    ops.has_composition(print)  # a miss registers SciPy's
+    wrong = {}
+    for fn, composition in COMPOSITIONS.items():
+        try:
+            theirs = list(inspect.signature(fn).parameters.values())
+        except ValueError:
+            continue
+        if isinstance(fn, np.ufunc) or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in theirs):
+            continue
+        ours = inspect.signature(composition.run).parameters.values()
+        for position, p in enumerate(ours):
+            if p.kind > p.POSITIONAL_OR_KEYWORD or position >= len(theirs):
+                continue
+            if theirs[position].kind is not p.POSITIONAL_ONLY and theirs[position].name not in (p.name, "self"):
+                wrong[fn] = p.name
+    assert not wrong

@@ -18,7 +18,7 @@ HOST_CALL = "call it through `ts.host_call(fn, *args, returns=...)`, which runs 
 
 # Of `numpy` itself, those that dispatch on their arguments, and these.
 _UNDISPATCHED = re.compile(
-    "arange|(as)?array|empty|full|zeros|ones|asarray_chkfinite|bartlett|blackman|hamming|hanning|kaiser|tri[lu]_indices"
+    "arange|(as)?array|empty|full|zeros|ones|bartlett|blackman|hamming|hanning|kaiser|tri[lu]_indices"
 )
 _MODULES = [
     "math",

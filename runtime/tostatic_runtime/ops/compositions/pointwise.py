@@ -89,6 +89,13 @@ def _sinc(x: Any) -> Any:
     return unwrapped(where(small, 1 - square / 6 * (1 - square / 20), np.sin(safe) / safe))
 
 
+@composes(np.asarray_chkfinite)
+def _asarray_chkfinite(a: Any, dtype: Any = None) -> Any:
+    x = asarray(a, dtype)
+    require(all_(np.isfinite(x)), ValueError, "array must not contain infs or NaNs")
+    return x
+
+
 @composes(np.nan_to_num)
 def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = asarray(x)

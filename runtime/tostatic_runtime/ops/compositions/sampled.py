@@ -146,10 +146,10 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
 
 def _trapezoids(y: Any, x: Any, dx: Any, axis: int) -> Any:
     y = asarray(y)
-    axis = normalize_axis_index(axis, y.ndim)
+    along_x, axis = axis, normalize_axis_index(axis, y.ndim)
     if x is not None:
         x = asarray(x)
-        dx = keep_axes(diff(x), tuple(range(1, y.ndim - axis))) if x.ndim == 1 else diff(x, 1, axis)
+        dx = keep_axes(diff(x), tuple(range(1, y.ndim - axis))) if x.ndim == 1 else diff(x, 1, along_x)
     return operand(dx) * (_part(y, axis, 1) + _part(y, axis, None, -1)) / 2.0
 
 
@@ -187,7 +187,8 @@ def _sliding(a: Any, v: Any, mode: Any, late: Any = False) -> Any:
     """A convolution. `late` moves mode "same" on by one where it cannot be centred."""
     a, v = (astype(x, np.result_type(a.dtype, v.dtype)) for x in (a, v))
     require(a.ndim == v.ndim == 1, ValueError, "object too deep for desired array")
-    require(mode in ("full", "same", "valid"), ValueError, "mode must be one of 'valid', 'same', or 'full'")
+    if mode not in ("full", "same", "valid"):
+        raise NotComposed
     if mode != "same":
         return signals.convolve(a, v, mode=mode)
     m, n = a.shape[0], v.shape[0]

@@ -36,8 +36,6 @@ from .reducing import all_, max_, root, sum_
 from .shaping import broadcast_arrays
 from .ufuncs import finite_top, log_sum_exp, stand_in
 
-_LOG_ROOT_TAU = math.log(math.tau) / 2
-
 
 def _ufunc(name: str, formula: Callable[..., Any]) -> None:
     """Register a formula for real operands, in the dtype of the loop that SciPy would choose."""
@@ -56,6 +54,9 @@ def _times_log(log: np.ufunc) -> Callable[..., Any]:
     return lambda x, y: x * log(where((x == 0) & (y == y) & ~np.isfinite(log(y)), 1, y))
 
 
+xlogy, xlog1py = _times_log(np.log), _times_log(np.log1p)
+
+
 def _softplus(x: Any) -> Any:
     return np.logaddexp(x, 0)
 
@@ -65,7 +66,7 @@ def _logit(p: Any) -> Any:
     return where(middle, 2 * np.arctanh(where(middle, 2 * p - 1, 0)), np.log(p / (1 - p)))
 
 
-def _ndtr(x: Any) -> Any:
+def ndtr(x: Any) -> Any:
     return special.erfc(x * -math.sqrt(0.5)) * 0.5
 
 
@@ -90,14 +91,14 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "gammaln": special.gammaln,
     "digamma": lambda x: special.polygamma(x, order=0),
     "betaln": special.betaln,
-    "ndtr": _ndtr,
+    "ndtr": ndtr,
     "log_ndtr": special.log_ndtr,
     "ndtri": special.ndtri,
     "log1p": np.log1p,
     "expm1": np.expm1,
-    "xlogy": _times_log(np.log),
-    "xlog1py": _times_log(np.log1p),
-    "entr": lambda x: where(x < 0, -math.inf, -_times_log(np.log)(x, np.abs(x))),
+    "xlogy": xlogy,
+    "xlog1py": xlog1py,
+    "entr": lambda x: where(x < 0, -math.inf, -xlogy(x, np.abs(x))),
     "rel_entr": _relative_entropy,
     "huber": _huber,
 }
@@ -139,25 +140,6 @@ def _log_softmax(x: Any, axis: Any = None) -> Any:
     axes = as_axes(axis, x.ndim)
     shifted = x - keep_axes(finite_top(x, axes), axes)
     return shifted - np.log(sum_(np.exp(shifted), axes, keepdims=True))
-
-
-def _normal(formula: Callable[..., Any]) -> Callable[..., Any]:
-    def evaluate(x: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
-        x, loc, scale = map(asarray, (x, loc, scale))
-        return unwrapped(where(scale > 0, formula(as_floats((x - loc) / scale), scale), math.nan))
-
-    return evaluate
-
-
-for _name, _formula in {
-    "pdf": lambda z, scale: np.exp(-0.5 * z * z - _LOG_ROOT_TAU) / scale,
-    "logpdf": lambda z, scale: -0.5 * z * z - _LOG_ROOT_TAU - np.log(scale),
-    "cdf": lambda z, scale: _ndtr(z),
-    "sf": lambda z, scale: _ndtr(-z),
-    "logcdf": lambda z, scale: special.log_ndtr(z),
-    "logsf": lambda z, scale: special.log_ndtr(-z),
-}.items():
-    composes(f"scipy.stats.norm.{_name}")(_normal(_formula))
 
 
 @composes("scipy.spatial.distance.cdist")

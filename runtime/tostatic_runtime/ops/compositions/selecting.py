@@ -48,9 +48,15 @@ def _argwhere(a: Any) -> Any:
     return np.stack(nonzero(with_rank(x, 1)), 1)[:, : x.ndim]
 
 
+def _integers_only(x: Any) -> None:
+    """NumPy takes floats for some counts and places and not for others: let it say which."""
+    if dtype_of(operand(x)).kind not in "biu":
+        raise NotComposed
+
+
 def _indices(indices: Any, n: Any, mode: str) -> Any:
     found = asarray(indices, None if isinstance(indices, (np.ndarray, np.generic)) or holds_operand(indices) else INT)
-    require(found.dtype.kind in "biu", TypeError, f"Cannot cast array data from {found.dtype} to integer indices")
+    _integers_only(found)
     require(mode in ("raise", "wrap", "clip"), ValueError, "clipmode must be one of 'clip', 'raise', or 'wrap'")
     found = astype(found, INT)
     return asarray(found if mode == "raise" else found % n if mode == "wrap" else np.clip(found, 0, n - 1))
@@ -104,6 +110,14 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
     _put(arr, flatnonzero(reshaped(asarray(mask), *arr.shape)), vals)
 
 
+@composes(np.trim_zeros)
+def _trim_zeros(filt: Any, trim: str = "fb") -> Any:
+    if not isinstance(filt, Operand) or filt.ndim != 1 or trim.lower() not in ("f", "b", "fb", "bf"):
+        raise NotComposed
+    front, back = (sum_(cumsum(x != 0) == 0) for x in (filt, filt[::-1]))
+    return filt[front if "f" in trim.lower() else 0 : filt.shape[0] - back if "b" in trim.lower() else None]
+
+
 @composes(np.compress)
 def _compress(condition: Any, a: Any, axis: Any = None) -> Any:
     require(asarray(condition).ndim == 1, ValueError, "condition must be a 1-d array")
@@ -127,6 +141,7 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     (x, axis), counts = on_one_axis(a, axis), operand(repeats)
     before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    _integers_only(counts)
     if not ndim_of(counts):
         copies = filled(keep_axes(x, (axis + 1,)), x.dtype, (*before, n, as_size(counts), *after))
         return reshape(copies, *before, n * as_size(counts), *after)
@@ -156,6 +171,7 @@ def _resize(a: Any, new_shape: Any) -> Any:
 @composes(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     x = asarray(a)
+    _integers_only(shift)
     if axis is None:
         return reshaped(roll(flattened(x), shift, 0), *x.shape)
     shifts, axes = as_shape(shift), normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
