@@ -34,24 +34,24 @@ def _checked(value: Any, outside: Any, *positive: Any) -> Any:
 
 def _normal(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
     z = _standard(x, loc, scale)
-    return _checked(-0.5 * z * z - _LOG_ROOT_TAU - np.log(asarray(scale)), False, scale)
+    return _checked(-0.5 * z * z - _LOG_ROOT_TAU - np.log(as_floats(scale)), False, scale)
 
 
 def _student(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Any:
     z, nu = _standard(x, loc, scale), as_floats(df)
     density = -special.betaln(nu / 2, np.float64(0.5)) - np.log(nu) / 2 - (nu + 1) / 2 * np.log1p(z * z / nu)
     limit = -0.5 * z * z - _LOG_ROOT_TAU
-    return _checked(where(nu == math.inf, limit, density) - np.log(asarray(scale)), False, df, scale)
+    return _checked(where(nu == math.inf, limit, density) - np.log(as_floats(scale)), False, df, scale)
 
 
 def _gamma(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Any:
     z, a = _standard(x, loc, scale), as_floats(a)
-    return _checked(xlogy(a - 1, z) - z - special.gammaln(a) - np.log(asarray(scale)), z < 0, a, scale)
+    return _checked(xlogy(a - 1, z) - z - special.gammaln(a) - np.log(as_floats(scale)), z < 0, a, scale)
 
 
 def _beta(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Any:
     z, a, b = _standard(x, loc, scale), as_floats(a), as_floats(b)
-    density = xlogy(a - 1, z) + xlog1py(b - 1, -z) - special.betaln(a, b) - np.log(asarray(scale))
+    density = xlogy(a - 1, z) + xlog1py(b - 1, -z) - special.betaln(a, b) - np.log(as_floats(scale))
     return _checked(density, (z < 0) | (z > 1), a, b, scale)
 
 

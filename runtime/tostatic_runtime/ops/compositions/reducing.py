@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ...ir import BOOL, FLOAT, Op
+from ...ir import BOOL, FLOAT, INT, Op
 from .. import reductions
 from ..dispatch import NO_VALUE, composes
 from ..indexing import keep_axes
 from ..shapes import broadcast, filled
 from .basics import as_axes, asarray, astype, flattened, operand, product, require, store, strong, unwrapped, with_rank
+from .operators import as_weak
 from .ufuncs import accumulate, reduce
 
 
@@ -44,7 +45,9 @@ def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 @composes(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return sum_(astype(operand(a), BOOL), axis, keepdims=keepdims)
+    count = sum_(astype(operand(a), BOOL), axis, keepdims=keepdims)
+    is_python_int = axis is None and not keepdims and type(np.count_nonzero([])) is int  # before NumPy 2.3
+    return as_weak(count, INT) if is_python_int else count
 
 
 def on_one_axis(a: Any, axis: Any) -> tuple[Any, int]:
