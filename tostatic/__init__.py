@@ -1,0 +1,63 @@
+"""Turns plain NumPy, control flow and all, into one static program that is differentiable and runs as native code."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tostatic_runtime.eager import Parameter, Tensor, custom_op, grad, no_grad, to_tensor, value_and_grad
+from tostatic_runtime.errors import (
+    AliasError,
+    ConversionError,
+    GradientError,
+    JoinError,
+    LimitError,
+    RunTimeValueError,
+    SourceError,
+    UnsupportedError,
+)
+
+from .host import host_call
+from .spec import InputSpec
+from .static_function import enable_to_static, not_to_static, to_static
+
+if TYPE_CHECKING:
+    from . import nn, optim, testing
+    from .nn.random import seed
+
+__all__ = [
+    "AliasError",
+    "ConversionError",
+    "GradientError",
+    "InputSpec",
+    "JoinError",
+    "LimitError",
+    "Parameter",
+    "RunTimeValueError",
+    "SourceError",
+    "Tensor",
+    "UnsupportedError",
+    "custom_op",
+    "enable_to_static",
+    "grad",
+    "host_call",
+    "nn",
+    "no_grad",
+    "not_to_static",
+    "optim",
+    "seed",
+    "testing",
+    "to_static",
+    "to_tensor",
+    "value_and_grad",
+]
+
+# Imported on first use, to keep `import tostatic` quick. None stands for a submodule of that name.
+_LAZY = {"nn": None, "optim": None, "testing": None, "seed": "nn.random"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tostatic' has no attribute {name!r}")
+    module = importlib.import_module(f".{_LAZY[name] or name}", __name__)
+    return getattr(module, name) if _LAZY[name] else module

@@ -37,13 +37,19 @@ def located(error: BaseException, source: Source | None) -> BaseException:
 class ConversionError(Exception):
     """Code that cannot become a static program. The message gives the user's line, the cause and a cure."""
 
+    cure = ""
+    source: Source | None = None
+    values: tuple[Any, ...] = ()  # the IR values at fault, so that capture can try again with them constant
+
     def __init__(self, cause: str, cure: str = "", *, source: Source | None = None, values: tuple[Any, ...] = ()):
-        super().__init__(cause, cure)
-        self.cause, self.cure, self.source = cause, cure, source
-        self.values = values  # the IR values at fault, so that capture can try again with them constant
+        super().__init__(cause)
+        self.cure, self.source, self.values = cure, source, values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, {"cure": self.cure, "source": self.source}
 
     def __str__(self) -> str:
-        lines = [self.cause]
+        lines = [*self.args]
         if self.source:
             lines.append(f'  File "{self.source.file}", line {self.source.line}, in {self.source.function}')
             if text := linecache.getline(self.source.file, self.source.line).strip():

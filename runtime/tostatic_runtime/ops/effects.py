@@ -1,6 +1,7 @@
 """Ops that are seen from outside the program.
 
 A template is a tuple of strings and `(operand number, conversion, format spec)` fields, as in an f-string.
+The conversion "%" makes the spec a printf-style one.
 """
 
 from __future__ import annotations
@@ -17,10 +18,11 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r":
 
 
 def render(template: Template, operands: Sequence[Any]) -> str:
-    return "".join(
-        part if isinstance(part, str) else format(_CONVERSIONS[part[1]](operands[part[0]]), part[2])
-        for part in template
-    )
+    return "".join(part if isinstance(part, str) else _field(operands[part[0]], *part[1:]) for part in template)
+
+
+def _field(value: Any, conversion: str, spec: str) -> str:
+    return spec % (value,) if conversion == "%" else format(_CONVERSIONS[conversion](value), spec)
 
 
 def _print(*operands: Any, template: Template, stream: str, flush: bool) -> tuple[()]:

@@ -1,6 +1,6 @@
 """Tensor arrays: the Python lists that a staged block touches, and the stacks of a loop's gradient.
 
-A kernel's tensor array is a tuple. None marks an empty slot, which only a gradient has, and is never last.
+A kernel's tensor array is a tuple. None marks an empty slot, which only a gradient has.
 Their gradients need control flow, so the rules are in `autodiff`.
 """
 
@@ -56,13 +56,12 @@ list_put = Op("list_put", _put, lambda items, i, item: join(items, item.but(kind
 
 
 def _drop(items: Items, i: int) -> Items:
-    kept = [None if k == i else item for k, item in enumerate(items)]
-    while kept and kept[-1] is None:
-        kept.pop()
-    return tuple(kept)
+    if i == len(items) - 1:
+        return tuple(items)[:-1]
+    return _put(items, i, None) if list_has.kernel(items, i) else items
 
 
-# Empties slot i, if there is one, and trims empty slots from the end: dropping the last pops.
+# Empties slot i, if there is one. The last slot goes altogether, which is a pop.
 list_drop = Op("list_drop", _drop, lambda items, i: items)
 
 
@@ -80,4 +79,11 @@ def _infer_concatenate(items: Descriptor) -> Descriptor:
 list_stack = Op("list_stack", lambda items: np.stack(list(items)), _infer_stack, raises=lambda node: (ValueError,))
 list_concatenate = Op(
     "list_concatenate", lambda items: np.concatenate(list(items)), _infer_concatenate, raises=lambda node: (ValueError,)
+)
+
+# The first size of each item.
+list_sizes = Op(
+    "list_sizes",
+    lambda items: np.array([len(item) for item in items], INT),
+    lambda items: array(INT, (sizes.fresh(),)),
 )

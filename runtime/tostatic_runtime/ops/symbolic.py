@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,9 @@ class Symbolic(Staged):
 class Staging(Builder):
     """A builder that is also a tracer: while it is active, calling an op gives a `Symbolic`."""
 
+    def active(self) -> AbstractContextManager[None]:
+        return tracing(self)
+
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         results = [Symbolic(value) for value in self.stage(op, operands, attrs)]
         return tuple(results) if op.many else results[0]
@@ -93,6 +97,19 @@ class Staging(Builder):
             )
         return self.const(data)
 
+    def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Symbolic:
+        """`then() if condition else otherwise()`, for one value."""
+        arms = (lambda: [self.lift(then())]), (lambda: [self.lift(otherwise())])
+        return Symbolic(self.branch(self.lift(condition), *arms)[0])
+
+    def repeat(self, count: Any, starts: Sequence[Any], step: Callable[..., Sequence[Any]]) -> list[Symbolic]:
+        """`for i in range(count): carries = step(i, *carries)`."""
+
+        def body(*args: Value) -> list[Value]:
+            return [self.lift(item) for item in (True, *step(*map(Symbolic, args)))]
+
+        return list(map(Symbolic, self.loop(self.lift(count), self.lift(True), list(map(self.lift, starts)), body)))
+
     def _cast(self, value: Value, dtype: DType | None) -> Value:
         if dtype is None or value.type.dtype == dtype:
             return value
@@ -106,7 +123,7 @@ class Staging(Builder):
 def trace(fn: Callable[..., Any], inputs: Sequence[Descriptor]) -> Program:
     """The program of straight-line NumPy code that returns one value or a tuple of them."""
     staging = Staging(Block([Value(type) for type in inputs]))
-    with tracing(staging):
+    with staging.active():
         result = fn(*map(Symbolic, staging.block.args))
         staging.block.yields = [staging.lift(item) for item in (result if isinstance(result, tuple) else [result])]
     return Program(getattr(fn, "__name__", "traced"), staging.block)

@@ -1,0 +1,77 @@
+"""Gradient rules of tensor arrays.
+
+A tensor array has one gradient array, in which a slot that nothing reached is empty. A read adds into slot i.
+A write hands slot i to the written value and empties it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..ir import Descriptor, Kind, Node, Value
+from ..ops.conversion import cast
+from ..ops.lists import (
+    list_attrs,
+    list_concatenate,
+    list_drop,
+    list_get,
+    list_has,
+    list_length,
+    list_new,
+    list_put,
+    list_sizes,
+    list_stack,
+)
+from ..ops.symbolic import Staging, Symbolic
+
+# A contribution to a gradient array: a whole array, or a function that adds itself to the one so far.
+Addition = Callable[[Symbolic], Symbolic]
+
+
+def _item_kind(type: Descriptor) -> Kind:
+    return Kind.ARRAY if type.shape else Kind.SCALAR
+
+
+def empty(primal: Value) -> Symbolic:
+    return list_new(**{**list_attrs(primal.type), "kind": _item_kind(primal.type)})  # type: ignore[no-any-return]
+
+
+def add(builder: Staging, primal: Value, total: Symbolic | None, contribution: Symbolic | Addition) -> Symbolic:
+    if not isinstance(contribution, Symbolic):
+        return contribution(empty(primal) if total is None else total)
+    if total is None:
+        return contribution
+
+    def add_slot(i: Symbolic, total: Symbolic) -> list[Symbolic]:
+        added = builder.choose(
+            list_has(contribution, i), lambda: _add_at(builder, total, i, list_get(contribution, i)), lambda: total
+        )
+        return [added]
+
+    return builder.repeat(list_length(contribution), [total], add_slot)[0]
+
+
+def _add_at(builder: Staging, total: Symbolic, i: Any, gradient: Any) -> Symbolic:
+    if gradient.kind is not _item_kind(total.type):
+        gradient = cast(gradient, dtype=gradient.dtype, kind=_item_kind(total.type))
+    summed = builder.choose(list_has(total, i), lambda: list_get(total, i) + gradient, lambda: gradient)
+    return list_put(total, i, summed)  # type: ignore[no-any-return]
+
+
+def gradient_of_read(builder: Staging, node: Node, g: Symbolic) -> Symbolic | Addition:
+    """What the gradient `g` of a node's result gives to the tensor array that is its first operand."""
+    items, *rest = map(Symbolic, node.inputs)
+    if node.op is list_get:
+        return lambda total: _add_at(builder, total, rest[0], g)
+    if node.op is list_stack:
+        return lambda total: builder.repeat(g.shape[0], [total], lambda i, t: [_add_at(builder, t, i, g[i])])[0]
+    if node.op is list_concatenate:
+        lengths = list_sizes(items)
+
+        def add_piece(i: Symbolic, total: Symbolic, start: Symbolic) -> Sequence[Symbolic]:
+            stop = start + cast(lengths[i], dtype=lengths.dtype, kind=Kind.WEAK)
+            return _add_at(builder, total, i, g[start:stop]), stop
+
+        return lambda total: builder.repeat(lengths.shape[0], [total, 0], add_piece)[0]
+    return list_drop(g, rest[0])  # type: ignore[no-any-return]  # a write or a drop hides what the slot held

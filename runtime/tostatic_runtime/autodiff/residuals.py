@@ -1,0 +1,207 @@
+"""Gives backward code the forward values that it reads.
+
+A value of a top-level block is simply in scope. One made inside an `if` or a `while` is recomputed, if that is
+cheap, or else pushed on a stack of its own. A stack is threaded through every block around the value, so it is
+flat at any depth, and is only read backwards: at the number of times that the value's block had run before.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir import CONST, INT, WHILE, Attrs, Block, Descriptor, Kind, Node, Op, Value, clone_node, sizes, weak
+from ..ops.lists import list_attrs, list_get, list_new, list_put, list_sizes
+from ..ops.shapes import size
+from ..ops.symbolic import Staged, Staging, Symbolic
+
+_COSTLY = {"exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power", "erf", "sqrt"}
+_CHEAP = {"add", "subtract", "multiply", "negative", "divide", "square", "absolute", "maximum", "minimum", "where"}
+_CHEAP |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "cast", "track"}
+_CHEAP |= {"index", "transpose", "reshape", "broadcast"}
+_CACHED_BYTES = 32 * 1024  # below this, reading a stored result beats computing an exponential again
+_DEEPEST_RECOMPUTATION = 8
+_TYPICAL_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Threaded:
+    """A carry added to the forward program, as seen from the node that owns a block."""
+
+    before: Value
+    inside: Value
+    after: Value
+    final: Value  # in the top-level block
+
+
+class Forward:
+    """The forward blocks, with what has been added to them for the sake of gradients."""
+
+    def __init__(self, top: Sequence[Block]) -> None:
+        self.home: dict[Value, Block] = {}
+        self._owner: dict[Block, tuple[Node, Block]] = {}
+        self._counters: dict[Block, Threaded] = {}
+        self._stacks: dict[Value, Value] = {}
+        self._measures: dict[tuple[Op, Value, int | None], Value] = {}
+        self._recomputed: dict[Value, bool] = {}
+        for block in top:
+            self._survey(block)
+
+    def _survey(self, block: Block) -> None:
+        self.home.update(dict.fromkeys(block.own_values(), block))
+        for node in block.nodes:
+            for inner in node.blocks:
+                self._owner[inner] = node, block
+                self._survey(inner)
+
+    def counter(self, block: Block) -> Threaded:
+        """How many times `block` has run."""
+        if block not in self._counters:
+            self._counters[block] = self._thread(
+                block, weak(INT), lambda: CONST(data=0), lambda count: self._insert(block, 0, lambda: count + 1)
+            )
+        return self._counters[block]
+
+    def stack(self, value: Value) -> Value:
+        """A top-level tensor array of what `value` was each time."""
+        if value not in self._stacks:
+            block, item = self.home[value], value.type
+            position = self.counter(block).inside
+            shape = tuple(dim if isinstance(dim, int) else sizes.RAGGED for dim in item.shape)
+            self._stacks[value] = self._thread(
+                block,
+                item.but(kind=Kind.LIST, item_kind=item.kind, shape=shape),
+                lambda: list_new(**list_attrs(item)),
+                lambda stack: self._insert_after(value, lambda: list_put(stack, position, value)),
+            ).final
+        return self._stacks[value]
+
+    def measure(self, op: Op, value: Value, attrs: Attrs) -> Value:
+        """A size of `value`, taken forwards so that its data need not be kept."""
+        key = op, value, attrs.get("axis")
+        if key not in self._measures:
+            self._measures[key] = self._insert_after(value, lambda: op(value, **attrs))
+        return self._measures[key]
+
+    def is_recomputed(self, value: Value) -> bool:
+        if value not in self._recomputed:
+            self._recomputed[value] = value not in self._stacks and self._bytes_to_recompute(value, 0) < _bytes(value)
+        return self._recomputed[value]
+
+    def _bytes_to_recompute(self, value: Value, depth: int) -> float:
+        node = value.producer
+        if node is None or depth > _DEEPEST_RECOMPUTATION:
+            return math.inf
+        if node.op.name not in _CHEAP and not (node.op.name in _COSTLY and _bytes(value) >= _CACHED_BYTES):
+            return math.inf
+        stored = (v for v in set(node.inputs) if not self._is_free(v))
+        return sum(min(_bytes(v), self._bytes_to_recompute(v, depth + 1)) for v in stored)
+
+    def _is_free(self, value: Value) -> bool:
+        block = self.home[value]
+        known = value in self._stacks or self._recomputed.get(value) or value in block.args[:1]
+        return bool(known) or value.constant is not None or block not in self._owner
+
+    def _insert_after(self, value: Value, build: Callable[[], Staged]) -> Value:
+        block = self.home[value]
+        return self._insert(block, block.nodes.index(value.producer) + 1 if value.producer else 0, build)
+
+    def _insert(self, block: Block, at: int, build: Callable[[], Staged]) -> Value:
+        staging = Staging()
+        staging.infallible = True
+        with staging.active():
+            result = build().value
+        block.nodes[at:at] = staging.block.nodes
+        self.home.update(dict.fromkeys(staging.block.own_values(), block))
+        return result
+
+    def _thread(
+        self, block: Block, type: Descriptor, start: Callable[[], Staged], advance: Callable[[Symbolic], Value]
+    ) -> Threaded:
+        """Carry a new value from the top level down into `block`, through `advance`, and back up."""
+        chain = [block]
+        while (parent := self._owner[chain[0]][1]) in self._owner:
+            chain.insert(0, parent)
+        entering = [self._insert(parent, parent.nodes.index(self._owner[chain[0]][0]), start)]
+        for inner in chain:
+            node, current = self._owner[inner][0], entering[-1]
+            if node.op is WHILE:
+                node.inputs.append(current)
+                current = inner.add_arg(type)
+                self.home[current] = inner
+            entering.append(current)
+        leaving = [advance(Symbolic(entering[-1]))]
+        for inner, before in zip(reversed(chain), reversed(entering[:-1]), strict=True):
+            node, parent = self._owner[inner]
+            for each in node.blocks:
+                each.yields.append(leaving[-1] if each is inner else before)
+            leaving.append(node.add_output(type))
+            self.home[leaving[-1]] = parent
+        return Threaded(entering[-2], entering[-1], leaving[1], leaving[-1])
+
+
+def _bytes(value: Value) -> int:
+    return value.type.dtype.itemsize * math.prod(n if isinstance(n, int) else _TYPICAL_SIZE for n in value.type.shape)
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """A forward block that is being reversed."""
+
+    block: Block
+    depth: int  # of its backward block among the open ones
+    position: Value
+    index: Value | None  # a loop's own index
+
+
+class Backward(Staging):
+    """A builder whose ops may take any forward value as an operand."""
+
+    def __init__(self, forward: Forward, open_blocks: Sequence[Block]) -> None:
+        super().__init__()
+        self.open, self.forward, self.infallible = list(open_blocks), forward, True
+        self._frames: list[_Frame] = []
+        self._fetched: dict[Value, tuple[Value, Block]] = {}
+
+    @contextlib.contextmanager
+    def reversing(self, block: Block, position: Value, index: Value | None = None) -> Iterator[None]:
+        """The innermost open block undoes the run of `block` that had `position` runs before it."""
+        self._frames.append(_Frame(block, len(self.open) - 1, position, index))
+        try:
+            yield
+        finally:
+            self._frames.pop()
+
+    def stage(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> list[Value]:
+        if op in (size, list_sizes) and (value := super().lift(operands[0])) in self.forward.home:
+            return [self.lift(self.forward.measure(op, value, attrs))]
+        return super().stage(op, operands, attrs)
+
+    def lift(self, operand: Any) -> Value:
+        value = super().lift(operand)
+        home = self.forward.home.get(value)
+        if home is not None and value.constant is not None:
+            return self.const(value.constant)
+        level = next((k for k, frame in enumerate(self._frames) if frame.block is home), None)
+        if level is None:
+            return value
+        if value not in self._fetched or self._fetched[value][1] not in self.open:
+            # As deep as can be, so that a skipped region skips it too, but outside any loop that is nested deeper.
+            deeper = self._frames[level + 1 :]
+            with self.inside(self.open[deeper[0].depth - 1] if deeper else self.block) as target:
+                self._fetched[value] = self._restore(value, self._frames[level]), target
+        return self._fetched[value][0]
+
+    def _restore(self, value: Value, frame: _Frame) -> Value:
+        if frame.index is not None and value is frame.block.args[0]:
+            return frame.index
+        if value.producer and self.forward.is_recomputed(value):
+            node = clone_node(value.producer, {v: self.lift(v) for v in value.producer.inputs})
+            node.infallible = True
+            self.block.nodes.append(node)
+            return node.output
+        node = self.append(list_get, [self.forward.stack(value), frame.position], {})
+        return node.add_output(value.type, value.name)  # it is the same value, so the same facts hold

@@ -1,0 +1,233 @@
+"""Reverse mode: walks forward nodes from last to first, and builds the nodes that compute their gradients."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from ..errors import GradientError
+from ..ir import IF, WHILE, Block, Kind, Node, Value
+from ..ops.effects import check, hook
+from ..ops.gradients import operand_gradients
+from ..ops.lists import list_get, list_has, list_put
+from ..ops.symbolic import Symbolic
+from . import lists
+from .activity import active_values
+from .cotangents import ALWAYS, Cotangent, Cotangents, Live, either
+from .residuals import Backward, Forward
+
+
+def pull_back(
+    forward: Forward,
+    nodes: Sequence[Node],
+    seeds: Sequence[tuple[Value, Cotangent]],
+    against: Sequence[Value],
+    open_blocks: Sequence[Block],
+) -> Cotangents:
+    """Add the backward nodes to the last of `open_blocks`. The result has the gradients of `against`, if reached."""
+    builder = Backward(forward, open_blocks)
+    with builder.active():
+        return _Reverse(builder, active_values(nodes, against)).block(nodes, seeds, {}, kept=set(against))
+
+
+class _Region:
+    """A run of backward nodes under one `if`, which the same live bits guard."""
+
+    def __init__(self, state: Cotangents, live: Live) -> None:
+        self.state, self.live, self.before = state, live, dict(state.known)
+        self.condition = state.bit(Cotangent(live[0], live))
+        state.builder.open.append(Block())
+
+    def close(self) -> None:
+        state, builder = self.state, self.state.builder
+        taken = builder.open.pop()
+        changed = [primal for primal in state if state.get(primal) is not self.before.get(primal)]
+        taken.yields = [state.known[primal].value for primal in changed]
+        with builder.inside(Block()) as skipped:
+            skipped.yields = [state.data(primal, self.before.get(primal)) for primal in changed]
+        for primal, value in zip(changed, builder.make_if(self.condition, taken, skipped), strict=True):
+            state.known[primal] = Cotangent(value, state.known[primal].live)
+
+
+class _MoreCarries(Exception):
+    """A backward loop turned out to need a carry or a live bit that it was not built with."""
+
+
+class _Reverse:
+    def __init__(self, builder: Backward, active: set[Value]) -> None:
+        self.builder, self.active = builder, active
+        # For each loop: the values whose gradients its backward loop carries, and whether each needs a live bit.
+        self.carried: dict[Node, dict[Value, bool]] = defaultdict(dict)
+
+    def block(
+        self,
+        nodes: Sequence[Node],
+        seeds: Sequence[tuple[Value, Cotangent]],
+        known: dict[Value, Cotangent],
+        kept: Collection[Value] = (),
+    ) -> Cotangents:
+        state = Cotangents(self.builder, known)
+        for primal, seed in seeds:
+            if primal in self.active:
+                state.add(primal, seed.value, seed.live)
+        hooks = defaultdict(list)
+        region: _Region | None = None
+        for node in reversed(list(nodes)):
+            if node.op is hook:
+                hooks[node.inputs[0]].insert(0, node.blocks[0])
+            reached = [value for value in node.outputs if state.get(value)]
+            if not reached:
+                continue
+            self.builder.source = node.source
+            # Control flow hands its live bits on to its blocks. Any other node is skipped where they are clear.
+            live = either(*(state.known[value].live for value in reached))
+            guard = ALWAYS if node.blocks and not any(value in hooks for value in reached) else live
+            if region and set(region.live) != set(guard):
+                region.close()
+                region = None
+            if guard != ALWAYS and not region:
+                region = _Region(state, guard)
+            for value in reached:
+                self._run_hooks(state, value, hooks.get(value, []))
+            if region and node.blocks:
+                region.close()
+                region = None
+            incoming = {value: state.known[value] if value in kept else state.known.pop(value) for value in reached}
+            if not self.active.isdisjoint(node.reads()):
+                self._node(state, node, incoming, live)
+        if region:
+            region.close()
+        return state
+
+    def _run_hooks(self, state: Cotangents, primal: Value, blocks: Sequence[Block]) -> None:
+        for block in blocks:
+            outer = {value: self.builder.lift(value) for value in block.free_values()}
+            (value,) = self.builder.replay(block, [state.known[primal].value], outer)
+            state.known[primal] = Cotangent(state.normalized(value), state.known[primal].live)
+
+    def _node(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent], live: Live) -> None:
+        if node.op is IF:
+            self._branch(state, node, incoming)
+        elif node.op is WHILE:
+            self._loop(state, node, incoming)
+        elif node.inputs[0].type.kind is Kind.LIST:
+            self._list_op(state, node, Symbolic(incoming[node.output].value), live)
+        else:
+            self._op(state, node, incoming, live)
+
+    def _op(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent], live: Live) -> None:
+        grads = tuple(Symbolic(incoming[value].value) if value in incoming else None for value in node.outputs)
+        results, operands = tuple(map(Symbolic, node.outputs)), [_operand(value) for value in node.inputs]
+        g, out = (grads, results) if node.op.many else (grads[0], results[0])
+        wanted = [value in self.active for value in node.inputs]
+        try:
+            found = operand_gradients(node.op, wanted, g, out, operands, node.attrs)
+        except GradientError as error:
+            # As on the tape, it is an error only if a gradient really arrives here.
+            error.source = node.source
+            check(False, error=GradientError, message=(str(error),))
+            self.builder.block.nodes[-1].infallible = False
+            return
+        for value, gradient, is_wanted in zip(node.inputs, found, wanted, strict=True):
+            if is_wanted and gradient is not None:
+                state.add(value, gradient, live)
+
+    def _list_op(self, state: Cotangents, node: Node, g: Symbolic, live: Live) -> None:
+        if node.op is list_put and (item := node.inputs[2]) in self.active:
+            filled = list_has(g, node.inputs[1])
+            handed = self.builder.choose(filled, lambda: list_get(g, node.inputs[1]), lambda: state.data(item, None))
+            state.add(item, handed, (filled.value,))
+        if node.inputs[0] in self.active:
+            state.add(node.inputs[0], lists.gradient_of_read(self.builder, node, g), live)
+
+    def _branch(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent]) -> None:
+        builder, arms, ends = self.builder, [Block(), Block()], []
+        for block, arm in zip(node.blocks, arms, strict=True):
+            seeds = [(y, incoming[out]) for y, out in zip(block.yields, node.outputs, strict=True) if out in incoming]
+            position = builder.lift(builder.forward.counter(block).before)
+            with builder.inside(arm), builder.reversing(block, position):
+                ends.append(self.block(block.nodes, seeds, state.known))
+        changed = [
+            v for v in dict.fromkeys([*ends[0], *ends[1]]) if any(end.get(v) is not state.get(v) for end in ends)
+        ]
+        lives = {v: _common_live(v, ends) for v in changed}
+        for end, arm in zip(ends, arms, strict=True):
+            with builder.inside(arm):
+                arm.yields = [end.data(v, end.get(v)) for v in changed]
+                arm.yields += [end.bit(end.get(v)) for v in changed if lives[v] is None]
+        builder.source = node.source
+        results = builder.make_if(builder.lift(node.inputs[0]), *arms)
+        bits = iter(results[len(changed) :])
+        for primal, value in zip(changed, results, strict=False):
+            live = lives[primal]
+            state.known[primal] = Cotangent(value, (next(bits),) if live is None else live)
+
+    def _loop(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent]) -> None:
+        (body,), carried = node.blocks, self.carried[node]
+        entering = {arg: incoming[out] for arg, out in zip(body.args[1:], node.outputs, strict=True) if out in incoming}
+        while True:
+            starts = {v: entering.get(v) if v in body.args else state.get(v) for v in [*carried, *entering]}
+            _note_carries(carried, starts)
+            try:
+                finals = self._backward_loop(state, node, starts)
+                break
+            except _MoreCarries:
+                continue
+        first_values = dict(zip(body.args[1:], node.inputs[2:], strict=True))
+        state.known.update({primal: final for primal, final in finals.items() if primal not in first_values})
+        for arg, first in first_values.items():
+            if arg in finals and first in self.active:
+                state.add(first, finals[arg].value, finals[arg].live)
+
+    def _backward_loop(
+        self, state: Cotangents, node: Node, starts: dict[Value, Cotangent | None]
+    ) -> dict[Value, Cotangent]:
+        builder, (body,), carried = self.builder, node.blocks, self.carried[node]
+        counter = builder.forward.counter(body)
+        yielded = dict(zip(body.args[1:], body.yields[1:], strict=True))
+        trips = Symbolic(counter.after) - Symbolic(counter.before)
+
+        def pack(source: Cotangents, found: dict[Value, Cotangent | None], like: dict[Value, Value]) -> list[Value]:
+            bits = [source.bit(found[v]) for v in carried if carried[v]]
+            return [*(source.data(like.get(v, v), found[v]) for v in carried), *bits]
+
+        def unpack(values: Sequence[Value]) -> dict[Value, Cotangent]:
+            bits = iter(values[len(carried) :])
+            return {
+                v: Cotangent(x, (next(bits),) if carried[v] else ALWAYS) for v, x in zip(carried, values, strict=False)
+            }
+
+        def step(done: Value, *values: Value) -> list[Value]:
+            index, current = trips - 1 - Symbolic(done), unpack(values)
+            with builder.reversing(body, (index + Symbolic(counter.before)).value, index.value):
+                seeds = [(yielded[v], cotangent) for v, cotangent in current.items() if v in yielded]
+                end = self.block(body.nodes, seeds, {v: c for v, c in current.items() if v not in yielded})
+                found = {v: end.get(v) for v in [*carried, *end]}
+                if _note_carries(carried, found):
+                    raise _MoreCarries
+                return [builder.const(True), *pack(end, found, {})]
+
+        first = pack(state, starts, dict(zip(body.args[1:], node.outputs, strict=True)))
+        return unpack(builder.loop(trips.value, builder.const(True), first, step))
+
+
+def _operand(value: Value) -> object:
+    """Rules see a constant number as itself, so that they can special-case it as they do on the tape."""
+    is_number = value.constant is not None and value.type.kind is not Kind.ARRAY
+    return value.constant if is_number else Symbolic(value)
+
+
+def _common_live(primal: Value, ends: Sequence[Cotangents]) -> Live | None:
+    if primal.type.kind is Kind.LIST:
+        return ALWAYS
+    first, second = (end.get(primal) for end in ends)
+    return first.live if first and second and set(first.live) == set(second.live) else None
+
+
+def _note_carries(carried: dict[Value, bool], found: dict[Value, Cotangent | None]) -> bool:
+    """Widen `carried` to hold what was found, and say whether it had to be."""
+    before = dict(carried)
+    for primal, cotangent in found.items():
+        uncertain = primal.type.kind is not Kind.LIST and (cotangent is None or cotangent.live != ALWAYS)
+        carried[primal] = carried.get(primal, False) or uncertain
+    return carried != before

@@ -1,0 +1,53 @@
+"""A program together with the executables made from it, each compiled once, when it is first needed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ..autodiff import active_values
+from ..backends import Executable, compile_program
+from ..ir import Program, tracing
+from ..passes import optimize
+from .split import Split, split
+
+
+@dataclass(frozen=True)
+class Differentiated:
+    split: Split
+    forward: Compiled
+    from_outputs: Compiled
+    from_saved: Compiled
+
+
+class Compiled:
+    def __init__(self, program: Program, backend: str, written: Collection[int] = ()) -> None:
+        """`written` are the inputs that the caller overwrites after each call."""
+        self.program, self.backend, self.written = program, backend, written
+        self._lock = threading.Lock()
+        self._executable: Executable | None = None
+        self._differentiated: dict[tuple[bool, ...], Differentiated | None] = {}
+
+    @property
+    def executable(self) -> Executable:
+        if self._executable is None:
+            with self._lock, tracing(None):
+                self._executable = self._executable or compile_program(optimize(self.program), self.backend)
+        return self._executable
+
+    def differentiated(self, needs_gradient: tuple[bool, ...]) -> Differentiated | None:
+        """None if no output depends on the inputs that need a gradient."""
+        if needs_gradient not in self._differentiated:
+            with self._lock:
+                if needs_gradient not in self._differentiated:
+                    self._differentiated[needs_gradient] = self._differentiate(needs_gradient)
+        return self._differentiated[needs_gradient]
+
+    def _differentiate(self, needs_gradient: tuple[bool, ...]) -> Differentiated | None:
+        against = [value for value, needed in zip(self.program.inputs, needs_gradient, strict=True) if needed]
+        if active_values(self.program.body.nodes, against).isdisjoint(self.program.outputs):
+            return None
+        parts = split(self.program, needs_gradient, self.written)
+        programs = parts.forward, parts.from_outputs.program, parts.from_saved.program
+        return Differentiated(parts, *(Compiled(program, self.backend) for program in programs))

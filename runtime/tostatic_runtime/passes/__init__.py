@@ -1,0 +1,23 @@
+"""Rewrites a program into one that computes the same with less work."""
+
+from ..ir import Program, verify
+from .dead_code import remove_dead_code
+from .hoist import hoist_invariants
+from .simplify import simplify
+
+PASSES = (remove_dead_code, simplify, remove_dead_code, hoist_invariants, simplify, remove_dead_code)
+
+verify_each_pass = False  # the tests switch this on
+
+
+def optimize(program: Program) -> Program:
+    """A program to run. It has lost the marks that gradients need, so differentiate first."""
+    program = program.clone()
+    for run in PASSES:
+        run(program.body)
+        if verify_each_pass:
+            verify(program, after=run.__name__)
+    return program
+
+
+__all__ = ["optimize", "remove_dead_code"]

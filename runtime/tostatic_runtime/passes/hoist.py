@@ -1,0 +1,42 @@
+"""Moves work that is the same on every trip out of a loop."""
+
+from __future__ import annotations
+
+from ..ir import CONST, WHILE, Block, Kind, Node, sizes
+
+# Views and fills cost nothing where they stand, and would have to be stored if they were moved.
+_FREE = {"index", "transpose", "reshape", "broadcast", "iota"}
+
+
+def hoist_invariants(block: Block) -> None:
+    nodes, block.nodes = block.nodes, []
+    for node in nodes:
+        for inner in node.blocks:
+            hoist_invariants(inner)
+        if node.op is WHILE:
+            block.nodes += _take_invariants(node.blocks[0])
+        block.nodes.append(node)
+
+
+def _take_invariants(body: Block) -> list[Node]:
+    varying, invariant = set(body.args), []
+    for node in body.nodes:
+        if _may_move(node) and varying.isdisjoint(node.inputs):
+            invariant.append(node)
+        else:
+            varying.update(node.outputs)
+    wanted, taken = set(), set()
+    for node in reversed(invariant):
+        if node.op.name not in _FREE or not node.output.type.shape or node.output in wanted:
+            taken.add(node)
+            wanted.update(node.inputs)
+    body.nodes = [node for node in body.nodes if node not in taken]
+    return [node for node in invariant if node in taken]
+
+
+def _may_move(node: Node) -> bool:
+    """Whether it is safe to run even if the loop makes no trip. A check that was waived holds only in place."""
+    if node.blocks or node.op.effect or node.op.many or node.op.raises(node):
+        return False
+    type = node.output.type
+    return node.op is CONST or (type.kind is not Kind.LIST and sizes.is_static(type.shape))

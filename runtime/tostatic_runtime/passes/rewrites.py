@@ -1,0 +1,140 @@
+"""Local rewrites. Each gives a replacement for a node's one result, or None.
+
+Every one keeps NumPy's answer for NaN, signed zero, overflow and empty arrays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..ir import BOOL, Kind, Node, Value
+from ..ops.conversion import cast
+from ..ops.indexing import ALL
+from ..ops.shapes import transpose
+from ..ops.symbolic import Symbolic
+
+Rewrite = Callable[[Node], Any]
+REWRITES: dict[str, list[Rewrite]] = {}
+
+
+def rewrite(*names: str) -> Callable[[Rewrite], Rewrite]:
+    def register(rule: Rewrite) -> Rewrite:
+        for name in names:
+            REWRITES.setdefault(name, []).append(rule)
+        return rule
+
+    return register
+
+
+def _if_alike(value: Value, node: Node) -> Value | None:
+    """`value`, if it can stand for the node's result with no cast or broadcast."""
+    a, b = value.type, node.output.type
+    return value if (a.kind, a.dtype, a.shape) == (b.kind, b.dtype, b.shape) else None
+
+
+def _is_number(value: Value, number: float) -> bool:
+    return value.constant is not None and not value.type.shape and bool(value.constant == number)
+
+
+def _made_by(value: Value, name: str) -> Node | None:
+    return value.producer if value.producer and value.producer.op.name == name else None
+
+
+@rewrite("detach", "track", "overwrite")
+def forget_gradient_marks(node: Node) -> Value:
+    return node.inputs[-1]
+
+
+@rewrite("cast", "reshape", "broadcast", "sum_to")
+def skip_when_nothing_changes(node: Node) -> Value | None:
+    return _if_alike(node.inputs[0], node)
+
+
+@rewrite("cast")
+def merge_changes_of_kind(node: Node) -> Any:
+    inner = _made_by(node.inputs[0], "cast")
+    if inner and inner.inputs[0].type.dtype == inner.output.type.dtype == node.output.type.dtype:
+        return _if_alike(inner.inputs[0], node) or cast(inner.inputs[0], **node.attrs)
+    return None
+
+
+@rewrite("index")
+def skip_index_of_everything(node: Node) -> Value | None:
+    return _if_alike(node.inputs[0], node) if all(entry == ALL for entry in node.attrs["key"]) else None
+
+
+@rewrite("update")
+def skip_update_of_everything(node: Node) -> Value | None:
+    whole = all(entry == ALL for entry in node.attrs["key"]) and not node.attrs.get("add")
+    return _if_alike(node.inputs[1], node) if whole else None
+
+
+@rewrite("update")
+def skip_write_of_what_was_just_written(node: Node) -> Value | None:
+    """`a[i] += b` writes through the view `a[i]`, and then assigns that view to `a[i]`."""
+    base, new, *operands = node.inputs
+    read = _made_by(new, "index")
+    same_part = read and read.inputs == [base, *operands] and read.attrs["key"] == node.attrs["key"]
+    return base if same_part and not node.attrs.get("add") else None
+
+
+@rewrite("transpose")
+def merge_transposes(node: Node) -> Any:
+    axes, inner = node.attrs["axes"], _made_by(node.inputs[0], "transpose")
+    if inner:
+        return transpose(inner.inputs[0], axes=tuple(inner.attrs["axes"][axis] for axis in axes))
+    return _if_alike(node.inputs[0], node) if list(axes) == sorted(axes) else None
+
+
+@rewrite("multiply", "divide", "power")
+def skip_one(node: Node) -> Value | None:
+    a, b = node.inputs
+    if node.output.type.dtype.kind == "c":
+        return None
+    if _is_number(b, 1):
+        return _if_alike(a, node)
+    return _if_alike(b, node) if node.op.name == "multiply" and _is_number(a, 1) else None
+
+
+@rewrite("add", "subtract")
+def skip_integer_zero(node: Node) -> Value | None:
+    a, b = node.inputs
+    if node.output.type.dtype.kind not in "iu":
+        return None
+    if _is_number(b, 0):
+        return _if_alike(a, node)
+    return _if_alike(b, node) if node.op.name == "add" and _is_number(a, 0) else None
+
+
+@rewrite("power")
+def multiply_out_small_powers(node: Node) -> Any:
+    x = Symbolic(node.inputs[0])
+    if x.dtype.kind not in "iuf" or x.kind is Kind.WEAK or node.attrs:
+        return None
+    if _is_number(node.inputs[1], 2):
+        return x * x
+    return x * x * x if _is_number(node.inputs[1], 3) else None
+
+
+@rewrite("bitwise_or", "bitwise_and", "logical_or", "logical_and")
+def simplify_logic(node: Node) -> Value | None:
+    if node.inputs[0].type.dtype != BOOL:
+        return None
+    neutral = node.op.name.endswith("and")
+    for a, b in (node.inputs, node.inputs[::-1]):
+        if a is b or _is_number(b, neutral):
+            return _if_alike(a, node)
+        if _is_number(b, not neutral):
+            return _if_alike(b, node)
+    return None
+
+
+@rewrite("size", "add", "subtract", "multiply", "floor_divide")
+def use_known_integer(node: Node) -> Any:
+    type = node.output.type
+    if not isinstance(type.known, int) or node.errors:
+        return None
+    return type.known if type.kind is Kind.WEAK else np.int64(type.known)

@@ -1,0 +1,55 @@
+"""Computes a traced value now, when Python needs it and it depends on no input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tostatic_runtime.backends.interpreter import run_node
+from tostatic_runtime.errors import RunTimeValueError
+from tostatic_runtime.ir import WHILE, Kind, Node, Value
+
+from .trace import Trace
+
+
+def constant(trace: Trace, value: Value, *, through_loops: bool = False) -> Any:
+    """Its data, or None if only the running program knows. A loop is slow to run here, so by default it is not."""
+    if value.type.kind is Kind.WEAK and isinstance(value.type.known, int):
+        return value.type.known
+    nodes = list(_unevaluated(trace, value))
+    if value in trace.varying or (not through_loops and any(n.op is WHILE for node in nodes for n in node.walk())):
+        return None
+    for node in nodes:
+        run_node(node, trace.constants)
+    return trace.constants[value]
+
+
+def require_constant(trace: Trace, value: Value, use: str) -> Any:
+    data = constant(trace, value, through_loops=True)
+    if data is None:
+        named = f"`{value.name}`" if value.name else "a value"
+        raise RunTimeValueError(
+            f"Python needs {named} {use}, but it is known only when the program runs.",
+            "keep it in NumPy operations, pass it as a Python number, or do this step in `ts.host_call`.",
+            values=(value,),
+        )
+    return data
+
+
+def _unevaluated(trace: Trace, value: Value) -> Iterator[Node]:
+    """The nodes behind `value`, each after those that it reads. Stops early, if it finds that `value` varies."""
+    path: list[tuple[Value, Iterator[Value]]] = [(value, iter([value]))]
+    seen: set[Node] = set()
+    while path:
+        read = next(path[-1][1], None)
+        if read is None:
+            done = path.pop()[0].producer
+            if path and done:
+                yield done
+        elif read not in trace.constants and read.producer not in seen:
+            node = read.producer
+            if node is None or read in trace.varying or any(inner.op.effect for inner in node.walk()):
+                trace.varying.update(entry[0] for entry in path)
+                return
+            seen.add(node)
+            path.append((read, iter(node.reads())))

@@ -1,0 +1,145 @@
+"""Records every write made while tracing, so that a block's outputs can be found and its writes undone."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import operator
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from types import CellType
+from typing import Any, NamedTuple
+
+from .values import MISSING, Conflict, next_serial
+
+SEQUENCES = (list, collections.deque)
+CONTAINERS = (*SEQUENCES, dict, set)
+
+
+class Location:
+    """A place that can be written to."""
+
+    key: Hashable
+    name: str  # for messages
+    born: int
+
+    def get(self) -> Any:
+        raise NotImplementedError
+
+    def set(self, value: Any) -> None:
+        raise NotImplementedError
+
+    def unchanged(self, old: Any, new: Any) -> bool:
+        return old is new
+
+
+class Variable(Location):
+    def __init__(self, cell: CellType, name: str, born: int) -> None:
+        self.cell, self.key, self.name, self.born = cell, id(cell), name, born
+
+    def get(self) -> Any:
+        try:
+            return self.cell.cell_contents
+        except ValueError:
+            return MISSING
+
+    def set(self, value: Any) -> None:
+        self.cell.cell_contents = value
+
+
+class Field(Location):
+    """An attribute of an object that was made while tracing."""
+
+    def __init__(self, owner: Any, attribute: str, born: int, name: str = "") -> None:
+        self.owner, self.attribute, self.born = owner, attribute, born
+        self.key, self.name = (id(owner), attribute), name or f".{attribute}"
+
+    def get(self) -> Any:
+        if self.attribute in getattr(self.owner, "__dict__", ()):
+            return self.owner.__dict__[self.attribute]
+        is_slot = hasattr(getattr(type(self.owner), self.attribute, None), "__objclass__")
+        return getattr(self.owner, self.attribute, MISSING) if is_slot else MISSING
+
+    def set(self, value: Any) -> None:
+        if value is not MISSING:
+            object.__setattr__(self.owner, self.attribute, value)
+            return
+        with contextlib.suppress(AttributeError):
+            object.__delattr__(self.owner, self.attribute)
+
+
+class Entries(NamedTuple):
+    """What a dict or a set holds."""
+
+    keys: tuple[Any, ...]
+    values: tuple[Any, ...]
+
+
+class Contents(Location):
+    """All that a container holds: a tuple for a sequence, else `Entries`."""
+
+    def __init__(self, container: Any, born: int) -> None:
+        self.container, self.key, self.born = container, (id(container),), born
+        self.name = f"a {type(container).__name__}"
+
+    def get(self) -> Any:
+        held = self.container
+        if isinstance(held, SEQUENCES):
+            return tuple(held)
+        return Entries(tuple(held), tuple(held.values()) if isinstance(held, dict) else ())
+
+    def set(self, value: Any) -> None:
+        held = self.container
+        if isinstance(value, Conflict):
+            value = (value,) if isinstance(held, SEQUENCES) else Entries((value,), (value,))
+        held.clear()
+        if isinstance(held, dict):
+            for key, item in zip(value.keys, value.values, strict=True):
+                held[key] = item
+        else:
+            (held.update if isinstance(held, set) else held.extend)(value.keys if isinstance(held, set) else value)
+
+    def unchanged(self, old: Any, new: Any) -> bool:
+        old, new = ((*side.keys, *side.values) if isinstance(side, Entries) else side for side in (old, new))
+        return len(old) == len(new) and all(map(operator.is_, old, new))
+
+
+Writes = dict[Hashable, tuple[Location, Any]]
+
+
+@dataclass
+class Frame:
+    """The writes of one block to what is older than it, with the values that they replaced."""
+
+    start: int = field(default_factory=next_serial)
+    old: Writes = field(default_factory=dict)
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.frames: list[Frame] = []
+
+    def record(self, location: Location) -> None:
+        """Call before `location` is written."""
+        if self.frames and location.born < self.frames[-1].start and location.key not in self.frames[-1].old:
+            self.frames[-1].old[location.key] = location, location.get()
+
+    def write(self, location: Location, value: Any) -> None:
+        self.record(location)
+        location.set(value)
+
+    def keep(self) -> None:
+        """Close the innermost frame; its writes become its parent's."""
+        closed = self.frames.pop()
+        for key, (location, old) in closed.old.items() if self.frames else ():
+            if location.born < self.frames[-1].start:
+                self.frames[-1].old.setdefault(key, (location, old))
+
+    def undo(self) -> Writes:
+        """Close the innermost frame and restore what it wrote. Returns the values that it had left."""
+        finals: Writes = {}
+        for key, (location, old) in self.frames.pop().old.items():
+            if not location.unchanged(old, new := location.get()):
+                finals[key] = location, new
+                location.set(old)
+        return finals

@@ -1,0 +1,109 @@
+"""Formatting and `print`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tostatic_runtime.ir import OBJECT
+from tostatic_runtime.ops.effects import print_
+
+from . import calls
+from .arrays import Traced
+from .branches import cases
+from .forms import container_parts
+from .host import call_on_host
+from .patterns import Run
+from .results import Opaque
+from .text import Text, concatenate, traced_field
+from .trace import current
+from .values import Conflict, Either
+
+_CONVERSIONS = {"s": str, "r": repr, "a": ascii, "": lambda value: value}
+_BRACKETS = {list: "[]", tuple: "()", dict: "{}"}
+
+
+def field(value: Any, conversion: str = "", spec: Any = "") -> Any:
+    """One `{value!conversion:spec}` of an f-string."""
+    return cases(value, lambda each: _field(each, conversion, str(spec)))
+
+
+def _field(value: Any, conversion: str, spec: str) -> Any:
+    if isinstance(value, Traced):
+        return traced_field(value, conversion, spec)
+    if isinstance(value, Text) and not spec and conversion in ("", "s"):
+        return value
+    if _has_run(value) or isinstance(value, Text):
+        return _formatted_on_host(value, conversion, spec)
+    if type(value) in _BRACKETS and not spec:
+        return _container_text(value)
+    if (
+        isinstance(value, BaseException)
+        and len(value.args) == 1
+        and isinstance(value.args[0], Text)
+        and conversion != "r"
+    ):
+        return _field(value.args[0], conversion, spec)
+    names = {"": ["__format__", "__str__", "__repr__"], "s": ["__str__", "__repr__"]}.get(conversion, ["__repr__"])
+    for name in names:
+        if method := calls.special_method(value, name):
+            return method(spec) if name == "__format__" else field(method(), "", spec)
+    if current().outside.holds(value) or id(value) in current().storages or container_parts(value):
+        return _formatted_on_host(value, conversion, spec)
+    return format(_CONVERSIONS[conversion](value), spec)
+
+
+def _has_run(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(isinstance(element, Run) for element in value)
+
+
+def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
+    """Text that only Python can make, from an object that is rebuilt on each call."""
+
+    def show(rebuilt: Any) -> str:
+        return format(_CONVERSIONS[conversion](rebuilt), spec)
+
+    (text,) = call_on_host(show, [value], {}, [OBJECT], lambda result: [result])
+    return Text(((0, "", ""),), (Opaque(text, str),))
+
+
+def _container_text(container: Any) -> Any:
+    if isinstance(container, dict):
+        items = [concatenate([field(key, "r"), ": ", field(value, "r")]) for key, value in container.items()]
+    else:
+        items = [field(item, "r") for item in container]
+    opening, closing = _BRACKETS[type(container)]
+    lone_comma = "," * (type(container) is tuple and len(items) == 1)
+    return text(opening, join(", ", items), lone_comma, closing)
+
+
+def text(*pieces: Any) -> Any:
+    """The pieces of an f-string, put together."""
+    for k, piece in enumerate(pieces):
+        if isinstance(piece, Either | Conflict):
+            return cases(piece, lambda option, k=k: text(*pieces[:k], option, *pieces[k + 1 :]))  # type: ignore[misc]
+    return concatenate(pieces)
+
+
+def join(separator: str, pieces: Any) -> Any:
+    return text(*[part for piece in pieces for part in (separator, piece)][1:])
+
+
+def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: bool = False) -> None:
+    if any(isinstance(value, Run) for value in values) or (file is not None and file is not sys.stderr):
+        call_on_host(print, values, {"sep": sep, "end": end, "file": file, "flush": flush})
+        return
+    line = text(
+        join(" " if sep is None else sep, [field(value, "s") for value in values]), "\n" if end is None else end
+    )
+
+    def emit(line: Any) -> None:
+        template, operands = (line.template, line.operands) if isinstance(line, Text) else ((line,), ())
+        print_(
+            *(operand.value for operand in operands),
+            template=template,
+            stream="stdout" if file is None else "stderr",
+            flush=bool(flush),
+        )
+
+    cases(line, emit)

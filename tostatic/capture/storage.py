@@ -1,0 +1,94 @@
+"""Things that can be written to in place, and which of them may be the same one.
+
+After a join, a name may stand for one array or list on one path and for another on the other. It then has storage
+of its own, whose `roots` say what else it may be. Two storages may overlap if their roots do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tostatic_runtime.errors import AliasError
+
+from .journal import CONTAINERS, Contents, Field
+from .trace import Trace, current
+from .values import BEFORE_TRACING, Conflict, next_serial
+
+
+class Storage:
+    """On its own, it stands for something that no name reaches any more, but that several may be."""
+
+    def __init__(self, roots: Iterable[Storage] = (), born: int | None = None) -> None:
+        self.born = next_serial() if born is None else born
+        self.roots = frozenset([self, *roots])
+        if len(self.roots) > 1:
+            current().sharing.append(self)
+
+    def others(self, trace: Trace) -> Iterator[Storage]:
+        """What a write to this may also change."""
+        overlapping = (other for other in trace.sharing if not other.roots.isdisjoint(self.roots))
+        found = dict.fromkeys([*sorted(self.roots, key=lambda root: root.born), *overlapping])
+        return (other for other in found if other is not self)
+
+    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
+        """Make any later read of this fail."""
+
+    def invalidate_others(self, trace: Trace) -> None:
+        for other in self.others(trace):
+            other.invalidate(trace, alias_conflict(trace))
+
+
+def alias_conflict(trace: Trace) -> Conflict:
+    return Conflict(
+        AliasError,
+        "This write may also change an array or a list that is read later under another name: one that it is on "
+        "some paths only, a list of run-time length that holds it, or a reshape that may or may not be a view.",
+        "write to a `.copy()`, or store a `.copy()` under the other name.",
+        trace.where(),
+    )
+
+
+class ObjectStorage(Storage):
+    """That of a container or an instance."""
+
+    def __init__(self, held: Any, roots: Iterable[Storage] = (), born: int | None = None) -> None:
+        super().__init__(roots, born)
+        self.held = held
+        current().storages[id(held)] = self
+
+    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
+        if isinstance(self.held, CONTAINERS):
+            trace.journal.write(Contents(self.held, self.born), conflict)
+        for name in attribute_names(self.held):
+            trace.journal.write(Field(self.held, name, self.born), conflict)
+
+
+def attribute_names(held: Any) -> list[str]:
+    slots = (name for cls in type(held).__mro__ for name, member in vars(cls).items() if _is_slot(member))
+    return [*getattr(held, "__dict__", ()), *(name for name in slots if hasattr(held, name))]
+
+
+def _is_slot(member: Any) -> bool:
+    return type(member).__name__ == "member_descriptor" and not member.__name__.startswith("__")
+
+
+def storage_of(held: Any) -> Storage:
+    """What was not seen being made counts as older than every block."""
+    return current().storages.get(id(held)) or ObjectStorage(held, born=BEFORE_TRACING)
+
+
+def new(made: Any) -> Any:
+    """Note that a container or an instance has just been made."""
+    if id(made) not in current().storages:
+        ObjectStorage(made)
+    return made
+
+
+def will_write(held: Any, attribute: str | None = None) -> None:
+    """Call before a container's contents, or an instance's attribute, change."""
+    trace, storage = current(), storage_of(held)
+    born = storage.born
+    trace.journal.record(Contents(held, born) if attribute is None else Field(held, attribute, born))
+    if trace.sharing:
+        storage.invalidate_others(trace)

@@ -1,0 +1,103 @@
+"""Strings that hold run-time values, as an f-string makes them."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tostatic_runtime.ir import Kind, Tracking
+from tostatic_runtime.ops.effects import render
+
+from .arrays import Traced, handle
+from .constants import constant, require_constant
+from .trace import current
+from .values import next_serial
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Text:
+    """It can be printed, raised, returned and joined to other text. Any other use needs its values now."""
+
+    template: tuple[Any, ...]
+    operands: tuple[Any, ...]
+    born: int = field(default_factory=next_serial)
+
+    def __str__(self) -> str:
+        return render(self.template, [require_constant(current(), x.value, "as text") for x in self.operands])
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+    def __add__(self, other: Any) -> Any:
+        return concatenate([self, other]) if isinstance(other, str | Text) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return concatenate([other, self]) if isinstance(other, str) else NotImplemented
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == other
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+def concatenate(pieces: Iterable[str | Text]) -> str | Text:
+    template: list[Any] = []
+    operands: list[Any] = []
+    for piece in pieces:
+        for part in piece.template if isinstance(piece, Text) else [piece]:
+            if not isinstance(part, str):
+                template.append((len(operands), *part[1:]))
+                operands.append(piece.operands[part[0]])  # type: ignore[union-attr]
+            elif template and isinstance(template[-1], str):
+                template[-1] += part
+            else:
+                template.append(part)
+    return Text(tuple(template), tuple(operands)) if operands else "".join(template)
+
+
+def traced_field(value: Traced, conversion: str, spec: str) -> str | Text:
+    """`value` as it is now, formatted when the program runs."""
+    if conversion in ("r", "a") and value.tracking > Tracking.PLAIN and value.kind is not Kind.WEAK:
+        return concatenate(["Tensor(", traced_field(value, "s", ""), ")"])
+    template = ((0, conversion, spec),)
+    known = constant(current(), value.value)
+    return Text(template, (handle(value.value),)) if known is None else render(template, [known])
+
+
+def format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any], show: Any) -> str | Text:
+    """`layout.format(*args, **kwargs)`. `show(value, conversion, spec)` formats one field."""
+    formatter, pieces, automatic = string.Formatter(), [], iter(range(len(layout)))
+    for literal, name, spec, conversion in formatter.parse(layout):
+        pieces.append(literal)
+        if name is not None:
+            value = formatter.get_field(
+                name if name[:1] not in ("", ".", "[") else f"{next(automatic)}{name}", args, kwargs
+            )
+            spec = re.sub(r"\{\}", lambda _: f"{{{next(automatic)}}}", spec or "").format(*args, **kwargs)
+            pieces.append(show(value[0], conversion or "", spec))
+    return concatenate(pieces)
+
+
+def percent_format(layout: str, values: Any, show: Any) -> str | Text:
+    """`layout % values`."""
+    remaining = list(values) if isinstance(values, tuple) else [values]
+    pieces = re.split(r"(%(?:\([^)]*\))?[-+ #0]*\d*(?:\.\d*)?[a-zA-Z%])", layout)
+    for k in range(1, len(pieces), 2):
+        name, spec = re.fullmatch(r"%(?:\((.*)\))?(.*)", pieces[k]).groups()  # type: ignore[union-attr]
+        if spec == "%":
+            pieces[k] = "%"
+            continue
+        if name is None and not remaining:
+            raise TypeError("not enough arguments for format string")
+        value = remaining.pop(0) if name is None else values[name]
+        if spec in ("s", "r", "a"):
+            pieces[k] = show(value, spec, "")
+        else:
+            pieces[k] = traced_field(value, "%", f"%{spec}") if isinstance(value, Traced) else f"%{spec}" % (value,)
+    if remaining and not isinstance(values, Mapping):
+        raise TypeError("not all arguments converted during string formatting")
+    return concatenate(pieces)

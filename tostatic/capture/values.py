@@ -1,0 +1,77 @@
+"""What a variable may hold while tracing, besides ordinary objects and traced arrays."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import struct
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tostatic_runtime.errors import ConversionError, Source
+from tostatic_runtime.ir import Value
+
+# Everything made while tracing takes a serial, so that a block can tell what is older than itself.
+next_serial = itertools.count().__next__
+BEFORE_TRACING = -1
+
+
+class Marker(enum.Enum):
+    DEAD = "never read"  # on a path that has returned; it joins with anything
+    MISSING = "missing"  # an attribute, global or variable that is not bound
+
+
+DEAD, MISSING = Marker.DEAD, Marker.MISSING
+
+
+@dataclass(frozen=True, eq=False)
+class Conflict:
+    """A value that no program can hold. That is an error only if something reads it."""
+
+    error: type[ConversionError]
+    cause: str
+    cure: str
+    source: Source | None
+    blamed: tuple[Any, ...] = ()
+
+    def fail(self, *_: Any, **__: Any) -> NoReturn:
+        raise self.error(self.cause, self.cure, source=self.source, values=self.blamed)
+
+    __bool__ = __iter__ = __len__ = __index__ = __float__ = __array__ = __call__ = __str__ = fail
+
+
+@dataclass(frozen=True, eq=False)
+class Either:
+    """One of a few values that cannot merge, such as None or an array. The running program knows `which`."""
+
+    which: Value
+    options: Sequence[Any]
+    born: int = field(default_factory=next_serial)
+
+    def __bool__(self) -> NoReturn:
+        raise ConversionError(
+            "This value is of a different sort on different paths, and reached code that is not converted.",
+            "test it first, as in `if value is not None:`, or give it one type on every path.",
+            values=(self.which,),
+        )
+
+    __iter__ = __len__ = __index__ = __float__ = __str__ = __bool__
+
+
+_BY_VALUE = (type(None), bool, int, str, bytes, range, type(...), Marker, np.dtype)
+
+
+def is_primitive(value: Any) -> bool:
+    return isinstance(value, (*_BY_VALUE, float, complex, np.generic))
+
+
+def identity(value: Any) -> Hashable:
+    """Equal for two values only if no code can tell them apart: floats go by their bits."""
+    if isinstance(value, np.generic):
+        return value.dtype, value.tobytes()
+    if isinstance(value, float | complex):
+        return type(value), struct.pack("dd", value.real, value.imag)
+    return (type(value), value) if isinstance(value, _BY_VALUE) else id(value)

@@ -1,0 +1,125 @@
+"""Turns `break`, `continue` and `return` into flags, so that every block runs to its end."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from .syntax import Names, apply, assign, load, operator, placed, walk_scope
+
+Flags = dict[str, None]  # an ordered set of names
+
+
+@dataclass(frozen=True)
+class _Loop:
+    broke: str
+    continued: str
+
+
+def lower_jumps(function: ast.FunctionDef, names: Names) -> None:
+    """Afterwards the only jump is a last `return`. A loop has a `stop` attribute: the flags that end it."""
+    nested = walk_scope(node for node in function.body if not isinstance(node, ast.Return))
+    lowering = _Lowering(names, any(isinstance(node, ast.Return) for node in nested))
+    if not lowering.returns_early:
+        function.body = lowering.block(function.body, None)[0]
+        return
+    ending = [] if _always_jumps(function.body) else placed([ast.Return(None)], function.body[-1])
+    start = [assign(lowering.result, operator("DEAD")), _set(lowering.returned, False)]
+    body = lowering.block([*function.body, *ending], None)[0]
+    function.body = placed([*start, *body, ast.Return(load(lowering.result))], function)
+
+
+def _set(flag: str, value: bool) -> ast.stmt:
+    return assign(flag, ast.Constant(value))
+
+
+def _always_jumps(body: list[ast.stmt]) -> bool:
+    return any(map(_never_falls_through, body))
+
+
+def _never_falls_through(node: ast.stmt) -> bool:
+    match node:
+        case ast.If():
+            return _always_jumps(node.body) and _always_jumps(node.orelse)
+        case ast.While(test=ast.Constant(value)) if value:
+            return not _breaks(node.body)
+        case ast.While() | ast.For():
+            return not _breaks(node.body) and _always_jumps(node.orelse)
+    return isinstance(node, ast.Return | ast.Raise | ast.Break | ast.Continue)
+
+
+def _breaks(body: list[ast.stmt]) -> bool:
+    nodes = list(walk_scope(body))
+    inner = {id(n) for loop in nodes if isinstance(loop, ast.For | ast.While) for n in walk_scope(loop.body)}
+    return any(isinstance(node, ast.Break) and id(node) not in inner for node in nodes)
+
+
+def _unless(flags: Flags, body: list[ast.stmt]) -> list[ast.stmt]:
+    if not flags or not body:
+        return body
+    return placed([ast.If(apply("none_of", *map(load, flags)), body, [])], body[0])
+
+
+class _Lowering:
+    def __init__(self, names: Names, returns_early: bool) -> None:
+        self.names, self.returns_early = names, returns_early
+        self.result, self.returned = names.fresh("result"), names.fresh("returned")
+
+    def block(self, body: list[ast.stmt], loop: _Loop | None) -> tuple[list[ast.stmt], Flags]:
+        """The lowered statements, and the flags that they may set."""
+        done: list[ast.stmt] = []
+        for position, node in enumerate(body):
+            rest = [] if _never_falls_through(node) else body[position + 1 :]
+            if isinstance(node, ast.If) and rest and self._absorb(node, rest):
+                rest = []
+            lowered, flags = self.statement(node, loop)
+            done += placed(lowered, node)
+            if flags or not rest:
+                after, later_flags = self.block(rest, loop)
+                return done + _unless(flags, after), flags | later_flags
+        return done, {}
+
+    @staticmethod
+    def _absorb(node: ast.If, rest: list[ast.stmt]) -> bool:
+        """When one arm leaves, what follows belongs to the other, and needs no test of a flag."""
+        for leaving, staying in ((node.body, node.orelse), (node.orelse, node.body)):
+            if _always_jumps(leaving) and not isinstance(leaving[-1], ast.Raise):
+                staying += rest
+                return True
+        return False
+
+    def statement(self, node: ast.stmt, loop: _Loop | None) -> tuple[list[ast.stmt], Flags]:
+        if isinstance(node, ast.Return) and self.returns_early:
+            result = assign(self.result, node.value or ast.Constant(None))
+            return [result, _set(self.returned, True), ast.Expr(apply("forget"))], {self.returned: None}
+        if isinstance(node, ast.Break | ast.Continue) and loop:
+            flag = loop.broke if isinstance(node, ast.Break) else loop.continued
+            return [_set(flag, True)], {flag: None}
+        if isinstance(node, ast.For | ast.While):
+            return self.loop(node, loop)
+        flags: Flags = {}
+        if isinstance(node, ast.If | ast.With | ast.Try | ast.TryStar):
+            node.body, in_body = self.block(node.body, loop)
+            flags |= in_body
+            for holder, field in [
+                (node, "orelse"),
+                (node, "finalbody"),
+                *((h, "body") for h in getattr(node, "handlers", [])),
+            ]:
+                if hasattr(holder, field):
+                    lowered, found = self.block(getattr(holder, field), loop)
+                    skipped_by_jump = field == "orelse" and not isinstance(node, ast.If)
+                    setattr(holder, field, _unless(in_body, lowered) if skipped_by_jump else lowered)
+                    flags |= found
+        return [node], flags
+
+    def loop(self, node: ast.For | ast.While, outer: _Loop | None) -> tuple[list[ast.stmt], Flags]:
+        own = _Loop(self.names.fresh("broke"), self.names.fresh("continued"))
+        node.body, flags = self.block(node.body, own)
+        if own.continued in flags:
+            node.body[:0] = placed([_set(own.continued, False)], node)
+        stop = {flag: None for flag in flags if flag != own.continued}
+        node.__dict__["stop"] = list(stop)
+        (otherwise, escaping), node.orelse = self.block(node.orelse, outer), []
+        start = [_set(own.broke, False)] if own.broke in stop else []
+        return [*start, node, *_unless(stop, otherwise)], {f: None for f in stop if f != own.broke} | escaping

@@ -1,0 +1,120 @@
+"""Finds the syntax tree of a code object, and makes sure that it is the code that was loaded."""
+
+from __future__ import annotations
+
+import __future__
+
+import ast
+import copy
+import dis
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+Function = ast.FunctionDef | ast.Lambda
+
+# These differ with the module's other statements, which a notebook compiles one at a time.
+_INCIDENTAL = {"PUSH_NULL", "PRECALL", "CALL", "KW_NAMES", "EXTENDED_ARG", "NOP", "RESUME", "CALL_KW"}
+_WITH_OPERAND = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+
+
+class NoSource(Exception):
+    """Says why a function has no usable source."""
+
+
+def find_function(code: CodeType, namespace: dict[str, Any]) -> tuple[Function, str | None]:
+    """A copy of the tree that `code` was compiled from, and the name of the class around it."""
+    for _ in range(2):
+        text = "".join(linecache.getlines(code.co_filename, namespace))
+        if found := _find_in(text, code):
+            return copy.deepcopy(found[0]), found[1]
+        linecache.checkcache(code.co_filename)  # the cached text may be older than a reloaded module
+    raise NoSource("its file has changed since it was imported" if text else "its source cannot be found")
+
+
+def _find_in(text: str, code: CodeType) -> tuple[Function, str | None] | None:
+    try:
+        functions, compiled = _parse(text, code.co_filename, code.co_flags & __future__.annotations.compiler_flag)
+    except SyntaxError:
+        return None
+    for node, owner in functions.get(code.co_firstlineno, []):
+        if is_code_of(code, node):
+            twins = (twin for twin in compiled.get(code.co_firstlineno, []) if is_code_of(twin, node))
+            return (node, owner) if any(_same_code(code, twin, node) for twin in twins) else None
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(text: str, file: str, flags: int) -> tuple[dict[int, list[Any]], dict[int, list[CodeType]]]:
+    """The functions of a file by first line, innermost first, as trees and as code."""
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    with warnings.catch_warnings(action="ignore"):  # the user saw them on import
+        tree = ast.parse(text, file)
+        module = compile(tree, file, "exec", flags, dont_inherit=True)
+    functions: dict[int, list[Any]] = {}
+    compiled: dict[int, list[CodeType]] = {}
+    for node, owner in _functions(tree, None):
+        functions.setdefault(first_line(node), []).append((node, owner))
+    for code in nested_code(module):
+        compiled.setdefault(code.co_firstlineno, []).append(code)
+    return functions, compiled
+
+
+def _functions(node: ast.AST, owner: str | None) -> Iterator[tuple[Function, str | None]]:
+    for child in ast.iter_child_nodes(node):
+        yield from _functions(child, node.name if isinstance(node, ast.ClassDef) else owner)
+    if isinstance(node, ast.FunctionDef | ast.Lambda):
+        yield node, owner
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from nested_code(constant)
+
+
+def first_line(node: Function) -> int:
+    return min(item.lineno for item in [node, *getattr(node, "decorator_list", [])])
+
+
+def is_code_of(code: CodeType, node: Function) -> bool:
+    if code.co_firstlineno != first_line(node) or code.co_name != getattr(node, "name", "<lambda>"):
+        return False
+    if isinstance(node, ast.FunctionDef):
+        return True
+    # Lambdas may share a line, so go by where the instructions came from.
+    start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
+    places = (i.positions for i in dis.get_instructions(code) if i.opname != "RETURN_VALUE")
+    spans = [((p.lineno, p.col_offset), (p.end_lineno, p.end_col_offset)) for p in places if p and p.end_col_offset]
+    return all(start <= first and last <= end for first, last in spans)  # type: ignore[operator]
+
+
+def _same_code(loaded: CodeType, compiled: CodeType, node: Function) -> bool:
+    # pytest rewrites the asserts of a test module, which also moves the jumps around them.
+    rewritten = any("@pytest_ar" in code.co_names for code in [loaded, *nested_code(loaded)])
+    asserts = (item for item in ast.walk(node) if rewritten and isinstance(item, ast.Assert))
+    skipped = {line for item in asserts for line in range(item.lineno, (item.end_lineno or 0) + 1)}
+    return _fingerprint(loaded, skipped) == _fingerprint(compiled, skipped)
+
+
+def _fingerprint(function: CodeType, skipped_lines: set[int]) -> set[Any]:
+    arguments = function.co_argcount + function.co_kwonlyargcount
+    found: set[Any] = {function.co_varnames[:arguments]}
+    for code in [function, *nested_code(function)]:
+        for item in dis.get_instructions(code):
+            if item.opname in _INCIDENTAL or not item.positions or item.positions.lineno in skipped_lines:
+                continue
+            if item.opcode in _WITH_OPERAND or item.opname in ("BINARY_OP", "IS_OP", "CONTAINS_OP"):
+                if not (skipped_lines and (item.argval is None or not item.positions.lineno)):
+                    found.add((item.positions, _operand(item.argval)))
+            elif not skipped_lines:
+                found.add((item.positions, item.opname))
+    return found
+
+
+def _operand(value: Any) -> Any:
+    return value.co_name if isinstance(value, CodeType) else value if isinstance(value, frozenset) else repr(value)

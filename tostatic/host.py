@@ -1,0 +1,33 @@
+"""`host_call`: the way out to any Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tostatic_runtime.ir import active, computed, sizes
+
+from .spec import InputSpec
+
+
+def host_call(fn: Callable[..., Any], /, *args: Any, returns: InputSpec | Sequence[InputSpec] | None = None) -> Any:
+    """Run `fn(*args)` in Python each time that the program gets here.
+
+    It gets read-only copies of arrays. `returns` declares its result, or each of its results, which come back as
+    NumPy values with no gradient; without it the result is None.
+    """
+    specs = [] if returns is None else [returns] if isinstance(returns, InputSpec) else list(returns)
+    if not callable(fn) or not all(isinstance(spec, InputSpec) for spec in specs):
+        raise TypeError("host_call takes a function, its arguments, and as `returns` an InputSpec or a list of them")
+    types = [computed(s.dtype, tuple(n if isinstance(n, int) else sizes.RAGGED for n in s.shape)) for s in specs]
+
+    def flatten(result: Any) -> Sequence[Any]:
+        return [result] if isinstance(returns, InputSpec) else list(result) if specs else ()
+
+    from .capture.host import call_on_host, checked_results, staged_results
+
+    if active.tracer is None:
+        results = checked_results(fn, flatten(fn(*args)), types)
+    else:
+        results = staged_results(call_on_host(fn, args, {}, types, flatten))
+    return results[0] if isinstance(returns, InputSpec) else results if specs else None

@@ -1,0 +1,248 @@
+"""`to_static`, and the callable that it returns: a cache of programs, each behind its guards."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
+
+from tostatic_runtime.backends import BACKENDS
+from tostatic_runtime.eager import ValueAndGrad
+from tostatic_runtime.errors import ConversionError, LimitError
+from tostatic_runtime.ir import Program, active
+
+from .capture.guards import Miss
+from .capture.hints import Hints
+from .spec import match_specs
+
+if TYPE_CHECKING:
+    from .capture.capture import Call, Capture
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MOST_PROGRAMS = 64  # kept for one function; the oldest goes first
+MOST_CAPTURES = 256
+
+
+class _Switch:
+    on = os.environ.get("TOSTATIC_DISABLE", "") in ("", "0")
+
+
+def enable_to_static(flag: bool) -> None:
+    """With False, every converted function runs as it was written."""
+    _Switch.on = bool(flag)
+
+
+class StaticFunction(Generic[P, R]):
+    """A converted function. Each call runs the first program whose guards hold, or captures another."""
+
+    _captures: tuple[tuple[Capture, str], ...] = ()  # each with the reason for it
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, fn: Callable[P, R], input_spec: Sequence[Any] | None, backend: str, fallback: str) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self._options = input_spec, backend, fallback
+        self._entries: tuple[Callable[..., Any], ...] = ()
+        self._hints, self._lock = Hints(), threading.RLock()
+        self._capture_count, self._runs_eagerly, self._is_method = 0, False, False
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if _Switch.on and active.tracer is None:
+            for entry in self._entries:
+                result = entry(args, kwargs)
+                if type(result) is not Miss:
+                    return result  # type: ignore[no-any-return]
+        try:
+            return self._call_slowly(args, kwargs)  # type: ignore[no-any-return]
+        except ConversionError as error:
+            raise error.with_traceback(error.source.traceback() if error.source else None) from None
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if active.tracer is not None:  # called by code that is traced without being converted
+            from .capture.operators import call
+
+            return call(self.__wrapped__)(*args, **kwargs)
+        if not _Switch.on or self._runs_eagerly:
+            return self.__wrapped__(*args, **kwargs)
+        args, kwargs = self._positional(args, kwargs)
+        tried: set[Callable[..., Any]] = set()
+        reason = "it is the first call"
+        while True:
+            for entry in [entry for entry in self._entries if entry not in tried]:
+                if type(result := entry(args, kwargs)) is not Miss:
+                    return result
+                tried.add(entry)
+                reason = f"it is no longer true that {result.guard}"
+            with self._lock:
+                if tried.issuperset(self._entries) and not self._add_capture(args, kwargs, reason):
+                    break
+        return self.__wrapped__(*args, **kwargs)
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Specs go by position, so arguments that have one must be passed so."""
+        if self._options[0] is None or not kwargs:
+            return args, kwargs
+        bound = inspect.signature(_innermost(self.__wrapped__)).bind(*args, **kwargs)
+        return bound.args, bound.kwargs
+
+    def _describe_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        from .capture.capture import Call
+
+        fn = _innermost(self.__wrapped__)
+        code = getattr(inspect.unwrap(fn), "__code__", None)
+        names = code.co_varnames[isinstance(fn, MethodType) : code.co_argcount] if code else ()
+        labels = [*names, *(f"args[{k}]" for k in range(len(names), len(args)))][: len(args)]
+        specs = match_specs(self._options[0] or (), args[self._is_method :], labels[self._is_method :])
+        return Call(self.__wrapped__, args, kwargs, labels, specs)
+
+    def _add_capture(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> bool:
+        """False if the function is to run eagerly instead."""
+        from .capture.capture import capture
+
+        _, backend, fallback = self._options
+        try:
+            if self._capture_count >= MOST_CAPTURES:
+                cure = "pass what changes as an array, or declare run-time sizes with `input_spec`."
+                raise LimitError(f"This function was captured {MOST_CAPTURES} times. This time, {reason}.", cure)
+            found, self._hints = capture(self._describe_call(args, kwargs), self._hints, backend)
+        except ConversionError as error:
+            if fallback == "error":
+                raise
+            self._runs_eagerly = True
+            warnings.warn(
+                f"{getattr(self, '__name__', 'A function')} runs eagerly. {error}", RuntimeWarning, stacklevel=4
+            )
+            return False
+        self._capture_count += 1
+        self._captures = (*self._captures[1 - MOST_PROGRAMS :], (found, reason))
+        self._entries = tuple(each.entry for each, _ in self._captures)
+        return True
+
+    @property
+    def programs(self) -> list[Program]:
+        """One for each capture. `str()` prints its IR."""
+        return [found.compiled.program for found, _ in self._captures]
+
+    @property
+    def code(self) -> str:
+        """The converted source."""
+        from .convert import NoSource, convert
+        from .convert.listing import to_source
+
+        fn = _innermost(self.__wrapped__)
+        fn = getattr(fn, "__func__", fn)
+        try:
+            return to_source(convert(fn if isinstance(fn, FunctionType) else type(fn).__call__).tree)  # type: ignore[arg-type]
+        except NoSource as reason:
+            return f"# Traced as it is: {reason}.\n"
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        """Why each program was captured, its guards, and how it runs. Arguments are captured first, but not run."""
+        from .explain import explain
+
+        if args or kwargs:
+            args, kwargs = self._positional(args, kwargs)
+            with self._lock:
+                misses = [found.fetch(args, kwargs) for found, _ in self._captures]
+                if all(type(miss) is Miss for miss in misses):
+                    self._add_capture(
+                        args,
+                        kwargs,
+                        f"it is no longer true that {misses[-1].guard}" if misses else "it is the first call",
+                    )
+        return explain(getattr(self, "__name__", "function"), self._captures)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._is_method = True
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _BoundMethod(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where its name leads to it, as a function is; else as the function that it wraps."""
+        found: Any = sys.modules.get(self.__module__)
+        name = getattr(self, "__qualname__", "")
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (StaticFunction, (self.__wrapped__, *self._options))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A function is its own copy, but a bound method belongs to the copy of its instance."""
+        fn = copy.deepcopy(self.__wrapped__, memo)
+        return self if fn is self.__wrapped__ else type(self)(fn, *self._options)
+
+    def __repr__(self) -> str:
+        return f"<to_static of {getattr(self, '__qualname__', self.__wrapped__)}>"
+
+
+class _BoundMethod(functools.partial[Any]):
+    """A converted method with its instance. All instances share the method's programs."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.func, name)
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        return self.func.explain(*(self.args if args or kwargs else ()), *args, **kwargs)  # type: ignore[attr-defined,no-any-return]
+
+
+def _innermost(fn: Any) -> Any:
+    while isinstance(fn, ValueAndGrad | StaticFunction):
+        fn = fn.fn if isinstance(fn, ValueAndGrad) else fn.__wrapped__
+    return fn
+
+
+@overload
+def to_static(
+    fn: Callable[P, R], *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
+) -> StaticFunction[P, R]: ...
+
+
+@overload
+def to_static(
+    fn: None = None, *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
+) -> Callable[[Callable[P, R]], StaticFunction[P, R]]: ...
+
+
+def to_static(
+    fn: Any = None, *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
+) -> Any:
+    """Convert a function, lambda, method or Layer into one static program.
+
+    input_spec: an `InputSpec`, a container of them, or None for each positional argument.
+    backend: "native", or "numpy" for the reference interpreter.
+    fallback: "error" refuses what cannot be converted; "eager" warns once and runs it as it was written.
+    """
+    if backend not in BACKENDS or fallback not in ("error", "eager"):
+        raise ValueError(
+            f"backend is one of {BACKENDS} and fallback 'error' or 'eager', not {backend!r} and {fallback!r}"
+        )
+    if input_spec is not None and not isinstance(input_spec, list | tuple):
+        raise TypeError(f"input_spec is a list with an entry for each argument, not a {type(input_spec).__name__}")
+    convert = functools.partial(to_static, input_spec=input_spec, backend=backend, fallback=fallback)
+    if fn is None:
+        return convert
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(convert(fn.__func__))
+    if not callable(fn) or inspect.isclass(fn):
+        raise TypeError(f"to_static takes a function, a method or a Layer, not {fn!r}")
+    layers = sys.modules.get("tostatic.nn")
+    if layers and isinstance(fn, layers.Layer):
+        fn.forward = convert(vars(fn).get("forward") or MethodType(_innermost(type(fn).forward), fn))
+        return fn
+    return StaticFunction(fn.__wrapped__ if isinstance(fn, StaticFunction) else fn, input_spec, backend, fallback)
+
+
+def not_to_static(fn: Any = None) -> Any:
+    """Mark a function to be traced as it is, without being rewritten. It cannot branch on run-time values."""
+    if fn is None:
+        return not_to_static
+    fn.__not_to_static__ = True
+    return fn
