@@ -57,10 +57,14 @@ class Module:
             f"@{name} = {'' if export else 'internal '}global [{size} x i8] zeroinitializer, align 64"
         )
 
-    def table(self, name: str, element: Type, numbers: Sequence[float]) -> None:
-        """Define a constant array."""
+    def table(self, name: str, element: Type, numbers: Sequence[float], *, export: bool = False) -> None:
+        """Define an array that nothing changes."""
+        if export and name not in self:
+            self.exports.append(name)
         items = ", ".join(f"{element.text} {element.literal(number)}" for number in numbers)
-        self.definitions[name] = f"@{name} = internal constant [{len(numbers)} x {element.text}] [{items}], align 64"
+        self.definitions[name] = (
+            f"@{name} = {'' if export else 'internal '}constant [{len(numbers)} x {element.text}] [{items}], align 64"
+        )
 
 
 class Variable:
@@ -118,6 +122,12 @@ class Function:
         result = self.instruction(type, text)
         self._available[text] = result.text
         return result
+
+    def is_first(self, key: str) -> bool:
+        """Whether no code that always runs before this point has asked with the same key."""
+        is_new = key not in self._available
+        self._available[key] = ""
+        return is_new
 
     def definition(self, name: str, result: Type | None, arguments: list[Value], export: bool, attributes: str) -> str:
         signature = f"{result.text if result else 'void'} @{name}({', '.join(map(repr, arguments))})"
@@ -253,6 +263,9 @@ class Function:
         returned = "void" if result is None or self.result is None else self.coerce(result, self.result)
         self._lines.append(f"ret {returned}\n{self.label()}:")
 
+    def unreachable(self) -> None:
+        self._lines.append(f"unreachable\n{self.label()}:")
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Code that later code may be reached without: its instructions are not reused afterwards."""
@@ -271,7 +284,7 @@ class Function:
         self.place(after)
 
     @contextmanager
-    def if_else(self, condition: Value | bool) -> Iterator[Callable[[], None]]:
+    def if_else(self, condition: Value | bool, *, likely: bool = False) -> Iterator[Callable[[], None]]:
         """The block is the true branch up to a call of what this yields, and the false branch from there."""
         true, false, after = self.label(), self.label(), self.label()
         size = len(self._available)
@@ -281,7 +294,8 @@ class Function:
             while len(self._available) > size:
                 self._available.popitem()
 
-        self._lines.append(f"br {self.value(condition)}, label %{true}, label %{false}\n{true}:")
+        weights = ', !prof !{!"branch_weights", i32 2000, i32 1}' if likely else ""
+        self._lines.append(f"br {self.value(condition)}, label %{true}, label %{false}{weights}\n{true}:")
         with self.scope():
             yield otherwise
         self.place(after)

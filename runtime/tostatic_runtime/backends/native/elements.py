@@ -1,0 +1,191 @@
+"""An array's elements in registers, one lane or many, and how they move to and from memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...ir import DType
+from .emit import Function
+from .values import I64, U16, Index, Type, Value, scalar_type
+
+HALF = np.dtype(np.float16)
+
+
+class Complex(NamedTuple):
+    real: Value
+    imag: Value
+
+
+Element: TypeAlias = Value | Complex
+
+
+class Lanes(NamedTuple):
+    """The width of a vector, and how many of its lanes lie inside the array if not all do."""
+
+    width: int = 1
+    count: Index | None = None
+
+    def mask(self, fn: Function) -> Value | None:
+        return None if self.count is None else fn.first_lanes(self.count, self.width)
+
+
+SCALAR = Lanes()
+
+
+def is_storable(dtype: DType) -> bool:
+    return dtype.isnative and dtype.kind in "biufc" and dtype.itemsize <= (16 if dtype.kind == "c" else 8)
+
+
+def part_type(dtype: DType) -> Type:
+    """The type of an element, or of each half of a complex one. Half floats are only ever moved, as bits."""
+    if dtype.kind == "c":
+        return scalar_type("f", dtype.itemsize // 2)
+    return U16 if dtype == HALF else scalar_type(dtype.kind, dtype.itemsize)
+
+
+def parts(element: Element) -> Sequence[Value]:
+    return element if isinstance(element, Complex) else (element,)
+
+
+def from_parts(values: Sequence[Value]) -> Element:
+    return Complex(*values) if len(values) == 2 else values[0]
+
+
+def partwise(function: Callable[..., Value], *elements: Element) -> Element:
+    return from_parts([function(*values) for values in zip(*map(parts, elements), strict=True)])
+
+
+def width_of(element: Element) -> int:
+    return max(part.type.lanes for part in parts(element))
+
+
+def literal(fn: Function, dtype: DType, data: Any, width: int = 1) -> Element:
+    type, number = part_type(dtype).vector(width), np.asarray(data, dtype)
+    if dtype.kind == "c":
+        return Complex(fn.constant(type, number.real.item()), fn.constant(type, number.imag.item()))
+    return fn.constant(type, (number.view(np.uint16) if dtype == HALF else number).item())
+
+
+def typed(pointer: Value, dtype: DType) -> Value:
+    return pointer.bitcast(part_type(dtype).pointer)
+
+
+def advance(pointer: Value, dtype: DType, elements: Index) -> Value:
+    return pointer + (elements * 2 if dtype.kind == "c" else elements)
+
+
+class Cell:
+    """A variable that holds an element."""
+
+    def __init__(self, fn: Function, dtype: DType, initial: Element | None = None, width: int = 1) -> None:
+        self._variables = [fn.variable(0, part_type(dtype).vector(width)) for _ in range(1 + (dtype.kind == "c"))]
+        if initial is not None:
+            self.value = initial
+
+    @property
+    def value(self) -> Element:
+        return from_parts([variable.value for variable in self._variables])
+
+    @value.setter
+    def value(self, element: Element) -> None:
+        for variable, part in zip(self._variables, parts(element), strict=True):
+            variable.value = part
+
+
+def load(pointer: Value, dtype: DType, stride: Index = 1, lanes: Lanes = SCALAR) -> Element:
+    """The elements that lie `stride` apart. With a stride of 0, that is one scalar."""
+    fn, width = pointer.fn, lanes.width
+    if pointer.type.lanes > 1:
+        return _each_part(pointer, dtype, lambda part: part.load(width, lanes.mask(fn)))
+    if width == 1 or _is(stride, 0):
+        return _each_part(pointer, dtype, Value.load)
+    if isinstance(stride, Value):
+        result = Cell(fn, dtype, width=width)
+        with fn.if_else(stride.eq(1)) as otherwise:
+            result.value = load(pointer, dtype, 1, lanes)
+            otherwise()
+            result.value = _load_apart(pointer, dtype, stride, lanes)
+        return result.value
+    if stride == -1 and lanes.count is None:
+        backwards = load(advance(pointer, dtype, 1 - width), dtype, 1, lanes)
+        return partwise(lambda part: part.shuffle(range(width)[::-1]), backwards)
+    if stride != 1:
+        return _load_apart(pointer, dtype, stride, lanes)
+    if dtype.kind != "c":
+        return pointer.load(width, lanes.mask(fn))
+    pairs = pointer.load(2 * width, _doubled(lanes).mask(fn))
+    return Complex(pairs.shuffle(range(0, 2 * width, 2)), pairs.shuffle(range(1, 2 * width, 2)))
+
+
+def store(pointer: Value, dtype: DType, element: Element, stride: Index = 1, lanes: Lanes = SCALAR) -> None:
+    """Write elements that lie `stride` apart. A scalar goes to every lane."""
+    fn, width = pointer.fn, lanes.width
+    element = partwise(lambda part: part.splat(width), element)
+    if width == 1:
+        for position, part in enumerate(parts(element)):
+            pointer[position] = part
+    elif isinstance(stride, Value):
+        with fn.if_else(stride.eq(1)) as otherwise:
+            store(pointer, dtype, element, 1, lanes)
+            otherwise()
+            _store_apart(pointer, dtype, element, stride, lanes)
+    elif stride != 1:
+        _store_apart(pointer, dtype, element, stride, lanes)
+    elif isinstance(element, Complex):
+        order = [lane + half for lane in range(width) for half in (0, width)]
+        _store_together(pointer, element.real.shuffle(order, element.imag), _doubled(lanes))
+    else:
+        _store_together(pointer, element, lanes)
+
+
+def lane_numbers(fn: Function, width: int) -> Value:
+    return fn.vector(I64, range(width))
+
+
+def _is(index: Index, number: int) -> bool:
+    return isinstance(index, int) and index == number
+
+
+def _doubled(lanes: Lanes) -> Lanes:
+    return Lanes(2 * lanes.width, None if lanes.count is None else 2 * lanes.count)
+
+
+def _each_part(pointer: Value, dtype: DType, read: Callable[[Value], Value]) -> Element:
+    return Complex(read(pointer), read(pointer + 1)) if dtype.kind == "c" else read(pointer)
+
+
+def _load_apart(pointer: Value, dtype: DType, stride: Index, lanes: Lanes) -> Element:
+    fn = pointer.fn
+    if isinstance(lanes.count, Value):
+        return load(advance(pointer, dtype, lane_numbers(fn, lanes.width) * stride), dtype, stride, lanes)
+    result = literal(fn, dtype, 0, lanes.width)
+    for lane in range(lanes.count or lanes.width):
+        item = load(advance(pointer, dtype, stride * lane), dtype)
+        result = from_parts(
+            [whole.with_lane(lane, part) for whole, part in zip(parts(result), parts(item), strict=True)]
+        )
+    return result
+
+
+def _store_apart(pointer: Value, dtype: DType, element: Element, stride: Index, lanes: Lanes) -> None:
+    fn = pointer.fn
+    for position, part in enumerate(parts(element)):
+        if isinstance(lanes.count, Value):
+            advance(pointer + position, dtype, lane_numbers(fn, lanes.width) * stride).store(part, lanes.mask(fn))
+        else:
+            for lane in range(lanes.count or lanes.width):
+                advance(pointer + position, dtype, stride * lane).store(part.lane(lane))
+
+
+def _store_together(pointer: Value, vector: Value, lanes: Lanes) -> None:
+    """Masked stores are slow, so a fixed number of lanes goes out in whole pieces."""
+    if not isinstance(lanes.count, int):
+        return pointer.store(vector, lanes.mask(pointer.fn))
+    start = 0
+    while start < lanes.count:
+        piece = 1 << (lanes.count - start).bit_length() - 1
+        (pointer + start).store(vector.shuffle(range(start, start + piece)))
+        start += piece

@@ -1,0 +1,161 @@
+"""What is done to a program, and learnt about it, before its code is written."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir import IF, INT, MAX_INT, WHILE, Block, Kind, Node, Value, active, tracing
+from ...ops import elementwise, indexing, reductions, shapes
+from ...ops.conversion import cast
+from ...ops.symbolic import Staging, Symbolic
+from .elements import HALF
+from .rules import rule_for
+
+_WRITES = ("update", "scatter")
+_WHOLE_VIEWS = ("reshape", "transpose", "contiguous")
+_HIGHEST_PLAIN_POWER = 8
+
+
+def prepare(block: Block) -> None:
+    """Spell out in place the ops that have no rule, and move late what would cut a fused kernel in two."""
+    for node in block.nodes:
+        for inner in node.blocks:
+            prepare(inner)
+    block.nodes = _postponed([simple for node in block.nodes for simple in _expanded(node)])
+
+
+def _expanded(node: Node) -> list[Node]:
+    lowering = _lowering(node)
+    if lowering is None:
+        return [node]
+    staging = Staging()
+    staging.source, staging.infallible = node.source, node.infallible
+    with tracing(staging):
+        found = lowering(*map(Symbolic, node.inputs), **node.attrs)
+        for result, output in zip(found if node.op.many else [found], node.outputs, strict=True):
+            last = staging.append(cast, [staging.lift(result)], {"dtype": output.type.dtype, "kind": output.type.kind})
+            last.outputs, output.producer = [output], last
+    prepare(staging.block)
+    return staging.block.nodes
+
+
+def _lowering(node: Node) -> Callable[..., Any] | None:
+    if node.blocks or any(value.type.dtype == HALF for value in node.inputs):
+        return None
+    if node.op.name == "power" and (exponent := _plain_exponent(node)):
+        return lambda x, y, **_: _repeated_product(x, exponent)
+    if rule_for(node):
+        return None
+    if node.op.name == "sum_to":
+        return _sum_to
+    if any(value.type.dtype.kind == "c" for value in node.inputs):
+        return None
+    if node.op.name in ("argmax", "argmin"):
+        return functools.partial(_position_of, reductions.max_ if node.op.name == "argmax" else reductions.min_)
+    return node.op.lowering
+
+
+def _plain_exponent(node: Node) -> int:
+    exponent = node.inputs[1].constant
+    is_plain = np.ndim(exponent) == 0 and exponent in range(2, _HIGHEST_PLAIN_POWER + 1)
+    return int(np.real(exponent)) if is_plain else 0
+
+
+def _repeated_product(x: Symbolic, exponent: int) -> Any:
+    multiply = elementwise.UFUNCS[np.multiply]
+    if exponent == 1:
+        return x
+    root = _repeated_product(x, exponent // 2)
+    return multiply(multiply(root, root), x) if exponent % 2 else multiply(root, root)
+
+
+def _position_of(extreme: Callable[..., Any], x: Symbolic, *, axis: int) -> Any:
+    """The first position that holds the extreme; that is a NaN if there is any."""
+    ufuncs, shape = elementwise.UFUNCS, x.shape
+    best = indexing.index(
+        extreme(x, axes=(axis,)), key=tuple(None if k == axis else indexing.ALL for k in range(x.ndim))
+    )
+    places = indexing.index(shapes.iota(shape[axis]), key=(indexing.ALL, *[None] * (x.ndim - 1 - axis)))
+    is_best = ufuncs[np.logical_or](ufuncs[np.equal](x, best), ufuncs[np.isnan](x))
+    return reductions.min_(elementwise.where(is_best, places, INT.type(MAX_INT)), axes=(axis,))
+
+
+def _sum_to(x: Symbolic, *dims: Symbolic) -> Any:
+    staging = active.tracer
+    assert isinstance(staging, Staging)
+    for axis, dim in enumerate(dims):
+        if dim.type.known != x.type.shape[axis]:
+            key = tuple(None if k == axis else indexing.ALL for k in range(x.ndim))
+            is_same = staging.lift(elementwise.UFUNCS[np.equal](dim, x.shape[axis]))
+            arms = (
+                lambda x=x: [x.value],
+                lambda x=x, k=axis, key=key: [indexing.index(reductions.sum_(x, axes=(k,)), key=key).value],
+            )
+            x = Symbolic(arms[1]()[0] if dim.type.known == 1 else staging.branch(is_same, *arms)[0])
+    return x
+
+
+def _postponed(nodes: Sequence[Node]) -> list[Node]:
+    """Pushing on a list or using a total would make waiting stages run, so those wait until they are needed."""
+    ordered: list[Node] = []
+    waiting: dict[Node, None] = {}
+    for node in nodes:
+        if _can_wait(node, waiting):
+            waiting[node] = None
+            continue
+        if node.blocks or any(value.producer in waiting for value in node.inputs):
+            ordered += waiting
+            waiting.clear()
+        ordered.append(node)
+    return [*ordered, *waiting]
+
+
+def _can_wait(node: Node, waiting: dict[Node, None]) -> bool:
+    if node.op.name == "list_put":
+        return True
+    if not node.op.elementwise or node.output.type.shape or node.errors:
+        return False
+    producers = [value.producer for value in node.inputs if value.producer]
+    return any(producer in waiting or "axes" in producer.attrs for producer in producers)
+
+
+class Analysis:
+    """What each node reads, and which values are written to. Asking for a size does not read an array."""
+
+    def __init__(self, body: Block) -> None:
+        self.free: dict[Block, list[Value]] = {}
+        self.written: set[Value] = set()
+        self._visit(body)
+
+    def reads(self, node: Node) -> list[Value]:
+        if node.op is shapes.size:
+            return []
+        return [*node.inputs, *(value for block in node.blocks for value in self.free[block])]
+
+    def _visit(self, block: Block) -> None:
+        for node in reversed(block.nodes):
+            results = [value in self.written for value in node.outputs]
+            for inner in node.blocks:
+                if node.op is IF:
+                    self.written.update(
+                        value for value, is_written in zip(inner.yields, results, strict=True) if is_written
+                    )
+                self._visit(inner)
+            if node.op is WHILE:
+                carries = zip(node.inputs[2:], node.blocks[0].args[1:], strict=True)
+                self.written.update(start for start, carry in carries if carry in self.written)
+            elif node.op.name in _WRITES or (
+                node.op.name in (*_WHOLE_VIEWS, "cast") and results[0] and _keeps_dtype(node)
+            ):
+                self.written.add(node.inputs[0])
+        own = set(block.own_values())
+        read = [*(value for node in block.nodes for value in self.reads(node)), *block.yields]
+        self.free[block] = [value for value in dict.fromkeys(read) if value not in own]
+
+
+def _keeps_dtype(node: Node) -> bool:
+    return node.inputs[0].type.dtype == node.output.type.dtype and node.inputs[0].type.kind is Kind.ARRAY

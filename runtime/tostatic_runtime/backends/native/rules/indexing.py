@@ -1,0 +1,179 @@
+"""Reading and writing parts of arrays. A write is in place whenever nothing else needs what it overwrites."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from .... import ir
+from ....ir import INT, Dim, Node, Shape, sizes
+from ....ops.indexing import Key
+from .. import arithmetic
+from ..arithmetic import Operation
+from ..arrays import Array, Read, Term, Uniform, applied, reads, rewritten
+from ..boundary import require
+from ..elements import load, store
+from ..extents import guess
+from ..frame import Frame, Held
+from ..nest import step
+from ..values import Value
+from .broadcasting import broadcast, common_shape, operand
+from .keys import Selection, select
+from .reductions import binary, each_index, extreme
+from .registry import rule
+
+_FROM_FRONT = Operation("wrap", lambda index, length: index.fn.select(index < 0, index + length, index), 3)
+
+
+@rule("index")
+def _index(frame: Frame, node: Node) -> Held:
+    return select(frame, node, node.inputs[1:]).of(frame.array(node.inputs[0]))
+
+
+def _can_write(node: Node) -> bool:
+    return not node.attrs.get("add") or arithmetic.operation("add", [node.output.type.dtype] * 2) is not None
+
+
+@rule("update", when=_can_write)
+def _update(frame: Frame, node: Node) -> Held:
+    x, new, *operands = node.inputs
+    part = select(frame, node, operands)
+
+    def source(base: Array) -> Array:
+        found = broadcast(frame, frame.array(new), part.shape)
+        return applied(binary("add", base.dtype), base.dtype, part.of(base), found) if node.attrs.get("add") else found
+
+    old = frame.array(x)
+    if not part.shape:
+        frame.element(new)
+    else:
+        operand(frame, new, part.shape)
+    is_box = part.steps == tuple((axis, 1) for axis in range(len(old.shape)))
+    if is_box and part.shape == old.shape:
+        return source(old)
+    is_most = is_box and not operands and _is_most(node.attrs["key"], old.shape)
+    if is_most and old.is_stored and _overlapping(source(old), part.of(old)):
+        return _assembled(frame, old, part, source(old))
+    result = frame.writable(x)
+    target = part.of(result)
+    if part.shape:
+        frame.write(target, _without_overlap(frame, source(result), target), "it is written in place")
+    else:
+        frame.wait_for(result.buffers)
+        store(frame.address(target.view), result.dtype, frame.element_at(source(result)))
+    return result
+
+
+def _is_most(key: Key, shape: Shape) -> bool:
+    """Whether fixed slices are likely to take more than half of an array."""
+    lengths = [guess(dim) for dim in shape]
+    return 2 * math.prod(len(range(n)[slice(*entry)]) for n, entry in zip(lengths, key, strict=True)) > math.prod(
+        lengths
+    )
+
+
+def _assembled(frame: Frame, old: Array, part: Selection, source: Array) -> Array:
+    """Write a stencil's result straight into new memory, and copy only the margins round it."""
+    result = frame.new_buffer(old.dtype, old.shape).whole()
+    frame.write(part.of(result), source, "it replaces most of an array that it reads", family=frame.node)
+    inside, kept = result, old
+    for axis, (start, length) in enumerate(zip(part.starts, part.shape, strict=True)):
+        for margin in ((0, start), (start + length, old.shape[axis] - start - length)):
+            frame.write(inside.sliced(axis, *margin), kept.sliced(axis, *margin), "it is a margin", family=frame.node)
+        inside, kept = inside.sliced(axis, start, length), kept.sliced(axis, start, length)
+    return result
+
+
+def _overlapping(source: Array, target: Array) -> list[Read]:
+    """The reads that could see elements which the same loop has already written."""
+    others = [read for read in reads(source.term) if read.buffer is target.buffer and read != target.view]
+    return [read for read in others if not _lie_apart(read, target.view, target.shape)]
+
+
+def _lie_apart(a: Read, b: Read, shape: Shape) -> bool:
+    def ends_before(first: Read, second: Read) -> bool:
+        last = first.offset + sum((dim - 1) * stride for dim, stride in zip(shape, first.strides, strict=True))
+        return sizes.is_nonnegative(second.offset - last - 1)
+
+    is_ascending = a.shift is None and all(map(sizes.is_nonnegative, a.strides + b.strides))
+    return is_ascending and (ends_before(a, b) or ends_before(b, a))
+
+
+def _without_overlap(frame: Frame, source: Array, target: Array) -> Array:
+    """`source`, reading copies where it must. A row or column that it repeats is less to copy than all of it."""
+    why, copies = "the write would change what it reads", dict[Read, Term]()
+    parts = {
+        read: tuple(1 if stride == 0 else dim for dim, stride in zip(source.shape, read.strides, strict=True))
+        for read in _overlapping(source, target)
+    }
+    if any(shape == source.shape or read.shift is not None for read, shape in parts.items()):
+        return frame.copy(source, why)
+    for read, shape in parts.items():
+        copies[read] = frame.copy(Array(shape, read), why).term
+    return Array(source.shape, rewritten(source.term, lambda read: copies.get(read, read)))
+
+
+def _checked_indices(frame: Frame, node: Node, indices: Sequence[ir.Value]) -> Shape:
+    """Check that index arrays fit each other and the node's first operand, and give their common shape."""
+    shape = common_shape(frame, [frame.array(value).shape for value in indices])
+    for value in indices if node.errors else ():
+        if frame.array(value).shape and any(read.buffer for read in reads(frame.array(value).term)):
+            frame.stored(value, "indices are checked before they are used")
+    arrays = [broadcast(frame, frame.array(value), shape) for value in indices]
+    ends = [[extreme(frame, array, end) for end in ("minimum", "maximum")] for array in arrays if node.errors]
+    for value, pair, dim in zip(indices, ends, frame.array(node.inputs[0]).shape, strict=False):
+        (lowest, highest), length = (frame.element_at(end) for end in pair), frame.extents.value(dim)
+        assert isinstance(lowest, Value) and isinstance(highest, Value)
+        fits = highest < length
+        require(frame, fits & (lowest >= -length), {value: frame.fn.select(fits, lowest, highest)})
+    return shape
+
+
+def _indexed(frame: Frame, array: Array, indices: Sequence[ir.Value], shape: Shape) -> Array:
+    """The elements of a stored array that index arrays of this shape pick."""
+    rest = array.shape[len(indices) :]
+
+    def uniform(dim: Dim) -> Array:
+        return Array(shape, Uniform(frame.extents.value(dim), INT))
+
+    shift = None
+    for value, length, stride in zip(indices, array.shape, array.view.strides, strict=False):
+        moved = applied(_FROM_FRONT, INT, broadcast(frame, frame.array(value), shape), uniform(length))
+        moved = moved if stride == 1 else applied(binary("multiply", INT), INT, moved, uniform(stride))
+        shift = moved if shift is None else applied(binary("add", INT), INT, shift, moved)
+    assert shift is not None
+    shift = shift.picked(shape + rest, [*range(len(shape)), *[None] * len(rest)])
+    strides = (0,) * len(shape) + array.view.strides[len(indices) :]
+    return Array(shape + rest, array.view._replace(strides=strides, shift=shift.term))
+
+
+@rule("gather")
+def _gather(frame: Frame, node: Node) -> Held:
+    x, *indices = node.inputs
+    shape = _checked_indices(frame, node, indices)
+    return _indexed(frame, frame.stored(x, "it is read in any order"), indices, shape)
+
+
+@rule("scatter", when=_can_write)
+def _scatter(frame: Frame, node: Node) -> Held:
+    x, new, *indices = node.inputs
+    broadcast(frame, frame.array(new), _index_shape(frame, indices) + frame.array(x).shape[len(indices) :])
+    shape = _checked_indices(frame, node, indices)
+    overwritten = frame.array(x).buffers
+    for value in (new, *indices):
+        if value is not x and not overwritten.keys().isdisjoint(frame.array(value).buffers):
+            frame.bind(value, frame.copy(frame.array(value), "the write would change what it reads"))
+    result = frame.copy(frame.array(x), "it is also read") if x in (new, *indices) else frame.writable(x)
+    target, dtype = _indexed(frame, result, indices, shape), result.dtype
+    source = broadcast(frame, frame.array(new), target.shape)
+    assert target.view.shift is not None
+    with each_index(frame, target.shape) as index:
+        shift, item = frame.element_at(Array(target.shape, target.view.shift), *index), frame.element_at(source, *index)
+        assert isinstance(shift, Value)
+        place = step(frame.address(target.view, *index), target.view, shift)
+        store(place, dtype, binary("add", dtype).emit(load(place, dtype), item) if node.attrs.get("add") else item)
+    return result
+
+
+def _index_shape(frame: Frame, indices: Sequence[ir.Value]) -> Shape:
+    return common_shape(frame, [frame.array(value).shape for value in indices])

@@ -1,0 +1,89 @@
+"""Running totals of reductions, kept in vector registers."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...ir import DType
+from . import arithmetic
+from .elements import Cell, Element, Lanes, advance, literal, load, part_type, partwise, store, width_of
+from .emit import Function
+from .values import Value
+
+
+def identity(fn: Function, name: str, dtype: DType, width: int = 1) -> Element:
+    if name in ("add", "multiply"):
+        return literal(fn, dtype, int(name == "multiply"), width)
+    if dtype.kind in "iu":
+        ends: tuple[float, float] = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        ends = (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
+    return literal(fn, dtype, ends[name == "minimum"], width)
+
+
+def combine(name: str, dtype: DType, total: Element, item: Element) -> Element:
+    width = max(width_of(total), width_of(item))
+    total, item = (partwise(lambda part: part.splat(width), element) for element in (total, item))
+    if name in ("maximum", "minimum") and dtype.kind == "f":
+        assert isinstance(total, Value) and isinstance(item, Value)
+        # A NaN total stays; a NaN item sets every bit. That keeps a blend out of the chain of dependences.
+        better, bits = getattr(total.fn, name)(item, total), total.type.with_kind("i")
+        return (better.bitcast(bits) | -item.ne(item).cast(bits.scalar)).bitcast(total.type)  # type: ignore[no-any-return]
+    operation = arithmetic.operation(name, [dtype, dtype])
+    assert operation is not None
+    return operation.emit(total, item)
+
+
+class Total:
+    """A total of `width` lanes. If `pairwise`, the blocks that `end_block` marks are added as a balanced tree."""
+
+    def __init__(self, fn: Function, name: str, dtype: DType, width: int, pairwise: bool = False) -> None:
+        self.fn, self.name, self.dtype, self.width, self.pairwise = fn, name, dtype, width, pairwise
+        self._cell = Cell(fn, dtype, identity(fn, name, dtype, width), width)
+        if pairwise:
+            # As in a binary counter, level k holds the sum of 2**k blocks whenever bit k of their number is set.
+            self._levels, self._blocks = (
+                fn.stack(part_type(dtype), 48 * width * (1 + (dtype.kind == "c"))),
+                fn.variable(0),
+            )
+
+    def add(self, item: Element, mask: Value | None = None) -> None:
+        if mask is not None:
+            unchanged = identity(self.fn, self.name, self.dtype)
+            item = partwise(lambda a, b: self.fn.select(mask, a, b), item, unchanged)
+        self._cell.value = combine(self.name, self.dtype, self._cell.value, item)
+
+    def end_block(self) -> None:
+        if not self.pairwise:
+            return
+        level, blocks = self.fn.variable(0), self._blocks.value
+        with self.fn.loop() as leave_if:
+            leave_if((blocks >> level.value & 1).eq(0))
+            self.add(load(self._level(level.value), self.dtype, 1, Lanes(self.width)))
+            level.value += 1
+        store(self._level(level.value), self.dtype, self._cell.value, 1, Lanes(self.width))
+        self._cell.value, self._blocks.value = identity(self.fn, self.name, self.dtype, self.width), blocks + 1
+
+    def result(self, width: int = 1) -> Element:
+        """The total, folded into fewer lanes."""
+        if self.pairwise:
+            level, blocks = self.fn.variable(0), self._blocks.value
+            with self.fn.loop() as leave_if:
+                rest = blocks >> level.value
+                leave_if(rest.eq(0))
+                with self.fn.when((rest & 1).ne(0)):
+                    self.add(load(self._level(level.value), self.dtype, 1, Lanes(self.width)))
+                level.value += 1
+        total = self._cell.value
+        while (half := width_of(total) // 2) >= width:
+            total = combine(self.name, self.dtype, _lanes(total, 0, half), _lanes(total, half, 2 * half))
+        return total
+
+    def _level(self, level: Value) -> Value:
+        return advance(self._levels, self.dtype, level * self.width)
+
+
+def _lanes(element: Element, start: int, stop: int) -> Element:
+    return partwise(lambda part: part.shuffle(range(start, stop)), element)
