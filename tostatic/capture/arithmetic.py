@@ -18,6 +18,7 @@ from .branches import as_condition, each_case, if_
 from .iteration import Cursor, Generator, Indexed, negation
 from .journal import CONTAINERS, SEQUENCES
 from .numpy_calls import as_operand, holds_traced
+from .provenance import adopted, refuse_if_outer
 from .storage import new, storage_of, will_write
 from .text import Text, percent_format
 from .trace import current
@@ -35,7 +36,7 @@ def truth(value: Any) -> bool | Traced:
     if isinstance(value, Indexed) or sequences.has_run(value):
         return as_condition((value.length() if isinstance(value, Indexed) else sequences.length(value)) > 0)
     if hasattr(type(value), "__len__") or hasattr(type(value), "__bool__"):
-        calls.refuse_if_outer(value, "tested")
+        refuse_if_outer(value, "tested")
     return isinstance(value, Text) or bool(value)
 
 
@@ -79,7 +80,7 @@ def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
     if in_place and isinstance(a, Traced) and a.kind is Kind.SCALAR and len(a.buffer.roots) > 1:
         a.buffer.invalidate_others(current())  # on some paths it is a 0-d array, which this would write to
     if not holds_traced([a, b]):
-        return calls.adopted(function(a, b))
+        return adopted(function(a, b))
     a, b = (handle(current().lift(x)) if isinstance(x, np.ndarray) else as_operand(x) for x in (a, b))
     result = ops.call_numpy(function, (a, b), {})
     if result is not NotImplemented:
@@ -112,18 +113,18 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
         if name in ("eq", "ne") and type(value).__eq__ is object.__eq__:
             current().outside.pin_identity(value)
         else:
-            calls.refuse_if_outer(value, f"an operand of `{name}`")
+            refuse_if_outer(value, f"an operand of `{name}`")
     if in_place and isinstance(a, CONTAINERS):
         will_write(a)
     result = function(a, b)
-    return new(result) if isinstance(result, CONTAINERS) else calls.adopted(result)
+    return new(result) if isinstance(result, CONTAINERS) else adopted(result)
 
 
 def unary(name: str) -> Callable[[Any], Any]:
     @each_case
     def apply(value: Any) -> Any:
         method = calls.special_method(value, f"__{name}__")
-        return method() if method else calls.adopted(getattr(operator, name)(value))
+        return method() if method else adopted(getattr(operator, name)(value))
 
     return apply
 
@@ -173,5 +174,5 @@ def in_(item: Any, container: Any) -> bool | Traced:
         or isinstance(container, Generator | Cursor)
     ):
         return truth(calls.invoke(prelude.contains, container, item))
-    calls.refuse_if_outer(container, "searched")
+    refuse_if_outer(container, "searched")
     return (str(item) if isinstance(item, Text) else item) in container

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CellType
@@ -12,7 +11,7 @@ import numpy as np
 
 from tostatic_runtime.eager import Tensor, grad_enabled
 from tostatic_runtime.errors import GradientError, UnsupportedError
-from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, active, sizes
+from tostatic_runtime.ir import Attrs, Descriptor, DType, Kind, Op, Tracking, Value, active, sizes
 from tostatic_runtime.ops.conversion import cast, detach, overwrite
 from tostatic_runtime.ops.indexing import ALL, gather, index, scatter
 from tostatic_runtime.ops.shapes import reshape, transpose
@@ -22,7 +21,7 @@ from .constants import require_constant
 from .journal import Field
 from .storage import Storage, alias_conflict
 from .trace import Trace, current
-from .values import Conflict, next_serial
+from .values import Conflict, Either, next_serial
 
 if TYPE_CHECKING:
     from .guards import Path
@@ -210,7 +209,7 @@ class Traced(Staged):
             element = element[position] if len(position) > 1 else element.ravel()[position[0]]
         elif self.ndim:
             element = element.reshape(())
-        weak_dtype = np.dtype(type(self.dtype.type(0).item()))
+        weak_dtype = np.dtype(python_type(self.dtype))
         return cast(element, dtype=weak_dtype, kind=Kind.WEAK)
 
     def detach(self) -> Traced:
@@ -257,7 +256,7 @@ def _operand_value(trace: Trace, operand: Any) -> Value:
                 "pass it to the converted function as an argument.",
             )
         return trace.emit(detach, [trace.lift(operand.numpy())], {"tracking": Tracking.TENSOR})[0]
-    if hasattr(operand, "which"):
+    if isinstance(operand, Either):
         raise UnsupportedError("A value that may be None is used as a number.", "test it with `is not None` first.")
     value = trace.lift(operand)
     if value.type.tracking is Tracking.GRADIENT and not grad_enabled():
@@ -272,6 +271,7 @@ def apply_to_handles(trace: Trace, op: Op, operands: Sequence[Any], attrs: Attrs
     if op.write_back and isinstance(base, Traced) and base.kind is outputs[0].type.kind is Kind.ARRAY:
         return _view_or_copy(trace, base, op, outputs[0], attrs)
     c_order = all(operand.ordered or operand.ndim < 2 for operand in operands if isinstance(operand, Traced))
+    c_order |= op is cast and "order" not in attrs
     results = [Traced(Buffer(value, c_order=c_order or value.type.ndim < 2)) for value in outputs]
     return tuple(results) if op.many else results[0]
 
@@ -291,7 +291,8 @@ def _view_or_copy(trace: Trace, base: Traced, op: Op, value: Value, attrs: Attrs
     return view(base, steps, value)
 
 
-python_type = functools.cache(lambda dtype: type(dtype.type(0).item()))
+def python_type(dtype: DType) -> type:
+    return type(dtype.type(0).item())
 
 
 def eager_type(value: Any) -> type:
@@ -301,4 +302,6 @@ def eager_type(value: Any) -> type:
     if value.tracking > Tracking.PLAIN and value.kind is not Kind.WEAK:
         path = value.buffer.path
         return path.type if path and not value.steps and issubclass(path.type, Tensor) else Tensor
-    return {Kind.ARRAY: np.ndarray, Kind.SCALAR: value.dtype.type}.get(value.kind) or python_type(value.dtype)
+    if value.kind is Kind.WEAK:
+        return python_type(value.dtype)
+    return np.ndarray if value.kind is Kind.ARRAY else value.dtype.type

@@ -21,8 +21,8 @@ from ..spec import InputSpec
 from . import operators
 from .arrays import Traced, handle
 from .branches import RAISED, trace_block
-from .guards import Path
 from .forms import container_parts
+from .guards import Path
 from .hints import Hints, choices_behind
 from .journal import Contents
 from .outside import Outside
@@ -101,7 +101,7 @@ def _for_the_user(error: ConversionError) -> ConversionError:
     """With the user's line, and no frames but theirs."""
     error.source = error.source or last_user_line(error)
     error.values, error.__context__ = (), None
-    return error.with_traceback(error.source and error.source.traceback())
+    return error.with_traceback(error.source.traceback() if error.source else None)
 
 
 def _run(trace: Trace, call: Call) -> tuple[Template, Any]:
@@ -116,7 +116,7 @@ def _run(trace: Trace, call: Call) -> tuple[Template, Any]:
         for key, v in call.kwargs.items()
     }
     fn, arguments = outside.fixed(call.fn), _as_given(outside, (tuple(args), kwargs), set())
-    return arguments, trace_block(trace, lambda: operators.calls.invoke(fn, *args, **kwargs))
+    return arguments, trace_block(trace, lambda: operators.call(fn)(*args, **kwargs))
 
 
 def _as_given(outside: Outside, value: Any, above: set[int]) -> Template:

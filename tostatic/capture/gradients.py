@@ -19,12 +19,15 @@ from tostatic_runtime.ops.conversion import cast, detach, overwrite, track
 from tostatic_runtime.ops.effects import hook
 from tostatic_runtime.ops.gradients import zeros_like
 
-from . import attributes, calls, numpy_calls, prelude, sequences
+from . import calls, numpy_calls, prelude, sequences
 from .arrays import Buffer, Traced, handle
 from .branches import cases, if_, require
 from .host import call_on_host
 from .journal import Variable
+from .provenance import adopted
+from .slots import if_set, native_slot
 from .trace import Trace, current
+from .values import Either
 
 Found = tuple[Traced | None, bool | Traced]  # a gradient, and whether any path reached it
 
@@ -39,7 +42,7 @@ def _differentiate(
     with found.builder.active():
         bits = [found.bit(c) if c and c.live != ALWAYS else None for c in map(found.get, against)]
     for cotangent, bit in zip(map(found.get, against), bits, strict=True):
-        results.append((cotangent and handle(cotangent.value), handle(bit) if bit else cotangent is not None))
+        results.append((handle(cotangent.value) if cotangent else None, handle(bit) if bit else cotangent is not None))
     return results
 
 
@@ -64,7 +67,7 @@ def value_and_grad(spec: ValueAndGrad, /, *args: Any, **kwargs: Any) -> Any:
     given = [_float_operand(leaf) for leaf in leaves]
     inputs = [track(x, tracking=Tracking.GRADIENT) for x in given]
     against, outer = [x.value for x in inputs], grad_enabled()
-    replaced = dict(zip(positions, calls.adopted(structure.unflatten(inputs)), strict=True))
+    replaced = dict(zip(positions, adopted(structure.unflatten(inputs)), strict=True))
     with trace.section(staged=False) as section, grad_mode(True):
         result = calls.invoke(spec.fn, *(replaced.get(k, arg) for k, arg in enumerate(args)), **kwargs)
         value = spec.value_of(result)
@@ -79,7 +82,7 @@ def value_and_grad(spec: ValueAndGrad, /, *args: Any, **kwargs: Any) -> Any:
         _as_tensor(zeros_like(x) if g is None else g, x, keep_history, tracking)
         for x, (g, _) in zip(given, found, strict=True)
     ]
-    gradients = calls.adopted(structure.unflatten(grads))
+    gradients = adopted(structure.unflatten(grads))
     return result if keep_history else _detached(result, tracking), gradients[0] if isinstance(
         spec.argnums, int
     ) else gradients
@@ -103,11 +106,11 @@ def _detached(result: Any, tracking: Tracking) -> Any:
         if sequences.has_run(value):
             items = calls.invoke(prelude.mapped, lambda item: _detached(item, tracking), value)
             return tuple(items) if isinstance(value, tuple) else items
-        if hasattr(value, "which"):
+        if isinstance(value, Either):
             return cases(value, lambda option: _detached(option, tracking))
         return detach(value, tracking=tracking) if isinstance(value, Traced) and value.tracking else value
 
-    return calls.adopted(optree.tree_map(leaf, result, is_leaf=sequences.has_run))
+    return adopted(optree.tree_map(leaf, result, is_leaf=sequences.has_run))
 
 
 def _listed(values: Any) -> list[Any]:
@@ -160,7 +163,7 @@ def grad(
         with grad_mode(create_graph):
             owned = None if g is None else _as_tensor(g, x, create_graph)
         results.append(if_(live, lambda owned=owned: owned) if allow_unused else owned)  # type: ignore[misc]
-    return calls.adopted(results)  # type: ignore[no-any-return]
+    return adopted(results)  # type: ignore[no-any-return]
 
 
 def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> None:
@@ -200,18 +203,18 @@ def _require_plain_leaf(leaf: Traced) -> None:
 
 
 def _accumulate(leaf: Traced, g: Traced) -> None:
-    slot = tensor_entry(leaf, "_grad")
+    slot = tensor_slot(leaf, "_grad")
     with grad_mode(False):
         total = cases(slot.get(), lambda old: _as_tensor(g if old is None else old + g, leaf, False))
     current().journal.write(slot, total)
 
 
-def tensor_entry(tensor: Traced, name: str) -> Variable:
+def tensor_slot(tensor: Traced, name: str) -> Variable:
     """The slot of a Tensor's `._grad`, or of an attribute of the user's."""
     buffer = tensor.buffer
     if buffer.path and not tensor.steps:
         example = next(each.example for each in current().outside.inputs.all if each.buffer is buffer)
-        return attributes.native_entry(example, buffer.path.variable, name, f"{buffer.path.label}.{name.lstrip('_')}")
+        return native_slot(example, buffer.path.variable, name, f"{buffer.path.label}.{name.lstrip('_')}")
     if name != "_grad" or (len(buffer.roots) > 1 and buffer not in current().leaves):
         raise UnsupportedError(
             f"`.{name.lstrip('_')}` of this Tensor cannot be used here.", "use it on the leaf itself."
@@ -260,7 +263,7 @@ def set_tensor_attribute(tensor: Traced, name: str, value: Any) -> None:
             if name != "grad" or value is None or getattr(value, "tracking", None)
             else to_tensor(value, tensor.dtype)
         )
-        trace.journal.write(tensor_entry(tensor, "_grad" if name == "grad" else name), value)
+        trace.journal.write(tensor_slot(tensor, "_grad" if name == "grad" else name), value)
     elif bool(value) != tensor.stop_gradient:
         if buffer.path and not tensor.steps:
             raise UnsupportedError(
@@ -278,7 +281,7 @@ def set_tensor_attribute(tensor: Traced, name: str, value: Any) -> None:
 
 
 TENSOR_ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {
-    "grad": lambda tensor: attributes.read_variable(tensor_entry(tensor, "_grad").get()),
+    "grad": lambda tensor: if_set(tensor_slot(tensor, "_grad").get(), lambda: None),
     "clear_grad": lambda tensor: lambda: set_tensor_attribute(tensor, "grad", None),
     "backward": lambda tensor: lambda *args, **kwargs: _backward(tensor, *args, **kwargs),
     "register_hook": lambda tensor: lambda function: _register_hook(tensor, function),

@@ -18,6 +18,7 @@ class Path:
     variable: str
     label: str  # as the user would write it
     type: type  # of what was there when it was traced
+    is_fixed: bool = False  # it is always the same object
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Inputs:
 
     def number(self, path: Path, number: Any, fingerprint: Hashable) -> Traced | None:
         """None if it is to be a constant: a Python number that has not varied, or any that the code needs so."""
-        key, is_numpy = (path.label, type(number)), isinstance(number, np.generic)
+        key, is_numpy = (path.label, type(number).__name__), isinstance(number, np.generic)
         if key in self.hints.pinned or type(number) is bool or (type(number) is int and abs(number) > MAX_INT):
             return None
         if not (is_numpy or id(number) in self.specs or self.hints.has_varied(key, fingerprint)):

@@ -20,10 +20,11 @@ from .iteration import StagedRange, greater, list_of
 from .journal import CONTAINERS
 from .numpy_calls import as_operand, holds_traced
 from .outside import Unread
+from .provenance import adopted, refuse_if_outer
 from .storage import new, will_write
 from .text import Text
 from .trace import current
-from .values import MISSING
+from .values import MISSING, Conflict
 
 _READERS = {"copy", "count", "get", "index", "items", "keys", "values", "most_common", "total", "elements", "fromkeys"}
 _READERS |= {"union", "intersection", "difference", "symmetric_difference", "issubset", "issuperset", "isdisjoint"}
@@ -64,12 +65,14 @@ def _load(holder: Any, key: Any) -> Any:
         return _slice(holder, key) if isinstance(key, slice) else _readable(sequences.get_item(holder, key))
     if isinstance(holder, dict):
         return _readable(_dict_item(holder, _known(key)))
-    calls.refuse_if_outer(holder, "indexed")
-    return calls.adopted((str(holder) if isinstance(holder, Text) else holder)[key])
+    if ops.has_composition(getattr(holder, "__getitem__", None)):  # np.r_ and its kin
+        return adopted(ops.call_numpy(holder.__getitem__, (as_operand(key),), {}))
+    refuse_if_outer(holder, "indexed")
+    return adopted((str(holder) if isinstance(holder, Text) else holder)[key])
 
 
 def _readable(value: Any) -> Any:
-    return cases(value, lambda same: same) if type(value).__name__ == "Conflict" else value
+    return value.fail() if isinstance(value, Conflict) else value
 
 
 def _dict_item(mapping: dict[Any, Any], key: Any) -> Any:
@@ -85,9 +88,13 @@ def _is_run_time_key(key: Any) -> bool:
     return isinstance(key, Traced) and not key.ndim and not key.tracking and isinstance(_known(key), Traced)
 
 
+def _is_whole(key: slice) -> bool:
+    return key.start is key.stop is key.step is None
+
+
 def _slice(sequence: Any, key: slice) -> Any:
-    if key == slice(None) or not (sequences.has_run(sequence) or holds_traced(key)):
-        return calls.adopted(sequence[key])
+    if _is_whole(key) or not (sequences.has_run(sequence) or holds_traced(key)):
+        return adopted(sequence[key])
     count, step = sequences.length(sequence), 1 if key.step is None else operator.index(key.step)
     if step == 0:
         raise ValueError("slice step cannot be zero")
@@ -122,7 +129,7 @@ def _store(holder: Any, key: Any, value: Any) -> None:
     elif isinstance(holder, np.ndarray):
         raise UnsupportedError("This ndarray was made by code that is not converted.", "write to a `.copy()` of it.")
     else:
-        calls.refuse_if_outer(holder, "written to")
+        refuse_if_outer(holder, "written to")
         holder[as_operand(key)] = as_operand(value)
 
 
@@ -133,16 +140,11 @@ def _store_in_container(holder: Any, key: Any, value: Any) -> None:
         return
     if isinstance(key, slice):
         value = value if value is MISSING else list_of(value)
-        if key != slice(None):
-            _require_plain(holder)
+        if not _is_whole(key):
+            sequences.require_plain(holder)
     current().outside.pin_identity(key)
     will_write(holder)
     holder.__delitem__(key) if value is MISSING else holder.__setitem__(key, value)
-
-
-def _require_plain(sequence: Any) -> None:
-    if sequences.has_run(sequence):
-        current().outside.fail_on_run_time_length(sequences.packed(sequence).length)
 
 
 def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -157,12 +159,12 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     if name not in ("copy", "clear", "appendleft") and not (
         name == "insert" and isinstance(args[0], int) and args[0] == 0
     ):
-        _require_plain(holder)
+        sequences.require_plain(holder)
     if args and not sequences.is_sequence(holder):
         current().outside.pin_identity(args[0])
     if name not in _READERS:
         will_write(holder)
-    return calls.adopted(getattr(holder, name)(*args, **kwargs))
+    return adopted(getattr(holder, name)(*args, **kwargs))
 
 
 def _extend(sequence: Any, items: Any) -> None:
@@ -184,7 +186,7 @@ def _searching(name: str, staged: Callable[..., Any]) -> Callable[..., Any]:
     def method(sequence: Any, *args: Any) -> Any:
         if len(args) == 1 and holds_traced([sequence, args]) and not any(item is args[0] for item in sequence):
             return calls.invoke(staged, sequence, *args)
-        _require_plain(sequence)
+        sequences.require_plain(sequence)
         return getattr(sequence, name)(*args)
 
     return method

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,13 +17,13 @@ from tostatic_runtime.ops.operand import Flat
 from . import sequences
 from .arrays import Traced
 from .branches import as_condition, cases, if_, require
-from .journal import CONTAINERS, SEQUENCES
+from .journal import SEQUENCES
 from .loops import Loop
+from .provenance import is_library, is_outer
 from .storage import new
 from .trace import current
 from .values import BEFORE_TRACING, next_serial
 
-_DICT_VIEWS = tuple(type(view) for view in ({}.keys(), {}.values(), {}.items()))
 Test = Callable[[], bool | Traced]
 
 
@@ -159,7 +159,9 @@ def indexed(iterable: Any) -> Indexed | None:
     sequences.check_readable(iterable)
     if sequences.is_sequence(iterable):
         return _elements(iterable)
-    if isinstance(iterable, (str, bytes, np.ndarray, *CONTAINERS, *_DICT_VIEWS)):
+    if isinstance(
+        iterable, (str, bytes, np.ndarray, set, frozenset, Mapping, KeysView, ValuesView, ItemsView)
+    ) and is_library(type(iterable).__module__):
         return _elements(tuple(iterable))
     return None
 
@@ -200,7 +202,7 @@ def for_(iterable: Any, body: Callable[[Any], None], goes_on: Test = lambda: Tru
     cases(iterable, lambda each: _for(each, body, goes_on))
 
 
-def _for(iterable: Any, body: Callable[[Any], None], goes_on: Test) -> None:
+def _for(iterable: Any, body: Callable[[Any], Any], goes_on: Test) -> None:
     if isinstance(iterable, Generator):
         iterable.each(lambda item: body(item) or negation(goes_on()))
         return
@@ -264,7 +266,7 @@ def python_iter(iterable: Any) -> Iterator[Any]:
         return iter(step, object())
     if get := special_method(iterable, "__getitem__"):
         return _until_index_error(get)
-    if current().outside.holds(iterable) and isinstance(iterable, Iterable):
+    if is_outer(iterable) and isinstance(iterable, Iterable):
         raise UnsupportedError(
             f"A {type(iterable).__name__} from outside the function is iterated, which a program cannot repeat.",
             "pass a list or an array, or use `ts.host_call`.",

@@ -12,7 +12,7 @@ import math
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,19 @@ from tostatic_runtime.eager import grad, to_tensor, value_and_grad
 from tostatic_runtime.errors import JoinError, UnsupportedError
 from tostatic_runtime.ir import Kind
 
-from . import arithmetic, attributes, calls, gradients, items, prelude, printing, sequences
+from ..convert.desugar import BINARY
+from . import arithmetic, attributes, calls, copying, gradients, items, prelude, printing, sequences
 from .arrays import Traced, eager_type
 from .branches import as_condition, each_case, require
 from .constants import constant
-from .forms import Form, container_parts
 from .host import call_on_host
 from .iteration import Cursor, Generator, Indexed, StagedRange, combined, indexed, list_of, python_iter
 from .numpy_calls import as_operand, holds_traced
 from .patterns import Run
+from .provenance import adopted, refuse_if_outer
 from .results import Opaque
-from .storage import attribute_names, new
-from .text import Text, format_method
+from .storage import new
+from .text import Text
 from .trace import current
 from .values import MISSING, is_primitive
 
@@ -53,20 +54,6 @@ def replacement_for(fn: Any) -> Callable[..., Any] | None:
     return _REPLACEMENTS.get(id(fn))
 
 
-def require_plain(value: Any) -> None:
-    """Native code would take a run for one element."""
-    sequences.check_readable(value)
-    runs = (
-        [value]
-        if isinstance(value, Run)
-        else [x for x in value if isinstance(x, Run)]
-        if sequences.is_sequence(value)
-        else []
-    )
-    if runs:
-        current().outside.fail_on_run_time_length(runs[0].length)
-
-
 def _staged(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: calls.invoke(function, *args, **kwargs)
 
@@ -81,8 +68,9 @@ for _original, _python in {
 }.items():
     replaces(_original)(_staged(_python))  # type: ignore[arg-type]
 
-for _name in "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift eq ne lt le gt ge".split():
-    replaces(getattr(operator, _name))(lambda a, b, name=_name: arithmetic.binary(name)(a, b))
+for _name in BINARY.values():
+    if not _name.startswith(("is_", "in_", "not_")):
+        replaces(getattr(operator, _name))(lambda a, b, name=_name: arithmetic.binary(name)(a, b))
 
 replaces(operator.getitem)(lambda holder, key: items.load_item(holder, key))
 replaces(print)(lambda *args, **kwargs: printing.print_values(*args, **kwargs))
@@ -137,7 +125,7 @@ def _length(value: Any) -> Any:
     if isinstance(value, Indexed):
         return value.length()
     sequences.check_readable(value)
-    calls.refuse_if_outer(value, "measured")
+    refuse_if_outer(value, "measured")
     return (
         sequences.length(value)
         if sequences.is_sequence(value)
@@ -157,7 +145,7 @@ def _range(*bounds: Any) -> Any:
 @each_case
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if (source := indexed(iterable)) is None:
-        return calls.adopted(enumerate(python_iter(iterable), start))
+        return adopted(enumerate(python_iter(iterable), start))
     first = sequences.as_int(start)
     return combined([source], lambda k: (k if (first == 0) is True else k + first, source.at(k)))
 
@@ -176,7 +164,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
         iterators = (
             iter(source) if source else python_iter(each) for source, each in zip(sources, iterables, strict=True)
         )
-        return calls.adopted(zip(*iterators, strict=strict))
+        return adopted(zip(*iterators, strict=strict))
     for position, source in enumerate(found[1:] if strict else (), start=2):
         require(
             source.length() == found[0].length(),
@@ -190,7 +178,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
 def _map(function: Any, *iterables: Any) -> Any:
     rows = _zip(*iterables)
     if not isinstance(rows, Cursor):
-        return calls.adopted(calls.invoke(function, *row) for row in rows)
+        return adopted(calls.invoke(function, *row) for row in rows)
     source = rows.take()
     return combined([source], lambda k: calls.invoke(function, *source.at(k)))
 
@@ -214,7 +202,7 @@ def _iter(iterable: Any) -> Any:
     if isinstance(iterable, Cursor):
         return iterable
     source = indexed(iterable)
-    return Cursor(source) if source else calls.adopted(python_iter(iterable))
+    return Cursor(source) if source else adopted(python_iter(iterable))
 
 
 @replaces(next)
@@ -256,7 +244,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     ranks = values if key is None else calls.invoke(prelude.mapped, key, values)
     if not holds_traced(ranks):
         for rank in ranks:
-            calls.refuse_if_outer(rank, "compared")
+            refuse_if_outer(rank, "compared")
         return new([values[k] for k in sorted(range(len(values)), key=ranks.__getitem__, reverse=reverse)])
     keys = ops.call_numpy(np.array, (as_operand(ranks),), {})
     if keys.ndim != 1:
@@ -274,8 +262,8 @@ def _collection(cls: Any) -> None:
     def make(iterable: Any = (), /, *args: Any, **kwargs: Any) -> Any:
         elements = iterable if isinstance(iterable, Mapping) else list_of(iterable)
         if cls is not collections.deque or args or kwargs:
-            require_plain(elements)
-        return calls.adopted(cls(elements, *args, **kwargs))
+            sequences.require_plain(elements)
+        return adopted(cls(elements, *args, **kwargs))
 
     replaces(cls)(make)
 
@@ -327,62 +315,9 @@ def _id(value: Any) -> int:
     return id(value)
 
 
-@replaces(dataclasses.replace)
-def _replace(instance: Any, /, **changes: Any) -> Any:
-    return calls.invoke(prelude.replace, instance, [f.name for f in dataclasses.fields(instance) if f.init], changes)
-
-
+replaces(copy.copy)(lambda value: copying.copy_of(value, None))
+replaces(copy.deepcopy)(lambda value, memo=None: copying.copy_of(value, {}))
+replaces(dataclasses.replace)(lambda instance, /, **changes: copying.replace(instance, changes))
+replaces(dataclasses.asdict)(lambda instance: copying.as_dict(instance))
 replaces(dataclasses.fields)(dataclasses.fields)
 replaces(dataclasses.is_dataclass)(dataclasses.is_dataclass)
-
-
-@replaces(dataclasses.asdict)
-def _as_dict(instance: Any) -> Any:
-    values = {field.name: attributes.load_attribute(instance, field.name) for field in dataclasses.fields(instance)}
-    return new({name: _as_dict(v) if dataclasses.is_dataclass(v) else _copy(v, {}) for name, v in values.items()})
-
-
-@each_case
-def _copy(value: Any, memo: dict[int, Any] | None) -> Any:
-    """A shallow copy, or with `memo` a deep one."""
-    if memo and id(value) in memo:
-        return memo[id(value)]
-    if method := calls.special_method(value, "__copy__" if memo is None else "__deepcopy__"):
-        return method() if memo is None else method(memo)
-    if isinstance(value, Traced):
-        made = copy.copy(value) if memo is None else copy.deepcopy(value)
-    elif isinstance(value, Run):
-        made = Run(value.item, value.length, value.columns, value.roots)
-    elif parts := _copied_parts(value):
-        form, children = parts
-        made = calls.adopted(form.make(children if memo is None else [_copy(child, memo) for child in children]))
-    else:
-        calls.refuse_if_outer(value, "copied")
-        made = copy.copy(value) if memo is None else copy.deepcopy(value)
-    return made if memo is None else memo.setdefault(id(value), made)
-
-
-def _copied_parts(value: Any) -> tuple[Form, Sequence[Any]] | None:
-    if (
-        attributes.is_library(type(value).__module__)
-        or isinstance(value, tuple)
-        or callable(value)
-        and not hasattr(value, "forward")
-        or hasattr(value, "_value_")
-    ):
-        return container_parts(value)
-    names = list(attributes.load_attribute(value, "__dict__")) if hasattr(value, "__dict__") else attribute_names(value)
-    return Form(type(value), tuple(names)), [attributes.load_attribute(value, name) for name in names]
-
-
-replaces(copy.copy)(lambda value: _copy(value, None))
-replaces(copy.deepcopy)(lambda value, memo=None: _copy(value, {}))
-
-
-def call_string_method(string: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if name == "format":
-        return format_method(string, args, kwargs, printing.field)
-    if name == "join":
-        require_plain(pieces := list_of(args[0]))
-        return printing.join(string, pieces)
-    return calls.adopted(getattr(string, name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))

@@ -51,21 +51,22 @@ class Loop:
 
     def _run_if_short(self, trace: Trace) -> tuple[int, bool | Traced | None]:
         """The trips made and the next test; no trips and None if it proved long, and was undone."""
-        done, work = 0, trace.work
+        done, work, trips = 0, trace.work, trace.trips
         with trace.section(staged=False) as attempt:
-            while (go := self._test(done)) is True and self._is_short(done, trace.work - work):
+            while (go := self._test(done)) is True and self._is_short(done, trace.work - work, trace.trips - trips):
                 self.trip(done)
-                done += 1
+                done, trace.trips = done + 1, trace.trips + 1
             if go is False or attempt.irreversible:
                 return done, go
             attempt.keep = False
         trace.long_loops.add((self.site, self.count))
         return 0, None
 
-    def _is_short(self, done: int, nodes: int) -> bool:
+    def _is_short(self, done: int, nodes: int, all_trips: int) -> bool:
+        """Judged by what `done` trips have cost: `nodes`, and `all_trips` with those of inner loops."""
         trips = max(self.count if isinstance(self.count, int) else 0, done + 1)
         if not nodes:
-            return trips <= _SHORT_PYTHON_TRIPS
+            return max(all_trips, 1) * trips <= _SHORT_PYTHON_TRIPS * max(done, 1)
         return trips <= _SHORT_TRIPS and nodes * trips <= _SHORT_NODES * max(done, 1)
 
     def _stage_or_unroll(self, trace: Trace, done: int, go: bool | Traced) -> None:

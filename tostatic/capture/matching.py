@@ -33,7 +33,7 @@ def other_items(subject: Mapping[Any, Any], keys: tuple[Any, ...]) -> Any:
     return new({key: value for key, value in subject.items() if key not in keys})
 
 
-def _attribute(cls: type, field: int | str) -> str | None:
+def _attribute(cls: Any, field: int | str) -> str | None:
     """None for the subject itself, as in `case int(n)`."""
     if isinstance(field, str):
         return field

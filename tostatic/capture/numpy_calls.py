@@ -17,26 +17,20 @@ from tostatic_runtime.ops.purity import HOST_CALL
 
 from . import calls, prelude, sequences
 from .arrays import Traced
-from .attributes import is_library
-from .branches import cases
+from .branches import cases, each_case
 from .iteration import StagedRange
 from .patterns import Run
+from .provenance import adopted, is_library, refuse_if_outer
 from .storage import new
 from .values import Conflict, Either
 
+MODULES = ("numpy", "scipy", "math", "cmath")
 # Staged even on constants: as formulas they fuse, where a constant array would be stored.
 _FILLS = {np.zeros, np.ones, np.empty, np.full}
 _IMPURE = re.compile(
-    r"(load|save|set|open).*|genfromtxt|from(file|regex)|memmap|rvs|datetime64|printoptions|vectorize|frompyfunc|nditer"
+    r"(load|save|set_|seterr|setbuf|open).*|genfromtxt|from(file|regex)|memmap|rvs|datetime64|printoptions|vectorize|frompyfunc|nditer"
 )
 _IMPURE_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "numpy.random", "numpy.testing", "numpy.ma")
-
-
-def is_numeric_library(fn: Any) -> bool:
-    owner = getattr(fn, "__self__", None)
-    named = fn if owner is None or inspect.ismodule(owner) else owner
-    module = getattr(named, "__module__", None) or type(named).__module__
-    return isinstance(named, np.ufunc) or str(module).partition(".")[0] in ("numpy", "scipy", "math", "cmath")
 
 
 def holds_traced(value: Any) -> bool:
@@ -76,31 +70,35 @@ def _not_none(option: Any) -> Any:
     return option
 
 
+@each_case
+def _call_on_operands(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return adopted(fn(*map(as_operand, args), **{key: as_operand(value) for key, value in kwargs.items()}))
+
+
+def call_on_operands(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call code that is written in ops."""
+    for key, value in kwargs.items():
+        if isinstance(value, Either):
+            return cases(value, lambda option, key=key: call_on_operands(fn, args, {**kwargs, key: option}))  # type: ignore[misc]
+    return _call_on_operands(fn, *args, **kwargs)
+
+
 def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if fn in _FILLS and _is_numeric_fill(fn, args, kwargs) or holds_traced([args, kwargs]):
-        result = ops.call_numpy(fn, list(map(as_operand, args)), {key: as_operand(v) for key, v in kwargs.items()})
-        return calls.adopted(result)
-    name = getattr(fn, "__name__", "")
-    has_callback = any(
-        callable(arg) and not is_library(getattr(arg, "__module__", "numpy")) for arg in [*args, *kwargs.values()]
-    )
-    if (
-        _IMPURE.fullmatch(name)
-        and not ops.has_composition(fn)
-        and not name.endswith("1d")
-        or has_callback
-        or _may_draw(fn)
-    ):
+    if holds_traced([args, kwargs]) or (fn in _FILLS and _is_numeric_fill(fn, args, kwargs)):
+        return call_on_operands(lambda *args, **kwargs: ops.call_numpy(fn, args, kwargs), args, kwargs)
+    name, given = getattr(fn, "__name__", ""), [*args, *kwargs.values()]
+    has_callback = any(callable(arg) and not is_library(calls.module_of(arg)) for arg in given)
+    if has_callback or _IMPURE.fullmatch(name) or _may_draw(fn):
         raise UnsupportedError(f"`{name}` may do more than compute a result from its arguments.", HOST_CALL)
     if fn is np.errstate and {"raise", "call", "print", "log"} & set(map(str, kwargs.values())):
         raise UnsupportedError(
             "A program does not report floating-point errors.", "test the result with `np.isfinite`."
         )
-    for arg in [*args, *kwargs.values()]:
-        calls.refuse_if_outer(arg, f"passed to `{name}`")
-    with tracing(None):
+    for arg in given:
+        refuse_if_outer(arg, f"passed to `{name}`")
+    with tracing(None), np.errstate(all="ignore"):
         result = fn(*args, **kwargs)
-    return calls.adopted(result)
+    return adopted(result)
 
 
 def _is_numeric_fill(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

@@ -12,12 +12,10 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 
-from . import calls  # isort: skip  (the modules that call each other are entered through this one)
 from ..convert.desugar import BINARY
-from . import arithmetic, attributes, items
+from . import arithmetic, attributes, calls, items
 from .arithmetic import in_, is_, truth
 from .arrays import Traced
-from .attributes import read_variable as read
 from .branches import cases, if_
 from .contexts import catching, cleanup, context, mark
 from .iteration import Generator, for_, list_of, negation, python_iter, unpack, while_
@@ -25,27 +23,15 @@ from .journal import Variable
 from .matching import has_fields, has_keys, is_sequence, matched, matched_field, other_items
 from .outside import Unread
 from .printing import field, text
+from .slots import Globals, load_global, read
 from .storage import new
 from .trace import NOT_THE_USERS, current
 from .values import BEFORE_TRACING, DEAD, MISSING, next_serial
 
-__all__ = [
-    *(
-        "DEAD",
-        "NOT_THE_USERS",
-        "catching",
-        "cleanup",
-        "context",
-        "field",
-        "for_",
-        "has_fields",
-        "has_keys",
-        "if_",
-        "in_",
-    ),
-    *("is_", "is_sequence", "list_of", "mark", "matched", "matched_field", "new", "other_items", "python_iter", "read"),
-    *("text", "truth", "unpack", "while_"),
-]
+# The operators that other modules define.
+__all__ = ["DEAD", "NOT_THE_USERS", "catching", "cleanup", "context", "field", "for_", "has_fields", "has_keys"]
+__all__ += ["is_sequence", "mark", "matched", "matched_field", "new", "other_items", "python_iter", "text", "unpack"]
+__all__ += ["while_"]
 
 Cells = Callable[[], Any]
 ANY_ERROR = BaseException
@@ -147,7 +133,7 @@ def assign(cells: Cells, value: Any) -> Any:
     return value
 
 
-def assign_global(namespace: attributes.Globals, name: str, value: Any) -> Any:
+def assign_global(namespace: Globals, name: str, value: Any) -> Any:
     setattr(namespace, name, value)
     return value
 
@@ -157,7 +143,8 @@ def forget(cells: Cells) -> None:
 
 
 def unbind(cells: Cells) -> None:
-    read(next(_variables(cells)).get())
+    (variable,) = _variables(cells)
+    read(variable.get(), variable.name)
     assign(cells, MISSING)
 
 
@@ -199,12 +186,11 @@ class peek(at):
 
     def __getattribute__(self, name: str) -> Any:
         target = _target(self)
-        if isinstance(target, attributes.Globals):
-            return attributes.load_global(target, name, peek=True)
+        if isinstance(target, Globals):
+            return load_global(target, name, peek=True)
         if isinstance(target, Unread) and type(target.real) is list and name in ("append", "extend"):
             return lambda value: items.call_method(target, name, [value], {})
-        return attributes.load_attribute(read(target), name, peek=True)
+        return attributes.load_attribute(target, name, peek=True)
 
     def __getitem__(self, key: Any) -> Any:
-        target = _target(self)
-        return items.load_item(target if isinstance(target, Unread) else read(target), key, peek=True)
+        return items.load_item(_target(self), key, peek=True)

@@ -15,13 +15,12 @@ import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import CellType, MethodType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from tostatic_runtime.eager import CustomOp, Tensor, grad_enabled
-from tostatic_runtime.errors import RunTimeValueError, UnsupportedError
-from tostatic_runtime.ir import Value
+from tostatic_runtime.errors import UnsupportedError
 
 from ..spec import InputSpec
 from .arrays import Traced
@@ -84,7 +83,7 @@ class Outside:
         self.optional_loops: set[Any] = set()
         self.layout_matters = self.identity_matters = False
         self.converted: dict[int, Any] = {}
-        self.root_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one
+        self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one
         self._seen: dict[int, tuple[Path, Any, Any]] = {}  # by the id of the real object: its path, it, its stand-in
         self._paths: dict[int, Path] = {}  # by the id of a stand-in
         self._pinned: set[int] = set()
@@ -109,7 +108,7 @@ class Outside:
     def root(self, real: Any) -> Path:
         """The path of an object that is either known, or always this very one, as a class or a module is."""
         if id(real) not in self._paths:
-            self._note(Path(self.guards.constant(real), getattr(real, "__name__", "?"), type(real)), real, real)
+            self._note(Path(self.guards.constant(real), _name_of(real), type(real), is_fixed=True), real, real)
         return self._paths[id(real)]
 
     def fixed(self, real: Any) -> Any:
@@ -141,7 +140,7 @@ class Outside:
 
     def adopt(self, path: Path, real: Any) -> Any:
         """What converted code holds in the place of `real`."""
-        if is_primitive(real) and not isinstance(real, enum.Enum) or _is_value(real):
+        if is_primitive(real) or _is_value(real):
             return self._adopt_value(path, real)
         if id(real) in self._seen:
             first, _, stand_in = self._seen[id(real)]
@@ -179,10 +178,10 @@ class Outside:
 
     def _adopt_value(self, path: Path, real: Any) -> Any:
         guards, name = self.guards, path.variable
-        if type(real) in (int, float, complex) or isinstance(real, np.number | np.bool):
-            if (traced := self.inputs.number(path, real, identity(real))) is not None:
-                return traced
-        if real is None or type(real) is bool:
+        is_number = type(real) in (int, float, complex) or isinstance(real, np.number | np.bool)
+        if is_number and (traced := self.inputs.number(path, real, identity(real))) is not None:
+            return traced
+        if real is None or real is MISSING or type(real) is bool:
             self._guard_is(path, real)
         elif isinstance(real, float | complex | np.generic) and not (type(real) is float and real and real == real):
             guards.require(
@@ -293,7 +292,7 @@ class Outside:
         """Two objects that were traced as different must be, if one of them is written to."""
         kinds = {type(real) for real in written}
         groups: dict[type, list[str]] = collections.defaultdict(list)
-        tails = [(shadow.path, []) for shadow in self.shadows.values() if shadow.is_tail]
+        tails: list[tuple[Path, Any]] = [(shadow.path, []) for shadow in self.shadows.values() if shadow.is_tail]
         for path, real in [*((path, real) for path, real, _ in self._seen.values()), *tails]:
             if (
                 (type(real) in kinds or self.identity_matters)
@@ -307,12 +306,9 @@ class Outside:
                     f"len({{{', '.join(ids)}}}) == {len(ids)}", f"no two {cls.__name__}s are one object"
                 )
 
-    def fail_on_run_time_length(self, length: Value) -> NoReturn:
-        raise RunTimeValueError(
-            "This list has a length that is known only when the program runs, and is used in a way that needs it now.",
-            "loop over it, index it, or make it an array with `np.stack` or `np.array`.",
-            values=(length,),
-        )
+
+def _name_of(real: Any) -> str:
+    return str(real.__name__) if inspect.isroutine(real) or inspect.isclass(real) or inspect.ismodule(real) else "self"
 
 
 def _bulk(container: Any) -> bytes | None:
@@ -325,7 +321,9 @@ def _bulk(container: Any) -> bytes | None:
 def _is_value(real: Any) -> bool:
     """An immutable object that `==` tells apart."""
     cls = type(real)
-    return cls is frozenset or (cls.__module__ in _VALUE_MODULES and cls.__hash__ not in (None, object.__hash__))
+    return cls is frozenset or (
+        cls.__module__ in _VALUE_MODULES and isinstance(real, Hashable) and cls.__eq__ is not object.__eq__
+    )
 
 
 def _is_singleton(real: Any) -> bool:

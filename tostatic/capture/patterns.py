@@ -9,10 +9,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import INT, Block, Descriptor, Kind, Value, weak
 from tostatic_runtime.ops.conversion import cast
 from tostatic_runtime.ops.lists import list_attrs, list_get, list_new, list_put
@@ -212,7 +213,7 @@ class OneOf(Pattern):
 
 
 class Run(Storage):
-    """Stands, inside a real list or tuple, for a run-time number of items: one tensor array for each of their leaves."""
+    """Stands, inside a real list or tuple, for a run-time number of items: a tensor array for each leaf."""
 
     def __init__(self, item: Pattern, length: Value, columns: Sequence[Value], roots: Iterable[Storage]) -> None:
         super().__init__(roots)
@@ -234,10 +235,14 @@ class Run(Storage):
     def count(self) -> Traced:
         return handle(self.length)
 
-    def _refuse(self, *_: Any) -> Any:
-        current().outside.fail_on_run_time_length(self.length)
+    def refuse(self, *_: Any) -> NoReturn:
+        raise RunTimeValueError(
+            "This list has a length that is known only when the program runs, and is used in a way that needs it now.",
+            "loop over it, index it, or make it an array with `np.stack` or `np.array`.",
+            values=(self.length,),
+        )
 
-    __array__ = __float__ = __index__ = __str__ = __repr__ = __lt__ = __gt__ = __add__ = __radd__ = _refuse
+    __array__ = __float__ = __index__ = __str__ = __repr__ = __lt__ = __gt__ = __add__ = __radd__ = refuse
 
 
 class Items(Pattern):
@@ -286,7 +291,7 @@ class Items(Pattern):
 def _layout(pattern: Pattern) -> list[Hashable]:
     """What decides the columns of a tensor array. Sizes do not: a column takes items of any."""
 
-    def key(part: Pattern) -> Hashable:
+    def key(part: Pattern) -> Any:
         if isinstance(part, Leaf):
             return part.type.kind, part.type.dtype, part.type.ndim
         return part.signature() if isinstance(part, Same) else (type(part), len(part.children))

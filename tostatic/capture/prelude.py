@@ -90,6 +90,10 @@ def mapped(function: Any, items: Any) -> list[Any]:
     return [function(item) for item in items]
 
 
+def to_list(array: Any) -> Any:
+    return [to_list(row) for row in array] if array.ndim else array.item()
+
+
 def picked(items: Any, positions: Any) -> list[Any]:
     return [items[k] for k in positions]
 

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tostatic_runtime.ir import OBJECT
 from tostatic_runtime.ops.effects import print_
 
-from . import calls
+from . import calls, sequences
 from .arrays import Traced
 from .branches import cases
 from .forms import container_parts
 from .host import call_on_host
+from .iteration import list_of
 from .patterns import Run
+from .provenance import adopted
 from .results import Opaque
-from .text import Text, concatenate, traced_field
+from .text import Text, concatenate, format_method, traced_field
 from .trace import current
 from .values import Conflict, Either
 
-_CONVERSIONS = {"s": str, "r": repr, "a": ascii, "": lambda value: value}
-_BRACKETS = {list: "[]", tuple: "()", dict: "{}"}
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii, "": lambda value: value}
+_BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}")}
 
 
 def field(value: Any, conversion: str = "", spec: Any = "") -> Any:
@@ -33,7 +36,7 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
         return traced_field(value, conversion, spec)
     if isinstance(value, Text) and not spec and conversion in ("", "s"):
         return value
-    if _has_run(value) or isinstance(value, Text):
+    if sequences.has_run(value) or isinstance(value, Text):
         return _formatted_on_host(value, conversion, spec)
     if type(value) in _BRACKETS and not spec:
         return _container_text(value)
@@ -51,10 +54,6 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
     if current().outside.holds(value) or id(value) in current().storages or container_parts(value):
         return _formatted_on_host(value, conversion, spec)
     return format(_CONVERSIONS[conversion](value), spec)
-
-
-def _has_run(value: Any) -> bool:
-    return isinstance(value, list | tuple) and any(isinstance(element, Run) for element in value)
 
 
 def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
@@ -107,3 +106,12 @@ def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None
         )
 
     cases(line, emit)
+
+
+def call_string_method(string: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if name == "format":
+        return format_method(string, args, kwargs, field)
+    if name == "join":
+        sequences.require_plain(pieces := list_of(args[0]))
+        return join(string, pieces)
+    return adopted(getattr(string, name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))

@@ -166,7 +166,7 @@ class Describer:
     def _cell(self, cell: CellType, name: str) -> Template:
         for slot in self.trace.outside.slots.values():
             if slot.cell.cell is cell and slot.cell.get() is slot.first:
-                return Template("outer", self.trace.outside.root_cells[id(cell)])
+                return Template("outer", self.trace.outside.real_cells[id(cell)])
         value = Variable(cell, name, 0).get()
         if self.for_host:
             self._refuse_lost_writes(value)

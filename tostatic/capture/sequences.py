@@ -26,7 +26,6 @@ from .storage import will_write
 from .trace import current
 from .values import Conflict, next_serial
 
-
 _FEW = 8
 
 
@@ -41,7 +40,7 @@ def has_run(value: Any) -> bool:
 def is_long_table(sequence: Any) -> bool:
     """Whether it is many plain numbers of one type, which a constant array can stand for."""
     types = set(map(type, sequence)) if len(sequence) > _FEW else set()
-    return len(types) == 1 and issubclass(*types, int | float | np.number) and np.array(sequence).dtype != object
+    return len(types) == 1 and issubclass(types.pop(), int | float | np.number) and np.array(sequence).dtype != object
 
 
 def check_readable(container: Any) -> None:
@@ -52,6 +51,14 @@ def check_readable(container: Any) -> None:
             only = only.fault
         if isinstance(only, Conflict):
             only.fail()
+
+
+def require_plain(value: Any) -> None:
+    """For code that would take a run for one element."""
+    check_readable(value)
+    for element in value if is_sequence(value) else [value]:
+        if isinstance(element, Run):
+            element.refuse()
 
 
 def length(sequence: Any) -> Any:

@@ -88,6 +88,7 @@ class Trace(Staging):
         self.constants: dict[Value, Any] = {}
         self.leaves: list[Any] = []  # buffers whose `.grad` a backward() fills
         self.work = self.fallible = self.effects = 0  # counts of nodes, those thrown away included
+        self.trips = 0  # made in Python
         self.recursion: dict[int, list[int]] = {}  # by function: how many blocks were staged at each open call
         self._users: dict[CodeType, bool] = {}
 

@@ -7,6 +7,7 @@ guarded, since it gets stand-ins that pass each load and call on to the operator
 from __future__ import annotations
 
 import dis
+import enum
 import inspect
 from types import CellType, FunctionType
 from typing import Any
@@ -18,6 +19,8 @@ from . import attributes, calls, items
 from .arrays import Traced
 from .forms import PLAIN_CONTAINERS, container_parts
 from .journal import Variable
+from .provenance import adopted
+from .slots import Globals, load_global
 from .storage import will_write
 from .trace import current
 from .values import is_primitive
@@ -57,7 +60,7 @@ class Unconverted:
         for name, cell in closure.items():
             if cell.cell_contents is not first[name]:
                 trace.journal.write(Variable(self.cells[name], name, -1), _real(cell.cell_contents))
-        return calls.adopted(_real(result))
+        return adopted(_real(result))
 
 
 _CURE = "define it in a file or a notebook cell, import that again, and leave `not_to_static` off it."
@@ -66,14 +69,14 @@ _CURE = "define it in a file or a notebook cell, import that again, and leave `n
 class _Globals(dict[str, Any]):
     def __init__(self, namespace: dict[str, Any]) -> None:
         super().__init__(__builtins__=namespace.get("__builtins__"), __name__=namespace.get("__name__"))
-        self.real = attributes.Globals(namespace)
+        self.real = Globals(namespace)
 
     def __missing__(self, name: str) -> Any:
-        return _stand_in(attributes.load_global(self.real, name))
+        return _stand_in(load_global(self.real, name))
 
 
 def _stand_in(value: Any) -> Any:
-    if is_primitive(value) or isinstance(value, Traced) or inspect.isclass(value) or hasattr(value, "_value_"):
+    if is_primitive(value) or isinstance(value, Traced | enum.Enum) or inspect.isclass(value):
         return value
     if parts := container_parts(value):
         inner = list(map(_stand_in, parts[1]))

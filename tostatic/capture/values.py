@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -68,7 +68,7 @@ def is_primitive(value: Any) -> bool:
     return isinstance(value, (*_BY_VALUE, float, complex, np.generic))
 
 
-def identity(value: Any) -> Hashable:
+def identity(value: Any) -> Any:
     """Equal for two values only if no code can tell them apart: floats go by their bits."""
     if isinstance(value, np.generic):
         return value.dtype, value.tobytes()

@@ -31,7 +31,7 @@ class RouteExpressions(ast.NodeTransformer):
         owner = self.scope.owner(node.id)
         if owner is None:
             return node if is_generated(node.id) else ast.Attribute(load(GLOBALS), node.id, node.ctx)
-        return apply("read", node) if isinstance(node.ctx, ast.Load) and node.id in owner.shared else node
+        return apply("read", node, node.id) if isinstance(node.ctx, ast.Load) and node.id in owner.shared else node
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         name, value = node.target.id, self.visit(node.value)
@@ -57,9 +57,9 @@ class RouteExpressions(ast.NodeTransformer):
     def _peek(self, node: ast.expr) -> ast.expr:
         """The way to a list that is appended to, reading nothing of it: a growing log is no reason to recapture."""
         if isinstance(node, ast.Name):
-            return (
-                node if self.scope.owner(node.id) else ast.Attribute(apply("peek", load(GLOBALS)), node.id, ast.Load())
-            )
+            if (owner := self.scope.owner(node.id)) is None:
+                return ast.Attribute(apply("peek", load(GLOBALS)), node.id, ast.Load())
+            return apply("read", node, node.id, True) if node.id in owner.shared else node
         if isinstance(node, ast.Attribute):
             return ast.Attribute(apply("peek", self._peek(node.value)), node.attr, ast.Load())
         if isinstance(node, ast.Subscript):

@@ -70,7 +70,7 @@ class _Reverse:
         for primal, seed in seeds:
             if primal in self.active:
                 state.add(primal, seed.value, seed.live)
-        hooks = defaultdict(list)
+        hooks: dict[Value, list[Block]] = defaultdict(list)
         region: _Region | None = None
         for node in reversed(list(nodes)):
             if node.op is hook:

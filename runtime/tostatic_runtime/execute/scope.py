@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GradientError
 from ..eager import Tensor
+from ..errors import GradientError
 
 
 class StepScope:

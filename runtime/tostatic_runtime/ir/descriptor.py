@@ -60,7 +60,8 @@ class Descriptor:
 
     def but(self, **changes: Any) -> Descriptor:
         """A descriptor for another value: this one with `changes`, and nothing known of the value itself."""
-        return replace(self, **{"known": None, **changes})
+        changes.setdefault("known", None)
+        return replace(self, **changes)
 
     def item(self) -> Descriptor:
         """The descriptor of one item read from this tensor array."""
