@@ -202,6 +202,8 @@ class Frame:
 
     def writable(self, value: ir.Value) -> Array:
         """The value in memory that the current node may overwrite. Only its other operands may still read that."""
+        if not self.array(value).is_stored:
+            return self.copy(self.array(value), "it is written to")
         if not (self.can_overwrite(value) and self.evict(value)):
             return self.copy(self.array(value), "it is written to, and its old contents are still needed")
         buffer = self.array(value).buffer

@@ -1,0 +1,184 @@
+"""Each native rule against the interpreter: every dtype, edge values, odd sizes and errors."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from native.against_interpreter import assert_agree, check, native, program_of
+
+from tostatic_runtime.backends.native import arithmetic
+from tostatic_runtime.ir import INT, Kind
+from tostatic_runtime.ops import elementwise, indexing, reductions, shapes
+from tostatic_runtime.ops.conversion import cast
+from tostatic_runtime.ops.indexing import SLOT
+
+DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()]
+rng = np.random.default_rng(0)
+
+
+def edges(dtype):
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return np.array([n for n in (0, 1, -1, 2, -3, 7, 8 * dtype.itemsize, 100, low, high) if n >= low], dtype)
+    if dtype.kind == "c":
+        return np.array([0, 1j, -2 + 0.5j, 3 - 4j, 1e18 + 1e18j], dtype)
+    return np.array([0.0, -0.0, 1.0, -1.0, 0.3, 2.5, -7.0, 1e30, np.inf, -np.inf, np.nan]).astype(dtype)
+
+
+def has_native_loop(ufunc, dtype):
+    has_loop = any(types.startswith(dtype.char * ufunc.nin + "-") for types in ufunc.types)
+    return has_loop and arithmetic.operation(ufunc.__name__, [dtype] * ufunc.nin) is not None
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_ufuncs_at_edge_values(dtype):
+    ops = [(op, u.nin) for u, op in elementwise.UFUNCS.items() if has_native_loop(u, dtype)]
+    ops = [(op, count) for op, count in ops if not (op.name == "power" and dtype.kind == "i")]
+    a, b = (np.array(column) for column in zip(*itertools.product(edges(dtype), repeat=2), strict=True))
+
+    def apply_all(*operands):
+        return tuple(op(*operands[:count]) for op, count in ops)
+
+    assert not assert_agree(program_of(apply_all, a, b), (a, b), rtol=8).left_to_numpy
+    assert_agree(program_of(apply_all, a[0], b[0]), *zip(a, b, strict=True), rtol=8)
+
+
+def test_signs_of_zero():
+    def fn(a, b):
+        return -a, abs(a), a * b, np.sign(a), a // (b + 1), a % (b - 1), a[1:2].sum(), np.cumsum(a[1:]), np.sqrt(a)
+
+    a, b = np.array([0.0, -0.0, -0.0, 0.0]), np.array([0.0, 0.0, -0.0, -0.0])
+    for found, expected in zip(native(fn, a, b).run(a, b), fn(a, b), strict=True):
+        np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_casts(dtype):
+    x = np.array([0, 1, 2.75, 100, 127.5] * 3).astype(dtype)
+    x = np.concatenate([x, edges(dtype)]) if dtype.kind in "iu" else x
+    assert_agree(program_of(lambda x: tuple(cast(x, dtype=to, kind=Kind.ARRAY) for to in DTYPES), x), (x,))
+
+
+def test_python_numbers_raise_where_they_do_not_fit():
+    assert_agree(program_of(lambda n: cast(n, dtype=np.dtype("i1"), kind=Kind.SCALAR), 1), (127,), (128,), (-129,))
+    floats = [(x,) for x in (-2.5, 2.0**63, -(2.0**63), math.inf, math.nan)]
+    assert_agree(program_of(lambda x: cast(x, dtype=INT, kind=Kind.WEAK), 1.0), *floats)
+    pairs = list(itertools.product([3, -(2**63), 2**62, 2**63 - 1], repeat=2))
+    for fn in (lambda a, b: a + b, lambda a, b: a - b, lambda a, b: a * b, lambda a, b: -a):
+        assert_agree(program_of(fn, 1, 1), *pairs)
+
+
+def test_mixed_signedness_compares_exactly():
+    a, b = (np.array(x) for x in zip(*itertools.product(edges(INT), edges(np.dtype("u8"))), strict=True))
+    check(lambda a, b: (a < b, a == b, b <= a, b != a), a, b)
+
+
+def test_integer_powers():
+    x = np.arange(-4, 7)
+    check(lambda x, n: (x**n, x**5, x[0] ** n[-1]), x, abs(x) * 9, others=[(x, x), (x[:1], x[-1:])])
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u4", "f4", "f8", "c16"])
+@pytest.mark.parametrize("shape", [(3, 1, 5), (2, 37, 131), (700, 3, 40)], ids=str)
+def test_reductions_along_any_axes(dtype, shape):
+    def fn(x):
+        every = [axes for count in (1, 2, 3) for axes in itertools.combinations(range(3), count)]
+        ops = [reductions.sum_] if dtype == "c16" else [reductions.sum_, reductions.max_]
+        return tuple(op(x, axes=axes) for axes in every for op in ops)
+
+    x = (rng.random(shape) * 4).astype("i1").astype(dtype)
+    assert not assert_agree(program_of(fn, x), (x,)).left_to_numpy
+
+
+def test_reductions_of_run_time_sizes():
+    def fn(x):
+        return x.sum(0), x.sum(1), x.sum(), (x * x[:1]).sum(), x.prod(1), np.exp(x - x.sum(1, keepdims=True)).sum(0)
+
+    arrays = [(rng.random(shape) / 500,) for shape in [(0, 3), (3, 0), (1, 1), (7, 3000), (5000, 9), (333, 777)]]
+    assert_agree(program_of(fn, *arrays[0], run_time_sizes=True), *arrays, rtol=4096)
+
+
+def test_extremes_and_their_positions():
+    x = rng.normal(size=(40, 70)).round(1)
+    holed = np.where(rng.random(x.shape) < 0.02, np.nan, x)
+
+    def fn(x):
+        return x.max(0), x.min(1), x.max(), x.argmax(0), x.argmin(1), np.maximum.accumulate(x, 1), x.cumprod(0)
+
+    assert not check(fn, holed, others=[(x,), (x[:0],), (x[:, :0],), (x[:1, :1] - np.inf,)]).left_to_numpy
+
+
+@pytest.mark.parametrize("shape", [(3_000_001,), (1_000_000, 3)])
+def test_long_sums_are_pairwise(shape):
+    x = np.full(shape, 0.1, np.float32)
+    (total,) = native(lambda x: (x * x[:1]).sum(), x).run(x)
+    assert total == pytest.approx(x.size * float(x.flat[0] ** 2), rel=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "?", "c16"])
+def test_matmul(dtype):
+    def operands(*shapes):
+        return [rng.integers(0, 3, shape).astype(dtype) for shape in shapes]
+
+    others = [((1, 5, 1), (3, 1, 4)), ((2, 0, 3), (2, 3, 4)), ((2, 4, 0), (1, 0, 4)), ((2, 4, 3), (2, 4, 3))]
+    first = operands((3, 9, 20), (1, 20, 17))
+    check(lambda a, b: (a @ b, a[0, :1] @ b[0]), *first, others=[operands(*shapes) for shapes in others])
+
+
+def test_a_size_of_one_broadcasts_at_run_time():
+    shapes_ = [(4, 19), (1, 19), (4, 1), (1, 1), (0, 19), (3, 19)]
+    calls = [(rng.random(a), rng.random(b)) for a, b in itertools.product(shapes_, repeat=2)]
+    assert_agree(program_of(lambda a, b: (a * b, shapes.sum_to(a * b, *a.shape)), *calls[0], run_time_sizes=True), *calls)
+
+
+@pytest.mark.parametrize("step", [None, -1, 2, -3, SLOT])
+def test_slices_with_any_bounds(step):
+    def fn(x, start, stop, n):
+        keys = [((SLOT, SLOT, step), start, stop), ((SLOT, None, step), start), ((None, SLOT, step), stop)]
+        keys += [((a, b, step),) for a, b in [(1, -1), (-3, None), (2, 50)]]
+        return tuple(indexing.index(x, *bounds, *[n] * (step == SLOT), key=(key,)) for key, *bounds in keys)
+
+    bounds, steps = [-(2**63), -12, -11, -3, 0, 4, 11, 2**63 - 1], [1, -2, 0, 2**63 - 1] if step == SLOT else [1]
+    calls = list(itertools.product([np.arange(11.0), np.arange(1.0), np.arange(0.0)], bounds, bounds, steps))
+    assert_agree(program_of(fn, *calls[0], run_time_sizes=True), *calls)
+
+
+def test_indices_are_checked():
+    x = rng.random((3, 4))
+    calls = list(itertools.product([x], [-4, -3, 0, 2, 3, 2**62], [-5, -1, 4]))
+    assert_agree(program_of(lambda x, i, j: (x[i, j], x[:, j]), *calls[0]), *calls)
+    assert_agree(program_of(lambda x, i, j: indexing.update(x, 1.0, i, j, key=(SLOT, SLOT)), *calls[0]), *calls)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1", "c16", "f2"])
+def test_gather_and_scatter(dtype):
+    def fn(x, rows, columns):
+        picked, whole = indexing.gather(x, rows, columns), indexing.gather(x, rows)
+        return picked, whole, indexing.scatter(x, picked[::-1], rows, columns), indexing.scatter(x, whole, rows, add=True)
+
+    x, rows, columns = rng.integers(9, size=(6, 21)).astype(dtype), rng.integers(-6, 6, (5, 1)), np.arange(-9, 10)
+    others = [(x, rows[:0], columns), (x, rows * 0 + 6, columns), (x, rows, columns * 0 - 22)]
+    check(fn, x, rows, columns, others=others)
+
+
+def test_shapes_are_checked():
+    def fn(x, y, n):
+        return shapes.reshape(x, n, 2), np.concatenate([x, y, x]), shapes.broadcast(y, n, 4), shapes.iota(n - 7)
+
+    x = rng.random((3, 4))
+    calls = [(x, x[:1], 6), (x, x[:1], 5), (x, x[:1], -6), (x, x[:1, :3], 6), (x, x, 6)]
+    assert_agree(program_of(fn, *calls[0], run_time_sizes=True), *calls)
+
+
+def test_nonzero():
+    x = rng.random((9, 13))
+    check(lambda x: (*np.nonzero(x > 0.6), x[x < 0.5]), x, others=[(x * 0,), (x[:0],)])
+
+
+def test_odd_dtypes_are_left_to_numpy():
+    x = np.arange(12).reshape(3, 4)
+    assert check(lambda x: x.T[::-1] * x[0, 0], x.astype("f2")).left_to_numpy == ("multiply",)
+    if np.dtype(np.longdouble).itemsize > 8:
+        assert "add" in check(lambda x: x + x, x.astype(np.longdouble)).left_to_numpy
