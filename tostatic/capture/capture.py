@@ -52,6 +52,14 @@ class Store(NamedTuple):
     tracked: bool  # whether the write is part of a gradient's history
 
 
+class OuterWrite(NamedTuple):
+    """Python state that each call changes."""
+
+    label: str
+    container: Path | None  # None for a variable or an attribute
+    new: Template
+
+
 @dataclass(frozen=True)
 class Capture:
     """A program and how to call it. It holds none of the objects that it was traced on."""
@@ -59,13 +67,14 @@ class Capture:
     compiled: Compiled
     entry: Callable[[tuple[Any, ...], dict[str, Any]], Any]  # `(args, kwargs)` to the result, or to a `Miss`
     fetch: Callable[[tuple[Any, ...], dict[str, Any]], Any]  # the same, to the program's inputs
+    variables: Callable[[tuple[Any, ...], dict[str, Any]], Any]  # the same, to what each `Path.variable` holds
     guards: Sequence[str]
     needs_gradient: tuple[bool, ...]
     paths: Sequence[Path]  # of the inputs
     arguments: Template  # `(args, kwargs)` as they came; an object that is not a container is "outer"
     result: Template
     stores: Sequence[Store]
-    outer_writes: Sequence[str]  # the labels of the Python state that each call changes
+    outer_writes: Sequence[OuterWrite]
 
 
 def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
@@ -145,6 +154,7 @@ class _Finisher:
 
         paths = {each.value: each.path for each in inputs.all}
         fetch = guards.compile(["args", "kwargs"], f"return [{', '.join(path.variable for path in paths.values())}]")
+        variables = guards.compile(["args", "kwargs"], "return globals() | locals()")
         renderer, run_at = Renderer(guards), len(guards.lines)
         guards.lines.append("")
         statements = [
@@ -162,13 +172,14 @@ class _Finisher:
             compiled,
             guards.compile(["args", "kwargs"], *statements),
             fetch,
+            variables,
             guards.descriptions,
             tuple(self.outside.grad_enabled and not value.type.stop_gradient for value in paths),
             list(paths.values()),
             arguments,
             returned,
             stores,
-            [write.label for write in writes],
+            [OuterWrite(write.label, write.path, write.new) for write in writes],
         )
 
     def _compiled(self, call: Call) -> Compiled:
@@ -219,9 +230,8 @@ class _Finisher:
                 refill = functools.partial(
                     self.guards.call, list.extend if shadow.is_tail else _refill, shadow.path.variable
                 )
-                writes.append(
-                    _OuterWrite(shadow.path.label, shadow.container, refill, self.describer.contents(shadow.container))
-                )
+                contents = self.describer.contents(shadow.container)
+                writes.append(_OuterWrite(shadow.path.label, shadow.container, refill, contents, shadow.path))
         for slot in list(self.outside.slots.values()):
             value = slot.cell.get()
             if value is not slot.first and not (slot.first.is_adopted and value is slot.first.adopted):
@@ -236,6 +246,7 @@ class _OuterWrite(NamedTuple):
     owner: Any
     statement: Callable[[str], str]
     new: Template
+    path: Path | None = None
 
 
 def _store_array(target: Any, new: Any, was_written: bool, tracked: bool) -> None:

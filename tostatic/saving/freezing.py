@@ -1,0 +1,199 @@
+"""Freezes a function or a Layer: captures it afresh for each signature and mode, with all that it reads from outside."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MethodType
+from typing import Any
+
+from tostatic_runtime.archive.model import MAIN, Method, Model, Variant, argument_names
+from tostatic_runtime.eager import Parameter
+from tostatic_runtime.eager.mode import grad_mode
+from tostatic_runtime.errors import ConversionError
+from tostatic_runtime.ir import Kind, Tracking
+
+from ..capture.capture import Call, Capture, capture
+from ..capture.guards import Miss
+from ..capture.hints import Hints
+from ..nn import Layer
+from ..static_function import StaticFunction, _BoundMethod, _innermost
+from .signatures import Signature, StandIns, captured_signature, declared_signature
+from .variants import Flattener, State
+
+
+def freeze(obj: Any, input_spec: Any = None) -> Model:
+    """`obj` as plain data. Its state holds the live arrays, not copies.
+
+    input_spec: a list for the function, or a dict of lists by method name. By default, what has been captured so far.
+    """
+    specs = input_spec if isinstance(input_spec, Mapping) else {} if input_spec is None else {MAIN: input_spec}
+    functions = _methods_of(obj, specs)
+    layer = obj if isinstance(obj, Layer) else getattr(_callee(obj), "__self__", None)
+    layer = layer if isinstance(layer, Layer) else None
+    state = State(list(layer.state_dict().items()) if layer is not None else [])
+    signatures = {
+        name: [declared_signature(specs[name])] if name in specs else _known_signatures(fn)
+        for name, fn in functions.items()
+    }
+    _report_unknown([name for name in functions if not signatures[name]], some_known=any(signatures.values()))
+    with grad_mode(True):
+        methods = {
+            name: _Freezer(_callee(fn), layer, state).method(signatures[name])
+            for name, fn in functions.items()
+            if signatures[name]
+        }
+    name = getattr(_innermost(_callee(obj)), "__name__", type(obj).__name__)
+    return Model(name, methods, state.entries, training=layer is not None and layer.training)
+
+
+def _methods_of(obj: Any, specs: Mapping[str, Any]) -> dict[str, Any]:
+    if not callable(obj) or inspect.isclass(obj):
+        raise TypeError(f"a function, a method or a Layer can be saved, but not {obj!r:.80}")
+    if not isinstance(obj, Layer):
+        found = {MAIN: obj}
+    else:
+        converted = [name for name in dir(obj) if isinstance(inspect.getattr_static(obj, name), StaticFunction)]
+        found = {name: getattr(obj, name, None) for name in [*specs, *converted] or [MAIN]}
+    if unknown := [name for name in specs if not callable(found.get(name))]:
+        raise TypeError(f"input_spec names `{unknown[0]}`, which is not a method of {type(obj).__name__}")
+    return found
+
+
+def _callee(fn: Any) -> Any:
+    """The function as it was written."""
+    if isinstance(fn, _BoundMethod):
+        return MethodType(_callee(fn.func), fn.args[0])
+    return fn.__wrapped__ if isinstance(fn, StaticFunction) else fn
+
+
+def _known_signatures(fn: Any) -> list[Signature]:
+    """Those captured so far, the latest first, or else the one that its own `input_spec` declares."""
+    is_bound = isinstance(fn, _BoundMethod)
+    static = fn.func if is_bound else fn
+    if not isinstance(static, StaticFunction):
+        return []
+    declared = static._options[0]
+    captured = [captured_signature(found.arguments, is_bound) for found, _ in reversed(static._captures)]
+    return captured or ([] if declared is None else [declared_signature(declared)])
+
+
+def _report_unknown(names: Sequence[str], some_known: bool) -> None:
+    cure = "convert it with ts.to_static and call it once, or pass input_spec"
+    if not some_known:
+        raise ValueError(f"the arguments of the function to save are not known: {cure}")
+    for name in names:
+        warnings.warn(f"`{name}` is left out, since its arguments are not known: {cure}", stacklevel=4)
+
+
+@dataclass(frozen=True)
+class _Frozen:
+    variant: Variant
+    found: Capture
+
+    def serves(self, given: StandIns) -> bool:
+        """Whether its guards hold for these arguments and for the outer state as it is now."""
+        return type(self.found.fetch(given.args, given.kwargs)) is not Miss
+
+    @property
+    def behaviour(self) -> Any:
+        variant = self.variant
+        return str(variant.program), variant.result, variant.stores, [each.state for each in variant.inputs]
+
+
+class _Freezer:
+    def __init__(self, fn: Any, layer: Layer | None, state: State) -> None:
+        self.fn, self.layer, self.state = fn, layer, state
+        parameters = inspect.signature(_innermost(fn)).parameters.values()
+        self.parameters = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+        self.done: list[_Frozen] = []
+
+    def method(self, signatures: Sequence[Signature]) -> Method:
+        variants: list[Variant] = []
+        for signature in signatures:
+            if not any(frozen.serves(_least_fitting(signature)) for frozen in self.done):
+                variants += self._in_each_mode(signature)
+        return Method(self.parameters, variants)
+
+    def _in_each_mode(self, signature: Signature) -> list[Variant]:
+        """The mode that the Layer is in must be captured. The other is saved too, if it can be."""
+        current = self._for_each_tracking(signature)
+        self.done += current
+        if self.layer is None:
+            return [frozen.variant for frozen in current]
+        training, other = self.layer.training, []
+        with _switched_mode(self.layer), contextlib.suppress(ConversionError):
+            if self._as_given.serves(signature.stand_ins()):
+                return [frozen.variant for frozen in current]
+            other = self._for_each_tracking(signature)
+        return [
+            replace(frozen.variant, training=mode)
+            for mode, group in [(training, current), (not training, other)]
+            for frozen in group
+        ]
+
+    def _for_each_tracking(self, signature: Signature) -> list[_Frozen]:
+        """A capture drops `no_grad` and `detach` where nothing needs a gradient, so fine-tuning takes a second."""
+        self._as_given = given = self._freeze(signature, differentiable=False)
+        values = [self.state.entries[each.state].value for each in given.variant.inputs if each.state is not None]
+        frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind == "f"]
+        floats = [leaf for leaf in signature.leaves if leaf.spec.dtype.kind == "f" and leaf.kind is not Kind.WEAK]
+        if frozen or any(leaf.tracking < Tracking.GRADIENT for leaf in floats):
+            with _trainable(frozen), contextlib.suppress(ConversionError):
+                trainable = self._freeze(signature, differentiable=True)
+                return [trainable] if trainable.behaviour == given.behaviour else [given, trainable]
+        return [given]
+
+    def _freeze(self, signature: Signature, differentiable: bool) -> _Frozen:
+        given = signature.stand_ins(differentiable=differentiable)
+        found = self._capture(given)
+        frozen = _Frozen(Flattener(found, given, self._labels(given)).variant(self.state), found)
+        transposed = signature.stand_ins(differentiable=differentiable, order="F")
+        if not frozen.serves(transposed):  # it reshapes something
+            try:
+                self._capture(transposed)
+            except ConversionError:  # and a write could tell a view from a copy
+                return _Frozen(replace(frozen.variant, c_order=True), found)
+        return frozen
+
+    def _labels(self, given: StandIns) -> list[str]:
+        return argument_names(self.parameters, len(given.args))
+
+    def _capture(self, given: StandIns) -> Capture:
+        try:
+            inspect.signature(_innermost(self.fn)).bind(*given.args, **given.kwargs)
+        except TypeError as error:
+            raise TypeError(f"input_spec does not fit the function to save: {error}") from None
+        call = Call(self.fn, given.args, given.kwargs, self._labels(given), given.specs)
+        return capture(call, Hints(), "numpy")[0]
+
+
+def _least_fitting(signature: Signature) -> StandIns:
+    """Arguments that another capture serves only if it serves the whole signature."""
+    is_static = all(type(dim) is int for leaf in signature.leaves for dim in leaf.spec.shape)
+    return signature.stand_ins() if is_static else StandIns((), {"": None}, {})
+
+
+@contextlib.contextmanager
+def _switched_mode(layer: Layer) -> Iterator[None]:
+    before = [(each, each.training) for each in [layer, *layer.sublayers()]]
+    try:
+        layer.eval() if layer.training else layer.train()
+        yield
+    finally:
+        for each, training in before:
+            each.training = training
+
+
+@contextlib.contextmanager
+def _trainable(frozen: Sequence[Parameter]) -> Iterator[None]:
+    try:
+        for parameter in frozen:
+            parameter.stop_gradient = False
+        yield
+    finally:
+        for parameter in frozen:
+            parameter.stop_gradient = True
