@@ -24,6 +24,7 @@ from .static_function import enable_to_static, not_to_static, to_static
 if TYPE_CHECKING:
     from . import nn, optim, testing
     from .nn.random import seed
+    from .onnx import export_onnx
 
 __all__ = [
     "AliasError",
@@ -39,6 +40,7 @@ __all__ = [
     "UnsupportedError",
     "custom_op",
     "enable_to_static",
+    "export_onnx",
     "grad",
     "host_call",
     "nn",
@@ -53,7 +55,7 @@ __all__ = [
 ]
 
 # Imported on first use, to keep `import tostatic` quick. None stands for a submodule of that name.
-_LAZY = {"nn": None, "optim": None, "testing": None, "seed": "nn.random"}
+_LAZY = {"nn": None, "optim": None, "testing": None, "seed": "nn.random", "export_onnx": "onnx"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,213 @@
+"""Builds ONNX graphs: wires, nodes, nested graphs, and checks that stop the runtime.
+
+ONNX has no op that raises, but `Gather` must fail on an index that is out of bounds. A check is a `Gather` named after
+its error. It gives True, and later checks, branches, loops and the results all read that, so that no runtime may drop
+a check, or enter a loop that the check would have kept it from.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import optree
+from numpy.typing import DTypeLike
+from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
+
+from tostatic_runtime.errors import Source
+from tostatic_runtime.ir import BOOL, INT, DType
+
+
+def _operator(name: str, *, reflected: bool = False, dtype: DType | None = None) -> Callable[[Wire, Any], Wire]:
+    def apply(self: Wire, other: Any) -> Wire:
+        operands = self, lift(other, self.dtype)
+        return op(name, *(operands[::-1] if reflected else operands), dtype=dtype)
+
+    return apply
+
+
+@dataclass(frozen=True, eq=False)
+class Wire:
+    """A tensor of the graph, or a sequence of them. Its operators are ONNX's: `/` on integers truncates."""
+
+    name: str
+    dtype: DType
+    is_sequence: bool = False
+    constant: Any = None
+
+    __add__ = __radd__ = _operator("Add")
+    __mul__ = __rmul__ = _operator("Mul")
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
+    __lt__, __le__ = _operator("Less", dtype=BOOL), _operator("LessOrEqual", dtype=BOOL)
+    __gt__, __ge__ = _operator("Greater", dtype=BOOL), _operator("GreaterOrEqual", dtype=BOOL)
+    __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
+    equals = _operator("Equal", dtype=BOOL)
+
+    def __invert__(self) -> Wire:
+        return op("Not", self)
+
+    def __neg__(self) -> Wire:
+        return 0 - self if self.dtype.kind == "u" else op("Neg", self)
+
+    def __abs__(self) -> Wire:
+        return op("Abs", self)
+
+    def cast(self, dtype: DTypeLike) -> Wire:
+        dtype = np.dtype(dtype)
+        return self if dtype == self.dtype else op("Cast", self, to=element_type(dtype), dtype=dtype)
+
+    def declared(self, shape: Sequence[int | str | None] | None = None) -> ValueInfoProto:
+        make = helper.make_tensor_sequence_value_info if self.is_sequence else helper.make_tensor_value_info
+        return make(self.name, element_type(self.dtype), shape)
+
+
+@dataclass
+class Scope:
+    """A graph that is being built. `entry` gives a True that the runtime cannot compute before it gets here."""
+
+    entry: Callable[[], Wire] = lambda: constant(True)
+    serials: Iterator[int] = field(default_factory=itertools.count)
+    source: Source | None = None
+    graph: GraphProto = field(default_factory=GraphProto)
+    passed: Wire | None = None  # the result of its last check
+    constants: dict[tuple[Any, ...], Wire] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Scope]:
+        token = _scope.set(self)
+        try:
+            yield self
+        finally:
+            _scope.reset(token)
+
+    def inner(self, entry: Callable[[], Wire]) -> Scope:
+        return Scope(entry, self.serials, self.source)
+
+    def new_wire(self, dtype: DType, is_sequence: bool = False) -> Wire:
+        return Wire(f"%{next(self.serials)}", dtype, is_sequence)
+
+    def proof(self) -> Wire:
+        with self.opened():
+            return self.passed or self.entry()
+
+    def finish(self, outputs: Sequence[Wire]) -> GraphProto:
+        """The nested graph. ONNX wants each of its outputs to come from a node of its own."""
+        unclaimed = {name for node in self.graph.node for name in node.output}
+        with self.opened():
+            for wire in outputs:
+                own = wire if wire.name in unclaimed else op("Identity", wire, is_sequence=wire.is_sequence)
+                unclaimed.discard(own.name)
+                self.graph.output.append(own.declared())
+        self.graph.name = f"block{next(self.serials)}"
+        return self.graph
+
+
+_scope: ContextVar[Scope] = ContextVar("scope")
+scope = _scope.get
+
+
+def element_type(dtype: DType) -> int:
+    return helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def constant(data: Any, dtype: DTypeLike | None = None, name: str = "") -> Wire:
+    data, here = np.asarray(data, dtype), scope()
+    key = (data.dtype, data.shape, data.tobytes()) if data.size < 64 and not name else (object(),)
+    if key not in here.constants:
+        here.constants[key] = Wire(name or here.new_wire(data.dtype).name, data.dtype, constant=data)
+        here.graph.initializer.append(numpy_helper.from_array(data, here.constants[key].name))
+    return here.constants[key]
+
+
+def lift(operand: Any, dtype: DType = INT) -> Wire:
+    return operand if isinstance(operand, Wire) else constant(operand, dtype)
+
+
+def add_node(kind: str, inputs: Sequence[Any], outputs: Sequence[Wire], label: str = "", **attrs: Any) -> None:
+    """An input that is not a wire is an int64 constant. The node's name, which errors quote, has the user's line."""
+    here = scope()
+    line = f" at {PurePath(here.source.file).name}:{here.source.line}" if here.source else ""
+    names = [lift(operand).name for operand in inputs], [wire.name for wire in outputs]
+    here.graph.node.append(helper.make_node(kind, *names, f"{label or kind}{line} #{next(here.serials)}", **attrs))
+
+
+def op(kind: str, *inputs: Any, dtype: DType | None = None, is_sequence: bool = False, **attrs: Any) -> Wire:
+    """The one result of a new node, by default of its first input's dtype."""
+    result = scope().new_wire(lift(inputs[0]).dtype if dtype is None else dtype, is_sequence)
+    add_node(kind, inputs, [result], **attrs)
+    return result
+
+
+def require(holds: Wire, error: str) -> None:
+    """Stop the runtime unless every element of `holds` is true."""
+    failed = op("ReduceMax", op("Concat", op("Reshape", ~holds, [-1]).cast(INT), [0], axis=0), keepdims=0)
+    _fail_if(failed, error)
+
+
+def require_scalar(holds: Wire, error: str) -> None:
+    _fail_if((~holds).cast(INT), error)
+
+
+def _fail_if(failed: Wire, error: str) -> None:
+    scope().passed = op("Gather", op("Unsqueeze", scope().proof(), [0]), failed, label=error)
+
+
+def after_checks(condition: Wire) -> Wire:
+    passed = scope().passed
+    return condition & passed if passed else condition
+
+
+def _flatten(tree: Any) -> tuple[list[Wire], optree.PyTreeSpec]:
+    return optree.tree_flatten(tree)
+
+
+def _like(wires: Sequence[Wire]) -> list[Wire]:
+    return [scope().new_wire(wire.dtype, wire.is_sequence) for wire in wires]
+
+
+def branch(condition: Wire, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`then() if condition else otherwise()`, for any nest of wires."""
+    outer, condition = scope(), after_checks(condition)
+    scopes, yields = [outer.inner(lambda: condition), outer.inner(lambda: ~condition)], []
+    for inner, arm in zip(scopes, (then, otherwise), strict=True):
+        with inner.opened():
+            wires, structure = _flatten(arm())
+            yields.append(wires)
+    proves = not wires or any(inner.passed for inner in scopes)
+    if proves:
+        yields = [[*wires, inner.proof()] for wires, inner in zip(yields, scopes, strict=True)]
+    results = _like(yields[0])
+    first, second = map(Scope.finish, scopes, yields)
+    add_node("If", [condition], results, then_branch=first, else_branch=second)
+    if proves:
+        outer.passed = results.pop()
+    return structure.unflatten(results)
+
+
+def loop(limit: Any, go: Any, start: Any, step: Callable[[Wire, Any], tuple[Any, Any, Any]]) -> tuple[Any, Any]:
+    """The last state, and the records of all trips stacked. `step(index, state)` gives `(go, state, record)`.
+
+    States and records are nests of wires. With no trips, a stack is empty and of no particular shape.
+    """
+    outer, go = scope(), after_checks(lift(go, BOOL))
+    starts, states = _flatten(start)
+    index, going, carries = outer.new_wire(INT), outer.new_wire(BOOL), _like(starts)
+    with outer.inner(lambda: going).opened() as inner:
+        again, state, record = step(index, states.unflatten(carries))
+        again, ends, (rows, records) = after_checks(lift(again, BOOL)), _flatten(state)[0], _flatten(record)
+    proves = bool(inner.passed) or not (ends or rows)
+    if proves:
+        starts, carries, ends = [*starts, outer.proof()], [*carries, outer.new_wire(BOOL)], [*ends, inner.proof()]
+    inner.graph.input.extend([index.declared(()), going.declared(()), *(carry.declared() for carry in carries)])
+    finals, stacks = _like(ends), _like(rows)
+    add_node("Loop", [limit, go, *starts], [*finals, *stacks], body=inner.finish([again, *ends, *rows]))
+    if proves:
+        outer.passed = finals.pop()
+    return states.unflatten(finals), records.unflatten(stacks)

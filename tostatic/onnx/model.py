@@ -1,0 +1,105 @@
+"""Puts a frozen function's program, inputs, weights and outputs together as an ONNX model."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tostatic_runtime import passes
+from tostatic_runtime.archive.model import MAIN, Input, Model, Variant
+from tostatic_runtime.eager import Tensor
+from tostatic_runtime.ir import INT, Dim, Kind, Program
+
+from .arrays import length, reshape, shape
+from .graph import Scope, Wire, add_node, constant, require_scalar, scope
+from .outputs import flattened
+from .translate import require_real, translate
+
+OPSET, _IR_VERSION = 18, 8
+_LARGEST_FILE = 2**31 - 2**26  # protobuf's limit, less room for the nodes
+
+
+def build(frozen: Model) -> onnx.ModelProto:
+    variant = _chosen_variant(frozen)
+    program, names = flattened(variant)
+    given = [tree.detail for tree in variant.arguments.walk() if tree.sort == "input"]
+    state = {k: frozen.state[each.state].value for k, each in enumerate(variant.inputs) if each.state is not None}
+    return model_of(program, variant.inputs, list(dict.fromkeys(given)), state, names)
+
+
+def _chosen_variant(frozen: Model) -> Variant:
+    """That of the latest signature, in the mode that the Layer is in."""
+    if MAIN not in frozen.methods and len(frozen.methods) > 1:
+        raise ValueError(f"an ONNX model is one function: export one of the methods {', '.join(frozen.methods)}")
+    method = frozen.methods.get(MAIN) or next(iter(frozen.methods.values()))
+    return next(variant for variant in method.variants if variant.training in (None, frozen.training))
+
+
+def model_of(
+    program: Program, inputs: Sequence[Input], given: Sequence[int], state: dict[int, Any], names: Sequence[str]
+) -> onnx.ModelProto:
+    """`given` lists the inputs that are the graph's, in its order. `state` holds the data of the others."""
+    program, taken = passes.optimize(program), set[str]()
+    opsets = [onnx.helper.make_opsetid("", OPSET)]
+    model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="tostatic", opset_import=opsets)
+    model.graph.name = program.name
+    with Scope(graph=model.graph).opened():
+        wires = {k: Wire(_unique(inputs[k].name, taken), inputs[k].dtype) for k in given}
+        labels = _declare_inputs(program, inputs, wires)
+        for k in map(program.inputs.index, _read_inputs(program)):
+            if k in state and inputs[k].kind is not Kind.OBJECT:
+                data = state[k].numpy() if isinstance(state[k], Tensor) else state[k]
+                wires[k] = constant(data, name=_unique(inputs[k].name, taken))
+        results = translate(program, {program.inputs[k]: wire for k, wire in wires.items()})
+        for name, value, result in zip(names, program.outputs, results, strict=True):
+            sizes = [dim if isinstance(dim, int) else labels.get(dim) for dim in value.type.shape]
+            _declare_output(Wire(_unique(name, taken), result.dtype), result, sizes)
+    return model
+
+
+def _read_inputs(program: Program) -> list[Any]:
+    read = {value for node in program.body.nodes for value in node.reads()}.union(program.outputs)
+    return [value for value in program.inputs if value in read]
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    base = name.lstrip("%") or "value"  # the names of inner wires start with that
+    found = next(free for k in itertools.count(1) if (free := base if k == 1 else f"{base}_{k}") not in taken)
+    taken.add(found)
+    return found
+
+
+def _declare_inputs(program: Program, inputs: Sequence[Input], wires: dict[int, Wire]) -> dict[Dim, str]:
+    """The name of each run-time size. A runtime need not check that the sizes of one name are equal, so we do."""
+    labels: dict[Dim, str] = {}
+    first: dict[str, tuple[Wire, int]] = {}
+    for k, wire in wires.items():
+        require_real(program.inputs[k])
+        sizes = [f"{wire.name}_size{axis}" if dim is None else dim for axis, dim in enumerate(inputs[k].shape)]
+        scope().graph.input.append(wire.declared(sizes))
+        for axis, (label, dim) in enumerate(zip(sizes, program.inputs[k].type.shape, strict=True)):
+            if isinstance(label, str) and first.setdefault(labels.setdefault(dim, label), (wire, axis)) != (wire, axis):
+                same = length(wire, axis).equals(length(*first[labels[dim]]))
+                require_scalar(same, f"ValueError: the sizes named {label} differ")
+    return labels
+
+
+def _declare_output(output: Wire, result: Wire, sizes: Sequence[int | str | None]) -> None:
+    if passed := scope().passed:
+        result = reshape(result, shape(result) * passed.cast(INT))
+    add_node("Identity", [result], [output])
+    scope().graph.output.append(output.declared(sizes))
+
+
+def write(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
+    """Weights that one file cannot hold go to `<path>.data`."""
+    weights = Path(f"{os.fspath(path)}.data")
+    is_large = sum(tensor.ByteSize() for tensor in model.graph.initializer) > _LARGEST_FILE
+    if is_large:
+        weights.unlink(missing_ok=True)  # onnx appends to it
+    onnx.save_model(model, os.fspath(path), "protobuf", save_as_external_data=is_large, location=weights.name)

@@ -1,0 +1,103 @@
+"""Flattens what a call gives back, and what it writes to its arguments, into the fixed outputs of one program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tostatic_runtime.archive.model import Tree, Variant
+from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE
+from tostatic_runtime.backends.interpreter import run_block
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import REGISTRY, Block, Program, Value, rename
+from tostatic_runtime.ops.lists import list_get
+from tostatic_runtime.ops.symbolic import Staging
+from tostatic_runtime.passes import remove_dead_code
+
+_MUTABLE = {sort for sort, cls in CONTAINERS.items() if issubclass(cls, MUTABLE)}
+_CURE = "return the same arrays and numbers on every path, and `np.stack` a list whose length varies."
+
+
+def flattened(variant: Variant) -> tuple[Program, list[str]]:
+    """A program whose outputs are those of the graph, and their names."""
+    flattener = _Flattener(variant)
+    named = [*flattener.leaves(variant.result, "output")]
+    named += [(f"{variant.inputs[k].name}_out", value) for k, value in flattener.written.items()]
+    if not named:
+        raise UnsupportedError(f"`{variant.program.name}` returns no arrays or numbers for ONNX to output.", _CURE)
+    flattener.program.body.yields = [value for _, value in named]
+    return flattener.program, [name for name, _ in named]
+
+
+class _Flattener:
+    def __init__(self, variant: Variant) -> None:
+        self.program = variant.program.clone()
+        self.staging = Staging(self.program.body)
+        self.row: list[Value] = []
+        self.written: dict[int, Value] = {}
+        for target, new, *_ in variant.stores:
+            if target.sort != "input":
+                self._refuse(new, "changes a list or a dict among its arguments", "return the new one.")
+            if (each := variant.inputs[target.detail]).state is not None:
+                cure = "export a Layer after `.eval()`, or pass the array as an argument."
+                self._refuse(new, f"writes to `{each.name}`, and a graph keeps no state", cure)
+            self.written[target.detail] = self._value(new)
+        self.containers = [tree for tree in variant.arguments.walk() if tree.sort in _MUTABLE][1:]
+
+    def leaves(self, tree: Tree, name: str) -> Iterator[tuple[str, Value]]:
+        if tree.sort == "container":
+            yield from self.leaves(self.containers[tree.detail], name)
+        elif tree.sort in ("input", "output", "column", "view", "constant", "choice", "text"):
+            if tree != Tree("constant", None):
+                yield name, self._value(tree)
+        else:
+            keys = tree.detail[1] if tree.sort == "namedtuple" else tree.detail if tree.sort != "deque" else ()
+            for k, item in enumerate(self._items(tree)):
+                yield from self.leaves(item, f"{name}_{keys[k] if keys else k}")
+
+    def _items(self, container: Tree) -> Iterator[Tree]:
+        for part in container.parts:
+            if part.sort != "run":
+                yield part
+                continue
+            item, length, *columns = part.parts
+            for k in range(self._fixed_length(length)):
+                self.row = [self.staging.stage(list_get, [self._value(column), k], {})[0] for column in columns]
+                yield item
+
+    def _fixed_length(self, length: Tree) -> int:
+        """The length of a list that a staged loop builds, if no input has a say in it."""
+        renamed: dict[Value, Value] = {}
+        body = self.program.body.clone(renamed)
+        alone = Block([], body.nodes, rename([self._value(length)], renamed))
+        for node in alone.walk():
+            node.infallible = True
+        remove_dead_code(alone)
+        if alone.free_values() or any(node.op.effect for node in alone.walk()):
+            self._refuse(length, "returns a list whose length is known only at run time")
+        return int(run_block(alone, [], {})[0])
+
+    def _value(self, tree: Tree) -> Value:
+        sort, detail = tree.sort, tree.detail
+        if sort == "input":
+            return self.written.get(detail, self.program.inputs[detail])
+        if sort in ("output", "column"):
+            return (self.program.outputs if sort == "output" else self.row)[detail]  # type: ignore[no-any-return]
+        if sort == "view":
+            return self.staging.stage(REGISTRY[detail[0]], list(map(self._value, tree.parts)), dict(detail[1]))[0]
+        if sort == "constant" and _is_numbers(detail):
+            return self.staging.lift(detail)
+        self._refuse(
+            tree, "returns a value whose type depends on the path" if sort == "choice" else "returns text or an object"
+        )
+
+    def _refuse(self, tree: Tree, what: str, cure: str = _CURE) -> NoReturn:
+        makers = (self.program.outputs[part.detail].producer for part in tree.walk() if part.sort == "output")
+        source = next((node.source for node in makers if node and node.source), None)
+        raise UnsupportedError(f"ONNX cannot say this: `{self.program.name}` {what}.", cure, source=source)
+
+
+def _is_numbers(data: Any) -> bool:
+    return isinstance(data, int | float | complex | np.number | np.bool_ | np.ndarray)

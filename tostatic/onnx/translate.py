@@ -1,0 +1,130 @@
+"""Walks a program, and adds the nodes that say it to the open graph."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import BOOL, CONST, IF, WHILE, Block, Dim, Kind, Node, Program, Value
+from tostatic_runtime.ops.effects import check
+from tostatic_runtime.ops.lists import list_new, list_put
+from tostatic_runtime.ops.symbolic import Staging, Symbolic
+
+from . import arithmetic, functions, indexing, linalg, lists, reductions  # noqa: F401  (they fill RULES)
+from .arrays import length, zeros
+from .graph import Wire, branch, constant, loop, require_scalar, scope
+from .rules import RULES
+
+_OUTSIDE = "do that outside the exported function, or ship it with `ts.save`."
+_EFFECTS = {
+    "print": ("ONNX cannot print.", "remove the `print`, or return the value."),
+    "host": ("ONNX cannot call Python, as a host call or a random draw does.", "pass its result in as an argument."),
+}
+
+
+def translate(program: Program, inputs: Mapping[Value, Wire]) -> list[Wire]:
+    """The wires of its outputs, given those of the inputs that it reads."""
+    return _Translator(program).block(Block(list(inputs), program.body.nodes, program.outputs), list(inputs.values()))
+
+
+def require_real(value: Value) -> None:
+    dtype = value.type.dtype
+    if value.type.kind is not Kind.OBJECT and (dtype.kind == "c" or dtype.itemsize > 8):
+        raise UnsupportedError(f"ONNX has no arithmetic on {dtype}.", _OUTSIDE, source=scope().source)
+
+
+class _Translator:
+    def __init__(self, program: Program) -> None:
+        self.held: dict[Value, Any] = {}
+        self.pooled = lists.pooled_lists(program)
+        self.measurable: ChainMap[Dim, tuple[Wire, int]] = ChainMap()  # an axis in scope with each run-time size
+        self.log_keys: dict[Node, int] = {}
+
+    def block(self, block: Block, args: Sequence[Any] = ()) -> list[Any]:
+        self.measurable = self.measurable.new_child()
+        self._bind(block.args, args)
+        for node in block.nodes:
+            scope().source = node.source or scope().source
+            self._bind(node.outputs, self._node(node, list(map(self.held.get, node.inputs))))
+        self.measurable = self.measurable.parents
+        return [self.held[value] for value in block.yields]
+
+    def _bind(self, values: Sequence[Value], results: Sequence[Any]) -> None:
+        for value, result in zip(values, results, strict=True):
+            if value.type.kind not in (Kind.LIST, Kind.OBJECT):
+                result = result.cast(value.type.dtype)
+                for axis, dim in enumerate(value.type.shape):
+                    self.measurable.setdefault(dim, (result, axis))
+            self.held[value] = result
+
+    def _node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
+        for value in [*node.inputs, *node.outputs]:
+            require_real(value)
+        if node.op is CONST:
+            return [constant(node.attrs["data"])]
+        if node.op is IF:
+            then, otherwise = node.blocks
+            return branch(operands[0].cast(BOOL), lambda: self.block(then), lambda: self.block(otherwise))  # type: ignore[no-any-return]
+        if node.op is WHILE:
+            return self._loop(node, *operands)
+        if node.op is check:
+            require_scalar(operands[0].cast(BOOL), _error_text(node))
+            return []
+        if node.op is list_new:
+            return [lists.empty(node.output.type, node.output in self.pooled)]
+        if node.op is list_put:
+            items, position, item = operands
+            is_logged = isinstance(items, dict)
+            return [{**items, self.log_keys[node]: (position, item)} if is_logged else lists.put(*operands)]
+        try:
+            return self._by_rule(node, operands)
+        except NotImplementedError as missing:
+            cause, cure = _EFFECTS.get(node.op.name, (f"ONNX has no op for {missing}.", _OUTSIDE))
+            raise UnsupportedError(cause, cure, source=scope().source) from None
+
+    def _by_rule(self, node: Node, operands: list[Any]) -> Sequence[Any]:
+        if node.op.name in RULES:
+            results = RULES[node.op.name](node, *operands)
+            return results if node.op.many else [results]  # type: ignore[no-any-return]
+        if not node.op.lowering:
+            raise NotImplementedError(f"`{node.attrs.get('function') or node.attrs.get('name') or node.op.name}`")
+        staging = Staging()
+        with staging.active():
+            results = node.op.lowering(*map(Symbolic, node.inputs), **node.attrs)
+            staging.block.yields = list(map(staging.lift, results if node.op.many else [results]))
+        return self.block(staging.block)
+
+    def _loop(self, node: Node, limit: Wire, go: Wire, *starts: Any) -> list[Any]:
+        (body,) = node.blocks
+        found = {k: self._empty_log(body, k + 1) for k, start in enumerate(starts) if isinstance(start, Wire)}
+        logs = {k: log for k, log in found.items() if log is not None}
+
+        def step(index: Wire, carries: dict[int, Any]) -> Any:
+            again, *ends = self.block(body, [index, *({**carries, **logs}[k] for k in range(len(starts)))])
+            return again.cast(BOOL), {k: ends[k] for k in carries}, {k: ends[k] for k in logs}
+
+        carried = {k: start for k, start in enumerate(starts) if k not in logs}
+        finals, records = loop(limit.cast("int64"), go.cast(BOOL), carried, step)
+        return [lists.apply_logs(start, records[k]) if k in logs else finals[k] for k, start in enumerate(starts)]
+
+    def _empty_log(self, body: Block, carry: int) -> lists.Log | None:
+        """The log with which each trip starts, if this carry can be one."""
+        puts = lists.only_writes(body, carry) if body.args[carry].type.kind is Kind.LIST else None
+        if puts is None:
+            return None
+        self.log_keys.update({put: key for key, put in enumerate(body.walk()) if put in puts})
+        if not any(node.op is IF and not set(puts).isdisjoint(node.walk()) for node in body.nodes):
+            return {}
+        # A trip that skips a write still owes the scan output an item of the right shape.
+        item = puts[0].inputs[2].type
+        if not all(isinstance(dim, int) or dim in self.measurable for dim in item.shape):
+            return None
+        sizes = [dim if isinstance(dim, int) else length(*self.measurable[dim]) for dim in item.shape]
+        return dict.fromkeys((self.log_keys[put] for put in puts), (constant(-1), zeros(item.dtype, *sizes)))
+
+
+def _error_text(node: Node) -> str:
+    message = "".join(part if isinstance(part, str) else "{}" for part in node.attrs["message"] or ())
+    return f"{node.attrs['error'].__name__}{': ' if message else ''}{message}"
