@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import importlib
 import inspect
 import os
 import sys
@@ -50,6 +51,9 @@ class StaticFunction(Generic[P, R]):
     def __init__(self, fn: Callable[P, R], input_spec: Sequence[Any] | None, backend: str, fallback: str) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._options = input_spec, backend, fallback
+        if _Switch.on:  # now, so that the first call is quick; not sooner, so that `import tostatic` is
+            importlib.import_module(".capture.capture", __package__)
+            importlib.import_module(f"tostatic_runtime.backends.{'native' if backend == 'native' else 'interpreter'}")
         self._entries: tuple[Callable[..., Any], ...] = ()
         self._hints, self._lock = Hints(), threading.RLock()
         self._capture_count, self._runs_eagerly, self._is_method = 0, False, False

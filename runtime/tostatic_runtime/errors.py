@@ -26,7 +26,7 @@ class Source:
             exec(code.replace(co_firstlineno=max(self.line, 1), co_name=self.function), {})
         except LookupError as error:
             frame = error.__traceback__.tb_next.tb_frame  # type: ignore[union-attr]
-        return TracebackType(None, frame, 0, self.line)
+        return TracebackType(None, frame, -1, self.line)
 
 
 def located(error: BaseException, source: Source | None) -> BaseException:

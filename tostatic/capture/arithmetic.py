@@ -20,10 +20,27 @@ from .journal import CONTAINERS, SEQUENCES
 from .numpy_calls import as_operand, holds_traced
 from .provenance import adopted, refuse_if_outer
 from .storage import new, storage_of, will_write
-from .text import Text, percent_format
+from .text import Text
 from .trace import current
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "lshift",
+    "rshift",
+    "and_",
+    "or_",
+    "xor",
+]
+BINARY_OPERATORS = [*_MIRRORED, *_ARITHMETIC, *(f"i{name.rstrip('_')}" for name in _ARITHMETIC)]
+UNARY_OPERATORS = ["neg", "pos", "invert"]
 
 
 @each_case
@@ -58,7 +75,7 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
         if plain == "ne" and (equal := calls.special_method(a, "__eq__")):
             return negation(truth(equal(b)))
         if isinstance(a, str) and plain == "mod":
-            return percent_format(a, b, printing.field)
+            return printing.percent_format(a, b)
         if _is_array_operation(a, b, plain):
             return _on_arrays(function, a, b, in_place)
         return _on_objects(function, plain, a, b, in_place)

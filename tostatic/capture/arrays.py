@@ -15,7 +15,7 @@ from tostatic_runtime.ir import Attrs, Descriptor, DType, Kind, Op, Tracking, Va
 from tostatic_runtime.ops.conversion import cast, detach, overwrite
 from tostatic_runtime.ops.indexing import ALL, gather, index, scatter
 from tostatic_runtime.ops.shapes import reshape, transpose
-from tostatic_runtime.ops.symbolic import Staged, Symbolic
+from tostatic_runtime.ops.symbolic import Staged, Symbolic, fitted
 
 from .constants import require_constant
 from .journal import Field
@@ -134,6 +134,13 @@ class Traced(Staged):
     def _assign(self, new: Any) -> None:
         trace = current()
         values = self._along_path(self.buffer.state)
+        if grad_enabled() and not any(step.op is detach for step in self.steps):
+            whole = Traced(self.buffer)
+            if not whole.stop_gradient and whole.is_leaf:
+                raise GradientError(
+                    "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",
+                    "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
+                )
         result = Symbolic(_operand_value(trace, new))
         with trace.on_values(), trace.unchecked():
             for (op, operands, attrs), base in zip(reversed(self.steps), reversed(values[:-1]), strict=True):
@@ -220,6 +227,13 @@ class Traced(Staged):
     def stop_gradient(self) -> bool:
         return self.tracking < Tracking.GRADIENT
 
+    @property
+    def is_leaf(self) -> bool:
+        trace = current()
+        if self.stop_gradient or self.steps:
+            return self.stop_gradient
+        return trace.outside.inputs.is_leaf(self.buffer) if self.buffer.path else self.buffer in trace.leaves
+
     device = "cpu"
 
 
@@ -265,7 +279,7 @@ def _operand_value(trace: Trace, operand: Any) -> Value:
 
 
 def apply_to_handles(trace: Trace, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
-    inputs = [_operand_value(trace, operand) for operand in operands]
+    inputs = [_operand_value(trace, operand) for operand in fitted(op, operands, attrs)]
     outputs = trace.stage(op, inputs, attrs)
     base = operands[0] if operands else None
     if op.write_back and isinstance(base, Traced) and base.kind is outputs[0].type.kind is Kind.ARRAY:

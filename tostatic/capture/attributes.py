@@ -138,8 +138,8 @@ def _array_attribute(array: Traced, name: str) -> Any:
         return cls
     if name in gradients.TENSOR_ATTRIBUTES:
         return gradients.TENSOR_ATTRIBUTES[name](array)
-    if name == "tolist":
-        return functools.partial(prelude.to_list, array)
+    if name in ("tolist", "bit_length"):
+        return functools.partial(prelude.to_list if name == "tolist" else prelude.bit_length, array)
     if not hasattr(Traced, name):
         raise UnsupportedError(f"`.{name}` of a {cls.__name__} cannot be converted.", "use it inside `ts.host_call`.")
     return getattr(array, name)

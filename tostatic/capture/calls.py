@@ -6,8 +6,9 @@ import contextlib
 import functools
 import inspect
 import logging
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType, MethodType
+from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from tostatic_runtime.eager import ValueAndGrad
@@ -17,13 +18,14 @@ from tostatic_runtime.ops.purity import HOST_CALL
 
 from ..convert import is_converted
 from ..static_function import StaticFunction
-from . import attributes, functions, gradients, items, library, numpy_calls, printing, sequences
+from . import attributes, functions, gradients, items, numpy_calls, printing, sequences
 from .arrays import Traced
 from .branches import cases, each_case
 from .draws import random_call
 from .host import call_on_host
 from .journal import CONTAINERS
 from .provenance import adopted, is_convertible, is_library, is_outer_data, refuse_if_outer
+from .replacements import replacement_for
 from .storage import will_write
 from .trace import current
 from .values import Conflict, Either, is_primitive
@@ -34,7 +36,9 @@ _PURE_MODULES |= {"string", "re", "textwrap", "abc", "types", "fractions", "deci
 _PURE_MODULES |= {"optree", "warnings", "contextlib"}
 _IMPURE_BUILTINS = {"open", "input", "exec", "eval", "compile", "globals", "locals", "breakpoint", "__import__", "dir"}
 _KEEP_FUNCTIONS = {"builtins", "functools", "dataclasses", "typing", "abc", "types"}  # rather than call them
+LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
 _WRITE_TO_LISTS = ("heapify", "heappush", "heappop", "heapreplace", "insort")
+_BUILT_IN_CONTAINERS = (*CONTAINERS, tuple, MappingProxyType)
 _GENERATOR_CONTEXT = type(contextlib.contextmanager(lambda: iter(()))())
 
 
@@ -43,7 +47,7 @@ def invoke(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         return cases(fn, lambda option: invoke(option, *args, **kwargs))
     if isinstance(fn, FunctionType) and is_converted(fn.__code__):
         return functions.call_converted(fn, args, kwargs)
-    if replacement := library.replacement_for(fn) or random_call(fn):
+    if replacement := replacement_for(fn) or random_call(fn):
         return replacement(*args, **kwargs)
     if is_convertible(fn):
         return functions.call_converted(functions.converted(fn), args, kwargs)
@@ -97,8 +101,16 @@ def _call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     if not callable(fn):
         raise TypeError(f"{type(fn).__name__!r} object is not callable")
     owner, name, module = getattr(fn, "__self__", None), getattr(fn, "__name__", type(fn).__name__), module_of(fn)
-    if isinstance(owner, (*CONTAINERS, tuple)) and not name.startswith("_"):
-        return items.call_method(owner, name, args, kwargs)
+    if owner is None and args and getattr(fn, "__objclass__", None) in _BUILT_IN_CONTAINERS:  # list.append(items, x)
+        return invoke(fn.__get__(args[0]), *args[1:], **kwargs)
+    if isinstance(owner, _BUILT_IN_CONTAINERS) and inspect.isroutine(fn) and not isinstance(fn, MethodType):
+        if not name.startswith("__"):
+            return items.call_method(owner, name, args, kwargs)
+        return invoke(
+            {"__len__": len, "__iter__": iter}.get(name) or getattr(operator, name, _refuse_special), owner, *args
+        )
+    if isinstance(fn, MethodType) and name in ("_asdict", "_replace", "_make") and hasattr(owner, "_fields"):
+        return adopted(fn(*args, **kwargs))  # a namedtuple's own methods only rearrange
     if isinstance(owner, str):
         return printing.call_string_method(owner, name, args, kwargs)
     if isinstance(owner, Traced) or module == "tostatic_runtime":
@@ -107,7 +119,7 @@ def _call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
         return adopted(fn(*args, **kwargs))
     if module in numpy_calls.MODULES and not is_outer_data(owner):
         return numpy_calls.call_numeric(fn, args, kwargs)
-    is_log = isinstance(owner, logging.Logger) and name in library.LOG_METHODS
+    is_log = isinstance(owner, logging.Logger) and name in LOG_METHODS
     if is_log or (is_outer_data(owner) and name in ("write", "flush")):
         call_on_host(fn, args, kwargs)
         return None
@@ -117,10 +129,16 @@ def _call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     return _call_as_it_is(fn, name, module, *args, **kwargs)
 
 
+def _refuse_special(owner: Any, *args: Any) -> Any:
+    raise UnsupportedError(
+        f"This special method of a {type(owner).__name__} cannot be called by name.", "use its operator."
+    )
+
+
 def module_of(fn: Any) -> str:
     """The top-level package that a library's function, method or callable object belongs to."""
     owner = getattr(fn, "__self__", None)
-    named = fn if owner is None or inspect.ismodule(owner) else owner
+    named = fn if owner is None or inspect.ismodule(owner) or hasattr(fn, "__objclass__") else owner
     module = getattr(named, "__module__", None) or getattr(named, "__objclass__", type(named)).__module__
     return str(module).partition(".")[0].lstrip("_")
 

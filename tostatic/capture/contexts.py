@@ -18,18 +18,9 @@ def _classes(caught: Any) -> Iterator[type[BaseException]]:
         yield from _classes(each) if isinstance(each, tuple) else [each]
 
 
-class catching:
+def catching(*caught: Any) -> contextlib.AbstractContextManager[None]:
     """Surrounds the body of a `try` that has handlers."""
-
-    def __init__(self, *caught: Any) -> None:
-        self.caught = tuple(_classes(caught))
-
-    def __enter__(self) -> None:
-        self.handlers = current().handlers
-        self.handlers.append(self.caught)
-
-    def __exit__(self, *error: object) -> None:
-        self.handlers.remove(self.caught)
+    return current().catching(*_classes(caught))
 
 
 def mark() -> int:
@@ -71,7 +62,7 @@ class context:
         return result
 
     def __exit__(self, cls: Any, error: Any, traceback: Any) -> Any:
-        self.guard.__exit__()
+        self.guard.__exit__(None, None, None)
         if isinstance(error, NOT_THE_USERS):
             if type(self.manager).__module__.startswith(("tostatic", "numpy", "warnings")):
                 self.manager.__exit__(None, None, None)

@@ -16,6 +16,7 @@ from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from .arrays import Traced, handle
 from .constants import constant
 from .host import call_on_host
+from .reparameterize import reparameterized
 from .results import Opaque
 from .trace import current
 
@@ -30,6 +31,9 @@ class Draw:
         self.generator, self.name = generator, name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_numpy = not isinstance(self.generator, random.Random)
+        if is_numpy and (drawn := reparameterized(self, self.name, args, kwargs)) is not None:
+            return drawn
         if self.name == "shuffle" and args and isinstance(args[0], Traced):
             args[0][...] = Draw(self.generator, "permutation")(*args, **kwargs)
             return None

@@ -22,7 +22,7 @@ class Form:
     @property
     def is_sequence(self) -> bool:
         """Whether its length may vary."""
-        return self.cls in (tuple, *SEQUENCES) and self.option is None
+        return self.cls in (tuple, *SEQUENCES)
 
     @property
     def is_mutable(self) -> bool:

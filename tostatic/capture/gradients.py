@@ -191,15 +191,12 @@ def _require_plain_leaf(leaf: Traced) -> None:
     path, outside = leaf.buffer.path, current().outside
     if path is None:
         return
-    example = next(each.example for each in outside.inputs.all if each.buffer is leaf.buffer)
-    if not example.is_leaf or example._hooks:
+    if not leaf.is_leaf or outside.inputs.example_of(leaf.buffer)._hooks:
         raise GradientError(
             f"This backward() reaches `{path.label}`, which has a history or hooks outside the converted function.",
             "call backward() outside it, or pass a `.detach()`.",
         )
-    outside.guards.require(
-        f"{path.variable}.is_leaf and not {path.variable}._hooks", f"{path.label} is a leaf with no hooks"
-    )
+    outside.guards.require(f"not {path.variable}._hooks", f"{path.label} has no hooks")
 
 
 def _accumulate(leaf: Traced, g: Traced) -> None:
@@ -213,7 +210,7 @@ def tensor_slot(tensor: Traced, name: str) -> Variable:
     """The slot of a Tensor's `._grad`, or of an attribute of the user's."""
     buffer = tensor.buffer
     if buffer.path and not tensor.steps:
-        example = next(each.example for each in current().outside.inputs.all if each.buffer is buffer)
+        example = current().outside.inputs.example_of(buffer)
         return native_slot(example, buffer.path.variable, name, f"{buffer.path.label}.{name.lstrip('_')}")
     if name != "_grad" or (len(buffer.roots) > 1 and buffer not in current().leaves):
         raise UnsupportedError(

@@ -59,11 +59,15 @@ class Guards(Code):
     def __init__(self) -> None:
         super().__init__()
         self.descriptions: list[str] = []
+        self._conditions: set[str] = set()
 
     def follow(self, expression: str, label: str, found: Any) -> Path:
         return Path(self.assign(expression), label, type(found))
 
     def require(self, condition: str, description: str) -> None:
+        if condition in self._conditions:
+            return
+        self._conditions.add(condition)
         self.descriptions.append(description)
         self.lines.append(f"if not ({condition}): return {self.constant(Miss(description))}")
 

@@ -98,6 +98,19 @@ class Inputs:
         stops = tensor.stop_gradient
         self.guards.require(f"{path.variable}.stop_gradient is {stops}", f"{path.label}.stop_gradient is {stops}")
 
+    def example_of(self, buffer: Buffer) -> Any:
+        return next(each.example for each in self.all if each.buffer is buffer)
+
+    def is_leaf(self, buffer: Buffer) -> bool:
+        """Whether an input is a Tensor without history."""
+        path, example = buffer.path, self.example_of(buffer)
+        if path is None or not isinstance(example, Tensor):
+            return False
+        self.guards.require(
+            f"{path.variable}.is_leaf is {example.is_leaf}", f"{path.label}.is_leaf is {example.is_leaf}"
+        )
+        return example.is_leaf
+
     def guard_grad_mode(self) -> None:
         enabled = self.trace.outside.grad_enabled
         self.guards.require(

@@ -156,9 +156,8 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
         return _SEQUENCE_METHODS[name](holder, *args, **kwargs)
     if name == "get" and args and _is_run_time_key(args[0]):
         return calls.invoke(prelude.look_up, holder, args[0], args[1] if len(args) > 1 else None)
-    if name not in ("copy", "clear", "appendleft") and not (
-        name == "insert" and isinstance(args[0], int) and args[0] == 0
-    ):
+    at_front = name == "appendleft" or (name == "insert" and isinstance(args[0], int) and args[0] == 0)
+    if name not in ("copy", "clear") and not (at_front and getattr(holder, "maxlen", None) is None):
         sequences.require_plain(holder)
     if args and not sequences.is_sequence(holder):
         current().outside.pin_identity(args[0])
@@ -192,6 +191,10 @@ def _searching(name: str, staged: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _remove(sequence: Any, value: Any) -> None:
+    sequences.pop(sequence, _SEQUENCE_METHODS["index"](sequence, value))
+
+
 _SEQUENCE_METHODS: dict[str, Callable[..., Any]] = {
     "append": sequences.append,
     "extend": _extend,
@@ -199,6 +202,7 @@ _SEQUENCE_METHODS: dict[str, Callable[..., Any]] = {
     "popleft": lambda queue: sequences.pop(queue, 0),
     "reverse": _replace_with(lambda sequence: calls.invoke(reversed, sequence)),
     "sort": _replace_with(lambda sequence, **options: calls.invoke(sorted, sequence, **options)),
+    "remove": _remove,
     "index": _searching("index", prelude.index),
     "count": _searching("count", prelude.count),
 }

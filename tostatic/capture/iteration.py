@@ -130,13 +130,30 @@ class Generator:
 
     produce: Callable[[Any, Callable[[Any], Any]], None]
     items: Any
+    is_one_to_one: bool  # it has one `for` and no `if`
     position: int | None = 0
     born: int = field(default_factory=next_serial)
 
-    def each(self, emit: Callable[[Any], Any]) -> None:
+    def by_position(self) -> Indexed | None:
+        """Its elements, each computed only when it is asked for; None if their positions are not known."""
+        if not self.is_one_to_one or (source := indexed(self.items)) is None:
+            return None
+        self._spend()
+
+        def at(k: Any) -> Any:
+            emitted: list[Any] = []
+            self.produce((source.at(k),), emitted.append)
+            return emitted[0]
+
+        return Indexed(source.length, at, source.can_stage, source.follows_list)
+
+    def _spend(self) -> None:
         advance(self.born)
         _require_unspent(self.position)
         self.position = None
+
+    def each(self, emit: Callable[[Any], Any]) -> None:
+        self._spend()
         self.produce(self.items, emit)
 
     def __iter__(self) -> Iterator[Any]:
@@ -155,7 +172,7 @@ def indexed(iterable: Any) -> Indexed | None:
     if isinstance(iterable, Traced):
         return _rows(iterable)
     if isinstance(iterable, Generator):
-        iterable = list_of(iterable)
+        return iterable.by_position() or _elements(list_of(iterable))
     sequences.check_readable(iterable)
     if sequences.is_sequence(iterable):
         return _elements(iterable)
@@ -277,7 +294,8 @@ def python_iter(iterable: Any) -> Iterator[Any]:
 def _until_index_error(get: Callable[[int], Any]) -> Iterator[Any]:
     for k in itertools.count():
         try:
-            item = get(k)
+            with current().catching(IndexError):
+                item = get(k)
         except IndexError:
             return
         yield item
@@ -300,6 +318,7 @@ def unpack(value: Any, layout: Any) -> Any:
 
 def _unpack_level(value: Any, layout: tuple[Any, ...]) -> Sequence[Any]:
     star, wanted = layout.index("*") if "*" in layout else None, len(layout)
+    value = list_of(value) if isinstance(value, Generator | Cursor) else value
     items = indexed(value) or _elements(
         tuple(itertools.islice(python_iter(value), None if star is not None else wanted + 1))
     )

@@ -113,6 +113,8 @@ class Join:
     def _of_families(self, options: Sequence[Sample]) -> Pattern:
         if self._depth > _DEEPEST:
             raise _Mismatch("is nested too deeply, or holds itself")
+        if len(objects := self._old_objects(options)) > 1:
+            return OneOf(list(objects), list(map(Same, objects.values())), lambda value, side: id(value))
         families: dict[Hashable, list[Sample]] = defaultdict(list)
         for option in options:
             families[family_of(*option)].append(option)
@@ -125,6 +127,13 @@ class Join:
         if len(families) > _MOST_OPTIONS:
             raise _Mismatch(f"takes more than {_MOST_OPTIONS} different values that are not numbers")
         return OneOf(list(families), [self._of_family(*family) for family in families.items()], family_of)
+
+    def _old_objects(self, options: Sequence[Sample]) -> dict[int, Any]:
+        """A choice among a few lists or instances that exist already needs no merging: each stays itself."""
+        objects = {id(value): value for value, _ in options}
+        alike = len({type(value) for value in objects.values()}) == 1
+        are_old = all(key in self.trace.storages and self._is_old(value) for key, value in objects.items())
+        return objects if alike and are_old and len(objects) <= _MOST_OPTIONS else {}
 
     def _of_family(self, family: Hashable, samples: Sequence[Sample]) -> Pattern:
         first = samples[0][0]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
 import copy
 import dataclasses
 import functools
+import heapq
 import itertools
 import logging
 import math
@@ -22,36 +24,21 @@ from tostatic_runtime.eager import grad, to_tensor, value_and_grad
 from tostatic_runtime.errors import JoinError, UnsupportedError
 from tostatic_runtime.ir import Kind
 
-from ..convert.desugar import BINARY
 from . import arithmetic, attributes, calls, copying, gradients, items, prelude, printing, sequences
 from .arrays import Traced, eager_type
 from .branches import as_condition, each_case, require
 from .constants import constant
 from .host import call_on_host
-from .iteration import Cursor, Generator, Indexed, StagedRange, combined, indexed, list_of, python_iter
+from .iteration import Cursor, Generator, Indexed, StagedRange, list_of, negation
 from .numpy_calls import as_operand, holds_traced
 from .patterns import Run
 from .provenance import adopted, refuse_if_outer
+from .replacements import replaces
 from .results import Opaque
 from .storage import new
 from .text import Text
 from .trace import current
-from .values import MISSING, is_primitive
-
-LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
-_REPLACEMENTS: dict[int, Callable[..., Any]] = {}
-
-
-def replaces(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(replacement: Callable[..., Any]) -> Callable[..., Any]:
-        _REPLACEMENTS.update(dict.fromkeys(map(id, functions), replacement))
-        return replacement
-
-    return register
-
-
-def replacement_for(fn: Any) -> Callable[..., Any] | None:
-    return _REPLACEMENTS.get(id(fn))
+from .values import MISSING, OMITTED, is_primitive
 
 
 def _staged(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,21 +52,33 @@ for _original, _python in {
     math.prod: prelude.product,
     functools.reduce: prelude.reduce,
     itertools.accumulate: prelude.accumulate,
+    np.apply_along_axis: prelude.apply_along_axis,
+    np.fromfunction: prelude.from_function,
+    heapq.heappush: prelude.heap_push,
+    heapq.heappop: prelude.heap_pop,
+    bisect.bisect_left: prelude.bisect_left,
+    bisect.bisect_right: prelude.bisect_right,
 }.items():
     replaces(_original)(_staged(_python))  # type: ignore[arg-type]
 
-for _name in BINARY.values():
-    if not _name.startswith(("is_", "in_", "not_")):
-        replaces(getattr(operator, _name))(lambda a, b, name=_name: arithmetic.binary(name)(a, b))
+for _name in arithmetic.BINARY_OPERATORS:
+    replaces(getattr(operator, _name))(arithmetic.binary(_name))
+for _name in arithmetic.UNARY_OPERATORS:
+    replaces(getattr(operator, _name))(arithmetic.unary(_name))
 
-replaces(operator.getitem)(lambda holder, key: items.load_item(holder, key))
+replaces(operator.getitem)(items.load_item)
+replaces(operator.setitem)(items.store_item)
+replaces(operator.delitem)(lambda holder, key: items.store_item(holder, key, MISSING))
+replaces(operator.contains)(lambda container, item: arithmetic.in_(item, container))
+replaces(operator.not_)(lambda value: negation(arithmetic.truth(value)))
 replaces(print)(lambda *args, **kwargs: printing.print_values(*args, **kwargs))
 replaces(repr)(lambda value: printing.field(value, "r"))
 replaces(format)(lambda value, spec="": printing.field(value, "", spec))
 replaces(str)(lambda value="", *rest: str(value, *rest) if rest else printing.field(value, "s"))
-replaces(bool)(lambda value=False: arithmetic.truth(value))
+replaces(bool, operator.truth)(lambda value=False: arithmetic.truth(value))
 replaces(list)(lambda iterable=(): list_of(iterable))
 replaces(tuple)(lambda iterable=(): tuple(list_of(iterable)))
+replaces(np.vectorize)(lambda pyfunc, **options: _vectorized(pyfunc, **options))
 replaces(slice)(slice)
 replaces(super)(super)
 replaces(sys.exit)(sys.exit)
@@ -93,8 +92,14 @@ replaces(delattr)(lambda owner, name: attributes.store_attribute(owner, str(name
 replaces(object.__setattr__)(lambda owner, name, value: attributes.store_plainly(owner, name, value))
 replaces(vars)(lambda owner: attributes.load_attribute(owner, "__dict__"))
 
-for _effect in (warnings.warn, *(getattr(logging, name) for name in LOG_METHODS)):
+for _effect in (warnings.warn, *(getattr(logging, name) for name in calls.LOG_METHODS)):
     replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
+
+
+def _vectorized(function: Any, otypes: Any = None, **others: Any) -> Any:
+    if others or (otypes is not None and len(otypes) != 1):
+        raise UnsupportedError("`np.vectorize` is converted only with one result and no options.", "write a loop.")
+    return functools.partial(prelude.vectorized, function, otypes and otypes[0])
 
 
 def _number_function(function: Any, special: str) -> None:
@@ -104,6 +109,8 @@ def _number_function(function: Any, special: str) -> None:
             return method(*args[1:])
         if not holds_traced([args, kwargs]):
             return function(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs)
+        if function is pow and len(args) == 3:
+            return calls.invoke(prelude.modular_power, *args)
         result = ops.call_numpy(function, args, kwargs)
         known = constant(current(), result.value) if isinstance(result, Traced) and result.kind is Kind.WEAK else None
         return result if known is None or result.tracking else known
@@ -133,90 +140,11 @@ def _length(value: Any) -> Any:
     )
 
 
-@replaces(range)
-@each_case
-def _range(*bounds: Any) -> Any:
-    numbers = list(map(sequences.as_int, bounds))
-    known = [constant(current(), n.value) if isinstance(n, Traced) else n for n in numbers]
-    return StagedRange(*numbers) if any(n is None for n in known) else range(*known)
-
-
-@replaces(enumerate)
-@each_case
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
-    if (source := indexed(iterable)) is None:
-        return adopted(enumerate(python_iter(iterable), start))
-    first = sequences.as_int(start)
-    return combined([source], lambda k: (k if (first == 0) is True else k + first, source.at(k)))
-
-
-@replaces(zip)
-@each_case
-def _zip(*iterables: Any, strict: bool = False) -> Any:
-    if any(isinstance(each, Run) for each in iterables):  # zip(*pairs)
-        rows = new(list(iterables))
-        width = len(sequences.packed(rows).at(0))
-        require(sequences.length(rows) > 0, ValueError, f"not enough values to unpack (expected {width}, got 0)")
-        return iter([tuple(calls.invoke(prelude.mapped, operator.itemgetter(k), rows)) for k in range(width)])
-    sources = list(map(indexed, iterables))
-    found = [source for source in sources if source]
-    if len(found) < len(sources):
-        iterators = (
-            iter(source) if source else python_iter(each) for source, each in zip(sources, iterables, strict=True)
-        )
-        return adopted(zip(*iterators, strict=strict))
-    for position, source in enumerate(found[1:] if strict else (), start=2):
-        require(
-            source.length() == found[0].length(),
-            ValueError,
-            f"zip() argument {position} has a different length than argument 1",
-        )
-    return combined(found, lambda k: tuple(source.at(k) for source in found))
-
-
-@replaces(map)
-def _map(function: Any, *iterables: Any) -> Any:
-    rows = _zip(*iterables)
-    if not isinstance(rows, Cursor):
-        return adopted(calls.invoke(function, *row) for row in rows)
-    source = rows.take()
-    return combined([source], lambda k: calls.invoke(function, *source.at(k)))
-
-
-@replaces(reversed)
-@each_case
-def _reversed(sequence: Any) -> Any:
-    if method := calls.special_method(sequence, "__reversed__"):
-        return method()
-    if isinstance(sequence, Cursor | Generator):
-        raise TypeError("an iterator is not reversible")
-    source = indexed(sequence) or indexed(list_of(sequence))
-    assert source
-    count = source.length()
-    return Cursor(Indexed(lambda: count, lambda k: source.at(count - 1 - k), source.can_stage))
-
-
-@replaces(iter)
-@each_case
-def _iter(iterable: Any) -> Any:
-    if isinstance(iterable, Cursor):
-        return iterable
-    source = indexed(iterable)
-    return Cursor(source) if source else adopted(python_iter(iterable))
-
-
-@replaces(next)
-def _next(iterator: Any, *default: Any) -> Any:
-    if isinstance(iterator, Generator):
-        return calls.invoke(prelude.first, iterator, *default)
-    return next(python_iter(iterator), *default)
-
-
 def _extreme(function: Any) -> None:
-    def apply(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
+    def apply(*args: Any, key: Any = None, default: Any = OMITTED) -> Any:
         values = args[0] if len(args) == 1 and not isinstance(args[0], Run) else args
         values = values if isinstance(values, Traced) else list_of(values)
-        if key is None and default is MISSING and not isinstance(values, Traced) and all(map(is_primitive, values)):
+        if key is None and default is OMITTED and not isinstance(values, Traced) and all(map(is_primitive, values)):
             return function(values)
         return calls.invoke(prelude.extreme, values, key, default, function is max)
 
@@ -247,15 +175,19 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
             refuse_if_outer(rank, "compared")
         return new([values[k] for k in sorted(range(len(values)), key=ranks.__getitem__, reverse=reverse)])
     keys = ops.call_numpy(np.array, (as_operand(ranks),), {})
-    if keys.ndim != 1:
-        raise UnsupportedError(
-            "These items are sorted by run-time keys that are not single numbers.", "use `np.lexsort`."
-        )
     require(as_condition(~np.any(keys != keys)), ValueError, "a converted function cannot sort by keys that are NaN")
-    order = (
-        keys.shape[0] - 1 - np.argsort(keys[::-1], kind="stable")[::-1] if reverse else np.argsort(keys, kind="stable")
-    )
-    return calls.invoke(prelude.picked, values, order)
+    order = _stable_order(keys[::-1] if reverse else keys)
+    return calls.invoke(prelude.picked, values, keys.shape[0] - 1 - order[::-1] if reverse else order)
+
+
+def _stable_order(keys: Any) -> Any:
+    """Of numbers, or of rows that stand for tuples."""
+    if keys.ndim == 1:
+        return np.argsort(keys, kind="stable")
+    order = np.argsort(keys[:, -1], kind="stable")
+    for column in reversed(range(keys.shape[1] - 1)):
+        order = order[np.argsort(keys[order, column], kind="stable")]
+    return order
 
 
 def _collection(cls: Any) -> None:
@@ -295,11 +227,12 @@ def _isinstance(value: Any, classes: Any) -> bool:
 
 @replaces(getattr)
 def _getattr(owner: Any, name: Any, default: Any = MISSING) -> Any:
-    try:
+    if default is MISSING:
         return attributes.load_attribute(owner, str(name))
+    try:
+        with current().catching(AttributeError):
+            return attributes.load_attribute(owner, str(name))
     except AttributeError:
-        if default is MISSING:
-            raise
         return default
 
 

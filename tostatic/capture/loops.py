@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tostatic_runtime.backends.interpreter import run_node
 from tostatic_runtime.errors import ConversionError, LimitError
-from tostatic_runtime.ir import MAX_INT
+from tostatic_runtime.ir import INT, MAX_INT, WHILE, Block, weak
 
 from .arrays import Traced
 from .branches import if_
@@ -17,6 +18,8 @@ from .trace import Trace, current
 MOST_NODES = 100_000  # of one unrolled loop
 MOST_TRIPS = 1_000_000
 _SHORT_NODES, _SHORT_TRIPS, _SHORT_PYTHON_TRIPS = 256, 32, 2000
+_TRIPS_TO_OVERFLOW = 100  # enough for anything that grows as fast as Fibonacci's numbers
+_INT = weak(INT)
 _MOST_PEELED = 2  # first trips often differ: `total = 0` becomes an array, `previous = None` a tuple
 
 
@@ -80,6 +83,7 @@ class Loop:
                     try:
                         self._stage(trace, done, go)
                         if not must_stage:
+                            _require_ints_to_fit(attempt.block)
                             trace.outside.optional_loops.add(self.site)
                         return
                     except ConversionError as error:
@@ -113,3 +117,25 @@ class Loop:
 
         limit = self.count - done if self.count is not None and self.is_count_fixed else MAX_INT
         StagedLoop(trace, self.site, trip, go is True and not isinstance(limit, Traced)).stage(limit, go)
+
+
+def _require_ints_to_fit(block: Block) -> None:
+    """A Python int that a loop grows by itself, like a factorial, may pass 64 bits. Unrolled, it stays in Python."""
+    loop = next(node for node in reversed(block.nodes) if node.op is WHILE)
+    (body,), limit = loop.blocks, loop.inputs[0].constant
+    carries = [start.constant for start in loop.inputs[2:]]
+    on_ints = [
+        n
+        for n in body.nodes
+        if not n.blocks and not n.op.effect and all(v.type == _INT for v in [*n.inputs, *n.outputs])
+    ]
+    outer = {value: value.constant for node in on_ints for value in node.inputs if value.constant is not None}
+    for index in range(min(limit or 0, _TRIPS_TO_OVERFLOW)):
+        known = {arg: x for arg, x in zip(body.args, [index, *carries], strict=True) if x is not None} | outer
+        for node in on_ints:
+            if all(value in known for value in node.inputs):
+                try:
+                    run_node(node, known)
+                except OverflowError:
+                    raise LimitError("A Python int passes 64 bits in this loop.", "make it a float.") from None
+        carries = [known.get(value) for value in body.yields[1:]]

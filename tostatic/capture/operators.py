@@ -12,8 +12,7 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 
-from ..convert.desugar import BINARY
-from . import arithmetic, attributes, calls, items
+from . import arithmetic, attributes, calls, items, iterators, library  # noqa: F401  (the last two fill a table)
 from .arithmetic import in_, is_, truth
 from .arrays import Traced
 from .branches import cases, if_
@@ -38,12 +37,8 @@ ANY_ERROR = BaseException
 key = np.s_
 generator = Generator
 
-for _name in BINARY.values():
-    if not _name.startswith(("is_", "in_", "not_")):
-        globals()[_name] = arithmetic.binary(_name)
-        if _name not in ("eq", "ne", "lt", "le", "gt", "ge"):
-            globals()[f"i{_name.rstrip('_')}"] = arithmetic.binary(f"i{_name.rstrip('_')}")
-neg, pos, invert = map(arithmetic.unary, ("neg", "pos", "invert"))
+globals().update({name: arithmetic.binary(name) for name in arithmetic.BINARY_OPERATORS})
+globals().update({name: arithmetic.unary(name) for name in arithmetic.UNARY_OPERATORS})
 
 
 def is_not(a: Any, b: Any) -> bool | Traced:
@@ -106,7 +101,7 @@ def module(name: str, package: str | None) -> Any:
 
 
 def refuse(what: str) -> NoReturn:
-    raise UnsupportedError(f"{what} cannot be converted.", "define it outside the converted function.")
+    raise UnsupportedError(f"{what} cannot be converted.", "move it out of the converted function.")
 
 
 def _variables(cells: Cells) -> Iterator[Variable]:

@@ -78,7 +78,26 @@ class Pattern:
         """Adds nodes to the open block, which is that of `side`."""
         if value is DEAD:
             return [placeholder(trace, type) for type in self.types()]
-        return self._flatten(trace, value if isinstance(self, Same) else trace.outside.resolved(value), side)
+        if isinstance(self, Same):
+            return []
+        value = trace.outside.resolved(value)
+        return (
+            self._flatten_among(trace, value, 0, side)
+            if isinstance(value, Either)
+            else self._flatten(trace, value, side)
+        )
+
+    def _flatten_among(self, trace: Trace, either: Either, k: int, side: Side) -> list[Value]:
+        """The row of whichever option it is, from the kth on."""
+        if k == len(either.options) - 1:
+            return self.flatten(trace, either.options[k], side)
+        with trace.on_values():
+            chosen = trace.lift(Symbolic(either.which) == k)
+        return trace.branch(
+            chosen,
+            lambda: self.flatten(trace, either.options[k], side),
+            lambda: self._flatten_among(trace, either, k + 1, side),
+        )
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         raise NotImplementedError
@@ -111,9 +130,6 @@ class Same(Pattern):
 
     def signature(self) -> Hashable:
         return Conflict if isinstance(self.value, Conflict) else identity(self.value)
-
-    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
-        return []
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         return self.value
@@ -196,17 +212,9 @@ class OneOf(Pattern):
         return [weak(INT), *super().types()]
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
-        options = value.options if isinstance(value, Either) else [value]
-        numbers = [self.families.index(self._family_of(option, side)) for option in options]
-        which = trace.const(numbers[-1])
-        if isinstance(value, Either):
-            with trace.on_values():
-                for old, number in enumerate(numbers[:-1]):
-                    chosen = Symbolic(value.which) == old
-                    which = trace.choose(chosen, lambda number=number: number, lambda which=which: which).value  # type: ignore[misc]
-        present = dict(zip(numbers, options, strict=True))
-        rows = (child.flatten(trace, present.get(k, DEAD), side) for k, child in enumerate(self.children))
-        return [which, *itertools.chain.from_iterable(rows)]
+        which = self.families.index(self._family_of(value, side))
+        rows = (child.flatten(trace, value if k == which else DEAD, side) for k, child in enumerate(self.children))
+        return [trace.const(which), *itertools.chain.from_iterable(rows)]
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         return Either(next(values), [child.build(values, roots) for child in self.children])

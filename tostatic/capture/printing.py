@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from string import Formatter
 from typing import Any
 
 from tostatic_runtime.ir import OBJECT
@@ -18,7 +21,7 @@ from .iteration import list_of
 from .patterns import Run
 from .provenance import adopted
 from .results import Opaque
-from .text import Text, concatenate, format_method, traced_field
+from .text import Text, concatenate, traced_field
 from .trace import current
 from .values import Conflict, Either
 
@@ -68,7 +71,7 @@ def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
 
 def _container_text(container: Any) -> Any:
     if isinstance(container, dict):
-        items = [concatenate([field(key, "r"), ": ", field(value, "r")]) for key, value in container.items()]
+        items = [text(field(key, "r"), ": ", field(value, "r")) for key, value in container.items()]
     else:
         items = [field(item, "r") for item in container]
     opening, closing = _BRACKETS[type(container)]
@@ -110,8 +113,47 @@ def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None
 
 def call_string_method(string: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if name == "format":
-        return format_method(string, args, kwargs, field)
+        return _format_method(string, args, kwargs)
     if name == "join":
         sequences.require_plain(pieces := list_of(args[0]))
         return join(string, pieces)
     return adopted(getattr(string, name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))
+
+
+def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`layout.format(*args, **kwargs)`."""
+    formatter, pieces, automatic = Formatter(), [], iter(range(len(layout)))
+    for literal, name, spec, conversion in formatter.parse(layout):
+        pieces.append(literal)
+        if name is not None:
+            value = formatter.get_field(
+                name if name[:1] not in ("", ".", "[") else f"{next(automatic)}{name}", args, kwargs
+            )
+            spec = re.sub(r"\{\}", lambda _: f"{{{next(automatic)}}}", spec or "").format(*args, **kwargs)
+            pieces.append(field(value[0], conversion or "", spec))
+    return text(*pieces)
+
+
+def percent_format(layout: str, values: Any) -> Any:
+    """`layout % values`."""
+    remaining = list(values) if isinstance(values, tuple) else [values]
+    pieces = re.split(r"(%(?:\([^)]*\))?[-+ #0]*\d*(?:\.\d*)?[a-zA-Z%])", layout)
+    for k in range(1, len(pieces), 2):
+        name, spec = re.fullmatch(r"%(?:\((.*)\))?(.*)", pieces[k]).groups()  # type: ignore[union-attr]
+        if spec == "%":
+            pieces[k] = "%"
+            continue
+        if name is None and not remaining:
+            raise TypeError("not enough arguments for format string")
+        value = remaining.pop(0) if name is None else values[name]
+        if spec in ("s", "r", "a"):
+            pieces[k] = field(value, spec, "")
+        else:
+            pieces[k] = cases(value, functools.partial(_percent_field, f"%{spec}"))
+    if remaining and not isinstance(values, Mapping):
+        raise TypeError("not all arguments converted during string formatting")
+    return text(*pieces)
+
+
+def _percent_field(spec: str, value: Any) -> Any:
+    return traced_field(value, "%", spec) if isinstance(value, Traced) else spec % (value,)

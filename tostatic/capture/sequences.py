@@ -22,7 +22,7 @@ from .branches import as_condition, if_, require
 from .joins import Join
 from .journal import CONTAINERS, SEQUENCES, Contents
 from .patterns import Items, Leaf, Roots, Run, Same, Side
-from .storage import will_write
+from .storage import new, will_write
 from .trace import current
 from .values import Conflict, next_serial
 
@@ -129,13 +129,17 @@ def get_item(sequence: Any, index: Any) -> Any:
     if is_long_table(sequence):
         table = handle(current().lift(np.array(sequence)))
         return table[position] if isinstance(sequence[0], np.generic) else table[position].item()
-    if has_run(sequence) or len(sequence) > _FEW or all(not isinstance(x, Traced) or not x.ndim for x in sequence):
+    if has_run(sequence) or len(sequence) > _FEW or not any(map(_has_identity, sequence)):
         try:
             return packed(sequence).at(position)
         except JoinError:
             if has_run(sequence):
                 raise
     return _select(list(sequence), position, 0)
+
+
+def _has_identity(element: Any) -> bool:
+    return bool(element.ndim) if isinstance(element, Traced) else id(element) in current().storages
 
 
 def _select(elements: list[Any], position: Traced, k: int) -> Any:
@@ -151,8 +155,19 @@ def _replace(sequence: Any, *elements: Any) -> None:
 
 
 def append(sequence: Any, value: Any) -> None:
-    will_write(sequence)
-    sequence.append(value)
+    limit = getattr(sequence, "maxlen", None)
+    if limit and (has_run(sequence) or isinstance(value, Run)):  # the deque itself would count a run as one item
+        require_plain([value])
+        whole = new([*sequence, value])
+
+        def drop_oldest() -> None:
+            pop(whole, 0)
+
+        if_(as_condition(length(whole) > limit), drop_oldest)
+        _replace(sequence, packed(whole))
+    else:
+        will_write(sequence)
+        sequence.append(value)
 
 
 def set_item(sequence: Any, index: Any, value: Any) -> None:

@@ -12,7 +12,7 @@ from .branches import cases
 from .journal import Field, Variable
 from .outside import Unread
 from .trace import current
-from .values import MISSING, Conflict, Either
+from .values import MISSING, Conflict, Either, Marker
 
 
 def _dict_slot(namespace: Mapping[str, Any], name: str, label: str, owner: Any, reach: Callable[[], str]) -> Variable:
@@ -143,7 +143,7 @@ def load_global(holder: Globals, name: str, *, peek: bool = False) -> Any:
     namespace = object.__getattribute__(holder, "namespace")
     if str(namespace.get("__name__")).startswith("tostatic."):  # our own functions are not rebound
         found = namespace.get(name, getattr(builtins, name, None))
-        if callable(found) or inspect.ismodule(found) or found is MISSING:
+        if callable(found) or inspect.ismodule(found) or isinstance(found, Marker):
             return found
 
     def builtin() -> Any:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
-import string
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,38 +64,3 @@ def traced_field(value: Traced, conversion: str, spec: str) -> str | Text:
     template = ((0, conversion, spec),)
     known = constant(current(), value.value)
     return Text(template, (handle(value.value),)) if known is None else render(template, [known])
-
-
-def format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any], show: Any) -> str | Text:
-    """`layout.format(*args, **kwargs)`. `show(value, conversion, spec)` formats one field."""
-    formatter, pieces, automatic = string.Formatter(), [], iter(range(len(layout)))
-    for literal, name, spec, conversion in formatter.parse(layout):
-        pieces.append(literal)
-        if name is not None:
-            value = formatter.get_field(
-                name if name[:1] not in ("", ".", "[") else f"{next(automatic)}{name}", args, kwargs
-            )
-            spec = re.sub(r"\{\}", lambda _: f"{{{next(automatic)}}}", spec or "").format(*args, **kwargs)
-            pieces.append(show(value[0], conversion or "", spec))
-    return concatenate(pieces)
-
-
-def percent_format(layout: str, values: Any, show: Any) -> str | Text:
-    """`layout % values`."""
-    remaining = list(values) if isinstance(values, tuple) else [values]
-    pieces = re.split(r"(%(?:\([^)]*\))?[-+ #0]*\d*(?:\.\d*)?[a-zA-Z%])", layout)
-    for k in range(1, len(pieces), 2):
-        name, spec = re.fullmatch(r"%(?:\((.*)\))?(.*)", pieces[k]).groups()  # type: ignore[union-attr]
-        if spec == "%":
-            pieces[k] = "%"
-            continue
-        if name is None and not remaining:
-            raise TypeError("not enough arguments for format string")
-        value = remaining.pop(0) if name is None else values[name]
-        if spec in ("s", "r", "a"):
-            pieces[k] = show(value, spec, "")
-        else:
-            pieces[k] = traced_field(value, "%", f"%{spec}") if isinstance(value, Traced) else f"%{spec}" % (value,)
-    if remaining and not isinstance(values, Mapping):
-        raise TypeError("not all arguments converted during string formatting")
-    return concatenate(pieces)

@@ -137,9 +137,18 @@ class Trace(Staging):
             self.refuse_if_caught(errors)
         return outputs
 
+    @contextlib.contextmanager
+    def catching(self, *errors: type[BaseException]) -> Iterator[None]:
+        """Within it, these errors are caught by Python, which a program cannot reproduce."""
+        self.handlers.append(errors)
+        try:
+            yield
+        finally:
+            self.handlers.remove(errors)
+
     def refuse_if_caught(self, errors: Sequence[type[BaseException]]) -> None:
         for error in errors:
-            if any(issubclass(error, caught) for caught in self.handlers):
+            if any(issubclass(error, caught) or (caught and error is Exception) for caught in self.handlers):
                 raise UnsupportedError(
                     f"This may raise {error.__name__} when the program runs, and your own code would catch it.",
                     "test for the case with `if`, or move the `try` outside the converted function.",

@@ -22,9 +22,10 @@ BEFORE_TRACING = -1
 class Marker(enum.Enum):
     DEAD = "never read"  # on a path that has returned; it joins with anything
     MISSING = "missing"  # an attribute, global or variable that is not bound
+    OMITTED = "omitted"  # an optional argument
 
 
-DEAD, MISSING = Marker.DEAD, Marker.MISSING
+DEAD, MISSING, OMITTED = Marker
 
 
 @dataclass(frozen=True, eq=False)

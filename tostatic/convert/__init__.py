@@ -61,6 +61,9 @@ def _remember(table: dict[int, Any], code: CodeType, value: Any) -> None:
 def _convert(code: CodeType, namespace: dict[str, Any]) -> Converted:
     node, class_name = find_function(code, namespace)
     for inner in ast.walk(node):
+        name = getattr(inner, "id", None) or getattr(inner, "arg", None) or ""
+        if name in (OPERATORS, GLOBALS) or is_generated(name):
+            raise NoSource(f"its variable `{name}` has a name that conversion needs for itself")
         if isinstance(inner, ast.FunctionDef | ast.Lambda):
             inner.__dict__["original"] = next((c for c in nested_code(code) if is_code_of(c, inner)), None)
     tree = lambda_to_def(node, "lambda_") if isinstance(node, ast.Lambda) else node

@@ -94,7 +94,8 @@ class Desugar(ast.NodeTransformer):
         function.__dict__["is_comprehension"] = True
         definition = self.statements([function], node)
         self.hoisted += definition
-        elements = apply("generator", load(name), self.visit(node.generators[0].iter))
+        is_one_to_one = len(node.generators) == 1 and not node.generators[0].ifs
+        elements = apply("generator", load(name), self.visit(node.generators[0].iter), is_one_to_one)
         return apply(_COLLECTORS[type(node)], elements) if type(node) in _COLLECTORS else elements
 
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_comprehension_

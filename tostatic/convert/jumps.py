@@ -108,6 +108,8 @@ class _Lowering:
             ]:
                 if hasattr(holder, field):
                     lowered, found = self.block(getattr(holder, field), loop)
+                    if found and field == "finalbody":  # it would swallow any error, a run-time one too
+                        lowered = placed([ast.Expr(apply("refuse", "A jump out of `finally`"))], node.finalbody[0])  # type: ignore[union-attr]
                     skipped_by_jump = field == "orelse" and not isinstance(node, ast.If)
                     setattr(holder, field, _unless(in_body, lowered) if skipped_by_jump else lowered)
                     flags |= found

@@ -73,7 +73,7 @@ class Staging(Builder):
         return tuple(results) if op.many else results[0]
 
     def stage(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> list[Value]:
-        inputs = [self.lift(operand) for operand in operands]
+        inputs = [self.lift(operand) for operand in fitted(op, operands, attrs)]
         if op.operand_dtypes:
             dtypes = op.operand_dtypes(*(value.type for value in inputs), **attrs)
             inputs = [self._cast(value, dtype) for value, dtype in zip(inputs, dtypes, strict=True)]
@@ -86,7 +86,7 @@ class Staging(Builder):
         if isinstance(operand, Staged):
             return operand.value
         if type(operand) is int and not -MAX_INT - 1 <= operand <= MAX_INT:
-            operand = np.uint64(operand) if 0 < operand < 2**64 else float(operand)
+            operand = np.uint64(operand)
         if type(operand) in WEAK_DTYPES:
             return self.const(operand)
         data = operand if isinstance(operand, np.generic) else np.array(operand)
@@ -118,6 +118,18 @@ class Staging(Builder):
             with np.errstate(all="ignore"):
                 return self.const(cast.kernel(value.constant, **attrs))
         return self.emit(cast, [value], attrs)[0]
+
+
+def fitted(op: Op, operands: Sequence[Any], attrs: Attrs) -> Sequence[Any]:
+    """A Python int past 64 bits takes part as a float, where the op computes in floats."""
+    if not any(type(x) is int and not -MAX_INT - 1 <= x <= MAX_INT for x in operands):
+        return operands
+    dtypes = [x.type.dtype if isinstance(x, Value | Staged) else np.asarray(x).dtype for x in operands]
+    if op.name == "divide" or any(dtype.kind in "fc" for dtype in dtypes):
+        return [float(x) if type(x) is int else x for x in operands]
+    if attrs.get("weak"):
+        raise OverflowError("a Python int in a converted function must fit in 64 bits")
+    return operands
 
 
 def trace(fn: Callable[..., Any], inputs: Sequence[Descriptor]) -> Program:
