@@ -21,7 +21,7 @@ from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import Block, Program, Value, describe, sizes
 from tostatic_runtime.ops.symbolic import Staging, Symbolic
 
-LIBRARIES = {"np": np, "math": math, "scipy": scipy}
+LIBRARIES = {"np": np, "math": math, "operator": operator, "scipy": scipy}
 _TOLERANCES = {"float16": 2e-2, "float32": 2e-5, "complex64": 2e-5}
 
 
@@ -40,9 +40,9 @@ def arguments(sample, world):
     return [found[name] for name in parse(sample.code)[0]]
 
 
-def _routed(fn, /, *args, **kwargs):
-    is_library = (getattr(fn, "__module__", None) or type(getattr(fn, "__self__", fn)).__module__).split(".")[0]
-    if ops.has_composition(fn) or is_library in ("numpy", "scipy", "math"):
+def routed(fn, /, *args, **kwargs):
+    package = (getattr(fn, "__module__", None) or type(getattr(fn, "__self__", fn)).__module__).split(".")[0]
+    if ops.has_composition(fn) or package in ("numpy", "scipy", "math"):
         return ops.call_numpy(fn, args, kwargs)
     return fn(*args, **kwargs)
 
@@ -62,12 +62,17 @@ class _Route(ast.NodeTransformer):
         return ast.Call(ast.Name("routed", ast.Load()), [ast.Name("getitem", ast.Load()), node.value, key], [])
 
 
-@functools.cache
-def function(sample, routed=False):
+def compiled(sample, route=None):
+    """The sample as a function. If there is a `route`, it makes each call."""
     tree = ast.parse(parse(sample.code)[1])
-    scope = {**LIBRARIES, "routed": _routed, "keys": np.s_, "getitem": operator.getitem}
-    exec(compile(ast.fix_missing_locations(_Route().visit(tree) if routed else tree), "<sample>", "exec"), scope)
+    scope = {**LIBRARIES, "routed": route, "keys": np.s_, "getitem": operator.getitem}
+    exec(compile(ast.fix_missing_locations(_Route().visit(tree) if route else tree), "<sample>", "exec"), scope)
     return scope["sample"]
+
+
+@functools.cache
+def function(sample, on_ops=False):
+    return compiled(sample, routed if on_ops else None)
 
 
 def leaves(result):

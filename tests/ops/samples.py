@@ -5,8 +5,9 @@ After `#` come a row's marks:
     fixed    it needs concrete sizes or numbers
     f64      only the plain float64 world applies
     raises   NumPy raises, in the float64 world
+    layout   whether a result is a view depends on memory order, which an InputSpec leaves open
     views    it writes through a view
-    -world   in that world NumPy fails by accident, where there is an answer
+    -world   in that world the library fails or loses digits by accident
 """
 
 import operator
@@ -52,7 +53,7 @@ TABLE = {
         ]
     )
     + """
-        -x, +x, abs(x), ~j, ~mask
+        -x, +x, abs(x), operator.abs(s), ~j, ~mask
         divmod(x, v), divmod(7, j + 1)
         x ** 2, x ** 3, p ** 0.5, p ** -1, x ** 1, x ** 0, s ** 2, 2.0 ** x, pow(x, k)
         r = s; r += 1; r, s
@@ -148,7 +149,7 @@ TABLE = {
         np.subtract.outer(v, u), np.multiply.outer(x, s), np.less.outer(u, x)
         np.add.at(v, i, y.ravel()[:5]); np.subtract.at(x, (i, i), s); np.add.at(t, (0, slice(None), i), 1); v, x, t
         np.maximum.at(v, i, y.ravel()[:5]); np.minimum.at(x, i, w); np.add.at(u, k, s); v, x, u
-        np.multiply.at(v, i, 2); v  # flat
+        np.multiply.at(v, i, s); v  # flat
     """,
     "creation": """
         np.array(x), np.array([s, f]), np.array([[s, z], [k, 1.0]]), np.array([v, w]), np.array(k), np.array(v, ndmin=3)
@@ -158,7 +159,8 @@ TABLE = {
         np.array([v, s])  # raises
         np.copy(x), x.copy(), s.copy(), x.astype(float), x.astype(x.dtype, copy=False), np.astype(x, float), x.view()
         x.astype(int), x.astype(bool), s.astype(np.float32), j.astype(np.uint8)  # flat
-        np.ascontiguousarray(x.T), np.asfortranarray(x), np.array(x, order="F").ravel(), np.array(x.T).ravel("F")
+        np.ascontiguousarray(x.T), np.asfortranarray(x), np.array(x, order="F").ravel()  # layout
+        np.array(x.T).ravel("F")
         np.zeros((k, 2)), np.ones(n, int), np.zeros(()), np.full((k, n), s), np.full(x.shape, v), np.empty(k).shape
         np.zeros_like(x), np.ones_like(s), np.full_like(j, 2.5), np.zeros_like(x, bool, shape=k), np.full_like(x, s)
         np.empty_like(x).shape, np.zeros(x.shape, order="F"), np.zeros(i[:2])  # fixed
@@ -180,8 +182,9 @@ TABLE = {
     """,
     "shaping": """
         x.reshape(-1), x.reshape(4, -1), np.reshape(t, (-1, 4)), x.reshape(k, -1), x.reshape((1, -1, 2)), s.reshape(1)
-        x.reshape(x.shape[0], -1), x.reshape(-1, 2, order="F"), x.ravel(), np.ravel(s), x.flatten(), x.flatten("F")
-        v[::2].ravel(), v[::2].reshape(-1), x.T.ravel(), np.ascontiguousarray(x)
+        x.reshape(x.shape[0], -1), x.reshape(-1, 2, order="F"), x.ravel(), np.ravel(s)  # layout
+        x.flatten("F"), x.flatten()
+        v[::2].ravel(), v[::2].reshape(-1), x.T.ravel(), np.ascontiguousarray(x)  # layout
         x.reshape(5, -1)  # raises
         x.reshape(n, n)  # raises
         x.T, t.mT, np.transpose(t, (1, -1, 0)), t.transpose(1, 0, 2), t.transpose(), np.transpose(s), v.T
@@ -328,7 +331,7 @@ TABLE = {
             *_each("scipy.special.{}(x)", "erf erfc expit log_expit ndtr log_ndtr expm1 softplus"),
             *_each("scipy.special.{}(p)", "erfinv logit gamma gammaln digamma ndtri log1p entr"),
             *_each("scipy.special.{}(p, p[0])", "betaln xlogy xlog1py rel_entr huber"),
-            *_each("scipy.stats.norm.{}(x, v, p)  # -complex128", "pdf logpdf cdf sf logcdf logsf"),
+            *_each("scipy.stats.norm.{}(x, v, p)  # -complex128 -uint8 -bool", "pdf logpdf cdf sf logcdf logsf"),
         ]
     )
     + """
@@ -350,9 +353,9 @@ TABLE = {
         scipy.linalg.det(a), scipy.linalg.expm(a), scipy.linalg.block_diag(a, v, s)  # f64
     """,
     "generic": """
-        np.unique(j), np.unique(i, return_inverse=True, return_counts=True), np.unique_counts(i).counts  # flat
-        np.histogram(x, 3), np.histogram(v, bins=[-1, 0, f]), np.isin(j, i), np.setdiff1d(j, [0])  # flat f64
-        np.fft.fft(x), np.fft.irfft(c, n=6), np.fft.fftfreq(n, f), np.hanning(n)  # flat f64
+        np.unique(np.round(x)), np.unique(i, return_inverse=True, return_counts=True), np.unique_counts(i).counts  # flat
+        np.histogram(x, 3), np.histogram(v, bins=[-1, 0, f]), np.isin(j, i), np.setdiff1d(v, w)  # flat f64
+        np.fft.fft(x), np.fft.irfft(v, n=6), np.fft.fftfreq(n, f), np.hanning(n)  # flat f64
         np.linalg.matrix_rank(x), np.linalg.cond(a), np.linalg.svd(x).Vh.shape, np.lexsort((v, w))  # flat f64
         np.frexp(x), scipy.special.i0(x), scipy.special.jv(k, p), np.add.reduceat(v, [0, 2])  # flat
         np.pad(v, 1, "mean"), np.quantile(v, f, method="lower"), np.bitwise_or.reduce(j), math.factorial(n)  # flat f64

@@ -51,8 +51,12 @@ ON_TENSORS = [sample for sample in DIFFERENTIABLE if "math." not in sample.code]
 
 @pytest.mark.parametrize("sample", ON_TENSORS, ids=lambda sample: sample.code)
 def test_first_and_second_order(sample):
+    check_gradients(sample, function(sample, on_ops=True))
+
+
+def check_gradients(sample, run, second_order=True):
     reference, start = loss_of(sample, function(sample))
-    loss, _ = loss_of(sample, function(sample, routed=True))
+    loss, _ = loss_of(sample, run)
     rng, step = np.random.default_rng(2), 1e-6
     first, second = ([rng.normal(size=x.shape) for x in start] for _ in range(2))
 
@@ -64,9 +68,11 @@ def test_first_and_second_order(sample):
 
     def check():
         points = list(map(Parameter, start))
-        found = slope(points, create_graph=True)
+        found = slope(points, create_graph=second_order)
         expected = (reference(*moved(first, step)) - reference(*moved(first, -step))) / (2 * step)
         np.testing.assert_allclose(plain(found), expected, rtol=1e-5, atol=1e-6)
+        if not second_order:
+            return
         up, down = (plain(slope(list(map(Parameter, moved(second, by))))) for by in (step, -step))
         curvature = along(gradients(found, points), second)
         np.testing.assert_allclose(plain(curvature), (up - down) / (2 * step), rtol=1e-5, atol=1e-6)

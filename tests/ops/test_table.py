@@ -30,7 +30,7 @@ def test_on_tensors(sample):
 
 def check_on_tensors(sample, world):
     originals, args = arguments(sample, world), tensors(arguments(sample, world))
-    expected, found = outcome(function(sample), *originals), outcome(function(sample, routed=True), *args)
+    expected, found = outcome(function(sample), *originals), outcome(function(sample, on_ops=True), *args)
     assert world != "float64" or isinstance(expected, Exception) == ("raises" in sample.marks)
     assert_same(found, expected, world)
     if not isinstance(expected, Exception):
@@ -61,7 +61,7 @@ def check_as_program(sample, world, run_time_sizes):
         return
 
     def run(*args):
-        return run_checked(traced(function(sample, routed=True), args, run_time_sizes), args)
+        return run_checked(traced(function(sample, on_ops=True), args, run_time_sizes), args)
 
     expected, found = outcome(function(sample), *arguments(sample, world)), outcome(run, *arguments(sample, world))
     if isinstance(found, AssertionError):

@@ -29,14 +29,14 @@ Result = tuple[Kind, DType, tuple[int | None, ...]]
 _CONTAINERS: dict[str, Callable[..., Any]] = {"list": list, "tuple": tuple, "slice": lambda parts: slice(*parts)}
 
 
-def _template(x: Any, operands: list[Any], function: str) -> Template:
+def template_of(x: Any, operands: list[Any], function: str) -> Template:
     if isinstance(x, Operand | Flat | np.generic | np.ndarray) and not isinstance(x, str):
         operands.append(x.copy() if isinstance(x, Flat) else x)
         return "operand", len(operands) - 1
     if isinstance(x, list | tuple | range | slice):
         parts = (x.start, x.stop, x.step) if isinstance(x, slice) else x
         tag = "slice" if isinstance(x, slice) else "tuple" if isinstance(x, tuple) else "list"
-        return tag, *(_template(part, operands, function) for part in parts)
+        return tag, *(template_of(part, operands, function) for part in parts)
     if x is None or isinstance(x, int | float | complex | str | np.dtype):
         return "value", x
     if isinstance(x, type) and (x in WEAK_DTYPES or issubclass(x, np.generic)):
@@ -44,10 +44,10 @@ def _template(x: Any, operands: list[Any], function: str) -> Template:
     raise UnsupportedError(f"`{function}` is given a {type(x).__name__}, which a program cannot hold.", HOST_CALL)
 
 
-def _filled(template: Template, operands: Sequence[Any]) -> Any:
+def filled_in(template: Template, operands: Sequence[Any]) -> Any:
     tag, *parts = template
     if tag in _CONTAINERS:
-        return _CONTAINERS[tag]([_filled(part, operands) for part in parts])
+        return _CONTAINERS[tag]([filled_in(part, operands) for part in parts])
     return operands[parts[0]] if tag == "operand" else parts[0]
 
 
@@ -71,7 +71,7 @@ def _run(function: str, template: Template, operands: Sequence[Any]) -> Any:
     fn = resolve(function)
     given = operands if isinstance(fn, np.ufunc) else [np.copy(x) if isinstance(x, np.ndarray) else x for x in operands]
     arrays = [(x, copy) for x, copy in zip(operands, given, strict=True) if copy is not x]
-    args, kwargs = _filled(template, given)
+    args, kwargs = filled_in(template, given)
     result = fn(*args, **dict(kwargs))
     if any(x.tobytes() != copy.tobytes() for x, copy in arrays):
         raise UnsupportedError(f"`{function}` writes to an argument here.", "use a form that returns a new array.")
@@ -93,7 +93,7 @@ def _numbers_of(function: str, result: Any) -> list[Any]:
     return _leaves(result)
 
 
-def _fits(leaf: Any, result: Result) -> bool:
+def is_as_foretold(leaf: Any, result: Result) -> bool:
     kind, dtype, shape = result
     sizes_fit = np.ndim(leaf) == len(shape) and all(n in (None, m) for m, n in zip(np.shape(leaf), shape, strict=True))
     return sizes_fit and (kind_of(leaf), dtype_of(leaf)) == (kind, dtype)
@@ -104,7 +104,7 @@ def _kernel(*operands: Any, function: str, template: Template, results: Sequence
     leaves = _numbers_of(function, result)
     if isinstance(results, list):  # eagerly nothing is foretold, and the caller wants to know how they nest
         results.append(result)
-    elif len(leaves) != len(results) or not all(map(_fits, leaves, results)):
+    elif len(leaves) != len(results) or not all(map(is_as_foretold, leaves, results)):
         found = ", ".join(str(describe(leaf)) for leaf in leaves)
         raise UnsupportedError(f"The type of `{function}`'s result depends on the data: now it is {found}.", HOST_CALL)
     return tuple(np.int64(leaf).item() if type(leaf) is int else leaf for leaf in leaves)
@@ -180,7 +180,7 @@ def call_generic(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     if isinstance(owner := getattr(fn, "__self__", None), np.ndarray | np.generic):
         args = [owner, *args]
     operands: list[Any] = []
-    template = _template((tuple(args), tuple(kwargs.items())), operands, function)
+    template = template_of((tuple(args), tuple(kwargs.items())), operands, function)
     if not any(isinstance(x, Operand) for x in operands):
         result = _run(function, template, operands)
         return _rebuilt(result, map(_fresh, _leaves(result)))

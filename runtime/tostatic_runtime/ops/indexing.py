@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GradientError
 from ..ir import INT, Attrs, Descriptor, DType, Errors, Kind, Node, Op, Shape, array, computed, sizes
 from ..ir.sizes import Dim
 from .shapes import (
@@ -247,17 +246,14 @@ def _scatter_with(x: Any, new: Any, *indices: Any, function: str) -> Any:
 
 
 def _extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, new: Any, *indices: Any, function: str) -> list[Any]:
-    if function not in ("maximum", "minimum"):
-        raise GradientError(f"`np.{function}.at` has no gradient.", "write it with `np.add.at`, or as a loop.")
     stays, arrives = x == out, new == gather(out, *indices)
     share = g / scatter(stays.astype(g.dtype), arrives.astype(g.dtype), *indices, add=True)
     return [np.where(stays, share, 0), np.where(arrives, gather(share, *indices), 0), *[None] * len(indices)]
 
 
-# `ufunc.at`, for the ufunc named `function`.
-scatter_with = Op(
-    "scatter_with", _scatter_with, _infer_scatter, _extreme_gradient, raises=lambda node: (IndexError, ValueError)
-)
+# `ufunc.at`, for the ufunc named `function`; the second for `maximum` and `minimum`, which have a gradient.
+scatter_with = Op("scatter_with", _scatter_with, _infer_scatter, raises=scatter.raises)
+scatter_extreme = Op("scatter_extreme", _scatter_with, _infer_scatter, _extreme_gradient, raises=scatter.raises)
 
 
 def positions(n: Any, axis: int, ndim: int) -> Any:

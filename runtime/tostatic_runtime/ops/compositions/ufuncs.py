@@ -14,7 +14,7 @@ from .. import reductions
 from ..dispatch import NO_VALUE, NotComposed, composes, composition_of
 from ..elementwise import UFUNCS, where
 from ..generic import call_generic
-from ..indexing import keep_axes, scatter_with
+from ..indexing import keep_axes, scatter_extreme, scatter_with
 from ..operand import kind_of
 from ..queries import dims_of, dtype_of
 from ..shapes import broadcast, filled
@@ -199,4 +199,5 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     elif ufunc in (np.add, np.subtract) and np.can_cast(b.dtype, a.dtype, "same_kind"):
         places.write(b if ufunc is np.add else np.negative(astype(b, a.dtype)), add=True)
     else:
-        places.write(b, combine=scatter_with, function=ufunc.__name__)
+        combine = scatter_extreme if ufunc in (np.maximum, np.minimum) else scatter_with
+        places.write(b, combine=combine, function=ufunc.__name__)

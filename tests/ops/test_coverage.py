@@ -1,0 +1,37 @@
+"""The table of samples leaves out no op and no composition, and the manual's table follows from it."""
+
+from ops import support_table
+from ops.harness import arguments, function, outcome, tensors, traced
+from ops.samples import SAMPLES
+from ops.test_gradients import ON_TENSORS, check_gradients
+from tostatic_runtime import ops
+from tostatic_runtime.ir import Op
+from tostatic_runtime.ops.dispatch import COMPOSITIONS
+
+FAMILIES = ["conversion", "generic", "indexing", "linalg", "reductions", "shapes", "signals", "sorting", "special"]
+# These have no NumPy spelling. The tests of capture and of gradients through programs reach them.
+WITHOUT_SPELLING = {"overwrite", "sum_to", "track", "with_part"}
+
+
+def test_every_op_and_composition_has_a_sample(monkeypatch):
+    ops.has_composition(print)  # a miss registers SciPy's
+    defined = [x for family in FAMILIES for x in vars(getattr(ops, family)).values() if isinstance(x, Op)]
+    unused_ops = {op.name for op in [*defined, *ops.elementwise.UFUNCS.values()]} - WITHOUT_SPELLING
+    unused = {composition: fn for fn, composition in COMPOSITIONS.items() if fn not in ops.elementwise.UFUNCS}
+
+    def noting(run, note):
+        return lambda *args, **kwargs: (note(*args), run(*args, **kwargs))[1]
+
+    monkeypatch.setattr(Op, "__call__", noting(Op.__call__, lambda op, *_: unused_ops.discard(op.name)))
+    for composition in unused:
+        monkeypatch.setattr(composition, "run", noting(composition.run, lambda *_, c=composition: unused.pop(c, None)))
+    for sample in SAMPLES:
+        outcome(traced, function(sample, on_ops=True), arguments(sample, "float64"), False)
+        outcome(function(sample, on_ops=True), *tensors(arguments(sample, "float64")))
+    for sample in ON_TENSORS:
+        check_gradients(sample, function(sample, on_ops=True), second_order=False)
+    assert (sorted(unused_ops), list(unused.values())) == ([], [])
+
+
+def test_the_manual_is_current():
+    assert support_table.PAGE.read_text() == support_table.page(), support_table.__doc__
