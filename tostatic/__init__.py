@@ -12,6 +12,7 @@ from tostatic_runtime.errors import (
     GradientError,
     JoinError,
     LimitError,
+    LoadError,
     RunTimeValueError,
     SourceError,
     UnsupportedError,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from . import nn, optim, testing
     from .nn.random import seed
     from .onnx import export_onnx
+    from .saving import load, save
 
 __all__ = [
     "AliasError",
@@ -33,6 +35,7 @@ __all__ = [
     "InputSpec",
     "JoinError",
     "LimitError",
+    "LoadError",
     "Parameter",
     "RunTimeValueError",
     "SourceError",
@@ -43,10 +46,12 @@ __all__ = [
     "export_onnx",
     "grad",
     "host_call",
+    "load",
     "nn",
     "no_grad",
     "not_to_static",
     "optim",
+    "save",
     "seed",
     "testing",
     "to_static",
@@ -55,7 +60,15 @@ __all__ = [
 ]
 
 # Imported on first use, to keep `import tostatic` quick. None stands for a submodule of that name.
-_LAZY = {"nn": None, "optim": None, "testing": None, "seed": "nn.random", "export_onnx": "onnx"}
+_LAZY = {
+    "nn": None,
+    "optim": None,
+    "testing": None,
+    "seed": "nn.random",
+    "export_onnx": "onnx",
+    "load": "saving",
+    "save": "saving",
+}
 
 
 def __getattr__(name: str) -> Any:

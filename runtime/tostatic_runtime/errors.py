@@ -34,6 +34,10 @@ def located(error: BaseException, source: Source | None) -> BaseException:
     return error if source is None else error.with_traceback(source.traceback())
 
 
+class LoadError(ValueError):
+    """A file that is damaged, foreign, too new or past the loader's limits, or that needs a missing custom op."""
+
+
 class ConversionError(Exception):
     """Code that cannot become a static program. The message gives the user's line, the cause and a cure."""
 

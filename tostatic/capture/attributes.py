@@ -9,11 +9,12 @@ from typing import Any
 
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.draws import GENERATORS
 
 from . import calls, gradients, prelude
 from .arrays import Traced, eager_type
 from .branches import cases
-from .draws import GENERATORS, Draw
+from .draws import Draw
 from .journal import Field
 from .provenance import adopted, is_library, is_outer
 from .results import Opaque

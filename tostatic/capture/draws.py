@@ -1,7 +1,8 @@
-"""Random draws. Each is a host call on the user's own generator, so the stream is the one that eager code gets."""
+"""Stages calls on random generators, finding the type of each draw from a scratch generator."""
 
 from __future__ import annotations
 
+import functools
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,8 +11,10 @@ import numpy as np
 import optree
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import OBJECT, Descriptor, Kind, conform, describe, sizes, tracing
+from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Value, conform, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
+from tostatic_runtime.ops.draws import GENERATORS, MAKERS, STREAMS, draw, new_generator
+from tostatic_runtime.ops.generic import Template, template_of
 
 from .arrays import Traced, handle
 from .constants import constant
@@ -19,9 +22,6 @@ from .host import call_on_host
 from .reparameterize import reparameterized
 from .results import Opaque
 from .trace import current
-
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_MAKERS = {"default_rng": np.random.Generator, "RandomState": np.random.RandomState, "Random": random.Random}
 
 
 class Draw:
@@ -38,13 +38,21 @@ class Draw:
             args[0][...] = Draw(self.generator, "permutation")(*args, **kwargs)
             return None
         if self.name in ("seed", "set_state", "setstate"):
-            call_on_host(_call_method, (self.generator, self.name, *args), kwargs)
+            self._stage(args, kwargs, [])
             return None
         type_, sizes_given = self._describe(args, kwargs)
-        (value,) = call_on_host(
-            _call_method, (self.generator, self.name, *args), kwargs, [type_], lambda result: [result]
-        )
+        (value,) = self._stage(args, kwargs, [type_])
         return self._sized(handle(value).numpy() if type_.kind is not Kind.WEAK else handle(value), sizes_given)
+
+    def _stage(self, args: Sequence[Any], kwargs: Mapping[str, Any], types: Sequence[Descriptor]) -> list[Value]:
+        trace, generator, plain = current(), self.generator, _as_plain_data(args, kwargs)
+        if plain is None:
+            called = (generator, self.name, *args)
+            return call_on_host(_call_method, called, kwargs, types, lambda result: [result] * len(types))
+        outside, (template, operands) = trace.outside, plain
+        source = generator.value if isinstance(generator, Opaque) else outside.inputs.opaque(outside.root(generator))
+        results = tuple((t.kind, t.dtype, tuple(n if isinstance(n, int) else None for n in t.shape)) for t in types)
+        return trace.stage(draw, [source, *operands], {"method": self.name, "template": template, "results": results})
 
     @staticmethod
     def _sized(drawn: Traced, given: Sequence[Any]) -> Any:
@@ -117,22 +125,31 @@ def _examples(leaves: Sequence[Any], style: int, round: int) -> Iterator[Any]:
             yield conform(data.astype(leaf.dtype), leaf.kind if leaf.kind is not Kind.LIST else Kind.ARRAY)
 
 
+def _as_plain_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Template, list[Any]] | None:
+    """None if the arguments hold other objects: then it takes a host call, which cannot be saved."""
+    operands: list[Any] = []
+    try:
+        return template_of((tuple(args), tuple(kwargs.items())), operands, "a draw"), operands
+    except UnsupportedError:
+        return None
+
+
 def _call_method(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(generator, name)(*args, **kwargs)
 
 
+def _new_generator(cls: type, /, *args: Any, **kwargs: Any) -> Opaque:
+    if (plain := _as_plain_data(args, kwargs)) is None:
+        (value,) = call_on_host(MAKERS[cls.__name__], args, kwargs, [OBJECT], lambda made: [made])
+    else:
+        (value,) = current().stage(new_generator, plain[1], {"maker": cls.__name__, "template": plain[0]})
+    return Opaque(value, cls)
+
+
 def random_call(fn: Any) -> Any:
     """What to call instead of `fn`, if it draws numbers, seeds a generator or makes one; else None."""
-    owner, name = getattr(fn, "__self__", None), getattr(fn, "__name__", "")
+    owner = STREAMS["numpy"] if fn is np.random.seed else getattr(fn, "__self__", None)
     if isinstance(owner, GENERATORS):
         current().outside.root(owner)
-        return Draw(owner, name)
-    if not (getattr(fn, "__module__", None) or "").startswith(("numpy.random", "random")):
-        return None
-    if name in _MAKERS:
-        return lambda *args, **kwargs: Opaque(
-            call_on_host(fn, args, kwargs, [OBJECT], lambda made: [made])[0], _MAKERS[name]
-        )
-    if name == "seed":
-        return lambda *args, **kwargs: call_on_host(fn, args, kwargs) or None
-    return None
+        return Draw(owner, fn.__name__)
+    return next((functools.partial(_new_generator, cls) for cls in GENERATORS if fn is MAKERS[cls.__name__]), None)

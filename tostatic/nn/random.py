@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tostatic_runtime.eager import Parameter
+from tostatic_runtime.ops.draws import STREAMS
 
-generator = np.random.default_rng()
+generator: np.random.Generator = STREAMS["layers"]
 
 
 def seed(n: int) -> None:

@@ -6,10 +6,11 @@ import contextlib
 import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import MethodType
 from typing import Any
 
+from tostatic_runtime.archive.loaded import LoadedModel
 from tostatic_runtime.archive.model import MAIN, Method, Model, Variant, argument_names
 from tostatic_runtime.eager import Parameter
 from tostatic_runtime.eager.mode import grad_mode
@@ -30,6 +31,8 @@ def freeze(obj: Any, input_spec: Any = None) -> Model:
 
     input_spec: a list for the function, or a dict of lists by method name. By default, what has been captured so far.
     """
+    if isinstance(obj, LoadedModel) and input_spec is None:
+        return obj._snapshot()
     specs = input_spec if isinstance(input_spec, Mapping) else {} if input_spec is None else {MAIN: input_spec}
     functions = _methods_of(obj, specs)
     layer = obj if isinstance(obj, Layer) else getattr(_callee(obj), "__self__", None)
@@ -89,92 +92,77 @@ def _report_unknown(names: Sequence[str], some_known: bool) -> None:
         warnings.warn(f"`{name}` is left out, since its arguments are not known: {cure}", stacklevel=4)
 
 
-@dataclass(frozen=True)
-class _Frozen:
-    variant: Variant
-    found: Capture
+def _serves(found: Capture, given: StandIns) -> bool:
+    """Whether its guards hold for these arguments and for the outer state as it is now."""
+    return type(found.fetch(given.args, given.kwargs)) is not Miss
 
-    def serves(self, given: StandIns) -> bool:
-        """Whether its guards hold for these arguments and for the outer state as it is now."""
-        return type(self.found.fetch(given.args, given.kwargs)) is not Miss
 
-    @property
-    def behaviour(self) -> Any:
-        variant = self.variant
-        return str(variant.program), variant.result, variant.stores, [each.state for each in variant.inputs]
+def _behaviour(variant: Variant) -> Any:
+    return str(variant.program), variant.result, variant.stores, [each.state for each in variant.inputs]
 
 
 class _Freezer:
     def __init__(self, fn: Any, layer: Layer | None, state: State) -> None:
         self.fn, self.layer, self.state = fn, layer, state
-        parameters = inspect.signature(_innermost(fn)).parameters.values()
-        self.parameters = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
-        self.done: list[_Frozen] = []
+        self.signature = inspect.signature(_innermost(fn))
+        self.parameters = [p.name for p in self.signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
 
     def method(self, signatures: Sequence[Signature]) -> Method:
+        done: list[Capture] = []
         variants: list[Variant] = []
         for signature in signatures:
-            if not any(frozen.serves(_least_fitting(signature)) for frozen in self.done):
-                variants += self._in_each_mode(signature)
+            # Stand-ins have one size, so only for fixed sizes do they show that a signature is served already.
+            if not (signature.is_fixed and any(_serves(found, signature.stand_ins()) for found in done)):
+                found, current = self._for_each_tracking(signature)
+                done.append(found)
+                variants += self._with_other_mode(signature, found, current)
         return Method(self.parameters, variants)
 
-    def _in_each_mode(self, signature: Signature) -> list[Variant]:
-        """The mode that the Layer is in must be captured. The other is saved too, if it can be."""
-        current = self._for_each_tracking(signature)
-        self.done += current
+    def _with_other_mode(self, signature: Signature, found: Capture, current: list[Variant]) -> list[Variant]:
+        """The mode that the Layer is in must be saved. The other is too, if it can be."""
         if self.layer is None:
-            return [frozen.variant for frozen in current]
+            return current
         training, other = self.layer.training, []
         with _switched_mode(self.layer), contextlib.suppress(ConversionError):
-            if self._as_given.serves(signature.stand_ins()):
-                return [frozen.variant for frozen in current]
-            other = self._for_each_tracking(signature)
-        return [
-            replace(frozen.variant, training=mode)
-            for mode, group in [(training, current), (not training, other)]
-            for frozen in group
-        ]
+            if _serves(found, signature.stand_ins()):
+                return current
+            _, other = self._for_each_tracking(signature)
+        return [replace(v, training=training) for v in current] + [replace(v, training=not training) for v in other]
 
-    def _for_each_tracking(self, signature: Signature) -> list[_Frozen]:
-        """A capture drops `no_grad` and `detach` where nothing needs a gradient, so fine-tuning takes a second."""
-        self._as_given = given = self._freeze(signature, differentiable=False)
-        values = [self.state.entries[each.state].value for each in given.variant.inputs if each.state is not None]
+    def _for_each_tracking(self, signature: Signature) -> tuple[Capture, list[Variant]]:
+        """A capture leaves out `no_grad` where nothing needs a gradient, so differentiating more takes a second."""
+        found, given = self._freeze(signature, differentiable=False)
+        values = [self.state.entries[each.state].value for each in given.inputs if each.state is not None]
         frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind == "f"]
         floats = [leaf for leaf in signature.leaves if leaf.spec.dtype.kind == "f" and leaf.kind is not Kind.WEAK]
         if frozen or any(leaf.tracking < Tracking.GRADIENT for leaf in floats):
             with _trainable(frozen), contextlib.suppress(ConversionError):
-                trainable = self._freeze(signature, differentiable=True)
-                return [trainable] if trainable.behaviour == given.behaviour else [given, trainable]
-        return [given]
+                _, trainable = self._freeze(signature, differentiable=True)
+                return found, [trainable] if _behaviour(trainable) == _behaviour(given) else [given, trainable]
+        return found, [given]
 
-    def _freeze(self, signature: Signature, differentiable: bool) -> _Frozen:
+    def _freeze(self, signature: Signature, differentiable: bool) -> tuple[Capture, Variant]:
         given = signature.stand_ins(differentiable=differentiable)
         found = self._capture(given)
-        frozen = _Frozen(Flattener(found, given, self._labels(given)).variant(self.state), found)
+        variant = Flattener(found, given, self._labels(given)).variant(self.state)
         transposed = signature.stand_ins(differentiable=differentiable, order="F")
-        if not frozen.serves(transposed):  # it reshapes something
+        if not _serves(found, transposed):  # it reshapes something
             try:
                 self._capture(transposed)
             except ConversionError:  # and a write could tell a view from a copy
-                return _Frozen(replace(frozen.variant, c_order=True), found)
-        return frozen
+                return found, replace(variant, c_order=True)
+        return found, variant
 
     def _labels(self, given: StandIns) -> list[str]:
         return argument_names(self.parameters, len(given.args))
 
     def _capture(self, given: StandIns) -> Capture:
         try:
-            inspect.signature(_innermost(self.fn)).bind(*given.args, **given.kwargs)
+            self.signature.bind(*given.args, **given.kwargs)
         except TypeError as error:
             raise TypeError(f"input_spec does not fit the function to save: {error}") from None
         call = Call(self.fn, given.args, given.kwargs, self._labels(given), given.specs)
         return capture(call, Hints(), "numpy")[0]
-
-
-def _least_fitting(signature: Signature) -> StandIns:
-    """Arguments that another capture serves only if it serves the whole signature."""
-    is_static = all(type(dim) is int for leaf in signature.leaves for dim in leaf.spec.shape)
-    return signature.stand_ins() if is_static else StandIns((), {"": None}, {})
 
 
 @contextlib.contextmanager

@@ -59,6 +59,10 @@ class Signature:
     def leaves(self) -> list[Leaf]:
         return [x for x in preorder((self.args, self.kwargs)) if isinstance(x, Leaf)]
 
+    @property
+    def is_fixed(self) -> bool:
+        return all(type(dim) is int for leaf in self.leaves for dim in leaf.spec.shape)
+
     def stand_ins(self, *, differentiable: bool = False, order: str = "C") -> StandIns:
         made = {leaf: leaf.stand_in(serial, differentiable, order) for serial, leaf in enumerate(self.leaves)}
         args, kwargs = _mapped(lambda x: made[x] if isinstance(x, Leaf) else x, (tuple(self.args), dict(self.kwargs)))

@@ -1,0 +1,161 @@
+"""A loaded model, and how a call of it finds its program, runs it and unpacks the results."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from ..backends import BACKENDS
+from ..eager import Parameter, Tensor, grad_enabled
+from ..eager.mode import grad_mode
+from ..eager.state import load_state
+from ..errors import UnsupportedError
+from ..execute import Compiled, run_program
+from ..ir import Program, Tracking, active
+from .arguments import Binding, Misfit, show_signature, tracking_of
+from .model import MAIN, Model, Variant, argument_names
+from .rebuilding import rebuild
+from .trees import Assembler
+
+
+class LoadedMethod:
+    """Runs the first of its programs that was saved for arguments like the given ones."""
+
+    def __init__(self, owner: LoadedModel, name: str) -> None:
+        self.__self__, self.__name__ = owner, name
+        self._method = owner._model.methods[name]
+        self._compiled: dict[tuple[int, tuple[Tracking, ...]], Compiled] = {}
+
+    @property
+    def programs(self) -> list[Program]:
+        """`str()` of each prints its IR."""
+        return [variant.program for variant in self._method.variants]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        owner = self.__self__
+        if active.tracer is not None:
+            return owner._inline(self, args, kwargs)
+        binding = self.bind(args, kwargs, owner.training, lambda variant, named: Binding(variant, named, owner._state))
+        variant = binding.variant
+        outputs = run_program(self._specialised(variant, tuple(map(tracking_of, binding.operands))), binding.operands)
+        build = Assembler(binding.inputs, binding.containers, outputs).build
+        for target, new, happened, tracked in variant.stores:
+            if build(happened):
+                store(build(target), build(new), tracked)
+        return build(variant.result)
+
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool, match: Callable[[Variant, Any], Binding]
+    ) -> Binding:
+        named = dict(zip(argument_names(self._method.parameters, len(args)), args, strict=True), **kwargs)
+        if len(named) < len(args) + len(kwargs):
+            raise TypeError(f"{self.__name__}() got an argument both by position and by name")
+        misfits = []
+        for variant in self._method.variants:
+            if variant.training in (None, training):
+                try:
+                    return match(variant, named)
+                except Misfit as misfit:
+                    misfits.append(misfit.args)
+        error, cause = (
+            misfits[0] if misfits else (ValueError, f"it was not saved for {'train' if training else 'eval'}()")
+        )
+        raise error(f"This call does not fit the saved program: {cause}.\nIt was saved as:\n{self._signatures()}")
+
+    def _specialised(self, variant: Variant, trackings: tuple[Tracking, ...]) -> Compiled:
+        """Which results are Tensors follows from which inputs are."""
+        key = id(variant), trackings
+        if key not in self._compiled:
+            program = variant.program
+            if trackings != tuple(value.type.tracking for value in program.inputs):
+                types = [v.type.but(tracking=tracking) for v, tracking in zip(program.inputs, trackings, strict=True)]
+                program = rebuild(program, types)
+            written = {target.detail for target, *_ in variant.stores if target.sort == "input"}
+            self._compiled.setdefault(key, Compiled(program, self.__self__._backend, written))
+        return self._compiled[key]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        kinds = inspect.Parameter
+        named = [kinds(name, kinds.POSITIONAL_OR_KEYWORD, default=...) for name in self._method.parameters]
+        return inspect.Signature([*named, kinds("_args", kinds.VAR_POSITIONAL), kinds("_kwargs", kinds.VAR_KEYWORD)])
+
+    def _signatures(self) -> str:
+        return "\n".join(dict.fromkeys(f"  {show_signature(self.__name__, v)}" for v in self._method.variants))
+
+    def __repr__(self) -> str:
+        return f"<loaded method\n{self._signatures()}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_compiled": {}}
+
+
+def store(target: Any, new: Any, tracked: bool) -> None:
+    """Make an array or a container hold what `new` does."""
+    if hasattr(target, "dtype"):
+        with grad_mode(tracked and grad_enabled()):
+            target[...] = new
+    else:
+        target.clear()
+        target.update(new) if hasattr(target, "update") else target.extend(new)
+
+
+class LoadedModel:
+    """A saved function or Layer. Call it as you did that; each saved method is an attribute."""
+
+    def __init__(self, model: Model, backend: str) -> None:
+        if backend not in BACKENDS:
+            raise ValueError(f"backend is one of {BACKENDS}, not {backend!r}")
+        self._model, self._backend, self.training = model, backend, model.training
+        self._state = tuple(entry.value for entry in model.state)
+        self._methods = {name: LoadedMethod(self, name) for name in model.methods}
+        for name, method in self._methods.items():
+            if name == MAIN or not hasattr(self, name):
+                setattr(self, name, method)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if MAIN not in self._methods:
+            raise TypeError(f"`{MAIN}` was not saved: call one of {', '.join(self._methods)}")
+        return getattr(self, MAIN)(*args, **kwargs)
+
+    def _inline(self, method: LoadedMethod, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        raise UnsupportedError("A converted function calls a model of `tostatic_runtime.load`.", "use `ts.load`.")
+
+    def _snapshot(self) -> Model:
+        return replace(self._model, training=self.training)
+
+    def _entries(self, *roles: str) -> list[tuple[str, Any]]:
+        return [(entry.names[0], entry.value) for entry in self._model.state if entry.role in roles]
+
+    @property
+    def programs(self) -> list[Program]:
+        """Those of all its methods."""
+        return [program for method in self._methods.values() for program in method.programs]
+
+    def named_parameters(self) -> list[tuple[str, Parameter]]:
+        """One that is shared appears once, under its first name."""
+        return self._entries("parameter")
+
+    def parameters(self) -> list[Parameter]:
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Its parameters and buffers by name: the Tensors themselves, not copies."""
+        tensors = [entry for entry in self._model.state if entry.role in ("parameter", "buffer")]
+        return {name: entry.value for entry in tensors for name in entry.names}
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        load_state(self.state_dict(), state, self._model.name)
+
+    def train(self) -> Self:
+        self.training = True
+        return self
+
+    def eval(self) -> Self:
+        self.training = False
+        return self
+
+    def __repr__(self) -> str:
+        return "\n".join([f"<loaded {self._model.name}", *(m._signatures() for m in self._methods.values())]) + ">"

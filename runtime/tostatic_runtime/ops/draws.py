@@ -1,0 +1,57 @@
+"""Random draws. Each calls a method of a real generator, so the stream is the one that eager code gets.
+
+`template` and `results` are as for the generic op.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import OBJECT, Descriptor, Op, conform, sizes
+from .generic import Result, Template, filled_in, is_as_foretold
+
+MAKERS: dict[str, Callable[..., Any]] = {
+    "Generator": np.random.default_rng,
+    "RandomState": np.random.RandomState,
+    "Random": random.Random,
+}
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+# Those that belong to the process. The last is behind initial weights and dropout.
+STREAMS: dict[str, Any] = {
+    "numpy": np.random.random.__self__,  # type: ignore[attr-defined]
+    "python": random.random.__self__,  # type: ignore[attr-defined]
+    "layers": np.random.default_rng(),
+}
+
+
+def _call(function: Callable[..., Any], template: Template, operands: Sequence[Any]) -> Any:
+    args, kwargs = filled_in(template, [x.copy() if isinstance(x, np.ndarray) else x for x in operands])
+    return function(*args, **dict(kwargs))
+
+
+def _draw(generator: Any, *operands: Any, method: str, template: Template, results: Sequence[Result]) -> Any:
+    drawn = _call(getattr(generator, method), template, operands)
+    found = tuple(conform(drawn, kind) for kind, _, _ in results)
+    if not all(map(is_as_foretold, found, results)):
+        raise TypeError(f"the type of what `{method}` draws depends on the data: now it is {drawn!r:.60}")
+    return found
+
+
+def _infer_draw(*operands: Descriptor, results: Sequence[Result], **_: Any) -> list[Descriptor]:
+    return [Descriptor(k, dtype, tuple(sizes.fresh() if n is None else n for n in dims)) for k, dtype, dims in results]
+
+
+# `draw(generator, *operands)` has one result, or none if it only seeds.
+draw = Op("draw", _draw, _infer_draw, effect=True, many=True)
+
+new_generator = Op(
+    "new_generator",
+    lambda *operands, maker, template: _call(MAKERS[maker], template, operands),
+    lambda *_, **__: OBJECT,
+    effect=True,
+)
