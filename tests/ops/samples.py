@@ -155,6 +155,8 @@ TABLE = {
         np.array(x), np.array([s, f]), np.array([[s, z], [k, 1.0]]), np.array([v, w]), np.array(k), np.array(v, ndmin=3)
         np.array([k, n]), np.array([s, 1], np.float32), np.array((mask, mask)), np.array([1, 2], float)  # flat
         np.asarray(x), np.asanyarray(s), np.asarray([v, [1, 2, 3, s]]), np.array(x, copy=None), np.asarray(x, x.dtype)
+        np.array([k, n * 99], np.int8)  # raises
+        j = j.astype(np.int8); j[0, :2] = [k, n * 99]  # raises
         np.array([v, u])  # raises
         np.array([v, s])  # raises
         np.copy(x), x.copy(), s.copy(), x.astype(float), x.astype(x.dtype, copy=False), np.astype(x, float), x.view()
@@ -171,6 +173,7 @@ TABLE = {
         np.arange(-k), np.arange(stop=n), np.arange(3.0), np.arange(i[0], 9, 2), np.arange(f, n)
         np.linspace(s, 1, n), np.linspace(v, w, 3), np.linspace(0, f, k, False, True), np.linspace(s, 2, 1)
         np.linspace(v, 2, n, axis=1), np.linspace(0, 10, n, dtype=int), np.logspace(s, 1, n)
+        np.geomspace(p[0, 0], f, n), np.geomspace(-f, -9, k, False)  # f64
         np.eye(n), np.eye(k, n, 1, int), np.identity(k), np.tri(n, k)
         np.shape(x), np.ndim([v]), np.size(x), np.size(x, 1), x.size, x.nbytes, x.itemsize
         np.isscalar(s), np.isscalar(z), np.iscomplexobj(c), np.isrealobj(x), np.iterable(x), np.iterable(s)
@@ -340,6 +343,12 @@ TABLE = {
         scipy.stats.beta.logpdf(p, q * 3, k), scipy.stats.beta.pdf(p, f, q), scipy.stats.gamma.pdf(p, q)  # f64
         scipy.stats.poisson.logpmf(j, p * 5), scipy.stats.poisson.pmf(j / 2, q)  # f64
         scipy.stats.multivariate_normal.logpdf(x.T, u, spd), scipy.stats.multivariate_normal.pdf(a[0], u, spd)  # f64
+        scipy.special.gammainc(k, p), scipy.special.gammaincc(f, p), scipy.special.betainc(k, f, p)
+        scipy.special.stdtr(n, x), scipy.special.chdtr(n, p), scipy.special.chdtrc(k, p)
+        scipy.special.fdtr(k, n, p), scipy.special.fdtrc(k, n, p)
+        scipy.stats.t.cdf(v, n), scipy.stats.t.sf(x, k, v), scipy.stats.chi2.cdf(x, k), scipy.stats.chi2.sf(p, n)  # f64
+        scipy.linalg.toeplitz(v), scipy.linalg.toeplitz(v, u), scipy.linalg.circulant(v)
+        scipy.linalg.hankel(v), scipy.linalg.hankel(u, v)
         scipy.special.polygamma(1, p)
         scipy.special.logsumexp(x), scipy.special.logsumexp(t, (0, 2), keepdims=True)  # -empty
         scipy.special.logsumexp([s, f]), scipy.special.logsumexp(v[:0])
@@ -353,13 +362,14 @@ TABLE = {
         scipy.linalg.det(a), scipy.linalg.expm(a), scipy.linalg.block_diag(a, v, s)  # f64
     """,
     "generic": """
-        np.unique(np.round(x)), np.unique(i, return_inverse=True, return_counts=True), np.unique_counts(i).counts  # flat
+        np.unique(np.round(x)), np.unique(i, return_inverse=True, return_counts=True)  # flat
+        np.unique_counts(i).counts
         np.histogram(x, 3), np.histogram(v, bins=[-1, 0, f]), np.isin(j, i), np.setdiff1d(v, w)  # flat f64
         np.fft.fft(x), np.fft.irfft(v, n=6), np.fft.fftfreq(n, f), np.hanning(n)  # flat f64
         np.linalg.matrix_rank(x), np.linalg.cond(a), np.linalg.svd(x).Vh.shape, np.lexsort((v, w))  # flat f64
         np.frexp(x), scipy.special.i0(x), scipy.special.jv(k, p), np.add.reduceat(v, [0, 2])  # flat
         np.pad(v, 1, "mean"), np.quantile(v, f, method="lower"), np.bitwise_or.reduce(j), math.factorial(n)  # flat f64
-        scipy.stats.t.cdf(v, 3), scipy.stats.rankdata(v), scipy.signal.lfilter([1], [1, f], v)  # flat f64
+        scipy.stats.f.cdf(v, 3, 4), scipy.stats.rankdata(v), scipy.signal.lfilter([1], [1, f], v)  # flat f64
     """,
 }
 

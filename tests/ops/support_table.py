@@ -31,7 +31,7 @@ def _is_native(node):
 
 
 def _kinds(values):
-    return {x.dtype.kind for x in harness.leaves(values) if hasattr(x, "dtype")}
+    return {x.dtype.kind for x in harness.leaves(values) if hasattr(x, "dtype") and not isinstance(x, type)}
 
 
 def _gradient(args, nodes, result):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import GradientError
 from ..ir import FLOAT, Descriptor, DType, Op, computed
 from .elementwise import broadcast_errors
 from .shapes import broadcast_shapes
@@ -30,8 +31,8 @@ def _from_math(fn: Callable[[float], float]) -> Callable[..., Any]:
     return np.vectorize(total, otypes=[float])
 
 
-def _special(name: str, slopes: Callable[..., list[Any]], fallback: Callable[[float], float] | None = None) -> Op:
-    """The op for `scipy.special.<name>`, whose attributes are its first arguments."""
+def _special(name: str, *slopes: Callable[..., Any] | None, fallback: Callable[[float], float] | None = None) -> Op:
+    """The op for `scipy.special.<name>`, whose attributes are its first arguments. A slope may be missing."""
 
     def kernel(*operands: Any, **attrs: Any) -> Any:
         arrays = [np.asarray(x) for x in operands]
@@ -45,7 +46,14 @@ def _special(name: str, slopes: Callable[..., list[Any]], fallback: Callable[[fl
         return computed(_loop_dtype(*operands), broadcast_shapes(*(x.shape for x in operands)))
 
     def gradient(wanted: Any, g: Any, out: Any, *operands: Any, **attrs: Any) -> list[Any]:
-        return [g * slope for slope in slopes(out, *operands, **attrs)]
+        if any(on and slope is None for on, slope in zip(wanted, slopes, strict=True)):
+            raise GradientError(
+                f"`scipy.special.{name}` has a gradient in its last argument only.", "`.detach()` the others."
+            )
+        return [
+            g * slope(out, *operands, **attrs) if on and slope else None
+            for on, slope in zip(wanted, slopes, strict=True)
+        ]
 
     return Op(name, kernel, infer, gradient, raises=broadcast_errors, elementwise=True)
 
@@ -54,11 +62,34 @@ def _digamma(x: Any) -> Any:
     return polygamma(x, order=0)
 
 
-erfc = _special("erfc", lambda out, x: [np.exp(-x * x) * -_SLOPE], math.erfc)
-erfinv = _special("erfinv", lambda out, x: [np.exp(out * out) / _SLOPE])
-gamma = _special("gamma", lambda out, x: [out * _digamma(x)], math.gamma)
-gammaln = _special("gammaln", lambda out, x: [_digamma(x)], math.lgamma)
-polygamma: Op = _special("polygamma", lambda out, x, order: [polygamma(x, order=order + 1)])
-betaln = _special("betaln", lambda out, a, b: [_digamma(x) - _digamma(a + b) for x in (a, b)])
-ndtri = _special("ndtri", lambda out, x: [np.exp(out * out / 2) * _ROOT_TAU])
-log_ndtr = _special("log_ndtr", lambda out, x: [np.exp(-x * x / 2 - out) / _ROOT_TAU])
+def _power(x: Any, y: Any, log_scale: Any) -> Any:
+    """`x ** y * exp(log_scale)`, in logarithms so that neither factor overflows."""
+    return np.exp(y * np.log(np.where((y == 0) & (x == 0), 1, x)) + log_scale)
+
+
+def _gamma_density(out: Any, a: Any, x: Any) -> Any:
+    return _power(x, a - 1, -x - gammaln(a))
+
+
+def _beta_density(out: Any, a: Any, b: Any, x: Any) -> Any:
+    return _power(x, a - 1, (b - 1) * np.log1p(np.where(b == 1, 0, -x)) - betaln(a, b))
+
+
+def _student_density(out: Any, df: Any, t: Any) -> Any:
+    return _power(1 + t * t / df, -(df + 1) / 2, -betaln(df / 2, df.dtype.type(0.5))) / np.sqrt(df)
+
+
+erfc = _special("erfc", lambda out, x: np.exp(-x * x) * -_SLOPE, fallback=math.erfc)
+erfinv = _special("erfinv", lambda out, x: np.exp(out * out) / _SLOPE)
+gamma = _special("gamma", lambda out, x: out * _digamma(x), fallback=math.gamma)
+gammaln: Op = _special("gammaln", lambda out, x: _digamma(x), fallback=math.lgamma)
+polygamma: Op = _special("polygamma", lambda out, x, order: polygamma(x, order=order + 1))
+betaln: Op = _special(
+    "betaln", lambda out, a, b: _digamma(a) - _digamma(a + b), lambda out, a, b: _digamma(b) - _digamma(a + b)
+)
+ndtri = _special("ndtri", lambda out, x: np.exp(out * out / 2) * _ROOT_TAU)
+log_ndtr = _special("log_ndtr", lambda out, x: np.exp(-x * x / 2 - out) / _ROOT_TAU)
+gammainc = _special("gammainc", None, _gamma_density)
+gammaincc = _special("gammaincc", None, lambda out, a, x: -_gamma_density(out, a, x))
+betainc = _special("betainc", None, None, _beta_density)
+stdtr = _special("stdtr", None, _student_density)

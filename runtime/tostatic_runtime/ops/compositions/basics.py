@@ -57,25 +57,28 @@ def holds_operand(x: Any) -> bool:
     return any(map(holds_operand, x)) if isinstance(x, list | tuple) else isinstance(x, Operand | Flat)
 
 
-def operand(x: Any) -> Any:
-    """Anything array-like as something that an op takes. A number keeps its kind."""
+def operand(x: Any, dtype: DType | None = None) -> Any:
+    """Anything array-like as something that an op takes. A number keeps its kind.
+
+    The items of a sequence go straight to `dtype`, if there is one, so that a Python int which does not fit raises.
+    """
     if isinstance(x, Operand):
-        return _stacked(x) if x.kind is Kind.LIST else x
+        return _stacked(x, dtype) if x.kind is Kind.LIST else x
     if type(x) in WEAK_DTYPES:
         return x
     if isinstance(x, Flat):
         return x.copy()
     if holds_operand(x):
-        return _nested(x)
+        return _nested(x, dtype)
     if isinstance(x, np.ma.MaskedArray | np.matrix):
         raise UnsupportedError(f"A {type(x).__name__} has its own arithmetic.", "pass `np.asarray` of it.")
-    data = x if isinstance(x, PLAIN) else np.asarray(x)
+    data = x if isinstance(x, PLAIN) else np.asarray(x, dtype)
     numeric_dtype(data.dtype)
     return data
 
 
-def _nested(items: Sequence[Any]) -> Any:
-    parts = [operand(item) for item in items]
+def _nested(items: Sequence[Any], dtype: DType | None) -> Any:
+    parts = [operand(item) if dtype is None else astype(operand(item, dtype), dtype) for item in items]
     try:
         if len(set(map(ndim_of, parts))) > 1:
             raise ValueError
@@ -84,18 +87,24 @@ def _nested(items: Sequence[Any]) -> Any:
         raise ValueError("setting an array element with a sequence: the array has an inhomogeneous shape") from None
 
 
-def _stacked(items: Any) -> Any:
+def _stacked(items: Any, dtype: DType | None) -> Any:
     if items.ndim:
         return lists.list_stack(items)
     # An empty list of numbers makes an array too, but cannot be stacked: add an item, and leave it out again.
     count, extra = lists.list_length(items), cast(0, dtype=items.dtype, kind=items.type.item_kind)
-    return index(lists.list_stack(lists.list_put(items, count, extra)), count, key=((None, SLOT, None),))
+    numbers = index(lists.list_stack(lists.list_put(items, count, extra)), count, key=((None, SLOT, None),))
+    if dtype is not None and dtype.kind in "iu" and items.type.item_kind is Kind.WEAK:
+        require(np.all(numbers == numbers), ValueError, "cannot convert float NaN to integer")
+        fits = astype(numbers, dtype) == (np.trunc(numbers) if numbers.dtype.kind == "f" else numbers)
+        require(np.all(fits), OverflowError, f"Python integer out of bounds for {dtype}")
+    return numbers
 
 
 def asarray(x: Any, dtype: Any = None) -> Any:
     """`x` itself if it is an array of this dtype, else a new one."""
-    x = operand(x)
-    dtype = dtype_of(x) if dtype is None else numeric_dtype(dtype)
+    dtype = None if dtype is None else numeric_dtype(dtype)
+    x = operand(x, dtype)
+    dtype = dtype_of(x) if dtype is None else dtype
     return x if kind_of(x) is Kind.ARRAY and x.dtype == dtype else cast(x, dtype=dtype, kind=Kind.ARRAY)
 
 

@@ -24,13 +24,13 @@ from .basics import (
     asarray,
     astype,
     copied,
-    holds_operand,
     numeric_dtype,
     operand,
     product,
     require,
     result_type,
     store,
+    strong,
     with_rank,
 )
 from .operators import as_weak, weak
@@ -52,7 +52,7 @@ def _laid_out(x: Any, order: Any, dtype: Any = None) -> Any:
 
 @composes(np.array)
 def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0) -> Any:
-    x = operand(object if dtype is None or holds_operand(object) else np.asarray(object, dtype))
+    x = operand(object, None if dtype is None else numeric_dtype(dtype))
     dtype = dtype_of(x) if dtype is None else numeric_dtype(dtype)
     reusable = x is object and kind_of(x) is Kind.ARRAY and x.dtype == dtype
     if (
@@ -192,6 +192,17 @@ def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: 
     if ndim_of(operand(base)):
         raise NotComposed
     return asarray(np.power(base, linspace(start, stop, num, endpoint)), dtype)
+
+
+@composes(np.geomspace)
+def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Any:
+    start, stop = strong(start), strong(stop)
+    if start.ndim or stop.ndim or result_type(start, stop).kind == "c":
+        raise NotComposed
+    require((start != 0) & (stop != 0), ValueError, "Geometric sequence cannot include zero")
+    start, stop, k = astype(start, FLOAT), astype(stop, FLOAT), iota(as_size(num))
+    points = np.sign(start) * 10 ** linspace(np.log10(abs(start)), np.log10(stop * np.sign(start)), num, endpoint)
+    return where(k == 0, start, where(k == as_size(num) - 1, stop, points) if endpoint else points)
 
 
 def diagonal_offsets(rows: Any, columns: Any) -> Any:

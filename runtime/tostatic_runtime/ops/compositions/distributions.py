@@ -97,3 +97,19 @@ composes("scipy.stats.norm.cdf")(_tail(ndtr, 1))
 composes("scipy.stats.norm.sf")(_tail(ndtr, -1))
 composes("scipy.stats.norm.logcdf")(_tail(special.log_ndtr, 1))
 composes("scipy.stats.norm.logsf")(_tail(special.log_ndtr, -1))
+
+
+def _student_tail(sign: int) -> Callable[..., Any]:
+    return lambda x, df, loc=0, scale=1: _checked(
+        special.stdtr(as_floats(df), sign * _standard(x, loc, scale)), False, df, scale
+    )
+
+
+def _chi_square_tail(probability: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, df: _checked(probability(as_floats(df) / 2, np.maximum(as_floats(x), 0) / 2), False, df)
+
+
+composes("scipy.stats.t.cdf")(_student_tail(1))
+composes("scipy.stats.t.sf")(_student_tail(-1))
+composes("scipy.stats.chi2.cdf")(_chi_square_tail(special.gammainc))
+composes("scipy.stats.chi2.sf")(_chi_square_tail(special.gammaincc))

@@ -54,7 +54,7 @@ def _complex(real: Any = 0, imag: Any = None) -> Any:
 def _numpy_scalar(dtype: DType) -> Callable[..., Any]:
     def convert(x: Any = 0, imag: Any = None, /) -> Any:
         require(imag is None or dtype.kind == "c", TypeError, f"{dtype}() takes at most 1 argument")
-        x = operand(x if imag is None else _complex(x, imag))
+        x = operand(x if imag is None else _complex(x, imag), dtype)
         return asarray(x, dtype) if ndim_of(x) else cast(x, dtype=dtype, kind=Kind.SCALAR)
 
     return convert

@@ -15,7 +15,7 @@ from .. import linalg, special
 from ..activations import erf, expit
 from ..dispatch import NotComposed, composes
 from ..indexing import keep_axes
-from ..shapes import filled
+from ..shapes import filled, iota
 from . import algebra
 from .basics import (
     as_axes,
@@ -30,10 +30,11 @@ from .basics import (
     with_rank,
     without_gradient,
 )
-from .creation import eye
+from .creation import diagonal_offsets, eye, zeros_like
 from .pointwise import where
 from .reducing import all_, max_, root, sum_
-from .shaping import broadcast_arrays
+from .selecting import take
+from .shaping import broadcast_arrays, conj
 from .ufuncs import finite_top, log_sum_exp, stand_in
 
 
@@ -76,6 +77,10 @@ def _relative_entropy(x: Any, y: Any) -> Any:
     return where(positive, x * np.log(where(positive, x, 1) / where(positive, y, 1)), astype(edge, x.dtype))
 
 
+def _odds_to_share(part: Any, rest: Any, x: Any) -> Any:
+    return where(x < 0, math.nan, where(np.isinf(part), 1, part / (part + rest)))
+
+
 def _huber(delta: Any, r: Any) -> Any:
     return where(delta < 0, math.inf, where(np.abs(r) <= delta, 0.5 * r * r, delta * (np.abs(r) - 0.5 * delta)))
 
@@ -91,6 +96,14 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "gammaln": special.gammaln,
     "digamma": lambda x: special.polygamma(x, order=0),
     "betaln": special.betaln,
+    "gammainc": special.gammainc,
+    "gammaincc": special.gammaincc,
+    "betainc": special.betainc,
+    "stdtr": special.stdtr,
+    "chdtr": lambda df, x: special.gammainc(df / 2, x / 2),
+    "chdtrc": lambda df, x: special.gammaincc(df / 2, x / 2),
+    "fdtr": lambda m, n, x: special.betainc(m / 2, n / 2, _odds_to_share(m * x, n, x)),
+    "fdtrc": lambda m, n, x: special.betainc(n / 2, m / 2, _odds_to_share(n, m * x, x)),
     "ndtr": ndtr,
     "log_ndtr": special.log_ndtr,
     "ndtri": special.ndtri,
@@ -212,6 +225,29 @@ composes("scipy.linalg.expm")(lambda A: linalg.expm(*_checked(False, A)))
 @composes("scipy.linalg.det")
 def _det(a: Any, *, check_finite: Any = True) -> Any:
     return astype(algebra.det(*_checked(check_finite, a)), FLOAT)
+
+
+def _vector(x: Any) -> Any:
+    if asarray(x).ndim != 1:
+        raise NotComposed
+    return asarray(x)
+
+
+@composes("scipy.linalg.toeplitz")
+def _toeplitz(c: Any, r: Any = None) -> Any:
+    c = _vector(c)
+    r = conj(c) if r is None else _vector(r)
+    return take(np.concatenate([c[::-1], r[1:]]), diagonal_offsets(c.shape[0], r.shape[0]) + (c.shape[0] - 1))
+
+
+@composes("scipy.linalg.hankel")
+def _hankel(c: Any, r: Any = None) -> Any:
+    c = _vector(c)
+    r = zeros_like(c) if r is None else _vector(r)
+    return take(np.concatenate([c, r[1:]]), keep_axes(iota(c.shape[0]), (1,)) + iota(r.shape[0]))
+
+
+composes("scipy.linalg.circulant")(lambda c: take(_vector(c), -diagonal_offsets(_vector(c).shape[0], None)))
 
 
 @composes("scipy.linalg.block_diag")

@@ -15,7 +15,7 @@ from ..indexing import ALL, SLOT, gather, index, keep_axes, nonzero, scatter, up
 from ..operand import Operand, kind_of
 from ..queries import PLAIN, dims_of, dtype_of, ndim_of
 from ..shapes import broadcast, inverse_order, reshape, transpose
-from .basics import as_size, astype, copied, holds_operand, operand, require, store, with_rank, write
+from .basics import as_size, astype, copied, operand, require, store, with_rank, write
 
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays "
@@ -191,7 +191,7 @@ def replaced(x: Any, key: Any, value: Any, **attrs: Any) -> Any:
 def setitem(x: Any, key: Any, value: Any, /) -> None:
     if kind_of(x) is not Kind.ARRAY:
         raise TypeError("a scalar does not support item assignment")
-    value = operand(value if holds_operand(value) or not isinstance(value, list | tuple) else np.array(value, x.dtype))
+    value = operand(value, x.dtype)
     if dtype_of(value).kind == "c" and x.dtype.kind not in "cb" and kind_of(value) is Kind.WEAK:
         raise TypeError("a complex number cannot be stored in a real array")
     is_mask = isinstance(key, Operand | np.ndarray) and key.dtype == BOOL and kind_of(key) is not Kind.LIST
