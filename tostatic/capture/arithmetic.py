@@ -12,12 +12,13 @@ from tostatic_runtime import ops
 from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Kind
 
-from . import calls, items, prelude, printing, sequences
+from . import calls, items, printing, sequences, tables
 from .arrays import Traced, handle
 from .branches import as_condition, each_case, if_
 from .iteration import Cursor, Generator, Indexed, negation
 from .journal import CONTAINERS, SEQUENCES
 from .numpy_calls import as_operand, holds_traced
+from .prelude import basics
 from .provenance import adopted, refuse_if_outer
 from .storage import new, storage_of, will_write
 from .text import Text
@@ -50,6 +51,7 @@ def truth(value: Any) -> bool | Traced:
     if method := calls.special_method(value, "__bool__") or calls.special_method(value, "__len__"):
         return as_condition(method())
     sequences.check_readable(value)
+    value = tables.rows_of(value) if tables.is_table(value) else value
     if isinstance(value, Indexed) or sequences.has_run(value):
         return as_condition((value.length() if isinstance(value, Indexed) else sequences.length(value)) > 0)
     if hasattr(type(value), "__len__") or hasattr(type(value), "__bool__"):
@@ -111,6 +113,10 @@ def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
 def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any:
     for value in (a, b):
         sequences.check_readable(value)
+    if tables.is_table(a) or tables.is_table(b):
+        if not (isinstance(a, set) and name in tables.SET_OPERATORS) or (in_place and name != "or"):
+            sequences.require_plain(a if tables.is_table(a) else b)
+        return tables.fill(a, b) if in_place else tables.call_method(a, tables.SET_OPERATORS[name], [b])
     if in_place and isinstance(a, SEQUENCES) and name == "add":
         items.call_method(a, "extend", [b], {})
         return a
@@ -122,10 +128,10 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
         and not isinstance(b, str)
     ):
         sequence, count = (b, a) if sequences.is_sequence(b) else (a, b)
-        repeated = calls.invoke(prelude.repeated, sequence, count)
+        repeated = calls.invoke(basics.repeated, sequence, count)
         return tuple(repeated) if isinstance(sequence, tuple) else repeated
     if name in _MIRRORED and sequences.is_sequence(a) and isinstance(b, type(a)) and holds_traced([a, b]):
-        return calls.invoke(prelude.compare, a, b, function)
+        return calls.invoke(basics.compare, a, b, function)
     for value in (a, b):
         if name in ("eq", "ne") and type(value).__eq__ is object.__eq__:
             current().outside.pin_identity(value)
@@ -175,6 +181,8 @@ def in_(item: Any, container: Any) -> bool | Traced:
         return truth(ops.call_numpy(np.any, (container == as_operand(item),), {}))
     sequences.check_readable(container)
     current().outside.pin_identity(item)
+    if tables.is_table(container):
+        return truth(tables.contains(container, item))
     if sequences.is_sequence(container) and any(element is item for element in container):
         return True
     is_tensor_key = isinstance(item, Traced) and item.tracking and isinstance(container, dict | set)
@@ -190,6 +198,6 @@ def in_(item: Any, container: Any) -> bool | Traced:
         and (holds_traced(item) or holds_traced(container) and not isinstance(container, dict))
         or isinstance(container, Generator | Cursor)
     ):
-        return truth(calls.invoke(prelude.contains, container, item))
+        return truth(calls.invoke(basics.contains, container, item))
     refuse_if_outer(container, "searched")
     return (str(item) if isinstance(item, Text) else item) in container

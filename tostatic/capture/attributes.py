@@ -11,11 +11,13 @@ from tostatic_runtime.eager import Tensor
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.draws import GENERATORS
 
-from . import calls, gradients, prelude
+from . import calls, gradients
 from .arrays import Traced, eager_type
 from .branches import cases
 from .draws import Draw
+from .iteration import Generator
 from .journal import Field
+from .prelude import basics
 from .provenance import adopted, is_library, is_outer
 from .results import Opaque
 from .slots import attribute_slot, if_set, instance_dict, native_slot
@@ -65,6 +67,8 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
         if not inspect.isroutine(getattr(cls, name)):
             raise UnsupportedError(f"`.{name}` of a {cls.__name__} cannot be converted.", "use `ts.host_call`.")
         return Draw(owner, name)
+    if isinstance(owner, Generator) and owner.start:
+        return getattr(owner.pulled(), name)
     if isinstance(owner, super):
         return _from_super(owner, name)
     if inspect.ismodule(owner):
@@ -140,7 +144,7 @@ def _array_attribute(array: Traced, name: str) -> Any:
     if name in gradients.TENSOR_ATTRIBUTES:
         return gradients.TENSOR_ATTRIBUTES[name](array)
     if name in ("tolist", "bit_length"):
-        return functools.partial(prelude.to_list if name == "tolist" else prelude.bit_length, array)
+        return functools.partial(basics.to_list if name == "tolist" else basics.bit_length, array)
     if not hasattr(Traced, name):
         raise UnsupportedError(f"`.{name}` of a {cls.__name__} cannot be converted.", "use it inside `ts.host_call`.")
     return getattr(array, name)

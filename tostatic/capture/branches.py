@@ -34,7 +34,7 @@ def trace_block(trace: Trace, run: Thunk) -> Any:
         return RAISED
 
 
-def if_(condition: bool | Traced, then: Thunk, otherwise: Thunk = lambda: None) -> Any:
+def if_(condition: bool | Traced, then: Thunk, otherwise: Thunk = lambda: None, *, is_among_cases: bool = False) -> Any:
     """`condition` is what `truth` gave."""
     if isinstance(condition, bool):
         return then() if condition else otherwise()
@@ -50,14 +50,16 @@ def if_(condition: bool | Traced, then: Thunk, otherwise: Thunk = lambda: None) 
         trace.make_if(test, Block(), second.block)
         trace.adopt_section(first)
         return first_result
-    result = _join(trace, start, test, [first, second], [first_result, second_result])
+    join = Join(trace, start, (test,))
+    join.is_among_cases = is_among_cases
+    result = _join(trace, join, test, [first, second], [first_result, second_result])
     if isinstance(result, Conflict):
         result.fail()
     return result
 
 
-def _join(trace: Trace, start: int, test: Value, arms: list[Section], results: list[Any]) -> Any:
-    sides, join = [Side(arm.block, arm.finals) for arm in arms], Join(trace, start, (test,))
+def _join(trace: Trace, join: Join, test: Value, arms: list[Section], results: list[Any]) -> Any:
+    sides = [Side(arm.block, arm.finals) for arm in arms]
     locations = [location for location, _ in (arms[0].finals | arms[1].finals).values()]
     rows = [
         [*(side.read(location) for location in locations), result] for side, result in zip(sides, results, strict=True)
@@ -90,7 +92,8 @@ def cases(value: Any, use: Callable[[Any], Any]) -> Any:
     def among(k: int) -> Any:
         if k == len(value.options) - 1:
             return use(value.options[k])
-        return if_(as_condition(handle(value.which) == k), lambda: use(value.options[k]), lambda: among(k + 1))
+        chosen = as_condition(handle(value.which) == k)
+        return if_(chosen, lambda: use(value.options[k]), lambda: among(k + 1), is_among_cases=True)
 
     return among(0)
 

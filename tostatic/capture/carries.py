@@ -91,6 +91,7 @@ class StagedLoop:
     def _widen(self, carried: Sequence[Value], end: Side) -> Plan:
         """The plan that fits the values before the loop, those at the top of a trip, and those at its end."""
         join, top = Join(self.trace, self.start, (self.site, *self.inputs), self.before), Side(Block())
+        join.first_trip_follows = self.before if self.is_sure_to_run else None
         shared = len(self.trace.sharing)
         known = {c.location.key: (c.location, v) for c, v in zip(self.plan.carries, self._build(carried), strict=True)}
         carries = []

@@ -9,23 +9,39 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from . import attributes, calls, prelude
+from . import attributes, calls
 from .arrays import Traced
 from .branches import each_case
 from .forms import Form, container_parts
 from .patterns import Run
+from .prelude import basics
 from .provenance import adopted, is_library, refuse_if_outer
 from .storage import attribute_names, new
+from .text import Text
 
 
 def replace(instance: Any, changes: Mapping[str, Any]) -> Any:
     names = [field.name for field in dataclasses.fields(instance) if field.init]
-    return calls.invoke(prelude.replace, instance, names, changes)
+    return calls.invoke(basics.replace, instance, names, changes)
 
 
 def as_dict(instance: Any) -> Any:
     values = {field.name: attributes.load_attribute(instance, field.name) for field in dataclasses.fields(instance)}
-    return new({name: as_dict(v) if dataclasses.is_dataclass(v) else copy_of(v, {}) for name, v in values.items()})
+    return new({name: _as_plain(v) for name, v in values.items()})
+
+
+@each_case
+def is_dataclass(value: Any) -> bool:
+    return not isinstance(value, Text) and dataclasses.is_dataclass(value)
+
+
+@each_case
+def _as_plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return as_dict(value)
+    if parts := container_parts(value):
+        return adopted(parts[0].make(list(map(_as_plain, parts[1]))))
+    return copy_of(value, {})
 
 
 @each_case
@@ -35,6 +51,8 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
         return memo[id(value)]
     if method := calls.special_method(value, "__copy__" if memo is None else "__deepcopy__"):
         return method() if memo is None else method(memo)
+    if isinstance(value, Text):
+        return value
     made: Any
     if isinstance(value, Run):
         made = Run(value.item, value.length, value.columns, ())

@@ -19,11 +19,12 @@ from tostatic_runtime.ops.conversion import cast, detach, overwrite, track
 from tostatic_runtime.ops.effects import hook
 from tostatic_runtime.ops.gradients import zeros_like
 
-from . import calls, numpy_calls, prelude, sequences
+from . import calls, numpy_calls, sequences
 from .arrays import Buffer, Traced, handle
 from .branches import cases, if_, require
 from .host import call_on_host
 from .journal import Variable
+from .prelude import basics
 from .provenance import adopted
 from .slots import if_set, native_slot
 from .trace import Trace, current
@@ -104,7 +105,7 @@ def _has_other_history(block: Block, returned: list[Value], own: Sequence[Value]
 def _detached(result: Any, tracking: Tracking) -> Any:
     def leaf(value: Any) -> Any:
         if sequences.has_run(value):
-            items = calls.invoke(prelude.mapped, lambda item: _detached(item, tracking), value)
+            items = calls.invoke(basics.mapped, lambda item: _detached(item, tracking), value)
             return tuple(items) if isinstance(value, tuple) else items
         if isinstance(value, Either):
             return cases(value, lambda option: _detached(option, tracking))

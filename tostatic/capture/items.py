@@ -12,7 +12,7 @@ import numpy as np
 from tostatic_runtime import ops
 from tostatic_runtime.errors import UnsupportedError
 
-from . import calls, prelude, sequences
+from . import calls, sequences, tables
 from .arrays import Traced
 from .branches import cases, each_case
 from .constants import constant
@@ -20,11 +20,12 @@ from .iteration import StagedRange, greater, list_of
 from .journal import CONTAINERS
 from .numpy_calls import as_operand, holds_traced
 from .outside import Unread
+from .prelude import basics
 from .provenance import adopted, refuse_if_outer
 from .storage import new, will_write
 from .text import Text
 from .trace import current
-from .values import MISSING, Conflict
+from .values import MISSING, Conflict, Either
 
 _READERS = {"copy", "count", "get", "index", "items", "keys", "values", "most_common", "total", "elements", "fromkeys"}
 _READERS |= {"union", "intersection", "difference", "symmetric_difference", "issubset", "issuperset", "isdisjoint"}
@@ -77,15 +78,11 @@ def _readable(value: Any) -> Any:
 
 def _dict_item(mapping: dict[Any, Any], key: Any) -> Any:
     current().outside.pin_identity(key)
-    if _is_run_time_key(key) and not hasattr(mapping, "__missing__"):
-        return calls.invoke(prelude.look_up, mapping, key)
+    if tables.applies(mapping, key):
+        return tables.get_item(mapping, key)
     if isinstance(mapping, collections.defaultdict) and mapping.default_factory and key not in mapping:
         store_item(mapping, key, calls.invoke(mapping.default_factory))
     return mapping[key]
-
-
-def _is_run_time_key(key: Any) -> bool:
-    return isinstance(key, Traced) and not key.ndim and not key.tracking and isinstance(_known(key), Traced)
 
 
 def _is_whole(key: slice) -> bool:
@@ -107,7 +104,7 @@ def _slice(sequence: Any, key: slice) -> Any:
         return -greater(-greater(bound + count * (bound < 0), low), -high)
 
     start, stop = clamped(key.start, low if step > 0 else high), clamped(key.stop, high if step > 0 else low)
-    picked = calls.invoke(prelude.picked, new([sequences.packed(sequence)]), StagedRange(start, stop, step))
+    picked = calls.invoke(basics.picked, new([sequences.packed(sequence)]), StagedRange(start, stop, step))
     return tuple(picked) if isinstance(sequence, tuple) else picked
 
 
@@ -138,6 +135,9 @@ def _store_in_container(holder: Any, key: Any, value: Any) -> None:
     if sequences.is_sequence(holder) and not isinstance(key, slice):
         sequences.pop(holder, key) if value is MISSING else sequences.set_item(holder, key, value)
         return
+    if tables.applies(holder, key):
+        tables.call_method(holder, "pop", [key]) if value is MISSING else tables.set_item(holder, key, value)
+        return
     if isinstance(key, slice):
         value = value if value is MISSING else list_of(value)
         if not _is_whole(key):
@@ -154,8 +154,15 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     sequences.check_readable(holder)
     if sequences.is_sequence(holder) and name in _SEQUENCE_METHODS:
         return _SEQUENCE_METHODS[name](holder, *args, **kwargs)
-    if name == "get" and args and _is_run_time_key(args[0]):
-        return calls.invoke(prelude.look_up, holder, args[0], args[1] if len(args) > 1 else None)
+    if isinstance(holder, dict | set) and name not in ("copy", "clear"):
+        if args and isinstance(args[0], Either):
+            return cases(args[0], lambda key: call_method(holder, name, [key, *args[1:]], kwargs))
+        if (
+            tables.applies(holder, *args[:1])
+            or any(map(tables.is_table, args))
+            or (name == "update" and _may_hold_run_time_keys(*args))
+        ):
+            return tables.call_method(holder, name, args)
     at_front = name == "appendleft" or (name == "insert" and isinstance(args[0], int) and args[0] == 0)
     if name not in ("copy", "clear") and not (at_front and getattr(holder, "maxlen", None) is None):
         sequences.require_plain(holder)
@@ -164,6 +171,12 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     if name not in _READERS:
         will_write(holder)
     return adopted(getattr(holder, name)(*args, **kwargs))
+
+
+def _may_hold_run_time_keys(source: Any = ()) -> bool:
+    return not isinstance(source, Mapping) and (
+        holds_traced(source) or not isinstance(source, (str, range, tuple, *CONTAINERS))
+    )
 
 
 def _extend(sequence: Any, items: Any) -> None:
@@ -203,6 +216,6 @@ _SEQUENCE_METHODS: dict[str, Callable[..., Any]] = {
     "reverse": _replace_with(lambda sequence: calls.invoke(reversed, sequence)),
     "sort": _replace_with(lambda sequence, **options: calls.invoke(sorted, sequence, **options)),
     "remove": _remove,
-    "index": _searching("index", prelude.index),
-    "count": _searching("count", prelude.count),
+    "index": _searching("index", basics.index),
+    "count": _searching("count", basics.count),
 }

@@ -14,7 +14,7 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind, sizes
 from tostatic_runtime.ops.operand import Flat
 
-from . import sequences
+from . import sequences, tables
 from .arrays import Traced
 from .branches import as_condition, cases, if_, require
 from .journal import SEQUENCES
@@ -126,11 +126,13 @@ def _require_unspent(position: int | None) -> int:
 
 @dataclass(eq=False)
 class Generator:
-    """A generator expression. `produce(items, emit)` calls `emit` on each element, until that returns True."""
+    """A generator. `produce(items, emit)` calls `emit` on each element, until that returns True."""
 
     produce: Callable[[Any, Callable[[Any], Any]], None]
     items: Any
     is_one_to_one: bool  # it has one `for` and no `if`
+    start: Callable[[], Iterator[Any]] | None = None  # for a generator function: makes Python's own generator
+    started: Iterator[Any] | None = None
     position: int | None = 0
     born: int = field(default_factory=next_serial)
 
@@ -147,6 +149,15 @@ class Generator:
 
         return Indexed(source.length, at, source.can_stage, source.follows_list)
 
+    def pulled(self) -> Any:
+        """Python's own generator, for a consumer that takes the items one at a time. Its loops are not staged."""
+        assert self.start
+        if self.started is None:
+            self._spend()
+            self.started = self.start()
+            current().births[id(self.started)] = self.born, self.started
+        return self.started
+
     def _spend(self) -> None:
         advance(self.born)
         _require_unspent(self.position)
@@ -157,7 +168,7 @@ class Generator:
         self.produce(self.items, emit)
 
     def __iter__(self) -> Iterator[Any]:
-        return python_iter(list_of(self))
+        return python_iter(self.pulled() if self.start else list_of(self))
 
 
 def indexed(iterable: Any) -> Indexed | None:
@@ -172,8 +183,10 @@ def indexed(iterable: Any) -> Indexed | None:
     if isinstance(iterable, Traced):
         return _rows(iterable)
     if isinstance(iterable, Generator):
-        return iterable.by_position() or _elements(list_of(iterable))
+        return None if iterable.start else iterable.by_position() or _elements(list_of(iterable))
     sequences.check_readable(iterable)
+    if tables.is_table(iterable):
+        return _elements(tables.keys_of(iterable))
     if sequences.is_sequence(iterable):
         return _elements(iterable)
     if isinstance(
@@ -220,7 +233,7 @@ def for_(iterable: Any, body: Callable[[Any], None], goes_on: Test = lambda: Tru
 
 
 def _for(iterable: Any, body: Callable[[Any], Any], goes_on: Test) -> None:
-    if isinstance(iterable, Generator):
+    if isinstance(iterable, Generator) and iterable.started is None:
         iterable.each(lambda item: body(item) or negation(goes_on()))
         return
     items = indexed(iterable)
@@ -275,6 +288,8 @@ def python_iter(iterable: Any) -> Iterator[Any]:
         return iterable
     if items := indexed(iterable):
         return iter(items)
+    if isinstance(iterable, Generator):
+        iterable = iterable.pulled()
     if start := special_method(iterable, "__iter__"):
         if (iterator := start()) is not iterable:
             return python_iter(iterator)

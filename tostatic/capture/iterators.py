@@ -12,12 +12,13 @@ import numpy as np
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import MAX_INT
 
-from . import calls, items, prelude, sequences
+from . import calls, items, sequences
 from .arrays import Traced
 from .branches import each_case, require
 from .constants import constant
 from .iteration import Cursor, Generator, Indexed, StagedRange, combined, greater, indexed, list_of, python_iter
 from .patterns import Run
+from .prelude import basics
 from .provenance import adopted
 from .replacements import replaces
 from .storage import new
@@ -36,7 +37,7 @@ def _range(*bounds: Any) -> Any:
 @each_case
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if isinstance(iterable, Generator):
-        return calls.invoke(prelude.numbered, iterable, start)
+        return calls.invoke(basics.numbered, iterable, start)
     if (source := indexed(iterable)) is None:
         return adopted(enumerate(python_iter(iterable), start))
     first = sequences.as_int(start)
@@ -50,8 +51,8 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
         rows = new(list(iterables))
         width = len(sequences.packed(rows).at(0))
         require(sequences.length(rows) > 0, ValueError, f"not enough values to unpack (expected {width}, got 0)")
-        return iter([tuple(calls.invoke(prelude.mapped, operator.itemgetter(k), rows)) for k in range(width)])
-    if any(isinstance(each, Generator) and not each.is_one_to_one for each in iterables):
+        return iter([tuple(calls.invoke(basics.mapped, operator.itemgetter(k), rows)) for k in range(width)])
+    if any(isinstance(each, Generator) and not (each.is_one_to_one or each.start) for each in iterables):
         raise UnsupportedError("`zip` is given a generator expression that filters.", "write it as a list: `[...]`.")
     sources = list(map(indexed, iterables))
     found = [source for source in sources if source]
@@ -72,7 +73,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
 @replaces(map)
 def _map(function: Any, *iterables: Any) -> Any:
     if len(iterables) == 1 and isinstance(iterables[0], Generator):
-        return calls.invoke(prelude.lazily_mapped, function, iterables[0])
+        return calls.invoke(basics.lazily_mapped, function, iterables[0])
     rows = _zip(*iterables)
     if not isinstance(rows, Cursor):
         return adopted(calls.invoke(function, *row) for row in rows)
@@ -103,8 +104,8 @@ def _iter(iterable: Any) -> Any:
 
 @replaces(next)
 def _next(iterator: Any, *default: Any) -> Any:
-    if isinstance(iterator, Generator):
-        return calls.invoke(prelude.first, iterator, *default)
+    if isinstance(iterator, Generator) and not iterator.start:
+        return calls.invoke(basics.first, iterator, *default)
     with current().catching(*[StopIteration] * len(default)):
         return next(python_iter(iterator), *default)
 

@@ -17,7 +17,7 @@ from tostatic_runtime.ops.symbolic import Staged, Symbolic
 
 from ..convert import is_generated
 from .arrays import Traced, python_type
-from .forms import Form
+from .forms import DICTS, Form, table_parts
 from .journal import Entries, Field
 from .patterns import Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct
 from .storage import Storage, storage_of
@@ -26,7 +26,7 @@ from .trace import Trace
 from .values import DEAD, MISSING, Conflict, Either, identity, is_primitive
 
 Sample = tuple[Any, Side]
-_NUMBER = "number"
+_NUMBER, _ARRAY = "number", "array"
 _MOST_OPTIONS, _DEEPEST = 8, 16
 
 
@@ -40,6 +40,8 @@ class Join:
 
     def __init__(self, trace: Trace, start: int, blamed: tuple[Any, ...], before_loop: Side | None = None) -> None:
         self.trace, self.start, self.blamed, self.before_loop = trace, start, blamed, before_loop
+        self.is_among_cases = False  # it joins what one operation gave for each option of an `Either`
+        self.first_trip_follows: Side | None = None  # a loop that is sure to run is better off peeling that trip
         self.sharers: dict[Pattern, set[Storage]] = {}
         self._place = "round this loop" if before_loop else "after this branch"
         self._name, self._depth, self._in_list = "", 0, False
@@ -83,11 +85,18 @@ class Join:
                 return Same(conflict)
         self._depth += 1
         try:
-            return self._of_families(options)
+            return self._of_families(options, self._may_be_number_or_array(samples))
         except _Mismatch as mismatch:
             return Same(self._conflict(mismatch))
         finally:
             self._depth -= 1
+
+    def _may_be_number_or_array(self, samples: Sequence[Sample]) -> bool:
+        """A sum that starts from a plain 0 becomes an array only if something is added to it."""
+        if self.is_among_cases or any(isinstance(value, Either) for value, _ in samples):
+            return True
+        scalars = [(value, side) for value, side in samples if _family_by_rank(value, side) == _NUMBER]
+        return all(type(value) in WEAK_DTYPES and side is not self.first_trip_follows for value, side in scalars)
 
     def _conflict(self, mismatch: _Mismatch) -> Conflict:
         name = self._name
@@ -110,23 +119,25 @@ class Join:
         lasting = is_primitive(value) or isinstance(value, enum.Enum | Conflict | np.ufunc) or inspect.isbuiltin(value)
         return lasting or inspect.isclass(value) or inspect.ismodule(value) or self.trace.outside.holds(value)
 
-    def _of_families(self, options: Sequence[Sample]) -> Pattern:
+    def _of_families(self, options: Sequence[Sample], keeps_ranks_apart: bool) -> Pattern:
         if self._depth > _DEEPEST:
             raise _Mismatch("is nested too deeply, or holds itself")
         if len(objects := self._old_objects(options)) > 1:
             return OneOf(list(objects), list(map(Same, objects.values())), lambda value, side: id(value))
+        family = _family_by_rank if keeps_ranks_apart else family_of
         families: dict[Hashable, list[Sample]] = defaultdict(list)
         for option in options:
-            families[family_of(*option)].append(option)
+            families[family(*option)].append(option)
         if len(families) == 1:
             return self._of_family(*families.popitem())
         members = [samples[0] for samples in families.values()]
         present = [(value, side) for value, side in members if value is not None and value is not MISSING]
-        if len(present) > 1 and any(_is_data(*member) for member in present):
+        sorts = {family_of(*member) for member in present}
+        if len(sorts) > 1 and any(_is_data(*member) for member in present):
             raise _Mismatch(f"is {_sort_of(present[0][0])} on one path and {_sort_of(present[1][0])} on another")
         if len(families) > _MOST_OPTIONS:
             raise _Mismatch(f"takes more than {_MOST_OPTIONS} different values that are not numbers")
-        return OneOf(list(families), [self._of_family(*family) for family in families.items()], family_of)
+        return OneOf(list(families), [self._of_family(*each) for each in families.items()], family)
 
     def _old_objects(self, options: Sequence[Sample]) -> dict[int, Any]:
         """A choice among a few lists or instances that exist already needs no merging: each stays itself."""
@@ -139,7 +150,7 @@ class Join:
         first = samples[0][0]
         if all(identity(value) == identity(first) for value, _ in samples) and self._is_old(first):
             return Same(first)
-        if family == _NUMBER:
+        if family in (_NUMBER, _ARRAY):
             return self._leaf(samples)
         if (parts := [side.parts(value) for value, side in samples])[0]:
             return self._container(samples, parts)  # type: ignore[arg-type]
@@ -148,12 +159,15 @@ class Join:
         return Same(first)
 
     def _container(self, samples: Sequence[Sample], parts: Sequence[tuple[Form, Sequence[Any]]]) -> Pattern:
+        is_keyed = parts[0][0].cls in (Entries, set, *DICTS)
+        if is_keyed and (parts[0][0].is_table or len({each.identity() for each, _ in parts}) > 1):
+            parts = [table_parts(*each) for each in parts]
         form, sides = parts[0][0], [side for _, side in samples]
         columns = list(zip(*(children for _, children in parts), strict=False))
         aligned = len({len(children) for _, children in parts}) == 1 and all(map(self._is_aligned, columns))
         if len({each.identity() for each, _ in parts}) > 1:
-            raise _Mismatch("has different keys on different paths", "give it all of its keys beforehand.")
-        if aligned:
+            raise _Mismatch("has different attributes on different paths", "give it all of them beforehand.")
+        if aligned and not form.is_table:
             pattern: Pattern = Struct(form, [self._infer(list(zip(c, sides, strict=True))) for c in columns])
         elif form.is_sequence:
             pattern = self._items(
@@ -222,6 +236,11 @@ def family_of(value: Any, side: Side) -> Hashable:
     return parts[0].identity() if parts[0].cls is Text else parts[0].cls
 
 
+def _family_by_rank(value: Any, side: Side) -> Hashable:
+    family = family_of(value, side)
+    return _ARRAY if family == _NUMBER and getattr(value, "ndim", 0) else family
+
+
 def _is_data(value: Any, side: Side) -> bool:
     return not isinstance(value, Text) and (family_of(value, side) == _NUMBER or side.parts(value) is not None)
 
@@ -240,7 +259,7 @@ def _common_type(values: Sequence[Any], types: Sequence[Descriptor]) -> Descript
     first = types[0]
     for other in types:
         if other.ndim != first.ndim:
-            cure = "give it the same number of axes on every path; start a sum from `np.zeros(shape)`, not from 0."
+            cure = "give it the same number of axes on every path, or use two names."
             raise _Mismatch(f"is {_spelled(first)} on one path and {_spelled(other)} on another", cure)
         if first.ndim and other.dtype != first.dtype:
             cure = f"give it one dtype on every path, as with `.astype(np.{np.result_type(first.dtype, other.dtype)})`."

@@ -21,17 +21,18 @@ import numpy as np
 
 from tostatic_runtime import ops
 from tostatic_runtime.eager import grad, to_tensor, value_and_grad
-from tostatic_runtime.errors import JoinError, UnsupportedError
+from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind
 
-from . import arithmetic, attributes, calls, copying, gradients, items, prelude, printing, sequences
+from . import arithmetic, attributes, calls, copying, gradients, items, printing, sequences, tables
 from .arrays import Traced, eager_type
 from .branches import as_condition, each_case, require
 from .constants import constant
 from .host import call_on_host
-from .iteration import Cursor, Generator, Indexed, StagedRange, list_of, negation
+from .iteration import Indexed, StagedRange, list_of, negation
 from .numpy_calls import as_operand, holds_traced
 from .patterns import Run
+from .prelude import basics, callbacks, searching
 from .provenance import adopted, refuse_if_outer
 from .replacements import replaces
 from .results import Opaque
@@ -46,18 +47,21 @@ def _staged(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _original, _python in {
-    any: prelude.any_of,
-    all: prelude.all_of,
-    filter: prelude.filtered,
-    math.prod: prelude.product,
-    functools.reduce: prelude.reduce,
-    itertools.accumulate: prelude.accumulate,
-    np.apply_along_axis: prelude.apply_along_axis,
-    np.fromfunction: prelude.from_function,
-    heapq.heappush: prelude.heap_push,
-    heapq.heappop: prelude.heap_pop,
-    bisect.bisect_left: prelude.bisect_left,
-    bisect.bisect_right: prelude.bisect_right,
+    sum: basics.total,
+    heapq.nsmallest: searching.smallest,
+    heapq.nlargest: searching.largest,
+    any: basics.any_of,
+    all: basics.all_of,
+    filter: basics.filtered,
+    math.prod: basics.product,
+    functools.reduce: basics.reduce,
+    itertools.accumulate: basics.accumulate,
+    np.apply_along_axis: callbacks.apply_along_axis,
+    np.fromfunction: callbacks.from_function,
+    heapq.heappush: searching.heap_push,
+    heapq.heappop: searching.heap_pop,
+    bisect.bisect_left: searching.bisect_left,
+    bisect.bisect_right: searching.bisect_right,
 }.items():
     replaces(_original)(_staged(_python))  # type: ignore[arg-type]
 
@@ -99,7 +103,7 @@ for _effect in (warnings.warn, *(getattr(logging, name) for name in calls.LOG_ME
 def _vectorized(function: Any, otypes: Any = None, **others: Any) -> Any:
     if others or (otypes is not None and len(otypes) != 1):
         raise UnsupportedError("`np.vectorize` is converted only with one result and no options.", "write a loop.")
-    return functools.partial(prelude.vectorized, function, otypes and otypes[0])
+    return functools.partial(callbacks.vectorized, function, otypes and otypes[0])
 
 
 def _number_function(function: Any, special: str) -> None:
@@ -110,7 +114,7 @@ def _number_function(function: Any, special: str) -> None:
         if not holds_traced([args, kwargs]):
             return function(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs)
         if function is pow and len(args) == 3:
-            return calls.invoke(prelude.modular_power, *args)
+            return calls.invoke(basics.modular_power, *args)
         result = ops.call_numpy(function, args, kwargs)
         known = constant(current(), result.value) if isinstance(result, Traced) and result.kind is Kind.WEAK else None
         return result if known is None or result.tracking else known
@@ -132,6 +136,8 @@ def _length(value: Any) -> Any:
     if isinstance(value, Indexed):
         return value.length()
     sequences.check_readable(value)
+    if tables.is_table(value):
+        return sequences.length(tables.rows_of(value))
     refuse_if_outer(value, "measured")
     return (
         sequences.length(value)
@@ -140,13 +146,17 @@ def _length(value: Any) -> Any:
     )
 
 
+def _in_any_order(iterable: Any) -> list[Any]:
+    return tables.keys_of(iterable, in_any_order=True) if tables.is_table(iterable) else list_of(iterable)
+
+
 def _extreme(function: Any) -> None:
     def apply(*args: Any, key: Any = None, default: Any = OMITTED) -> Any:
         values = args[0] if len(args) == 1 and not isinstance(args[0], Run) else args
-        values = values if isinstance(values, Traced) else list_of(values)
+        values = values if isinstance(values, Traced) else _in_any_order(values)
         if key is None and default is OMITTED and not isinstance(values, Traced) and all(map(is_primitive, values)):
             return function(values)
-        return calls.invoke(prelude.extreme, values, key, default, function is max)
+        return calls.invoke(basics.extreme, values, key, default, function is max)
 
     replaces(function)(apply)
 
@@ -155,21 +165,10 @@ _extreme(min)
 _extreme(max)
 
 
-@replaces(sum)
-def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    again = copy.copy(iterable) if isinstance(iterable, Cursor | Generator) else iterable
-    with current().section(staged=False) as attempt:
-        try:
-            return calls.invoke(prelude.total, iterable, start)
-        except JoinError:  # a run-time number of arrays, added to a number
-            attempt.keep = False
-    return calls.invoke(prelude.total_of_arrays, again, start)
-
-
 @replaces(sorted)
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    values = list_of(iterable)
-    ranks = values if key is None else calls.invoke(prelude.mapped, key, values)
+    values = _in_any_order(iterable)
+    ranks = values if key is None else calls.invoke(basics.mapped, key, values)
     if not holds_traced(ranks):
         for rank in ranks:
             refuse_if_outer(rank, "compared")
@@ -177,7 +176,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     keys = ops.call_numpy(np.array, (as_operand(ranks),), {})
     require(as_condition(~np.any(keys != keys)), ValueError, "a converted function cannot sort by keys that are NaN")
     order = _stable_order(keys[::-1] if reverse else keys)
-    return calls.invoke(prelude.picked, values, keys.shape[0] - 1 - order[::-1] if reverse else order)
+    return calls.invoke(basics.picked, values, keys.shape[0] - 1 - order[::-1] if reverse else order)
 
 
 def _stable_order(keys: Any) -> Any:
@@ -192,7 +191,13 @@ def _stable_order(keys: Any) -> Any:
 
 def _collection(cls: Any) -> None:
     def make(iterable: Any = (), /, *args: Any, **kwargs: Any) -> Any:
-        elements = iterable if isinstance(iterable, Mapping) else list_of(iterable)
+        elements = iterable if isinstance(iterable, Mapping) or tables.is_table(iterable) else list_of(iterable)
+        are_pairs = cls in (dict, collections.OrderedDict)
+        is_keyed = cls not in (collections.deque, frozenset) and not kwargs
+        if is_keyed and (
+            tables.is_table(elements) or (isinstance(elements, list) and tables.has_run_time_keys(elements, are_pairs))
+        ):
+            return tables.fill(new(cls()), elements)
         if cls is not collections.deque or args or kwargs:
             sequences.require_plain(elements)
         return adopted(cls(elements, *args, **kwargs))
@@ -253,4 +258,5 @@ replaces(copy.deepcopy)(lambda value, memo=None: copying.copy_of(value, {}))
 replaces(dataclasses.replace)(lambda instance, /, **changes: copying.replace(instance, changes))
 replaces(dataclasses.asdict)(lambda instance: copying.as_dict(instance))
 replaces(dataclasses.fields)(dataclasses.fields)
-replaces(dataclasses.is_dataclass)(dataclasses.is_dataclass)
+replaces(dataclasses.is_dataclass)(lambda value: copying.is_dataclass(value))
+replaces(dataclasses.astuple)(lambda instance: tuple(copying.as_dict(instance).values()))

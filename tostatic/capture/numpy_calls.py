@@ -15,11 +15,12 @@ from tostatic_runtime.ir import tracing
 from tostatic_runtime.ops.operand import Flat
 from tostatic_runtime.ops.purity import HOST_CALL
 
-from . import calls, prelude, sequences
+from . import calls, sequences
 from .arrays import Traced
 from .branches import cases, each_case
 from .iteration import StagedRange
 from .patterns import Run
+from .prelude import basics
 from .provenance import adopted, is_library, refuse_if_outer
 from .storage import new
 from .values import Conflict, Either
@@ -57,7 +58,7 @@ def as_operand(value: Any) -> Any:
     if not sequences.has_run(value):
         return (tuple if isinstance(value, tuple) else list)(map(as_operand, value))
     column = sequences.column_of(value)
-    return as_operand(calls.invoke(prelude.mapped, _as_array, new(list(value)))) if column is None else column
+    return as_operand(calls.invoke(basics.mapped, _as_array, new(list(value)))) if column is None else column
 
 
 def _as_array(item: Any) -> Any:

@@ -21,7 +21,7 @@ from tostatic_runtime.ops.shapes import broadcast
 from tostatic_runtime.ops.symbolic import Symbolic
 
 from .arrays import Buffer, Traced, handle
-from .forms import Form, parts_of
+from .forms import Form, parts_of, table_parts
 from .journal import Field, Location, Writes
 from .storage import ObjectStorage, Storage
 from .text import Text
@@ -268,7 +268,7 @@ class Items(Pattern):
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         parts = side.parts(value)
         assert parts
-        return self.pack(trace, parts[1], side)
+        return self.pack(trace, (table_parts(*parts) if self.form.is_table else parts)[1], side)
 
     def pack(self, trace: Trace, elements: Sequence[Any], side: Side) -> list[Value]:
         row = [placeholder(trace, type) for type in self.types()]

@@ -12,7 +12,7 @@ from typing import Any
 from tostatic_runtime.ir import OBJECT
 from tostatic_runtime.ops.effects import print_
 
-from . import calls, sequences
+from . import calls, sequences, tables
 from .arrays import Traced
 from .branches import cases
 from .forms import container_parts
@@ -39,7 +39,7 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
         return traced_field(value, conversion, spec)
     if isinstance(value, Text) and not spec and conversion in ("", "s"):
         return value
-    if sequences.has_run(value) or isinstance(value, Text):
+    if sequences.has_run(value) or tables.is_table(value) or isinstance(value, Text):
         return _formatted_on_host(value, conversion, spec)
     if type(value) in _BRACKETS and not spec:
         return _container_text(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -76,6 +77,8 @@ class Describer:
         parts = parts_of(container)
         assert parts
         form, children = parts
+        if form.is_table:
+            return Template("call", functools.partial(_from_rows, form), [self.describe(tuple(children))])
         for key in form.keys:
             if isinstance(key, Conflict):
                 key.fail()
@@ -189,6 +192,10 @@ class Describer:
                 for op, operands, attrs in array.steps:
                     base = Template("view", (op, attrs), [base, *(Template("value", operand) for operand in operands)])
                 template.sort, template.detail, template.parts = base.sort, base.detail, base.parts
+
+
+def _from_rows(form: Form, rows: Sequence[tuple[Any, Any]]) -> Any:
+    return Form(form.cls, tuple(key for key, _ in rows), form.option).make([value for _, value in rows])
 
 
 def _function(

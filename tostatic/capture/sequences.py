@@ -19,6 +19,7 @@ from tostatic_runtime.ops.symbolic import Symbolic
 
 from .arrays import Traced, handle
 from .branches import as_condition, if_, require
+from .forms import Rows
 from .joins import Join
 from .journal import CONTAINERS, SEQUENCES, Contents
 from .patterns import Items, Leaf, Roots, Run, Same, Side
@@ -56,8 +57,8 @@ def check_readable(container: Any) -> None:
 def require_plain(value: Any) -> None:
     """For code that would take a run for one element."""
     check_readable(value)
-    for element in value if is_sequence(value) else [value]:
-        if isinstance(element, Run):
+    for element in value if isinstance(value, (tuple, *CONTAINERS)) else [value]:
+        if isinstance(element, Run | Rows):
             element.refuse()
 
 

@@ -9,8 +9,9 @@ import ast
 import copy
 from typing import Any
 
+from .generators import emit_or_return, split_generator
 from .patterns import match_to_ifs
-from .syntax import Names, all_parameters, apply, assign, define, load, operator, parameters, placed
+from .syntax import Names, all_parameters, apply, assign, define, is_generated, load, operator, parameters, placed
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _COLLECTORS = {ast.ListComp: "list_of", ast.SetComp: "set_of", ast.DictComp: "dict_of"}
@@ -57,7 +58,8 @@ class Desugar(ast.NodeTransformer):
         node.returns, node.args = None, self.visit(node.args)
         node.decorator_list = [self.visit(decorator) for decorator in node.decorator_list]
         outer, positional = (self.receiver, self.in_class), [*node.args.posonlyargs, *node.args.args]
-        if positional and not hasattr(node, "is_comprehension"):
+        split_generator(node, self.names)
+        if positional and not is_generated(positional[0].arg):
             self.receiver = positional[0].arg
         self.in_class = False
         node.body = self.statements(node.body, node)
@@ -85,7 +87,7 @@ class Desugar(ast.NodeTransformer):
         """A function that hands each element to `emit`, until `emit` says to stop."""
         name, items, emit = map(self.names.fresh, ("comprehension", "items", "emit"))
         element = ast.Tuple([node.key, node.value], ast.Load()) if isinstance(node, ast.DictComp) else node.elt
-        body: ast.stmt = ast.If(ast.Call(load(emit), [element], []), [ast.Return(None)], [])
+        body = emit_or_return(emit, element)
         for clause in reversed(node.generators):
             for condition in reversed(clause.ifs):
                 body = ast.If(condition, [body], [])

@@ -1,27 +1,16 @@
-"""Builtins and library functions written in plain Python, so that conversion stages them like the user's own code."""
+"""Builtins, and their kin in `functools` and `itertools`."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from .values import OMITTED
+from ..values import OMITTED
 
 
 def total(items: Any, /, start: Any = 0) -> Any:
     for item in items:
         start = start + item
     return start
-
-
-def total_of_arrays(items: Any, /, start: Any = 0) -> Any:
-    found = None
-    for item in items:
-        found = start + item if found is None else found + item
-    if found is None:
-        raise ValueError("sum() of no arrays is a number, which one program cannot give: pass `start=np.zeros(shape)`")
-    return found
 
 
 def product(items: Any, /, *, start: Any = 1) -> Any:
@@ -153,85 +142,5 @@ def compare(left: Any, right: Any, holds: Any) -> Any:
     return holds(len(left), len(right))
 
 
-def look_up(mapping: Any, key: Any, default: Any = OMITTED) -> Any:
-    for known, value in mapping.items():
-        if known == key:
-            return value
-    if default is OMITTED:
-        raise KeyError(key)
-    return default
-
-
 def replace(instance: Any, names: Any, changes: Any) -> Any:
     return type(instance)(**{**{name: getattr(instance, name) for name in names}, **changes})
-
-
-def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    axis = axis % np.ndim(arr)
-    moved = np.moveaxis(arr, axis, -1)
-    results = np.stack([np.array(func1d(row, *args, **kwargs)) for row in moved.reshape(-1, moved.shape[-1])])
-    results = results.reshape(moved.shape[:-1] + results.shape[1:])
-    added = range(moved.ndim - 1, results.ndim)
-    return np.moveaxis(results, tuple(added), tuple(range(axis, axis + len(added))))
-
-
-def from_function(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
-    return function(*np.indices(shape, dtype=dtype), **kwargs)
-
-
-def vectorized(function: Any, dtype: Any, *args: Any) -> Any:
-    arrays = np.broadcast_arrays(*args)
-    flat = [array.ravel() for array in arrays]
-    if dtype is None:  # as NumPy does, take the type of the first result
-        dtype = np.asarray(function(*[array[0] for array in flat])).dtype
-    results = np.empty(flat[0].shape, dtype)
-    for k in range(len(results)):
-        results[k] = function(*[float(a[k]) if a.dtype.kind == "f" else a[k].item() for a in flat])
-    return results.reshape(arrays[0].shape)
-
-
-def _rise(heap: Any, position: Any, item: Any) -> None:
-    while position > 0 and item < heap[(position - 1) // 2]:
-        heap[position] = heap[(position - 1) // 2]
-        position = (position - 1) // 2
-    heap[position] = item
-
-
-def heap_push(heap: Any, item: Any, /) -> None:
-    heap.append(item)
-    _rise(heap, len(heap) - 1, item)
-
-
-def heap_pop(heap: Any, /) -> Any:
-    """Leaves the heap as `heapq` would: the hole sinks to a leaf, and the last item rises from there."""
-    smallest = heap[0]
-    last = heap.pop()
-    if len(heap) > 0:
-        hole = 0
-        while 2 * hole + 1 < len(heap):
-            child = 2 * hole + 1
-            if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
-                child += 1
-            heap[hole] = heap[child]
-            hole = child
-        _rise(heap, hole, last)
-    return smallest
-
-
-def _bisect(items: Any, goes_left: Any, low: Any, high: Any) -> Any:
-    high = len(items) if high is None else high
-    while low < high:
-        middle = (low + high) // 2
-        if goes_left(items[middle]):
-            high = middle
-        else:
-            low = middle + 1
-    return low
-
-
-def bisect_left(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
-    return _bisect(a, lambda item: not (item if key is None else key(item)) < x, lo, hi)
-
-
-def bisect_right(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
-    return _bisect(a, lambda item: x < (item if key is None else key(item)), lo, hi)

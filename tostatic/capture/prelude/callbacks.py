@@ -1,0 +1,31 @@
+"""The functions of NumPy that call the user's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    axis = axis % np.ndim(arr)
+    moved = np.moveaxis(arr, axis, -1)
+    results = np.stack([np.array(func1d(row, *args, **kwargs)) for row in moved.reshape(-1, moved.shape[-1])])
+    results = results.reshape(moved.shape[:-1] + results.shape[1:])
+    added = range(moved.ndim - 1, results.ndim)
+    return np.moveaxis(results, tuple(added), tuple(range(axis, axis + len(added))))
+
+
+def from_function(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(shape, dtype=dtype), **kwargs)
+
+
+def vectorized(function: Any, dtype: Any, *args: Any) -> Any:
+    arrays = np.broadcast_arrays(*args)
+    flat = [array.ravel() for array in arrays]
+    if dtype is None:  # as NumPy does, take the type of the first result
+        dtype = np.asarray(function(*[array[0] for array in flat])).dtype
+    results = np.empty(flat[0].shape, dtype)
+    for k in range(len(results)):
+        results[k] = function(*[float(a[k]) if a.dtype.kind == "f" else a[k].item() for a in flat])
+    return results.reshape(arrays[0].shape)
