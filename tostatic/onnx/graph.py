@@ -11,7 +11,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -40,6 +40,7 @@ class Wire:
     dtype: DType
     is_sequence: bool = False
     constant: Any = None
+    ndim: int | None = None  # stated only for a loop's records, which have no other source for it after no trips
 
     __add__ = __radd__ = _operator("Add")
     __mul__ = __rmul__ = _operator("Mul")
@@ -65,6 +66,7 @@ class Wire:
 
     def declared(self, shape: Sequence[int | str | None] | None = None) -> ValueInfoProto:
         make = helper.make_tensor_sequence_value_info if self.is_sequence else helper.make_tensor_value_info
+        shape = shape if self.ndim is None else [None] * self.ndim
         return make(self.name, element_type(self.dtype), shape)
 
 
@@ -74,6 +76,7 @@ class Scope:
 
     entry: Callable[[], Wire] = lambda: constant(True)
     serials: Iterator[int] = field(default_factory=itertools.count)
+    unread: dict[str, GraphProto] = field(default_factory=dict)  # constants that go into their graph once read
     source: Source | None = None
     graph: GraphProto = field(default_factory=GraphProto)
     passed: Wire | None = None  # the result of its last check
@@ -88,7 +91,7 @@ class Scope:
             _scope.reset(token)
 
     def inner(self, entry: Callable[[], Wire]) -> Scope:
-        return Scope(entry, self.serials, self.source)
+        return Scope(entry, self.serials, self.unread, self.source)
 
     def new_wire(self, dtype: DType, is_sequence: bool = False) -> Wire:
         return Wire(f"%{next(self.serials)}", dtype, is_sequence)
@@ -104,7 +107,7 @@ class Scope:
             for wire in outputs:
                 own = wire if wire.name in unclaimed else op("Identity", wire, is_sequence=wire.is_sequence)
                 unclaimed.discard(own.name)
-                self.graph.output.append(own.declared())
+                self.graph.output.append(replace(wire, name=own.name).declared())
         self.graph.name = f"block{next(self.serials)}"
         return self.graph
 
@@ -122,7 +125,7 @@ def constant(data: Any, dtype: DTypeLike | None = None, name: str = "") -> Wire:
     key = (data.dtype, data.shape, data.tobytes()) if data.size < 64 and not name else (object(),)
     if key not in here.constants:
         here.constants[key] = Wire(name or here.new_wire(data.dtype).name, data.dtype, constant=data)
-        here.graph.initializer.append(numpy_helper.from_array(data, here.constants[key].name))
+        here.unread[here.constants[key].name] = here.graph
     return here.constants[key]
 
 
@@ -134,7 +137,11 @@ def add_node(kind: str, inputs: Sequence[Any], outputs: Sequence[Wire], label: s
     """An input that is not a wire is an int64 constant. The node's name, which errors quote, has the user's line."""
     here = scope()
     line = f" at {PurePath(here.source.file).name}:{here.source.line}" if here.source else ""
-    names = [lift(operand).name for operand in inputs], [wire.name for wire in outputs]
+    operands = list(map(lift, inputs))
+    for wire in operands:
+        if wire.name in here.unread:
+            here.unread.pop(wire.name).initializer.append(numpy_helper.from_array(wire.constant, wire.name))
+    names = [wire.name for wire in operands], [wire.name for wire in outputs]
     here.graph.node.append(helper.make_node(kind, *names, f"{label or kind}{line} #{next(here.serials)}", **attrs))
 
 
@@ -157,6 +164,10 @@ def require_scalar(holds: Wire, error: str) -> None:
 
 def _fail_if(failed: Wire, error: str) -> None:
     scope().passed = op("Gather", op("Unsqueeze", scope().proof(), [0]), failed, label=error)
+
+
+def of_rank(wire: Wire, ndim: int) -> Wire:
+    return replace(wire, ndim=ndim)
 
 
 def after_checks(condition: Wire) -> Wire:

@@ -64,10 +64,10 @@ def _entries(node: Node, operands: Sequence[Wire]) -> list[Any]:
     return list(fill(node.attrs["key"], (x if x.constant is None else int(x.constant) for x in operands)))
 
 
-def _positions(x: Wire, axis: int, size: Dim, entry: tuple[Any, ...]) -> Wire:
-    """What a slice picks, by Python's rules. Going backwards, those of `Slice` are not the same."""
+def _bounds(x: Wire, axis: int, size: Dim, entry: tuple[Any, ...]) -> list[Wire]:
+    """`slice(*entry).indices(size)`."""
     if isinstance(size, int) and not any(isinstance(part, Wire) for part in entry):
-        return op("Range", *slice(*entry).indices(size))
+        return list(map(lift, slice(*entry).indices(size)))
     n, step = length(x, axis), lift(1 if entry[2] is None else entry[2])
     backwards = step < 0
     low = -backwards.cast(INT)
@@ -79,7 +79,7 @@ def _positions(x: Wire, axis: int, size: Dim, entry: tuple[Any, ...]) -> Wire:
     if step.constant is None:
         require_scalar(~step.equals(0), "ValueError: slice step cannot be zero")
     start, stop = clamped(entry[0], where(backwards, high, low)), clamped(entry[1], where(backwards, low, high))
-    return op("Range", start, stop, step)
+    return [start, stop, step]
 
 
 def _wrapped(index: Wire, n: Wire) -> Wire:
@@ -117,8 +117,10 @@ def _sliced(x: Wire, axis: int, size: Dim, entry: tuple[Any, ...]) -> Wire:
     if entry == ALL:
         return x
     if isinstance(step, Wire) or (step or 1) < 0:
-        return op("Gather", x, _positions(x, axis, size, entry), axis=axis)
-    return op("Slice", x, vector(start or 0), vector(MAX_INT if stop is None else stop), [axis], [step or 1])
+        # Going backwards, `Slice` clamps otherwise than Python, and takes a bound of -1 for the last element.
+        start, stop, step = _bounds(x, axis, size, entry)
+        start, stop = maximum(start, lift(0)), where(start < 0, 0, where(stop < 0, -MAX_INT, stop))
+    return op("Slice", x, vector(start or 0), vector(MAX_INT if stop is None else stop), [axis], vector(step or 1))
 
 
 @rule("update")
@@ -128,7 +130,7 @@ def _update(node: Node, x: Wire, new: Wire, *operands: Wire) -> Wire:
     _check_integers(node, x, entries)
     depth = max((axis + 1 for axis, entry in enumerate(entries) if entry != ALL), default=0)
     picks = [
-        _positions(x, axis, sizes[axis], entry) if isinstance(entry, tuple) else vector(entry)
+        op("Range", *_bounds(x, axis, sizes[axis], entry)) if isinstance(entry, tuple) else vector(entry)
         for axis, entry in enumerate(entries[:depth])
     ]
     counts = [*(shape(pick) for pick in picks), *(shape(x, axis, axis + 1) for axis in range(depth, len(sizes)))]
@@ -160,14 +162,14 @@ def _gather(node: Node, x: Wire, *indices: Wire) -> Wire:
     return op("Gather", *_as_rows(node, x, indices))
 
 
-@rule("scatter", "scatter_with")
+@rule("scatter", "scatter_with", "scatter_extreme")
 def _scatter(node: Node, x: Wire, new: Wire, *indices: Wire) -> Wire:
     function = node.attrs.get("function", "add" if node.attrs.get("add") else None)
-    if function and (function not in _REDUCTIONS or new.dtype != x.dtype):
+    if function and (function not in _REDUCTIONS or not np.can_cast(new.dtype, x.dtype)):
         raise NotImplementedError(f"`np.{function}.at` of {new.dtype} into {x.dtype}")
     rows, places = _as_rows(node, x, [index.cast(INT) for index in indices])
     writes, width = count(shape(places)), count(shape(rows, 1))
-    new = reshape(broadcast_to(new, shape(places), shape(rows, 1)), writes, width)
+    new = reshape(broadcast_to(new.cast(x.dtype), shape(places), shape(rows, 1)), writes, width)
     rows, places = reshape(rows, length(rows), width), reshape(places, writes)
     if function:
         rows = _combined(_REDUCTIONS[function], rows, expand(unsqueeze(places, 1), writes, width), new)

@@ -16,7 +16,7 @@ from tostatic_runtime.ops.lists import list_drop, list_has, list_put
 
 from .arithmetic import maximum
 from .arrays import expand, iota, last_writes, length, reshape, shape, unsqueeze, vector, where, zeros
-from .graph import Wire, add_node, branch, element_type, loop, op, require_scalar, scope
+from .graph import Wire, add_node, branch, element_type, loop, of_rank, op, require_scalar, scope
 from .rules import rule
 
 _NO_ITEMS = "ValueError: need at least one array to join"
@@ -114,6 +114,10 @@ def put(items: Wire | Pool, position: Wire, item: Wire) -> Wire | Pool:
     )
 
 
+def as_record(log: Log, ndim: int) -> Log:
+    return {key: (of_rank(position, 0), of_rank(item, ndim)) for key, (position, item) in log.items()}
+
+
 def apply_logs(stack: Wire, logs: Log) -> Wire:
     """`stack` after the writes of all of a loop's trips, where each wire of `logs` has a row for each trip."""
     columns = list(zip(*(logs[key] for key in sorted(logs)), strict=True))
@@ -180,7 +184,7 @@ def _sizes(node: Node, items: Wire | Pool) -> Wire:
     n = _length(node, items)
     if isinstance(items, Wire):
         return expand(length(items, 1), n)
-    return reshape(loop(n, True, (), lambda i, _: (True, (), length(_item(items, i))))[1], n)
+    return reshape(loop(n, True, (), lambda i, _: (True, (), of_rank(length(_item(items, i)), 0)))[1], n)
 
 
 @rule("list_stack", "list_concatenate")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,12 @@ def build(frozen: Model) -> onnx.ModelProto:
     variant = _chosen_variant(frozen)
     program, names = flattened(variant)
     given = [tree.detail for tree in variant.arguments.walk() if tree.sort == "input"]
-    state = {k: frozen.state[each.state].value for k, each in enumerate(variant.inputs) if each.state is not None}
-    return model_of(program, variant.inputs, list(dict.fromkeys(given)), state, names)
+    inputs, state = list(variant.inputs), {}
+    for k, each in enumerate(variant.inputs):
+        if each.state is not None:
+            entry = frozen.state[each.state]
+            inputs[k], state[k] = replace(each, name=entry.names[0]), entry.value
+    return model_of(program, inputs, list(dict.fromkeys(given)), state, names)
 
 
 def _chosen_variant(frozen: Model) -> Variant:
@@ -37,7 +42,10 @@ def _chosen_variant(frozen: Model) -> Variant:
     if MAIN not in frozen.methods and len(frozen.methods) > 1:
         raise ValueError(f"an ONNX model is one function: export one of the methods {', '.join(frozen.methods)}")
     method = frozen.methods.get(MAIN) or next(iter(frozen.methods.values()))
-    return next(variant for variant in method.variants if variant.training in (None, frozen.training))
+    for variant in method.variants:
+        if variant.training in (None, frozen.training):
+            return variant
+    raise ValueError(f"`{frozen.name}` was saved with no program for {'train' if frozen.training else 'eval'} mode")
 
 
 def model_of(
@@ -51,20 +59,16 @@ def model_of(
     with Scope(graph=model.graph).opened():
         wires = {k: Wire(_unique(inputs[k].name, taken), inputs[k].dtype) for k in given}
         labels = _declare_inputs(program, inputs, wires)
-        for k in map(program.inputs.index, _read_inputs(program)):
-            if k in state and inputs[k].kind is not Kind.OBJECT:
-                data = state[k].numpy() if isinstance(state[k], Tensor) else state[k]
-                wires[k] = constant(data, name=_unique(inputs[k].name, taken))
+        for k, data in state.items():
+            if inputs[k].kind is not Kind.OBJECT:
+                wires[k] = constant(
+                    data.numpy() if isinstance(data, Tensor) else data, name=_unique(inputs[k].name, taken)
+                )
         results = translate(program, {program.inputs[k]: wire for k, wire in wires.items()})
         for name, value, result in zip(names, program.outputs, results, strict=True):
             sizes = [dim if isinstance(dim, int) else labels.get(dim) for dim in value.type.shape]
             _declare_output(Wire(_unique(name, taken), result.dtype), result, sizes)
     return model
-
-
-def _read_inputs(program: Program) -> list[Any]:
-    read = {value for node in program.body.nodes for value in node.reads()}.union(program.outputs)
-    return [value for value in program.inputs if value in read]
 
 
 def _unique(name: str, taken: set[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -11,10 +12,15 @@ from tostatic_runtime.archive.model import Tree, Variant
 from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE
 from tostatic_runtime.backends.interpreter import run_block
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import REGISTRY, Block, Program, Value, rename
+from tostatic_runtime.ir import REGISTRY, Block, Kind, Program, Value, rename
+from tostatic_runtime.ops.conversion import cast
+from tostatic_runtime.ops.effects import check
+from tostatic_runtime.ops.elementwise import UFUNCS
 from tostatic_runtime.ops.lists import list_get
 from tostatic_runtime.ops.symbolic import Staging
 from tostatic_runtime.passes import remove_dead_code
+
+from .translate import error_text
 
 _MUTABLE = {sort for sort, cls in CONTAINERS.items() if issubclass(cls, MUTABLE)}
 _CURE = "return the same arrays and numbers on every path, and `np.stack` a list whose length varies."
@@ -26,9 +32,17 @@ def flattened(variant: Variant) -> tuple[Program, list[str]]:
     named = [*flattener.leaves(variant.result, "output")]
     named += [(f"{variant.inputs[k].name}_out", value) for k, value in flattener.written.items()]
     if not named:
-        raise UnsupportedError(f"`{variant.program.name}` returns no arrays or numbers for ONNX to output.", _CURE)
+        _refuse_no_result(variant.program)
     flattener.program.body.yields = [value for _, value in named]
     return flattener.program, [name for name, _ in named]
+
+
+def _refuse_no_result(program: Program) -> NoReturn:
+    for node in program.body.nodes:
+        if node.op is check and node.inputs[0].constant is False:
+            cause = f"`{program.name}` raises on any such arguments: {error_text(node)}"
+            raise UnsupportedError(cause, source=node.source)
+    raise UnsupportedError(f"`{program.name}` returns no arrays or numbers for ONNX to output.", _CURE)
 
 
 class _Flattener:
@@ -49,8 +63,10 @@ class _Flattener:
     def leaves(self, tree: Tree, name: str) -> Iterator[tuple[str, Value]]:
         if tree.sort == "container":
             yield from self.leaves(self.containers[tree.detail], name)
-        elif tree.sort in ("input", "output", "column", "view", "constant", "choice", "text"):
-            if tree != Tree("constant", None):
+        elif tree.sort == "choice":
+            yield from self._chosen(tree, name)
+        elif tree.sort in ("input", "output", "column", "view", "constant", "text"):
+            if tree.sort != "constant" or tree.detail is not None:
                 yield name, self._value(tree)
         else:
             keys = tree.detail[1] if tree.sort == "namedtuple" else tree.detail if tree.sort != "deque" else ()
@@ -89,9 +105,23 @@ class _Flattener:
             return self.staging.stage(REGISTRY[detail[0]], list(map(self._value, tree.parts)), dict(detail[1]))[0]
         if sort == "constant" and _is_numbers(detail):
             return self.staging.lift(detail)
-        self._refuse(
-            tree, "returns a value whose type depends on the path" if sort == "choice" else "returns text or an object"
-        )
+        self._refuse(tree, "returns text or an object")
+
+    def _chosen(self, choice: Tree, name: str) -> Iterator[tuple[str, Value]]:
+        """The leaves of a result that is one of several objects, which must be alike."""
+        which, *options = choice.parts
+        found = [dict(self.leaves(option, name)) for option in options]
+        if len({tuple((key, v.type.dtype, v.type.ndim) for key, v in leaves.items()) for leaves in found}) > 1:
+            self._refuse(choice, "returns a value whose type depends on the path")
+        for key, value in found[0].items():
+            for k, leaves in enumerate(found[1:], start=1):
+                (is_chosen,) = self.staging.stage(UFUNCS[np.equal], [self._value(which), k], {})
+                arms = [functools.partial(self._as_array, arm) for arm in (leaves[key], value)]
+                (value,) = self.staging.branch(is_chosen, *arms)
+            yield key, value
+
+    def _as_array(self, value: Value) -> list[Value]:
+        return self.staging.stage(cast, [value], {"dtype": value.type.dtype, "kind": Kind.ARRAY})
 
     def _refuse(self, tree: Tree, what: str, cure: str = _CURE) -> NoReturn:
         makers = (self.program.outputs[part.detail].producer for part in tree.walk() if part.sort == "output")

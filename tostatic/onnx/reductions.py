@@ -27,7 +27,7 @@ from .arrays import (
     widened,
     zeros,
 )
-from .graph import Wire, add_node, branch, constant, loop, op, require, require_scalar, scope
+from .graph import Wire, add_node, branch, constant, loop, of_rank, op, require, require_scalar, scope
 from .rules import rule
 
 _STEPS: dict[str, Callable[..., Wire]] = {
@@ -119,7 +119,7 @@ def _scan(node: Node, *operands: Wire) -> Wire:
     def step(i: Wire, total: Wire) -> Any:
         row = [op("Gather", column, i) for column in columns]
         total = where(i.equals(0), row[-1], combine(total, *row))
-        return True, total, total
+        return True, total, of_rank(total, ndim - 1)
 
     totals = loop(length(columns[0]), True, zeros(columns[0].dtype, shape(columns[0], 1)), step)[1]
     result = op("Transpose", reshape(totals, shape(columns[0])), perm=[*range(1, axis + 1), 0, *range(axis + 1, ndim)])

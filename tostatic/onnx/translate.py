@@ -6,6 +6,8 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import BOOL, CONST, IF, WHILE, Block, Dim, Kind, Node, Program, Value
 from tostatic_runtime.ops.effects import check
@@ -18,9 +20,16 @@ from .graph import Wire, branch, constant, loop, require_scalar, scope
 from .rules import RULES
 
 _OUTSIDE = "do that outside the exported function, or ship it with `ts.save`."
-_EFFECTS = {
+_REFUSALS = {
     "print": ("ONNX cannot print.", "remove the `print`, or return the value."),
-    "host": ("ONNX cannot call Python, as a host call or a random draw does.", "pass its result in as an argument."),
+    **dict.fromkeys(
+        ["draw", "new_generator"],
+        ("ONNX cannot follow NumPy's random streams.", "pass the draws in, or export a Layer after `.eval()`."),
+    ),
+    **dict.fromkeys(
+        ["partition", "argpartition"],
+        ("ONNX cannot reproduce the order that NumPy's partition leaves.", "use `np.sort` or `np.argsort`."),
+    ),
 }
 
 
@@ -70,7 +79,7 @@ class _Translator:
         if node.op is WHILE:
             return self._loop(node, *operands)
         if node.op is check:
-            require_scalar(operands[0].cast(BOOL), _error_text(node))
+            require_scalar(operands[0].cast(BOOL), error_text(node))
             return []
         if node.op is list_new:
             return [lists.empty(node.output.type, node.output in self.pooled)]
@@ -81,7 +90,7 @@ class _Translator:
         try:
             return self._by_rule(node, operands)
         except NotImplementedError as missing:
-            cause, cure = _EFFECTS.get(node.op.name, (f"ONNX has no op for {missing}.", _OUTSIDE))
+            cause, cure = _REFUSALS.get(node.op.name, (f"ONNX has no op for {missing}.", _OUTSIDE))
             raise UnsupportedError(cause, cure, source=scope().source) from None
 
     def _by_rule(self, node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -92,7 +101,10 @@ class _Translator:
             raise NotImplementedError(f"`{node.attrs.get('function') or node.attrs.get('name') or node.op.name}`")
         staging = Staging()
         with staging.active():
-            results = node.op.lowering(*map(Symbolic, node.inputs), **node.attrs)
+            operands = [Symbolic(value) for value in node.inputs]
+            if node.op.elementwise:  # a formula's steps may overflow float16 where its result does not
+                operands = [x.astype(np.float32) if x.dtype == np.float16 else x for x in operands]
+            results = node.op.lowering(*operands, **node.attrs)
             staging.block.yields = list(map(staging.lift, results if node.op.many else [results]))
         return self.block(staging.block)
 
@@ -103,7 +115,8 @@ class _Translator:
 
         def step(index: Wire, carries: dict[int, Any]) -> Any:
             again, *ends = self.block(body, [index, *({**carries, **logs}[k] for k in range(len(starts)))])
-            return again.cast(BOOL), {k: ends[k] for k in carries}, {k: ends[k] for k in logs}
+            records = {k: lists.as_record(ends[k], node.outputs[k].type.ndim) for k in logs}
+            return again.cast(BOOL), {k: ends[k] for k in carries}, records
 
         carried = {k: start for k, start in enumerate(starts) if k not in logs}
         finals, records = loop(limit.cast("int64"), go.cast(BOOL), carried, step)
@@ -125,6 +138,6 @@ class _Translator:
         return dict.fromkeys((self.log_keys[put] for put in puts), (constant(-1), zeros(item.dtype, *sizes)))
 
 
-def _error_text(node: Node) -> str:
+def error_text(node: Node) -> str:
     message = "".join(part if isinstance(part, str) else "{}" for part in node.attrs["message"] or ())
     return f"{node.attrs['error'].__name__}{': ' if message else ''}{message}"

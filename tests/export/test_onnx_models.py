@@ -1,0 +1,228 @@
+"""What goes in and out of an exported graph, and what is refused."""
+
+import inspect
+import sys
+
+import numpy as np
+import pytest
+
+import tostatic as ts
+from tostatic import nn
+
+onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnxruntime")
+
+from export.running import assert_agrees, exported, outcome_of  # noqa: E402
+from tostatic.onnx import model  # noqa: E402
+
+rng = np.random.default_rng(0)
+VECTOR, COUNT = ts.InputSpec([None], "float64"), ts.InputSpec([], "int64")
+
+
+def graph_in(folder):
+    return onnx.load(folder / "model.onnx").graph
+
+
+def nodes_of(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes_of(attribute.g)
+
+
+def sizes_of(value):
+    return [dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim]
+
+
+class Transformer(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.norm = nn.Embedding(11, 8), nn.LayerNorm(8)
+        self.attention = nn.MultiHeadAttention(8, 2)
+        self.mlp = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Dropout(), nn.Linear(16, 8))
+
+    def forward(self, tokens):
+        h = self.embedding(tokens)
+        h = h + self.attention(self.norm(h))
+        return nn.functional.softmax((h + self.mlp(h)) @ self.embedding.weight.T)
+
+
+def convolutional():
+    features = [nn.Conv2D(2, 3, 3, padding=1), nn.BatchNorm2D(3), nn.ReLU(), nn.MaxPool2D(2)]
+    return nn.Sequential(*features, nn.Conv2D(3, 2, 2, stride=2), nn.AvgPool2D(2), nn.Sigmoid())
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "dtype"),
+    [
+        (Transformer, ["batch", "time"], "int64"),
+        (convolutional, [None, 2, 8, 8], "float32"),
+        (lambda: nn.LSTM(3, 4), ["batch", "time", 3], "float32"),
+        (lambda: nn.GRU(3, 4, 2, "bidirectional"), ["batch", "time", 3], "float32"),
+    ],
+)
+def test_layers_at_any_size(make, shape, dtype, tmp_path):
+    ts.seed(0)
+    layer = make()
+    layer.eval()
+    run = exported(layer, tmp_path, [ts.InputSpec(shape, dtype)])
+    for sizes in [(1, 1), (3, 7), (2, 30)]:
+        x = rng.uniform(0, 4, [n if type(n) is int else sizes[k] for k, n in enumerate(shape)]).astype(dtype)
+        assert_agrees(run(x), outcome_of(layer, x))
+
+
+def test_weights_keep_their_names_and_are_stored_once(tmp_path):
+    layer = Transformer()
+    layer.eval()
+    exported(layer, tmp_path, [ts.InputSpec(["batch", 4], "int64", "ids")])
+    graph = graph_in(tmp_path)
+    assert sorted(t.name for t in graph.initializer if t.name[0] != "%") == sorted(layer.state_dict())
+    assert [(x.name, sizes_of(x)) for x in graph.input] == [("ids", ["batch", 4])]
+    assert [(x.name, sizes_of(x)) for x in graph.output] == [("output", ["batch", 4, 11])]
+    assert {node.domain for node in nodes_of(graph)} == {""}
+
+
+def test_a_loaded_program(tmp_path):
+    layer, x = nn.Sequential(nn.Linear(3, 2), nn.Dropout(), nn.Tanh()), rng.random((5, 3), np.float32)
+    ts.save(layer, tmp_path / "model.tsp", [ts.InputSpec([None, 3])])
+    loaded = ts.load(tmp_path / "model.tsp", backend="numpy")
+    loaded.eval()
+    layer.eval()
+    assert_agrees(exported(loaded, tmp_path)(x), outcome_of(layer, x))
+
+
+def test_nested_arguments_and_results(tmp_path):
+    def fn(output, pair, scale, options):
+        return {"sum": pair["a"] + pair["b"][0] * scale, "same": (pair["b"], output)}
+
+    a, b, c = rng.random((3, 2))
+    static = ts.to_static(fn, backend="numpy")
+    static(a, {"b": [b], "a": c}, 2.0, None)
+    assert_agrees(exported(static, tmp_path)(c, a, b), outcome_of(fn, c, {"b": [a], "a": b}, 2.0, None))
+    assert [x.name for x in graph_in(tmp_path).output] == ["output_sum", "output_same_0_0", "output_same_1"]
+
+
+def test_a_written_argument_is_a_further_output(tmp_path):
+    def clip(x, limit):
+        if x.max() > limit:
+            x[x > limit] = limit
+        return x[:2]
+
+    run = exported(clip, tmp_path, [VECTOR, COUNT])
+    for limit in (1, 9):
+        x = np.array([3.0, 0.0, 2.0])
+        assert_agrees(run(x, limit), [clip(x, limit), x])
+    assert [x.name for x in graph_in(tmp_path).output] == ["output", "x_out"]
+
+
+def test_sizes_of_one_name_must_be_equal(tmp_path):
+    run = exported(lambda a, b: a + b, tmp_path, [ts.InputSpec(["n"], "float64")] * 2)
+    with pytest.raises(Exception, match="the sizes named n differ"):
+        run(np.ones(3), np.ones(1))
+
+
+def test_a_failed_check_names_its_error_and_line(tmp_path):
+    def fn(x, n):
+        assert n >= 0, "n counts things"
+        return x * int(n) ** 2
+
+    run = exported(fn, tmp_path, [VECTOR, COUNT])
+    line = fn.__code__.co_firstlineno + 1
+    with pytest.raises(Exception, match=f"AssertionError: n counts things at test_onnx_models.py:{line} "):
+        run(np.ones(2), -1)
+    with pytest.raises(Exception, match="OverflowError"):
+        run(np.ones(2), 2**32)
+
+
+def test_an_append_only_list_is_a_scan_output(tmp_path):
+    def fn(x, n):
+        rows = [x]
+        for i in range(n):
+            if i % 2:
+                rows.append(x * i)
+        return np.stack(rows)
+
+    exported(fn, tmp_path, [VECTOR, COUNT])
+    (loop,) = (node for node in nodes_of(graph_in(tmp_path)) if node.op_type == "Loop")
+    assert len(loop.output) > len(loop.input[2:])
+    assert not {"Concat", "ScatterND", "SequenceInsert"} & {node.op_type for node in nodes_of(loop.attribute[0].g)}
+
+
+def test_weights_too_large_for_one_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(model, "_LARGEST_FILE", 1000)
+    layer, x = nn.Linear(40, 40), rng.random((1, 40), np.float32)
+    for _ in range(2):
+        assert_agrees(exported(layer, tmp_path, [x])(x), outcome_of(layer, x))
+        assert (tmp_path / "model.onnx.data").stat().st_size == 40 * 40 * 4
+
+
+def prints(x):
+    print(x)  # refused: print
+    return x
+
+
+def draws(x):
+    return x + rng.normal(size=3)  # refused: random
+
+
+def calls_python(x):
+    return ts.host_call(sorted, x, returns=VECTOR)  # refused: Python
+
+
+def transforms(x):
+    return abs(np.fft.fft(x))  # refused: complex128
+
+
+def decomposes(x):
+    return np.linalg.eigvalsh(np.outer(x, x))  # refused: eigh
+
+
+def partitions(x):
+    return np.argpartition(x, 1)  # refused: np.argsort
+
+
+def returns_a_ragged_list(x):
+    rows = []
+    while x.sum() > 1:
+        rows.append(x := x / 2)  # refused: np.stack
+    return rows
+
+
+def returns_either(x):
+    return x if x[0] > 0 else None  # refused: depends on the path
+
+
+def always_raises(x):
+    return x[5]  # refused: IndexError
+
+
+def keeps_state(x):
+    TOTAL[:] += x  # refused: TOTAL
+    return x
+
+
+TOTAL = np.zeros(3)
+REFUSED = [prints, draws, calls_python, transforms, decomposes, partitions, returns_a_ragged_list, returns_either]
+
+
+@pytest.mark.parametrize("fn", [*REFUSED, always_raises, keeps_state])
+def test_what_onnx_cannot_say_is_refused_at_its_line(fn, tmp_path):
+    lines, first = inspect.getsourcelines(fn)
+    (offset,) = (k for k, line in enumerate(lines) if "# refused" in line)
+    with pytest.raises(ts.UnsupportedError) as caught:
+        ts.export_onnx(fn, tmp_path / "model.onnx", [np.ones(3)])
+    assert caught.value.source.line == first + offset
+    assert lines[offset].split("refused: ")[1].strip() in caught.value.args[0] + caught.value.cure
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_layer_that_is_training_is_refused(tmp_path):
+    for layer in (nn.Dropout(), nn.BatchNorm2D(2)):
+        with pytest.raises(ts.UnsupportedError, match=r"\.eval\(\)"):
+            ts.export_onnx(layer, tmp_path / "model.onnx", [ts.InputSpec([2, 2, 2, 2])])
+
+
+def test_without_the_onnx_package(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ModuleNotFoundError, match=r"tostatic\[onnx\]"):
+        ts.export_onnx(abs, tmp_path / "model.onnx")
