@@ -10,7 +10,7 @@ from tostatic_runtime.archive.files import read_model, write_model
 from .freezing import freeze
 from .loaded_layer import LoadedLayer
 
-__all__ = ["freeze", "load", "save"]
+__all__ = ["LoadedLayer", "freeze", "load", "save"]
 
 
 def save(obj: Any, path: str | os.PathLike[str], input_spec: Any = None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -12,7 +13,7 @@ from tostatic_runtime.archive.model import Entry, Input, Store, Tree, Variant
 from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE
 from tostatic_runtime.eager import Parameter, Tensor
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Kind, Program, Value, rename
+from tostatic_runtime.ir import Block, Kind, Program, Value, rename
 from tostatic_runtime.ops.effects import host
 from tostatic_runtime.passes import remove_dead_code
 
@@ -39,7 +40,7 @@ class State:
 
     def position(self, value: Any, label: str) -> int:
         if id(value) not in self._positions:
-            name, taken = label.removeprefix("?."), {name for entry in self.entries for name in entry.names}
+            name, taken = label.removeprefix("self."), {name for entry in self.entries for name in entry.names}
             while name in taken:
                 name += "'"
             self._add(name, self._role(value), value)
@@ -93,19 +94,29 @@ class Flattener:
         ]
         stores += map(self._refill, self.found.outer_writes)
         result = self._tree(self.found.result)
-        among_arguments = {tree.detail for tree in arguments.walk() if tree.sort == "input"}
-        inputs = [self._input(value, None if k in among_arguments else state) for value, k in self.inputs.items()]
-        return Variant(self._program(), inputs, arguments, result, stores, training=None, c_order=False)
+        program = self._program()
+        kept = self._needed(program, [arguments, result, *(tree for store in stores for tree in store[:3])])
+        program.body.args = [program.inputs[k] for k in kept]
+        given = _inputs_among([arguments])
+        inputs = [self._input(k, None if k in given else state) for k in kept]
+        renumber = functools.partial(_renumbered, {old: new for new, old in enumerate(kept)})
+        stores = [Store(*map(renumber, store[:3]), store.tracked) for store in stores]  # type: ignore[call-arg]
+        return Variant(program, inputs, renumber(arguments), renumber(result), stores, training=None, c_order=False)
 
     def _program(self) -> Program:
-        program, renamed = self.found.compiled.program, {}  # type: ignore[var-annotated]
-        body = program.body.clone(renamed)
+        renamed: dict[Value, Value] = {}
+        body = self.found.compiled.program.body.clone(renamed)
         body.yields = rename(self.outputs, renamed)
         remove_dead_code(body)
-        return Program(program.name, body)
+        return Program(self.found.compiled.program.name, body)
 
-    def _input(self, value: Value, state: State | None) -> Input:
-        real, label, type = self.fetched[self.inputs[value]], self.found.paths[self.inputs[value]].label, value.type
+    def _needed(self, program: Program, trees: Sequence[Tree]) -> list[int]:
+        """Not an array that merely sits in a container beside those that are read. Every Tensor stays."""
+        read, mentioned = set(Block([], program.body.nodes, program.outputs).free_values()), _inputs_among(trees)
+        return [k for k, value in enumerate(program.inputs) if value in read or k in mentioned or value.type.tracking]
+
+    def _input(self, k: int, state: State | None) -> Input:
+        real, label, type = self.fetched[k], self.found.paths[k].label, self.found.compiled.program.inputs[k].type
         position = state and state.position(real, label)
         spec = self.given.specs.get(id(real)) if state is None and type.kind is Kind.ARRAY else None
         shape: Any = spec.shape if spec else type.shape
@@ -163,6 +174,15 @@ class Flattener:
             return _container(parts[0], list(map(self._outer, parts[1])))
         position = next((k for k, fetched in enumerate(self.fetched) if fetched is real), None)
         return Tree("constant", _plain(real)) if position is None else Tree("input", position)
+
+
+def _inputs_among(trees: Sequence[Tree]) -> set[int]:
+    return {part.detail for tree in trees for part in tree.walk() if part.sort == "input"}
+
+
+def _renumbered(numbers: dict[int, int], tree: Tree) -> Tree:
+    detail = numbers[tree.detail] if tree.sort == "input" else tree.detail
+    return Tree(tree.sort, detail, tuple(_renumbered(numbers, part) for part in tree.parts))
 
 
 def _container(form: Form, parts: Sequence[Tree]) -> Tree:

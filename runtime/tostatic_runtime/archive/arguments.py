@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -143,7 +144,7 @@ def _is_a(value: Any, sort: str, detail: Any) -> bool:
 def _sketch(value: Any) -> str:
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         return f"{value.dtype}{list(getattr(value, 'type', value).shape)} ({type(value).__name__})"
-    return f"a {type(value).__name__}" + (f" with the keys {list(value)!r:.80}" if isinstance(value, dict) else "")
+    return f"the {type(value).__name__} {reprlib.repr(value)}"
 
 
 def show(tree: Tree, variant: Variant) -> str:

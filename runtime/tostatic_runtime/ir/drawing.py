@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.util
 import itertools
 import re
+import shutil
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +14,7 @@ from .printer import format_attribute, is_literal, renumber_sizes
 
 _STYLE = {"fontname": "Helvetica", "fontsize": "10"}
 _LONGEST_LINE = 48
+_MOST_IN_A_NOTEBOOK = 500
 
 
 def draw(program: Program) -> Any:
@@ -27,6 +30,14 @@ def draw(program: Program) -> Any:
     for tail, head, style in drawing.edges:  # declared last, since an edge would pull its ends into a cluster
         graph.edge(tail, head, style=style)
     return graphviz.Source(renumber_sizes(graph.source))
+
+
+def notebook_picture(program: Program) -> str | None:
+    """SVG, or None without Graphviz or for a program that it would take long to lay out."""
+    if not (importlib.util.find_spec("graphviz") and shutil.which("dot")):
+        return None
+    is_small = sum(not is_literal(node) for node in program.body.walk()) <= _MOST_IN_A_NOTEBOOK
+    return draw(program).pipe("svg", encoding="utf-8") if is_small else None
 
 
 def _label(lines: Iterable[str]) -> str:

@@ -158,3 +158,8 @@ class Program:
         from .printer import format_program
 
         return format_program(self)
+
+    def _repr_svg_(self) -> str | None:
+        from .drawing import notebook_picture
+
+        return notebook_picture(self)

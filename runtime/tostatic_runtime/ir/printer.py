@@ -14,13 +14,16 @@ from .graph import CONST, Block, Node, Program, Value
 
 
 def format_program(program: Program) -> str:
-    text = "\n".join(_Printer().block(program.body, f"program {program.name}", ""))
-    # Symbols are numbered across the process; renumbering makes the text of a program repeatable.
+    return renumber_sizes("\n".join(_Printer().block(program.body, f"program {program.name}", "")))
+
+
+def renumber_sizes(text: str) -> str:
+    """Symbols are numbered across the process; renumbering makes the text of a program repeatable."""
     numbers: dict[str, str] = {}
     return re.sub(r"(?<![%\w])s\d+\b", lambda match: numbers.setdefault(match[0], f"s{len(numbers)}"), text)
 
 
-def _format_attribute(value: Any) -> str:
+def format_attribute(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= 6 else "..."
     if isinstance(value, np.dtype | np.generic):
@@ -28,7 +31,7 @@ def _format_attribute(value: Any) -> str:
     return str(getattr(value, "__name__", None) or getattr(value, "name", None) or repr(value))
 
 
-def _is_literal(node: Node) -> bool:
+def is_literal(node: Node) -> bool:
     return node.op is CONST and not isinstance(node.attrs["data"], np.ndarray)
 
 
@@ -38,8 +41,8 @@ class _Printer:
         self.taken: Counter[str] = Counter()
 
     def name(self, value: Value) -> str:
-        if value.producer and _is_literal(value.producer):
-            return _format_attribute(value.constant)
+        if value.producer and is_literal(value.producer):
+            return format_attribute(value.constant)
         if value not in self.names:
             count = self.taken[value.name]
             self.taken[value.name] += 1
@@ -52,13 +55,13 @@ class _Printer:
     def block(self, block: Block, title: str, indent: str) -> Iterator[str]:
         yield f"{indent}{title}({self.declare(block.args)}) {{" if block.args else f"{indent}{title} {{"
         for node in block.nodes:
-            if not _is_literal(node):
+            if not is_literal(node):
                 yield from self.node(node, indent + "  ")
         yield f"{indent}  yield {', '.join(map(self.name, block.yields))}".rstrip()
         yield f"{indent}}}"
 
     def node(self, node: Node, indent: str) -> Iterator[str]:
-        operands = [*map(self.name, node.inputs), *(f"{key}={_format_attribute(v)}" for key, v in node.attrs.items())]
+        operands = [*map(self.name, node.inputs), *(f"{key}={format_attribute(v)}" for key, v in node.attrs.items())]
         results = f"{self.declare(node.outputs)} = " if node.outputs else ""
         where = f"  # {os.path.basename(str(node.source))}" if node.source else ""
         yield f"{indent}{results}{node.op.name}({', '.join(operands)}){where}"

@@ -19,7 +19,7 @@ _SWEEP_ONE_IN = 16
 def read(key: str) -> bytes | None:
     """The code stored under `key`, a SHA-256 in hex, if it is whole and only this user could have written it."""
     try:
-        path = _directory() / f"{key}.o"
+        path = cache_directory() / f"{key}.o"
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             if not _is_private(os.fstat(file.fileno())):
                 return None
@@ -36,7 +36,7 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, code: bytes) -> None:
     with contextlib.suppress(OSError):
-        directory = _directory()
+        directory = cache_directory()
         descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", directory)
         try:
             with open(descriptor, "wb") as file:
@@ -49,7 +49,7 @@ def write(key: str, code: bytes) -> None:
             _evict(directory)
 
 
-def _directory() -> Path:
+def cache_directory() -> Path:
     root = os.environ.get("TOSTATIC_CACHE_DIR") or platformdirs.user_cache_dir("tostatic")
     directory = Path(root, f"objects-{os.geteuid()}")
     directory.mkdir(0o700, parents=True, exist_ok=True)
@@ -66,16 +66,21 @@ def _checksum(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
 
 
-def _evict(directory: Path) -> None:
-    """Delete the least recently used files beyond the bounds."""
+def cached_files(directory: Path) -> list[tuple[float, int, Path]]:
+    """The time of last use, the size and the path of each."""
     files = []
     for path in directory.iterdir():
         with contextlib.suppress(FileNotFoundError):
             if _OUR_FILES.fullmatch(path.name):
                 status = path.stat()
                 files.append((status.st_mtime, status.st_size, path))
+    return files
+
+
+def _evict(directory: Path) -> None:
+    """Delete the least recently used files beyond the bounds."""
     total = 0
-    for rank, (_, size, path) in enumerate(sorted(files, reverse=True)):
+    for rank, (_, size, path) in enumerate(sorted(cached_files(directory), reverse=True)):
         total += size
         if total > MAX_BYTES or rank >= MAX_FILES:
             path.unlink(missing_ok=True)

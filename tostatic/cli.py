@@ -1,0 +1,213 @@
+"""The `tostatic` command. It exits with 0, with 1 if the work failed, or with 2 if it was called wrongly."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.metadata
+import json
+import os
+import sys
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.archive.arguments import show_signature
+from tostatic_runtime.archive.files import replacing
+from tostatic_runtime.archive.model import MAIN, Model, Variant
+from tostatic_runtime.archive.trees import Assembler
+from tostatic_runtime.backends import BACKENDS
+from tostatic_runtime.eager import Tensor, no_grad
+from tostatic_runtime.errors import ConversionError, LoadError
+from tostatic_runtime.ir.drawing import draw
+
+from .saving import LoadedLayer, load
+
+Options = argparse.Namespace
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        options.command(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        print(f"tostatic: {_one_line(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    name = "" if isinstance(error, LoadError | ConversionError | ImportError) else f"{type(error).__name__}: "
+    return name + " ".join(str(error).split())
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tostatic", description="Look into, run and export programs saved by ts.save."
+    )
+    parser.add_argument("--version", action="version", version=f"tostatic {importlib.metadata.version('tostatic')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: Any, *, takes_model: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        added.set_defaults(command=run, backend="native")
+        if takes_model:
+            added.add_argument("model", help="a .tsp file")
+            modules = {"action": "append", "default": [], "dest": "modules", "metavar": "MODULE"}
+            added.add_argument("--import", **modules, help="first import this module, which defines custom ops")  # type: ignore[arg-type]
+        return added
+
+    inspect = command("inspect", _inspect)
+    inspect.add_argument("--ir", action="store_true", help="also show each program's IR")
+    inspect.add_argument("--json", action="store_true", help="as JSON")
+    run = command("run", _run)
+    run.add_argument("inputs", nargs="*", help="a .npy file or a number for each array argument, in order")
+    run.add_argument("-o", "--output", help="the .npz file for the results, which are otherwise printed")
+    run.add_argument("--backend", choices=BACKENDS, default="native", help="default: %(default)s")
+    command("export", _export).add_argument("output", help="the .onnx file to write")
+    drawing = command("draw", _draw)
+    drawing.add_argument("-o", "--output", help="a .svg, .png, .pdf or .dot file; by default DOT is printed")
+    for with_method in (run, drawing):
+        with_method.add_argument("--method", default=MAIN, help="which saved method; default: %(default)s")
+    command("cache", _cache, takes_model=False).add_argument("action", choices=["info", "clear"])
+    return parser
+
+
+def _load(options: Options) -> LoadedLayer:
+    if options.modules:
+        sys.path.insert(0, os.getcwd())  # as `python -m` does
+    for module in options.modules:
+        importlib.import_module(module)
+    return load(options.model, backend=options.backend)
+
+
+def _variants(model: Model, method: str) -> list[Variant]:
+    if method not in model.methods:
+        raise LookupError(f"there is no method `{method}`: choose among {', '.join(model.methods)} with --method")
+    return [variant for variant in model.methods[method].variants if variant.training in (None, model.training)]
+
+
+def _inspect(options: Options) -> None:
+    """show the signatures, parameters and op counts"""
+    summary = _summary(_load(options)._snapshot(), options.ir)
+    print(json.dumps(summary, indent=2) if options.json else "\n".join(_summary_lines(summary)))
+
+
+def _summary(model: Model, with_ir: bool) -> dict[str, Any]:
+    def program(name: str, variant: Variant) -> dict[str, Any]:
+        counts = Counter(node.op.name for node in variant.program.body.walk())
+        found = {"method": name, "signature": show_signature(name, variant), "ops": dict(counts.most_common())}
+        return found | ({"ir": str(variant.program)} if with_ir else {})
+
+    arrays = [
+        {"name": entry.names[0], "role": entry.role, "dtype": entry.value.dtype.name, "shape": list(entry.value.shape)}
+        for entry in model.state
+        if entry.role != "generator"
+    ]
+    programs = [program(name, variant) for name, method in model.methods.items() for variant in method.variants]
+    return {"name": model.name, "training": model.training, "programs": programs, "parameters": arrays}
+
+
+def _summary_lines(summary: dict[str, Any]) -> Iterator[str]:
+    for program in summary["programs"]:
+        yield program["signature"]
+        yield f"  {sum(program['ops'].values())} ops: " + ", ".join(f"{n} {op}" for op, n in program["ops"].items())
+        yield from ["", program["ir"], ""] if "ir" in program else []
+    arrays = summary["parameters"]
+    counts = [int(np.prod(array["shape"])) for array in arrays]
+    size = sum(count * np.dtype(array["dtype"]).itemsize for count, array in zip(counts, arrays, strict=True))
+    yield f"\n{len(arrays)} arrays, {sum(counts):,} numbers, {size / 1e6:.1f} MB"
+    width = max((len(array["name"]) for array in arrays), default=0)
+    for array in arrays:
+        yield f"  {array['name']:{width}}  {array['role']:9}  {array['dtype']}{array['shape']}"
+
+
+def _run(options: Options) -> None:
+    """call it on arrays in files; arguments that were saved as constants are filled in"""
+    loaded, given = _load(options), list(map(_read_input, options.inputs))
+    variants = _variants(loaded._snapshot(), options.method)
+    fitting = [v for v in variants if sum(each.state is None for each in v.inputs) == len(given)]
+    if not fitting:
+        raise TypeError(f"{len(given)} inputs were given for {show_signature(options.method, variants[0])}")
+    positions = [k for k, each in enumerate(fitting[0].inputs) if each.state is None]
+    inputs: Any = dict(zip(positions, given, strict=True))
+    with no_grad():
+        result = loaded._methods[options.method](**Assembler(inputs, (), ()).build(fitting[0].arguments))
+    if options.output is None:
+        for name, array in _named_leaves(result):
+            print(f"{name}: {array}")
+        return
+    with replacing(options.output) as file, zipfile.ZipFile(file, "w") as archive:  # np.savez reserves some names
+        for name, array in _named_leaves(result):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def _read_input(text: str) -> Any:
+    try:
+        if type(number := json.loads(text)) in (bool, int, float):
+            return number
+    except ValueError:
+        pass
+    with open(text, "rb") as file:
+        try:
+            return np.lib.format.read_array(file)
+        except ValueError as error:
+            raise ValueError(f"{text} is not a .npy file of numbers: {error}") from None
+
+
+def _named_leaves(result: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, np.ndarray[Any, Any]]]:
+    """Each under the keys or positions that lead to it; a lone result is `out`."""
+    result = result._asdict() if hasattr(result, "_asdict") else result
+    result = vars(result) if isinstance(result, SimpleNamespace) else result
+    if isinstance(result, dict | list | tuple):
+        for key, item in result.items() if isinstance(result, dict) else enumerate(result):
+            yield from _named_leaves(item, (*path, str(key) if path or isinstance(result, dict) else f"out{key}"))
+    elif result is not None:
+        yield ".".join(path) or "out", np.asarray(result._data if isinstance(result, Tensor) else result)
+
+
+def _export(options: Options) -> None:
+    """write it as an ONNX model"""
+    from .onnx import export_onnx
+
+    export_onnx(_load(options), options.output)
+
+
+def _draw(options: Options) -> None:
+    """draw its program with Graphviz"""
+    graph = draw(_variants(_load(options)._snapshot(), options.method)[0].program)
+    if options.output is None:
+        return print(graph.source, end="")
+    kind = Path(options.output).suffix.removeprefix(".")
+    if kind not in ("svg", "png", "pdf", "dot"):
+        raise ValueError(f"{options.output} must end in .svg, .png, .pdf or .dot")
+    picture = graph.source.encode() if kind == "dot" else graph.pipe(kind, quiet=True)
+    with replacing(options.output) as file:
+        file.write(picture)
+
+
+def _cache(options: Options) -> None:
+    """show or empty the cache of machine code"""
+    from tostatic_runtime.backends.native.object_cache import cache_directory, cached_files
+
+    directory = cache_directory()
+    files = cached_files(directory)
+    amount = f"{len(files)} files, {sum(size for _, size, _ in files) / 1e6:.1f} MB"
+    if options.action == "clear":
+        for _, _, path in files:
+            path.unlink(missing_ok=True)
+    print(f"{directory}: {'removed ' * (options.action == 'clear')}{amount}")
