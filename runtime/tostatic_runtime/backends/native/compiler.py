@@ -6,17 +6,18 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ...ir import Block, Descriptor, Kind, Program
+from ...ir import WHILE, Block, Descriptor, Kind, Program
 from .. import Executable
 from ..interpreter import interpret
 from . import boundary, jit, runtime, slots
+from .analysis import Analysis
 from .control import BlockWriter
 from .elements import is_storable
 from .emit import Function, Module
 from .extents import Extents
 from .frame import Frame, Unit
 from .heap import WORDS
-from .prepare import Analysis, prepare
+from .prepare import prepare
 from .values import I64, PTR, Value
 
 
@@ -33,10 +34,21 @@ def compile_native(program: Program) -> Executable:
         unit = _write_program(fn, program.clone().body, *fn.arguments)
     with module.function("entry", PTR, [PTR, PTR, I64], export=True) as fn:
         fn.ret(fn.call("tostatic.call", PTR, fn.symbol("program"), *fn.arguments))
-    run = runtime.builtin(jit.load(module), "entry", unit.constants)
+    run = runtime.builtin(jit.load(module, _passes(program)), "entry", unit.constants)
     if any(value.type.kind is Kind.LIST for value in program.outputs):
         run = functools.partial(_with_lists, run, [value.type for value in program.outputs])
     return Executable(run, tuple(unit.notes), tuple(dict.fromkeys(unit.left_to_numpy)))
+
+
+def _passes(program: Program) -> tuple[str, ...]:
+    """Loops over single elements are LLVM's to optimise. Kernels come out of our hands as they should run."""
+    loops = (node for node in program.body.walk() if node.op is WHILE)
+    accesses = (inner for loop in loops for inner in loop.walk() if inner.op.name in ("index", "update"))
+    is_scalar = any(
+        not node.inputs[1 if node.op.name == "update" else 0].type.shape or not node.output.type.shape
+        for node in accesses
+    )
+    return ("O2",) if is_scalar else jit.LEAN_PASSES
 
 
 def _descriptors(block: Block) -> Iterator[Descriptor]:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from ... import ir
 from ...ir import IF, WHILE, Block, Node
 from . import boundary, runtime
+from .analysis import Analysis
 from .arrays import Array, Read, cost, reads, subterms
 from .carries import Carry, hand_over
 from .frame import Frame, Held
-from .prepare import Analysis
 from .rules import rule_for
+from .rules.products import pack_for_loop
 from .values import Index, Value
 
 _LARGEST_TERM = 48
@@ -36,7 +37,7 @@ class BlockWriter:
             frame.node, frame.dying = node, dict.fromkeys(v for v in reading[position] if last[v] == position)
             for value, held in zip(node.outputs, self._results(frame, node), strict=True):
                 frame.define(value, held)
-                _store_if_better(frame, value, uses[value])
+                _store_if_better(frame, value, uses[value], self.analysis.in_memory.get(value))
             frame.dying.update(dict.fromkeys(value for value in node.outputs if value not in last))
             frame.end_node()
         frame.node, frame.dying = None, dict.fromkeys(block.yields)
@@ -91,7 +92,8 @@ class BlockWriter:
         dying, frame.dying = frame.dying, {value: None for value in frame.dying if value not in free}
         _settle(frame, free)
         hand_over(frame, starts, carries)
-        frame.dying = dying
+        frame.dying, packed = dying, dict(frame.unit.packed)
+        pack_for_loop(frame, node)
         trip_count = frame.extents.index(trips) if count is None else count
         with _trips(frame, body, trip_count) as (index, leave_if), self._inner_frame(frame, body) as inner:
             assert body.args[0].type.known is not None
@@ -105,6 +107,7 @@ class BlockWriter:
             inner.end_node()
             if not body.yields[0].constant:
                 leave_if(~again)
+        frame.unit.packed = packed
         return _outputs(frame, node, carries)
 
 
@@ -124,7 +127,7 @@ def _settle(frame: Frame, values: Sequence[ir.Value]) -> None:
             frame.element(value)
 
 
-def _store_if_better(frame: Frame, value: ir.Value, uses: int) -> None:
+def _store_if_better(frame: Frame, value: ir.Value, uses: int, needed_for: str | None) -> None:
     """Decide whether a new value stays a formula. A stage that stores it may yet be fused with those that read it."""
     array = frame.values[value]
     if not isinstance(array, Array):
@@ -132,6 +135,8 @@ def _store_if_better(frame: Frame, value: ir.Value, uses: int) -> None:
     if not array.shape:
         if not frame.is_waiting(array):
             frame.element(value)
+    elif needed_for and cost(array.term):
+        frame.stored(value, needed_for)
     elif sum(1 for _ in subterms(array.term)) > _LARGEST_TERM:
         frame.stored(value, "its formula has grown long")
     elif uses > 1 and not _is_cheap(array):

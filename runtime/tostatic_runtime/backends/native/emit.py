@@ -13,6 +13,7 @@ from tostatic_runtime.backends.native.values import BOOL, F64, I32, I64, PTR, In
 _REGISTER = re.compile(r"%v\d+")
 # This flag and `nonlazybind` send outside calls through the GOT: LLVM's loader reserves no room for x86 call stubs.
 _CALL_THROUGH_GOT = '!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}'
+COLD = "noinline optnone"  # Attributes for code that runs seldom: it compiles several times faster.
 
 
 class Module:

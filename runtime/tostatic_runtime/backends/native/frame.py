@@ -19,8 +19,9 @@ from .elements import SCALAR, Element, part_type, typed
 from .emit import Function
 from .extents import Extents
 from .kernel import KernelWriter
+from .matmul import Matrix
 from .nest import Place, evaluate, step
-from .schedule import Call, Kernel, Stage, fuse
+from .schedule import Call, Kernel, Stage, can_take_over, fuse
 from .values import Index, Value
 
 # An array with axes is an Array and a list is its Buffer. A scalar is an Element, or an Array until it is computed.
@@ -41,6 +42,7 @@ class Unit:
     scratch: Value  # words on the stack, for passing numbers to the runtime
     constants: list[object] = field(default_factory=list)
     shapes: dict[ir.Value, Shape] = field(default_factory=dict)
+    packed: dict[tuple[Shape, Read], Matrix] = field(default_factory=dict)  # for the loops that are open
     notes: list[str] = field(default_factory=list)
     left_to_numpy: list[str] = field(default_factory=list)
     stack_bytes: int = 0
@@ -164,7 +166,7 @@ class Frame:
 
     def write(self, target: Array, source: Array, why: str, combine: str = "", family: object = None) -> None:
         if source.size == 0:
-            self.enqueue(Call([], target.buffer, lambda: None))
+            self.enqueue(Call([], target.buffer))
             return
         stage = Stage(target, source, self.node, why, combine)
         stage.family = family or stage
@@ -199,6 +201,12 @@ class Frame:
     def can_overwrite(self, value: ir.Value) -> bool:
         array = self.array(value)
         return value in self.dying and array.fills_buffer and array.buffer in self.owned
+
+    def is_spare(self, value: ir.Value) -> bool:
+        """Whether the current node may overwrite this dense array as it is, with no other value the worse."""
+        array = self.array(value)
+        is_free = array.is_dense and self.can_overwrite(value) and array.buffer in self.exclusive
+        return is_free and len(self.holders[array.buffer]) == 1
 
     def writable(self, value: ir.Value) -> Array:
         """The value in memory that the current node may overwrite. Only its other operands may still read that."""
@@ -278,6 +286,18 @@ class Frame:
     def is_waiting(self, array: Array) -> bool:
         return not self._queued.isdisjoint(array.buffers)
 
+    def movable_writer(self, buffer: Buffer) -> Stage | Call | None:
+        """The waiting work that makes a buffer, if nothing else touches that and it could as well run last."""
+        touching = [work for work in self._queue if work.output is buffer or buffer in work.inputs]
+        if len(touching) != 1 or buffer in touching[0].inputs:
+            return None
+        later = self._queue[self._queue.index(touching[0]) :]
+        return None if any(work.output in touching[0].inputs for work in later) else touching[0]
+
+    def withdraw(self, work: Stage | Call) -> None:
+        self._queue.remove(work)
+        self._queued.remove(work.output)
+
     def wait_for(self, buffers: Iterable[Buffer]) -> None:
         if not self._queued.isdisjoint(buffers):
             self.flush()
@@ -296,7 +316,13 @@ class Frame:
     def _emit(self, kernel: Kernel, new: list[Buffer], ending: list[Buffer]) -> None:
         writer = None if kernel.call else KernelWriter(kernel, [b for b in new if b in ending], self.extents)
         for buffer in new:
-            if not (writer and (buffer in writer.unstored or buffer in writer.tiled)):
+            if writer and (buffer in writer.unstored or buffer in writer.tiled):
+                continue
+            spare = (old for old in ending if old in self.exclusive and old.block is not None and old not in new)
+            if donor := next((old for old in spare if can_take_over(kernel, buffer, old)), None):
+                buffer.block, buffer.data = donor.block, donor.data
+                self.disown(donor)
+            else:
                 self.allocate(buffer, is_brief=self._is_dead(buffer) or not buffer.shape)
         if writer is None:
             return kernel.call.emit()  # type: ignore[union-attr]

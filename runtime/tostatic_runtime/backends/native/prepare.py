@@ -1,4 +1,4 @@
-"""What is done to a program, and learnt about it, before its code is written."""
+"""What is done to a program before its code is written."""
 
 from __future__ import annotations
 
@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import IF, INT, MAX_INT, WHILE, Block, Kind, Node, Value, active, tracing
+from ...ir import INT, MAX_INT, Block, Node, active, tracing
 from ...ops import elementwise, indexing, reductions, shapes
 from ...ops.conversion import cast
 from ...ops.symbolic import Staging, Symbolic
 from .elements import HALF
 from .rules import rule_for
 
-_WRITES = ("update", "scatter")
-_WHOLE_VIEWS = ("reshape", "transpose", "contiguous")
 _HIGHEST_PLAIN_POWER = 8
 
 
@@ -121,41 +119,3 @@ def _can_wait(node: Node, waiting: dict[Node, None]) -> bool:
         return False
     producers = [value.producer for value in node.inputs if value.producer]
     return any(producer in waiting or "axes" in producer.attrs for producer in producers)
-
-
-class Analysis:
-    """What each node reads, and which values are written to. Asking for a size does not read an array."""
-
-    def __init__(self, body: Block) -> None:
-        self.free: dict[Block, list[Value]] = {}
-        self.written: set[Value] = set()
-        self._visit(body)
-
-    def reads(self, node: Node) -> list[Value]:
-        if node.op is shapes.size:
-            return []
-        return [*node.inputs, *(value for block in node.blocks for value in self.free[block])]
-
-    def _visit(self, block: Block) -> None:
-        for node in reversed(block.nodes):
-            results = [value in self.written for value in node.outputs]
-            for inner in node.blocks:
-                if node.op is IF:
-                    self.written.update(
-                        value for value, is_written in zip(inner.yields, results, strict=True) if is_written
-                    )
-                self._visit(inner)
-            if node.op is WHILE:
-                carries = zip(node.inputs[2:], node.blocks[0].args[1:], strict=True)
-                self.written.update(start for start, carry in carries if carry in self.written)
-            elif node.op.name in _WRITES or (
-                node.op.name in (*_WHOLE_VIEWS, "cast") and results[0] and _keeps_dtype(node)
-            ):
-                self.written.add(node.inputs[0])
-        own = set(block.own_values())
-        read = [*(value for node in block.nodes for value in self.reads(node)), *block.yields]
-        self.free[block] = [value for value in dict.fromkeys(read) if value not in own]
-
-
-def _keeps_dtype(node: Node) -> bool:
-    return node.inputs[0].type.dtype == node.output.type.dtype and node.inputs[0].type.kind is Kind.ARRAY

@@ -16,7 +16,7 @@ import numpy as np
 
 from . import heap as memory
 from . import jit
-from .emit import Function, Module
+from .emit import COLD, Function, Module
 from .heap import FUEL, KEPT, NEXT_SIGNAL_CHECK, PENDING, THREAD_STATE, WORDS, words
 from .target import host_target
 from .values import I32, I64, PTR, Index, Operand, Value
@@ -103,7 +103,7 @@ def _define(module: Module) -> None:
         fn.call(body, None, heap, *arguments)
         fn.ret(1)
     for name, (define, result, parameters) in _EXPORTS.items():
-        with module.function(f"tostatic.{name}", result, parameters, export=True) as fn:
+        with module.function(f"tostatic.{name}", result, parameters, export=True, attributes=COLD) as fn:
             define(fn, *fn.arguments)
 
 

@@ -8,7 +8,7 @@ for the next. That fuses a reduction along the other axes with both its producer
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...ir import Dim, Node, Shape, sizes
@@ -48,13 +48,14 @@ class Stage:
         return counts
 
 
-@dataclass(eq=False)
 class Call:
-    """Work that is not a loop of ours, such as a matmul."""
+    """Work that is not a loop of ours, such as a matmul. By itself it only makes its output exist."""
 
-    inputs: list[Buffer]
-    output: Buffer
-    emit: Callable[[], None]
+    def __init__(self, inputs: list[Buffer], output: Buffer) -> None:
+        self.inputs, self.output = inputs, output
+
+    def emit(self) -> None:
+        pass
 
 
 @dataclass(eq=False)
@@ -102,6 +103,28 @@ def fuse(queue: Sequence[Stage | Call]) -> list[Kernel]:
         for buffer in buffers:
             touched[buffer].append((item, position))
     return kernels
+
+
+def can_take_over(kernel: Kernel, new: Buffer, old: Buffer) -> bool:
+    """Whether a kernel could write `new` over `old`, because it has by then read each element for the last time."""
+    stages = [stage for loop in kernel.loops for stage in loop]
+    writers = [stage for stage in stages if stage.output is new]
+    if (new.dtype, new.size) != (old.dtype, old.size) or len(writers) != 1 or writers[0].combine:
+        return False
+    (writer,), rows = writers, kernel.rows
+    loop = next(loop for loop in kernel.loops if writer in loop)
+    return all(
+        stages.index(stage) <= stages.index(writer)
+        and stage.output is not old
+        and (
+            read == writer.target._replace(buffer=old)
+            if stage in loop
+            else keeps_to_row(read, stage.shape, rows) and keeps_to_row(writer.target, writer.shape, rows)
+        )
+        for stage in stages
+        for read in (stage.target, *stage.reads)
+        if read.buffer is old
+    )
 
 
 def _loop_order(target: Array, is_reduction: bool) -> list[int | None]:
@@ -155,14 +178,14 @@ def _join(kernel: Kernel, stage: Stage, needed: Sequence[Stage | Call]) -> bool:
     kernel.row_counts = counts
     first = max((k for k, loop in enumerate(kernel.loops) if any(other in loop for other in earlier)), default=0)
     for loop in kernel.loops[first:]:
-        if _gains_from(loop, stage) and all(_in_step(stage, other) for other in earlier if other in loop):
+        if _has_room(loop, stage) and all(_in_step(stage, other) for other in earlier if other in loop):
             loop.append(stage)
             return True
     kernel.loops.append([stage])
     return True
 
 
-def _gains_from(loop: list[Stage], stage: Stage) -> bool:
+def _has_room(loop: list[Stage], stage: Stage) -> bool:
     streams = {read for other in loop for read in (other.target, *other.reads)}
     fits = len(loop) < _MOST_STAGES_IN_LOOP and len(streams) < _MOST_STREAMS + len(loop)
-    return fits and loop[0].shape == stage.shape and not streams.isdisjoint(stage.reads)
+    return fits and loop[0].shape == stage.shape

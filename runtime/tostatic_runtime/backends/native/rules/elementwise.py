@@ -13,6 +13,7 @@ from ..elements import literal
 from ..frame import Frame, Held
 from ..values import BOOL, F64, I64, Value
 from .broadcasting import common_shape, operand
+from .products import accumulated
 from .reductions import extreme
 from .registry import ANY_ELEMENTWISE, rule
 
@@ -75,6 +76,8 @@ def _elementwise(frame: Frame, node: Node) -> Held:
     assert operation is not None
     if not type.shape:
         return _scalar(frame, node, operation)
+    if operation.name == "add" and (total := accumulated(frame, node)):
+        return total
     shape = common_shape(frame, [frame.array(value).shape for value in node.inputs])
     operands = [operand(frame, value, shape) for value in node.inputs]
     if operation.name == "power" and type.dtype.kind == "i" and node.errors:
@@ -82,7 +85,10 @@ def _elementwise(frame: Frame, node: Node) -> Held:
         assert isinstance(lowest, Value)
         require(frame, lowest >= 0, {node.inputs[1]: lowest})
         operands = [operand(frame, value, shape) for value in node.inputs]
-    return applied(operation, type.dtype, *operands)
+    result = applied(operation, type.dtype, *operands)
+    if all(isinstance(array.term, Uniform) for array in operands):
+        return Array(shape, Uniform(frame.element_at(result), type.dtype))
+    return result
 
 
 def _scalar(frame: Frame, node: Node, operation: Operation) -> Held:

@@ -1,4 +1,4 @@
-"""Reductions, scans and matmul."""
+"""Reductions and scans."""
 
 from __future__ import annotations
 
@@ -10,16 +10,12 @@ from .. import arithmetic, runtime, totals
 from ..arithmetic import Operation
 from ..arrays import Array, Uniform, applied
 from ..elements import Cell, load, store
-from ..extents import guess
 from ..frame import Frame, Held
-from ..matmul import Matrix, matmul
-from ..schedule import Call
-from ..values import Index, Value
-from .broadcasting import broadcast, check, common_shape
+from ..values import Value
+from .broadcasting import check
 from .registry import rule
 
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
-_SMALLEST_PRODUCT = 128  # in multiplications: below this, calling a kernel costs more than the work
 
 
 def binary(name: str, dtype: DType) -> Operation:
@@ -104,37 +100,3 @@ def _nonzero(frame: Frame, node: Node) -> list[Held]:
                 frame.address(result.view, found.value).store(position)
             found.value += 1
     return list(results)
-
-
-@rule("matmul", when=lambda node: arithmetic.operation("multiply", [node.output.type.dtype] * 2))
-def _matmul(frame: Frame, node: Node) -> Held:
-    (*a_batch, m, k), (*b_batch, other_k, n) = (frame.array(value).shape for value in node.inputs)
-    check(frame, frame.extents.equal(k, other_k))
-    batch, dtype = common_shape(frame, [tuple(a_batch), tuple(b_batch)]), node.output.type.dtype
-    # A product with a vector is bound by memory, and gains more from fusion than from a kernel.
-    is_loop = dtype.kind != "f" or 1 in (m, n, k) or guess(m * n * k) < _SMALLEST_PRODUCT
-    for value, repeats in zip(node.inputs, (n, m), strict=True):
-        if repeats != 1 or not is_loop:
-            frame.stored(value, "matmul reads each element many times")
-    a, b = (frame.array(value) for value in node.inputs)
-    a, b = broadcast(frame, a, (*batch, m, k)), broadcast(frame, b, (*batch, other_k, n))
-    if is_loop:
-        rank, shape = len(batch), (*batch, m, k, n)
-        factors = a.picked(shape, [*range(rank + 2), None]), b.picked(shape, [*range(rank), None, rank, rank + 1])
-        return reduced(frame, applied(binary("multiply", dtype), dtype, *factors), [rank + 1], "add")
-    result = frame.new_buffer(dtype, (*batch, m, n)).whole()
-    frame.enqueue(Call([a.buffer, b.buffer], result.buffer, lambda: _multiply(frame, a, b, result)))
-    return result
-
-
-def _multiply(frame: Frame, a: Array, b: Array, result: Array) -> None:
-    def matrix(array: Array) -> Matrix:
-        *batch, row, column = map(frame.extents.index, array.view.strides)
-        return Matrix(frame.address(array.view), row, column, tuple(batch))
-
-    shape: list[Index] = [frame.extents.index(dim) for dim in result.shape]
-    runtime.spend(frame.heap, frame.extents.index(result.size + a.size))
-    matmul(
-        frame.fn, matrix(a), matrix(b), matrix(result), *shape[-2:], frame.extents.index(a.shape[-1]), batch=shape[:-2]
-    )
-    frame.unit.notes.append("kernel: matmul")

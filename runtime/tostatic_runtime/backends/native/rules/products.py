@@ -1,0 +1,93 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from ....ir import Node
+from .. import arithmetic, runtime
+from ..arrays import Array, applied
+from ..elements import part_type
+from ..extents import guess
+from ..frame import Frame, Held, where
+from ..matmul import Matrix, matmul, pack, packed_size, packing_pays
+from ..schedule import Call
+from .broadcasting import broadcast, check, common_shape
+from .reductions import binary, reduced
+from .registry import rule
+
+_SMALLEST_PRODUCT = 128  # in multiplications: below this, calling a kernel costs more than the work
+_LARGEST_PACKED = 2**20  # in elements
+
+
+class Product(Call):
+    """`result = a @ b`, or `result += a @ b`."""
+
+    def __init__(self, frame: Frame, a: Array, b: Array, result: Array, *, accumulate: bool = False) -> None:
+        super().__init__([a.buffer, b.buffer, *[result.buffer] * accumulate], result.buffer)
+        self.frame, self.a, self.b, self.result, self.accumulate = frame, a, b, result, accumulate
+
+    def emit(self) -> None:
+        frame, index = self.frame, self.frame.extents.index
+        *batch, m, n = map(index, self.result.shape)
+        a, b, c = (_matrix(frame, array) for array in (self.a, self.b, self.result))
+        runtime.spend(frame.heap, index(self.result.size + self.a.size + self.b.size))
+        b = frame.unit.packed.get((self.b.shape, self.b.view), b)
+        matmul(frame.fn, a, b, c, m, n, index(self.a.shape[-1]), batch=batch, accumulate=self.accumulate)
+
+
+def _matrix(frame: Frame, array: Array) -> Matrix:
+    *batch, row, column = map(frame.extents.index, array.view.strides)
+    return Matrix(frame.address(array.view), row, column, tuple(batch))
+
+
+@rule("matmul", when=lambda node: arithmetic.operation("multiply", [node.output.type.dtype] * 2))
+def _matmul(frame: Frame, node: Node) -> Held:
+    (*a_batch, m, k), (*b_batch, other_k, n) = (frame.array(value).shape for value in node.inputs)
+    check(frame, frame.extents.equal(k, other_k))
+    batch, dtype = common_shape(frame, [tuple(a_batch), tuple(b_batch)]), node.output.type.dtype
+    # A product with a vector is bound by memory, and gains more from fusion than from a kernel.
+    is_loop = dtype.kind != "f" or 1 in (m, n, k) or guess(m * n * k) < _SMALLEST_PRODUCT
+    for value, repeats in zip(node.inputs, (n, m), strict=True):
+        if repeats != 1 or not is_loop:
+            frame.stored(value, "matmul reads each element many times")
+    a, b = (frame.array(value) for value in node.inputs)
+    a, b = broadcast(frame, a, (*batch, m, k)), broadcast(frame, b, (*batch, other_k, n))
+    if is_loop:
+        rank, shape = len(batch), (*batch, m, k, n)
+        factors = a.picked(shape, [*range(rank + 2), None]), b.picked(shape, [*range(rank), None, rank, rank + 1])
+        return reduced(frame, applied(binary("multiply", dtype), dtype, *factors), [rank + 1], "add")
+    result = frame.new_buffer(dtype, (*batch, m, n)).whole()
+    frame.enqueue(Product(frame, a, b, result))
+    frame.unit.notes.append(f"kernel: {where(node)}")
+    return result
+
+
+def accumulated(frame: Frame, node: Node) -> Array | None:
+    """The result of an `add`, if it can be had by making a waiting product add to the other operand in place."""
+    if node.inputs[0] is node.inputs[1] or not all(map(frame.is_spare, node.inputs)):
+        return None
+    for total, term in (map(frame.array, node.inputs), map(frame.array, node.inputs[::-1])):
+        product = frame.movable_writer(term.buffer) if total.shape == term.shape else None
+        if isinstance(product, Product) and product.result.view == term.view and total.buffer not in product.inputs:
+            frame.withdraw(product)
+            frame.enqueue(Product(frame, product.a, product.b, total, accumulate=True))
+            return total
+    return None
+
+
+def pack_for_loop(frame: Frame, node: Node) -> None:
+    """Before a loop, lay out once each transposed matrix from outside that it multiplies by."""
+    fn = frame.fn
+    for product in (inner for inner in node.walk() if inner.op.name == "matmul"):
+        view, type = product.inputs[1].producer, product.output.type
+        b = frame.values.get(view.inputs[0] if view and view.op.name == "transpose" else product.inputs[1])
+        if not (isinstance(b, Array) and b.is_stored and len(b.shape) == type.ndim == 2 and type.dtype.char in "fd"):
+            continue
+        b = b.transposed(view.attrs["axes"]) if view and view.op.name == "transpose" else b
+        (k, n), element = b.shape, part_type(type.dtype)
+        is_fixed = isinstance(k, int) and isinstance(n, int) and k > 1 and k * n <= _LARGEST_PACKED
+        pays = is_fixed and b.view.strides[1] != 1 and packing_pays(fn.module, element, guess(type.shape[0]), guess(n))
+        if pays and (b.shape, b.view) not in frame.unit.packed:
+            frame.wait_for(b.buffers)
+            size = packed_size(fn.module, element, guess(n), guess(k))
+            data = frame.address(frame.allocate(frame.new_buffer(type.dtype, (frame.extents.name(size),))).whole().view)
+            frame.unit.packed[b.shape, b.view] = pack(fn, _matrix(frame, b), guess(n), guess(k), data)
