@@ -1,0 +1,1 @@
+"""Speed, memory and start-up figures. `python -m benchmarks --help` says how to take them."""

@@ -1,0 +1,116 @@
+"""The suites on start-up time, memory, and how both time and memory grow with the problem."""
+
+import dataclasses
+import importlib
+import pathlib
+import statistics
+import subprocess
+import sys
+import tempfile
+
+from . import contenders, workloads
+from .case import Case
+from .loop_nests import LOOP_NESTS
+from .measure import check_agreement, in_fresh_process, peak_memory, summary, time_in_turns, timed
+from .report import Target, duration, megabytes, ratio, table
+from .slice_writes import SLICE_WRITES
+from .workloads import WORKLOADS
+
+_TIME_IMPORT = "import time, numpy; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
+GROWING = {
+    "lstm_trips": Case(workloads.lstm, 500, lambda rng, n: workloads.sequences(rng, 64, n), differentiate=True),
+    "jacobi_trips": Case(workloads.jacobi, 100, lambda rng, n: (rng.random((256, 256)), n)),
+    "element_trips": dataclasses.replace(SLICE_WRITES["one_by_one"], size=1_000_000),
+    "row_trips": dataclasses.replace(SLICE_WRITES["row_by_row"], size=1_000_000),
+    "norm_gelu_size": dataclasses.replace(WORKLOADS["norm_gelu"], size=2048),
+    "burgers_size": dataclasses.replace(SLICE_WRITES["burgers"], size=100_000),
+    "crc32_size": dataclasses.replace(LOOP_NESTS["crc32"], size=200_000),
+}
+
+
+def time_import(name, options):
+    command = [sys.executable, "-c", _TIME_IMPORT.format(name)]
+    return statistics.median(float(subprocess.check_output(command)) for _ in range(7))
+
+
+def judge_imports(results):
+    rows = [{"Package": f"`{name}`", "Import, after NumPy's": duration(seconds)} for name, seconds in results.items()]
+    return table(rows), [Target("What the import adds to NumPy's", 1e3 * max(results.values()), 150, True, " ms")]
+
+
+def _first_call(name, extra):
+    seconds, result = timed(contenders.tostatic(WORKLOADS[name], WORKLOADS[name].arguments(extra)))
+    return seconds, summary(result)
+
+
+def _files_in(folder):
+    """LLVM's output is always saved, and saving makes a new file."""
+    return {(path, path.stat().st_ino) for path in pathlib.Path(folder).rglob("*") if path.is_file()}
+
+
+def time_cache(name, options):
+    with tempfile.TemporaryDirectory() as cache:
+        cold, expected = in_fresh_process(_first_call, name, options.extra, cache=cache)
+        saved = _files_in(cache)
+        warm, found = in_fresh_process(_first_call, name, options.extra, cache=cache)
+        check_agreement(name, {"a cold call": expected, "a warm one": found})
+        return cold, warm, len(saved), len(_files_in(cache) - saved)
+
+
+def judge_cache(results):
+    rows = [
+        {"Case": name, "Cold": duration(cold), "Warm": duration(warm), "Modules compiled": f"{before}, then {again}"}
+        for name, (cold, warm, before, again) in results.items()
+    ]
+    again = sum(again for *_, again in results.values())
+    return table(rows), [Target("Modules that LLVM compiles when the disk cache is warm", again, 0, True, "")]
+
+
+def _peak_beyond_imports(name, contender, extra):
+    importlib.import_module(contender)
+    before = peak_memory()
+    call = contenders.CONTENDERS[contender](WORKLOADS[name], WORKLOADS[name].arguments(extra))
+    _, result = timed(call, 5)
+    return peak_memory() - before, summary(result)
+
+
+def weigh(name, options):
+    found = {each: in_fresh_process(_peak_beyond_imports, name, each, options.extra) for each in ("torch", "tostatic")}
+    check_agreement(name, {contender: answer for contender, (_, answer) in found.items()})
+    return found["tostatic"][0], found["torch"][0]
+
+
+def judge_memory(results):
+    rows = [
+        {"Case": name, "tostatic": megabytes(ours), "torch": megabytes(theirs), "Ratio": ratio(ours / theirs)}
+        for name, (ours, theirs) in results.items()
+    ]
+    worst = max(ours / theirs for ours, theirs in results.values())
+    return table(rows), [Target("Peak memory beyond the imports over eager torch's, worst", worst, 1, True)]
+
+
+def _time_and_memory(name, extra, times):
+    case = GROWING[name]
+    small = dataclasses.replace(case, size=100)
+    contenders.tostatic(small, small.arguments())()  # The compiler's own memory would hide the growth.
+    before = peak_memory()
+    (timing,) = time_in_turns(contenders.tostatic(case, case.arguments(extra, times)))
+    return timing.seconds, max(peak_memory() - before, 1e6)
+
+
+def grow(name, options):
+    return [in_fresh_process(_time_and_memory, name, options.extra, times) for times in (1, 10)]
+
+
+def judge_growth(results):
+    rows, times, memories = [], [], []
+    for name, ((seconds, memory), (more_seconds, more_memory)) in results.items():
+        times.append(more_seconds / seconds)
+        memories.append(more_memory / memory)
+        time = f"{duration(seconds)} to {duration(more_seconds)}: {ratio(times[-1])}"
+        space = f"{megabytes(memory)} to {megabytes(more_memory)}: {ratio(memories[-1])}"
+        rows.append({"Case": name, "Time": time, "Memory": space})
+    return table(rows), [
+        Target("Growth of time for 10x the trips or the size, worst", max(times), 12, True),
+        Target("Growth of memory for 10x the trips or the size, worst", max(memories), 12, True),
+    ]

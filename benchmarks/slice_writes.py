@@ -1,0 +1,66 @@
+"""Loops that write parts of an array, where a careless gradient copies the whole of it on every trip."""
+
+import numpy as np
+
+from .case import Case
+from .loop_nests import triangular_solve
+from .workloads import jacobi
+
+
+def diffusion(u):
+    u = u.copy()
+    for _ in range(50):
+        u[1:-1] += 0.2 * (u[2:] - 2.0 * u[1:-1] + u[:-2])
+    return np.sum(u**2)
+
+
+def burgers(u):
+    u = u.copy()
+    for _ in range(50):
+        u[1:] -= 0.1 * u[1:] * (u[1:] - u[:-1])
+    return np.sum(u**2)
+
+
+def relaxation(grid):
+    return np.sum(jacobi(grid, 20) ** 2)
+
+
+def row_by_row(x):
+    states = np.zeros_like(x)
+    for i in range(1, len(x)):
+        states[i] = np.tanh(0.9 * states[i - 1] + x[i])
+    return np.sum(states**2)
+
+
+def one_by_one(x):
+    y = np.zeros_like(x)
+    for i in range(1, len(x)):
+        y[i] = 0.5 * y[i - 1] * x[i] + 1.0
+    return np.sum(y**2)
+
+
+def substitution(b, lower):
+    return np.sum(triangular_solve(lower, b) ** 2)
+
+
+def _square(rng, elements):
+    return rng.random((round(elements**0.5),) * 2)
+
+
+def _triangle(rng, elements):
+    lower = np.tril(_square(rng, elements))
+    return rng.random(len(lower)), lower + len(lower) * np.eye(len(lower))
+
+
+# A size is a number of elements.
+SLICE_WRITES = {
+    case.function.__name__: case
+    for case in [
+        Case(diffusion, 1000, lambda rng, n: (rng.random(n),), differentiate=True),
+        Case(burgers, 1000, lambda rng, n: (rng.random(n),), differentiate=True),
+        Case(relaxation, 1000, lambda rng, n: (_square(rng, n),), differentiate=True),
+        Case(row_by_row, 1000, lambda rng, n: (rng.random((n // 50, 50)),), differentiate=True),
+        Case(one_by_one, 1000, lambda rng, n: (rng.random(n),), differentiate=True),
+        Case(substitution, 1000, _triangle, differentiate=True),
+    ]
+}
