@@ -154,20 +154,24 @@ def _assert_same_gradients(static: StaticFunction[..., Any], args: Sequence[Any]
     try:
         expected = backward(static.__wrapped__)
     except (ConversionError, TypeError, ValueError):
-        slopes = _differences(lambda values: loss(static.__wrapped__, values), points)
+        seen = optree.tree_leaves([_observe(static.__wrapped__, args).result, points])  # type: ignore[arg-type,var-annotated]
+        step = 1e-6 if all(leaf.dtype == np.float64 for leaf in seen if _is_float(leaf)) else 1e-3
+        slopes = _differences(lambda values: loss(static.__wrapped__, values), points, step)
         for k, g, (direction, slope) in zip(chosen, found, slopes, strict=True):
-            tolerance = 1e-4 if g.dtype == np.float64 else 1e-2
+            tolerance = 1e-4 if step < 1e-3 else 1e-2
             np.testing.assert_allclose(np.sum(g * direction), slope, tolerance, tolerance, err_msg=f"slope of leaf {k}")
     else:
         for k, g, wanted in zip(chosen, found, expected, strict=True):
             _assert_same_numbers(g, wanted, f"gradient of argument leaf {k}")
 
 
-def _differences(loss: Callable[[Sequence[Any]], Any], points: Sequence[Any]) -> Iterator[tuple[Any, float]]:
+def _differences(
+    loss: Callable[[Sequence[Any]], Any], points: Sequence[Any], step: float
+) -> Iterator[tuple[Any, float]]:
     """For each point, a direction and the slope of `loss` along it."""
     rng = np.random.default_rng(0)
     for k, point in enumerate(points):
-        direction, step = rng.normal(size=point.shape), 1e-6 if point.dtype == np.float64 else 1e-3
+        direction = rng.normal(size=point.shape)
         ends = [
             loss([np.array(p + offset * direction if j == k else p, p.dtype) for j, p in enumerate(points)])
             for offset in (step, -step)

@@ -88,8 +88,10 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
 def _is_array_operation(a: Any, b: Any, name: str) -> bool:
     if not (isinstance(a, Traced | np.ndarray | np.generic) or isinstance(b, Traced | np.ndarray | np.generic)):
         return False
-    sequence, other = (a, b) if isinstance(a, (str, tuple, *SEQUENCES)) else (b, a)
-    repeats = name == "mul" and isinstance(sequence, (str, tuple, *SEQUENCES)) and not isinstance(other, np.ndarray)
+    sequence, other = (a, b) if isinstance(a, (str, Text, tuple, *SEQUENCES)) else (b, a)
+    repeats = (
+        name == "mul" and isinstance(sequence, (str, Text, tuple, *SEQUENCES)) and not isinstance(other, np.ndarray)
+    )
     return not (repeats and getattr(other, "kind", None) is not Kind.ARRAY)
 
 
@@ -120,14 +122,10 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
     if in_place and isinstance(a, SEQUENCES) and name == "add":
         items.call_method(a, "extend", [b], {})
         return a
-    if (
-        name == "mul"
-        and not in_place
-        and isinstance(a if sequences.is_sequence(b) else b, Traced)
-        and not isinstance(a, str)
-        and not isinstance(b, str)
-    ):
-        sequence, count = (b, a) if sequences.is_sequence(b) else (a, b)
+    sequence, count = (b, a) if isinstance(a, Traced) else (a, b)
+    if name == "mul" and isinstance(count, Traced) and not (in_place and isinstance(a, SEQUENCES)):
+        if isinstance(sequence, str | Text):
+            return printing.repeated(sequence, count)
         repeated = calls.invoke(basics.repeated, sequence, count)
         return tuple(repeated) if isinstance(sequence, tuple) else repeated
     if name in _MIRRORED and sequences.is_sequence(a) and isinstance(b, type(a)) and holds_traced([a, b]):

@@ -134,6 +134,8 @@ class Traced(Staged):
     def _assign(self, new: Any) -> None:
         trace = current()
         values = self._along_path(self.buffer.state)
+        if self.buffer.path:
+            trace.outside.inputs.require_writable(self.buffer)
         if grad_enabled() and not any(step.op is detach for step in self.steps):
             whole = Traced(self.buffer)
             if not whole.stop_gradient and whole.is_leaf:
@@ -204,7 +206,11 @@ class Traced(Staged):
         return cast(self, dtype=self.dtype, kind=self.kind)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.numpy() if self.tracking is Tracking.PLAIN else detach(self, tracking=self.tracking)
+        if self.stop_gradient or not self.is_leaf:
+            return self.__copy__()
+        leaf = detach(self, tracking=Tracking.GRADIENT)
+        current().leaves.append(leaf.buffer)
+        return leaf
 
     def numpy(self) -> Any:
         data = detach(self, tracking=Tracking.PLAIN)

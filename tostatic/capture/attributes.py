@@ -11,7 +11,7 @@ from tostatic_runtime.eager import Tensor
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.draws import GENERATORS
 
-from . import calls, gradients
+from . import calls, gradients, items, printing
 from .arrays import Traced, eager_type
 from .branches import cases
 from .draws import Draw
@@ -30,13 +30,15 @@ from .values import MISSING, is_primitive
 def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
     """What the class or a base defines, before any binding. With `after`, only later bases are searched."""
     outside = current().outside
-    for base in cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__:
-        if name in vars(base) or (id(base), name) in outside.slots:
-            is_our_method = base.__module__.startswith("tostatic.") and callable(vars(base).get(name))
-            is_fixed = is_our_method or is_library(base.__module__)
-            found = vars(base)[name] if is_fixed else outside.resolved(attribute_slot(base, name).get())
-            if found is not MISSING:
-                return found
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    if not any(name in vars(base) or (id(base), name) in outside.slots for base in bases):
+        return MISSING
+    for base in bases:
+        is_our_method = base.__module__.startswith("tostatic.") and callable(getattr(base, name, None))
+        is_fixed = is_our_method or is_library(base.__module__)
+        found = vars(base).get(name, MISSING) if is_fixed else outside.resolved(attribute_slot(base, name).get())
+        if found is not MISSING:
+            return found
     return MISSING
 
 
@@ -69,6 +71,8 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
         return Draw(owner, name)
     if isinstance(owner, Generator) and owner.start:
         return getattr(owner.pulled(), name)
+    if isinstance(owner, Text) and callable(getattr(str, name)):
+        return functools.partial(_text_method, owner, name)
     if isinstance(owner, super):
         return _from_super(owner, name)
     if inspect.ismodule(owner):
@@ -79,8 +83,12 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
     if name == "__dict__":
         return instance_dict(owner) if is_outer(owner) else _fresh_dict(owner)
     if name == "__class__" or (is_library(type(owner).__module__) and not is_outer(owner)):
-        return adopted(if_set(getattr(str(owner) if isinstance(owner, Text) else owner, name), lambda: None))
+        return adopted(if_set(getattr(owner, name), lambda: None))
     return _instance_attribute(owner, name, peek)
+
+
+def _text_method(text: Text, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return printing.call_string_method(text, name, args, kwargs)
 
 
 def _fresh_dict(owner: Any) -> Any:
@@ -92,12 +100,14 @@ def _fresh_dict(owner: Any) -> Any:
 def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
     cls = type(owner)
     in_class = class_attribute(cls, name)
+    if calls.special_method(owner, "__getattribute__"):
+        raise UnsupportedError(f"`{cls.__name__}` defines `__getattribute__`.", "use `__getattr__` or properties.")
 
     def from_class() -> Any:
         if in_class is not MISSING and not inspect.ismemberdescriptor(in_class):
             return _bind(in_class, owner, cls)
-        if fallback := calls.special_method(owner, "__getattr__"):
-            return fallback(name)
+        if (fallback := class_attribute(cls, "__getattr__")) is not MISSING:
+            return calls.invoke(fallback, owner, name)
         raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
 
     overrides_instance = hasattr(type(in_class), "__set__")
@@ -161,8 +171,12 @@ def _store(owner: Any, name: str, value: Any) -> None:
         return
     in_class = MISSING if inspect.isclass(owner) else class_attribute(type(owner), name)
     values = [] if value is MISSING else [value]
+    if not values:
+        load_attribute(owner, name)  # raises if it is not there
     if custom := calls.special_method(owner, "__setattr__" if values else "__delattr__"):
         custom(name, *values)
+    elif isinstance(owner, dict) and (vars(owner) is owner or type(owner).__setattr__ is dict.__setitem__):
+        items.store_item(owner, name, value)
     elif isinstance(in_class, property):
         if (accessor := in_class.fset if values else in_class.fdel) is None:
             raise AttributeError(f"property {name!r} of {type(owner).__name__!r} object has no setter")
@@ -190,6 +204,10 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
     """As `object.__setattr__` does."""
     if is_outer(owner) or inspect.isclass(owner) or inspect.ismodule(owner):
         current().journal.write(attribute_slot(owner, name), value)
+    elif current().outside.holds(owner):
+        raise UnsupportedError(
+            f"An attribute of a {type(owner).__name__} from outside is set.", "set one of its items."
+        )
     else:
         will_write(owner, name)
         Field(owner, name, 0).set(value)

@@ -225,6 +225,7 @@ class _Finisher:
 
     def _outer_writes(self) -> list[_OuterWrite]:
         writes = []
+        self.describer.keeps_identity = True
         for shadow in list(self.outside.shadows.values()):
             if shadow.has_changed:
                 refill = functools.partial(

@@ -18,7 +18,7 @@ from .patterns import Leaf, Pattern, Roots, Same, Side
 from .trace import Trace
 from .values import DEAD, Conflict, next_serial
 
-_MOST_PASSES = 24
+_MOST_PASSES = 48
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,17 @@ class Inputs:
         )
         return example.is_leaf
 
+    def require_writable(self, buffer: Buffer) -> None:
+        path, example = buffer.path, self.example_of(buffer)
+        if path and isinstance(example, np.ndarray):
+            writable = example.flags.writeable
+            self.guards.require(
+                f"{path.variable}.flags.writeable is {writable}",
+                f"{path.label} is {'writable' if writable else 'read-only'}",
+            )
+            if not writable:
+                raise ValueError("assignment destination is read-only")
+
     def guard_grad_mode(self) -> None:
         enabled = self.trace.outside.grad_enabled
         self.guards.require(

@@ -61,6 +61,8 @@ def _load(holder: Any, key: Any) -> Any:
     sequences.check_readable(holder)
     if isinstance(holder, range | StagedRange):
         return _load(list_of(holder), key) if holds_traced(key) or isinstance(holder, StagedRange) else holder[key]
+    if isinstance(holder, str) and isinstance(_known(key), Traced):
+        holder = tuple(holder)
     if sequences.is_sequence(holder):
         key = _known(key)
         return _slice(holder, key) if isinstance(key, slice) else _readable(sequences.get_item(holder, key))
@@ -152,6 +154,7 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     if isinstance(holder, Unread):
         holder = current().outside.tail_of(holder)
     sequences.check_readable(holder)
+    refuse_if_outer(holder, f"asked for `{name}`")
     if sequences.is_sequence(holder) and name in _SEQUENCE_METHODS:
         return _SEQUENCE_METHODS[name](holder, *args, **kwargs)
     if isinstance(holder, dict | set) and name not in ("copy", "clear"):

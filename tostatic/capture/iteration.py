@@ -19,7 +19,7 @@ from .arrays import Traced
 from .branches import as_condition, cases, if_, require
 from .journal import SEQUENCES
 from .loops import Loop
-from .provenance import is_library, is_outer
+from .provenance import is_library, is_outer, refuse_if_outer
 from .storage import new
 from .trace import current
 from .values import BEFORE_TRACING, next_serial
@@ -185,13 +185,17 @@ def indexed(iterable: Any) -> Indexed | None:
     if isinstance(iterable, Generator):
         return None if iterable.start else iterable.by_position() or _elements(list_of(iterable))
     sequences.check_readable(iterable)
+    if is_library(type(iterable).__module__):
+        refuse_if_outer(iterable, "iterated")
     if tables.is_table(iterable):
         return _elements(tables.keys_of(iterable))
     if sequences.is_sequence(iterable):
         return _elements(iterable)
-    if isinstance(
-        iterable, (str, bytes, np.ndarray, set, frozenset, Mapping, KeysView, ValuesView, ItemsView)
-    ) and is_library(type(iterable).__module__):
+    if (
+        isinstance(iterable, dict)
+        or isinstance(iterable, (str, bytes, np.ndarray, set, frozenset, Mapping, KeysView, ValuesView, ItemsView))
+        and is_library(type(iterable).__module__)
+    ):
         return _elements(tuple(iterable))
     return None
 
@@ -242,7 +246,11 @@ def _for(iterable: Any, body: Callable[[Any], Any], goes_on: Test) -> None:
         return
 
     def test(index: Any) -> bool | Traced:
-        return if_(goes_on(), lambda: index < items.length(), lambda: False) if items.follows_list else goes_on()
+        if not items.follows_list:
+            return goes_on()
+        count = items.length()
+        loop.can_stage |= isinstance(count, Traced)  # the body has added to it
+        return if_(goes_on(), lambda: index < count, lambda: False)  # type: ignore[no-any-return]
 
     loop = Loop(body.__code__, lambda k: body(items.at(k)), lambda k: as_condition(test(k)), items.length())
     loop.is_count_fixed, loop.can_stage = not items.follows_list, items.can_stage

@@ -19,7 +19,7 @@ from ..convert import is_generated
 from .arrays import Traced, python_type
 from .forms import DICTS, Form, table_parts
 from .journal import Entries, Field
-from .patterns import Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct
+from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct
 from .storage import Storage, storage_of
 from .text import Text
 from .trace import Trace
@@ -27,7 +27,7 @@ from .values import DEAD, MISSING, Conflict, Either, identity, is_primitive
 
 Sample = tuple[Any, Side]
 _NUMBER, _ARRAY = "number", "array"
-_MOST_OPTIONS, _DEEPEST = 8, 16
+_MOST_OPTIONS, _MOST_OBJECTS, _DEEPEST = 32, 8, 16
 
 
 class _Mismatch(Exception):
@@ -79,7 +79,7 @@ class Join:
         first = samples[0][0]
         if all(identity(value) == identity(first) for value, _ in samples) and self._is_old(first):
             return Same(first)
-        options = [(option, side) for v, side in samples for option in (v.options if isinstance(v, Either) else [v])]
+        options = _options(samples)
         for option in options:
             if (conflict := _conflict_in(*option)) is not None:
                 return Same(conflict)
@@ -133,7 +133,7 @@ class Join:
         members = [samples[0] for samples in families.values()]
         present = [(value, side) for value, side in members if value is not None and value is not MISSING]
         sorts = {family_of(*member) for member in present}
-        if len(sorts) > 1 and any(_is_data(*member) for member in present):
+        if len(sorts) > 1 and not self.is_among_cases and any(_is_data(*member) for member in present):
             raise _Mismatch(f"is {_sort_of(present[0][0])} on one path and {_sort_of(present[1][0])} on another")
         if len(families) > _MOST_OPTIONS:
             raise _Mismatch(f"takes more than {_MOST_OPTIONS} different values that are not numbers")
@@ -144,7 +144,7 @@ class Join:
         objects = {id(value): value for value, _ in options}
         alike = len({type(value) for value in objects.values()}) == 1
         are_old = all(key in self.trace.storages and self._is_old(value) for key, value in objects.items())
-        return objects if alike and are_old and len(objects) <= _MOST_OPTIONS else {}
+        return objects if alike and are_old and len(objects) <= _MOST_OBJECTS else {}
 
     def _of_family(self, family: Hashable, samples: Sequence[Sample]) -> Pattern:
         first = samples[0][0]
@@ -185,10 +185,7 @@ class Join:
 
     def _items(self, form: Form, elements: Sequence[Sample]) -> Pattern:
         """The pattern of a sequence that may hold any of `elements`, any number of times."""
-        if self._in_list:
-            raise _Mismatch(
-                "is a list of lists, both of run-time length", "keep one flat list, or stack each inner one."
-            )
+        is_inner = self._in_list
         outer, self.sharers, self._in_list = self.sharers, {}, True
         try:
             samples = []
@@ -197,13 +194,28 @@ class Join:
                     is_run = isinstance(element, Run) and _conflict_in(element, side) is None
                     samples.append((element.at(0) if is_run else element, side))
             item = self._infer(samples)
+            if form.is_table and _conflicts(item):
+                item = self._rows_by_key(samples)
         finally:
-            held, self.sharers, self._in_list = self.sharers, outer, False
-        if broken := [part for part in item.walk() if isinstance(part, Same) and isinstance(part.value, Conflict)]:
+            held, self.sharers, self._in_list = self.sharers, outer, is_inner
+        if broken := _conflicts(item):
             return broken[0]
-        pattern = Items(form, item)
+        if is_inner and not all(sizes.is_static(type.shape) for type in item.types()):
+            raise _Mismatch(
+                "is a list of lists of arrays, all of run-time length", "join each inner list into one array."
+            )
+        pattern = (InnerItems if is_inner else Items)(form, item)
         self.sharers[pattern.held] = set().union(*held.values())
         return pattern
+
+    def _rows_by_key(self, rows: Sequence[Sample]) -> Pattern:
+        """For a dict whose values differ in type: each key makes a family of its own."""
+        families: dict[Hashable, list[Sample]] = defaultdict(list)
+        for row, side in _options(rows):
+            if not isinstance(row, tuple) or not is_primitive(row[0]):
+                raise _Mismatch("has keys that are known only at run time, and values of different types")
+            families[_key_of(row, side)].append((row, side))
+        return OneOf(list(families), list(map(self._infer, families.values())), _key_of)
 
     def _leaf(self, samples: Sequence[Sample]) -> Pattern:
         values = [value for value, _ in samples]
@@ -224,6 +236,18 @@ class Join:
         if shared or leaf.exact:
             self.sharers[leaf] = set().union(*shared)
         return leaf
+
+
+def _options(samples: Sequence[Sample]) -> list[Sample]:
+    return [(option, side) for v, side in samples for option in (v.options if isinstance(v, Either) else [v])]
+
+
+def _conflicts(pattern: Pattern) -> list[Pattern]:
+    return [part for part in pattern.walk() if isinstance(part, Same) and isinstance(part.value, Conflict)]
+
+
+def _key_of(row: tuple[Any, Any], side: Side) -> Hashable:
+    return identity(row[0])  # type: ignore[no-any-return]
 
 
 def family_of(value: Any, side: Side) -> Hashable:

@@ -92,12 +92,15 @@ class Contents(Location):
         held = self.container
         if isinstance(value, Conflict):
             value = (value,) if isinstance(held, SEQUENCES) else Entries((value,), (value,))
-        held.clear()
+        base: Any = next(cls for cls in type(held).__mro__ if cls.__module__ in ("builtins", "collections"))
+        base.clear(held)  # not a subclass's own methods, which are the user's code
         if isinstance(held, dict):
             for key, item in zip(value.keys, value.values, strict=True):
-                held[key] = item
+                base.__setitem__(held, key, item)
+        elif isinstance(held, set):
+            base.update(held, value.keys)
         else:
-            (held.update if isinstance(held, set) else held.extend)(value.keys if isinstance(held, set) else value)
+            base.extend(held, value)
 
     def unchanged(self, old: Any, new: Any) -> bool:
         old, new = ((*side.keys, *side.values) if isinstance(side, Entries) else side for side in (old, new))

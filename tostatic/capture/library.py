@@ -57,6 +57,8 @@ for _original, _python in {
     functools.reduce: basics.reduce,
     itertools.accumulate: basics.accumulate,
     np.apply_along_axis: callbacks.apply_along_axis,
+    np.piecewise: callbacks.piecewise,
+    np.rot90: callbacks.rot90,
     np.fromfunction: callbacks.from_function,
     heapq.heappush: searching.heap_push,
     heapq.heappop: searching.heap_pop,

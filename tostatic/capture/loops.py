@@ -76,7 +76,9 @@ class Loop:
         failure: ConversionError | None = None
         first, work = done, trace.work
         while go is not False:
-            must_stage = self.count is None and isinstance(go, Traced)
+            must_stage = isinstance(go, Traced) and (
+                self.count is None or (not self.is_count_fixed and done >= self.count)
+            )
             may_stage = done - first <= _MOST_PEELED and not trace.outside.is_pinned(self.site)
             if self.can_stage and (must_stage or may_stage):
                 with trace.section(staged=False) as attempt:

@@ -21,13 +21,13 @@ from .branches import cases, each_case
 from .iteration import StagedRange
 from .patterns import Run
 from .prelude import basics
-from .provenance import adopted, is_library, refuse_if_outer
+from .provenance import adopted, is_library, is_outer, refuse_if_outer
 from .storage import new
 from .values import Conflict, Either
 
 MODULES = ("numpy", "scipy", "math", "cmath")
 # Staged even on constants: as formulas they fuse, where a constant array would be stored.
-_FILLS = {np.zeros, np.ones, np.empty, np.full}
+_FILLS = (np.zeros, np.ones, np.empty, np.full)
 _IMPURE = re.compile(
     r"(load|save|set_|seterr|setbuf|open).*|genfromtxt|from(file|regex)|memmap|rvs|datetime64|printoptions|vectorize|frompyfunc|nditer"
 )
@@ -53,6 +53,7 @@ def as_operand(value: Any) -> Any:
     if isinstance(value, slice):
         return slice(*map(as_operand, (value.start, value.stop, value.step)))
     if not sequences.is_sequence(value):
+        refuse_if_outer(value, "used as an array")
         return value
     sequences.check_readable(value)
     if not sequences.has_run(value):
@@ -85,7 +86,17 @@ def call_on_operands(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 
 def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if holds_traced([args, kwargs]) or (fn in _FILLS and _is_numeric_fill(fn, args, kwargs)):
+    if (
+        is_outer(fn)
+        and not inspect.isroutine(fn)
+        and not inspect.isclass(fn)
+        and not ops.has_composition(fn)
+        and type(fn) not in (np.ufunc, type(np.sum))
+    ):
+        raise UnsupportedError(
+            f"A {type(fn).__name__} from outside is called, and what it holds cannot be guarded.", HOST_CALL
+        )
+    if holds_traced([args, kwargs]) or (any(fn is fill for fill in _FILLS) and _is_numeric_fill(fn, args, kwargs)):
         return call_on_operands(lambda *args, **kwargs: ops.call_numpy(fn, args, kwargs), args, kwargs)
     name, given = getattr(fn, "__name__", ""), [*args, *kwargs.values()]
     has_callback = any(callable(arg) and not is_library(calls.module_of(arg)) for arg in given)

@@ -165,6 +165,8 @@ class Outside:
             return getattr(self.part(real, "__self__"), real.__name__)
         if parts := container_parts(real):
             return self._adopt_container(path, real, *parts)
+        if isinstance(real, dict | list):
+            return self._adopt_subclass(path, real)
         return self._note(path, real, real)
 
     def _guard_type(self, path: Path) -> None:
@@ -183,7 +185,9 @@ class Outside:
             return traced
         if real is None or real is MISSING or type(real) is bool:
             self._guard_is(path, real)
-        elif isinstance(real, float | complex | np.generic) and not (type(real) is float and real and real == real):
+        elif isinstance(real, float | complex | np.generic | range) and not (
+            type(real) is float and real and real == real
+        ):
             guards.require(
                 f"{guards.call(identity, name)} == {guards.constant(identity(real))}", f"{path.label} is {real!r}"
             )
@@ -227,6 +231,20 @@ class Outside:
         self.shadows[id(real)] = Shadow(path, shadow, contents.get())
         return shadow
 
+    def _adopt_subclass(self, path: Path, real: Any) -> Any:
+        """Of dict or list, such as a configuration whose keys are attributes."""
+        base: Any = dict if isinstance(real, dict) else list
+        shadow = self._note(path, real, type(real).__mro__[-2].__new__(type(real)))
+        ObjectStorage(shadow, born=BEFORE_TRACING)
+        plain = self.reach(self.guards.call(base.copy, path.variable), path.label, base.copy(real))
+        contents = Contents(shadow, BEFORE_TRACING)
+        contents.set(Contents(self.resolved(plain), BEFORE_TRACING).get())
+        self.shadows[id(real)] = Shadow(path, shadow, contents.get())
+        if hasattr(real, "__dict__"):
+            attributes = self.reach(self.guards.call(vars, path.variable), f"vars({path.label})", vars(real))
+            object.__setattr__(shadow, "__dict__", self.resolved(attributes))
+        return shadow
+
     def _adopt_children(self, path: Path, real: Any, form: Form, children: Any) -> tuple[Form, list[Any]]:
         guards, name, keys = self.guards, path.variable, form.keys
         if form.cls is slice:
@@ -248,7 +266,10 @@ class Outside:
     def _adopt_keys(self, path: Path, keys: tuple[Any, ...]) -> tuple[Any, ...]:
         listed = self.guards.assign(f"tuple({path.variable})")
         if not any(isinstance(key, Tensor) for key in keys):
-            self.guards.require(f"{listed} == {self.guards.constant(keys)}", f"{path.label} has the same keys")
+            same = f"{listed} == {self.guards.constant(keys)}"
+            if not all(type(key) is str for key in keys):  # 1 == 1.0 == True
+                same += f" and repr({listed}) == {self.guards.constant(repr(keys))}"
+            self.guards.require(same, f"{path.label} has the same keys")
             return keys
         return tuple(
             self.resolved(self.reach(f"{listed}[{k}]", f"key {k} of {path.label}", key)) for k, key in enumerate(keys)

@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tostatic_runtime.errors import RunTimeValueError
-from tostatic_runtime.ir import INT, Block, Descriptor, Kind, Value, weak
+from tostatic_runtime.ir import INT, Block, Descriptor, Kind, Value, array, sizes, weak
 from tostatic_runtime.ops.conversion import cast
-from tostatic_runtime.ops.lists import list_attrs, list_get, list_new, list_put
+from tostatic_runtime.ops.lists import list_attrs, list_get, list_new, list_put, list_stack
 from tostatic_runtime.ops.shapes import broadcast
 from tostatic_runtime.ops.symbolic import Symbolic
 
@@ -296,12 +296,43 @@ class Items(Pattern):
         return _made(self.form, [Run(self.item, length, columns, roots.of(self.held))], roots.of(self))
 
 
+class InnerItems(Items):
+    """A sequence of run-time length inside another. Tensor arrays do not nest, so each of its columns is stacked."""
+
+    def types(self) -> list[Descriptor]:
+        return [weak(INT), *(array(type.dtype, (sizes.RAGGED, *type.shape)) for type in self.item.types())]
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        length, *columns = Items(self.form, self.item)._flatten(trace, value, side)
+        ends = [placeholder(trace, type) for type in self.item.types()]  # so that there is something to stack
+        with trace.on_values(), trace.unchecked():
+            return [length, *(list_stack(list_put(c, length, end)).value for c, end in zip(columns, ends, strict=True))]
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        trace, plain = current(), Items(self.form, self.item)
+        length, *stacked = map(Symbolic, itertools.islice(values, len(self.types())))
+
+        def unstack(i: Symbolic, *columns: Symbolic) -> list[Any]:
+            rows = (
+                cast(rows[i], dtype=type.dtype, kind=type.kind)
+                for rows, type in zip(stacked, self.item.types(), strict=True)
+            )
+            return [list_put(column, i, row) for column, row in zip(columns, rows, strict=True)]
+
+        empty = [placeholder(trace, type) for type in plain.types()[1:]]
+        with trace.on_values(), trace.unchecked():
+            columns = trace.repeat(length, empty, unstack)
+        return plain.build(iter([length.value, *(column.value for column in columns)]), roots)
+
+
 def _layout(pattern: Pattern) -> list[Hashable]:
     """What decides the columns of a tensor array. Sizes do not: a column takes items of any."""
 
     def key(part: Pattern) -> Any:
         if isinstance(part, Leaf):
             return part.type.kind, part.type.dtype, part.type.ndim
+        if isinstance(part, Items):
+            return _layout(part.item)
         return part.signature() if isinstance(part, Same) else (type(part), len(part.children))
 
     return list(map(key, pattern.walk()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,7 @@ from .branches import cases
 from .forms import container_parts
 from .host import call_on_host
 from .iteration import list_of
+from .numpy_calls import holds_traced
 from .patterns import Run
 from .provenance import adopted
 from .results import Opaque
@@ -26,6 +28,8 @@ from .trace import current
 from .values import Conflict, Either
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii, "": lambda value: value}
+_GIVE_TEXT = {"join", "upper", "lower", "title", "capitalize", "strip", "lstrip", "rstrip", "replace", "zfill"}
+_GIVE_TEXT |= {"ljust", "rjust", "center", "removeprefix", "removesuffix"}
 _BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}")}
 
 
@@ -60,12 +64,12 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
 
 
 def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
-    """Text that only Python can make, from an object that is rebuilt on each call."""
+    return _made_on_host(lambda rebuilt: format(_CONVERSIONS[conversion](rebuilt), spec), value)
 
-    def show(rebuilt: Any) -> str:
-        return format(_CONVERSIONS[conversion](rebuilt), spec)
 
-    (text,) = call_on_host(show, [value], {}, [OBJECT], lambda result: [result])
+def _made_on_host(make: Callable[..., str], *args: Any) -> Text:
+    """Text that only Python can make, from objects that are rebuilt on each call."""
+    (text,) = call_on_host(make, args, {}, [OBJECT], lambda result: [result])
     return Text(((0, "", ""),), (Opaque(text, str),))
 
 
@@ -87,7 +91,7 @@ def text(*pieces: Any) -> Any:
     return concatenate(pieces)
 
 
-def join(separator: str, pieces: Any) -> Any:
+def join(separator: str | Text, pieces: Any) -> Any:
     return text(*[part for piece in pieces for part in (separator, piece)][1:])
 
 
@@ -111,13 +115,21 @@ def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None
     cases(line, emit)
 
 
-def call_string_method(string: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call_string_method(string: str | Text, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if name == "format":
-        return _format_method(string, args, kwargs)
+        return _format_method(str(string), args, kwargs)
     if name == "join":
-        sequences.require_plain(pieces := list_of(args[0]))
-        return join(string, pieces)
-    return adopted(getattr(string, name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))
+        args = [list_of(args[0])]
+        if not sequences.has_run(args[0]):
+            return join(string, args[0])
+    is_unknown = holds_traced(args) or any(isinstance(value, Text) for value in [string, *args])
+    if is_unknown and name in _GIVE_TEXT and not kwargs:
+        return _made_on_host(getattr(str, name), string, *args)
+    return adopted(getattr(str(string), name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))
+
+
+def repeated(string: str | Text, count: Any) -> Text:
+    return _made_on_host(operator.mul, string, count)
 
 
 def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -126,11 +138,16 @@ def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     for literal, name, spec, conversion in formatter.parse(layout):
         pieces.append(literal)
         if name is not None:
-            value = formatter.get_field(
-                name if name[:1] not in ("", ".", "[") else f"{next(automatic)}{name}", args, kwargs
-            )
+            first, rest = re.fullmatch(r"([^.[]*)(.*)", name).groups()  # type: ignore[union-attr]
+            value = kwargs[first] if first.isidentifier() else args[int(first or next(automatic))]
+            for attribute, key in re.findall(r"\.([^.[]+)|\[([^]]+)]", rest):
+                value = (
+                    calls.invoke(getattr, value, attribute)
+                    if attribute
+                    else calls.invoke(operator.getitem, value, int(key) if key.isdigit() else key)
+                )
             spec = re.sub(r"\{\}", lambda _: f"{{{next(automatic)}}}", spec or "").format(*args, **kwargs)
-            pieces.append(field(value[0], conversion or "", spec))
+            pieces.append(field(value, conversion or "", spec))
     return text(*pieces)
 
 

@@ -19,8 +19,8 @@ from tostatic_runtime.ops.effects import render
 from tostatic_runtime.ops.indexing import gather
 
 from ..convert import is_converted, original_code
-from .arrays import Traced
-from .forms import Form, parts_of
+from .arrays import Buffer, Traced
+from .forms import Form, container_parts, parts_of
 from .guards import Code, Path
 from .journal import Variable
 from .outside import Unread
@@ -58,6 +58,7 @@ class Describer:
 
     def __init__(self, trace: Trace, *, for_host: bool = False) -> None:
         self.trace, self.for_host = trace, for_host
+        self.keeps_identity = False  # for what is written to outer state, which may not become a copy
         self._known: dict[int, tuple[Template, Any]] = {}
         self._arrays: list[tuple[Template, Traced]] = []
         self._open: set[int] = set()
@@ -74,7 +75,9 @@ class Describer:
 
     def contents(self, container: Any) -> Template:
         """A new container like this one, whether or not it stands for an outer one."""
-        parts = parts_of(container)
+        parts = parts_of(container) or container_parts(
+            dict(container) if isinstance(container, dict) else list(container)
+        )
         assert parts
         form, children = parts
         if form.is_table:
@@ -101,7 +104,7 @@ class Describer:
             if (path := outside.path_of(value)) and not self.for_host:
                 return Template("outer", path)
             self._arrays.append((Template("value", value.value), value))
-            return self._arrays[-1][0]
+            return self._or_outer(value, self._arrays[-1][0]) if self.keeps_identity else self._arrays[-1][0]
         if path := outside.path_of(value):
             return Template("outer", path)
         if isinstance(value, Opaque):
@@ -115,6 +118,21 @@ class Describer:
         if parts_of(value):
             return self.contents(value)
         return self._other(value)
+
+    def _or_outer(self, array: Traced, own: Template) -> Template:
+        """On the paths where a joined array is one from outside, that very one."""
+        buffer, trace = array.buffer, self.trace
+        outer = sorted(
+            (root for root in buffer.roots if isinstance(root, Buffer) and root.path),
+            key=lambda root: str(root.identity),
+        )
+        if array.steps or not isinstance(buffer.identity, Value) or not outer:
+            return own
+        with trace.on_values():
+            which = trace.lift(sum(buffer.is_same(trace, root) * k for k, root in enumerate(outer, start=1)))
+        return Template(
+            "choice", None, [Template("value", which), own, *(Template("outer", root.path) for root in outer)]
+        )
 
     def _run(self, run: Run) -> Template:
         if run.fault is not None:

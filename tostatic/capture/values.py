@@ -73,6 +73,8 @@ def identity(value: Any) -> Any:
     """Equal for two values only if no code can tell them apart: floats go by their bits."""
     if isinstance(value, np.generic):
         return value.dtype, value.tobytes()
+    if isinstance(value, range):
+        return range, repr(value)
     if isinstance(value, float | complex):
         return type(value), struct.pack("dd", value.real, value.imag)
     return (type(value), value) if isinstance(value, _BY_VALUE) else id(value)

@@ -88,17 +88,18 @@ class Forward:
 
     def is_recomputed(self, value: Value) -> bool:
         if value not in self._recomputed:
-            self._recomputed[value] = value not in self._stacks and self._bytes_to_recompute(value, 0) < _bytes(value)
+            self._recomputed[value] = value not in self._stacks and value not in self._to_store(value, 0)
         return self._recomputed[value]
 
-    def _bytes_to_recompute(self, value: Value, depth: int) -> float:
+    def _to_store(self, value: Value, depth: int) -> set[Value]:
+        """The least that must be pushed to have `value` backwards. A tie goes to the sources, which others may share."""
         node = value.producer
-        if node is None or depth > _DEEPEST_RECOMPUTATION:
-            return math.inf
-        if node.op.name not in _CHEAP and not (node.op.name in _COSTLY and _bytes(value) >= _CACHED_BYTES):
-            return math.inf
-        stored = (v for v in set(node.inputs) if not self._is_free(v))
-        return sum(min(_bytes(v), self._bytes_to_recompute(v, depth + 1)) for v in stored)
+        is_cheap = node is not None and node.op.name in _CHEAP
+        is_large = node is not None and node.op.name in _COSTLY and _bytes(value) >= _CACHED_BYTES
+        if node is None or depth > _DEEPEST_RECOMPUTATION or not (is_cheap or is_large):
+            return {value}
+        sources = {s for v in set(node.inputs) if not self._is_free(v) for s in self._to_store(v, depth + 1)}
+        return sources if sum(map(_bytes, sources)) <= _bytes(value) * (1.25 if is_cheap else 0.5) else {value}
 
     def _is_free(self, value: Value) -> bool:
         block = self.home[value]

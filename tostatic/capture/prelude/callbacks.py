@@ -1,4 +1,4 @@
-"""The functions of NumPy that call the user's."""
+"""The functions of NumPy that call the user's, or that branch on an argument."""
 
 from __future__ import annotations
 
@@ -29,3 +29,28 @@ def vectorized(function: Any, dtype: Any, *args: Any) -> Any:
     for k in range(len(results)):
         results[k] = function(*[float(a[k]) if a.dtype.kind == "f" else a[k].item() for a in flat])
     return results.reshape(arrays[0].shape)
+
+
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x = np.asarray(x)
+    masks = [np.asarray(mask, bool) for mask in (condlist if isinstance(condlist, (list, tuple)) else [condlist])]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~np.any(masks, axis=0))
+    if len(funclist) != len(masks):
+        raise ValueError(
+            f"with {len(masks)} condition(s), either {len(masks)} or {len(masks) + 1} functions are expected"
+        )
+    result = np.zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        if not callable(piece):
+            result[mask] = piece
+        elif mask.any():
+            result[mask] = piece(x[mask], *args, **kw)
+    return result
+
+
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    m = np.asarray(m)[...]
+    for _ in range(k % 4):
+        m = np.swapaxes(np.flip(m, axes[1]), axes[0], axes[1])
+    return m
