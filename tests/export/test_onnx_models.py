@@ -134,14 +134,25 @@ def test_a_failed_check_names_its_error_and_line(tmp_path):
         run(np.ones(2), 2**32)
 
 
-def test_an_append_only_list_is_a_scan_output(tmp_path):
-    def fn(x, n):
-        rows = [x]
-        for i in range(n):
-            if i % 2:
-                rows.append(x * i)
-        return np.stack(rows)
+def appends_on_some_trips(x, n):
+    rows = [x]
+    for i in range(n):
+        if i % 2:
+            rows.append(x * i)
+    return np.stack(rows)
 
+
+def appends_to_its_last_item(x, n):
+    rows = [x]
+    for _ in range(n):
+        if rows[-1].sum() > 9:
+            break
+        rows.append(rows[-1] + 1)
+    return np.stack(rows)
+
+
+@pytest.mark.parametrize("fn", [appends_on_some_trips, appends_to_its_last_item])
+def test_an_append_only_list_is_a_scan_output(fn, tmp_path):
     exported(fn, tmp_path, [VECTOR, COUNT])
     (loop,) = (node for node in nodes_of(graph_in(tmp_path)) if node.op_type == "Loop")
     assert len(loop.output) > len(loop.input[2:])

@@ -79,7 +79,7 @@ def check_exactly(fn, *args, tolerance=32, signed_zeros=True):
             assert not signed_zeros or np.array_equal(np.signbit(a[b == 0]), np.signbit(np.asarray(b)[b == 0]))
 
 
-every_dtype = pytest.mark.parametrize("dtype", map(np.dtype, ["f8", "f4", "f2", "i8", "u8", "i1", "u2", "?"]), ids=str)
+every_dtype = pytest.mark.parametrize("dtype", list(map(np.dtype, "dfeqQbH?")), ids=str)
 CHOOSE_AMONG_ZEROS = (np.maximum, np.minimum, np.fmax, np.fmin)  # NumPy's own choice depends on the CPU
 
 

@@ -123,6 +123,38 @@ def reads_its_own_history(x, n):
 
 
 @with_trips
+def reads_its_last_item_if_any(x, n):
+    records = []
+    for i in range(n):
+        value = np.sin(x[0] * i) + i / 9
+        if value > 4:
+            break
+        if not records or value > records[-1]:
+            records.append(value)
+            if i % 2:
+                records.append(records[-1] + records[-2] / 50)
+    return np.array(records)
+
+
+@with_trips
+def reads_far_and_near(x, n):
+    rows = [x, -x]
+    for i in range(n):
+        rows.append(rows[-1] * 0.5 + rows[i // 2] * 0.5)
+        rows[0] = rows[-2]
+    return np.stack(rows)
+
+
+@with_trips
+def overwrites_what_it_reads(x, n):
+    rows = [x, -x]
+    for _ in range(n):
+        rows[-2] = rows[-1] + 1
+        rows.append(rows[-2] * 0.5)
+    return np.stack(rows)
+
+
+@with_trips
 def overwrites_slots(x, n):
     slots = [x * k for k in range(3)]
     for _ in range(n):

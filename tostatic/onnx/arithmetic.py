@@ -176,6 +176,12 @@ _RELATIONS: dict[str, Callable[[Wire, Wire], Wire]] = {
     "greater": operator.gt,
     "greater_equal": operator.ge,
 }
+_LOGIC: dict[str, Callable[..., Wire]] = {
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+}
 _FUNCTIONS: dict[str, Callable[..., Wire]] = {
     **{name: functools.partial(_compared, relation) for name, relation in _RELATIONS.items()},
     "add": operator.add,
@@ -213,7 +219,7 @@ _FUNCTIONS: dict[str, Callable[..., Wire]] = {
 }
 for _name, _function in _FUNCTIONS.items():
     elementwise(_name, _function)
-for _name, _logic in {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}.items():
+for _name, _logic in _LOGIC.items():
     elementwise("invert" if _name == "not" else f"bitwise_{_name}", _node(f"Bitwise{_name.title()}"), _logic)
     RULES[f"logical_{_name}"] = _logical(_logic)
 RULES["where"] = lambda node, condition, a, b: where(condition, a, b)

@@ -1,9 +1,8 @@
-"""Tensor arrays, in one of three forms.
+"""Tensor arrays, in one of two forms.
 
 A wire: the items, which have one shape, stacked. Reading one is cheap, and writing one copies them all.
 A `Pool`: for items that differ in size, and for gradients, which have empty slots.
-A `Log`: in a loop that only writes to a stack, the writes of this trip. They become the loop's scan outputs and are
-applied once, after it, so the time is linear.
+Inside a loop, a `Log` may stand for a stack.
 """
 
 from __future__ import annotations
@@ -11,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tostatic_runtime.ir import IF, INT, WHILE, Block, Descriptor, DType, Kind, Node, Program, Value, sizes
+from tostatic_runtime.ir import IF, INT, WHILE, Descriptor, DType, Kind, Node, Program, Value, sizes
 from tostatic_runtime.ops.lists import list_drop, list_has, list_put
 
 from .arithmetic import maximum
-from .arrays import expand, iota, last_writes, length, reshape, shape, unsqueeze, vector, where, zeros
-from .graph import Wire, add_node, branch, element_type, loop, of_rank, op, require_scalar, scope
+from .arrays import expand, iota, length, reshape, shape, unsqueeze, vector, where, zeros
+from .graph import Wire, add_node, element_type, loop, of_rank, op, require_scalar, scope
 from .rules import rule
 
 _NO_ITEMS = "ValueError: need at least one array to join"
@@ -27,11 +26,7 @@ class Pool(NamedTuple):
     slots: Wire  # for each slot, where its item is, counting from 1; 0 if it is empty
 
 
-# The position and the item of each `list_put`, in the program's order. The position is -1 if it did not run.
-Log = dict[int, tuple[Wire, Wire]]
-
-
-def _flows(node: Node) -> Iterator[tuple[Value, ...]]:
+def flows(node: Node) -> Iterator[tuple[Value, ...]]:
     """Groups of values that must have one form."""
     if node.op is IF:
         yield from zip(node.outputs, *(block.yields for block in node.blocks), strict=True)
@@ -45,7 +40,7 @@ def pooled_lists(program: Program) -> set[Value]:
     """The tensor arrays that cannot be stacks."""
     nodes = list(program.body.walk())
     families: dict[Value, set[Value]] = {}
-    for group in (group for node in nodes for group in _flows(node) if group[0].type.kind is Kind.LIST):
+    for group in (group for node in nodes for group in flows(node) if group[0].type.kind is Kind.LIST):
         family = set().union(*(families.get(value, {value}) for value in group))
         families.update(dict.fromkeys(family, family))
     lasting = {dim for value in program.inputs for dim in value.type.shape}
@@ -61,31 +56,6 @@ def pooled_lists(program: Program) -> set[Value]:
     return holed.union(*(family for family in distinct if family & holed or not is_uniform(family)))
 
 
-def only_writes(body: Block, carry: int) -> list[Node] | None:
-    """The `list_put` nodes of a loop's carry, if the body does nothing else with it."""
-    versions, puts = {body.args[carry]}, []
-
-    def follow(block: Block) -> bool:
-        for node in block.nodes:
-            if node.op is list_put and node.inputs[0] in versions:
-                versions.add(node.output)
-                puts.append(node)
-            elif node.op is IF:
-                if not all(map(follow, node.blocks)):
-                    return False
-                for output, *yielded in _flows(node):
-                    if versions.issuperset(yielded):
-                        versions.add(output)
-                    elif not versions.isdisjoint(yielded):
-                        return False
-            elif not versions.isdisjoint(node.reads()):
-                return False
-        return True
-
-    is_unread = follow(body) and [k for k, value in enumerate(body.yields) if value in versions] == [carry]
-    return puts if is_unread and puts else None
-
-
 def _empty_sequence(dtype: DType) -> Wire:
     sequence = scope().new_wire(dtype, is_sequence=True)
     add_node("SequenceEmpty", [], [sequence], dtype=element_type(dtype))
@@ -98,44 +68,21 @@ def empty(type: Descriptor, pooled: bool) -> Wire | Pool:
     return zeros(type.dtype, 0, *(dim if isinstance(dim, int) else 0 for dim in type.shape))
 
 
-def _written(stack: Wire, positions: Wire, rows: Wire, needed: Wire) -> Wire:
+def written(stack: Wire, positions: Wire, rows: Wire, needed: Wire) -> Wire:
     """An empty stack may not know the sizes of its items yet, so it takes those of `rows`."""
     n, item = length(stack), shape(rows, 1)
     grown = op("Concat", reshape(stack, n, item), zeros(stack.dtype, maximum(needed, n) - n, item), axis=0)
     return op("ScatterND", grown, unsqueeze(positions, 1), rows)
 
 
-def put(items: Wire | Pool, position: Wire, item: Wire) -> Wire | Pool:
+@rule("list_put")
+def _put(node: Node, items: Wire | Pool, position: Wire, item: Wire) -> Wire | Pool:
     if isinstance(items, Wire):
-        return _written(items, vector(position), unsqueeze(item, 0), position + 1)
+        return written(items, vector(position), unsqueeze(item, 0), position + 1)
     pool = op("SequenceInsert", items.items, item, is_sequence=True)
     return Pool(
-        pool, _written(items.slots, vector(position), vector(op("SequenceLength", pool, dtype=INT)), position + 1)
+        pool, written(items.slots, vector(position), vector(op("SequenceLength", pool, dtype=INT)), position + 1)
     )
-
-
-def as_record(log: Log, ndim: int) -> Log:
-    return {key: (of_rank(position, 0), of_rank(item, ndim)) for key, (position, item) in log.items()}
-
-
-def apply_logs(stack: Wire, logs: Log) -> Wire:
-    """`stack` after the writes of all of a loop's trips, where each wire of `logs` has a row for each trip."""
-    columns = list(zip(*(logs[key] for key in sorted(logs)), strict=True))
-
-    def in_order(column: tuple[Wire, ...]) -> Wire:
-        trips = op("Concat", *(unsqueeze(wire, 1) for wire in column), axis=1)
-        return reshape(trips, length(trips) * len(column), shape(trips, 2))
-
-    def apply() -> Wire:
-        positions, rows = map(in_order, columns)
-        needed, ran = (
-            op("ReduceMax", positions, keepdims=0) + 1,
-            op("Compress", iota(length(positions)), positions >= 0),
-        )
-        positions = op("Gather", positions, ran)
-        return _written(stack, positions, op("Gather", rows, last_writes(positions, ran, needed)), needed)
-
-    return branch(length(columns[0][0]) > 0, apply, lambda: stack)  # type: ignore[no-any-return]
 
 
 @rule("list_length")

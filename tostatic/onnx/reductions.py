@@ -165,7 +165,7 @@ def _order(x: Wire, axis: int) -> Wire:
 def _sort(node: Node, x: Wire) -> Wire:
     axis = node.attrs["axis"]
     order = branch(op("Size", x, dtype=INT) > 0, lambda: _order(x, axis), lambda: zeros(INT, shape(x)))
-    return order if node.op.name == "argsort" else op("GatherElements", x, order, axis=axis)  # type: ignore[no-any-return]
+    return order if node.op.name == "argsort" else op("GatherElements", x, order, axis=axis)
 
 
 def _sorts_before(a: Wire, b: Wire) -> Wire:

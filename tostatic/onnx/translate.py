@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import BOOL, CONST, IF, WHILE, Block, Dim, Kind, Node, Program, Value
+from tostatic_runtime.ir import BOOL, CONST, IF, INT, WHILE, Block, Dim, Kind, Node, Program, Value
 from tostatic_runtime.ops.effects import check
-from tostatic_runtime.ops.lists import list_new, list_put
+from tostatic_runtime.ops.lists import list_get, list_new, list_put
 from tostatic_runtime.ops.symbolic import Staging, Symbolic
 
-from . import arithmetic, functions, indexing, linalg, lists, reductions  # noqa: F401  (they fill RULES)
-from .arrays import length, zeros
+from . import arithmetic, functions, indexing, linalg, lists, logs, reductions  # noqa: F401  (they fill RULES)
+from .arrays import length
 from .graph import Wire, branch, constant, loop, require_scalar, scope
 from .rules import RULES
 
@@ -83,10 +83,10 @@ class _Translator:
             return []
         if node.op is list_new:
             return [lists.empty(node.output.type, node.output in self.pooled)]
-        if node.op is list_put:
-            items, position, item = operands
-            is_logged = isinstance(items, dict)
-            return [{**items, self.log_keys[node]: (position, item)} if is_logged else lists.put(*operands)]
+        if node.op is list_put and isinstance(operands[0], logs.Log):
+            return [operands[0].put(self.log_keys[node], *operands[1:])]
+        if node.op is list_get and isinstance(operands[0], logs.Log):
+            return [operands[0].recent[self.log_keys[node]]]
         try:
             return self._by_rule(node, operands)
         except NotImplementedError as missing:
@@ -96,7 +96,7 @@ class _Translator:
     def _by_rule(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         if node.op.name in RULES:
             results = RULES[node.op.name](node, *operands)
-            return results if node.op.many else [results]  # type: ignore[no-any-return]
+            return results if node.op.many else [results]
         if not node.op.lowering:
             raise NotImplementedError(f"`{node.attrs.get('function') or node.attrs.get('name') or node.op.name}`")
         staging = Staging()
@@ -110,32 +110,29 @@ class _Translator:
 
     def _loop(self, node: Node, limit: Wire, go: Wire, *starts: Any) -> list[Any]:
         (body,) = node.blocks
-        found = {k: self._empty_log(body, k + 1) for k, start in enumerate(starts) if isinstance(start, Wire)}
-        logs = {k: log for k, log in found.items() if log is not None}
+        logged = {k: log for k in range(len(starts)) if (log := self._first_log(node, starts, k))}
 
-        def step(index: Wire, carries: dict[int, Any]) -> Any:
-            again, *ends = self.block(body, [index, *({**carries, **logs}[k] for k in range(len(starts)))])
-            records = {k: lists.as_record(ends[k], node.outputs[k].type.ndim) for k in logs}
-            return again.cast(BOOL), {k: ends[k] for k in carries}, records
+        def step(index: Wire, carries: list[Any]) -> Any:
+            args = [logged[k]._replace(recent=held) if k in logged else held for k, held in enumerate(carries)]
+            again, *ends = self.block(body, [index, *args])
+            records = {k: ends[k].record(node.outputs[k].type.ndim) for k in logged}
+            return again.cast(BOOL), [end.recent if k in logged else end for k, end in enumerate(ends)], records
 
-        carried = {k: start for k, start in enumerate(starts) if k not in logs}
-        finals, records = loop(limit.cast("int64"), go.cast(BOOL), carried, step)
-        return [lists.apply_logs(start, records[k]) if k in logs else finals[k] for k, start in enumerate(starts)]
+        carried = [logged[k].recent if k in logged else start for k, start in enumerate(starts)]
+        finals, records = loop(limit.cast(INT), go.cast(BOOL), carried, step)
+        return [logs.replayed(starts[k], records[k]) if k in logged else final for k, final in enumerate(finals)]
 
-    def _empty_log(self, body: Block, carry: int) -> lists.Log | None:
-        """The log with which each trip starts, if this carry can be one."""
-        puts = lists.only_writes(body, carry) if body.args[carry].type.kind is Kind.LIST else None
-        if puts is None:
+    def _first_log(self, node: Node, starts: Sequence[Any], k: int) -> logs.Log | None:
+        """What stands for a loop's carry on its first trip, if a log can."""
+        is_stack = node.outputs[k].type.kind is Kind.LIST and isinstance(starts[k], Wire)
+        if not is_stack or not (uses := logs.uses_of(node.blocks[0], k + 1)):
             return None
-        self.log_keys.update({put: key for key, put in enumerate(body.walk()) if put in puts})
-        if not any(node.op is IF and not set(puts).isdisjoint(node.walk()) for node in body.nodes):
-            return {}
-        # A trip that skips a write still owes the scan output an item of the right shape.
-        item = puts[0].inputs[2].type
-        if not all(isinstance(dim, int) or dim in self.measurable for dim in item.shape):
+        dims = uses.puts[0].inputs[2].type.shape if uses.needs_sizes else ()
+        if not all(isinstance(dim, int) or dim in self.measurable for dim in dims):
             return None
-        sizes = [dim if isinstance(dim, int) else length(*self.measurable[dim]) for dim in item.shape]
-        return dict.fromkeys((self.log_keys[put] for put in puts), (constant(-1), zeros(item.dtype, *sizes)))
+        self.log_keys |= uses.keys
+        sizes = [dim if isinstance(dim, int) else length(*self.measurable[dim]) for dim in dims]
+        return uses.first_log(starts[k], starts[uses.counter - 1], sizes)
 
 
 def error_text(node: Node) -> str:
