@@ -35,13 +35,13 @@ class InputSpec:
 
 def match_specs(specs: Sequence[Any], args: Sequence[Any], labels: Sequence[str]) -> dict[int, InputSpec]:
     """The spec of each array among `args`, by its id. Raises if one does not fit."""
-    if len(specs) > len(args):
-        raise TypeError(f"input_spec has {len(specs)} entries, but the function got {len(args)} arguments")
     named: dict[str, int] = {}
-    matched = {}
+    matched: dict[int, InputSpec] = {}
     for spec, value, label in (found for triple in zip(specs, args, labels, strict=False) for found in _pairs(*triple)):
         _check(spec, value, spec.name or label, named)
-        matched[id(value)] = spec
+        other = matched.get(id(value), spec).shape  # one array may stand for two arguments
+        shape = [a if isinstance(a, int) or b is None else b for a, b in zip(spec.shape, other, strict=True)]
+        matched[id(value)] = InputSpec(shape, spec.dtype, spec.name)
     return matched
 
 

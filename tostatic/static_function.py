@@ -58,7 +58,7 @@ class StaticFunction(Generic[P, R]):
         self._hints, self._lock = Hints(), threading.RLock()
         self._capture_count, self._runs_eagerly, self._is_method = 0, False, False
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if _Switch.on and active.tracer is None:
             for entry in self._entries:
                 result = entry(args, kwargs)
@@ -148,7 +148,7 @@ class StaticFunction(Generic[P, R]):
         except NoSource as reason:
             return f"# Traced as it is: {reason}.\n"
 
-    def explain(self, *args: Any, **kwargs: Any) -> str:
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Why each program was captured, its guards, and how it runs. Arguments are captured first, but not run."""
         from .explain import explain
 
@@ -191,9 +191,13 @@ class _BoundMethod(functools.partial[Any]):
     """A converted method with its instance. All instances share the method's programs."""
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__wrapped__":
+            return MethodType(self.func.__wrapped__, *self.args)  # type: ignore[attr-defined]
+        if name.startswith("__") and name not in ("__name__", "__qualname__"):
+            raise AttributeError(name)
         return getattr(self.func, name)
 
-    def explain(self, *args: Any, **kwargs: Any) -> str:
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
         return self.func.explain(*(self.args if args or kwargs else ()), *args, **kwargs)  # type: ignore[attr-defined,no-any-return]
 
 

@@ -18,6 +18,7 @@ from tostatic_runtime.ir import Block, Kind, Node, Tracking, Value
 from tostatic_runtime.ops.conversion import cast, detach, overwrite, track
 from tostatic_runtime.ops.effects import hook
 from tostatic_runtime.ops.gradients import zeros_like
+from tostatic_runtime.passes import remove_dead_code
 
 from . import calls, numpy_calls, sequences
 from .arrays import Buffer, Traced, handle
@@ -126,7 +127,7 @@ def _pull_back_here(outputs: Sequence[Traced], seeds: Sequence[Any], against: Se
             "make the inputs with `stop_gradient=False`, and compute it outside `no_grad`.",
         )
     values = [y.value for y in outputs]
-    nodes = [node for block in dict.fromkeys(trace.open) for node in block.nodes]
+    nodes = _open_nodes(trace)
     for position, section in enumerate(trace.sections):
         inner = {value for later in trace.sections[position:] for value in later.block.own_values()}
         carried = [arg for arg in section.block.args if arg.type.tracking is Tracking.GRADIENT and arg not in against]
@@ -154,6 +155,7 @@ def grad(
             raise GradientError(
                 f"Input {position} of ts.grad needs no gradient.", "make it with `stop_gradient=False`."
             )
+    _require_no_outer_history(outputs, inputs)
     seeds = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
     results = []
     for position, (x, (g, live)) in enumerate(
@@ -167,6 +169,22 @@ def grad(
     return adopted(results)  # type: ignore[no-any-return]
 
 
+def _require_no_outer_history(outputs: Sequence[Any], inputs: Sequence[Traced]) -> None:
+    """A gradient for a Tensor from outside would also run its hooks, and the history of any other that is used."""
+    trace, outer = current(), [x.buffer for x in inputs if x.buffer.path]
+    values, nodes = [y.value for y in outputs if isinstance(y, Traced)], _open_nodes(trace)
+    used = Block([], nodes, values).clone({})
+    remove_dead_code(used)
+    read = set(used.free_values())
+    for each in trace.outside.inputs.all if outer else ():
+        if each.buffer and not each.value.type.stop_gradient and each.value in read:
+            _require_self_contained(each.buffer, may_have_history=outer == [each.buffer])
+
+
+def _open_nodes(trace: Trace) -> list[Node]:
+    return [node for block in dict.fromkeys(trace.open) for node in block.nodes]
+
+
 def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> None:
     trace = current()
     outer = [
@@ -178,7 +196,7 @@ def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> N
     found = _pull_back_here([output], [grad], [_before_updates(leaf.value) for leaf in leaves])
     for leaf, (g, live) in zip(leaves, found, strict=True):
         if g is not None:
-            _require_plain_leaf(leaf)
+            _require_self_contained(leaf.buffer, may_have_history=False)
             if_(live, lambda leaf=leaf, g=g: _accumulate(leaf, g))  # type: ignore[misc]
 
 
@@ -188,14 +206,14 @@ def _before_updates(value: Value) -> Value:
     return value
 
 
-def _require_plain_leaf(leaf: Traced) -> None:
-    path, outside = leaf.buffer.path, current().outside
+def _require_self_contained(buffer: Buffer, may_have_history: bool) -> None:
+    path, outside = buffer.path, current().outside
     if path is None:
         return
-    if not leaf.is_leaf or outside.inputs.example_of(leaf.buffer)._hooks:
+    if outside.inputs.example_of(buffer)._hooks or not (may_have_history or outside.inputs.is_leaf(buffer)):
         raise GradientError(
-            f"This backward() reaches `{path.label}`, which has a history or hooks outside the converted function.",
-            "call backward() outside it, or pass a `.detach()`.",
+            f"This gradient reaches `{path.label}`, which has a history or hooks outside the converted function.",
+            "take the gradient outside it, or pass a `.detach()`.",
         )
     outside.guards.require(f"not {path.variable}._hooks", f"{path.label} has no hooks")
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import optree
 
 from tostatic_runtime.eager import Tensor, wrap
+from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Descriptor, Kind, Tracking, Value, conform
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.effects import host
@@ -30,11 +32,19 @@ def call_on_host(
     templates = [describer.describe(part) for part in (fn, tuple(args), dict(kwargs))]
     renderer = Renderer(code, lambda path: renderer.value(trace.outside.inputs.opaque(path)))
     function, positional, named = map(renderer.render, templates)
-    call = code.compile([f"o{k}" for k in range(len(renderer.values))], f"return {function}(*{positional}, **{named})")
+    build = code.compile([f"o{k}" for k in range(len(renderer.values))], f"return {function}, {positional}, {named}")
     types, name = [value.type for value in renderer.values], getattr(fn, "__name__", "host")
 
     def run(*operands: Any) -> tuple[Any, ...]:
-        return checked_results(run, flatten(call(*map(_as_argument, operands, types))), returns)
+        function, args, kwargs = build(*map(_as_argument, operands, types))
+        outer = {id(operand) for operand, type in zip(operands, types, strict=True) if type.kind is Kind.OBJECT}
+        before = _contents((args, kwargs), outer)
+        result = function(*args, **kwargs)
+        if before != _contents((args, kwargs), outer):
+            raise UnsupportedError(
+                f"`{name}` changed a list or a dict of which it got only a copy.", "return what it makes."
+            )
+        return checked_results(run, flatten(result), returns)
 
     run.__name__ = name
     return trace.emit(host, renderer.values, {"fn": run, "returns": tuple(returns)})
@@ -54,10 +64,22 @@ def checked_results(fn: Any, results: Sequence[Any], returns: Sequence[Descripto
     return tuple(_checked(name, result, type) for result, type in zip(results, returns, strict=True))
 
 
+def _contents(tree: Any, outer: set[int]) -> Any:
+    leaves, structure = optree.tree_flatten(tree, is_leaf=lambda node: id(node) in outer, none_is_leaf=True)
+    return list(map(id, leaves)), structure
+
+
+def read_only(value: Any) -> Any:
+    """A host call's arrays are copies, since a program would not see a write."""
+    if not isinstance(value, np.ndarray):
+        return value
+    value = value.copy()
+    value.flags.writeable = False
+    return value
+
+
 def _as_argument(data: Any, type: Descriptor) -> Any:
-    if type.kind is Kind.ARRAY:
-        data = np.array(data)
-        data.flags.writeable = False  # the program would not see a write
+    data = read_only(data) if type.kind is Kind.ARRAY else data
     is_tensor = type.tracking > Tracking.PLAIN and type.kind in (Kind.ARRAY, Kind.SCALAR)
     return wrap(data) if is_tensor else data
 

@@ -39,6 +39,8 @@ def is_convertible(fn: Any) -> bool:
     if not isinstance(fn, FunctionType) or _is_written_by_dataclass(fn):
         return False
     module = fn.__globals__.get("__name__")
+    if str(module) in sys.stdlib_module_names and not fn.__code__.co_filename.startswith((_STANDARD_LIBRARY, "<")):
+        return True
     # What `contextmanager` and `no_grad` make calls the user's function, and must itself be converted to see that.
     return not is_library(module) or module in ("contextlib", "tostatic_runtime.eager.mode")
 

@@ -19,7 +19,7 @@ from . import attributes, calls, items
 from .arrays import Traced
 from .forms import PLAIN_CONTAINERS, container_parts
 from .journal import Variable
-from .provenance import adopted
+from .provenance import adopted, is_library
 from .slots import Globals, load_global
 from .storage import will_write
 from .trace import current
@@ -36,11 +36,13 @@ class Unconverted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         code, trace = self.__code__, current()
         if any(
-            i.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+            i.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME")
             for c in [code, *nested_code(code)]
             for i in dis.get_instructions(c)
         ):
-            raise SourceError(f"`{self.__name__}` sets a global, and cannot be converted: {self.reason}.", _CURE)
+            raise SourceError(
+                f"`{self.__name__}` sets a global or imports, and cannot be converted: {self.reason}.", _CURE
+            )
         first = {
             name: _stand_in(trace.outside.resolved(Variable(self.cells[name], name, 0).get()))
             for name in code.co_freevars
@@ -76,7 +78,7 @@ class _Globals(dict[str, Any]):
 
 
 def _stand_in(value: Any) -> Any:
-    if is_primitive(value) or isinstance(value, Traced | enum.Enum) or inspect.isclass(value):
+    if is_primitive(value) or isinstance(value, Traced | enum.Enum) or _is_needed_as_it_is(value):
         return value
     if parts := container_parts(value):
         inner = list(map(_stand_in, parts[1]))
@@ -86,6 +88,15 @@ def _stand_in(value: Any) -> Any:
             will_write(value)  # it may, unseen
         return value
     return _Routed(value)
+
+
+def _is_needed_as_it_is(value: Any) -> bool:
+    """A class that serves as a dtype or in an `except`."""
+    return (
+        inspect.isclass(value)
+        and value is not type
+        and (is_library(value.__module__) or issubclass(value, BaseException))
+    )
 
 
 def _real(value: Any) -> Any:

@@ -28,7 +28,9 @@ class Converted:
     def instantiate(self, like: FunctionType, closure: dict[str, CellType]) -> FunctionType:
         """The converted function. `closure` has the original's free variables, `OPERATORS` and `GLOBALS`."""
         cells = tuple(closure[name] for name in self.code.co_freevars)
-        return FunctionType(self.code, like.__globals__, like.__name__, None, cells)
+        function = FunctionType(self.code, like.__globals__, like.__name__, None, cells)
+        function.__qualname__ = like.__qualname__
+        return function
 
 
 # Equal code objects may come from different files, so these are keyed by identity.

@@ -16,7 +16,7 @@ from typing import Any
 Function = ast.FunctionDef | ast.Lambda
 
 # These differ with the module's other statements, which a notebook compiles one at a time.
-_INCIDENTAL = {"PUSH_NULL", "PRECALL", "CALL", "KW_NAMES", "EXTENDED_ARG", "NOP", "RESUME", "CALL_KW"}
+_INCIDENTAL = {"PUSH_NULL", "PRECALL", "CALL", "EXTENDED_ARG", "NOP", "RESUME", "CALL_KW"}
 _WITH_OPERAND = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 
 
@@ -109,7 +109,8 @@ def _fingerprint(function: CodeType, skipped_lines: set[int]) -> set[Any]:
                 continue
             if item.opcode in _WITH_OPERAND or item.opname in ("BINARY_OP", "IS_OP", "CONTAINS_OP"):
                 if not (skipped_lines and (item.argval is None or not item.positions.lineno)):
-                    found.add((item.positions, _operand(item.argval)))
+                    operand = code.co_consts[item.arg or 0] if item.opname == "KW_NAMES" else item.argval
+                    found.add((item.positions, _operand(operand)))
             elif not skipped_lines:
                 found.add((item.positions, item.opname))
     return found
