@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tostatic_runtime.eager import Parameter, grad, no_grad, to_tensor
+from tostatic_runtime.eager.writes import hand_over
 from tostatic_runtime.errors import GradientError
 
 
@@ -172,3 +173,15 @@ def test_a_small_write_does_not_copy_the_array():
     assert peak < t.nbytes / 20
     t.sum().backward()
     assert v.grad.item() == 1009
+
+
+def test_handing_over_an_array_looks_like_a_write():
+    alone, viewed, saved = (Parameter([1.0, 2.0]) for _ in range(3))
+    view, pending, new = viewed[1:], np.sin(saved), np.array([3.0, 4.0])
+    for target in (alone, viewed, saved):
+        hand_over(target, new if target is alone else new.copy())
+        assert (target.tolist(), target._version, target.is_leaf) == ([3, 4], 1, True)
+    assert alone._data is new
+    assert view.tolist() == [4]
+    with pytest.raises(GradientError, match="modified in place"):
+        pending.backward()

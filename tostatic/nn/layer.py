@@ -18,8 +18,13 @@ class Layer:
     dicts among them.
     """
 
-    training = True
+    training: bool
     _buffer_names: tuple[str, ...] = ()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        layer = super().__new__(cls)
+        layer.training = True  # here, so that a subclass need not call `super().__init__()`
+        return layer
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define forward")

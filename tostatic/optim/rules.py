@@ -10,7 +10,7 @@ import numpy as np
 from tostatic_runtime.eager import Tensor, merged_momentum, to_tensor
 
 from .clip import at_least_float32
-from .optimizer import Clip, Optimizer
+from .optimizer import Clip, Optimizer, Trained
 
 
 def _check_fractions(**values: float) -> None:
@@ -61,10 +61,17 @@ class Momentum(Optimizer):
             trained.add_state("velocity")
 
     def _update(self, grads: list[Any]) -> None:
-        reached = [trained for trained, g in zip(self._trained, grads, strict=True) if g is not None]
+        if all([g is not None for g in grads]):
+            self._merged(self._trained, grads)
+        else:  # a converted step may learn only as it runs which parameters were reached
+            for trained, g in zip(self._trained, grads, strict=True):
+                if g is not None:
+                    self._merged([trained], [g])
+
+    def _merged(self, reached: list[Trained], grads: list[Any]) -> None:
         merged_momentum(
             [trained.parameter for trained in reached],
-            [g for g in grads if g is not None],
+            grads,
             [trained.state["velocity"] for trained in reached],
             [self._rate * trained.rate_scale for trained in reached],
             [trained.master for trained in reached],
@@ -106,22 +113,23 @@ class Adam(Optimizer):
 
     def _update(self, grads: list[Any]) -> None:
         beta1, beta2, epsilon = self._constants
-        for position, (trained, g) in enumerate(zip(self._trained, grads, strict=True)):
+        powers = self._beta_powers * np.array([beta1, beta2])
+        self._beta_powers[...] = np.where(np.array([[g is not None] for g in grads]), powers, self._beta_powers)
+        # Both bias corrections are folded into scalars, which leaves one root and one division an element.
+        roots = np.sqrt(1 - powers[:, 1])
+        step_sizes, floors = self._rate * roots / (1 - powers[:, 0]), epsilon * roots
+        for k, (trained, g) in enumerate(zip(self._trained, grads, strict=True)):
             if g is None:
                 continue
-            weights, g, rate = trained.weights(), at_least_float32(g), self._rate * trained.rate_scale
+            weights, g = trained.weights(), at_least_float32(g)
+            step_size, floor = (step_sizes[k] * trained.rate_scale).astype(g.dtype), floors[k].astype(g.dtype)
             if trained.decay and self._decoupled:
-                weights = weights * (1 - rate * trained.decay).astype(weights.dtype)
+                weights = weights * (1 - self._rate * trained.rate_scale * trained.decay).astype(g.dtype)
             elif trained.decay:
                 g = g + trained.decay * weights
             first, second = trained.state["moment1"], trained.state["moment2"]
             first[...] = beta1 * first + (1 - beta1) * g
             second[...] = beta2 * second + (1 - beta2) * g * g
-            powers = self._beta_powers[position] * np.array([beta1, beta2])
-            self._beta_powers[position] = powers
-            # Both bias corrections are folded into scalars, which leaves one root and one division an element.
-            root = np.sqrt(1 - powers[1])
-            step_size, floor = (rate * root / (1 - powers[0])).astype(g.dtype), (epsilon * root).astype(g.dtype)
             trained.set_weights(weights - step_size * first / (np.sqrt(second) + floor))
 
 

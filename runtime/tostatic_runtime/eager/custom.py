@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
@@ -25,7 +26,7 @@ class CustomOp:
     ) -> None:
         if not callable(kernel):
             raise TypeError(f"a custom op is made from a function, not {type(kernel).__name__}")
-        functools.update_wrapper(self, kernel, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+        functools.update_wrapper(self, kernel, ("__name__", "__qualname__", "__doc__"), ())
         self.kernel, self.infer = kernel, infer
         self.name = custom_call.OpName(name or getattr(kernel, "__name__", type(kernel).__name__))
         self.signature = inspect.signature(kernel)
@@ -120,8 +121,12 @@ class CustomOp:
     def __repr__(self) -> str:
         return f"<custom op {self.name}{self.signature}>"
 
-    def __reduce__(self) -> str:
-        return self.__qualname__  # type: ignore[attr-defined,no-any-return]
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Like a function, it is pickled by name and is its own copy."""
+        return pkgutil.resolve_name, (f"{self.kernel.__module__}:{self.kernel.__qualname__}",)
+
+    def __deepcopy__(self, memo: Any) -> CustomOp:
+        return self
 
 
 def _names(names: str | Sequence[str]) -> tuple[str, ...]:

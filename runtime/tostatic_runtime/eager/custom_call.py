@@ -17,12 +17,13 @@ import numpy as np
 from ..errors import GradientError, RunTimeValueError
 from ..ir import Descriptor, DType, Kind, Op, Size, array, computed, conform, describe, sizes
 from ..ir.descriptor import WEAK_DTYPES
+from ..ops.compositions.basics import assign
 from ..ops.gradients import zeros_like
 from ..ops.queries import dtype_of, ndim_of, shape_of
 from ..ops.shapes import shape_from
 from ..ops.symbolic import Staged
 from . import slots
-from .inplace import check_targets, store
+from .inplace import check_targets, naming
 from .recording import OpNode
 from .slots import Layout
 from .tape import needs_gradient
@@ -190,7 +191,8 @@ def call_in_place(op: CustomOp, given: Sequence[Any], attributes: Mapping[str, A
 
     results = list(Call(op.name, frozen, inputs, outputs, like).apply([*operands, *dims]))
     for position, k in targets.items():
-        store(operands[k], results[position])
+        with naming(op.name, labels[k]):  # a traced value is checked only here
+            assign(operands[k], results[position])
         results[position] = operands[k]
     return slots.regroup(outputs, results.__getitem__)  # type: ignore[no-any-return]
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,14 @@ def check_targets(op_name: str, targets: Mapping[str, Any]) -> None:
         if isinstance(data, np.ndarray) and not data.flags.writeable:
             raise ValueError(f"{where}, but it is read-only")
         if isinstance(target, Tensor):
-            try:
+            with naming(op_name, slot):
                 check_writable(target)
-            except GradientError as error:
-                raise GradientError(f"{where}. {error.args[0]}", error.cure) from None
 
 
-def store(target: Any, new: Any) -> None:
-    if isinstance(target, Operand):
-        target._assign(new)
-    else:
-        np.copyto(target, np.asarray(new))
+@contextlib.contextmanager
+def naming(op_name: str, slot: str) -> Iterator[None]:
+    """Says which op and slot a refused write belongs to."""
+    try:
+        yield
+    except GradientError as error:
+        raise GradientError(f"`{op_name}` writes to `{slot}` in place. {error.args[0]}", error.cure) from None

@@ -9,9 +9,10 @@ import numpy as np
 
 from ..ir import Kind
 from ..ops import momentum
+from ..ops.compositions.basics import assign
 from ..ops.conversion import cast
 from ..ops.operand import Operand
-from .inplace import check_targets, store
+from .inplace import check_targets
 from .mode import no_grad
 
 
@@ -56,11 +57,11 @@ def merged_momentum(
         results = momentum.merged_momentum(mu, rescale_grad, *operands, nesterov=bool(use_nesterov), decayed=decayed)
         for k in range(count):
             weights = results[2 * k]
-            store(velocity[k], results[2 * k + 1])
+            assign(velocity[k], results[2 * k + 1])
             if masters[k] is not None:
-                store(masters[k], weights)
+                assign(masters[k], weights)
                 weights = cast(weights, dtype=param[k].dtype, kind=Kind.ARRAY)
-            store(param[k], weights)
+            assign(param[k], weights)
     return list(param), list(velocity), None if master_param is None else masters
 
 

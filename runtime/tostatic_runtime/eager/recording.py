@@ -151,7 +151,7 @@ class Overwritten(Operand, Dispatching):
 
     __slots__ = ("_like", "_role")
 
-    def __init__(self, like: np.ndarray[Any, Any], role: str) -> None:
+    def __init__(self, like: np.ndarray[Any, DType], role: str) -> None:
         self._like, self._role = like, role
 
     @property

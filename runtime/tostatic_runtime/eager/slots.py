@@ -11,16 +11,16 @@ Layout = Any
 
 def flatten(slots: Sequence[Any]) -> tuple[Layout, list[Any]]:
     flat: list[Any] = []
+    return _place(tuple(slots), flat), flat
 
-    def place(value: Any) -> Layout:
-        if value is None:
-            return None
-        if type(value) in (list, tuple):
-            return tuple(map(place, value))
-        flat.append(value)
-        return len(flat) - 1
 
-    return tuple(map(place, slots)), flat
+def _place(value: Any, flat: list[Any]) -> Layout:
+    if value is None:
+        return None
+    if type(value) in (list, tuple):
+        return tuple(_place(member, flat) for member in value)
+    flat.append(value)
+    return len(flat) - 1
 
 
 def regroup(layout: Layout, item: Callable[[int], Any]) -> Any:

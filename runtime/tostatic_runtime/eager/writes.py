@@ -6,6 +6,7 @@ from the base's when it next finds that the version has moved.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -69,6 +70,20 @@ def assign(target: tensor.Tensor, new: Any) -> None:
     """Overwrite all of `target`."""
     (data,), edges = recording.split([new])
     _commit(target, edges[0] if edges else None, lambda: np.copyto(target._data, data))
+
+
+def hand_over(target: tensor.Tensor, data: np.ndarray[Any, Any]) -> None:
+    """Overwrite `target` as under `no_grad`, with an array that nothing else will use.
+
+    If no view or saved value shares its memory, nobody can tell a copy from an exchange, which costs nothing.
+    """
+    is_alone = sys.getrefcount(target._buffer) == 2  # the Tensor's reference, and the argument's
+    if is_alone and target._data.flags.carray and data.flags.carray:
+        target._data = data
+    else:
+        np.copyto(target._data, data)
+    target._buffer.version += 1
+    target._buffer.first_reader = None
 
 
 def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) -> None:

@@ -1,0 +1,33 @@
+import runpy
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+
+def main_of(example):
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{example}.py"))["main"]
+
+
+@pytest.fixture
+def plot(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    return tmp_path / "plot.png"
+
+
+def test_the_cnn_reaches_98_percent():
+    assert main_of("cnn_digits")() >= 0.98
+
+
+def test_the_physics_informed_network_finds_the_solution(plot):
+    assert main_of("physics_informed")(plot) < 0.02
+    assert plot.exists()
+
+
+def test_the_ode_fit_finds_the_rates(plot):
+    assert_allclose(main_of("fit_ode")(plot), [1.1, 0.4, 0.1, 0.4], rtol=0.05)
+
+
+def test_the_custom_op_is_checked_to_second_order(capsys):
+    main_of("custom_op_scipy")()
+    assert "curvature" in capsys.readouterr().out
