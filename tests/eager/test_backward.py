@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tostatic_runtime.eager import GradNode, Parameter, Tensor, grad, no_grad, to_tensor, value_and_grad
+from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import GradientError
 
 
@@ -46,6 +47,11 @@ def test_second_backward_needs_retain_graph():
     with pytest.raises(GradientError, match="retain_graph"):
         y.backward()
     assert x.grad.item() == 12
+
+
+def test_a_spent_result_refuses_a_second_pass():
+    with pytest.raises(GradientError, match="retain_graph"):
+        (spent(to_tensor(1.0)) * 2).backward()
 
 
 def test_a_view_of_a_parameter_serves_many_passes():

@@ -96,3 +96,11 @@ def ancestry(roots: Iterable[GradNode], oldest: int) -> set[GradNode]:
             found.add(node)
             waiting += [edge[0] for edge in node.edges if edge]
     return found
+
+
+def spent(result: tensor.Tensor) -> tensor.Tensor:
+    """`result`, as a Tensor whose history a backward pass has already freed."""
+    node = GradNode((), 1)
+    node.edges, node.released = [(GradNode((), 1), 0)], True
+    result._edge = node, 0
+    return result
