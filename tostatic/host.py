@@ -24,7 +24,7 @@ def host_call(fn: Callable[..., Any], /, *args: Any, returns: InputSpec | Sequen
     def flatten(result: Any) -> Sequence[Any]:
         return [result] if isinstance(returns, InputSpec) else list(result) if specs else ()
 
-    from .capture.host import call_on_host, checked_results, read_only, staged_results
+    from .capture.boundary.host import call_on_host, checked_results, read_only, staged_results
 
     if active.tracer is None:
         results = checked_results(fn, flatten(fn(*map(read_only, args))), types)

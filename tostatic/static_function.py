@@ -19,8 +19,8 @@ from tostatic_runtime.eager import ValueAndGrad
 from tostatic_runtime.errors import ConversionError, LimitError
 from tostatic_runtime.ir import Program, active
 
-from .capture.guards import Miss
-from .capture.hints import Hints
+from .capture.boundary.guards import Miss
+from .capture.boundary.hints import Hints
 from .spec import match_specs
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class StaticFunction(Generic[P, R]):
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active.tracer is not None:  # called by code that is traced without being converted
-            from .capture.operators import call
+            from .capture.python.operators import call
 
             return call(self.__wrapped__)(*args, **kwargs)
         if not _Switch.on or self._runs_eagerly:

@@ -18,18 +18,18 @@ from tostatic_runtime.ir import MalformedProgram, Program, Tracking, Value, veri
 from tostatic_runtime.ops.conversion import detach
 
 from ..spec import InputSpec
-from . import operators
-from .arrays import Traced, handle
-from .branches import RAISED, trace_block
-from .forms import container_parts
-from .guards import Path
-from .hints import Hints, choices_behind
-from .journal import Contents
-from .outside import Outside
-from .raising import last_user_line
-from .results import Describer, Renderer, Template
-from .trace import Restart, Trace
-from .values import Conflict
+from .boundary.guards import Path
+from .boundary.hints import Hints, choices_behind
+from .boundary.outside import Outside
+from .boundary.results import Describer, Renderer, Template
+from .control.branches import RAISED, trace_block
+from .control.raising import last_user_line
+from .python import operators
+from .state.arrays import Traced, handle
+from .state.forms import container_parts
+from .state.journal import Contents
+from .state.trace import Restart, Trace
+from .state.values import Conflict
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
 
+from ..capture.boundary.guards import Miss
+from ..capture.boundary.hints import Hints
 from ..capture.capture import Call, Capture, capture
-from ..capture.guards import Miss
-from ..capture.hints import Hints
 from ..nn import Layer
 from ..static_function import StaticFunction, _BoundMethod, _innermost
 from .signatures import Signature, StandIns, captured_signature, declared_signature

@@ -17,13 +17,13 @@ from tostatic_runtime.ops.conversion import cast, detach
 from tostatic_runtime.ops.lists import list_get
 from tostatic_runtime.ops.shapes import reshape
 
-from ..capture import attributes, calls, iteration
-from ..capture.arrays import Traced, handle
-from ..capture.branches import as_condition, cases, if_, require
-from ..capture.storage import will_write
-from ..capture.text import Text
-from ..capture.trace import current
-from ..capture.values import Either
+from ..capture.control.branches import as_condition, cases, if_, require
+from ..capture.python import attributes, calls, iteration
+from ..capture.state.arrays import Traced, handle
+from ..capture.state.storage import will_write
+from ..capture.state.text import Text
+from ..capture.state.trace import current
+from ..capture.state.values import Either
 from ..nn import Layer
 
 

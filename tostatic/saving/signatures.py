@@ -14,8 +14,8 @@ from tostatic_runtime.eager import Tensor, wrap
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind, Size, Tracking, Value, conform
 
-from ..capture.forms import container_parts
-from ..capture.results import Template
+from ..capture.boundary.results import Template
+from ..capture.state.forms import container_parts
 from ..spec import InputSpec
 
 ARGUMENT_CURE = "a saved program takes arrays, numbers, strings, None and containers of them: close over the rest."

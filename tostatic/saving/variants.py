@@ -17,9 +17,9 @@ from tostatic_runtime.ir import Block, Kind, Program, Value, rename
 from tostatic_runtime.ops.effects import host
 from tostatic_runtime.passes import remove_dead_code
 
+from ..capture.boundary.results import Template
 from ..capture.capture import Capture, OuterWrite
-from ..capture.forms import Form, container_parts
-from ..capture.results import Template
+from ..capture.state.forms import Form, container_parts
 from .signatures import ARGUMENT_CURE, StandIns, preorder
 
 _RESULT_CURE = "return arrays, numbers, strings, None, and containers or dataclasses of them."

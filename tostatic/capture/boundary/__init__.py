@@ -1,0 +1,1 @@
+"""Where a program meets Python: inputs, guards, results and host calls."""

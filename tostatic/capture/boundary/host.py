@@ -1,0 +1,100 @@
+"""Calls that go back to Python each time that the program reaches them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import optree
+
+from tostatic_runtime.eager import Tensor, wrap
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Descriptor, Kind, Tracking, Value, conform
+from tostatic_runtime.ops.conversion import detach
+from tostatic_runtime.ops.effects import host
+
+from ..state.trace import current
+from .guards import Code
+from .results import Describer, Renderer
+
+
+def call_on_host(
+    fn: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    returns: Sequence[Descriptor] = (),
+    flatten: Callable[[Any], Sequence[Any]] = lambda result: (),
+) -> list[Value]:
+    """Stage `flatten(fn(*args, **kwargs))`, which must give one value for each of `returns`."""
+    trace, code = current(), Code()
+    describer = Describer(trace, for_host=True)
+    templates = [describer.describe(part) for part in (fn, tuple(args), dict(kwargs))]
+    renderer = Renderer(code, lambda path: renderer.value(trace.outside.inputs.opaque(path)))
+    function, positional, named = map(renderer.render, templates)
+    build = code.compile([f"o{k}" for k in range(len(renderer.values))], f"return {function}, {positional}, {named}")
+    types, name = [value.type for value in renderer.values], getattr(fn, "__name__", "host")
+
+    def run(*operands: Any) -> tuple[Any, ...]:
+        function, args, kwargs = build(*map(_as_argument, operands, types))
+        outer = {id(operand) for operand, type in zip(operands, types, strict=True) if type.kind is Kind.OBJECT}
+        before = _contents((args, kwargs), outer)
+        result = function(*args, **kwargs)
+        if before != _contents((args, kwargs), outer):
+            raise UnsupportedError(
+                f"`{name}` changed a list or a dict of which it got only a copy.", "return what it makes."
+            )
+        return checked_results(run, flatten(result), returns)
+
+    run.__name__ = name
+    return trace.emit(host, renderer.values, {"fn": run, "returns": tuple(returns)})
+
+
+def staged_results(values: Sequence[Value]) -> tuple[Any, ...]:
+    """The results of a user's host call. Like any function of theirs, it may raise anything."""
+    trace = current()
+    trace.refuse_if_caught([caught for handler in trace.handlers for caught in handler])
+    return tuple(detach(value, tracking=Tracking.PLAIN) for value in values)
+
+
+def checked_results(fn: Any, results: Sequence[Any], returns: Sequence[Descriptor]) -> tuple[Any, ...]:
+    name = getattr(fn, "__name__", "the function")
+    if len(results) != len(returns):
+        raise TypeError(f"`{name}` returned {len(results)} results, but {len(returns)} were declared")
+    return tuple(_checked(name, result, type) for result, type in zip(results, returns, strict=True))
+
+
+def _contents(tree: Any, outer: set[int]) -> Any:
+    leaves, structure = optree.tree_flatten(tree, is_leaf=lambda node: id(node) in outer, none_is_leaf=True)
+    return list(map(id, leaves)), structure
+
+
+def read_only(value: Any) -> Any:
+    """A host call's arrays are copies, since a program would not see a write."""
+    if not isinstance(value, np.ndarray):
+        return value
+    value = value.copy()
+    value.flags.writeable = False
+    return value
+
+
+def _as_argument(data: Any, type: Descriptor) -> Any:
+    data = read_only(data) if type.kind is Kind.ARRAY else data
+    is_tensor = type.tracking > Tracking.PLAIN and type.kind in (Kind.ARRAY, Kind.SCALAR)
+    return wrap(data) if is_tensor else data
+
+
+def _checked(name: str, result: Any, type: Descriptor) -> Any:
+    if type.kind is Kind.OBJECT:
+        return result
+    data = np.array(result.numpy() if isinstance(result, Tensor) else result)
+    fits = data.ndim == type.ndim and all(
+        n == m for n, m in zip(data.shape, type.shape, strict=True) if isinstance(m, int)
+    )
+    if not fits or not (
+        data.dtype == type.dtype or (not hasattr(result, "dtype") and np.can_cast(data.dtype, type.dtype, "same_kind"))
+    ):
+        raise TypeError(
+            f"`{name}` returned {data.dtype}{list(data.shape)}, but {str(type).replace('ragged', '?')} was declared"
+        )
+    return conform(data.astype(type.dtype, copy=False), type.kind)

@@ -1,0 +1,1 @@
+"""Staging branches, loops and raises."""

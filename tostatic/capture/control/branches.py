@@ -1,0 +1,131 @@
+"""Stages a branch: traces both arms from the same state, and joins what they wrote."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from tostatic_runtime.ir import BOOL, Block, Kind, Value
+from tostatic_runtime.ops.conversion import cast
+from tostatic_runtime.ops.effects import check
+
+from ..joining.joins import Join
+from ..joining.patterns import Roots, Side
+from ..state.arrays import Traced, handle
+from ..state.constants import constant
+from ..state.trace import NOT_THE_USERS, Section, Trace, current
+from ..state.values import Conflict, Either, next_serial
+from .raising import stage_raise
+
+Thunk = Callable[[], Any]
+RAISED = object()
+
+
+def trace_block(trace: Trace, run: Thunk) -> Any:
+    """What `run` returns. If it raises, the block that may never run raises instead, and the result is RAISED."""
+    try:
+        return run()
+    except NOT_THE_USERS:
+        raise
+    except (Exception, SystemExit) as error:
+        stage_raise(trace, error)
+        return RAISED
+
+
+def if_(condition: bool | Traced, then: Thunk, otherwise: Thunk = lambda: None, *, is_among_cases: bool = False) -> Any:
+    """`condition` is what `truth` gave."""
+    if isinstance(condition, bool):
+        return then() if condition else otherwise()
+    trace, start, test = current(), next_serial(), condition.value
+    with trace.section(staged=True) as first:
+        first_result = trace_block(trace, then)
+    if first_result is RAISED:
+        trace.make_if(test, first.block, Block())
+        return otherwise()
+    with trace.section(staged=True) as second:
+        second_result = trace_block(trace, otherwise)
+    if second_result is RAISED:
+        trace.make_if(test, Block(), second.block)
+        trace.adopt_section(first)
+        return first_result
+    join = Join(trace, start, (test,))
+    join.is_among_cases = is_among_cases
+    result = _join(trace, join, test, [first, second], [first_result, second_result])
+    if isinstance(result, Conflict):
+        result.fail()
+    return result
+
+
+def _join(trace: Trace, join: Join, test: Value, arms: list[Section], results: list[Any]) -> Any:
+    sides = [Side(arm.block, arm.finals) for arm in arms]
+    locations = [location for location, _ in (arms[0].finals | arms[1].finals).values()]
+    rows = [
+        [*(side.read(location) for location in locations), result] for side, result in zip(sides, results, strict=True)
+    ]
+    names = [*(location.name for location in locations), ""]
+    patterns = [
+        join.pattern(name, [(row[k], side) for row, side in zip(rows, sides, strict=True)])
+        for k, name in enumerate(names)
+    ]
+    join.finish()
+    for side, row in zip(sides, rows, strict=True):
+        with trace.inside(side.block):
+            flat = (pattern.flatten(trace, value, side) for pattern, value in zip(patterns, row, strict=True))
+            side.block.yields = list(itertools.chain.from_iterable(flat))
+    outputs, roots = iter(trace.make_if(test, *(side.block for side in sides))), Roots()
+    *merged, result = (pattern.build(outputs, roots) for pattern in patterns)
+    for location, value in zip(locations, merged, strict=True):
+        trace.journal.write(location, value)
+    return result
+
+
+def cases(value: Any, use: Callable[[Any], Any]) -> Any:
+    """`use(value)`. For an `Either`, that is a branch on which of its options it is."""
+    value = current().outside.resolved(value)
+    if isinstance(value, Conflict):
+        value.fail()
+    if not isinstance(value, Either):
+        return use(value)
+
+    def among(k: int) -> Any:
+        if k == len(value.options) - 1:
+            return use(value.options[k])
+        chosen = as_condition(handle(value.which) == k)
+        return if_(chosen, lambda: use(value.options[k]), lambda: among(k + 1), is_among_cases=True)
+
+    return among(0)
+
+
+def each_case(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes an operation accept an `Either` for any positional argument."""
+
+    @functools.wraps(operation)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        for k, arg in enumerate(args):
+            if isinstance(arg, Either | Conflict):
+                return cases(arg, lambda option, k=k: run(*args[:k], option, *args[k + 1 :], **kwargs))  # type: ignore[misc]
+        return operation(*args, **kwargs)
+
+    return run
+
+
+def as_condition(value: Any) -> bool | Traced:
+    """The truth of a number or an array: a bool if that is known now."""
+    if not isinstance(value, Traced):
+        return bool(value)
+    if value.ndim:
+        ambiguous = "The truth value of an array with more than one element is ambiguous. Use a.any() or a.all()"
+        require(value.size == 1, ValueError, ambiguous)
+        value = value.reshape(())
+    if (known := constant(current(), value.value)) is not None:
+        return bool(known)
+    return value if (value.kind, value.dtype) == (Kind.WEAK, BOOL) else cast(value, dtype=BOOL, kind=Kind.WEAK)  # type: ignore[no-any-return]
+
+
+def require(holds: Any, error: type[Exception], message: str) -> None:
+    if isinstance(holds := as_condition(holds), Traced):
+        check(holds, error=error, message=(message,))
+    elif not holds:
+        raise error(message)

@@ -1,0 +1,132 @@
+"""Stages a loop: traces its body again and again, until the patterns of what it writes are stable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tostatic_runtime.errors import LimitError
+from tostatic_runtime.ir import Block, Value
+from tostatic_runtime.ops.symbolic import Symbolic
+
+from ..joining.joins import Join
+from ..joining.patterns import Leaf, Pattern, Roots, Same, Side
+from ..state.arrays import Traced, handle
+from ..state.journal import Location
+from ..state.trace import Trace
+from ..state.values import DEAD, Conflict, next_serial
+from .branches import RAISED, trace_block
+
+_MOST_PASSES = 48
+
+
+@dataclass(frozen=True)
+class Carry:
+    location: Location
+    pattern: Pattern
+    # Why its first value cannot be carried. That does no harm if the loop is sure to run and overwrite it unread.
+    unusable_start: Conflict | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    carries: Sequence[Carry] = ()
+    signature: Hashable = ((), ())
+
+
+class _Widened(Exception):
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+
+@dataclass
+class StagedLoop:
+    trace: Trace
+    site: Any
+    trip: Callable[[Traced], bool | Traced]  # traces one trip, given its index; says whether to go on
+    is_sure_to_run: bool
+    start: int = field(default_factory=next_serial)
+    plan: Plan = field(default_factory=Plan)
+
+    def stage(self, limit: Any, go: bool | Traced) -> None:
+        trace = self.trace
+        self.before, self.inputs = Side(trace.block), (trace.lift(limit), trace.lift(go))
+        for _ in range(_MOST_PASSES):
+            starts = self._flatten(self.before, lambda c: DEAD if c.unusable_start is not None else c.location.get())
+            try:
+                results = trace.loop(*self.inputs, starts, self._body)
+                break
+            except _Widened as widened:
+                self.plan = widened.plan
+        else:
+            raise LimitError(
+                "The variables of this loop change their structure on every trip.", "keep each to one type."
+            )
+        trace.loops.update(dict.fromkeys(results, (self.site,)))
+        for carry, value in zip(self.plan.carries, self._build(results), strict=True):
+            trace.journal.write(carry.location, value)
+
+    def _flatten(self, side: Side, value_of: Callable[[Carry], Any]) -> list[Value]:
+        return [flat for c in self.plan.carries for flat in c.pattern.flatten(self.trace, value_of(c), side)]
+
+    def _build(self, values: Sequence[Value]) -> list[Any]:
+        remaining, roots = iter(values), Roots()
+        return [carry.pattern.build(remaining, roots) for carry in self.plan.carries]
+
+    def _body(self, index: Value, *carried: Value) -> list[Value]:
+        trace = self.trace
+        trace.loops.update(dict.fromkeys([index, *carried], (self.site, *self.inputs)))
+        with trace.section(staged=True, block=trace.block, start=self.start) as section:
+            for carry, value in zip(self.plan.carries, self._build(carried), strict=True):
+                trace.journal.write(carry.location, value if carry.unusable_start is None else carry.unusable_start)
+            go = trace_block(trace, lambda: self.trip(handle(index)))
+        if go is RAISED:
+            return [trace.const(False), *carried]
+        end = Side(trace.block, section.finals)
+        if (plan := self._widen(carried, end)).signature != self.plan.signature:
+            raise _Widened(plan)
+        return [trace.lift(go), *self._renumber(self._flatten(end, lambda carry: end.read(carry.location)))]
+
+    def _widen(self, carried: Sequence[Value], end: Side) -> Plan:
+        """The plan that fits the values before the loop, those at the top of a trip, and those at its end."""
+        join, top = Join(self.trace, self.start, (self.site, *self.inputs), self.before), Side(Block())
+        join.first_trip_follows = self.before if self.is_sure_to_run else None
+        shared = len(self.trace.sharing)
+        known = {c.location.key: (c.location, v) for c, v in zip(self.plan.carries, self._build(carried), strict=True)}
+        carries = []
+        for location, at_top in (
+            known | {k: (at, DEAD) for k, (at, _) in end.finals.items() if k not in known}
+        ).values():
+            samples = [(location.get(), self.before), (at_top, top), (end.read(location), end)]
+            carry = Carry(location, join.pattern(location.name, samples))
+            if self.is_sure_to_run and isinstance(carry.pattern, Same) and isinstance(carry.pattern.value, Conflict):
+                carry = Carry(location, join.pattern(location.name, samples[1:]), carry.pattern.value)
+            carries.append(carry)
+        del self.trace.sharing[shared:]
+        signatures = tuple((c.location.key, c.pattern.signature(), c.unusable_start is None) for c in carries)
+        return Plan(carries, (signatures, join.finish()))
+
+    def _renumber(self, row: list[Value]) -> list[Value]:
+        """Give the buffers that this trip made identities that the next trip's new buffers will not have."""
+        places = dict(self._identity_places())
+        identities = {leaf: Symbolic(row[place]) for leaf, place in places.items()}
+        numbers = {leaf: next_serial() for leaf in places}
+        choose = self.trace.choose
+        with self.trace.on_values():
+            for leaf, own in identities.items():
+                new: Any = numbers[leaf]
+                for partner in sorted(places.keys() & leaf.partners, key=numbers.__getitem__, reverse=True):
+                    if numbers[partner] < numbers[leaf]:
+                        new = choose(identities[partner] == own, lambda p=partner: numbers[p], lambda new=new: new)  # type: ignore[misc]
+                row[places[leaf]] = choose(own < self.start, lambda own=own: own, lambda new=new: new).value  # type: ignore[misc]
+        return row
+
+    def _identity_places(self) -> Iterator[tuple[Pattern, int]]:
+        """Where in a flattened row each exact leaf has its identity."""
+        end = 0
+        for carry in self.plan.carries:
+            for part in carry.pattern.walk():
+                end += len(part.types()) - sum(len(child.types()) for child in part.children)
+                if isinstance(part, Leaf) and part.exact:
+                    yield part, end - 1

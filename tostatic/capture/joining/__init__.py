@@ -1,0 +1,1 @@
+"""How the Python values of different paths become one."""

@@ -1,0 +1,315 @@
+"""Finds the patterns for the values that meet after a branch or round a loop, or says why there are none."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.errors import JoinError
+from tostatic_runtime.ir import INT, MAX_INT, Descriptor, Kind, describe, sizes
+from tostatic_runtime.ir.descriptor import WEAK_DTYPES
+from tostatic_runtime.ops.symbolic import Staged, Symbolic
+
+from ...convert import is_generated
+from ..state.arrays import Traced, python_type
+from ..state.forms import DICTS, Form, table_parts
+from ..state.journal import Entries, Field
+from ..state.storage import Storage, storage_of
+from ..state.text import Text
+from ..state.trace import Trace
+from ..state.values import DEAD, MISSING, Conflict, Either, identity, is_primitive
+from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct
+
+Sample = tuple[Any, Side]
+_NUMBER, _ARRAY = "number", "array"
+_MOST_OPTIONS, _MOST_OBJECTS, _DEEPEST = 32, 8, 16
+
+
+class _Mismatch(Exception):
+    def __init__(self, what: str, cure: str = "give it one type on every path, or use two names.") -> None:
+        self.what, self.cure = what, cure
+
+
+class Join:
+    """One meeting of paths. What was born before `start` is visible on all of them."""
+
+    def __init__(self, trace: Trace, start: int, blamed: tuple[Any, ...], before_loop: Side | None = None) -> None:
+        self.trace, self.start, self.blamed, self.before_loop = trace, start, blamed, before_loop
+        self.is_among_cases = False  # it joins what one operation gave for each option of an `Either`
+        self.first_trip_follows: Side | None = None  # a loop that is sure to run is better off peeling that trip
+        self.sharers: dict[Pattern, set[Storage]] = {}
+        self._place = "round this loop" if before_loop else "after this branch"
+        self._name, self._depth, self._in_list = "", 0, False
+
+    def pattern(self, name: str, samples: Sequence[Sample]) -> Pattern:
+        self._name = name
+        return self._infer(samples)
+
+    def one_list(self, elements: Sequence[Any], side: Side) -> Pattern:
+        """The pattern that makes one tensor array of `elements`."""
+        self._name, self._place = "an item", "in a list that is indexed or measured at run time"
+        pattern = self._items(Form(list), [(element, side) for element in elements])
+        self.finish()
+        return pattern
+
+    def finish(self) -> Hashable:
+        """Work out what may share memory with what. Returns a signature of that."""
+        holders: dict[Storage, list[Pattern]] = defaultdict(list)
+        for pattern, roots in self.sharers.items():
+            pattern.roots = frozenset(root for root in roots if root.born < self.start)
+            for root in roots - pattern.roots:
+                holders[root].append(pattern)
+        numbers = {pattern: k for k, pattern in enumerate(self.sharers)}
+        for pattern, roots in self.sharers.items():
+            partners = {other for root in roots for other in holders.get(root, ()) if other is not pattern}
+            pattern.partners = sorted(partners, key=numbers.__getitem__)
+        return tuple((pattern.roots, tuple(numbers[other] for other in pattern.partners)) for pattern in self.sharers)
+
+    def _infer(self, samples: Sequence[Sample]) -> Pattern:
+        samples = [sample for sample in samples if sample[0] is not DEAD]
+        if not samples:
+            return Same(DEAD)
+        if len({identity(value) for value, _ in samples}) > 1:
+            samples = [(self.trace.outside.resolved(value), side) for value, side in samples]
+        first = samples[0][0]
+        if all(identity(value) == identity(first) for value, _ in samples) and self._is_old(first):
+            return Same(first)
+        options = _options(samples)
+        for option in options:
+            if (conflict := _conflict_in(*option)) is not None:
+                return Same(conflict)
+        self._depth += 1
+        try:
+            return self._of_families(options, self._may_be_number_or_array(samples))
+        except _Mismatch as mismatch:
+            return Same(self._conflict(mismatch))
+        finally:
+            self._depth -= 1
+
+    def _may_be_number_or_array(self, samples: Sequence[Sample]) -> bool:
+        """A sum that starts from a plain 0 becomes an array only if something is added to it."""
+        if self.is_among_cases or any(isinstance(value, Either) for value, _ in samples):
+            return True
+        scalars = [(value, side) for value, side in samples if _family_by_rank(value, side) == _NUMBER]
+        return all(type(value) in WEAK_DTYPES and side is not self.first_trip_follows for value, side in scalars)
+
+    def _conflict(self, mismatch: _Mismatch) -> Conflict:
+        name = self._name
+        subject = "The result" if is_generated(name) or not name else name.capitalize() if " " in name else f"`{name}`"
+        if self._depth > 1:
+            subject = f"A part of {subject[0].lower()}{subject[1:]}"
+        return Conflict(
+            JoinError, f"{subject} {mismatch.what}, {self._place}.", mismatch.cure, self.trace.where(), self.blamed
+        )
+
+    def _is_old(self, value: Any) -> bool:
+        if isinstance(value, Traced | Run | Either | Text):
+            return value.born < self.start
+        if id(value) in self.trace.storages:
+            return self.trace.storages[id(value)].born < self.start
+        return self._is_stable(value)
+
+    def _is_stable(self, value: Any) -> bool:
+        """Whether it holds nothing that was traced, and is the same object each time that a block is traced."""
+        lasting = is_primitive(value) or isinstance(value, enum.Enum | Conflict | np.ufunc) or inspect.isbuiltin(value)
+        return lasting or inspect.isclass(value) or inspect.ismodule(value) or self.trace.outside.holds(value)
+
+    def _of_families(self, options: Sequence[Sample], keeps_ranks_apart: bool) -> Pattern:
+        if self._depth > _DEEPEST:
+            raise _Mismatch("is nested too deeply, or holds itself")
+        if len(objects := self._old_objects(options)) > 1:
+            return OneOf(list(objects), list(map(Same, objects.values())), lambda value, side: id(value))
+        family = _family_by_rank if keeps_ranks_apart else family_of
+        families: dict[Hashable, list[Sample]] = defaultdict(list)
+        for option in options:
+            families[family(*option)].append(option)
+        if len(families) == 1:
+            return self._of_family(*families.popitem())
+        members = [samples[0] for samples in families.values()]
+        present = [(value, side) for value, side in members if value is not None and value is not MISSING]
+        sorts = {family_of(*member) for member in present}
+        if len(sorts) > 1 and not self.is_among_cases and any(_is_data(*member) for member in present):
+            raise _Mismatch(f"is {_sort_of(present[0][0])} on one path and {_sort_of(present[1][0])} on another")
+        if len(families) > _MOST_OPTIONS:
+            raise _Mismatch(f"takes more than {_MOST_OPTIONS} different values that are not numbers")
+        return OneOf(list(families), [self._of_family(*each) for each in families.items()], family)
+
+    def _old_objects(self, options: Sequence[Sample]) -> dict[int, Any]:
+        """A choice among a few lists or instances that exist already needs no merging: each stays itself."""
+        objects = {id(value): value for value, _ in options}
+        alike = len({type(value) for value in objects.values()}) == 1
+        are_old = all(key in self.trace.storages and self._is_old(value) for key, value in objects.items())
+        return objects if alike and are_old and len(objects) <= _MOST_OBJECTS else {}
+
+    def _of_family(self, family: Hashable, samples: Sequence[Sample]) -> Pattern:
+        first = samples[0][0]
+        if all(identity(value) == identity(first) for value, _ in samples) and self._is_old(first):
+            return Same(first)
+        if family in (_NUMBER, _ARRAY):
+            return self._leaf(samples)
+        if (parts := [side.parts(value) for value, side in samples])[0]:
+            return self._container(samples, parts)  # type: ignore[arg-type]
+        if self.before_loop and all(side is not self.before_loop for _, side in samples):
+            raise _Mismatch(f"is {_sort_of(first)} that each trip makes anew", "make it before the loop.")
+        return Same(first)
+
+    def _container(self, samples: Sequence[Sample], parts: Sequence[tuple[Form, Sequence[Any]]]) -> Pattern:
+        is_keyed = parts[0][0].cls in (Entries, set, *DICTS)
+        if is_keyed and (parts[0][0].is_table or len({each.identity() for each, _ in parts}) > 1):
+            parts = [table_parts(*each) for each in parts]
+        form, sides = parts[0][0], [side for _, side in samples]
+        columns = list(zip(*(children for _, children in parts), strict=False))
+        aligned = len({len(children) for _, children in parts}) == 1 and all(map(self._is_aligned, columns))
+        if len({each.identity() for each, _ in parts}) > 1:
+            raise _Mismatch("has different attributes on different paths", "give it all of them beforehand.")
+        if aligned and not form.is_table:
+            pattern: Pattern = Struct(form, [self._infer(list(zip(c, sides, strict=True))) for c in columns])
+        elif form.is_sequence:
+            pattern = self._items(
+                form, [(c, side) for (_, children), side in zip(parts, sides, strict=True) for c in children]
+            )
+        else:
+            raise _Mismatch("has different lengths on different paths")
+        if form.is_mutable and form.cls is not Text:
+            self.sharers[pattern] = {root for value, _ in samples for root in storage_of(value).roots}
+        return pattern
+
+    def _is_aligned(self, column: Sequence[Any]) -> bool:
+        runs = [element for element in column if isinstance(element, Run)]
+        return not runs or (all(element is runs[0] for element in column) and self._is_old(runs[0]))
+
+    def _items(self, form: Form, elements: Sequence[Sample]) -> Pattern:
+        """The pattern of a sequence that may hold any of `elements`, any number of times."""
+        is_inner = self._in_list
+        outer, self.sharers, self._in_list = self.sharers, {}, True
+        try:
+            samples = []
+            for element, side in elements:
+                with self.trace.inside(side.block):
+                    is_run = isinstance(element, Run) and _conflict_in(element, side) is None
+                    samples.append((element.at(0) if is_run else element, side))
+            item = self._infer(samples)
+            if form.is_table and _conflicts(item):
+                item = self._rows_by_key(samples)
+        finally:
+            held, self.sharers, self._in_list = self.sharers, outer, is_inner
+        if broken := _conflicts(item):
+            return broken[0]
+        if is_inner and not all(sizes.is_static(type.shape) for type in item.types()):
+            raise _Mismatch(
+                "is a list of lists of arrays, all of run-time length", "join each inner list into one array."
+            )
+        pattern = (InnerItems if is_inner else Items)(form, item)
+        self.sharers[pattern.held] = set().union(*held.values())
+        return pattern
+
+    def _rows_by_key(self, rows: Sequence[Sample]) -> Pattern:
+        """For a dict whose values differ in type: each key makes a family of its own."""
+        families: dict[Hashable, list[Sample]] = defaultdict(list)
+        for row, side in _options(rows):
+            if not isinstance(row, tuple) or not is_primitive(row[0]):
+                raise _Mismatch("has keys that are known only at run time, and values of different types")
+            families[_key_of(row, side)].append((row, side))
+        return OneOf(list(families), list(map(self._infer, families.values())), _key_of)
+
+    def _leaf(self, samples: Sequence[Sample]) -> Pattern:
+        values = [value for value, _ in samples]
+        if any(type(value) is int and abs(value) > MAX_INT for value in values):
+            raise _Mismatch("is an int past 64 bits on one path", "make it a float.")
+        type_ = _common_type(values, [value.type if isinstance(value, Staged) else describe(value) for value in values])
+        handles = [value for value in values if isinstance(value, Traced)]
+        whole = all(not each.steps and each.buffer.identity is not None for each in handles)
+        is_state = isinstance(values[0], Symbolic)
+        leaf = Leaf(
+            type_,
+            is_state=is_state,
+            exact=type_.kind is Kind.ARRAY and whole and not (is_state or self._in_list),
+            c_order=all(each.contiguous for each in handles),
+            name=self._name if self._name.isidentifier() and not is_generated(self._name) else "",
+        )
+        shared = [each.buffer.roots for each in handles if each.kind is Kind.ARRAY or len(each.buffer.roots) > 1]
+        if shared or leaf.exact:
+            self.sharers[leaf] = set().union(*shared)
+        return leaf
+
+
+def _options(samples: Sequence[Sample]) -> list[Sample]:
+    return [(option, side) for v, side in samples for option in (v.options if isinstance(v, Either) else [v])]
+
+
+def _conflicts(pattern: Pattern) -> list[Pattern]:
+    return [part for part in pattern.walk() if isinstance(part, Same) and isinstance(part.value, Conflict)]
+
+
+def _key_of(row: tuple[Any, Any], side: Side) -> Hashable:
+    return identity(row[0])  # type: ignore[no-any-return]
+
+
+def family_of(value: Any, side: Side) -> Hashable:
+    """Values of one family can merge into one."""
+    if isinstance(value, Staged | np.ndarray | np.number | np.bool) or type(value) in WEAK_DTYPES:
+        return _NUMBER
+    parts = side.parts(value)
+    if parts is None:
+        return identity(value)
+    return parts[0].identity() if parts[0].cls is Text else parts[0].cls
+
+
+def _family_by_rank(value: Any, side: Side) -> Hashable:
+    family = family_of(value, side)
+    return _ARRAY if family == _NUMBER and getattr(value, "ndim", 0) else family
+
+
+def _is_data(value: Any, side: Side) -> bool:
+    return not isinstance(value, Text) and (family_of(value, side) == _NUMBER or side.parts(value) is not None)
+
+
+def _conflict_in(value: Any, side: Side) -> Conflict | None:
+    if isinstance(value, Traced):
+        value = side.state_of(value.buffer)
+    elif isinstance(value, Run):
+        value = side.read(Field(value, "fault", value.born))
+    elif isinstance(value, Entries) and value.keys:
+        value = value.keys[0]
+    return value if isinstance(value, Conflict) else None
+
+
+def _common_type(values: Sequence[Any], types: Sequence[Descriptor]) -> Descriptor:
+    first = types[0]
+    for other in types:
+        if other.ndim != first.ndim:
+            cure = "give it the same number of axes on every path, or use two names."
+            raise _Mismatch(f"is {_spelled(first)} on one path and {_spelled(other)} on another", cure)
+        if first.ndim and other.dtype != first.dtype:
+            cure = f"give it one dtype on every path, as with `.astype(np.{np.result_type(first.dtype, other.dtype)})`."
+            raise _Mismatch(f"is {_spelled(first)} on one path and {_spelled(other)} on another", cure)
+    if first.ndim:
+        dims = zip(*(type.shape for type in types), strict=True)
+        shape = tuple(d[0] if isinstance(d[0], int) and len(set(d)) == 1 else sizes.RAGGED for d in dims)
+        return Descriptor(Kind.ARRAY, first.dtype, shape)
+    if all(type.kind is Kind.WEAK for type in types):
+        return Descriptor(Kind.WEAK, np.result_type(*(type.dtype for type in types)))
+    dtype = np.result_type(*(python_type(t.dtype)() if t.kind is Kind.WEAK else t.dtype for t in types))
+    if dtype.kind in "iu" and any(
+        type(v) is int and not np.iinfo(dtype).min <= v <= np.iinfo(dtype).max for v in values
+    ):
+        dtype = np.result_type(dtype, INT)
+    return Descriptor(Kind.ARRAY if all(type.kind is Kind.ARRAY for type in types) else Kind.SCALAR, dtype)
+
+
+def _spelled(type: Descriptor) -> str:
+    if type.kind is Kind.WEAK:
+        return f"a Python {type}"
+    shape = ", ".join(str(dim) if isinstance(dim, int) else "?" for dim in type.shape)
+    return f"{type.dtype}[{shape}]" if type.shape else f"a {type.dtype} scalar"
+
+
+def _sort_of(value: Any) -> str:
+    if isinstance(value, Staged):
+        return _spelled(value.type)
+    return "a str" if isinstance(value, Text) else f"a {type(value).__name__}"

@@ -1,0 +1,338 @@
+"""The shapes that Python values take when they cross from one block to another.
+
+A pattern fits all the values that meet at a join. It flattens any of them into the same row of IR values, and
+builds from such a row the one value that stands for them all.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tostatic_runtime.errors import RunTimeValueError
+from tostatic_runtime.ir import INT, Block, Descriptor, Kind, Value, array, sizes, weak
+from tostatic_runtime.ops.conversion import cast
+from tostatic_runtime.ops.lists import list_attrs, list_get, list_new, list_put, list_stack
+from tostatic_runtime.ops.shapes import broadcast
+from tostatic_runtime.ops.symbolic import Symbolic
+
+from ..state.arrays import Buffer, Traced, handle
+from ..state.forms import Form, parts_of, table_parts
+from ..state.journal import Field, Location, Writes
+from ..state.storage import ObjectStorage, Storage
+from ..state.text import Text
+from ..state.trace import Trace, current
+from ..state.values import DEAD, Conflict, Either, identity, next_serial
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the paths that meet: its block, and what it left in the locations that it wrote."""
+
+    block: Block
+    finals: Writes = field(default_factory=dict)
+
+    def read(self, location: Location) -> Any:
+        return self.finals[location.key][1] if location.key in self.finals else location.get()
+
+    def state_of(self, buffer: Buffer) -> Any:
+        return self.read(Field(buffer, "state", buffer.born))
+
+    def parts(self, value: Any) -> tuple[Form, Sequence[Any]] | None:
+        if isinstance(value, Text):
+            return Form(Text, value.template), value.operands
+        return parts_of(value, self.read)
+
+
+class Roots:
+    """Tells each part of a value that is being built what else it may be."""
+
+    def __init__(self, for_all: Iterable[Storage] | None = None) -> None:
+        self.for_all = for_all
+        self._between: dict[frozenset[Pattern], Storage] = {}
+
+    def of(self, pattern: Pattern) -> list[Storage]:
+        if self.for_all is not None:
+            return list(self.for_all)
+        pairs = (frozenset([pattern, partner]) for partner in pattern.partners)
+        return [*pattern.roots, *(self._between.setdefault(pair, Storage()) for pair in pairs)]
+
+
+class Pattern:
+    roots: frozenset[Storage] = frozenset()  # storage from before the join that it may be
+    partners: Sequence[Pattern] = ()  # other parts of the same join that it may be
+    children: Sequence[Pattern] = ()
+
+    def types(self) -> list[Descriptor]:
+        return [type for child in self.children for type in child.types()]
+
+    def signature(self) -> Hashable:
+        """Equal for two patterns that flatten and build alike."""
+        return type(self), *(child.signature() for child in self.children)
+
+    def flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        """Adds nodes to the open block, which is that of `side`."""
+        if value is DEAD:
+            return [placeholder(trace, type) for type in self.types()]
+        if isinstance(self, Same):
+            return []
+        value = trace.outside.resolved(value)
+        return (
+            self._flatten_among(trace, value, 0, side)
+            if isinstance(value, Either)
+            else self._flatten(trace, value, side)
+        )
+
+    def _flatten_among(self, trace: Trace, either: Either, k: int, side: Side) -> list[Value]:
+        """The row of whichever option it is, from the kth on."""
+        if k == len(either.options) - 1:
+            return self.flatten(trace, either.options[k], side)
+        with trace.on_values():
+            chosen = trace.lift(Symbolic(either.which) == k)
+        return trace.branch(
+            chosen,
+            lambda: self.flatten(trace, either.options[k], side),
+            lambda: self._flatten_among(trace, either, k + 1, side),
+        )
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        raise NotImplementedError
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        raise NotImplementedError
+
+    def walk(self) -> Iterator[Pattern]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+def placeholder(trace: Trace, type: Descriptor) -> Value:
+    """A value for a path on which it is never read."""
+    with trace.on_values():
+        if type.kind is Kind.LIST:
+            return trace.lift(list_new(**list_attrs(type)))
+        zero = cast.kernel(0, dtype=type.dtype, kind=type.kind)
+        return trace.lift(
+            broadcast(zero, *(n if isinstance(n, int) else 0 for n in type.shape)) if type.shape else zero
+        )
+
+
+class Same(Pattern):
+    """The same object on every path."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def signature(self) -> Hashable:
+        return Conflict if isinstance(self.value, Conflict) else identity(self.value)
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        return self.value
+
+
+class Leaf(Pattern):
+    """A number or an array. With `exact`, the program also carries which buffer it is."""
+
+    def __init__(self, type: Descriptor, *, is_state: bool, exact: bool, c_order: bool, name: str) -> None:
+        self.type, self.is_state, self.exact, self.c_order, self.name = type, is_state, exact, c_order, name
+
+    def types(self) -> list[Descriptor]:
+        return [self.type, *[weak(INT)] * self.exact]
+
+    def signature(self) -> Hashable:
+        return self.type, self.exact, self.c_order
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        if isinstance(value, Traced):
+            data, which = value.value_given(side.state_of(value.buffer)), value.buffer.identity
+        else:
+            data, which = None, next_serial()
+        wanted = {"dtype": self.type.dtype, "kind": self.type.kind}
+        if data is None:
+            with np.errstate(all="ignore"):
+                data = trace.lift(value if isinstance(value, Symbolic) else cast.kernel(value, **wanted))  # type: ignore[arg-type]
+        if (data.type.dtype, data.type.kind) != (self.type.dtype, self.type.kind):
+            (data,) = trace.emit(cast, [data], wanted)
+        return [data, trace.lift(which)] if self.exact else [data]
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        value = next(values)
+        value.name = value.name or self.name
+        if self.is_state:
+            return Symbolic(value)
+        may_share = self.type.kind is Kind.ARRAY or roots.for_all is None
+        buffer = Buffer(value, roots.of(self) if may_share else (), c_order=self.c_order)
+        buffer.identity = next(values) if self.exact else None
+        return Traced(buffer)
+
+
+class Struct(Pattern):
+    """A container or an instance of one form."""
+
+    def __init__(self, form: Form, children: Sequence[Pattern]) -> None:
+        self.form, self.children = form, children
+
+    def signature(self) -> Hashable:
+        return self.form.identity(), super().signature()
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        parts = side.parts(value)
+        assert parts
+        pairs = zip(self.children, parts[1], strict=True)
+        return [flat for child, part in pairs for flat in child.flatten(trace, part, side)]
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        children = [child.build(values, roots) for child in self.children]
+        return (
+            Text(self.form.keys, tuple(children))
+            if self.form.cls is Text
+            else _made(self.form, children, roots.of(self))
+        )
+
+
+def _made(form: Form, children: Sequence[Any], roots: Sequence[Storage]) -> Any:
+    made = form.make(children)
+    if form.is_mutable:
+        ObjectStorage(made, roots)
+    return made
+
+
+class OneOf(Pattern):
+    """Values of different families, such as None and an array."""
+
+    def __init__(self, families: Sequence[Hashable], children: Sequence[Pattern], family_of: Any) -> None:
+        self.families, self.children, self._family_of = families, children, family_of
+
+    def types(self) -> list[Descriptor]:
+        return [weak(INT), *super().types()]
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        which = self.families.index(self._family_of(value, side))
+        rows = (child.flatten(trace, value if k == which else DEAD, side) for k, child in enumerate(self.children))
+        return [trace.const(which), *itertools.chain.from_iterable(rows)]
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        return Either(next(values), [child.build(values, roots) for child in self.children])
+
+
+class Run(Storage):
+    """Stands, inside a real list or tuple, for a run-time number of items: a tensor array for each leaf."""
+
+    def __init__(self, item: Pattern, length: Value, columns: Sequence[Value], roots: Iterable[Storage]) -> None:
+        super().__init__(roots)
+        self.item, self.length, self.columns = item, length, columns
+        self.fault: Conflict | None = None
+
+    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
+        trace.journal.write(Field(self, "fault", self.born), conflict)
+
+    def row(self, position: Any) -> list[Value]:
+        """The IR values of the item at a position that is known to exist."""
+        trace = current()
+        with trace.unchecked():
+            return [trace.stage(list_get, [column, position], {})[0] for column in self.columns]
+
+    def at(self, position: Any) -> Any:
+        return self.item.build(iter(self.row(position)), Roots(self.roots))
+
+    def count(self) -> Traced:
+        return handle(self.length)
+
+    def refuse(self, *_: Any) -> NoReturn:
+        raise RunTimeValueError(
+            "This list has a length that is known only when the program runs, and is used in a way that needs it now.",
+            "loop over it, index it, or make it an array with `np.stack` or `np.array`.",
+            values=(self.length,),
+        )
+
+    __array__ = __float__ = __index__ = __str__ = __repr__ = __lt__ = __gt__ = __add__ = __radd__ = refuse
+
+
+class Items(Pattern):
+    """A list or a tuple whose length differs between the paths."""
+
+    def __init__(self, form: Form, item: Pattern) -> None:
+        self.form, self.item, self.held = form, item, Pattern()  # `held` is what the items may share memory with
+
+    def types(self) -> list[Descriptor]:
+        return [weak(INT), *(type.but(kind=Kind.LIST, item_kind=type.kind) for type in self.item.types())]
+
+    def signature(self) -> Hashable:
+        return self.form.identity(), self.item.signature()
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        parts = side.parts(value)
+        assert parts
+        return self.pack(trace, (table_parts(*parts) if self.form.is_table else parts)[1], side)
+
+    def pack(self, trace: Trace, elements: Sequence[Any], side: Side) -> list[Value]:
+        row = [placeholder(trace, type) for type in self.types()]
+        for k, element in enumerate(elements):
+            if not isinstance(element, Run):
+                row = self._append(trace, row, element, side)
+            elif k == 0 and _layout(element.item) == _layout(self.item):
+                row = [element.length, *element.columns]
+            else:
+
+                def copy(i: Value, *row: Value, run: Run = element) -> list[Value]:
+                    return [trace.const(True), *self._append(trace, row, run.at(i), side)]
+
+                row = trace.loop(element.length, trace.const(True), row, copy)
+        return row
+
+    def _append(self, trace: Trace, row: Sequence[Value], element: Any, side: Side) -> list[Value]:
+        length, *columns = row
+        cells = zip(columns, self.item.flatten(trace, element, side), strict=True)
+        with trace.on_values(), trace.unchecked():
+            return list(map(trace.lift, [Symbolic(length) + 1, *(list_put(c, length, cell) for c, cell in cells)]))
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        length, *columns = itertools.islice(values, len(self.types()))
+        return _made(self.form, [Run(self.item, length, columns, roots.of(self.held))], roots.of(self))
+
+
+class InnerItems(Items):
+    """A sequence of run-time length inside another. Tensor arrays do not nest, so each of its columns is stacked."""
+
+    def types(self) -> list[Descriptor]:
+        return [weak(INT), *(array(type.dtype, (sizes.RAGGED, *type.shape)) for type in self.item.types())]
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        length, *columns = Items(self.form, self.item)._flatten(trace, value, side)
+        ends = [placeholder(trace, type) for type in self.item.types()]  # so that there is something to stack
+        with trace.on_values(), trace.unchecked():
+            return [length, *(list_stack(list_put(c, length, end)).value for c, end in zip(columns, ends, strict=True))]
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        trace, plain = current(), Items(self.form, self.item)
+        length, *stacked = map(Symbolic, itertools.islice(values, len(self.types())))
+
+        def unstack(i: Symbolic, *columns: Symbolic) -> list[Any]:
+            rows = (
+                cast(rows[i], dtype=type.dtype, kind=type.kind)
+                for rows, type in zip(stacked, self.item.types(), strict=True)
+            )
+            return [list_put(column, i, row) for column, row in zip(columns, rows, strict=True)]
+
+        empty = [placeholder(trace, type) for type in plain.types()[1:]]
+        with trace.on_values(), trace.unchecked():
+            columns = trace.repeat(length, empty, unstack)
+        return plain.build(iter([length.value, *(column.value for column in columns)]), roots)
+
+
+def _layout(pattern: Pattern) -> list[Hashable]:
+    """What decides the columns of a tensor array. Sizes do not: a column takes items of any."""
+
+    def key(part: Pattern) -> Any:
+        if isinstance(part, Leaf):
+            return part.type.kind, part.type.dtype, part.type.ndim
+        if isinstance(part, Items):
+            return _layout(part.item)
+        return part.signature() if isinstance(part, Same) else (type(part), len(part.children))
+
+    return list(map(key, pattern.walk()))

@@ -1,0 +1,201 @@
+"""Python's operators and truth tests, on any mix of traced values, containers and the user's own objects."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime import ops
+from tostatic_runtime.errors import AliasError
+from tostatic_runtime.ir import Kind
+
+from ..control.branches import as_condition, each_case, if_
+from ..state.arrays import Traced, handle
+from ..state.journal import CONTAINERS, SEQUENCES
+from ..state.storage import new, storage_of, will_write
+from ..state.text import Text
+from ..state.trace import current
+from . import calls, items, printing, sequences, tables
+from .iteration import Cursor, Generator, Indexed, negation
+from .numpy_calls import as_operand, holds_traced
+from .prelude import basics
+from .provenance import adopted, refuse_if_outer
+
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "lshift",
+    "rshift",
+    "and_",
+    "or_",
+    "xor",
+]
+BINARY_OPERATORS = [*_MIRRORED, *_ARITHMETIC, *(f"i{name.rstrip('_')}" for name in _ARITHMETIC)]
+UNARY_OPERATORS = ["neg", "pos", "invert"]
+
+
+@each_case
+def truth(value: Any) -> bool | Traced:
+    if isinstance(value, bool | Traced):
+        return as_condition(value)
+    if method := calls.special_method(value, "__bool__") or calls.special_method(value, "__len__"):
+        return as_condition(method())
+    sequences.check_readable(value)
+    value = tables.rows_of(value) if tables.is_table(value) else value
+    if isinstance(value, Indexed) or sequences.has_run(value):
+        return as_condition((value.length() if isinstance(value, Indexed) else sequences.length(value)) > 0)
+    if hasattr(type(value), "__len__") or hasattr(type(value), "__bool__"):
+        refuse_if_outer(value, "tested")
+    return isinstance(value, Text) or bool(value)
+
+
+def binary(name: str) -> Callable[[Any, Any], Any]:
+    """The operator with this name in the `operator` module, which may be an in-place one."""
+    function, stem = getattr(operator, name), name.rstrip("_")
+    in_place = name.startswith("i")
+    plain = stem[1:] if in_place else stem
+    reflected = _MIRRORED.get(plain, f"r{plain}")
+
+    @each_case
+    def apply(a: Any, b: Any) -> Any:
+        if type(a) in (int, float) and type(b) in (int, float):
+            return function(a, b)
+        for owner, method, other in [(a, stem, b), *[(a, plain, b)] * in_place, (b, reflected, a)]:
+            user = calls.special_method(owner, f"__{method}__")
+            if user and (result := user(other)) is not NotImplemented:
+                return result
+        if plain == "ne" and (equal := calls.special_method(a, "__eq__")):
+            return negation(truth(equal(b)))
+        if isinstance(a, str) and plain == "mod":
+            return printing.percent_format(a, b)
+        if _is_array_operation(a, b, plain):
+            return _on_arrays(function, a, b, in_place)
+        return _on_objects(function, plain, a, b, in_place)
+
+    return apply
+
+
+def _is_array_operation(a: Any, b: Any, name: str) -> bool:
+    if not (isinstance(a, Traced | np.ndarray | np.generic) or isinstance(b, Traced | np.ndarray | np.generic)):
+        return False
+    sequence, other = (a, b) if isinstance(a, (str, Text, tuple, *SEQUENCES)) else (b, a)
+    repeats = (
+        name == "mul" and isinstance(sequence, (str, Text, tuple, *SEQUENCES)) and not isinstance(other, np.ndarray)
+    )
+    return not (repeats and getattr(other, "kind", None) is not Kind.ARRAY)
+
+
+def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
+    if in_place and isinstance(a, SEQUENCES):
+        return _on_objects(function, function.__name__[1:], a, b, in_place)
+    if in_place and isinstance(a, Traced) and a.kind is Kind.SCALAR and len(a.buffer.roots) > 1:
+        a.buffer.invalidate_others(current())  # on some paths it is a 0-d array, which this would write to
+    if not holds_traced([a, b]):
+        return adopted(function(a, b))
+    a, b = (handle(current().lift(x)) if isinstance(x, np.ndarray) else as_operand(x) for x in (a, b))
+    result = ops.call_numpy(function, (a, b), {})
+    if result is not NotImplemented:
+        return result
+    if function in (operator.eq, operator.ne):
+        return function is operator.ne
+    names = (repr(calls.invoke(type, x).__name__) for x in (a, b))
+    raise TypeError(f"unsupported operand type(s) for {function.__name__}: {' and '.join(names)}")
+
+
+def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any:
+    for value in (a, b):
+        sequences.check_readable(value)
+    if tables.is_table(a) or tables.is_table(b):
+        if not (isinstance(a, set) and name in tables.SET_OPERATORS) or (in_place and name != "or"):
+            sequences.require_plain(a if tables.is_table(a) else b)
+        return tables.fill(a, b) if in_place else tables.call_method(a, tables.SET_OPERATORS[name], [b])
+    if in_place and isinstance(a, SEQUENCES) and name == "add":
+        items.call_method(a, "extend", [b], {})
+        return a
+    sequence, count = (b, a) if isinstance(a, Traced) else (a, b)
+    if name == "mul" and isinstance(count, Traced) and not (in_place and isinstance(a, SEQUENCES)):
+        if isinstance(sequence, str | Text):
+            return printing.repeated(sequence, count)
+        repeated = calls.invoke(basics.repeated, sequence, count)
+        return tuple(repeated) if isinstance(sequence, tuple) else repeated
+    if name in _MIRRORED and sequences.is_sequence(a) and isinstance(b, type(a)) and holds_traced([a, b]):
+        return calls.invoke(basics.compare, a, b, function)
+    for value in (a, b):
+        if name in ("eq", "ne") and type(value).__eq__ is object.__eq__:
+            current().outside.pin_identity(value)
+        else:
+            refuse_if_outer(value, f"an operand of `{name}`")
+    if in_place and isinstance(a, CONTAINERS):
+        will_write(a)
+    result = function(a, b)
+    return new(result) if isinstance(result, CONTAINERS) else adopted(result)
+
+
+def unary(name: str) -> Callable[[Any], Any]:
+    @each_case
+    def apply(value: Any) -> Any:
+        method = calls.special_method(value, f"__{name}__")
+        return method() if method else adopted(getattr(operator, name)(value))
+
+    return apply
+
+
+@each_case
+def is_(a: Any, b: Any) -> bool | Traced:
+    trace = current()
+    if isinstance(a, bool) and isinstance(b, Traced):
+        a, b = b, a
+    if isinstance(a, Traced) and isinstance(b, bool):
+        return (a.kind, a.dtype) == (Kind.WEAK, np.dtype(bool)) and as_condition(a == b)
+    if a is None or b is None or type(a) is not type(b):
+        return a is b
+    trace.outside.pin_identity(a)
+    trace.outside.pin_identity(b)
+    if a is b or not (isinstance(a, Traced) or id(a) in trace.storages):
+        return a is b
+    first, second = (x.buffer if isinstance(x, Traced) else storage_of(x) for x in (a, b))
+    if first is second or first.roots.isdisjoint(second.roots):
+        return False
+    if isinstance(a, Traced) and not (a.steps or b.steps) and None not in (a.buffer.identity, b.buffer.identity):
+        return as_condition(handle(a.buffer.is_same(trace, b.buffer).value))
+    raise AliasError("These two are one object on some paths only.", "compare their values, or keep a flag.")
+
+
+@each_case
+def in_(item: Any, container: Any) -> bool | Traced:
+    if method := calls.special_method(container, "__contains__"):
+        return truth(method(item))
+    if isinstance(container, Traced):
+        return truth(ops.call_numpy(np.any, (container == as_operand(item),), {}))
+    sequences.check_readable(container)
+    current().outside.pin_identity(item)
+    if tables.is_table(container):
+        return truth(tables.contains(container, item))
+    if sequences.is_sequence(container) and any(element is item for element in container):
+        return True
+    is_tensor_key = isinstance(item, Traced) and item.tracking and isinstance(container, dict | set)
+    if isinstance(container, range) and isinstance(item, Traced):
+        offset = item - container.start
+        return if_(
+            truth(offset % container.step == 0),
+            lambda: truth((offset // container.step >= 0) & (offset // container.step < len(container))),
+            lambda: False,
+        )
+    if (
+        not is_tensor_key
+        and (holds_traced(item) or holds_traced(container) and not isinstance(container, dict))
+        or isinstance(container, Generator | Cursor)
+    ):
+        return truth(calls.invoke(basics.contains, container, item))
+    refuse_if_outer(container, "searched")
+    return (str(item) if isinstance(item, Text) else item) in container

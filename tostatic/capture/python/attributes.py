@@ -1,0 +1,213 @@
+"""Loads and stores of attributes, as Python resolves them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from types import FunctionType, MethodType
+from typing import Any
+
+from tostatic_runtime.eager import Tensor
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.draws import GENERATORS
+
+from ..boundary.results import Opaque
+from ..control.branches import cases
+from ..state.arrays import Traced, eager_type
+from ..state.journal import Field
+from ..state.storage import will_write
+from ..state.text import Text
+from ..state.trace import current
+from ..state.values import MISSING, is_primitive
+from . import calls, gradients, items, printing
+from .draws import Draw
+from .iteration import Generator
+from .prelude import basics
+from .provenance import adopted, is_library, is_outer
+from .slots import attribute_slot, if_set, instance_dict, native_slot
+
+
+def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
+    """What the class or a base defines, before any binding. With `after`, only later bases are searched."""
+    outside = current().outside
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    if not any(name in vars(base) or (id(base), name) in outside.slots for base in bases):
+        return MISSING
+    for base in bases:
+        is_our_method = base.__module__.startswith("tostatic.") and callable(getattr(base, name, None))
+        is_fixed = is_our_method or is_library(base.__module__)
+        found = vars(base).get(name, MISSING) if is_fixed else outside.resolved(attribute_slot(base, name).get())
+        if found is not MISSING:
+            return found
+    return MISSING
+
+
+def _bind(found: Any, instance: Any, cls: type) -> Any:
+    if isinstance(found, FunctionType):
+        return found if instance is None else MethodType(found, instance)
+    if isinstance(found, staticmethod | classmethod):
+        return found.__func__ if isinstance(found, staticmethod) else MethodType(found.__func__, cls)
+    if isinstance(found, property) and instance is not None and found.fget:
+        return calls.invoke(found.fget, instance)
+    if isinstance(found, functools.cached_property) and instance is not None and found.attrname:
+        store_plainly(instance, found.attrname, value := calls.invoke(found.func, instance))
+        return value
+    if get := calls.special_method(found, "__get__"):
+        return get(instance, cls)
+    return found.__get__(instance, cls) if hasattr(type(found), "__get__") else found
+
+
+def load_attribute(owner: Any, name: str, *, peek: bool = False) -> Any:
+    return cases(owner, lambda each: _load(each, name, peek))
+
+
+def _load(owner: Any, name: str, peek: bool) -> Any:
+    if isinstance(owner, Traced):
+        return _array_attribute(owner, name)
+    if isinstance(owner, (Opaque, *GENERATORS)):
+        cls = owner.cls if isinstance(owner, Opaque) else type(owner)
+        if not inspect.isroutine(getattr(cls, name)):
+            raise UnsupportedError(f"`.{name}` of a {cls.__name__} cannot be converted.", "use `ts.host_call`.")
+        return Draw(owner, name)
+    if isinstance(owner, Generator) and owner.start:
+        return getattr(owner.pulled(), name)
+    if isinstance(owner, Text) and callable(getattr(str, name)):
+        return functools.partial(_text_method, owner, name)
+    if isinstance(owner, super):
+        return _from_super(owner, name)
+    if inspect.ismodule(owner):
+        return _module_attribute(owner, name, peek)
+    if inspect.isclass(owner):
+        found = MISSING if is_library(owner.__module__) or name in vars(type) else class_attribute(owner, name)
+        return getattr(owner, name) if found is MISSING else _bind(found, None, owner)
+    if name == "__dict__":
+        return instance_dict(owner) if is_outer(owner) else _fresh_dict(owner)
+    if name == "__class__" or (is_library(type(owner).__module__) and not is_outer(owner)):
+        return adopted(if_set(getattr(owner, name), lambda: None))
+    return _instance_attribute(owner, name, peek)
+
+
+def _text_method(text: Text, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return printing.call_string_method(text, name, args, kwargs)
+
+
+def _fresh_dict(owner: Any) -> Any:
+    for name in vars(owner):
+        will_write(owner, name)  # it may be written through the dict, unseen
+    return vars(owner)
+
+
+def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
+    cls = type(owner)
+    in_class = class_attribute(cls, name)
+    if calls.special_method(owner, "__getattribute__"):
+        raise UnsupportedError(f"`{cls.__name__}` defines `__getattribute__`.", "use `__getattr__` or properties.")
+
+    def from_class() -> Any:
+        if in_class is not MISSING and not inspect.ismemberdescriptor(in_class):
+            return _bind(in_class, owner, cls)
+        if (fallback := class_attribute(cls, "__getattr__")) is not MISSING:
+            return calls.invoke(fallback, owner, name)
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+
+    overrides_instance = hasattr(type(in_class), "__set__")
+    if overrides_instance and not calls.special_method(in_class, "__get__") and not _is_own_property(in_class):
+        if not is_outer(owner):
+            return if_set(getattr(owner, name, MISSING), from_class)
+        path = current().outside.root(owner)
+        return if_set(native_slot(owner, path.variable, name, f"{path.label}.{name}").get(), from_class, peek=peek)
+    if overrides_instance or not hasattr(owner, "__dict__"):
+        return from_class()
+    held = attribute_slot(owner, name).get() if is_outer(owner) else vars(owner).get(name, MISSING)
+    return if_set(held, from_class, peek=peek)
+
+
+def _is_own_property(found: Any) -> bool:
+    return isinstance(found, property) and not is_library(getattr(found.fget, "__module__", "builtins"))
+
+
+def _from_super(owner: Any, name: str) -> Any:
+    instance, cls = owner.__self__, owner.__self_class__
+    found = class_attribute(cls, name, after=owner.__thisclass__)
+    if found is object.__setattr__:
+        return functools.partial(found, instance)
+    return getattr(owner, name) if found is MISSING else _bind(found, None if instance is cls else instance, cls)
+
+
+def _module_attribute(module: Any, name: str, peek: bool) -> Any:
+    if is_library(module.__name__):
+        found = getattr(module, name)
+        is_state = module.__name__ in ("sys", "os") or type(found) in (list, dict)
+        if callable(found) or inspect.ismodule(found) or not is_state:
+            return found if is_primitive(found) else adopted(found)
+    return if_set(attribute_slot(module, name).get(), lambda: getattr(module, name), peek=peek)
+
+
+def _array_attribute(array: Traced, name: str) -> Any:
+    cls = eager_type(array)
+    if not hasattr(cls, name):
+        if issubclass(cls, Tensor) and array.buffer.path and not array.steps:
+            return if_set(gradients.tensor_slot(array, name).get(), lambda: getattr(Tensor, name))
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+    if name == "__class__":
+        return cls
+    if name in gradients.TENSOR_ATTRIBUTES:
+        return gradients.TENSOR_ATTRIBUTES[name](array)
+    if name in ("tolist", "bit_length"):
+        return functools.partial(basics.to_list if name == "tolist" else basics.bit_length, array)
+    if not hasattr(Traced, name):
+        raise UnsupportedError(f"`.{name}` of a {cls.__name__} cannot be converted.", "use it inside `ts.host_call`.")
+    return getattr(array, name)
+
+
+def store_attribute(owner: Any, name: str, value: Any) -> None:
+    """MISSING deletes it."""
+    cases(owner, lambda each: _store(each, name, value))
+
+
+def _store(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Traced):
+        _store_on_array(owner, name, value)
+        return
+    in_class = MISSING if inspect.isclass(owner) else class_attribute(type(owner), name)
+    values = [] if value is MISSING else [value]
+    if not values:
+        load_attribute(owner, name)  # raises if it is not there
+    if custom := calls.special_method(owner, "__setattr__" if values else "__delattr__"):
+        custom(name, *values)
+    elif isinstance(owner, dict) and (vars(owner) is owner or type(owner).__setattr__ is dict.__setitem__):
+        items.store_item(owner, name, value)
+    elif isinstance(in_class, property):
+        if (accessor := in_class.fset if values else in_class.fdel) is None:
+            raise AttributeError(f"property {name!r} of {type(owner).__name__!r} object has no setter")
+        calls.invoke(accessor, owner, *values)
+    elif setter := calls.special_method(in_class, "__set__" if values else "__delete__"):
+        setter(owner, *values)
+    elif getattr(getattr(type(owner), "__dataclass_params__", None), "frozen", False) or isinstance(owner, tuple):
+        setattr(owner, name, value)  # raises
+    else:
+        store_plainly(owner, name, value)
+
+
+def _store_on_array(array: Traced, name: str, value: Any) -> None:
+    if name in ("flat", "real", "imag"):
+        setattr(array, name, value)
+    elif issubclass(eager_type(array), Tensor):
+        gradients.set_tensor_attribute(array, name, value)
+    else:
+        raise UnsupportedError(
+            f"An array's `.{name}` cannot be set in a converted function.", "use `reshape` or `astype`."
+        )
+
+
+def store_plainly(owner: Any, name: str, value: Any) -> None:
+    """As `object.__setattr__` does."""
+    if is_outer(owner) or inspect.isclass(owner) or inspect.ismodule(owner):
+        current().journal.write(attribute_slot(owner, name), value)
+    elif current().outside.holds(owner):
+        raise UnsupportedError(
+            f"An attribute of a {type(owner).__name__} from outside is set.", "set one of its items."
+        )
+    else:
+        will_write(owner, name)
+        Field(owner, name, 0).set(value)

@@ -1,0 +1,73 @@
+"""`copy.copy`, `copy.deepcopy`, and the copies that `dataclasses` makes."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import enum
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..control.branches import each_case
+from ..joining.patterns import Run
+from ..state.arrays import Traced
+from ..state.forms import Form, container_parts
+from ..state.storage import attribute_names, new
+from ..state.text import Text
+from . import attributes, calls
+from .prelude import basics
+from .provenance import adopted, is_library, refuse_if_outer
+
+
+def replace(instance: Any, changes: Mapping[str, Any]) -> Any:
+    names = [field.name for field in dataclasses.fields(instance) if field.init]
+    return calls.invoke(basics.replace, instance, names, changes)
+
+
+def as_dict(instance: Any) -> Any:
+    values = {field.name: attributes.load_attribute(instance, field.name) for field in dataclasses.fields(instance)}
+    return new({name: _as_plain(v) for name, v in values.items()})
+
+
+@each_case
+def is_dataclass(value: Any) -> bool:
+    return not isinstance(value, Text) and dataclasses.is_dataclass(value)
+
+
+@each_case
+def _as_plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return as_dict(value)
+    if parts := container_parts(value):
+        return adopted(parts[0].make(list(map(_as_plain, parts[1]))))
+    return copy_of(value, {})
+
+
+@each_case
+def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
+    """A shallow copy, or with `memo` a deep one."""
+    if memo and id(value) in memo:
+        return memo[id(value)]
+    if method := calls.special_method(value, "__copy__" if memo is None else "__deepcopy__"):
+        return method() if memo is None else method(memo)
+    if isinstance(value, Text):
+        return value
+    made: Any
+    if isinstance(value, Run):
+        made = Run(value.item, value.length, value.columns, ())
+    elif not isinstance(value, Traced) and (parts := _parts(value)):
+        form, children = parts
+        made = form.make(children if memo is None else [copy_of(child, memo) for child in children])
+        made = new(made) if form.is_mutable else made
+    else:
+        refuse_if_outer(value, "copied")
+        made = adopted(copy.copy(value) if memo is None else copy.deepcopy(value))
+    return made if memo is None else memo.setdefault(id(value), made)
+
+
+def _parts(value: Any) -> tuple[Form, Sequence[Any]] | None:
+    if is_library(type(value).__module__) or isinstance(value, tuple | enum.Enum) or inspect.isclass(value):
+        return container_parts(value)
+    names = list(attributes.load_attribute(value, "__dict__")) if hasattr(value, "__dict__") else attribute_names(value)
+    return Form(type(value), tuple(names)), [attributes.load_attribute(value, name) for name in names]

@@ -1,0 +1,155 @@
+"""Stages calls on random generators, finding the type of each draw from a scratch generator."""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import optree
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Value, conform, describe, sizes, tracing
+from tostatic_runtime.ir.descriptor import WEAK_DTYPES
+from tostatic_runtime.ops.draws import GENERATORS, MAKERS, STREAMS, draw, new_generator
+from tostatic_runtime.ops.generic import Template, template_of
+
+from ..boundary.host import call_on_host
+from ..boundary.results import Opaque
+from ..state.arrays import Traced, handle
+from ..state.constants import constant
+from ..state.trace import current
+from .reparameterize import reparameterized
+
+
+class Draw:
+    """A method of a generator, as converted code holds it."""
+
+    def __init__(self, generator: Any, name: str) -> None:
+        self.generator, self.name = generator, name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_numpy = not isinstance(self.generator, random.Random)
+        if is_numpy and (drawn := reparameterized(self, self.name, args, kwargs)) is not None:
+            return drawn
+        if self.name == "shuffle" and args and isinstance(args[0], Traced):
+            args[0][...] = Draw(self.generator, "permutation")(*args, **kwargs)
+            return None
+        if self.name in ("seed", "set_state", "setstate"):
+            self._stage(args, kwargs, [])
+            return None
+        type_, sizes_given = self._describe(args, kwargs)
+        (value,) = self._stage(args, kwargs, [type_])
+        return self._sized(handle(value).numpy() if type_.kind is not Kind.WEAK else handle(value), sizes_given)
+
+    def _stage(self, args: Sequence[Any], kwargs: Mapping[str, Any], types: Sequence[Descriptor]) -> list[Value]:
+        trace, generator, plain = current(), self.generator, _as_plain_data(args, kwargs)
+        if plain is None:
+            called = (generator, self.name, *args)
+            return call_on_host(_call_method, called, kwargs, types, lambda result: [result] * len(types))
+        outside, (template, operands) = trace.outside, plain
+        source = generator.value if isinstance(generator, Opaque) else outside.inputs.opaque(outside.root(generator))
+        results = tuple((t.kind, t.dtype, tuple(n if isinstance(n, int) else None for n in t.shape)) for t in types)
+        return trace.stage(draw, [source, *operands], {"method": self.name, "template": template, "results": results})
+
+    @staticmethod
+    def _sized(drawn: Traced, given: Sequence[Any]) -> Any:
+        """Say which run-time sizes it has, so that it fuses with the array that it was drawn for."""
+        if all(size is None for size in given):
+            return drawn
+        return drawn.reshape(
+            [dim if size is None else size for size, dim in zip(given, drawn.shape, strict=True)]
+        ).copy()
+
+    def _describe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Descriptor, list[Any]]:
+        """Draw twice from a scratch generator, with different numbers for what is unknown, and compare."""
+        leaves, structure = optree.tree_flatten((list(args), dict(kwargs)))  # type: ignore[arg-type,var-annotated]
+        for style in range(3):
+            probes = [list(_examples(leaves, style, round)) for round in range(2)]
+            try:
+                first, second = (self._on_scratch(*structure.unflatten(probe)) for probe in probes)
+                break
+            except (ValueError, TypeError, IndexError):
+                if style == 2:
+                    raise
+        numeric = type(first) in WEAK_DTYPES or getattr(first, "dtype", np.dtype(object)).kind in "biufc"
+        if not numeric or "out" in kwargs:
+            raise UnsupportedError(
+                f"`{self.name}` is not a draw of numbers here.",
+                "draw indices with `permutation` or `integers`, and index with them.",
+            )
+        type_, given = describe(first).but(), []
+        for m, n in zip(np.shape(first), np.shape(second), strict=True):
+            numbers = (
+                x
+                for x, a, b in zip(leaves, *probes, strict=True)
+                if isinstance(x, Traced) and not x.ndim and (a, b) == (m, n)
+            )
+            given.append(None if m == n else next(numbers, None))
+        shape = tuple(m if m == n else sizes.RAGGED for m, n in zip(np.shape(first), np.shape(second), strict=True))
+        return type_.but(shape=shape), given
+
+    def _on_scratch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        cls = self.generator.cls if isinstance(self.generator, Opaque) else type(self.generator)
+        with tracing(None):
+            scratch = np.random.default_rng(0) if cls is np.random.Generator else cls(0)
+            return getattr(scratch, self.name)(*args, **kwargs)
+
+
+def _examples(leaves: Sequence[Any], style: int, round: int) -> Iterator[Any]:
+    """Values that a distribution is likely to accept: rising numbers, then probabilities, then large counts."""
+    symbols: dict[Any, int] = {}
+    for position, leaf in enumerate(leaves):
+        if not isinstance(leaf, Traced):
+            yield leaf
+        elif (known := constant(current(), leaf.value)) is not None:
+            yield known
+        else:
+            shape = [
+                n if isinstance(n, int) else symbols.setdefault(n, 40 + round + 2 * len(symbols))
+                for n in leaf.type.shape
+            ]
+            if leaf.dtype.kind in "iu":
+                count = 2 + round + 2 * position if style < 2 else 1000 * (len(leaves) - position) + round
+                data = np.full(shape, symbols.get(leaf.type.known, count) if leaf.dtype.itemsize > 1 else 1)
+            elif style == 0:
+                data = np.full(shape, 1.0 + position)
+            else:
+                data = (
+                    np.eye(shape[0])
+                    if len(shape) == 2 == shape.count(shape[0])
+                    else np.full(shape, 1 / (shape or [2])[-1])
+                )
+            yield conform(data.astype(leaf.dtype), leaf.kind if leaf.kind is not Kind.LIST else Kind.ARRAY)
+
+
+def _as_plain_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Template, list[Any]] | None:
+    """None if the arguments hold other objects: then it takes a host call, which cannot be saved."""
+    operands: list[Any] = []
+    try:
+        return template_of((tuple(args), tuple(kwargs.items())), operands, "a draw"), operands
+    except UnsupportedError:
+        return None
+
+
+def _call_method(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(generator, name)(*args, **kwargs)
+
+
+def _new_generator(cls: type, /, *args: Any, **kwargs: Any) -> Opaque:
+    if (plain := _as_plain_data(args, kwargs)) is None:
+        (value,) = call_on_host(MAKERS[cls.__name__], args, kwargs, [OBJECT], lambda made: [made])
+    else:
+        (value,) = current().stage(new_generator, plain[1], {"maker": cls.__name__, "template": plain[0]})
+    return Opaque(value, cls)
+
+
+def random_call(fn: Any) -> Any:
+    """What to call instead of `fn`, if it draws numbers, seeds a generator or makes one; else None."""
+    owner = STREAMS["numpy"] if fn is np.random.seed else getattr(fn, "__self__", None)
+    if isinstance(owner, GENERATORS):
+        current().outside.root(owner)
+        return Draw(owner, fn.__name__)
+    return next((functools.partial(_new_generator, cls) for cls in GENERATORS if fn is MAKERS[cls.__name__]), None)

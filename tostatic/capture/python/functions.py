@@ -1,0 +1,115 @@
+"""Calls of the user's own functions and classes."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Mapping, Sequence
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.errors import LimitError, UnsupportedError
+from tostatic_runtime.ops.purity import HOST_CALL
+
+from ...convert import GLOBALS, OPERATORS, NoSource, convert
+from ..state.journal import CONTAINERS
+from ..state.storage import new
+from ..state.trace import OWN_FOLDERS, current
+from . import attributes, calls, slots, unconverted
+from .provenance import adopted
+
+MOST_STAGED_RECURSION = 32
+
+
+def converted(fn: FunctionType) -> Any:
+    """`fn` as this trace runs it, with what it reads through its closure and its defaults guarded."""
+    outside = current().outside
+    if id(fn) not in outside.converted:
+        path = outside.root(fn)
+        is_ours = path.is_fixed and fn.__code__.co_filename.startswith(OWN_FOLDERS) and not fn.__closure__
+        if not is_ours:
+            _guard_code(fn)
+        outside.converted[id(fn)] = result = _instantiate(fn)
+        for field in ("__defaults__", "__kwdefaults__"):
+            if getattr(fn, field):
+                setattr(result, field, getattr(fn, field) if is_ours else outside.part(fn, field))
+    return outside.converted[id(fn)]
+
+
+def _guard_code(fn: FunctionType) -> None:
+    """By its code rather than its identity, so that a lambda made afresh for each call captures nothing new."""
+    outside = current().outside
+    path, guards = outside.root(fn), outside.guards
+    same = f"{path.variable}.__code__ is {guards.constant(fn.__code__)}"
+    if not path.is_fixed:
+        same += f" and {path.variable}.__globals__ is {guards.constant(fn.__globals__)}"
+    guards.require(same, f"{path.label} is the function {fn.__qualname__}")
+
+
+def _instantiate(fn: FunctionType) -> Any:
+    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+        raise UnsupportedError(f"`{fn.__name__}` is asynchronous.", HOST_CALL)
+    cells = {name: slots.free_variable(fn, k) for k, name in enumerate(fn.__code__.co_freevars)}
+    if getattr(fn, "__not_to_static__", False):
+        return unconverted.Unconverted(fn, cells, "it is marked `not_to_static`")
+    try:
+        rewritten = convert(fn)
+    except NoSource as reason:
+        return unconverted.Unconverted(fn, cells, str(reason))
+    given = {OPERATORS: sys.modules[f"{__package__}.operators"], GLOBALS: slots.Globals(fn.__globals__)}
+    return rewritten.instantiate(fn, cells | {name: CellType(value) for name, value in given.items()})
+
+
+def call_converted(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    trace = current()
+    open_calls = trace.recursion.setdefault(id(fn.__code__), [])
+    if len(set(open_calls)) > MOST_STAGED_RECURSION:
+        raise LimitError(
+            f"`{fn.__name__}` calls itself under a test on run-time values, over {MOST_STAGED_RECURSION} levels deep.",
+            "write it as a loop, with a list as its stack if need be.",
+        )
+    open_calls.append(sum(section.staged for section in trace.sections))
+    try:
+        result = fn(*args, **kwargs)
+    finally:
+        open_calls.pop()
+    return adopted(result) if inspect.isgenerator(result) else result
+
+
+def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if type(cls).__call__ is not type.__call__ or issubclass(cls, tuple):  # an enum or a namedtuple
+        return cls(*args, **kwargs)
+    if issubclass(cls, (*CONTAINERS, np.ndarray)):
+        raise UnsupportedError(
+            f"`{cls.__name__}` subclasses a built-in container.", "hold the container as an attribute."
+        )
+    make = attributes.class_attribute(cls, "__new__")
+    if isinstance(make, staticmethod):
+        instance = new(calls.invoke(make.__func__, cls, *args, **kwargs))
+    else:
+        instance = new(cls.__new__(cls, *(args if issubclass(cls, BaseException) else ())))
+    if initialise := calls.special_method(instance, "__init__"):
+        initialise(*args, **kwargs)
+    elif dataclasses.is_dataclass(cls):
+        _initialise_dataclass(instance, args, kwargs)
+    else:
+        instance.__init__(*args, **kwargs)
+    return instance
+
+
+def _initialise_dataclass(instance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Its generated `__init__` has no source, so run that on a stand-in, and convert what it calls."""
+    later: list[Any] = []
+    stand_in = type("StandIn", (), {"__post_init__": lambda self, *values: later.append(values)})()
+    given = inspect.signature(type(instance).__init__).bind(stand_in, *args, **kwargs)
+    for field in dataclasses.fields(instance):
+        if field.init and field.name not in given.arguments and field.default_factory is not dataclasses.MISSING:
+            given.arguments[field.name] = calls.invoke(field.default_factory)
+    type(instance).__init__(*given.args, **given.kwargs)
+    for name, value in vars(stand_in).items():
+        object.__setattr__(instance, name, adopted(value))
+    for values in later:
+        calls.invoke(attributes.load_attribute(instance, "__post_init__"), *values)

@@ -1,0 +1,158 @@
+"""The builtins and the parts of `itertools` that make or advance iterators, in forms that a staged loop can index."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import MAX_INT
+
+from ..control.branches import each_case, require
+from ..joining.patterns import Run
+from ..state.arrays import Traced
+from ..state.constants import constant
+from ..state.storage import new
+from ..state.trace import current
+from . import calls, items, sequences
+from .iteration import Cursor, Generator, Indexed, StagedRange, combined, greater, indexed, list_of, python_iter
+from .prelude import basics
+from .provenance import adopted
+from .replacements import replaces
+
+
+@replaces(range)
+@each_case
+def _range(*bounds: Any) -> Any:
+    numbers = list(map(sequences.as_int, bounds))
+    known = [constant(current(), n.value) if isinstance(n, Traced) else n for n in numbers]
+    return StagedRange(*numbers) if any(n is None for n in known) else range(*known)
+
+
+@replaces(enumerate)
+@each_case
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    if isinstance(iterable, Generator):
+        return calls.invoke(basics.numbered, iterable, start)
+    if (source := indexed(iterable)) is None:
+        return adopted(enumerate(python_iter(iterable), start))
+    first = sequences.as_int(start)
+    return combined([source], lambda k: (k if (first == 0) is True else k + first, source.at(k)))
+
+
+@replaces(zip)
+@each_case
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    if any(isinstance(each, Run) for each in iterables):  # zip(*pairs)
+        rows = new(list(iterables))
+        width = len(sequences.packed(rows).at(0))
+        require(sequences.length(rows) > 0, ValueError, f"not enough values to unpack (expected {width}, got 0)")
+        return iter([tuple(calls.invoke(basics.mapped, operator.itemgetter(k), rows)) for k in range(width)])
+    if any(isinstance(each, Generator) and not (each.is_one_to_one or each.start) for each in iterables):
+        raise UnsupportedError("`zip` is given a generator expression that filters.", "write it as a list: `[...]`.")
+    sources = list(map(indexed, iterables))
+    found = [source for source in sources if source]
+    if len(found) < len(sources):
+        iterators = (
+            iter(source) if source else python_iter(each) for source, each in zip(sources, iterables, strict=True)
+        )
+        return adopted(zip(*iterators, strict=strict))
+    for position, source in enumerate(found[1:] if strict else (), start=2):
+        require(
+            source.length() == found[0].length(),
+            ValueError,
+            f"zip() argument {position} has a different length than argument 1",
+        )
+    return combined(found, lambda k: tuple(source.at(k) for source in found))
+
+
+@replaces(map)
+def _map(function: Any, *iterables: Any) -> Any:
+    if len(iterables) == 1 and isinstance(iterables[0], Generator):
+        return calls.invoke(basics.lazily_mapped, function, iterables[0])
+    rows = _zip(*iterables)
+    if not isinstance(rows, Cursor):
+        return adopted(calls.invoke(function, *row) for row in rows)
+    source = rows.take()
+    return combined([source], lambda k: calls.invoke(function, *source.at(k)))
+
+
+@replaces(reversed)
+@each_case
+def _reversed(sequence: Any) -> Any:
+    if method := calls.special_method(sequence, "__reversed__"):
+        return method()
+    if isinstance(sequence, Cursor | Generator):
+        raise TypeError("an iterator is not reversible")
+    source = _source(sequence)
+    count = source.length()
+    return Cursor(Indexed(lambda: count, lambda k: source.at(count - 1 - k), source.can_stage))
+
+
+@replaces(iter)
+@each_case
+def _iter(iterable: Any) -> Any:
+    if isinstance(iterable, Cursor) or (isinstance(iterable, Generator) and not iterable.is_one_to_one):
+        return iterable
+    source = indexed(iterable)
+    return Cursor(source) if source else adopted(python_iter(iterable))
+
+
+@replaces(next)
+def _next(iterator: Any, *default: Any) -> Any:
+    if isinstance(iterator, Generator) and not iterator.start:
+        return calls.invoke(basics.first, iterator, *default)
+    with current().catching(*[StopIteration] * len(default)):
+        return next(python_iter(iterator), *default)
+
+
+def _source(iterable: Any) -> Indexed:
+    source = indexed(iterable) or indexed(list_of(iterable))
+    assert source
+    return source
+
+
+@replaces(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    if not all(calls.invoke(isinstance, number, int) for number in (start, step)):
+        return adopted(itertools.count(start, step))  # floats are added up, not multiplied
+    return Cursor(Indexed(lambda: MAX_INT, lambda k: start + k * step))
+
+
+@replaces(itertools.pairwise)
+def _pairwise(iterable: Any) -> Any:
+    source = _source(iterable)
+    count = greater(source.length() - 1, 0)
+    return Cursor(Indexed(lambda: count, lambda k: (source.at(k), source.at(k + 1)), source.can_stage))
+
+
+@replaces(itertools.product)
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    sources = list(map(_source, iterables)) * repeat
+    lengths = [source.length() for source in sources]
+
+    def at(k: Any) -> tuple[Any, ...]:
+        row = []
+        for source, length in zip(reversed(sources), reversed(lengths), strict=True):
+            with current().unchecked():
+                k, position = k // length, k % length
+            row.append(source.at(position))
+        return tuple(reversed(row))
+
+    count = functools.reduce(operator.mul, lengths, 1)
+    return Cursor(Indexed(lambda: count, at, all(source.can_stage for source in sources)))
+
+
+@replaces(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    return _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+
+
+@replaces(np.ndenumerate)
+def _ndenumerate(array: Any) -> Any:
+    array = calls.invoke(np.asarray, array)
+    return _map(lambda position: (position, items.load_item(array, position)), _ndindex(array.shape))

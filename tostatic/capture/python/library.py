@@ -1,0 +1,264 @@
+"""What converted code calls in the place of builtins, and of library functions that must see traced values."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import copy
+import dataclasses
+import functools
+import heapq
+import itertools
+import logging
+import math
+import operator
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime import ops
+from tostatic_runtime.eager import grad, to_tensor, value_and_grad
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Kind
+
+from ..boundary.host import call_on_host
+from ..boundary.results import Opaque
+from ..control.branches import as_condition, each_case, require
+from ..joining.patterns import Run
+from ..state.arrays import Traced, eager_type
+from ..state.constants import constant
+from ..state.storage import new
+from ..state.text import Text
+from ..state.trace import current
+from ..state.values import MISSING, OMITTED, is_primitive
+from . import arithmetic, attributes, calls, copying, gradients, items, printing, sequences, tables
+from .iteration import Indexed, StagedRange, list_of, negation
+from .numpy_calls import as_operand, holds_traced
+from .prelude import basics, callbacks, searching
+from .provenance import adopted, refuse_if_outer
+from .replacements import replaces
+
+
+def _staged(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: calls.invoke(function, *args, **kwargs)
+
+
+for _original, _python in {
+    sum: basics.total,
+    heapq.nsmallest: searching.smallest,
+    heapq.nlargest: searching.largest,
+    any: basics.any_of,
+    all: basics.all_of,
+    filter: basics.filtered,
+    math.prod: basics.product,
+    functools.reduce: basics.reduce,
+    itertools.accumulate: basics.accumulate,
+    np.apply_along_axis: callbacks.apply_along_axis,
+    np.piecewise: callbacks.piecewise,
+    np.rot90: callbacks.rot90,
+    np.fromfunction: callbacks.from_function,
+    heapq.heappush: searching.heap_push,
+    heapq.heappop: searching.heap_pop,
+    bisect.bisect_left: searching.bisect_left,
+    bisect.bisect_right: searching.bisect_right,
+}.items():
+    replaces(_original)(_staged(_python))  # type: ignore[arg-type]
+
+for _name in arithmetic.BINARY_OPERATORS:
+    replaces(getattr(operator, _name))(arithmetic.binary(_name))
+for _name in arithmetic.UNARY_OPERATORS:
+    replaces(getattr(operator, _name))(arithmetic.unary(_name))
+
+replaces(operator.getitem)(items.load_item)
+replaces(operator.setitem)(items.store_item)
+replaces(operator.delitem)(lambda holder, key: items.store_item(holder, key, MISSING))
+replaces(operator.contains)(lambda container, item: arithmetic.in_(item, container))
+replaces(operator.not_)(lambda value: negation(arithmetic.truth(value)))
+replaces(print)(lambda *args, **kwargs: printing.print_values(*args, **kwargs))
+replaces(repr)(lambda value: printing.field(value, "r"))
+replaces(format)(lambda value, spec="": printing.field(value, "", spec))
+replaces(str)(lambda value="", *rest: str(value, *rest) if rest else printing.field(value, "s"))
+replaces(bool, operator.truth)(lambda value=False: arithmetic.truth(value))
+replaces(list)(lambda iterable=(): list_of(iterable))
+replaces(tuple)(lambda iterable=(): tuple(list_of(iterable)))
+replaces(np.vectorize)(lambda pyfunc, **options: _vectorized(pyfunc, **options))
+replaces(slice)(slice)
+replaces(super)(super)
+replaces(sys.exit)(sys.exit)
+replaces(callable)(callable)
+replaces(functools.partial)(functools.partial)
+replaces(value_and_grad)(value_and_grad)
+replaces(grad)(lambda *args, **kwargs: gradients.grad(*args, **kwargs))
+replaces(to_tensor)(lambda *args, **kwargs: gradients.to_tensor(*args, **kwargs))
+replaces(setattr)(lambda owner, name, value: attributes.store_attribute(owner, str(name), value))
+replaces(delattr)(lambda owner, name: attributes.store_attribute(owner, str(name), MISSING))
+replaces(object.__setattr__)(lambda owner, name, value: attributes.store_plainly(owner, name, value))
+replaces(vars)(lambda owner: attributes.load_attribute(owner, "__dict__"))
+
+for _effect in (warnings.warn, *(getattr(logging, name) for name in calls.LOG_METHODS)):
+    replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
+
+
+def _vectorized(function: Any, otypes: Any = None, **others: Any) -> Any:
+    if others or (otypes is not None and len(otypes) != 1):
+        raise UnsupportedError("`np.vectorize` is converted only with one result and no options.", "write a loop.")
+    return functools.partial(callbacks.vectorized, function, otypes and otypes[0])
+
+
+def _number_function(function: Any, special: str) -> None:
+    @each_case
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        if args and (method := calls.special_method(args[0], special)):
+            return method(*args[1:])
+        if not holds_traced([args, kwargs]):
+            return function(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs)
+        if function is pow and len(args) == 3:
+            return calls.invoke(basics.modular_power, *args)
+        result = ops.call_numpy(function, args, kwargs)
+        known = constant(current(), result.value) if isinstance(result, Traced) and result.kind is Kind.WEAK else None
+        return result if known is None or result.tracking else known
+
+    replaces(function)(apply)
+
+
+for _function in (int, float, complex, abs, round, divmod, pow):
+    _number_function(_function, f"__{_function.__name__}__")
+
+
+@replaces(len)
+@each_case
+def _length(value: Any) -> Any:
+    if isinstance(value, Traced):
+        return value.shape[0] if value.ndim else len(value)
+    if method := calls.special_method(value, "__len__"):
+        return method()
+    if isinstance(value, Indexed):
+        return value.length()
+    sequences.check_readable(value)
+    if tables.is_table(value):
+        return sequences.length(tables.rows_of(value))
+    refuse_if_outer(value, "measured")
+    return (
+        sequences.length(value)
+        if sequences.is_sequence(value)
+        else len(str(value) if isinstance(value, Text) else value)
+    )
+
+
+def _in_any_order(iterable: Any) -> list[Any]:
+    return tables.keys_of(iterable, in_any_order=True) if tables.is_table(iterable) else list_of(iterable)
+
+
+def _extreme(function: Any) -> None:
+    def apply(*args: Any, key: Any = None, default: Any = OMITTED) -> Any:
+        values = args[0] if len(args) == 1 and not isinstance(args[0], Run) else args
+        values = values if isinstance(values, Traced) else _in_any_order(values)
+        if key is None and default is OMITTED and not isinstance(values, Traced) and all(map(is_primitive, values)):
+            return function(values)
+        return calls.invoke(basics.extreme, values, key, default, function is max)
+
+    replaces(function)(apply)
+
+
+_extreme(min)
+_extreme(max)
+
+
+@replaces(sorted)
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    values = _in_any_order(iterable)
+    ranks = values if key is None else calls.invoke(basics.mapped, key, values)
+    if not holds_traced(ranks):
+        for rank in ranks:
+            refuse_if_outer(rank, "compared")
+        return new([values[k] for k in sorted(range(len(values)), key=ranks.__getitem__, reverse=reverse)])
+    keys = ops.call_numpy(np.array, (as_operand(ranks),), {})
+    require(as_condition(~np.any(keys != keys)), ValueError, "a converted function cannot sort by keys that are NaN")
+    order = _stable_order(keys[::-1] if reverse else keys)
+    return calls.invoke(basics.picked, values, keys.shape[0] - 1 - order[::-1] if reverse else order)
+
+
+def _stable_order(keys: Any) -> Any:
+    """Of numbers, or of rows that stand for tuples."""
+    if keys.ndim == 1:
+        return np.argsort(keys, kind="stable")
+    order = np.argsort(keys[:, -1], kind="stable")
+    for column in reversed(range(keys.shape[1] - 1)):
+        order = order[np.argsort(keys[order, column], kind="stable")]
+    return order
+
+
+def _collection(cls: Any) -> None:
+    def make(iterable: Any = (), /, *args: Any, **kwargs: Any) -> Any:
+        elements = iterable if isinstance(iterable, Mapping) or tables.is_table(iterable) else list_of(iterable)
+        are_pairs = cls in (dict, collections.OrderedDict)
+        is_keyed = cls not in (collections.deque, frozenset) and not kwargs
+        if is_keyed and (
+            tables.is_table(elements) or (isinstance(elements, list) and tables.has_run_time_keys(elements, are_pairs))
+        ):
+            return tables.fill(new(cls()), elements)
+        if cls is not collections.deque or args or kwargs:
+            sequences.require_plain(elements)
+        return adopted(cls(elements, *args, **kwargs))
+
+    replaces(cls)(make)
+
+
+for _cls in (set, frozenset, dict, collections.OrderedDict, collections.deque, collections.Counter):
+    _collection(_cls)
+
+replaces(collections.defaultdict)(lambda *args, **kwargs: new(collections.defaultdict(*args, **kwargs)))
+
+
+@replaces(type)
+@each_case
+def _type(value: Any, *rest: Any) -> Any:
+    if rest:
+        return type(value, *rest)
+    stand_ins = {
+        Text: str,
+        StagedRange: range,
+        Opaque: getattr(value, "cls", None) if isinstance(value, Opaque) else None,
+    }
+    return stand_ins.get(type(value)) or eager_type(value)
+
+
+@replaces(isinstance)
+@each_case
+def _isinstance(value: Any, classes: Any) -> bool:
+    return isinstance(value, classes) if _type(value) is type(value) else issubclass(_type(value), classes)
+
+
+@replaces(getattr)
+def _getattr(owner: Any, name: Any, default: Any = MISSING) -> Any:
+    if default is MISSING:
+        return attributes.load_attribute(owner, str(name))
+    try:
+        with current().catching(AttributeError):
+            return attributes.load_attribute(owner, str(name))
+    except AttributeError:
+        return default
+
+
+@replaces(hasattr)
+@each_case
+def _hasattr(owner: Any, name: str) -> bool:
+    return hasattr(_type(owner), name) if isinstance(owner, Traced) else _getattr(owner, name, _hasattr) is not _hasattr
+
+
+@replaces(id)
+def _id(value: Any) -> int:
+    current().outside.pin_identity(value)
+    return id(value)
+
+
+replaces(copy.copy)(lambda value: copying.copy_of(value, None))
+replaces(copy.deepcopy)(lambda value, memo=None: copying.copy_of(value, {}))
+replaces(dataclasses.replace)(lambda instance, /, **changes: copying.replace(instance, changes))
+replaces(dataclasses.asdict)(lambda instance: copying.as_dict(instance))
+replaces(dataclasses.fields)(dataclasses.fields)
+replaces(dataclasses.is_dataclass)(lambda value: copying.is_dataclass(value))
+replaces(dataclasses.astuple)(lambda instance: tuple(copying.as_dict(instance).values()))

@@ -1,0 +1,176 @@
+"""Formatting and `print`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from string import Formatter
+from typing import Any
+
+from tostatic_runtime.ir import OBJECT
+from tostatic_runtime.ops.effects import print_
+
+from ..boundary.host import call_on_host
+from ..boundary.results import Opaque
+from ..control.branches import cases
+from ..joining.patterns import Run
+from ..state.arrays import Traced
+from ..state.forms import container_parts
+from ..state.text import Text, concatenate, traced_field
+from ..state.trace import current
+from ..state.values import Conflict, Either
+from . import calls, sequences, tables
+from .iteration import list_of
+from .numpy_calls import holds_traced
+from .provenance import adopted
+
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii, "": lambda value: value}
+_GIVE_TEXT = {"join", "upper", "lower", "title", "capitalize", "strip", "lstrip", "rstrip", "replace", "zfill"}
+_GIVE_TEXT |= {"ljust", "rjust", "center", "removeprefix", "removesuffix"}
+_BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}")}
+
+
+def field(value: Any, conversion: str = "", spec: Any = "") -> Any:
+    """One `{value!conversion:spec}` of an f-string."""
+    return cases(value, lambda each: _field(each, conversion, str(spec)))
+
+
+def _field(value: Any, conversion: str, spec: str) -> Any:
+    if isinstance(value, Traced):
+        return traced_field(value, conversion, spec)
+    if isinstance(value, Text) and not spec and conversion in ("", "s"):
+        return value
+    if sequences.has_run(value) or tables.is_table(value) or isinstance(value, Text):
+        return _formatted_on_host(value, conversion, spec)
+    if type(value) in _BRACKETS and not spec:
+        return _container_text(value)
+    if (
+        isinstance(value, BaseException)
+        and len(value.args) == 1
+        and isinstance(value.args[0], Text)
+        and conversion != "r"
+    ):
+        return _field(value.args[0], conversion, spec)
+    names = {"": ["__format__", "__str__", "__repr__"], "s": ["__str__", "__repr__"]}.get(conversion, ["__repr__"])
+    for name in names:
+        if method := calls.special_method(value, name):
+            return method(spec) if name == "__format__" else field(method(), "", spec)
+    if current().outside.holds(value) or id(value) in current().storages or container_parts(value):
+        return _formatted_on_host(value, conversion, spec)
+    return format(_CONVERSIONS[conversion](value), spec)
+
+
+def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
+    return _made_on_host(lambda rebuilt: format(_CONVERSIONS[conversion](rebuilt), spec), value)
+
+
+def _made_on_host(make: Callable[..., str], *args: Any) -> Text:
+    """Text that only Python can make, from objects that are rebuilt on each call."""
+    (text,) = call_on_host(make, args, {}, [OBJECT], lambda result: [result])
+    return Text(((0, "", ""),), (Opaque(text, str),))
+
+
+def _container_text(container: Any) -> Any:
+    if isinstance(container, dict):
+        items = [text(field(key, "r"), ": ", field(value, "r")) for key, value in container.items()]
+    else:
+        items = [field(item, "r") for item in container]
+    opening, closing = _BRACKETS[type(container)]
+    lone_comma = "," * (type(container) is tuple and len(items) == 1)
+    return text(opening, join(", ", items), lone_comma, closing)
+
+
+def text(*pieces: Any) -> Any:
+    """The pieces of an f-string, put together."""
+    for k, piece in enumerate(pieces):
+        if isinstance(piece, Either | Conflict):
+            return cases(piece, lambda option, k=k: text(*pieces[:k], option, *pieces[k + 1 :]))  # type: ignore[misc]
+    return concatenate(pieces)
+
+
+def join(separator: str | Text, pieces: Any) -> Any:
+    return text(*[part for piece in pieces for part in (separator, piece)][1:])
+
+
+def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: bool = False) -> None:
+    if any(isinstance(value, Run) for value in values) or (file is not None and file is not sys.stderr):
+        call_on_host(print, values, {"sep": sep, "end": end, "file": file, "flush": flush})
+        return
+    line = text(
+        join(" " if sep is None else sep, [field(value, "s") for value in values]), "\n" if end is None else end
+    )
+
+    def emit(line: Any) -> None:
+        template, operands = (line.template, line.operands) if isinstance(line, Text) else ((line,), ())
+        print_(
+            *(operand.value for operand in operands),
+            template=template,
+            stream="stdout" if file is None else "stderr",
+            flush=bool(flush),
+        )
+
+    cases(line, emit)
+
+
+def call_string_method(string: str | Text, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if name == "format":
+        return _format_method(str(string), args, kwargs)
+    if name == "join":
+        args = [list_of(args[0])]
+        if not sequences.has_run(args[0]):
+            return join(string, args[0])
+    is_unknown = holds_traced(args) or any(isinstance(value, Text) for value in [string, *args])
+    if is_unknown and name in _GIVE_TEXT and not kwargs:
+        return _made_on_host(getattr(str, name), string, *args)
+    return adopted(getattr(str(string), name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))
+
+
+def repeated(string: str | Text, count: Any) -> Text:
+    return _made_on_host(operator.mul, string, count)
+
+
+def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`layout.format(*args, **kwargs)`."""
+    formatter, pieces, automatic = Formatter(), [], iter(range(len(layout)))
+    for literal, name, spec, conversion in formatter.parse(layout):
+        pieces.append(literal)
+        if name is not None:
+            first, rest = re.fullmatch(r"([^.[]*)(.*)", name).groups()  # type: ignore[union-attr]
+            value = kwargs[first] if first.isidentifier() else args[int(first or next(automatic))]
+            for attribute, key in re.findall(r"\.([^.[]+)|\[([^]]+)]", rest):
+                value = (
+                    calls.invoke(getattr, value, attribute)
+                    if attribute
+                    else calls.invoke(operator.getitem, value, int(key) if key.isdigit() else key)
+                )
+            spec = re.sub(r"\{\}", lambda _: f"{{{next(automatic)}}}", spec or "").format(*args, **kwargs)
+            pieces.append(field(value, conversion or "", spec))
+    return text(*pieces)
+
+
+def percent_format(layout: str, values: Any) -> Any:
+    """`layout % values`."""
+    remaining = list(values) if isinstance(values, tuple) else [values]
+    pieces = re.split(r"(%(?:\([^)]*\))?[-+ #0]*\d*(?:\.\d*)?[a-zA-Z%])", layout)
+    for k in range(1, len(pieces), 2):
+        name, spec = re.fullmatch(r"%(?:\((.*)\))?(.*)", pieces[k]).groups()  # type: ignore[union-attr]
+        if spec == "%":
+            pieces[k] = "%"
+            continue
+        if name is None and not remaining:
+            raise TypeError("not enough arguments for format string")
+        value = remaining.pop(0) if name is None else values[name]
+        if spec in ("s", "r", "a"):
+            pieces[k] = field(value, spec, "")
+        else:
+            pieces[k] = cases(value, functools.partial(_percent_field, f"%{spec}"))
+    if remaining and not isinstance(values, Mapping):
+        raise TypeError("not all arguments converted during string formatting")
+    return text(*pieces)
+
+
+def _percent_field(spec: str, value: Any) -> Any:
+    return traced_field(value, "%", spec) if isinstance(value, Traced) else spec % (value,)

@@ -1,0 +1,214 @@
+"""Lists, tuples and deques whose length or index is known only at run time.
+
+Such a sequence is still a real one, with a `Run` among its elements. So concatenating, copying and appending
+need no help; what counts or indexes elements goes through here.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.errors import JoinError
+from tostatic_runtime.ir import INT, Kind
+from tostatic_runtime.ops.conversion import cast
+from tostatic_runtime.ops.lists import list_drop, list_get, list_put
+from tostatic_runtime.ops.symbolic import Symbolic
+
+from ..control.branches import as_condition, if_, require
+from ..joining.joins import Join
+from ..joining.patterns import Items, Leaf, Roots, Run, Same, Side
+from ..state.arrays import Traced, handle
+from ..state.forms import Rows
+from ..state.journal import CONTAINERS, SEQUENCES, Contents
+from ..state.storage import new, will_write
+from ..state.trace import current
+from ..state.values import Conflict, next_serial
+
+_FEW = 8
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, (tuple, *SEQUENCES))
+
+
+def has_run(value: Any) -> bool:
+    return is_sequence(value) and any(isinstance(element, Run) for element in value)
+
+
+def is_long_table(sequence: Any) -> bool:
+    """Whether it is many plain numbers of one type, which a constant array can stand for."""
+    types = set(map(type, sequence)) if len(sequence) > _FEW else set()
+    return len(types) == 1 and issubclass(types.pop(), int | float | np.number) and np.array(sequence).dtype != object
+
+
+def check_readable(container: Any) -> None:
+    """A container that a join or a write has spoilt holds just the reason."""
+    if isinstance(container, CONTAINERS) and len(container) == 1:
+        (only,) = container
+        if isinstance(only, Run):
+            only = only.fault
+        if isinstance(only, Conflict):
+            only.fail()
+
+
+def require_plain(value: Any) -> None:
+    """For code that would take a run for one element."""
+    check_readable(value)
+    for element in value if isinstance(value, (tuple, *CONTAINERS)) else [value]:
+        if isinstance(element, Run | Rows):
+            element.refuse()
+
+
+def length(sequence: Any) -> Any:
+    runs = [element for element in sequence if isinstance(element, Run)]
+    with current().unchecked():
+        return (
+            sum((run.count() for run in runs[1:]), runs[0].count() + (len(sequence) - len(runs)))
+            if runs
+            else len(sequence)
+        )
+
+
+def _pattern(*elements: Any) -> Items:
+    trace = current()
+    pattern = Join(trace, next_serial(), ()).one_list(elements, Side(trace.block))
+    if isinstance(pattern, Same):
+        pattern.value.fail()
+    assert isinstance(pattern, Items)
+    return pattern
+
+
+def _as_run(pattern: Items, row: list[Any]) -> Run:
+    return Run(pattern.item, row[0], row[1:], Roots().of(pattern.held))
+
+
+def packed(sequence: Any) -> Run:
+    """All the elements of a sequence as one run."""
+    if len(sequence) == 1 and isinstance(sequence[0], Run) and sequence[0].fault is None:
+        return sequence[0]
+    trace, pattern = current(), _pattern(*sequence)
+    return _as_run(pattern, pattern.pack(trace, list(sequence), Side(trace.block)))
+
+
+def as_int(index: Any) -> Any:
+    """An index as a Python int, known now or not."""
+    if not isinstance(index, Traced):
+        return operator.index(index)
+    if index.ndim or not (index.dtype.kind in "iu" or (index.kind is Kind.WEAK and index.dtype == bool)):
+        raise TypeError(f"'{index.type}' object cannot be interpreted as an integer")
+    if isinstance(index.type.known, int):
+        return index.type.known
+    return index if (index.kind, index.dtype) == (Kind.WEAK, INT) else cast(index, dtype=INT, kind=Kind.WEAK)
+
+
+def _position(sequence: Any, index: Any, complaint: str) -> Any:
+    count = length(sequence)
+    with current().unchecked():
+        position = index if (index >= 0) is True else if_(as_condition(index < 0), lambda: index + count, lambda: index)
+    require((position >= 0) & (position < count), IndexError, complaint)
+    return position
+
+
+def _plain_position(sequence: Any, index: Any) -> bool:
+    """Whether `sequence[index]` is right as it stands: no run lies between the index and its end."""
+    if isinstance(index, Traced):
+        return False
+    passed = list(sequence)[: index + 1] if index >= 0 else list(sequence)[index:]
+    return not any(isinstance(element, Run) for element in passed)
+
+
+def get_item(sequence: Any, index: Any) -> Any:
+    index = as_int(index)
+    if _plain_position(sequence, index):
+        return sequence[index]
+    position = _position(sequence, index, f"{type(sequence).__name__} index out of range")
+    if not sequence:
+        raise IndexError(f"{type(sequence).__name__} index out of range")
+    if is_long_table(sequence):
+        table = handle(current().lift(np.array(sequence)))
+        return table[position] if isinstance(sequence[0], np.generic) else table[position].item()
+    if has_run(sequence) or len(sequence) > _FEW or not any(map(_has_identity, sequence)):
+        try:
+            return packed(sequence).at(position)
+        except JoinError:
+            if has_run(sequence):
+                raise
+    return _select(list(sequence), position, 0)
+
+
+def _has_identity(element: Any) -> bool:
+    return bool(element.ndim) if isinstance(element, Traced) else id(element) in current().storages
+
+
+def _select(elements: list[Any], position: Traced, k: int) -> Any:
+    """A few arrays or objects: a branch keeps each one's identity, where a tensor array would copy it."""
+    if k == len(elements) - 1:
+        return elements[k]
+    return if_(as_condition(position == k), lambda: elements[k], lambda: _select(elements, position, k + 1))
+
+
+def _replace(sequence: Any, *elements: Any) -> None:
+    will_write(sequence)
+    Contents(sequence, 0).set(elements)
+
+
+def append(sequence: Any, value: Any) -> None:
+    limit = getattr(sequence, "maxlen", None)
+    if limit and (has_run(sequence) or isinstance(value, Run)):  # the deque itself would count a run as one item
+        require_plain([value])
+        whole = new([*sequence, value])
+
+        def drop_oldest() -> None:
+            pop(whole, 0)
+
+        if_(as_condition(length(whole) > limit), drop_oldest)
+        _replace(sequence, packed(whole))
+    else:
+        will_write(sequence)
+        sequence.append(value)
+
+
+def set_item(sequence: Any, index: Any, value: Any) -> None:
+    index, trace = as_int(index), current()
+    if _plain_position(sequence, index):
+        will_write(sequence)
+        sequence[index] = value
+        return
+    position = _position(sequence, index, "list assignment index out of range")
+    pattern, side = _pattern(*sequence, value), Side(trace.block)
+    count, *columns = pattern.pack(trace, list(sequence), side)
+    cells = zip(columns, pattern.item.flatten(trace, value, side), strict=True)
+    columns = [trace.stage(list_put, [column, position, cell], {})[0] for column, cell in cells]
+    _replace(sequence, _as_run(pattern, [count, *columns]))
+
+
+def pop(sequence: Any, index: Any = -1) -> Any:
+    index, trace = as_int(index), current()
+    if _plain_position(sequence, index):
+        value = sequence[index] if sequence else sequence.pop()
+        will_write(sequence)
+        del sequence[index]
+        return value
+    require(length(sequence) > 0, IndexError, f"pop from empty {type(sequence).__name__}")
+    position, run = _position(sequence, index, "pop index out of range"), packed(sequence)
+    value, columns = run.at(position), list(map(Symbolic, run.columns))
+    with trace.on_values(), trace.unchecked():
+        last, first = Symbolic(run.length) - 1, Symbolic(trace.lift(position))
+
+        def close_gap(i: Symbolic, *columns: Symbolic) -> list[Any]:
+            return [list_put(column, first + i, list_get(column, first + i + 1)) for column in columns]
+
+        if (index == -1) is not True:
+            columns = trace.repeat(last - first, columns, close_gap)
+        shorter = [list_drop(column, last).value for column in columns]
+    _replace(sequence, Run(run.item, last.value, shorter, run.roots))
+    return value
+
+
+def column_of(sequence: Any) -> Traced | None:
+    """The tensor array of a sequence of arrays or numbers."""
+    run = packed(sequence)
+    return handle(run.columns[0]) if isinstance(run.item, Leaf) else None

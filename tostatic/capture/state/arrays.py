@@ -1,0 +1,327 @@
+"""Traced arrays. Mutation ends here: a handle is a buffer plus a path of views, and a write rebinds the buffer."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CellType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tostatic_runtime.eager import Tensor, grad_enabled
+from tostatic_runtime.errors import GradientError, UnsupportedError
+from tostatic_runtime.ir import Attrs, Descriptor, DType, Kind, Op, Tracking, Value, active, sizes
+from tostatic_runtime.ops.conversion import cast, detach, overwrite
+from tostatic_runtime.ops.indexing import ALL, gather, index, scatter
+from tostatic_runtime.ops.shapes import reshape, transpose
+from tostatic_runtime.ops.symbolic import Staged, Symbolic, fitted
+
+from .constants import require_constant
+from .journal import Field
+from .storage import Storage, alias_conflict
+from .trace import Trace, current
+from .values import Conflict, Either, next_serial
+
+if TYPE_CHECKING:
+    from ..boundary.guards import Path
+
+
+# Views that no op makes by itself: `.detach()`, and an argument that overlaps another.
+_OTHER_VIEWS: dict[Op, Callable[..., Any]] = {detach: lambda base, new, **_: overwrite(base, new), gather: scatter}
+
+
+class Step(NamedTuple):
+    """One view on the way from a buffer to a handle."""
+
+    op: Op
+    operands: tuple[Value, ...]
+    attrs: Attrs
+
+
+class Buffer(Storage):
+    """The memory behind an array. `state` is its value now."""
+
+    path: Path | None = None  # where it came from, if from outside
+    grad: CellType | None = None
+    tracked_write = False  # whether a write to it may be part of a gradient
+
+    def __init__(
+        self, value: Value, roots: Iterable[Storage] = (), *, c_order: bool = True, born: int | None = None
+    ) -> None:
+        super().__init__(roots, born)
+        self.state: Symbolic | Conflict = Symbolic(value)
+        self.c_order = c_order  # proved; NumPy's own layout may be C order where this is False
+        # Two buffers with overlapping roots are the same memory just when these are equal. None: they may share part.
+        self.identity: int | Value | None = next_serial() if born is None else -next_serial()
+        self.written: Any = False
+
+    def store(self, trace: Trace, state: Symbolic | Conflict, written: Any = True) -> None:
+        trace.journal.write(Field(self, "state", self.born, "an array"), state)
+        if self.path:
+            self.tracked_write |= grad_enabled()
+            trace.journal.write(Field(self, "written", self.born), written)
+
+    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
+        self.store(trace, conflict)
+
+    def write(self, trace: Trace, new: Symbolic) -> None:
+        self.store(trace, new)
+        for other in self.others(trace) if trace.sharing else ():
+            if isinstance(other, Buffer) and None not in (self.identity, other.identity):
+                other._write_if_same(trace, self, new)
+            else:
+                other.invalidate(trace, alias_conflict(trace))
+
+    def is_same(self, trace: Trace, other: Buffer) -> Symbolic:
+        with trace.on_values():
+            return Symbolic(trace.lift(Symbolic(trace.lift(self.identity)) == Symbolic(trace.lift(other.identity))))
+
+    def _write_if_same(self, trace: Trace, writer: Buffer, new: Symbolic) -> None:
+        old = self.state
+        if isinstance(old, Conflict) or (old.dtype, old.ndim) != (new.dtype, new.ndim):
+            return
+        if any(sizes.same(m, n) is False for m, n in zip(old.type.shape, new.type.shape, strict=True)):
+            return
+        same = self.is_same(trace, writer)
+        with trace.on_values(), trace.unchecked():
+            state = trace.choose(same, lambda: reshape(new, *old.shape), lambda: old)
+            written = (same | self.written).value
+        self.store(trace, state, handle(written))
+
+
+class Traced(Staged):
+    """What converted code holds in the place of an array, a NumPy scalar, a run-time Python number or a Tensor."""
+
+    __slots__ = ("born", "buffer", "contiguous", "first_value", "ordered", "origin", "seen_state", "steps")
+
+    def __init__(self, buffer: Buffer, steps: tuple[Step, ...] = (), value: Value | None = None) -> None:
+        assert isinstance(buffer.state, Symbolic)
+        self.buffer, self.steps, self.born = buffer, steps, next_serial() if steps else buffer.born
+        self.seen_state, self.first_value = buffer.state, value or buffer.state.value  # good until a write
+        self.contiguous = self.ordered = buffer.c_order  # ordered: its strides fall, so results from it are in C order
+        self.origin: tuple[Any, Any] | None = None  # the array and the key that it was read with
+
+    @property
+    def value(self) -> Value:
+        return self.value_given(self.buffer.state)
+
+    def value_given(self, state: Symbolic | Conflict) -> Value:
+        if state is self.seen_state:
+            return self.first_value
+        return self._along_path(state)[-1].value
+
+    def _along_path(self, state: Symbolic | Conflict) -> list[Symbolic]:
+        if isinstance(state, Conflict):
+            state.fail()
+        values = [state]
+        if self.steps:
+            trace = current()
+            with trace.unchecked():
+                for op, operands, attrs in self.steps:
+                    values.append(Symbolic(trace.stage(op, [values[-1], *operands], attrs)[0]))
+        return values
+
+    @property
+    def type(self) -> Descriptor:
+        """Its tracking may be out of date: `tracking` is not."""
+        return self.first_value.type if self.steps else self.value.type
+
+    @property
+    def tracking(self) -> Tracking:
+        return self.value.type.tracking
+
+    def _assign(self, new: Any) -> None:
+        trace = current()
+        values = self._along_path(self.buffer.state)
+        if self.buffer.path:
+            trace.outside.inputs.require_writable(self.buffer)
+        if grad_enabled() and not any(step.op is detach for step in self.steps):
+            whole = Traced(self.buffer)
+            if not whole.stop_gradient and whole.is_leaf:
+                raise GradientError(
+                    "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",
+                    "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
+                )
+        result = Symbolic(_operand_value(trace, new))
+        with trace.on_values(), trace.unchecked():
+            for (op, operands, attrs), base in zip(reversed(self.steps), reversed(values[:-1]), strict=True):
+                result = (op.write_back or _OTHER_VIEWS[op])(base, result, *map(Symbolic, operands), **attrs)
+            if values[0].type.tracking is Tracking.GRADIENT and not grad_enabled():
+                result = overwrite(values[0], result)
+            elif result.type.tracking < min(values[0].type.tracking, Tracking.TENSOR):
+                result = detach(result, tracking=Tracking.TENSOR)  # a Tensor stays one
+        self.buffer.write(trace, result)
+
+    def _concrete(self, use: str) -> Any:
+        return require_constant(current(), self.value, use)
+
+    def __bool__(self) -> bool:
+        return bool(self._concrete("to choose a path in code that is not converted"))
+
+    def __index__(self) -> int:
+        if not (self.dtype.kind in "iu" and self.ndim == 0) and not (self.kind is Kind.WEAK and self.dtype == bool):
+            raise TypeError(f"'{self.type}' object cannot be interpreted as an integer")
+        return operator.index(self._concrete("as an int"))
+
+    def __int__(self) -> int:
+        return int(self._concrete("as an int"))
+
+    def __float__(self) -> float:
+        return float(self._concrete("as a float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._concrete("as a complex"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        data = np.array(self._concrete("as an ndarray"), dtype)
+        data.flags.writeable = False  # a write to it would be lost
+        return data
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (self[k] for k in range(len(self)))
+
+    def __hash__(self) -> int:
+        if self.tracking > Tracking.PLAIN:
+            return id(self)
+        return hash(self._concrete("as a key") if self.kind is not Kind.ARRAY else np.empty(0))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._concrete("as text"), spec)
+
+    def __str__(self) -> str:
+        return str(self._concrete("as text")) if active.tracer else repr(self)
+
+    def __repr__(self) -> str:
+        return repr(self._concrete("as text")) if active.tracer else f"<traced {self.first_value.type}>"
+
+    def __copy__(self) -> Any:
+        return cast(self, dtype=self.dtype, kind=self.kind)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        if self.stop_gradient or not self.is_leaf:
+            return self.__copy__()
+        leaf = detach(self, tracking=Tracking.GRADIENT)
+        current().leaves.append(leaf.buffer)
+        return leaf
+
+    def numpy(self) -> Any:
+        data = detach(self, tracking=Tracking.PLAIN)
+        return cast(data, dtype=self.dtype, kind=Kind.SCALAR) if self.kind is Kind.WEAK else data
+
+    def item(self, *position: Any) -> Any:
+        element = self.numpy()
+        if position:
+            element = element[position] if len(position) > 1 else element.ravel()[position[0]]
+        elif self.ndim:
+            element = element.reshape(())
+        weak_dtype = np.dtype(python_type(self.dtype))
+        return cast(element, dtype=weak_dtype, kind=Kind.WEAK)
+
+    def detach(self) -> Traced:
+        step = Step(detach, (), {"tracking": Tracking.TENSOR})
+        return view(self, [step], current().emit(detach, [self.value], step.attrs)[0])
+
+    @property
+    def stop_gradient(self) -> bool:
+        return self.tracking < Tracking.GRADIENT
+
+    @property
+    def is_leaf(self) -> bool:
+        trace = current()
+        if self.stop_gradient or self.steps:
+            return self.stop_gradient
+        return trace.outside.inputs.is_leaf(self.buffer) if self.buffer.path else self.buffer in trace.leaves
+
+    device = "cpu"
+
+
+def handle(value: Value) -> Traced:
+    """A handle on a value that nothing else holds."""
+    return Traced(Buffer(value))
+
+
+def view(base: Traced, steps: Sequence[Step], value: Value) -> Traced:
+    result = Traced(base.buffer, (*base.steps, *steps), value)
+    op, _, attrs = steps[-1]
+    result.ordered, result.contiguous = base.ordered, base.contiguous
+    if op is index:
+        result.contiguous &= _keeps_contiguous(attrs["key"])
+    elif op is not detach and op is not reshape:
+        in_order = op is transpose and list(attrs["axes"]) == sorted(attrs["axes"])
+        result.ordered, result.contiguous = base.ordered and in_order, base.contiguous and in_order
+    return result
+
+
+def _keeps_contiguous(key: tuple[Any, ...]) -> bool:
+    entries = [entry for entry in key if entry is not None]
+    slices = entries[next((k for k, entry in enumerate(entries) if type(entry) is tuple), len(entries)) :]
+    return not slices or (slices[0][2] in (None, 1) and all(entry == ALL for entry in slices[1:]))
+
+
+def _operand_value(trace: Trace, operand: Any) -> Value:
+    if isinstance(operand, Conflict):
+        operand.fail()
+    if isinstance(operand, Tensor):
+        if not operand.stop_gradient:
+            raise GradientError(
+                "A Tensor that needs a gradient reached this op through code that is not converted.",
+                "pass it to the converted function as an argument.",
+            )
+        return trace.emit(detach, [trace.lift(operand.numpy())], {"tracking": Tracking.TENSOR})[0]
+    if isinstance(operand, Either):
+        raise UnsupportedError("A value that may be None is used as a number.", "test it with `is not None` first.")
+    value = trace.lift(operand)
+    if value.type.tracking is Tracking.GRADIENT and not grad_enabled():
+        return trace.emit(detach, [value], {"tracking": Tracking.TENSOR})[0]
+    return value
+
+
+def apply_to_handles(trace: Trace, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+    inputs = [_operand_value(trace, operand) for operand in fitted(op, operands, attrs)]
+    outputs = trace.stage(op, inputs, attrs)
+    base = operands[0] if operands else None
+    if op.write_back and isinstance(base, Traced) and base.kind is outputs[0].type.kind is Kind.ARRAY:
+        return _view_or_copy(trace, base, op, outputs[0], attrs)
+    c_order = all(operand.ordered or operand.ndim < 2 for operand in operands if isinstance(operand, Traced))
+    c_order |= op is cast and "order" not in attrs
+    results = [Traced(Buffer(value, c_order=c_order or value.type.ndim < 2)) for value in outputs]
+    return tuple(results) if op.many else results[0]
+
+
+def _view_or_copy(trace: Trace, base: Traced, op: Op, value: Value, attrs: Attrs) -> Traced:
+    assert value.producer
+    source, *operands = value.producer.inputs
+    steps = [Step(op, tuple(operands), attrs)]
+    if not grad_enabled() and source.producer and source.producer.op is detach:
+        steps.insert(0, Step(detach, (), source.producer.attrs))
+    if op is reshape and base.ndim > 1:
+        trace.outside.layout_matters = True
+        if not base.contiguous:
+            buffer = Buffer(value, base.buffer.roots, c_order=False)
+            buffer.identity = None
+            return Traced(buffer)
+    return view(base, steps, value)
+
+
+def python_type(dtype: DType) -> type:
+    return type(dtype.type(0).item())
+
+
+def eager_type(value: Any) -> type:
+    """The class of the object that the undecorated function would hold."""
+    if not isinstance(value, Traced):
+        return type(value)
+    if value.tracking > Tracking.PLAIN and value.kind is not Kind.WEAK:
+        path = value.buffer.path
+        return path.type if path and not value.steps and issubclass(path.type, Tensor) else Tensor
+    if value.kind is Kind.WEAK:
+        return python_type(value.dtype)
+    return np.ndarray if value.kind is Kind.ARRAY else value.dtype.type

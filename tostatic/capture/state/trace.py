@@ -1,0 +1,193 @@
+"""The state of one capture: the program so far, the journal, and the blocks that are open."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import tostatic_runtime
+from tostatic_runtime.errors import ConversionError, Source, UnsupportedError
+from tostatic_runtime.ir import Attrs, Block, Node, Op, Value, active, tracing
+from tostatic_runtime.ops.symbolic import Staging
+
+from ...convert import is_generated
+from .journal import Frame, Journal, Writes
+
+if TYPE_CHECKING:
+    from ..boundary.outside import Outside
+    from .storage import Storage
+
+OWN_FOLDERS = tuple(
+    os.path.dirname(file) + os.sep for file in (os.path.dirname(os.path.dirname(__file__)), tostatic_runtime.__file__)
+)
+_HIDDEN_FOLDERS = (*OWN_FOLDERS, os.path.dirname(np.__file__) + os.sep, os.path.dirname(contextlib.__file__) + os.sep)
+
+
+class Restart(BaseException):
+    """Capture must begin again, now that it knows more."""
+
+
+NOT_THE_USERS = (ConversionError, Restart, RecursionError)
+
+
+def is_users(code: CodeType) -> bool:
+    file = code.co_filename
+    in_site_packages = "-packages" in file and not file.startswith(_HIDDEN_FOLDERS[:-1])
+    return in_site_packages or not file.startswith(_HIDDEN_FOLDERS)
+
+
+def source_of(frame: FrameType, line: int) -> Source:
+    names = [name for name in frame.f_code.co_qualname.split(".") if name != "<locals>" and not is_generated(name)]
+    return Source(frame.f_code.co_filename, line, names[-1].replace("lambda_", "<lambda>") if names else "<converted>")
+
+
+def current() -> Trace:
+    trace: Trace | None = getattr(active.tracer, "trace", None)
+    if trace is None:
+        raise UnsupportedError(
+            "An array or a function from inside a converted function is being used after its capture has ended.",
+            "return what you need, or pass it to `ts.host_call`.",
+        )
+    return trace
+
+
+@dataclass(eq=False)
+class Section:
+    """A stretch of tracing whose nodes and writes are kept apart: a staged block, or an attempt that may be undone."""
+
+    block: Block
+    staged: bool
+    is_loop: bool = False
+    start: int = 0
+    irreversible: bool = False  # it has advanced an iterator that is older than itself
+    keep: bool = False
+    finals: Writes = field(default_factory=dict)
+    sharing: Sequence[Storage] = ()
+
+
+class Trace(Staging):
+    outside: Outside
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.trace = self
+        self.journal = Journal()
+        self.sections: list[Section] = []
+        self.sharing: list[Storage] = []  # storage that may be, or may hold, some other storage
+        self.storages: dict[int, Storage] = {}  # of containers and objects, by id
+        self.births: dict[int, tuple[int, Any]] = {}  # of cells and iterators, by id
+        self.handlers: list[tuple[type[BaseException], ...]] = []
+        self.loops: dict[Value, tuple[Any, ...]] = {}  # a loop's arguments and results: its site and its inputs
+        self.long_loops: set[Any] = set()
+        self.varying: set[Value] = set()  # found not to be constants
+        self.constants: dict[Value, Any] = {}
+        self.leaves: list[Any] = []  # buffers whose `.grad` a backward() fills
+        self.work = self.fallible = self.effects = 0  # counts of nodes, those thrown away included
+        self.trips = 0  # made in Python
+        self.recursion: dict[int, list[int]] = {}  # by function: how many blocks were staged at each open call
+        self._users: dict[CodeType, bool] = {}
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        from .arrays import apply_to_handles
+
+        return apply_to_handles(self, op, operands, attrs)
+
+    def on_values(self) -> contextlib.AbstractContextManager[None]:
+        """Within it, ops give immutable `Symbolic`s rather than handles."""
+        return tracing(_OnValues(self))
+
+    @contextlib.contextmanager
+    def unchecked(self) -> Iterator[None]:
+        """For nodes whose checks are known to pass."""
+        before, self.infallible = self.infallible, True
+        try:
+            yield
+        finally:
+            self.infallible = before
+
+    def where(self) -> Source | None:
+        """The user's line that is being traced."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            code = frame.f_code
+            if code not in self._users:
+                self._users[code] = is_users(code)
+            if self._users[code]:
+                return source_of(frame, frame.f_lineno)
+            frame = frame.f_back
+        return None
+
+    def append(self, op: Op, inputs: Sequence[Value], attrs: Attrs, blocks: Sequence[Block] = ()) -> Node:
+        node = super().append(op, inputs, attrs, blocks)
+        node.source = self.source or self.where()
+        self.work += 1
+        return node
+
+    def emit(self, op: Op, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
+        outputs = super().emit(op, inputs, attrs)
+        errors = self.block.nodes[-1].errors
+        self.effects += op.effect
+        self.fallible += bool(errors)
+        if self.handlers:
+            self.refuse_if_caught(errors)
+        return outputs
+
+    @contextlib.contextmanager
+    def catching(self, *errors: type[BaseException]) -> Iterator[None]:
+        """Within it, these errors are caught by Python, which a program cannot reproduce."""
+        self.handlers.append(errors)
+        try:
+            yield
+        finally:
+            self.handlers.remove(errors)
+
+    def refuse_if_caught(self, errors: Sequence[type[BaseException]]) -> None:
+        for error in errors:
+            if any(issubclass(error, caught) or (caught and error is Exception) for caught in self.handlers):
+                raise UnsupportedError(
+                    f"This may raise {error.__name__} when the program runs, and your own code would catch it.",
+                    "test for the case with `if`, or move the `try` outside the converted function.",
+                    values=tuple(self.block.nodes[-1].inputs) if self.block.nodes else (),
+                )
+
+    @contextlib.contextmanager
+    def section(self, *, staged: bool, block: Block | None = None, start: int | None = None) -> Iterator[Section]:
+        """A staged section is undone when it ends. Any other is kept, unless its `keep` has been cleared."""
+        frame = Frame() if start is None else Frame(start)
+        section = Section(block or Block(), staged, is_loop=start is not None, start=frame.start, keep=not staged)
+        shared = len(self.sharing)
+        self.journal.frames.append(frame)
+        self.sections.append(section)
+        try:
+            with self.inside(section.block):
+                yield section
+        finally:
+            self.sections.pop()
+            if section.keep:
+                self.journal.keep()
+                self.block.nodes += section.block.nodes
+            else:
+                section.finals, section.sharing = self.journal.undo(), self.sharing[shared:]
+                del self.sharing[shared:]
+
+    def adopt_section(self, section: Section) -> None:
+        """Go on as if a section that was undone had run right here."""
+        self.block.nodes += section.block.nodes
+        self.sharing += section.sharing
+        for location, value in section.finals.values():
+            self.journal.write(location, value)
+
+
+class _OnValues:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        return Staging.apply(self.trace, op, operands, attrs)
