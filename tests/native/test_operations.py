@@ -5,15 +5,15 @@ import math
 
 import numpy as np
 import pytest
-from native.against_interpreter import assert_agree, check, native, program_of
 
+from native.against_interpreter import assert_agree, check, native, program_of
 from tostatic_runtime.backends.native import arithmetic
 from tostatic_runtime.ir import INT, Kind
 from tostatic_runtime.ops import elementwise, indexing, reductions, shapes
 from tostatic_runtime.ops.conversion import cast
 from tostatic_runtime.ops.indexing import SLOT
 
-DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()]
+DTYPES = [np.dtype(code) for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16"]]
 rng = np.random.default_rng(0)
 
 
@@ -130,7 +130,9 @@ def test_matmul(dtype):
 def test_a_size_of_one_broadcasts_at_run_time():
     shapes_ = [(4, 19), (1, 19), (4, 1), (1, 1), (0, 19), (3, 19)]
     calls = [(rng.random(a), rng.random(b)) for a, b in itertools.product(shapes_, repeat=2)]
-    assert_agree(program_of(lambda a, b: (a * b, shapes.sum_to(a * b, *a.shape)), *calls[0], run_time_sizes=True), *calls)
+    assert_agree(
+        program_of(lambda a, b: (a * b, shapes.sum_to(a * b, *a.shape)), *calls[0], run_time_sizes=True), *calls
+    )
 
 
 @pytest.mark.parametrize("step", [None, -1, 2, -3, SLOT])
@@ -156,7 +158,12 @@ def test_indices_are_checked():
 def test_gather_and_scatter(dtype):
     def fn(x, rows, columns):
         picked, whole = indexing.gather(x, rows, columns), indexing.gather(x, rows)
-        return picked, whole, indexing.scatter(x, picked[::-1], rows, columns), indexing.scatter(x, whole, rows, add=True)
+        return (
+            picked,
+            whole,
+            indexing.scatter(x, picked[::-1], rows, columns),
+            indexing.scatter(x, whole, rows, add=True),
+        )
 
     x, rows, columns = rng.integers(9, size=(6, 21)).astype(dtype), rng.integers(-6, 6, (5, 1)), np.arange(-9, 10)
     others = [(x, rows[:0], columns), (x, rows * 0 + 6, columns), (x, rows, columns * 0 - 22)]

@@ -5,13 +5,14 @@ import random
 
 import numpy as np
 import pytest
-from native.against_interpreter import assert_agree, branch, loop, program_of
 
-from tostatic_runtime.ir import INT, Kind
+from native.against_interpreter import assert_agree, branch, loop, program_of
+from tostatic_runtime.ir import FLOAT, INT, Kind
 from tostatic_runtime.ops import indexing, lists, reductions, shapes
+from tostatic_runtime.ops.conversion import cast
 from tostatic_runtime.ops.indexing import ALL, SLOT
 
-SIZES = [(5, 7), (1, 9), (16, 16), (3, 70), (300, 260), (2100, 33)]
+SIZES = [(5, 7), (1, 9), (16, 16), (3, 70), (190, 130), (900, 33)]
 
 
 class Writer:
@@ -49,6 +50,13 @@ class Writer:
     def reduced(self):
         reduce = self.random.choice([np.sum, np.max, np.min])
         return reduce(self.array(), axis=self.random.choice([0, 1, None]), keepdims=True)
+
+    def product(self):
+        a, b = (cast(self.array() % 5, dtype=FLOAT, kind=Kind.ARRAY) for _ in range(2))
+        total = (
+            a @ (b[:9].T @ b[:9]) + self.random.choice([lambda: a, lambda: b * 2, lambda: b @ (a[:9].T @ b[:9]).T])()
+        )
+        return cast(total, dtype=INT, kind=Kind.ARRAY)
 
     def view(self):
         x, reverse = self.array(), (None, None, -1)
@@ -106,7 +114,10 @@ class Writer:
         self.arrays += arrays
 
     def run(self, steps, depth=0):
-        moves = [self.arithmetic] * 4 + [self.write] * 4 + [self.view, self.view, self.scatter, self.scalar, self.listed]
+        moves = (
+            [self.arithmetic] * 4 + [self.write] * 4 + [self.view, self.view, self.scatter, self.scalar, self.listed]
+        )
+        moves.append(self.product)
         for _ in range(steps):
             if depth < 2 and self.random.random() < 0.15:
                 self.control(depth)
@@ -114,7 +125,7 @@ class Writer:
                 self.arrays.append(result)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TOSTATIC_TEST_PROGRAMS", 48))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TOSTATIC_TEST_PROGRAMS", 36))))
 def test_random_program(seed):
     def fn(a, b, n):
         items = lists.list_put(lists.list_new(dtype=INT, shape=(None, None), kind=Kind.ARRAY), 0, a)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ...ir import IF, WHILE, Block, Node, Value
+from ...ir import IF, WHILE, Block, Kind, Node, Value
 
 _WRITES = ("update", "scatter")
 _WHOLE_VIEWS = ("reshape", "transpose", "contiguous", "cast")
@@ -55,7 +55,7 @@ class Analysis:
         (body,) = node.blocks
         self._visit(body)
         for start, carry, end in zip(node.inputs[2:], body.args[1:], body.yields[1:], strict=True):
-            if carry in self.written or self._adds_to(carry, end):
+            if carry in self.written or (carry.type.kind is Kind.ARRAY and self._adds_to(carry, end)):
                 self.written.update((start, carry))
 
     def _adds_to(self, carry: Value, end: Value) -> bool:

@@ -90,7 +90,7 @@ def _converted(type: Descriptor, item: Any) -> object:
     array = np.asarray(item)
     if array.ndim != type.ndim or (type.kind is Kind.ARRAY and array.dtype != type.dtype):
         raise TypeError(f"the program expects {type}, but got {array.dtype} of shape {array.shape}")
-    return conform(np.require(array, type.dtype, "CA"), type.kind)
+    return conform(np.require(array, type.dtype, ["C", "A"]), type.kind)
 
 
 def _refuse_shape(type: Descriptor, numbers: Sequence[int]) -> NoReturn:

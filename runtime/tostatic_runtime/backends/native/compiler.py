@@ -37,7 +37,7 @@ def compile_native(program: Program) -> Executable:
     run = runtime.builtin(jit.load(module, _passes(program)), "entry", unit.constants)
     if any(value.type.kind is Kind.LIST for value in program.outputs):
         run = functools.partial(_with_lists, run, [value.type for value in program.outputs])
-    return Executable(run, tuple(unit.notes), tuple(dict.fromkeys(unit.left_to_numpy)))
+    return Executable(run, ("one native call", *unit.notes), tuple(dict.fromkeys(unit.left_to_numpy)))
 
 
 def _passes(program: Program) -> tuple[str, ...]:

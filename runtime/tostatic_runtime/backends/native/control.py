@@ -51,7 +51,7 @@ class BlockWriter:
             frame.unit.left_to_numpy.append(str(node.attrs.get("function", node.op.name)))
             return boundary.call_back(frame, node)
         results = rule(frame, node)
-        return results if node.op.many else [results]  # type: ignore[no-any-return]
+        return results if node.op.many else [results]
 
     def _free_values(self, node: Node) -> list[ir.Value]:
         return [*dict.fromkeys(value for block in node.blocks for value in self.analysis.free[block])]

@@ -26,10 +26,10 @@ class Lanes(NamedTuple):
     """The width of a vector, and how many of its lanes lie inside the array if not all do."""
 
     width: int = 1
-    count: Index | None = None
+    inside: Index | None = None
 
     def mask(self, fn: Function) -> Value | None:
-        return None if self.count is None else fn.first_lanes(self.count, self.width)
+        return None if self.inside is None else fn.first_lanes(self.inside, self.width)
 
 
 SCALAR = Lanes()
@@ -109,7 +109,7 @@ def load(pointer: Value, dtype: DType, stride: Index = 1, lanes: Lanes = SCALAR)
             otherwise()
             result.value = _load_apart(pointer, dtype, stride, lanes)
         return result.value
-    if stride == -1 and lanes.count is None:
+    if stride == -1 and lanes.inside is None:
         backwards = load(advance(pointer, dtype, 1 - width), dtype, 1, lanes)
         return partwise(lambda part: part.shuffle(range(width)[::-1]), backwards)
     if stride != 1:
@@ -150,7 +150,7 @@ def _is(index: Index, number: int) -> bool:
 
 
 def _doubled(lanes: Lanes) -> Lanes:
-    return Lanes(2 * lanes.width, None if lanes.count is None else 2 * lanes.count)
+    return Lanes(2 * lanes.width, None if lanes.inside is None else 2 * lanes.inside)
 
 
 def _each_part(pointer: Value, dtype: DType, read: Callable[[Value], Value]) -> Element:
@@ -159,10 +159,10 @@ def _each_part(pointer: Value, dtype: DType, read: Callable[[Value], Value]) -> 
 
 def _load_apart(pointer: Value, dtype: DType, stride: Index, lanes: Lanes) -> Element:
     fn = pointer.fn
-    if isinstance(lanes.count, Value):
+    if isinstance(lanes.inside, Value):
         return load(advance(pointer, dtype, lane_numbers(fn, lanes.width) * stride), dtype, stride, lanes)
     result = literal(fn, dtype, 0, lanes.width)
-    for lane in range(lanes.count or lanes.width):
+    for lane in range(lanes.inside or lanes.width):
         item = load(advance(pointer, dtype, stride * lane), dtype)
         result = from_parts(
             [whole.with_lane(lane, part) for whole, part in zip(parts(result), parts(item), strict=True)]
@@ -173,19 +173,19 @@ def _load_apart(pointer: Value, dtype: DType, stride: Index, lanes: Lanes) -> El
 def _store_apart(pointer: Value, dtype: DType, element: Element, stride: Index, lanes: Lanes) -> None:
     fn = pointer.fn
     for position, part in enumerate(parts(element)):
-        if isinstance(lanes.count, Value):
+        if isinstance(lanes.inside, Value):
             advance(pointer + position, dtype, lane_numbers(fn, lanes.width) * stride).store(part, lanes.mask(fn))
         else:
-            for lane in range(lanes.count or lanes.width):
+            for lane in range(lanes.inside or lanes.width):
                 advance(pointer + position, dtype, stride * lane).store(part.lane(lane))
 
 
 def _store_together(pointer: Value, vector: Value, lanes: Lanes) -> None:
     """Masked stores are slow, so a fixed number of lanes goes out in whole pieces."""
-    if not isinstance(lanes.count, int):
+    if not isinstance(lanes.inside, int):
         return pointer.store(vector, lanes.mask(pointer.fn))
     start = 0
-    while start < lanes.count:
-        piece = 1 << (lanes.count - start).bit_length() - 1
+    while start < lanes.inside:
+        piece = 1 << (lanes.inside - start).bit_length() - 1
         (pointer + start).store(vector.shuffle(range(start, start + piece)))
         start += piece

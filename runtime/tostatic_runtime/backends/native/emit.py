@@ -11,6 +11,7 @@ from tostatic_runtime.backends.native.target import Target, host_target
 from tostatic_runtime.backends.native.values import BOOL, F64, I32, I64, PTR, Index, Operand, Type, Value
 
 _REGISTER = re.compile(r"%v\d+")
+_LOCAL_NAME = re.compile(r"(?<=[%\n])[vb]\d+")
 # This flag and `nonlazybind` send outside calls through the GOT: LLVM's loader reserves no room for x86 call stubs.
 _CALL_THROUGH_GOT = '!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}'
 COLD = "noinline optnone"  # Attributes for code that runs seldom: it compiles several times faster.
@@ -23,6 +24,7 @@ class Module:
         self.target = target or host_target()
         self.definitions: dict[str, str] = {}
         self.declarations: dict[str, str] = {}
+        self._names_by_form: dict[str, str] = {}
         self.exports: list[str] = []
         self.imports: dict[str, int] = {}  # Addresses of the outside symbols that the process does not export.
 
@@ -49,6 +51,16 @@ class Module:
         self.definitions[name] = fn.definition(name, result, fn.arguments, export, attributes)
         if export:
             self.exports.append(name)
+
+    def define_once(self, name: str, text: str) -> str:
+        """Define a function unless one differs from it in names alone, as each layer of a model does. Gives the name."""
+        numbers: dict[str, str] = {}
+        form = _LOCAL_NAME.sub(
+            lambda found: numbers.setdefault(found[0], f"#{len(numbers)}"), text.replace(name, "", 1)
+        )
+        if self._names_by_form.setdefault(form, name) == name:
+            self.definitions[name] = text
+        return self._names_by_form[form]
 
     def zeroed(self, name: str, size: int, *, export: bool = False) -> None:
         """Define `size` writable bytes, aligned to a cache line."""
@@ -103,6 +115,10 @@ class Function:
         self._register_types: list[Type] = []
         self._available: dict[str, str] = {}  # Pure instructions that dominate this point, and their registers.
         self._label_count = 0
+
+    @property
+    def length(self) -> int:
+        return len(self._lines)
 
     def register(self, type: Type) -> Value:
         self._register_types.append(type)
@@ -341,7 +357,7 @@ class Function:
         context = self.register(PTR)
         first_inner = len(self._register_types)
         outer_context = self.register(PTR)
-        closure = Closure(self.symbol(name), outer_context, [self.register(parameter) for parameter in parameters])
+        closure = Closure(context, outer_context, [self.register(parameter) for parameter in parameters])
         outer = self._allocas, self._lines, self._available, self.result
         self._allocas, self._lines, self._available, self.result = [], [], {}, None
         yield closure
@@ -352,7 +368,8 @@ class Function:
             field = self.register(PTR)
             self._allocas.append(f"{field.text} = getelementptr {layout}, {context}, i32 0, i32 {position}")
             self._allocas.append(f"{value.text} = load {value.type.text}, {field}")
-        self.module.definitions[name] = self.definition(name, None, [context, *closure.arguments], False, "")
+        text = self.definition(name, None, [context, *closure.arguments], False, "")
+        closure.function = self.symbol(self.module.define_once(name, text))
         self._allocas, self._lines, self._available, self.result = outer
         self._allocas.append(f"{outer_context.text} = alloca {layout}")
         for position, value in enumerate(captured):

@@ -62,7 +62,7 @@ class Extents:
             return (dim + 2**63) % 2**64 - 2**63
         total: Index = 0
         for atoms, n in sorted(dim.terms, key=self._order):
-            term: Index = math.prod((self._registers[atom].cast(I64) for atom in atoms), start=self.index(n))  # type: ignore[type-var,assignment]
+            term: Index = math.prod((self._registers[atom].cast(I64) for atom in atoms), start=self.index(n))
             total = total + term
         return total
 
@@ -175,6 +175,14 @@ class Extents:
         clamped = self.name(register - self.index(low), is_length=True)
         self._ranges.setdefault(_atom_of(clamped), ((), (high - low,)))  # type: ignore[arg-type]
         return clamped + low
+
+    def piece(self, total: Dim, start: Index, size: Dim) -> Dim:
+        """How many of `total` items there are from `start`, up to `size`, spelt so that common factors show."""
+        if isinstance(size, int) and is_multiple(total, size):
+            return size
+        count = self.fn.minimum(self.value(total) - start, self.value(size))
+        shift = next(k for k in range(5, -1, -1) if is_multiple(total, 1 << k) and is_multiple(size, 1 << k))
+        return self.name(count >> shift, is_length=True) * (1 << shift)
 
     def equal(self, a: Dim, b: Dim) -> Value | bool:
         verdict = sizes.same(a, b)

@@ -324,8 +324,12 @@ class Frame:
                 self.disown(donor)
             else:
                 self.allocate(buffer, is_brief=self._is_dead(buffer) or not buffer.shape)
-        if writer is None:
-            return kernel.call.emit()  # type: ignore[union-attr]
+        if writer:
+            self._emit_loops(writer)
+        elif kernel.call:
+            kernel.call.emit()
+
+    def _emit_loops(self, writer: KernelWriter) -> None:
         temporaries: list[Buffer] = []
 
         def temporary(dtype: DType, shape: Shape) -> Buffer:

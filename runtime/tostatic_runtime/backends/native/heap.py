@@ -9,6 +9,7 @@ and its Python owners count theirs in `OWNERS`.
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,6 +28,7 @@ _NEXT_IDLE, _BLOCKS, _BYTES, FUEL, THREAD_STATE, NEXT_SIGNAL_CHECK, KEPT, PENDIN
 _FREE_LISTS, _SIZE_CLASSES = JUMP_BUFFER + 71, 256
 
 _CACHED_BYTES = 256 * 2**20
+_HUGE_BYTES = 4 * 2**20  # From here on NumPy asks for huge pages too.
 _LARGEST_BLOCK = 2**47
 
 
@@ -151,6 +153,10 @@ def _new_block(fn: Function, size: Value) -> None:
     found = fn.stack(WORDS)
     with fn.when(capacity <= _LARGEST_BLOCK), fn.when(fn.call("posix_memalign", I32, found, 64, capacity + 64).eq(0)):
         block = found[0]
+        if hasattr(mmap, "MADV_HUGEPAGE"):
+            with fn.when(capacity >= _HUGE_BYTES):
+                page = (block.cast(I64) + mmap.PAGESIZE) & -mmap.PAGESIZE
+                fn.call("madvise", I32, page.cast(PTR), capacity - mmap.PAGESIZE, fn.constant(I32, mmap.MADV_HUGEPAGE))
         block[REFERENCES], block[OWNERS], block[ITEM_STRIDE] = FROZEN, 1, 0
         block[SIZE_CLASS], block[CAPACITY] = size_class, capacity
         fn.ret(block)

@@ -43,7 +43,7 @@ class Code:
 def load(module: Module, passes: tuple[str, ...] = LEAN_PASSES) -> Code:
     """Compile a module, or fetch it from the disk cache, and link it.
 
-    `passes` names llvmlite's `add_<name>_pass` methods; "O2" first runs LLVM's whole pipeline but its vectorisers.
+    `passes` names llvmlite's `add_<name>_pass` methods; "O2" first runs LLVM's whole pipeline, without unrolling.
     """
     text = str(module)
     key = hashlib.sha256(f"{llvm.llvm_version_info} {module.target} {passes}\n{text}".encode()).hexdigest()
@@ -78,7 +78,7 @@ def _compile(text: str, target: Target, passes: tuple[str, ...]) -> bytes:
 
 def _run_passes(passes: tuple[str, ...], parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     options = llvm.create_pipeline_tuning_options(2)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    options.loop_vectorization, options.slp_vectorization, options.loop_unrolling = True, False, False
     builder = llvm.create_pass_builder(machine, options)
     manager = builder.getModulePassManager() if "O2" in passes else llvm.create_new_module_pass_manager()
     for name in passes:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from ...ir import Dim, DType, Shape, sizes
 from . import runtime, totals
 from .arrays import Array, Buffer, Read, Uniform, dense_strides
-from .extents import Extents, guess, is_multiple
+from .extents import Extents, guess
 from .nest import Nest, step
 from .schedule import Kernel, Stage, keeps_to_row, row_axis
 from .threads import parallel_for, thread_count
@@ -21,6 +21,7 @@ _TASK_WORK = 2**17  # in instructions on one 32-bit lane: a few microseconds
 _MOST_TASKS = 64
 _TILE_BYTES = 2**13
 _GRANULE = 32  # Rows that go into vector lanes are cut in multiples of this.
+_LONG_FUNCTION = 1500  # in lines
 _UNNOTICED_WORK = 2**10
 
 Temporary = Callable[[DType, Shape], Buffer]
@@ -49,7 +50,8 @@ class KernelWriter:
         threads = 1 if self.is_one_task else thread_count()
         scratch = {b: temporary(b.dtype, (threads, stride * self.tile + 64)) for b, stride in self.tiled.items()}
         if self.is_one_task:
-            return self._task(0, self.rows, scratch, 0)
+            with self._outlined_if_long():
+                return self._task(0, self.rows, scratch, 0)
         tasks, span = self._cut()
         most = tasks if isinstance(tasks, int) else _MOST_TASKS
         partials = {}
@@ -60,7 +62,7 @@ class KernelWriter:
             for buffer, partial in partials.items():
                 self._data[buffer] = self._part(partial, task)
             start = task * self.extents.index(span)
-            self._task(start, self._piece(self.rows, start, span), scratch, thread)
+            self._task(start, self.extents.piece(self.rows, start, span), scratch, thread)
         self._data.clear()
         for stage in self.across_rows:
             self._combine_partials(stage, partials[stage.output], tasks)
@@ -119,15 +121,17 @@ class KernelWriter:
             tasks.value = (total + granules.value - 1) // granules.value
         return self.extents.name(tasks.value, is_length=True), self.extents.name(granules.value) * granule
 
-    def _piece(self, total: Dim, start: Index, size: Dim) -> Dim:
-        """How many of `total` rows there are from `start`, up to `size`, spelt so that common factors show."""
-        if isinstance(size, int) and is_multiple(total, size):
-            return size
-        count = self.fn.minimum(self.extents.value(total) - start, self.extents.value(size))
-        shift = next(k for k in range(5, -1, -1) if is_multiple(total, 1 << k) and is_multiple(size, 1 << k))
-        return self.extents.name(count >> shift, is_length=True) * (1 << shift)
-
     # Emitting
+
+    @contextlib.contextmanager
+    def _outlined_if_long(self) -> Iterator[None]:
+        """LLVM's time grows faster than a function's length, and kernels that are alike can share one of their own."""
+        if self.fn.length < _LONG_FUNCTION:
+            yield
+            return
+        with self.fn.closure() as closure, self.extents.scope():
+            yield
+        self.fn.call(closure.function, None, closure.context)
 
     def _part(self, buffer: Buffer, position: Index, less: Index = 0) -> Value:
         assert buffer.data is not None
@@ -148,7 +152,7 @@ class KernelWriter:
             yield start, count
             return
         with self.fn.range(0, self.extents.index(count), self.tile) as offset, self.extents.scope():
-            yield start + offset, self._piece(count, offset, self.tile)
+            yield start + offset, self.extents.piece(count, offset, self.tile)
 
     def _loop(self, stages: Sequence[Stage], first: Index, rows: Dim) -> None:
         whole = stages[0].shape

@@ -16,6 +16,7 @@ from .totals import Total
 from .values import Index, Value
 
 _VECTORS_IN_BLOCK = 32  # How many numbers a lane adds in a row before a sum turns pairwise.
+_STRIP = 32
 
 
 class Place(NamedTuple):
@@ -83,7 +84,14 @@ class Nest:
         self._totals: dict[Stage, Total] = {}
 
     def emit(self, starts: dict[Read, Value]) -> None:
-        self._level(0, starts)
+        length = self.shape[-1]
+        is_transposed = any(guess(strides[-1]) >= _STRIP and 1 in strides[:-1] for strides in self.strides.values())
+        if self.reductions or not is_transposed or guess(length) <= _STRIP:
+            return self._level(0, starts)
+        # Going down a strip of columns uses up the cache lines of a transposed operand before they are lost.
+        with self.fn.range(0, self.extents.index(length), _STRIP) as start, self.extents.scope():
+            self.shape = (*self.shape[:-1], self.extents.piece(length, start, _STRIP))
+            self._level(0, self._moved(starts, -1, start))
 
     # Planning
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, MAX_INT, Block, Node, active, tracing
+from ...ir import INT, MAX_INT, Block, Node, Value, active, tracing
 from ...ops import elementwise, indexing, reductions, shapes
 from ...ops.conversion import cast
 from ...ops.symbolic import Staging, Symbolic
@@ -98,24 +98,41 @@ def _sum_to(x: Symbolic, *dims: Symbolic) -> Any:
 
 
 def _postponed(nodes: Sequence[Node]) -> list[Node]:
-    """Pushing on a list or using a total would make waiting stages run, so those wait until they are needed."""
+    """Make some nodes wait until their results are needed.
+
+    Pushing on a list or using a total would make waiting stages run. A write before a read of the old contents
+    would have to copy them.
+    """
+    last_read = {value: node for node in nodes for value in node.inputs}
     ordered: list[Node] = []
     waiting: dict[Node, None] = {}
     for node in nodes:
-        if _can_wait(node, waiting):
+        if _can_wait(node, waiting, last_read):
             waiting[node] = None
             continue
-        if node.blocks or any(value.producer in waiting for value in node.inputs):
-            ordered += waiting
-            waiting.clear()
-        ordered.append(node)
+        needed = list(waiting) if node.blocks else _ancestors(node, waiting)
+        for earlier in needed:
+            del waiting[earlier]
+        ordered += [*needed, node]
     return [*ordered, *waiting]
 
 
-def _can_wait(node: Node, waiting: dict[Node, None]) -> bool:
-    if node.op.name == "list_put":
-        return True
-    if not node.op.elementwise or node.output.type.shape or node.errors:
+def _can_wait(node: Node, waiting: dict[Node, None], last_read: dict[Value, Node]) -> bool:
+    if node.errors:
         return False
+    if node.op.name in ("update", "scatter", "list_drop"):
+        return last_read[node.inputs[0]] is not node
+    if not node.op.elementwise or node.output.type.shape:
+        return node.op.name == "list_put"
     producers = [value.producer for value in node.inputs if value.producer]
     return any(producer in waiting or "axes" in producer.attrs for producer in producers)
+
+
+def _ancestors(node: Node, waiting: dict[Node, None]) -> list[Node]:
+    wanted: set[Node | None] = {value.producer for value in node.inputs if value.producer in waiting}
+    found = []
+    for earlier in reversed(waiting) if wanted else ():
+        if earlier in wanted:
+            found.append(earlier)
+            wanted.update(value.producer for value in earlier.inputs)
+    return found[::-1]

@@ -73,7 +73,7 @@ def library() -> jit.Code:
 @functools.cache
 def numpy_functions() -> dict[str, int]:
     table = (ctypes.c_void_p * 95).from_address(capsule_address(np._core._multiarray_umath._ARRAY_API, None))  # type: ignore[attr-defined]
-    return {name: table[position] for name, position in _NUMPY_FUNCTIONS.items()}
+    return {name: table[position] or 0 for name, position in _NUMPY_FUNCTIONS.items()}
 
 
 class _Allocator(ctypes.Structure):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 
 from .... import ir
@@ -17,7 +18,7 @@ def check(frame: Frame, *conditions: Value | bool) -> None:
     """Raise the current node's error unless all hold, if it may have one."""
     unproved = [condition for condition in conditions if condition is not True]
     if unproved and frame.node and frame.node.errors:
-        require(frame, functools.reduce(lambda a, b: a & b, unproved))
+        require(frame, functools.reduce(operator.and_, unproved))
 
 
 def common_shape(frame: Frame, shapes: Sequence[Shape]) -> Shape:

@@ -25,7 +25,9 @@ def _const(frame: Frame, node: Node) -> Held:
     data = np.asarray(node.attrs["data"], node.output.type.dtype)
     if data.size == 1:
         return Array(data.shape, Uniform(literal(frame.fn, data.dtype, data.reshape(())), data.dtype))
-    return boundary.borrowed(frame, boundary.constant(frame, np.require(data, None, "CA")), data.dtype, data.shape)
+    return boundary.borrowed(
+        frame, boundary.constant(frame, np.require(data, None, ["C", "A"])), data.dtype, data.shape
+    )
 
 
 @rule("check")

@@ -11,7 +11,7 @@ from ..elements import load, store, typed
 from ..frame import Frame, Held
 from ..heap import CAPACITY, HEADER, ITEM_STRIDE, LENGTH, REFERENCES, WORDS, words
 from ..slots import slot_words
-from ..values import U64, Index, Value
+from ..values import PTR, U64, Index, Value
 from .registry import rule
 
 _FIRST_SLOTS = 16
@@ -159,7 +159,7 @@ def _join(frame: Frame, node: Node) -> Held:
     result = frame.allocate(frame.new_buffer(type.dtype, shape))
     assert result.data is not None
     runtime.spend(frame.heap, extents.index(result.size))
-    end, row_bytes = fn.variable(result.data.cast(memory.PTR)), extents.index(sizes.product(rest) * type.dtype.itemsize)
+    end, row_bytes = fn.variable(result.data.cast(PTR)), extents.index(sizes.product(rest) * type.dtype.itemsize)
     with fn.range(0, count) as position:
         slot = _slot(block, type, position)
         size = slot[1] * row_bytes if free else row_bytes

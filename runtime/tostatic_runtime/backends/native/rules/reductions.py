@@ -11,7 +11,7 @@ from ..arithmetic import Operation
 from ..arrays import Array, Uniform, applied
 from ..elements import Cell, load, store
 from ..frame import Frame, Held
-from ..values import Value
+from ..values import I64, Value
 from .broadcasting import check
 from .registry import rule
 
@@ -95,8 +95,9 @@ def _nonzero(frame: Frame, node: Node) -> list[Held]:
     with each_index(frame, mask.shape) as index:
         is_set = frame.element_at(mask, *index)
         assert isinstance(is_set, Value)
-        with fn.when(is_set & (found.value < count)):  # Another thread could be changing an argument.
-            for result, position in zip(results, index, strict=True):
-                frame.address(result.view, found.value).store(position)
-            found.value += 1
+        is_kept = is_set & (found.value < count)  # Another thread could be changing an argument.
+        for result, position in zip(results, index, strict=True):
+            # What is not kept is stored too, out of the way: a branch on the mask would be mispredicted.
+            fn.select(is_kept, frame.address(result.view, found.value), frame.unit.scratch).store(position)
+        found.value += is_kept.cast(I64)
     return list(results)
