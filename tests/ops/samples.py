@@ -82,6 +82,7 @@ TABLE = {
     )
     + """
         -k, +f, abs(-f), abs(-k), ~k, -(k > 0), divmod(-n, k), k ** -1, f ** -2
+        (-n).bit_count(), i[0].bit_count()
         r = k; r += 1; r *= f; r, k
         (f - f) ** -1  # raises
         (f + 1e200) ** 2  # raises
@@ -293,6 +294,7 @@ TABLE = {
         np.einsum("ii", a), np.einsum("ii->i", a), np.einsum("ij->ji", x), np.einsum("ij->", x), np.einsum("i,j", u, v)
         np.einsum("...j,j->...", t, v), np.einsum("i,ij,j", u, x, v), np.einsum("ij,ij->i", x, y, optimize=True)
         np.einsum(x, [0, 1], v, [1], [0]), np.einsum("...ij,...kj", t, x), np.einsum("ij,jk", x[:, :1], y.T)
+        np.einsum("ii->i", a)[:] = u; np.einsum("bii->ib", t[..., :3])[1] += s; a, t  # views f64
         np.einsum("ij,jk", x, y)  # raises
     """,
     "linear algebra": """
@@ -333,7 +335,9 @@ TABLE = {
         [
             *_each("scipy.special.{}(x)", "erf erfc expit log_expit ndtr log_ndtr expm1 softplus"),
             *_each("scipy.special.{}(p)", "erfinv logit gamma gammaln digamma ndtri log1p entr"),
-            *_each("scipy.special.{}(p, p[0])", "betaln xlogy xlog1py rel_entr huber"),
+            *_each("scipy.special.{}(p, p[0])", "beta betaln xlogy xlog1py rel_entr huber"),
+            *_each("scipy.special.{}(p)", "erfcx erfcinv dawsn exp1 expi j0 j1 y0 y1 i0 i1 k0 k1"),
+            *_each("scipy.special.{}(f, p)", "jv yv iv kv"),
             *_each("scipy.stats.norm.{}(x, v, p)  # -complex128 -uint8 -bool", "pdf logpdf cdf sf logcdf logsf"),
         ]
     )
@@ -367,7 +371,7 @@ TABLE = {
         np.histogram(x, 3), np.histogram(v, bins=[-1, 0, f]), np.isin(j, i), np.setdiff1d(v, w)  # flat f64
         np.fft.fft(x), np.fft.irfft(v, n=6), np.fft.fftfreq(n, f), np.hanning(n)  # flat f64
         np.linalg.matrix_rank(x), np.linalg.cond(a), np.linalg.svd(x).Vh.shape, np.lexsort((v, w))  # flat f64
-        np.frexp(x), scipy.special.i0(x), scipy.special.jv(k, p), np.add.reduceat(v, [0, 2])  # flat
+        np.frexp(x), scipy.special.ellipk(p), scipy.special.struve(k, p), np.add.reduceat(v, [0, 2])  # flat
         np.pad(v, 1, "mean"), np.quantile(v, f, method="lower"), np.bitwise_or.reduce(j), math.factorial(n)  # flat f64
         scipy.stats.f.cdf(v, 3, 4), scipy.stats.rankdata(v), scipy.signal.lfilter([1], [1, f], v)  # flat f64
     """,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 from ops.harness import arguments, function, leaves, outcome, parse, plain
 from ops.samples import SAMPLES
@@ -119,7 +120,12 @@ def test_each_gradient_has_its_operands_dtype():
 
 @pytest.mark.parametrize(
     ("fn", "words"),
-    [(np.unique, "numpy.unique"), (lambda x: abs(x * 1j), "complex"), (lambda x: np.fft.fft(x).real, "complex")],
+    [
+        (np.unique, "numpy.unique"),
+        (lambda a: scipy.special.gammainc(a, 1.0), "last argument"),
+        (lambda x: abs(x * 1j), "complex"),
+        (lambda x: np.fft.fft(x).real, "complex"),
+    ],
 )
 def test_a_missing_gradient_is_an_error(fn, words):
     with pytest.raises(GradientError, match=words):

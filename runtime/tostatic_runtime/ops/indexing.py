@@ -282,25 +282,27 @@ def shorter_side(x: Descriptor) -> Dim:
     return m if m == n else sizes.function_of("min", m, n)
 
 
-def _gathered_diagonal(x: Any, length: Any) -> Any:
-    places = iota(length)
+def _diagonal_places(x: Any) -> Any:
+    m, n = x.shape[-2:]
+    return iota(n if (m == n) is True else np.minimum(m, n))
+
+
+def _gathered_diagonal(x: Any, **attrs: Any) -> Any:
+    places = _diagonal_places(x)
     return x[..., places, places]
 
 
-def _diagonal_gradient(wanted: Any, g: Any, out: Any, x: Any) -> list[Any]:
-    places, last = iota(out.shape[-1]), (-2, -1)
-    zeros = filled(0, g.dtype, (*x.shape[-2:], *x.shape[:-2]))
-    return [np.moveaxis(scatter(zeros, np.moveaxis(g, -1, 0), places, places), (0, 1), last)]
+def _with_diagonal(x: Any, new: Any) -> Any:
+    places, last = _diagonal_places(x), (-2, -1)
+    return np.moveaxis(scatter(np.moveaxis(x, last, (0, 1)), np.moveaxis(new, -1, 0), places, places), (0, 1), last)
 
 
-# The main diagonal of the last two axes: like NumPy's, a view that cannot be written through.
+# The main diagonal of the last two axes. NumPy's view of it is read-only, unless `einsum` made it.
 diagonal_of = Op(
     "diagonal",
-    lambda x: np.diagonal(x, 0, -2, -1),
-    lambda x: array(x.dtype, (*x.shape[:-2], shorter_side(x))),
-    _diagonal_gradient,
-    lowering=lambda x: _gathered_diagonal(
-        x, x.shape[-1] if (x.shape[-1] == x.shape[-2]) is True else np.minimum(*x.shape[-2:])
-    ),
-    write_back=refuse_write,
+    lambda x, writable=False: np.einsum("...ii->...i", x) if writable else np.diagonal(x, 0, -2, -1),
+    lambda x, **_: array(x.dtype, (*x.shape[:-2], shorter_side(x))),
+    lambda wanted, g, out, x, **_: [_with_diagonal(filled(0, g.dtype, x.shape), g)],
+    lowering=_gathered_diagonal,
+    write_back=lambda base, new, writable=False: _with_diagonal(base, new) if writable else refuse_write(),
 )

@@ -127,6 +127,15 @@ eigh = _lapack(
 )
 
 
+# The values alone cost a fraction of the whole, so the vectors wait until a gradient needs them.
+eigvalsh = _lapack(
+    "eigvalsh",
+    lambda a, lower: np.linalg.eigvalsh(a, "L" if lower else "U"),
+    lambda a, lower: eigh.infer(a, lower)[0],
+    lambda wanted, g, out, a, lower: _eigh_gradient(wanted, (g, None), eigh(a, lower=lower), a, lower=lower),
+)
+
+
 def _infer_svd(a: Descriptor) -> tuple[Descriptor, ...]:
     (*stack, m, n), k = a.shape, shorter_side(a)
     return array(a.dtype, (*stack, m, k)), array(_real(a), (*stack, k)), array(a.dtype, (*stack, k, n))
@@ -150,6 +159,14 @@ def _svd_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
 
 # The reduced form.
 svd = _lapack("svd", lambda a: tuple(np.linalg.svd(a, full_matrices=False)), _infer_svd, _svd_gradient, many=True)
+
+
+svdvals = _lapack(
+    "svdvals",
+    np.linalg.svdvals,
+    lambda a: _infer_svd(a)[1],
+    lambda wanted, g, out, a: _svd_gradient(wanted, (None, g, None), svd(a), a),
+)
 
 
 def _qr_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:

@@ -49,6 +49,16 @@ def _about_memory(name: str) -> Any:
     return property(refuse)
 
 
+def _by_name(make: Callable[[str], Any]) -> Any:
+    """In a class body, stands for `make(name)` under each name that it is given."""
+
+    class Placeholder:
+        def __set_name__(self, owner: type, name: str) -> None:
+            setattr(owner, name, make(name))
+
+    return Placeholder()
+
+
 class Operand:
     """Turns ndarray's operators and methods, and NumPy's protocols, into calls of ops.
 
@@ -124,6 +134,9 @@ class Operand:
     def is_integer(self) -> Any:
         return call_numpy(float.is_integer, (self,), {})
 
+    def bit_count(self) -> Any:
+        return call_numpy(int.bit_count, (self,), {})
+
     T: Any = property(_operator(np.transpose))
     mT: Any = property(_operator(np.matrix_transpose))
     real: Any = property(_operator(np.real), lambda self, new: self.real.__setitem__(..., new))
@@ -151,21 +164,11 @@ class Operand:
     __lshift__, __rlshift__, __ilshift__ = _binary(operator.lshift, operator.ilshift)
     __rshift__, __rrshift__, __irshift__ = _binary(operator.rshift, operator.irshift)
 
-    all, any, argmax, argmin = _method("all"), _method("any"), _method("argmax"), _method("argmin")
-    argsort, astype, choose, clip = _method("argsort"), _method("astype"), _method("choose"), _method("clip")
-    compress, conj, conjugate, copy = _method("compress"), _method("conj"), _method("conjugate"), _method("copy")
-    cumprod, cumsum, diagonal, dot = _method("cumprod"), _method("cumsum"), _method("diagonal"), _method("dot")
-    fill, flatten, max, mean = _method("fill"), _method("flatten"), _method("max"), _method("mean")
-    min, nonzero, partition, prod = _method("min"), _method("nonzero"), _method("partition"), _method("prod")
-    put, ravel, repeat, reshape = _method("put"), _method("ravel"), _method("repeat"), _method("reshape")
-    round, searchsorted, sort, squeeze = _method("round"), _method("searchsorted"), _method("sort"), _method("squeeze")
-    std, sum, swapaxes, take = _method("std"), _method("sum"), _method("swapaxes"), _method("take")
-    trace, transpose, var, view = _method("trace"), _method("transpose"), _method("var"), _method("view")
-    argpartition = _method("argpartition")
-
-    base, ctypes, flags, strides = map(_about_memory, ["base", "ctypes", "flags", "strides"])
-    byteswap, resize, setflags = map(_about_memory, ["byteswap", "resize", "setflags"])
-    tobytes, tofile = map(_about_memory, ["tobytes", "tofile"])
+    all = any = argmax = argmin = argpartition = argsort = astype = choose = clip = compress = _by_name(_method)
+    conj = conjugate = copy = cumprod = cumsum = diagonal = dot = fill = flatten = max = mean = _by_name(_method)
+    min = nonzero = partition = prod = put = ravel = repeat = reshape = round = searchsorted = _by_name(_method)
+    sort = squeeze = std = sum = swapaxes = take = trace = transpose = var = view = _by_name(_method)
+    base = byteswap = ctypes = flags = resize = setflags = strides = tobytes = tofile = _by_name(_about_memory)
 
 
 class Flat:

@@ -22,6 +22,7 @@ _UNDISPATCHED = re.compile(
 )
 _MODULES = [
     "math",
+    "cmath",
     "numpy",
     *(f"numpy.{name}" for name in ("linalg", "fft", "lib.scimath")),
     *(f"numpy.polynomial.{n}" for n in ("polynomial", "chebyshev", "legendre", "hermite", "hermite_e", "laguerre")),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def _infer_broadcast(x: Descriptor, *dims: Descriptor) -> Descriptor:
     return array(x.dtype, shape_from(dims))
 
 
-def refuse_write(*operands: Any, **attrs: Any) -> None:
+def refuse_write(*operands: Any, **attrs: Any) -> NoReturn:
     raise ValueError("assignment destination is read-only")
 
 

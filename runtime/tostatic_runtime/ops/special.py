@@ -93,3 +93,29 @@ gammainc = _special("gammainc", None, _gamma_density)
 gammaincc = _special("gammaincc", None, lambda out, a, x: -_gamma_density(out, a, x))
 betainc = _special("betainc", None, None, _beta_density)
 stdtr = _special("stdtr", None, _student_density)
+beta = _special(
+    "beta",
+    lambda out, a, b: out * (_digamma(a) - _digamma(a + b)),
+    lambda out, a, b: out * (_digamma(b) - _digamma(a + b)),
+)
+erfcx = _special("erfcx", lambda out, x: 2 * x * out - _SLOPE)
+erfcinv = _special("erfcinv", lambda out, x: np.exp(out * out) / -_SLOPE)
+dawsn = _special("dawsn", lambda out, x: 1 - 2 * x * out)
+exp1 = _special("exp1", lambda out, x: -np.exp(-x) / x)
+expi = _special("expi", lambda out, x: np.exp(x) / x)
+
+
+def _bessel(letter: str, below: float, above: float) -> dict[str, Op]:
+    """A family for any order and for orders 0 and 1. A slope weighs the orders next to its own."""
+
+    def slope(out: Any, order: Any, x: Any) -> Any:
+        return below * any_order(order - 1, x) + above * any_order(order + 1, x)
+
+    def of_order(n: int) -> Op:
+        return _special(f"{letter}{n}", lambda out, x: slope(out, x.dtype.type(n), x))
+
+    any_order = _special(f"{letter}v", None, slope)
+    return {op.name: op for op in (any_order, of_order(0), of_order(1))}
+
+
+BESSEL = _bessel("j", 0.5, -0.5) | _bessel("y", 0.5, -0.5) | _bessel("i", 0.5, 0.5) | _bessel("k", -0.5, -0.5)

@@ -57,13 +57,13 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     return linalg.cholesky(matrices(a).mT).mT if upper else linalg.cholesky(matrices(a))
 
 
-@composes(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> Any:
-    require(UPLO.upper() in ("L", "U"), ValueError, "UPLO argument must be 'L' or 'U'")
-    return EighResult(*linalg.eigh(matrices(a), lower=UPLO.upper() == "L"))
+def _is_lower(triangle: str) -> bool:
+    require(triangle.upper() in ("L", "U"), ValueError, "UPLO argument must be 'L' or 'U'")
+    return triangle.upper() == "L"
 
 
-composes(np.linalg.eigvalsh)(lambda a, UPLO="L": eigh(a, UPLO)[0])
+composes(np.linalg.eigh)(lambda a, UPLO="L": EighResult(*linalg.eigh(matrices(a), lower=_is_lower(UPLO))))
+composes(np.linalg.eigvalsh)(lambda a, UPLO="L": linalg.eigvalsh(matrices(a), lower=_is_lower(UPLO)))
 
 
 @composes(np.linalg.svd)
@@ -71,7 +71,7 @@ def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     x = matrices(a)
     if compute_uv and full_matrices and dims_of(x)[-1] != dims_of(x)[-2]:
         raise NotComposed
-    return SVDResult(*linalg.svd(x)) if compute_uv else linalg.svd(x)[1]
+    return SVDResult(*linalg.svd(x)) if compute_uv else linalg.svdvals(x)
 
 
 singular_values = composes(np.linalg.svdvals)(lambda x, /: _svd(x, compute_uv=False))

@@ -170,3 +170,9 @@ def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
 @composes(math.gcd)
 def _gcd(*integers: Any) -> Any:
     return functools.reduce(lambda a, b: weak(np.gcd, a, b), integers, 0)
+
+
+@composes(int.bit_count)
+def _bit_count(n: Any, /) -> Any:
+    require(dtype_of(n).kind in "biu" and kind_of(n) is not Kind.ARRAY, AttributeError, "only an integer has bits")
+    return as_weak(np.bitwise_count(n), INT)

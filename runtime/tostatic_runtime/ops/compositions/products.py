@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import reductions
 from ..dispatch import NotComposed, composes
-from ..indexing import keep_axes
+from ..indexing import diagonal_of, keep_axes
 from ..queries import dims_of, ndim_of
 from ..shapes import broadcast
 from .basics import (
@@ -30,7 +30,6 @@ from .basics import (
     unwrapped,
     with_rank,
 )
-from .matrices import diagonal
 from .shaping import broadcast_shapes, conj, moveaxis
 from .subscripts import getitem, permuted
 
@@ -166,7 +165,8 @@ def _narrowed(x: Any, labels: Labels, needed: set[Any]) -> tuple[Any, Labels]:
         for _ in range(count - 1):
             i, j = [k for k, other in enumerate(labels) if other == label][:2]
             require(x.shape[i] == x.shape[j], ValueError, f"dimensions for collapsing index {label!r} don't match")
-            x, labels = diagonal(x, 0, i, j), [*(other for k, other in enumerate(labels) if k not in (i, j)), label]
+            x = diagonal_of(moveaxis(x, (i, j), (-2, -1)), writable=True)
+            labels = [*(other for k, other in enumerate(labels) if k not in (i, j)), label]
     summed = tuple(k for k, label in enumerate(labels) if label not in needed)
     return reductions.sum_(x, axes=summed) if summed else x, [label for label in labels if label in needed]
 

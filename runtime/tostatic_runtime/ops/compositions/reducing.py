@@ -46,7 +46,7 @@ def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 @composes(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     count = sum_(astype(operand(a), BOOL), axis, keepdims=keepdims)
-    is_python_int = axis is None and not keepdims and type(np.count_nonzero([])) is int  # before NumPy 2.3
+    is_python_int = axis is None and not keepdims and not hasattr(np.count_nonzero([]), "dtype")  # before NumPy 2.3
     return as_weak(count, INT) if is_python_int else count
 
 

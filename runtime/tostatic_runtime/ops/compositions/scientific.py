@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import FLOAT
+from ...ir import FLOAT, Op
 from .. import linalg, special
 from ..activations import erf, expit
 from ..dispatch import NotComposed, composes
@@ -86,27 +86,18 @@ def _huber(delta: Any, r: Any) -> Any:
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
+    **{name: op for name, op in vars(special).items() if isinstance(op, Op) and op is not special.polygamma},
+    **special.BESSEL,
     "erf": erf,
-    "erfc": special.erfc,
-    "erfinv": special.erfinv,
     "expit": expit,
     "logit": _logit,
     "log_expit": lambda x: -_softplus(-x),
-    "gamma": special.gamma,
-    "gammaln": special.gammaln,
     "digamma": lambda x: special.polygamma(x, order=0),
-    "betaln": special.betaln,
-    "gammainc": special.gammainc,
-    "gammaincc": special.gammaincc,
-    "betainc": special.betainc,
-    "stdtr": special.stdtr,
     "chdtr": lambda df, x: special.gammainc(df / 2, x / 2),
     "chdtrc": lambda df, x: special.gammaincc(df / 2, x / 2),
     "fdtr": lambda m, n, x: special.betainc(m / 2, n / 2, _odds_to_share(m * x, n, x)),
     "fdtrc": lambda m, n, x: special.betainc(n / 2, m / 2, _odds_to_share(n, m * x, x)),
     "ndtr": ndtr,
-    "log_ndtr": special.log_ndtr,
-    "ndtri": special.ndtri,
     "log1p": np.log1p,
     "expm1": np.expm1,
     "xlogy": xlogy,
