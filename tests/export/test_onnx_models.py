@@ -185,7 +185,7 @@ def transforms(x):
 
 
 def decomposes(x):
-    return np.linalg.eigvalsh(np.outer(x, x))  # refused: eigh
+    return np.linalg.eigh(np.outer(x, x))  # refused: eigh
 
 
 def partitions(x):
@@ -225,6 +225,17 @@ def test_what_onnx_cannot_say_is_refused_at_its_line(fn, tmp_path):
     assert caught.value.source.line == first + offset
     assert lines[offset].split("refused: ")[1].strip() in caught.value.args[0] + caught.value.cure
     assert not list(tmp_path.iterdir())
+
+
+def test_the_deepest_nesting_that_loads(tmp_path):
+    def first_above(x, levels):
+        if not levels:
+            return x * 0.0
+        return x * levels if x > levels else first_above(x, levels - 1)
+
+    assert exported(first_above, tmp_path, [np.array(1.0), 31])(2.5) == [5.0]
+    with pytest.raises(ts.LimitError, match="31 branches"):
+        ts.export_onnx(first_above, tmp_path / "model.onnx", [np.array(1.0), 32])
 
 
 def test_a_layer_that_is_training_is_refused(tmp_path):

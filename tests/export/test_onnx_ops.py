@@ -11,8 +11,10 @@ import scipy.special
 from ops.harness import arguments, function, outcome, traced
 from ops.samples import SAMPLES
 from ops.worlds import WORLDS
+from tostatic_runtime import ops
 from tostatic_runtime.archive.model import Input
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Op
 from tostatic_runtime.ops.elementwise import UFUNCS
 
 pytest.importorskip("onnx")
@@ -20,6 +22,7 @@ pytest.importorskip("onnxruntime")
 
 from export.running import assert_agrees, session_of  # noqa: E402
 from tostatic.onnx.model import model_of  # noqa: E402
+from tostatic.onnx.rules import RULES  # noqa: E402
 
 
 def exported(program):
@@ -54,6 +57,13 @@ def test_sample(sample):
             check(sample, others[zlib.crc32(sample.code.encode()) % len(others)], "fixed" not in sample.marks)
     except UnsupportedError as refusal:
         assert "complex" in refusal.args[0] or "ONNX has no op" in refusal.args[0] or "partition" in refusal.args[0]
+
+
+def test_no_op_on_arrays_is_refused_by_oversight():
+    families = [ops.activations, ops.indexing, ops.lists, ops.reductions, ops.shapes, ops.signals, ops.sorting]
+    found = {op for family in families for op in vars(family).values() if isinstance(op, Op)}
+    lacking = {op.name for op in found if op.name not in RULES and not op.lowering}
+    assert lacking == {"list_new", "partition", "argpartition"}
 
 
 def edge_values(dtype):

@@ -20,8 +20,10 @@ import optree
 from numpy.typing import DTypeLike
 from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
 
-from tostatic_runtime.errors import Source
+from tostatic_runtime.errors import LimitError, Source
 from tostatic_runtime.ir import BOOL, INT, DType
+
+_DEEPEST = 31  # protobuf parses 100 levels of messages, and a nested graph takes three
 
 
 def _operator(name: str, *, reflected: bool = False, dtype: DType | None = None) -> Callable[[Wire, Any], Wire]:
@@ -78,6 +80,7 @@ class Scope:
     serials: Iterator[int] = field(default_factory=itertools.count)
     unread: dict[str, GraphProto] = field(default_factory=dict)  # constants that go into their graph once read
     source: Source | None = None
+    depth: int = 0
     graph: GraphProto = field(default_factory=GraphProto)
     passed: Wire | None = None  # the result of its last check
     constants: dict[tuple[Any, ...], Wire] = field(default_factory=dict)
@@ -91,7 +94,10 @@ class Scope:
             _scope.reset(token)
 
     def inner(self, entry: Callable[[], Wire]) -> Scope:
-        return Scope(entry, self.serials, self.unread, self.source)
+        if self.depth == _DEEPEST:
+            cause = f"An ONNX file cannot nest more than {_DEEPEST} branches and loops."
+            raise LimitError(cause, "use `np.select` for a long chain of cases.", source=self.source)
+        return Scope(entry, self.serials, self.unread, self.source, self.depth + 1)
 
     def new_wire(self, dtype: DType, is_sequence: bool = False) -> Wire:
         return Wire(f"%{next(self.serials)}", dtype, is_sequence)

@@ -65,7 +65,7 @@ class _Flattener:
             yield from self.leaves(self.containers[tree.detail], name)
         elif tree.sort == "choice":
             yield from self._chosen(tree, name)
-        elif tree.sort in ("input", "output", "column", "view", "constant", "text"):
+        elif tree.sort in ("input", "output", "column", "view", "constant", "text", "set"):
             if tree.sort != "constant" or tree.detail is not None:
                 yield name, self._value(tree)
         else:
@@ -105,7 +105,7 @@ class _Flattener:
             return self.staging.stage(REGISTRY[detail[0]], list(map(self._value, tree.parts)), dict(detail[1]))[0]
         if sort == "constant" and _is_numbers(detail):
             return self.staging.lift(detail)
-        self._refuse(tree, "returns text or an object")
+        self._refuse(tree, "returns text, a set or another object")
 
     def _chosen(self, choice: Tree, name: str) -> Iterator[tuple[str, Value]]:
         """The leaves of a result that is one of several objects, which must be alike."""
