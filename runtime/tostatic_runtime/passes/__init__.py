@@ -3,9 +3,20 @@
 from ..ir import Program, verify
 from .dead_code import remove_dead_code
 from .hoist import hoist_invariants
+from .selects import select_instead_of_branching
 from .simplify import simplify
+from .writes import merge_writes
 
-PASSES = (remove_dead_code, simplify, remove_dead_code, hoist_invariants, simplify, remove_dead_code)
+PASSES = (
+    remove_dead_code,
+    simplify,
+    remove_dead_code,
+    select_instead_of_branching,
+    merge_writes,
+    hoist_invariants,
+    simplify,
+    remove_dead_code,
+)
 
 verify_each_pass = False  # the tests switch this on
 

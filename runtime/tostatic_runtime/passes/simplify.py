@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import ChainMap
 from collections.abc import Hashable
 from typing import Any
@@ -11,8 +10,8 @@ import numpy as np
 
 from ..ir import BOOL, CONST, IF, WHILE, Block, Kind, Node, Value, conform, rename, sizes, tracing
 from ..ops.effects import check, hook
-from ..ops.symbolic import Staging
 from .dead_code import keep_results
+from .editing import staged_for
 from .rewrites import REWRITES
 
 _LARGEST_FOLDED = 64  # elements; a bigger constant is better left as a formula that fuses
@@ -52,9 +51,7 @@ class _Simplifier:
     def rewritten(self, node: Node, into: Block, seen: Seen) -> bool:
         if node.op is CONST or node.op.many:
             return False
-        staging = Staging()
-        staging.source, staging.infallible = node.source, node.infallible
-        with staging.active():
+        with staged_for(node) as staging:
             results = (rule(node) for rule in [_fold, *REWRITES.get(node.op.name, [])])
             if (result := next((found for found in results if found is not None), None)) is None:
                 return False
@@ -99,7 +96,8 @@ def _fold(node: Node) -> Any:
     type = node.output.type
     if not node.inputs or any(value.constant is None for value in node.inputs) or node.op.name == "broadcast":
         return None
-    if type.kind is Kind.LIST or not sizes.is_static(type.shape) or math.prod(type.shape) > _LARGEST_FOLDED:  # type: ignore[arg-type]
+    count = sizes.product(type.shape)
+    if type.kind is Kind.LIST or not isinstance(count, int) or count > _LARGEST_FOLDED:
         return None
     try:
         with np.errstate(all="ignore"), tracing(None):
@@ -112,7 +110,7 @@ def _identity(node: Node) -> Hashable:
     return node.op, *node.inputs, *((name, _hashable(value)) for name, value in node.attrs.items())
 
 
-def _hashable(attribute: Any) -> Hashable:
+def _hashable(attribute: Any) -> Any:
     """Tells apart what `==` would not, such as 0.0 from -0.0 and 1 from True."""
     if isinstance(attribute, tuple | list):
         return tuple(map(_hashable, attribute))

@@ -1,0 +1,101 @@
+"""Merges writes, so that they touch less memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from ..ir import Block, Node, Value
+from ..ops.elementwise import UFUNCS
+from ..ops.indexing import ALL, SLOT, Key, index, update
+from .editing import staged_for
+
+Edits = dict[Node, list[Node]]
+_add = UFUNCS[np.add]
+
+
+def merge_writes(body: Block) -> None:
+    blocks = [body, *(block for node in body.walk() for block in node.blocks)]
+    uses = Counter(value for node in body.walk() for value in node.inputs)
+    uses.update(value for block in blocks for value in block.yields)
+    for block in blocks:
+        for find_edits in (_write_through_views, _merge_sums):
+            edits = find_edits(block, uses)
+            block.nodes = [new for node in block.nodes for new in edits.get(node, [node])]
+
+
+def _write_through_views(block: Block, uses: Counter[Value]) -> Edits:
+    """`a[i][j] = v` writes to a row and then stores the whole row. It becomes `a[i, j] = v`."""
+    edits: Edits = {}
+    own = set(block.nodes)
+    for outer in block.nodes:
+        inner = outer.inputs[1].producer if outer.op is update else None
+        if inner is None or inner not in own or not _is_write_back(outer, inner) or uses[inner.output] > 1:
+            continue
+        base, _, *outer_operands = outer.inputs
+        view, new, *inner_operands = inner.inputs
+        key, operands = _composed(outer.attrs["key"], outer_operands, inner.attrs["key"], inner_operands)
+        with staged_for(inner) as check:
+            index(view, *inner_operands, key=inner.attrs["key"])  # kept for its IndexError alone
+        edits[inner] = check.block.nodes
+        outer.inputs, outer.attrs, outer.infallible = [base, new, *operands], {**inner.attrs, "key": key}, True
+    return edits
+
+
+def _is_write_back(outer: Node, inner: Node) -> bool:
+    read, key = inner.inputs[0].producer if inner.op is update else None, outer.attrs["key"]
+    if read is None or read.op is not index or outer.attrs.get("add") or ValueError in inner.errors:
+        return False
+    is_plain = all(entry in (ALL, SLOT) or type(entry) is int for entry in key) and None not in inner.attrs["key"]
+    return is_plain and read.attrs["key"] == key and read.inputs == [outer.inputs[0], *outer.inputs[2:]]
+
+
+def _composed(
+    first: Key, first_operands: list[Value], second: Key, second_operands: list[Value]
+) -> tuple[Key, list[Value]]:
+    """The key of `a[first][second]`, where `first` has only integers and whole axes."""
+    entries, firsts, seconds = iter(second), iter(first_operands), iter(second_operands)
+    key, operands = [], []
+    for entry in first:
+        key.append(next(entries) if entry == ALL else entry)
+        slots = key[-1].count(SLOT) if type(key[-1]) is tuple else int(key[-1] == SLOT)
+        operands += [next(seconds if entry == ALL else firsts) for _ in range(slots)]
+    return tuple(key), operands
+
+
+def _merge_sums(block: Block, uses: Counter[Value]) -> Edits:
+    """A gradient is often set or added to several times in one part. The terms are summed, and written once."""
+    edits: Edits = {}
+    for chain in _chains(block, uses):
+        if len(set(map(_part, chain))) == len(chain):
+            continue
+        firsts: dict[Hashable, Node] = {}
+        totals: dict[Node, Value] = {}
+        for node in chain:
+            first = firsts.setdefault(_part(node), node)
+            with staged_for(node) as staging:
+                totals[first] = node.inputs[1] if first is node else _add(totals[first], node.inputs[1]).value
+            edits[node] = staging.block.nodes
+        with staged_for(chain[-1]) as staging:
+            result = chain[0].inputs[0]
+            for first, total in totals.items():
+                result = update(result, total, *first.inputs[2:], **first.attrs).value
+            staging.give(chain[-1].output, result)
+        edits[chain[-1]] += staging.block.nodes
+    return edits
+
+
+def _part(write: Node) -> Hashable:
+    return write.attrs["key"], *write.inputs[2:]
+
+
+def _chains(block: Block, uses: Counter[Value]) -> Iterator[list[Node]]:
+    """Runs of a gradient's writes, where each after the first adds to the one before and is alone in reading it."""
+    by_result: dict[Value, list[Node]] = {}
+    for node in block.nodes:
+        if node.op is update and node.infallible and node.output.type.dtype.kind == "f":
+            continues = node.attrs.get("add") and uses[node.inputs[0]] == 1
+            by_result[node.output] = [*(by_result.pop(node.inputs[0], []) if continues else []), node]
+    yield from by_result.values()
