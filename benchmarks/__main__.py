@@ -7,6 +7,7 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import BrokenExecutor
 from typing import NamedTuple
 
 from . import contenders, overheads, races, report, resources
@@ -89,16 +90,18 @@ def _run(name, cases, options):
 def main():
     options, start = _parse_options(), time.perf_counter()
     selected = options.suites or [(name, suite.cases) for name, suite in SUITES.items()]
-    try:
-        targets = [target for name, cases in selected for target in _run(name, cases, options)]
-    except Disagreement as error:
-        sys.exit(str(error))
+    targets, faults = [], []
+    for name, cases in selected:
+        try:
+            targets += _run(name, cases, options)
+        except (Disagreement, BrokenExecutor) as error:  # The second is a crash, or a process past its time limit.
+            faults.append(f"No figures for {name}: {error}")
     machine = report.describe_machine(dict.fromkeys(["llvmlite", *map(contenders.package_of, options.contenders)]))
     if options.publish:
         report.publish({"machine": machine})
-    print(report.table([target.row for target in targets]), machine, sep="\n\n")
+    print(report.table([target.row for target in targets]) if targets else "", *faults, machine, sep="\n\n")
     print(f"It took {time.perf_counter() - start:.0f} s.")
-    return not all(target.is_met for target in targets)
+    return bool(faults) or not all(target.is_met for target in targets)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Clocks, memory gauges, and the fresh processes that they are read in."""
 
 import concurrent.futures
+import faulthandler
 import multiprocessing
 import os
 import pathlib
@@ -16,6 +17,9 @@ import numpy as np
 import optree
 
 _SECONDS, _SECONDS_A_SAMPLE, _FEWEST_SAMPLES = 0.4, 0.01, 5
+_MOST_SECONDS = 120  # for one process
+# These hold NumPy to slower kernels, or make every import compile its source.
+_HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 
 
 class Timing(NamedTuple):
@@ -31,10 +35,15 @@ class Disagreement(Exception):
 def in_fresh_process(function, *args, cache=None):
     """`function(*args)` in a new interpreter, whose machine-code cache is `cache` or else empty."""
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, TOSTATIC_CACHE_DIR=cache or empty):
-        for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # These would hold NumPy to slower kernels.
+        for name in _HANDICAPS:
             os.environ.pop(name, None)
         with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(function, *args).result()
+            return pool.submit(_with_time_limit, function, *args).result()
+
+
+def _with_time_limit(function, *args):
+    faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)
+    return function(*args)
 
 
 def timed(call, repeats=1):
@@ -71,7 +80,7 @@ def check_agreement(name, answers):
 
 
 def _is_close(a, b):
-    tolerance = {"float32": 2e-3, "float64": 1e-7}.get(a.dtype.name, 0)
+    tolerance = max({"float32": 2e-3, "float64": 1e-7}.get(x.dtype.name, 0) for x in (a, b))
     return a.shape == b.shape and np.linalg.norm(a - b) <= tolerance * np.linalg.norm(a)
 
 

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from typing import NamedTuple
 
 from . import contenders, workloads
 from .case import Case
@@ -17,6 +18,11 @@ from .slice_writes import SLICE_WRITES
 from .workloads import WORKLOADS
 
 _TIME_IMPORT = "import time, numpy; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
+# tostatic's first call imports the last two.
+_IMPORTS = {
+    "tostatic": ("tostatic", "tostatic.capture.capture", "tostatic_runtime.backends.native"),
+    "torch": ("torch",),
+}
 GROWING = {
     "lstm_trips": Case(workloads.lstm, 500, lambda rng, n: workloads.sequences(rng, 64, n), differentiate=True),
     "jacobi_trips": Case(workloads.jacobi, 100, lambda rng, n: (rng.random((256, 256)), n)),
@@ -28,9 +34,19 @@ GROWING = {
 }
 
 
-def time_import(name, options):
+class Memory(NamedTuple):
+    imports: int
+    beyond: int
+    answer: list
+
+
+def _time_import(name):
     command = [sys.executable, "-c", _TIME_IMPORT.format(name)]
     return statistics.median(float(subprocess.check_output(command)) for _ in range(7))
+
+
+def time_import(name, options):
+    return in_fresh_process(_time_import, name)
 
 
 def judge_imports(results):
@@ -67,26 +83,34 @@ def judge_cache(results):
 
 
 def _peak_beyond_imports(name, contender, extra):
-    importlib.import_module(contender)
-    before = peak_memory()
-    call = contenders.CONTENDERS[contender](WORKLOADS[name], WORKLOADS[name].arguments(extra))
-    _, result = timed(call, 5)
-    return peak_memory() - before, summary(result)
+    start = peak_memory()
+    for module in _IMPORTS[contender]:
+        importlib.import_module(module)
+    imported = peak_memory()
+    _, result = timed(contenders.CONTENDERS[contender](WORKLOADS[name], WORKLOADS[name].arguments(extra)), 5)
+    return Memory(imported - start, peak_memory() - imported, summary(result))
 
 
 def weigh(name, options):
-    found = {each: in_fresh_process(_peak_beyond_imports, name, each, options.extra) for each in ("torch", "tostatic")}
-    check_agreement(name, {contender: answer for contender, (_, answer) in found.items()})
-    return found["tostatic"][0], found["torch"][0]
+    found = {
+        contender: in_fresh_process(_peak_beyond_imports, name, contender, options.extra) for contender in _IMPORTS
+    }
+    check_agreement(name, {contender: memory.answer for contender, memory in found.items()})
+    return found
 
 
 def judge_memory(results):
+    ratios = {name: found["tostatic"].beyond / found["torch"].beyond for name, found in results.items()}
     rows = [
-        {"Case": name, "tostatic": megabytes(ours), "torch": megabytes(theirs), "Ratio": ratio(ours / theirs)}
-        for name, (ours, theirs) in results.items()
+        {"Case": name}
+        | {f"{contender}'s imports": megabytes(memory.imports) for contender, memory in found.items()}
+        | {f"{contender}, beyond them": megabytes(memory.beyond) for contender, memory in found.items()}
+        | {"Ratio": ratio(ratios[name])}
+        for name, found in results.items()
     ]
-    worst = max(ours / theirs for ours, theirs in results.values())
-    return table(rows), [Target("Peak memory beyond the imports over eager torch's, worst", worst, 1, True)]
+    return table(rows), [
+        Target("Peak memory beyond the imports over eager torch's, worst", max(ratios.values()), 1, True)
+    ]
 
 
 def _time_and_memory(name, extra, times):
