@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ...ir import BOOL, FLOAT
+from ...ir import BOOL, FLOAT, active
 from .. import signals
 from ..dispatch import NO_VALUE, NotComposed, composes
 from ..indexing import keep_axes
@@ -183,17 +184,35 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     return unwrapped(where(x < xp[0], first, where(x > xp[-1], last, inside)))
 
 
+_MOST_TAPS = 12
+
+
+def _stencil(a: Any, taps: Any) -> Any:
+    """A full convolution as shifted products, which a program fuses into one loop."""
+    m, n, zero = a.shape[0], taps.shape[0], a.dtype.type(0)
+    ends, places = _slab(0, a, 0, n - 1), iota(m + n - 1)
+    padded = concatenate(ends, a, ends, axis=0)
+    # An infinite tap must not meet the padding.
+    terms = (
+        where((places >= k) & (places < m + k), padded[n - 1 - k :][: m + n - 1] * taps[k], zero) for k in range(n)
+    )
+    return functools.reduce(np.add, terms)
+
+
 def _sliding(a: Any, v: Any, mode: Any, late: Any = False) -> Any:
     """A convolution. `late` moves mode "same" on by one where it cannot be centred."""
     a, v = (astype(x, np.result_type(a.dtype, v.dtype)) for x in (a, v))
     require(a.ndim == v.ndim == 1, ValueError, "object too deep for desired array")
     if mode not in ("full", "same", "valid"):
         raise NotComposed
-    if mode != "same":
-        return signals.convolve(a, v, mode=mode)
     m, n = a.shape[0], v.shape[0]
-    start, length = (weak(np.minimum, m, n) - 1 + late) // 2, weak(np.maximum, m, n)
-    return signals.convolve(a, v, mode="full")[start : start + length]
+    is_stencil = active.tracer is not None and isinstance(n, int) and 0 < n <= _MOST_TAPS and (m > 0) is True
+    if mode != "same" and not is_stencil:
+        return signals.convolve(a, v, mode=mode)
+    full = _stencil(a, v) if is_stencil else signals.convolve(a, v, mode="full")
+    shorter, longer = weak(np.minimum, m, n), weak(np.maximum, m, n)
+    start = (shorter - 1 + late) // 2
+    return full if mode == "full" else full[start : start + longer] if mode == "same" else full[shorter - 1 : longer]
 
 
 @composes(np.convolve)
