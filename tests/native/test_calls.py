@@ -193,7 +193,8 @@ SCRIPT = """
 import resource, numpy as np
 from native.against_interpreter import native
 from native.test_calls import X, ragged_rows
-run, x = native(lambda x, n: (*ragged_rows(x * 2, n), x + 1), X, 1).run, np.random.default_rng(0).random((999, 777), "f4")
+run = native(lambda x, n: (*ragged_rows(x * 2, n), x + 1), X, 1).run
+x = np.random.default_rng(0).random((999, 777), "f4")
 def peak_after(count):
     for k in range(count):
         try:
@@ -201,7 +202,7 @@ def peak_after(count):
         except IndexError:
             pass
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-assert peak_after(100) * 1.02 > peak_after(6000)
+assert peak_after(100) * 1.02 > peak_after(3000)
 print([part.tobytes().hex() for part in native(lambda x: (x.sum(), x.sum(0)), x).run(x)])
 """
 

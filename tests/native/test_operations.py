@@ -75,6 +75,16 @@ def test_mixed_signedness_compares_exactly():
     check(lambda a, b: (a < b, a == b, b <= a, b != a), a, b)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_constant_powers(dtype):
+    x, exponents = edges(np.dtype(dtype)), [-2.5, -2, -1, -0.5, 1.5, 3, 3.5, 8, 0.3]
+    check(lambda x: tuple(np.power(y, n) for n in exponents for y in (x, x[4])), x, rtol=8)
+
+
+def test_transposed_operands():
+    check(lambda x: (x.T.reshape(-1), x[:70].T + x[::-1, :70][:131]), rng.random((150, 131)))
+
+
 def test_integer_powers():
     x = np.arange(-4, 7)
     check(lambda x, n: (x**n, x**5, x[0] ** n[-1]), x, abs(x) * 9, others=[(x, x), (x[:1], x[-1:])])

@@ -92,7 +92,7 @@ class Forward:
         return self._recomputed[value]
 
     def _to_store(self, value: Value, depth: int) -> set[Value]:
-        """The least that must be pushed to have `value` backwards. A tie goes to the sources, which others may share."""
+        """The least to push to have `value` backwards. A tie goes to its sources, which others may share."""
         node = value.producer
         is_cheap = node is not None and node.op.name in _CHEAP
         is_large = node is not None and node.op.name in _COSTLY and _bytes(value) >= _CACHED_BYTES

@@ -113,8 +113,8 @@ def settle(frame: Frame, values: Sequence[ir.Value], why: str) -> None:
     for value in arrays:
         if value.type.shape:
             frame.stored(value, why, dense=True)
-    frame.flush()
     for value in arrays:
+        frame.wait_for(frame.array(value).buffers)
         if not value.type.shape:
             frame.element(value)
 

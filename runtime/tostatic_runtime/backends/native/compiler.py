@@ -65,6 +65,7 @@ def _write_program(fn: Function, body: Block, heap: Value, constants: Value, arg
         frame.define(value, held)
     BlockWriter(Analysis(body)).write(frame, body)
     boundary.settle(frame, body.yields, "it is a result")
+    frame.flush()
     boundary.send(frame, body.yields, for_good=True)
     frame.end_node()
     return frame.unit

@@ -53,7 +53,7 @@ class Module:
             self.exports.append(name)
 
     def define_once(self, name: str, text: str) -> str:
-        """Define a function unless one differs from it in names alone, as each layer of a model does. Gives the name."""
+        """Define a function unless another differs from it in names alone, and give the name to call."""
         numbers: dict[str, str] = {}
         form = _LOCAL_NAME.sub(
             lambda found: numbers.setdefault(found[0], f"#{len(numbers)}"), text.replace(name, "", 1)

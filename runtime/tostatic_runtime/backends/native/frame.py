@@ -90,8 +90,7 @@ class Frame:
             self.unit.shapes[value] = shape
             held = held if shape == held.shape else held.picked(shape, range(len(shape)))
         elif isinstance(held, Value) and type.known is not None and type.dtype != "uint64":
-            if self.extents.resolve(type.known) is None:
-                self.extents.define(type.known, self.extents.name(held))
+            self.extents.define(type.known, self.extents.name(held))
         self.bind(value, held)
 
     def array(self, value: ir.Value) -> Array:

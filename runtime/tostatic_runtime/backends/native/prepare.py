@@ -45,7 +45,7 @@ def _lowering(node: Node) -> Callable[..., Any] | None:
     if node.blocks or any(value.type.dtype == HALF for value in node.inputs):
         return None
     if node.op.name == "power" and (exponent := _plain_exponent(node)):
-        return lambda x, y, **_: _repeated_product(x, exponent)
+        return lambda x, y, **_: _plain_power(x, exponent)
     if rule_for(node):
         return None
     if node.op.name == "sum_to":
@@ -57,10 +57,24 @@ def _lowering(node: Node) -> Callable[..., Any] | None:
     return node.op.lowering
 
 
-def _plain_exponent(node: Node) -> int:
+def _plain_exponent(node: Node) -> float:
+    """A small constant exponent that a few products give, else 0."""
     exponent = node.inputs[1].constant
-    is_plain = np.ndim(exponent) == 0 and exponent in range(2, _HIGHEST_PLAIN_POWER + 1)
-    return int(np.real(exponent)) if is_plain else 0
+    if exponent is None or np.ndim(exponent) or np.imag(exponent):
+        return 0
+    exponent = float(np.real(exponent))
+    is_whole = exponent in range(2, _HIGHEST_PLAIN_POWER + 1)
+    is_halves = node.output.type.dtype.kind == "f" and 2 * exponent in range(-8, 9) and exponent != 0.5
+    return exponent if is_whole or is_halves else 0
+
+
+def _plain_power(x: Any, exponent: float) -> Any:
+    if exponent < 0:
+        return np.reciprocal(_plain_power(x, -exponent))
+    if exponent.is_integer():
+        return _repeated_product(x, int(exponent))
+    root = np.where(x == -np.inf, np.inf, np.absolute(np.sqrt(x)))
+    return np.multiply(root, _repeated_product(np.absolute(x), int(exponent))) if exponent > 1 else root
 
 
 def _repeated_product(x: Symbolic, exponent: int) -> Any:

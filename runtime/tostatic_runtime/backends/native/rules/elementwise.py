@@ -33,8 +33,7 @@ def _const(frame: Frame, node: Node) -> Held:
 @rule("check")
 def _check(frame: Frame, node: Node) -> list[Held]:
     """Its kernel only formats the message, so it is called back for that alone."""
-    if len(node.inputs) > 1:
-        boundary.settle(frame, node.inputs, "an error message may show it")
+    boundary.settle(frame, node.inputs, "an error message may show it")
     with frame.fn.when(frame.register(node.inputs[0]).eq(0), unlikely=True):
         boundary.invoke(frame, node)
         frame.fn.unreachable()

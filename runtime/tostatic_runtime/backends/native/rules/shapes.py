@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from .... import ir
 from ....ir import Dim, Node, Shape, sizes
+from .. import heap as memory
 from ..arrays import Array, positions
 from ..frame import Frame, Held
-from ..values import F64
+from ..values import F64, U64
 from .broadcasting import check, operand
 from .registry import rule
 
@@ -34,7 +35,12 @@ def _iota(frame: Frame, node: Node) -> Held:
 
 @rule("broadcast")
 def _broadcast(frame: Frame, node: Node) -> Held:
-    return operand(frame, node.inputs[0], _given_shape(frame, node, node.inputs[1:]))
+    shape = _given_shape(frame, node, node.inputs[1:])
+    if not all(map(frame.extents.is_modest, shape)):
+        # Nothing may ever allocate it, but counting its elements must not overflow.
+        with frame.fn.when(frame.fn.value(frame.extents.byte_count(shape, 1)).cast(U64) >= 2**60, unlikely=True):
+            memory.abandon(frame.heap)
+    return operand(frame, node.inputs[0], shape)
 
 
 @rule("contiguous")
