@@ -38,7 +38,7 @@ def test_it_is_a_sequence_hashed_by_identity():
         iter(to_tensor(1.0))
 
 
-@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))])
 def test_a_copy_is_a_leaf_of_its_own(duplicate):
     p = Parameter([1.0, 2.0])
     (p * p).sum().backward()
@@ -49,6 +49,14 @@ def test_a_copy_is_a_leaf_of_its_own(duplicate):
     assert type(twin) is Parameter
     assert (twin.tolist(), twin.grad.tolist()) == ([2, 3], [3, 5])
     assert (p.tolist(), p.grad.tolist()) == ([1, 2], [2, 4])
+
+
+def test_copying_never_drops_a_history():
+    p = Parameter(2.0)
+    copy.copy(p * p).backward()
+    assert p.grad.item() == 4
+    with pytest.raises(GradientError, match="deep copy"):
+        copy.deepcopy([p * p])
 
 
 @pytest.mark.parametrize("escape", [np.asarray, float, lambda t: np.array([t, t]), lambda t: np.zeros(2).__iadd__(t)])

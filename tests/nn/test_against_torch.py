@@ -1,5 +1,6 @@
 """Each layer and optimiser against its torch twin, in float64: values, gradients and 25 steps of training."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from tostatic import nn
 from tostatic.nn import functional as F
 
 torch = pytest.importorskip("torch")
+torch.set_num_threads(1)  # its pool only spins on arrays this small
 tnn = torch.nn
 STEPS = 25
 
@@ -136,15 +138,17 @@ def leaves(result):
     return [y for item in result for y in leaves(item)] if isinstance(result, (list, tuple)) else [result]
 
 
+@pytest.mark.parametrize("converted", [False, True], ids=["eager", "native"])
 @pytest.mark.parametrize("twins", LAYERS.values(), ids=LAYERS)
-def test_layers(twins, run):
+def test_layers(twins, converted):
     ours, theirs = twins.ours().astype("float64"), twins.theirs().double()
     copy_state(ours, theirs, twins.rename)
     start = np.random.default_rng(0).integers(-8, 9, twins.shape) / 4  # with ties and zeros
     x, their_x = ts.Parameter(start), torch.tensor(start, requires_grad=True)
     optimizer = ts.optim.SGD(0.05, [x, *ours.parameters()])
     their_optimizer = torch.optim.SGD([their_x, *theirs.parameters()], 0.05)
-    forward = run(lambda x: twins.call_ours(ours, x))
+    forward = functools.partial(twins.call_ours, ours)
+    forward = ts.to_static(forward) if converted else forward
     for _ in range(STEPS):
         outputs, their_outputs = leaves(forward(x)), leaves(twins.call_theirs(theirs, their_x))
         assert_same([y.numpy() for y in outputs], [y.detach().numpy() for y in their_outputs])

@@ -14,7 +14,7 @@ from ..ops.conversion import cast
 from ..ops.gradients import Patch, add_gradient
 from . import tensor
 from .mode import grad_mode
-from .tape import Accumulator, Edge, GradNode, Hook, ancestry
+from .tape import Accumulator, Edge, GradNode, ancestry
 
 
 class BackwardPass:
@@ -26,15 +26,18 @@ class BackwardPass:
         self.queue: list[tuple[int, GradNode]] = []
         self.owned: set[Edge] = set()  # totals that nothing else can see, and that may be added to in place
 
-    def add(self, edge: Edge, g: Any) -> None:
+    def add(self, edge: Edge, g: Any, is_fresh: bool = False) -> None:
         node, index = edge
         totals = self.totals.get(node)
         if totals is None:
             totals = self.totals[node] = [None] * node.output_count
-            heapq.heappush(self.queue, (-node.serial, node))
+            if node.edges:
+                heapq.heappush(self.queue, (-node.serial, node))
         total = totals[index]
         if not isinstance(g, Patch):
             totals[index] = g if total is None else total + g
+            if is_fresh:
+                self.owned.add(edge)
         elif self.create_graph:
             totals[index] = add_gradient(total, g)
         elif edge in self.owned and isinstance(total, np.ndarray):
@@ -53,8 +56,8 @@ class BackwardPass:
                 node = heapq.heappop(queue)[1]
                 grads = self.totals.pop(node)
                 if node.hooks:
-                    self._run_hooks(node.hooks, grads)
-                if node in ends or not node.edges:
+                    self._run_hooks(node, grads)
+                if node in ends:
                     found[node] = grads
                 if useful is None:
                     wanted = [edge is not None for edge in node.edges]
@@ -62,7 +65,10 @@ class BackwardPass:
                     wanted = [edge is not None and (edge[0] in useful or edge in targets) for edge in node.edges]
                 if True in wanted:
                     self._run_node(node, grads, wanted)
-        return found
+            for node, grads in self.totals.items():  # the leaves
+                if node.hooks:
+                    self._run_hooks(node, grads)
+        return found | self.totals
 
     def _run_node(self, node: GradNode, grads: list[Any], wanted: list[bool]) -> None:
         if node.released:
@@ -70,15 +76,17 @@ class BackwardPass:
                 "A backward pass has already gone through this part of the graph, and freed the values that it needs.",
                 "pass `retain_graph=True` to the earlier backward() or ts.grad, or compute the result again.",
             )
+        is_fresh = node.gives_fresh_arrays
         for position, g in enumerate(node.backward(grads, wanted, self.create_graph)):
             if g is not None and wanted[position] and (edge := node.edges[position]):
-                self.add(edge, g._data if type(g) is tensor.Tensor and not self.create_graph else g)
+                self.add(edge, g._data if type(g) is tensor.Tensor and not self.create_graph else g, is_fresh)
         if not self.retain_graph:
             node.released = True
             node.release()
 
-    def _run_hooks(self, hooks: dict[int, dict[object, Hook]], grads: list[Any]) -> None:
-        for index, registered in hooks.items():
+    def _run_hooks(self, node: GradNode, grads: list[Any]) -> None:
+        for index, registered in list((node.hooks or {}).items()):
+            self.owned.discard((node, index))
             for hook in list(registered.values()) if grads[index] is not None else ():
                 given = own(grads[index], Kind.ARRAY if np.ndim(grads[index]) else Kind.SCALAR)
                 replaced = hook(given)
@@ -101,9 +109,11 @@ class BackwardPass:
                 "This Tensor has no gradient history: nothing that it was computed from needs a gradient.",
                 "make the inputs with `stop_gradient=False`, and compute it outside `no_grad`.",
             )
+        if g is None and edge[0] not in self.totals:
+            self.add(edge, np.ones(output.shape, output.dtype) if output.ndim else output.dtype.type(1))
+            return
         with grad_mode(self.create_graph):
-            g = np.ones(output.shape, output.dtype) if g is None else self._checked(g, output, "The given gradient")
-            self.add(edge, g)
+            self.add(edge, self._checked(np.ones(output.shape) if g is None else g, output, "The given gradient"))
 
 
 def _leading_to(targets: Collection[Edge], roots: Iterable[GradNode]) -> set[GradNode]:
@@ -132,7 +142,11 @@ def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
     run.seed(output, g)
     for node, (total,) in run.run().items():
         leaf = node.leaf() if isinstance(node, Accumulator) else None
-        if leaf is not None and leaf._edge == (node, 0):
+        if leaf is None or leaf._edge != (node, 0):
+            continue
+        if leaf._grad is None and leaf._edge in run.owned and type(total) is np.ndarray is type(leaf._data):
+            leaf._grad = tensor.wrap(total)
+        else:
             leaf._grad = own(total if leaf._grad is None else leaf._grad._data + total, leaf.kind)
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from . import tensor
 from .mode import mode
 
 Edge = tuple["GradNode", int]  # a node, and which of its outputs
 Hook = Callable[[Any], Any]
-NodeType = TypeVar("NodeType", bound="GradNode")
 serials = itertools.count()
 
 
@@ -31,6 +30,8 @@ class GradNode:
 
     __slots__ = ("__weakref__", "edges", "hooks", "output_count", "released", "serial")
 
+    gives_fresh_arrays = False  # whether nothing else holds what `backward` returns, so that a leaf can keep it
+
     def __init__(self, inputs: Iterable[Any], output_count: int) -> None:
         self.connect([x._current_edge() if isinstance(x, tensor.Tensor) else None for x in inputs], output_count)
 
@@ -40,12 +41,6 @@ class GradNode:
         self.serial = next(serials)
         self.hooks: dict[int, dict[object, Hook]] | None = None  # by output
         self.released = False
-
-    def sibling(self, cls: type[NodeType], output_count: int) -> NodeType:
-        """A new node with the same inputs. `cls.__init__` is not called."""
-        node = cls.__new__(cls)
-        node.connect(self.edges, output_count)
-        return node
 
     def output(self, index: int, data: Any) -> tensor.Tensor:
         """A Tensor on `data` itself, whose gradient comes to this node."""

@@ -219,8 +219,16 @@ class Tensor(Operand, Dispatching):
 
     __hash__ = object.__hash__
 
+    def __copy__(self) -> Any:
+        return self.copy()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy has the data, `stop_gradient` and `.grad`, but neither history nor hooks."""
+        """A pickle or a deep copy has the data, `stop_gradient` and `.grad`, but no hooks."""
+        if not self.is_leaf:
+            raise GradientError(
+                "A pickle or a deep copy of a Tensor that has a history would lose its gradient.",
+                "use .copy() to keep the gradient, or .detach() first to drop it.",
+            )
         return _restore, (type(self), self._data, self.stop_gradient, self._grad)
 
 

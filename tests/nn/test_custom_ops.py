@@ -11,12 +11,6 @@ import tostatic as ts
 from tostatic_runtime.errors import GradientError
 
 
-@pytest.fixture(params=["eager", "numpy", "native"])
-def run(request):
-    """Makes a function run in each of the three ways."""
-    return (lambda fn: fn) if request.param == "eager" else lambda fn: ts.to_static(fn, backend=request.param)
-
-
 @ts.custom_op(infer=lambda x, **attrs: x)
 def cube(x, *, scale=1.0):
     return scale * x**3
