@@ -115,6 +115,16 @@ def test_a_written_argument_is_a_further_output(tmp_path):
     assert [x.name for x in graph_in(tmp_path).output] == ["output", "x_out"]
 
 
+def test_a_sum_of_arrays_fails_only_where_it_is_a_number(tmp_path):
+    def fn(x, n):
+        return sum([x * i for i in range(n)])
+
+    run = exported(fn, tmp_path, [VECTOR, COUNT])
+    assert_agrees(run(np.ones(2), 4), [fn(np.ones(2), 4)])
+    with pytest.raises(Exception, match="is the number 0 here"):
+        run(np.ones(2), 0)
+
+
 def test_sizes_of_one_name_must_be_equal(tmp_path):
     run = exported(lambda a, b: a + b, tmp_path, [ts.InputSpec(["n"], "float64")] * 2)
     with pytest.raises(Exception, match="the sizes named n differ"):
@@ -194,8 +204,8 @@ def partitions(x):
 
 def returns_a_ragged_list(x):
     rows = []
-    while x.sum() > 1:
-        rows.append(x := x / 2)  # refused: np.stack
+    while x.sum() > 1:  # refused: np.stack
+        rows.append(x := x / 2)
     return rows
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -110,15 +110,26 @@ class _Flattener:
     def _chosen(self, choice: Tree, name: str) -> Iterator[tuple[str, Value]]:
         """The leaves of a result that is one of several objects, which must be alike."""
         which, *options = choice.parts
-        found = [dict(self.leaves(option, name)) for option in options]
-        if len({tuple((key, v.type.dtype, v.type.ndim) for key, v in leaves.items()) for leaves in found}) > 1:
+        found = {k: dict(self.leaves(option, name)) for k, option in enumerate(options)}
+        if not _are_alike(found.values()):
+            # `sum(arrays)` is the number 0 if there are none. Only a call that takes that path need fail.
+            for k in (k for k, each in enumerate(options) if each.sort == "constant" and _is_numbers(each.detail)):
+                message = (f"`{name}` is the number {options[k].detail} here, not the array that the graph declares",)
+                self.staging.stage(
+                    check, [self._compared(np.not_equal, which, k)], {"error": TypeError, "message": message}
+                )
+                del found[k]
+        if not _are_alike(found.values()):
             self._refuse(choice, "returns a value whose type depends on the path")
-        for key, value in found[0].items():
-            for k, leaves in enumerate(found[1:], start=1):
-                (is_chosen,) = self.staging.stage(UFUNCS[np.equal], [self._value(which), k], {})
+        (_, first), *others = found.items()
+        for key, value in first.items():
+            for k, leaves in others:
                 arms = [functools.partial(self._as_array, arm) for arm in (leaves[key], value)]
-                (value,) = self.staging.branch(is_chosen, *arms)
+                (value,) = self.staging.branch(self._compared(np.equal, which, k), *arms)
             yield key, value
+
+    def _compared(self, relation: np.ufunc, which: Tree, k: int) -> Value:
+        return self.staging.stage(UFUNCS[relation], [self._value(which), k], {})[0]
 
     def _as_array(self, value: Value) -> list[Value]:
         return self.staging.stage(cast, [value], {"dtype": value.type.dtype, "kind": Kind.ARRAY})
@@ -131,3 +142,7 @@ class _Flattener:
 
 def _is_numbers(data: Any) -> bool:
     return isinstance(data, int | float | complex | np.number | np.bool_ | np.ndarray)
+
+
+def _are_alike(options: Iterable[dict[str, Value]]) -> bool:
+    return len({tuple((key, v.type.dtype, v.type.ndim) for key, v in leaves.items()) for leaves in options}) == 1
