@@ -20,6 +20,7 @@ import tostatic as ts
 from tostatic import nn
 
 BATCH, CLASSES, RATE = 32, 10, 1e-3
+BATCHES = 200  # too many to learn by heart: vanishing gradients would time the CPU's handling of denormals
 
 
 def flatten(x):
@@ -66,7 +67,7 @@ def weights_of(layer):
     return [p.numpy() for p in layer.parameters()] if isinstance(layer, nn.Layer) else []
 
 
-def tostatic_step(layers, adam, x, labels):
+def tostatic_step(layers, adam, batches):
     model = nn.Sequential(*layers)
     optimizer = (ts.optim.Adam if adam else ts.optim.Momentum)(RATE, parameters=model.parameters())
 
@@ -78,7 +79,8 @@ def tostatic_step(layers, adam, x, labels):
         optimizer.clear_grad()
         return loss
 
-    return lambda: step(x, labels).item()
+    feed = itertools.cycle(batches)
+    return lambda: step(*next(feed)).item()
 
 
 def torch_twin(layer):
@@ -100,10 +102,11 @@ def torch_twin(layer):
     return twin
 
 
-def torch_step(layers, adam, x, labels, compiled=False):
+def torch_step(layers, adam, batches, compiled=False):
     import torch
 
-    twins, x, labels = [torch_twin(layer) for layer in layers], torch.tensor(x), torch.tensor(labels)
+    twins = [torch_twin(layer) for layer in layers]
+    feed = itertools.cycle([tuple(map(torch.tensor, batch)) for batch in batches])
     parameters = [p for twin in twins if isinstance(twin, torch.nn.Module) for p in twin.parameters()]
     options = {"lr": RATE, "fused": True}  # torch's fastest optimisers on a CPU
     optimizer = (
@@ -118,7 +121,7 @@ def torch_step(layers, adam, x, labels, compiled=False):
     forward = torch.compile(loss_of) if compiled else loss_of
 
     def step():
-        loss = forward(x, labels)
+        loss = forward(*next(feed))
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -151,7 +154,7 @@ def jax_layer(layer, weights, x):
     return jax.nn.relu(x) if isinstance(layer, nn.ReLU) else layer(x)
 
 
-def jax_step(layers, adam, x, labels):
+def jax_step(layers, adam, batches):
     import jax
     import jax.numpy as jnp
 
@@ -172,11 +175,11 @@ def jax_step(layers, adam, x, labels):
 
     params = jax.tree.map(jnp.array, [weights_of(layer) for layer in layers])
     state = params, jax.tree.map(jnp.zeros_like, params), jax.tree.map(jnp.zeros_like, params), jnp.float32(1)
-    compiled, x, labels = jax.jit(update, donate_argnums=0), jnp.array(x), jnp.array(labels)
+    compiled, feed = jax.jit(update, donate_argnums=0), itertools.cycle(jax.tree.map(jnp.array, batches))
 
     def step():
         nonlocal state
-        state, loss = jax.block_until_ready(compiled(state, x, labels))
+        state, loss = jax.block_until_ready(compiled(state, *next(feed)))
         return loss.item()
 
     return step
@@ -194,8 +197,9 @@ def measure(name, contender):
     """Seconds a step, seconds for the first, and the fifth loss."""
     ts.seed(0)
     model, rng = MODELS[name], np.random.default_rng(0)
-    x, labels = rng.normal(size=(BATCH, *model.sample)).astype("float32"), rng.integers(CLASSES, size=BATCH)
-    step = CONTENDERS[contender](model.layers(), model.adam, x, labels)
+    inputs = rng.standard_normal((BATCHES, BATCH, *model.sample), np.float32)
+    batches = list(zip(inputs, rng.integers(CLASSES, size=(BATCHES, BATCH)), strict=True))
+    step = CONTENDERS[contender](model.layers(), model.adam, batches)
     moments, losses = [time.perf_counter()], []
     while len(losses) < 30 or moments[-1] < moments[1] + 1:
         losses.append(step())

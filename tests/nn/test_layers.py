@@ -119,7 +119,7 @@ def test_dropout_keeps_the_mean_and_follows_the_seed(run):
 
 def test_extreme_inputs_keep_finite_gradients(run):
     x = ts.Parameter(np.float32([[-1e4, 0, 1e4]]))
-    run(lambda x: F.sigmoid(x).sum() + F.softmax(x)[0, 1] + F.cross_entropy(x, np.array([0])))(x).backward()
+    run(lambda x: F.sigmoid(x).sum() + F.softmax(x)[0, 1] + F.cross_entropy(x, [0]))(x).backward()
     assert x.grad.tolist() == [[-1, 0.25, 1]]
 
 

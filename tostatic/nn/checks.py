@@ -28,6 +28,11 @@ def pair(value: Pair, name: str, least: int = 1) -> tuple[int, int]:
     return int(both[0]), int(both[1])
 
 
+def as_array(x: Any) -> Any:
+    """An array or a Tensor as it is; a number or a list as an array."""
+    return np.asarray(x) if isinstance(x, (list, tuple, int, float)) else x
+
+
 def check_indices(indices: Any, count: int, name: str) -> None:
     """NumPy would read a negative index from the end, which here can only hide a mistake."""
     if indices.dtype.kind not in "iu":

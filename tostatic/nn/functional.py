@@ -11,7 +11,7 @@ from tostatic_runtime.eager import Tensor, no_grad
 from tostatic_runtime.ops.activations import erf, expit
 
 from . import random
-from .checks import Pair, check_indices, check_probability, pair
+from .checks import Pair, as_array, check_indices, check_probability, pair
 
 __all__ = [
     "avg_pool2d",
@@ -69,6 +69,7 @@ def log_softmax(x: Any, axis: int = -1) -> Any:
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     """`x @ weight + bias`, with `weight` (in, out)."""
+    x = as_array(x)
     if x.ndim == 0 or x.shape[-1] != weight.shape[0]:
         raise ValueError(f"linear: the weight takes {weight.shape[0]} features, but the input has shape {x.shape}")
     if x.ndim > 2:  # one large product, and one for the weight's gradient, rather than a stack of small ones
@@ -79,6 +80,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
 
 def embedding(x: Any, weight: Any, padding_idx: int | None = None) -> Any:
     """The rows of `weight` that the integers `x` name; zeros for `padding_idx`."""
+    x = as_array(x)
     check_indices(x, weight.shape[0], "embedding: the indices")
     rows = np.take(weight, x, axis=0)
     return rows if padding_idx is None else np.where(np.expand_dims(x == padding_idx, -1), 0, rows)
@@ -246,6 +248,7 @@ def mse_loss(input: Any, label: Any, reduction: str = "mean") -> Any:
 
 def cross_entropy(input: Any, label: Any, *, ignore_index: int = -100, reduction: str = "mean") -> Any:
     """The loss of logits (..., classes) against integer labels (...). A label equal to `ignore_index` is left out."""
+    input, label = as_array(input), as_array(label)
     if label.ndim == input.ndim and label.shape[-1] == 1:
         label = label[..., 0]
     if label.shape != input.shape[:-1]:
