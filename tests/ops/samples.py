@@ -243,6 +243,7 @@ TABLE = {
         r = np.where(mask, x, np.nan); np.nanquantile(r, 0.3), np.nanpercentile(r, [20, 70], 1)  # -empty
         np.cov(x), np.cov(v, w, bias=True), np.cov(x, rowvar=False), np.cov(v)  # fixed
         np.cov(x, aweights=abs(v) + 1)  # fixed
+        np.cov(x), np.corrcoef(x.T)  # f64
         np.corrcoef(x), np.corrcoef(v, w)  # fixed
     """,
     "pointwise": """
@@ -353,6 +354,10 @@ TABLE = {
         scipy.stats.t.cdf(v, n), scipy.stats.t.sf(x, k, v), scipy.stats.chi2.cdf(x, k), scipy.stats.chi2.sf(p, n)  # f64
         scipy.linalg.toeplitz(v), scipy.linalg.toeplitz(v, u), scipy.linalg.circulant(v)
         scipy.linalg.hankel(v), scipy.linalg.hankel(u, v)
+        scipy.special.fresnel(x), scipy.special.fresnel(s)[1]
+        r, l = scipy.linalg.eigh(a, spd); r, l * l, scipy.linalg.eigh(a, lower=False)[1] ** 2  # f64
+        scipy.linalg.eigh(a, spd, eigvals_only=True), scipy.linalg.svdvals(x), scipy.linalg.pinv(x)  # f64
+        scipy.linalg.solve_banded((1, 1), x + [[0], [3], [0]], v), scipy.linalg.solve_banded((0, 2), p + 1, y.T)  # f64
         scipy.special.polygamma(1, p)
         scipy.special.logsumexp(x), scipy.special.logsumexp(t, (0, 2), keepdims=True)  # -empty
         scipy.special.logsumexp([s, f]), scipy.special.logsumexp(v[:0])

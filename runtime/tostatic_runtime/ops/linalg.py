@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ..errors import GradientError
 from ..ir import Descriptor, DType, Errors, Node, Op, array, computed, sizes
-from .indexing import shorter_side
+from .indexing import positions, shorter_side
 from .shapes import broadcast_shapes
 
 
@@ -181,21 +182,14 @@ def _qr_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
 qr = _lapack("qr", lambda a: tuple(np.linalg.qr(a)), lambda a: _infer_svd(a)[::2], _qr_gradient, many=True)
 
 
-def _solve_triangular(a: Any, b: Any, *, lower: bool) -> Any:
-    import scipy.linalg
-
-    return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+def _scipy() -> Any:
+    """Only SciPy's own functions reach the ops from here on, so it is installed."""
+    return importlib.import_module("scipy.linalg")
 
 
 def _triangular_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, b: Any, *, lower: bool) -> list[Any]:
     for_b = solve_triangular(a.mT, g, lower=not lower)
     return [(np.tril if lower else np.triu)(-for_b @ out.mT) if wanted[0] else None, for_b]
-
-
-def _expm(a: Any) -> Any:
-    import scipy.linalg
-
-    return scipy.linalg.expm(a)
 
 
 def _expm_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
@@ -204,8 +198,44 @@ def _expm_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
     return [expm(np.block([[a.mT, g], [np.zeros_like(g), a.mT]]))[..., :n, n:]]
 
 
-# These two are SciPy's, and only its own functions reach them.
 solve_triangular = _lapack(
-    "solve_triangular", _solve_triangular, lambda a, b, lower: _infer_solve(a, b), _triangular_gradient
+    "solve_triangular",
+    lambda a, b, lower: _scipy().solve_triangular(a, b, lower=lower, check_finite=False),
+    lambda a, b, lower: _infer_solve(a, b),
+    _triangular_gradient,
 )
-expm = _lapack("expm", _expm, _square, _expm_gradient)
+expm = _lapack("expm", lambda a: _scipy().expm(a), _square, _expm_gradient)
+
+
+def _pencil_gradient(wanted: Any, g: Any, out: Any, *matrices: Any, lower: bool) -> list[Any]:
+    (values, vectors), identity = out, np.tril(np.triu(np.ones_like(out[1])))
+    turned = np.zeros_like(vectors) if g[1] is None else vectors.mT @ g[1]
+    terms = ([] if g[0] is None else [identity * g[0]]) + ([] if g[1] is None else [_over_gaps(turned, values)])
+    inners = _total(terms), -(_total(terms) * values + identity * turned * 0.5)
+    return [_folded(vectors @ inner @ vectors.mT, lower) for inner in inners[: len(matrices)]]
+
+
+# `a v = w b v`, where `b` is optional. Even without it, the signs of SciPy's vectors are not NumPy's.
+eigh_pencil = _lapack(
+    "eigh_pencil",
+    lambda *matrices, lower: _scipy().eigh(*matrices, lower=lower, check_finite=False),
+    lambda a, *b, lower: eigh.infer(a, lower),
+    _pencil_gradient,
+    many=True,
+)
+
+
+def _banded_gradient(wanted: Any, g: Any, out: Any, bands: Any, b: Any, *, below: int, above: int) -> list[Any]:
+    offsets, n = range(-above, below + 1), b.shape[0]
+    transposed = np.stack([np.roll(bands[above + d], d) for d in reversed(offsets)])
+    for_b, k = solve_banded(transposed, g, below=above, above=below), positions(n, 0, 1)
+    rows = [np.where((k + d >= 0) & (k + d < n), -np.sum(np.roll(for_b, -d, 0) * out, 1), 0) for d in offsets]
+    return [np.stack(rows), for_b]
+
+
+solve_banded: Op = _lapack(
+    "solve_banded",
+    lambda bands, b, below, above: _scipy().solve_banded((below, above), bands, b, check_finite=False),
+    lambda bands, b, **_: array(b.dtype, b.shape),
+    _banded_gradient,
+)

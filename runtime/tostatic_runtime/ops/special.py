@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import sys
 from collections.abc import Callable
@@ -119,3 +120,19 @@ def _bessel(letter: str, below: float, above: float) -> dict[str, Op]:
 
 
 BESSEL = _bessel("j", 0.5, -0.5) | _bessel("y", 0.5, -0.5) | _bessel("i", 0.5, 0.5) | _bessel("k", -0.5, -0.5)
+
+
+def _fresnel_gradient(wanted: Any, g: Any, out: Any, x: Any) -> list[Any]:
+    terms = [
+        part * wave(x * x * (math.pi / 2)) for part, wave in zip(g, (np.sin, np.cos), strict=True) if part is not None
+    ]
+    return [sum(terms[1:], terms[0])]
+
+
+fresnel = Op(
+    "fresnel",
+    lambda x: importlib.import_module("scipy.special").fresnel(x),
+    lambda x: (computed(x.dtype, x.shape),) * 2,
+    _fresnel_gradient,
+    many=True,
+)

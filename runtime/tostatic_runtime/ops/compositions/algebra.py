@@ -85,14 +85,14 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
     return factors.R if mode == "r" else factors
 
 
-def _pseudoinverse(x: Any, cutoff: Any) -> tuple[Any, Any, Any]:
+def pseudoinverse(x: Any, cutoff: Any) -> tuple[Any, Any, Any]:
     """Also the singular values, and which of them count."""
     u, s, vh = linalg.svd(x)
     large = s > cutoff * max_(s, -1, keepdims=True, initial=0)
     return matmul(adjoint(vh), np.where(large, 1 / np.where(large, s, 1), 0)[..., None] * adjoint(u)), s, large
 
 
-composes(np.linalg.pinv)(lambda a, rcond=None: _pseudoinverse(matrices(a), 1e-15 if rcond is None else rcond)[0])
+composes(np.linalg.pinv)(lambda a, rcond=None: pseudoinverse(matrices(a), 1e-15 if rcond is None else rcond)[0])
 
 
 @composes(np.linalg.lstsq)
@@ -103,7 +103,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = (astype(x, np.result_type(a.dtype, b.dtype)) for x in (a, b))
     (m, n), epsilon = a.shape, float(np.finfo(a.dtype).eps)
     cutoff = epsilon * np.maximum(m, n) if rcond is None else np.where(rcond < 0, epsilon, rcond)
-    inverse, s, large = _pseudoinverse(a, cutoff)
+    inverse, s, large = pseudoinverse(a, cutoff)
     solution, rank = matmul(inverse, b), sum_(large)
     squares = np.atleast_1d(sum_(squared_magnitude(b - matmul(a, solution)), 0))
     # NumPy gives no residuals unless the system is overdetermined and of full rank.

@@ -15,6 +15,7 @@ from .. import linalg, special
 from ..activations import erf, expit
 from ..dispatch import NotComposed, composes
 from ..indexing import keep_axes
+from ..queries import dtype_of
 from ..shapes import filled, iota
 from . import algebra
 from .basics import (
@@ -26,6 +27,7 @@ from .basics import (
     operand,
     require,
     result_type,
+    strong,
     unwrapped,
     with_rank,
     without_gradient,
@@ -86,7 +88,11 @@ def _huber(delta: Any, r: Any) -> Any:
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
-    **{name: op for name, op in vars(special).items() if isinstance(op, Op) and op is not special.polygamma},
+    **{
+        name: op
+        for name, op in vars(special).items()
+        if isinstance(op, Op) and op not in (special.polygamma, special.fresnel)
+    },
     **special.BESSEL,
     "erf": erf,
     "expit": expit,
@@ -108,6 +114,14 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
 }
 for _name, _formula in _FORMULAS.items():
     _ufunc(_name, _formula)
+
+
+@composes("scipy.special.fresnel")
+def _fresnel(x: Any, /) -> Any:
+    if dtype_of(x).char not in "fd":
+        raise NotComposed
+    return special.fresnel(strong(x))
+
 
 composes("scipy.special.softplus")(lambda x: _softplus(operand(x)))
 composes("scipy.special.polygamma")(lambda n, x: asarray(special.polygamma(as_floats(x), order=operator.index(n))))
@@ -211,6 +225,28 @@ def _solve(a: Any, b: Any, lower: Any = False, *, check_finite: Any = True, assu
 
 composes("scipy.linalg.inv")(lambda a, *, check_finite=True: algebra.inv(*_checked(check_finite, a)))
 composes("scipy.linalg.expm")(lambda A: linalg.expm(*_checked(False, A)))
+
+
+composes("scipy.linalg.svdvals")(lambda a, *, check_finite=True: linalg.svdvals(*_checked(check_finite, a)))
+
+
+@composes("scipy.linalg.pinv")
+def _pinv(a: Any, *, check_finite: Any = True) -> Any:
+    (x,) = _checked(check_finite, a)
+    return algebra.pseudoinverse(x, np.maximum(*x.shape) * np.finfo(x.dtype).eps)[0]
+
+
+@composes("scipy.linalg.eigh")
+def _eigh(a: Any, b: Any = None, *, lower: Any = True, eigvals_only: Any = False, check_finite: Any = True) -> Any:
+    values, vectors = linalg.eigh_pencil(*_checked(check_finite, *([a] if b is None else [a, b])), lower=bool(lower))
+    return values if eigvals_only else (values, vectors)
+
+
+@composes("scipy.linalg.solve_banded")
+def _solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) -> Any:
+    (below, above), (bands, b) = map(operator.index, l_and_u), _checked(check_finite, ab, b)
+    found = linalg.solve_banded(bands, keep_axes(b, (1,)) if b.ndim == 1 else b, below=below, above=above)
+    return found[:, 0] if b.ndim == 1 else found
 
 
 @composes("scipy.linalg.det")

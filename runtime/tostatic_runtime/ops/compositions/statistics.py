@@ -191,7 +191,11 @@ def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any 
         w = as_floats(aweights)
         require(all_(w >= 0), ValueError, "aweights cannot be negative")
         weighted, count = centred * w, sum_(w) - lost * sum_(w * w) / sum_(w)
-    return np.squeeze(matmul(centred, conj(weighted).T) / np.maximum(count, 0))
+    covariances, is_single = matmul(centred, conj(weighted).T) / np.maximum(count, 0), x.shape[0] == 1
+    if is_single is True:
+        return np.squeeze(covariances)
+    require(x.shape[0] != 1, ValueError, "the covariance of one variable has no axes: pass that variable as a vector")
+    return covariances
 
 
 @composes(np.corrcoef)
