@@ -1,6 +1,8 @@
 """What a call promises: its arguments, results, memory, callbacks, threads and interrupts."""
 
 import concurrent.futures
+import ctypes
+import mmap
 import os
 import pickle
 import signal
@@ -28,6 +30,26 @@ def test_arguments_of_any_layout():
     unaligned[...] = X
     layouts = [X, np.asfortranarray(X), X[::-1, ::-1], np.broadcast_to(X[0], X.shape), unaligned]
     assert_agree(program_of(lambda x: (x, x, x[1:], x + 1), X), *[(x,) for x in layouts])
+
+
+def against_a_guard_page(array):
+    pages = -(-array.nbytes // mmap.PAGESIZE)
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 1) * mmap.PAGESIZE), np.uint8)
+    guard = memory[pages * mmap.PAGESIZE :]
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(guard.size), 0) == 0
+    placed = memory[: -guard.size][-array.nbytes :].view(array.dtype).reshape(array.shape)
+    placed[...] = array
+    return placed
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16"])
+def test_vector_tails_read_nothing_past_the_end(dtype):
+    def fn(x):
+        picked = indexing.gather(x[-1], shapes.iota(x.shape[1]))
+        return x * x, x.sum(0), x.sum(1), x[:, ::-1] + x, x[:, 1::2] * 2, x.T * 2, picked, x @ x.T, x[:, -1] * 2
+
+    arrays = [against_a_guard_page(X[:rows, :columns].astype(dtype)) for rows, columns in [(7, 13), (3, 1), (9, 35)]]
+    check(fn, arrays[0], others=[(x,) for x in arrays])
 
 
 def test_scalars_keep_their_kinds():

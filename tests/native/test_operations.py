@@ -79,6 +79,7 @@ def test_mixed_signedness_compares_exactly():
 def test_constant_powers(dtype):
     x, exponents = edges(np.dtype(dtype)), [-2.5, -2, -1, -0.5, 1.5, 3, 3.5, 8, 0.3]
     check(lambda x: tuple(np.power(y, n) for n in exponents for y in (x, x[4])), x, rtol=8)
+    check(np.power, x, 0.5, others=[(x, 0.25)], rtol=8)
 
 
 def test_transposed_operands():

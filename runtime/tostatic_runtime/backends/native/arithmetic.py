@@ -209,6 +209,11 @@ def _floor_divide_floats(a: Value, b: Value) -> tuple[Value, Value]:
     return whole, _select(overshot, rest + b, _select(rest.eq(0), _copysign(zero, b), rest))
 
 
+def _power_of_array(x: Value, exponent: Value) -> Value:
+    """For one exponent of a half NumPy takes the square root, which differs at minus zero and minus infinity."""
+    return _select(exponent.eq(0.5), x.fn.intrinsic("sqrt", x), vector_math.power(x, exponent))
+
+
 _define("divide", "f", operator.truediv, 6)
 _define("reciprocal", "f", lambda x: 1 / x, 6)
 _define("sqrt", "f", _intrinsic("sqrt"), 8)
@@ -221,6 +226,7 @@ _define("signbit", "f", lambda x: x.bitcast(x.type.with_kind("i")) < 0)
 _define("floor_divide", "f", lambda a, b: _floor_divide_floats(a, b)[0], _CALL_COST)
 _define("remainder", "f", lambda a, b: _floor_divide_floats(a, b)[1], _CALL_COST)
 _define("power", "f", vector_math.power, 100, _libm("pow"))
+_define("power_of_array", "f", _power_of_array, 100)
 for _name in ("floor", "ceil", "trunc", "rint", "copysign"):
     _define(_name, "f", _intrinsic(_name))
 for _name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"):

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ...ir import WHILE, Block, Descriptor, Kind, Program
+from ...ir import WHILE, Block, Descriptor, Kind, Node, Program
 from .. import Executable
 from ..interpreter import interpret
 from . import boundary, jit, runtime, slots
@@ -42,13 +42,16 @@ def compile_native(program: Program) -> Executable:
 
 def _passes(program: Program) -> tuple[str, ...]:
     """Loops over single elements are LLVM's to optimise. Kernels come out of our hands as they should run."""
-    loops = (node for node in program.body.walk() if node.op is WHILE)
-    accesses = (inner for loop in loops for inner in loop.walk() if inner.op.name in ("index", "update"))
-    is_scalar = any(
-        not node.inputs[1 if node.op.name == "update" else 0].type.shape or not node.output.type.shape
-        for node in accesses
-    )
-    return ("O2",) if is_scalar else jit.LEAN_PASSES
+    has_scalar_loop = any(node.op is WHILE and not any(map(_is_bulk, node.walk())) for node in program.body.walk())
+    return ("O2",) if has_scalar_loop else jit.LEAN_PASSES
+
+
+def _is_bulk(node: Node) -> bool:
+    """Whether it works on whole arrays, rather than finding or changing one element."""
+    if node.blocks or node.op.name in ("index", "size", "transpose", "reshape", "list_length", "list_has"):
+        return False
+    operands = node.inputs[1:] if node.op.name in ("update", "list_put", "list_drop") else node.inputs
+    return any(value.type.shape for value in operands)
 
 
 def _descriptors(block: Block) -> Iterator[Descriptor]:

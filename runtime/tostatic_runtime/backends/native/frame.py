@@ -268,8 +268,7 @@ class Frame:
         for buffer in unheld:
             if buffer not in self._queued:
                 self._release_if_dead(buffer)
-        if len(self._queue) > _LONGEST_QUEUE:
-            self.flush()
+        self.flush_if_long()
 
     def _is_dead(self, buffer: Buffer) -> bool:
         return buffer in self.owned and buffer not in self.holders and buffer not in self._recent
@@ -299,6 +298,10 @@ class Frame:
 
     def wait_for(self, buffers: Iterable[Buffer]) -> None:
         if not self._queued.isdisjoint(buffers):
+            self.flush()
+
+    def flush_if_long(self) -> None:
+        if len(self._queue) > _LONGEST_QUEUE:
             self.flush()
 
     def flush(self) -> None:

@@ -46,6 +46,8 @@ def _operation(node: Node) -> Operation | None:
         return arithmetic.conversion(dtypes[0], node.output.type.dtype)
     if node.op.name == "part_of":
         return arithmetic.operation("imag" if node.attrs["imaginary"] else "real", dtypes)
+    if node.op.name == "power" and dtypes[0].kind == "f" and node.output.type.shape and not node.inputs[1].type.shape:
+        return arithmetic.operation("power_of_array", dtypes)
     return arithmetic.operation(node.op.name, dtypes)
 
 

@@ -80,5 +80,6 @@ def _concatenate(frame: Frame, node: Node) -> Held:
         target = result.sliced(axis, start, part.shape[axis])
         source = Array(target.shape, part.term).transposed(range(len(shape)))
         frame.write(target, source, "its parts are joined", family=node)
+        frame.flush_if_long()
         start = start + part.shape[axis]
     return result
