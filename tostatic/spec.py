@@ -69,7 +69,7 @@ def _check(spec: InputSpec, value: Any, label: str, named: dict[str, int]) -> No
             f"`{label}` must be an array of {spec.dtype}, as its InputSpec says, not a {type(value).__name__}"
         )
     if getattr(value, "dtype", spec.dtype) != spec.dtype:
-        raise TypeError(f"`{label}` has dtype {value.dtype}, but its InputSpec says {spec.dtype}")  # type: ignore[union-attr]
+        raise TypeError(f"`{label}` has dtype {value.dtype}, but its InputSpec says {spec.dtype}")
     shape = np.shape(value)
     expected = [
         named.setdefault(dim, n) if isinstance(dim, str) else dim for dim, n in zip(spec.shape, shape, strict=False)

@@ -67,7 +67,9 @@ class StaticFunction(Generic[P, R]):
         try:
             return self._call_slowly(args, kwargs)  # type: ignore[no-any-return]
         except ConversionError as error:
-            raise error.with_traceback(error.source.traceback() if error.source else None) from None
+            if error.source:
+                error.__traceback__ = error.source.traceback()
+            raise  # which adds no frame of ours
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active.tracer is not None:  # called by code that is traced without being converted

@@ -15,6 +15,7 @@ import optree
 from tostatic_runtime.eager import Tensor, grad, to_tensor
 from tostatic_runtime.errors import ConversionError
 
+from .capture.state.values import has_own_equality
 from .static_function import StaticFunction, to_static
 
 __all__ = ["assert_static_matches_eager"]
@@ -80,7 +81,7 @@ def _assert_same(found: Any, expected: Any, where: str) -> None:
         raise AssertionError(f"{where}: static gives a {type(found).__name__}, eager a {type(expected).__name__}")
     children, expected_children = _children(found), _children(expected)
     if children is None or expected_children is None:
-        if found != expected and type(expected).__eq__ is not object.__eq__:
+        if found != expected and has_own_equality(expected):
             raise AssertionError(f"{where}: static gives {found!r}, eager {expected!r}")
     elif list(children) != list(expected_children):
         raise AssertionError(f"{where}: static has the keys {list(children)}, eager {list(expected_children)}")

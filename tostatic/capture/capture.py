@@ -12,10 +12,12 @@ import numpy as np
 
 from tostatic_runtime.eager import Tensor, grad_enabled
 from tostatic_runtime.eager.mode import grad_mode
+from tostatic_runtime.eager.writes import hand_over
 from tostatic_runtime.errors import ConversionError, LimitError, UnsupportedError
 from tostatic_runtime.execute import Compiled, run_program
 from tostatic_runtime.ir import MalformedProgram, Program, Tracking, Value, verify
 from tostatic_runtime.ops.conversion import detach
+from tostatic_runtime.passes import remove_dead_code
 
 from ..spec import InputSpec
 from .boundary.guards import Path
@@ -119,6 +121,7 @@ def _run(trace: Trace, call: Call) -> tuple[Template, Any]:
     keywords = f"tuple(kwargs) == {guards.constant(names)}" if names else "not kwargs"
     shown = ", ".join([*call.labels, *(f"{name}=" for name in names)])
     guards.require(f"len(args) == {len(call.args)} and {keywords}", f"the arguments are ({shown})")
+    outside.guard_error_state()
     args = [outside.resolved(outside.reach(f"args[{k}]", call.labels[k], arg)) for k, arg in enumerate(call.args)]
     kwargs = {
         key: outside.resolved(outside.reach(f"kwargs[{guards.constant(key)}]", key, v))
@@ -147,6 +150,8 @@ class _Finisher:
         returned = self.describer.describe(result if returns else None)
         stores, writes = (self._stores(), self._outer_writes()) if returns else ([], [])
         self.describer.finish()
+        arrays = [each.path.label for each in inputs.all if each.buffer and each.buffer.written is not False]
+        self.outside.refuse_writes_seen_by_host([*arrays, *(write.label for write in writes)])
         inputs.guard_overlap()
         if self.outside.layout_matters:
             inputs.guard_layouts()
@@ -193,6 +198,7 @@ class _Finisher:
                 "A value that was computed inside a branch or a loop got out through code that is not converted.",
                 "hand it out through a variable, an attribute, a list or a dict.",
             ) from None
+        remove_dead_code(program.body)
         inputs = self.outside.inputs.all
         return Compiled(
             program,
@@ -252,8 +258,7 @@ class _OuterWrite(NamedTuple):
 
 def _store_array(target: Any, new: Any, was_written: bool, tracked: bool) -> None:
     if was_written and isinstance(target, Tensor):
-        with grad_mode(tracked):
-            target._assign(new)
+        target._assign(new) if tracked else hand_over(target, new)
     elif was_written:
         np.copyto(target, np.asarray(new))
 

@@ -17,7 +17,10 @@ class RouteExpressions(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         result = super().visit(node)
-        return ast.copy_location(result, node) if isinstance(result, ast.expr) else result
+        if isinstance(result, ast.expr) and result is not node and hasattr(node, "lineno"):
+            ast.copy_location(result, node)
+            result.end_lineno, result.end_col_offset = result.lineno, result.col_offset
+        return result
 
     def test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth is wanted, so that `a and b` need not join a with b."""

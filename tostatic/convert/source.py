@@ -89,7 +89,7 @@ def is_code_of(code: CodeType, node: Function) -> bool:
     start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
     places = (i.positions for i in dis.get_instructions(code) if i.opname != "RETURN_VALUE")
     spans = [((p.lineno, p.col_offset), (p.end_lineno, p.end_col_offset)) for p in places if p and p.end_col_offset]
-    return all(start <= first and last <= end for first, last in spans)  # type: ignore[operator]
+    return all(start <= first and last <= end for first, last in spans)
 
 
 def _same_code(loaded: CodeType, compiled: CodeType, node: Function) -> bool:

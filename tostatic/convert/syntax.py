@@ -75,7 +75,12 @@ def define(name: str, args: ast.arguments, body: list[ast.stmt]) -> ast.Function
 
 def placed(nodes: Iterable[ast.stmt], origin: ast.AST) -> list[ast.stmt]:
     """`nodes`, where those that have no position take that of `origin`."""
-    return [node if hasattr(node, "lineno") else ast.copy_location(node, origin) for node in nodes]
+    nodes = list(nodes)
+    for node in nodes:
+        if not hasattr(node, "lineno"):  # its first line alone, which is then the line of any call that it makes
+            ast.copy_location(node, origin)
+            node.end_lineno, node.end_col_offset = node.lineno, node.col_offset
+    return nodes
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..autodiff import active_values
 from ..backends import Executable, compile_program
-from ..ir import Program, tracing
+from ..ir import Descriptor, Kind, Program, Tracking, tracing
 from ..passes import optimize
 from .split import Split, split
 
@@ -25,6 +25,11 @@ class Compiled:
     def __init__(self, program: Program, backend: str, written: Collection[int] = ()) -> None:
         """`written` are the inputs that the caller overwrites after each call."""
         self.program, self.backend, self.written = program, backend, written
+        # The inputs that may come as another kind of number than the program takes, or as lists of Tensors.
+        self.unsettled = [
+            (k, v.type.kind) for k, v in enumerate(program.inputs) if v.type.kind is Kind.LIST or not v.type.shape
+        ]
+        self.tensor_outputs = [k for k, v in enumerate(program.outputs) if _is_tensor(v.type)]
         self._lock = threading.Lock()
         self._executable: Executable | None = None
         self._differentiated: dict[tuple[bool, ...], Differentiated | None] = {}
@@ -51,3 +56,8 @@ class Compiled:
         parts = split(self.program, needs_gradient, self.written)
         programs = parts.forward, parts.from_outputs.program, parts.from_saved.program
         return Differentiated(parts, *(Compiled(program, self.backend) for program in programs))
+
+
+def _is_tensor(type: Descriptor) -> bool:
+    """Even with no history. A Python number is a Tensor only so as to carry a gradient."""
+    return type.tracking > Tracking.PLAIN and Kind.WEAK not in (type.kind, type.item_kind)

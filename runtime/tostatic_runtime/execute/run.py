@@ -12,112 +12,116 @@ import numpy as np
 
 from ..eager import GradNode, Tensor, grad_enabled, wrap
 from ..errors import GradientError
-from ..ir import Descriptor, Kind, Tracking, Value, conform
+from ..ir import Kind, Value, conform
 from .compiled import Compiled, Differentiated
 from .scope import StepScope
 
 
 def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
     """Inputs, parameters among them, are Tensors or plain values. Each output is made from its descriptor."""
-    program = compiled.program
-    data = [_data(x, value.type) for x, value in zip(inputs, program.inputs, strict=True)]
-    needs_gradient = tuple(map(_needs_gradient, inputs)) if grad_enabled() else ()
-    parts = compiled.differentiated(needs_gradient) if True in needs_gradient else None
+    data = [x._data if isinstance(x, Tensor) else x for x in inputs]
+    for k, kind in compiled.unsettled:
+        data[k] = _settled(data[k], kind)
+    edges = [_edges(x) for x in inputs] if grad_enabled() else []
+    parts = (
+        compiled.differentiated(tuple([found is not None for found in edges]))
+        if edges.count(None) < len(edges)
+        else None
+    )
     if parts is None:
-        return list(map(_without_history, compiled.executable.run(*data), program.outputs))
+        return _with_tensors(compiled, list(compiled.executable.run(*data)))
 
     results = parts.forward.executable.run(*data)
-    wanted = [x for x, needed in zip(inputs, needs_gradient, strict=True) if needed]
-    node = RunProgramNode([item for x in wanted for item in _items(x)], 0)
-    node.parts, node.from_saved, node.spent = parts, False, set()
-    node.input_lengths = [len(x) if isinstance(x, list) else None for x in wanted]
-    seeds = parts.split.from_outputs.seeds
-    outputs = node.give_history(results, seeds)
-    for k, value in enumerate(program.outputs):
-        if k not in seeds:
-            outputs[k] = _without_history(outputs[k], value)
-    node.scope = StepScope(parts.split.saved, inputs, outputs)
-    return outputs[: len(program.outputs)]
-
-
-def _items(x: Any) -> Sequence[Any]:
-    return x if isinstance(x, list) else (x,)
-
-
-def _needs_gradient(x: Any) -> bool:
-    if isinstance(x, Tensor):
-        return not x.stop_gradient
-    return isinstance(x, _WithHistory)
+    node = RunProgramNode.over(parts, [found for found in edges if found is not None], from_saved=False)
+    outputs = node.give_history(results[: len(compiled.program.outputs)], parts.split.from_outputs.seeds)
+    node.scope = StepScope(parts.split, inputs, outputs, (*data, *results))
+    return _with_tensors(compiled, outputs)
 
 
 class _WithHistory(list[Any]):
     """A tensor array whose items are Tensors that need gradients."""
 
 
-def _data(x: Any, type: Descriptor) -> Any:
+def _edges(x: Any) -> Any:
+    """Where the gradient of an input goes: an edge, a list of them, or None."""
     if isinstance(x, Tensor):
-        x = x._data
-    elif isinstance(x, _WithHistory):
+        return x._edge if x._view is None else x._current_edge()
+    return list(map(_edges, x)) if type(x) is _WithHistory else None
+
+
+def _settled(x: Any, kind: Kind) -> Any:
+    if type(x) is _WithHistory:
         return [item._data if isinstance(item, Tensor) else item for item in x]
-    return conform(x, type.kind)
+    return conform(x, kind)
 
 
-def _strong(data: Any) -> Any:
-    return data if isinstance(data, np.ndarray | np.generic) else np.asarray(data)[()]
-
-
-def _without_history(data: Any, value: Value) -> Any:
-    if value.type.tracking is Tracking.PLAIN or Kind.WEAK in (value.type.kind, value.type.item_kind):
-        return data
-    return [item if item is None else wrap(item) for item in data] if value.type.kind is Kind.LIST else wrap(data)
+def _with_tensors(compiled: Compiled, outputs: list[Any]) -> list[Any]:
+    for k in compiled.tensor_outputs:
+        if isinstance(data := outputs[k], np.ndarray | np.generic):
+            outputs[k] = wrap(data)
+        elif not isinstance(data, Tensor | _WithHistory):
+            outputs[k] = [item if item is None else wrap(item) for item in data]
+    return outputs
 
 
 class RunProgramNode(GradNode):
     """Replays a backward program: the one from the outputs, or for a higher order the one from the saved values."""
 
-    __slots__ = ("from_saved", "input_lengths", "parts", "reached", "scope", "shapes", "spent")
+    __slots__ = ("from_saved", "input_edges", "parts", "reached", "scope", "shapes", "spent")
+    gives_fresh_arrays = True
 
     parts: Differentiated
     scope: StepScope
     from_saved: bool
-    input_lengths: list[int | None]  # None for an array
+    input_edges: Sequence[Any]
     shapes: list[tuple[int, ...] | int]  # of each seed; for a tensor array, its length
     spent: set[int]  # the groups of outputs whose graph has been freed
     reached: set[int]
+
+    @classmethod
+    def over(cls, parts: Differentiated, edges: Sequence[Any], *, from_saved: bool) -> RunProgramNode:
+        """`edges` has an edge, or a list of them, for each input that needs a gradient."""
+        node = cls.__new__(cls)
+        node.parts, node.input_edges, node.from_saved, node.spent = parts, edges, from_saved, set()
+        has_lists = list in map(type, edges)
+        node.connect([edge for x in edges for edge in (x if type(x) is list else [x])] if has_lists else edges, 0)
+        return node
 
     def give_history(self, values: Sequence[Any], seeds: Sequence[int]) -> list[Any]:
         """`values`, with those at `seeds` made this node's outputs."""
         values, self.shapes = list(values), []
         for k in seeds:
-            if isinstance(values[k], Sequence):
-                self.shapes.append(len(values[k]))
-                values[k] = _WithHistory(map(self._next_output, values[k]))
-            else:
+            if isinstance(values[k], np.ndarray | np.generic | float | complex):
                 values[k] = self._next_output(values[k])
                 self.shapes.append(values[k].shape)
+            else:
+                self.shapes.append(len(values[k]))
+                values[k] = _WithHistory(map(self._next_output, values[k]))
         return values
 
     def _next_output(self, data: Any) -> Tensor | None:
         self.output_count += 1
-        return None if data is None else self.output(self.output_count - 1, _strong(data))
+        if type(data) in (float, complex):
+            data = conform(data, Kind.SCALAR)
+        return None if data is None else self.output(self.output_count - 1, data)
 
     def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
         compiled = self.parts.from_saved if self.from_saved else self.parts.from_outputs
-        saved, types = self.scope.values, compiled.program.inputs
-        seeds = self._seeds(grads, types[len(saved) :: 2])
+        saved = self.scope.values
+        seeds = self._seeds(grads, compiled.program.inputs[len(saved) :: 2])
         self._note_reached(seeds[1::2])
         self.scope.check_versions()
         if create_graph:
             results: Sequence[Any] = run_program(compiled, [*self._saved_with_history(), *seeds])
         else:
-            results = compiled.executable.run(*(_data(x, v.type) for x, v in zip([*saved, *seeds], types, strict=True)))
+            results = compiled.executable.run(*saved, *seeds)
         found: list[Any] = []
-        for length, gradient, live in zip(self.input_lengths, results[::2], results[1::2], strict=True):
-            if length is None:
-                found.append(gradient if live else None)
+        for edges, gradient, live in zip(self.input_edges, results[::2], results[1::2], strict=True):
+            if type(edges) is list:
+                items = list(gradient)[: len(edges)] if live else []
+                found += items + [None] * (len(edges) - len(items))
             else:
-                items = list(gradient)[:length] if live else []
-                found += items + [None] * (length - len(items))
+                found.append(gradient if live else None)
         return found
 
     def _seeds(self, grads: Sequence[Any], types: Sequence[Value]) -> list[Any]:
@@ -127,20 +131,20 @@ class RunProgramNode(GradNode):
         for shape, value in zip(self.shapes, types, strict=True):
             if isinstance(shape, int):
                 items, at = grads[at : at + shape], at + shape
-                if any(map(_needs_gradient, items)):
+                if any(map(_edges, items)):
                     gradient: Any = _WithHistory(items)
                 else:
                     gradient = [g._data if isinstance(g, Tensor) else g for g in items]
                 seeds += [gradient, any(g is not None for g in items)]
             else:
                 gradient, at = grads[at], at + 1
-                seeds += [np.zeros(shape, value.type.dtype) if gradient is None else gradient, gradient is not None]
+                data = np.zeros(shape, value.type.dtype) if gradient is None else gradient
+                seeds += [data if isinstance(data, Tensor) else conform(data, value.type.kind), gradient is not None]
         return seeds
 
     def _saved_with_history(self) -> list[Any]:
-        node = self.sibling(RunProgramNode, 0)
-        node.parts, node.scope, node.input_lengths = self.parts, self.scope, self.input_lengths
-        node.from_saved, node.spent = True, set()
+        node = self.over(self.parts, self.input_edges, from_saved=True)
+        node.scope = self.scope
         return node.give_history(self.scope.values, self.parts.split.from_saved.seeds)
 
     def _note_reached(self, lives: Sequence[bool]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..eager import Tensor
 from ..errors import GradientError
+from .split import Split
 
 
 class StepScope:
@@ -16,24 +17,16 @@ class StepScope:
 
     __slots__ = ("_watched", "values")
 
-    def __init__(self, positions: Sequence[int], inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self.values: list[Any] = []
-        self._watched: list[tuple[Any, int]] = []
-        for position in positions:
-            if position < len(inputs):
-                self.values.append(self._keep_input(inputs[position]))
-            else:
-                self.values.append(self._keep(outputs[position - len(inputs)]))
-
-    def _keep_input(self, value: Any) -> Any:
-        # The caller's own ndarray has no version to watch.
-        return value.copy() if isinstance(value, np.ndarray) else self._keep(value)
-
-    def _keep(self, value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        self._watched.append((value._buffer, value._version))  # not the Tensor: it may point back to the node
-        return value._data
+    def __init__(self, split: Split, inputs: Sequence[Any], outputs: Sequence[Any], data: Sequence[Any]) -> None:
+        """`inputs` and `outputs` are what the caller holds; `data` is the forward program's inputs and outputs."""
+        self.values = [data[position] for position in split.saved]
+        self._watched = []
+        for k, position in split.shared:
+            held = inputs[position] if position < len(inputs) else outputs[position - len(inputs)]
+            if isinstance(held, Tensor):
+                self._watched.append((held._buffer, held._buffer.version))  # not the Tensor: it may hold the node
+            elif isinstance(held, np.ndarray):
+                self.values[k] = held.copy()  # it has no version to watch
 
     def check_versions(self) -> None:
         for buffer, version in self._watched:

@@ -22,6 +22,7 @@ class Backward:
 class Split:
     forward: Program  # its outputs are the program's own, then the saved values that are not among them
     saved: tuple[int, ...]  # each saved value's position in (*inputs, *forward outputs)
+    shared: tuple[tuple[int, int], ...]  # the items of `enumerate(saved)` that the caller holds too
     from_outputs: Backward
     from_saved: Backward  # under `create_graph`, the saved values are further outputs
     groups: tuple[int, ...]  # for each seed of `from_outputs`; outputs of different groups share no computation
@@ -46,6 +47,7 @@ def split(program: Program, needs_gradient: Sequence[bool], written: Collection[
     # A Tensor output is shared with the caller, and its version is watched. A plain array has none.
     places = {v: len(body.args) + k for k, v in enumerate(body.yields) if v in active and v.type.kind is not Kind.LIST}
     places |= {value: k for k, value in enumerate(body.args) if k not in written}
+    shared = tuple((k, places[value]) for k, value in enumerate(saved) if value in places)
     for value in saved:
         if value not in places:
             places[value] = len(body.args) + len(body.yields)
@@ -58,7 +60,7 @@ def split(program: Program, needs_gradient: Sequence[bool], written: Collection[
         return Backward(Program(f"{program.name}_backward", block), tuple(seeds))
 
     backwards = finished(first, output_seeds), finished(second, saved_seeds)
-    return Split(Program(program.name, body), tuple(places[value] for value in saved), *backwards, groups)
+    return Split(Program(program.name, body), tuple(places[value] for value in saved), shared, *backwards, groups)
 
 
 def _backward(forward: Forward, body: Block, seeded: Sequence[Value], against: Sequence[Value]) -> Block:

@@ -98,7 +98,7 @@ class Op:
 
     def results(self, operands: Sequence[Descriptor], attrs: Attrs) -> Sequence[Descriptor]:
         found = self.infer(*operands, **attrs)
-        return found if self.many else [found]  # type: ignore[no-any-return]
+        return found if self.many else [found]
 
     def __repr__(self) -> str:
         return self.name

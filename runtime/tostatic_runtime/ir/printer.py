@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .descriptor import MAX_INT
 from .graph import CONST, Block, Node, Program, Value
 
 
@@ -42,7 +43,7 @@ class _Printer:
 
     def name(self, value: Value) -> str:
         if value.producer and is_literal(value.producer):
-            return format_attribute(value.constant)
+            return "unlimited" if value.constant is MAX_INT else format_attribute(value.constant)
         if value not in self.names:
             count = self.taken[value.name]
             self.taken[value.name] += 1

@@ -111,7 +111,7 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[type-var,return-value]
+    return math.prod(dims)
 
 
 def same(a: Dim, b: Dim) -> bool | None:

@@ -14,9 +14,10 @@ from tostatic_runtime.ir import Descriptor, Kind, Tracking, Value, conform
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.effects import host
 
-from ..state.trace import current
+from ...convert import is_converted, original_code
+from ..state.trace import current, is_users
 from .guards import Code
-from .results import Describer, Renderer
+from .results import Describer, Renderer, Template
 
 
 def call_on_host(
@@ -31,6 +32,7 @@ def call_on_host(
     describer = Describer(trace, for_host=True)
     templates = [describer.describe(part) for part in (fn, tuple(args), dict(kwargs))]
     renderer = Renderer(code, lambda path: renderer.value(trace.outside.inputs.opaque(path)))
+    trace.outside.seen_by_host |= _labels(templates, fn)
     function, positional, named = map(renderer.render, templates)
     build = code.compile([f"o{k}" for k in range(len(renderer.values))], f"return {function}, {positional}, {named}")
     types, name = [value.type for value in renderer.values], getattr(fn, "__name__", "host")
@@ -48,6 +50,17 @@ def call_on_host(
 
     run.__name__ = name
     return trace.emit(host, renderer.values, {"fn": run, "returns": tuple(returns)})
+
+
+def _labels(templates: Sequence[Template], fn: Any) -> set[str]:
+    """The outer objects that a host call is handed, and the globals and free variables that its code names."""
+    code = getattr(fn, "__code__", None)
+    found = {*code.co_names, *code.co_freevars} if code and is_users(code) else set()
+    if code and is_converted(code) and (original := original_code(code)):
+        found = {*original.co_names, *original.co_freevars}
+    for template in templates:
+        found |= {template.detail.label} if template.sort == "outer" else _labels(template.parts, None)
+    return found
 
 
 def staged_results(values: Sequence[Value]) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.eager import Tensor, grad_enabled
-from tostatic_runtime.errors import AliasError
+from tostatic_runtime.errors import AliasError, RunTimeValueError
 from tostatic_runtime.ir import MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking, Value, describe, sizes
 from tostatic_runtime.ops.indexing import gather
 
@@ -18,7 +18,7 @@ from ..state.arrays import Buffer, Step, Traced, view
 from ..state.trace import Restart, Trace
 from ..state.values import BEFORE_TRACING
 from .guards import Guards, Path, memory_of, overlapping, placement
-from .hints import Hints
+from .hints import Hints, choices_behind
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,15 @@ class Inputs:
         self.has_tensors = True
         stops = tensor.stop_gradient
         self.guards.require(f"{path.variable}.stop_gradient is {stops}", f"{path.label}.stop_gradient is {stops}")
+
+    def keep_nonnegative(self, values: list[Value], *, or_constant: bool) -> None:
+        """Guard the sign of the Python numbers behind `values`. One that is negative now becomes a constant."""
+        behind = choices_behind(values, self.optional)
+        for each in self.all:
+            if type(each.example) in (int, float) and behind.intersection(self.optional[each.value]):
+                if or_constant or not each.example >= 0:
+                    raise RunTimeValueError("The type of this power depends on its operands.", values=(each.value,))
+                self.guards.require(f"{each.path.variable} >= 0", f"{each.path.label} is not negative")
 
     def example_of(self, buffer: Buffer) -> Any:
         return next(each.example for each in self.all if each.buffer is buffer)

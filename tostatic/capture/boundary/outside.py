@@ -7,17 +7,20 @@ attribute gets a slot; what changed in these is written back after each call.
 from __future__ import annotations
 
 import collections
+import contextvars
 import enum
 import functools
 import inspect
 import marshal
+import re
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from types import CellType, MethodType
 from typing import Any
 
 import numpy as np
+from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
 
 from tostatic_runtime.eager import CustomOp, Tensor, grad_enabled
 from tostatic_runtime.errors import UnsupportedError
@@ -28,7 +31,7 @@ from ..state.forms import PLAIN_CONTAINERS, Form, container_parts
 from ..state.journal import Contents, Variable
 from ..state.storage import ObjectStorage
 from ..state.trace import Restart, Trace
-from ..state.values import BEFORE_TRACING, MISSING, Conflict, identity, is_primitive
+from ..state.values import BEFORE_TRACING, MISSING, Conflict, has_own_equality, identity, is_primitive
 from .guards import Guards, Path
 from .hints import Hints
 from .inputs import Inputs
@@ -80,6 +83,7 @@ class Outside:
         self.grad_enabled = grad_enabled()
         self.slots: dict[Hashable, Slot] = {}
         self.shadows: dict[int, Shadow] = {}  # by the id of the real container
+        self.seen_by_host: set[str] = set()  # labels
         self.optional_loops: set[Any] = set()
         self.layout_matters = self.identity_matters = False
         self.converted: dict[int, Any] = {}
@@ -234,7 +238,7 @@ class Outside:
     def _adopt_subclass(self, path: Path, real: Any) -> Any:
         """Of dict or list, such as a configuration whose keys are attributes."""
         base: Any = dict if isinstance(real, dict) else list
-        shadow = self._note(path, real, type(real).__mro__[-2].__new__(type(real)))
+        shadow = self._note(path, real, base.__new__(type(real)))
         ObjectStorage(shadow, born=BEFORE_TRACING)
         plain = self.reach(self.guards.call(base.copy, path.variable), path.label, base.copy(real))
         contents = Contents(shadow, BEFORE_TRACING)
@@ -309,6 +313,26 @@ class Outside:
             held = weakref.ref(value) if hasattr(value, "__weakref__") else functools.partial(lambda x: x, value)
             self.guards.require(f"{path.variable} is {self.guards.call(held)}", f"{path.label} is the same object")
 
+    def refuse_writes_seen_by_host(self, written: Iterable[str]) -> None:
+        """Outer state is written back after the call, so a host call would find it as it was before."""
+        for label in written:
+            if any(re.match(re.escape(seen) + r"($|[.[])", label) for seen in self.seen_by_host):
+                raise UnsupportedError(
+                    f"`{label}` is written by the converted function, and a host call or a print can reach it.",
+                    "pass the values that are needed instead of the object, or do the write in `ts.host_call` too.",
+                )
+
+    def guard_error_state(self) -> None:
+        """NumPy's default is told at a glance; any other setting is looked into."""
+        guards, default = self.guards, contextvars.Context().run(_extobj_contextvar.get)
+        if not _ignores_float_errors():
+            raise UnsupportedError(
+                "A program does not report floating-point errors, as `np.errstate` or `np.seterr` asks here.",
+                "test the result with `np.isfinite`.",
+            )
+        is_default = f"{guards.call(_extobj_contextvar.get)} is {guards.constant(default)}"
+        guards.require(f"{is_default} or {guards.call(_ignores_float_errors)}", "floating-point errors do not raise")
+
     def guard_distinct(self, written: list[Any]) -> None:
         """Two objects that were traced as different must be, if one of them is written to."""
         kinds = {type(real) for real in written}
@@ -328,6 +352,10 @@ class Outside:
                 )
 
 
+def _ignores_float_errors() -> bool:
+    return {"ignore", "warn"}.issuperset(np.geterr().values())
+
+
 def _name_of(real: Any) -> str:
     return str(real.__name__) if inspect.isroutine(real) or inspect.isclass(real) or inspect.ismodule(real) else "self"
 
@@ -343,7 +371,7 @@ def _is_value(real: Any) -> bool:
     """An immutable object that `==` tells apart."""
     cls = type(real)
     return cls is frozenset or (
-        cls.__module__ in _VALUE_MODULES and isinstance(real, Hashable) and cls.__eq__ is not object.__eq__
+        cls.__module__ in _VALUE_MODULES and isinstance(real, Hashable) and has_own_equality(real)
     )
 
 

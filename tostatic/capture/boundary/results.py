@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from tostatic_runtime.eager import Tensor
+from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Attrs, Op, Value
+from tostatic_runtime.ir import Attrs, Kind, Op, Tracking, Value, conform
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.effects import render
 from tostatic_runtime.ops.indexing import gather
@@ -103,6 +105,8 @@ class Describer:
             value.value  # noqa: B018  (fails if a write has made it unreadable)
             if (path := outside.path_of(value)) and not self.for_host:
                 return Template("outer", path)
+            if value.value in self.trace.spent and not self.for_host:
+                return Template("call", spent, [self.describe(detach(value, tracking=Tracking.TENSOR))])
             self._arrays.append((Template("value", value.value), value))
             return self._or_outer(value, self._arrays[-1][0]) if self.keeps_identity else self._arrays[-1][0]
         if path := outside.path_of(value):
@@ -138,9 +142,15 @@ class Describer:
         if run.fault is not None:
             run.fault.fail()
         row, count = run.row(0), len(self._arrays)
-        item = self.describe(run.item.build(iter(row), Roots(())))
+        item = self.describe(run.item.build(iter(row), Roots((), keeps_stacks=True)))
         self._arrays[count:] = [pair for pair in self._arrays[count:] if pair[1].value not in row]
-        return Template("run", row, [item, *(Template("value", value) for value in [run.length, *run.columns])])
+        columns = [Template("value", column) for column in run.columns]
+        if run.is_stacked:
+            columns = [
+                Template("call", functools.partial(_unstacked, v.type.kind), [c])
+                for v, c in zip(row, columns, strict=True)
+            ]
+        return Template("run", row, [item, Template("value", run.length), *columns])
 
     def _other(self, value: Any) -> Template:
         if isinstance(value, np.ndarray):
@@ -155,9 +165,11 @@ class Describer:
             type(value).__module__.startswith("tostatic.capture")
             and value is not MISSING
             and value is not DEAD
-            or inspect.isgenerator(value)
+            or id(value) in self.trace.births
         ):
-            raise UnsupportedError("An iterator cannot leave a converted function.", "make it a list first.")
+            raise UnsupportedError(
+                f"A {type(value).__name__} cannot leave a converted function.", "make it a list or an array."
+            )
         return Template("constant", value)
 
     def _is_traced_receiver(self, owner: Any) -> bool:
@@ -210,6 +222,10 @@ class Describer:
                 for op, operands, attrs in array.steps:
                     base = Template("view", (op, attrs), [base, *(Template("value", operand) for operand in operands)])
                 template.sort, template.detail, template.parts = base.sort, base.detail, base.parts
+
+
+def _unstacked(kind: Kind, rows: Any) -> list[Any]:
+    return list(rows) if isinstance(rows, Tensor) else [conform(row.copy(), kind) for row in rows]
 
 
 def _from_rows(form: Form, rows: Sequence[tuple[Any, Any]]) -> Any:
@@ -285,6 +301,7 @@ class Renderer:
     def _run(self, template: Template) -> str:
         item, length, *columns = template.parts
         sources = [f"range({self.render(length)})", *map(self.render, columns)]
-        self._row = {value: f"item{k}" for k, value in enumerate(template.detail)}
-        expression, names, self._row = self.render(item), ["_", *self._row.values()], {}
-        return f"*[{expression} for {', '.join(names)}, in zip({', '.join(sources)})]"
+        outer, names = self._row, [f"item{len(self._row) + k}" for k in range(len(columns))]
+        self._row = outer | dict(zip(template.detail, names, strict=True))
+        expression, self._row = self.render(item), outer
+        return f"*[{expression} for {', '.join(['_', *names])}, in zip({', '.join(sources)})]"

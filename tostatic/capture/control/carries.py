@@ -51,6 +51,7 @@ class StagedLoop:
 
     def stage(self, limit: Any, go: bool | Traced) -> None:
         trace = self.trace
+        self.first_identity = trace.next_identity()
         self.before, self.inputs = Side(trace.block), (trace.lift(limit), trace.lift(go))
         for _ in range(_MOST_PASSES):
             starts = self._flatten(self.before, lambda c: DEAD if c.unusable_start is not None else c.location.get())
@@ -111,7 +112,7 @@ class StagedLoop:
         """Give the buffers that this trip made identities that the next trip's new buffers will not have."""
         places = dict(self._identity_places())
         identities = {leaf: Symbolic(row[place]) for leaf, place in places.items()}
-        numbers = {leaf: next_serial() for leaf in places}
+        numbers = {leaf: self.trace.next_identity() for leaf in places}
         choose = self.trace.choose
         with self.trace.on_values():
             for leaf, own in identities.items():
@@ -119,7 +120,7 @@ class StagedLoop:
                 for partner in sorted(places.keys() & leaf.partners, key=numbers.__getitem__, reverse=True):
                     if numbers[partner] < numbers[leaf]:
                         new = choose(identities[partner] == own, lambda p=partner: numbers[p], lambda new=new: new)  # type: ignore[misc]
-                row[places[leaf]] = choose(own < self.start, lambda own=own: own, lambda new=new: new).value  # type: ignore[misc]
+                row[places[leaf]] = choose(own < self.first_identity, lambda own=own: own, lambda new=new: new).value  # type: ignore[misc]
         return row
 
     def _identity_places(self) -> Iterator[tuple[Pattern, int]]:

@@ -11,6 +11,7 @@ from tostatic_runtime.ops.effects import check
 from ..boundary.host import call_on_host
 from ..state.text import Text
 from ..state.trace import Trace, is_users, source_of
+from ..state.values import is_primitive
 
 
 def last_user_line(error: BaseException) -> Source | None:
@@ -22,15 +23,19 @@ def stage_raise(trace: Trace, error: BaseException) -> None:
     trace.source = source = last_user_line(error)
     try:
         trace.refuse_if_caught([type(error)])
-        message = error.args[0] if error.args else None
-        is_plain = len(error.args) < 2 and not vars(error) and error.__cause__ is None
-        if is_plain and (not error.args or isinstance(message, str | Text)):
-            template = message.template if isinstance(message, Text) else None if message is None else (message,)
-            check(False, *(x.value for x in getattr(message, "operands", ())), error=type(error), message=template)
-        else:
-            call_on_host(_raise, (_parts(error), source), {})
+        has_message = len(error.args) == 1 and isinstance(error.args[0], str | Text)
+        if (error.args and not has_message) or vars(error) or error.__cause__:
+            call_on_host(raise_in_full, (_parts(error), source), {})  # a saved program has only the check below
+        message = error.args[0] if has_message else _as_text(error)
+        template = message.template if isinstance(message, Text) else None if message is None else (message,)
+        check(False, *(x.value for x in getattr(message, "operands", ())), error=type(error), message=template)
     finally:
         trace.source = None
+
+
+def _as_text(error: BaseException) -> str | None:
+    is_known = all(map(is_primitive, [*error.args, *vars(error).values()]))
+    return str(error) if error.args and is_known else None
 
 
 def _parts(error: BaseException | None) -> Any:
@@ -45,5 +50,5 @@ def _rebuilt(cls: type[BaseException], args: tuple[Any, ...], fields: dict[str, 
     return error
 
 
-def _raise(parts: Any, source: Source) -> NoReturn:
+def raise_in_full(parts: Any, source: Source) -> NoReturn:
     raise located(_rebuilt(*parts), source)

@@ -135,8 +135,8 @@ class Join:
         sorts = {family_of(*member) for member in present}
         if len(sorts) > 1 and not self.is_among_cases and any(_is_data(*member) for member in present):
             raise _Mismatch(f"is {_sort_of(present[0][0])} on one path and {_sort_of(present[1][0])} on another")
-        if len(families) > _MOST_OPTIONS:
-            raise _Mismatch(f"takes more than {_MOST_OPTIONS} different values that are not numbers")
+        if len(families) > (_MOST_OBJECTS if self.before_loop and not self._in_list else _MOST_OPTIONS):
+            raise _Mismatch("takes too many different values that are not numbers")
         return OneOf(list(families), [self._of_family(*each) for each in families.items()], family)
 
     def _old_objects(self, options: Sequence[Sample]) -> dict[int, Any]:
@@ -250,7 +250,7 @@ def _key_of(row: tuple[Any, Any], side: Side) -> Hashable:
     return identity(row[0])  # type: ignore[no-any-return]
 
 
-def family_of(value: Any, side: Side) -> Hashable:
+def family_of(value: Any, side: Side) -> Any:
     """Values of one family can merge into one."""
     if isinstance(value, Staged | np.ndarray | np.number | np.bool) or type(value) in WEAK_DTYPES:
         return _NUMBER
@@ -262,7 +262,7 @@ def family_of(value: Any, side: Side) -> Hashable:
 
 def _family_by_rank(value: Any, side: Side) -> Hashable:
     family = family_of(value, side)
-    return _ARRAY if family == _NUMBER and getattr(value, "ndim", 0) else family
+    return _ARRAY if family == _NUMBER and type(value) not in WEAK_DTYPES and value.ndim else family
 
 
 def _is_data(value: Any, side: Side) -> bool:

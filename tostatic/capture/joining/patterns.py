@@ -26,7 +26,7 @@ from ..state.journal import Field, Location, Writes
 from ..state.storage import ObjectStorage, Storage
 from ..state.text import Text
 from ..state.trace import Trace, current
-from ..state.values import DEAD, Conflict, Either, identity, next_serial
+from ..state.values import DEAD, Conflict, Either, identity
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Side:
 class Roots:
     """Tells each part of a value that is being built what else it may be."""
 
-    def __init__(self, for_all: Iterable[Storage] | None = None) -> None:
-        self.for_all = for_all
+    def __init__(self, for_all: Iterable[Storage] | None = None, *, keeps_stacks: bool = False) -> None:
+        self.for_all, self.keeps_stacks = for_all, keeps_stacks
         self._between: dict[frozenset[Pattern], Storage] = {}
 
     def of(self, pattern: Pattern) -> list[Storage]:
@@ -151,11 +151,11 @@ class Leaf(Pattern):
         if isinstance(value, Traced):
             data, which = value.value_given(side.state_of(value.buffer)), value.buffer.identity
         else:
-            data, which = None, next_serial()
+            data, which = None, trace.next_identity()
         wanted = {"dtype": self.type.dtype, "kind": self.type.kind}
         if data is None:
             with np.errstate(all="ignore"):
-                data = trace.lift(value if isinstance(value, Symbolic) else cast.kernel(value, **wanted))  # type: ignore[arg-type]
+                data = trace.lift(value if isinstance(value, Symbolic) else cast.kernel(value, **wanted))
         if (data.type.dtype, data.type.kind) != (self.type.dtype, self.type.kind):
             (data,) = trace.emit(cast, [data], wanted)
         return [data, trace.lift(which)] if self.exact else [data]
@@ -223,6 +223,8 @@ class OneOf(Pattern):
 class Run(Storage):
     """Stands, inside a real list or tuple, for a run-time number of items: a tensor array for each leaf."""
 
+    is_stacked = False  # its columns are arrays, as those of an inner run are on their way out of the program
+
     def __init__(self, item: Pattern, length: Value, columns: Sequence[Value], roots: Iterable[Storage]) -> None:
         super().__init__(roots)
         self.item, self.length, self.columns = item, length, columns
@@ -234,6 +236,8 @@ class Run(Storage):
     def row(self, position: Any) -> list[Value]:
         """The IR values of the item at a position that is known to exist."""
         trace = current()
+        if self.is_stacked:
+            return [placeholder(trace, type) for type in self.item.types()]
         with trace.unchecked():
             return [trace.stage(list_get, [column, position], {})[0] for column in self.columns]
 
@@ -311,6 +315,10 @@ class InnerItems(Items):
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         trace, plain = current(), Items(self.form, self.item)
         length, *stacked = map(Symbolic, itertools.islice(values, len(self.types())))
+        if roots.keeps_stacks:
+            made = plain.build(iter([length.value, *(rows.value for rows in stacked)]), roots)
+            made[0].is_stacked = True
+            return made
 
         def unstack(i: Symbolic, *columns: Symbolic) -> list[Any]:
             rows = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 from tostatic_runtime import ops
 from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Kind
+from tostatic_runtime.ops.operand import kind_of
+from tostatic_runtime.ops.queries import dtype_of
 
 from ..control.branches import as_condition, each_case, if_
 from ..state.arrays import Traced, handle
@@ -18,11 +21,12 @@ from ..state.journal import CONTAINERS, SEQUENCES
 from ..state.storage import new, storage_of, will_write
 from ..state.text import Text
 from ..state.trace import current
+from ..state.values import has_own_equality
 from . import calls, items, printing, sequences, tables
 from .iteration import Cursor, Generator, Indexed, negation
 from .numpy_calls import as_operand, holds_traced
 from .prelude import basics
-from .provenance import adopted, refuse_if_outer
+from .provenance import adopted, holds_instance, refuse_if_outer, will_use
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _ARITHMETIC = [
@@ -103,7 +107,13 @@ def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
     if not holds_traced([a, b]):
         return adopted(function(a, b))
     a, b = (handle(current().lift(x)) if isinstance(x, np.ndarray) else as_operand(x) for x in (a, b))
-    result = ops.call_numpy(function, (a, b), {})
+    if function in (operator.pow, operator.ipow) and kind_of(a) is kind_of(b) is Kind.WEAK:
+        # The type of a Python power depends on signs, so a number that has merely varied must keep to one.
+        is_delicate = [x.value for x in (a, b) if isinstance(x, Traced) and not (x is a and type(b) is int)]
+        current().outside.inputs.keep_nonnegative(
+            is_delicate, or_constant=not isinstance(a, Traced) and a.real < 0 and dtype_of(b).kind == "f"
+        )
+    result = NotImplemented if in_place and (a is None or isinstance(a, str)) else ops.call_numpy(function, (a, b), {})
     if result is not NotImplemented:
         return result
     if function in (operator.eq, operator.ne):
@@ -116,6 +126,8 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
     for value in (a, b):
         sequences.check_readable(value)
     if tables.is_table(a) or tables.is_table(b):
+        if isinstance(a, collections.Counter) and name in tables.COUNTER_OPERATORS and not in_place:
+            return tables.combine_counts(a, b, name)
         if not (isinstance(a, set) and name in tables.SET_OPERATORS) or (in_place and name != "or"):
             sequences.require_plain(a if tables.is_table(a) else b)
         return tables.fill(a, b) if in_place else tables.call_method(a, tables.SET_OPERATORS[name], [b])
@@ -128,15 +140,20 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
             return printing.repeated(sequence, count)
         repeated = calls.invoke(basics.repeated, sequence, count)
         return tuple(repeated) if isinstance(sequence, tuple) else repeated
-    if name in _MIRRORED and sequences.is_sequence(a) and isinstance(b, type(a)) and holds_traced([a, b]):
+    if (
+        name in _MIRRORED
+        and sequences.is_sequence(a)
+        and isinstance(b, type(a))
+        and (holds_traced([a, b]) or holds_instance([a, b]))
+    ):
         return calls.invoke(basics.compare, a, b, function)
     for value in (a, b):
-        if name in ("eq", "ne") and type(value).__eq__ is object.__eq__:
+        if name in ("eq", "ne") and not has_own_equality(value):
             current().outside.pin_identity(value)
         else:
             refuse_if_outer(value, f"an operand of `{name}`")
-    if in_place and isinstance(a, CONTAINERS):
-        will_write(a)
+    if in_place:
+        will_write(a) if isinstance(a, CONTAINERS) else will_use(a)
     result = function(a, b)
     return new(result) if isinstance(result, CONTAINERS) else adopted(result)
 
@@ -172,13 +189,15 @@ def is_(a: Any, b: Any) -> bool | Traced:
 
 
 @each_case
-def in_(item: Any, container: Any) -> bool | Traced:
+def in_(item: Any, container: Any) -> Any:
     if method := calls.special_method(container, "__contains__"):
         return truth(method(item))
     if isinstance(container, Traced):
         return truth(ops.call_numpy(np.any, (container == as_operand(item),), {}))
     sequences.check_readable(container)
-    current().outside.pin_identity(item)
+    if sequences.is_sequence(container) and holds_instance([item, container]):
+        return truth(calls.invoke(basics.contains, container, item))
+    items.note_key(item)
     if tables.is_table(container):
         return truth(tables.contains(container, item))
     if sequences.is_sequence(container) and any(element is item for element in container):

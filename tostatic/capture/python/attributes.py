@@ -79,11 +79,14 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
         return _module_attribute(owner, name, peek)
     if inspect.isclass(owner):
         found = MISSING if is_library(owner.__module__) or name in vars(type) else class_attribute(owner, name)
+        if found is MISSING and not is_library(type(owner).__module__):
+            found = class_attribute(type(owner), name)
+            return getattr(owner, name) if found is MISSING else _bind(found, owner, type(owner))
         return getattr(owner, name) if found is MISSING else _bind(found, None, owner)
     if name == "__dict__":
         return instance_dict(owner) if is_outer(owner) else _fresh_dict(owner)
     if name == "__class__" or (is_library(type(owner).__module__) and not is_outer(owner)):
-        return adopted(if_set(getattr(owner, name), lambda: None))
+        return adopted(if_set(getattr(owner, name), lambda: getattr(object(), name)))
     return _instance_attribute(owner, name, peek)
 
 

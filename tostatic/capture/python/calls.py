@@ -22,22 +22,20 @@ from ..boundary.host import call_on_host
 from ..control.branches import cases, each_case
 from ..state.arrays import Traced
 from ..state.journal import CONTAINERS
-from ..state.storage import will_write
 from ..state.trace import current
 from ..state.values import Conflict, Either, is_primitive
 from . import attributes, functions, gradients, items, numpy_calls, printing, sequences
 from .draws import random_call
-from .provenance import adopted, is_convertible, is_library, is_outer_data, refuse_if_outer
+from .provenance import adopted, is_convertible, is_library, is_outer_data, refuse_if_outer, will_use
 from .replacements import replacement_for
 
 # Modules whose functions only compute from their arguments, and the builtins that do more.
 _PURE_MODULES = {"builtins", "operator", "itertools", "functools", "collections", "dataclasses", "typing", "enum"}
-_PURE_MODULES |= {"string", "re", "textwrap", "abc", "types", "fractions", "decimal", "statistics", "heapq", "bisect"}
+_PURE_MODULES |= {"string", "re", "textwrap", "abc", "types", "fractions", "decimal", "statistics"}
 _PURE_MODULES |= {"optree", "warnings", "contextlib"}
 _IMPURE_BUILTINS = {"open", "input", "exec", "eval", "compile", "globals", "locals", "breakpoint", "__import__", "dir"}
 _KEEP_FUNCTIONS = {"builtins", "functools", "dataclasses", "typing", "abc", "types"}  # rather than call them
 LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
-_WRITE_TO_LISTS = ("heapify", "heappush", "heappop", "heapreplace", "insort")
 _BUILT_IN_CONTAINERS = (*CONTAINERS, tuple, MappingProxyType)
 _GENERATOR_CONTEXT = type(contextlib.contextmanager(lambda: iter(()))())
 
@@ -89,11 +87,11 @@ def _wraps(fn: Any) -> Callable[..., Any] | None:
 def _call_cached(fn: Any, *args: Any, **kwargs: Any) -> Any:
     """On plain arguments, ask the cache on each call, since what it returns is shared."""
     outside = current().outside
-    if kwargs or not all(map(is_primitive, args)) or not outside.holds(fn):
+    if not all(map(is_primitive, [*args, *kwargs.values()])) or not outside.holds(fn):
         return invoke(fn.__wrapped__, *args, **kwargs)
     with tracing(None):
-        result = fn(*args)
-    reached = f"{outside.root(fn).variable}(*{outside.guards.constant(args)})"
+        result = fn(*args, **kwargs)
+    reached = f"{outside.root(fn).variable}(*{outside.guards.constant(args)}, **{outside.guards.constant(kwargs)})"
     return outside.resolved(outside.reach(reached, f"{fn.__name__}{args}", result))
 
 
@@ -126,6 +124,7 @@ def _call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     if module not in _PURE_MODULES or (module == "builtins" and name in _IMPURE_BUILTINS):
         raise UnsupportedError(f"`{module}.{name}` may do more than compute a result from its arguments.", HOST_CALL)
     refuse_if_outer(owner, f"asked for `{name}`")
+    will_use(owner)
     return _call_as_it_is(fn, name, module, *args, **kwargs)
 
 
@@ -154,8 +153,7 @@ def _call_on_values(fn: Any, name: str, module: str, /, *args: Any, **kwargs: An
     for value in [*args, *kwargs.values()]:
         refuse_if_outer(value, f"passed to `{name}`")
         sequences.require_plain(value)
-    if name.startswith(_WRITE_TO_LISTS):
-        will_write(args[0])
+        will_use(value)
     if module not in _KEEP_FUNCTIONS:
         args, kwargs = tuple(map(_callback, args)), {key: _callback(value) for key, value in kwargs.items()}
     return adopted(fn(*args, **kwargs))

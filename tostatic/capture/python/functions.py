@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
@@ -80,13 +81,21 @@ def call_converted(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
 
 
 def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if type(cls).__call__ is not type.__call__ or issubclass(cls, tuple):  # an enum or a namedtuple
+    make = attributes.class_attribute(cls, "__new__")
+    if calls.special_method(cls, "__call__"):
+        raise UnsupportedError(
+            f"`{cls.__name__}` has a metaclass that defines `__call__`.", "make the instance outside."
+        )
+    if issubclass(cls, enum.Enum) or (issubclass(cls, tuple) and _is_namedtuple_new(make)):
         return cls(*args, **kwargs)
+    if issubclass(cls, tuple):
+        raise UnsupportedError(
+            f"`{cls.__name__}` is a tuple with its own `__new__`.", "use a plain namedtuple or a dataclass."
+        )
     if issubclass(cls, (*CONTAINERS, np.ndarray)):
         raise UnsupportedError(
             f"`{cls.__name__}` subclasses a built-in container.", "hold the container as an attribute."
         )
-    make = attributes.class_attribute(cls, "__new__")
     if isinstance(make, staticmethod):
         instance = new(calls.invoke(make.__func__, cls, *args, **kwargs))
     else:
@@ -98,6 +107,10 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     else:
         instance.__init__(*args, **kwargs)
     return instance
+
+
+def _is_namedtuple_new(make: Any) -> bool:
+    return isinstance(make, staticmethod) and make.__func__.__globals__["__name__"].startswith("namedtuple_")
 
 
 def _initialise_dataclass(instance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

@@ -194,10 +194,22 @@ def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> N
     ]
     leaves = [Traced(buffer) for buffer in [*outer, *trace.leaves]]
     found = _pull_back_here([output], [grad], [_before_updates(leaf.value) for leaf in leaves])
+    if not retain_graph:
+        _note_spent(trace, output.value)
     for leaf, (g, live) in zip(leaves, found, strict=True):
         if g is not None:
             _require_self_contained(leaf.buffer, may_have_history=False)
             if_(live, lambda leaf=leaf, g=g: _accumulate(leaf, g))  # type: ignore[misc]
+
+
+def _note_spent(trace: Trace, output: Value) -> None:
+    waiting = [output]
+    while waiting:
+        value = waiting.pop()
+        node = value.producer
+        if node and node.op not in (detach, overwrite) and not value.type.stop_gradient and value not in trace.spent:
+            trace.spent.add(value)
+            waiting += node.reads()
 
 
 def _before_updates(value: Value) -> Value:

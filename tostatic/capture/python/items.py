@@ -24,8 +24,8 @@ from ..state.values import MISSING, Conflict, Either
 from . import calls, sequences, tables
 from .iteration import StagedRange, greater, list_of
 from .numpy_calls import as_operand, holds_traced
-from .prelude import basics
-from .provenance import adopted, refuse_if_outer
+from .prelude import basics, searching
+from .provenance import adopted, holds_instance, refuse_if_outer, will_use
 
 _READERS = {"copy", "count", "get", "index", "items", "keys", "values", "most_common", "total", "elements", "fromkeys"}
 _READERS |= {"union", "intersection", "difference", "symmetric_difference", "issubset", "issuperset", "isdisjoint"}
@@ -78,8 +78,15 @@ def _readable(value: Any) -> Any:
     return value.fail() if isinstance(value, Conflict) else value
 
 
-def _dict_item(mapping: dict[Any, Any], key: Any) -> Any:
+def note_key(key: Any) -> None:
+    """Python is about to hash `key`."""
+    if holds_instance(key):
+        refuse_if_outer(key, "hashed")
     current().outside.pin_identity(key)
+
+
+def _dict_item(mapping: dict[Any, Any], key: Any) -> Any:
+    note_key(key)
     if tables.applies(mapping, key):
         return tables.get_item(mapping, key)
     if isinstance(mapping, collections.defaultdict) and mapping.default_factory and key not in mapping:
@@ -129,6 +136,7 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         raise UnsupportedError("This ndarray was made by code that is not converted.", "write to a `.copy()` of it.")
     else:
         refuse_if_outer(holder, "written to")
+        will_use(holder)
         holder[as_operand(key)] = as_operand(value)
 
 
@@ -144,7 +152,7 @@ def _store_in_container(holder: Any, key: Any, value: Any) -> None:
         value = value if value is MISSING else list_of(value)
         if not _is_whole(key):
             sequences.require_plain(holder)
-    current().outside.pin_identity(key)
+    note_key(key)
     will_write(holder)
     holder.__delitem__(key) if value is MISSING else holder.__setitem__(key, value)
 
@@ -166,11 +174,17 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
             or (name == "update" and _may_hold_run_time_keys(*args))
         ):
             return tables.call_method(holder, name, args)
+    if (
+        name == "insert"
+        and isinstance(holder, list)
+        and (holds_traced(_known(args[0])) or (sequences.has_run(holder) and _known(args[0]) != 0))
+    ):
+        return calls.invoke(searching.insert, holder, *args)
     at_front = name == "appendleft" or (name == "insert" and isinstance(args[0], int) and args[0] == 0)
     if name not in ("copy", "clear") and not (at_front and getattr(holder, "maxlen", None) is None):
         sequences.require_plain(holder)
     if args and not sequences.is_sequence(holder):
-        current().outside.pin_identity(args[0])
+        note_key(args[0])
     if name not in _READERS:
         will_write(holder)
     return adopted(getattr(holder, name)(*args, **kwargs))
@@ -199,7 +213,11 @@ def _replace_with(make: Callable[..., Any]) -> Callable[..., None]:
 
 def _searching(name: str, staged: Callable[..., Any]) -> Callable[..., Any]:
     def method(sequence: Any, *args: Any) -> Any:
-        if len(args) == 1 and holds_traced([sequence, args]) and not any(item is args[0] for item in sequence):
+        if (
+            len(args) == 1
+            and (holds_traced([sequence, args]) or holds_instance([sequence, args]))
+            and not any(item is args[0] for item in sequence)
+        ):
             return calls.invoke(staged, sequence, *args)
         sequences.require_plain(sequence)
         return getattr(sequence, name)(*args)

@@ -22,21 +22,9 @@ from ..state.storage import new
 from ..state.trace import current
 from ..state.values import BEFORE_TRACING, next_serial
 from . import sequences, tables
-from .provenance import is_library, is_outer, refuse_if_outer
+from .provenance import advance, is_library, is_outer, refuse_if_outer
 
 Test = Callable[[], bool | Traced]
-
-
-def advance(born: int) -> None:
-    """An iterator is about to move on, which the journal cannot undo."""
-    for section in reversed(current().sections):
-        if born < section.start:
-            if section.staged:
-                raise UnsupportedError(
-                    "An iterator that was made outside this branch or loop is advanced inside it.",
-                    "make it a list or an array first, and index that.",
-                )
-            section.irreversible = True
 
 
 @dataclass(eq=False)
@@ -254,7 +242,12 @@ def _for(iterable: Any, body: Callable[[Any], Any], goes_on: Test) -> None:
 
     loop = Loop(body.__code__, lambda k: body(items.at(k)), lambda k: as_condition(test(k)), items.length())
     loop.is_count_fixed, loop.can_stage = not items.follows_list, items.can_stage
+    size = tables.length(iterable) if isinstance(iterable, dict | set) else None
     loop.run()
+    if size is not None:
+        require(
+            tables.length(iterable) == size, RuntimeError, f"{type(iterable).__name__} changed size during iteration"
+        )
 
 
 def _for_over_iterator(iterator: Iterator[Any], body: Callable[[Any], None], goes_on: Test) -> None:

@@ -61,6 +61,11 @@ for _original, _python in {
     np.rot90: callbacks.rot90,
     np.fromfunction: callbacks.from_function,
     heapq.heappush: searching.heap_push,
+    heapq.heapify: searching.heapify,
+    heapq.heapreplace: searching.heap_replace,
+    heapq.heappushpop: searching.heap_push_pop,
+    bisect.insort_left: searching.insort_left,
+    bisect.insort_right: searching.insort_right,
     heapq.heappop: searching.heap_pop,
     bisect.bisect_left: searching.bisect_left,
     bisect.bisect_right: searching.bisect_right,
@@ -139,7 +144,7 @@ def _length(value: Any) -> Any:
         return value.length()
     sequences.check_readable(value)
     if tables.is_table(value):
-        return sequences.length(tables.rows_of(value))
+        return tables.length(value)
     refuse_if_outer(value, "measured")
     return (
         sequences.length(value)
@@ -175,10 +180,22 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
         for rank in ranks:
             refuse_if_outer(rank, "compared")
         return new([values[k] for k in sorted(range(len(values)), key=ranks.__getitem__, reverse=reverse)])
+    if not _are_numbers(ranks):
+        return calls.invoke(basics.picked, values, calls.invoke(searching.sorted_positions, ranks, reverse))
     keys = ops.call_numpy(np.array, (as_operand(ranks),), {})
     require(as_condition(~np.any(keys != keys)), ValueError, "a converted function cannot sort by keys that are NaN")
     order = _stable_order(keys[::-1] if reverse else keys)
     return calls.invoke(basics.picked, values, keys.shape[0] - 1 - order[::-1] if reverse else order)
+
+
+def _are_numbers(ranks: list[Any]) -> bool:
+    """Or tuples of them, all of one length."""
+    samples = [rank.at(0) if isinstance(rank, Run) else rank for rank in ranks]
+    rows = [sample if isinstance(sample, tuple) else (sample,) for sample in samples]
+    is_number = (
+        isinstance(x, int | float | np.number) or (isinstance(x, Traced) and not x.ndim) for row in rows for x in row
+    )
+    return len(set(map(len, rows))) == 1 and all(is_number)
 
 
 def _stable_order(keys: Any) -> Any:
@@ -250,7 +267,10 @@ def _hasattr(owner: Any, name: str) -> bool:
 
 
 @replaces(id)
+@each_case
 def _id(value: Any) -> int:
+    if isinstance(value, Traced) and len(value.buffer.roots) > 1:
+        raise UnsupportedError("This array is one object on some paths and another on others.", "compare with `is`.")
     current().outside.pin_identity(value)
     return id(value)
 

@@ -39,7 +39,7 @@ def _attribute(cls: Any, field: int | str) -> str | None:
         return field
     return (
         None if issubclass(cls, _MATCH_THEMSELVES) and not hasattr(cls, "__match_args__") else cls.__match_args__[field]
-    )  # type: ignore[attr-defined]
+    )
 
 
 @each_case

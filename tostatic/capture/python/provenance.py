@@ -6,7 +6,8 @@ import enum
 import inspect
 import sys
 import sysconfig
-from types import FunctionType, SimpleNamespace
+from collections.abc import MappingView
+from types import FunctionType, MappingProxyType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from tostatic_runtime.ops.purity import HOST_CALL
 
 from ..state.arrays import Traced, handle
 from ..state.forms import PLAIN_CONTAINERS, container_parts
+from ..state.journal import CONTAINERS
 from ..state.storage import new
 from ..state.trace import current
-from ..state.values import is_primitive, next_serial
+from ..state.values import BEFORE_TRACING, has_own_equality, is_primitive, next_serial
 
 _CONVERTED_PARTS = ("tostatic.nn", "tostatic.optim", "tostatic.capture.python.prelude")  # ours, but plain NumPy code
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -89,8 +91,44 @@ def adopted(result: Any) -> Any:
         if any(a is not b for a, b in zip(inner, children, strict=True)):
             result = form.make(inner)
         return new(result) if type(result) in PLAIN_CONTAINERS else result
-    if hasattr(result, "__next__"):
-        trace.births.setdefault(id(result), (next_serial(), result))
-    elif isinstance(result, SimpleNamespace):
+    if isinstance(result, SimpleNamespace):
         new(result)
+    elif has_hidden_state(result):
+        trace.births.setdefault(id(result), (next_serial(), result))
     return result
+
+
+def has_hidden_state(value: Any) -> bool:
+    """Whether it is a library's object that may change where the journal cannot see, as an iterator does."""
+    cls = type(value)
+    is_value = is_primitive(value) or (cls.__hash__ is not None and has_own_equality(value)) or callable(value)
+    is_known = isinstance(value, (*CONTAINERS, BaseException, MappingView, MappingProxyType, SimpleNamespace, slice))
+    is_inert = cls.__module__.startswith(
+        ("tostatic", "numpy", "re", "typing", "dataclasses", "types")
+    ) or inspect.ismodule(value)
+    return hasattr(value, "__next__") or not (is_value or is_known or is_inert or not is_library(cls.__module__))
+
+
+def advance(born: int) -> None:
+    """Something with hidden state is about to change, which the journal cannot undo."""
+    for section in reversed(current().sections):
+        if born < section.start:
+            if section.staged:
+                raise UnsupportedError(
+                    "An iterator or a library's container is used in a branch or a loop that it was not made in.",
+                    "make it a list, a dict or an array first.",
+                )
+            section.irreversible = True
+
+
+def will_use(value: Any) -> None:
+    """Call before code that is not converted gets hold of `value`."""
+    if has_hidden_state(value):
+        advance(getattr(value, "born", None) or current().births.get(id(value), (BEFORE_TRACING,))[0])
+
+
+def holds_instance(value: Any) -> bool:
+    """Whether comparing it would run the user's own `__eq__`."""
+    if parts := container_parts(value):
+        return any(map(holds_instance, parts[1]))
+    return not is_library(type(value).__module__) and has_own_equality(value) and not isinstance(value, enum.Enum)

@@ -6,6 +6,7 @@ Such a container holds one `Rows`: its `(key, value)` pairs in order of insertio
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -41,6 +42,10 @@ def rows_of(holder: Any) -> list[Any]:
     parts = container_parts(holder)
     assert parts
     return new(list(table_parts(*parts)[1]))  # type: ignore[no-any-return]
+
+
+def length(holder: Any) -> Any:
+    return sequences.length(rows_of(holder)) if is_table(holder) else len(holder)
 
 
 def _changing(holder: Any, change: Callable[..., Any], *args: Any) -> Any:
@@ -105,6 +110,15 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "union": lambda s, other: fill(fill(new(set()), s), other),
 }
 SET_OPERATORS = {"and": "intersection", "sub": "difference", "or": "union"}
+
+
+COUNTER_OPERATORS: dict[str, Callable[..., Any]] = {"and": min, "or": max, "add": operator.add, "sub": operator.sub}
+
+
+def combine_counts(a: Any, b: Any, name: str) -> Any:
+    combined = new(collections.Counter())
+    _changing(combined, plain.put_all, calls.invoke(plain.combined, rows_of(a), rows_of(b), COUNTER_OPERATORS[name]))
+    return combined
 
 
 def call_method(holder: Any, name: str, args: Sequence[Any]) -> Any:

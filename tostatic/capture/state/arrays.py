@@ -53,7 +53,7 @@ class Buffer(Storage):
         self.state: Symbolic | Conflict = Symbolic(value)
         self.c_order = c_order  # proved; NumPy's own layout may be C order where this is False
         # Two buffers with overlapping roots are the same memory just when these are equal. None: they may share part.
-        self.identity: int | Value | None = next_serial() if born is None else -next_serial()
+        self.identity: int | Value | None = current().next_identity() * (1 if born is None else -1)
         self.written: Any = False
 
     def store(self, trace: Trace, state: Symbolic | Conflict, written: Any = True) -> None:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tostatic_runtime.ir import Kind, Tracking
+from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.effects import render
 
-from .arrays import Traced, handle
+from .arrays import Traced
 from .constants import constant, require_constant
 from .trace import current
 from .values import next_serial
@@ -63,4 +64,4 @@ def traced_field(value: Traced, conversion: str, spec: str) -> str | Text:
         return concatenate(["Tensor(", traced_field(value, "s", ""), ")"])
     template = ((0, conversion, spec),)
     known = constant(current(), value.value)
-    return Text(template, (handle(value.value),)) if known is None else render(template, [known])
+    return Text(template, (detach(value, tracking=Tracking.PLAIN),)) if known is None else render(template, [known])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -90,6 +91,8 @@ class Trace(Staging):
         self.constants: dict[Value, Any] = {}
         self.leaves: list[Any] = []  # buffers whose `.grad` a backward() fills
         self.work = self.fallible = self.effects = 0  # counts of nodes, those thrown away included
+        self.spent: set[Value] = set()  # a backward() has freed their history
+        self.next_identity = itertools.count(1).__next__  # of buffers
         self.trips = 0  # made in Python
         self.recursion: dict[int, list[int]] = {}  # by function: how many blocks were staged at each open call
         self._users: dict[CodeType, bool] = {}

@@ -78,3 +78,8 @@ def identity(value: Any) -> Any:
     if isinstance(value, float | complex):
         return type(value), struct.pack("dd", value.real, value.imag)
     return (type(value), value) if isinstance(value, _BY_VALUE) else id(value)
+
+
+def has_own_equality(value: Any) -> bool:
+    cls: Any = type(value)
+    return cls.__eq__ is not object.__eq__

@@ -137,7 +137,7 @@ def index(items: Any, wanted: Any) -> int:
 def compare(left: Any, right: Any, holds: Any) -> Any:
     """Two tuples or lists, in dictionary order."""
     for a, b in zip(left, right, strict=False):
-        if a != b:
+        if a is not b and a != b:
             return bool(holds(a, b))
     return holds(len(left), len(right))
 

@@ -77,3 +77,10 @@ def members(keys: Any, other: Any, keep: bool) -> list[Any]:
 
 def most_common(rows: Any, count: Any) -> Any:
     return sorted(rows, key=lambda row: row[1], reverse=True)[:count]
+
+
+def combined(left: Any, right: Any, combine: Any) -> list[Any]:
+    """The rows of two Counters under one of their operators, which keep only positive counts."""
+    rows = [(key, combine(count, get(right, key, 0))) for key, count in left]
+    rows += [(key, combine(0, count)) for key, count in right if find(left, key) < 0]
+    return [(key, count) for key, count in rows if count > 0]
