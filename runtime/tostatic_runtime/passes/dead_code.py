@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..ir import IF, WHILE, Block, Node, Value
+from ..ops.effects import hook
 
 Item = Value | Node
 
@@ -25,7 +26,7 @@ def remove_dead_code(block: Block) -> None:
 def _link(block: Block, owner: Node | None, needs: dict[Item, list[Item]], roots: list[Item]) -> None:
     """Record what each node and value needs in order to exist."""
     for node in block.nodes:
-        if node.op.effect or node.errors:
+        if node.op.effect or node.errors or node.op is hook:
             roots.append(node)
         needs[node] += [owner] if owner else []
         for value in node.outputs:
@@ -41,7 +42,7 @@ def _link(block: Block, owner: Node | None, needs: dict[Item, list[Item]], roots
                 needs[value].append(body.args[k])
                 needs[body.args[k]] += [node.inputs[k + 1], body.yields[k]]
         else:
-            needs[node] += node.inputs
+            needs[node] += node.reads()
             continue
         for inner in node.blocks:
             _link(inner, node, needs, roots)
@@ -54,7 +55,7 @@ def _sweep(block: Block, live: set[Item]) -> None:
             keep_results(node, [value in live for value in node.outputs])
         elif node.op is WHILE:
             keep_results(node, [arg in live for arg in node.blocks[0].args[1:]])
-        for inner in node.blocks:
+        for inner in node.blocks if node.op is not hook else ():
             _sweep(inner, live)
 
 
