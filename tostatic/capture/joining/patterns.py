@@ -229,6 +229,7 @@ class Run(Storage):
         super().__init__(roots)
         self.item, self.length, self.columns = item, length, columns
         self.fault: Conflict | None = None
+        current().has_runs = True
 
     def invalidate(self, trace: Trace, conflict: Conflict) -> None:
         trace.journal.write(Field(self, "fault", self.born), conflict)

@@ -60,7 +60,7 @@ def truth(value: Any) -> bool | Traced:
         return as_condition((value.length() if isinstance(value, Indexed) else sequences.length(value)) > 0)
     if hasattr(type(value), "__len__") or hasattr(type(value), "__bool__"):
         refuse_if_outer(value, "tested")
-    return isinstance(value, Text) or bool(value)
+    return printing.is_not_empty(value) if isinstance(value, Text) else bool(value)
 
 
 def binary(name: str) -> Callable[[Any, Any], Any]:

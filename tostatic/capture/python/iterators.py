@@ -51,7 +51,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
         rows = new(list(iterables))
         width = len(sequences.packed(rows).at(0))
         require(sequences.length(rows) > 0, ValueError, f"not enough values to unpack (expected {width}, got 0)")
-        return iter([tuple(calls.invoke(basics.mapped, operator.itemgetter(k), rows)) for k in range(width)])
+        return _iter(tuple(tuple(calls.invoke(basics.mapped, operator.itemgetter(k), rows)) for k in range(width)))
     if any(isinstance(each, Generator) and not (each.is_one_to_one or each.start) for each in iterables):
         raise UnsupportedError("`zip` is given a generator expression that filters.", "write it as a list: `[...]`.")
     sources = list(map(indexed, iterables))

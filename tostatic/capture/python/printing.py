@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from string import Formatter
 from typing import Any
 
-from tostatic_runtime.ir import OBJECT
+from tostatic_runtime.ir import BOOL, OBJECT, weak
 from tostatic_runtime.ops.effects import print_
 
 from ..boundary.host import call_on_host
 from ..boundary.results import Opaque
 from ..control.branches import cases
 from ..joining.patterns import Run
-from ..state.arrays import Traced
+from ..state.arrays import Traced, handle
 from ..state.forms import container_parts
 from ..state.text import Text, concatenate, traced_field
 from ..state.trace import current
@@ -126,6 +126,12 @@ def call_string_method(string: str | Text, name: str, args: Sequence[Any], kwarg
     if is_unknown and name in _GIVE_TEXT and not kwargs:
         return _made_on_host(getattr(str, name), string, *args)
     return adopted(getattr(str(string), name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))
+
+
+def is_not_empty(string: Text) -> bool | Traced:
+    if any(part if isinstance(part, str) else isinstance(string.operands[part[0]], Traced) for part in string.template):
+        return True
+    return handle(call_on_host(bool, [string], {}, [weak(BOOL)], lambda result: [result])[0])
 
 
 def repeated(string: str | Text, count: Any) -> Text:

@@ -35,7 +35,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def has_run(value: Any) -> bool:
-    return is_sequence(value) and any(isinstance(element, Run) for element in value)
+    return current().has_runs and is_sequence(value) and any(isinstance(element, Run) for element in value)
 
 
 def is_long_table(sequence: Any) -> bool:
@@ -51,7 +51,7 @@ def check_readable(container: Any) -> None:
         if isinstance(only, Run):
             only = only.fault
         if isinstance(only, Conflict):
-            only.fail()
+            only.fail_for(current().variable_holding(lambda held: held is container))
 
 
 def require_plain(value: Any) -> None:
@@ -63,7 +63,7 @@ def require_plain(value: Any) -> None:
 
 
 def length(sequence: Any) -> Any:
-    runs = [element for element in sequence if isinstance(element, Run)]
+    runs = [element for element in sequence if isinstance(element, Run)] if current().has_runs else []
     with current().unchecked():
         return (
             sum((run.count() for run in runs[1:]), runs[0].count() + (len(sequence) - len(runs)))
@@ -116,6 +116,8 @@ def _plain_position(sequence: Any, index: Any) -> bool:
     """Whether `sequence[index]` is right as it stands: no run lies between the index and its end."""
     if isinstance(index, Traced):
         return False
+    if not current().has_runs:
+        return True
     passed = list(sequence)[: index + 1] if index >= 0 else list(sequence)[index:]
     return not any(isinstance(element, Run) for element in passed)
 

@@ -113,7 +113,7 @@ class Traced(Staged):
 
     def _along_path(self, state: Symbolic | Conflict) -> list[Symbolic]:
         if isinstance(state, Conflict):
-            state.fail()
+            state.fail_for(current().variable_holding(lambda held: held is self))
         values = [state]
         if self.steps:
             trace = current()

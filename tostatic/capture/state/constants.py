@@ -8,6 +8,7 @@ from typing import Any
 from tostatic_runtime.backends.interpreter import run_node
 from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import WHILE, Kind, Node, Value
+from tostatic_runtime.ops.symbolic import Staged
 
 from .trace import Trace
 
@@ -27,7 +28,10 @@ def constant(trace: Trace, value: Value, *, through_loops: bool = False) -> Any:
 def require_constant(trace: Trace, value: Value, use: str) -> Any:
     data = constant(trace, value, through_loops=True)
     if data is None:
-        named = f"`{value.name}`" if value.name else "a value"
+        name = trace.variable_holding(
+            lambda held: isinstance(held, Staged) and getattr(held, "first_value", None) is value
+        )
+        named = f"`{name or value.name}`" if name or value.name else "a value"
         raise RunTimeValueError(
             f"Python needs {named} {use}, but it is known only when the program runs.",
             "keep it in NumPy operations, pass it as a Python number, or do this step in `ts.host_call`.",

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
@@ -93,6 +93,7 @@ class Trace(Staging):
         self.work = self.fallible = self.effects = 0  # counts of nodes, those thrown away included
         self.spent: set[Value] = set()  # a backward() has freed their history
         self.next_identity = itertools.count(1).__next__  # of buffers
+        self.has_runs = False  # until then, no list needs to be searched for one
         self.trips = 0  # made in Python
         self.recursion: dict[int, list[int]] = {}  # by function: how many blocks were staged at each open call
         self._users: dict[CodeType, bool] = {}
@@ -115,17 +116,27 @@ class Trace(Staging):
         finally:
             self.infallible = before
 
-    def where(self) -> Source | None:
-        """The user's line that is being traced."""
-        frame: FrameType | None = sys._getframe(1)
+    def _user_frame(self) -> FrameType | None:
+        frame: FrameType | None = sys._getframe(2)
         while frame:
             code = frame.f_code
             if code not in self._users:
                 self._users[code] = is_users(code)
             if self._users[code]:
-                return source_of(frame, frame.f_lineno)
+                break
             frame = frame.f_back
-        return None
+        return frame
+
+    def where(self) -> Source | None:
+        """The user's line that is being traced."""
+        frame = self._user_frame()
+        return source_of(frame, frame.f_lineno) if frame else None
+
+    def variable_holding(self, is_it: Callable[[Any], bool]) -> str:
+        """The name of a variable of the user's, for a message."""
+        frame = self._user_frame()
+        names = (name for name, value in (frame.f_locals if frame else {}).items() if is_it(value))
+        return next((name for name in names if not is_generated(name)), "")
 
     def append(self, op: Op, inputs: Sequence[Value], attrs: Attrs, blocks: Sequence[Block] = ()) -> Node:
         node = super().append(op, inputs, attrs, blocks)

@@ -6,7 +6,7 @@ import enum
 import itertools
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -40,6 +40,11 @@ class Conflict:
 
     def fail(self, *_: Any, **__: Any) -> NoReturn:
         raise self.error(self.cause, self.cure, source=self.source, values=self.blamed)
+
+    def fail_for(self, name: str) -> NoReturn:
+        """`name` is the variable through which it is read, if that is known."""
+        cause = f"{self.cause} It is `{name}` that is read." if name and f"`{name}`" not in self.cause else self.cause
+        replace(self, cause=cause).fail()
 
     __bool__ = __iter__ = __len__ = __index__ = __float__ = __array__ = __call__ = __str__ = fail
 
@@ -83,3 +88,8 @@ def identity(value: Any) -> Any:
 def has_own_equality(value: Any) -> bool:
     cls: Any = type(value)
     return cls.__eq__ is not object.__eq__
+
+
+def is_one_object(a: Any, b: Any) -> bool:
+    """The shortcut that Python's containers take before they compare, so that a NaN finds itself."""
+    return a is b

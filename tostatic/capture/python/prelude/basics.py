@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...state.values import OMITTED
+from ...state.values import OMITTED, is_one_object
 
 
 def total(items: Any, /, start: Any = 0) -> Any:
@@ -137,7 +137,7 @@ def index(items: Any, wanted: Any) -> int:
 def compare(left: Any, right: Any, holds: Any) -> Any:
     """Two tuples or lists, in dictionary order."""
     for a, b in zip(left, right, strict=False):
-        if a is not b and a != b:
+        if not is_one_object(a, b) and a != b:
             return bool(holds(a, b))
     return holds(len(left), len(right))
 
