@@ -115,7 +115,7 @@ def _summary(model: Model, with_ir: bool) -> dict[str, Any]:
     arrays = [
         {"name": entry.names[0], "role": entry.role, "dtype": entry.value.dtype.name, "shape": list(entry.value.shape)}
         for entry in model.state
-        if entry.role != "generator"
+        if hasattr(entry.value, "dtype")
     ]
     programs = [program(name, variant) for name, method in model.methods.items() for variant in method.variants]
     return {"name": model.name, "training": model.training, "programs": programs, "parameters": arrays}

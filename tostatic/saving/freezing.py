@@ -50,7 +50,7 @@ def freeze(obj: Any, input_spec: Any = None) -> Model:
             if signatures[name]
         }
     name = getattr(_innermost(_callee(obj)), "__name__", type(obj).__name__)
-    return Model(name, methods, state.entries, training=layer is not None and layer.training)
+    return Model(name, methods, state.entries, state.tensor_names, training=layer is not None and layer.training)
 
 
 def _methods_of(obj: Any, specs: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,6 +81,7 @@ def _known_signatures(fn: Any) -> list[Signature]:
         return []
     declared = static._options[0]
     captured = [captured_signature(found.arguments, is_bound) for found, _ in reversed(static._captures)]
+    captured = [each for signature in captured for each in signature.generalised()]
     return captured or ([] if declared is None else [declared_signature(declared)])
 
 
@@ -145,6 +146,8 @@ class _Freezer:
         given = signature.stand_ins(differentiable=differentiable)
         found = self._capture(given)
         variant = Flattener(found, given, self._labels(given)).variant(self.state)
+        if not variant.stores and not _serves(found, signature.stand_ins(differentiable=differentiable, merged=True)):
+            variant = replace(variant, distinct=True)
         transposed = signature.stand_ins(differentiable=differentiable, order="F")
         if not _serves(found, transposed):  # it reshapes something
             try:

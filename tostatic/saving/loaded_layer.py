@@ -18,7 +18,8 @@ from tostatic_runtime.ops.lists import list_get
 from tostatic_runtime.ops.shapes import reshape
 
 from ..capture.control.branches import as_condition, cases, if_, require
-from ..capture.python import attributes, calls, iteration
+from ..capture.python import attributes, calls
+from ..capture.python.prelude.basics import mapped
 from ..capture.state.arrays import Traced, handle
 from ..capture.state.storage import will_write
 from ..capture.state.text import Text
@@ -120,6 +121,4 @@ class _TracedAssembler(Assembler):
         def at(position: Any) -> Any:
             return self.item(item, [list_get(self.build(column), position) for column in columns])
 
-        positions = calls.invoke(range, self.build(length))
-        rows = iteration.Generator(lambda _, emit: iteration.for_(positions, lambda k: emit(at(k))), None)
-        return iter(iteration.list_of(rows))
+        return iter(calls.invoke(mapped, at, calls.invoke(range, self.build(length))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,18 @@ class Signature:
     def is_fixed(self) -> bool:
         return all(type(dim) is int for leaf in self.leaves for dim in leaf.spec.shape)
 
-    def stand_ins(self, *, differentiable: bool = False, order: str = "C") -> StandIns:
+    def generalised(self) -> list[Signature]:
+        """An array that was passed twice need not be, next time."""
+        if len(set(self.leaves)) == len(self.leaves):
+            return [self]
+        return [Signature(*_mapped(lambda x: replace(x) if isinstance(x, Leaf) else x, (self.args, self.kwargs))), self]
+
+    def stand_ins(self, *, differentiable: bool = False, order: str = "C", merged: bool = False) -> StandIns:
+        """With `merged`, leaves that are alike get one stand-in."""
         made = {leaf: leaf.stand_in(serial, differentiable, order) for serial, leaf in enumerate(self.leaves)}
+        if merged:
+            alike = {(leaf.spec, leaf.kind, leaf.tracking): stand_in for leaf, stand_in in made.items()}
+            made = {leaf: alike[leaf.spec, leaf.kind, leaf.tracking] for leaf in made}
         args, kwargs = _mapped(lambda x: made[x] if isinstance(x, Leaf) else x, (tuple(self.args), dict(self.kwargs)))
         return StandIns(args, kwargs, {id(stand_in): leaf.spec for leaf, stand_in in made.items()})
 

@@ -6,19 +6,19 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from tostatic_runtime.archive.data import NotPlain, encode
-from tostatic_runtime.archive.model import Entry, Input, Store, Tree, Variant
+from tostatic_runtime.archive.model import TENSOR_ROLES, Entry, Input, Store, Tree, Variant
 from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE
 from tostatic_runtime.eager import Parameter, Tensor
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Block, Kind, Program, Value, rename
+from tostatic_runtime.ops.draws import GENERATORS
 from tostatic_runtime.ops.effects import host
 from tostatic_runtime.passes import remove_dead_code
 
 from ..capture.boundary.results import Template
 from ..capture.capture import Capture, OuterWrite
+from ..capture.control.raising import raise_in_full
 from ..capture.state.forms import Form, container_parts
 from .signatures import ARGUMENT_CURE, StandIns, preorder
 
@@ -31,12 +31,16 @@ class State:
     def __init__(self, named: Sequence[tuple[str, Tensor]] = ()) -> None:
         self.entries: list[Entry] = []
         self._positions: dict[int, int] = {}
-        self._is_layer = bool(named)
+        self._layer_names = [name for name, _ in named]
         for name, tensor in named:
             if id(tensor) in self._positions:
                 self.entries[self._positions[id(tensor)]].names.append(name)  # type: ignore[attr-defined]
             else:
                 self._add(name, "parameter" if isinstance(tensor, Parameter) else "buffer", tensor)
+
+    @property
+    def tensor_names(self) -> list[str]:
+        return self._layer_names or [entry.names[0] for entry in self.entries if entry.role in TENSOR_ROLES]
 
     def position(self, value: Any, label: str) -> int:
         if id(value) not in self._positions:
@@ -48,8 +52,8 @@ class State:
 
     def _role(self, value: Any) -> str:
         if not isinstance(value, Tensor):
-            return "constant" if isinstance(value, np.ndarray | np.generic) else "generator"
-        if self._is_layer:
+            return "generator" if isinstance(value, GENERATORS) else "constant"
+        if self._layer_names:
             return "constant"  # its `state_dict` is to stay the Layer's own
         return "parameter" if isinstance(value, Parameter) or not value.stop_gradient else "buffer"
 
@@ -58,14 +62,18 @@ class State:
         self.entries.append(Entry([name], role, value))
 
 
-def refuse_what_needs_python(found: Capture) -> None:
-    for node in found.compiled.program.body.walk():
+def _leave_python_out(block: Block) -> None:
+    """An error keeps just its class and its message. Any other host call is refused."""
+    block.nodes = [n for n in block.nodes if n.op is not host or n.attrs["fn"].__name__ != raise_in_full.__name__]
+    for node in block.nodes:
         if node.op is host:
             raise UnsupportedError(
-                f"This goes back to Python (`{node.attrs['fn'].__name__}`) on each call, which a saved program cannot.",
-                "do it outside the function that you save. Print and raise only text, numbers and arrays.",
+                f"This is a host call of `{node.attrs['fn'].__name__}`, and a saved program cannot go back to Python.",
+                "do it outside the function that you save.",
                 source=node.source,
             )
+        for inner in node.blocks:
+            _leave_python_out(inner)
 
 
 class Flattener:
@@ -84,7 +92,9 @@ class Flattener:
         self._row: Sequence[Value] = ()
 
     def variant(self, state: State) -> Variant:
-        refuse_what_needs_python(self.found)
+        renamed: dict[Value, Value] = {}
+        body = self.found.compiled.program.body.clone(renamed)
+        _leave_python_out(body)
         positional, keywords = self.found.arguments.parts
         templates = [*positional.parts, *keywords.parts]
         arguments = Tree("dict", tuple(self.named), tuple(map(self._argument, templates, self.named)))
@@ -94,18 +104,16 @@ class Flattener:
         ]
         stores += map(self._refill, self.found.outer_writes)
         result = self._tree(self.found.result)
-        program = self._program()
+        program = self._program(body, renamed)
         kept = self._needed(program, [arguments, result, *(tree for store in stores for tree in store[:3])])
         program.body.args = [program.inputs[k] for k in kept]
         given = _inputs_among([arguments])
         inputs = [self._input(k, None if k in given else state) for k in kept]
         renumber = functools.partial(_renumbered, {old: new for new, old in enumerate(kept)})
         stores = [Store(*map(renumber, store[:3]), store.tracked) for store in stores]  # type: ignore[call-arg]
-        return Variant(program, inputs, renumber(arguments), renumber(result), stores, training=None, c_order=False)
+        return Variant(program, inputs, renumber(arguments), renumber(result), stores)
 
-    def _program(self) -> Program:
-        renamed: dict[Value, Value] = {}
-        body = self.found.compiled.program.body.clone(renamed)
+    def _program(self, body: Block, renamed: dict[Value, Value]) -> Program:
         body.yields = rename(self.outputs, renamed)
         remove_dead_code(body)
         return Program(self.found.compiled.program.name, body)
@@ -119,7 +127,7 @@ class Flattener:
         real, label, type = self.fetched[k], self.found.paths[k].label, self.found.compiled.program.inputs[k].type
         position = state and state.position(real, label)
         spec = self.given.specs.get(id(real)) if state is None and type.kind is Kind.ARRAY else None
-        shape: Any = spec.shape if spec else type.shape
+        shape: Any = spec.shape if spec else getattr(real, "shape", ())
         return Input(spec and spec.name or label, type.kind, type.dtype, shape, not type.stop_gradient, position)
 
     def _argument(self, template: Template, name: str) -> Tree:

@@ -44,6 +44,8 @@ class Binding:
         for position, each in enumerate(variant.inputs):
             if each.state is not None:
                 self._bind(position, state[each.state], each.name)
+        if variant.distinct and len(set(map(id, self.inputs))) < len(self.inputs):
+            raise Misfit(ValueError, "it asks whether two arguments are one array, and was saved for different ones")
         if variant.stores or variant.c_order:
             self.check_memory()
 

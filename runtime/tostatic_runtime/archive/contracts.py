@@ -161,10 +161,11 @@ _BY_NAMES = {
     "part_of": Contract("N", {"imaginary": _FLAG}, holds=_of_kind("c")),
     "with_part": Contract("NN", {"imaginary": _FLAG}, holds=lambda x, part, **_: x.dtype.kind == "c"),
     "round_decimal": Contract("[bis][bis]"),
-    "where": Contract("NNN"),
-    "erf expit erfc erfinv gamma gammaln ndtri log_ndtr": Contract("N"),
+    "where betainc": Contract("NNN"),
+    "erf erfc erfcx erfinv erfcinv expit gamma gammaln ndtri log_ndtr dawsn exp1 expi": Contract("N"),
+    "j0 j1 y0 y1 i0 i1 k0 k1 fresnel": Contract("N"),
     "polygamma": Contract("N", {"order": _is_count}),
-    "betaln matmul": Contract("NN"),
+    "beta betaln gammainc gammaincc stdtr jv yv iv kv matmul": Contract("NN"),
     # Shapes
     "size": Contract("N", _AXIS),
     "iota": Contract("[is]", holds=_of_kind("iu")),
@@ -179,8 +180,9 @@ _BY_NAMES = {
     "gather": Contract("[vm]N+", holds=_integer_indices(1)),
     "scatter": Contract("[vm]NN+", optional=_ADD, holds=_integer_indices(2)),
     "scatter_with": Contract("[vm]NN+", {"function": _one_of(*_UFUNC_NAMES)}, holds=_integer_indices(2)),
+    "scatter_extreme": Contract("[vm]NN+", {"function": _one_of("maximum", "minimum")}, holds=_integer_indices(2)),
     "nonzero": Contract("[vm]"),
-    "diagonal": Contract("m"),
+    "diagonal": Contract("m", optional={"writable": _FLAG}),
     # Reductions, scans, sorting and signals
     "sum prod max min": Contract("N", {"axes": _each(_is_axis)}),
     "argmax argmin cumsum cumprod cummax cummin sort": Contract("N", _AXIS),
@@ -191,8 +193,10 @@ _BY_NAMES = {
     "convolve": Contract("vv", {"mode": _one_of("full", "valid")}, holds=_alike),
     "windows": Contract("N[is]", _AXIS, holds=_integer_indices(1)),
     # Linear algebra
-    "inv cholesky cofactors det slogdet svd qr expm": Contract("m", holds=_for_lapack),
-    "eigh": Contract("m", _LOWER, holds=_for_lapack),
+    "inv cholesky cofactors det slogdet svd svdvals qr expm": Contract("m", holds=_for_lapack),
+    "eigh eigvalsh": Contract("m", _LOWER, holds=_for_lapack),
+    "eigh_pencil": Contract("mm?", _LOWER, holds=_for_lapack),
+    "solve_banded": Contract("mm", {"below": _is_count, "above": _is_count}, holds=_for_lapack),
     "solve": Contract("mm", holds=_for_lapack),
     "solve_triangular": Contract("mm", _LOWER, holds=_for_lapack),
     # Tensor arrays

@@ -10,13 +10,14 @@ import numpy as np
 from ..eager import Parameter, Tensor, wrap
 from ..eager.custom_call import Call
 from ..errors import Source
-from ..ir import CONST, IF, OBJECT, REGISTRY, WHILE, Block, Kind, Node, Program, Value
+from ..ir import CONST, IF, OBJECT, REGISTRY, WHILE, Block, Kind, Node, Program, Value, describe
+from ..ir.descriptor import WEAK_DTYPES
 from . import limits
 from .arguments import tracking_of
 from .contracts import CONTRACTS
 from .data import DTYPES, decode
 from .generators import decode_generator
-from .model import Entry, Input, Method, Model, Store, Tree, Variant
+from .model import TENSOR_ROLES, Entry, Input, Method, Model, Store, Tree, Variant
 from .rebuilding import Invalid, expect, rebuild
 from .tree_checks import check_trees
 
@@ -91,7 +92,10 @@ class _Decoder:
             for name, method in self.index["methods"].items()
         }
         expect(methods and all(method.variants for method in methods.values()), "it holds no program")
-        return Model(_name(self.index["name"]), methods, self.state, _typed(self.index["training"], bool))
+        listed = self.index["state_dict"]
+        names = [name for entry in self.state if entry.role in TENSOR_ROLES for name in entry.names]
+        expect(sorted(_typed(listed, list)) == sorted(set(names)) == sorted(names), "its state_dict has other names")
+        return Model(_name(self.index["name"]), methods, self.state, listed, _typed(self.index["training"], bool))
 
     def _data(self, encoded: Json) -> Any:
         if "array" not in encoded:
@@ -101,13 +105,15 @@ class _Decoder:
 
     def _entry(self, encoded: Json) -> Entry:
         names, role = list(map(_name, _typed(encoded["names"], list))), encoded["role"]
-        expect(names and role in ("parameter", "buffer", "constant", "generator"), "an entry lacks a name or a role")
+        expect(names and role in (*TENSOR_ROLES, "constant", "generator"), "an entry lacks a name or a role")
         if role == "generator":
             return Entry(names, role, decode_generator(encoded["generator"]))
         value = self._data(encoded)
-        expect(isinstance(value, np.ndarray | np.generic), f"`{names[0]}` is not an array")
+        is_tensor = role != "constant" or "stop_gradient" in encoded
+        is_number = type(value) in WEAK_DTYPES and not is_tensor
+        expect(is_number or isinstance(value, np.ndarray | np.generic), f"`{names[0]}` is not an array")
         self.owned.add(encoded.get("array", -1))
-        if role != "constant" or "stop_gradient" in encoded:
+        if is_tensor:
             data, value = value, Parameter(0.0, stop_gradient=True) if role == "parameter" else wrap(None)
             value._data = data  # the constructor would copy it
             value.stop_gradient = _typed(encoded["stop_gradient"], bool)
@@ -120,7 +126,7 @@ class _Decoder:
         entry = None if state is None else _at(self.state, state)
         expect((kind is Kind.OBJECT) == bool(entry and entry.role == "generator"), "only a generator is an object")
         if entry and kind is not Kind.OBJECT:
-            data = entry.value._data if isinstance(entry.value, Tensor) else entry.value
+            data = describe(entry.value._data if isinstance(entry.value, Tensor) else entry.value)
             expect((data.dtype, data.shape) == (dtype, shape), f"`{entry.names[0]}` is not the array that is read")
         return Input(name, kind, dtype, shape, _typed(encoded["differentiable"], bool), state)
 
@@ -142,6 +148,7 @@ class _Decoder:
             [Store(_tree(a), _tree(b), _tree(c), _typed(tracked, bool)) for a, b, c, tracked in encoded["stores"]],
             training if training is None else _typed(training, bool),
             _typed(encoded["c_order"], bool),
+            _typed(encoded["distinct"], bool),
         )
         check_trees(variant)
         return variant

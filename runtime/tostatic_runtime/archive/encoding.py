@@ -31,6 +31,7 @@ def encode_model(model: Model) -> tuple[Json, list[np.ndarray[Any, Any]]]:
         "name": model.name,
         "training": model.training,
         "state": list(map(encoder.entry, model.state)),
+        "state_dict": list(model.state_dict),
         "methods": {
             name: {"parameters": list(method.parameters), "variants": list(map(encoder.variant, method.variants))}
             for name, method in model.methods.items()
@@ -79,6 +80,7 @@ class _Encoder:
         return {
             "training": variant.training,
             "c_order": variant.c_order,
+            "distinct": variant.distinct,
             "inputs": list(map(_input, variant.inputs)),
             "arguments": _tree(variant.arguments),
             "result": _tree(variant.result),

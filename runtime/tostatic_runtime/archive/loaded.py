@@ -15,7 +15,7 @@ from ..errors import UnsupportedError
 from ..execute import Compiled, run_program
 from ..ir import Program, Tracking, active
 from .arguments import Binding, Misfit, show_signature, tracking_of
-from .model import MAIN, Model, Variant, argument_names
+from .model import MAIN, TENSOR_ROLES, Model, Variant, argument_names
 from .rebuilding import rebuild
 from .trees import Assembler
 
@@ -126,9 +126,6 @@ class LoadedModel:
     def _snapshot(self) -> Model:
         return replace(self._model, training=self.training)
 
-    def _entries(self, *roles: str) -> list[tuple[str, Any]]:
-        return [(entry.names[0], entry.value) for entry in self._model.state if entry.role in roles]
-
     @property
     def programs(self) -> list[Program]:
         """Those of all its methods."""
@@ -136,15 +133,17 @@ class LoadedModel:
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """One that is shared appears once, under its first name."""
-        return self._entries("parameter")
+        return [(entry.names[0], entry.value) for entry in self._model.state if entry.role == "parameter"]
 
     def parameters(self) -> list[Parameter]:
         return [parameter for _, parameter in self.named_parameters()]
 
     def state_dict(self) -> dict[str, Tensor]:
         """Its parameters and buffers by name: the Tensors themselves, not copies."""
-        tensors = [entry for entry in self._model.state if entry.role in ("parameter", "buffer")]
-        return {name: entry.value for entry in tensors for name in entry.names}
+        values = {
+            name: entry.value for entry in self._model.state if entry.role in TENSOR_ROLES for name in entry.names
+        }
+        return {name: values[name] for name in self._model.state_dict}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         load_state(self.state_dict(), state, self._model.name)

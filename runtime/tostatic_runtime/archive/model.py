@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..ir import Descriptor, DType, Kind, Program, Tracking, sizes
 
 MAIN = "forward"  # the method that calling the model runs
+TENSOR_ROLES = ("parameter", "buffer")
 
 
 class Tree(NamedTuple):
@@ -65,8 +66,9 @@ class Variant:
     arguments: Tree  # a dict, by parameter name
     result: Tree
     stores: Sequence[Store]
-    training: bool | None  # None if it serves both modes
-    c_order: bool  # whether it is right only for arrays in C order
+    training: bool | None = None  # None if it serves both modes
+    c_order: bool = False  # whether it is right only for arrays in C order
+    distinct: bool = False  # whether it is right only if no array is passed twice
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Method:
 
 @dataclass(frozen=True)
 class Entry:
-    """Something that the function read from outside: a Tensor, an ndarray, a NumPy scalar or a random generator."""
+    """Something that the function read from outside: a Tensor, an ndarray, a number or a random generator."""
 
     names: Sequence[str]  # several if it is shared
     role: str  # "parameter", "buffer", "constant" or "generator"
@@ -89,6 +91,7 @@ class Model:
     name: str
     methods: Mapping[str, Method]
     state: Sequence[Entry]
+    state_dict: Sequence[str]  # the names of its parameters and buffers, in order
     training: bool
 
 

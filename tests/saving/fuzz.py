@@ -1,0 +1,131 @@
+"""Mutates the indexes of golden files, loads them, and runs those that load.
+
+    PYTHONPATH=tests python -m saving.fuzz FIRST_SEED COUNT [BACKEND]
+
+Anything but a LoadError from loading is a failure, and so is a crash, or native code that disagrees with NumPy's.
+"""
+
+import contextlib
+import copy
+import faulthandler
+import functools
+import random
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import tostatic as ts
+from saving.editing import index_of, variant_of, write_index
+from saving.golden import FOLDER, observed
+from tostatic_runtime.archive.contracts import CONTRACTS
+
+ODD_VALUES = [None, True, -1, 0, 1, 2, 7, 2**31, -(2**63), 2**70, 0.5, "", "?", "os.system", [], [0], [[]], {}]
+ODD_VALUES += [{"dtype": "int8"}, {"dtype": "complex64"}, {"kind": "weak"}, {"kind": "list"}, {"float": "nan"}]
+
+
+def places(value):
+    """Each container in some JSON, with each of its keys."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+def mutate_anything(index, rng):
+    found = list(places(index))
+    holder, key = rng.choice(found)
+    if rng.random() < 0.15:
+        del holder[key]
+    else:
+        other, other_key = rng.choice(found)
+        holder[key] = copy.deepcopy(rng.choice([*ODD_VALUES, *[other[other_key]] * 6]))
+
+
+def mutate_program(index, rng):
+    """A change that is likely to pass for a program, in a body cut short so that it is soon compiled."""
+    variant = variant_of(index)
+    body = variant["body"]
+    last = rng.choice([k for k, node in enumerate(body["nodes"]) if node["in"] and node["op"] != "while"])
+    del body["nodes"][last + 1 :]
+    node, count = body["nodes"][last], _value_count(body)
+    choice = rng.random()
+    if choice < 0.6:
+        node["in"][rng.randrange(len(node["in"]))] = rng.randrange(count)
+    elif choice < 0.75 or not node.get("attrs"):
+        alike = getattr(CONTRACTS.get(node["op"]), "attrs", {}).keys()
+        node["op"] = rng.choice([name for name, contract in CONTRACTS.items() if contract.attrs.keys() == alike])
+    else:
+        holder, key = rng.choice(list(places(node["attrs"])))
+        holder[key] = rng.choice([*ODD_VALUES, *range(-4, 5)])
+    body["yields"] = list(range(count - node["out"], count))
+    variant["result"], variant["stores"] = ["list", [], *(["output", k] for k in range(node["out"]))], []
+
+
+def open_sizes(index, state):
+    """Make the state into arguments of any size, and give them."""
+    variant, given = variant_of(index), {}
+    positions = [k for k, each in enumerate(variant["inputs"]) if each["kind"] == "array" and each["state"] is not None]
+    for k in positions:
+        each = variant["inputs"][k]
+        given[f"x{k}"] = state[each["state"]]
+        each.update(state=None, shape=[None] * len(each["shape"]))
+    variant["arguments"] = ["dict", list(given), *(["input", k] for k in positions)]
+    return given
+
+
+def _value_count(block):
+    inner = (_value_count(each) for node in block["nodes"] for each in node.get("blocks", ()))
+    return block["args"] + sum(node["out"] for node in block["nodes"]) + sum(inner)
+
+
+@functools.cache
+def _state_of(path):
+    return ts.load(path)._state
+
+
+def _outcome(path, backend, given):
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return observed(lambda: ts.load(path, backend=backend)(**given))
+    return None
+
+
+def attempt(seed, path, backend):
+    """How the mutant with this seed fared."""
+    rng = random.Random(seed)
+    original = rng.choice(sorted(FOLDER.glob("*.npz"))).with_suffix(".tsp")
+    index, mutate = index_of(original), rng.choice([mutate_anything, mutate_program])
+    given = open_sizes(index, _state_of(original)) if rng.random() < 0.5 else {}
+    mutate(index, rng)
+    write_index(path, index, like=original)
+    try:
+        ts.load(path)
+    except ts.LoadError:
+        return "refused"
+    if mutate is mutate_anything:
+        return "loaded"  # it may loop for ever
+    expected = _outcome(path, "numpy", given)
+    found = expected if backend == "numpy" else _outcome(path, backend, given)
+    if expected is None or found is None:
+        return "raised" if expected is found else "raised on one back end"
+    for one, other in zip(found, expected, strict=True):
+        assert (one.shape, one.dtype.kind) == (other.shape, other.dtype.kind), f"seed {seed}"
+        if one.dtype.kind in "fc":
+            np.testing.assert_allclose(one, other, 1e-2, 1e-5, err_msg=f"seed {seed}")
+    return "ran"
+
+
+def main(first, count, backend="native"):
+    faulthandler.enable()
+    tally = Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(int(first), int(first) + int(count)):
+            print(seed, end="\r", flush=True)
+            tally[attempt(seed, Path(folder, "mutant.tsp"), backend)] += 1
+    print(dict(tally))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,154 @@
+"""Writes golden files for the ops that none covers yet: `PYTHONPATH=tests python -m saving.golden NAME`.
+
+Each is a function without arguments, beside what it gave in plain NumPy. Once written, a file is never changed.
+"""
+
+import collections
+import contextlib
+import io
+import sys
+import tempfile
+import types
+from pathlib import Path
+
+import numpy as np
+import scipy.linalg
+
+import tostatic as ts
+from ops.harness import LIBRARIES, arguments, parse
+from ops.samples import SAMPLES
+from tostatic.saving import freeze
+from tostatic_runtime.archive import limits
+from tostatic_runtime.eager import merged_momentum
+from tostatic_runtime.ops import conversion, lists, reductions, shapes, signals
+
+FOLDER = Path(__file__).parent / f"golden_v{limits.VERSION}"
+X = np.array([0.5, -1.5, 2.0, 0.25])
+Pair = collections.namedtuple("Pair", "first second")
+MACHINE_DEPENDENT = {"eigh", "eigh_pencil", "svd", "qr", "partition", "argpartition", "argsort", "generic"}
+RNG = np.random.default_rng(0)
+
+
+@ts.custom_op(name="golden_scale")
+def scale(x, *, by):
+    return x * by
+
+
+def control_flow():
+    x, seen = X.copy(), []
+    while np.abs(x).max() > 0.3:
+        x = x / 2 if x[0] > 0.2 else x / 3
+        seen.append(x[x > 0.05])
+    assert len(seen) < 9, f"{len(seen)} trips"
+    print(f"{len(seen)} trips, ending at {x[0]:.3f}")
+    last = seen.pop()
+    return Pair(seen, last), {"whole": x, "view": x[1:], "maybe": x[0] if x[1] > 0 else None, "text": f"{x[2]:.2f}"}
+
+
+def effects():
+    return RNG.normal(size=3), np.random.default_rng(1).integers(9, size=2), scale(X, by=2.0)
+
+
+def ops_without_a_spelling():
+    """Gradient rules and optimisers make these."""
+    weights, velocity = ts.to_tensor(X), ts.to_tensor(X * 2)
+    merged_momentum([weights], [ts.to_tensor(X**2)], [velocity], [0.1], mu=0.9)
+    items = lists.list_put(lists.list_new(dtype=X.dtype, shape=(4,), kind=ts.to_tensor(X).kind), 0, X)
+    return (
+        [weights.numpy(), velocity.numpy(), ts.value_and_grad(lambda x: np.cumprod(x).sum())(X)],
+        [
+            shapes.sum_to(X, 1),
+            shapes.contiguous(X) + 1,
+            conversion.overwrite(X, -X),
+            reductions.recurrence(X, X, axis=0),
+        ],
+        [lists.list_has(items, 0), lists.list_length(items), lists.list_sizes(items)],
+        [lists.list_stack(items), lists.list_concatenate(items), conversion.with_part(X * 1j, X, imaginary=False)],
+    )
+
+
+def the_same_on_every_machine():
+    """Signs of eigenvectors, the order within a partition and that of ties all depend on the library's build."""
+    a = np.outer(X, X) + np.diag(X**2)
+    vectors = [np.linalg.eigh(a)[1], np.linalg.svd(a, full_matrices=False)[0], np.linalg.qr(a)[0]]
+    return (
+        [np.abs(each) for each in [*vectors, scipy.linalg.eigh(a, a @ a + np.eye(4))[1]]],
+        [np.partition(X, 2)[2], np.argpartition(X, 2)[2], np.argsort(X), np.fft.rfft(X), round(float(X[3]) / 3, 2)],
+        [ts.value_and_grad(np.linalg.det)(a), signals.convolve(X, X[:2], mode="full")],
+    )
+
+
+class Tagger(ts.nn.Layer):
+    """Has what a function without arguments lacks: run-time sizes, modes, methods, shared weights and stores."""
+
+    def __init__(self):
+        self.weight = self.tied = ts.Parameter(X)
+        self.register_buffer("calls", 0)
+
+    def forward(self, batch, log):
+        if self.training:
+            self.calls += 1
+        log.append(len(batch["x"]))
+        return batch["x"] * self.weight * (batch["scale"] if self.training else 1)
+
+    def total(self):
+        return self.tied.sum()
+
+
+def observed(fn):
+    """The leaves of its result, and what it printed."""
+
+    def flat(x):
+        if isinstance(x, dict | list | tuple):
+            return [leaf for item in (x.items() if isinstance(x, dict) else x) for leaf in flat(item)]
+        return [np.asarray("None" if x is None else x)]
+
+    with contextlib.redirect_stdout(io.StringIO()) as printed, np.errstate(all="ignore"):
+        return flat([fn(), printed.getvalue()])
+
+
+def ops_in(programs):
+    return {node.op.name for program in programs for node in program.body.walk()}
+
+
+def covered():
+    return ops_in(program for path in FOLDER.glob("*.tsp") for program in ts.load(path).programs)
+
+
+def _as_function(sample, path):
+    scope = {**LIBRARIES, "given": arguments(sample, "float64")}
+    copies = "*[x.copy() if isinstance(x, np.ndarray) else x for x in given]"
+    path.write_text(f"{parse(sample.code)[1]}\ndef call():\n    return sample({copies})\n")
+    exec(compile(path.read_text(), str(path), "exec"), scope)
+    return scope["call"]
+
+
+def _chosen(candidates, done):
+    """Few functions that between them have every op of the candidates."""
+    found = {fn: ops_in(v.program for v in freeze(fn, []).methods["forward"].variants) for fn in candidates}
+    found = {fn: ops for fn, ops in found.items() if fn is the_same_on_every_machine or not ops & MACHINE_DEPENDENT}
+    while found[best := max(found, key=lambda fn: len(found[fn] - done))] - done:
+        done |= found[best]
+        yield best
+
+
+def main(name):
+    if not (FOLDER / "layer.tsp").exists():
+        batch = {"x": ts.InputSpec(["rows", 4], "float64"), "scale": 2.0}
+        ts.save(Tagger(), FOLDER / "layer.tsp", {"forward": [batch, []], "total": []})
+    with tempfile.TemporaryDirectory() as folder:
+        usable = [sample for sample in SAMPLES if "raises" not in sample.marks]
+        samples = [_as_function(sample, Path(folder, f"sample{k}.py")) for k, sample in enumerate(usable)]
+        chosen = list(
+            _chosen([control_flow, effects, ops_without_a_spelling, the_same_on_every_machine, *samples], covered())
+        )
+        for k in range(0, len(chosen), 16):
+            held, path = types.SimpleNamespace(parts=chosen[k : k + 16]), FOLDER / f"{name}_{k // 16}.tsp"
+            if path.exists():
+                raise FileExistsError(path)
+            ts.save(lambda held=held: [part() for part in held.parts], path, [])
+            np.savez_compressed(path.with_suffix(".npz"), *observed(lambda held=held: [part() for part in held.parts]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
