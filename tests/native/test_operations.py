@@ -44,6 +44,15 @@ def test_ufuncs_at_edge_values(dtype):
     assert_agree(program_of(apply_all, a[0], b[0]), *zip(a, b, strict=True), rtol=8)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_float_remainders_are_exact(dtype):
+    b = (rng.normal(size=9999) * 10.0 ** rng.integers(-42, 20, 9999)).astype(dtype)
+    multiples = b * np.sort(rng.integers(1, 2 ** rng.integers(1, 56, 9999))).astype(dtype)
+    program = program_of(lambda a, b: (np.fmod(a, b), a % b, a // b), b, b)
+    calls = [(a, b) for a in (multiples, -np.nextafter(multiples, b * 0), b[::-1])]
+    assert_agree(program, *calls, rtol=0)
+
+
 def test_signs_of_zero():
     def fn(a, b):
         return -a, abs(a), a * b, np.sign(a), a // (b + 1), a % (b - 1), a[1:2].sum(), np.cumsum(a[1:]), np.sqrt(a)

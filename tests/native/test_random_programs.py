@@ -12,6 +12,7 @@ from tostatic_runtime.ops import indexing, lists, reductions, shapes
 from tostatic_runtime.ops.conversion import cast
 from tostatic_runtime.ops.indexing import ALL, SLOT
 
+PROGRAMS = int(os.environ.get("TOSTATIC_TEST_PROGRAMS", 24))
 SIZES = [(5, 7), (1, 9), (16, 16), (3, 70), (190, 130), (900, 33)]
 
 
@@ -125,7 +126,7 @@ class Writer:
                 self.arrays.append(result)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TOSTATIC_TEST_PROGRAMS", 36))))
+@pytest.mark.parametrize("seed", range(PROGRAMS))
 def test_random_program(seed):
     def fn(a, b, n):
         items = lists.list_put(lists.list_new(dtype=INT, shape=(None, None), kind=Kind.ARRAY), 0, a)
@@ -137,4 +138,41 @@ def test_random_program(seed):
     calls = [(*rng.integers(-9, 9, (2, *SIZES[seed // 2 % len(SIZES)])), n) for n in (2, 3, 7)]
     if seed % 2:
         calls += [(*rng.integers(-9, 9, (2, *shape)), 3) for shape in SIZES]
+    assert_agree(program_of(fn, *calls[0], run_time_sizes=bool(seed % 2)), *calls)
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_random_kernel(seed):
+    """Straight code on four axes of mixed dtypes, which gives the scheduler most to decide."""
+
+    def fn(x, y):
+        choose, arrays = random.Random(seed), [x, y]
+
+        def pick():
+            return arrays[-choose.randint(1, min(len(arrays), 4))]
+
+        def some_axes():
+            return tuple(sorted(choose.sample(range(4), choose.randint(1, 3))))
+
+        def written():
+            key = tuple(choose.choice([ALL, ALL, (1, None, None), (None, None, 2)]) for _ in range(4))
+            base, new = (shapes.broadcast(pick(), *x.shape) for _ in range(2))
+            return indexing.update(base, indexing.index(new, key=key), key=key, add=choose.random() < 0.5)
+
+        moves = [
+            lambda: pick() + pick() * 3,
+            lambda: np.where(pick() > pick(), pick(), x) - y,
+            lambda: pick() ^ choose.choice([np.max, np.sum])(pick(), some_axes(), keepdims=True),
+            lambda: np.min(pick(), some_axes(), keepdims=True) // 3,
+            lambda: pick().astype(choose.choice(["i1", "i2", "i4"])),
+            lambda: shapes.reshape(shapes.broadcast(pick(), *x.shape).transpose(choose.sample(range(4), 4)), *x.shape),
+            written,
+        ]
+        for _ in range(12):
+            arrays.append(choose.choice(moves)())
+        return arrays[-1], pick(), choose.choice(arrays).sum(some_axes())
+
+    rng = np.random.default_rng(seed)
+    lengths = [[1, 2, 3, 8], [1, 3, 16, 37], [2, 4, 33, 128]][seed % 3]
+    calls = [tuple(rng.integers(-99, 99, (2, *rng.permutation(lengths)))) for _ in range(1 + 3 * (seed % 2))]
     assert_agree(program_of(fn, *calls[0], run_time_sizes=bool(seed % 2)), *calls)

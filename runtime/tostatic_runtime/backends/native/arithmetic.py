@@ -196,9 +196,23 @@ _define("bitwise_count", "iu", lambda x: x.fn.intrinsic("ctpop", abs(x)).cast(U8
 _floor, _copysign = _intrinsic("floor"), _intrinsic("copysign")
 
 
+def _fmod(a: Value, b: Value) -> Value:
+    """A fused multiply-add gives the exact remainder, so long as the quotient is one that the type can count to."""
+    fn = a.fn
+    if not fn.module.target.has_fma:
+        return vector_math.call_libm("fmod", a, b)
+    quotient = fn.intrinsic("trunc", abs(a) / abs(b))
+    rest = fn.intrinsic("fma", -quotient, abs(b), abs(a))
+    result = fn.variable(_copysign(_select(rest < 0, rest + abs(b), rest), a))
+    is_easy = (quotient < 2.0 ** (23 if a.type.bits == 32 else 52)) & (abs(b) < math.inf)
+    with fn.when((~is_easy).any(), unlikely=True):
+        result.value = vector_math.call_libm("fmod", a, b)
+    return result.value
+
+
 def _floor_divide_floats(a: Value, b: Value) -> tuple[Value, Value]:
     """Python's `divmod`, which works from the exact remainder."""
-    rest = vector_math.call_libm("fmod", a, b)
+    rest = _fmod(a, b)
     quotient = (a - rest) / b
     overshot = rest.ne(0) & ((b < 0) ^ (rest < 0))
     quotient = _select(overshot, quotient - 1, quotient)
@@ -223,15 +237,16 @@ _define("isnan", "f", lambda x: x.ne(x))
 _define("isinf", "f", lambda x: abs(x).eq(math.inf))
 _define("isfinite", "f", lambda x: abs(x) < math.inf)
 _define("signbit", "f", lambda x: x.bitcast(x.type.with_kind("i")) < 0)
-_define("floor_divide", "f", lambda a, b: _floor_divide_floats(a, b)[0], _CALL_COST)
-_define("remainder", "f", lambda a, b: _floor_divide_floats(a, b)[1], _CALL_COST)
+_define("fmod", "f", _fmod, 15)
+_define("floor_divide", "f", lambda a, b: _floor_divide_floats(a, b)[0], 40)
+_define("remainder", "f", lambda a, b: _floor_divide_floats(a, b)[1], 20)
 _define("power", "f", vector_math.power, 100, _libm("pow"))
 _define("power_of_array", "f", _power_of_array, 100)
 for _name in ("floor", "ceil", "trunc", "rint", "copysign"):
     _define(_name, "f", _intrinsic(_name))
 for _name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"):
     _define(_name, "f", getattr(vector_math, _name), 20, _libm(_name))
-for _name in ("erfc", "log2", "log10", "cbrt", "hypot", "fmod", "nextafter"):
+for _name in ("erfc", "log2", "log10", "cbrt", "hypot", "nextafter"):
     _define(_name, "f", _libm(_name), _CALL_COST)
 for _name in ("sin", "cos", "tan", "tan2", "cosh"):
     _define(f"arc{_name}", "f", _libm(f"a{_name}"), _CALL_COST)

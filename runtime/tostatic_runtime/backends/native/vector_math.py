@@ -118,11 +118,12 @@ def call_libm(name: str, *operands: Value) -> Value:
     name += "f" if type.bits == 32 else ""
     if type.lanes == 1:
         return fn.call(name, type, *operands)
-    result = fn.variable(operands[0])
+    spilled = [fn.stack(type.scalar, type.lanes) for _ in operands]
+    for lanes, operand in zip(spilled, operands, strict=True):
+        lanes.store(operand)
     with fn.range(0, type.lanes) as lane:
-        answer = fn.call(name, type.scalar, *(operand.lane(lane) for operand in operands))
-        result.value = result.value.with_lane(lane, answer)
-    return result.value
+        spilled[0][lane] = fn.call(name, type.scalar, *(lanes[lane] for lanes in spilled))
+    return spilled[0].load(type.lanes)
 
 
 def _clamp_to_exp_range(x: Value) -> Value:
