@@ -1,0 +1,171 @@
+"""The cache of programs: its limits, what it holds on to, threads, and `.explain()`."""
+
+import concurrent.futures
+import gc
+import itertools
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+import tostatic as ts
+from differential import VECTORS, X, leaf
+from tostatic import static_function
+
+
+def halve(x):
+    while np.abs(x).max() > 0.5:
+        x = np.tanh(x) / 2
+    return x
+
+
+class Scaler:
+    def __init__(self):
+        self.w = np.ones(4)
+
+    @ts.to_static(backend="numpy")
+    def apply(self, x):
+        return x * self.w
+
+
+def test_new_data_reuses_the_program(jit):
+    static = jit(halve)
+    for x in [*VECTORS, X[::-1], np.tile(X, 2)[::2]]:
+        np.testing.assert_allclose(static(x), halve(x))
+    assert len(static.programs) == 1
+
+
+def test_cache_is_bounded_and_endless_capture_is_stopped(jit, monkeypatch):
+    monkeypatch.setattr(static_function, "MOST_PROGRAMS", 4)
+    monkeypatch.setattr(static_function, "MOST_CAPTURES", 10)
+    static = jit(lambda x, name: x * len(name))
+    for k in range(10):
+        assert static(X, "a" * k)[0] == X[0] * k
+    assert len(static.programs) == 4
+    with pytest.raises(ts.LimitError, match="name is"):
+        static(X, "b")
+    assert static(X, "a" * 9)[0] == X[0] * 9
+
+
+def test_recursion_on_data_meets_a_limit(jit):
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    with pytest.raises(ts.LimitError, match="fibonacci"):
+        jit(fibonacci)(np.array(5))
+
+
+def test_endless_recursion_meets_a_limit(jit):
+    def forever(x):
+        return forever(x + 1)
+
+    with pytest.raises(ts.LimitError):
+        jit(forever)(X)
+
+
+def test_runaway_unrolling_meets_a_limit(jit):
+    def f(x):
+        for k in range(10**7):
+            x = x + len(str(k))
+        return x
+
+    with pytest.raises(ts.ConversionError, match="unroll|as text"):
+        jit(f)(X)
+
+
+def test_loop_over_an_endless_iterator_meets_a_limit(jit):
+    def f(x):
+        for step in itertools.cycle([np.sin, np.cos]):
+            x = step(x)
+            if x[0] > 0.7:
+                return x
+
+    with pytest.raises(ts.ConversionError):
+        jit(f)(X)
+
+
+def test_cache_holds_no_instance_argument_or_result():
+    scaler, x = Scaler(), X.copy()
+    watched = [weakref.ref(each) for each in (scaler, scaler.w, x, scaler.apply(x))]
+    del scaler, x
+    gc.collect()
+    assert [each() for each in watched] == [None] * 4
+
+
+def test_instances_share_one_program():
+    for k in range(5):
+        scaler = Scaler()
+        scaler.w *= k
+        np.testing.assert_array_equal(scaler.apply(X), X * k)
+    assert len(Scaler.apply.programs) == 1
+
+
+def test_converted_function_dies_with_its_programs_and_its_closure(backend):
+    def make():
+        table = np.ones(4)
+        static = ts.to_static(lambda x: x * table, backend=backend)
+        static(X)
+        return [weakref.ref(each) for each in (static, static.programs[0], table)]
+
+    watched = make()
+    gc.collect()
+    assert [each() for each in watched] == [None] * 3
+
+
+@pytest.mark.parametrize("with_gradients", [False, True])
+def test_eight_threads_share_one_capture(with_gradients, backend):
+    static, start = ts.to_static(halve, backend=backend), threading.Barrier(8)
+
+    def run(fn, k):
+        if not with_gradients:
+            return fn(X * k)
+        x = leaf(X * k)
+        return ts.grad((fn(x) ** 2).sum(), [x])[0].numpy()
+
+    def work(k):
+        start.wait()
+        return [run(static, k) for _ in range(10)]
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        for k, found in enumerate(pool.map(work, range(8))):
+            np.testing.assert_allclose(found, [run(halve, k)] * 10, atol=1e-14)
+    assert len(static.programs) == 1
+
+
+def test_threads_capture_different_functions_at_once(jit):
+    def work(k):
+        return jit(lambda x: halve(x * k) + halve(x))(X)
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        np.testing.assert_allclose(list(pool.map(work, range(8))), [halve(X * k) + halve(X) for k in range(8)])
+
+
+def test_explain_says_why_each_program_was_captured(jit):
+    settings = {"mode": "a"}
+    static = jit(lambda x: x * 2 if settings["mode"] == "a" else x)
+    static(X)
+    settings["mode"] = "b"
+    static(X)
+    static(X.astype("f4"))
+    reasons = [line for line in static.explain().splitlines() if "captured because" in line]
+    assert len(reasons) == 3
+    assert "first call" in reasons[0] and "settings['mode'] is 'a'" in reasons[1] and "x is float64[4]" in reasons[2]
+
+
+def test_explain_does_not_run_the_function(jit, capsys):
+    log, x = [], X.copy()
+
+    @jit
+    def f(x):
+        x += 1
+        log.append(1)
+        print("ran")
+
+    assert "1 program" in f.explain(x) and "1 program" in f.explain(x)
+    assert (log, capsys.readouterr().out, x.tolist()) == ([], "", X.tolist())
+
+
+def test_explain_lists_what_is_left_to_numpy():
+    assert "left to NumPy: none" in ts.to_static(halve).explain(X)
+    assert "fft" in ts.to_static(lambda x: np.fft.fft(x)).explain(X).partition("left to NumPy")[2]
