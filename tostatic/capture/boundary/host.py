@@ -10,11 +10,12 @@ import optree
 
 from tostatic_runtime.eager import Tensor, wrap
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Descriptor, Kind, Tracking, Value, conform
+from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Tracking, Value, conform
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.effects import host
 
 from ...convert import is_converted, original_code
+from ..state.text import Deferred, Text
 from ..state.trace import current, is_users
 from .guards import Code
 from .results import Describer, Renderer, Template
@@ -61,6 +62,14 @@ def _labels(templates: Sequence[Template], fn: Any) -> set[str]:
     for template in templates:
         found |= {template.detail.label} if template.sort == "outer" else _labels(template.parts, None)
     return found
+
+
+def text_operands(text: str | Text | None) -> list[Value]:
+    """The values that an op needs in order to render it."""
+    return [
+        call_on_host(x.make, x.args, {}, [OBJECT], lambda made: [made])[0] if isinstance(x, Deferred) else x.value
+        for x in getattr(text, "operands", ())
+    ]
 
 
 def staged_results(values: Sequence[Value]) -> tuple[Any, ...]:

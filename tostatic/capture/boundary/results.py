@@ -25,7 +25,7 @@ from ..joining.patterns import Roots, Run
 from ..state.arrays import Buffer, Traced
 from ..state.forms import Form, container_parts, parts_of
 from ..state.journal import Variable
-from ..state.text import Text
+from ..state.text import Deferred, Text
 from ..state.trace import Trace
 from ..state.values import DEAD, MISSING, Conflict, Either
 from .guards import Code, Path
@@ -117,6 +117,8 @@ class Describer:
             return Template("choice", None, [Template("value", value.which), *map(self.describe, value.options)])
         if isinstance(value, Text):
             return Template("text", value.template, list(map(self.describe, value.operands)))
+        if isinstance(value, Deferred):
+            return Template("call", value.make, list(map(self.describe, value.args)))
         if isinstance(value, Run):
             return self._run(value)
         if parts_of(value):

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from tostatic_runtime.errors import Source, located
 from tostatic_runtime.ops.effects import check
 
-from ..boundary.host import call_on_host
+from ..boundary.host import call_on_host, text_operands
 from ..state.text import Text
 from ..state.trace import Trace, is_users, source_of
 from ..state.values import is_primitive
@@ -28,7 +28,7 @@ def stage_raise(trace: Trace, error: BaseException) -> None:
             call_on_host(raise_in_full, (_parts(error), source), {})  # a saved program has only the check below
         message = error.args[0] if has_message else _as_text(error)
         template = message.template if isinstance(message, Text) else None if message is None else (message,)
-        check(False, *(x.value for x in getattr(message, "operands", ())), error=type(error), message=template)
+        check(False, *text_operands(message), error=type(error), message=template)
     finally:
         trace.source = None
 

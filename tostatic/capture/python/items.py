@@ -173,7 +173,7 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
             or any(map(tables.is_table, args))
             or (name == "update" and _may_hold_run_time_keys(*args))
         ):
-            return tables.call_method(holder, name, args)
+            return tables.call_method(holder, name, args, **kwargs)
     if (
         name == "insert"
         and isinstance(holder, list)

@@ -13,13 +13,13 @@ from typing import Any
 from tostatic_runtime.ir import BOOL, OBJECT, weak
 from tostatic_runtime.ops.effects import print_
 
-from ..boundary.host import call_on_host
+from ..boundary.host import call_on_host, text_operands
 from ..boundary.results import Opaque
 from ..control.branches import cases
 from ..joining.patterns import Run
 from ..state.arrays import Traced, handle
 from ..state.forms import container_parts
-from ..state.text import Text, concatenate, traced_field
+from ..state.text import Deferred, Text, concatenate, traced_field
 from ..state.trace import current
 from ..state.values import Conflict, Either
 from . import calls, sequences, tables
@@ -64,13 +64,19 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
 
 
 def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
-    return _made_on_host(lambda rebuilt: format(_CONVERSIONS[conversion](rebuilt), spec), value)
+    """Text that only Python can make, from an object that is rebuilt on each call, as it is now."""
+    if isinstance(value, Text):
+        return _deferred(_formatted, value, conversion, spec)
+    (made,) = call_on_host(_formatted, (value, conversion, spec), {}, [OBJECT], lambda result: [result])
+    return Text(((0, "", ""),), (Opaque(made, str),))
 
 
-def _made_on_host(make: Callable[..., str], *args: Any) -> Text:
-    """Text that only Python can make, from objects that are rebuilt on each call."""
-    (text,) = call_on_host(make, args, {}, [OBJECT], lambda result: [result])
-    return Text(((0, "", ""),), (Opaque(text, str),))
+def _formatted(value: Any, conversion: str, spec: str) -> str:
+    return format(_CONVERSIONS[conversion](value), spec)
+
+
+def _deferred(make: Callable[..., str], *args: Any) -> Text:
+    return Text(((0, "", ""),), (Deferred(make, args),))
 
 
 def _container_text(container: Any) -> Any:
@@ -104,9 +110,9 @@ def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None
     )
 
     def emit(line: Any) -> None:
-        template, operands = (line.template, line.operands) if isinstance(line, Text) else ((line,), ())
+        template = line.template if isinstance(line, Text) else (line,)
         print_(
-            *(operand.value for operand in operands),
+            *text_operands(line),
             template=template,
             stream="stdout" if file is None else "stderr",
             flush=bool(flush),
@@ -119,12 +125,12 @@ def call_string_method(string: str | Text, name: str, args: Sequence[Any], kwarg
     if name == "format":
         return _format_method(str(string), args, kwargs)
     if name == "join":
-        args = [list_of(args[0])]
+        args = [tuple(list_of(args[0]))]
         if not sequences.has_run(args[0]):
             return join(string, args[0])
     is_unknown = holds_traced(args) or any(isinstance(value, Text) for value in [string, *args])
     if is_unknown and name in _GIVE_TEXT and not kwargs:
-        return _made_on_host(getattr(str, name), string, *args)
+        return _deferred(getattr(str, name), string, *args)
     return adopted(getattr(str(string), name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))
 
 
@@ -135,7 +141,7 @@ def is_not_empty(string: Text) -> bool | Traced:
 
 
 def repeated(string: str | Text, count: Any) -> Text:
-    return _made_on_host(operator.mul, string, count)
+    return _deferred(operator.mul, string, count)
 
 
 def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

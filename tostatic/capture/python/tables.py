@@ -97,6 +97,8 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "get": lambda d, key, default=None: calls.invoke(plain.get, rows_of(d), key, default),
     "setdefault": lambda d, key, default=None: _changing(d, plain.get_or_put, key, default),
     "pop": lambda d, key, default=OMITTED: _changing(d, plain.take, key, default),
+    "move_to_end": lambda d, key, last=True: _changing(d, plain.move, key, last),
+    "popitem": lambda d, last=True: _changing(d, plain.take_end, last),
     "items": rows_of,
     "keys": keys_of,
     "values": lambda d: calls.invoke(plain.column, rows_of(d), 1),
@@ -121,13 +123,13 @@ def combine_counts(a: Any, b: Any, name: str) -> Any:
     return combined
 
 
-def call_method(holder: Any, name: str, args: Sequence[Any]) -> Any:
+def call_method(holder: Any, name: str, args: Sequence[Any], **kwargs: Any) -> Any:
     if name not in _METHODS or (name == "pop" and isinstance(holder, set)):
         raise UnsupportedError(
             f"`.{name}` cannot be converted on a {type(holder).__name__} whose keys are known only at run time.",
             "keep its keys and values in arrays.",
         )
-    return _METHODS[name](holder, *args)
+    return _METHODS[name](holder, *args, **kwargs)
 
 
 def has_run_time_keys(elements: Sequence[Any], are_pairs: bool) -> bool:

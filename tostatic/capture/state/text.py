@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import Kind, Tracking
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.effects import render
@@ -14,6 +15,13 @@ from .arrays import Traced
 from .constants import constant, require_constant
 from .trace import current
 from .values import next_serial
+
+
+class Deferred(NamedTuple):
+    """An operand of a `Text` that Python makes, from immutable arguments, once the text is wanted."""
+
+    make: Callable[..., str]
+    args: tuple[Any, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +33,10 @@ class Text:
     born: int = field(default_factory=next_serial)
 
     def __str__(self) -> str:
+        if not all(isinstance(operand, Traced) for operand in self.operands):
+            raise RunTimeValueError(
+                "Python needs a string that is made only when the program runs.", "use `ts.host_call`."
+            )
         return render(self.template, [require_constant(current(), x.value, "as text") for x in self.operands])
 
     def __repr__(self) -> str:

@@ -49,6 +49,20 @@ def take(rows: Any, key: Any, default: Any) -> Any:
     return value
 
 
+def take_end(rows: Any, last: bool) -> Any:
+    if len(rows) == 0:
+        raise KeyError("dictionary is empty")
+    return rows.pop(-1 if last else 0)
+
+
+def move(rows: Any, key: Any, last: bool) -> None:
+    position = find(rows, key)
+    if position < 0:
+        raise KeyError(key)
+    row = rows.pop(position)
+    rows.insert(len(rows) if last else 0, row)
+
+
 def put_all(rows: Any, pairs: Any) -> None:
     for key, value in pairs:
         put(rows, key, value)
