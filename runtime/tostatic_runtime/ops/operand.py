@@ -25,8 +25,13 @@ def _reflected(fn: Any) -> Method:
     return lambda self, other: COMPOSITIONS[fn].run(other, self)
 
 
-def _binary(fn: Any, in_place: Any) -> tuple[Method, Method, Method]:
-    return _operator(fn), _reflected(fn), _operator(in_place)
+def _binary(name: str) -> Method:
+    """`operator` has every special name but the reflected ones."""
+    return (
+        _operator(getattr(operator, name))
+        if hasattr(operator, name)
+        else _reflected(getattr(operator, f"__{name[3:]}"))
+    )
 
 
 def _method(name: str) -> Method:
@@ -150,19 +155,12 @@ class Operand:
     __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
     __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
     __divmod__, __rdivmod__ = _operator(divmod), _reflected(divmod)
-    __add__, __radd__, __iadd__ = _binary(operator.add, operator.iadd)
-    __sub__, __rsub__, __isub__ = _binary(operator.sub, operator.isub)
-    __mul__, __rmul__, __imul__ = _binary(operator.mul, operator.imul)
-    __truediv__, __rtruediv__, __itruediv__ = _binary(operator.truediv, operator.itruediv)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(operator.floordiv, operator.ifloordiv)
-    __mod__, __rmod__, __imod__ = _binary(operator.mod, operator.imod)
-    __pow__, __rpow__, __ipow__ = _binary(operator.pow, operator.ipow)
-    __matmul__, __rmatmul__, __imatmul__ = _binary(operator.matmul, operator.imatmul)
-    __and__, __rand__, __iand__ = _binary(operator.and_, operator.iand)
-    __or__, __ror__, __ior__ = _binary(operator.or_, operator.ior)
-    __xor__, __rxor__, __ixor__ = _binary(operator.xor, operator.ixor)
-    __lshift__, __rlshift__, __ilshift__ = _binary(operator.lshift, operator.ilshift)
-    __rshift__, __rrshift__, __irshift__ = _binary(operator.rshift, operator.irshift)
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _by_name(_binary)
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _by_name(_binary)
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _by_name(_binary)
+    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __rmatmul__ = __imatmul__ = _by_name(_binary)
+    __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _by_name(_binary)
+    __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = _by_name(_binary)
 
     all = any = argmax = argmin = argpartition = argsort = astype = choose = clip = compress = _by_name(_method)
     conj = conjugate = copy = cumprod = cumsum = diagonal = dot = fill = flatten = max = mean = _by_name(_method)
