@@ -1,8 +1,6 @@
 """What a call promises: its arguments, results, memory, callbacks, threads and interrupts."""
 
 import concurrent.futures
-import ctypes
-import mmap
 import os
 import pickle
 import signal
@@ -15,6 +13,7 @@ import numpy as np
 import pytest
 
 from native.against_interpreter import assert_agree, branch, check, loop, native, program_of
+from native.fences import fenced
 from tostatic_runtime.backends import compile_program
 from tostatic_runtime.errors import Source
 from tostatic_runtime.ir import FLOAT, OBJECT, Kind, active, describe
@@ -32,23 +31,15 @@ def test_arguments_of_any_layout():
     assert_agree(program_of(lambda x: (x, x, x[1:], x + 1), X), *[(x,) for x in layouts])
 
 
-def against_a_guard_page(array):
-    pages = -(-array.nbytes // mmap.PAGESIZE)
-    memory = np.frombuffer(mmap.mmap(-1, (pages + 1) * mmap.PAGESIZE), np.uint8)
-    guard = memory[pages * mmap.PAGESIZE :]
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(guard.size), 0) == 0
-    placed = memory[: -guard.size][-array.nbytes :].view(array.dtype).reshape(array.shape)
-    placed[...] = array
-    return placed
-
-
 @pytest.mark.parametrize("dtype", ["u1", "f4", "c16"])
-def test_vector_tails_read_nothing_past_the_end(dtype):
+def test_vector_tails_read_nothing_outside_the_array(dtype):
     def fn(x):
         picked = indexing.gather(x[-1], shapes.iota(x.shape[1]))
         return x * x, x.sum(0), x.sum(1), x[:, ::-1] + x, x[:, 1::2] * 2, x.T * 2, picked, x @ x.T, x[:, -1] * 2
 
-    arrays = [against_a_guard_page(X[:rows, :columns].astype(dtype)) for rows, columns in [(7, 13), (3, 1), (9, 35)]]
+    arrays = [fenced(m * n, dtype, at_end).reshape(m, n) for m, n in [(7, 13), (3, 1), (9, 35)] for at_end in (1, 0)]
+    for x in arrays:
+        x[...] = X[: len(x), : x.shape[1]] % 99
     check(fn, arrays[0], others=[(x,) for x in arrays])
 
 

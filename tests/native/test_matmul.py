@@ -1,11 +1,11 @@
 import ctypes
 import dataclasses
 import itertools
-import mmap
 
 import numpy as np
 import pytest
 
+from native.fences import fenced
 from tostatic_runtime.backends.native import jit
 from tostatic_runtime.backends.native.emit import Module
 from tostatic_runtime.backends.native.matmul import Matrix, matmul, pack, packed_size, plan
@@ -28,17 +28,6 @@ LARGE = [(200, 530, 400), (530, 70, 800), (1, 4100, 300), (1, 70, 9000), (4099, 
 LARGE += [(3, 1030, 385), (300, 517, 1), (97, 1025, 30), (9, 4200, 50), (1, 9, 40_001)]
 
 
-def fenced(count, dtype, at_end):
-    """An array that touches an unreadable page, so that straying past that end is a crash."""
-    size, page = int(count) * np.dtype(dtype).itemsize, mmap.PAGESIZE
-    usable = size + -size % page
-    memory = np.frombuffer(mmap.mmap(-1, usable + 2 * page), np.uint8)
-    for offset in (0, page + usable):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(page), 0) == 0
-    start = page + usable - size if at_end else page
-    return memory[start : start + size].view(dtype)
-
-
 def operand(rng, shape, layout, dtype):
     """A view of small whole numbers, whose products are exact, and the buffer behind it."""
     *batch, rows, columns = shape
@@ -58,7 +47,7 @@ def describe(a, b, c):
     return [*c.shape, a.shape[-1], *(stride // c.itemsize for x in (a, b, c) for stride in x.strides)]
 
 
-def build(a, b, c, known, target=None, accumulate=False, packs=False, with_epilogue=False):
+def build(a, b, c, known, target=None, accumulate=False, packs=False):
     """Compile for operands like these. `known(i)` says whether the i-th size or stride is fixed at compile time."""
     element, rank = scalar_type("f", c.itemsize), c.ndim
     module = Module(target)
@@ -68,15 +57,8 @@ def build(a, b, c, known, target=None, accumulate=False, packs=False, with_epilo
         *batch, m, n, k = numbers[: rank + 1]
         strides = [numbers[start : start + rank] for start in range(rank + 1, len(numbers), rank)]
         left, right, out = (Matrix(p, s[-2], s[-1], s[:-2]) for p, s in zip(pointers, strides, strict=True))
-
-        def double_and_add_row(indices, top, bottom, start, stop):
-            item = sum(index * stride for index, stride in zip(indices, out.batch_strides, strict=True))
-            with fn.range(top, bottom) as i, fn.range(start, stop) as j:
-                out.at(i, j)[item] = out.at(i, j)[item] * 2.0 + i.cast(element)
-
         right = pack(fn, right, n, k, buffer) if packs else right
-        epilogue = double_and_add_row if with_epilogue else None
-        matmul(fn, left, right, out, m, n, k, batch=batch, accumulate=accumulate, epilogue=epilogue)
+        matmul(fn, left, right, out, m, n, k, batch=batch, accumulate=accumulate)
     function = jit.load(module).function("multiply", None, *[ctypes.c_void_p] * 5)
 
     def run(a, b, c):
@@ -93,8 +75,6 @@ def check(rng, m, n, k, layouts, dtype, run=None, batches=((), (), ()), known=la
     a, b = (np.broadcast_to(x, c.shape[:-2] + x.shape[-2:]) for x in (a, b))
     before = c.copy() if options.get("accumulate") else np.full_like(c, np.nan)
     c[...] = a @ b + np.nan_to_num(before)
-    if options.get("with_epilogue"):
-        c[...] = c * 2 + np.arange(m)[:, None]
     expected = buffer.copy()
     c[...] = before
     (run or build(a, b, c, known, **options))(a, b, c)
@@ -107,7 +87,7 @@ def check(rng, m, n, k, layouts, dtype, run=None, batches=((), (), ()), known=la
 @pytest.mark.parametrize("accumulate", [False, True])
 def test_sizes_and_strides_known_only_at_run_time(dtype, target, accumulate, packs):
     rng, sample = np.random.default_rng(0), np.ones((2, 2), dtype)
-    options = {"accumulate": accumulate, "packs": packs, "with_epilogue": accumulate}
+    options = {"accumulate": accumulate, "packs": packs}
     run = build(sample, sample, sample, lambda i: False, target, **options)
     for _ in range(300):
         check(rng, *rng.choice(SIZES, 3).tolist(), rng.choice(LAYOUTS, 3), dtype, run, **options)
@@ -120,7 +100,7 @@ def test_sizes_and_strides_known_only_at_run_time(dtype, target, accumulate, pac
 def test_sizes_and_strides_known_at_compile_time(dtype, known_share):
     rng = np.random.default_rng(1)
     for shape in [*rng.choice(SIZES, (80, 3)).tolist(), *LARGE]:
-        options = {name: bool(rng.random() < 0.3) for name in ("accumulate", "packs", "with_epilogue")}
+        options = {name: bool(rng.random() < 0.3) for name in ("accumulate", "packs")}
         layouts = rng.choice(LAYOUTS, 3, p=[0.5, 0.2, 0.1, 0.1, 0.1])
         check(rng, *shape, layouts, dtype, known=lambda i: rng.random() < known_share, **options)
 
@@ -132,7 +112,7 @@ def test_sizes_and_strides_known_at_compile_time(dtype, known_share):
 def test_batches_broadcast(shape, batches):
     rng = np.random.default_rng(2)
     for layouts, is_known in (["rows"] * 3, True), (rng.choice(LAYOUTS, 3), True), (rng.choice(LAYOUTS, 3), False):
-        options = {"known": lambda i, is_known=is_known: is_known, "accumulate": True, "with_epilogue": True}
+        options = {"known": lambda i, is_known=is_known: is_known, "accumulate": True}
         check(rng, *shape, layouts, np.float32, batches=batches, **options)
 
 

@@ -273,9 +273,6 @@ class Function:
         """Fall through into `label`. Jump to it only from places that all the code before it in this block reaches."""
         self._lines.append(f"br label %{label}\n{label}:")
 
-    def jump(self, label: str) -> None:
-        self._lines.append(f"br label %{label}\n{self.label()}:")
-
     def ret(self, result: Operand | None = None) -> None:
         returned = "void" if result is None or self.result is None else self.coerce(result, self.result)
         self._lines.append(f"ret {returned}\n{self.label()}:")

@@ -18,7 +18,7 @@ from tostatic_runtime.backends.native.matmul.plan import (
 )
 from tostatic_runtime.backends.native.values import I64, PTR, Index, Type, Value
 
-_STRIP_ROWS = 8 * TILE_ROWS  # Rows of a block that are packed, multiplied and handed to the epilogue together.
+_STRIP_ROWS = 8 * TILE_ROWS  # Rows of a block that are packed and multiplied together.
 
 
 class Job(NamedTuple):
@@ -29,16 +29,10 @@ class Job(NamedTuple):
     b: Value
     c: Value
     routines: Value  # The address of each of `ROUTINES` that may be needed.
-    epilogue: Value  # Null, or void(context, batch item, row start, row stop, column start, column stop).
-    epilogue_context: Value
     plan: Value
 
     def routine(self, position: Index) -> Value:
         return self.routines.cast(PTR.pointer)[position]
-
-    def finish(self, item: Index, top: Index, bottom: Index, left: Index, right: Index) -> None:
-        with self.epilogue.fn.when(self.epilogue.ne(0)):
-            self.epilogue.fn.call(self.epilogue, None, self.epilogue_context, item, top, bottom, left, right)
 
 
 def one_block(module: Module, element: Type) -> None:
@@ -47,7 +41,6 @@ def one_block(module: Module, element: Type) -> None:
         context, kernel, b_packer = fn.arguments
         job, p = _read_job(context, element)
         replace(p, b=_packed_if(fn, job, b_packer, p.b, p.k, p.n)).run(job.routine(kernel))
-        job.finish(0, 0, p.m, 0, p.n)
 
 
 def split_terms(module: Module, element: Type) -> None:
@@ -63,7 +56,6 @@ def split_terms(module: Module, element: Type) -> None:
                 Product(a, b, c, 1, p.n, fn.minimum(stop - term, kernels.LONGEST_VECTOR), term - first).run(kernel)
         ones = Matrix(layout.on_stack(fn, element, [1]), 0, 0)
         replace(p, a=ones, b=partial, k=TERM_PARTS).run(kernel)
-        job.finish(0, 0, 1, 0, p.n)
 
 
 def plan_and_run(module: Module, element: Type) -> None:
@@ -97,7 +89,7 @@ def task(module: Module, element: Type) -> None:
             tiles, width = planning.column_tiles(module, p), layout.tile_width(module, element)
             left, right = ((across + edge) * tiles // plan.column_blocks * width for edge in (0, 1))
             right = fn.select((across + 1).eq(plan.column_blocks), p.n, right)
-            _multiply_block(fn, job, plan, _batch_item(fn, job, p, item), item, top, left, right - left)
+            _multiply_block(fn, job, plan, _batch_item(fn, job, p, item), top, left, right - left)
 
 
 def _read_job(context: Value, element: Type) -> tuple[Job, Product]:
@@ -118,9 +110,7 @@ def _batch_item(fn: Function, job: Job, p: Product, item: Value) -> Product:
     return Product.of([pointer.value for pointer in pointers], p.numbers)
 
 
-def _multiply_block(
-    fn: Function, job: Job, plan: Plan, p: Product, item: Value, top: Value, left: Value, columns: Value
-) -> None:
+def _multiply_block(fn: Function, job: Job, plan: Plan, p: Product, top: Value, left: Value, columns: Value) -> None:
     bottom = fn.minimum(top + plan.m_block, p.m)
     with fn.range(0, fn.maximum(p.k, 1), plan.k_block) as term:
         depth = fn.minimum(p.k - term, plan.k_block)
@@ -131,8 +121,6 @@ def _multiply_block(
         with fn.range(top, bottom, _STRIP_ROWS) as row:
             a, c, rows = p.a.starting_at(row, term), p.c.starting_at(row, left), fn.minimum(bottom - row, _STRIP_ROWS)
             _multiply_strip(fn, job, plan, Product(a, b, c, rows, columns, depth, term | p.accumulate))
-            with fn.when((term + depth).eq(p.k)):
-                job.finish(item, row, row + rows, left, left + columns)
 
 
 def _packed_if(fn: Function, job: Job, b_packer: Index, b: Matrix, k: Index, n: Index) -> Matrix:

@@ -1,19 +1,15 @@
 """What a call site emits."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 from tostatic_runtime.backends.native import threads
 from tostatic_runtime.backends.native.emit import Function, Module
-from tostatic_runtime.backends.native.indices import Flag, ceil_div, is_exactly, most
+from tostatic_runtime.backends.native.indices import Flag, is_exactly, most
 from tostatic_runtime.backends.native.matmul import blocks, layout, plan
 from tostatic_runtime.backends.native.matmul.layout import PACKED, Matrix, Product, Routine
 from tostatic_runtime.backends.native.values import I64, PTR, Index, Type, Value
-
-# Emits code for a finished block of C, given (batch indices, row start, row stop, column start, column stop).
-Epilogue: TypeAlias = Callable[[Sequence[Index], Index, Index, Index, Index], None]
 
 
 def matmul(
@@ -27,23 +23,18 @@ def matmul(
     *,
     batch: Sequence[Index] = (),
     accumulate: bool = False,
-    epilogue: Epilogue | None = None,
 ) -> None:
-    """Emit `C = A B` or `C += A B` for each item of `batch`. C, of `m` by `n`, overlaps neither operand nor itself.
-
-    The epilogue's code runs once for each of the blocks that cover C, while the block is in cache, on any thread.
-    """
+    """Emit `C = A B` or `C += A B` for each item of `batch`. C, of `m` by `n`, overlaps neither operand nor itself."""
     a, b, c = (replace(x, batch_strides=x.batch_strides or [0] * len(batch)) for x in (a, b, c))
     p = Product(a, b, c, m, n, k, int(accumulate))
     if batch and _can_fold_last_axis(p, batch[-1]):
         a, b, c = (replace(x, batch_strides=x.batch_strides[:-1]) for x in _with_folded_rows(p))
-        epilogue = epilogue and _unfolding(fn, epilogue, m)
-        matmul(fn, a, b, c, m * batch[-1], n, k, batch=batch[:-1], accumulate=accumulate, epilogue=epilogue)
+        matmul(fn, a, b, c, m * batch[-1], n, k, batch=batch[:-1], accumulate=accumulate)
     elif _is_better_transposed(p):
         p = Product(b.transposed(), a.transposed(), c.transposed(), n, m, k, p.accumulate)
-        _multiply(fn, p, batch, epilogue and _transposing(epilogue))
+        _multiply(fn, p, batch)
     else:
-        _multiply(fn, p, batch, epilogue)
+        _multiply(fn, p, batch)
 
 
 def packing_pays(module: Module, element: Type, m: Index, n: Index) -> bool:
@@ -84,15 +75,6 @@ def _with_folded_rows(p: Product) -> list[Matrix]:
     return [replace(p.a, row_stride=p.a.batch_strides[-1]), p.b, replace(p.c, row_stride=p.c.batch_strides[-1])]
 
 
-def _unfolding(fn: Function, epilogue: Epilogue, m: Index) -> Epilogue:
-    def for_each_item(indices: Sequence[Index], top: Index, bottom: Index, left: Index, right: Index) -> None:
-        height = most(m, 1)
-        with fn.range(top // height, ceil_div(bottom, height)) as item:
-            epilogue([*indices, item], fn.maximum(top - item * m, 0), fn.minimum(bottom - item * m, m), left, right)
-
-    return for_each_item
-
-
 def _is_better_transposed(p: Product) -> bool:
     """The kernels want a vector operand on the left, and C's rows contiguous."""
     if is_exactly(p.b.row_stride, PACKED):
@@ -102,23 +84,17 @@ def _is_better_transposed(p: Product) -> bool:
     return not is_exactly(p.m, 1) and is_exactly(p.c.row_stride, 1) and not is_exactly(p.c.column_stride, 1)
 
 
-def _transposing(epilogue: Epilogue) -> Epilogue:
-    return lambda indices, top, bottom, left, right: epilogue(indices, left, right, top, bottom)
-
-
-def _multiply(fn: Function, p: Product, batch: Sequence[Index], epilogue: Epilogue | None) -> None:
+def _multiply(fn: Function, p: Product, batch: Sequence[Index]) -> None:
     module, element, items = fn.module, p.a.element, math.prod(batch)
     needed = plan.needs(module, p)
     is_one_block = plan.is_one_block(module, p, items, needed) is True
     kernel, b_packer = plan.position(needed, plan.KERNELS), plan.position(needed, plan.B_PACKERS)
     if is_one_block and isinstance(kernel, int) and is_exactly(b_packer, -1):
         p.run(layout.shared(fn, plan.ROUTINES[kernel], element))
-        if epilogue:
-            epilogue([0] * len(batch), 0, p.m, 0, p.n)
         return
     axes = zip(batch, p.a.batch_strides, p.b.batch_strides, p.c.batch_strides, strict=True)
     numbers = _table(fn, [*p.numbers, len(batch), *(number for axis in axes for number in axis)])
-    job = [numbers, *p.pointers, _routines(fn, needed, element), *_outline(fn, epilogue, batch)]
+    job = [numbers, *p.pointers, _routines(fn, needed, element)]
     if is_one_block:
         fn.call(
             layout.shared(fn, blocks.one_block, element), None, layout.on_stack(fn, PTR, [*job, 0]), kernel, b_packer
@@ -144,16 +120,6 @@ def _routines(fn: Function, needed: dict[Routine, Flag], element: Type) -> Value
     listed = ", ".join(map(repr, addresses))
     fn.module.definitions[name] = f"@{name} = internal constant [{len(addresses)} x ptr] [{listed}]"
     return fn.symbol(name, PTR.pointer)
-
-
-def _outline(fn: Function, epilogue: Epilogue | None, batch: Sequence[Index]) -> tuple[Value, Value]:
-    if epilogue is None:
-        return fn.constant(PTR, 0), fn.constant(PTR, 0)
-    with fn.closure(*[I64] * 5) as closure:
-        item, top, bottom, left, right = closure.arguments
-        indices = [item // math.prod(batch[axis + 1 :]) % size for axis, size in enumerate(batch)]
-        epilogue(indices, top, bottom, left, right)
-    return closure.function, closure.context
 
 
 def _table(fn: Function, numbers: Sequence[Index]) -> Value:

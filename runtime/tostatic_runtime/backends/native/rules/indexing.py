@@ -115,7 +115,7 @@ def _without_overlap(frame: Frame, source: Array, target: Array) -> Array:
 
 def _checked_indices(frame: Frame, node: Node, indices: Sequence[ir.Value]) -> Shape:
     """Check that index arrays fit each other and the node's first operand, and give their common shape."""
-    shape = common_shape(frame, [frame.array(value).shape for value in indices])
+    shape = _index_shape(frame, indices)
     for value in indices if node.errors else ():
         if frame.array(value).shape and any(read.buffer for read in reads(frame.array(value).term)):
             frame.stored(value, "indices are checked before they are used")
@@ -157,6 +157,7 @@ def _gather(frame: Frame, node: Node) -> Held:
 @rule("scatter", when=_can_write)
 def _scatter(frame: Frame, node: Node) -> Held:
     x, new, *indices = node.inputs
+    # NumPy checks the shape of the values before the indices.
     broadcast(frame, frame.array(new), _index_shape(frame, indices) + frame.array(x).shape[len(indices) :])
     shape = _checked_indices(frame, node, indices)
     overwritten = frame.array(x).buffers
