@@ -78,17 +78,64 @@ def test_a_branch_that_guards_a_failure_stays(backend):
     assert len(named(optimized(guarded, np.ones(3), np.int64(2**40), backend=backend), "if")) == 2
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("exponent", [-1.5, -0.5, 1.5, 2.5])
-def test_half_powers_take_a_root(exponent, dtype, backend):
-    limits = np.finfo(dtype)
-    x = np.array([*EDGES, limits.smallest_subnormal, *np.geomspace(limits.tiny, limits.max / 2, 60)], dtype)
-    static = ts.to_static(lambda x: x**exponent, backend=backend)
-    with np.errstate(all="ignore"):
-        found, expected = static(x), x**exponent
-    np.testing.assert_allclose(found, expected, rtol=4 * limits.eps, atol=2 * limits.smallest_subnormal, strict=True)
-    assert not np.signbit(found[found == 0]).any()
-    assert not named(optimize(static.programs[0]).body.walk(), "power")
+def test_a_select_overflows_only_where_its_arm_is_taken(backend):
+    def count(x):
+        n = int(x[0])
+        return n + 1 if x[1] else n
+
+    for x in ([7, 0], [-7, 1], [2**63 - 1, 0]):
+        assert not named(optimized(count, np.array(x), backend=backend), "if")
+    with pytest.raises(OverflowError):
+        ts.to_static(count, backend=backend)(np.array([2**63 - 1, 1]))
+
+
+def leapfrog(u, steps):
+    old, u, new = u.copy(), u.copy(), u.copy()
+    count = 0
+    for _ in range(steps):
+        for i in range(1, len(u) - 1):
+            new[i] = u[i - 1] + u[i + 1] - 0.5 * old[i]
+        old, u, new = u, new, old
+        count += 1
+    return u.copy(), count
+
+
+@pytest.mark.parametrize("steps", [0, 1, 5])
+def test_rotating_buffers_are_known_to_differ(steps, backend):
+    nodes = optimized(leapfrog, np.linspace(0, 1, 100) ** 2, np.int64(steps), backend=backend)
+    assert not named(named(nodes, "while")[-1].walk(), "if")
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 9, 40])
+def test_a_test_on_cycling_carries_stays_if_its_answer_varies(steps, backend):
+    def cycling(x, steps):
+        a, b, count, u, v = 0, 2, 0, x.copy(), x.copy()
+        for _ in range(steps):
+            u[0] += v[0] + (a == b) + (count == 30)
+            a, b, count, u = (a + 1) % 3, b, count + 1, v
+        return u.copy(), v.copy()
+
+    optimized(cycling, np.ones(2), np.int64(steps), backend=backend)
+
+
+@pytest.mark.parametrize("limit", [-1.0, 1.0, np.inf])
+def test_a_masked_update_needs_no_positions(limit, backend):
+    def escape(z, c, limit):
+        inside = np.abs(z) < limit
+        z[inside] = z[inside] ** 2 + 0.5 * c[inside]
+
+    z = np.array(EDGES).reshape(2, 4) + 0.25j
+    assert not named(optimized(escape, z, z[::-1].copy(), np.float64(limit), backend=backend), "nonzero")
+
+
+def test_masked_work_that_could_fail_elsewhere_keeps_its_mask(backend):
+    def powers(n, other):
+        n[n >= 0] = 2 ** n[n >= 0]
+        other[n > 1] = n[n < 0] + n[n > 1]
+
+    assert named(optimized(powers, np.array([3, -1, 2]), np.zeros(3, int), backend=backend), "gather")
+    with pytest.raises(ValueError, match="broadcast|shape mismatch"):
+        ts.to_static(powers, backend=backend)(np.array([3, -1, 2, -1, 1]), np.zeros(5, int))
 
 
 def test_two_negations_cancel(backend):

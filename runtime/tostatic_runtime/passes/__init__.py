@@ -1,8 +1,10 @@
 """Rewrites a program into one that computes the same with less work."""
 
 from ..ir import Program, verify
+from .cycles import settle_cyclic_tests
 from .dead_code import remove_dead_code
 from .hoist import hoist_invariants
+from .masks import blend_masked_writes
 from .selects import select_instead_of_branching
 from .simplify import simplify
 from .writes import merge_writes
@@ -12,8 +14,10 @@ PASSES = (
     simplify,
     remove_dead_code,
     select_instead_of_branching,
+    blend_masked_writes,
     merge_writes,
     hoist_invariants,
+    settle_cyclic_tests,
     simplify,
     remove_dead_code,
 )

@@ -12,20 +12,11 @@ import numpy as np
 
 from ..ir import BOOL, Kind, Node, Value
 from ..ops.conversion import cast
-from ..ops.elementwise import where
 from ..ops.indexing import ALL
 from ..ops.shapes import transpose
-from ..ops.symbolic import Symbolic
 
 Rewrite = Callable[[Node], Any]
 REWRITES: dict[str, list[Rewrite]] = {}
-# In terms of a number and its square root. No step overflows or underflows unless the result does.
-_HALF_POWERS: dict[float, Callable[[Any, Any], Any]] = {
-    -1.5: lambda x, root: 1.0 / x / root,
-    -0.5: lambda x, root: 1.0 / root,
-    1.5: lambda x, root: x * root,
-    2.5: lambda x, root: x * root * x,
-}
 
 
 def rewrite(*names: str) -> Callable[[Rewrite], Rewrite]:
@@ -115,25 +106,6 @@ def skip_integer_zero(node: Node) -> Value | None:
     if _is_number(b, 0):
         return _if_alike(a, node)
     return _if_alike(b, node) if node.op.name == "add" and _is_number(a, 0) else None
-
-
-@rewrite("power")
-def multiply_out_small_powers(node: Node) -> Any:
-    x = Symbolic(node.inputs[0])
-    if x.dtype.kind not in "iuf" or x.kind is Kind.WEAK or node.attrs:
-        return None
-    if _is_number(node.inputs[1], 2):
-        return x * x
-    return x * x * x if _is_number(node.inputs[1], 3) else None
-
-
-@rewrite("power")
-def take_root_for_half_powers(node: Node) -> Any:
-    x, exponent = Symbolic(node.inputs[0]), next((n for n in _HALF_POWERS if _is_number(node.inputs[1], n)), None)
-    if exponent is None or x.dtype.name not in ("float32", "float64") or x.kind is Kind.WEAK or node.attrs:
-        return None
-    base = where(x == -np.inf, np.inf, x + 0.0)  # as `pow` does, drop the sign of minus infinity and minus zero
-    return _HALF_POWERS[exponent](base, np.sqrt(base))
 
 
 @rewrite("negative")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from ..ir import CONST, IF, Block, Descriptor, Kind, Node
+from ..ir import CONST, IF, Block, Descriptor, Kind, Node, Value, rename
+from ..ops.conversion import cast
 from ..ops.elementwise import where
-from .editing import staged_for
+from .editing import CHEAP, Replacement, staged_for
 
 _MOST_OPS = 6  # in both arms together
-_CHEAP = {"add", "subtract", "multiply", "negative", "absolute", "square", "minimum", "maximum", "where"}
-_CHEAP |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "left_shift", "right_shift"}
-_CHEAP |= {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "logical_and", "logical_or", "logical_not"}
+_SAFE_WITH_ZERO = ("add", "subtract")  # as their last operand
 
 
 def select_instead_of_branching(block: Block) -> None:
@@ -21,25 +20,37 @@ def select_instead_of_branching(block: Block) -> None:
 
 
 def _is_light(branch: Node) -> bool:
-    work = [node for arm in branch.blocks for node in arm.nodes if node.op is not CONST and not _is_relabelling(node)]
-    values = [*branch.outputs, *(value for node in work for value in node.inputs)]
+    nodes = [node for arm in branch.blocks for node in arm.nodes if node.op is not CONST]
+    work = [node for node in nodes if node.op is not cast or node.op.raises(node)]
+    values = [*branch.outputs, *(value for node in nodes for value in [*node.inputs, *node.outputs])]
+    return len(work) <= _MOST_OPS and all(map(_is_cheap, work)) and all(_fits_a_register(v.type) for v in values)
+
+
+def _is_cheap(node: Node) -> bool:
     # A check that was waived holds only inside its arm, so `raises` is asked rather than `errors`.
-    is_safe = all(node.op.name in _CHEAP and not node.op.raises(node) for node in work)
-    return is_safe and len(work) <= _MOST_OPS and all(_fits_a_register(value.type) for value in values)
-
-
-def _is_relabelling(node: Node) -> bool:
-    return node.op.name == "cast" and node.inputs[0].type.dtype == node.output.type.dtype
+    return node.op.name in CHEAP and (node.op.name in _SAFE_WITH_ZERO or not node.op.raises(node))
 
 
 def _fits_a_register(type: Descriptor) -> bool:
-    is_number = type.kind in (Kind.SCALAR, Kind.WEAK)
+    is_number = not type.shape and type.kind not in (Kind.LIST, Kind.OBJECT)
     return is_number and (type.dtype.kind in "biu" or type.dtype.name in ("float32", "float64"))
 
 
 def _selects(branch: Node) -> list[Node]:
-    then, otherwise = branch.blocks
     with staged_for(branch) as staging:
-        for output, a, b in zip(branch.outputs, then.yields, otherwise.yields, strict=True):
+        results = [_run_anyway(staging, branch, arm) for arm in branch.blocks]
+        for output, a, b in zip(branch.outputs, *results, strict=True):
             staging.give(output, where(branch.inputs[0], a, b))
-    return [*then.nodes, *otherwise.nodes, *staging.block.nodes]
+    return staging.block.nodes
+
+
+def _run_anyway(staging: Replacement, branch: Node, arm: Block) -> list[Value]:
+    """What an arm yields. Where it is not taken, an op that could overflow gets a zero instead."""
+    renamed: dict[Value, Value] = {}
+    for node in arm.nodes:
+        staging.source, inputs = node.source, rename(node.inputs, renamed)
+        if node.op.raises(node):
+            choices, type = (inputs[-1], 0) if arm is branch.blocks[0] else (0, inputs[-1]), inputs[-1].type
+            inputs[-1] = cast(where(branch.inputs[0], *choices), dtype=type.dtype, kind=type.kind).value
+        (renamed[node.output],) = staging.emit(node.op, inputs, node.attrs)
+    return rename(arm.yields, renamed)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, CONST, IF, WHILE, Block, Kind, Node, Value, conform, rename, sizes, tracing
+from ..ir import BOOL, CONST, IF, WHILE, Block, Kind, Node, Value, rename, sizes
 from ..ops.effects import check, hook
 from .dead_code import keep_results
-from .editing import staged_for
+from .editing import evaluate, staged_for
 from .rewrites import REWRITES
 
 _LARGEST_FOLDED = 64  # elements; a bigger constant is better left as a formula that fuses
@@ -82,14 +82,21 @@ class _Simplifier:
         into.nodes.append(node)
 
     def loop(self, node: Node, into: Block, seen: Seen) -> None:
+        self.drop_constant_carries(node)
+        self.block(node.blocks[0], seen.new_child())
+        while self.drop_constant_carries(node):
+            self.block(node.blocks[0], seen.new_child())
+        into.nodes.append(node)
+
+    def drop_constant_carries(self, node: Node) -> bool:
+        """Whether there were any."""
         (body,), kept = node.blocks, []
         for start, arg, end, output in zip(node.inputs[2:], body.args[1:], body.yields[1:], node.outputs, strict=True):
             kept.append(end is not arg and self.replaced.get(end, end) is not start)
             if not kept[-1]:
                 self.replaced[arg] = self.replaced[output] = start
         keep_results(node, kept)
-        self.block(body, seen.new_child())
-        into.nodes.append(node)
+        return not all(kept)
 
 
 def _fold(node: Node) -> Any:
@@ -99,11 +106,7 @@ def _fold(node: Node) -> Any:
     count = sizes.product(type.shape)
     if type.kind is Kind.LIST or not isinstance(count, int) or count > _LARGEST_FOLDED:
         return None
-    try:
-        with np.errstate(all="ignore"), tracing(None):
-            return conform(node.op.kernel(*(value.constant for value in node.inputs), **node.attrs), type.kind)
-    except Exception:
-        return None  # it raises when, and if, the program reaches it
+    return evaluate(node, [value.constant for value in node.inputs])
 
 
 def _identity(node: Node) -> Hashable:
