@@ -21,7 +21,7 @@ PROMPTS = [
     "In a shocking finding, scientists discovered a herd of unicorns living in a remote, previously unexplored "
     "valley in the Andes Mountains. Even more surprising to the researchers was the fact that",
 ]
-NEW_TOKENS, REPEATS = 64, 3
+NEW_TOKENS, REPEATS = 40, 3
 
 
 def saved_program(path):

@@ -74,7 +74,7 @@ def the_same_on_every_machine():
     return (
         [np.abs(each) for each in [*vectors, scipy.linalg.eigh(a, a @ a + np.eye(4))[1]]],
         [np.partition(X, 2)[2], np.argpartition(X, 2)[2], np.argsort(X), np.fft.rfft(X), round(float(X[3]) / 3, 2)],
-        [ts.value_and_grad(np.linalg.det)(a), signals.convolve(X, X[:2], mode="full")],
+        [np.linalg.eigvalsh(a), ts.value_and_grad(np.linalg.det)(a), signals.convolve(X, X[:2], mode="full")],
     )
 
 

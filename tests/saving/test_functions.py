@@ -271,9 +271,11 @@ def test_the_runtimes_own_model_says_how_to_be_called_from_converted_code(path):
 
 
 def test_a_loaded_function_can_be_copied(reloaded):
-    loaded = reloaded(lambda x: x * TABLE, X)
-    loaded(X)
-    np.testing.assert_array_equal(copy.deepcopy(loaded)(X), X * TABLE)
+    weight = ts.Parameter(TABLE)
+    loaded = reloaded(lambda x: x * weight if x[0] > 0 else weight + 0, X)
+    twin = copy.deepcopy(loaded)
+    loaded.set_state_dict({"weight": X})
+    np.testing.assert_array_equal([twin(X).numpy(), loaded(X).numpy()], [X * TABLE, X * X])
 
 
 HISTORY = []
@@ -308,8 +310,10 @@ def test_what_cannot_be_saved_is_refused(fn, spec, cause, path):
 def test_mistakes_in_calling_save(path):
     with pytest.raises(ValueError, match="call it once, or pass input_spec"):
         ts.save(ts.to_static(halvings), path)
-    with pytest.raises(TypeError, match="does not fit"):
+    with pytest.raises(ValueError, match="does not fit.*TypeError.*positional"):
         ts.save(halvings, path, [X, X])
+    with pytest.raises(ValueError, match="does not fit.*broadcast.*test_functions.py"):
+        ts.save(lambda x: x * TABLE, path, [X[:3]])
     with pytest.raises(TypeError, match="is a list"):
         ts.save(halvings, path, ANY_VECTOR[0])
     with pytest.raises(TypeError, match="can be saved"):

@@ -153,6 +153,14 @@ def test_a_method_whose_arguments_are_unknown_is_left_out_with_a_warning(reloade
         loaded(BATCH)
 
 
+def test_a_layer_with_a_call_of_its_own(reloaded):
+    class Negated(nn.ReLU):
+        def __call__(self, x):
+            return -super().__call__(x)
+
+    np.testing.assert_array_equal(reloaded(Negated(), input_spec=SPEC)(BATCH), Negated()(BATCH))
+
+
 def test_the_tensors_that_a_function_reads_are_its_parameters(reloaded):
     weight = ts.to_tensor(np.ones(3, "float32"), stop_gradient=False)
     loaded = reloaded(lambda x: x @ weight, input_spec=SPEC)

@@ -1,4 +1,4 @@
-"""Freezes a function or a Layer: captures it afresh for each signature and mode, with all that it reads from outside."""
+"""Freezes a function or a Layer: captures it afresh for each signature and mode, and keeps what it reads."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from tostatic_runtime.eager import Parameter
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
+from tostatic_runtime.ops.effects import check
 
 from ..capture.boundary.guards import Miss
 from ..capture.boundary.hints import Hints
@@ -45,10 +46,15 @@ def freeze(obj: Any, input_spec: Any = None) -> Model:
     _report_unknown([name for name in functions if not signatures[name]], some_known=any(signatures.values()))
     with grad_mode(True):
         methods = {
-            name: _Freezer(_callee(fn), layer, state).method(signatures[name])
+            name: _Freezer(obj if name == MAIN and _wraps_forward(obj) else _callee(fn), layer, state).method(
+                signatures[name]
+            )
             for name, fn in functions.items()
             if signatures[name]
         }
+    for name in specs:
+        if error := _certain_error(methods[name].variants[0]):
+            raise ValueError(f"input_spec does not fit: on such arguments, every call raises {error}")
     name = getattr(_innermost(_callee(obj)), "__name__", type(obj).__name__)
     return Model(name, methods, state.entries, state.tensor_names, training=layer is not None and layer.training)
 
@@ -64,6 +70,10 @@ def _methods_of(obj: Any, specs: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := [name for name in specs if not callable(found.get(name))]:
         raise TypeError(f"input_spec names `{unknown[0]}`, which is not a method of {type(obj).__name__}")
     return found
+
+
+def _wraps_forward(obj: Any) -> bool:
+    return isinstance(obj, Layer) and type(obj).__call__ is not Layer.__call__
 
 
 def _callee(fn: Any) -> Any:
@@ -98,6 +108,14 @@ def _serves(found: Capture, given: StandIns) -> bool:
     return type(found.fetch(given.args, given.kwargs)) is not Miss
 
 
+def _certain_error(variant: Variant) -> str | None:
+    for node in variant.program.body.nodes:
+        if node.op is check and node.inputs[0].constant is False:
+            message = "".join(part if isinstance(part, str) else "..." for part in node.attrs["message"] or ())
+            return f"{node.attrs['error'].__name__}: {message} ({node.source})"
+    return None
+
+
 def _behaviour(variant: Variant) -> Any:
     return str(variant.program), variant.result, variant.stores, [each.state for each in variant.inputs]
 
@@ -105,8 +123,8 @@ def _behaviour(variant: Variant) -> Any:
 class _Freezer:
     def __init__(self, fn: Any, layer: Layer | None, state: State) -> None:
         self.fn, self.layer, self.state = fn, layer, state
-        self.signature = inspect.signature(_innermost(fn))
-        self.parameters = [p.name for p in self.signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+        parameters = inspect.signature(_innermost(fn)).parameters.values()
+        self.parameters = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
 
     def method(self, signatures: Sequence[Signature]) -> Method:
         done: list[Capture] = []
@@ -117,13 +135,14 @@ class _Freezer:
                 found, current = self._for_each_tracking(signature)
                 done.append(found)
                 variants += self._with_other_mode(signature, found, current)
-        return Method(self.parameters, variants)
+        return Method(self.parameters, sorted(variants, key=lambda variant: _certain_error(variant) is not None))
 
     def _with_other_mode(self, signature: Signature, found: Capture, current: list[Variant]) -> list[Variant]:
         """The mode that the Layer is in must be saved. The other is too, if it can be."""
         if self.layer is None:
             return current
-        training, other = self.layer.training, []
+        training = self.layer.training
+        other: list[Variant] = []
         with _switched_mode(self.layer), contextlib.suppress(ConversionError):
             if _serves(found, signature.stand_ins()):
                 return current
@@ -160,10 +179,6 @@ class _Freezer:
         return argument_names(self.parameters, len(given.args))
 
     def _capture(self, given: StandIns) -> Capture:
-        try:
-            self.signature.bind(*given.args, **given.kwargs)
-        except TypeError as error:
-            raise TypeError(f"input_spec does not fit the function to save: {error}") from None
         call = Call(self.fn, given.args, given.kwargs, self._labels(given), given.specs)
         return capture(call, Hints(), "numpy")[0]
 

@@ -20,6 +20,7 @@ from tostatic_runtime.ops.shapes import reshape
 from ..capture.control.branches import as_condition, cases, if_, require
 from ..capture.python import attributes, calls
 from ..capture.python.prelude.basics import mapped
+from ..capture.python.provenance import adopted
 from ..capture.state.arrays import Traced, handle
 from ..capture.state.storage import will_write
 from ..capture.state.text import Text
@@ -102,12 +103,12 @@ class _TracedBinding(Binding):
         unproved = [same for n, size in zip(x.shape, shape, strict=True) if (same := n == size) is not True]
         for same in unproved:
             require(same, ValueError, f"`{wanted.name}` of a loaded model must be {wanted}")
-        return reshape(x, *shape).value if unproved else x.value  # type: ignore[no-any-return]
+        return reshape(x, *shape).value if unproved else x.value
 
 
 class _TracedAssembler(Assembler):
     def container(self, sort: str, detail: Any, items: list[Any]) -> Any:
-        return calls.adopted(super().container(sort, detail, items))
+        return adopted(super().container(sort, detail, items))
 
     def choice(self, which: Any, options: Sequence[Tree]) -> Any:
         return cases(Either(which.value, options=range(len(options))), lambda k: self.build(options[k]))
@@ -121,4 +122,4 @@ class _TracedAssembler(Assembler):
         def at(position: Any) -> Any:
             return self.item(item, [list_get(self.build(column), position) for column in columns])
 
-        return iter(calls.invoke(mapped, at, calls.invoke(range, self.build(length))))
+        yield from calls.invoke(mapped, at, calls.invoke(range, self.build(length)))

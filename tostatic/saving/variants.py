@@ -110,7 +110,7 @@ class Flattener:
         given = _inputs_among([arguments])
         inputs = [self._input(k, None if k in given else state) for k in kept]
         renumber = functools.partial(_renumbered, {old: new for new, old in enumerate(kept)})
-        stores = [Store(*map(renumber, store[:3]), store.tracked) for store in stores]  # type: ignore[call-arg]
+        stores = [Store(renumber(to), renumber(new), renumber(when), tracked) for to, new, when, tracked in stores]
         return Variant(program, inputs, renumber(arguments), renumber(result), stores)
 
     def _program(self, body: Block, renamed: dict[Value, Value]) -> Program:
@@ -125,7 +125,7 @@ class Flattener:
 
     def _input(self, k: int, state: State | None) -> Input:
         real, label, type = self.fetched[k], self.found.paths[k].label, self.found.compiled.program.inputs[k].type
-        position = state and state.position(real, label)
+        position = None if state is None else state.position(real, label)
         spec = self.given.specs.get(id(real)) if state is None and type.kind is Kind.ARRAY else None
         shape: Any = spec.shape if spec else getattr(real, "shape", ())
         return Input(spec and spec.name or label, type.kind, type.dtype, shape, not type.stop_gradient, position)

@@ -140,7 +140,7 @@ def _is_a(value: Any, sort: str, detail: Any) -> bool:
     if not isinstance(value, CONTAINERS[sort]):
         return False
     held: Any = value
-    return held.maxlen == detail if sort == "deque" else sort in ("tuple", "list", "slice") or tuple(held) == detail  # type: ignore[no-any-return]
+    return held.maxlen == detail if sort == "deque" else sort in ("tuple", "list", "slice") or tuple(held) == detail
 
 
 def _sketch(value: Any) -> str:

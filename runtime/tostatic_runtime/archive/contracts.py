@@ -49,7 +49,7 @@ class Contract:
 def _letter(x: Descriptor) -> str:
     """list, object, vector, matrix or higher, or without axes: bool, int64, any other scalar."""
     if x.kind in (Kind.LIST, Kind.OBJECT):
-        return x.kind.value[0]
+        return "l" if x.kind is Kind.LIST else "o"
     return "vm"[x.ndim > 1] if x.shape else {BOOL: "b", INT: "i"}.get(x.dtype, "s")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from ..eager.state import load_state
 from ..errors import UnsupportedError
 from ..execute import Compiled, run_program
 from ..ir import Program, Tracking, active
+from ..ops.draws import STREAMS
 from .arguments import Binding, Misfit, show_signature, tracking_of
 from .model import MAIN, TENSOR_ROLES, Model, Variant, argument_names
 from .rebuilding import rebuild
@@ -88,9 +90,6 @@ class LoadedMethod:
     def __repr__(self) -> str:
         return f"<loaded method\n{self._signatures()}>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_compiled": {}}
-
 
 def store(target: Any, new: Any, tracked: bool) -> None:
     """Make an array or a container hold what `new` does."""
@@ -155,6 +154,11 @@ class LoadedModel:
     def eval(self) -> Self:
         self.training = False
         return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The copy has a state of its own, and the same programs."""
+        memo.update({id(stream): stream for stream in STREAMS.values()})
+        return type(self)(replace(self._snapshot(), state=copy.deepcopy(self._model.state, memo)), self._backend)
 
     def __repr__(self) -> str:
         return "\n".join([f"<loaded {self._model.name}", *(m._signatures() for m in self._methods.values())]) + ">"
