@@ -53,6 +53,13 @@ def test_float_remainders_are_exact(dtype):
     assert_agree(program, *calls, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_complex_functions_at_infinity_and_nan(dtype):
+    numbers = [*edges(np.dtype("f4")), 89.0, 710.0]
+    z = np.array([complex(*pair) for pair in itertools.product(numbers, repeat=2)], dtype)
+    check(lambda z: (np.exp(z).real, np.exp(z).imag, abs(z), np.isinf(z), np.isnan(z)), z, rtol=8)
+
+
 def test_signs_of_zero():
     def fn(a, b):
         return -a, abs(a), a * b, np.sign(a), a // (b + 1), a % (b - 1), a[1:2].sum(), np.cumsum(a[1:]), np.sqrt(a)
@@ -93,6 +100,12 @@ def test_constant_powers(dtype):
 
 def test_transposed_operands():
     check(lambda x: (x.T.reshape(-1), x[:70].T + x[::-1, :70][:131]), rng.random((150, 131)))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i8"])
+def test_division_by_constants(dtype):
+    x = edges(np.dtype(dtype))
+    check(lambda x: tuple(part for n in (1, 2, 7, 64) for y in (x, x[-2]) for part in (y // n, y % n)), x)
 
 
 def test_integer_powers():

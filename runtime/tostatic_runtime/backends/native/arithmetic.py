@@ -137,6 +137,8 @@ def _divide_integers(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def _floor_divide_integers(a: Value, b: Value) -> tuple[Value, Value]:
+    if (divisor := b.known or 0) > 0 and divisor.bit_count() == 1 and divisor.bit_length() < b.type.bits:
+        return a >> divisor.bit_length() - 1, a & divisor - 1
     quotient, rest = _divide_integers(a, b)
     overshot = rest.ne(0) & ((rest ^ b) < 0)
     return quotient - overshot.cast(a.type.scalar), _select(overshot, rest + b, rest)
@@ -279,6 +281,17 @@ def _absolute_complex(z: Complex) -> Value:
     return _select(real.eq(math.inf) | imag.eq(math.inf), math.inf, length)
 
 
+def _exp_complex(z: Complex) -> Complex:
+    """A large modulus is applied in two halves, since it may overflow where the parts do not."""
+    is_large = z.real > 80
+    first = vector_math.exp(_select(is_large, z.real * 0.5, z.real))
+    real, imag = (wave(z.imag) * first * _select(is_large, first, 1) for wave in (vector_math.cos, vector_math.sin))
+    has_no_angle = abs(z.real).eq(math.inf) & ~(abs(z.imag) < math.inf)
+    imag = _select(z.imag.eq(0), z.imag, _select(has_no_angle & (z.real < 0), 0, imag))
+    return Complex(_select(has_no_angle, first, real), imag)
+
+
+_define("exp", "c", _exp_complex, 70)
 _define("positive", "c", lambda z: z, 0)
 _define("add", "c", functools.partial(partwise, operator.add), 2)
 _define("subtract", "c", functools.partial(partwise, operator.sub), 2)

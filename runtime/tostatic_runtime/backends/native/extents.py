@@ -77,8 +77,8 @@ class Extents:
         """A dim that stands for an integer register."""
         if isinstance(index, int):
             return index
-        if not index.text.startswith("%"):
-            return self.index(int(index.text))  # type: ignore[return-value]
+        if index.known is not None:
+            return index.known
         return self._bind(sizes.function_of(index.text.replace("%", "r"), nonnegative=is_length), index, is_length)
 
     def _bind(self, dim: Size, register: Value, is_modest: bool) -> Size:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -118,6 +119,7 @@ _COMPARISONS = {
     "!=": ("fcmp une", "icmp ne", "icmp ne"),
 }
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2, "p": 2}
+_INTEGER_LITERAL = re.compile(r"(?:splat \(i\d+ )?(-?\d+)\)?")
 _RIGHT_IDENTITY = {"+": 0, "-": 0, "*": 1, "/": 1, "<<": 0, ">>": 0}
 
 
@@ -138,6 +140,12 @@ class Value:
 
     def __bool__(self) -> bool:
         raise TypeError("a run-time value has no truth value while code is generated; use Function.when")
+
+    @property
+    def known(self) -> int | None:
+        """The number that an integer constant has in every lane."""
+        found = _INTEGER_LITERAL.fullmatch(self.text)
+        return int(found[1]) if found else None
 
     def _arithmetic(self, symbol: str, left: Operand, right: Operand) -> Value:
         if self.type.kind != "f":
@@ -252,6 +260,8 @@ class Value:
         if self.type.lanes == lanes:
             return self
         vector = self.type.vector(lanes)
+        if not self.text.startswith(("%", "@")):
+            return Value(self.fn, vector, f"splat ({self})")
         return Value(self.fn, vector, "poison").with_lane(0, self).shuffle([0] * lanes)
 
     def lane(self, index: Index) -> Value:

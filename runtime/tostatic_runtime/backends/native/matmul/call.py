@@ -31,8 +31,7 @@ def matmul(
         a, b, c = (replace(x, batch_strides=x.batch_strides[:-1]) for x in _with_folded_rows(p))
         matmul(fn, a, b, c, m * batch[-1], n, k, batch=batch[:-1], accumulate=accumulate)
     elif _is_better_transposed(p):
-        p = Product(b.transposed(), a.transposed(), c.transposed(), n, m, k, p.accumulate)
-        _multiply(fn, p, batch)
+        _multiply(fn, Product(b.transposed(), a.transposed(), c.transposed(), n, m, k, p.accumulate), batch)
     else:
         _multiply(fn, p, batch)
 

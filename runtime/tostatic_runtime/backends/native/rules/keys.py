@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .... import ir
-from ....ir import Dim, Node, Shape
+from ....ir import Dim, Node, Shape, sizes
 from ....ops import indexing
 from ..arrays import Array
 from ..extents import Extents
@@ -64,10 +64,25 @@ def _from_front(extents: Extents, index: Dim, length: Dim) -> Dim:
 
 def _position(frame: Frame, index: Dim, length: Dim) -> Dim:
     extents = frame.extents
+    if frame.node and frame.node.errors and not (extents.holds(index) or extents.holds(-1 - index)):
+        return _position_of_any_sign(frame, index, length)
     position = _from_front(extents, index, length)
     if not (extents.holds(position) and extents.holds(length - 1 - position)):
         check(frame, extents.value(position).cast(U64) < extents.value(length).cast(U64))
     return position
+
+
+def _position_of_any_sign(frame: Frame, index: Dim, length: Dim) -> Dim:
+    """Most indices are in range as they are, so one comparison is all that they pay."""
+    extents, name = frame.extents, sizes.function_of("position", index, length)
+    if (known := extents.resolve(name)) is not None:
+        return known
+    number, limit = extents.value(index), extents.value(length)
+    position = frame.fn.variable(number)
+    with frame.fn.when(number.cast(U64) >= limit.cast(U64), unlikely=True):
+        check(frame, (number + limit).cast(U64) < limit.cast(U64))
+        position.value = number + limit
+    return extents.define(name, extents.name(position.value, is_length=True))
 
 
 def _slice(frame: Frame, length: Dim, start: Any, stop: Any, step: Any) -> tuple[Dim, Dim, Dim]:
