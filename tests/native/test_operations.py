@@ -217,6 +217,16 @@ def test_nonzero():
     check(lambda x: (*np.nonzero(x > 0.6), x[x < 0.5]), x, others=[(x * 0,), (x[:0],)])
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted(side):
+    def fn(table, x):
+        return tuple(np.searchsorted(table, items, side) for items in (x, x[3], np.arange(-9, 4)))
+
+    x = edges(np.dtype("f8"))
+    table = np.sort(np.tile(x, 2)).astype("f4")
+    assert not check(fn, table, x, others=[(table[:0], x), (table[:1], x)]).left_to_numpy
+
+
 def test_odd_dtypes_are_left_to_numpy():
     x = np.arange(12).reshape(3, 4)
     assert check(lambda x: x.T[::-1] * x[0, 0], x.astype("f2")).left_to_numpy == ("multiply",)

@@ -121,6 +121,11 @@ class Frame:
         places = {read: Place(self.address(read, *index)) for read in reads(array.term)}
         return evaluate(array.term, places, SCALAR, {})
 
+    def register_at(self, array: Array, *index: Index) -> Value:
+        found = self.element_at(array, *index)
+        assert isinstance(found, Value)
+        return found
+
     def address(self, read: Read, *index: Index) -> Value:
         position = self.extents.index(read.offset)
         for k, stride in zip(index, read.strides, strict=False):

@@ -84,8 +84,7 @@ def _elementwise(frame: Frame, node: Node) -> Held:
     shape = common_shape(frame, [frame.array(value).shape for value in node.inputs])
     operands = [operand(frame, value, shape) for value in node.inputs]
     if operation.name == "power" and type.dtype.kind == "i" and node.errors:
-        lowest = frame.element_at(extreme(frame, operands[1], "minimum"))
-        assert isinstance(lowest, Value)
+        lowest = frame.register_at(extreme(frame, operands[1], "minimum"))
         require(frame, lowest >= 0, {node.inputs[1]: lowest})
         operands = [operand(frame, value, shape) for value in node.inputs]
     result = applied(operation, type.dtype, *operands)

@@ -16,7 +16,6 @@ from ..elements import load, store
 from ..extents import guess
 from ..frame import Frame, Held
 from ..nest import step
-from ..values import Value
 from .broadcasting import broadcast, common_shape, operand
 from .keys import Selection, select
 from .reductions import binary, each_index, extreme
@@ -122,8 +121,7 @@ def _checked_indices(frame: Frame, node: Node, indices: Sequence[ir.Value]) -> S
     arrays = [broadcast(frame, frame.array(value), shape) for value in indices]
     ends = [[extreme(frame, array, end) for end in ("minimum", "maximum")] for array in arrays if node.errors]
     for value, pair, dim in zip(indices, ends, frame.array(node.inputs[0]).shape, strict=False):
-        (lowest, highest), length = (frame.element_at(end) for end in pair), frame.extents.value(dim)
-        assert isinstance(lowest, Value) and isinstance(highest, Value)
+        (lowest, highest), length = map(frame.register_at, pair), frame.extents.value(dim)
         fits = highest < length
         require(frame, fits & (lowest >= -length), {value: frame.fn.select(fits, lowest, highest)})
     return shape
@@ -169,8 +167,8 @@ def _scatter(frame: Frame, node: Node) -> Held:
     source = broadcast(frame, frame.array(new), target.shape)
     assert target.view.shift is not None
     with each_index(frame, target.shape) as index:
-        shift, item = frame.element_at(Array(target.shape, target.view.shift), *index), frame.element_at(source, *index)
-        assert isinstance(shift, Value)
+        shift = frame.register_at(Array(target.shape, target.view.shift), *index)
+        item = frame.element_at(source, *index)
         place = step(frame.address(target.view, *index), target.view, shift)
         store(place, dtype, binary("add", dtype).emit(load(place, dtype), item) if node.attrs.get("add") else item)
     return result

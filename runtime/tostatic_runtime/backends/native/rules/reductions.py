@@ -1,15 +1,17 @@
-"""Reductions and scans."""
+"""Reductions, scans and searches."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from ....ir import INT, DType, Node, Shape, sizes
 from .. import arithmetic, runtime, totals
 from ..arithmetic import Operation
 from ..arrays import Array, Uniform, applied
-from ..elements import Cell, load, store
+from ..elements import Cell, load, part_type, store
 from ..frame import Frame, Held
 from ..values import I64, Value
 from .broadcasting import check
@@ -88,16 +90,40 @@ def _nonzero(frame: Frame, node: Node) -> list[Held]:
     mask, fn = frame.stored(node.inputs[0], "it is counted and then searched"), frame.fn
     to_integer = arithmetic.conversion(mask.dtype, INT)
     assert to_integer is not None
-    count = frame.element_at(extreme(frame, applied(to_integer, INT, mask), "add"))
-    assert isinstance(count, Value)
+    count = frame.register_at(extreme(frame, applied(to_integer, INT, mask), "add"))
     length = frame.extents.define(node.outputs[0].type.shape[0], frame.extents.name(count, is_length=True))
     results, found = [frame.allocate(frame.new_buffer(INT, (length,))).whole() for _ in node.outputs], fn.variable(0)
     with each_index(frame, mask.shape) as index:
-        is_set = frame.element_at(mask, *index)
-        assert isinstance(is_set, Value)
+        is_set = frame.register_at(mask, *index)
         is_kept = is_set & (found.value < count)  # Another thread could be changing an argument.
         for result, position in zip(results, index, strict=True):
             # What is not kept is stored too, out of the way: a branch on the mask would be mispredicted.
             fn.select(is_kept, frame.address(result.view, found.value), frame.unit.scratch).store(position)
         found.value += is_kept.cast(I64)
     return list(results)
+
+
+def _can_search(node: Node) -> bool:
+    return node.inputs[0].type.ndim == 1 and all(value.type.dtype.char not in "eFD" for value in node.inputs)
+
+
+@rule("searchsorted", when=_can_search)
+def _search(frame: Frame, node: Node) -> Held:
+    fn, type = frame.fn, part_type(np.result_type(*(value.type.dtype for value in node.inputs)))
+    edges, items = frame.stored(node.inputs[0], "it is searched"), frame.array(node.inputs[1])
+    result = frame.allocate(frame.new_buffer(INT, items.shape), is_brief=not items.shape).whole()
+
+    def is_before(a: Value, b: Value) -> Value:
+        return (a < b) | (b.ne(b) & a.eq(a))  # NaN sorts last.
+
+    with each_index(frame, items.shape) as index:
+        item = frame.register_at(items, *index).cast(type)
+        low, high = fn.variable(0), fn.variable(frame.extents.index(edges.shape[0]))
+        with fn.loop() as leave_if:
+            leave_if(low.value >= high.value)
+            middle = (low.value + high.value) >> 1
+            edge = frame.register_at(edges, middle).cast(type)
+            is_above = is_before(edge, item) if node.attrs["side"] == "left" else ~is_before(item, edge)
+            low.value, high.value = fn.select(is_above, middle + 1, low.value), fn.select(is_above, high.value, middle)
+        frame.address(result.view, *index).store(low.value)
+    return result
