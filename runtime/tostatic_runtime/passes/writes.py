@@ -13,7 +13,6 @@ from ..ops.indexing import ALL, SLOT, Key, index, update
 from .editing import staged_for
 
 Edits = dict[Node, list[Node]]
-_add = UFUNCS[np.add]
 
 
 def merge_writes(body: Block) -> None:
@@ -76,7 +75,7 @@ def _merge_sums(block: Block, uses: Counter[Value]) -> Edits:
         for node in chain:
             first = firsts.setdefault(_part(node), node)
             with staged_for(node) as staging:
-                totals[first] = node.inputs[1] if first is node else _add(totals[first], node.inputs[1]).value
+                totals[first] = _sum(totals.get(first), node.inputs[1])
             edits[node] = staging.block.nodes
         with staged_for(chain[-1]) as staging:
             result = chain[0].inputs[0]
@@ -85,6 +84,13 @@ def _merge_sums(block: Block, uses: Counter[Value]) -> Edits:
             staging.give(chain[-1].output, result)
         edits[chain[-1]] += staging.block.nodes
     return edits
+
+
+def _sum(total: Value | None, term: Value) -> Value:
+    """Adding to the zero that a write left behind would change only the sign of a gradient that is zero."""
+    if total is None or (not total.type.shape and total.constant == 0):
+        return term
+    return UFUNCS[np.add](total, term).value  # type: ignore[no-any-return]
 
 
 def _part(write: Node) -> Hashable:
