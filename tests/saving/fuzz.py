@@ -53,10 +53,15 @@ def mutate_program(index, rng):
     node, count = body["nodes"][last], _value_count(body)
     choice = rng.random()
     if choice < 0.6:
-        node["in"][rng.randrange(len(node["in"]))] = rng.randrange(count)
+        node["in"][rng.randrange(len(node["in"]))] = rng.randrange(
+            rng.choice([0, max(count - 12, 0)]), count - node["out"]
+        )
     elif choice < 0.75 or not node.get("attrs"):
-        alike = getattr(CONTRACTS.get(node["op"]), "attrs", {}).keys()
-        node["op"] = rng.choice([name for name, contract in CONTRACTS.items() if contract.attrs.keys() == alike])
+        alike = (own := CONTRACTS.get(node["op"])) and (own.operands, own.attrs.keys())
+        node["op"] = rng.choice(
+            [name for name, contract in CONTRACTS.items() if (contract.operands, contract.attrs.keys()) == alike]
+            or ["size"]
+        )
     else:
         holder, key = rng.choice(list(places(node["attrs"])))
         holder[key] = rng.choice([*ODD_VALUES, *range(-4, 5)])
@@ -64,13 +69,15 @@ def mutate_program(index, rng):
     variant["result"], variant["stores"] = ["list", [], *(["output", k] for k in range(node["out"]))], []
 
 
-def open_sizes(index, state):
-    """Make the state into arguments of any size, and give them."""
+def open_sizes(index, state, rng):
+    """Make the state into arguments of any size, and give them. Some are cut short, so that checks fail."""
     variant, given = variant_of(index), {}
     positions = [k for k, each in enumerate(variant["inputs"]) if each["kind"] == "array" and each["state"] is not None]
     for k in positions:
         each = variant["inputs"][k]
-        given[f"x{k}"] = state[each["state"]]
+        given[f"x{k}"] = state[each["state"]][
+            (*(slice(rng.choice([*[None] * 20, 0, 1, 2])) for _ in each["shape"]), ...)
+        ]
         each.update(state=None, shape=[None] * len(each["shape"]))
     variant["arguments"] = ["dict", list(given), *(["input", k] for k in positions)]
     return given
@@ -97,7 +104,7 @@ def attempt(seed, path, backend):
     rng = random.Random(seed)
     original = rng.choice(sorted(FOLDER.glob("*.npz"))).with_suffix(".tsp")
     index, mutate = index_of(original), rng.choice([mutate_anything, mutate_program])
-    given = open_sizes(index, _state_of(original)) if rng.random() < 0.5 else {}
+    given = open_sizes(index, _state_of(original), rng) if rng.random() < 0.5 else {}
     mutate(index, rng)
     write_index(path, index, like=original)
     try:

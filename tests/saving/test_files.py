@@ -242,6 +242,14 @@ def test_a_node_that_breaks_its_contract(nodes, blank):
             op("list_stack", 3),
         ],
         [op("size", 0, axis=0), const(2**31), op("multiply", 1, 2, weak=True), op("broadcast", 2, 3, 3)],
+        [
+            op("size", 0, axis=0),
+            const(2**63 - 3),
+            op("add", 1, 2),
+            op("broadcast", 2, 3),
+            op("concatenate", 4, 4, axis=0),
+        ],
+        [op("size", 0, axis=0), const(2**63 - 1), op("multiply", 1, 2), op("broadcast", 2, 3)],
     ],
     ids=lambda nodes: nodes[-1]["op"],
 )

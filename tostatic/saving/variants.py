@@ -45,9 +45,7 @@ class State:
     def position(self, value: Any, label: str) -> int:
         if id(value) not in self._positions:
             name, taken = label.removeprefix("self."), {name for entry in self.entries for name in entry.names}
-            while name in taken:
-                name += "'"
-            self._add(name, self._role(value), value)
+            self._add(f"{name}#{len(self.entries)}" if name in taken else name, self._role(value), value)
         return self._positions[id(value)]
 
     def _role(self, value: Any) -> str:

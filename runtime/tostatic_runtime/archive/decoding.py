@@ -52,7 +52,7 @@ def decode_model(index: Json, arrays: Sequence[np.ndarray[Any, Any]]) -> Model:
 
 
 def _typed(value: Any, cls: type[T]) -> T:
-    expect(type(value) is cls, f"{value!r:.40} is not a {cls.__name__}")
+    expect(type(value) is cls, f"{value!r:.40} stands where the format has {cls.__name__}")
     return value  # type: ignore[no-any-return]
 
 

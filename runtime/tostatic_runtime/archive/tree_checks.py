@@ -35,7 +35,8 @@ class _Checker:
         expect(self._is_valid(*tree) and (tree.sort != "run" or above in _SEQUENCES), f"a bad `{tree.sort:.20}` tree")
         outer = self.counts["column"]
         self.counts["column"] = len(tree.parts) - 2 if tree.sort == "run" else outer
-        for part in tree.parts:
+        expect(tree.sort != "output" or self._type(tree).kind is not Kind.LIST, "a tensor array is outside a run")
+        for part in tree.parts[:2] if tree.sort == "run" else tree.parts:
             self.check(part, tree.sort)
         self.counts["column"] = outer
 
