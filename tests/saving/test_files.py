@@ -226,6 +226,40 @@ def test_a_node_that_breaks_its_contract(nodes, blank):
 
 
 @pytest.mark.parametrize(
+    "result",
+    [
+        ["output", 1],
+        ["container", 0],
+        ["column", 0],
+        ["dict", ["a", "b"], ["output", 0]],
+        ["view", ["index", [["key", [0, [0, 2**70, 1]]]]], ["input", 0]],
+        ["view", ["negative", []], ["input", 0]],
+        ["list", [], ["run", None, ["constant", 1], ["output", 0]]],
+        ["text", [[1, "", ""]], ["output", 0]],
+    ],
+    ids=lambda result: result[0],
+)
+def test_a_result_that_cannot_be_built(result, blank):
+    index = index_of(blank)
+    variant_of(index)["result"] = result
+    write_index(blank, index)
+    assert_refused(blank, "tree|view")
+
+
+@pytest.mark.parametrize("part", ["state", "op"])
+def test_a_generator_cannot_be_put_out_of_its_bounds(part, path):
+    rng = np.random.RandomState(0)
+    ts.save(lambda: rng.rand(), path, [])
+    index = index_of(path)
+    if part == "state":
+        index["state"][0]["generator"]["state"]["state"]["pos"] = 10**6
+    else:
+        variant_of(index)["body"]["nodes"][0]["attrs"]["method"] = "set_state"
+    write_index(path, index)
+    assert_refused(path, "out of range|set_state")
+
+
+@pytest.mark.parametrize(
     "nodes",
     [
         [const(5), const(3), op("sum_to", 0, 1, 2)],

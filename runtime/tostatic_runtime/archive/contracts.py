@@ -35,15 +35,13 @@ class Contract:
     def fault(self, operands: Operands, attrs: Attrs) -> str | None:
         if not re.fullmatch(self.operands.replace("N", "[bisvm]"), "".join(map(_letter, operands))):
             return f"it cannot take ({', '.join(map(str, operands))})"
-        return self.attribute_fault(operands, attrs) or (
-            None if self.holds(*operands, **attrs) else f"its operands ({', '.join(map(str, operands))}) do not fit"
-        )
-
-    def attribute_fault(self, operands: Operands, attrs: Attrs) -> str | None:
         rules = {**self.attrs, **self.optional}
         if not self.attrs.keys() <= attrs.keys() <= rules.keys():
             return f"its attributes are {list(self.attrs)}, not {list(attrs)}"
-        return next((f"`{k}` cannot be {v!r:.60}" for k, v in attrs.items() if not rules[k](v, operands)), None)
+        for name, value in attrs.items():
+            if not rules[name](value, operands):
+                return f"`{name}` cannot be {value!r:.60}"
+        return None if self.holds(*operands, **attrs) else f"its operands ({', '.join(map(str, operands))}) do not fit"
 
 
 def _letter(x: Descriptor) -> str:
@@ -119,7 +117,8 @@ def _is_call_template(template: Any, operands: Operands) -> bool:
 
 
 def _is_draw(method: Any, _: Operands) -> bool:
-    return not method.startswith("_") and any(inspect.isroutine(getattr(cls, method, None)) for cls in GENERATORS)
+    is_safe = not method.startswith("_") and method != "set_state"  # NumPy indexes with a state's position unchecked
+    return is_safe and any(inspect.isroutine(getattr(cls, method, None)) for cls in GENERATORS)
 
 
 def _is_layout(layout: Any, _: Operands) -> bool:

@@ -103,6 +103,8 @@ def _cause(error: Exception, file: IO[bytes]) -> str:
     if isinstance(error, zipfile.BadZipFile | zlib.error | EOFError | OSError):
         is_zip = os.pread(file.fileno(), 2, 0) == b"PK"
         return f"it is truncated or damaged ({error})" if is_zip else "it is not a saved tostatic program"
+    if isinstance(error, ImportError):
+        return f"it needs {error.name}, which is not installed"
     if isinstance(error, RecursionError):
         return f"it is nested past the limit of {limits.MOST_NESTING}"
     return f"it is malformed ({type(error).__name__}: {error!s:.200})"

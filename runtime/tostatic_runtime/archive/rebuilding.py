@@ -67,11 +67,8 @@ class _Checking(Staging):
             raise Invalid(fault)
         if op.name == "reshape":
             _expect_few_terms(value.type.known or 1 for value in operands[1:])
-        if op.name in _PRECONDITIONS:
-            with self.active():
-                for holds in _PRECONDITIONS[op.name](*map(Symbolic, operands), **attrs):
-                    if holds is not True:
-                        check(holds, error=ValueError, message=(f"the sizes given to {op.name} do not fit",))
+        with self.active():
+            check_preconditions(op, list(map(Symbolic, operands)), attrs)
         results = self.stage(op, operands, attrs)
         for value in results:
             value.type = _well_formed(value.type)
@@ -96,6 +93,12 @@ _PRECONDITIONS: dict[str, Callable[..., Iterable[Any]]] = {
     "with_part": lambda x, part, imaginary: _same_shapes(x, part),
     "merged_momentum": lambda *xs, **_: [same for k in range(2, len(xs), 5) for same in _same_shapes(*xs[k : k + 3])],
 }
+
+
+def check_preconditions(op: Op, operands: Sequence[Any], attrs: Attrs) -> None:
+    for holds in _PRECONDITIONS[op.name](*operands, **attrs) if op.name in _PRECONDITIONS else ():
+        if holds is not True:
+            check(holds, error=ValueError, message=(f"the sizes given to {op.name} do not fit",))
 
 
 def _expect_scalars(values: Sequence[Value], dtypes: Sequence[Any]) -> None:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from ..ir import REGISTRY, Descriptor, Kind
+from ..ir import OBJECT, REGISTRY, Descriptor, Kind
 from .contracts import CONTRACTS, is_text_template
 from .model import Tree, Variant
 from .rebuilding import expect
@@ -28,22 +27,27 @@ def check_trees(variant: Variant) -> None:
 
 class _Checker:
     def __init__(self, variant: Variant, containers: int) -> None:
-        self.outputs = [value.type for value in variant.program.outputs]
-        self.counts = {"input": len(variant.inputs), "output": len(self.outputs), "container": containers, "column": 0}
+        program, self.containers = variant.program, containers
+        self.types = {
+            "input": [v.type for v in program.inputs],
+            "output": [v.type for v in program.outputs],
+            "column": [],
+        }
 
     def check(self, tree: Tree, above: str = "") -> None:
-        expect(self._is_valid(*tree) and (tree.sort != "run" or above in _SEQUENCES), f"a bad `{tree.sort:.20}` tree")
-        outer = self.counts["column"]
-        self.counts["column"] = len(tree.parts) - 2 if tree.sort == "run" else outer
-        expect(tree.sort != "output" or self._type(tree).kind is not Kind.LIST, "a tensor array is outside a run")
-        for part in tree.parts[:2] if tree.sort == "run" else tree.parts:
-            self.check(part, tree.sort)
-        self.counts["column"] = outer
+        sort, _, parts = tree
+        expect(self._is_valid(tree) and (sort != "run" or above in _SEQUENCES), f"a `{sort:.20}` tree is malformed")
+        outer = self.types["column"]
+        if sort == "run":
+            self.types["column"], parts = [self._type(column).item() for column in parts[2:]], parts[:1]
+        for part in parts:
+            self.check(part, sort)
+        self.types["column"] = outer
 
-    def _is_valid(self, sort: str, detail: Any, parts: Sequence[Tree]) -> bool:
-        stand_ins: Any = parts  # the rules of attributes count operands, and look no further
-        if sort in self.counts:
-            return type(detail) is int and 0 <= detail < self.counts[sort] and not parts
+    def _is_valid(self, tree: Tree) -> bool:
+        sort, detail, parts = tree
+        if sort in self.types or sort == "view":
+            return self._type(tree).kind is not Kind.LIST
         if sort in KEYED:
             return type(detail) is tuple and len(set(detail)) == len(parts) == len(detail)
         if sort == "namedtuple":
@@ -53,17 +57,24 @@ class _Checker:
         if sort in CONTAINERS:
             return type(detail) is tuple and not (parts if sort == "set" else detail)
         if sort == "text":
-            return is_text_template(detail, stand_ins)
-        if sort == "view":
-            name, attrs = detail
-            is_view = name == "detach" or name in CONTRACTS and REGISTRY[name].write_back
-            return bool(is_view and parts and dict(attrs) is not None)
+            return is_text_template(detail, [OBJECT] * len(parts))
         if sort == "choice":
-            return len(parts) > 1 and (parts[0].sort == "column" or self._type(parts[0]).dtype.kind in "biu")
+            return len(parts) > 1 and self._type(parts[0]).dtype.kind in "biu" and not self._type(parts[0]).shape
         if sort == "run":
             return self._type(parts[1]).is_integer and all(self._type(part).kind is Kind.LIST for part in parts[2:])
-        return sort == "constant" and not parts
+        return not parts and (sort == "constant" or sort == "container" and _is_position(detail, self.containers))
 
     def _type(self, tree: Tree) -> Descriptor:
-        expect(tree.sort == "output" and self._is_valid(*tree), "a tree needs an output")
-        return self.outputs[tree.detail]  # type: ignore[no-any-return]
+        """Of a tree that stands for one value of the program. A view is held to its op's contract, as a node is."""
+        sort, detail, parts = tree
+        if sort != "view":
+            expect(not parts and _is_position(detail, len(self.types.get(sort, ()))), "a tree names no value")
+            return self.types[sort][detail]  # type: ignore[no-any-return]
+        op, attrs, operands = REGISTRY[detail[0]], dict(detail[1]), list(map(self._type, parts))
+        is_view = op.write_back or op.name == "detach"
+        expect(is_view and not CONTRACTS[op.name].fault(operands, attrs), "a result is not a valid view")
+        return op.results(operands, attrs)[0]
+
+
+def _is_position(detail: Any, count: int) -> bool:
+    return type(detail) is int and 0 <= detail < count

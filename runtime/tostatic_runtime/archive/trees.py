@@ -11,6 +11,7 @@ from typing import Any
 from ..ir import REGISTRY
 from ..ops.effects import render
 from .model import Tree
+from .rebuilding import check_preconditions
 
 # By the sort of their tree. A subclass comes before its base.
 CONTAINERS: dict[str, type] = {
@@ -46,8 +47,9 @@ class Assembler:
             return self.choice(self.build(parts[0]), parts[1:])
         built = [item for part in parts for item in (self.run(part) if part.sort == "run" else [self.build(part)])]
         if sort == "view":
-            name, attrs = detail
-            return built[0].detach() if name == "detach" else REGISTRY[name](*built, **dict(attrs))
+            op, attrs = REGISTRY[detail[0]], dict(detail[1])
+            check_preconditions(op, built, attrs)
+            return built[0].detach() if op.name == "detach" else op(*built, **attrs)
         return self.text(detail, built) if sort == "text" else self.container(sort, detail, built)
 
     def container(self, sort: str, detail: Any, items: list[Any]) -> Any:
