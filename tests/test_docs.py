@@ -2,6 +2,7 @@
 
 import re
 import sys
+import traceback
 import types
 from pathlib import Path
 
@@ -44,3 +45,22 @@ def run_page(page, folder, monkeypatch):
 def test_page_runs(page, tmp_path, monkeypatch):
     raised = run_page(page, tmp_path, monkeypatch)
     assert len(raised) == page.read_text().count("```python\n# raises ")
+
+
+def test_every_kind_of_refusal_is_shown_and_teaches(tmp_path, monkeypatch):
+    page = ROOT / "docs/errors.md"
+    raised = run_page(page, tmp_path, monkeypatch)
+    assert {type(error) for error, _ in raised} >= set(ts.ConversionError.__subclasses__())
+    for error, file in raised:
+        text = "".join(traceback.format_exception(error.with_traceback(error.__traceback__.tb_next)))
+        ((number, line, name),) = [
+            (number, *found.groups())
+            for number, written in enumerate(file.read_text().splitlines(), start=1)
+            if (found := re.fullmatch(r" *(.*?)  # refused(?:: (`.*`))?", written))
+        ]
+        assert len(text.splitlines()) < 20, text
+        assert f'"{file}", line {number}' in str(error) and line in str(error), text
+        assert (name or "") in error.args[0] and error.cure and error.cure in text, text
+        assert set(re.findall(r'File "(.*?)"', text)) <= {str(file), "<string>"}, text
+    failing = [bool(expected_error(block)) for block in blocks(page)]
+    assert not any(a and b for a, b in zip(failing, [*failing[1:], True], strict=True)), "a cure follows each mistake"

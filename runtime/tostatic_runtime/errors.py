@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,16 +46,21 @@ class LoadError(ValueError):
 class ConversionError(Exception):
     """Code that cannot become a static program. The message gives the user's line, the cause and a cure."""
 
-    cure = ""
+    _cure = ""
     source: Source | None = None
     values: tuple[Any, ...] = ()  # the IR values at fault, so that capture can try again with them constant
 
     def __init__(self, cause: str, cure: str = "", *, source: Source | None = None, values: tuple[Any, ...] = ()):
         super().__init__(cause)
-        self.cure, self.source, self.values = cure, source, values
+        self._cure, self.source, self.values = cure, source, values
+
+    @property
+    def cure(self) -> str:
+        """Read from the message, which is all that an error raised by a running program has."""
+        return str(self).partition("\nCure: ")[2]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self.args, {"cure": self.cure, "source": self.source}
+        return type(self), self.args, {"_cure": self._cure, "source": self.source}
 
     def __str__(self) -> str:
         lines = [*self.args]
@@ -58,9 +68,27 @@ class ConversionError(Exception):
             lines.append(f'  File "{self.source.file}", line {self.source.line}, in {self.source.function}')
             if text := linecache.getline(self.source.file, self.source.line).strip():
                 lines.append(f"    {text}")
-        if self.cure:
-            lines.append(f"Cure: {self.cure}")
+        if self._cure:
+            lines.append(f"Cure: {self._cure}")
         return "\n".join(lines)
+
+
+def without_library_frames(function: Callable[P, R]) -> Callable[P, R]:
+    """For an entry point: a ConversionError that it raises shows the caller's frames and the line at fault alone."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except ConversionError as error:
+            last = error.__traceback__
+            while last and last.tb_next:
+                last = last.tb_next
+            stands_for_a_line = last is not None and last.tb_lasti == -1
+            error.__traceback__ = error.source.traceback() if error.source else last if stands_for_a_line else None
+            raise  # which adds no frame
+
+    return run
 
 
 class JoinError(ConversionError):

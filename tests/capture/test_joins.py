@@ -137,3 +137,13 @@ def test_mismatch_that_is_read_names_the_variable(other, said, jit):
 
     with pytest.raises(ts.JoinError, match=f"`state`.*{said}"):
         f(X)
+
+
+@pytest.mark.parametrize("turn", [0.0, 2.0])
+def test_spectrum_is_real_or_complex_as_the_data_has_it(turn):
+    def spectrum(m):
+        values, vectors = np.linalg.eig(m)
+        np.testing.assert_allclose(m @ vectors, vectors * values, atol=1e-12)
+        return values, np.abs(np.linalg.eigvals(m)).max(), np.sort(np.roots([1.0, m[0, 0], m[0, 1]]).real)
+
+    ts.testing.assert_static_matches_eager(spectrum, np.array([[1.0, turn], [-turn, 2.0]]), gradients=False)

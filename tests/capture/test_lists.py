@@ -23,10 +23,10 @@ def test_array_sum_and_mean_of_a_list(x):
     return np.array(kept), np.sum(kept), sum(kept), len(kept), bool(kept)
 
 
-def test_array_of_an_empty_list_keeps_the_type_of_its_items(jit):
-    """NumPy gives float64[0] for both, which one program cannot: the manual states this limit."""
-    nothing = -np.ones(4)
-    assert jit(lambda x: np.array([k for k in range(4) if x[k] > 0]))(nothing).dtype == int
+def test_array_of_an_empty_list(jit):
+    """NumPy gives float64[0] for both. One program cannot for the second: the manual states this limit."""
+    nothing, positions = -np.ones(4), jit(lambda x: np.array([k for k in range(4) if x[k] > 0]))
+    assert (positions(nothing).dtype, positions(-nothing).dtype) == (float, int)
     with pytest.raises(ValueError):
         jit(lambda x: np.array([x * v for v in positive(x)]))(nothing)
 

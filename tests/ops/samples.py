@@ -357,6 +357,7 @@ TABLE = {
         scipy.special.fresnel(x), scipy.special.fresnel(s)[1]
         r, l = scipy.linalg.eigh(a, spd); r, l * l, scipy.linalg.eigh(a, lower=False)[1] ** 2  # f64
         scipy.linalg.eigh(a, spd, eigvals_only=True), scipy.linalg.svdvals(x), scipy.linalg.pinv(x)  # f64
+        l, r, q = scipy.linalg.svd(x, False); l * l, r, q * q, scipy.linalg.eigvalsh(spd)  # f64 fixed
         scipy.linalg.solve_banded((1, 1), x + [[0], [3], [0]], v), scipy.linalg.solve_banded((0, 2), p + 1, y.T)  # f64
         scipy.special.polygamma(1, p)
         scipy.special.logsumexp(x), scipy.special.logsumexp(t, (0, 2), keepdims=True)  # -empty

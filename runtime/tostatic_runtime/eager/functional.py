@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import optree
 
-from ..errors import GradientError
+from ..errors import GradientError, without_library_frames
 from ..ir import Kind
 from . import engine
 from .mode import grad_mode, mode
@@ -35,6 +35,7 @@ def _input_edge(x: Tensor, position: int) -> Edge:
     return edge
 
 
+@without_library_frames
 def grad(
     outputs: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
@@ -75,6 +76,7 @@ class ValueAndGrad:
     argnums: int | tuple[int, ...] = 0
     has_aux: bool = False
 
+    @without_library_frames
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         positions = self.positions(len(args))
         leaves, structure = optree.tree_flatten(tuple(args[k] for k in positions))  # type: ignore[arg-type,var-annotated]

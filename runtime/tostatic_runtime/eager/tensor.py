@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..errors import GradientError
+from ..errors import GradientError, without_library_frames
 from ..ir import Attrs, Dispatching, DType, Kind, Op
 from ..ops.elementwise import UFUNCS
 from ..ops.operand import Method, Operand
@@ -105,6 +105,7 @@ class Tensor(Operand, Dispatching):
     def clear_grad(self) -> None:
         self._grad = None
 
+    @without_library_frames
     def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
         """Add the gradient of `sum(self * grad)` to the `.grad` of every leaf that needs one. None stands for ones."""
         engine.backward(self, grad, retain_graph)
@@ -217,7 +218,9 @@ class Tensor(Operand, Dispatching):
     def __repr__(self) -> str:
         return f"Tensor({self._data})"
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        """By identity, but an integer scalar by its value, so that indices work in sets and as keys."""
+        return hash(self._data) if isinstance(self._data, np.integer | np.bool) else id(self)
 
     def __copy__(self) -> Any:
         return self.copy()

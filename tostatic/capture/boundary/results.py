@@ -53,6 +53,7 @@ class Template:
     sort: str
     detail: Any = None
     parts: Sequence[Template] = ()
+    floats_if_empty: bool = False
 
 
 class Describer:
@@ -107,7 +108,7 @@ class Describer:
                 return Template("outer", path)
             if value.value in self.trace.spent and not self.for_host:
                 return Template("call", spent, [self.describe(detach(value, tracking=Tracking.TENSOR))])
-            self._arrays.append((Template("value", value.value), value))
+            self._arrays.append((Template("value", value.value, (), value.buffer.from_list is value), value))
             return self._or_outer(value, self._arrays[-1][0]) if self.keeps_identity else self._arrays[-1][0]
         if path := outside.path_of(value):
             return Template("outer", path)
@@ -226,6 +227,10 @@ class Describer:
                 template.sort, template.detail, template.parts = base.sort, base.detail, base.parts
 
 
+def _floats_if_empty(array: Any) -> Any:
+    return array if array.size else array.astype(np.float64)
+
+
 def _unstacked(kind: Kind, rows: Any) -> list[Any]:
     return list(rows) if isinstance(rows, Tensor) else [conform(row.copy(), kind) for row in rows]
 
@@ -279,7 +284,8 @@ class Renderer:
     def _expression(self, template: Template) -> str:
         code, sort, detail = self.code, template.sort, template.detail
         if sort == "value":
-            return self._row.get(detail) or self.value(detail)
+            name = self._row.get(detail) or self.value(detail)
+            return code.call(_floats_if_empty, name) if template.floats_if_empty else name
         if sort in ("constant", "outer"):
             return code.constant(detail) if sort == "constant" else self.outer(detail)
         if sort == "run":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import inspect
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,18 +85,22 @@ class Join:
                 return Same(conflict)
         self._depth += 1
         try:
-            return self._of_families(options, self._may_be_number_or_array(samples))
+            return self._of_families(options, self._way_to_tell_apart(samples))
         except _Mismatch as mismatch:
             return Same(self._conflict(mismatch))
         finally:
             self._depth -= 1
 
-    def _may_be_number_or_array(self, samples: Sequence[Sample]) -> bool:
-        """A sum that starts from a plain 0 becomes an array only if something is added to it."""
-        if self.is_among_cases or any(isinstance(value, Either) for value, _ in samples):
-            return True
-        scalars = [(value, side) for value, side in samples if _family_by_rank(value, side) == _NUMBER]
-        return all(type(value) in WEAK_DTYPES and side is not self.first_trip_follows for value, side in scalars)
+    def _way_to_tell_apart(self, samples: Sequence[Sample]) -> Callable[[Any, Side], Hashable]:
+        """Arrays of different types are refused, unless they stem from options that were already apart."""
+        if self.is_among_cases or any(
+            isinstance(value, Either) and _has_several_numbers(value, side) for value, side in samples
+        ):
+            return _family_by_type
+        # A sum that starts from a plain 0 becomes an array only if something is added to it.
+        scalars = [(value, side) for value, side in _options(samples) if _family_by_rank(value, side) == _NUMBER]
+        are_plain = all(type(value) in WEAK_DTYPES and side is not self.first_trip_follows for value, side in scalars)
+        return _family_by_rank if are_plain else family_of
 
     def _conflict(self, mismatch: _Mismatch) -> Conflict:
         name = self._name
@@ -119,17 +123,16 @@ class Join:
         lasting = is_primitive(value) or isinstance(value, enum.Enum | Conflict | np.ufunc) or inspect.isbuiltin(value)
         return lasting or inspect.isclass(value) or inspect.ismodule(value) or self.trace.outside.holds(value)
 
-    def _of_families(self, options: Sequence[Sample], keeps_ranks_apart: bool) -> Pattern:
+    def _of_families(self, options: Sequence[Sample], family: Callable[[Any, Side], Hashable]) -> Pattern:
         if self._depth > _DEEPEST:
             raise _Mismatch("is nested too deeply, or holds itself")
         if len(objects := self._old_objects(options)) > 1:
             return OneOf(list(objects), list(map(Same, objects.values())), lambda value, side: id(value))
-        family = _family_by_rank if keeps_ranks_apart else family_of
         families: dict[Hashable, list[Sample]] = defaultdict(list)
         for option in options:
             families[family(*option)].append(option)
         if len(families) == 1:
-            return self._of_family(*families.popitem())
+            return self._of_family(options)
         members = [samples[0] for samples in families.values()]
         present = [(value, side) for value, side in members if value is not None and value is not MISSING]
         sorts = {family_of(*member) for member in present}
@@ -137,7 +140,7 @@ class Join:
             raise _Mismatch(f"is {_sort_of(present[0][0])} on one path and {_sort_of(present[1][0])} on another")
         if len(families) > (_MOST_OBJECTS if self.before_loop and not self._in_list else _MOST_OPTIONS):
             raise _Mismatch("takes too many different values that are not numbers")
-        return OneOf(list(families), [self._of_family(*each) for each in families.items()], family)
+        return OneOf(list(families), list(map(self._of_family, families.values())), family)
 
     def _old_objects(self, options: Sequence[Sample]) -> dict[int, Any]:
         """A choice among a few lists or instances that exist already needs no merging: each stays itself."""
@@ -146,11 +149,11 @@ class Join:
         are_old = all(key in self.trace.storages and self._is_old(value) for key, value in objects.items())
         return objects if alike and are_old and len(objects) <= _MOST_OBJECTS else {}
 
-    def _of_family(self, family: Hashable, samples: Sequence[Sample]) -> Pattern:
+    def _of_family(self, samples: Sequence[Sample]) -> Pattern:
         first = samples[0][0]
         if all(identity(value) == identity(first) for value, _ in samples) and self._is_old(first):
             return Same(first)
-        if family in (_NUMBER, _ARRAY):
+        if family_of(*samples[0]) == _NUMBER:
             return self._leaf(samples)
         if (parts := [side.parts(value) for value, side in samples])[0]:
             return self._container(samples, parts)  # type: ignore[arg-type]
@@ -263,6 +266,15 @@ def family_of(value: Any, side: Side) -> Any:
 def _family_by_rank(value: Any, side: Side) -> Hashable:
     family = family_of(value, side)
     return _ARRAY if family == _NUMBER and type(value) not in WEAK_DTYPES and value.ndim else family
+
+
+def _family_by_type(value: Any, side: Side) -> Hashable:
+    family = _family_by_rank(value, side)
+    return (value.dtype, value.ndim) if family == _ARRAY else family
+
+
+def _has_several_numbers(either: Either, side: Side) -> bool:
+    return sum(family_of(option, side) == _NUMBER for option in either.options) > 1
 
 
 def _is_data(value: Any, side: Side) -> bool:

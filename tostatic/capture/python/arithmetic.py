@@ -126,6 +126,8 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
     for value in (a, b):
         sequences.check_readable(value)
     if tables.is_table(a) or tables.is_table(b):
+        if isinstance(a, set) and isinstance(b, set) and name in _MIRRORED:
+            return tables.compare_sets(a, b, name)
         if isinstance(a, collections.Counter) and name in tables.COUNTER_OPERATORS and not in_place:
             return tables.combine_counts(a, b, name)
         if not (isinstance(a, set) and name in tables.SET_OPERATORS) or (in_place and name != "or"):
@@ -202,7 +204,7 @@ def in_(item: Any, container: Any) -> Any:
         return truth(tables.contains(container, item))
     if sequences.is_sequence(container) and any(element is item for element in container):
         return True
-    is_tensor_key = isinstance(item, Traced) and item.tracking and isinstance(container, dict | set)
+    is_tensor_key = isinstance(item, Traced) and item.is_hashed_by_identity and isinstance(container, dict | set)
     if isinstance(container, range) and isinstance(item, Traced):
         offset = item - container.start
         return if_(

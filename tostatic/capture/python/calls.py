@@ -21,6 +21,7 @@ from ...static_function import StaticFunction
 from ..boundary.host import call_on_host
 from ..control.branches import cases, each_case
 from ..state.arrays import Traced
+from ..state.constants import require_constant
 from ..state.journal import CONTAINERS
 from ..state.trace import current
 from ..state.values import Conflict, Either, is_primitive
@@ -156,7 +157,14 @@ def _call_on_values(fn: Any, name: str, module: str, /, *args: Any, **kwargs: An
         will_use(value)
     if module not in _KEEP_FUNCTIONS:
         args, kwargs = tuple(map(_callback, args)), {key: _callback(value) for key, value in kwargs.items()}
-    return adopted(fn(*args, **kwargs))
+    try:
+        return adopted(fn(*args, **kwargs))
+    except TypeError:
+        if not any(isinstance(arg, Traced) and not arg.ndim for arg in args):
+            raise
+    use = f"for `{name}`"  # it wants real numbers
+    numbers = (require_constant(current(), x.value, use) if isinstance(x, Traced) and not x.ndim else x for x in args)
+    return adopted(fn(*numbers, **kwargs))
 
 
 def _callback(value: Any) -> Any:

@@ -15,6 +15,7 @@ from tostatic_runtime.ir import tracing
 from tostatic_runtime.ops.operand import Flat
 from tostatic_runtime.ops.purity import HOST_CALL
 
+from ..boundary.host import call_on_host, staged_results
 from ..control.branches import cases, each_case
 from ..joining.patterns import Run
 from ..state.arrays import Traced
@@ -24,6 +25,7 @@ from . import calls, sequences
 from .iteration import StagedRange
 from .prelude import basics
 from .provenance import adopted, is_library, is_outer, refuse_if_outer
+from .spectra import call_real_or_complex, is_real_or_complex
 
 MODULES = ("numpy", "scipy", "math", "cmath")
 # Staged even on constants: as formulas they fuse, where a constant array would be stored.
@@ -96,8 +98,18 @@ def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         raise UnsupportedError(
             f"A {type(fn).__name__} from outside is called, and what it holds cannot be guarded.", HOST_CALL
         )
+    if holds_traced(args) and is_real_or_complex(fn, args, kwargs):
+        found = cases(args[0], lambda matrix: call_real_or_complex(fn, _as_array(matrix)))
+        if found is not None:
+            return found
+    if str(getattr(fn, "__module__", "")).startswith("numpy.testing") and fn.__name__.startswith("assert_"):
+        call_on_host(fn, args, kwargs)
+        return staged_results([]) or None
     if holds_traced([args, kwargs]) or (any(fn is fill for fill in _FILLS) and _is_numeric_fill(fn, args, kwargs)):
-        return call_on_operands(lambda *args, **kwargs: ops.call_numpy(fn, args, kwargs), args, kwargs)
+        result = call_on_operands(lambda *args, **kwargs: ops.call_numpy(fn, args, kwargs), args, kwargs)
+        if (fn is np.array or fn is np.asarray) and len(args) == 1 and not kwargs and sequences.has_run(args[0]):
+            result.buffer.from_list = result if result.ndim == 1 and result.dtype != np.float64 else None
+        return result
     name, given = getattr(fn, "__name__", ""), [*args, *kwargs.values()]
     has_callback = any(callable(arg) and not is_library(calls.module_of(arg)) for arg in given)
     if has_callback or _IMPURE.fullmatch(name) or _may_draw(fn):

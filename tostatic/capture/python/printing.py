@@ -91,6 +91,8 @@ def _container_text(container: Any) -> Any:
 
 def text(*pieces: Any) -> Any:
     """The pieces of an f-string, put together."""
+    if sum(isinstance(piece, Either) for piece in pieces) > 2:  # too many combinations to stage each
+        return _deferred(str.join, "", pieces)
     for k, piece in enumerate(pieces):
         if isinstance(piece, Either | Conflict):
             return cases(piece, lambda option, k=k: text(*pieces[:k], option, *pieces[k + 1 :]))  # type: ignore[misc]

@@ -30,7 +30,12 @@ def is_table(holder: Any) -> bool:
 def is_run_time_key(key: Any) -> bool:
     if isinstance(key, tuple):
         return sequences.has_run(key) or any(map(is_run_time_key, key))
-    return isinstance(key, Traced) and not key.ndim and not key.tracking and constant(current(), key.value) is None
+    return (
+        isinstance(key, Traced)
+        and not key.ndim
+        and not key.is_hashed_by_identity
+        and constant(current(), key.value) is None
+    )
 
 
 def applies(holder: Any, key: Any = None) -> bool:
@@ -109,9 +114,19 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "remove": lambda s, key: _changing(s, plain.take, key, OMITTED),
     "intersection": lambda s, other: _filtered(s, other, True),
     "difference": lambda s, other: _filtered(s, other, False),
+    "issubset": lambda s, other: length(_filtered(s, other, False)) == 0,
+    "isdisjoint": lambda s, other: length(_filtered(s, other, True)) == 0,
     "union": lambda s, other: fill(fill(new(set()), s), other),
 }
 SET_OPERATORS = {"and": "intersection", "sub": "difference", "or": "union"}
+
+
+def compare_sets(a: Any, b: Any, name: str) -> Any:
+    only_in_a, only_in_b = (length(_filtered(x, y, False)) > 0 for x, y in ((a, b), (b, a)))
+    if name in ("eq", "ne"):
+        return (only_in_a | only_in_b) ^ (name == "eq")
+    extra, spare = (only_in_a, only_in_b) if name in ("le", "lt") else (only_in_b, only_in_a)
+    return (extra ^ True) & (spare | (name in ("le", "ge")))
 
 
 COUNTER_OPERATORS: dict[str, Callable[..., Any]] = {"and": min, "or": max, "add": operator.add, "sub": operator.sub}

@@ -56,7 +56,7 @@ class Unconverted:
             result = function(*map(_stand_in, args), **{key: _stand_in(value) for key, value in kwargs.items()})
         except RunTimeValueError as error:
             cause = f"{error.args[0]} `{self.__name__}` is traced without being converted: {self.reason}."
-            raise SourceError(cause, _CURE, source=error.source or trace.where(), values=error.values).with_traceback(
+            raise SourceError(cause, _CURE, source=error.source, values=error.values).with_traceback(
                 error.__traceback__
             ) from None
         for name, cell in closure.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CellType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -44,6 +44,8 @@ class Buffer(Storage):
 
     path: Path | None = None  # where it came from, if from outside
     grad: CellType | None = None
+    # The handle that `np.array` gave for a run-time number of integers or the like. If there are none, it holds floats.
+    from_list: Traced | None = None
     tracked_write = False  # whether a write to it may be part of a gradient
 
     def __init__(
@@ -178,18 +180,13 @@ class Traced(Staged):
         data.flags.writeable = False  # a write to it would be lost
         return data
 
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("len() of unsized object")
-        return operator.index(self.shape[0])
-
-    def __iter__(self) -> Iterator[Any]:
-        if not self.ndim:
-            raise TypeError("iteration over a 0-d array")
-        return (self[k] for k in range(len(self)))
+    @property
+    def is_hashed_by_identity(self) -> bool:
+        """As a Tensor is, unless it is an integer scalar."""
+        return self.tracking > Tracking.PLAIN and (self.kind is Kind.ARRAY or self.dtype.kind in "fc")
 
     def __hash__(self) -> int:
-        if self.tracking > Tracking.PLAIN:
+        if self.is_hashed_by_identity:
             return id(self)
         return hash(self._concrete("as a key") if self.kind is not Kind.ARRAY else np.empty(0))
 

@@ -45,7 +45,9 @@ def is_users(code: CodeType) -> bool:
 
 
 def source_of(frame: FrameType, line: int) -> Source:
-    names = [name for name in frame.f_code.co_qualname.split(".") if name != "<locals>" and not is_generated(name)]
+    names = [
+        name for name in frame.f_code.co_qualname.split(".") if not name.startswith("<") and not is_generated(name)
+    ]
     return Source(frame.f_code.co_filename, line, names[-1].replace("lambda_", "<lambda>") if names else "<converted>")
 
 

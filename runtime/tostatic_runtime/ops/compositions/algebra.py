@@ -67,14 +67,14 @@ composes(np.linalg.eigvalsh)(lambda a, UPLO="L": linalg.eigvalsh(matrices(a), lo
 
 
 @composes(np.linalg.svd)
-def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     x = matrices(a)
     if compute_uv and full_matrices and dims_of(x)[-1] != dims_of(x)[-2]:
         raise NotComposed
     return SVDResult(*linalg.svd(x)) if compute_uv else linalg.svdvals(x)
 
 
-singular_values = composes(np.linalg.svdvals)(lambda x, /: _svd(x, compute_uv=False))
+singular_values = composes(np.linalg.svdvals)(lambda x, /: svd(x, compute_uv=False))
 
 
 @composes(np.linalg.qr)

@@ -230,6 +230,12 @@ composes("scipy.linalg.expm")(lambda A: linalg.expm(*_checked(False, A)))
 composes("scipy.linalg.svdvals")(lambda a, *, check_finite=True: linalg.svdvals(*_checked(check_finite, a)))
 
 
+@composes("scipy.linalg.svd")
+def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, *, check_finite: Any = True) -> Any:
+    result = algebra.svd(*_checked(check_finite, a), full_matrices, compute_uv)
+    return tuple(result) if compute_uv else result
+
+
 @composes("scipy.linalg.pinv")
 def _pinv(a: Any, *, check_finite: Any = True) -> Any:
     (x,) = _checked(check_finite, a)
@@ -240,6 +246,11 @@ def _pinv(a: Any, *, check_finite: Any = True) -> Any:
 def _eigh(a: Any, b: Any = None, *, lower: Any = True, eigvals_only: Any = False, check_finite: Any = True) -> Any:
     values, vectors = linalg.eigh_pencil(*_checked(check_finite, *([a] if b is None else [a, b])), lower=bool(lower))
     return values if eigvals_only else (values, vectors)
+
+
+@composes("scipy.linalg.eigvalsh")
+def _eigvalsh(a: Any, b: Any = None, *, lower: Any = True, check_finite: Any = True) -> Any:
+    return _eigh(a, b, lower=lower, eigvals_only=True, check_finite=check_finite)
 
 
 @composes("scipy.linalg.solve_banded")
