@@ -34,6 +34,6 @@ def draw(results, path):
     axes.grid(axis="y", color="#eeeeee")
     axes.set_axisbelow(True)
     axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.legend(loc="upper right", frameon=False)
+    figure.legend(loc="outside lower center", ncols=7, frameon=False, handletextpad=0.2, columnspacing=0.9)
     figure.suptitle("tostatic on plain NumPy, against peers given hand-ported loops")
     figure.savefig(path)
