@@ -185,7 +185,11 @@ class _Reverse:
         builder, (body,), carried = self.builder, node.blocks, self.carried[node]
         counter = builder.forward.counter(body)
         yielded = dict(zip(body.args[1:], body.yields[1:], strict=True))
-        trips = Symbolic(counter.after) - Symbolic(counter.before)
+        limit, go = node.inputs[:2]
+        if go.constant and body.yields[0].constant and limit.type.kind is Kind.WEAK:
+            trips = Symbolic(builder.lift(limit))  # It ran to its limit, which gives the index a known range.
+        else:
+            trips = Symbolic(counter.after) - Symbolic(counter.before)
 
         def pack(source: Cotangents, found: dict[Value, Cotangent | None], like: dict[Value, Value]) -> list[Value]:
             bits = [source.bit(found[v]) for v in carried if carried[v]]

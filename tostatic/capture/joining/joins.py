@@ -13,6 +13,7 @@ import numpy as np
 from tostatic_runtime.errors import JoinError
 from tostatic_runtime.ir import INT, MAX_INT, Descriptor, Kind, describe, sizes
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
+from tostatic_runtime.ops.queries import dtype_of
 from tostatic_runtime.ops.symbolic import Staged, Symbolic
 
 from ...convert import is_generated
@@ -270,6 +271,8 @@ def _family_by_rank(value: Any, side: Side) -> Hashable:
 
 def _family_by_type(value: Any, side: Side) -> Hashable:
     family = _family_by_rank(value, side)
+    if family == _NUMBER:
+        return _NUMBER, dtype_of(value).kind == "c"
     return (value.dtype, value.ndim) if family == _ARRAY else family
 
 
@@ -278,7 +281,8 @@ def _has_several_numbers(either: Either, side: Side) -> bool:
 
 
 def _is_data(value: Any, side: Side) -> bool:
-    return not isinstance(value, Text) and (family_of(value, side) == _NUMBER or side.parts(value) is not None)
+    """An array or a container. A single number may stand beside a string, as a result that has a status may."""
+    return not isinstance(value, Text) and (_family_by_rank(value, side) == _ARRAY or side.parts(value) is not None)
 
 
 def _conflict_in(value: Any, side: Side) -> Conflict | None:

@@ -66,13 +66,13 @@ class Draw:
     def _describe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Descriptor, list[Any]]:
         """Draw twice from a scratch generator, with different numbers for what is unknown, and compare."""
         leaves, structure = optree.tree_flatten((list(args), dict(kwargs)))  # type: ignore[arg-type,var-annotated]
-        for style in range(3):
+        for style in range(4):
             probes = [list(_examples(leaves, style, round)) for round in range(2)]
             try:
                 first, second = (self._on_scratch(*structure.unflatten(probe)) for probe in probes)
                 break
             except (ValueError, TypeError, IndexError):
-                if style == 2:
+                if style == 3:
                     raise
         numeric = type(first) in WEAK_DTYPES or getattr(first, "dtype", np.dtype(object)).kind in "biufc"
         if not numeric or "out" in kwargs:
@@ -99,7 +99,7 @@ class Draw:
 
 
 def _examples(leaves: Sequence[Any], style: int, round: int) -> Iterator[Any]:
-    """Values that a distribution is likely to accept: rising numbers, then probabilities, then large counts."""
+    """Values that a distribution is likely to accept. By style: rising, probabilities, large counts, equal sizes."""
     symbols: dict[Any, int] = {}
     for position, leaf in enumerate(leaves):
         if not isinstance(leaf, Traced):
@@ -108,11 +108,12 @@ def _examples(leaves: Sequence[Any], style: int, round: int) -> Iterator[Any]:
             yield known
         else:
             shape = [
-                n if isinstance(n, int) else symbols.setdefault(n, 40 + round + 2 * len(symbols))
+                n if isinstance(n, int) else symbols.setdefault(n, 40 + round + 2 * len(symbols) * (style < 3))
                 for n in leaf.type.shape
             ]
             if leaf.dtype.kind in "iu":
                 count = 2 + round + 2 * position if style < 2 else 1000 * (len(leaves) - position) + round
+                count = 40 + round if style == 3 else count
                 data = np.full(shape, symbols.get(leaf.type.known, count) if leaf.dtype.itemsize > 1 else 1)
             elif style == 0:
                 data = np.full(shape, 1.0 + position)

@@ -12,6 +12,7 @@ import itertools
 import logging
 import math
 import operator
+import statistics
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -53,6 +54,7 @@ for _original, _python in {
     any: basics.any_of,
     all: basics.all_of,
     filter: basics.filtered,
+    statistics.fmean: basics.float_mean,
     math.prod: basics.product,
     functools.reduce: basics.reduce,
     itertools.accumulate: basics.accumulate,

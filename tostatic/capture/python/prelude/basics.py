@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from typing import Any
 
 from ...state.values import OMITTED, is_one_object
@@ -11,6 +12,13 @@ def total(items: Any, /, start: Any = 0) -> Any:
     for item in items:
         start = start + item
     return start
+
+
+def float_mean(data: Any) -> float:
+    values = [float(value) for value in data]
+    if len(values) == 0:
+        raise statistics.StatisticsError("fmean requires at least one data point")
+    return sum(values) / len(values)
 
 
 def product(items: Any, /, *, start: Any = 1) -> Any:
