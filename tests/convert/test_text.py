@@ -64,7 +64,7 @@ def test_bar_of_run_time_length(x):
     print("#" * int(abs(x[0]) * 4))
 
 
-@matches_or_refuses
+@matches
 def test_text_built_up_in_a_loop(x):
     text = ""
     for k in range(int(abs(x[1]) * 2)):

@@ -21,10 +21,10 @@ from ..state.arrays import Traced, python_type
 from ..state.forms import DICTS, Form, table_parts
 from ..state.journal import Entries, Field
 from ..state.storage import Storage, storage_of
-from ..state.text import Text
+from ..state.text import Text, pieces_of
 from ..state.trace import Trace
 from ..state.values import DEAD, MISSING, Conflict, Either, identity, is_primitive
-from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct
+from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct, Words
 
 Sample = tuple[Any, Side]
 _NUMBER, _ARRAY = "number", "array"
@@ -139,6 +139,10 @@ class Join:
         sorts = {family_of(*member) for member in present}
         if len(sorts) > 1 and not self.is_among_cases and any(_is_data(*member) for member in present):
             raise _Mismatch(f"is {_sort_of(present[0][0])} on one path and {_sort_of(present[1][0])} on another")
+        are_many = len(families) > _MOST_OBJECTS or any(map(_is_built_up, options))
+        if are_many and not self._in_list and all(isinstance(value, str | Text) for value, _ in options):
+            pieces = self._items(Form(tuple), [(piece, side) for value, side in options for piece in pieces_of(value)])
+            return Words(pieces) if isinstance(pieces, Items) else pieces
         if len(families) > (_MOST_OBJECTS if self.before_loop and not self._in_list else _MOST_OPTIONS):
             raise _Mismatch("takes too many different values that are not numbers")
         return OneOf(list(families), list(map(self._of_family, families.values())), family)
@@ -244,6 +248,10 @@ class Join:
 
 def _options(samples: Sequence[Sample]) -> list[Sample]:
     return [(option, side) for v, side in samples for option in (v.options if isinstance(v, Either) else [v])]
+
+
+def _is_built_up(sample: Sample) -> bool:
+    return isinstance(sample[0], Text) and any(isinstance(piece, Run) for piece in pieces_of(sample[0]))
 
 
 def _conflicts(pattern: Pattern) -> list[Pattern]:

@@ -24,7 +24,7 @@ from ..state.arrays import Buffer, Traced, handle
 from ..state.forms import Form, parts_of, table_parts
 from ..state.journal import Field, Location, Writes
 from ..state.storage import ObjectStorage, Storage
-from ..state.text import Text
+from ..state.text import Text, joined, pieces_of
 from ..state.trace import Trace, current
 from ..state.values import DEAD, Conflict, Either, identity
 
@@ -299,6 +299,19 @@ class Items(Pattern):
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         length, *columns = itertools.islice(values, len(self.types()))
         return _made(self.form, [Run(self.item, length, columns, roots.of(self.held))], roots.of(self))
+
+
+class Words(Pattern):
+    """A string that is built up piece by piece."""
+
+    def __init__(self, pieces: Pattern) -> None:
+        self.children = [pieces]
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        return self.children[0].flatten(trace, tuple(pieces_of(value)), side)
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        return joined(self.children[0].build(values, roots))
 
 
 class InnerItems(Items):

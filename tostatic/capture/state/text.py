@@ -70,6 +70,28 @@ def concatenate(pieces: Iterable[str | Text]) -> str | Text:
     return Text(tuple(template), tuple(operands)) if operands else "".join(template)
 
 
+def joined(pieces: tuple[Any, ...]) -> Text:
+    """`"".join(pieces)`, however many they turn out to be."""
+    return Text(((0, "", ""),), (Deferred(str.join, ("", pieces)),))
+
+
+def pieces_of(string: str | Text) -> list[Any]:
+    """What `joined` would make this string from."""
+    pieces: list[Any] = []
+    for part in string.template if isinstance(string, Text) else [string]:
+        operand = None if isinstance(part, str) else string.operands[part[0]]  # type: ignore[union-attr]
+        if (
+            isinstance(operand, Deferred)
+            and operand.make is str.join
+            and part[1:] == ("", "")
+            and operand.args[0] == ""
+        ):
+            pieces += operand.args[1]
+        elif part:
+            pieces.append(part if operand is None else Text(((0, *part[1:]),), (operand,)))
+    return pieces
+
+
 def traced_field(value: Traced, conversion: str, spec: str) -> str | Text:
     """`value` as it is now, formatted when the program runs."""
     if conversion in ("r", "a") and value.tracking > Tracking.PLAIN and value.kind is not Kind.WEAK:
