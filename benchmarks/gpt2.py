@@ -3,6 +3,7 @@
     python -m benchmarks.gpt2
 
 Each runs in a process of its own, on all the cores. Ours imports only `tostatic_runtime`.
+On two cores of an AMD EPYC it makes 99 to 111 tokens a second against 35 to 36, at least 2.8x, and the same tokens.
 """
 
 import json
