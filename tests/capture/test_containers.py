@@ -253,3 +253,10 @@ def test_outer_dict_is_read_at_a_run_time_key(jit):
     for keys in KEYS:
         yield price(keys)
         prices[5] = 9.0
+
+
+@matches
+def test_keywords_from_a_dict_that_the_data_chose(x):
+    first, second = {"at": 0, "value": x[0]}, {"at": 1, "value": x[1]}
+    best = first if x[0] > x[1] else second
+    return "{value:.2f} at {at}".format(**best), {**best, "count": len(x)}

@@ -72,6 +72,10 @@ class RouteExpressions(ast.NodeTransformer):
     def visit_Starred(self, node: ast.Starred) -> ast.expr:
         return ast.Starred(apply("spread", self.visit(node.value)), node.ctx)
 
+    def visit_keyword(self, node: ast.keyword) -> ast.keyword:
+        node.value = self.visit(node.value) if node.arg else apply("spread_items", self.visit(node.value))
+        return node
+
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         return apply(BINARY[type(node.op)], self.visit(node.left), self.visit(node.right))
 
@@ -101,7 +105,12 @@ class RouteExpressions(ast.NodeTransformer):
         self.generic_visit(node)
         return apply("new", node) if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) else node
 
-    visit_Dict = visit_Set = visit_List
+    visit_Set = visit_List
+
+    def visit_Dict(self, node: ast.Dict) -> ast.AST:
+        pairs = zip(node.keys, node.values, strict=True)
+        node.values = [value if key else apply("spread_items", value) for key, value in pairs]
+        return self.visit_List(node)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         return apply("text", *map(self.visit, node.values))

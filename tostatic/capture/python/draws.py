@@ -31,6 +31,7 @@ class Draw:
         self.generator, self.name = generator, name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        current().refuse_if_caught([ValueError])
         is_numpy = not isinstance(self.generator, random.Random)
         if is_numpy and (drawn := reparameterized(self, self.name, args, kwargs)) is not None:
             return drawn

@@ -19,7 +19,7 @@ from ..state.journal import Variable
 from ..state.storage import new
 from ..state.trace import NOT_THE_USERS, current
 from ..state.values import BEFORE_TRACING, DEAD, MISSING, next_serial
-from . import arithmetic, attributes, calls, items, iterators, library  # noqa: F401  (the last two fill a table)
+from . import arithmetic, attributes, calls, items, iterators, library, sequences  # noqa: F401  (the last two fill a table)
 from .arithmetic import in_, is_, truth
 from .contexts import catching, cleanup, context, mark
 from .iteration import Generator, for_, list_of, negation, python_iter, unpack, while_
@@ -80,6 +80,19 @@ def call(fn: Any) -> Callable[..., Any]:
 
 def spread(iterable: Any) -> Any:
     return iterable if type(iterable) is tuple else list_of(iterable)
+
+
+def spread_items(mapping: Any) -> Any:
+    """For `**`, which needs one real dict."""
+
+    def as_dict(option: Any) -> Any:
+        sequences.require_plain(option)
+        keys = list_of(calls.invoke(attributes.load_attribute(option, "keys")))
+        return new({name: items.load_item(option, name) for name in keys})
+
+    merged = cases(mapping, as_dict)
+    sequences.require_plain(merged)
+    return merged
 
 
 def set_of(elements: Generator) -> Any:
