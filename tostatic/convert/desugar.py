@@ -110,6 +110,14 @@ class Desugar(ast.NodeTransformer):
         check = ast.If(ast.UnaryOp(ast.Not(), node.test), [ast.Raise(error)], [])
         return self.statements([check if __debug__ else ast.Pass()], node)
 
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        """`y = a if c else b` joins at `y`, so that a mismatch has a name and matters only if `y` is read."""
+        (target, *others), value = node.targets, node.value
+        if others or not isinstance(target, ast.Name) or not isinstance(value, ast.IfExp) or is_generated(target.id):
+            return self.generic_visit(node)
+        arms: list[list[ast.stmt]] = [[assign(target.id, arm)] for arm in (value.body, value.orelse)]
+        return self.statements([ast.If(value.test, *arms)], node)
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         if self.in_class:  # a dataclass reads it
             node.value = node.value and self.visit(node.value)

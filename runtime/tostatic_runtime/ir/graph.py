@@ -74,11 +74,6 @@ class Node:
         """What this node itself may raise."""
         return () if self.infallible else self.op.raises(self)
 
-    @property
-    def is_pure(self) -> bool:
-        """Whether it may be dropped or moved: neither it nor its blocks have an effect or may raise."""
-        return not any(node.op.effect or node.errors for node in self.walk())
-
     def walk(self) -> Iterator[Node]:
         yield self
         for block in self.blocks:

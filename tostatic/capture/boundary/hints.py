@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +28,7 @@ class Hints:
         return Hints(dict(self.first_seen), set(self.varied), set(self.pinned), set(self.read_whole))
 
 
-def choices_behind(blamed: Iterable[Any], choices: dict[Value, Iterable[Any]]) -> set[Hashable]:
+def choices_behind(blamed: Iterable[Any], choices: Mapping[Value, Iterable[Any]]) -> set[Hashable]:
     """The keys in `choices` that the `blamed` values were computed from. Anything else blamed is a key itself."""
     found: set[Hashable] = set()
     waiting, seen = list(blamed), set()

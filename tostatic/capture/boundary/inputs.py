@@ -71,7 +71,7 @@ class Inputs:
     def array(self, path: Path, array: Any) -> Traced:
         """An ndarray or a Tensor."""
         guards, name, data, tracking = self.guards, path.variable, array, Tracking.PLAIN
-        guards.require(f"type({name}) is {guards.constant(type(array))}", f"{path.label} is a {path.type.__name__}")
+        guards.require(f"type({name}) is {guards.constant(type(array))}", f"type({path.label}) is {path.type.__name__}")
         if isinstance(array, Tensor):
             self._guard_tensor(path, array)
             name, data = guards.assign(f"{name}._data"), array._data

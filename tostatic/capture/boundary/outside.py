@@ -20,7 +20,7 @@ from types import CellType, MethodType
 from typing import Any
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+from numpy._core.umath import _extobj_contextvar
 
 from tostatic_runtime.eager import CustomOp, Tensor, grad_enabled
 from tostatic_runtime.errors import UnsupportedError
@@ -175,7 +175,7 @@ class Outside:
 
     def _guard_type(self, path: Path) -> None:
         self.guards.require(
-            f"type({path.variable}) is {self.guards.constant(path.type)}", f"{path.label} is a {path.type.__name__}"
+            f"type({path.variable}) is {self.guards.constant(path.type)}", f"type({path.label}) is {path.type.__name__}"
         )
 
     def _guard_is(self, path: Path, real: Any) -> None:

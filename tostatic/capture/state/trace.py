@@ -67,7 +67,6 @@ class Section:
 
     block: Block
     staged: bool
-    is_loop: bool = False
     start: int = 0
     irreversible: bool = False  # it has advanced an iterator that is older than itself
     keep: bool = False
@@ -177,7 +176,7 @@ class Trace(Staging):
     def section(self, *, staged: bool, block: Block | None = None, start: int | None = None) -> Iterator[Section]:
         """A staged section is undone when it ends. Any other is kept, unless its `keep` has been cleared."""
         frame = Frame() if start is None else Frame(start)
-        section = Section(block or Block(), staged, is_loop=start is not None, start=frame.start, keep=not staged)
+        section = Section(block or Block(), staged, start=frame.start, keep=not staged)
         shared = len(self.sharing)
         self.journal.frames.append(frame)
         self.sections.append(section)
