@@ -230,8 +230,10 @@ REFUSED = [prints, draws, calls_python, transforms, decomposes, partitions, retu
 def test_what_onnx_cannot_say_is_refused_at_its_line(fn, tmp_path):
     lines, first = inspect.getsourcelines(fn)
     (offset,) = (k for k, line in enumerate(lines) if "# refused" in line)
+    static = ts.to_static(fn, backend="numpy")
+    static.explain(np.ones(3))  # captures it
     with pytest.raises(ts.UnsupportedError) as caught:
-        ts.export_onnx(fn, tmp_path / "model.onnx", [np.ones(3)])
+        ts.export_onnx(static, tmp_path / "model.onnx")
     assert caught.value.source.line == first + offset
     assert lines[offset].split("refused: ")[1].strip() in caught.value.args[0] + caught.value.cure
     assert not list(tmp_path.iterdir())
@@ -241,11 +243,11 @@ def test_the_deepest_nesting_that_loads(tmp_path):
     def first_above(x, levels):
         if not levels:
             return x * 0.0
-        return x * levels if x > levels else first_above(x, levels - 1)
+        return np.cumsum(x) * levels if x[0] > levels else first_above(x, levels - 1)  # too heavy to become a select
 
-    assert exported(first_above, tmp_path, [np.array(1.0), 31])(2.5) == [5.0]
+    assert exported(first_above, tmp_path, [np.ones(2), 31])([2.5, 1.0])[0].tolist() == [5.0, 7.0]
     with pytest.raises(ts.LimitError, match="31 branches"):
-        ts.export_onnx(first_above, tmp_path / "model.onnx", [np.array(1.0), 32])
+        ts.export_onnx(first_above, tmp_path / "model.onnx", [np.ones(2), 32])
 
 
 def test_a_layer_that_is_training_is_refused(tmp_path):

@@ -98,6 +98,12 @@ class Inputs:
         stops = tensor.stop_gradient
         self.guards.require(f"{path.variable}.stop_gradient is {stops}", f"{path.label}.stop_gradient is {stops}")
 
+    def keep_constant(self, value: Value) -> None:
+        """If `value` is a run-time one only because a Python number has varied, capture again with that constant."""
+        behind = choices_behind([value], self.optional)
+        if any(type(each.example) is int and behind.intersection(self.optional[each.value]) for each in self.all):
+            raise RunTimeValueError("The type of this item depends on its index.", values=(value,))
+
     def keep_nonnegative(self, values: list[Value], *, or_constant: bool) -> None:
         """Guard the sign of the Python numbers behind `values`. One that is negative now becomes a constant."""
         behind = choices_behind(values, self.optional)

@@ -25,7 +25,7 @@ from ..state.forms import Rows
 from ..state.journal import CONTAINERS, SEQUENCES, Contents
 from ..state.storage import new, will_write
 from ..state.trace import current
-from ..state.values import Conflict, next_serial
+from ..state.values import Conflict, is_primitive, next_serial
 
 _FEW = 8
 
@@ -129,6 +129,8 @@ def get_item(sequence: Any, index: Any) -> Any:
     position = _position(sequence, index, f"{type(sequence).__name__} index out of range")
     if not sequence:
         raise IndexError(f"{type(sequence).__name__} index out of range")
+    if isinstance(index, Traced) and len({type(x) for x in sequence if is_primitive(x)}) > 1:
+        current().outside.inputs.keep_constant(index.value)  # rather than promote the items to one type
     if is_long_table(sequence):
         table = handle(current().lift(np.array(sequence)))
         return table[position] if isinstance(sequence[0], np.generic) else table[position].item()
