@@ -1,6 +1,6 @@
 """GPT-2 in plain NumPy. The whole generation loop is one program, which is saved with its weights.
 
-    pip install "tostatic[gpt2]"
+    pip install '.[gpt2]'
     python examples/gpt2.py "The meaning of life is"      # downloads distilgpt2, and writes gpt2.tsp
 
 After that, `tostatic_runtime.load("gpt2.tsp")(prompt_tokens, 40)` generates without this file.

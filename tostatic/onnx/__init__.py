@@ -18,7 +18,7 @@ def export_onnx(obj: Any, path: str | os.PathLike[str], input_spec: Any = None) 
     new value of each argument that the function writes to. `input_spec` is by default the latest signature captured.
     """
     if importlib.util.find_spec("onnx") is None:
-        raise ModuleNotFoundError("ts.export_onnx needs the onnx package: pip install 'tostatic[onnx]'", name="onnx")
+        raise ModuleNotFoundError("ts.export_onnx needs the onnx package: pip install onnx", name="onnx")
     from .model import build, write
 
     write(build(freeze(obj, input_spec)), path)

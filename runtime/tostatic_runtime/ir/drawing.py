@@ -22,7 +22,7 @@ def draw(program: Program) -> Any:
     try:
         import graphviz
     except ImportError:
-        raise ImportError("drawing needs the graphviz package: pip install 'tostatic[draw]'") from None
+        raise ImportError("drawing needs the graphviz package: pip install graphviz") from None
     nodes = {**_STYLE, "shape": "box", "style": "rounded,filled", "fillcolor": "white", "height": "0.3"}
     graph = graphviz.Digraph(graph_attr={**_STYLE, "labelloc": "t"}, node_attr=nodes, edge_attr=_STYLE)
     drawing = _Drawing()
