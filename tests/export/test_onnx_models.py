@@ -258,5 +258,5 @@ def test_a_layer_that_is_training_is_refused(tmp_path):
 
 def test_without_the_onnx_package(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ModuleNotFoundError, match=r"tostatic\[onnx\]"):
+    with pytest.raises(ModuleNotFoundError, match="pip install onnx"):
         ts.export_onnx(abs, tmp_path / "model.onnx")
