@@ -60,8 +60,9 @@ def test_sample(sample):
 
 
 def test_no_op_on_arrays_is_refused_by_oversight():
-    families = [ops.activations, ops.indexing, ops.lists, ops.reductions, ops.shapes, ops.signals, ops.sorting]
+    families = [ops.indexing, ops.lists, ops.reductions, ops.shapes, ops.signals, ops.sorting]
     found = {op for family in families for op in vars(family).values() if isinstance(op, Op)}
+    found |= {ops.special.erf, ops.special.expit}
     lacking = {op.name for op in found if op.name not in RULES and not op.lowering}
     assert lacking == {"list_new", "partition", "argpartition"}
 

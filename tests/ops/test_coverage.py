@@ -16,7 +16,9 @@ WITHOUT_SPELLING = {"overwrite", "sum_to", "track", "with_part"}
 def test_every_op_and_composition_has_a_sample(monkeypatch):
     ops.has_composition(print)  # a miss registers SciPy's
     defined = [x for family in FAMILIES for x in vars(getattr(ops, family)).values() if isinstance(x, Op)]
-    unused_ops = {op.name for op in [*defined, *ops.elementwise.UFUNCS.values()]} - WITHOUT_SPELLING
+    unused_ops = {
+        op.name for op in [*defined, *ops.elementwise.UFUNCS.values(), *ops.special.SCIPY_NAMES.values()]
+    } - WITHOUT_SPELLING
     unused = {composition: fn for fn, composition in COMPOSITIONS.items() if fn not in ops.elementwise.UFUNCS}
 
     def noting(run, note):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.eager import Tensor, no_grad
-from tostatic_runtime.ops.activations import erf, expit
+from tostatic_runtime.ops.special import erf, expit
 
 from . import random
 from .checks import Pair, as_array, check_indices, check_probability, pair

@@ -1,6 +1,6 @@
 """What each op may be given. Descriptor rules take well-formed nodes on trust, so a file's are checked here first.
 
-An op that is not listed cannot be saved or loaded.
+An op that is not listed, and has no `arity`, cannot be saved or loaded.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, INT, MAX_INT, Attrs, Descriptor, Kind, Tracking
+from ..ir import BOOL, INT, MAX_INT, REGISTRY, Attrs, Descriptor, Kind, Tracking
 from ..ops.draws import GENERATORS, MAKERS
 from ..ops.elementwise import UFUNCS
 from ..ops.indexing import SLOT
@@ -160,11 +160,10 @@ _BY_NAMES = {
     "part_of": Contract("N", {"imaginary": _FLAG}, holds=_of_kind("c")),
     "with_part": Contract("NN", {"imaginary": _FLAG}, holds=lambda x, part, **_: x.dtype.kind == "c"),
     "round_decimal": Contract("[bis][bis]"),
-    "where betainc": Contract("NNN"),
-    "erf erfc erfcx erfinv erfcinv expit gamma gammaln ndtri log_ndtr dawsn exp1 expi": Contract("N"),
-    "j0 j1 y0 y1 i0 i1 k0 k1 fresnel": Contract("N"),
+    "where": Contract("NNN"),
+    "fresnel": Contract("N"),
     "polygamma": Contract("N", {"order": _is_count}),
-    "beta betaln gammainc gammaincc stdtr jv yv iv kv matmul": Contract("NN"),
+    "matmul": Contract("NN"),
     # Shapes
     "size": Contract("N", _AXIS),
     "iota": Contract("[is]", holds=_of_kind("iu")),
@@ -232,7 +231,8 @@ _BY_NAMES = {
     ),
 }
 
-CONTRACTS = {name: contract for names, contract in _BY_NAMES.items() for name in names.split()} | {
-    ufunc.__name__: Contract("N" * ufunc.nin, optional={"weak": _FLAG}, holds=_weak_only_without_axes)
-    for ufunc in UFUNCS
+CONTRACTS = {
+    **{name: Contract("N" * op.arity) for name, op in REGISTRY.items() if op.arity},
+    **{u.__name__: Contract("N" * u.nin, optional={"weak": _FLAG}, holds=_weak_only_without_axes) for u in UFUNCS},
+    **{name: contract for names, contract in _BY_NAMES.items() for name in names.split()},
 }

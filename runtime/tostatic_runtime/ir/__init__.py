@@ -17,6 +17,9 @@ from .descriptor import (
     conform,
     describe,
     join,
+    promoted,
+    python_type,
+    real_dtype,
     weak,
 )
 from .graph import CONST, IF, WHILE, Block, Node, Program, Value, clone_node, rename
@@ -60,6 +63,9 @@ __all__ = [
     "describe",
     "join",
     "loop_block",
+    "promoted",
+    "python_type",
+    "real_dtype",
     "rename",
     "tracing",
     "verify",

@@ -74,7 +74,7 @@ class Descriptor:
         if self.kind is Kind.OBJECT:
             return "object"
         if self.kind is Kind.WEAK:
-            return type(self.dtype.type(0).item()).__name__
+            return python_type(self.dtype).__name__
         name = "b8" if self.dtype == BOOL else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
         return name if self.kind is Kind.SCALAR else f"{name}[{','.join(map(str, self.shape))}]"
 
@@ -102,6 +102,20 @@ def describe(data: Any) -> Descriptor:
     else:
         found = weak(WEAK_DTYPES[type(data)])
     return replace(found, known=int(data)) if found.is_integer else found
+
+
+def python_type(dtype: DType) -> type:
+    """The Python number that a weak value of this dtype is."""
+    return type(dtype.type(0).item())
+
+
+def promoted(*types: Descriptor) -> DType:
+    """`np.result_type` of values with these descriptors."""
+    return np.result_type(*(python_type(x.dtype)() if x.kind is Kind.WEAK else x.dtype for x in types))
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.empty(0, dtype).real.dtype
 
 
 def conform(data: Any, kind: Kind) -> Any:

@@ -69,6 +69,7 @@ class Op:
     write_back(base, new, *other operands, **attrs): marks an op whose array result NumPy gives as a view of
         its first operand, and gives that operand's value after `new` is written through the view.
     elementwise: each result element depends on the matching elements of the broadcast operands alone.
+    arity: how many numbers or arrays it takes, if any will do. Such an op can be saved with no contract of its own.
     effect: it is seen from outside, so it runs once each time that it is reached, in order.
     many: the kernel, `infer`, a call, `g` and `out` are all tuples, with None in `g` for an unused result.
     """
@@ -84,6 +85,7 @@ class Op:
     elementwise: bool = False
     effect: bool = False
     many: bool = False
+    arity: int = 0
 
     def __post_init__(self) -> None:
         REGISTRY[self.name] = self

@@ -1,7 +1,6 @@
 """One record for each op, and NumPy's functions written in terms of them."""
 
 from . import (
-    activations,
     compositions,
     conversion,
     effects,
@@ -24,7 +23,6 @@ from .operand import Operand
 
 __all__ = [
     "Operand",
-    "activations",
     "call_numpy",
     "compositions",
     "conversion",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT, Descriptor, DType, Errors, Kind, Node, Op, conform
+from ..ir import INT, Descriptor, DType, Errors, Kind, Node, Op, conform, real_dtype
 from ..ir.descriptor import WEAK_DTYPES
 
 
@@ -44,10 +44,6 @@ track = Op("track", lambda x, tracking: x, lambda x, tracking: x, lambda wanted,
 overwrite = Op("overwrite", lambda old, new: new, lambda old, new: new, lambda wanted, g, *_: [g, None])
 
 
-def _real_dtype(x: Descriptor) -> DType:
-    return np.empty(0, x.dtype).real.dtype
-
-
 def _with_part(x: Any, part: Any, *, imaginary: bool) -> Any:
     result = np.array(x)
     (result.imag if imaginary else result.real)[...] = part
@@ -60,7 +56,7 @@ with_part = Op("with_part", _with_part, lambda x, part, imaginary: x.but(kind=Ki
 part_of = Op(
     "part_of",
     lambda x, imaginary: x.imag if imaginary else x.real,
-    lambda x, imaginary: x.but(dtype=_real_dtype(x)),
+    lambda x, imaginary: x.but(dtype=real_dtype(x.dtype)),
     lambda wanted, g, out, x, imaginary: [None],
     write_back=with_part,
 )

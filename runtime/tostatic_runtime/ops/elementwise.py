@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, INT, Descriptor, DType, Errors, Kind, Node, Op, array, computed, sizes
+from ..ir import BOOL, INT, Descriptor, DType, Errors, Kind, Node, Op, array, computed, promoted, sizes
 from ..ir import weak as weak_scalar
 from .conversion import cast
 from .derivatives import PARTIALS, rule_from
 from .lowerings import FORMULAS
 from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
 
-_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _PYTHON_TYPES = {"b": BOOL, "i": int, "f": float, "c": complex}
 # Python's own arithmetic, for the integer ops that can overflow.
 _EXACT: dict[np.ufunc, Callable[..., Any]] = {
@@ -34,7 +34,7 @@ def _loop_dtypes(ufunc: np.ufunc, operands: tuple[Descriptor, ...]) -> tuple[DTy
     """The dtypes that NumPy computes in: the operands', then the result's."""
     all_weak = all(x.kind is Kind.WEAK for x in operands)
     # A comparison takes a Python int at its full width, where arithmetic would make it fit or raise.
-    exact = ufunc in _COMPARISONS and all(x.dtype.kind in "iu" for x in operands)
+    exact = ufunc in COMPARISONS and all(x.dtype.kind in "iu" for x in operands)
     given = [
         _PYTHON_TYPES[x.dtype.kind] if x.kind is Kind.WEAK and not (all_weak or exact) else x.dtype for x in operands
     ]
@@ -104,8 +104,7 @@ UFUNCS = {u: _ufunc_op(u) for u in dict.fromkeys(filter(_is_plain_ufunc, vars(np
 
 
 def _where_dtypes(condition: Descriptor, *choices: Descriptor) -> list[DType]:
-    dtype = np.result_type(*(x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype for x in choices))
-    return [BOOL, dtype, dtype]
+    return [BOOL, *[promoted(*choices)] * 2]
 
 
 where: Op = Op(

@@ -9,13 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import GradientError
-from ..ir import Descriptor, DType, Errors, Node, Op, array, computed, sizes
+from ..ir import Descriptor, Errors, Node, Op, array, computed, real_dtype, sizes
 from .indexing import positions, shorter_side
 from .shapes import broadcast_shapes
-
-
-def _real(a: Descriptor) -> DType:
-    return np.empty(0, a.dtype).real.dtype
 
 
 def _square(a: Descriptor) -> Descriptor:
@@ -98,7 +94,7 @@ det = _lapack(
 slogdet = _lapack(
     "slogdet",
     lambda a: tuple(np.linalg.slogdet(a)),
-    lambda a: (computed(a.dtype, _square(a).shape[:-2]), computed(_real(a), a.shape[:-2])),
+    lambda a: (computed(a.dtype, _square(a).shape[:-2]), computed(real_dtype(a.dtype), a.shape[:-2])),
     lambda wanted, g, out, a: [None if g[1] is None else _each(g[1]) * inv(a).mT],
     many=True,
 )
@@ -122,7 +118,7 @@ def _eigh_gradient(wanted: Any, g: Any, out: Any, a: Any, *, lower: bool) -> lis
 eigh = _lapack(
     "eigh",
     lambda a, lower: tuple(np.linalg.eigh(a, "L" if lower else "U")),
-    lambda a, lower: (array(_real(a), a.shape[:-1]), _square(a)),
+    lambda a, lower: (array(real_dtype(a.dtype), a.shape[:-1]), _square(a)),
     _eigh_gradient,
     many=True,
 )
@@ -139,7 +135,7 @@ eigvalsh = _lapack(
 
 def _infer_svd(a: Descriptor) -> tuple[Descriptor, ...]:
     (*stack, m, n), k = a.shape, shorter_side(a)
-    return array(a.dtype, (*stack, m, k)), array(_real(a), (*stack, k)), array(a.dtype, (*stack, k, n))
+    return array(a.dtype, (*stack, m, k)), array(real_dtype(a.dtype), (*stack, k)), array(a.dtype, (*stack, k, n))
 
 
 def _rotation_gradient(g: Any, u: Any, s: Any) -> Any:

@@ -1,62 +1,89 @@
-"""Special functions. Those that `math` has too run without SciPy."""
+"""Functions of real numbers that NumPy lacks, one line each. Those that `math` has too run without SciPy."""
 
 from __future__ import annotations
 
+import functools
 import importlib
+import importlib.util
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..errors import GradientError
-from ..ir import FLOAT, Descriptor, DType, Op, computed
+from ..ir import Descriptor, DType, Op, computed
 from .elementwise import broadcast_errors
 from .shapes import broadcast_shapes
 
+Slope = Callable[..., Any] | None
+SCIPY_NAMES: dict[str, Op] = {}  # the ops that a call of `scipy.special.<name>` stands for
 _SLOPE, _ROOT_TAU = 2 / math.sqrt(math.pi), math.sqrt(math.tau)
 
 
-def _loop_dtype(*operands: Any) -> DType:
-    return operands[0].dtype if all(x.dtype == np.float32 for x in operands) else FLOAT
+def real_function(name: str, kernel: Callable[..., Any], *slopes: Slope, lowering: Any = None) -> Op:
+    """An elementwise op that computes in floats, with one operand for each of `slopes`.
+
+    A slope is a function of `(result, *operands)` in ordinary NumPy code, or None if there is no such gradient.
+    A `lowering` spells the op in simpler ones, so that native code fuses it and ONNX can hold it.
+    """
+
+    def in_floats(*operands: Any, **attrs: Any) -> Any:
+        dtype = _float_dtype(*map(np.asarray, operands))
+        return np.asarray(kernel(*(np.asarray(x, dtype) for x in operands), **attrs), dtype)[()]
+
+    def infer(*operands: Descriptor, **attrs: Any) -> Descriptor:
+        return computed(_float_dtype(*operands), broadcast_shapes(*(x.shape for x in operands)))
+
+    def gradient(wanted: Any, g: Any, out: Any, *operands: Any, **attrs: Any) -> list[Any]:
+        pairs = list(zip(wanted, slopes, strict=True))
+        for position, (on, slope) in enumerate(pairs, start=1):
+            if on and slope is None:
+                raise GradientError(f"`{name}` has no gradient in its argument {position}.", "`.detach()` it.")
+        return [g * slope(out, *operands, **attrs) if on and slope else None for on, slope in pairs]
+
+    def operand_dtypes(*operands: Descriptor, **attrs: Any) -> list[DType]:
+        return [_float_dtype(*operands)] * len(operands)
+
+    return Op(
+        name,
+        in_floats,
+        infer,
+        gradient,
+        lowering,
+        broadcast_errors,
+        operand_dtypes,
+        elementwise=True,
+        arity=len(slopes),
+    )
 
 
-def _from_math(fn: Callable[[float], float]) -> Callable[..., Any]:
+def _float_dtype(*operands: Any) -> DType:
+    return np.result_type(np.float16, *(x.dtype for x in operands))
+
+
+def _special(name: str, *slopes: Slope, fallback: Callable[[float], float] | None = None) -> Op:
+    SCIPY_NAMES[name] = real_function(name, lambda *operands: _kernel(name, fallback)(*operands), *slopes)
+    return SCIPY_NAMES[name]
+
+
+@functools.cache
+def _kernel(name: str, fallback: Callable[[float], float] | None = None) -> Any:
+    if fallback is None or importlib.util.find_spec("scipy"):
+        return getattr(importlib.import_module("scipy.special"), name)
+
     def total(x: float) -> float:
         try:
-            return fn(x)
+            return fallback(x)
         except (ValueError, OverflowError):
             return math.inf
 
     return np.vectorize(total, otypes=[float])
 
 
-def _special(name: str, *slopes: Callable[..., Any] | None, fallback: Callable[[float], float] | None = None) -> Op:
-    """The op for `scipy.special.<name>`, whose attributes are its first arguments. A slope may be missing."""
-
-    def kernel(*operands: Any, **attrs: Any) -> Any:
-        arrays = [np.asarray(x) for x in operands]
-        if fallback and "scipy.special" not in sys.modules:
-            return np.asarray(_from_math(fallback)(*arrays), _loop_dtype(*arrays))[()]
-        import scipy.special
-
-        return np.asarray(getattr(scipy.special, name)(*attrs.values(), *arrays), _loop_dtype(*arrays))[()]
-
-    def infer(*operands: Descriptor, **attrs: Any) -> Descriptor:
-        return computed(_loop_dtype(*operands), broadcast_shapes(*(x.shape for x in operands)))
-
-    def gradient(wanted: Any, g: Any, out: Any, *operands: Any, **attrs: Any) -> list[Any]:
-        if any(on and slope is None for on, slope in zip(wanted, slopes, strict=True)):
-            raise GradientError(
-                f"`scipy.special.{name}` has a gradient in its last argument only.", "`.detach()` the others."
-            )
-        return [
-            g * slope(out, *operands, **attrs) if on and slope else None
-            for on, slope in zip(wanted, slopes, strict=True)
-        ]
-
-    return Op(name, kernel, infer, gradient, raises=broadcast_errors, elementwise=True)
+def _logistic(x: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
 
 
 def _digamma(x: Any) -> Any:
@@ -80,11 +107,16 @@ def _student_density(out: Any, df: Any, t: Any) -> Any:
     return _power(1 + t * t / df, -(df + 1) / 2, -betaln(df / 2, df.dtype.type(0.5))) / np.sqrt(df)
 
 
+# As a composition, its gradient would be inf / inf far to the left.
+expit = SCIPY_NAMES["expit"] = real_function("expit", _logistic, lambda out, x: out * (1 - out), lowering=_logistic)
+erf = _special("erf", lambda out, x: np.exp(-x * x) * _SLOPE, fallback=math.erf)
 erfc = _special("erfc", lambda out, x: np.exp(-x * x) * -_SLOPE, fallback=math.erfc)
 erfinv = _special("erfinv", lambda out, x: np.exp(out * out) / _SLOPE)
 gamma = _special("gamma", lambda out, x: out * _digamma(x), fallback=math.gamma)
 gammaln: Op = _special("gammaln", lambda out, x: _digamma(x), fallback=math.lgamma)
-polygamma: Op = _special("polygamma", lambda out, x, order: polygamma(x, order=order + 1))
+polygamma: Op = real_function(
+    "polygamma", lambda x, order: _kernel("polygamma")(order, x), lambda out, x, order: polygamma(x, order=order + 1)
+)
 betaln: Op = _special(
     "betaln", lambda out, a, b: _digamma(a) - _digamma(a + b), lambda out, a, b: _digamma(b) - _digamma(a + b)
 )
@@ -106,20 +138,21 @@ exp1 = _special("exp1", lambda out, x: -np.exp(-x) / x)
 expi = _special("expi", lambda out, x: np.exp(x) / x)
 
 
-def _bessel(letter: str, below: float, above: float) -> dict[str, Op]:
+def _bessel(letter: str, below: float, above: float) -> None:
     """A family for any order and for orders 0 and 1. A slope weighs the orders next to its own."""
 
     def slope(out: Any, order: Any, x: Any) -> Any:
         return below * any_order(order - 1, x) + above * any_order(order + 1, x)
 
-    def of_order(n: int) -> Op:
-        return _special(f"{letter}{n}", lambda out, x: slope(out, x.dtype.type(n), x))
-
     any_order = _special(f"{letter}v", None, slope)
-    return {op.name: op for op in (any_order, of_order(0), of_order(1))}
+    _special(f"{letter}0", lambda out, x: slope(out, x.dtype.type(0), x))
+    _special(f"{letter}1", lambda out, x: slope(out, x.dtype.type(1), x))
 
 
-BESSEL = _bessel("j", 0.5, -0.5) | _bessel("y", 0.5, -0.5) | _bessel("i", 0.5, 0.5) | _bessel("k", -0.5, -0.5)
+_bessel("j", 0.5, -0.5)
+_bessel("y", 0.5, -0.5)
+_bessel("i", 0.5, 0.5)
+_bessel("k", -0.5, -0.5)
 
 
 def _fresnel_gradient(wanted: Any, g: Any, out: Any, x: Any) -> list[Any]:
@@ -131,7 +164,7 @@ def _fresnel_gradient(wanted: Any, g: Any, out: Any, x: Any) -> list[Any]:
 
 fresnel = Op(
     "fresnel",
-    lambda x: importlib.import_module("scipy.special").fresnel(x),
+    lambda x: _kernel("fresnel")(x),
     lambda x: (computed(x.dtype, x.shape),) * 2,
     _fresnel_gradient,
     many=True,

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.errors import JoinError
-from tostatic_runtime.ir import INT, MAX_INT, Descriptor, Kind, describe, sizes
+from tostatic_runtime.ir import INT, MAX_INT, Descriptor, Kind, describe, promoted, sizes
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.queries import dtype_of
 from tostatic_runtime.ops.symbolic import Staged, Symbolic
 
 from ...convert import is_generated
-from ..state.arrays import Traced, python_type
+from ..state.arrays import Traced
 from ..state.forms import DICTS, Form, table_parts
 from ..state.journal import Entries, Field
 from ..state.storage import Storage, storage_of
@@ -318,7 +318,7 @@ def _common_type(values: Sequence[Any], types: Sequence[Descriptor]) -> Descript
         return Descriptor(Kind.ARRAY, first.dtype, shape)
     if all(type.kind is Kind.WEAK for type in types):
         return Descriptor(Kind.WEAK, np.result_type(*(type.dtype for type in types)))
-    dtype = np.result_type(*(python_type(t.dtype)() if t.kind is Kind.WEAK else t.dtype for t in types))
+    dtype = promoted(*types)
     if dtype.kind in "iu" and any(
         type(v) is int and not np.iinfo(dtype).min <= v <= np.iinfo(dtype).max for v in values
     ):

@@ -11,7 +11,7 @@ import numpy as np
 
 from tostatic_runtime.eager import Tensor, grad_enabled
 from tostatic_runtime.errors import GradientError, UnsupportedError
-from tostatic_runtime.ir import Attrs, Descriptor, DType, Kind, Op, Tracking, Value, active, sizes
+from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, active, python_type, sizes
 from tostatic_runtime.ops.conversion import cast, detach, overwrite
 from tostatic_runtime.ops.indexing import ALL, gather, index, scatter
 from tostatic_runtime.ops.shapes import reshape, transpose
@@ -306,10 +306,6 @@ def _view_or_copy(trace: Trace, base: Traced, op: Op, value: Value, attrs: Attrs
             buffer.identity = None
             return Traced(buffer)
     return view(base, steps, value)
-
-
-def python_type(dtype: DType) -> type:
-    return type(dtype.type(0).item())
 
 
 def eager_type(value: Any) -> type:

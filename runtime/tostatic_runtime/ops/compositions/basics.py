@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...errors import UnsupportedError
-from ...ir import FLOAT, INT, DType, Kind, Op, Tracking, active
+from ...ir import FLOAT, INT, DType, Kind, Op, Tracking, active, python_type
 from ...ir.descriptor import WEAK_DTYPES
 from .. import lists
 from ..conversion import cast, detach
@@ -148,7 +148,7 @@ def without_gradient(x: Any) -> Any:
 
 
 def result_type(*operands: Any) -> DType:
-    return np.result_type(*(dtype_of(x).type(0).item() if kind_of(x) is Kind.WEAK else x.dtype for x in operands))
+    return np.result_type(*(python_type(dtype_of(x))() if kind_of(x) is Kind.WEAK else x.dtype for x in operands))
 
 
 def as_size(n: Any) -> Any:

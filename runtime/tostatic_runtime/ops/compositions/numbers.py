@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import BOOL, COMPLEX, FLOAT, INT, DType, Kind
-from .. import activations, special
+from .. import special
 from ..conversion import cast, round_decimal
 from ..dispatch import NotComposed, composes
 from ..operand import Operand, kind_of
@@ -124,7 +124,7 @@ _MATH: dict[str, Callable[..., Any]] = {
     "acosh": _function(np.arccosh, lambda x: x < 1),
     "atanh": _function(np.arctanh, lambda x: abs(x) >= 1),
     "fmod": _function(np.fmod, lambda x, y: ((y == 0) & (x == x)) | (_is_infinite(x) & (y == y))),
-    "erf": _function(activations.erf),
+    "erf": _function(special.erf),
     "erfc": _function(special.erfc),
     "lgamma": _function(special.gammaln, lambda x: _is_pole(x) & (x > -math.inf), overflows=True),
     "gamma": _function(special.gamma, _is_pole, overflows=True),

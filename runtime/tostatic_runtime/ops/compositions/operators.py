@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL, FLOAT, INT, MAX_INT, Kind, active, sizes
+from ...ir import BOOL, FLOAT, INT, MAX_INT, Kind, active, python_type, sizes
 from ...ir.descriptor import WEAK_DTYPES
 from ..conversion import cast
 from ..dispatch import composes
-from ..elementwise import UFUNCS
+from ..elementwise import COMPARISONS, UFUNCS
 from ..operand import Flat, Operand, kind_of
 from ..queries import constant_of, dtype_of, known_of, shape_of
 from ..shapes import filled
@@ -35,7 +35,7 @@ def as_weak(x: Any, dtype: np.dtype[Any]) -> Any:
     if not isinstance(x, Operand):
         return cast.kernel(x, dtype=dtype, kind=Kind.WEAK)
     if active.tracer is None:  # a Tensor knows whether it may become a Python number
-        return type(dtype.type(0).item())(x)
+        return python_type(dtype)(x)
     return x if x.kind is Kind.WEAK and x.dtype == dtype else cast(x, dtype=dtype, kind=Kind.WEAK)
 
 
@@ -146,7 +146,7 @@ def _no_matmul(a: Any, b: Any) -> Any:
 
 _ON_NUMBERS: dict[np.ufunc, Callable[..., Any]] = {
     **{u: _arithmetic(u) for u in (np.add, np.subtract, np.multiply, np.negative, np.positive, np.invert)},
-    **{u: _comparison(u) for u in (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)},
+    **{u: _comparison(u) for u in COMPARISONS},
     **{u: _shift(u) for u in (np.left_shift, np.right_shift)},
     np.bitwise_and: lambda a, b: weak(np.bitwise_and, a, b),
     np.bitwise_or: lambda a, b: weak(np.bitwise_or, a, b),

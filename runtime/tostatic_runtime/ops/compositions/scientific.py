@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import FLOAT, Op
+from ...ir import FLOAT
 from .. import linalg, special
-from ..activations import erf, expit
 from ..dispatch import NotComposed, composes
 from ..indexing import keep_axes
 from ..queries import dtype_of
@@ -88,14 +87,7 @@ def _huber(delta: Any, r: Any) -> Any:
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
-    **{
-        name: op
-        for name, op in vars(special).items()
-        if isinstance(op, Op) and op not in (special.polygamma, special.fresnel)
-    },
-    **special.BESSEL,
-    "erf": erf,
-    "expit": expit,
+    **special.SCIPY_NAMES,
     "logit": _logit,
     "log_expit": lambda x: -_softplus(-x),
     "digamma": lambda x: special.polygamma(x, order=0),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ...ir import Kind, active
+from ...ir import Kind, active, python_type
 from .. import shapes
 from ..conversion import part_of
 from ..dispatch import NotComposed, composes
@@ -261,11 +261,9 @@ def imag(val: Any) -> Any:
     x = operand(val)
     if dtype_of(x).kind == "c":
         return part_of(x, imaginary=True)
-    return (
-        type(dtype_of(x).type(0).item())(0)
-        if kind_of(x) is Kind.WEAK
-        else _like(broadcast_to(zeros_like(x), x.shape), x)
-    )
+    if kind_of(x) is Kind.WEAK:
+        return python_type(dtype_of(x))(0)
+    return _like(broadcast_to(zeros_like(x), x.shape), x)
 
 
 @composes(np.ndarray.conj, np.ndarray.conjugate)

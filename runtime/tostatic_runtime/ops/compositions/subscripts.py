@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL, INT, Kind, Op
+from ...ir import BOOL, INT, Kind, Op, python_type
 from ..dispatch import NotComposed, composes, composition_of
 from ..elementwise import where
 from ..indexing import ALL, SLOT, gather, index, keep_axes, nonzero, scatter, update
@@ -173,7 +173,7 @@ def getitem(x: Any, key: Any, /) -> Any:
         builder = composition_of(x.__getitem__) if type(x).__module__.startswith("numpy") else None
         return builder.run(key) if builder else x[key]
     if kind_of(x) is Kind.WEAK:
-        raise TypeError(f"'{type(dtype_of(x).type(0).item()).__name__}' object is not subscriptable")
+        raise TypeError(f"'{python_type(dtype_of(x)).__name__}' object is not subscriptable")
     return Subscript(x, key).read()
 
 

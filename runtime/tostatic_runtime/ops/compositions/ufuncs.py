@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ...ir import BOOL, DType, Kind, Op
+from ...ir import BOOL, DType, Kind, Op, python_type
 from .. import reductions
 from ..dispatch import NO_VALUE, NotComposed, composes, composition_of
 from ..elementwise import UFUNCS, where
@@ -32,7 +32,7 @@ for _ufunc, _op in UFUNCS.items():
 
 def stand_in(x: Any, rank: int = 1) -> Any:
     """A value of no size or no weight that promotes as `x` does, on which NumPy can make its own checks."""
-    return dtype_of(x).type(0).item() if kind_of(x) is Kind.WEAK else np.empty((0,) * rank, x.dtype)
+    return python_type(dtype_of(x))() if kind_of(x) is Kind.WEAK else np.empty((0,) * rank, x.dtype)
 
 
 @composes(np.ufunc.__call__)
