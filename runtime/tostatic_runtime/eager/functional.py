@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -75,6 +76,9 @@ class ValueAndGrad:
     fn: Callable[..., Any]
     argnums: int | tuple[int, ...] = 0
     has_aux: bool = False
+
+    def __post_init__(self) -> None:
+        functools.update_wrapper(self, self.fn, updated=())  # its name, docstring and parameters
 
     @without_library_frames
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
