@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tostatic_runtime.ir import active, computed, sizes
@@ -16,7 +16,7 @@ def host_call(fn: Callable[..., Any], /, *args: Any, returns: InputSpec | Sequen
     It gets read-only copies of arrays. `returns` declares its result, or each of its results, which come back as
     NumPy values with no gradient; without it the result is None.
     """
-    specs = [] if returns is None else [returns] if isinstance(returns, InputSpec) else list(returns)
+    specs = [] if returns is None else list(returns) if isinstance(returns, Iterable) else [returns]
     if not callable(fn) or not all(isinstance(spec, InputSpec) for spec in specs):
         raise TypeError("host_call takes a function, its arguments, and as `returns` an InputSpec or a list of them")
     types = [computed(s.dtype, tuple(n if isinstance(n, int) else sizes.RAGGED for n in s.shape)) for s in specs]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,8 @@ class InputSpec:
     def __init__(
         self, shape: Sequence[int | str | None], dtype: DTypeLike = "float32", name: str | None = None
     ) -> None:
+        if isinstance(shape, str) or not isinstance(shape, Iterable):
+            raise TypeError(f"an InputSpec takes a list of sizes and then a dtype, but its shape is {shape!r}")
         dims = tuple(dim if dim is None or isinstance(dim, str) else operator.index(dim) for dim in shape)
         if any(isinstance(dim, int) and dim < -1 for dim in dims) or np.dtype(dtype).kind not in "biufc":
             raise ValueError(f"an InputSpec needs sizes of 0 or more and a numeric dtype, not {dims} and {dtype}")
@@ -56,7 +58,8 @@ def _pairs(spec: Any, value: Any, label: str) -> Iterator[tuple[InputSpec, Any, 
             else isinstance(value, list | tuple) and len(value) == len(spec)
         )
         if not fits:
-            raise TypeError(f"`{label}` does not have the structure of its input_spec, {spec}")
+            hint = ". An array's is `ts.InputSpec(shape, dtype)`" if isinstance(value, np.ndarray | Tensor) else ""
+            raise TypeError(f"`{label}` does not have the structure of its input_spec, {spec}{hint}")
         for key in keys:
             yield from _pairs(spec[key], value[key], f"{label}[{key!r}]")
     elif spec is not None:

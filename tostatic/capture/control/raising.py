@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import traceback
+from pathlib import PurePath
 from typing import Any, NoReturn
 
-from tostatic_runtime.errors import Source, located
+from tostatic_runtime.errors import ConversionError, Source, located
 from tostatic_runtime.ops.effects import check
 
 from ..boundary.host import call_on_host, text_operands
@@ -14,9 +15,26 @@ from ..state.trace import Trace, is_users, source_of
 from ..state.values import is_primitive
 
 
+def _user_lines(error: BaseException) -> list[Source]:
+    return [source_of(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users(frame.f_code)]
+
+
 def last_user_line(error: BaseException) -> Source | None:
-    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users(frame.f_code)]
-    return source_of(*frames[-1]) if frames else None
+    return next(reversed(_user_lines(error)), None)
+
+
+def for_the_user(error: ConversionError) -> ConversionError:
+    """With the user's line, and no frames but theirs. Inside an installed package, that is the line that called it."""
+    error.source = inner = error.source or last_user_line(error)
+    callers = [source for source in _user_lines(error) if not _is_installed(source)]
+    if inner and _is_installed(inner) and callers:
+        error.source, error.args = callers[-1], (f"{error.args[0]} That is in `{inner.function}`, at {inner}.",)
+    error.values, error.__context__ = (), None
+    return error.with_traceback(error.source.traceback() if error.source else None)
+
+
+def _is_installed(source: Source) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(source.file).parts)
 
 
 def stage_raise(trace: Trace, error: BaseException) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from tostatic_runtime.eager import ValueAndGrad
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import tracing
-from tostatic_runtime.ops.purity import HOST_CALL
+from tostatic_runtime.ops.purity import impure
 
 from ...convert import is_converted
 from ...static_function import StaticFunction
@@ -105,6 +105,8 @@ def _call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     if isinstance(owner, _BUILT_IN_CONTAINERS) and inspect.isroutine(fn) and not isinstance(fn, MethodType):
         if not name.startswith("__"):
             return items.call_method(owner, name, args, kwargs)
+        if special_method(owner, name):  # the operator would reach the override, which this call goes past
+            raise UnsupportedError(f"`{type(owner).__name__}` subclasses a built-in container.", HOST_CALL)
         return invoke(
             {"__len__": len, "__iter__": iter}.get(name) or getattr(operator, name, _refuse_special), owner, *args
         )
@@ -123,7 +125,7 @@ def _call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
         call_on_host(fn, args, kwargs)
         return None
     if module not in _PURE_MODULES or (module == "builtins" and name in _IMPURE_BUILTINS):
-        raise UnsupportedError(f"`{module}.{name}` may do more than compute a result from its arguments.", HOST_CALL)
+        raise impure(f"{module}.{name}")
     refuse_if_outer(owner, f"asked for `{name}`")
     will_use(owner)
     return _call_as_it_is(fn, name, module, *args, **kwargs)

@@ -67,7 +67,8 @@ def is_outer_data(value: Any) -> bool:
 def refuse_if_outer(value: Any, use: str) -> None:
     """Code that is not converted would read an outer object without guards."""
     if is_outer_data(value):
-        subject = f"`{current().outside.root(value).label}`, a {type(value).__name__},"
+        kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.").removeprefix("__main__.")
+        subject = f"`{current().outside.root(value).label}`, a {kind},"
         raise UnsupportedError(f"{subject} is {use}, and what that reads of it cannot be guarded.", HOST_CALL)
 
 
