@@ -12,7 +12,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from tostatic_runtime.backends import BACKENDS
 from tostatic_runtime.eager import ValueAndGrad
@@ -25,9 +25,13 @@ from .spec import match_specs
 
 if TYPE_CHECKING:
     from .capture.capture import Call, Capture
+    from .nn import Layer
 
 P = ParamSpec("P")
+Rest = ParamSpec("Rest")
 R = TypeVar("R")
+Instance = TypeVar("Instance")
+AnyLayer = TypeVar("AnyLayer", bound="Layer")
 
 MOST_PROGRAMS = 64  # kept for one function; the oldest goes first
 MOST_CAPTURES = 256
@@ -169,6 +173,17 @@ class StaticFunction(Generic[P, R]):
     def __set_name__(self, owner: type, name: str) -> None:
         self._is_method = True
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> StaticFunction[..., R]: ...  # or a classmethod
+
+    @overload
+    def __get__(
+        self: StaticFunction[Concatenate[Instance, Rest], R], instance: Instance, owner: type | None = None
+    ) -> StaticFunction[Rest, R]: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> StaticFunction[..., R]: ...  # or a staticmethod
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
 
@@ -192,6 +207,8 @@ class StaticFunction(Generic[P, R]):
 class _BoundMethod(functools.partial[Any]):
     """A converted method with its instance. All instances share the method's programs."""
 
+    __doc__ = property(lambda self: self.func.__doc__)
+
     def __getattr__(self, name: str) -> Any:
         if name == "__wrapped__":
             return MethodType(self.func.__wrapped__, *self.args)  # type: ignore[attr-defined]
@@ -209,6 +226,20 @@ def _innermost(fn: Any) -> Any:
     return fn
 
 
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, fn: AnyLayer, /) -> AnyLayer: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> StaticFunction[P, R]: ...
+
+
+@overload
+def to_static(  # type: ignore[overload-overlap]
+    fn: AnyLayer, *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
+) -> AnyLayer: ...
+
+
 @overload
 def to_static(
     fn: Callable[P, R], *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
@@ -218,7 +249,7 @@ def to_static(
 @overload
 def to_static(
     fn: None = None, *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
-) -> Callable[[Callable[P, R]], StaticFunction[P, R]]: ...
+) -> _Decorator: ...
 
 
 def to_static(
@@ -248,6 +279,14 @@ def to_static(
         fn.forward = convert(vars(fn).get("forward") or MethodType(_innermost(type(fn).forward), fn))
         return fn
     return StaticFunction(fn.__wrapped__ if isinstance(fn, StaticFunction) else fn, input_spec, backend, fallback)
+
+
+@overload
+def not_to_static(fn: Callable[P, R]) -> Callable[P, R]: ...
+
+
+@overload
+def not_to_static(fn: None = None) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 
 
 def not_to_static(fn: Any = None) -> Any:
