@@ -14,7 +14,7 @@ from typing import Any
 from tostatic_runtime.eager import ValueAndGrad
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import tracing
-from tostatic_runtime.ops.purity import impure
+from tostatic_runtime.ops.purity import HOST_CALL, impure
 
 from ...convert import is_converted
 from ...static_function import StaticFunction
