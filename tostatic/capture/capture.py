@@ -20,10 +20,12 @@ from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.passes import remove_dead_code
 
 from ..spec import InputSpec
+from .boundary.float_errors import guard_error_state
 from .boundary.guards import Path
 from .boundary.hints import Hints, choices_behind
 from .boundary.outside import Outside
-from .boundary.results import Describer, Renderer, Template
+from .boundary.rendering import Renderer
+from .boundary.results import Describer, Template
 from .control.branches import RAISED, trace_block
 from .control.raising import last_user_line
 from .python import operators
@@ -121,7 +123,7 @@ def _run(trace: Trace, call: Call) -> tuple[Template, Any]:
     keywords = f"tuple(kwargs) == {guards.constant(names)}" if names else "not kwargs"
     shown = ", ".join([*call.labels, *(f"{name}=" for name in names)])
     guards.require(f"len(args) == {len(call.args)} and {keywords}", f"the arguments are ({shown})")
-    outside.guard_error_state()
+    guard_error_state(guards)
     args = [outside.resolved(outside.reach(f"args[{k}]", call.labels[k], arg)) for k, arg in enumerate(call.args)]
     kwargs = {
         key: outside.resolved(outside.reach(f"kwargs[{guards.constant(key)}]", key, v))
@@ -232,7 +234,7 @@ class _Finisher:
     def _outer_writes(self) -> list[_OuterWrite]:
         writes = []
         self.describer.keeps_identity = True
-        for shadow in list(self.outside.shadows.values()):
+        for shadow in list(self.outside.shadows.all.values()):
             if shadow.has_changed:
                 refill = functools.partial(
                     self.guards.call, list.extend if shadow.is_tail else _refill, shadow.path.variable

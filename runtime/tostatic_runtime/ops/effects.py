@@ -18,10 +18,10 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r":
 
 
 def render(template: Template, operands: Sequence[Any]) -> str:
-    return "".join(part if isinstance(part, str) else _field(operands[part[0]], *part[1:]) for part in template)
+    return "".join(part if isinstance(part, str) else formatted(operands[part[0]], *part[1:]) for part in template)
 
 
-def _field(value: Any, conversion: str, spec: str) -> str:
+def formatted(value: Any, conversion: str, spec: str) -> str:
     return spec % (value,) if conversion == "%" else format(_CONVERSIONS[conversion](value), spec)
 
 

@@ -1,4 +1,8 @@
-"""Which library functions the generic op may call: those that only compute. A saved program can name no other."""
+"""Which functions of NumPy and SciPy only compute.
+
+The generic op calls those that `resolve` finds, and a saved program can name no other. On constants, capture calls
+any function at once, unless it `reaches_outside`.
+"""
 
 from __future__ import annotations
 
@@ -29,23 +33,41 @@ _MODULES = [
     *(f"scipy.{name}" for name in ("special", "linalg", "fft", "signal", "signal.windows", "ndimage", "stats")),
     *(f"scipy.{name}" for name in ("spatial", "spatial.distance", "integrate", "interpolate", "optimize")),
 ]
-_IMPURE = re.compile(
+_WRITES_OR_INSPECTS = re.compile(
     r"_.*|save.*|copyto|put.*|place|fill_diagonal|.*shares?_memory|test|[sg]eterr|show_.*|.*_backend|.*_workers"
 )
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer")
 _DISTRIBUTION_METHODS = re.compile("(log)?(pdf|pmf|cdf|sf)|ppf|isf|entropy|mean|var|std|interval")
-_DRAWING_PARAMETERS = {"rng", "random_state", "seed"}
+_KEEPS_STATE = re.compile(
+    r"(load|save|set_|seterr|setbuf|open).*|genfromtxt|from(file|regex|pyfunc)|memmap|rvs|datetime64|printoptions"
+    r"|vectorize|nditer"
+)
+_STATEFUL_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "numpy.random", "numpy.testing", "numpy.ma")
+
+
+def impure(function: str) -> UnsupportedError:
+    return UnsupportedError(f"`{function}` may do more than compute a result from its arguments.", HOST_CALL)
+
+
+def reaches_outside(fn: Any) -> bool:
+    """Whether it uses files, settings, the clock or random numbers."""
+    is_stateful = str(getattr(fn, "__module__", "")).startswith(_STATEFUL_MODULES)
+    return is_stateful or bool(_KEEPS_STATE.fullmatch(getattr(fn, "__name__", ""))) or _may_draw(fn)
+
+
+def _may_draw(fn: Any) -> bool:
+    return inspect.isfunction(fn) and not {"rng", "random_state", "seed"}.isdisjoint(inspect.signature(fn).parameters)
 
 
 def _is_pure(module: str, name: str, fn: Any) -> bool:
     if isinstance(fn, np.ufunc):
         return True
-    if _IMPURE.fullmatch(name) or isinstance(fn, type) or not callable(fn):
+    if _WRITES_OR_INSPECTS.fullmatch(name) or isinstance(fn, type) or not callable(fn):
         return False
     if module == "numpy":
         return type(fn) is type(np.sum) or bool(_UNDISPATCHED.fullmatch(name))
     if module.startswith("scipy") and inspect.isfunction(fn):
-        return not _DRAWING_PARAMETERS & inspect.signature(fn).parameters.keys()
+        return not _may_draw(fn)
     return module != "scipy.stats"
 
 
@@ -69,7 +91,7 @@ def resolve(function: str) -> Any:
             return getattr(found, method)
         if not method and _is_pure(module, name, found):
             return found
-    raise UnsupportedError(f"`{function}` may do more than compute a result from its arguments.", HOST_CALL)
+    raise impure(function)
 
 
 def public_name(fn: Any, kwargs: Mapping[str, Any]) -> str:

@@ -10,6 +10,8 @@ import numpy as np
 
 from tostatic_runtime.eager import Tensor
 
+from ..state.values import MISSING
+
 
 @dataclass(frozen=True, eq=False)
 class Path:
@@ -19,6 +21,16 @@ class Path:
     label: str  # as the user would write it
     type: type  # of what was there when it was traced
     is_fixed: bool = False  # it is always the same object
+
+
+@dataclass(eq=False)
+class Unread:
+    """An outer object that has been reached but not looked at, and so is not guarded yet."""
+
+    path: Path
+    real: Any
+    adopted: Any = MISSING
+    is_adopted: bool = False
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from ...convert import is_converted, original_code
 from ..state.text import Deferred, Text
 from ..state.trace import current, is_users
 from .guards import Code
-from .results import Describer, Renderer, Template
+from .rendering import Renderer
+from .results import Describer, Template
 
 
 def call_on_host(

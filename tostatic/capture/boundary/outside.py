@@ -7,11 +7,9 @@ attribute gets a slot; what changed in these is written back after each call.
 from __future__ import annotations
 
 import collections
-import contextvars
 import enum
 import functools
 import inspect
-import marshal
 import re
 import weakref
 from collections.abc import Callable, Hashable, Iterable
@@ -20,35 +18,22 @@ from types import CellType, MethodType
 from typing import Any
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar
 
 from tostatic_runtime.eager import CustomOp, Tensor, grad_enabled
 from tostatic_runtime.errors import UnsupportedError
 
 from ...spec import InputSpec
 from ..state.arrays import Traced
-from ..state.forms import PLAIN_CONTAINERS, Form, container_parts
-from ..state.journal import Contents, Variable
-from ..state.storage import ObjectStorage
-from ..state.trace import Restart, Trace
+from ..state.forms import PLAIN_CONTAINERS, container_parts
+from ..state.journal import Variable
+from ..state.trace import Trace
 from ..state.values import BEFORE_TRACING, MISSING, Conflict, has_own_equality, identity, is_primitive
-from .guards import Guards, Path
+from .guards import Guards, Path, Unread
 from .hints import Hints
 from .inputs import Inputs
+from .shadows import Shadows
 
-_BULK = 32  # a longer container of plain numbers or strings is guarded as a whole
-_BULK_TYPES = {int, float, str, bool, type(None)}
 _VALUE_MODULES = {"pathlib", "pathlib._local", "fractions", "decimal", "datetime", "re"}
-
-
-@dataclass(eq=False)
-class Unread:
-    """An outer object that has been reached but not looked at, and so is not guarded yet."""
-
-    path: Path
-    real: Any
-    adopted: Any = MISSING
-    is_adopted: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,28 +46,13 @@ class Slot:
     owner: Any
 
 
-@dataclass(frozen=True)
-class Shadow:
-    """The container that stands for an outer one. If `is_tail`, it holds only what is to be appended."""
-
-    path: Path
-    container: Any
-    first: Any
-    is_tail: bool = False
-
-    @property
-    def has_changed(self) -> bool:
-        contents = Contents(self.container, BEFORE_TRACING)
-        return not contents.unchanged(self.first, contents.get())
-
-
 class Outside:
     def __init__(self, trace: Trace, hints: Hints, specs: dict[int, InputSpec]) -> None:
         self.trace, self.hints, self.guards = trace, hints, Guards()
         self.inputs = Inputs(trace, self.guards, hints, specs)
         self.grad_enabled = grad_enabled()
         self.slots: dict[Hashable, Slot] = {}
-        self.shadows: dict[int, Shadow] = {}  # by the id of the real container
+        self.shadows = Shadows(self)
         self.seen_by_host: set[str] = set()  # labels
         self.optional_loops: set[Any] = set()
         self.layout_matters = self.identity_matters = False
@@ -91,7 +61,6 @@ class Outside:
         self._seen: dict[int, tuple[Path, Any, Any]] = {}  # by the id of the real object: its path, it, its stand-in
         self._paths: dict[int, Path] = {}  # by the id of a stand-in
         self._pinned: set[int] = set()
-        self._peeked: dict[int, str] = {}
 
     def is_pinned(self, site: Any) -> bool:
         return site in self.hints.pinned
@@ -112,7 +81,7 @@ class Outside:
     def root(self, real: Any) -> Path:
         """The path of an object that is either known, or always this very one, as a class or a module is."""
         if id(real) not in self._paths:
-            self._note(Path(self.guards.constant(real), _name_of(real), type(real), is_fixed=True), real, real)
+            self.note(Path(self.guards.constant(real), _name_of(real), type(real), is_fixed=True), real, real)
         return self._paths[id(real)]
 
     def fixed(self, real: Any) -> Any:
@@ -138,7 +107,10 @@ class Outside:
             self.slots[key] = Slot(Variable(CellType(first), first.path.label, BEFORE_TRACING), first, store, owner)
         return self.slots[key].cell
 
-    def _note(self, path: Path, real: Any, stand_in: Any) -> Any:
+    def has_seen(self, real: Any) -> bool:
+        return id(real) in self._seen
+
+    def note(self, path: Path, real: Any, stand_in: Any) -> Any:
         self._seen[id(real)], self._paths[id(stand_in)] = (path, real, stand_in), path
         return stand_in
 
@@ -153,27 +125,27 @@ class Outside:
         if isinstance(real, Traced) or id(real) in self.trace.storages:
             return real  # made while tracing, and put here by code that was not converted
         if isinstance(real, Tensor | np.ndarray):
-            return self._note(path, real, self._adopt_array(path, real))
+            return self.note(path, real, self._adopt_array(path, real))
         if _is_singleton(real):
             self._guard_is(path, real)
-            return self._note(path, real, real)
-        self._guard_type(path)
+            return self.note(path, real, real)
+        self.guard_type(path)
         if isinstance(real, MethodType):
-            self._note(path, real, real)
+            self.note(path, real, real)
             return MethodType(self.part(real, "__func__"), self.part(real, "__self__"))
         if inspect.isbuiltin(real):
             self.guards.require(
                 f"{path.variable}.__name__ == {self.guards.constant(real.__name__)}", f"{path.label} is as it was"
             )
-            self._note(path, real, real)
+            self.note(path, real, real)
             return getattr(self.part(real, "__self__"), real.__name__)
         if parts := container_parts(real):
-            return self._adopt_container(path, real, *parts)
+            return self.shadows.adopt_container(path, real, *parts)
         if isinstance(real, dict | list):
-            return self._adopt_subclass(path, real)
-        return self._note(path, real, real)
+            return self.shadows.adopt_subclass(path, real)
+        return self.note(path, real, real)
 
-    def _guard_type(self, path: Path) -> None:
+    def guard_type(self, path: Path) -> None:
         self.guards.require(
             f"type({path.variable}) is {self.guards.constant(path.type)}", f"type({path.label}) is {path.type.__name__}"
         )
@@ -204,104 +176,11 @@ class Outside:
         plain = isinstance(real, Tensor) or type(real) in (np.ndarray, np.memmap)
         if plain and real.dtype.kind in "biufc" and real.dtype.isnative:
             return self.inputs.array(path, real)
-        self._guard_type(path)
+        self.guard_type(path)
         cause = (
             f"`{path.label}` is a {path.type.__name__} of {real.dtype}, and a program holds plain arrays of numbers."
         )
         return Conflict(UnsupportedError, cause, "pass `np.asarray(..., dtype)` of it, or a list.", self.trace.where())
-
-    def _adopt_container(self, path: Path, real: Any, form: Form, children: Any) -> Any:
-        guards, name = self.guards, path.variable
-        if id(real) in self._peeked:
-            self.hints.read_whole.add(self._peeked[id(real)])
-            raise Restart
-        shadow = None
-        if form.is_mutable:  # made first, since it may hold itself
-            shadow = self._note(path, real, Form(form.cls, (), form.option).make([]))
-            ObjectStorage(shadow, born=BEFORE_TRACING)
-        if (
-            form.cls in (list, tuple, dict)
-            and len(real) > _BULK
-            and {*map(type, (*form.keys, *children))} <= _BULK_TYPES
-        ):
-            same = f"{guards.call(_bulk, name)} == {guards.constant(_bulk(real))}"
-            guards.require(same, f"{path.label} holds the same {len(real)} items")
-        else:
-            form, children = self._adopt_children(path, real, form, children)
-        if shadow is None:
-            return self._note(path, real, form.make(children)) if children else real
-        contents = Contents(shadow, BEFORE_TRACING)
-        contents.set(Contents(form.make(children), BEFORE_TRACING).get())
-        self.shadows[id(real)] = Shadow(path, shadow, contents.get())
-        return shadow
-
-    def _adopt_subclass(self, path: Path, real: Any) -> Any:
-        """Of dict or list, such as a configuration whose keys are attributes."""
-        base: Any = dict if isinstance(real, dict) else list
-        shadow = self._note(path, real, base.__new__(type(real)))
-        ObjectStorage(shadow, born=BEFORE_TRACING)
-        plain = self.reach(self.guards.call(base.copy, path.variable), path.label, base.copy(real))
-        contents = Contents(shadow, BEFORE_TRACING)
-        contents.set(Contents(self.resolved(plain), BEFORE_TRACING).get())
-        self.shadows[id(real)] = Shadow(path, shadow, contents.get())
-        if hasattr(real, "__dict__"):
-            attributes = self.reach(self.guards.call(vars, path.variable), f"vars({path.label})", vars(real))
-            object.__setattr__(shadow, "__dict__", self.resolved(attributes))
-        return shadow
-
-    def _adopt_children(self, path: Path, real: Any, form: Form, children: Any) -> tuple[Form, list[Any]]:
-        guards, name, keys = self.guards, path.variable, form.keys
-        if form.cls is slice:
-            name = guards.assign(f"({name}.start, {name}.stop, {name}.step)")
-        else:
-            guards.require(f"len({name}) == {len(real)}", f"{path.label} has {len(real)} items")
-        for option in ("maxlen", "default_factory"):
-            if hasattr(real, option):
-                guards.require(
-                    f"{name}.{option} == {guards.constant(form.option)}", f"{path.label}.{option} is as it was"
-                )
-        labels = [f"{path.label}[{k}]" for k in range(len(children))]
-        if isinstance(real, dict | set):
-            keys, labels = self._adopt_keys(path, keys), [f"{path.label}[{key!r:.30}]" for key in keys]
-            name = guards.assign(f"tuple({name}.values())") if children else name
-        unread = [self.reach(f"{name}[{k}]", labels[k], child) for k, child in enumerate(children)]
-        return Form(form.cls, keys, form.option), list(map(self.resolved, unread))
-
-    def _adopt_keys(self, path: Path, keys: tuple[Any, ...]) -> tuple[Any, ...]:
-        listed = self.guards.assign(f"tuple({path.variable})")
-        if not any(isinstance(key, Tensor) for key in keys):
-            same = f"{listed} == {self.guards.constant(keys)}"
-            if not all(type(key) is str for key in keys):  # 1 == 1.0 == True
-                same += f" and repr({listed}) == {self.guards.constant(repr(keys))}"
-            self.guards.require(same, f"{path.label} has the same keys")
-            return keys
-        return tuple(
-            self.resolved(self.reach(f"{listed}[{k}]", f"key {k} of {path.label}", key)) for k, key in enumerate(keys)
-        )
-
-    def tail_of(self, unread: Unread) -> Any:
-        """The list to append to for an outer one. While nothing else is done to that, its items are not guarded."""
-        real, path = unread.real, unread.path
-        if type(real) is not list or id(real) in self._seen or path.label in self.hints.read_whole:
-            return self.resolved(unread)
-        if id(real) not in self.shadows:
-            self._guard_type(path)
-            self._peeked[id(real)] = path.label
-            self.shadows[id(real)] = Shadow(path, ObjectStorage([], born=BEFORE_TRACING).held, (), is_tail=True)
-        elif (first := self.shadows[id(real)].path) is not path:
-            self.guards.require(f"{path.variable} is {first.variable}", f"{path.label} is {first.label}")
-        return self.shadows[id(real)].container
-
-    def peek_item(self, unread: Any, key: Any) -> Unread | None:
-        """An item of an outer dict on the way to such a list, or None if the dict has to be read whole."""
-        if not (isinstance(unread, Unread) and type(unread.real) is dict and type(key) in (str, int)):
-            return None
-        real, path = unread.real, unread.path
-        if id(real) in self._seen or path.label in self.hints.read_whole or type(real.get(key)) not in (list, dict):
-            return None
-        self._guard_type(path)
-        self._peeked[id(real)] = path.label
-        return self.reach(f"{path.variable}.get({self.guards.constant(key)})", f"{path.label}[{key!r}]", real[key])
 
     def pin_identity(self, value: Any) -> None:
         """The code compares an outer object with others, so another of its type will not do."""
@@ -322,22 +201,11 @@ class Outside:
                     "pass the values that are needed instead of the object, or do the write in `ts.host_call` too.",
                 )
 
-    def guard_error_state(self) -> None:
-        """NumPy's default is told at a glance; any other setting is looked into."""
-        guards, default = self.guards, contextvars.Context().run(_extobj_contextvar.get)
-        if not _ignores_float_errors():
-            raise UnsupportedError(
-                "A program does not report floating-point errors, as `np.errstate` or `np.seterr` asks here.",
-                "test the result with `np.isfinite`.",
-            )
-        is_default = f"{guards.call(_extobj_contextvar.get)} is {guards.constant(default)}"
-        guards.require(f"{is_default} or {guards.call(_ignores_float_errors)}", "floating-point errors do not raise")
-
     def guard_distinct(self, written: list[Any]) -> None:
         """Two objects that were traced as different must be, if one of them is written to."""
         kinds = {type(real) for real in written}
         groups: dict[type, list[str]] = collections.defaultdict(list)
-        tails: list[tuple[Path, Any]] = [(shadow.path, []) for shadow in self.shadows.values() if shadow.is_tail]
+        tails: list[tuple[Path, Any]] = [(shadow.path, []) for shadow in self.shadows.all.values() if shadow.is_tail]
         for path, real in [*((path, real) for path, real, _ in self._seen.values()), *tails]:
             if (
                 (type(real) in kinds or self.identity_matters)
@@ -352,19 +220,8 @@ class Outside:
                 )
 
 
-def _ignores_float_errors() -> bool:
-    return {"ignore", "warn"}.issuperset(np.geterr().values())
-
-
 def _name_of(real: Any) -> str:
     return str(real.__name__) if inspect.isroutine(real) or inspect.isclass(real) or inspect.ismodule(real) else "self"
-
-
-def _bulk(container: Any) -> bytes | None:
-    try:
-        return marshal.dumps(container, 2)  # this version tells 1 from 1.0 and 0.0 from -0.0, and shares nothing
-    except ValueError:
-        return None
 
 
 def _is_value(real: Any) -> bool:

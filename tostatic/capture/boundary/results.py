@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
@@ -15,9 +15,8 @@ import numpy as np
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Attrs, Kind, Op, Tracking, Value, conform
+from tostatic_runtime.ir import Kind, Tracking, Value, conform
 from tostatic_runtime.ops.conversion import detach
-from tostatic_runtime.ops.effects import render
 from tostatic_runtime.ops.indexing import gather
 
 from ...convert import is_converted, original_code
@@ -27,17 +26,8 @@ from ..state.forms import Form, container_parts, parts_of
 from ..state.journal import Variable
 from ..state.text import Deferred, Text
 from ..state.trace import Trace
-from ..state.values import DEAD, MISSING, Conflict, Either
-from .guards import Code, Path
-from .outside import Unread
-
-
-@dataclass(eq=False)
-class Opaque:
-    """An object that a host call makes on each call, such as a random generator."""
-
-    value: Value
-    cls: type
+from ..state.values import DEAD, MISSING, Conflict, Either, Opaque
+from .guards import Unread
 
 
 @dataclass(eq=False)
@@ -227,10 +217,6 @@ class Describer:
                 template.sort, template.detail, template.parts = base.sort, base.detail, base.parts
 
 
-def _floats_if_empty(array: Any) -> Any:
-    return array if array.size else array.astype(np.float64)
-
-
 def _unstacked(kind: Kind, rows: Any) -> list[Any]:
     return list(rows) if isinstance(rows, Tensor) else [conform(row.copy(), kind) for row in rows]
 
@@ -245,71 +231,3 @@ def _function(
     function = FunctionType(code, namespace, None, defaults, cells)
     function.__kwdefaults__ = keywords
     return function
-
-
-def _view(op: Op, attrs: Attrs, base: Any, *operands: Any) -> Any:
-    return base.detach() if op is detach else op(base, *operands, **attrs)
-
-
-class Renderer:
-    """Writes the statements that build templates. `values` are the IR values that they need, as `o0`, `o1`, ..."""
-
-    def __init__(self, code: Code, outer: Callable[[Path], str] = lambda path: path.variable) -> None:
-        self.code, self.outer = code, outer
-        self.values: list[Value] = []
-        self._names: dict[Template, str] = {}
-        self._row: dict[Value, str] = {}
-
-    def value(self, value: Value) -> str:
-        """Each mention is an output of its own, so that two arrays that are equal are still two."""
-        self.values.append(value)
-        return f"o{len(self.values) - 1}"
-
-    def render(self, template: Template) -> str:
-        if self._row and self._varies(template):
-            return self._expression(template)
-        if template not in self._names:
-            expression = self._expression(template)
-            self._names[template] = (
-                expression if template.sort == "run" or expression.isidentifier() else self.code.assign(expression)
-            )
-        return self._names[template]
-
-    def _varies(self, template: Template) -> bool:
-        """Whether each item of the run that is being rendered has its own."""
-        if template.sort == "value":
-            return template.detail in self._row
-        return any(map(self._varies, template.parts))
-
-    def _expression(self, template: Template) -> str:
-        code, sort, detail = self.code, template.sort, template.detail
-        if sort == "value":
-            name = self._row.get(detail) or self.value(detail)
-            return code.call(_floats_if_empty, name) if template.floats_if_empty else name
-        if sort in ("constant", "outer"):
-            return code.constant(detail) if sort == "constant" else self.outer(detail)
-        if sort == "run":
-            return self._run(template)
-        parts = list(map(self.render, template.parts))
-        listed = f"({''.join(f'{part}, ' for part in parts)})"
-        if sort == "form":
-            return (
-                listed
-                if detail.cls is tuple
-                else f"[{listed[1:-1]}]"
-                if detail.cls is list
-                else code.call(detail.make, listed)
-            )
-        if sort == "choice":
-            return f"{listed}[{parts[0]} + 1]"
-        if sort == "text":
-            return code.call(render, code.constant(detail), listed)
-        return code.call(detail, *parts) if sort == "call" else code.call(_view, *map(code.constant, detail), *parts)
-
-    def _run(self, template: Template) -> str:
-        item, length, *columns = template.parts
-        sources = [f"range({self.render(length)})", *map(self.render, columns)]
-        outer, names = self._row, [f"item{len(self._row) + k}" for k in range(len(columns))]
-        self._row = outer | dict(zip(template.detail, names, strict=True))
-        expression, self._row = self.render(item), outer
-        return f"*[{expression} for {', '.join(['_', *names])}, in zip({', '.join(sources)})]"

@@ -29,21 +29,8 @@ from .prelude import basics
 from .provenance import adopted, holds_instance, refuse_if_outer, will_use
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-_ARITHMETIC = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "lshift",
-    "rshift",
-    "and_",
-    "or_",
-    "xor",
-]
+_ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
+_ARITHMETIC += ["lshift", "rshift", "and_", "or_", "xor"]
 BINARY_OPERATORS = [*_MIRRORED, *_ARITHMETIC, *(f"i{name.rstrip('_')}" for name in _ARITHMETIC)]
 UNARY_OPERATORS = ["neg", "pos", "invert"]
 

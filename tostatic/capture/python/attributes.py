@@ -11,14 +11,13 @@ from tostatic_runtime.eager import Tensor
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.draws import GENERATORS
 
-from ..boundary.results import Opaque
 from ..control.branches import cases
 from ..state.arrays import Traced, eager_type
 from ..state.journal import Field
 from ..state.storage import will_write
 from ..state.text import Text
 from ..state.trace import current
-from ..state.values import MISSING, is_primitive
+from ..state.values import MISSING, Opaque, is_primitive
 from . import calls, gradients, items, printing
 from .draws import Draw
 from .iteration import Generator

@@ -17,10 +17,10 @@ from tostatic_runtime.ops.draws import GENERATORS, MAKERS, STREAMS, draw, new_ge
 from tostatic_runtime.ops.generic import Template, template_of
 
 from ..boundary.host import call_on_host
-from ..boundary.results import Opaque
 from ..state.arrays import Traced, handle
 from ..state.constants import constant
 from ..state.trace import current
+from ..state.values import Opaque
 from .reparameterize import reparameterized
 
 

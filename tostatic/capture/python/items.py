@@ -11,8 +11,9 @@ import numpy as np
 
 from tostatic_runtime import ops
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.compositions.basics import as_size
 
-from ..boundary.outside import Unread
+from ..boundary.guards import Unread
 from ..control.branches import cases, each_case
 from ..state.arrays import Traced
 from ..state.constants import constant
@@ -42,7 +43,7 @@ def _known(index: Any) -> Any:
 
 def load_item(holder: Any, key: Any, *, peek: bool = False) -> Any:
     outside = current().outside
-    if peek and (found := outside.peek_item(holder, key)):
+    if peek and (found := outside.shadows.peek_item(holder, key)):
         return found
     return _load(outside.resolved(holder), key)
 
@@ -109,7 +110,7 @@ def _slice(sequence: Any, key: slice) -> Any:
     def clamped(bound: Any, default: Any) -> Any:
         if bound is None:
             return default
-        bound = sequences.as_int(bound)
+        bound = as_size(bound)
         return -greater(-greater(bound + count * (bound < 0), low), -high)
 
     start, stop = clamped(key.start, low if step > 0 else high), clamped(key.stop, high if step > 0 else low)
@@ -160,7 +161,7 @@ def _store_in_container(holder: Any, key: Any, value: Any) -> None:
 def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A method of a built-in container, or of an outer list that is only appended to."""
     if isinstance(holder, Unread):
-        holder = current().outside.tail_of(holder)
+        holder = current().outside.shadows.tail_of(holder)
     sequences.check_readable(holder)
     refuse_if_outer(holder, f"asked for `{name}`")
     if sequences.is_sequence(holder) and name in _SEQUENCE_METHODS:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind, sizes
+from tostatic_runtime.ops.compositions.basics import as_size
 from tostatic_runtime.ops.operand import Flat
 
 from ..control.branches import as_condition, cases, if_, require
@@ -42,7 +43,7 @@ class Indexed:
 
 class StagedRange(Indexed):
     def __init__(self, *bounds: Any) -> None:
-        numbers = list(map(sequences.as_int, bounds))
+        numbers = list(map(as_size, bounds))
         start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
         require(step != 0, ValueError, "range() arg 3 must not be zero")
         self.bounds = start, stop, step

@@ -11,6 +11,7 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import MAX_INT
+from tostatic_runtime.ops.compositions.basics import as_size
 
 from ..control.branches import each_case, require
 from ..joining.patterns import Run
@@ -28,7 +29,7 @@ from .replacements import replaces
 @replaces(range)
 @each_case
 def _range(*bounds: Any) -> Any:
-    numbers = list(map(sequences.as_int, bounds))
+    numbers = list(map(as_size, bounds))
     known = [constant(current(), n.value) if isinstance(n, Traced) else n for n in numbers]
     return StagedRange(*numbers) if any(n is None for n in known) else range(*known)
 
@@ -40,7 +41,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
         return calls.invoke(basics.numbered, iterable, start)
     if (source := indexed(iterable)) is None:
         return adopted(enumerate(python_iter(iterable), start))
-    first = sequences.as_int(start)
+    first = as_size(start)
     return combined([source], lambda k: (k if (first == 0) is True else k + first, source.at(k)))
 
 

@@ -26,18 +26,16 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind
 
 from ..boundary.host import call_on_host
-from ..boundary.results import Opaque
-from ..control.branches import as_condition, each_case, require
-from ..joining.patterns import Run
-from ..state.arrays import Traced, eager_type
+from ..control.branches import each_case
+from ..state.arrays import Traced
 from ..state.constants import constant
 from ..state.storage import new
 from ..state.text import Text
 from ..state.trace import current
-from ..state.values import MISSING, OMITTED, is_primitive
-from . import arithmetic, attributes, calls, copying, gradients, items, printing, sequences, tables
-from .iteration import Indexed, StagedRange, list_of, negation
-from .numpy_calls import as_operand, holds_traced
+from ..state.values import MISSING
+from . import arithmetic, calls, copying, gradients, items, printing, sequences, tables
+from .iteration import Indexed, list_of, negation
+from .numpy_calls import holds_traced
 from .prelude import basics, callbacks, searching
 from .provenance import adopted, refuse_if_outer
 from .replacements import replaces
@@ -100,11 +98,6 @@ replaces(functools.partial)(functools.partial)
 replaces(value_and_grad)(value_and_grad)
 replaces(grad)(lambda *args, **kwargs: gradients.grad(*args, **kwargs))
 replaces(to_tensor)(lambda *args, **kwargs: gradients.to_tensor(*args, **kwargs))
-replaces(setattr)(lambda owner, name, value: attributes.store_attribute(owner, str(name), value))
-replaces(delattr)(lambda owner, name: attributes.store_attribute(owner, str(name), MISSING))
-replaces(object.__setattr__)(lambda owner, name, value: attributes.store_plainly(owner, name, value))
-replaces(vars)(lambda owner: attributes.load_attribute(owner, "__dict__"))
-
 for _effect in (warnings.warn, *(getattr(logging, name) for name in calls.LOG_METHODS)):
     replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
 
@@ -155,61 +148,6 @@ def _length(value: Any) -> Any:
     )
 
 
-def _in_any_order(iterable: Any) -> list[Any]:
-    return tables.keys_of(iterable, in_any_order=True) if tables.is_table(iterable) else list_of(iterable)
-
-
-def _extreme(function: Any) -> None:
-    def apply(*args: Any, key: Any = None, default: Any = OMITTED) -> Any:
-        values = args[0] if len(args) == 1 and not isinstance(args[0], Run) else args
-        values = values if isinstance(values, Traced) else _in_any_order(values)
-        if key is None and default is OMITTED and not isinstance(values, Traced) and all(map(is_primitive, values)):
-            return function(values)
-        return calls.invoke(basics.extreme, values, key, default, function is max)
-
-    replaces(function)(apply)
-
-
-_extreme(min)
-_extreme(max)
-
-
-@replaces(sorted)
-def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    values = _in_any_order(iterable)
-    ranks = values if key is None else calls.invoke(basics.mapped, key, values)
-    if not holds_traced(ranks):
-        for rank in ranks:
-            refuse_if_outer(rank, "compared")
-        return new([values[k] for k in sorted(range(len(values)), key=ranks.__getitem__, reverse=reverse)])
-    if not _are_numbers(ranks):
-        return calls.invoke(basics.picked, values, calls.invoke(searching.sorted_positions, ranks, reverse))
-    keys = ops.call_numpy(np.array, (as_operand(ranks),), {})
-    require(as_condition(~np.any(keys != keys)), ValueError, "a converted function cannot sort by keys that are NaN")
-    order = _stable_order(keys[::-1] if reverse else keys)
-    return calls.invoke(basics.picked, values, keys.shape[0] - 1 - order[::-1] if reverse else order)
-
-
-def _are_numbers(ranks: list[Any]) -> bool:
-    """Or tuples of them, all of one length."""
-    samples = [rank.at(0) if isinstance(rank, Run) else rank for rank in ranks]
-    rows = [sample if isinstance(sample, tuple) else (sample,) for sample in samples]
-    is_number = (
-        isinstance(x, int | float | np.number) or (isinstance(x, Traced) and not x.ndim) for row in rows for x in row
-    )
-    return len(set(map(len, rows))) == 1 and all(is_number)
-
-
-def _stable_order(keys: Any) -> Any:
-    """Of numbers, or of rows that stand for tuples."""
-    if keys.ndim == 1:
-        return np.argsort(keys, kind="stable")
-    order = np.argsort(keys[:, -1], kind="stable")
-    for column in reversed(range(keys.shape[1] - 1)):
-        order = order[np.argsort(keys[order, column], kind="stable")]
-    return order
-
-
 def _collection(cls: Any) -> None:
     def make(iterable: Any = (), /, *args: Any, **kwargs: Any) -> Any:
         elements = iterable if isinstance(iterable, Mapping) or tables.is_table(iterable) else list_of(iterable)
@@ -230,51 +168,6 @@ for _cls in (set, frozenset, dict, collections.OrderedDict, collections.deque, c
     _collection(_cls)
 
 replaces(collections.defaultdict)(lambda *args, **kwargs: new(collections.defaultdict(*args, **kwargs)))
-
-
-@replaces(type)
-@each_case
-def _type(value: Any, *rest: Any) -> Any:
-    if rest:
-        return type(value, *rest)
-    stand_ins = {
-        Text: str,
-        StagedRange: range,
-        Opaque: getattr(value, "cls", None) if isinstance(value, Opaque) else None,
-    }
-    return stand_ins.get(type(value)) or eager_type(value)
-
-
-@replaces(isinstance)
-@each_case
-def _isinstance(value: Any, classes: Any) -> bool:
-    return isinstance(value, classes) if _type(value) is type(value) else issubclass(_type(value), classes)
-
-
-@replaces(getattr)
-def _getattr(owner: Any, name: Any, default: Any = MISSING) -> Any:
-    if default is MISSING:
-        return attributes.load_attribute(owner, str(name))
-    try:
-        with current().catching(AttributeError):
-            return attributes.load_attribute(owner, str(name))
-    except AttributeError:
-        return default
-
-
-@replaces(hasattr)
-@each_case
-def _hasattr(owner: Any, name: str) -> bool:
-    return hasattr(_type(owner), name) if isinstance(owner, Traced) else _getattr(owner, name, _hasattr) is not _hasattr
-
-
-@replaces(id)
-@each_case
-def _id(value: Any) -> int:
-    if isinstance(value, Traced) and len(value.buffer.roots) > 1:
-        raise UnsupportedError("This array is one object on some paths and another on others.", "compare with `is`.")
-    current().outside.pin_identity(value)
-    return id(value)
 
 
 replaces(copy.copy)(lambda value: copying.copy_of(value, None))

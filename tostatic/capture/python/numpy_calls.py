@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,8 +12,9 @@ from tostatic_runtime import ops
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import tracing
 from tostatic_runtime.ops.operand import Flat
-from tostatic_runtime.ops.purity import HOST_CALL
+from tostatic_runtime.ops.purity import HOST_CALL, impure, reaches_outside
 
+from ..boundary.float_errors import refuse_reporting
 from ..boundary.host import call_on_host, staged_results
 from ..control.branches import cases, each_case
 from ..joining.patterns import Run
@@ -30,10 +30,6 @@ from .spectra import call_real_or_complex, is_real_or_complex
 MODULES = ("numpy", "scipy", "math", "cmath")
 # Staged even on constants: as formulas they fuse, where a constant array would be stored.
 _FILLS = (np.zeros, np.ones, np.empty, np.full)
-_IMPURE = re.compile(
-    r"(load|save|set_|seterr|setbuf|open).*|genfromtxt|from(file|regex)|memmap|rvs|datetime64|printoptions|vectorize|frompyfunc|nditer"
-)
-_IMPURE_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "numpy.random", "numpy.testing", "numpy.ma")
 
 
 def holds_traced(value: Any) -> bool:
@@ -112,12 +108,10 @@ def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         return result
     name, given = getattr(fn, "__name__", ""), [*args, *kwargs.values()]
     has_callback = any(callable(arg) and not is_library(calls.module_of(arg)) for arg in given)
-    if has_callback or _IMPURE.fullmatch(name) or _may_draw(fn):
-        raise UnsupportedError(f"`{name}` may do more than compute a result from its arguments.", HOST_CALL)
-    if fn is np.errstate and {"raise", "call", "print", "log"} & set(map(str, kwargs.values())):
-        raise UnsupportedError(
-            "A program does not report floating-point errors.", "test the result with `np.isfinite`."
-        )
+    if has_callback or reaches_outside(fn):
+        raise impure(name)
+    if fn is np.errstate:
+        refuse_reporting(kwargs.values())
     for arg in given:
         refuse_if_outer(arg, f"passed to `{name}`")
     with tracing(None), np.errstate(all="ignore"):
@@ -128,9 +122,3 @@ def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
 def _is_numeric_fill(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     dtype = kwargs.get("dtype", args[-1] if len(args) > 1 + (fn is np.full) else None)
     return np.dtype(dtype).kind in "biufc"
-
-
-def _may_draw(fn: Any) -> bool:
-    if str(getattr(fn, "__module__", "")).startswith(_IMPURE_MODULES):
-        return True
-    return inspect.isfunction(fn) and bool({"rng", "seed", "random_state"} & inspect.signature(fn).parameters.keys())

@@ -1,4 +1,7 @@
-"""Everything that converted code calls. It knows this module as `_ts_`."""
+"""Everything that converted code calls. It knows this module as `_ts_`.
+
+Importing it also imports the modules that fill the table of replacements.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +15,14 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 
-from ..boundary.outside import Unread
+from ..boundary.guards import Unread
 from ..control.branches import cases, if_
 from ..state.arrays import Traced
 from ..state.journal import Variable
 from ..state.storage import new
 from ..state.trace import NOT_THE_USERS, current
 from ..state.values import BEFORE_TRACING, DEAD, MISSING, next_serial
-from . import arithmetic, attributes, calls, items, iterators, library, sequences  # noqa: F401  (the last two fill a table)
+from . import arithmetic, attributes, calls, items, iterators, library, ordering, reflection, sequences  # noqa: F401
 from .arithmetic import in_, is_, truth
 from .contexts import catching, cleanup, context, mark
 from .iteration import Generator, for_, list_of, negation, python_iter, unpack, while_

@@ -11,23 +11,21 @@ from string import Formatter
 from typing import Any
 
 from tostatic_runtime.ir import BOOL, OBJECT, weak
-from tostatic_runtime.ops.effects import print_
+from tostatic_runtime.ops.effects import formatted, print_
 
 from ..boundary.host import call_on_host, text_operands
-from ..boundary.results import Opaque
 from ..control.branches import cases
 from ..joining.patterns import Run
 from ..state.arrays import Traced, handle
 from ..state.forms import container_parts
 from ..state.text import Deferred, Text, concatenate, traced_field
 from ..state.trace import current
-from ..state.values import Conflict, Either
+from ..state.values import Conflict, Either, Opaque
 from . import calls, sequences, tables
 from .iteration import list_of
 from .numpy_calls import holds_traced
 from .provenance import adopted
 
-_CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii, "": lambda value: value}
 _GIVE_TEXT = {"join", "upper", "lower", "title", "capitalize", "strip", "lstrip", "rstrip", "replace", "zfill"}
 _GIVE_TEXT |= {"ljust", "rjust", "center", "removeprefix", "removesuffix"}
 _BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}")}
@@ -60,19 +58,15 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
             return method(spec) if name == "__format__" else field(method(), "", spec)
     if current().outside.holds(value) or id(value) in current().storages or container_parts(value):
         return _formatted_on_host(value, conversion, spec)
-    return format(_CONVERSIONS[conversion](value), spec)
+    return formatted(value, conversion, spec)
 
 
 def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
     """Text that only Python can make, from an object that is rebuilt on each call, as it is now."""
     if isinstance(value, Text):
-        return _deferred(_formatted, value, conversion, spec)
-    (made,) = call_on_host(_formatted, (value, conversion, spec), {}, [OBJECT], lambda result: [result])
+        return _deferred(formatted, value, conversion, spec)
+    (made,) = call_on_host(formatted, (value, conversion, spec), {}, [OBJECT], lambda result: [result])
     return Text(((0, "", ""),), (Opaque(made, str),))
-
-
-def _formatted(value: Any, conversion: str, spec: str) -> str:
-    return format(_CONVERSIONS[conversion](value), spec)
 
 
 def _deferred(make: Callable[..., str], *args: Any) -> Text:

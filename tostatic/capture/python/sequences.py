@@ -6,14 +6,12 @@ need no help; what counts or indexes elements goes through here.
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from tostatic_runtime.errors import JoinError
-from tostatic_runtime.ir import INT, Kind
-from tostatic_runtime.ops.conversion import cast
+from tostatic_runtime.ops.compositions.basics import as_size
 from tostatic_runtime.ops.lists import list_drop, list_get, list_put
 from tostatic_runtime.ops.symbolic import Symbolic
 
@@ -93,17 +91,6 @@ def packed(sequence: Any) -> Run:
     return _as_run(pattern, pattern.pack(trace, list(sequence), Side(trace.block)))
 
 
-def as_int(index: Any) -> Any:
-    """An index as a Python int, known now or not."""
-    if not isinstance(index, Traced):
-        return operator.index(index)
-    if index.ndim or not (index.dtype.kind in "iu" or (index.kind is Kind.WEAK and index.dtype == bool)):
-        raise TypeError(f"'{index.type}' object cannot be interpreted as an integer")
-    if isinstance(index.type.known, int):
-        return index.type.known
-    return index if (index.kind, index.dtype) == (Kind.WEAK, INT) else cast(index, dtype=INT, kind=Kind.WEAK)
-
-
 def _position(sequence: Any, index: Any, complaint: str) -> Any:
     count = length(sequence)
     with current().unchecked():
@@ -123,7 +110,7 @@ def _plain_position(sequence: Any, index: Any) -> bool:
 
 
 def get_item(sequence: Any, index: Any) -> Any:
-    index = as_int(index)
+    index = as_size(index)
     if _plain_position(sequence, index):
         return sequence[index]
     position = _position(sequence, index, f"{type(sequence).__name__} index out of range")
@@ -176,7 +163,7 @@ def append(sequence: Any, value: Any) -> None:
 
 
 def set_item(sequence: Any, index: Any, value: Any) -> None:
-    index, trace = as_int(index), current()
+    index, trace = as_size(index), current()
     if _plain_position(sequence, index):
         will_write(sequence)
         sequence[index] = value
@@ -190,7 +177,7 @@ def set_item(sequence: Any, index: Any, value: Any) -> None:
 
 
 def pop(sequence: Any, index: Any = -1) -> Any:
-    index, trace = as_int(index), current()
+    index, trace = as_size(index), current()
     if _plain_position(sequence, index):
         value = sequence[index] if sequence else sequence.pop()
         will_write(sequence)

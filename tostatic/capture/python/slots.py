@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from types import CellType, FunctionType, MappingProxyType
 from typing import Any
 
-from ..boundary.outside import Unread
+from ..boundary.guards import Unread
 from ..control.branches import cases
 from ..state.journal import Field, Variable
 from ..state.trace import current

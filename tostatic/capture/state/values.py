@@ -67,6 +67,14 @@ class Either:
     __iter__ = __len__ = __index__ = __float__ = __str__ = __bool__
 
 
+@dataclass(eq=False)
+class Opaque:
+    """An object that a host call makes on each call, such as a random generator."""
+
+    value: Value
+    cls: type
+
+
 _BY_VALUE = (type(None), bool, int, str, bytes, range, type(...), Marker, np.dtype)
 
 

@@ -1,0 +1,64 @@
+"""The builtins that ask what an object is, or reach its attributes by name. They answer as they would eagerly."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tostatic_runtime.errors import UnsupportedError
+
+from ..control.branches import each_case
+from ..state.arrays import Traced, eager_type
+from ..state.text import Text
+from ..state.trace import current
+from ..state.values import MISSING, Opaque
+from . import attributes
+from .iteration import StagedRange
+from .replacements import replaces
+
+
+@replaces(type)
+@each_case
+def _type(value: Any, *rest: Any) -> Any:
+    if rest:
+        return type(value, *rest)
+    if isinstance(value, Opaque):
+        return value.cls
+    return str if isinstance(value, Text) else range if isinstance(value, StagedRange) else eager_type(value)
+
+
+@replaces(isinstance)
+@each_case
+def _isinstance(value: Any, classes: Any) -> bool:
+    return isinstance(value, classes) if _type(value) is type(value) else issubclass(_type(value), classes)
+
+
+@replaces(getattr)
+def _getattr(owner: Any, name: Any, default: Any = MISSING) -> Any:
+    if default is MISSING:
+        return attributes.load_attribute(owner, str(name))
+    try:
+        with current().catching(AttributeError):
+            return attributes.load_attribute(owner, str(name))
+    except AttributeError:
+        return default
+
+
+@replaces(hasattr)
+@each_case
+def _hasattr(owner: Any, name: str) -> bool:
+    return hasattr(_type(owner), name) if isinstance(owner, Traced) else _getattr(owner, name, _hasattr) is not _hasattr
+
+
+@replaces(id)
+@each_case
+def _id(value: Any) -> int:
+    if isinstance(value, Traced) and len(value.buffer.roots) > 1:
+        raise UnsupportedError("This array is one object on some paths and another on others.", "compare with `is`.")
+    current().outside.pin_identity(value)
+    return id(value)
+
+
+replaces(setattr)(lambda owner, name, value: attributes.store_attribute(owner, str(name), value))
+replaces(delattr)(lambda owner, name: attributes.store_attribute(owner, str(name), MISSING))
+replaces(object.__setattr__)(lambda owner, name, value: attributes.store_plainly(owner, name, value))
+replaces(vars)(lambda owner: attributes.load_attribute(owner, "__dict__"))
