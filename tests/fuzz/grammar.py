@@ -1,0 +1,144 @@
+"""What generated functions are made of.
+
+In a template, `{a|b}` is a choice and `$name` is a hole. A hole that `expressions.py` knows is filled with an
+expression of that sort; any other, with one of its own templates here. The first array or list in a template is its
+*subject*: `$it` repeats it, `$like` has its type, and `$fit` broadcasts to its shape. What NumPy rejects is drawn
+again, so a template need not mind shapes and dtypes.
+"""
+
+
+def _rules(text):
+    """Templates are set apart by line ends or by ` ;; `. In one, `\\n` starts a line."""
+    return [rule.strip().replace("\\n", "\n") for line in text.strip().splitlines() for rule in line.split(" ;; ")]
+
+
+VIEWS = _rules(r"""
+    $place[$slice] ;; $place[$slice] ;; $place[$basic_key] ;; $place[$basic_key] ;; $place[$index] ;; $place.T
+    $place[::-1] ;; $place[1:] ;; $place[:-1] ;; $place[..., $slice]
+    {np.flip|np.transpose|np.atleast_2d|np.asarray}($place) ;; np.{swapaxes|moveaxis}($place, 0, -1)
+    $place.{ravel()|reshape(-1)|reshape(-1, 1)|reshape($it.shape[::-1])}
+""")
+
+ARRAYS = _rules(r"""
+    $view ;; $view ;; $array[$basic_key] ;; $name[$fancy_key] ;; $name[$fancy_key] ;; $array.T
+    $array $operator $fit ;; $array $operator $fit ;; $array $operator $array ;; $scalar $operator $array
+    $array {+|-|*} $fit ;; $array {+|-|*} $array ;; $array * $fit + $fit ;; $array $comparison $fit
+    $integers $bitwise $fit ;; {-|+|~|abs}($array) ;; $array ** {2|3|0|1|2.0} ;; abs($floats) ** {0.5|1.5|-1|$fit}
+    np.$unary($array) ;; np.$unary($floats) ;; np.$binary($array, $fit) ;; np.{sqrt|log|log1p}(abs($array) + 1)
+    np.where($array $comparison $fit, $fit, $fit) ;; np.where($mask, $array, $scalar) ;; np.clip($array, $fit, $fit)
+    $array.$reduction(axis=$axis{||, keepdims=True}) ;; $name {-|*|/} $it.$reduction(axis=$axis, keepdims=True)
+    $array.{cumsum|cumsum|cumprod}({|axis=$axis}) ;; np.{maximum|minimum}.accumulate($array, $axis)
+    $array @ $array ;; $matrix @ $vector ;; $matrix @ $it.T ;; $matrix.T @ $fit ;; np.dot($array, $array)
+    np.{outer|subtract.outer|convolve}($vector, $vector) ;; $vector[:, None] $operator $vector
+    np.einsum({'ij,ij->i'|'ij,kj->ik'|'ij,ij->ji'|'ii,ij->j'}, $matrix, $fit)
+    np.concatenate([$array, $array]{|, axis=$axis}) ;; np.{stack|hstack|vstack|column_stack}([$array, $fit])
+    np.append($vector, $scalar) ;; np.{delete($name, $index, 0)|insert($name, $index, $scalar, 0)}
+    np.roll($array, $int{|, $axis}) ;; np.{repeat|tile}($array, {2|$count}) ;; np.pad($array, {1|(0, 2)|$count})
+    np.diff($array, axis=$axis) ;; np.{tril|triu|diag}($array{|, 1|, -1}) ;; np.sort($array, $axis)
+    np.argsort($array, kind='stable') ;; np.{flatnonzero|argwhere}($mask) ;; np.take($name, $indices{|, axis=0})
+    np.take_along_axis($name, np.argsort($it, kind='stable'), -1) ;; np.searchsorted(np.sort($vector), $array)
+    np.bincount($indices_of_any{|, minlength=4}) ;; np.broadcast_to($array, (2, *$it.shape)) * 1
+    $array.{copy()|flatten()|reshape(-1)|reshape(1, -1)|mT} ;; $array.astype($dtype) ;; np.{real|imag|conj}($array) * 1
+    np.{zeros|ones}({$name.shape|len($name)|$count|(2, $count)}{|, $dtype}) ;; np.{zeros|ones}_like($array)
+    np.full({$name.shape|$count}, $scalar) ;; np.full_like($array, $scalar) ;; np.eye(len($name))
+    np.arange({len($name)|$count|$int, $int|$int, -2, -1}) ;; np.linspace($scalar, $scalar, {len($name)|$count})
+    np.array([$scalar, $scalar{|, $scalar}]) ;; np.array({[1, -2, 3]|[0.5]|[[1.5], [-2.0]]})
+    $array if $test else $like ;; $name if $test else $like ;; (lambda u: u $operator u[::-1])($array)
+    $list[$position] * 1 ;; $list[$position] {+|*} $array ;; np.{stack|concatenate|hstack}($list)
+    np.array([{u * 2|u.sum()|u + $scalar} for u in $array[:4]{| if u.sum() > 0}] + [$it[0]])
+""")
+
+SCALARS = _rules(r"""
+    $name[$element] ;; $name[$element] ;; $array[$element] ;; $array.$reduction() ;; $array.$reduction()
+    $array.sum() ;; $name[$it $comparison $fit].{sum|sum|max}() ;; $name[$slice].sum() ;; $vector @ $fit
+    $scalar $operator $scalar ;; $scalar {+|-|*} $scalar ;; $int $operator $int ;; {-|abs}($scalar) ;; $int ;; $test
+    np.$unary($scalar) ;; np.$binary($scalar, $scalar) ;; float($scalar) ;; $dtype($scalar)
+    math.{sin|tanh|atan|fabs|sqrt|exp}($scalar) ;; np.{linalg.norm|trace|count_nonzero|median|nansum}($array)
+    $typed if $test else $like ;; {min|max}($typed, $like) ;; $typed {and|or} $like
+    {min|max}($vector) ;; float(sum({$vector[:9]|u * u for u in $vector[:9]|np.sum(u) for u in $list}))
+    np.sum($list[$position]) ;; np.where($test, $scalar, $scalar) ;; divmod($scalar, $scalar)[{0|1}]
+""")
+
+INTS = _rules(r"""
+    len($array) ;; len($list) ;; $array.{size|shape[-1]} % 5 ;; $int {+|-} $int ;; $int {%|//|*} {2|3|-2} ;; -$int
+    int($test) ;; int($mask.sum()) % 4 ;; {int|math.floor|math.ceil|round}(float(np.tanh($scalar)) * 2.7)
+    {min|max}(int($int), {0|1|2}) ;; $array.{argmax|argmin}() % 4 ;; abs($int) ;; $int {&|^} 3
+""")
+
+TESTS = _rules(r"""
+    $scalar $comparison $scalar ;; $scalar {>|<} {0|0.3|-0.6|1} ;; $name[$element] {>|<} {0|0.3} ;; $array.sum() > 0.1
+    $int $comparison $int ;; $int % 2 ;; $int % 2 == 0 ;; $mask.{any|all}() ;; len({$array|$list}) > {0|1|2|3}
+    not $test ;; $test {and|or} $test ;; {-1|$int} < $scalar <= {1|$scalar} ;; np.{isnan|isfinite}($scalar)
+    $int in {(0, 2)|range(1, 3)} ;; {any|all}(u > 0 for u in $vector[:5]) ;; $name is {|not }$name ;; $list
+""")
+
+# Statements that write to memory, or else leave every variable its type.
+WRITES = _rules(r"""
+    $part = $fit ;; $part = $fit ;; $part = $fit ;; $part $update $fit ;; $part $update $fit ;; $place_name $update $fit
+    $place_name $update $it[::-1] ;; $place[1:] {=|+=|-=} $it[:-1] ;; $place[:-1] {=|+=|*=} $it[1:] ;; $place[...] = $fit
+    $place[1:-1] = $it[2:] {+|-} $it[:-2] ;; $place[:] = $it{[::-1]|.T|[0]} ;; $place[$element] {=|+=} $scalar
+    $place[$index], $it[$index] = $it[$index], $it[$index] ;; $place[$it $comparison $fit] {=|+=|*=} $scalar
+    np.$binary($place, $fit, out={$it|$it[::-1]}) ;; np.{add|multiply}($place, $fit, out=$it, where=$it > $fit)
+    np.{add|add|subtract|maximum}.at($place, $indices, $scalar) ;; np.copyto($place, $fit{|, where=$it > 0})
+    $place.{fill($scalar)|sort()} ;; np.fill_diagonal($place, $scalar) ;; $place.flat[$int] = $scalar
+    np.cumsum($place, axis=0, out=$it) ;; np.put($place, $indices, $scalar) ;; np.putmask($place, $it > 0, $scalar)
+""")
+
+ASSIGNMENTS = _rules(r"""
+    $variable = $like ;; $variable = $like ;; $variable = $like ;; $variable = $like ;; $variable = $like
+    $variable = $it {+|-|*} $fit ;; $number {+=|-=|*=} $scalar ;; $counter {+=|-=} {1|2|int($test)}
+    $variable = $twin ;; $variable = $twin[{::-1|1:|...}] ;; $swap ;; $swap
+""")
+
+LIST_CHANGES = _rules(r"""
+    $list.append($item) ;; $list.append($item) ;; $list.append($item) ;; $list[$position] = $item
+    if len($list) > {0|1}:\n    $it.pop({||0}) ;; $list.{extend([$item, $item])|insert($int, $item)|reverse()}
+    $list += [$item] ;; $list = {$it[1:] + [$item]|$it[::-1]|$it[:3] + $it[-1:]|[u * 2 for u in $it]}
+    if len($list) > 1:\n    del $it[$position]
+""")
+
+EFFECTS = _rules(r"""
+    print({$int|$int, bool($test)|'at', $array.shape}) ;; assert $test or $test or $test
+    if $test and $test:\n    raise {ValueError|KeyError|ArithmeticError}({|'no'|$int})
+""")
+
+# `$0` and `$1` are new variables.
+LOOPS = _rules(r"""
+    for $0 in range($count): ;; for $0 in range($count): ;; for $0 in range({2|3|$int, $int|$count, 0, -1|0, 5, 2}):
+    for $0 in $array[:4]: ;; for $0 in $place[:4]: ;; for $0, $1 in enumerate($place[:4]): ;; for $0 in $list[:3]:
+    for $0, $1 in zip($array, $array[:3]): ;; for $0 in reversed(range($count)):
+""")
+LONG_LOOPS = _rules(r"""
+    for $0 in range(len($name)): ;; for $0 in range(1, len($name)): ;; for $0 in $place: ;; for $0 in range({12|40}):
+""")
+
+MACROS = {
+    "operator": ["{+|-|*|+|-|*|/|//|%}"],
+    "bitwise": ["&", "|", "^", "<<", ">>"],
+    "update": ["{+=|+=|-=|*=|/=|//=|%=|^=}"],
+    "comparison": ["{<|>|<=|>=|<|>|==|!=}"],
+    "unary": [
+        "{sin|cos|tanh|exp|abs|square|negative}",
+        "{sin|tanh|sqrt|log|sign|floor|ceil|rint|trunc|arctan|expm1|isnan|isfinite|logical_not|nan_to_num}",
+    ],
+    "binary": ["{add|subtract|multiply|maximum|minimum}", "{maximum|minimum|fmax|fmod|hypot|logaddexp|logical_and}"],
+    "reduction": ["{sum|sum|mean|max|min}", "{sum|prod|var|std|any|all|argmax|argmin}"],
+    "axis": ["{0|0|-1|1}"],
+    "count": ["{2|3}", "$int % 4", "$int % 4", "$int % 3 + 1"],
+    "index": ["{0|-1|1}", "$int % len($it)", "$int % len($it)", "{$int|-1 - $int % len($it)}"],
+    "last_index": ["{0|-1}", "$int % $it.shape[-1]"],
+    "element": ["$index", "$index, $last_index", "$index, 0, $last_index"],
+    "slice": ["{1:|:-1|::-1|::2|1::2|:2|-2:|1:-1|:|:0:-1|::-2}", "{$int:|:$int|$int:$int|$int::-1|:$int:2|::$count}"],
+    "basic_key": _rules("""
+        $slice ;; $index ;; $slice, $slice ;; :, $last_index ;; $index, $slice ;; ..., $last_index ;; $slice, None
+        {None|...|None, $slice} ;; $slice, $slice, $last_index
+    """),
+    "indices": ["{[0, -1]|[1, 1, 0]|[0]}", "$integers % len($it)", "np.arange(len($it))[$slice]"],
+    "indices_of_any": ["$integers.ravel() % 4"],
+    "fancy_key": _rules("""
+        $it $comparison $fit ;; $it $comparison $fit ;; $mask ;; $indices ;; $indices ;; $indices, $slice
+        :, {[0, 0]|[-1, 0]|$mask} ;; $indices, {0|[-1]|$last_index} ;; np.array($index) ;; $indices, :, 0
+    """),
+    "part": ["$place[$basic_key]", "$place[$basic_key]", "$place[$slice]", "$place[$element]", "$place[$fancy_key]"],
+    "position": ["{0|-1|-1}", "$int % len($it)"],
+}

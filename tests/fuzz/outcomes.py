@@ -1,0 +1,101 @@
+"""All that a caller can see of one call, and how two such outcomes differ."""
+
+import contextlib
+import io
+import itertools
+import traceback
+import warnings
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+import tostatic as ts
+from fuzz.case import arguments, data
+from fuzz.statements import TOTAL
+
+
+@dataclass
+class Outcome:
+    leaves: dict  # the numbers in the result and in the arguments' memory, and the types of containers, by path
+    printed: str
+    error: Exception | None
+    is_undefined: bool  # it casts to an integer what none can hold, for which NumPy promises nothing
+
+
+@dataclass(frozen=True)
+class Difference:
+    kind: str  # which shrinking must keep
+    detail: str
+
+
+def leaves_of(value, path="result"):
+    if isinstance(value, dict | list | tuple | deque):
+        yield path, f"{type(value).__name__} of {len(value)}"
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves_of(item, f"{path}[{key!r}]")
+    else:
+        yield path, value
+
+
+def observe(fn, call, make=data):
+    """A refusal is raised; any other error is part of the outcome."""
+    memory, leaves, error = [], {}, None
+
+    def recorded(*recipe):
+        memory.append(make(*recipe))
+        return memory[-1]
+
+    args = arguments(call, recorded).values()
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+        warnings.catch_warnings(record=True, action="always") as warned,
+    ):
+        try:
+            leaves = dict([*leaves_of(fn(*args)), *leaves_of(memory, "memory")])
+        except ts.ConversionError:
+            raise
+        except Exception as raised:
+            error = raised
+    is_undefined = any("invalid value encountered in cast" in str(each.message) for each in warned)
+    return Outcome(leaves, printed.getvalue(), error, is_undefined)
+
+
+def difference(found, expected, slack=None):
+    """The first way in which `found` is not `expected`, or None. `slack` is a further tolerance for each path."""
+    if type(found.error) is not type(expected.error):
+        kind = f"{type(found.error).__name__} for {type(expected.error).__name__}".replace("NoneType", "a result")
+        frames = traceback.format_tb(found.error.__traceback__)[-3:] if found.error else []
+        return Difference(kind, "".join([*frames, f"{found.error!r}, and NumPy {expected.error!r}"]))
+    if found.printed != expected.printed:
+        return Difference("text", f"it prints {found.printed!r}, and NumPy {expected.printed!r}")
+    for path, wanted in expected.leaves.items():
+        given = found.leaves.get(path)
+        if kind := _unlike(given, wanted, path, (slack or {}).get(path, 0)):
+            return Difference(kind, f"{path} is {given!r}, and in NumPy {wanted!r}")
+    arrays = [path for path, leaf in found.leaves.items() if isinstance(leaf, np.ndarray)]
+    for one, other in itertools.combinations(arrays[:12], 2):
+        if _overlap(found, one, other) and not _overlap(expected, one, other):
+            return Difference("aliasing", f"{one} shares memory with {other}, and in NumPy does not")
+    return None
+
+
+def _overlap(outcome, one, other):
+    return np.shares_memory(outcome.leaves[one], outcome.leaves[other])
+
+
+def _unlike(given, wanted, path, slack):
+    if isinstance(wanted, str) or wanted is None:
+        return "structure" if given != wanted else None
+    is_promoted = path.endswith(f"[{TOTAL!r}]") and type(wanted) in (int, float) and np.isscalar(given)
+    a, b = np.asarray(given), np.asarray(wanted)
+    if not is_promoted and (type(given), a.dtype) != (type(wanted), b.dtype):
+        return "type"
+    if a.shape != b.shape:
+        return "shape"
+    if a.dtype.kind not in "fc":
+        return None if np.array_equal(a, b) else "values"
+    rounding = 4 * np.finfo(a.dtype).eps * 8 ** (a.real.itemsize // 4)
+    with np.errstate(all="ignore"):
+        is_close = np.abs(a - b) <= rounding * (1 + np.abs(b)) + slack
+    return None if np.all((a == b) | (a != a) & (b != b) | is_close & np.isfinite(b)) else "values"

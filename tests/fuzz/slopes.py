@@ -1,0 +1,84 @@
+"""Holds the gradient of a converted function against finite differences of the plain one."""
+
+import numpy as np
+
+import tostatic as ts
+from fuzz.case import data
+from fuzz.outcomes import Difference, observe
+
+_STEP = 1e-6
+
+
+class NoSlope(Exception):
+    """The call raises, is not finite, or stands at a kink or a jump."""
+
+
+def _direction(seed, shape):
+    return np.random.default_rng([seed, 1]).normal(size=shape)
+
+
+def _loss(outcome):
+    """A fixed weighting of the floats in the result and in the arguments afterwards."""
+    if outcome.error or outcome.is_undefined:
+        raise NoSlope
+    total = 0.0
+    for k, leaf in enumerate(outcome.leaves.values()):
+        if type(leaf) is float or getattr(leaf, "dtype", None) == np.float64:
+            total = total + np.sum(leaf * np.cos(k + np.arange(np.size(leaf))).reshape(np.shape(leaf)))
+    return total
+
+
+def _by_differences(fn, call):
+    def loss(step):
+        def moved(seed, shape, dtype, flavour):
+            array = data(seed, shape, dtype, flavour)
+            return array + step * _direction(seed, shape) if dtype == "float64" else array
+
+        return _loss(observe(fn, call, moved))
+
+    before, at, after = map(loss, (-_STEP, 0, _STEP))
+    left, right = (at - before) / _STEP, (after - at) / _STEP
+    if not (abs(left - right) < 1e-4 * (1 + abs(left)) < 1e2 and abs(at) < 1e4):
+        raise NoSlope
+    return (left + right) / 2
+
+
+def _by_gradient(fn, call):
+    """The slope, or the error that the call raises on Tensors."""
+    inputs = {}
+
+    def tracked(seed, shape, dtype, flavour):
+        if dtype != "float64":
+            return data(seed, shape, dtype, flavour)
+        inputs[seed] = ts.to_tensor(data(seed, shape, dtype, flavour), stop_gradient=False)
+        return inputs[seed].copy()  # a leaf may not be written to
+
+    outcome = observe(fn, call, tracked)
+    if outcome.error:
+        return outcome.error
+    loss = _loss(outcome)
+    if not isinstance(loss, ts.Tensor) or loss.stop_gradient:
+        return 0.0
+    gradients = zip(inputs, ts.grad(loss, list(inputs.values()), allow_unused=True), strict=True)
+    return sum(np.sum(g.numpy() * _direction(seed, g.shape)) for seed, g in gradients if g is not None)
+
+
+def slope_difference(plain, converted, call):
+    with np.errstate(all="ignore"):
+        expected, found = _by_differences(plain, call), _by_gradient(converted, call)
+        if isinstance(found, Exception):
+            return Difference(f"{type(found).__name__} on Tensors", str(found))
+        if not np.isfinite(found) and not _is_finite_eagerly(plain, call):
+            raise NoSlope
+    if abs(found - expected) < 2e-4 * (1 + abs(expected)):
+        return None
+    return Difference("slope" if np.isfinite(found) else "no slope", f"the slope is {found}, by differences {expected}")
+
+
+def _is_finite_eagerly(plain, call):
+    """The chain rule itself gives NaN for such as `sqrt(x - x)`, which the tape shows."""
+    try:
+        slope = _by_gradient(plain, call)
+    except ts.ConversionError:
+        return False
+    return not isinstance(slope, Exception) and np.isfinite(slope)

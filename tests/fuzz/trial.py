@@ -1,0 +1,106 @@
+"""Holds one case, in plain NumPy, against each way to run it."""
+
+import functools
+import re
+import tempfile
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tostatic as ts
+from fuzz.outcomes import Difference, difference, observe
+from fuzz.rounding import is_explained_by_rounding
+from fuzz.slopes import NoSlope, slope_difference
+
+ROUTES = ("interpreter", "native", "saved", "gradient")
+# A loaded program declines arguments that share memory, or lie in it, otherwise than those it was saved for.
+_DECLINED = re.compile("pass a copy|as when it was saved|was saved for different|cannot give: detach it")
+
+
+@dataclass
+class Verdict:
+    status: str = "agreed"  # or "refused", "wrong" or "crashed"
+    route: str = ""
+    kind: str = ""
+    detail: str = ""
+    counts: Counter = field(default_factory=Counter)
+
+    @property
+    def is_fault(self):
+        return self.status in ("wrong", "crashed")
+
+    def __str__(self):
+        return f"{self.status} ({self.route}): {self.kind}\n{self.detail}"
+
+
+def judge(case, routes=ROUTES):
+    """The first fault; else the first refusal, which ends the trial if it is of the function itself."""
+    trial = _Trial(case)
+    verdict = Verdict(counts=trial.counts)
+    for route in routes:
+        if route == "saved" and not case.is_saved:
+            continue
+        try:
+            found = trial.check_gradient() if route == "gradient" else trial.check_values(route)
+        except ts.ConversionError as error:
+            verdict = Verdict("refused", route, f"{type(error).__name__}: {error.args[0]}", str(error), trial.counts)
+            if route == "interpreter":
+                break
+        except Exception as error:
+            return Verdict("crashed", route, type(error).__name__, traceback.format_exc(-4), trial.counts)
+        else:
+            if found:
+                return Verdict("wrong", route, found.kind, found.detail, trial.counts)
+    return verdict
+
+
+class _Trial:
+    def __init__(self, case):
+        self.case, self.counts, self.plain = case, Counter(), case.function()
+        self.expected = {call: observe(self.plain, call) for call in case.calls}
+
+    @functools.cached_property
+    def interpreter(self):
+        return ts.to_static(self.plain, input_spec=self.case.specs(), backend="numpy")
+
+    @functools.cached_property
+    def native(self):
+        return ts.to_static(self.plain, input_spec=self.case.specs(), backend="native")
+
+    @functools.cached_property
+    def saved(self):
+        for call in () if self.interpreter.programs else self.case.calls:
+            observe(self.interpreter, call)
+        with tempfile.TemporaryDirectory() as folder:
+            ts.save(self.interpreter, path := Path(folder, "f.tsp"))
+            return ts.load(path, backend="numpy")
+
+    def check_values(self, route):
+        fn = getattr(self, route)
+        for call, expected in self.expected.items():
+            found = observe(fn, call)
+            unlike = difference(found, expected)
+            if not unlike:
+                self.counts["calls that raise alike" if expected.error else "calls that return alike"] += 1
+            elif route == "saved" and _DECLINED.search(str(found.error)):
+                self.counts["calls that a loaded copy declines"] += 1
+            elif expected.is_undefined or is_explained_by_rounding(self.case, call, found, expected):
+                self.counts["calls that rounding or an undefined cast decides"] += 1
+            else:
+                return Difference(unlike.kind, f"{unlike.detail}\nfor {call}")
+        self.counts[f"programs checked: {route}"] += 1
+        return None
+
+    def check_gradient(self):
+        checked = 0
+        for call in self.case.calls if self.case.gradient else ():
+            try:
+                unlike = slope_difference(self.plain, getattr(self, self.case.gradient), call)
+            except NoSlope:
+                continue
+            if unlike and not _DECLINED.search(unlike.detail):
+                return Difference(unlike.kind, f"{unlike.detail}\nfor {call}")
+            checked += not unlike
+        self.counts.update({"gradients checked": checked, "programs checked: gradient": checked > 0})
+        return None
