@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic_runtime.distributed import collectives
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import BOOL, CONST, IF, INT, WHILE, Block, Dim, Kind, Node, Program, Value
 from tostatic_runtime.ops.effects import check
@@ -21,6 +22,7 @@ from .rules import RULES
 
 _OUTSIDE = "do that outside the exported function, or ship it with `ts.save`."
 _REFUSALS = {
+    **{op.name: collectives.NOT_PORTABLE for op in collectives.OPS},
     "print": ("ONNX cannot print.", "remove the `print`, or return the value."),
     **dict.fromkeys(
         ["draw", "new_generator"],

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from tostatic_runtime.archive.data import NotPlain, encode
 from tostatic_runtime.archive.model import TENSOR_ROLES, Entry, Input, Store, Tree, Variant
 from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE
+from tostatic_runtime.distributed import collectives
 from tostatic_runtime.eager import Parameter, Tensor
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Block, Kind, Program, Value, rename
@@ -61,7 +62,7 @@ class State:
 
 
 def _leave_python_out(block: Block) -> None:
-    """An error keeps just its class and its message. Any other host call is refused."""
+    """An error keeps just its class and its message. Any other host call is refused, as are collectives."""
     block.nodes = [n for n in block.nodes if n.op is not host or n.attrs["fn"].__name__ != raise_in_full.__name__]
     for node in block.nodes:
         if node.op is host:
@@ -70,6 +71,8 @@ def _leave_python_out(block: Block) -> None:
                 "do it outside the function that you save.",
                 source=node.source,
             )
+        if node.op in collectives.OPS:
+            raise UnsupportedError(*collectives.NOT_PORTABLE, source=node.source)
         for inner in node.blocks:
             _leave_python_out(inner)
 

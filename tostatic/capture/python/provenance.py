@@ -22,7 +22,8 @@ from ..state.storage import new
 from ..state.trace import current
 from ..state.values import BEFORE_TRACING, has_own_equality, is_primitive, next_serial
 
-_CONVERTED_PARTS = ("tostatic.nn", "tostatic.optim", "tostatic.capture.python.prelude")  # ours, but plain NumPy code
+# Ours, but plain NumPy code.
+_CONVERTED_PARTS = ("tostatic.nn", "tostatic.optim", "tostatic.distributed", "tostatic.capture.python.prelude")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 

@@ -1,0 +1,1 @@
+"""Several processes under MPI: collectives, replicated parameters and distributed tensors."""
