@@ -1,6 +1,7 @@
 """What every test shares: a cache of its own, a verifier after each pass, and the two back ends."""
 
 import functools
+import os
 import signal
 
 import pytest
@@ -11,6 +12,7 @@ from tostatic_runtime import passes
 passes.verify_each_pass = True
 # A shell starts its background jobs with SIGINT ignored, and the tests of Ctrl-C would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ["UCX_TLS"] = "sm,self"  # MPI stays on this machine
 
 
 @pytest.fixture(scope="session", autouse=True)
