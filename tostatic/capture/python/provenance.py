@@ -70,7 +70,8 @@ def refuse_if_outer(value: Any, use: str) -> None:
     if is_outer_data(value):
         kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.").removeprefix("__main__.")
         subject = f"`{current().outside.root(value).label}`, a {kind},"
-        raise UnsupportedError(f"{subject} is {use}, and what that reads of it cannot be guarded.", HOST_CALL)
+        cure = "make it an ndarray first, with `np.asarray`." if hasattr(type(value), "__array__") else HOST_CALL
+        raise UnsupportedError(f"{subject} is {use}, and what that reads of it cannot be guarded.", cure)
 
 
 def adopted(result: Any) -> Any:

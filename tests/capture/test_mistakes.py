@@ -1,0 +1,66 @@
+"""A newcomer's mistakes: each gets an error that names it, at the newcomer's own line."""
+
+import runpy
+import time
+
+import numpy as np
+import pytest
+
+import tostatic as ts
+
+X = np.array([0.5, -1.5, 2.0])
+
+
+def test_a_refusal_inside_an_installed_package_shows_the_line_that_called_it(tmp_path):
+    module = tmp_path / "site-packages" / "progress.py"
+    module.parent.mkdir()
+    module.write_text("import time\n\ndef track(steps):\n    time.time()\n    return steps\n")
+    track = runpy.run_path(str(module))["track"]
+
+    def count(x):
+        for _ in track(range(3)):
+            x = x + 1
+        return x
+
+    with pytest.raises(ts.UnsupportedError, match=r"`time.time` may .* in `track`, at .*progress.py:4\.") as caught:
+        ts.to_static(count)(X)
+    assert caught.value.source.file == __file__ and "for _ in track(range(3)):" in str(caught.value)
+
+
+def test_endless_recursion_shows_a_line_of_it():
+    def forever(x):
+        return forever(x)
+
+    with pytest.raises(ts.LimitError, match="return forever"):
+        ts.to_static(forever)(X)
+
+
+def test_going_past_an_override_of_a_built_in_container_is_refused():
+    class Doubled(dict):
+        def __getitem__(self, key):
+            return 2 * dict.__getitem__(self, key)
+
+    settings = Doubled(scale=3)
+    with pytest.raises(ts.UnsupportedError, match="`Doubled` subclasses a built-in container"):
+        ts.to_static(lambda x: x * dict.__getitem__(settings, "scale"))(X)
+
+
+def test_another_librarys_array_is_named_in_full():
+    foreign = type("Tensor", (), {"__module__": "other", "__array__": lambda self, dtype=None, copy=None: X})()
+    with pytest.raises(ts.UnsupportedError, match=r"(?s)`x`, a other.Tensor, .*np.asarray"):
+        ts.to_static(lambda x: np.sum(x))(foreign)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: ts.InputSpec(3, "float64"), "a list of sizes and then a dtype"),
+        (lambda: ts.InputSpec("batch", "float64"), "a list of sizes and then a dtype"),
+        (lambda: ts.InputSpec("float64", [3]), "a list of sizes and then a dtype"),
+        (lambda: ts.to_static(lambda x: x, input_spec=[(None, 3)])(X), r"ts.InputSpec\(shape, dtype\)"),
+        (lambda: ts.host_call(time.time, returns=float), "as `returns` an InputSpec"),
+    ],
+)
+def test_a_malformed_spec_is_named(mistake, message):
+    with pytest.raises(TypeError, match=message):
+        mistake()
