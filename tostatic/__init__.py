@@ -23,7 +23,7 @@ from .spec import InputSpec
 from .static_function import enable_to_static, not_to_static, to_static
 
 if TYPE_CHECKING:
-    from . import nn, optim, testing
+    from . import distributed, nn, optim, testing
     from .nn.random import seed
     from .onnx import export_onnx
     from .saving import load, save
@@ -42,6 +42,7 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "custom_op",
+    "distributed",
     "enable_to_static",
     "export_onnx",
     "grad",
@@ -61,6 +62,7 @@ __all__ = [
 
 # Imported on first use, to keep `import tostatic` quick. None stands for a submodule of that name.
 _LAZY = {
+    "distributed": None,
     "nn": None,
     "optim": None,
     "testing": None,

@@ -10,7 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tostatic_runtime.backends.native import object_cache
+from tostatic_runtime.backends.native import object_cache, paging
 from tostatic_runtime.backends.native.emit import Module
 from tostatic_runtime.backends.native.target import Target
 
@@ -52,7 +52,10 @@ def load(module: Module, passes: tuple[str, ...] = LEAN_PASSES) -> Code:
         code = cached or _compile(text, module.target, passes)
         if not cached:
             object_cache.write(key, code)
-        return Code(_link(code, module), module.exports, from_cache=bool(cached))
+        linked = Code(_link(code, module), module.exports, from_cache=bool(cached))
+        if not cached:
+            paging.release_compiler()
+        return linked
 
 
 def library(target: Target, define: Callable[..., None], *options: Hashable) -> Code:
@@ -73,6 +76,7 @@ def _compile(text: str, target: Target, passes: tuple[str, ...]) -> bytes:
         parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
         parsed.verify()
         _run_passes(passes, parsed, machine)
+        paging.release_compiler()
         return bytes(machine.emit_object(parsed))
 
 
