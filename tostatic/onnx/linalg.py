@@ -74,11 +74,8 @@ def _substituted(triangle: Wire, b: Wire, *, lower: bool) -> Wire:
         k = trip if lower else n - 1 - trip
         column = _column(triangle, k)
         solved = _row(x, k) / _row(column, k)
-        return (
-            True,
-            where(numbers.equals(k), solved, where(numbers > k if lower else numbers < k, x - column * solved, x)),
-            (),
-        )
+        rest = where(numbers > k if lower else numbers < k, x - column * solved, x)
+        return True, where(numbers.equals(k), solved, rest), ()
 
     return loop(n, True, b, step)[0]  # type: ignore[no-any-return]
 

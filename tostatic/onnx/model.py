@@ -12,6 +12,7 @@ from typing import Any
 import onnx
 
 from tostatic_runtime import passes
+from tostatic_runtime.archive.files import replacing
 from tostatic_runtime.archive.model import MAIN, Input, Model, Variant
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.ir import INT, Dim, Kind, Program
@@ -102,8 +103,9 @@ def _declare_output(output: Wire, result: Wire, sizes: Sequence[int | str | None
 
 def write(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
     """Weights that one file cannot hold go to `<path>.data`."""
-    weights = Path(f"{os.fspath(path)}.data")
+    weights = Path(f"{os.path.realpath(path)}.data")
     is_large = sum(tensor.ByteSize() for tensor in model.graph.initializer) > _LARGEST_FILE
     if is_large:
         weights.unlink(missing_ok=True)  # onnx appends to it
-    onnx.save_model(model, os.fspath(path), "protobuf", save_as_external_data=is_large, location=weights.name)
+    with replacing(path) as file:
+        onnx.save_model(model, file, "protobuf", save_as_external_data=is_large, location=weights.name)

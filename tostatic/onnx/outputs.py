@@ -14,13 +14,11 @@ from tostatic_runtime.backends.interpreter import run_block
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import REGISTRY, Block, Kind, Program, Value, rename
 from tostatic_runtime.ops.conversion import cast
-from tostatic_runtime.ops.effects import check
+from tostatic_runtime.ops.effects import certain_failure, check, error_text
 from tostatic_runtime.ops.elementwise import UFUNCS
 from tostatic_runtime.ops.lists import list_get
 from tostatic_runtime.ops.symbolic import Staging
 from tostatic_runtime.passes import remove_dead_code
-
-from .translate import error_text
 
 _MUTABLE = {sort for sort, cls in CONTAINERS.items() if issubclass(cls, MUTABLE)}
 _CURE = "return the same arrays and numbers on every path, and `np.stack` a list whose length varies."
@@ -38,10 +36,8 @@ def flattened(variant: Variant) -> tuple[Program, list[str]]:
 
 
 def _refuse_no_result(program: Program) -> NoReturn:
-    for node in program.body.nodes:
-        if node.op is check and node.inputs[0].constant is False:
-            cause = f"`{program.name}` raises on any such arguments: {error_text(node)}"
-            raise UnsupportedError(cause, source=node.source)
+    if node := certain_failure(program):
+        raise UnsupportedError(f"`{program.name}` raises on any such arguments: {error_text(node)}", source=node.source)
     raise UnsupportedError(f"`{program.name}` returns no arrays or numbers for ONNX to output.", _CURE)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tostatic_runtime.distributed import collectives
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import BOOL, CONST, IF, INT, WHILE, Block, Dim, Kind, Node, Program, Value
-from tostatic_runtime.ops.effects import check
+from tostatic_runtime.ops.effects import check, error_text
 from tostatic_runtime.ops.lists import list_get, list_new, list_put
 from tostatic_runtime.ops.symbolic import Staging, Symbolic
 
@@ -135,8 +135,3 @@ class _Translator:
         self.log_keys |= uses.keys
         sizes = [dim if isinstance(dim, int) else length(*self.measurable[dim]) for dim in dims]
         return uses.first_log(starts[k], starts[uses.counter - 1], sizes)
-
-
-def error_text(node: Node) -> str:
-    message = "".join(part if isinstance(part, str) else "{}" for part in node.attrs["message"] or ())
-    return f"{node.attrs['error'].__name__}{': ' if message else ''}{message}"

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir import Descriptor, Op, sizes
+from ..ir import Descriptor, Node, Op, Program, sizes
 from ..ir.graph import structural
 
 Template = tuple[str | tuple[int, str, str], ...]
@@ -44,6 +44,17 @@ def _check(holds: Any, *operands: Any, error: type[BaseException], message: Temp
 
 # Raises unless its first operand holds. With a constant False it is a `raise` statement.
 check = Op("check", _check, lambda *_, **__: (), raises=lambda node: (node.attrs["error"],), many=True)
+
+
+def error_text(node: Node) -> str:
+    """What a `check` raises, with `{}` for each run-time value."""
+    message = "".join(part if isinstance(part, str) else "{}" for part in node.attrs["message"] or ())
+    return f"{node.attrs['error'].__name__}{': ' if message else ''}{message}"
+
+
+def certain_failure(program: Program) -> Node | None:
+    """A `raise` that every call reaches."""
+    return next((node for node in program.body.nodes if node.op is check and node.inputs[0].constant is False), None)
 
 
 def _infer_host(*operands: Descriptor, fn: Any, returns: tuple[Descriptor, ...]) -> list[Descriptor]:
