@@ -75,7 +75,8 @@ TESTS = _rules(r"""
 # Statements that write to memory, or else leave every variable its type.
 WRITES = _rules(r"""
     $part = $fit ;; $part = $fit ;; $part = $fit ;; $part $update $fit ;; $part $update $fit ;; $place_name $update $fit
-    $place_name $update $it[::-1] ;; $place[1:] {=|+=|-=} $it[:-1] ;; $place[:-1] {=|+=|*=} $it[1:] ;; $place[...] = $fit
+    $place_name $update $it[::-1] ;; $place[1:] {=|+=|-=} $it[:-1] ;; $place[:-1] {=|+=|*=} $it[1:]
+    $place[...] = $fit
     $place[1:-1] = $it[2:] {+|-} $it[:-2] ;; $place[:] = $it{[::-1]|.T|[0]} ;; $place[$element] {=|+=} $scalar
     $place[$index], $it[$index] = $it[$index], $it[$index] ;; $place[$it $comparison $fit] {=|+=|*=} $scalar
     np.$binary($place, $fit, out={$it|$it[::-1]}) ;; np.{add|multiply}($place, $fit, out=$it, where=$it > $fit)

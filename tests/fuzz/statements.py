@@ -181,6 +181,17 @@ class Writer(Expressions):
             cases += [f"case {pattern}:", *_indented(self._block(arm))]
         return [f"match {head}:", *_indented(cases)]
 
+    def _write_optional(self, body):
+        """A variable that is None, or unbound, until some path gives it a value."""
+        name, start = next(self.names), self.random.choice(["{} = None", "{} = None", "pass"])
+        head = self.random.choice([f"if {self._condition()}:", "for _ in range(n % 3):"])
+        definition = self._define(name, "{$array|$view|$scalar * 1.0}")
+        use = self._block(body)
+        for scope in (self.variables, self.assignable):
+            scope.remove(name)
+        guarded = use if start == "pass" else [f"if {name} is not None:", *_indented(use)]
+        return [start.format(name), head, f"    {definition}", *guarded]
+
     def _write_try(self, body, ending):
         """Only `finally`, since a handler that could catch an error of the running program is refused."""
         lines = ["try:", *_indented(self._block(body))]

@@ -16,7 +16,7 @@ _SIMPLE = st.sampled_from(["write", "assign"] * 5 + ["write", "effect"] + ["defi
 # With the number of blocks that each has.
 _COMPOUND = st.sampled_from(
     [("if", 1), ("if", 2), ("for", 1), ("exit", 1), ("for", 1), ("while", 1)] * 3
-    + [("if", 3), ("for", 2), ("while", 2), ("call", 1), ("call", 1), ("match", 2), ("try", 2)]
+    + [("if", 3), ("for", 2), ("while", 2), ("call", 1), ("call", 1), ("match", 2), ("optional", 1), ("try", 2)]
 )
 _SHAPES = st.sampled_from(["n,", "n,", "n,", "n, m", "n, m", "n, n", "m,", "m, n", "n, 1", "3,", "2, n, m"])
 _SMOOTH = ["float64"] * 6 + ["int64", "bool"]
@@ -65,11 +65,11 @@ class Signature:
 
 @st.composite
 def outlines(draw, statements, depth=0):
-    """A block of so many simple statements: a list of `(kind, *blocks)`."""
+    """A block of about so many statements, nested ones included: a list of `(kind, *blocks)`."""
     block = []
     while statements:
-        if depth < 3 and draw(st.integers(0, 9)) < (6, 4, 3)[depth]:
-            kind, count = draw(_COMPOUND)
+        if statements > 1 and depth < 3 and draw(st.integers(0, 9)) < (6, 5, 4)[depth]:
+            (kind, count), statements = draw(_COMPOUND), statements - 1
             shares = [draw(st.integers(1, max(1, statements // count))) for _ in range(count)]
             block.append((kind, *(draw(outlines(share - (kind == "exit"), depth + 1)) for share in shares)))
             statements = max(0, statements - sum(shares))
@@ -90,9 +90,11 @@ def signatures(draw, dtypes):
 def cases(draw):
     gradient = draw(st.sampled_from([""] * 12 + ["interpreter", "interpreter", "native", "saved"]))
     signature = draw(signatures(_SMOOTH if gradient else _MIXED))
-    outline = draw(outlines(draw(st.integers(2, 6))))
+    outline = draw(outlines(draw(st.sampled_from([2, 3, 3, 3, 4, 4, 4, 5, 5, 6, 7, 10]))))
     # Sizes are constants, are declared to vary, or are found to, which takes several programs.
-    sizing = draw(st.sampled_from(["fixed", "fixed", "named", "named", "open", "open", "learnt"]))
+    sizing = draw(
+        st.sampled_from(["fixed", "fixed", "fixed", "named", "named", "named", "open", "open", "open", "learnt"])
+    )
     is_large = not gradient and draw(st.integers(0, 24)) == 7
     sizes = [
         draw(st.tuples(*pair)) for pair in [(_SMALL, _SMALL), (_TAILS, _SMALL), (_EDGES, _SMALL), (_SMALL, _EDGES)]
@@ -109,7 +111,7 @@ def cases(draw):
     named = {"fixed": sizes[0], "named": "nm", "open": (None, None)}.get(sizing)
     input_spec = signature.input_spec(dict(zip("nm", named, strict=True))) if named else "None"
     source = _source(chance, signature, outline, _SMOOTH if gradient else _MIXED, long_loops=not is_large)
-    return Case(source, tuple(calls), input_spec, gradient == "saved" or chance.random() < 0.33, gradient)
+    return Case(source, tuple(calls), input_spec, gradient == "saved" or chance.random() < 0.25, gradient)
 
 
 def _source(chance, signature, outline, dtypes, long_loops):

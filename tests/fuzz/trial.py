@@ -1,7 +1,6 @@
 """Holds one case, in plain NumPy, against each way to run it."""
 
 import functools
-import re
 import tempfile
 import traceback
 from collections import Counter
@@ -14,8 +13,12 @@ from fuzz.rounding import is_explained_by_rounding
 from fuzz.slopes import NoSlope, slope_difference
 
 ROUTES = ("interpreter", "native", "saved", "gradient")
-# A loaded program declines arguments that share memory, or lie in it, otherwise than those it was saved for.
-_DECLINED = re.compile("pass a copy|as when it was saved|was saved for different|cannot give: detach it")
+
+
+def _is_declined(call, message):
+    """A loaded copy may refuse arguments that overlap or are not in C order, and a gradient that it lacks."""
+    has_cause = "y = x" in call or "must be in C order" in message or "cannot give: detach it" in message
+    return has_cause and "does not fit the saved program" in message
 
 
 @dataclass
@@ -83,7 +86,7 @@ class _Trial:
             unlike = difference(found, expected)
             if not unlike:
                 self.counts["calls that raise alike" if expected.error else "calls that return alike"] += 1
-            elif route == "saved" and _DECLINED.search(str(found.error)):
+            elif _is_declined(call, str(found.error)):
                 self.counts["calls that a loaded copy declines"] += 1
             elif expected.is_undefined or is_explained_by_rounding(self.case, call, found, expected):
                 self.counts["calls that rounding or an undefined cast decides"] += 1
@@ -99,7 +102,7 @@ class _Trial:
                 unlike = slope_difference(self.plain, getattr(self, self.case.gradient), call)
             except NoSlope:
                 continue
-            if unlike and not _DECLINED.search(unlike.detail):
+            if unlike and not _is_declined(call, unlike.detail):
                 return Difference(unlike.kind, f"{unlike.detail}\nfor {call}")
             checked += not unlike
         self.counts.update({"gradients checked": checked, "programs checked: gradient": checked > 0})

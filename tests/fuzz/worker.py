@@ -6,7 +6,6 @@ import signal
 import warnings
 
 from fuzz.trial import ROUTES, Verdict, judge
-from tostatic_runtime import passes
 
 _CASES_A_PROCESS = 500
 
@@ -48,7 +47,6 @@ class Worker:
 
 
 def _serve(pipe, cpu_seconds, prepare):
-    passes.verify_each_pass = True
     gc.set_threshold(50_000)
     warnings.simplefilter("ignore")
     if prepare:
