@@ -24,7 +24,7 @@ def explain(name: str, captures: Sequence[tuple[Capture, str]]) -> str:
 def _how_they_run(programs: dict[str, Compiled]) -> Iterator[str]:
     for title, compiled in programs.items():
         yield from _section(title, compiled.executable.notes or ["every op runs its NumPy kernel"])
-    if all(compiled.backend == "native" for compiled in programs.values()):
+    if all(compiled.backend == "native" and not compiled.uses_devices for compiled in programs.values()):
         left = dict.fromkeys(op for compiled in programs.values() for op in compiled.executable.left_to_numpy)
         yield f"  Ops left to NumPy: {', '.join(left) or 'none'}"
 

@@ -10,7 +10,7 @@ from tostatic_runtime.ops.dispatch import COMPOSITIONS
 
 FAMILIES = ["conversion", "generic", "indexing", "linalg", "reductions", "shapes", "signals", "sorting", "special"]
 # These have no NumPy spelling. The tests of capture and of gradients through programs reach them.
-WITHOUT_SPELLING = {"overwrite", "sum_to", "track", "with_part"}
+WITHOUT_SPELLING = {"overwrite", "sum_to", "track", "transfer", "with_part"}
 
 
 def test_every_op_and_composition_has_a_sample(monkeypatch):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tostatic_runtime.devices.programs import check_devices, uses_devices
 from tostatic_runtime.eager import Tensor, grad_enabled
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.eager.writes import hand_over
@@ -27,7 +28,7 @@ from .boundary.outside import Outside
 from .boundary.rendering import Renderer
 from .boundary.results import Describer, Template
 from .control.branches import RAISED, trace_block
-from .control.raising import last_user_line
+from .control.raising import for_the_user
 from .python import operators
 from .state.arrays import Traced, handle
 from .state.forms import container_parts
@@ -45,6 +46,7 @@ class Call:
     kwargs: Mapping[str, Any]
     labels: Sequence[str]
     specs: dict[int, InputSpec]  # by the id of an argument
+    ignores_devices: bool = False  # as if every Tensor were on the CPU
 
 
 class Store(NamedTuple):
@@ -87,17 +89,19 @@ def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
     while True:
         trace = Trace()
         trace.outside = Outside(trace, hints, call.specs)
+        trace.outside.inputs.ignores_devices = call.ignores_devices
         try:
             with trace.active(), grad_mode(mode):
                 return _Finisher(trace, backend).finish(call, *_run(trace, call)), hints
         except Restart:
             continue
-        except RecursionError:
-            raise LimitError("Calls are nested too deeply to trace.", "write the recursion as a loop.") from None
+        except RecursionError as error:
+            too_deep = LimitError("Calls are nested too deeply to trace.", "write the recursion as a loop.")
+            raise for_the_user(too_deep.with_traceback(error.__traceback__)) from None
         except ConversionError as error:
             first_error = first_error or error
             if not _pin_something(trace.outside, error):
-                raise _for_the_user(first_error if isinstance(error, LimitError) else error) from None
+                raise for_the_user(first_error if isinstance(error, LimitError) else error) from None
 
 
 def _pin_something(outside: Outside, error: ConversionError) -> bool:
@@ -108,13 +112,6 @@ def _pin_something(outside: Outside, error: ConversionError) -> bool:
             outside.hints.pinned |= choices
             return True
     return False
-
-
-def _for_the_user(error: ConversionError) -> ConversionError:
-    """With the user's line, and no frames but theirs."""
-    error.source = error.source or last_user_line(error)
-    error.values, error.__context__ = (), None
-    return error.with_traceback(error.source.traceback() if error.source else None)
 
 
 def _run(trace: Trace, call: Call) -> tuple[Template, Any]:
@@ -200,6 +197,8 @@ class _Finisher:
                 "A value that was computed inside a branch or a loop got out through code that is not converted.",
                 "hand it out through a variable, an attribute, a list or a dict.",
             ) from None
+        if uses_devices(program):
+            check_devices(program)
         remove_dead_code(program.body)
         inputs = self.outside.inputs.all
         return Compiled(
@@ -223,11 +222,8 @@ class _Finisher:
             if (buffer := each.buffer) and buffer.written is not False:
                 if isinstance(buffer.state, Conflict):
                     buffer.state.fail()
-                new = (
-                    handle(buffer.state.value)
-                    if buffer.tracked_write
-                    else detach(buffer.state, tracking=Tracking.PLAIN)
-                )
+                tracking = Tracking.TENSOR if each.value.type.device else Tracking.PLAIN  # or it would come to the CPU
+                new = handle(buffer.state.value) if buffer.tracked_write else detach(buffer.state, tracking=tracking)
                 stores.append(Store(each.value, describe(new), describe(buffer.written), buffer.tracked_write))
         return stores
 

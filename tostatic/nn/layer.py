@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tostatic_runtime.eager import Parameter, Tensor, to_tensor
-from tostatic_runtime.eager.state import load_state
+from tostatic_runtime.eager.state import load_state, move
 
 
 class Layer:
@@ -22,6 +22,8 @@ class Layer:
     _buffer_names: tuple[str, ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if (args or kwargs) and cls.__init__ is object.__init__:
+            raise TypeError(f"{cls.__name__}() takes no arguments: make the layer, then call it")
         layer = super().__new__(cls)
         layer.training = True  # here, so that a subclass need not call `super().__init__()`
         return layer
@@ -95,6 +97,17 @@ class Layer:
     def clear_gradients(self) -> None:
         for parameter in self.parameters():
             parameter.clear_grad()
+
+    def to(self, device: Any) -> Self:
+        """Move every Tensor among its attributes and its sublayers' to `device`, as the same objects.
+
+        Their gradients follow, and so does the state of any optimiser that trains them.
+        """
+        move([tensor for layer in [self, *self.sublayers()] for tensor in layer._own_tensors()], device)
+        return self
+
+    def _own_tensors(self) -> list[Tensor]:
+        return [value for item in self._members() for _, value in _expand(*item) if isinstance(value, Tensor)]
 
     def astype(self, dtype: Any) -> Self:
         """Cast its floating-point parameters and buffers. Do this before making an optimiser for them."""

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from tostatic_runtime.distributed.replicas import wait_for_gradients
 from tostatic_runtime.eager import Tensor, no_grad, to_tensor
-from tostatic_runtime.eager.state import load_state
+from tostatic_runtime.eager.state import follow, load_state
 
 from .clip import at_least_float32, working_dtype
 
@@ -28,7 +29,15 @@ class Trained:
 
     def add_state(self, *names: str) -> None:
         for name in names:
-            self.state[name] = to_tensor(np.zeros(self.parameter.shape, working_dtype(self.parameter)))
+            zeros = np.zeros(self.parameter.shape, working_dtype(self.parameter))
+            self.state[name] = to_tensor(zeros, device=self.parameter.device)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.state if self.master is None else {**self.state, "master": self.master}
+
+    def beside(self, shared: Tensor) -> Tensor:
+        """What all the parameters share, on the device of this one."""
+        return shared._on(self.parameter._device)
 
     def weights(self) -> Any:
         """The parameter's value at full precision."""
@@ -58,15 +67,33 @@ class Optimizer:
     ) -> None:
         if not (grad_clip is None or callable(grad_clip)):
             raise TypeError(f"grad_clip must be a ts.nn.ClipGradByGlobalNorm or None, not {grad_clip!r}")
-        self._rate = to_tensor(_nonnegative(learning_rate, "learning_rate"))
+        rate = _nonnegative(learning_rate, "learning_rate")
         self._clip = grad_clip
         self._trained = [
             Trained(parameter, scale, decay, multi_precision and parameter.dtype == np.float16)
             for parameter, scale, decay in _settings(parameters, weight_decay)
         ]
+        self._rate = self._trained[0].beside(to_tensor(rate))
+        follow(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        follow(self)
+
+    def _shared_state(self) -> dict[str, Tensor]:
+        """What belongs to no one parameter. It lives with the first."""
+        return {"learning_rate": self._rate}
+
+    def _follow(self) -> None:
+        for tensor in self._shared_state().values():
+            tensor._move(self._trained[0].parameter._device)
+        for trained in self._trained:
+            for tensor in trained.tensors().values():
+                tensor._move(trained.parameter._device)
 
     def step(self) -> None:
         """Update each parameter that has a gradient. No `.grad` changes."""
+        wait_for_gradients([trained.parameter for trained in self._trained])
         with no_grad():
             grads = [trained.parameter.grad for trained in self._trained]
             self._update(grads if self._clip is None else self._clip(grads))
@@ -89,10 +116,9 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Tensor]:
         """Its live state, with parameters named by position."""
-        state = {"learning_rate": self._rate}
+        state = self._shared_state()
         for position, trained in enumerate(self._trained):
-            own = trained.state if trained.master is None else {**trained.state, "master": trained.master}
-            state.update({f"{position}.{name}": tensor for name, tensor in own.items()})
+            state.update({f"{position}.{name}": tensor for name, tensor in trained.tensors().items()})
         return state
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -36,7 +36,7 @@ class SGD(Optimizer):
         for trained, g in zip(self._trained, grads, strict=True):
             if g is not None:
                 weights = trained.weights()
-                rate = (self._rate * trained.rate_scale).astype(weights.dtype)
+                rate = (trained.beside(self._rate) * trained.rate_scale).astype(weights.dtype)
                 trained.set_weights(weights - rate * (g + trained.decay * weights if trained.decay else g))
 
 
@@ -61,7 +61,8 @@ class Momentum(Optimizer):
             trained.add_state("velocity")
 
     def _update(self, grads: list[Any]) -> None:
-        if all([g is not None for g in grads]):
+        is_on_one_device = all([trained.parameter._device is self._rate._device for trained in self._trained])
+        if is_on_one_device and all([g is not None for g in grads]):
             self._merged(self._trained, grads)
         else:  # a converted step may learn only as it runs which parameters were reached
             for trained, g in zip(self._trained, grads, strict=True):
@@ -73,7 +74,7 @@ class Momentum(Optimizer):
             [trained.parameter for trained in reached],
             grads,
             [trained.state["velocity"] for trained in reached],
-            [self._rate * trained.rate_scale for trained in reached],
+            [trained.beside(self._rate) * trained.rate_scale for trained in reached],
             [trained.master for trained in reached],
             self._momentum,
             self._use_nesterov,
@@ -104,12 +105,12 @@ class Adam(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, multi_precision)
         self._constants = float(beta1), float(beta2), float(epsilon)
         # beta1 and beta2 to the power of each parameter's own count of steps
-        self._beta_powers = to_tensor(np.ones((len(self._trained), 2)))
+        self._beta_powers = to_tensor(np.ones((len(self._trained), 2)), device=self._rate.device)
         for trained in self._trained:
             trained.add_state("moment1", "moment2")
 
-    def state_dict(self) -> dict[str, Tensor]:
-        return {**super().state_dict(), "beta_powers": self._beta_powers}
+    def _shared_state(self) -> dict[str, Tensor]:
+        return {**super()._shared_state(), "beta_powers": self._beta_powers}
 
     def _update(self, grads: list[Any]) -> None:
         beta1, beta2, epsilon = self._constants
@@ -122,9 +123,12 @@ class Adam(Optimizer):
             if g is None:
                 continue
             weights, g = trained.weights(), at_least_float32(g)
-            step_size, floor = (step_sizes[k] * trained.rate_scale).astype(g.dtype), floors[k].astype(g.dtype)
+            step_size = trained.beside(step_sizes[k] * trained.rate_scale).astype(g.dtype)
+            floor = trained.beside(floors[k]).astype(g.dtype)
             if trained.decay and self._decoupled:
-                weights = weights * (1 - self._rate * trained.rate_scale * trained.decay).astype(g.dtype)
+                weights = weights * (1 - trained.beside(self._rate) * trained.rate_scale * trained.decay).astype(
+                    g.dtype
+                )
             elif trained.decay:
                 g = g + trained.decay * weights
             first, second = trained.state["moment1"], trained.state["moment2"]

@@ -16,7 +16,7 @@ from tostatic_runtime.eager import Parameter
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
-from tostatic_runtime.ops.effects import check
+from tostatic_runtime.ops.effects import certain_failure, error_text
 
 from ..capture.boundary.guards import Miss
 from ..capture.boundary.hints import Hints
@@ -53,7 +53,8 @@ def freeze(obj: Any, input_spec: Any = None) -> Model:
             if signatures[name]
         }
     for name in specs:
-        if error := _certain_error(methods[name].variants[0]):
+        if node := certain_failure(methods[name].variants[0].program):
+            error = f"{error_text(node)} ({node.source})"
             raise ValueError(f"input_spec does not fit: on such arguments, every call raises {error}")
     name = getattr(_innermost(_callee(obj)), "__name__", type(obj).__name__)
     return Model(name, methods, state.entries, state.tensor_names, training=layer is not None and layer.training)
@@ -108,14 +109,6 @@ def _serves(found: Capture, given: StandIns) -> bool:
     return type(found.fetch(given.args, given.kwargs)) is not Miss
 
 
-def _certain_error(variant: Variant) -> str | None:
-    for node in variant.program.body.nodes:
-        if node.op is check and node.inputs[0].constant is False:
-            message = "".join(part if isinstance(part, str) else "..." for part in node.attrs["message"] or ())
-            return f"{node.attrs['error'].__name__}: {message} ({node.source})"
-    return None
-
-
 def _behaviour(variant: Variant) -> Any:
     return str(variant.program), variant.result, variant.stores, [each.state for each in variant.inputs]
 
@@ -135,7 +128,7 @@ class _Freezer:
                 found, current = self._for_each_tracking(signature)
                 done.append(found)
                 variants += self._with_other_mode(signature, found, current)
-        return Method(self.parameters, sorted(variants, key=lambda variant: _certain_error(variant) is not None))
+        return Method(self.parameters, sorted(variants, key=lambda variant: bool(certain_failure(variant.program))))
 
     def _with_other_mode(self, signature: Signature, found: Capture, current: list[Variant]) -> list[Variant]:
         """The mode that the Layer is in must be saved. The other is too, if it can be."""
@@ -179,7 +172,7 @@ class _Freezer:
         return argument_names(self.parameters, len(given.args))
 
     def _capture(self, given: StandIns) -> Capture:
-        call = Call(self.fn, given.args, given.kwargs, self._labels(given), given.specs)
+        call = Call(self.fn, given.args, given.kwargs, self._labels(given), given.specs, ignores_devices=True)
         return capture(call, Hints(), "numpy")[0]
 
 

@@ -10,6 +10,7 @@ from tostatic_runtime.archive.arguments import Binding, Misfit
 from tostatic_runtime.archive.loaded import LoadedMethod, LoadedModel, store
 from tostatic_runtime.archive.model import Input, Tree
 from tostatic_runtime.archive.trees import Assembler
+from tostatic_runtime.devices.programs import with_new_tensors_on
 from tostatic_runtime.eager import grad_enabled
 from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Descriptor, Kind, Tracking, Value, sizes
@@ -52,10 +53,12 @@ class LoadedLayer(LoadedModel, Layer):
 
 def _replayed(binding: _TracedBinding) -> list[Traced]:
     trace, inputs = current(), binding.values()
-    source = trace.source
+    source, program = trace.source, binding.variant.program
+    if device := next((value.type.device for value in inputs if value.type.device), None):
+        program = with_new_tensors_on(program, device)
     try:
         with trace.on_values():
-            outputs = trace.replay(binding.variant.program.body, inputs)
+            outputs = trace.replay(program.body, inputs)
     finally:
         trace.source = source
     return list(map(handle, outputs))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import DeviceArray, shares_memory
 from ..eager import Tensor, grad_enabled
 from ..ir import Descriptor, Kind, Tracking, conform, describe
 from ..ir.descriptor import WEAK_DTYPES
@@ -36,6 +37,7 @@ class Binding:
         self.operands: list[Any] = self.inputs.copy()  # the inputs as the program takes them
         self.containers: list[Any] = []
         self.sizes: dict[str, Any] = {}
+        self.uses_devices = False
         _, names, trees = variant.arguments
         if arguments.keys() != set(names):
             raise Misfit(TypeError, f"it takes ({', '.join(map(str, names))}), but got ({', '.join(arguments)})")
@@ -99,6 +101,9 @@ class Binding:
         data = value._data if isinstance(value, Tensor) else value
         if type(data) in (np.ndarray, np.memmap):
             return Descriptor(Kind.ARRAY, data.dtype, data.shape, tracking_of(value))
+        if isinstance(data, DeviceArray):
+            self.uses_devices = True
+            return data.type.but(tracking=tracking_of(value))
         is_scalar = type(data) in WEAK_DTYPES or isinstance(data, np.number | np.bool)
         return describe(data).but(tracking=tracking_of(value)) if is_scalar else None
 
@@ -115,7 +120,7 @@ class Binding:
     def check_memory(self) -> None:
         inputs = self.variant.inputs
         data = [x._data if isinstance(x, Tensor) else x for x in self.inputs]
-        arrays = [k for k, x in enumerate(data) if isinstance(x, np.ndarray)]
+        arrays = [k for k, x in enumerate(data) if isinstance(x, (np.ndarray, DeviceArray))]
         given = [k for k in arrays if inputs[k].state is None]
         if self.variant.c_order and (others := [k for k in given if not data[k].flags.c_contiguous]):
             raise Misfit(ValueError, f"`{inputs[others[0]].name}` must be in C order: pass a copy")
@@ -125,7 +130,7 @@ class Binding:
                     raise Misfit(ValueError, "a container that is written to is passed twice")
             elif k not in arrays:
                 raise Misfit(TypeError, f"`{inputs[k].name}` is written to, so it must be an array")
-            elif any(j != k and np.shares_memory(data[j], data[k]) for j in (arrays if k in given else given)):
+            elif any(j != k and shares_memory(data[j], data[k]) for j in (arrays if k in given else given)):
                 raise Misfit(ValueError, f"`{inputs[k].name}` is written to, and overlaps another array: pass a copy")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import on_host
 from ..eager import Tensor
 from ..eager.custom_call import Call
 from ..errors import Source, UnsupportedError
@@ -70,7 +71,7 @@ class _Encoder:
             if entry.role == "generator":
                 return encoded | {"generator": encode_generator(value)}
             if isinstance(value, Tensor):
-                return encoded | self._data(value._data, id(value)) | {"stop_gradient": value.stop_gradient}
+                return encoded | self._data(on_host(value._data), id(value)) | {"stop_gradient": value.stop_gradient}
             return encoded | self._data(value, id(value))
         except NotPlain as what:
             raise _refusal(what, f"`{entry.names[0]}`") from None

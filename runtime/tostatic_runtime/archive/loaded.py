@@ -9,9 +9,12 @@ from dataclasses import replace
 from typing import Any, Self
 
 from ..backends import BACKENDS
+from ..devices import Device
+from ..devices.programs import with_new_tensors_on
 from ..eager import Parameter, Tensor, grad_enabled
 from ..eager.mode import grad_mode
-from ..eager.state import load_state
+from ..eager.recording import check_one_device
+from ..eager.state import load_state, move
 from ..errors import UnsupportedError
 from ..execute import Compiled, run_program
 from ..ir import Program, Tracking, active
@@ -28,7 +31,7 @@ class LoadedMethod:
     def __init__(self, owner: LoadedModel, name: str) -> None:
         self.__self__, self.__name__ = owner, name
         self._method = owner._model.methods[name]
-        self._compiled: dict[tuple[int, tuple[Tracking, ...]], Compiled] = {}
+        self._compiled: dict[tuple[int, tuple[Tracking, ...], Device | None], Compiled] = {}
 
     @property
     def programs(self) -> list[Program]:
@@ -41,7 +44,9 @@ class LoadedMethod:
             return owner._inline(self, args, kwargs)
         binding = self.bind(args, kwargs, owner.training, lambda variant, named: Binding(variant, named, owner._state))
         variant = binding.variant
-        outputs = run_program(self._specialised(variant, tuple(map(tracking_of, binding.operands))), binding.operands)
+        device = check_one_device(f"`{self.__name__}`", binding.operands) if binding.uses_devices else None
+        compiled = self._specialised(variant, tuple(map(tracking_of, binding.operands)), device)
+        outputs = run_program(compiled, binding.operands)
         build = Assembler(binding.inputs, binding.containers, outputs).build
         for target, new, happened, tracked in variant.stores:
             if build(happened):
@@ -66,13 +71,16 @@ class LoadedMethod:
         )
         raise error(f"This call does not fit the saved program: {cause}.\nIt was saved as:\n{self._signatures()}")
 
-    def _specialised(self, variant: Variant, trackings: tuple[Tracking, ...]) -> Compiled:
-        """Which results are Tensors follows from which inputs are."""
-        key = id(variant), trackings
+    def _specialised(self, variant: Variant, trackings: tuple[Tracking, ...], device: Device | None) -> Compiled:
+        """Which results are Tensors follows from which inputs are. They are all on `device`."""
+        key = id(variant), trackings, device
         if key not in self._compiled:
-            program = variant.program
-            if trackings != tuple(value.type.tracking for value in program.inputs):
-                types = [v.type.but(tracking=tracking) for v, tracking in zip(program.inputs, trackings, strict=True)]
+            program = with_new_tensors_on(variant.program, device) if device else variant.program
+            if device or trackings != tuple(value.type.tracking for value in program.inputs):
+                types = [
+                    v.type.but(tracking=tracking, device=device if tracking else None)
+                    for v, tracking in zip(program.inputs, trackings, strict=True)
+                ]
                 program = rebuild(program, types)
             written = {target.detail for target, *_ in variant.stores if target.sort == "input"}
             self._compiled.setdefault(key, Compiled(program, self.__self__._backend, written))
@@ -146,6 +154,14 @@ class LoadedModel:
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         load_state(self.state_dict(), state, self._model.name)
+
+    def to(self, device: Any) -> Self:
+        """Move its Tensors to `device`, as the same objects."""
+        move(self._own_tensors(), device)
+        return self
+
+    def _own_tensors(self) -> list[Tensor]:
+        return [value for value in self._state if isinstance(value, Tensor)]
 
     def train(self) -> Self:
         self.training = True

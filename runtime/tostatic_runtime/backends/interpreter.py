@@ -12,6 +12,7 @@ from ..ir import IF, WHILE, Block, Kind, Node, Program, Value, conform, tracing
 from ..ops.effects import check
 
 Values = dict[Value, Any]
+Runner = Callable[[Node, Sequence[Any]], list[Any]]
 
 
 def interpret(program: Program) -> Callable[..., tuple[Any, ...]]:
@@ -28,36 +29,42 @@ def _owned(data: Any, kind: Kind) -> Any:
     return data.copy() if kind is Kind.ARRAY and isinstance(data, np.ndarray) else data
 
 
-def run_block(block: Block, args: Sequence[Any], values: Values) -> list[Any]:
+def run_block(block: Block, args: Sequence[Any], values: Values, run: Runner | None = None) -> list[Any]:
+    """`run` takes the place of `run_kernel`."""
     values.update(zip(block.args, args, strict=True))
     for node in block.nodes:
-        run_node(node, values)
+        run_node(node, values, run)
     return [values[value] for value in block.yields]
 
 
-def run_node(node: Node, values: Values) -> None:
+def run_node(node: Node, values: Values, run: Runner | None = None) -> None:
     operands = [values[value] for value in node.inputs]
     if node.op is IF:
-        results = run_block(node.blocks[0 if operands[0] else 1], (), values)
+        results = run_block(node.blocks[0 if operands[0] else 1], (), values, run)
     elif node.op is WHILE:
         limit, go, *results = operands
         for index in range(limit):
             if not go:
                 break
-            go, *results = run_block(node.blocks[0], (index, *results), values)
+            go, *results = run_block(node.blocks[0], (index, *results), values, run)
     else:
-        results = run_kernel(node, operands)
+        results = (run or run_kernel)(node, operands)
     values.update(zip(node.outputs, results, strict=True))
 
 
 def run_kernel(node: Node, operands: Sequence[Any]) -> list[Any]:
     """The results of a node without blocks. Native code calls back here for an op that it cannot lower."""
+    outputs = zip(call_kernel(node, node.op.kernel, operands), node.outputs, strict=True)
+    return [conform(data, value.type.kind) for data, value in outputs]
+
+
+def call_kernel(node: Node, kernel: Callable[..., Any], operands: Sequence[Any]) -> Sequence[Any]:
+    """Its results in a sequence. An error points at the user's line."""
     try:
         with np.errstate(all="ignore"), tracing(None):
-            results = node.op.kernel(*operands, **node.attrs)
+            results = kernel(*operands, **node.attrs)
     except BaseException as error:
         if node.op.effect or (node.op is not check and not isinstance(error, node.op.raises(node))):
             raise  # the frames of a user's own function are worth keeping
         raise located(error, node.source) from None
-    outputs = zip(results if node.op.many else [results], node.outputs, strict=True)
-    return [conform(data, value.type.kind) for data, value in outputs]
+    return results if node.op.many else [results]  # type: ignore[no-any-return]

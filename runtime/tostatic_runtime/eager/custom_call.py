@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..devices import DeviceArray
 from ..errors import GradientError, RunTimeValueError
 from ..ir import Descriptor, DType, Kind, Op, Size, array, computed, conform, describe, sizes
 from ..ir.descriptor import WEAK_DTYPES
@@ -91,8 +92,10 @@ class Call:
         dims = iter(shape_from(operands[len(operands) - sum(ndim for _, ndim, _ in self.like) :]))
         return [computed(dtype, tuple(itertools.islice(dims, ndim))) for dtype, ndim, _ in self.like]
 
-    def run(self, operands: Sequence[Any]) -> tuple[Any, ...]:
-        op, expected = self.op, self.infer([describe(operand) for operand in operands])
+    def run(self, operands: Sequence[Any], expected: Sequence[Descriptor] | None = None) -> tuple[Any, ...]:
+        """The kernel's results, checked against `expected`: by default, what the operands imply."""
+        op = self.op
+        expected = self.infer([describe(operand) for operand in operands]) if expected is None else expected
         given = {
             slot: slots.regroup(layout, lambda k, slot=slot: _lend(operands[k], slot in op.inplace))  # type: ignore[misc]
             for slot, layout in zip(op.inputs, self.inputs, strict=True)
@@ -270,9 +273,10 @@ def _lend(operand: Any, writable: bool) -> Any:
 
 
 def _describe(op: CustomOp, slot: str, x: Any) -> Descriptor:
-    data = x._data if isinstance(x, Tensor) else x
-    is_plain = isinstance(data, np.ndarray | np.generic) or type(data) in WEAK_DTYPES
-    found = describe(data) if is_plain else x.type if isinstance(x, Staged) else None
+    if isinstance(x, Tensor):
+        return Descriptor(x.kind, x.dtype, x.shape)
+    is_plain = isinstance(x, np.ndarray | np.generic) or type(x) in WEAK_DTYPES
+    found = describe(x) if is_plain else data.type if isinstance(data, Staged | DeviceArray) else None
     if found is None or found.dtype.kind not in "biufc" or found.kind is Kind.LIST:
         raise TypeError(
             f"the slot `{slot}` of `{op.name}` takes an array, a list of arrays or None, not {slots.sketch(x)}; "

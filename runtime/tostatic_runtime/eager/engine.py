@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..devices import Device, DeviceArray, device_of, placed
 from ..errors import GradientError
 from ..ir import Kind, conform
 from ..ops.conversion import cast
 from ..ops.gradients import Patch, add_gradient
-from . import tensor
+from . import recording, tensor
 from .mode import grad_mode
 from .tape import Accumulator, Edge, GradNode, ancestry
+
+# Each is called with the root of a `backward`, once every `.grad` is filled.
+after_backward: list[Callable[[GradNode], None]] = []
 
 
 class BackwardPass:
@@ -88,14 +92,18 @@ class BackwardPass:
         for index, registered in list((node.hooks or {}).items()):
             self.owned.discard((node, index))
             for hook in list(registered.values()) if grads[index] is not None else ():
-                given = own(grads[index], Kind.ARRAY if np.ndim(grads[index]) else Kind.SCALAR)
+                g = grads[index]
+                device = g._device if isinstance(g, tensor.Tensor) else device_of(g)
+                given = own(g, Kind.ARRAY if np.ndim(g) else Kind.SCALAR, device)
                 replaced = hook(given)
                 grads[index] = self._checked(given if replaced is None else replaced, given, "A hook's result")
 
     def _checked(self, g: Any, like: tensor.Tensor, role: str) -> Any:
         """The user's `g`, as a gradient for `like`."""
+        recording.check_one_device(role, [g, like])
         if not (self.create_graph and isinstance(g, tensor.Tensor)):
-            g = np.asarray(g._data if isinstance(g, tensor.Tensor) else g)
+            g = g._data if isinstance(g, tensor.Tensor) else g
+            g = placed(g if type(g) is DeviceArray else np.asarray(g), like._device)
         if g.shape != like.shape or not np.can_cast(g.dtype, like.dtype, "same_kind"):
             raise GradientError(
                 f"{role} is {g.dtype} with shape {g.shape}, but its Tensor is {like.dtype} with shape {like.shape}."
@@ -109,7 +117,7 @@ class BackwardPass:
                 "This Tensor has no gradient history: nothing that it was computed from needs a gradient.",
                 "make the inputs with `stop_gradient=False`, and compute it outside `no_grad`.",
             )
-        if g is None and edge[0] not in self.totals:
+        if g is None and edge[0] not in self.totals and type(output._data) is not DeviceArray:
             self.add(edge, np.ones(output.shape, output.dtype) if output.ndim else output.dtype.type(1))
             return
         with grad_mode(self.create_graph):
@@ -129,11 +137,13 @@ def _leading_to(targets: Collection[Edge], roots: Iterable[GradNode]) -> set[Gra
     return useful
 
 
-def own(g: Any, kind: Kind) -> tensor.Tensor:
-    """A gradient as a Tensor on memory of its own."""
+def own(g: Any, kind: Kind, device: Device | None = None) -> tensor.Tensor:
+    """A gradient as a Tensor on this device, and on memory of its own."""
     if isinstance(g, tensor.Tensor):
-        return cast(g, dtype=g.dtype, kind=kind)  # type: ignore[no-any-return]
-    return tensor.wrap(conform(np.array(g, order="C"), kind))
+        return cast(g._on(device), dtype=g.dtype, kind=kind)  # type: ignore[no-any-return]
+    if device is not None:
+        return tensor.wrap(cast(placed(g, device), dtype=g.dtype, kind=kind))
+    return tensor.wrap(conform(np.array(g if type(g) is not DeviceArray else g.numpy(), order="C"), kind))
 
 
 def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
@@ -147,7 +157,9 @@ def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
         if leaf._grad is None and leaf._edge in run.owned and type(total) is np.ndarray is type(leaf._data):
             leaf._grad = tensor.wrap(total)
         else:
-            leaf._grad = own(total if leaf._grad is None else leaf._grad._data + total, leaf.kind)
+            leaf._grad = own(total if leaf._grad is None else leaf._grad._data + total, leaf.kind, leaf._device)
+    for finish in after_backward:
+        finish(output._edge[0])  # type: ignore[index]
 
 
 def gradients(run: BackwardPass, edges: Sequence[Edge], prune: bool = True) -> list[Any]:

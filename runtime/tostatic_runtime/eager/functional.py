@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from ..devices import DeviceArray
 from ..errors import GradientError, without_library_frames
 from ..ir import Kind
 from . import engine
@@ -66,7 +67,7 @@ def grad(
                 f"The outputs do not depend on input {position} of ts.grad.", "pass `allow_unused=True` to get None."
             )
     with grad_mode(create_graph):
-        return [None if g is None else engine.own(g, x.kind) for g, x in zip(found, inputs, strict=True)]
+        return [None if g is None else engine.own(g, x.kind, x._device) for g, x in zip(found, inputs, strict=True)]
 
 
 @dataclass(eq=False)
@@ -98,7 +99,7 @@ class ValueAndGrad:
             run.seed(value, None)
         found = engine.gradients(run, [(entry, index) for index in range(len(inputs))], prune=has_history)
         grads = structure.unflatten(
-            engine.own(np.zeros(x.shape, x.dtype) if g is None else g, x.kind)
+            engine.own(np.zeros(x.shape, x.dtype) if g is None else g, x.kind, x._device)
             for g, x in zip(found, inputs, strict=True)
         )
         results = result, grads[0] if isinstance(self.argnums, int) else grads
@@ -128,11 +129,16 @@ class ValueAndGrad:
 
 
 def _float_copy(leaf: Any) -> Any:
-    data = np.array(leaf._data if isinstance(leaf, Tensor) else leaf)
+    data = leaf._data if isinstance(leaf, Tensor) else leaf
+    on_device = isinstance(data, DeviceArray)
+    data = data.copy() if on_device else np.array(data)
     if data.dtype.kind not in "fc":
-        raise TypeError(f"value_and_grad differentiates floats and arrays of floats, not {data.dtype}")
+        found = f"a {type(leaf).__name__}" if data.dtype == object else data.dtype
+        raise TypeError(
+            f"value_and_grad differentiates floats, arrays of floats and lists, tuples and dicts of them, not {found}"
+        )
     is_array = leaf.kind is Kind.ARRAY if isinstance(leaf, Tensor) else isinstance(leaf, np.ndarray)
-    return data if is_array else data[()]
+    return data if is_array or on_device else data[()]
 
 
 def _has_other_history(result: Any, entry: Identity) -> bool:

@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import DeviceArray
 from ..errors import GradientError
 from ..ir import Kind
 from ..ops.operand import Operand, kind_of
+from .recording import check_one_device
 from .tensor import Tensor
 from .writes import check_writable
 
 
 def check_targets(op_name: str, targets: Mapping[str, Any]) -> None:
     """Raise unless each of `targets`, by slot, is an array of its own that may be written to."""
+    check_one_device(f"`{op_name}`", targets.values())
     slots: dict[int, str] = {}
     for slot, target in targets.items():
         where = f"`{op_name}` writes to `{slot}` in place"
@@ -25,7 +28,7 @@ def check_targets(op_name: str, targets: Mapping[str, Any]) -> None:
         if slots.setdefault(id(target), slot) != slot:
             raise ValueError(f"{where}, but that is the same array as `{slots[id(target)]}`")
         data = target._data if isinstance(target, Tensor) else target
-        if isinstance(data, np.ndarray) and not data.flags.writeable:
+        if isinstance(data, (np.ndarray, DeviceArray)) and not data.flags.writeable:
             raise ValueError(f"{where}, but it is read-only")
         if isinstance(target, Tensor):
             with naming(op_name, slot):

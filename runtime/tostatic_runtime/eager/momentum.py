@@ -14,6 +14,7 @@ from ..ops.conversion import cast
 from ..ops.operand import Operand
 from .inplace import check_targets
 from .mode import no_grad
+from .recording import check_one_device
 
 
 def merged_momentum(
@@ -54,6 +55,7 @@ def merged_momentum(
         for k in range(count):
             weights = param[k] if masters[k] is None else masters[k]
             operands += [weights, grad[k], velocity[k], _scalar(rates[k], k), coefficients[k]]
+        check_one_device("`merged_momentum`", [*param, *grad])
         results = momentum.merged_momentum(mu, rescale_grad, *operands, nesterov=bool(use_nesterov), decayed=decayed)
         for k in range(count):
             weights = results[2 * k]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
+from ..devices import Device, DeviceArray, device_of, mixed_devices, op_name, shares_memory
 from ..errors import GradientError
 from ..ir import Attrs, Dispatching, DType, Kind, Op
-from ..ops.conversion import detach, track
+from ..ops.conversion import detach
 from ..ops.gradients import operand_gradients
 from ..ops.operand import Operand
 from . import tensor
@@ -21,19 +22,26 @@ _LINEAR = frozenset(
     {"add", "subtract", "negative", "positive", "cast", "track", "sum", "sum_to", "cumsum", "concatenate"}
     | {"index", "update", "gather", "scatter", "reshape", "transpose", "broadcast"}
 )
-_NUMPY_VALUES = (np.ndarray, np.generic)
+_ARRAYS = (np.ndarray, DeviceArray)
+_VALUES = (*_ARRAYS, np.generic)
+_HOST_TYPES = frozenset([np.ndarray, *np.ScalarType])
 
 
 def apply(op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
     if op is detach:
         return operands[0].detach()
-    if op is track and not isinstance(operands[0], tensor.Tensor):
-        return tensor.wrap(np.array(operands[0])[()])
     data, edges = split(operands)
-    result = op.kernel(*data, **attrs)
+    if _HOST_TYPES.issuperset(map(type, data)):
+        result = op.kernel(*data, **attrs)
+    else:
+        for x in operands:
+            if isinstance(x, tensor.Tensor) and type(x)._apply is not tensor.Tensor._apply:
+                return x._apply(op, operands, attrs)  # a subclass that runs ops in its own way
+        check_one_device(f"`{op_name(op, attrs)}`", operands)
+        result = op(*data, **attrs)
     if op.many:
         return tuple(_record_many(op, operands, attrs, data, edges, result))
-    if not isinstance(result, _NUMPY_VALUES):
+    if not isinstance(result, _VALUES):
         return result
     out = tensor.wrap(result)
     if op.write_back is not None and _is_view(result, operands[0]):
@@ -58,16 +66,26 @@ def split(operands: Sequence[Any]) -> tuple[list[Any], list[Edge | None] | None]
     return data, edges if recorded and mode.enabled else None
 
 
+def check_one_device(what: str, values: Iterable[Any]) -> Device | None:
+    """The device that the Tensors among `values` must share. Plain values have none, and go with any."""
+    devices = list(dict.fromkeys(device_of(x._data) for x in values if isinstance(x, tensor.Tensor)))
+    if len(devices) > 1:
+        raise mixed_devices(what, *devices[:2])
+    return devices[0] if devices else None
+
+
 def _is_view(result: Any, source: Any) -> bool:
-    if not (isinstance(result, np.ndarray) and isinstance(source, tensor.Tensor)):
+    if not (isinstance(result, _ARRAYS) and isinstance(source, tensor.Tensor)):
         return False
+    if isinstance(result, DeviceArray):
+        return shares_memory(result, source._data, exactly=False)
     return np.may_share_memory(result, source._data)  # a reshape may have had to copy
 
 
 def _record_many(
     op: Op, operands: Sequence[Any], attrs: Attrs, data: list[Any], edges: list[Edge | None] | None, results: Any
 ) -> list[Any]:
-    outs = [tensor.wrap(result) if isinstance(result, _NUMPY_VALUES) else result for result in results]
+    outs = [tensor.wrap(result) if isinstance(result, _VALUES) else result for result in results]
     if edges:
         node = OpNode(op, attrs, edges, [*operands, *outs], [*data, *results])
         for index, out in enumerate(outs):
@@ -91,7 +109,7 @@ class OpNode(GradNode):
         if linear and op.elementwise:
             return
         for position, data in enumerate(saved):
-            if not isinstance(data, np.ndarray) or (linear and data.dtype.kind in "fc"):
+            if not isinstance(data, _ARRAYS) or (linear and data.dtype.kind in "fc"):
                 continue
             if isinstance(value := values[position], tensor.Tensor):
                 buffer = value._buffer
@@ -117,7 +135,7 @@ class OpNode(GradNode):
         values = self.saved.copy()
         for position, edge in enumerate([*self.edges, *outputs]):
             data = values[position]
-            if edge and not (isinstance(data, _NUMPY_VALUES) and data.dtype.kind in "fc"):
+            if edge and not (isinstance(data, _VALUES) and data.dtype.kind in "fc"):
                 continue
             if edge or position in self.stamps:
                 values[position] = tensor.wrap(data, edge)
@@ -129,7 +147,7 @@ class OpNode(GradNode):
         """Let go of the data at every other position."""
         kept = {*operands, *(len(self.edges) + position for position in results)}
         for position, data in enumerate(self.saved):
-            if position not in kept and isinstance(data, np.ndarray):
+            if position not in kept and isinstance(data, _ARRAYS):
                 self.saved[position] = np.broadcast_to(np.zeros((), data.dtype), data.shape)
                 self.stamps.pop(position, None)
 

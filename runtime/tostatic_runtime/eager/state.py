@@ -1,14 +1,40 @@
-"""Loads saved values into live Tensors."""
+"""Changes live Tensors all together: loads saved values into them, or moves them to a device."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
+from ..devices import find_device
 from .mode import no_grad
 from .tensor import Tensor
+
+
+class Follower(Protocol):
+    """Keeps Tensors of its own beside someone else's, as an optimiser does."""
+
+    def _follow(self) -> None: ...
+
+
+_followers: weakref.WeakSet[Follower] = weakref.WeakSet()
+
+
+def follow(follower: Follower) -> None:
+    """Have it told after each `move`, for as long as it lives."""
+    _followers.add(follower)
+
+
+def move(tensors: Iterable[Tensor], name: Any) -> None:
+    """Move these very Tensors to the device of this name, and with them what is kept beside them."""
+    device = find_device(name)
+    if moving := [tensor for tensor in tensors if tensor._device is not device]:
+        for tensor in moving:
+            tensor._move(device)
+        for follower in list(_followers):
+            follower._follow()
 
 
 def load_state(targets: Mapping[str, Tensor], state: Mapping[str, Any], owner: str) -> None:

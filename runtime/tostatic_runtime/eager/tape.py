@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from ..devices import placed
 from . import tensor
 from .mode import mode
 
@@ -18,11 +19,8 @@ serials = itertools.count()
 class Buffer:
     """What all the Tensors on one piece of memory share."""
 
-    __slots__ = ("first_reader", "version")
-
-    def __init__(self) -> None:
-        self.version = 0
-        self.first_reader: int | None = None  # the serial of the oldest node that saved this version
+    version = 0
+    first_reader: int | None = None  # the serial of the oldest node that saved this version
 
 
 class GradNode:
@@ -74,6 +72,22 @@ class Identity(GradNode):
 
     def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
         return grads
+
+
+class Transfer(GradNode):
+    """A copy on another device. Its gradient goes back to where the source is."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: tensor.Tensor) -> None:
+        super().__init__([source], 1)
+        self.source = source._device
+
+    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
+        return [g._on(self.source) if isinstance(g, tensor.Tensor) else placed(g, self.source) for g in grads]
+
+    def release(self) -> None:
+        self.released = False  # as a view does, it serves any number of passes
 
 
 def needs_gradient(x: Any) -> bool:

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..devices import Device, DeviceArray, device_holding, device_of, find_device, on_host, placed, public_name
 from ..errors import GradientError, without_library_frames
 from ..ir import Attrs, Dispatching, DType, Kind, Op
+from ..ops.conversion import cast, track
 from ..ops.elementwise import UFUNCS
-from ..ops.operand import Method, Operand
+from ..ops.operand import Method, Operand, kind_of
 from . import engine, recording, tape, writes
 from .mode import mode
 
@@ -38,12 +40,8 @@ class Tensor(Operand, Dispatching):
     _view: writes.View | None
     _grad: Tensor | None
 
-    def __init__(self, data: Any, dtype: Any = None, *, stop_gradient: bool = True) -> None:
-        with_no_history = data._data if isinstance(data, Tensor) else data
-        array = np.array(with_no_history, dtype, order="C")
-        if array.dtype.kind not in "biufc":
-            raise TypeError(f"a Tensor holds numbers, not {array.dtype} made from a {type(data).__name__}")
-        self._data, self._buffer = array, tape.Buffer()
+    def __init__(self, data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> None:
+        self._data, self._buffer = _copied(data, dtype, device), tape.Buffer()
         self._edge = self._view = self._grad = None
         self.stop_gradient = stop_gradient
 
@@ -61,13 +59,41 @@ class Tensor(Operand, Dispatching):
 
     @property
     def kind(self) -> Kind:
-        return Kind.ARRAY if isinstance(self._data, np.ndarray) else Kind.SCALAR
+        data = self._data
+        return Kind.ARRAY if isinstance(data, np.ndarray) else data.kind if type(data) is DeviceArray else Kind.SCALAR
 
     def __len__(self) -> int:
         return len(self._data)
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self._data)))
+
+    # Devices
+
+    @property
+    def device(self) -> Any:
+        """Where it lives: "cpu", "cuda:N", or the device object of an Array API library."""
+        return public_name(self._device)
+
+    @property
+    def _device(self) -> Device | None:
+        return self._data.device if type(self._data) is DeviceArray else None
+
+    def to(self, device: Any) -> Tensor:
+        """Itself if it is on `device`, else a copy there, whose gradient comes back."""
+        return self._on(find_device(device))
+
+    def _on(self, device: Device | None) -> Tensor:
+        if device is self._device:
+            return self
+        return wrap(placed(self._data, device), (tape.Transfer(self), 0) if tape.needs_gradient(self) else None)
+
+    def _move(self, device: Device | None) -> None:
+        """Go to `device`, as the same object with the same hooks. Its `.grad` follows, and its views stay behind."""
+        if device is not self._device:
+            data, grad = placed(self._data, device), None if self._grad is None else self._grad.detach()._on(device)
+            self._edge, self._view = self._current_edge(), None
+            self._data, self._buffer, self._grad = data, tape.Buffer(), grad
 
     # Gradients
 
@@ -97,7 +123,8 @@ class Tensor(Operand, Dispatching):
     @grad.setter
     def grad(self, g: Any) -> None:
         if g is not None:
-            g = g if isinstance(g, Tensor) else Tensor(g, self.dtype)
+            g = g if isinstance(g, Tensor) else Tensor(g, self.dtype, device=self.device)
+            recording.check_one_device("Setting `.grad`", [self, g])
             if (g.shape, g.dtype) != (self.shape, self.dtype):
                 raise ValueError(f"a .grad must be {self.dtype} with shape {self.shape}, not {g.dtype} with {g.shape}")
         self._grad = g
@@ -145,6 +172,8 @@ class Tensor(Operand, Dispatching):
         return self._buffer.version
 
     def _apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        if op is track and not isinstance(operands[0], Tensor):  # a Tensor like this one, from a plain value
+            return wrap(placed(np.array(operands[0])[()], self._device))
         return recording.apply(op, operands, attrs)
 
     __add__, __radd__ = _arithmetic(np.add, "add")
@@ -160,7 +189,7 @@ class Tensor(Operand, Dispatching):
 
     def _restart(self, data: Any) -> None:
         """Become a leaf on other memory, with no `.grad`. Whoever holds this Tensor sees the new data."""
-        Tensor.__init__(self, data, stop_gradient=self.stop_gradient)
+        Tensor.__init__(self, data, stop_gradient=self.stop_gradient, device=self.device)
 
     def _become_view(self, source: Tensor, step: writes.Step) -> None:
         self._buffer = source._buffer
@@ -171,8 +200,8 @@ class Tensor(Operand, Dispatching):
     # Leaving the tape
 
     def numpy(self) -> Any:
-        """A copy of its data."""
-        return self._data.copy()
+        """A copy of its data, on the CPU."""
+        return self._data.numpy() if type(self._data) is DeviceArray else self._data.copy()
 
     def item(self, *position: Any) -> Any:
         return self._data.item(*position)
@@ -192,7 +221,7 @@ class Tensor(Operand, Dispatching):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is False:
             raise ValueError("a Tensor does not share its memory with an ndarray")
-        return np.array(self._plain("an ndarray"), dtype)
+        return np.array(on_host(self._plain("an ndarray")), dtype)
 
     def __float__(self) -> float:
         return float(self._plain("a float"))
@@ -216,11 +245,11 @@ class Tensor(Operand, Dispatching):
         return format(self._data, spec)
 
     def __repr__(self) -> str:
-        return f"Tensor({self._data})"
+        return f"Tensor({self._data}{device_note(self._device)})"
 
     def __hash__(self) -> int:
         """By identity, but an integer scalar by its value, so that indices work in sets and as keys."""
-        return hash(self._data) if isinstance(self._data, np.integer | np.bool) else id(self)
+        return hash(self.item()) if self.kind is Kind.SCALAR and self.dtype.kind in "biu" else id(self)
 
     def __copy__(self) -> Any:
         return self.copy()
@@ -240,8 +269,8 @@ class Parameter(Tensor):
 
     __slots__ = ()
 
-    def __init__(self, data: Any, dtype: Any = None, *, stop_gradient: bool = False) -> None:
-        super().__init__(data, dtype, stop_gradient=stop_gradient)
+    def __init__(self, data: Any, dtype: Any = None, *, stop_gradient: bool = False, device: Any = None) -> None:
+        super().__init__(data, dtype, stop_gradient=stop_gradient, device=device)
 
 
 _SIMPLE = frozenset([Tensor, Parameter, float, int])
@@ -266,16 +295,42 @@ def wrap(data: Any, edge: tape.Edge | None = None) -> Tensor:
     return tensor
 
 
+def device_note(device: Device | None) -> str:
+    """What a Tensor's `repr` says of its device."""
+    return "" if device is None else f", device={device.name!r}"
+
+
+def _copied(data: Any, dtype: Any, name: Any) -> Any:
+    """The array of a new Tensor, on the device of this name, or else on the one where `data` is."""
+    source = data._data if isinstance(data, Tensor) else data
+    device = _home(source) if name is None else find_device(name)
+    if isinstance(source, DeviceArray) and source.device is device:
+        return cast(source, dtype=source.dtype if dtype is None else np.dtype(dtype), kind=Kind.ARRAY)
+    foreign = device_holding(source)
+    array = np.array(on_host(source) if foreign is None else foreign.download(source), dtype, order="C")
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"a Tensor holds numbers, not {array.dtype} made from a {type(data).__name__}")
+    return placed(array, device)
+
+
+def _home(data: Any) -> Device | None:
+    """The device of an array, or of the first item in nested lists."""
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return data._device if isinstance(data, Tensor) else device_of(data) or device_holding(data)
+
+
 def _restore(cls: type[TensorType], data: Any, stop_gradient: bool, grad: Tensor | None) -> TensorType:
     tensor = cls.__new__(cls)
     Tensor.__init__(tensor, data, stop_gradient=stop_gradient)
-    tensor._data = tensor._data if isinstance(data, np.ndarray) else data
+    tensor._data = tensor._data if kind_of(data) is Kind.ARRAY else data
     tensor._grad = grad
     return tensor
 
 
-def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: str | None = None) -> Tensor:
-    """A leaf that holds a copy of `data`, with the dtype that `np.array` would give it."""
-    if device not in (None, "cpu"):
-        raise ValueError(f"there is no device {device!r}: Tensors live on the 'cpu'")
-    return Tensor(data, dtype, stop_gradient=stop_gradient)
+def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> Tensor:
+    """A leaf that holds a copy of `data`, with the dtype that `np.array` would give it.
+
+    It lives on `device`, or by default where `data` does.
+    """
+    return Tensor(data, dtype, stop_gradient=stop_gradient, device=device)

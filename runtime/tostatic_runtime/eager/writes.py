@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import DeviceArray
 from ..errors import GradientError
 from ..ir import Attrs, Op, tracing
+from ..ops.compositions import basics
 from ..ops.indexing import numpy_key, update
 from . import recording, tensor
 from .mode import grad_mode, mode
@@ -63,22 +65,28 @@ class WriteNode(GradNode):
         (g,) = grads
         part = _follow(g, self.path)
         keeps_some = wanted[0] and self.path
-        return [_written(g, self.path, np.zeros(part.shape, part.dtype)) if keeps_some else None, part]
+        return [_written(g, self.path, np.zeros_like(part)) if keeps_some else None, part]
 
 
 def assign(target: tensor.Tensor, new: Any) -> None:
     """Overwrite all of `target`."""
     (data,), edges = recording.split([new])
-    _commit(target, edges[0] if edges else None, lambda: np.copyto(target._data, data))
+    on_device = type(target._data) is DeviceArray or type(data) is DeviceArray
+    if on_device:
+        recording.check_one_device("An assignment", [target, new])
+    copy = basics.assign if on_device else np.copyto
+    _commit(target, edges[0] if edges else None, lambda: copy(target._data, data))
 
 
-def hand_over(target: tensor.Tensor, data: np.ndarray[Any, Any]) -> None:
-    """Overwrite `target` as under `no_grad`, with an array that nothing else will use.
+def hand_over(target: tensor.Tensor, data: Any) -> None:
+    """Overwrite `target` as under `no_grad`, with an array that nothing else will use: a Tensor, on a device.
 
     If no view or saved value shares its memory, nobody can tell a copy from an exchange, which costs nothing.
     """
     is_alone = sys.getrefcount(target._buffer) == 2  # the Tensor's reference, and the argument's
-    if is_alone and target._data.flags.carray and data.flags.carray:
+    if type(target._data) is DeviceArray:
+        target._data._assign(data._data)
+    elif is_alone and target._data.flags.carray and data.flags.carray:
         target._data = data
     else:
         np.copyto(target._data, data)
@@ -91,10 +99,15 @@ def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) 
     values = [target, *operands]
     data, edges = recording.split(values)
     array, new, *indices = data
-    where = numpy_key(attrs["key"], indices) if op is update else tuple(indices)
+    on_device = DeviceArray in map(type, data)
+    if on_device:
+        recording.check_one_device("An assignment", values)
 
     def store() -> None:
-        if attrs.get("add"):
+        where = numpy_key(attrs["key"], indices) if op is update else tuple(indices)
+        if on_device:
+            basics.write(array, op, new, *indices, **attrs)
+        elif attrs.get("add"):
             np.add.at(array, where, new)
         else:
             array[where] = new
@@ -112,7 +125,7 @@ def check_writable(target: tensor.Tensor) -> None:
             "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",
             "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
         )
-    if not (isinstance(target._data, np.ndarray) and target._data.flags.writeable):
+    if not (isinstance(target._data, (np.ndarray, DeviceArray)) and target._data.flags.writeable):
         raise ValueError("assignment destination is read-only")
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from ..autodiff import active_values
 from ..backends import Executable, compile_program
+from ..backends.on_devices import compile_for_devices
+from ..devices.programs import uses_devices
 from ..ir import Descriptor, Kind, Program, Tracking, tracing
 from ..passes import optimize
 from .split import Split, split
@@ -38,8 +40,18 @@ class Compiled:
     def executable(self) -> Executable:
         if self._executable is None:
             with self._lock, tracing(None):
-                self._executable = self._executable or compile_program(optimize(self.program), self.backend)
+                self._executable = self._executable or self._compile()
         return self._executable
+
+    def _compile(self) -> Executable:
+        if self.uses_devices:
+            return compile_for_devices(optimize(self.program), [value.type for value in self.program.outputs])
+        return compile_program(optimize(self.program), self.backend)
+
+    @property
+    def uses_devices(self) -> bool:
+        """Then `backend` plays no part."""
+        return uses_devices(self.program)
 
     def differentiated(self, needs_gradient: tuple[bool, ...]) -> Differentiated | None:
         """None if no output depends on the inputs that need a gradient."""

@@ -10,11 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import DeviceArray
 from ..eager import GradNode, Tensor, grad_enabled, wrap
 from ..errors import GradientError
 from ..ir import Kind, Value, conform
 from .compiled import Compiled, Differentiated
 from .scope import StepScope
+
+_ARRAYS = np.ndarray, np.generic, DeviceArray
+_NUMBERS = (*_ARRAYS, float, complex)
 
 
 def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
@@ -52,12 +56,12 @@ def _edges(x: Any) -> Any:
 def _settled(x: Any, kind: Kind) -> Any:
     if type(x) is _WithHistory:
         return [item._data if isinstance(item, Tensor) else item for item in x]
-    return conform(x, kind)
+    return x if type(x) is DeviceArray else conform(x, kind)
 
 
 def _with_tensors(compiled: Compiled, outputs: list[Any]) -> list[Any]:
     for k in compiled.tensor_outputs:
-        if isinstance(data := outputs[k], np.ndarray | np.generic):
+        if isinstance(data := outputs[k], _ARRAYS):
             outputs[k] = wrap(data)
         elif not isinstance(data, Tensor | _WithHistory):
             outputs[k] = [item if item is None else wrap(item) for item in data]
@@ -91,7 +95,7 @@ class RunProgramNode(GradNode):
         """`values`, with those at `seeds` made this node's outputs."""
         values, self.shapes = list(values), []
         for k in seeds:
-            if isinstance(values[k], np.ndarray | np.generic | float | complex):
+            if isinstance(values[k], _NUMBERS):
                 values[k] = self._next_output(values[k])
                 self.shapes.append(values[k].shape)
             else:
@@ -139,7 +143,7 @@ class RunProgramNode(GradNode):
             else:
                 gradient, at = grads[at], at + 1
                 data = np.zeros(shape, value.type.dtype) if gradient is None else gradient
-                seeds += [data if isinstance(data, Tensor) else conform(data, value.type.kind), gradient is not None]
+                seeds += [data if isinstance(data, Tensor) else _settled(data, value.type.kind), gradient is not None]
         return seeds
 
     def _saved_with_history(self) -> list[Any]:

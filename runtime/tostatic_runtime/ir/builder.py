@@ -47,7 +47,8 @@ class Builder:
         tracking = max((value.type.tracking for value in inputs), default=Tracking.PLAIN)
         node = self.append(op, inputs, attrs)
         limit = attrs.get("tracking")  # an op with this attribute sets the tracking of its result
-        return [node.add_output(_tracked(type, tracking if limit is None else limit)) for type in results]
+        device = attrs["device"] if "device" in attrs else None if limit is Tracking.PLAIN else _device_among(inputs)
+        return [node.add_output(_tracked(type, tracking if limit is None else limit, device)) for type in results]
 
     def make_if(self, condition: Value, then: Block, otherwise: Block) -> list[Value]:
         node = self.append(IF, [condition], {}, [then, otherwise])
@@ -106,11 +107,19 @@ def loop_block(carries: Sequence[Descriptor]) -> Block:
     return Block([Value(weak(INT, sizes.fresh()), name="i"), *map(Value, carries)])
 
 
-def _tracked(type: Descriptor, tracking: Tracking) -> Descriptor:
+def _device_among(values: Sequence[Value]) -> Any:
+    for value in values:
+        if value.type.device:
+            return value.type.device
+    return None
+
+
+def _tracked(type: Descriptor, tracking: Tracking, device: Any) -> Descriptor:
     if type.kind is Kind.OBJECT or (
         type.kind is Kind.WEAK and (tracking < Tracking.GRADIENT or type.dtype.kind in "bi")
     ):
-        tracking = Tracking.PLAIN  # a Python number is a Tensor only so as to keep a gradient
+        tracking, device = Tracking.PLAIN, None  # a Python number is a Tensor only so as to keep a gradient
     elif type.dtype.kind not in "fc":
         tracking = min(tracking, Tracking.TENSOR)
-    return type if type.tracking == tracking else replace(type, tracking=tracking)
+    is_right = type.tracking == tracking and type.device is device
+    return type if is_right else replace(type, tracking=tracking, device=device)

@@ -45,6 +45,7 @@ class Descriptor:
     tracking: Tracking = Tracking.PLAIN
     item_kind: Kind | None = None
     known: Dim | None = field(default=None, compare=False)  # an integer scalar's value, as a size
+    device: Any = None  # the `Device` that it belongs to; None for the CPU
 
     @property
     def ndim(self) -> int:
@@ -140,7 +141,7 @@ def join(a: Descriptor, b: Descriptor) -> Descriptor:
     if (a.kind, a.item_kind, a.dtype, a.ndim) != (b.kind, b.item_kind, b.dtype, b.ndim):
         raise TypeError(f"paths that meet must agree in kind, dtype and rank, but one gives {a} and another {b}")
     shape = tuple(join_dims(m, n, a.kind is Kind.LIST) for m, n in zip(a.shape, b.shape, strict=True))
-    return a.but(shape=shape, tracking=max(a.tracking, b.tracking))
+    return a.but(shape=shape, tracking=max(a.tracking, b.tracking), device=a.device or b.device)
 
 
 def widen(carry: Descriptor, start: Descriptor, yielded: Descriptor) -> Descriptor:

@@ -40,6 +40,14 @@ detach = Op("detach", lambda x, tracking: x, lambda x, tracking: x, lambda *_, *
 # Its operand as a value of its own with the given `tracking`. Gradients pass.
 track = Op("track", lambda x, tracking: x, lambda x, tracking: x, lambda wanted, g, *_, **__: [g])
 
+# Its operand as a value that belongs to `device`, which is None for the CPU. Only programs have it.
+transfer: Op = Op(
+    "transfer",
+    lambda x, device: x,
+    lambda x, device: x,
+    lambda wanted, g, out, x, **_: [transfer(g, device=x.type.device)],
+)
+
 # The data of `new` in the place of `old` in the gradient's graph: a write under `no_grad`.
 overwrite = Op("overwrite", lambda old, new: new, lambda old, new: new, lambda wanted, g, *_: [g, None])
 

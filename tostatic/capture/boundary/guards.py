@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic_runtime.devices import shares_memory
 from tostatic_runtime.eager import Tensor
 
 from ..state.values import MISSING
@@ -106,6 +107,22 @@ def overlapping(written: int, *arrays: Any) -> tuple[int, int] | None:
             if min(first, second) < written and np.shares_memory(data[first], data[second]):
                 return first, second
     return None
+
+
+def overlapping_anywhere(written: int, *arrays: Any) -> tuple[int, int] | None:
+    """As `overlapping`, where some are Tensors on devices. Only views of one base can overlap there."""
+    on_host: list[int] = []
+    relatives: dict[object, list[int]] = {}
+    for k, array in enumerate(arrays):
+        if not (isinstance(array, Tensor) and array._device):
+            on_host.append(k)
+            continue
+        for j in relatives.setdefault(array._buffer, []):
+            if j < written and shares_memory(arrays[j]._data, array._data):
+                return j, k
+        relatives[array._buffer].append(k)
+    pair = overlapping(sum(k < written for k in on_host), *(arrays[k] for k in on_host))
+    return pair and (on_host[pair[0]], on_host[pair[1]])
 
 
 def placement(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:

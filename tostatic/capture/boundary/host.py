@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from tostatic_runtime.devices import placed
 from tostatic_runtime.eager import Tensor, wrap
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Tracking, Value, conform
@@ -104,7 +105,7 @@ def read_only(value: Any) -> Any:
 def _as_argument(data: Any, type: Descriptor) -> Any:
     data = read_only(data) if type.kind is Kind.ARRAY else data
     is_tensor = type.tracking > Tracking.PLAIN and type.kind in (Kind.ARRAY, Kind.SCALAR)
-    return wrap(data) if is_tensor else data
+    return wrap(placed(data, type.device)) if is_tensor else data
 
 
 def _checked(name: str, result: Any, type: Descriptor) -> Any:

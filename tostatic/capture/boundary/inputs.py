@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic_runtime.devices import Device, DeviceArray
 from tostatic_runtime.eager import Tensor, grad_enabled
 from tostatic_runtime.errors import AliasError, RunTimeValueError
 from tostatic_runtime.ir import MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking, Value, describe, sizes
@@ -17,7 +18,7 @@ from ...spec import InputSpec
 from ..state.arrays import Buffer, Step, Traced, view
 from ..state.trace import Restart, Trace
 from ..state.values import BEFORE_TRACING
-from .guards import Guards, Path, memory_of, overlapping, placement
+from .guards import Guards, Path, memory_of, overlapping, overlapping_anywhere, placement
 from .hints import Hints, choices_behind
 
 
@@ -29,12 +30,20 @@ class Input:
     buffer: Buffer | None
 
 
+def _are_parts_of_one_array(arrays: list[Any]) -> bool:
+    if any(type(array) is not np.ndarray for array in arrays):
+        return False
+    owner = memory_of(arrays[0])
+    return owner.flags.forc and all(memory_of(array) is owner and array.dtype == owner.dtype for array in arrays)
+
+
 class Inputs:
     def __init__(self, trace: Trace, guards: Guards, hints: Hints, specs: dict[int, InputSpec]) -> None:
         self.trace, self.guards, self.hints, self.specs = trace, guards, hints, specs
         self.all: list[Input] = []
         self.optional: dict[Value, list[Hashable]] = {}  # for an input, the numbers or sizes that could be constants
         self.has_tensors = False
+        self.ignores_devices = False  # for a program that is to be saved
         self._symbols: dict[Hashable, tuple[Dim, str]] = {}
         self._bases: dict[int, Traced] = {}
 
@@ -76,14 +85,12 @@ class Inputs:
             self._guard_tensor(path, array)
             name, data = guards.assign(f"{name}._data"), array._data
             tracking = Tracking.TENSOR if array.stop_gradient else Tracking.GRADIENT
-            if not data.ndim:
-                guards.require(
-                    f"type({name}) is {guards.constant(type(data))}", f"{path.label} holds a {type(data).__name__}"
-                )
+            self._guard_holding(path, name, array)
         elif path.label in self.hints.overlapping:
             return self._window(path, array)
         shape, keys, tests = self._shape(path, name, data.shape, self.specs.get(id(array)))
-        type_ = describe(data).but(shape=shape, tracking=tracking)
+        found = data.type if isinstance(data, DeviceArray) else describe(data)
+        type_ = found.but(shape=shape, tracking=tracking, device=self.device_of(array))
         condition = " and ".join([f"{name}.dtype == {guards.constant(data.dtype)}", *tests])
         sizes_shown = ", ".join(str(dim) if isinstance(dim, int) else "?" for dim in shape)
         guards.require(condition, f"{path.label} is {data.dtype}[{sizes_shown}]")
@@ -95,8 +102,22 @@ class Inputs:
         if not self.has_tensors:
             self.guard_grad_mode()
         self.has_tensors = True
-        stops = tensor.stop_gradient
-        self.guards.require(f"{path.variable}.stop_gradient is {stops}", f"{path.label}.stop_gradient is {stops}")
+        name, stops = path.variable, tensor.stop_gradient
+        edge = f"({name}._edge if {name}._view is None else {name}._current_edge())"  # quicker than the property
+        self.guards.require(f"{edge} is {'' if stops else 'not '}None", f"{path.label}.stop_gradient is {stops}")
+
+    def _guard_holding(self, path: Path, data: str, tensor: Tensor) -> None:
+        """Where a Tensor is, and whether it holds an array or a scalar. `data` is the variable for what it holds."""
+        constant = self.guards.constant
+        if tensor._device is None:
+            holds = f"type({data}) is {constant(type(tensor._data))}"
+        else:
+            holds = f"{path.variable}._device is {constant(tensor._device)} and {data}.kind is {constant(tensor.kind)}"
+        what = "" if tensor.ndim else f"holds {'an array' if tensor.kind is Kind.ARRAY else 'a scalar'} and "
+        self.guards.require(holds, f"{path.label} {what}is on {tensor.device!r}")
+
+    def device_of(self, array: Any) -> Device | None:
+        return array._device if isinstance(array, Tensor) and not self.ignores_devices else None
 
     def keep_constant(self, value: Value) -> None:
         """If `value` is a run-time one only because a Python number has varied, capture again with that constant."""
@@ -198,18 +219,16 @@ class Inputs:
         written = sum(each.buffer.written is not False for each in arrays)  # type: ignore[union-attr]
         if not written or len(arrays) < 2:
             return
-        if pair := overlapping(written, *(each.example for each in arrays)):
+        on_devices = any(isinstance(each.example, Tensor) and each.example._device for each in arrays)
+        find_pair = overlapping_anywhere if on_devices else overlapping
+        if pair := find_pair(written, *(each.example for each in arrays)):
             self._restart_with_windows([arrays[k] for k in pair])
-        test = self.guards.call(overlapping, str(written), *(each.path.variable for each in arrays))
+        test = self.guards.call(find_pair, str(written), *(each.path.variable for each in arrays))
         self.guards.require(f"{test} is None", "no array that is written overlaps another")
 
     def _restart_with_windows(self, pair: list[Input]) -> None:
-        labels, owner = {each.path.label for each in pair}, memory_of(pair[0].example)
-        alike = all(
-            type(each.example) is np.ndarray and memory_of(each.example) is owner and each.example.dtype == owner.dtype
-            for each in pair
-        )
-        if not (alike and owner.flags.forc) or labels <= self.hints.overlapping:
+        labels = {each.path.label for each in pair}
+        if not _are_parts_of_one_array([each.example for each in pair]) or labels <= self.hints.overlapping:
             raise AliasError(
                 f"{' and '.join(sorted(labels))} overlap in memory, and one of them is written to.",
                 "pass a `.copy()`, or pass the whole array and slice it inside the function.",

@@ -26,7 +26,7 @@ from ..state.arrays import Buffer, Traced, handle
 from ..state.journal import Variable
 from ..state.trace import Trace, current
 from ..state.values import Either
-from . import calls, numpy_calls, sequences
+from . import calls, distributed, numpy_calls, sequences
 from .prelude import basics
 from .provenance import adopted
 from .slots import if_set, native_slot
@@ -59,7 +59,7 @@ def _seed(output: Traced, given: Any) -> Traced:
 
 def _as_tensor(value: Any, like: Any, keep_history: bool, tracking: Tracking = Tracking.TENSOR) -> Any:
     kind = Kind.SCALAR if like.kind is Kind.WEAK else like.kind
-    value = cast(value, dtype=like.dtype, kind=kind)
+    value = cast(value, dtype=like.dtype, kind=kind)._on(like._device)
     return value if keep_history and value.tracking is Tracking.GRADIENT else detach(value, tracking=tracking)
 
 
@@ -193,13 +193,15 @@ def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> N
         if each.buffer and each.value.type.tracking is Tracking.GRADIENT
     ]
     leaves = [Traced(buffer) for buffer in [*outer, *trace.leaves]]
-    found = _pull_back_here([output], [grad], [_before_updates(leaf.value) for leaf in leaves])
+    against = [_before_updates(leaf.value) for leaf in leaves]
+    found = _pull_back_here([output], [grad], against)
     if not retain_graph:
         _note_spent(trace, output.value)
     for leaf, (g, live) in zip(leaves, found, strict=True):
         if g is not None:
             _require_self_contained(leaf.buffer, may_have_history=False)
             if_(live, lambda leaf=leaf, g=g: _accumulate(leaf, g))  # type: ignore[misc]
+    distributed.after_backward(_open_nodes(trace), output.value, list(zip(leaves, against, strict=True)))
 
 
 def _note_spent(trace: Trace, output: Value) -> None:
@@ -275,9 +277,10 @@ def _run_hook(function: Callable[[Any], Any], gradient: Tensor) -> Any:
     return gradient if replaced is None else replaced
 
 
-def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: str | None = None) -> Traced:
+def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> Traced:
     array = ops.call_numpy(np.array, (numpy_calls.as_operand(data), dtype), {})
     tensor: Traced = detach(array, tracking=Tracking.TENSOR)
+    tensor = tensor if device is None else tensor.to(device)
     if not stop_gradient:
         set_tensor_attribute(tensor, "stop_gradient", False)
     return tensor
@@ -289,7 +292,7 @@ def set_tensor_attribute(tensor: Traced, name: str, value: Any) -> None:
         value = (
             value
             if name != "grad" or value is None or getattr(value, "tracking", None)
-            else to_tensor(value, tensor.dtype)
+            else to_tensor(value, tensor.dtype, device=tensor.device)
         )
         trace.journal.write(tensor_slot(tensor, "_grad" if name == "grad" else name), value)
     elif bool(value) != tensor.stop_gradient:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tostatic_runtime.devices import Device, find_device, mixed_devices, public_name
 from tostatic_runtime.eager import Tensor, grad_enabled
 from tostatic_runtime.errors import GradientError, UnsupportedError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, active, python_type, sizes
-from tostatic_runtime.ops.conversion import cast, detach, overwrite
+from tostatic_runtime.ops.conversion import cast, detach, overwrite, transfer
 from tostatic_runtime.ops.indexing import ALL, gather, index, scatter
 from tostatic_runtime.ops.shapes import reshape, transpose
 from tostatic_runtime.ops.symbolic import Staged, Symbolic, fitted
@@ -146,6 +147,8 @@ class Traced(Staged):
                     "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
                 )
         result = Symbolic(_operand_value(trace, new))
+        if result.type.tracking and values[0].type.tracking and result.type.device is not values[0].type.device:
+            raise mixed_devices("An assignment", values[0].type.device, result.type.device)
         with trace.on_values(), trace.unchecked():
             for (op, operands, attrs), base in zip(reversed(self.steps), reversed(values[:-1]), strict=True):
                 result = (op.write_back or _OTHER_VIEWS[op])(base, result, *map(Symbolic, operands), **attrs)
@@ -153,6 +156,8 @@ class Traced(Staged):
                 result = overwrite(values[0], result)
             elif result.type.tracking < min(values[0].type.tracking, Tracking.TENSOR):
                 result = detach(result, tracking=Tracking.TENSOR)  # a Tensor stays one
+            if values[0].type.tracking and result.type.device is not values[0].type.device:
+                result = transfer(result, device=values[0].type.device)  # and stays where it is
         self.buffer.write(trace, result)
 
     def _concrete(self, use: str) -> Any:
@@ -237,7 +242,23 @@ class Traced(Staged):
             return self.stop_gradient
         return trace.outside.inputs.is_leaf(self.buffer) if self.buffer.path else self.buffer in trace.leaves
 
-    device = "cpu"
+    @property
+    def device(self) -> Any:
+        return public_name(self._device)
+
+    @property
+    def _device(self) -> Device | None:
+        return self.value.type.device  # type: ignore[no-any-return]
+
+    def to(self, device: Any) -> Traced:
+        outside = current().outside
+        if path := outside.path_of(device):
+            same = f"{path.variable} == {outside.guards.constant(device)}"
+            outside.guards.require(same, f"{path.label} is {device!r}")
+        return self._on(find_device(device))
+
+    def _on(self, device: Device | None) -> Traced:
+        return self if device is self._device else transfer(self, device=device)
 
 
 def handle(value: Value) -> Traced:
@@ -272,7 +293,9 @@ def _operand_value(trace: Trace, operand: Any) -> Value:
                 "A Tensor that needs a gradient reached this op through code that is not converted.",
                 "pass it to the converted function as an argument.",
             )
-        return trace.emit(detach, [trace.lift(operand.numpy())], {"tracking": Tracking.TENSOR})[0]
+        made = trace.emit(detach, [trace.lift(operand.numpy())], {"tracking": Tracking.TENSOR})
+        device = trace.outside.inputs.device_of(operand)
+        return (trace.emit(transfer, made, {"device": device}) if device else made)[0]
     if isinstance(operand, Either):
         raise UnsupportedError("A value that may be None is used as a number.", "test it with `is not None` first.")
     value = trace.lift(operand)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tostatic_runtime.eager.tensor import device_note
 from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import Kind, Tracking
 from tostatic_runtime.ops.conversion import detach
@@ -95,7 +96,7 @@ def pieces_of(string: str | Text) -> list[Any]:
 def traced_field(value: Traced, conversion: str, spec: str) -> str | Text:
     """`value` as it is now, formatted when the program runs."""
     if conversion in ("r", "a") and value.tracking > Tracking.PLAIN and value.kind is not Kind.WEAK:
-        return concatenate(["Tensor(", traced_field(value, "s", ""), ")"])
+        return concatenate(["Tensor(", traced_field(value, "s", ""), f"{device_note(value._device)})"])
     template = ((0, conversion, spec),)
     known = constant(current(), value.value)
     return Text(template, (detach(value, tracking=Tracking.PLAIN),)) if known is None else render(template, [known])

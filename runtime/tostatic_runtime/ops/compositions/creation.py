@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...ir import FLOAT, INT, Kind, Tracking, active, conform
-from ..conversion import cast, track
+from ..conversion import cast, track, transfer
 from ..dispatch import NotComposed, composes
 from ..elementwise import where
 from ..indexing import keep_axes
@@ -123,6 +123,8 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, s
         # What is made like a Tensor is one, so that Tensors can be written into it.
         attrs = {"tracking": Tracking.TENSOR}
         value = track(value, **attrs) if active.tracer else a._apply(track, [value], attrs)
+        if active.tracer and (device := a.value.type.device):
+            value = transfer(value, device=device)
     return full(shape_of(a) if shape is None else shape, value, None, order)
 
 

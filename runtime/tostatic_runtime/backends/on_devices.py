@@ -1,0 +1,72 @@
+"""The back end of a program that has values on a device: the interpreter, with each node run where it belongs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..devices import Device, DeviceArray, dispatch, on_host, placed
+from ..ir import Descriptor, Kind, Node, Program, conform
+from ..ops import lists
+from ..ops.conversion import cast
+from ..ops.draws import draw
+from ..ops.effects import host
+from ..ops.shapes import size
+from . import Executable
+from .interpreter import call_kernel, run_block, run_kernel
+
+# These read no element, and so take an array wherever it is.
+_BLIND = {size, lists.list_length, lists.list_has, lists.list_get, lists.list_put, lists.list_drop, lists.list_sizes}
+
+
+def compile_for_devices(program: Program, outputs: Sequence[Descriptor]) -> Executable:
+    """`outputs` are the descriptors from before `passes.optimize`, which does not keep track of devices."""
+
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        arguments = [_of_kind(x, value.type) for x, value in zip(inputs, program.inputs, strict=True)]
+        return tuple(map(_owned, run_block(program.body, arguments, {}, _run_node), outputs))
+
+    nodes = [(node, device) for node in program.body.walk() if (device := _device_of(node))]
+    choices = [
+        dispatch.choose(node.op, [value.type for value in node.inputs], node.attrs, device)
+        for node, device in nodes
+        if not dispatch.only_moves_data(node.op)
+    ]
+    places = " and ".join(dict.fromkeys(repr(device.name) for _, device in nodes)) or "the CPU"
+    fallbacks = dict.fromkeys(str(choice) for choice in choices if isinstance(choice, dispatch.Fallback))
+    return Executable(run, (f"ops run one by one on {places}", *fallbacks))
+
+
+def _device_of(node: Node) -> Device | None:
+    """Where it computes. Python numbers are the CPU's business, and so are host calls and random draws."""
+    if node.blocks or node.op in _BLIND or node.op in (host, draw):
+        return None
+    return next((value.type.device for value in node.outputs if value.type.kind is not Kind.WEAK), None)
+
+
+def _run_node(node: Node, operands: Sequence[Any]) -> list[Any]:
+    device = _device_of(node)
+    if device is None and node.op not in _BLIND:
+        return run_kernel(node, list(map(on_host, operands)))
+    kernel = (
+        node.op.kernel if device is None else lambda *given, **attrs: dispatch.compute(node.op, given, attrs, device)
+    )
+    results = call_kernel(node, kernel, operands)
+    return [_of_kind(data, value.type) for data, value in zip(results, node.outputs, strict=True)]
+
+
+def _of_kind(data: Any, type: Descriptor) -> Any:
+    if type.kind is Kind.LIST:
+        return tuple(data)
+    if not isinstance(data, DeviceArray) or type.kind is Kind.WEAK:
+        return conform(on_host(data) if type.kind is Kind.WEAK else data, type.kind)
+    return data if data.kind is type.kind else DeviceArray(data.raw, data.device, data.dtype, type.kind)
+
+
+def _owned(data: Any, type: Descriptor) -> Any:
+    """A result on its device, and on memory of its own."""
+    if type.kind is Kind.LIST:
+        return tuple(None if item is None else _owned(item, type.item()) for item in data)
+    if type.kind in (Kind.WEAK, Kind.OBJECT):
+        return data
+    return cast(placed(data, type.device), dtype=type.dtype, kind=type.kind)

@@ -1,0 +1,21 @@
+"""Arrays that live outside the CPU's memory, and how an op runs on them: by a kernel there, or else on the CPU."""
+
+from .array import DeviceArray, device_of, on_host, placed, shares_memory
+from .device import Device, DeviceError, device_holding, find_device, mixed_devices, public_name
+from .dispatch import FallbackWarning, op_name
+
+__all__ = [
+    "Device",
+    "DeviceArray",
+    "DeviceError",
+    "FallbackWarning",
+    "device_holding",
+    "device_of",
+    "find_device",
+    "mixed_devices",
+    "on_host",
+    "op_name",
+    "placed",
+    "public_name",
+    "shares_memory",
+]
