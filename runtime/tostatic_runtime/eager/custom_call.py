@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..devices import DeviceArray
 from ..errors import GradientError, RunTimeValueError
 from ..ir import Descriptor, DType, Kind, Op, Size, array, computed, conform, describe, sizes
 from ..ir.descriptor import WEAK_DTYPES
@@ -276,7 +275,7 @@ def _describe(op: CustomOp, slot: str, x: Any) -> Descriptor:
     if isinstance(x, Tensor):
         return Descriptor(x.kind, x.dtype, x.shape)
     is_plain = isinstance(x, np.ndarray | np.generic) or type(x) in WEAK_DTYPES
-    found = describe(x) if is_plain else data.type if isinstance(data, Staged | DeviceArray) else None
+    found = describe(x) if is_plain else x.type if isinstance(x, Staged) else None
     if found is None or found.dtype.kind not in "biufc" or found.kind is Kind.LIST:
         raise TypeError(
             f"the slot `{slot}` of `{op.name}` takes an array, a list of arrays or None, not {slots.sketch(x)}; "
