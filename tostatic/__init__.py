@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tostatic_runtime.devices import DeviceError, FallbackWarning
 from tostatic_runtime.eager import Parameter, Tensor, custom_op, grad, no_grad, to_tensor, value_and_grad
 from tostatic_runtime.errors import (
     AliasError,
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 __all__ = [
     "AliasError",
     "ConversionError",
+    "DeviceError",
+    "FallbackWarning",
     "GradientError",
     "InputSpec",
     "JoinError",

@@ -1,7 +1,7 @@
 """Arrays that live outside the CPU's memory, and how an op runs on them: by a kernel there, or else on the CPU."""
 
 from .array import DeviceArray, device_of, on_host, placed, shares_memory
-from .device import Device, DeviceError, device_holding, find_device, mixed_devices, public_name
+from .device import Device, DeviceError, device_holding, find_device, is_device_object, mixed_devices, public_name
 from .dispatch import FallbackWarning, op_name
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "device_holding",
     "device_of",
     "find_device",
+    "is_device_object",
     "mixed_devices",
     "on_host",
     "op_name",

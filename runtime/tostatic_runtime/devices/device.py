@@ -84,9 +84,23 @@ def _library(x: Any) -> str:
 
 def _gpu_number(name: Any) -> int | None:
     if not isinstance(name, str):
-        return getattr(name, "id", None) if _library(name) == "cupy" else None
+        return name.id if _library(name) == "cupy" and is_device_object(name) else None
     match = re.fullmatch(r"cuda(?::([0-9]+))?", name)
     return int(match[1] or 0) if match else None
+
+
+def _namespace(x: Any) -> Any:
+    """The Array API library that `x` comes from, or None."""
+    library = sys.modules.get(_library(x))
+    return library if library is not np and hasattr(library, "__array_namespace_info__") else None
+
+
+def is_device_object(x: Any) -> bool:
+    """Whether `x` is one of the devices of CuPy or of an Array API library."""
+    if _library(x) == "cupy":
+        return type(x).__name__ == "Device"
+    xp = _namespace(x)
+    return xp is not None and any(type(x) is type(each) for each in xp.__array_namespace_info__().devices())
 
 
 def find_device(name: Any) -> Device | None:
@@ -95,9 +109,8 @@ def find_device(name: Any) -> Device | None:
         return None
     if (number := _gpu_number(name)) is not None:
         return _gpu(number)
-    xp = sys.modules.get(_library(name))
-    if hasattr(xp, "__array_namespace_info__") and any(name == x for x in xp.__array_namespace_info__().devices()):  # type: ignore[union-attr]
-        return _standard_device(xp, name)
+    if is_device_object(name):
+        return _standard_device(_namespace(name), name)
     raise DeviceError(
         f"there is no device {name!r:.80}: use 'cpu', 'cuda', 'cuda:N', a Tensor's `.device`, or a device object of "
         "an Array API library"
@@ -125,10 +138,10 @@ def _gpu(number: int) -> Device:
 
 def device_holding(x: Any) -> Device | None:
     """The device of an array of CuPy or of an Array API library; None for anything else."""
-    if isinstance(x, (np.ndarray, np.generic)) or not hasattr(x, "device"):
+    if isinstance(x, (np.ndarray, np.generic)):
         return None
-    is_known = _library(x) == "cupy" or hasattr(sys.modules.get(_library(x)), "__array_namespace_info__")
-    return find_device(x.device) if is_known else None
+    name = getattr(x, "device", None)
+    return find_device(name) if name is not None and is_device_object(name) else None
 
 
 def public_name(device: Device | None) -> Any:

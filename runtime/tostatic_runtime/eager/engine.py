@@ -13,6 +13,7 @@ from ..errors import GradientError
 from ..ir import Kind, conform
 from ..ops.conversion import cast
 from ..ops.gradients import Patch, add_gradient
+from ..ops.operand import Operand
 from . import recording, tensor
 from .mode import grad_mode
 from .tape import Accumulator, Edge, GradNode, ancestry
@@ -102,8 +103,8 @@ class BackwardPass:
         """The user's `g`, as a gradient for `like`."""
         recording.check_one_device(role, [g, like])
         if not (self.create_graph and isinstance(g, tensor.Tensor)):
-            g = g._data if isinstance(g, tensor.Tensor) else g
-            g = placed(g if type(g) is DeviceArray else np.asarray(g), like._device)
+            g = g._as_gradient() if isinstance(g, tensor.Tensor) else g
+            g = placed(g if isinstance(g, Operand) else np.asarray(g), like._device)
         if g.shape != like.shape or not np.can_cast(g.dtype, like.dtype, "same_kind"):
             raise GradientError(
                 f"{role} is {g.dtype} with shape {g.shape}, but its Tensor is {like.dtype} with shape {like.shape}."
@@ -143,7 +144,7 @@ def own(g: Any, kind: Kind, device: Device | None = None) -> tensor.Tensor:
         return cast(g._on(device), dtype=g.dtype, kind=kind)  # type: ignore[no-any-return]
     if device is not None:
         return tensor.wrap(cast(placed(g, device), dtype=g.dtype, kind=kind))
-    return tensor.wrap(conform(np.array(g if type(g) is not DeviceArray else g.numpy(), order="C"), kind))
+    return tensor.wrap(conform(np.array(g, order="C"), kind))
 
 
 def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
@@ -157,7 +158,9 @@ def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
         if leaf._grad is None and leaf._edge in run.owned and type(total) is np.ndarray is type(leaf._data):
             leaf._grad = tensor.wrap(total)
         else:
-            leaf._grad = own(total if leaf._grad is None else leaf._grad._data + total, leaf.kind, leaf._device)
+            leaf._grad = own(
+                total if leaf._grad is None else leaf._grad._as_gradient() + total, leaf.kind, leaf._device
+            )
     for finish in after_backward:
         finish(output._edge[0])  # type: ignore[index]
 

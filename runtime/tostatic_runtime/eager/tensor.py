@@ -159,6 +159,10 @@ class Tensor(Operand, Dispatching):
         edge = self._current_edge()
         return edge[0].hooks.get(edge[1]) if edge and edge[0].hooks else None
 
+    def _as_gradient(self) -> Any:
+        """What stands for it in a backward pass that records nothing."""
+        return self._data
+
     def _current_edge(self) -> tape.Edge | None:
         view = self._view
         if view is not None and view.version != self._buffer.version:

@@ -19,6 +19,9 @@ from typing import Any
 
 import numpy as np
 
+from tostatic_runtime.devices import is_device_object
+from tostatic_runtime.distributed.shards import NOT_CONVERTED
+from tostatic_runtime.distributed.tensor import DistributedTensor
 from tostatic_runtime.eager import CustomOp, Tensor, grad_enabled
 from tostatic_runtime.errors import UnsupportedError
 
@@ -173,6 +176,9 @@ class Outside:
         return real
 
     def _adopt_array(self, path: Path, real: Any) -> Any:
+        if isinstance(real, DistributedTensor):
+            self.guard_type(path)
+            return Conflict(UnsupportedError, *NOT_CONVERTED, self.trace.where())
         plain = isinstance(real, Tensor) or type(real) in (np.ndarray, np.memmap)
         if plain and real.dtype.kind in "biufc" and real.dtype.isnative:
             return self.inputs.array(path, real)
@@ -227,8 +233,10 @@ def _name_of(real: Any) -> str:
 def _is_value(real: Any) -> bool:
     """An immutable object that `==` tells apart."""
     cls = type(real)
-    return cls is frozenset or (
-        cls.__module__ in _VALUE_MODULES and isinstance(real, Hashable) and has_own_equality(real)
+    return (
+        cls is frozenset
+        or is_device_object(real)
+        or (cls.__module__ in _VALUE_MODULES and isinstance(real, Hashable) and has_own_equality(real))
     )
 
 

@@ -251,10 +251,6 @@ class Traced(Staged):
         return self.value.type.device  # type: ignore[no-any-return]
 
     def to(self, device: Any) -> Traced:
-        outside = current().outside
-        if path := outside.path_of(device):
-            same = f"{path.variable} == {outside.guards.constant(device)}"
-            outside.guards.require(same, f"{path.label} is {device!r}")
         return self._on(find_device(device))
 
     def _on(self, device: Device | None) -> Traced:
