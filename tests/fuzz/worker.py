@@ -11,9 +11,8 @@ _CASES_A_PROCESS = 500
 
 
 class Worker:
-    def __init__(self, cpu_seconds=30, prepare=None):
-        """`prepare` is called in each new process."""
-        self._options = cpu_seconds, prepare
+    def __init__(self, cpu_seconds=30):
+        self._cpu_seconds = cpu_seconds
         self._process = self._pipe = None
         self._served = 0
 
@@ -35,7 +34,7 @@ class Worker:
         self.close()
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, *self._options), daemon=True)
+        self._process = context.Process(target=_serve, args=(theirs, self._cpu_seconds), daemon=True)
         self._process.start()
         theirs.close()
 
@@ -46,11 +45,9 @@ class Worker:
             self._pipe.close()
 
 
-def _serve(pipe, cpu_seconds, prepare):
+def _serve(pipe, cpu_seconds):
     gc.set_threshold(50_000)
     warnings.simplefilter("ignore")
-    if prepare:
-        prepare()
     while True:
         case, routes = pipe.recv()
         signal.setitimer(signal.ITIMER_PROF, cpu_seconds)  # which kills by default, and stands still while paused

@@ -184,8 +184,7 @@ class Flat:
     def __getitem__(self, key: Any) -> Any:
         return self.base.ravel()[key].copy()
 
-    def __setitem__(self, key: Any, values: Any) -> None:
-        self.base.put(call_numpy(operator.getitem, (call_numpy(np.arange, (self.base.size,), {}), key), {}), values)
+    __setitem__ = _operator(operator.setitem)
 
     def copy(self) -> Any:
         return self.base.flatten()

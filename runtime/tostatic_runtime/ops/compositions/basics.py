@@ -78,7 +78,7 @@ def operand(x: Any, dtype: DType | None = None) -> Any:
 
 
 def _nested(items: Sequence[Any], dtype: DType | None) -> Any:
-    parts = [operand(item) if dtype is None else astype(operand(item, dtype), dtype) for item in items]
+    parts = [operand(item) if dtype is None else as_element(operand(item, dtype), dtype) for item in items]
     try:
         if len(set(map(ndim_of, parts))) > 1:
             raise ValueError
@@ -93,11 +93,27 @@ def _stacked(items: Any, dtype: DType | None) -> Any:
     # An empty list of numbers makes an array too, but cannot be stacked: add an item, and leave it out again.
     count, extra = lists.list_length(items), cast(0, dtype=items.dtype, kind=items.type.item_kind)
     numbers = index(lists.list_stack(lists.list_put(items, count, extra)), count, key=((None, SLOT, None),))
-    if dtype is not None and dtype.kind in "iu" and items.type.item_kind is Kind.WEAK:
+    if dtype is not None and must_fit(items.type.item_kind, items.dtype, dtype):
         require(np.all(numbers == numbers), ValueError, "cannot convert float NaN to integer")
-        fits = astype(numbers, dtype) == (np.trunc(numbers) if numbers.dtype.kind == "f" else numbers)
-        require(np.all(fits), OverflowError, f"Python integer out of bounds for {dtype}")
+        require(np.all(fits(numbers, dtype)), OverflowError, f"Python integer out of bounds for {dtype}")
     return numbers
+
+
+def must_fit(kind: Kind, given: DType, dtype: DType) -> bool:
+    """Whether a number that is too large for an element of `dtype` raises, where an array would wrap round."""
+    is_checked = dtype.kind in {Kind.WEAK: "iu", Kind.SCALAR: "i"}.get(kind, "")
+    return is_checked and given.kind in "iuf" and not np.can_cast(given, dtype)
+
+
+def fits(numbers: Any, dtype: DType) -> Any:
+    """Whether the integer `dtype` holds the whole part of each."""
+    return astype(numbers, dtype) == (np.trunc(numbers) if numbers.dtype.kind == "f" else numbers)
+
+
+def as_element(x: Any, dtype: DType) -> Any:
+    """`x` in this dtype, as `array[i] = x` converts it."""
+    by_python_int = kind_of(x) is Kind.SCALAR and must_fit(Kind.SCALAR, x.dtype, dtype)
+    return astype(cast(x, dtype=INT, kind=Kind.WEAK) if by_python_int else x, dtype)
 
 
 def asarray(x: Any, dtype: Any = None) -> Any:

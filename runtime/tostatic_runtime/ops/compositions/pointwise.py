@@ -15,17 +15,38 @@ from ..dispatch import NO_VALUE, NotComposed, composes
 from ..indexing import nonzero
 from ..operand import kind_of
 from ..queries import constant_of, dims_of, dtype_of
-from .basics import asarray, astype, copied, inexact, items_of, operand, require, result_type, store, strong, unwrapped
+from .basics import (
+    asarray,
+    astype,
+    copied,
+    inexact,
+    items_of,
+    must_fit,
+    operand,
+    require,
+    result_type,
+    store,
+    strong,
+    unwrapped,
+)
 from .operators import as_weak, weak
 from .reducing import all_
 from .subscripts import getitem, setitem
 from .ufuncs import stand_in
 
+_WHERE_WRAPS_INTS = np.lib.NumpyVersion(np.__version__) < "2.5.0"  # later, one that does not fit raises
+
 
 @composes(np.where)
 def where(condition: Any, x: Any = NO_VALUE, y: Any = NO_VALUE, /) -> Any:
     require((x is NO_VALUE) == (y is NO_VALUE), ValueError, "either both or neither of x and y should be given")
-    return nonzero(asarray(condition)) if x is NO_VALUE else elementwise.where(*map(operand, (condition, x, y)))
+    if x is NO_VALUE:
+        return nonzero(asarray(condition))
+    choices = [operand(x), operand(y)]
+    dtype = result_type(*choices)
+    if _WHERE_WRAPS_INTS:
+        choices = [astype(strong(c), dtype) if must_fit(kind_of(c), dtype_of(c), dtype) else c for c in choices]
+    return elementwise.where(operand(condition), *choices)
 
 
 @composes(np.select)
@@ -141,4 +162,5 @@ def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = operand(src)
     np.copyto(np.empty(0, dst.dtype), stand_in(src), casting)
-    setitem(dst, ..., src if where is True else elementwise.where(operand(where), astype(src, dst.dtype), dst))
+    src = astype(src, dst.dtype)
+    setitem(dst, ..., src if where is True else elementwise.where(operand(where), src, dst))

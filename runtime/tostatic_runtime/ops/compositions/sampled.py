@@ -19,6 +19,7 @@ from ..queries import dtype_of, ndim_of
 from ..shapes import concatenate, filled, iota
 from .algebra import lstsq
 from .basics import (
+    as_element,
     as_floats,
     as_shape,
     as_size,
@@ -33,6 +34,7 @@ from .basics import (
     require,
     reshaped,
     result_type,
+    strong,
     unwrapped,
     with_rank,
     without_gradient,
@@ -90,7 +92,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
         if (before + after == 0) is True:
             continue
         if mode == "constant":
-            ends = [_slab(operand(value), x, axis, w) for value, w in zip(values[axis], (before, after), strict=True)]
+            fills = (as_element(strong(value), x.dtype) for value in values[axis])
+            ends = [_slab(value, x, axis, width) for value, width in zip(fills, (before, after), strict=True)]
         else:
             require((n > 0) | (before + after == 0), ValueError, f"can't extend empty axis {axis} in mode {mode!r}")
             ends = [along(x, axis, _SOURCES[mode](k, n)) for k in (iota(before) - before, iota(after) + n)]

@@ -12,7 +12,7 @@ from ...ir import BOOL, INT
 from .. import sorting
 from ..dispatch import NotComposed, composes
 from ..indexing import along_axis, keep_axes, nonzero
-from ..operand import Operand
+from ..operand import Flat, Operand
 from ..queries import dims_of, dtype_of, ndim_of
 from ..shapes import broadcast, concatenate, filled, iota, reshape
 from .basics import (
@@ -36,7 +36,7 @@ from .basics import (
 from .operators import weak
 from .reducing import all_, cumsum, max_, on_one_axis, sum_
 from .shaping import broadcast_arrays, moveaxis
-from .subscripts import along, getitem, replaced, setitem
+from .subscripts import along, cycled, getitem, replaced, setitem
 
 composes(np.nonzero)(lambda a: tuple(nonzero(asarray(a))))
 flatnonzero = composes(np.flatnonzero)(lambda a: nonzero(flattened(asarray(a)))[0])
@@ -87,21 +87,14 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     setitem(arr, _along(arr, indices, normalize_axis_index(axis, arr.ndim)), values)
 
 
-def _cycled(values: Any, places: Any) -> Any:
-    x = flattened(asarray(values))
-    return getitem(x, places % x.shape[0])
-
-
 @composes(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    places = flattened(_indices(ind, a.size, mode))
-    new = replaced(flattened(a), places, _cycled(v, iota(places.shape[0])))
-    store(a, reshaped(new, *a.shape))
+    setitem(Flat(a), flattened(_indices(ind, a.size, mode)), v)
 
 
 @composes(np.putmask)
 def _putmask(a: Any, /, mask: Any, values: Any) -> None:
-    values = _cycled(values, reshape(iota(a.size), *a.shape)) if ndim_of(operand(values)) else operand(values)
+    values = cycled(values, reshape(iota(a.size), *a.shape)) if ndim_of(operand(values)) else operand(values)
     store(a, np.where(reshaped(asarray(mask), *a.shape), astype(values, a.dtype), a), fresh=True)
 
 

@@ -12,10 +12,26 @@ from ...ir import BOOL, INT, Kind, Op, python_type
 from ..dispatch import NotComposed, composes, composition_of
 from ..elementwise import where
 from ..indexing import ALL, SLOT, gather, index, keep_axes, nonzero, scatter, update
-from ..operand import Operand, kind_of
+from ..operand import Flat, Operand, kind_of
 from ..queries import PLAIN, dims_of, dtype_of, ndim_of
-from ..shapes import broadcast, inverse_order, reshape, transpose
-from .basics import as_size, astype, copied, operand, require, store, with_rank, write
+from ..shapes import broadcast, inverse_order, iota, reshape, transpose
+from .basics import (
+    as_element,
+    as_size,
+    asarray,
+    astype,
+    copied,
+    fits,
+    flattened,
+    must_fit,
+    operand,
+    require,
+    reshaped,
+    store,
+    strong,
+    with_rank,
+    write,
+)
 
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays "
@@ -189,6 +205,9 @@ def replaced(x: Any, key: Any, value: Any, **attrs: Any) -> Any:
 
 @composes(operator.setitem)
 def setitem(x: Any, key: Any, value: Any, /) -> None:
+    if isinstance(x, Flat):
+        _set_flat(x.base, key, operand(value, x.base.dtype))
+        return
     if kind_of(x) is not Kind.ARRAY:
         raise TypeError("a scalar does not support item assignment")
     value = operand(value, x.dtype)
@@ -196,10 +215,30 @@ def setitem(x: Any, key: Any, value: Any, /) -> None:
         raise TypeError("a complex number cannot be stored in a real array")
     is_mask = isinstance(key, Operand | np.ndarray) and key.dtype == BOOL and kind_of(key) is not Kind.LIST
     if not is_mask or ndim_of(value) > x.ndim - key.ndim:
-        Subscript(x, key).write(value)
+        subscript = Subscript(x, key)
+        if not subscript.arrays and must_fit(kind_of(value), dtype_of(value), x.dtype):
+            subscript.read()  # a bad index is reported before a bad number
+            value = as_element(value, x.dtype)
+        subscript.write(value)
         return
     # One value for every place needs no positions, and so no run-time size.
     _check_mask(x, 0, key)
     value = astype(value, x.dtype)
     value = broadcast(value, *x.shape[key.ndim :]) if value.ndim else value
     store(x, where(keep_axes(key, tuple(range(key.ndim, x.ndim))), value, x), fresh=True)
+
+
+def cycled(values: Any, places: Any) -> Any:
+    """The elements of `values` at `places`, which start again from the first when they run out."""
+    x = flattened(asarray(values))
+    return getitem(x, places % x.shape[0])
+
+
+def _set_flat(x: Any, key: Any, values: Any) -> None:
+    places = getitem(iota(x.size), key)
+    if not ndim_of(places) and must_fit(kind_of(values), dtype_of(values), x.dtype):
+        require(fits(strong(values), x.dtype), ValueError, "Error setting single item of array.")
+    if ndim_of(values):
+        places = flattened(places)
+        values = cycled(values, iota(places.shape[0]))
+    store(x, reshaped(replaced(flattened(x), places, values), *x.shape))

@@ -1,0 +1,79 @@
+"""A seeded run of the fuzzer, the faults that it has found before, and proof that it can find one."""
+
+import contextlib
+import dataclasses
+import itertools
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fuzz.campaign import distinct_cases, shrunk
+from fuzz.case import Case
+from fuzz.trial import judge
+from fuzz.worker import Worker
+from tostatic_runtime.ops.elementwise import UFUNCS
+from tostatic_runtime.ops.indexing import ALL, REVERSED
+from tostatic_runtime.passes.rewrites import REWRITES
+
+HERE = Path(__file__).parent
+CALL = "x = data(1, (5,), 'float64', 'smooth')"
+
+
+@pytest.mark.parametrize("seed", [0, -1])
+def test_a_seeded_run_finds_no_fault(seed, tmp_path):
+    command = [sys.executable, "-m", "fuzz", "160", f"--seed={seed}", f"--out={tmp_path}", "--no-shrink"]
+    run = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    agreed, gradients = re.search(r"programs 160, agreed (\d+),.* gradients (\d+)", run.stdout).groups()
+    assert int(agreed) > 140 and int(gradients) > 20
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("found/*.toml")), ids=lambda path: path.stem)
+def test_a_fault_that_was_found_stays_mended(path):
+    verdict = judge(Case.read(path))
+    assert verdict.status == "agreed", verdict
+    assert not verdict.counts["calls that rounding or an undefined cast decides"]
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return list(itertools.islice(distinct_cases(0), 400))
+
+
+def first_fault(cases, route):
+    verdicts = ((case, judge(case, (route,))) for case in cases)
+    return next((case, verdict) for case, verdict in verdicts if verdict.is_fault)
+
+
+def test_a_fault_in_a_pass_is_found_and_shrunk(cases, monkeypatch):
+    def skip_reversal(node):
+        return node.inputs[0] if set(node.attrs["key"]) <= {ALL, REVERSED} else None
+
+    monkeypatch.setitem(REWRITES, "index", [skip_reversal])
+    case, verdict = shrunk(*first_fault(cases, "interpreter"), judge)
+    assert verdict.status == "wrong" and len(case.calls) == 1 and case.source.count("\n") <= 8
+    monkeypatch.undo()
+    assert judge(case).status == "agreed"
+
+
+def test_a_fault_in_a_gradient_rule_is_found(cases, monkeypatch):
+    monkeypatch.setitem(vars(UFUNCS[np.subtract]), "gradient", lambda wanted, g, *_, **__: [g, g])
+    chosen = [dataclasses.replace(case, gradient="interpreter") for case in cases if case.gradient]
+    case, verdict = first_fault([case for case in chosen if " -" in case.source], "gradient")
+    assert (verdict.status, verdict.kind) == ("wrong", "slope")
+    monkeypatch.undo()
+    assert judge(case, ("gradient",)).status == "agreed"
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind"), [("__import__('ctypes').string_at(0)", "SIGSEGV"), ("while True: pass", "hang")]
+)
+def test_a_run_outlives_a_crash(statement, kind):
+    with contextlib.closing(Worker(cpu_seconds=2)) as worker:
+        verdict = worker.judge(Case(f"def f(x):\n    {statement}\n", (CALL,)), ("interpreter",))
+        assert (verdict.status, verdict.kind) == ("crashed", kind)
+        assert worker.judge(Case("def f(x):\n    return x\n", (CALL,)), ("interpreter",)).status == "agreed"
