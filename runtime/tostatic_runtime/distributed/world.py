@@ -114,7 +114,7 @@ def _mpi() -> Any:
     try:
         from mpi4py import MPI
     except ImportError as error:
-        raise ImportError("ts.distributed needs mpi4py and an MPI library: pip install 'tostatic[mpi]'") from error
+        raise ImportError("ts.distributed needs mpi4py and an MPI library: pip install '.[mpi]' mpich") from error
     return MPI
 
 

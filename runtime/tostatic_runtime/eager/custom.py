@@ -23,11 +23,14 @@ class CustomOp:
         outputs: str | Sequence[str],
         inplace: Mapping[str, str] | None,
         infer: Kernel | None = None,
+        spmd: Kernel | None = None,
     ) -> None:
         if not callable(kernel):
             raise TypeError(f"a custom op is made from a function, not {type(kernel).__name__}")
+        if not (spmd is None or callable(spmd)):
+            raise TypeError(f"spmd= takes a function that gives placements, not a {type(spmd).__name__}")
         functools.update_wrapper(self, kernel, ("__name__", "__qualname__", "__doc__"), ())
-        self.kernel, self.infer = kernel, infer
+        self.kernel, self.infer, self.spmd = kernel, infer, spmd
         self.name = custom_call.OpName(name or getattr(kernel, "__name__", type(kernel).__name__))
         self.signature = inspect.signature(kernel)
         parameters = self.signature.parameters.values()
@@ -71,7 +74,7 @@ class CustomOp:
 
         Its parameters pick, by name, from this op's inputs, outputs, `<output>_grad` and attributes. It returns one
         gradient for each input in `wrt=` (by default all), which are called `<input>_grad` unless `outputs=` renames
-        them. `name=` and `inplace=` are as for `custom_op`.
+        them. `name=`, `inplace=` and `spmd=` are as for `custom_op`.
         """
         return self._define_gradient(kernel, **options) if kernel else functools.partial(self.backward, **options)
 
@@ -83,10 +86,12 @@ class CustomOp:
         name: str | None = None,
         outputs: str | Sequence[str] | None = None,
         inplace: Mapping[str, str] | None = None,
+        spmd: Kernel | None = None,
     ) -> CustomOp:
         wrt = self.inputs if wrt is None else _names(wrt)
         self._check_names("input", "wrt", wrt, self.inputs)
-        gradient = CustomOp(kernel, name, [f"{slot}_grad" for slot in wrt] if outputs is None else outputs, inplace)
+        outputs = [f"{slot}_grad" for slot in wrt] if outputs is None else outputs
+        gradient = CustomOp(kernel, name, outputs, inplace, spmd=spmd)
         if len(gradient.outputs) != len(wrt):
             raise TypeError(f"`{gradient.name}` must have one output for each of {_list(wrt)}")
         for slot in gradient.inputs:
@@ -149,6 +154,8 @@ def custom_op(kernel: Kernel | None = None, /, **options: Any) -> Any:
         input.
     outputs=("out",): the names of the results. name=: by default the function's.
     inplace={input: output}: the inputs that the kernel writes to, and the results that they become.
+    spmd=: for distributed tensors. Takes the kernel's arguments with a descriptor (`.shape`, `.placements`) for each
+        array, and returns `(placements of each input, placements of each output)`. By default all are replicated.
     """
     return functools.partial(custom_op, **options) if kernel is None else _define(kernel, **options)
 
@@ -160,8 +167,9 @@ def _define(
     name: str | None = None,
     outputs: str | Sequence[str] = ("out",),
     inplace: Mapping[str, str] | None = None,
+    spmd: Kernel | None = None,
 ) -> CustomOp:
-    op = CustomOp(kernel, name, outputs, inplace, infer)
+    op = CustomOp(kernel, name, outputs, inplace, infer, spmd)
     one_to_one = len(op.inputs) == len(op.outputs) == 1
     if infer is None and not one_to_one and len(op.inplace) < len(op.outputs):
         raise TypeError(f"`{op.name}` needs infer= to give the shape and dtype of {_list(op.outputs)}")

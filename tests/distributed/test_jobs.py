@@ -1,0 +1,51 @@
+"""Real jobs. The first runs the other files of this folder on several ranks."""
+
+import subprocess
+import sys
+
+import pytest
+
+from distributed.launching import ROOT, launch, needs_mpiexec
+from tostatic_runtime.cores import fair_share
+
+pytestmark = needs_mpiexec
+
+
+@pytest.mark.parametrize(
+    ("count", "chosen"),
+    [(3, "not native or native_step"), (2, "test_training_follows_one_process and not native"), (4, "two_axes")],
+)
+def test_on_several_ranks(count, chosen):
+    options = ["-x", "-q", "-p", "no:cacheprovider", "--ignore", __file__, "-k", chosen]
+    status, output = launch(count, "-m", "mpi4py", "-m", "pytest", *options, ROOT / "tests/distributed")
+    assert status == 0 and output.count(" passed") == count, output
+
+
+def test_the_example_learns():
+    status, output = launch(2, ROOT / "examples/data_parallel.py")
+    assert status == 0 and float(output.partition("accuracy on 2 rank(s): ")[2]) > 0.98, output
+
+
+def test_a_rank_that_raises_ends_the_job():
+    script = "import time, tostatic as ts; time.sleep(600) if ts.distributed.get_rank() == 0 else {}['my key']"
+    status, output = launch(2, "-c", script, timeout=120)
+    assert status and "KeyError: 'my key'\nRaised on rank 1" in output and "TIMED OUT" not in output, output
+
+
+def test_threads_are_shared_and_nobody_waits_for_a_rank_that_has_ended():
+    script = """
+import threadpoolctl, tostatic as ts
+from tostatic_runtime.backends.native.threads import thread_count
+if ts.distributed.get_rank() == 0:
+    print("threads:", {thread_count(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())})
+    ts.distributed.barrier()
+"""
+    status, output = launch(2, "-u", "-c", script, timeout=120)
+    assert status and "rank 1 is at the end of its program" in output, output
+    assert f"threads: {{{max(1, fair_share() // 2)}}}" in output
+
+
+def test_mpi4py_is_needed_only_by_the_first_call():
+    script = "import sys; sys.modules['mpi4py'] = None; import tostatic as ts; ts.nn, ts.distributed.get_rank()"
+    found = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "ImportError: ts.distributed needs mpi4py" in found.stderr and "[mpi]" in found.stderr
