@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from differential import X, assert_same_steps, matches, outcome, scenario
+from numpy_versions import needs_numpy
 
 X32, BYTES = X.astype(np.float32), np.array([200, 100, 3], np.uint8)
 USES_OF_AN_INT = {
@@ -34,7 +35,7 @@ USES_OF_AN_INT = {
 USES_OF_A_FLOAT = {
     "weak": lambda a: (X32 * a, a - X32[0], np.maximum(X32, a), np.clip(X32, -a, a), BYTES + a),
     "compared_in_float32": lambda a: np.float32(0.1) == a,
-    "exponent": lambda a: (np.abs(X32) ** a, np.array([-np.inf, -0.0]) ** a),
+    "exponent": lambda a: np.abs(X32) ** a,
     "root_of_a_negative": lambda a: (-8.0) ** a,
     "through_numpy": lambda a: (np.sqrt(a), np.float32(a), X32 * np.exp(a), X32 * math.exp(a)),
     "stored": lambda a: np.full(2, a * 3, int),
@@ -64,6 +65,11 @@ def each_argument(use, values):
 @pytest.mark.parametrize("name", USES_OF_AN_INT)
 def test_int_argument_that_has_varied(name, jit):
     assert_same_steps(each_argument(USES_OF_AN_INT[name], [1, 2, 3, 0, -1, 2]), jit)
+
+
+@needs_numpy("2.3", "`np.power` and `**` disagree on an exponent of a half")
+def test_an_exponent_that_has_varied_at_minus_infinity_and_minus_zero(jit):
+    assert_same_steps(each_argument(lambda a: np.array([-np.inf, -0.0]) ** a, [2.0, 1.0, 0.1, 0.5, 0.0]), jit)
 
 
 @pytest.mark.parametrize("name", USES_OF_A_FLOAT)

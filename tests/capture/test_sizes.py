@@ -5,6 +5,7 @@ import pytest
 
 import tostatic as ts
 from differential import X, assert_same_steps, leaf, outcome, scenario
+from numpy_versions import has_numpy
 
 USES = {
     "mean": lambda x: (x.mean(), x.var(ddof=1), x.sum() / len(x), x.size, x.shape),
@@ -23,9 +24,10 @@ USES = {
     "weak": lambda x: x.astype(np.float32) / x.shape[0] ** 0.5,
     "sorted": lambda x: (np.sort(x), np.median(x), np.cumsum(x)),
     "item": lambda x: x.item(),
-    "truth": lambda x: bool(x),
     "text": lambda x: f"{len(x)} of {x.shape}",
 }
+if has_numpy("2.2"):  # before, an empty array was false
+    USES["truth"] = lambda x: bool(x)
 
 
 @pytest.mark.parametrize("name", USES)

@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 
 from differential import matches, matches_or_refuses
+from numpy_versions import needs_numpy
 
 
 @matches
@@ -400,6 +401,7 @@ def test_lookup_is_not_lifted_out_of_a_loop_that_makes_no_trip(x):
     return total
 
 
+@needs_numpy("2.2", "an empty array is false")
 @matches
 def test_truth_of_an_array_is_ambiguous(x):
     return 1 if x[x > 2.7] else 0

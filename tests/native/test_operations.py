@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from native.against_interpreter import assert_agree, check, native, program_of
+from numpy_versions import needs_numpy
 from tostatic_runtime.backends.native import arithmetic
 from tostatic_runtime.ir import INT, Kind
 from tostatic_runtime.ops import elementwise, indexing, reductions, shapes
@@ -95,6 +96,12 @@ def test_mixed_signedness_compares_exactly():
 def test_constant_powers(dtype):
     x, exponents = edges(np.dtype(dtype)), [-2.5, -2, -1, -0.5, 1.5, 3, 3.5, 8, 0.3]
     check(lambda x: tuple(np.power(y, n) for n in exponents for y in (x, x[4])), x, rtol=8)
+
+
+@needs_numpy("2.3", "`np.power` takes no square root")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_run_time_power_of_a_half(dtype):
+    x = edges(np.dtype(dtype))
     check(np.power, x, 0.5, others=[(x, 0.25)], rtol=8)
 
 

@@ -7,12 +7,14 @@ After `#` come a row's marks:
     raises   NumPy raises, in the float64 world
     layout   whether a result is a view depends on memory order, which an InputSpec leaves open
     views    it writes through a view
+    >=2.x    an older NumPy lacks the function, or differs in a corner
     -world   in that world the library fails or loses digits by accident
 """
 
 import operator
 from dataclasses import dataclass
 
+from numpy_versions import has_numpy
 from tostatic_runtime.ops.elementwise import UFUNCS
 
 
@@ -88,7 +90,7 @@ TABLE = {
         (f + 1e200) ** 2  # raises
         n << -k  # raises
         float(s), int(s * 10), bool(s), complex(s, f), float(k), bool(v[:1]), float(z)  # flat
-        round(f * 7), round(s * 9), round(f, 1), round(s, 2), (f * 0).is_integer()  # flat
+        round(f * 7), round(s * 9), round(f, 1), round(s, 2), (f * 0).is_integer()  # flat >=2.3
         math.isnan(s), math.isinf(s), math.isfinite(s), math.acosh(p[0, 0] + 1), math.log(f, 3), math.pow(f, s)
         math.dist(v, w), math.prod([s, f]), math.prod(v), math.gcd(k, 6), math.hypot(s), math.trunc(f)  # fixed
         math.sqrt(-f)  # raises
@@ -203,7 +205,7 @@ TABLE = {
         np.flip(t), np.flip(x, 1), np.flipud(x), np.fliplr(x), np.rot90(x), np.rot90(t, 3, (1, 2))
         np.split(x, 2, 1), np.split(v, [1, k]), np.array_split(v, 3), np.hsplit(x, 2), np.vsplit(t, 2), np.dsplit(t, 2)
         np.split(v, 3)  # raises
-        np.unstack(x, axis=1)  # fixed
+        np.unstack(x, axis=1)  # fixed >=2.1
         np.concatenate([x, y]), np.concatenate((x, u[:, None]), -1), np.concatenate([x, s], None), np.concatenate([v])
         np.concatenate(t), np.concatenate(t, 1), np.concatenate([v, [1, 2], i]), np.concatenate([j, j], dtype=float)
         np.concatenate([x, x.T])  # raises
@@ -227,7 +229,7 @@ TABLE = {
         np.any(mask), mask.any(0), np.all(x, 1), mask.all(), np.count_nonzero(mask), np.count_nonzero(j, 0)
         np.argmax(x), x.argmax(1), np.argmin(t, -2, keepdims=True), x.argmin(keepdims=True), np.argmax(s)
         np.cumsum(x), x.cumsum(0), np.cumsum(mask, 1), np.cumprod(x, 1), v.cumprod(), np.cumprod(x * mask, 1)
-        np.cumulative_sum(x, axis=1, include_initial=True), np.cumulative_prod(v)
+        np.cumulative_sum(x, axis=1, include_initial=True), np.cumulative_prod(v)  # >=2.1
         np.mean(x), x.mean(0), np.mean(t, (0, 1), keepdims=True), np.mean(mask), np.mean(x, where=mask), np.mean([v, w])
         np.var(x), x.var(1, ddof=1), np.std(t, 0, keepdims=True), x.std(), np.var(x, ddof=k)
         np.var(c), np.mean(c), np.sum(c)  # flat
@@ -241,7 +243,7 @@ TABLE = {
         r = np.where(mask, x, np.nan); np.nanmax(r), np.nanmin(r, 1), np.nanargmax(r), np.nanargmin(r, 1)
         r = np.where(mask, x, np.nan); np.nanvar(r, 1), np.nanstd(r, ddof=1), np.nanmedian(r, 1)
         r = np.where(mask, x, np.nan); np.nanquantile(r, 0.3), np.nanpercentile(r, [20, 70], 1)  # -empty
-        np.cov(x), np.cov(v, w, bias=True), np.cov(x, rowvar=False), np.cov(v)  # fixed
+        np.cov(x), np.cov(v, w, bias=True), np.cov(x, rowvar=False), np.cov(v)  # fixed >=2.2
         np.cov(x, aweights=abs(v) + 1)  # fixed
         np.cov(x), np.corrcoef(x.T)  # f64
         np.corrcoef(x), np.corrcoef(v, w)  # fixed
@@ -250,8 +252,9 @@ TABLE = {
         np.where(mask, x, v), np.where(x, 1, f), np.where(s > 0, s, 2), np.where(mask)
         np.select([mask, x > 0], [x, v], s)
         np.clip(x, -0.5, 0.5), x.clip(v, None), np.clip(s, None, f), np.clip(x, v, w), np.clip(j, 1, 999), x.clip(max=0)
-        np.round(x * 9), x.round(1), np.around(x * 99, -1), np.round(j * 7, -1), np.fix(x * 9), np.round(s, 2)  # flat
-        np.sinc(x), np.sinc(s * 0), np.isposinf(x), np.isneginf(x)
+        np.round(x * 9), x.round(1), np.around(x * 99, -1), np.round(j * 7, -1)  # flat >=2.4
+        np.fix(x * 9), np.round(s, 2)  # flat
+        np.sinc(x), np.sinc(s * 0), np.isposinf(x), np.isneginf(x)  # >=2.3
         np.nan_to_num(x), np.nan_to_num(np.where(mask, x, np.inf), posinf=f), np.nan_to_num(s)
         np.isclose(x, x + 1e-6), np.isclose(s, f, equal_nan=True), np.allclose(x, y), np.allclose(x, x, atol=f)
         np.array_equal(x, x), np.array_equal(x, y), np.array_equal(v, u), np.array_equal(v, x)
@@ -288,7 +291,7 @@ TABLE = {
         x @ s  # raises
         np.dot(x, v), x.dot(y.T), np.dot(s, x), np.dot(a, t), np.dot(v, w), np.vdot(x, y), np.linalg.matmul(a, x)
         np.inner(x, y), np.inner(v, w), np.outer(u, x), np.vecdot(x, v), np.vecdot(v, w), np.linalg.vecdot(x, y, axis=0)
-        np.matvec(t, v), np.vecmat(u, t), np.linalg.multi_dot([u, x, y.T, a])
+        np.matvec(t, v), np.vecmat(u, t), np.linalg.multi_dot([u, x, y.T, a])  # >=2.2
         np.tensordot(t, x), np.tensordot(x, t, ([1], [2])), np.tensordot(v, u, 0), np.tensordot(x, y)
         np.kron(a, x), np.kron(v, a), np.cross(u, a), np.cross(x, y, axis=0), np.linalg.cross(a, a.T)
         np.einsum("ij,kj->ik", x, y), np.einsum("ij,j", x, v), np.einsum("bij,bkj->bki", t, t), np.einsum("i,i", v, w)
@@ -387,7 +390,8 @@ TABLE = {
 def _samples(rows):
     for row in filter(None, map(str.strip, rows.splitlines())):
         code, _, marks = row.partition("  # ")
-        yield Sample(code, frozenset(marks.split()))
+        if all(has_numpy(mark[2:]) for mark in marks.split() if mark.startswith(">=")):
+            yield Sample(code, frozenset(marks.split()))
 
 
 FAMILIES = {family: list(_samples(rows)) for family, rows in TABLE.items()}

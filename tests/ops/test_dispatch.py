@@ -12,6 +12,7 @@ import scipy.linalg
 import scipy.optimize
 import scipy.stats
 
+from numpy_versions import needs_numpy
 from ops.harness import traced
 from tostatic_runtime import ops
 from tostatic_runtime.backends.interpreter import interpret
@@ -136,6 +137,7 @@ def test_a_read_only_view_follows_its_base(view):
         seen[0] = 2
 
 
+@needs_numpy("2.4", "some parameters have other names")
 def test_compositions_name_their_parameters_as_numpy_does():
     ops.has_composition(print)  # a miss registers SciPy's
     wrong = {}
