@@ -8,7 +8,6 @@ import importlib
 import inspect
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
@@ -18,6 +17,7 @@ from tostatic_runtime.backends import BACKENDS
 from tostatic_runtime.eager import ValueAndGrad
 from tostatic_runtime.errors import ConversionError, LimitError
 from tostatic_runtime.ir import Program, active
+from tostatic_runtime.locking import compiler_lock
 
 from .capture.boundary.guards import Miss
 from .capture.boundary.hints import Hints
@@ -59,7 +59,7 @@ class StaticFunction(Generic[P, R]):
             importlib.import_module(".capture.capture", __package__)
             importlib.import_module(f"tostatic_runtime.backends.{'native' if backend == 'native' else 'interpreter'}")
         self._entries: tuple[Callable[..., Any], ...] = ()
-        self._hints, self._lock = Hints(), threading.RLock()
+        self._hints = Hints()
         self._capture_count, self._runs_eagerly, self._is_method = 0, False, False
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -91,7 +91,7 @@ class StaticFunction(Generic[P, R]):
                     return result
                 tried.add(entry)
                 reason = f"it is no longer true that {result.guard}"
-            with self._lock:
+            with compiler_lock:
                 if tried.issuperset(self._entries) and not self._add_capture(args, kwargs, reason):
                     break
         return self.__wrapped__(*args, **kwargs)
@@ -160,7 +160,7 @@ class StaticFunction(Generic[P, R]):
 
         if args or kwargs:
             args, kwargs = self._positional(args, kwargs)
-            with self._lock:
+            with compiler_lock:
                 misses = [found.fetch(args, kwargs) for found, _ in self._captures]
                 if all(type(miss) is Miss for miss in misses):
                     self._add_capture(
@@ -272,10 +272,14 @@ def to_static(
         return convert
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(convert(fn.__func__))
-    if not callable(fn) or inspect.isclass(fn):
+    if inspect.isclass(fn):
+        raise TypeError(f"to_static takes no class: decorate a method of {fn.__name__}, or pass an instance")
+    if not callable(fn):
         raise TypeError(f"to_static takes a function, a method or a Layer, not {fn!r}")
     layers = sys.modules.get("tostatic.nn")
     if layers and isinstance(fn, layers.Layer):
+        if type(fn).forward is layers.Layer.forward and "forward" not in vars(fn):
+            raise TypeError(f"to_static converts a Layer's `forward`, which {type(fn).__name__} does not define")
         fn.forward = convert(vars(fn).get("forward") or MethodType(_innermost(type(fn).forward), fn))
         return fn
     return StaticFunction(fn.__wrapped__ if isinstance(fn, StaticFunction) else fn, input_spec, backend, fallback)

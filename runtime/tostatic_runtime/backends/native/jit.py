@@ -3,8 +3,6 @@
 import ctypes
 import functools
 import hashlib
-import os
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,12 +11,11 @@ import llvmlite.binding as llvm
 from tostatic_runtime.backends.native import object_cache, paging
 from tostatic_runtime.backends.native.emit import Module
 from tostatic_runtime.backends.native.target import Target
+from tostatic_runtime.locking import compiler_lock
 
 # The generators emit vector code themselves, so little is left to do but to put variables in registers.
 LEAN_PASSES = ("sroa", "simplify_cfg")
 
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _libraries: dict[Hashable, "Code"] = {}
 
 
@@ -47,7 +44,7 @@ def load(module: Module, passes: tuple[str, ...] = LEAN_PASSES) -> Code:
     """
     text = str(module)
     key = hashlib.sha256(f"{llvm.llvm_version_info} {module.target} {passes}\n{text}".encode()).hexdigest()
-    with _lock:
+    with compiler_lock:
         cached = object_cache.read(key)
         code = cached or _compile(text, module.target, passes)
         if not cached:
@@ -61,7 +58,7 @@ def load(module: Module, passes: tuple[str, ...] = LEAN_PASSES) -> Code:
 def library(target: Target, define: Callable[..., None], *options: Hashable) -> Code:
     """What `define(module, *options)` exports, compiled once and kept for the life of the process."""
     key = target, define, options
-    with _lock:
+    with compiler_lock:
         if key not in _libraries:
             module = Module(target)
             define(module, *options)

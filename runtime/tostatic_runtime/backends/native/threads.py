@@ -15,6 +15,7 @@ from tostatic_runtime.backends.native import jit
 from tostatic_runtime.backends.native.emit import Function, Module
 from tostatic_runtime.backends.native.target import host_target
 from tostatic_runtime.backends.native.values import BOOL, I32, I64, PTR, Index, Value
+from tostatic_runtime.cores import fair_share
 
 MAX_THREADS = 256
 _MAX_TASKS = 2**31 - 1
@@ -31,11 +32,10 @@ _POOL_BYTES = 8 * (_SLOTS + MAX_THREADS * _SLOT_WORDS)
 
 @functools.cache
 def thread_count() -> int:
-    """`TOSTATIC_NUM_THREADS`, or else the number of cores that this process may use. The caller counts as one."""
+    """`TOSTATIC_NUM_THREADS`, or else this process's share of the cores. The caller counts as one."""
     setting = os.environ.get("TOSTATIC_NUM_THREADS")
     if not setting:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(cores, MAX_THREADS)
+        return min(fair_share(), MAX_THREADS)
     if not setting.strip().isdecimal() or int(setting) < 1:
         raise ValueError(f"TOSTATIC_NUM_THREADS must be a positive integer, not {setting!r}")
     return min(int(setting), MAX_THREADS)
