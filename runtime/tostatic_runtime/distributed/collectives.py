@@ -18,7 +18,6 @@ import numpy as np
 from ..ir import FLOAT, INT, Descriptor, Op, active, array, computed, weak
 from ..ops import Operand, reductions
 from ..ops.compositions.basics import astype, strong
-from ..ops.gradients import zeros_like
 from .world import Group, world
 
 FORWARD = 0  # in the place of a ticket: this is no gradient
@@ -77,8 +76,8 @@ def _reduce_gradient(g: Any, out: Any, ticket: Any, x: Any, *, op: str) -> Any:
 
 
 def _broadcast_gradient(g: Any, out: Any, ticket: Any, x: Any, *, src: int) -> Any:
-    total = _summed(g, ticket)
-    return total if src == world().position else zeros_like(total)  # not None: what is behind must run on all alike
+    """Zeros with a history rather than None, so that every rank goes on to the same collectives, at any order."""
+    return np.where(src == world().position, _summed(g, ticket), 0)
 
 
 def _broadcast_kernel(group: Group, x: Any, *, src: int) -> Any:

@@ -286,15 +286,16 @@ def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, devic
     return tensor
 
 
+def _as_grad_of(tensor: Traced, g: Any) -> Any:
+    return g if g is None or getattr(g, "tracking", None) else to_tensor(g, tensor.dtype, device=tensor.device)
+
+
 def set_tensor_attribute(tensor: Traced, name: str, value: Any) -> None:
     trace, buffer = current(), tensor.buffer
-    if name != "stop_gradient":
-        value = (
-            value
-            if name != "grad" or value is None or getattr(value, "tracking", None)
-            else to_tensor(value, tensor.dtype, device=tensor.device)
-        )
-        trace.journal.write(tensor_slot(tensor, "_grad" if name == "grad" else name), value)
+    if name == "grad":
+        trace.journal.write(tensor_slot(tensor, "_grad"), cases(value, lambda g: _as_grad_of(tensor, g)))
+    elif name != "stop_gradient":
+        trace.journal.write(tensor_slot(tensor, name), value)
     elif bool(value) != tensor.stop_gradient:
         if buffer.path and not tensor.steps:
             raise UnsupportedError(
