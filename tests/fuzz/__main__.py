@@ -14,14 +14,16 @@ import tempfile
 from pathlib import Path
 
 from fuzz.campaign import Tally, distinct_cases, shrunk
+from fuzz.trial import ROUTES
 from fuzz.worker import Worker
 
 
 def main():
     parser = argparse.ArgumentParser("fuzz", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("count", type=int, help="how many distinct programs to run")
-    parser.add_argument("--seed", type=int, default=1, help="the tests use 0")
+    parser.add_argument("--seed", type=int, default=1, help="the tests use 0 and -1")
     parser.add_argument("--out", type=Path, default=Path("faults"), help="the folder for faulty cases")
+    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES, help="what to hold NumPy against")
     parser.add_argument("--no-shrink", action="store_true", help="write faulty cases as they were found")
     options, tally = parser.parse_args(), Tally()
     with tempfile.TemporaryDirectory() as cache, contextlib.closing(Worker()) as worker:
@@ -34,7 +36,7 @@ def main():
 
 def _run(options, worker, tally):
     for number, case in enumerate(itertools.islice(distinct_cases(options.seed), options.count), 1):
-        tally.add(verdict := worker.judge(case))
+        tally.add(verdict := worker.judge(case, options.routes))
         if verdict.is_fault:
             if not options.no_shrink:
                 case, verdict = shrunk(case, verdict, worker.judge)

@@ -63,7 +63,7 @@ def observe(fn, call, make=data):
 
 def difference(found, expected, slack=None):
     """The first way in which `found` is not `expected`, or None. `slack` is a further tolerance for each path."""
-    if type(found.error) is not type(expected.error):
+    if type(found.error) not in _types_raised(expected.error):
         kind = f"{type(found.error).__name__} for {type(expected.error).__name__}".replace("NoneType", "a result")
         frames = traceback.format_tb(found.error.__traceback__)[-3:] if found.error else []
         return Difference(kind, "".join([*frames, f"{found.error!r}, and NumPy {expected.error!r}"]))
@@ -78,6 +78,11 @@ def difference(found, expected, slack=None):
         if _overlap(found, one, other) and not _overlap(expected, one, other):
             return Difference("aliasing", f"{one} shares memory with {other}, and in NumPy does not")
     return None
+
+
+def _types_raised(error):
+    """A program that raises skips its `finally` blocks, and so an error from one, which would replace the first."""
+    return [type(error), *(_types_raised(error.__context__) if error and error.__context__ else [])]
 
 
 def _overlap(outcome, one, other):

@@ -48,7 +48,7 @@ def judge(case, routes=ROUTES):
             found = trial.check_gradient() if route == "gradient" else trial.check_values(route)
         except ts.ConversionError as error:
             verdict = Verdict("refused", route, f"{type(error).__name__}: {error.args[0]}", str(error), trial.counts)
-            if route == "interpreter":
+            if route in ("interpreter", "native"):
                 break
         except Exception as error:
             return Verdict("crashed", route, type(error).__name__, traceback.format_exc(-4), trial.counts)
@@ -73,10 +73,11 @@ class _Trial:
 
     @functools.cached_property
     def saved(self):
-        for call in () if self.interpreter.programs else self.case.calls:
-            observe(self.interpreter, call)
+        static = self.native if self.native.programs else self.interpreter
+        for call in () if static.programs else self.case.calls:
+            observe(static, call)
         with tempfile.TemporaryDirectory() as folder:
-            ts.save(self.interpreter, path := Path(folder, "f.tsp"))
+            ts.save(static, path := Path(folder, "f.tsp"))
             return ts.load(path, backend="numpy")
 
     def check_values(self, route):

@@ -14,7 +14,7 @@ from ..elementwise import where
 from ..indexing import ALL, SLOT, gather, index, keep_axes, nonzero, scatter, update
 from ..operand import Flat, Operand, kind_of
 from ..queries import PLAIN, dims_of, dtype_of, ndim_of
-from ..shapes import broadcast, inverse_order, iota, reshape, transpose
+from ..shapes import broadcast, filled, inverse_order, iota, reshape, transpose
 from .basics import (
     as_element,
     as_size,
@@ -66,11 +66,12 @@ def _axes_used(entry: Any) -> int:
 
 
 def _check_mask(x: Any, axis: int, mask: Any) -> None:
+    """NumPy lets an empty axis of a mask stand for one of any size."""
     for k in range(ndim_of(mask)):
         if dims_of(x)[axis + k] != dims_of(mask)[k]:
             n, m = x.shape[axis + k], mask.shape[k]
             words = f"boolean index did not match indexed array along axis {axis + k}; size of axis is "
-            require(n == m, IndexError, words, n, " but size of corresponding boolean axis is ", m)
+            require((n == m) | (m == 0), IndexError, words, n, " but size of corresponding boolean axis is ", m)
 
 
 class Subscript:
@@ -223,6 +224,8 @@ def setitem(x: Any, key: Any, value: Any, /) -> None:
         return
     # One value for every place needs no positions, and so no run-time size.
     _check_mask(x, 0, key)
+    if dims_of(key) != dims_of(x)[: key.ndim]:  # it may be empty where `x` is not
+        key = replaced(filled(False, BOOL, x.shape[: key.ndim]), tuple(map(slice, key.shape)), key)
     value = astype(value, x.dtype)
     value = broadcast(value, *x.shape[key.ndim :]) if value.ndim else value
     store(x, where(keep_axes(key, tuple(range(key.ndim, x.ndim))), value, x), fresh=True)
