@@ -35,6 +35,7 @@ class Replicas:
         self.averages = True  # False inside `no_sync`
         self.copies = 0
         if len(world().ranks) > 1:
+            engine.after_backward.add(_after_backward)
             _BY_NAME[name] = self
             _BY_MEMBER.update({id(member): self for member in (*self.parameters, self.anchor)})
 
@@ -174,15 +175,12 @@ def _on_host(g: Tensor) -> Any:
 
 
 def _after_backward(root: GradNode) -> None:
-    leaves = [node.leaf() for node in ancestry([root], 0) if isinstance(node, Accumulator)] if _BY_NAME else []
+    leaves = [node.leaf() for node in ancestry([root], 0) if isinstance(node, Accumulator)]
     reached = replicas_among(*leaves)
     for replicas in reached:
         replicas.anchor.clear_grad()
     if any(replicas.averages for replicas in reached):
         _average_eagerly(reached)
-
-
-engine.after_backward.append(_after_backward)
 
 
 def wait_for_gradients(parameters: Sequence[Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -10,16 +11,16 @@ import numpy as np
 
 from ..devices import Device, DeviceArray, device_of, placed
 from ..errors import GradientError
-from ..ir import Kind, conform
+from ..ir import DType, Kind, conform
 from ..ops.conversion import cast
 from ..ops.gradients import Patch, add_gradient
 from ..ops.operand import Operand
 from . import recording, tensor
-from .mode import grad_mode
+from .mode import grad_mode, mode
 from .tape import Accumulator, Edge, GradNode, ancestry
 
 # Each is called with the root of a `backward`, once every `.grad` is filled.
-after_backward: list[Callable[[GradNode], None]] = []
+after_backward: set[Callable[[GradNode], None]] = set()
 
 
 class BackwardPass:
@@ -31,7 +32,7 @@ class BackwardPass:
         self.queue: list[tuple[int, GradNode]] = []
         self.owned: set[Edge] = set()  # totals that nothing else can see, and that may be added to in place
 
-    def add(self, edge: Edge, g: Any, is_fresh: bool = False) -> None:
+    def add(self, edge: Edge, g: Any) -> None:
         node, index = edge
         totals = self.totals.get(node)
         if totals is None:
@@ -39,10 +40,8 @@ class BackwardPass:
             if node.edges:
                 heapq.heappush(self.queue, (-node.serial, node))
         total = totals[index]
-        if not isinstance(g, Patch):
+        if type(g) is not Patch:
             totals[index] = g if total is None else total + g
-            if is_fresh:
-                self.owned.add(edge)
         elif self.create_graph:
             totals[index] = add_gradient(total, g)
         elif edge in self.owned and isinstance(total, np.ndarray):
@@ -51,29 +50,34 @@ class BackwardPass:
             totals[index] = add_gradient(total, g)
             self.owned.add(edge)
 
+    @np.errstate(all="ignore")
     def run(self, targets: Collection[Edge] = (), prune: bool = False) -> dict[GradNode, list[Any]]:
         """The gradients that reach leaves, and the nodes of `targets`. `prune` skips what leads to no target."""
-        ends = {node for node, _ in targets}
-        useful = _leading_to(targets, self.totals) if prune else None
-        found, queue = {}, self.queue
-        with grad_mode(self.create_graph), np.errstate(all="ignore"):
-            while queue:
-                node = heapq.heappop(queue)[1]
-                grads = self.totals.pop(node)
-                if node.hooks:
-                    self._run_hooks(node, grads)
-                if node in ends:
-                    found[node] = grads
-                if useful is None:
-                    wanted = [edge is not None for edge in node.edges]
-                else:
-                    wanted = [edge is not None and (edge[0] in useful or edge in targets) for edge in node.edges]
-                if True in wanted:
-                    self._run_node(node, grads, wanted)
-            for node, grads in self.totals.items():  # the leaves
-                if node.hooks:
-                    self._run_hooks(node, grads)
-        return found | self.totals
+        outer, mode.enabled = mode.enabled, self.create_graph  # as `grad_mode` would, a microsecond sooner
+        try:
+            return self._run_queue(targets, _leading_to(targets, self.totals) if prune else None)
+        finally:
+            mode.enabled = outer
+
+    def _run_queue(self, targets: Collection[Edge], useful: set[GradNode] | None) -> dict[GradNode, list[Any]]:
+        ends, found, queue, totals = dict(targets), {}, self.queue, self.totals
+        while queue:
+            node = heapq.heappop(queue)[1]
+            grads = totals.pop(node)
+            if node.hooks:
+                self._run_hooks(node, grads)
+            if node in ends:
+                found[node] = grads
+            if useful is None:
+                wanted = [edge is not None for edge in node.edges]
+            else:
+                wanted = [edge is not None and (edge[0] in useful or edge in targets) for edge in node.edges]
+            if True in wanted:
+                self._run_node(node, grads, wanted)
+        for node in totals:  # the leaves
+            if node.hooks:
+                self._run_hooks(node, totals[node])
+        return found | totals if found else totals
 
     def _run_node(self, node: GradNode, grads: list[Any], wanted: list[bool]) -> None:
         if node.released:
@@ -81,10 +85,17 @@ class BackwardPass:
                 "A backward pass has already gone through this part of the graph, and freed the values that it needs.",
                 "pass `retain_graph=True` to the earlier backward() or ts.grad, or compute the result again.",
             )
-        is_fresh = node.gives_fresh_arrays
+        is_fresh, edges, totals = node.gives_fresh_arrays, node.edges, self.totals
+        unwrapped = None if self.create_graph else tensor.Tensor
         for position, g in enumerate(node.backward(grads, wanted, self.create_graph)):
-            if g is not None and wanted[position] and (edge := node.edges[position]):
-                self.add(edge, g._data if type(g) is tensor.Tensor and not self.create_graph else g, is_fresh)
+            if g is None or not wanted[position] or not (edge := edges[position]):
+                continue
+            if type(edge[0]) is Accumulator and type(g) is np.ndarray and edge[0] not in totals:
+                totals[edge[0]] = [g]  # what `add` comes to for a parameter, of which a program has many
+            else:
+                self.add(edge, g._data if type(g) is unwrapped else g)
+            if is_fresh:
+                self.owned.add(edge)
         if not self.retain_graph:
             node.released = True
             node.release()
@@ -118,11 +129,17 @@ class BackwardPass:
                 "This Tensor has no gradient history: nothing that it was computed from needs a gradient.",
                 "make the inputs with `stop_gradient=False`, and compute it outside `no_grad`.",
             )
-        if g is None and edge[0] not in self.totals and type(output._data) is not DeviceArray:
-            self.add(edge, np.ones(output.shape, output.dtype) if output.ndim else output.dtype.type(1))
+        data = output._data
+        if g is None and edge[0] not in self.totals and type(data) is not DeviceArray:
+            self.add(edge, np.ones(data.shape, data.dtype) if data.shape else _one(data.dtype))
             return
         with grad_mode(self.create_graph):
             self.add(edge, self._checked(np.ones(output.shape) if g is None else g, output, "The given gradient"))
+
+
+@functools.cache
+def _one(dtype: DType) -> Any:
+    return dtype.type(1)
 
 
 def _leading_to(targets: Collection[Edge], roots: Iterable[GradNode]) -> set[GradNode]:
@@ -152,15 +169,15 @@ def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
     run = BackwardPass(retain_graph, create_graph=False)
     run.seed(output, g)
     for node, (total,) in run.run().items():
-        leaf = node.leaf() if isinstance(node, Accumulator) else None
-        if leaf is None or leaf._edge != (node, 0):
+        leaf = node.leaf() if type(node) is Accumulator else None
+        if leaf is None or (edge := leaf._edge) is None or edge[0] is not node:
             continue
-        if leaf._grad is None and leaf._edge in run.owned and type(total) is np.ndarray is type(leaf._data):
+        if leaf._grad is not None:
+            leaf._grad = own(leaf._grad._as_gradient() + total, leaf.kind, leaf._device)
+        elif edge in run.owned and type(total) is type(leaf._data) is np.ndarray:
             leaf._grad = tensor.wrap(total)
         else:
-            leaf._grad = own(
-                total if leaf._grad is None else leaf._grad._as_gradient() + total, leaf.kind, leaf._device
-            )
+            leaf._grad = own(total, leaf.kind, leaf._device)
     for finish in after_backward:
         finish(output._edge[0])  # type: ignore[index]
 

@@ -92,7 +92,7 @@ class Tensor(Operand, Dispatching):
         """Go to `device`, as the same object with the same hooks. Its `.grad` follows, and its views stay behind."""
         if device is not self._device:
             data, grad = placed(self._data, device), None if self._grad is None else self._grad.detach()._on(device)
-            self._edge, self._view = self._current_edge(), None
+            self._edge, self._view = self._edge if self.is_leaf else (tape.Transfer(self), 0), None
             self._data, self._buffer, self._grad = data, tape.Buffer(), grad
 
     # Gradients
@@ -278,6 +278,7 @@ class Parameter(Tensor):
 
 
 _SIMPLE = frozenset([Tensor, Parameter, float, int])
+_allocate = object.__new__
 
 
 class HookHandle:
@@ -293,7 +294,7 @@ class HookHandle:
 
 def wrap(data: Any, edge: tape.Edge | None = None) -> Tensor:
     """A Tensor on `data` itself."""
-    tensor = Tensor.__new__(Tensor)
+    tensor = _allocate(Tensor)
     tensor._data, tensor._buffer, tensor._edge = data, tape.Buffer(), edge
     tensor._view = tensor._grad = None
     return tensor

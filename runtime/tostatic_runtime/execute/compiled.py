@@ -31,6 +31,7 @@ class Compiled:
         self.unsettled = [
             (k, v.type.kind) for k, v in enumerate(program.inputs) if v.type.kind is Kind.LIST or not v.type.shape
         ]
+        self.has_lists = any(kind is Kind.LIST for _, kind in self.unsettled)
         self.tensor_outputs = [k for k, v in enumerate(program.outputs) if _is_tensor(v.type)]
         self._lock = threading.Lock()
         self._executable: Executable | None = None

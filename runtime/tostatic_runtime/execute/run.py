@@ -5,15 +5,17 @@ The tape knows only arrays, so each item of a tensor array is an input or an out
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..devices import DeviceArray
-from ..eager import GradNode, Tensor, grad_enabled, wrap
+from ..eager import GradNode, Tensor, wrap
+from ..eager.mode import mode
 from ..errors import GradientError
-from ..ir import Kind, Value, conform
+from ..ir import Descriptor, Kind, conform
 from .compiled import Compiled, Differentiated
 from .scope import StepScope
 
@@ -26,19 +28,17 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
     data = [x._data if isinstance(x, Tensor) else x for x in inputs]
     for k, kind in compiled.unsettled:
         data[k] = _settled(data[k], kind)
-    edges = [_edges(x) for x in inputs] if grad_enabled() else []
-    parts = (
-        compiled.differentiated(tuple([found is not None for found in edges]))
-        if edges.count(None) < len(edges)
-        else None
-    )
+    parts = None
+    if mode.enabled:
+        edges = [x._edge if isinstance(x, Tensor) and x._view is None else _edges(x) for x in inputs]
+        parts = compiled.differentiated(tuple([found is not None for found in edges]))
     if parts is None:
         return _with_tensors(compiled, list(compiled.executable.run(*data)))
 
     results = parts.forward.executable.run(*data)
     node = RunProgramNode.over(parts, [found for found in edges if found is not None], from_saved=False)
-    outputs = node.give_history(results[: len(compiled.program.outputs)], parts.split.from_outputs.seeds)
-    node.scope = StepScope(parts.split, inputs, outputs, (*data, *results))
+    outputs = node.give_history(results[: len(compiled.program.body.yields)], parts.split.from_outputs.seeds)
+    node.scope = StepScope(parts.split, [*inputs, *outputs], [*data, *results])
     return _with_tensors(compiled, outputs)
 
 
@@ -49,7 +49,7 @@ class _WithHistory(list[Any]):
 def _edges(x: Any) -> Any:
     """Where the gradient of an input goes: an edge, a list of them, or None."""
     if isinstance(x, Tensor):
-        return x._edge if x._view is None else x._current_edge()
+        return x._current_edge()
     return list(map(_edges, x)) if type(x) is _WithHistory else None
 
 
@@ -79,16 +79,17 @@ class RunProgramNode(GradNode):
     from_saved: bool
     input_edges: Sequence[Any]
     shapes: list[tuple[int, ...] | int]  # of each seed; for a tensor array, its length
-    spent: set[int]  # the groups of outputs whose graph has been freed
-    reached: set[int]
+    spent: frozenset[int]  # the groups of outputs whose graph has been freed
+    reached: set[int] | None  # by the last pass; None if the outputs are all of one group
 
     @classmethod
     def over(cls, parts: Differentiated, edges: Sequence[Any], *, from_saved: bool) -> RunProgramNode:
         """`edges` has an edge, or a list of them, for each input that needs a gradient."""
         node = cls.__new__(cls)
-        node.parts, node.input_edges, node.from_saved, node.spent = parts, edges, from_saved, set()
-        has_lists = list in map(type, edges)
-        node.connect([edge for x in edges for edge in (x if type(x) is list else [x])] if has_lists else edges, 0)
+        node.parts, node.input_edges, node.from_saved, node.spent = parts, edges, from_saved, frozenset()
+        if parts.forward.has_lists:
+            edges = [edge for x in edges for edge in (x if type(x) is list else [x])]
+        node.connect(edges, 0)
         return node
 
     def give_history(self, values: Sequence[Any], seeds: Sequence[int]) -> list[Any]:
@@ -96,54 +97,60 @@ class RunProgramNode(GradNode):
         values, self.shapes = list(values), []
         for k in seeds:
             if isinstance(values[k], _NUMBERS):
-                values[k] = self._next_output(values[k])
-                self.shapes.append(values[k].shape)
+                values[k] = output = self._next_output(values[k])
+                self.shapes.append(output._data.shape)
             else:
                 self.shapes.append(len(values[k]))
                 values[k] = _WithHistory(map(self._next_output, values[k]))
         return values
 
-    def _next_output(self, data: Any) -> Tensor | None:
-        self.output_count += 1
-        if type(data) in (float, complex):
-            data = conform(data, Kind.SCALAR)
-        return None if data is None else self.output(self.output_count - 1, data)
+    def _next_output(self, data: Any) -> Any:
+        index, self.output_count = self.output_count, self.output_count + 1
+        if isinstance(data, _ARRAYS):
+            return wrap(data, (self, index))
+        return None if data is None else wrap(conform(data, Kind.SCALAR), (self, index))
 
     def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
-        compiled = self.parts.from_saved if self.from_saved else self.parts.from_outputs
-        saved = self.scope.values
-        seeds = self._seeds(grads, compiled.program.inputs[len(saved) :: 2])
-        self._note_reached(seeds[1::2])
-        self.scope.check_versions()
+        parts, split, scope = self.parts, self.parts.split, self.scope
+        if self.from_saved:
+            compiled, seeds, self.reached = parts.from_saved, self._seeds(grads, split.from_saved.types), None
+        else:
+            compiled, seeds = parts.from_outputs, self._seeds(grads, split.from_outputs.types)
+            self.reached = self._groups_reached(seeds[1::2]) if split.groups else None
+        scope.check_versions()
         if create_graph:
             results: Sequence[Any] = run_program(compiled, [*self._saved_with_history(), *seeds])
         else:
-            results = compiled.executable.run(*saved, *seeds)
+            results = compiled.executable.run(*scope.values, *seeds)
+        found, lives = results[::2], results[1::2]
+        if not all(lives):
+            found = [gradient if live else None for gradient, live in zip(found, lives, strict=True)]
+        return found if self.edges is self.input_edges else self._item_by_item(found)
+
+    def _item_by_item(self, gradients: Sequence[Any]) -> list[Any]:
         found: list[Any] = []
-        for edges, gradient, live in zip(self.input_edges, results[::2], results[1::2], strict=True):
+        for edges, gradient in zip(self.input_edges, gradients, strict=True):
             if type(edges) is list:
-                items = list(gradient)[: len(edges)] if live else []
+                items = [] if gradient is None else list(gradient)[: len(edges)]
                 found += items + [None] * (len(edges) - len(items))
             else:
-                found.append(gradient if live else None)
+                found.append(gradient)
         return found
 
-    def _seeds(self, grads: Sequence[Any], types: Sequence[Value]) -> list[Any]:
+    def _seeds(self, grads: Sequence[Any], types: Sequence[Descriptor]) -> list[Any]:
         """A gradient and a live bit for each seed. One that is dead holds zeros."""
         seeds: list[Any] = []
-        at = 0
-        for shape, value in zip(self.shapes, types, strict=True):
+        remaining = iter(grads)
+        for k, shape in enumerate(self.shapes):
             if isinstance(shape, int):
-                items, at = grads[at : at + shape], at + shape
-                if any(map(_edges, items)):
-                    gradient: Any = _WithHistory(items)
-                else:
-                    gradient = [g._data if isinstance(g, Tensor) else g for g in items]
-                seeds += [gradient, any(g is not None for g in items)]
+                items = list(itertools.islice(remaining, shape))
+                listed = _WithHistory(items) if any(map(_edges, items)) else _settled(_WithHistory(items), Kind.LIST)
+                seeds += listed, any(g is not None for g in items)
+            elif (gradient := next(remaining)) is None:
+                seeds += _settled(np.zeros(shape, types[k].dtype), types[k].kind), False
             else:
-                gradient, at = grads[at], at + 1
-                data = np.zeros(shape, value.type.dtype) if gradient is None else gradient
-                seeds += [data if isinstance(data, Tensor) else _settled(data, value.type.kind), gradient is not None]
+                is_settled = isinstance(gradient, (np.generic, Tensor))  # a seed without axes is a scalar
+                seeds += gradient if is_settled else _settled(gradient, types[k].kind), True
         return seeds
 
     def _saved_with_history(self) -> list[Any]:
@@ -151,19 +158,19 @@ class RunProgramNode(GradNode):
         node.scope = self.scope
         return node.give_history(self.scope.values, self.parts.split.from_saved.seeds)
 
-    def _note_reached(self, lives: Sequence[bool]) -> None:
-        groups = () if self.from_saved else self.parts.split.groups
-        self.reached = {group for group, live in zip(groups, lives, strict=False) if live}
-        if self.reached & self.spent:
+    def _groups_reached(self, lives: Sequence[bool]) -> set[int]:
+        reached = {group for group, live in zip(self.parts.split.groups, lives, strict=True) if live}
+        if reached & self.spent:
             raise GradientError(
                 "A backward pass has already gone through this result of a converted function.",
                 "pass `retain_graph=True` to the earlier backward() or ts.grad, or call the function again.",
             )
+        return reached
 
     def release(self) -> None:
         """As on the tape, outputs that share no computation can each have a backward pass of their own."""
-        self.spent |= self.reached
-        if self.from_saved or self.spent.issuperset(self.parts.split.groups):
+        if self.reached is not None:
+            self.spent |= self.reached
+            self.released = self.spent.issuperset(self.parts.split.groups)
+        if self.released:
             del self.scope
-        else:
-            self.released = False

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..eager import Tensor
+from ..eager.tape import Buffer
 from ..errors import GradientError
 from .split import Split
 
@@ -17,16 +18,18 @@ class StepScope:
 
     __slots__ = ("_watched", "values")
 
-    def __init__(self, split: Split, inputs: Sequence[Any], outputs: Sequence[Any], data: Sequence[Any]) -> None:
-        """`inputs` and `outputs` are what the caller holds; `data` is the forward program's inputs and outputs."""
-        self.values = [data[position] for position in split.saved]
-        self._watched = []
+    _watched: list[tuple[Buffer, int]]
+
+    def __init__(self, split: Split, held: Sequence[Any], data: Sequence[Any]) -> None:
+        """Both are the forward program's inputs and then its outputs: as the caller holds them, and as data."""
+        self.values = values = [data[position] for position in split.saved]
+        self._watched = watched = []
         for k, position in split.shared:
-            held = inputs[position] if position < len(inputs) else outputs[position - len(inputs)]
-            if isinstance(held, Tensor):
-                self._watched.append((held._buffer, held._buffer.version))  # not the Tensor: it may hold the node
-            elif isinstance(held, np.ndarray):
-                self.values[k] = held.copy()  # it has no version to watch
+            if isinstance(x := held[position], Tensor):
+                buffer = x._buffer  # not the Tensor: it may hold the node
+                watched.append((buffer, buffer.version))
+            elif isinstance(x, np.ndarray):
+                values[k] = x.copy()  # it has no version to watch
 
     def check_versions(self) -> None:
         for buffer, version in self._watched:

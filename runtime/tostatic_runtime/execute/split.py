@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ..autodiff import ALWAYS, Cotangent, Forward, active_values, pull_back
-from ..ir import BOOL, Block, Kind, Program, Tracking, Value, weak
+from ..ir import BOOL, Block, Descriptor, Kind, Program, Tracking, Value, weak
 from ..passes import remove_dead_code
 
 
@@ -16,6 +16,7 @@ class Backward:
 
     program: Program
     seeds: tuple[int, ...]  # whose gradients it takes: positions among the outputs, or among the saved values
+    types: tuple[Descriptor, ...]  # of those gradients
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Split:
     shared: tuple[tuple[int, int], ...]  # the items of `enumerate(saved)` that the caller holds too
     from_outputs: Backward
     from_saved: Backward  # under `create_graph`, the saved values are further outputs
-    groups: tuple[int, ...]  # for each seed of `from_outputs`; outputs of different groups share no computation
+    groups: tuple[int, ...]  # of the seeds of `from_outputs`, if there are several that share no computation
 
 
 def split(program: Program, needs_gradient: Sequence[bool], written: Collection[int]) -> Split:
@@ -56,8 +57,9 @@ def split(program: Program, needs_gradient: Sequence[bool], written: Collection[
     def finished(block: Block, seeds: list[int]) -> Backward:
         renamed = {value: Value(value.type, name=value.name) for value in saved}
         arguments, block = list(renamed.values()), block.clone(renamed)
+        types = tuple(gradient.type for gradient in block.args[::2])
         block.args[:0] = arguments
-        return Backward(Program(f"{program.name}_backward", block), tuple(seeds))
+        return Backward(Program(f"{program.name}_backward", block), tuple(seeds), types)
 
     backwards = finished(first, output_seeds), finished(second, saved_seeds)
     return Split(Program(program.name, body), tuple(places[value] for value in saved), shared, *backwards, groups)
@@ -93,4 +95,5 @@ def _independent_groups(body: Block, outputs: Sequence[Value], active: set[Value
         linked = [leader(value) for value in [*node.outputs, *node.reads()] if value in active and value.producer]
         leaders.update(dict.fromkeys(linked, linked[-1]) if linked else {})
     numbers: dict[Value, int] = {}
-    return tuple(numbers.setdefault(leader(value), len(numbers)) for value in outputs)
+    groups = tuple(numbers.setdefault(leader(value), len(numbers)) for value in outputs)
+    return groups if len(numbers) > 1 else ()
