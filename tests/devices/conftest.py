@@ -6,7 +6,7 @@ import array_api_strict
 import pytest
 
 import tostatic as ts
-from tostatic_runtime.devices import DeviceError, dispatch
+from tostatic_runtime.devices import DeviceError, choice
 
 DEVICES = {"strict": array_api_strict.Device("device1")}
 with contextlib.suppress(DeviceError):
@@ -26,7 +26,7 @@ def strict():
 
 @pytest.fixture(autouse=True)
 def nothing_has_warned_yet(monkeypatch):
-    monkeypatch.setattr(dispatch, "_warned", set())
+    monkeypatch.setattr(choice, "_warned", set())
 
 
 @pytest.fixture(params=["eager", "converted"])

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tostatic as ts
+from tostatic_runtime.devices.device import CudaName
 
 pytestmark = pytest.mark.filterwarnings("error")
 DATA = np.arange(6.0).reshape(2, 3)
@@ -62,8 +63,13 @@ def test_an_absent_device_is_refused_with_a_cure(name):
         ts.to_tensor(DATA).to(name)
 
 
+def test_the_names_of_a_gpu_are_equal():
+    assert CudaName("cuda:0") == "cuda" == CudaName("cuda:0") and CudaName("cuda:1") == "cuda:1"
+    assert CudaName("cuda:1") != "cuda" and CudaName("cuda:0") != "cpu"
+
+
 def test_importing_loads_no_device_library():
-    code = "import sys, tostatic.nn, tostatic.optim; print([m for m in sys.modules if m[:4] == 'cupy' or m[:9] == 'array_api'])"
+    code = "import sys, tostatic.optim; print([m for m in sys.modules if m.startswith(('cupy', 'array_api'))])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 

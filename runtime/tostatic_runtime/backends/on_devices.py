@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from ..devices import Device, DeviceArray, dispatch, on_host, placed
-from ..ir import Descriptor, Kind, Node, Program, conform
+from ..devices.choice import Fallback, choose
+from ..ir import Descriptor, Kind, Node, Op, Program, conform
 from ..ops import lists
 from ..ops.conversion import cast
 from ..ops.draws import draw
@@ -28,12 +30,12 @@ def compile_for_devices(program: Program, outputs: Sequence[Descriptor]) -> Exec
 
     nodes = [(node, device) for node in program.body.walk() if (device := _device_of(node))]
     choices = [
-        dispatch.choose(node.op, [value.type for value in node.inputs], node.attrs, device)
+        choose(node.op, [value.type for value in node.inputs], node.attrs, device)
         for node, device in nodes
         if not dispatch.only_moves_data(node.op)
     ]
     places = " and ".join(dict.fromkeys(repr(device.name) for _, device in nodes)) or "the CPU"
-    fallbacks = dict.fromkeys(str(choice) for choice in choices if isinstance(choice, dispatch.Fallback))
+    fallbacks = dict.fromkeys(str(choice) for choice in choices if isinstance(choice, Fallback))
     return Executable(run, (f"ops run one by one on {places}", *fallbacks))
 
 
@@ -48,18 +50,21 @@ def _run_node(node: Node, operands: Sequence[Any]) -> list[Any]:
     device = _device_of(node)
     if device is None and node.op not in _BLIND:
         return run_kernel(node, list(map(on_host, operands)))
-    kernel = (
-        node.op.kernel if device is None else lambda *given, **attrs: dispatch.compute(node.op, given, attrs, device)
-    )
-    results = call_kernel(node, kernel, operands)
+    results = call_kernel(node, functools.partial(_compute, node.op, device) if device else node.op.kernel, operands)
     return [_of_kind(data, value.type) for data, value in zip(results, node.outputs, strict=True)]
+
+
+def _compute(op: Op, device: Device, /, *operands: Any, **attrs: Any) -> Any:
+    return dispatch.compute(op, operands, attrs, device)
 
 
 def _of_kind(data: Any, type: Descriptor) -> Any:
     if type.kind is Kind.LIST:
         return tuple(data)
-    if not isinstance(data, DeviceArray) or type.kind is Kind.WEAK:
-        return conform(on_host(data) if type.kind is Kind.WEAK else data, type.kind)
+    if not isinstance(data, DeviceArray):
+        return conform(data, type.kind)
+    if type.kind is Kind.WEAK:
+        return data.item()
     return data if data.kind is type.kind else DeviceArray(data.raw, data.device, data.dtype, type.kind)
 
 

@@ -1,8 +1,8 @@
 """Arrays that live outside the CPU's memory, and how an op runs on them: by a kernel there, or else on the CPU."""
 
 from .array import DeviceArray, device_of, on_host, placed, shares_memory
+from .choice import FallbackWarning, op_name
 from .device import Device, DeviceError, device_holding, find_device, is_device_object, mixed_devices, public_name
-from .dispatch import FallbackWarning, op_name
 
 __all__ = [
     "Device",

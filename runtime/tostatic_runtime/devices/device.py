@@ -57,7 +57,7 @@ class Cuda(Device):
         self.dtypes[np.dtype(np.float16)] = np.dtype(np.float16)  # which is no part of the standard
 
     def current(self) -> contextlib.AbstractContextManager[Any]:
-        return type(self.handle)(self.handle.id)  # type: ignore[no-any-return]  # threads may not enter the same one
+        return type(self.handle)(self.handle.id)  # type: ignore[no-any-return]
 
     def download(self, raw: Raw) -> np.ndarray[Any, Any]:
         return raw.get(order="A")  # type: ignore[no-any-return]

@@ -6,7 +6,6 @@ the dtypes that NumPy would compute in, and the op's descriptor rule has found n
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,12 +25,12 @@ class Kernel(NamedTuple):
     arrays: int | None  # how many operands are arrays, if the rest are sizes or positions and come as ints
 
 
-KERNELS: dict[Op, list[Kernel]] = defaultdict(list)
+KERNELS: dict[Op, list[Kernel]] = {}
 
 
 def kernel(op: Op, kinds: str = "biufc", arrays: int | None = None) -> Callable[[Run], Run]:
     def register(run: Run) -> Run:
-        KERNELS[op].append(Kernel(run, kinds, arrays))
+        KERNELS.setdefault(op, []).append(Kernel(run, kinds, arrays))
         return run
 
     return register

@@ -8,8 +8,8 @@ from ..errors import located
 from ..ir import IF, WHILE, Block, Node, Program, Tracking, Value
 from ..ops.conversion import transfer
 from ..ops.effects import host
+from .choice import op_name
 from .device import Device, mixed_devices
-from .dispatch import op_name
 
 
 def uses_devices(program: Program) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from ..backends import Executable, compile_program
 from ..backends.on_devices import compile_for_devices
 from ..devices.programs import uses_devices
 from ..ir import Descriptor, Kind, Program, Tracking, tracing
+from ..locking import compiler_lock
 from ..passes import optimize
 from .split import Split, split
 
@@ -33,14 +33,13 @@ class Compiled:
         ]
         self.has_lists = any(kind is Kind.LIST for _, kind in self.unsettled)
         self.tensor_outputs = [k for k, v in enumerate(program.outputs) if _is_tensor(v.type)]
-        self._lock = threading.Lock()
         self._executable: Executable | None = None
         self._differentiated: dict[tuple[bool, ...], Differentiated | None] = {}
 
     @property
     def executable(self) -> Executable:
         if self._executable is None:
-            with self._lock, tracing(None):
+            with compiler_lock, tracing(None):
                 self._executable = self._executable or self._compile()
         return self._executable
 
@@ -57,7 +56,7 @@ class Compiled:
     def differentiated(self, needs_gradient: tuple[bool, ...]) -> Differentiated | None:
         """None if no output depends on the inputs that need a gradient."""
         if needs_gradient not in self._differentiated:
-            with self._lock:
+            with compiler_lock:
                 if needs_gradient not in self._differentiated:
                     self._differentiated[needs_gradient] = self._differentiate(needs_gradient)
         return self._differentiated[needs_gradient]

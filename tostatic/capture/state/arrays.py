@@ -256,6 +256,9 @@ class Traced(Staged):
     def _on(self, device: Device | None) -> Traced:
         return self if device is self._device else transfer(self, device=device)
 
+    def _move(self, device: Device | None) -> None:
+        raise UnsupportedError("A Layer cannot move to another device in a converted function.", "move it beforehand.")
+
 
 def handle(value: Value) -> Traced:
     """A handle on a value that nothing else holds."""

@@ -19,6 +19,7 @@ from ..queries import dtype_of, ndim_of, shape_of, tracking_of
 from ..shapes import filled, iota, transpose
 from .basics import (
     as_axes,
+    as_element,
     as_shape,
     as_size,
     asarray,
@@ -108,9 +109,15 @@ def _view(x: Any, /, dtype: Any = None) -> Any:
     return x[...]
 
 
+def _fill_value(given: Any) -> Any:
+    """A Python int must fit the array that it fills, but a Python float is cast as an array would be."""
+    value = operand(given)
+    return strong(value) if dtype_of(value).kind == "f" else value
+
+
 @composes(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
-    value = operand(fill_value)
+    value = _fill_value(fill_value)
     x = filled(value, dtype_of(value) if dtype is None else numeric_dtype(dtype), as_shape(shape))
     return _laid_out(x, order) if order in ("F", "f") else x
 
@@ -118,7 +125,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> An
 @composes(np.full_like)
 def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
     a = operand(a)
-    value = astype(operand(fill_value), dtype_of(a) if dtype is None else numeric_dtype(dtype))
+    value = astype(_fill_value(fill_value), dtype_of(a) if dtype is None else numeric_dtype(dtype))
     if tracking_of(a) > Tracking.PLAIN and tracking_of(value) == Tracking.PLAIN:
         # What is made like a Tensor is one, so that Tensors can be written into it.
         attrs = {"tracking": Tracking.TENSOR}
@@ -146,7 +153,7 @@ ones_like = composes(np.ones_like)(_constant_like(1))
 def _fill(x: Any, value: Any, /) -> None:
     value = operand(value)
     require(not ndim_of(value), ValueError, "setting an array element with a sequence.")
-    store(x, value)
+    store(x, as_element(value, x.dtype))
 
 
 @composes(np.arange)

@@ -1,0 +1,89 @@
+"""How an op is to run on a device. It follows from descriptors alone, so `.explain()` knows it beforehand."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..ir import MAX_INT, Attrs, Descriptor, DType, Kind, Op
+from ..ops import lists, reductions
+from .device import Device
+from .kernels import KERNELS, Kernel
+
+_NAMED_BY = {"custom": "name", "generic": "function"}
+_WRITTEN_IN_OPS = frozenset([lists.list_stack, lists.list_concatenate, reductions.recurrence])
+_LIBRARIES = ("tostatic", "tostatic_runtime", "numpy")
+_warned: set[tuple[Any, ...]] = set()
+
+
+class FallbackWarning(RuntimeWarning):
+    """An op runs on the CPU, since the device has no kernel for it."""
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    dtypes: Sequence[DType]  # that its arrays are cast to
+    results: Sequence[Descriptor]
+
+
+class Lowering(NamedTuple):
+    run: Callable[..., Any]
+    dtypes: Sequence[DType]
+
+
+class Fallback(NamedTuple):
+    name: str
+    device: Device
+    lacking: str
+
+    def __str__(self) -> str:
+        return f"`{self.name}` falls back to the CPU: {self.device.name!r} has no {self.lacking}"
+
+    def warn_once(self) -> None:
+        key = self.name, getattr(self.name, "op", None), self.device  # a custom op may be defined anew
+        if key not in _warned:
+            warnings.warn(f"{self}.", FallbackWarning, stacklevel=_users_level())
+            _warned.add(key)
+
+
+def op_name(op: Op, attrs: Attrs) -> str:
+    """A custom or a generic op has a name of its own."""
+    return attrs[_NAMED_BY[op.name]] if op.name in _NAMED_BY else op.name
+
+
+def choose(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) -> Launch | Lowering | Fallback:
+    """The device's kernel for operands like these, or else a lowering that stays there, or else the CPU."""
+    name, kernels = op_name(op, attrs), KERNELS.get(op, [])
+    lowering = op.kernel if op in _WRITTEN_IN_OPS else op.lowering
+    if not kernels and lowering is None:
+        return Fallback(name, device, "kernel for it")
+    if op.operand_dtypes:
+        types = list(map(_cast, types, op.operand_dtypes(*types, **attrs)))
+    dtypes, results = [x.dtype for x in types[: kernels[0].arrays if kernels else None]], op.results(types, attrs)
+    for dtype in [*dtypes, *(x.dtype for x in results)]:
+        if dtype not in device.dtypes:
+            return Fallback(name, device, str(dtype))
+    if any(x.dtype.kind in "iu" and isinstance(x.known, int) and abs(x.known) > MAX_INT for x in types):
+        return Fallback(name, device, "integers that large")
+    for kernel in kernels:
+        if all(dtype.kind in kernel.kinds for dtype in dtypes):
+            return Launch(kernel, dtypes, results)
+    if lowering and not (op.elementwise and any(dtype.kind == "c" for dtype in dtypes)):  # those are for real numbers
+        return Lowering(lowering, dtypes)
+    return Fallback(name, device, f"kernel for it on {' and '.join(dict.fromkeys(map(str, dtypes)))}")
+
+
+def _cast(x: Descriptor, dtype: DType | None) -> Descriptor:
+    if dtype is None or dtype == x.dtype:
+        return x
+    return x.but(dtype=dtype, kind=Kind.SCALAR if x.kind is Kind.WEAK else x.kind)
+
+
+def _users_level() -> int:
+    """The `stacklevel` of the innermost frame that is the user's. Generated code has no module, and is ours."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "tostatic").partition(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    return level
