@@ -143,7 +143,7 @@ def _assert_same_gradients(static: StaticFunction[..., Any], args: Sequence[Any]
             return _loss(fn(*structure.unflatten(replaced.get(k, leaf) for k, leaf in enumerate(others))))
 
     def backward(fn: Callable[..., Any]) -> list[Any]:
-        inputs = [to_tensor(point, stop_gradient=False) for point in points]
+        inputs = [to_tensor(leaves[k], stop_gradient=False, device=_device_for(leaves[k], leaves)) for k in chosen]
         value = loss(fn, [x.copy() for x in inputs])  # not leaves, since they may be written to
         reached = isinstance(value, Tensor) and not value.stop_gradient
         found = grad(value, inputs, allow_unused=True) if reached else [None] * len(inputs)
@@ -164,6 +164,11 @@ def _assert_same_gradients(static: StaticFunction[..., Any], args: Sequence[Any]
     else:
         for k, g, wanted in zip(chosen, found, expected, strict=True):
             _assert_same_numbers(g, wanted, f"gradient of argument leaf {k}")
+
+
+def _device_for(leaf: Any, leaves: Sequence[Any]) -> Any:
+    """A Tensor's own device. An ndarray has none, and takes that of the first Tensor."""
+    return next((x.device for x in [leaf, *leaves] if isinstance(x, Tensor)), "cpu")
 
 
 def _differences(

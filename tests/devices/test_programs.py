@@ -80,6 +80,16 @@ def test_host_calls_and_print_see_the_values(device, capsys):
     assert seen == [device] and capsys.readouterr().out == f"{2 * DATA}\n"
 
 
+def test_the_testing_helper_keeps_devices(device):
+    weights = ts.to_tensor(DATA, device=device)
+    ts.testing.assert_static_matches_eager(lambda x, y: x * y * weights, DATA, ts.to_tensor(DATA, device=device))
+
+
+def test_an_array_of_the_library_is_refused(strict):
+    with pytest.raises(ts.UnsupportedError, match="ts.to_tensor"):
+        ts.to_static(lambda x: x + 1)(array_api_strict.asarray(DATA, device=strict))
+
+
 def shift(a, b):
     a += b
     return a * b

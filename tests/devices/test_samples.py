@@ -61,7 +61,8 @@ def gradients(sample, device):
         x.stop_gradient = False
     results = outcome(function(sample, on_ops=True), *(x.copy() if isinstance(x, ts.Tensor) else x for x in args))
     reached = [y for y in results if isinstance(y, ts.Tensor) and not y.stop_gradient]
-    found = ts.grad([np.sin(y) for y in reached], inputs, allow_unused=True)
+    with np.errstate(all="ignore"):
+        found = ts.grad([np.sin(y) for y in reached], inputs, allow_unused=True)
     assert all(g is None or g.device == device for g in found)
     return at_home(found)
 

@@ -103,7 +103,8 @@ class Layer:
 
         Their gradients follow, and so does the state of any optimiser that trains them.
         """
-        move([tensor for layer in [self, *self.sublayers()] for tensor in layer._own_tensors()], device)
+        layers: list[Layer] = [self, *self.sublayers()]
+        move([tensor for layer in layers for tensor in layer._own_tensors()], device)
         return self
 
     def _own_tensors(self) -> list[Tensor]:

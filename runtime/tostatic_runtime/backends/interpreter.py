@@ -67,4 +67,4 @@ def call_kernel(node: Node, kernel: Callable[..., Any], operands: Sequence[Any])
         if node.op.effect or (node.op is not check and not isinstance(error, node.op.raises(node))):
             raise  # the frames of a user's own function are worth keeping
         raise located(error, node.source) from None
-    return results if node.op.many else [results]  # type: ignore[no-any-return]
+    return results if node.op.many else [results]

@@ -138,10 +138,8 @@ def _gpu(number: int) -> Device:
 
 def device_holding(x: Any) -> Device | None:
     """The device of an array of CuPy or of an Array API library; None for anything else."""
-    if isinstance(x, (np.ndarray, np.generic)):
-        return None
-    name = getattr(x, "device", None)
-    return find_device(name) if name is not None and is_device_object(name) else None
+    is_array = (_library(x) == "cupy" or _namespace(x)) and is_device_object(getattr(x, "device", None))
+    return find_device(x.device) if is_array else None
 
 
 def public_name(device: Device | None) -> Any:

@@ -24,21 +24,22 @@ _LINEAR = frozenset(
 )
 _ARRAYS = (np.ndarray, DeviceArray)
 _VALUES = (*_ARRAYS, np.generic)
-_HOST_TYPES = frozenset([np.ndarray, *np.ScalarType])
+HOST_TYPES = frozenset([np.ndarray, *np.ScalarType])
 
 
 def apply(op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
     if op is detach:
         return operands[0].detach()
     data, edges = split(operands)
-    if _HOST_TYPES.issuperset(map(type, data)):
-        result = op.kernel(*data, **attrs)
-    else:
-        for x in operands:
-            if isinstance(x, tensor.Tensor) and type(x)._apply is not tensor.Tensor._apply:
-                return x._apply(op, operands, attrs)  # a subclass that runs ops in its own way
-        check_one_device(f"`{op_name(op, attrs)}`", operands)
-        result = op(*data, **attrs)
+    run = op.kernel
+    for x in data:
+        if type(x) not in HOST_TYPES:
+            if special := _with_own_ops(operands):
+                return special[0]._apply(op, operands, attrs)
+            check_one_device(f"`{op_name(op, attrs)}`", operands)
+            run = op
+            break
+    result = run(*data, **attrs) if attrs else run(*data)
     if op.many:
         return tuple(_record_many(op, operands, attrs, data, edges, result))
     if not isinstance(result, _VALUES):
@@ -49,6 +50,11 @@ def apply(op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
     if edges and result.dtype.kind in "fc":
         out._edge = OpNode(op, attrs, edges, [*operands, out], [*data, result]), 0
     return out
+
+
+def _with_own_ops(operands: Sequence[Any]) -> list[tensor.Tensor]:
+    """The Tensors of a subclass that runs ops in its own way."""
+    return [x for x in operands if isinstance(x, tensor.Tensor) and type(x)._apply is not tensor.Tensor._apply]
 
 
 def split(operands: Sequence[Any]) -> tuple[list[Any], list[Edge | None] | None]:

@@ -308,19 +308,19 @@ def device_note(device: Device | None) -> str:
 def _copied(data: Any, dtype: Any, name: Any) -> Any:
     """The array of a new Tensor, on the device of this name, or else on the one where `data` is."""
     source = data._data if isinstance(data, Tensor) else data
-    device = _home(source) if name is None else find_device(name)
-    if isinstance(source, DeviceArray) and source.device is device:
+    home = None if type(source) in recording.HOST_TYPES else _home(source)
+    device = home if name is None else find_device(name)
+    if type(source) is DeviceArray and device is home:
         return cast(source, dtype=source.dtype if dtype is None else np.dtype(dtype), kind=Kind.ARRAY)
-    foreign = device_holding(source)
-    array = np.array(on_host(source) if foreign is None else foreign.download(source), dtype, order="C")
+    array = np.array(home.download(source) if home and device_holding(source) else source, dtype, order="C")
     if array.dtype.kind not in "biufc":
         raise TypeError(f"a Tensor holds numbers, not {array.dtype} made from a {type(data).__name__}")
-    return placed(array, device)
+    return array if device is None else placed(array, device)
 
 
 def _home(data: Any) -> Device | None:
     """The device of an array, or of the first item in nested lists."""
-    while isinstance(data, list | tuple) and data:
+    while isinstance(data, (list, tuple)) and data:
         data = data[0]
     return data._device if isinstance(data, Tensor) else device_of(data) or device_holding(data)
 

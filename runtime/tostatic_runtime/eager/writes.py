@@ -14,7 +14,7 @@ import numpy as np
 
 from ..devices import DeviceArray
 from ..errors import GradientError
-from ..ir import Attrs, Kind, Op, tracing
+from ..ir import Attrs, Op, tracing
 from ..ops.compositions import basics
 from ..ops.indexing import numpy_key, update
 from . import recording, tensor
@@ -125,7 +125,7 @@ def check_writable(target: tensor.Tensor) -> None:
             "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",
             "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
         )
-    if not (target.kind is Kind.ARRAY and target._data.flags.writeable):
+    if isinstance(target._data, np.generic) or not target._data.flags.writeable:
         raise ValueError("assignment destination is read-only")
 
 

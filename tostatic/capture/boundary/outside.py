@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.devices import is_device_object
+from tostatic_runtime.devices import device_holding, is_device_object
 from tostatic_runtime.distributed.shards import NOT_CONVERTED
 from tostatic_runtime.distributed.tensor import DistributedTensor
 from tostatic_runtime.eager import CustomOp, Tensor, grad_enabled
@@ -127,7 +127,7 @@ class Outside:
             return stand_in
         if isinstance(real, Traced) or id(real) in self.trace.storages:
             return real  # made while tracing, and put here by code that was not converted
-        if isinstance(real, Tensor | np.ndarray):
+        if isinstance(real, Tensor | np.ndarray) or device_holding(real):
             return self.note(path, real, self._adopt_array(path, real))
         if _is_singleton(real):
             self._guard_is(path, real)
@@ -186,7 +186,8 @@ class Outside:
         cause = (
             f"`{path.label}` is a {path.type.__name__} of {real.dtype}, and a program holds plain arrays of numbers."
         )
-        return Conflict(UnsupportedError, cause, "pass `np.asarray(..., dtype)` of it, or a list.", self.trace.where())
+        cure = "`ts.to_tensor` of it" if device_holding(real) else "`np.asarray(..., dtype)` of it, or a list"
+        return Conflict(UnsupportedError, cause, f"pass {cure}.", self.trace.where())
 
     def pin_identity(self, value: Any) -> None:
         """The code compares an outer object with others, so another of its type will not do."""
