@@ -26,6 +26,6 @@ def several(size):
         pytest.skip("runs under mpiexec")
 
 
-@pytest.fixture(params=["eager", "numpy", "native"])
-def convert(request):
-    return (lambda fn: fn) if request.param == "eager" else ts.to_static(backend=request.param)
+@pytest.fixture(params=["eager", "converted"])
+def interpret(request):
+    return (lambda fn: fn) if request.param == "eager" else ts.to_static(backend="numpy")

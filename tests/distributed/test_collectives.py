@@ -49,18 +49,19 @@ def test_what_collectives_take_and_give(rank, size):
 
 def mixed(x):
     total = dist.all_reduce(x * x, "mean") * dist.all_reduce(x, "max") + dist.all_reduce(x, op=dist.ReduceOp.PROD)
-    for _ in range(20):
-        total = total + 0.1 * dist.broadcast(np.sin(total * x), src=dist.get_world_size() - 1)
+    trips = 0
+    while trips < dist.all_reduce(2, "max"):
+        total, trips = total + dist.broadcast(total * x, src=dist.get_world_size() - 1), trips + 1
     dist.barrier()
-    return np.sum(np.cos(total) * dist.all_gather(x**3)) * (1 + dist.get_rank())
+    return np.sum(total * dist.all_gather(x**3)) * (1 + dist.get_rank())
 
 
 def mixed_in_one_process(xs):
     """The sum of every rank's `mixed`."""
     total = np.mean(xs * xs, axis=0) * np.max(xs, axis=0) + np.prod(xs, axis=0)
-    for _ in range(20):
-        total = total + 0.1 * np.sin(total * xs[-1])
-    return np.sum(np.cos(total) * xs**3) * sum(range(1, len(xs) + 1))
+    for _ in range(2):
+        total = total + total * xs[-1]
+    return np.sum(total * xs**3) * sum(range(1, len(xs) + 1))
 
 
 def derivatives(fn, data, orders):
@@ -71,8 +72,8 @@ def derivatives(fn, data, orders):
     return [each.numpy() for each in found]
 
 
-def test_gradients_are_those_of_the_sum_of_all_losses(convert, rank, size):
-    value, *found = derivatives(convert(mixed), data_of(rank), orders=2)
+def test_gradients_are_those_of_the_sum_of_all_losses(interpret, rank, size):
+    value, *found = derivatives(interpret(mixed), data_of(rank), orders=2)
     total, *expected = derivatives(mixed_in_one_process, everyones(size), orders=2)
     assert_allclose(dist.all_reduce(value), total)
     assert_allclose(found, np.array(expected)[:, rank])
@@ -122,9 +123,9 @@ def test_ranks_that_disagree_are_all_told(call, several, rank, size):
     assert dist.all_reduce(1) == size
 
 
-def test_the_gradients_of_two_collectives_are_not_taken_for_each_other(several, convert, rank):
+def test_the_gradients_of_two_collectives_are_not_taken_for_each_other(several, interpret, rank):
     x = ts.to_tensor([1.0], stop_gradient=False)
-    results = convert(lambda x: (dist.all_reduce(x * 2), dist.all_reduce(x * 3)))(x)
+    results = interpret(lambda x: (dist.all_reduce(x * 2), dist.all_reduce(x * 3)))(x)
     with pytest.raises(dist.RankError, match="for the gradient of collective"):
         results[rank == 1].backward()
     assert x.grad is None

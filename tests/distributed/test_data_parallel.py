@@ -88,11 +88,6 @@ def test_training_follows_one_process(how, rank, size):
     assert layer.never.weight.grad is None
 
 
-@pytest.fixture(params=["eager", "converted"])
-def interpret(request):
-    return (lambda fn: fn) if request.param == "eager" else ts.to_static(backend="numpy")
-
-
 def test_gradients_add_up_over_passes_with_and_without_no_sync(interpret, rank, size):
     model, plain = dist.DataParallel(Moody(seed=rank)), Moody(seed=0)
 
@@ -174,6 +169,20 @@ def test_it_has_the_state_of_its_layer_and_is_saved_like_it(rank, tmp_path):
     loaded = ts.load(tmp_path / "model.tsp", backend="numpy")
     assert list(loaded.state_dict()) == list(layer.state_dict())
     assert_allclose(loaded(x).numpy(), Moody(seed=0)(x).numpy())
+
+
+@pytest.mark.filterwarnings("ignore::tostatic.FallbackWarning")
+def test_a_layer_on_a_device(interpret, rank, size):
+    device = pytest.importorskip("array_api_strict").Device("device1")
+    model = dist.DataParallel(nn.Linear(1, 1).to(device))
+    interpret(lambda x: np.sum(model(x)).backward())(ts.to_tensor(np.float32([rank]), device=device))
+    g = model.parameters()[0].grad
+    assert (g.item(), g.device) == (pytest.approx((size - 1) / 2), device)
+
+
+def test_wrapping_inside_a_converted_function_is_refused():
+    with pytest.raises(ts.UnsupportedError, match="wrap the layer outside"):
+        ts.to_static(lambda layer: dist.DataParallel(layer), backend="numpy")(nn.Linear(1, 1))
 
 
 def test_layers_that_differ_are_refused(several, rank):

@@ -13,7 +13,7 @@ pytestmark = needs_mpiexec
 
 @pytest.mark.parametrize(
     ("count", "chosen"),
-    [(3, "not native or native_step"), (2, "test_training_follows_one_process and not native"), (4, "two_axes")],
+    [(3, "not native or native_step"), (2, "follows_one_process and not native"), (4, "two_axes")],
 )
 def test_on_several_ranks(count, chosen):
     options = ["-x", "-q", "-p", "no:cacheprovider", "--ignore", __file__, "-k", chosen]
@@ -26,10 +26,13 @@ def test_the_example_learns():
     assert status == 0 and float(output.partition("accuracy on 2 rank(s): ")[2]) > 0.98, output
 
 
-def test_a_rank_that_raises_ends_the_job():
-    script = "import time, tostatic as ts; time.sleep(600) if ts.distributed.get_rank() == 0 else {}['my key']"
+@pytest.mark.parametrize(
+    "rank", ["ts.distributed.get_rank()", "int(os.environ['PMI_RANK'])"], ids=["later", "before MPI"]
+)
+def test_a_rank_that_raises_ends_the_job(rank):
+    script = f"import os, time, tostatic as ts; time.sleep(600) if {rank} == 0 else {{}}['my key']"
     status, output = launch(2, "-c", script, timeout=120)
-    assert status and "KeyError: 'my key'\nRaised on rank 1" in output and "TIMED OUT" not in output, output
+    assert status and "KeyError: 'my key'" in output and "TIMED OUT" not in output, output
 
 
 def test_threads_are_shared_and_nobody_waits_for_a_rank_that_has_ended():

@@ -51,7 +51,7 @@ def _tied(result: Any, anchor: Tensor) -> Any:
     if type(result) is tuple and result:
         return (_tied(result[0], anchor), *result[1:])
     if isinstance(result, (Tensor, np.ndarray, np.floating)) and result.dtype.kind == "f":
-        return result - anchor.astype(result.dtype)
+        return result - (anchor.to(result.device) if isinstance(result, Tensor) else anchor).astype(result.dtype)
     return result
 
 

@@ -16,7 +16,8 @@ import numpy as np
 
 from ..eager import GradNode, Tensor, engine, no_grad, to_tensor
 from ..eager.tape import Accumulator, ancestry
-from ..ir import BOOL, Descriptor, Op, array, weak
+from ..errors import UnsupportedError
+from ..ir import BOOL, Descriptor, Op, active, array, weak
 from .collectives import broadcast
 from .world import RankError, world
 
@@ -46,6 +47,8 @@ class Replicas:
 
 def replicate(state: Mapping[str, Tensor], parameters: Iterable[Tensor], bucket_bytes: int) -> Replicas:
     """Give each Tensor of `state` the value that it has on rank 0."""
+    if active.tracer is not None:
+        raise UnsupportedError("A DataParallel cannot be made in a converted function.", "wrap the layer outside it.")
     group = world()
     group.meet("DataParallel(...)")
     name = str(group.meetings)

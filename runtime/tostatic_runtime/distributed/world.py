@@ -10,6 +10,7 @@ import atexit
 import functools
 import os
 import pickle
+import signal
 import sys
 import time
 import zlib
@@ -23,6 +24,7 @@ from ..cores import fair_share
 _ANNOUNCEMENT = np.dtype([("checksum", np.uint32), ("flag", bool), ("text", "S251")])
 _ENDED = "the end of its program"
 _PATIENCE = 0.002  # seconds for which a rank looks out for the others without sleeping
+_JOB_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _BLAS_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -129,7 +131,7 @@ def world() -> Group:
     _groups[everyone] = Group(communicator, everyone)
     if len(everyone) > 1:
         atexit.register(_take_leave)
-        sys.excepthook = functools.partial(_end_the_job, sys.excepthook)
+        _hook_exceptions()
         _share_blas_threads()
     return _groups[everyone]
 
@@ -149,13 +151,33 @@ def _take_leave() -> None:
         _wait([request for request, _ in farewells], may_be_long=True)
 
 
-def _end_the_job(show: Any, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-    from mpi4py.run import set_abort_status
+def watch_for_failure() -> None:
+    """If a launcher has started several ranks: from now on, before MPI starts, an uncaught exception ends the job."""
+    if any(os.environ.get(name, "1") != "1" for name in _JOB_SIZES):
+        _hook_exceptions()
 
+
+@functools.cache
+def _hook_exceptions() -> None:
+    sys.excepthook = functools.partial(_end_the_job, sys.excepthook)
+
+
+def _end_the_job(show: Any, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
     atexit.unregister(_take_leave)
-    set_abort_status(error)  # type: ignore[arg-type]
-    error.add_note(f"Raised on rank {world().position}, which ends the job.")
+    if "mpi4py.MPI" in sys.modules and _mpi().Is_initialized() and not _mpi().Is_finalized():
+        from mpi4py.run import set_abort_status
+
+        set_abort_status(1)
+        error.add_note(f"Raised on rank {_mpi().COMM_WORLD.rank}, which ends the job.")
+    else:
+        atexit.register(_die)
     show(kind, error, traceback)
+
+
+def _die() -> None:
+    """By a signal, which a launcher takes as the end of the job. An exit status alone it may ignore."""
+    sys.stdout.flush()
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _share_blas_threads() -> None:
