@@ -27,11 +27,16 @@ class NoSource(Exception):
 def find_function(code: CodeType, namespace: dict[str, Any]) -> tuple[Function, str | None]:
     """A copy of the tree that `code` was compiled from, and the name of the class around it."""
     for _ in range(2):
-        text = "".join(linecache.getlines(code.co_filename, namespace))
+        text = "".join(linecache.getlines(code.co_filename, namespace) or _typed_lines(code))
         if found := _find_in(text, code):
             return copy.deepcopy(found[0]), found[1]
         linecache.checkcache(code.co_filename)  # the cached text may be older than a reloaded module
     raise NoSource("its file has changed since it was imported" if text else "its source cannot be found")
+
+
+def _typed_lines(code: CodeType) -> list[str]:
+    """Recent Pythons keep the text of the prompt and of `python -c` apart from that of files, as `inspect` knows."""
+    return getattr(linecache, "_getlines_from_code", lambda code: [])(code)  # type: ignore[no-any-return]
 
 
 def _find_in(text: str, code: CodeType) -> tuple[Function, str | None] | None:
