@@ -1,6 +1,8 @@
 """A newcomer's mistakes: each gets an error that names it, at the newcomer's own line."""
 
 import runpy
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -25,6 +27,12 @@ def test_a_refusal_inside_an_installed_package_shows_the_line_that_called_it(tmp
     with pytest.raises(ts.UnsupportedError, match=r"`time.time` may .* in `track`, at .*progress.py:4\.") as caught:
         ts.to_static(count)(X)
     assert caught.value.source.file == __file__ and "for _ in track(range(3)):" in str(caught.value)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="an older Python does not keep the text")
+def test_a_function_that_was_typed_rather_than_saved_converts():
+    typed = "import numpy as np, tostatic as ts; print(ts.to_static(lambda x: x if x[0] > 0 else -x)(np.array([-1])))"
+    assert subprocess.check_output([sys.executable, "-c", typed], text=True) == "[1]\n"
 
 
 def test_endless_recursion_shows_a_line_of_it():
