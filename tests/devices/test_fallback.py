@@ -81,7 +81,13 @@ def test_a_dtype_that_the_device_lacks(strict, mode, warned):
     found = mode(fn)(x)
     assert x.device == found.device == strict and x.dtype == "float16"
     assert (view.tolist(), found.tolist()) == ([24, 3, 1], [2, 4, 25])
-    assert warned()[0] == "multiply" and "add" not in warned()
+    assert warned()[0] == "multiply" and {"add", "cast"}.isdisjoint(warned())
+
+
+def test_a_cast_to_such_a_dtype_falls_back(strict, warned):
+    fn, x = ts.to_static(lambda x: x.astype("float16").copy()[::-1]), ts.to_tensor(DATA, device=strict)
+    assert fn(x).tolist() == [27, 8, 1] and warned() == ["cast"]
+    assert fn.explain().count("falls back") == 1
 
 
 def test_the_choice_is_by_device_too(mode, warned):

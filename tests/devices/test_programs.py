@@ -55,6 +55,17 @@ def test_devices_inside_a_function(device, mode):
     assert_array_equal([total.numpy(), plain, home.numpy()], [DATA + np.arange(3), DATA + 1, DATA])
 
 
+def test_a_gradient_crosses_devices_in_a_loop(device):
+    def loss(x, where):
+        while np.max(np.abs(x)) > 1:
+            x = np.sin(x.to(where) * 0.1).to("cpu") * x
+        return x.sum()
+
+    value, g = ts.to_static(ts.value_and_grad(loss))(ts.to_tensor(DATA), device)
+    assert value.device == g.device == "cpu"
+    assert_allclose(g.numpy(), ts.value_and_grad(loss)(ts.to_tensor(DATA), "cpu")[1].numpy())
+
+
 def test_a_device_that_is_an_argument_is_guarded():
     fn = ts.to_static(lambda x, where: x.to(where) + ts.to_tensor(1.0, device=where), backend="numpy")
     for name in ("device1", "device2", "device1"):

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..devices import Device, DeviceArray, dispatch, on_host, placed
-from ..devices.choice import Fallback, choose
 from ..ir import Descriptor, Kind, Node, Op, Program, conform
 from ..ops import lists
 from ..ops.conversion import cast
@@ -29,14 +28,9 @@ def compile_for_devices(program: Program, outputs: Sequence[Descriptor]) -> Exec
         return tuple(map(_owned, run_block(program.body, arguments, {}, _run_node), outputs))
 
     nodes = [(node, device) for node in program.body.walk() if (device := _device_of(node))]
-    choices = [
-        choose(node.op, [value.type for value in node.inputs], node.attrs, device)
-        for node, device in nodes
-        if not dispatch.only_moves_data(node.op)
-    ]
     places = " and ".join(dict.fromkeys(repr(device.name) for _, device in nodes)) or "the CPU"
-    fallbacks = dict.fromkeys(str(choice) for choice in choices if isinstance(choice, Fallback))
-    return Executable(run, (f"ops run one by one on {places}", *fallbacks))
+    found = [dispatch.fallback_of(n.op, [value.type for value in n.inputs], n.attrs, device) for n, device in nodes]
+    return Executable(run, (f"ops run one by one on {places}", *dict.fromkeys(map(str, filter(None, found)))))
 
 
 def _device_of(node: Node) -> Device | None:

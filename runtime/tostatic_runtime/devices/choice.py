@@ -43,9 +43,10 @@ class Fallback(NamedTuple):
 
     def warn_once(self) -> None:
         key = self.name, getattr(self.name, "op", None), self.device  # a custom op may be defined anew
-        if key not in _warned:
+        is_old_news = self.name == "cast" and (self.lacking, self.device) in _warned  # it comes with other ops
+        if key not in _warned and not is_old_news:
             warnings.warn(f"{self}.", FallbackWarning, stacklevel=_users_level())
-            _warned.add(key)
+            _warned.update([key, (self.lacking, self.device)])
 
 
 def op_name(op: Op, attrs: Attrs) -> str:
@@ -73,6 +74,12 @@ def choose(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) ->
     if lowering and not (op.elementwise and any(dtype.kind == "c" for dtype in dtypes)):  # those are for real numbers
         return Lowering(lowering, dtypes)
     return Fallback(name, device, f"kernel for it on {' and '.join(dict.fromkeys(map(str, dtypes)))}")
+
+
+def cast_fallback(source: DType, target: DType, device: Device) -> Fallback | None:
+    """A mere copy works in every dtype."""
+    lacking = [dtype for dtype in (source, target) if dtype not in device.dtypes]
+    return Fallback("cast", device, str(lacking[0])) if lacking and source != target else None
 
 
 def _cast(x: Descriptor, dtype: DType | None) -> Descriptor:

@@ -15,7 +15,7 @@ from ..ops.queries import dtype_of
 from ..ops.shapes import broadcast, contiguous, reshape
 from ..ops.signals import windows
 from . import array
-from .choice import Launch, Lowering, choose
+from .choice import Fallback, Launch, Lowering, cast_fallback, choose
 from .device import Device
 from .kernels import KERNELS
 from .moving import copy_of
@@ -23,9 +23,12 @@ from .moving import copy_of
 _PASSING = frozenset([detach, track, overwrite, transfer])
 
 
-def only_moves_data(op: Op) -> bool:
-    """Whether it passes on, casts or views one array. That works in every dtype, wherever the array is kept."""
-    return op is cast or op in _PASSING or op.write_back is not None
+def fallback_of(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) -> Fallback | None:
+    """Whether `compute` will go to the CPU. A view needs no kernel, wherever its array is kept."""
+    if op is cast:
+        return cast_fallback(types[0].dtype, attrs["dtype"], device)
+    choice = None if op in _PASSING or op.write_back is not None else choose(op, types, attrs, device)
+    return choice if isinstance(choice, Fallback) else None
 
 
 def run(op: Op, operands: Sequence[Any], attrs: Attrs, device: Device) -> Any:
@@ -94,6 +97,8 @@ def _launch(op: Op, launch: Launch, operands: Sequence[Any], attrs: Attrs, devic
 
 
 def _cast(x: Any, device: Device, *, dtype: DType, kind: Kind, order: str = "C") -> Any:
+    if kind is not Kind.WEAK and (fallback := cast_fallback(dtype_of(x), dtype, device)):
+        fallback.warn_once()
     if kind is Kind.WEAK or array.device_of(x) is not device or not (x.is_native and dtype in device.dtypes):
         return array.placed(cast.kernel(array.on_host(x), dtype=dtype, kind=kind, order=order), device)
     cast.infer(x.type, dtype=dtype, kind=kind)

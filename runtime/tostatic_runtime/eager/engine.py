@@ -134,7 +134,10 @@ class BackwardPass:
             self.add(edge, np.ones(data.shape, data.dtype) if data.shape else _one(data.dtype))
             return
         with grad_mode(self.create_graph):
-            self.add(edge, self._checked(np.ones(output.shape) if g is None else g, output, "The given gradient"))
+            self.add(
+                edge,
+                self._checked(np.ones(output.shape, output.dtype) if g is None else g, output, "The given gradient"),
+            )
 
 
 @functools.cache

@@ -57,13 +57,15 @@ def merged_momentum(
             operands += [weights, grad[k], velocity[k], _scalar(rates[k], k), coefficients[k]]
         check_one_device("`merged_momentum`", [*param, *grad])
         results = momentum.merged_momentum(mu, rescale_grad, *operands, nesterov=bool(use_nesterov), decayed=decayed)
+        writes = []  # all are computed before any is made
         for k in range(count):
             weights = results[2 * k]
-            assign(velocity[k], results[2 * k + 1])
             if masters[k] is not None:
-                assign(masters[k], weights)
+                writes.append((masters[k], weights))
                 weights = cast(weights, dtype=param[k].dtype, kind=Kind.ARRAY)
-            assign(param[k], weights)
+            writes += [(velocity[k], results[2 * k + 1]), (param[k], weights)]
+        for target, new in writes:
+            assign(target, new)
     return list(param), list(velocity), None if master_param is None else masters
 
 

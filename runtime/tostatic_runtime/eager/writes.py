@@ -125,7 +125,7 @@ def check_writable(target: tensor.Tensor) -> None:
             "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",
             "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
         )
-    if isinstance(target._data, np.generic) or not target._data.flags.writeable:
+    if not target._data.flags.writeable:  # nor is a scalar
         raise ValueError("assignment destination is read-only")
 
 
