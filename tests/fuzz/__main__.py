@@ -24,6 +24,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="the tests use 0 and -1")
     parser.add_argument("--out", type=Path, default=Path("faults"), help="the folder for faulty cases")
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES, help="what to hold NumPy against")
+    parser.add_argument("--refusals", action="store_true", help="write the cases that are refused, too")
     parser.add_argument("--no-shrink", action="store_true", help="write faulty cases as they were found")
     options, tally = parser.parse_args(), Tally()
     with tempfile.TemporaryDirectory() as cache, contextlib.closing(Worker()) as worker:
@@ -37,7 +38,7 @@ def main():
 def _run(options, worker, tally):
     for number, case in enumerate(itertools.islice(distinct_cases(options.seed), options.count), 1):
         tally.add(verdict := worker.judge(case, options.routes))
-        if verdict.is_fault:
+        if verdict.is_fault or (options.refusals and verdict.status == "refused"):
             if not options.no_shrink:
                 case, verdict = shrunk(case, verdict, worker.judge)
             options.out.mkdir(parents=True, exist_ok=True)

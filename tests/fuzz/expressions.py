@@ -118,7 +118,8 @@ class Expressions:
             return type(value) is not complex
         return value.size <= _LARGEST and value.ndim <= 3 and (value.dtype.kind in "biu" or value.dtype in self.dtypes)
 
-    def _array_that(self, depth, accepts, templates=grammar.ARRAYS):
+    def _array_that(self, depth, accepts, templates=None):
+        templates = templates or (grammar.ARRAYS if self.random.random() < 0.8 else grammar.RARER_ARRAYS)
         fits = lambda value: is_array(value) and accepts(value)  # noqa: E731
         return self._drawn(templates, depth, fits, lambda: self.variable(fits))
 

@@ -16,6 +16,7 @@ VIEWS = _rules(r"""
     $place[$slice] ;; $place[$slice] ;; $place[$basic_key] ;; $place[$basic_key] ;; $place[$index] ;; $place.T
     $place[::-1] ;; $place[1:] ;; $place[:-1] ;; $place[..., $slice]
     {np.flip|np.transpose|np.atleast_2d|np.asarray}($place) ;; np.{swapaxes|moveaxis}($place, 0, -1)
+    {np.array_split($place, 2)[1]|np.einsum('ii->i', $place)|np.expand_dims($place, 0)|$place.view()|$place.real}
     $place.{ravel()|reshape(-1)|reshape(-1, 1)|reshape($it.shape[::-1])}
 """)
 
@@ -48,6 +49,27 @@ ARRAYS = _rules(r"""
     np.array([{u * 2|u.sum()|u + $scalar} for u in $array[:4]{| if u.sum() > 0}] + [$it[0]])
 """)
 
+RARER_ARRAYS = _rules(r"""
+    np.{nansum|nanmax|nanmin|nanmean|nanprod|ptp|median|count_nonzero|average|linalg.norm}($array, axis=$axis)
+    np.{nancumsum|gradient|flip|sort|trapezoid|squeeze|expand_dims}($array, axis=$axis) ;; np.rot90($matrix) * 1
+    $array.$reduction(axis={(0, 1)|(0, -1)|()}) ;; $array.{sum|prod|mean|cumsum}($axis, $dtype)
+    $array.{max|min|sum}($axis, initial={0|1}{|, where=$it > 0}) ;; np.{add|maximum|logical_or}.reduce($array, $axis)
+    np.{isclose|copysign|arctan2|heaviside|float_power|logical_xor|gcd|floor_divide}($array, $fit)
+    np.{cbrt|sinh|arcsinh|exp2|log2|reciprocal|signbit|isinf|round|fix|sinc|deg2rad}($array)
+    np.select([$array > 0, $it < $fit], [$fit, $fit], $scalar) ;; np.choose($integers % 2, [$fit, $fit])
+    np.{inner|kron|vdot|vecdot|correlate|polyval|isin|setdiff1d}($array, $array) ;; np.tensordot($array, $array, {0|1})
+    np.interp($floats, {[-1, 0, 2]|np.arange(3)}, [$scalar, 1.0, $scalar]) ;; np.digitize($array, [-1, 0, 1])
+    np.{compress|extract}($mask.ravel(), $array) ;; np.{resize($array, $count)|trim_zeros($vector) * 1}
+    np.{unique|ediff1d|diagflat|cumulative_sum}($vector) ;; np.{nonzero|where}($mask)[{0|-1}]
+    np.{array_split($array, 2)|split($array, [$int])|meshgrid($vector, $vector)|broadcast_arrays($array, $fit)}[-1] * 1
+    np.pad($array, {1|2|$count}, {'edge'|'reflect'|'wrap'|'symmetric'|constant_values=$scalar})
+    np.repeat($name, np.arange(len($it)) % 3, 0) ;; np.{delete($name, $slice_object, 0)|diff($array, 2)}
+    np.lib.stride_tricks.sliding_window_view($array, 2, $axis).{sum|max}(-1) ;; $matrix.diagonal({|1|-1}) * 1
+    np.take($array, $integers, mode={'clip'|'wrap'}) ;; $name[np.ix_($indices, [0])] ;; np.tri($count, len($name))
+    np.array($array, {ndmin=2|order='F'|dtype=$dtype}) ;; np.{ascontiguousarray|asfortranarray}($array) * 1
+    np.array([*{sorted|reversed}(np.nan_to_num($vector[:4])), $it[0]]) ;; np.block([$array, $array])
+""")
+
 SCALARS = _rules(r"""
     $name[$element] ;; $name[$element] ;; $array[$element] ;; $array.$reduction() ;; $array.$reduction()
     $array.sum() ;; $name[$it $comparison $fit].{sum|sum|max}() ;; $name[$slice].sum() ;; $vector @ $fit
@@ -56,6 +78,9 @@ SCALARS = _rules(r"""
     math.{sin|tanh|atan|fabs|sqrt|exp}($scalar) ;; np.{linalg.norm|trace|count_nonzero|median|nansum}($array)
     $typed if $test else $like ;; {min|max}($typed, $like) ;; $typed {and|or} $like
     {min|max}($vector) ;; float(sum({$vector[:9]|u * u for u in $vector[:9]|np.sum(u) for u in $list}))
+    np.array($scalar) ;; np.clip($scalar, $scalar, $scalar) ;; round($scalar{|, 1}) ;; $scalar ** 2
+    $scalar $bitwise $scalar ;; [$typed, $like, $like][$int % 3] ;; dict(enumerate([$typed, $like]))[int($int) % {2|3}]
+    $array.flat[$int] ;; np.{allclose|array_equal}($array, $fit) ;; math.{floor|isnan|log|copysign}($scalar{|, 1})
     np.sum($list[$position]) ;; np.where($test, $scalar, $scalar) ;; divmod($scalar, $scalar)[{0|1}]
 """)
 
@@ -82,12 +107,16 @@ WRITES = _rules(r"""
     np.$binary($place, $fit, out={$it|$it[::-1]}) ;; np.{add|multiply}($place, $fit, out=$it, where=$it > $fit)
     np.{add|add|subtract|maximum}.at($place, $indices, $scalar) ;; np.copyto($place, $fit{|, where=$it > 0})
     $place.{fill($scalar)|sort()} ;; np.fill_diagonal($place, $scalar) ;; $place.flat[$int] = $scalar
+    $place[$index], $it[$index] = $vector[:2] ;; $place.flat[$slice] = $scalar ;; $place @= $matrix
+    np.{matmul($matrix, $array|sum($array, 0|clip($array, 0, 1|take($array, [0, 1, 0]}, out=$place)
+    np.put_along_axis($place, $it.argmax($axis, keepdims=True), $scalar, $axis) ;; np.place($place, $it > 0, $scalar)
     np.cumsum($place, axis=0, out=$it) ;; np.put($place, $indices, $scalar) ;; np.putmask($place, $it > 0, $scalar)
 """)
 
 ASSIGNMENTS = _rules(r"""
     $variable = $like ;; $variable = $like ;; $variable = $like ;; $variable = $like ;; $variable = $like
     $variable = $it {+|-|*} $fit ;; $number {+=|-=|*=} $scalar ;; $counter {+=|-=} {1|2|int($test)}
+    $variable = [$twin, $it][$int % 2] ;; $variable = $twin if $test else $it ;; $variable = $list[$position]
     $variable = $twin ;; $variable = $twin[{::-1|1:|...}] ;; $swap ;; $swap
 """)
 
@@ -95,11 +124,12 @@ LIST_CHANGES = _rules(r"""
     $list.append($item) ;; $list.append($item) ;; $list.append($item) ;; $list[$position] = $item
     if len($list) > {0|1}:\n    $it.pop({||0}) ;; $list.{extend([$item, $item])|insert($int, $item)|reverse()}
     $list += [$item] ;; $list = {$it[1:] + [$item]|$it[::-1]|$it[:3] + $it[-1:]|[u * 2 for u in $it]}
-    if len($list) > 1:\n    del $it[$position]
+    if len($list) > 1:\n    del $it[$position] ;; $list.{clear()|appendleft($item)|rotate()}
+    $list.extend(u for u in [$item, $item] if np.sum(u) > 0) ;; $list[-1] += $it[0]
 """)
 
 EFFECTS = _rules(r"""
-    print({$int|$int, bool($test)|'at', $array.shape}) ;; assert $test or $test or $test
+    print({$int|$int, bool($test)|'at', $array.shape|'%d of %s' % ($int, $int)}) ;; assert $test or $test or $test
     if $test and $test:\n    raise {ValueError|KeyError|ArithmeticError}({|'no'|$int})
 """)
 
@@ -108,6 +138,8 @@ LOOPS = _rules(r"""
     for $0 in range($count): ;; for $0 in range($count): ;; for $0 in range({2|3|$int, $int|$count, 0, -1|0, 5, 2}):
     for $0 in $array[:4]: ;; for $0 in $place[:4]: ;; for $0, $1 in enumerate($place[:4]): ;; for $0 in $list[:3]:
     for $0, $1 in zip($array, $array[:3]): ;; for $0 in reversed(range($count)):
+    for $0 in {reversed($place[:3])|$place.T[:3]|$array.flat[:4]|np.flatnonzero($mask)[:3]|($typed, $like)}:
+    for $0, $1 in {np.ndindex($count, 2)|zip($list[:3], $list[1:])|((u, u * 2) for u in $array[:3] if u.sum() > 0)}:
 """)
 LONG_LOOPS = _rules(r"""
     for $0 in range(len($name)): ;; for $0 in range(1, len($name)): ;; for $0 in $place: ;; for $0 in range({12|40}):
@@ -135,6 +167,7 @@ MACROS = {
         {None|...|None, $slice} ;; $slice, $slice, $last_index
     """),
     "indices": ["{[0, -1]|[1, 1, 0]|[0]}", "$integers % len($it)", "np.arange(len($it))[$slice]"],
+    "slice_object": ["slice({1, None|None, $int|None, None, 2})"],
     "indices_of_any": ["$integers.ravel() % 4"],
     "fancy_key": _rules("""
         $it $comparison $fit ;; $it $comparison $fit ;; $mask ;; $indices ;; $indices ;; $indices, $slice

@@ -13,12 +13,12 @@ from fuzz.rounding import is_explained_by_rounding
 from fuzz.slopes import NoSlope, slope_difference
 
 ROUTES = ("interpreter", "native", "saved", "gradient")
+_MISFIT = "does not fit the saved program"
 
 
 def _is_declined(call, message):
-    """A loaded copy may refuse arguments that overlap or are not in C order, and a gradient that it lacks."""
-    has_cause = "y = x" in call or "must be in C order" in message or "cannot give: detach it" in message
-    return has_cause and "does not fit the saved program" in message
+    """A loaded copy may refuse arguments that overlap or are not in C order."""
+    return ("y = x" in call or "must be in C order" in message) and _MISFIT in message
 
 
 @dataclass
@@ -103,7 +103,7 @@ class _Trial:
                 unlike = slope_difference(self.plain, getattr(self, self.case.gradient), call)
             except NoSlope:
                 continue
-            if unlike and not _is_declined(call, unlike.detail):
+            if unlike and _MISFIT not in unlike.detail:  # a saved program may lack a gradient
                 return Difference(unlike.kind, f"{unlike.detail}\nfor {call}")
             checked += not unlike
         self.counts.update({"gradients checked": checked, "programs checked: gradient": checked > 0})
