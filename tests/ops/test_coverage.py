@@ -1,5 +1,6 @@
 """The table of samples leaves out no op and no composition, and the manual's table follows from it."""
 
+from numpy_versions import needs_numpy
 from ops import support_table
 from ops.harness import arguments, function, outcome, tensors, traced
 from ops.samples import SAMPLES
@@ -7,6 +8,8 @@ from ops.test_gradients import ON_TENSORS, check_gradients
 from tostatic_runtime import ops
 from tostatic_runtime.ir import Op
 from tostatic_runtime.ops.dispatch import COMPOSITIONS
+
+pytestmark = needs_numpy("2.4", "some samples are left out")
 
 FAMILIES = ["conversion", "generic", "indexing", "linalg", "reductions", "shapes", "signals", "sorting", "special"]
 # These have no NumPy spelling. The tests of capture and of gradients through programs reach them.
