@@ -9,14 +9,14 @@ from typing import Any
 from ...ir import WHILE, Block, Descriptor, Kind, Node, Program
 from .. import Executable
 from ..interpreter import interpret
-from . import boundary, jit, runtime, slots
+from . import boundary, jit, runtime, slots, workspace
 from .analysis import Analysis
 from .control import BlockWriter
 from .elements import is_storable
 from .emit import Function, Module
 from .extents import Extents
 from .frame import Frame, Unit
-from .heap import WORDS
+from .heap import WORDS, abandon
 from .prepare import prepare
 from .values import I64, PTR, Value
 
@@ -62,6 +62,9 @@ def _descriptors(block: Block) -> Iterator[Descriptor]:
 def _write_program(fn: Function, body: Block, heap: Value, constants: Value, arguments: Value, count: Value) -> Unit:
     prepare(body)
     frame = Frame(Unit(fn, heap, constants, Extents(fn), fn.stack(I64, Unit.SCRATCH_WORDS)))
+    if any(node.op.name == "matmul" for node in body.walk()):
+        with fn.when(workspace.find(fn).eq(0), unlikely=True):
+            abandon(heap)
     with fn.when(count.ne(len(body.args)), unlikely=True):
         boundary.raise_from(frame, functools.partial(_refuse_count, len(body.args)), [count])
     for value, held in zip(body.args, boundary.receive(frame, arguments, body.args), strict=True):

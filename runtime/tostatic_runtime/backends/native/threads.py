@@ -11,7 +11,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tostatic_runtime.backends.native import jit
+from tostatic_runtime.backends.native import jit, workspace
 from tostatic_runtime.backends.native.emit import Function, Module
 from tostatic_runtime.backends.native.target import host_target
 from tostatic_runtime.backends.native.values import BOOL, I32, I64, PTR, Index, Value
@@ -128,6 +128,7 @@ def _drain(fn: Function, thread: Value) -> None:
 
 def _work(fn: Function, thread: Value) -> None:
     slot = _slot(fn, thread)
+    workspace.keep_on_stack(fn)
     with fn.loop():
         with fn.loop() as leave_if:
             with fn.range(0, _YIELDS_BEFORE_SLEEP):
