@@ -31,7 +31,7 @@ def test_the_example_learns():
 )
 def test_a_rank_that_raises_ends_the_job(rank):
     script = f"import os, time, tostatic as ts; time.sleep(600) if {rank} == 0 else {{}}['my key']"
-    status, output = launch(2, "-c", script, timeout=120)
+    status, output = launch(2, "-c", script, timeout=90)
     assert status and "KeyError: 'my key'" in output and "TIMED OUT" not in output, output
 
 
@@ -43,7 +43,7 @@ if ts.distributed.get_rank() == 0:
     print("threads:", {thread_count(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())})
     ts.distributed.barrier()
 """
-    status, output = launch(2, "-u", "-c", script, timeout=120)
+    status, output = launch(2, "-u", "-c", script, timeout=90)
     assert status and "rank 1 is at the end of its program" in output, output
     assert f"threads: {{{max(1, fair_share() // 2)}}}" in output
 

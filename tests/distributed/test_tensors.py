@@ -150,6 +150,13 @@ def test_a_plain_tensor_counts_as_replicated_and_gets_a_plain_gradient(mesh, ran
         assert weight.grad is None
 
 
+def test_value_and_grad_of_a_function_that_reads_one(everyone):
+    x = shard_tensor(A, everyone, [Shard(0)])
+    value, gradient = ts.value_and_grad(lambda w: np.sum(x * w))(B)
+    assert_allclose(value, np.sum(A * B))
+    assert_allclose(gradient, A)
+
+
 def test_gradients_add_up_and_pass_hooks(mesh):
     x = shard_tensor(A, mesh, [Shard(0)], stop_gradient=False)
     x.register_hook(lambda g: g * 2)
@@ -173,6 +180,8 @@ def test_training_a_layer_whose_weight_is_sharded(optimizer, everyone):
             updates.clear_grad()
     assert_holds(layer.weight, plain.weight)
     assert layer.weight.placements == [Shard(1)]
+    with pytest.raises(TypeError, match="holds a distributed tensor"):
+        ts.distributed.DataParallel(layer)
 
 
 def test_writes(mesh):

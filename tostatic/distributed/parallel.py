@@ -10,6 +10,7 @@ import numpy as np
 
 from tostatic_runtime.distributed import collectives
 from tostatic_runtime.distributed.replicas import replicate
+from tostatic_runtime.distributed.tensor import DistributedTensor
 from tostatic_runtime.eager import Tensor
 
 from ..nn import Layer
@@ -25,6 +26,8 @@ class DataParallel(Layer):
     def __init__(self, layers: Layer, *, comm_buffer_size: float = 25, find_unused_parameters: bool = True) -> None:
         if not isinstance(layers, Layer):
             raise TypeError(f"DataParallel takes a Layer, not a {type(layers).__name__}")
+        if any(isinstance(x, DistributedTensor) for x in layers.state_dict().values()):
+            raise TypeError("DataParallel needs the whole layer on each rank, but this one holds a distributed tensor")
         if not comm_buffer_size > 0:
             raise ValueError(f"comm_buffer_size must be positive, not {comm_buffer_size}")
         self._layers, self.training = layers, layers.training

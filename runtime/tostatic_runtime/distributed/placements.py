@@ -27,9 +27,10 @@ class ProcessMesh:
         ranks.flags.writeable = False
         self.mesh, self.shape, self.ndim = ranks, list(ranks.shape), ranks.ndim
         self.process_ids: list[int] = ranks.ravel().tolist()
+        self._places = dict(zip(self.process_ids, np.ndindex(ranks.shape), strict=True))
 
     def __contains__(self, rank: int) -> bool:
-        return rank in self.process_ids
+        return rank in self._places
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ProcessMesh) and (self.shape, self.process_ids) == (other.shape, other.process_ids)
@@ -90,8 +91,7 @@ class Layout(NamedTuple):
     @property
     def coordinates(self) -> tuple[int, ...] | None:
         """This rank's place in the mesh, if it has one."""
-        found = np.argwhere(self.mesh.mesh == world().position)
-        return tuple(found[0].tolist()) if len(found) else None
+        return self.mesh._places.get(world().position)
 
     def line(self, along: int) -> list[int]:
         """The ranks that differ from this one only on one axis of the mesh."""

@@ -79,7 +79,7 @@ class Offer(NamedTuple):
     name: str
     is_reached: bool  # by the backward pass that has just ended
     bucket_bytes: int
-    count: int  # of gradients
+    parameter_count: int
 
 
 def _average(*operands: Any, offers: Sequence[Offer]) -> tuple[Any, ...]:
@@ -89,7 +89,8 @@ def _average(*operands: Any, offers: Sequence[Offer]) -> tuple[Any, ...]:
     """
     pairs, is_waiting = iter(zip(operands[::2], operands[1::2], strict=True)), not any(o.is_reached for o in offers)
     held = {
-        offer: [(np.asarray(g), bool(live)) for g, live in itertools.islice(pairs, offer.count)] for offer in offers
+        offer: [(np.asarray(g), bool(live)) for g, live in itertools.islice(pairs, offer.parameter_count)]
+        for offer in offers
     }
     if not is_waiting:
         world().meet(_PURPOSE, flag=True)

@@ -204,7 +204,7 @@ def _apply(op: Op, operands: Sequence[Any], attrs: Attrs, mesh: ProcessMesh) -> 
     if op.write_back is not None and results[0].type.kind is Kind.ARRAY:
         results = [_read_only(results[0])]
     node = _OpNode(op, attrs, operands, [*data, *results]) if any(map(needs_gradient, operands)) else None
-    outputs = [_tracked(x, node and (node, k)) for k, x in enumerate(results)]
+    outputs = [_tracked(x, (node, k) if node else None) for k, x in enumerate(results)]
     return tuple(outputs) if op.many else outputs[0]
 
 
