@@ -85,6 +85,7 @@ def test_edited_file_is_never_converted(old, new, tmp_path, jit):
         ("return x if x[0] > 0 else x * 0.0", "return x if x[0] > 0 else x * 0e1 + 1"),
         ("return np.clip(x, a_min=0, a_max=1)", "return np.clip(x, a_max=0, a_min=1)"),
         ("return x * 2", "return x * 3"),
+        ("return x, f'{str(1)!r}'", "return x, f'{str(1)!s}'"),
     ],
 )
 def test_small_edit_gives_the_loaded_answer_or_a_refusal(before, after, tmp_path, jit):

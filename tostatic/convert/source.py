@@ -17,7 +17,6 @@ Function = ast.FunctionDef | ast.Lambda
 
 # These differ with the module's other statements, which a notebook compiles one at a time.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "CALL", "EXTENDED_ARG", "NOP", "RESUME", "CALL_KW"}
-_WITH_OPERAND = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 
 
 class NoSource(Exception):
@@ -112,7 +111,7 @@ def _fingerprint(function: CodeType, skipped_lines: set[int]) -> set[Any]:
         for item in dis.get_instructions(code):
             if item.opname in _INCIDENTAL or not item.positions or item.positions.lineno in skipped_lines:
                 continue
-            if item.opcode in _WITH_OPERAND or item.opname in ("BINARY_OP", "IS_OP", "CONTAINS_OP"):
+            if item.arg is not None and item.opcode not in dis.hasjrel:
                 if not (skipped_lines and (item.argval is None or not item.positions.lineno)):
                     operand = code.co_consts[item.arg or 0] if item.opname == "KW_NAMES" else item.argval
                     found.add((item.positions, _operand(operand)))
