@@ -156,6 +156,18 @@ def test_a_loaded_function_runs_where_its_arguments_are(device, tmp_path):
         assert_array_equal([a.numpy(), found.numpy()], [2 * DATA, 2 * DATA**2])
 
 
+def test_a_loaded_function_makes_its_tensors_on_the_device(device, tmp_path):
+    def fn(x):
+        return x + ts.to_tensor(np.ones(3)), np.zeros_like(x), x.numpy() * 2
+
+    ts.save(fn, tmp_path / "fn.tsp", [ts.to_tensor(DATA)])
+    loaded = ts.load(tmp_path / "fn.tsp", backend="numpy")
+    for run in (loaded, ts.to_static(lambda x: loaded(x))):
+        total, zeros, plain = run(ts.to_tensor(DATA, device=device))
+        assert total.device == zeros.device == device and type(plain) is np.ndarray
+        assert_array_equal([total.numpy(), zeros.numpy(), plain], [DATA + 1, DATA * 0, DATA * 2])
+
+
 def test_a_move_to_a_device_cannot_be_saved(device, tmp_path):
     with pytest.raises(ts.UnsupportedError, match="transfer"):
         ts.save(lambda x: ts.to_tensor(x, device=device), tmp_path / "move.tsp", [ts.InputSpec([3])])

@@ -8,7 +8,7 @@ from ops.harness import arguments, assert_same, function, outcome, plain, tensor
 from ops.samples import SAMPLES
 from ops.test_gradients import ON_TENSORS
 from ops.test_table import sharing, worlds
-from tostatic_runtime.devices import find_device, on_host, shares_memory
+from tostatic_runtime.devices import device_of, on_host, shares_memory
 from tostatic_runtime.execute import Compiled
 from tostatic_runtime.ir import Block, Builder, Program, Value
 
@@ -45,7 +45,7 @@ def check_as_program(sample, world, device):
     def run(*args):
         program = traced(function(sample, on_ops=True), args, run_time_sizes=False)
         given = [plain(x) for x in on(device, args)]
-        where = [find_device(device) if isinstance(x, np.ndarray | np.generic) else None for x in args]
+        where = list(map(device_of, given))
         builder = Builder(Block([Value(v.type.but(device=at)) for v, at in zip(program.inputs, where, strict=True)]))
         builder.block.yields = builder.replay(program.body, builder.block.args)
         return Compiled(Program("sample", builder.block), "numpy").executable.run(*given)

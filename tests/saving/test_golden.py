@@ -11,7 +11,16 @@ from tostatic_runtime.archive.contracts import CONTRACTS
 from tostatic_runtime.ir import REGISTRY
 
 FILES = sorted(Path(__file__).parent.glob("golden_v*/*.npz"))
-NEED_PYTHON = {"host", "hook"}
+NEED_PYTHON = {"host", "hook", "transfer"}
+NEED_RANKS = {
+    "all_gather",
+    "all_reduce",
+    "average_gradients",
+    "barrier",
+    "broadcast_from",
+    "get_rank",
+    "others_average",
+}
 NEEDS_DATES = {"isnat"}
 
 
@@ -39,5 +48,5 @@ def test_golden_layer_of_version_1():
 
 
 def test_every_op_is_in_a_golden_file():
-    assert REGISTRY.keys() - NEED_PYTHON - {"const", "if", "while"} == CONTRACTS.keys()
-    assert REGISTRY.keys() - NEED_PYTHON - NEEDS_DATES - covered() == set()
+    assert REGISTRY.keys() - NEED_PYTHON - NEED_RANKS - {"const", "if", "while"} == CONTRACTS.keys()
+    assert REGISTRY.keys() - NEED_PYTHON - NEED_RANKS - NEEDS_DATES - covered() == set()

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from ..backends import BACKENDS
 from ..devices import Device
-from ..devices.programs import with_new_tensors_on
+from ..devices.programs import with_all_tensors_on
 from ..eager import Parameter, Tensor, grad_enabled
 from ..eager.mode import grad_mode
 from ..eager.recording import check_one_device
@@ -75,13 +75,12 @@ class LoadedMethod:
         """Which results are Tensors follows from which inputs are. They are all on `device`."""
         key = id(variant), trackings, device
         if key not in self._compiled:
-            program = with_new_tensors_on(variant.program, device) if device else variant.program
-            if device or trackings != tuple(value.type.tracking for value in program.inputs):
-                types = [
-                    v.type.but(tracking=tracking, device=device if tracking else None)
-                    for v, tracking in zip(program.inputs, trackings, strict=True)
-                ]
+            program = variant.program
+            if trackings != tuple(value.type.tracking for value in program.inputs):
+                types = [v.type.but(tracking=tracking) for v, tracking in zip(program.inputs, trackings, strict=True)]
                 program = rebuild(program, types)
+            if device:
+                program = with_all_tensors_on(program, device)
             written = {target.detail for target, *_ in variant.stores if target.sort == "input"}
             self._compiled.setdefault(key, Compiled(program, self.__self__._backend, written))
         return self._compiled[key]

@@ -99,7 +99,7 @@ class DeviceArray(Operand, Dispatching):
             self.recipe.write(whole)
         else:
             with self.device.current():
-                self.raw[...] = whole.raw
+                self.raw[...] = whole.copy().raw if shares_memory(whole, self, exactly=False) else whole.raw
 
     def _write(self, op: Op, new: Any, /, *operands: Any, **attrs: Any) -> None:
         if op is update:  # only the part that changes is touched

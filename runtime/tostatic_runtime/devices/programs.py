@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ..errors import located
-from ..ir import IF, WHILE, Block, Node, Program, Tracking, Value
+from ..ir import IF, WHILE, Block, Builder, Node, Program, Tracking, Value
 from ..ops.conversion import transfer
 from ..ops.effects import host
 from .choice import op_name
@@ -35,8 +35,16 @@ def _meetings(node: Node) -> Iterator[Sequence[Value]]:
         yield node.inputs
 
 
+def with_all_tensors_on(program: Program, device: Device) -> Program:
+    """A saved program, which names no device, for Tensors that are all on this one."""
+    inputs = [Value(v.type.but(device=device if v.type.tracking else None), name=v.name) for v in program.inputs]
+    builder = Builder(Block(inputs))
+    builder.block.yields = builder.replay(with_new_tensors_on(program, device).body, inputs)
+    return Program(program.name, builder.block)
+
+
 def with_new_tensors_on(program: Program, device: Device) -> Program:
-    """A saved program, which names no device, with the Tensors that it makes from plain values moved to this one."""
+    """A saved program, with the Tensors that it makes from plain values moved to this device."""
     program = program.clone()
     _move_new_tensors(program.body, device)
     return program

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -105,7 +106,8 @@ class ValueAndGrad:
         results = result, grads[0] if isinstance(self.argnums, int) else grads
         if create_graph:
             return results
-        finish = Tensor.detach if has_history or any(isinstance(x, Tensor) for x in leaves) else Tensor.numpy
+        as_tensors = has_history or any(isinstance(x, Tensor) for x in leaves)
+        finish = operator.methodcaller("detach" if as_tensors else "numpy")
         return optree.tree_map(lambda x: finish(x) if isinstance(x, Tensor) else x, results)  # type: ignore[arg-type,return-value]
 
     def positions(self, count: int) -> list[int]:

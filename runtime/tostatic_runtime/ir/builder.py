@@ -47,7 +47,7 @@ class Builder:
         tracking = max((value.type.tracking for value in inputs), default=Tracking.PLAIN)
         node = self.append(op, inputs, attrs)
         limit = attrs.get("tracking")  # an op with this attribute sets the tracking of its result
-        device = attrs["device"] if "device" in attrs else None if limit is Tracking.PLAIN else _device_among(inputs)
+        device = attrs["device"] if "device" in attrs else None if limit == Tracking.PLAIN else _device_among(inputs)
         return [node.add_output(_tracked(type, tracking if limit is None else limit, device)) for type in results]
 
     def make_if(self, condition: Value, then: Block, otherwise: Block) -> list[Value]:
