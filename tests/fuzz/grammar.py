@@ -166,7 +166,7 @@ MACROS = {
         $slice ;; $index ;; $slice, $slice ;; :, $last_index ;; $index, $slice ;; ..., $last_index ;; $slice, None
         {None|...|None, $slice} ;; $slice, $slice, $last_index
     """),
-    "indices": ["{[0, -1]|[1, 1, 0]|[0]}", "$integers % len($it)", "np.arange(len($it))[$slice]"],
+    "indices": ["{[0, -1]|[1, 1, 0]|[0]}", "$integers[:5][..., :5] % len($it)", "np.arange(len($it))[$slice]"],
     "slice_object": ["slice({1, None|None, $int|None, None, 2})"],
     "indices_of_any": ["$integers.ravel() % 4"],
     "fancy_key": _rules("""

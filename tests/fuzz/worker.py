@@ -11,7 +11,7 @@ _CASES_A_PROCESS = 500
 
 
 class Worker:
-    def __init__(self, cpu_seconds=30):
+    def __init__(self, cpu_seconds=15):
         self._cpu_seconds = cpu_seconds
         self._process = self._pipe = None
         self._served = 0

@@ -32,7 +32,7 @@ from .basics import (
 from .operators import as_weak, weak
 from .reducing import all_
 from .subscripts import getitem, setitem
-from .ufuncs import stand_in
+from .ufuncs import call_ufunc, stand_in
 
 _WHERE_WRAPS_INTS = np.lib.NumpyVersion(np.__version__) < "2.5.0"  # later, one that does not fit raises
 
@@ -62,7 +62,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @composes(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
     """An element that equals a bound keeps all of its gradient, as in torch."""
     x = strong(a)
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
@@ -74,7 +74,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     for beyond, bound in bounds:
         may_be_nan = dtype_of(bound).kind == "f" and (constant_of(bound) is None or math.isnan(constant_of(bound)))
         x = where(beyond(x, bound) | np.isnan(bound) if may_be_nan else beyond(x, bound), bound, x)
-    return unwrapped(x if bounds else copied(x))
+    x = unwrapped(x if bounds else copied(x))
+    return x if out is None else call_ufunc(np.maximum, x, x, out=out)  # a ufunc's way to broadcast and cast
 
 
 @composes(np.round, np.around)

@@ -195,7 +195,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
         raise TypeError("first operand must be array")
     places, b = Subscript(a, indices), strong(b)
     if not places.arrays:
-        setitem(a, indices, UFUNCS[ufunc](getitem(a, indices), b))
+        setitem(a, indices, astype(UFUNCS[ufunc](getitem(a, indices), b), a.dtype))
     elif ufunc in (np.add, np.subtract) and np.can_cast(b.dtype, a.dtype, "same_kind"):
         places.write(b if ufunc is np.add else np.negative(astype(b, a.dtype)), add=True)
     else:
