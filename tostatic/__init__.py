@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.devices import DeviceError, FallbackWarning
+from tostatic_runtime.distributed.world import watch_for_failure
 from tostatic_runtime.eager import Parameter, Tensor, custom_op, grad, no_grad, to_tensor, value_and_grad
 from tostatic_runtime.errors import (
     AliasError,
@@ -85,3 +86,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'tostatic' has no attribute {name!r}")
     module = importlib.import_module(f".{_LAZY[name] or name}", __name__)
     return getattr(module, name) if _LAZY[name] else module
+
+
+watch_for_failure()  # at import: a rank may raise before it first uses `distributed`
