@@ -11,8 +11,9 @@ import numpy as np
 
 from ..devices import DeviceArray, shares_memory
 from ..eager import Tensor, grad_enabled
-from ..ir import Descriptor, Kind, Tracking, conform, describe
+from ..ir import Descriptor, Kind, conform, describe
 from ..ir.descriptor import WEAK_DTYPES
+from ..ops.queries import tracking_of
 from .data import NotPlain, encode
 from .model import Input, Tree, Variant
 from .trees import CONTAINERS, KEYED, MUTABLE
@@ -20,12 +21,6 @@ from .trees import CONTAINERS, KEYED, MUTABLE
 
 class Misfit(Exception):
     """Why a call does not fit one program: the class of the error to raise if none fits, and its message."""
-
-
-def tracking_of(value: Any) -> Tracking:
-    if not isinstance(value, Tensor):
-        return Tracking.PLAIN
-    return Tracking.TENSOR if value.stop_gradient else Tracking.GRADIENT
 
 
 class Binding:

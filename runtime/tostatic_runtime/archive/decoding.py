@@ -12,8 +12,8 @@ from ..eager.custom_call import Call
 from ..errors import Source
 from ..ir import CONST, IF, OBJECT, REGISTRY, WHILE, Block, Kind, Node, Program, Value, describe
 from ..ir.descriptor import WEAK_DTYPES
+from ..ops.queries import tracking_of
 from . import limits
-from .arguments import tracking_of
 from .contracts import CONTRACTS
 from .data import DTYPES, decode
 from .generators import decode_generator

@@ -19,7 +19,8 @@ from ..errors import UnsupportedError
 from ..execute import Compiled, run_program
 from ..ir import Program, Tracking, active
 from ..ops.draws import STREAMS
-from .arguments import Binding, Misfit, show_signature, tracking_of
+from ..ops.queries import tracking_of
+from .arguments import Binding, Misfit, show_signature
 from .model import MAIN, TENSOR_ROLES, Model, Variant, argument_names
 from .rebuilding import rebuild
 from .trees import Assembler

@@ -15,7 +15,7 @@ from ..ir import DType, Kind, conform
 from ..ops.conversion import cast
 from ..ops.gradients import Patch, add_gradient
 from ..ops.operand import Operand
-from . import recording, tensor
+from . import recording, refusals, tensor
 from .mode import grad_mode, mode
 from .tape import Accumulator, Edge, GradNode, ancestry
 
@@ -125,10 +125,7 @@ class BackwardPass:
     def seed(self, output: tensor.Tensor, g: Any) -> None:
         edge = output._current_edge()
         if edge is None:
-            raise GradientError(
-                "This Tensor has no gradient history: nothing that it was computed from needs a gradient.",
-                "make the inputs with `stop_gradient=False`, and compute it outside `no_grad`.",
-            )
+            raise refusals.no_history()
         data = output._data
         if g is None and edge[0] not in self.totals and type(data) is not DeviceArray:
             self.add(edge, np.ones(data.shape, data.dtype) if data.shape else _one(data.dtype))

@@ -12,29 +12,29 @@ import numpy as np
 import optree
 
 from ..devices import DeviceArray
-from ..errors import GradientError, without_library_frames
+from ..errors import without_library_frames
 from ..ir import Kind
-from . import engine
+from . import engine, refusals
 from .mode import grad_mode, mode
 from .tape import Edge, GradNode, Identity
 from .tensor import Tensor
 
 
-def _listed(values: Any) -> list[Any]:
+def listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, list | tuple) else [values]
 
 
 def _tensors(values: Any, role: str) -> list[Tensor]:
-    for value in _listed(values):
+    for value in listed(values):
         if not isinstance(value, Tensor):
             raise TypeError(f"the {role} of ts.grad must be Tensors, not {type(value).__name__}; see ts.to_tensor")
-    return _listed(values)
+    return listed(values)
 
 
 def _input_edge(x: Tensor, position: int) -> Edge:
     edge = x._current_edge()
     if edge is None:
-        raise GradientError(f"Input {position} of ts.grad needs no gradient.", "make it with `stop_gradient=False`.")
+        raise refusals.constant_input(position)
     return edge
 
 
@@ -54,7 +54,7 @@ def grad(
     With `allow_unused`, an input that the outputs do not depend on gets None.
     """
     outputs, inputs = _tensors(outputs, "outputs"), _tensors(inputs, "inputs")
-    seeds = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    seeds = [None] * len(outputs) if grad_outputs is None else listed(grad_outputs)
     if len(seeds) != len(outputs):
         raise ValueError(f"ts.grad got {len(seeds)} grad_outputs for {len(outputs)} outputs")
     edges = [_input_edge(x, position) for position, x in enumerate(inputs)]
@@ -64,9 +64,7 @@ def grad(
     found = engine.gradients(run, edges)
     for position, g in enumerate(found):
         if g is None and not allow_unused:
-            raise GradientError(
-                f"The outputs do not depend on input {position} of ts.grad.", "pass `allow_unused=True` to get None."
-            )
+            raise refusals.unused_input(position)
     with grad_mode(create_graph):
         return [None if g is None else engine.own(g, x.kind, x._device) for g, x in zip(found, inputs, strict=True)]
 
@@ -103,7 +101,7 @@ class ValueAndGrad:
             engine.own(np.zeros(x.shape, x.dtype) if g is None else g, x.kind, x._device)
             for g, x in zip(found, inputs, strict=True)
         )
-        results = result, grads[0] if isinstance(self.argnums, int) else grads
+        results = result, self.as_asked(grads)
         if create_graph:
             return results
         as_tensors = has_history or any(isinstance(x, Tensor) for x in leaves)
@@ -112,12 +110,16 @@ class ValueAndGrad:
 
     def positions(self, count: int) -> list[int]:
         """Which of `count` positional arguments are differentiated."""
-        numbers = _listed(self.argnums)
+        numbers = listed(self.argnums)
         if not all(-count <= k < count for k in numbers):
             raise TypeError(f"value_and_grad has argnums={self.argnums}, but got {count} positional arguments")
         if len({k % count for k in numbers}) < len(numbers):
             raise ValueError(f"argnums={self.argnums} names an argument twice")
         return [k % count for k in numbers]
+
+    def as_asked(self, grads: Any) -> Any:
+        """One gradient for an int in `argnums`, else all of them."""
+        return grads[0] if isinstance(self.argnums, int) else grads
 
     def value_of(self, result: Any) -> Any:
         """The scalar to differentiate, out of what `fn` returned."""

@@ -14,7 +14,7 @@ from ..ir import Attrs, Dispatching, DType, Kind, Op
 from ..ops.conversion import cast, track
 from ..ops.elementwise import UFUNCS
 from ..ops.operand import Method, Operand, kind_of
-from . import engine, recording, tape, writes
+from . import engine, recording, refusals, tape, writes
 from .mode import mode
 
 TensorType = TypeVar("TensorType", bound="Tensor")
@@ -147,7 +147,7 @@ class Tensor(Operand, Dispatching):
         """Call `hook(gradient)` in each backward pass. A result other than None takes the gradient's place."""
         edge = self._current_edge()
         if edge is None:
-            raise GradientError("A hook on a Tensor that needs no gradient would never run.")
+            raise refusals.idle_hook()
         if not callable(hook):
             raise TypeError(f"a hook must be callable, not {type(hook).__name__}")
         node, index = edge

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from ..devices import DeviceArray
-from ..errors import GradientError
 from ..ir import Attrs, Op, tracing
 from ..ops.compositions import basics
 from ..ops.indexing import numpy_key, update
-from . import recording, tensor
+from . import recording, refusals, tensor
 from .mode import grad_mode, mode
 from .tape import Accumulator, Edge, GradNode, ancestry
 
@@ -121,10 +120,7 @@ def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) 
 def check_writable(target: tensor.Tensor) -> None:
     base = target if target._view is None else target._view.base
     if mode.enabled and base._edge and isinstance(base._edge[0], Accumulator):
-        raise GradientError(
-            "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",
-            "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
-        )
+        raise refusals.written_leaf()
     if not target._data.flags.writeable:  # nor is a scalar
         raise ValueError("assignment destination is read-only")
 

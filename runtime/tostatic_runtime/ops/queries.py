@@ -50,4 +50,6 @@ def known_of(x: Any) -> Dim | None:
 def tracking_of(x: Any) -> Tracking:
     if isinstance(x, Staged):
         return x.type.tracking
-    return Tracking.TENSOR if isinstance(x, Dispatching) else Tracking.PLAIN
+    if not isinstance(x, Dispatching):
+        return Tracking.PLAIN
+    return Tracking.TENSOR if getattr(x, "stop_gradient", True) else Tracking.GRADIENT

@@ -18,7 +18,7 @@ from ..state.storage import will_write
 from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING, Opaque, is_primitive
-from . import calls, gradients, items, printing
+from . import calls, items, printing, tensors
 from .draws import Draw
 from .iteration import Generator
 from .prelude import basics
@@ -149,12 +149,12 @@ def _array_attribute(array: Traced, name: str) -> Any:
     cls = eager_type(array)
     if not hasattr(cls, name):
         if issubclass(cls, Tensor) and array.buffer.path and not array.steps:
-            return if_set(gradients.tensor_slot(array, name).get(), lambda: getattr(Tensor, name))
+            return if_set(tensors.slot_of(array, name).get(), lambda: getattr(Tensor, name))
         raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
     if name == "__class__":
         return cls
-    if name in gradients.TENSOR_ATTRIBUTES:
-        return gradients.TENSOR_ATTRIBUTES[name](array)
+    if name in tensors.ATTRIBUTES:
+        return tensors.ATTRIBUTES[name](array)
     if name in ("tolist", "bit_length"):
         return functools.partial(basics.to_list if name == "tolist" else basics.bit_length, array)
     if not hasattr(Traced, name):
@@ -195,7 +195,7 @@ def _store_on_array(array: Traced, name: str, value: Any) -> None:
     if name in ("flat", "real", "imag"):
         setattr(array, name, value)
     elif issubclass(eager_type(array), Tensor):
-        gradients.set_tensor_attribute(array, name, value)
+        tensors.set_attribute(array, name, value)
     else:
         raise UnsupportedError(
             f"An array's `.{name}` cannot be set in a converted function.", "use `reshape` or `astype`."

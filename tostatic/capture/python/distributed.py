@@ -23,7 +23,7 @@ from tostatic_runtime.ops.conversion import detach
 from ..control.branches import as_condition, cases, if_
 from ..state.arrays import Traced
 from ..state.trace import current
-from . import attributes, gradients
+from . import attributes, tensors
 from .replacements import replaces
 
 
@@ -36,7 +36,7 @@ def after_backward(nodes: Sequence[Node], output: Value, leaves: Sequence[tuple[
         members = [anchor, *attributes.load_attribute(replicas, "parameters")]
         if output in active_values(nodes, [values[id(x.buffer)] for x in members if id(x.buffer) in values]):
             reached.append(replicas)
-            gradients.set_tensor_attribute(anchor, "grad", None)
+            tensors.set_attribute(anchor, "grad", None)
     _average_those_that_do(known, reached, [])
 
 
@@ -83,7 +83,7 @@ def _average(offered: Sequence[Any], reached: Sequence[Any]) -> None:
         ):
             g = detach(g, tracking=Tracking.TENSOR)
             found = if_(was_live is True or as_condition(is_live), lambda g=g: g)  # type: ignore[misc]
-            gradients.set_tensor_attribute(parameter, "grad", found)
+            tensors.set_attribute(parameter, "grad", found)
 
 
 def _gradient_and_bit(parameter: Traced) -> tuple[Any, Any]:

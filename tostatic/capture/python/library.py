@@ -33,7 +33,7 @@ from ..state.storage import new
 from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING
-from . import arithmetic, calls, copying, gradients, items, printing, sequences, tables
+from . import arithmetic, calls, copying, gradients, items, printing, sequences, tables, tensors
 from .iteration import Indexed, list_of, negation
 from .numpy_calls import holds_traced
 from .prelude import basics, callbacks, searching
@@ -97,7 +97,7 @@ replaces(callable)(callable)
 replaces(functools.partial)(functools.partial)
 replaces(value_and_grad)(value_and_grad)
 replaces(grad)(lambda *args, **kwargs: gradients.grad(*args, **kwargs))
-replaces(to_tensor)(lambda *args, **kwargs: gradients.to_tensor(*args, **kwargs))
+replaces(to_tensor)(lambda *args, **kwargs: tensors.to_tensor(*args, **kwargs))
 for _effect in (warnings.warn, *(getattr(logging, name) for name in calls.LOG_METHODS)):
     replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tostatic_runtime.devices import Device, find_device, mixed_devices, public_name
-from tostatic_runtime.eager import Tensor, grad_enabled
+from tostatic_runtime.eager import Tensor, grad_enabled, refusals
 from tostatic_runtime.errors import GradientError, UnsupportedError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, active, python_type, sizes
 from tostatic_runtime.ops.conversion import cast, detach, overwrite, transfer
@@ -142,10 +142,7 @@ class Traced(Staged):
         if grad_enabled() and not any(step.op is detach for step in self.steps):
             whole = Traced(self.buffer)
             if not whole.stop_gradient and whole.is_leaf:
-                raise GradientError(
-                    "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",
-                    "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
-                )
+                raise refusals.written_leaf()
         result = Symbolic(_operand_value(trace, new))
         if result.type.tracking and values[0].type.tracking and result.type.device is not values[0].type.device:
             raise mixed_devices("An assignment", values[0].type.device, result.type.device)

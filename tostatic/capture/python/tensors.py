@@ -1,0 +1,148 @@
+"""What a traced Tensor has that an array lacks: `.grad`, `.stop_gradient`, `.backward()` and hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime import ops
+from tostatic_runtime.eager import Tensor, refusals
+from tostatic_runtime.eager.mode import grad_mode
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Block, Kind, Tracking, Value
+from tostatic_runtime.ops.conversion import detach, overwrite
+from tostatic_runtime.ops.effects import hook
+
+from ..boundary.host import call_on_host
+from ..control.branches import cases, if_
+from ..state.arrays import Buffer, Traced, handle
+from ..state.journal import Variable
+from ..state.trace import Trace, current
+from . import distributed, gradients, numpy_calls
+from .slots import if_set, native_slot
+
+
+def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> None:
+    trace = current()
+    outer = [
+        each.buffer
+        for each in trace.outside.inputs.all
+        if each.buffer and each.value.type.tracking is Tracking.GRADIENT
+    ]
+    leaves = [Traced(buffer) for buffer in [*outer, *trace.leaves]]
+    against = [_before_updates(leaf.value) for leaf in leaves]
+    found = gradients.pull_back_here([output], [grad], against)
+    if not retain_graph:
+        _note_spent(trace, output.value)
+    for leaf, (g, live) in zip(leaves, found, strict=True):
+        if g is not None:
+            gradients.require_self_contained(leaf.buffer, may_have_history=False)
+            if_(live, lambda leaf=leaf, g=g: _accumulate(leaf, g))  # type: ignore[misc]
+    distributed.after_backward(gradients.open_nodes(trace), output.value, list(zip(leaves, against, strict=True)))
+
+
+def _note_spent(trace: Trace, output: Value) -> None:
+    waiting = [output]
+    while waiting:
+        value = waiting.pop()
+        node = value.producer
+        if node and node.op not in (detach, overwrite) and not value.type.stop_gradient and value not in trace.spent:
+            trace.spent.add(value)
+            waiting += node.reads()
+
+
+def _before_updates(value: Value) -> Value:
+    while value.producer and value.producer.op is overwrite:
+        value = value.producer.inputs[0]
+    return value
+
+
+def _accumulate(leaf: Traced, g: Traced) -> None:
+    slot = slot_of(leaf, "_grad")
+    with grad_mode(False):
+        total = cases(slot.get(), lambda old: gradients.as_tensor(g if old is None else old + g, leaf, False))
+    current().journal.write(slot, total)
+
+
+def slot_of(tensor: Traced, name: str) -> Variable:
+    """The slot of a Tensor's `._grad`, or of an attribute of the user's."""
+    buffer = tensor.buffer
+    if buffer.path and not tensor.steps:
+        example = current().outside.inputs.example_of(buffer)
+        return native_slot(example, buffer.path.variable, name, f"{buffer.path.label}.{name.lstrip('_')}")
+    if name != "_grad" or (len(buffer.roots) > 1 and buffer not in current().leaves):
+        raise UnsupportedError(
+            f"`.{name.lstrip('_')}` of this Tensor cannot be used here.", "use it on the leaf itself."
+        )
+    buffer.grad = buffer.grad or CellType(None)
+    return Variable(buffer.grad, ".grad", buffer.born)
+
+
+def _register_hook(tensor: Traced, function: Callable[[Any], Any]) -> None:
+    trace, value = current(), tensor.value
+    if tensor.stop_gradient:
+        raise refusals.idle_hook()
+    staged = [k for k, block in enumerate(trace.open) if any(s.staged and s.block is block for s in trace.sections)]
+    if not any(value.producer in block.nodes for block in trace.open[max(staged, default=0) :]):
+        raise UnsupportedError(
+            "A hook can be registered here only on a Tensor that was computed in the same block.",
+            "register it outside the converted function, or on `x * 1`.",
+        )
+    block = Block()
+    gradient = block.add_arg(value.type.but(tracking=Tracking.TENSOR, kind=Kind.ARRAY if tensor.ndim else Kind.SCALAR))
+    with trace.inside(block):
+        block.yields = call_on_host(
+            _run_hook, (function, handle(gradient)), {}, [gradient.type], lambda result: [result]
+        )
+    trace.append(hook, [value], {}, [block])
+
+
+def _run_hook(function: Callable[[Any], Any], gradient: Tensor) -> Any:
+    replaced = function(gradient)
+    return gradient if replaced is None else replaced
+
+
+def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> Traced:
+    array = ops.call_numpy(np.array, (numpy_calls.as_operand(data), dtype), {})
+    tensor: Traced = detach(array, tracking=Tracking.TENSOR)
+    tensor = tensor if device is None else tensor.to(device)
+    if not stop_gradient:
+        set_attribute(tensor, "stop_gradient", False)
+    return tensor
+
+
+def _as_grad_of(tensor: Traced, g: Any) -> Any:
+    return g if g is None or getattr(g, "tracking", None) else to_tensor(g, tensor.dtype, device=tensor.device)
+
+
+def set_attribute(tensor: Traced, name: str, value: Any) -> None:
+    trace, buffer = current(), tensor.buffer
+    if name == "grad":
+        trace.journal.write(slot_of(tensor, "_grad"), cases(value, lambda g: _as_grad_of(tensor, g)))
+    elif name != "stop_gradient":
+        trace.journal.write(slot_of(tensor, name), value)
+    elif bool(value) != tensor.stop_gradient:
+        if buffer.path and not tensor.steps:
+            raise UnsupportedError(
+                f"`{buffer.path.label}.stop_gradient` cannot be set here.", "set it outside, or on a `.detach()`."
+            )
+        trace.outside.inputs.guard_grad_mode()
+        (marked,) = trace.emit(detach, [tensor.value], {"tracking": Tracking.TENSOR if value else Tracking.GRADIENT})
+        if any(section.staged and tensor.born < section.start for section in trace.sections):
+            raise UnsupportedError("`.stop_gradient` cannot be set on some paths only.", "set it on a `.detach()`.")
+        own = Buffer(marked, buffer.roots)
+        own.identity = None
+        Traced.__init__(tensor, own)
+        if not value:
+            trace.leaves.append(tensor.buffer)
+
+
+ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {
+    "grad": lambda tensor: if_set(slot_of(tensor, "_grad").get(), lambda: None),
+    "clear_grad": lambda tensor: lambda: set_attribute(tensor, "grad", None),
+    "backward": lambda tensor: lambda *args, **kwargs: _backward(tensor, *args, **kwargs),
+    "register_hook": lambda tensor: lambda function: _register_hook(tensor, function),
+}
