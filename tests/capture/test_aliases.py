@@ -90,11 +90,44 @@ def test_carry_is_the_argument_on_its_first_trip_only(x):
     return x.sum()
 
 
-@matches_or_refuses
+@matches
 def test_write_to_one_of_two_slices(x):
     part = x[:2] if x[0] > 0 else x[2:]
     part += 1
     return x.sum()
+
+
+@matches(calls=MATRICES)
+def test_row_that_a_loop_picks_is_a_view(m):
+    best = None
+    for i in range(int(m[0, 0]) + 1):
+        if best is None or m[i % 3].sum() > best.sum():
+            best = m[i % 3]
+    if best is not None:
+        best[1:] *= 2
+    m[0] += 1
+    return best, {"row": best}
+
+
+@matches
+def test_view_on_one_path_and_a_copy_on_another(x):
+    part = x[1:]
+    if x[0] > 0:
+        part = part * 2
+    for k in range(40):
+        part[k % 3] += x[1]  # which may be one of its elements
+        part /= 4
+    return part
+
+
+@matches_or_refuses
+def test_two_names_for_a_joined_view(x):
+    if x[0] > 0:
+        one = other = x[:2]
+    else:
+        one, other = x[2:], x[2:]
+    one += 1
+    return one is other
 
 
 @matches_or_refuses

@@ -21,6 +21,7 @@ from tostatic_runtime.ops.indexing import gather
 
 from ...convert import is_converted, original_code
 from ..joining.patterns import Roots, Run
+from ..joining.views import JoinedView
 from ..state.arrays import Buffer, Traced
 from ..state.forms import Form, container_parts, parts_of
 from ..state.journal import Variable
@@ -92,6 +93,8 @@ class Describer:
             return self.describe(value.adopted) if value.is_adopted else Template("outer", value.path)
         if isinstance(value, Conflict):
             value.fail()
+        if isinstance(value, JoinedView):
+            value = value.copy_where_it_exists()
         if isinstance(value, Traced):
             value.value  # noqa: B018  (fails if a write has made it unreadable)
             if (path := outside.path_of(value)) and not self.for_host:

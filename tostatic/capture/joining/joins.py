@@ -20,13 +20,15 @@ from ...convert import is_generated
 from ..state.arrays import Traced
 from ..state.forms import DICTS, Form, table_parts
 from ..state.journal import Entries, Field
-from ..state.storage import Storage, storage_of
+from ..state.storage import MERGED_VIEWS, Storage, storage_of
 from ..state.text import Text, pieces_of
 from ..state.trace import Trace
 from ..state.values import DEAD, MISSING, Conflict, Either, identity, is_primitive
 from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct, Words
+from .views import View, operands_of, view_family
 
 Sample = tuple[Any, Side]
+Family = Callable[[Any, Side], Hashable]
 _NUMBER, _ARRAY = "number", "array"
 _MOST_OPTIONS, _MOST_OBJECTS, _DEEPEST = 32, 8, 16
 
@@ -86,13 +88,13 @@ class Join:
                 return Same(conflict)
         self._depth += 1
         try:
-            return self._of_families(options, self._way_to_tell_apart(samples))
+            return self._of_families(options, self._with_views_apart(options, self._way_to_tell_apart(samples)))
         except _Mismatch as mismatch:
             return Same(self._conflict(mismatch))
         finally:
             self._depth -= 1
 
-    def _way_to_tell_apart(self, samples: Sequence[Sample]) -> Callable[[Any, Side], Hashable]:
+    def _way_to_tell_apart(self, samples: Sequence[Sample]) -> Family:
         """Arrays of different types are refused, unless they stem from options that were already apart."""
         if self.is_among_cases or any(
             isinstance(value, Either) and _has_several_numbers(value, side) for value, side in samples
@@ -102,6 +104,18 @@ class Join:
         scalars = [(value, side) for value, side in _options(samples) if _family_by_rank(value, side) == _NUMBER]
         are_plain = all(type(value) in WEAK_DTYPES and side is not self.first_trip_follows for value, side in scalars)
         return _family_by_rank if are_plain else family_of
+
+    def _with_views_apart(self, options: Sequence[Sample], family: Family) -> Family:
+        """Where an earlier capture has shown the need."""
+        if not any(self._view_family(value) for value, _ in options):
+            return family
+        if not self.trace.outside.is_pinned(MERGED_VIEWS):
+            self.trace.outside.optional_loops.add(MERGED_VIEWS)
+            return family
+        return lambda value, side: view_family(value, self.start) or family(value, side)
+
+    def _view_family(self, value: Any) -> Hashable | None:
+        return None if self._in_list else view_family(value, self.start)
 
     def _conflict(self, mismatch: _Mismatch) -> Conflict:
         name = self._name
@@ -124,7 +138,7 @@ class Join:
         lasting = is_primitive(value) or isinstance(value, enum.Enum | Conflict | np.ufunc) or inspect.isbuiltin(value)
         return lasting or inspect.isclass(value) or inspect.ismodule(value) or self.trace.outside.holds(value)
 
-    def _of_families(self, options: Sequence[Sample], family: Callable[[Any, Side], Hashable]) -> Pattern:
+    def _of_families(self, options: Sequence[Sample], family: Family) -> Pattern:
         if self._depth > _DEEPEST:
             raise _Mismatch("is nested too deeply, or holds itself")
         if len(objects := self._old_objects(options)) > 1:
@@ -158,6 +172,10 @@ class Join:
         first = samples[0][0]
         if all(identity(value) == identity(first) for value, _ in samples) and self._is_old(first):
             return Same(first)
+        if self.trace.outside.is_pinned(MERGED_VIEWS) and (family := self._view_family(first)):
+            views = [view for view, _ in samples]
+            operands = zip(*map(operands_of, views), strict=True)
+            return View(views, family, [self._leaf([(x, samples[0][1]) for x in each]) for each in operands])
         if family_of(*samples[0]) == _NUMBER:
             return self._leaf(samples)
         if (parts := [side.parts(value) for value, side in samples])[0]:

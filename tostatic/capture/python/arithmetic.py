@@ -16,6 +16,7 @@ from tostatic_runtime.ops.operand import kind_of
 from tostatic_runtime.ops.queries import dtype_of
 
 from ..control.branches import as_condition, each_case, if_
+from ..joining.views import JoinedView
 from ..state.arrays import Traced, handle
 from ..state.journal import CONTAINERS, SEQUENCES
 from ..state.storage import new, storage_of, will_write
@@ -163,14 +164,14 @@ def is_(a: Any, b: Any) -> bool | Traced:
         a, b = b, a
     if isinstance(a, Traced) and isinstance(b, bool):
         return (a.kind, a.dtype) == (Kind.WEAK, np.dtype(bool)) and as_condition(a == b)
-    if a is None or b is None or type(a) is not type(b):
+    if a is None or b is None or (type(a) is not type(b) and not (isinstance(a, Traced) and isinstance(b, Traced))):
         return a is b
     trace.outside.pin_identity(a)
     trace.outside.pin_identity(b)
     if a is b or not (isinstance(a, Traced) or id(a) in trace.storages):
         return a is b
     first, second = (x.buffer if isinstance(x, Traced) else storage_of(x) for x in (a, b))
-    if first is second or first.roots.isdisjoint(second.roots):
+    if (first is second and JoinedView not in map(type, (a, b))) or first.roots.isdisjoint(second.roots):
         return False
     if isinstance(a, Traced) and not (a.steps or b.steps) and None not in (a.buffer.identity, b.buffer.identity):
         return as_condition(handle(a.buffer.is_same(trace, b.buffer).value))

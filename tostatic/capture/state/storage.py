@@ -15,6 +15,8 @@ from .journal import CONTAINERS, Contents, Field
 from .trace import Trace, current
 from .values import BEFORE_TRACING, Conflict, next_serial
 
+MERGED_VIEWS = "merged views"  # a choice that capture takes back if it leads to a conflict
+
 
 class Storage:
     """On its own, it stands for something that no name reaches any more, but that several may be."""
@@ -46,6 +48,7 @@ def alias_conflict(trace: Trace) -> Conflict:
         "some paths only, a list of run-time length that holds it, or a reshape that may or may not be a view.",
         "write to a `.copy()`, or store a `.copy()` under the other name.",
         trace.where(),
+        (MERGED_VIEWS,),
     )
 
 
