@@ -1,8 +1,9 @@
 """Gives backward code the forward values that it reads.
 
-A value of a top-level block is simply in scope. One made inside an `if` or a `while` is recomputed, if that is
-cheap, or else pushed on a stack of its own. A stack is threaded through every block around the value, so it is
-flat at any depth, and is only read backwards: at the number of times that the value's block had run before.
+A value of a top-level block is simply in scope. One made inside an `if` or a `while` is read from an array in which
+it lasts, or recomputed if that is cheap, or else pushed on a stack of its own. A stack is threaded through every
+block around the value, so it is flat at any depth, and is only read backwards: at the number of times that the
+value's block had run before.
 """
 
 from __future__ import annotations
@@ -14,9 +15,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..ir import CONST, INT, WHILE, Attrs, Block, Descriptor, Kind, Node, Op, Value, clone_node, sizes, weak
+from ..ops.chains import join_reads, join_writes
+from ..ops.conversion import cast
+from ..ops.effects import hook
+from ..ops.indexing import index, key_operands
 from ..ops.lists import list_attrs, list_get, list_new, list_put, list_sizes
-from ..ops.shapes import size
+from ..ops.shapes import broadcast, size
 from ..ops.symbolic import Staged, Staging, Symbolic
+from .bounds import outer_size, sized_like
+from .lasting import Lasting, Place
 
 _COSTLY = {"exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power", "erf", "sqrt"}
 _CHEAP = {"add", "subtract", "multiply", "negative", "divide", "square", "absolute", "maximum", "minimum", "where"}
@@ -42,19 +49,27 @@ class Forward:
 
     def __init__(self, top: Sequence[Block]) -> None:
         self.home: dict[Value, Block] = {}
-        self._owner: dict[Block, tuple[Node, Block]] = {}
+        self.owner: dict[Block, tuple[Node, Block]] = {}
         self._counters: dict[Block, Threaded] = {}
         self._stacks: dict[Value, Value] = {}
         self._measures: dict[tuple[Op, Value, int | None], Value] = {}
         self._recomputed: dict[Value, bool] = {}
+        self._places: dict[Value, Place | None] = {}
+        self._finals: dict[tuple[Node, int], Value] = {}
+        # A hook must see every gradient of its value, so none may take a short cut round it.
+        inner = (node for block in top for owner in block.nodes for body in owner.blocks for node in body.walk())
+        self._has_hooks = any(node.op is hook for node in inner)
         for block in top:
             self._survey(block)
 
     def _survey(self, block: Block) -> None:
+        if block in self.owner and not self._has_hooks:
+            join_writes(block)
+            join_reads(block)
         self.home.update(dict.fromkeys(block.own_values(), block))
         for node in block.nodes:
             for inner in node.blocks:
-                self._owner[inner] = node, block
+                self.owner[inner] = node, block
                 self._survey(inner)
 
     def counter(self, block: Block) -> Threaded:
@@ -86,6 +101,29 @@ class Forward:
             self._measures[key] = self._insert_after(value, lambda: op(value, **attrs))
         return self._measures[key]
 
+    def place(self, value: Value) -> Place | None:
+        if value not in self._places:
+            self._places[value] = None if self._has_hooks else Lasting(self.home, self.owner).find(value)
+        return self._places[value]
+
+    def final(self, place: Place) -> Value:
+        """The array of a place, as a value that the user's code does not hold, so cannot write to or hook."""
+        node, position, _ = place
+        if (node, position) not in self._finals:
+            held = node.outputs[position]
+            block, own = self.home[held], Value(held.type, node)
+            copy = Node(cast, [own], {"dtype": own.type.dtype, "kind": Kind.ARRAY}, [], node.source, True, [held])
+            block.nodes.insert(block.nodes.index(node) + 1, copy)
+            node.outputs[position], held.producer, self.home[own] = own, copy, block
+            self._finals[node, position] = own
+        return self._finals[node, position]
+
+    def can_measure_backwards(self, value: Value) -> bool:
+        """Whether it is a part of an array, picked by a key that costs nothing to have backwards."""
+        node = value.producer
+        is_part = node is not None and node.op is index and self.home[value] in self.owner
+        return node is not None and is_part and not self._sources(key_operands(node), 0)
+
     def is_recomputed(self, value: Value) -> bool:
         if value not in self._recomputed:
             self._recomputed[value] = value not in self._stacks and value not in self._to_store(value, 0)
@@ -93,18 +131,25 @@ class Forward:
 
     def _to_store(self, value: Value, depth: int) -> set[Value]:
         """The least to push to have `value` backwards. A tie goes to its sources, which others may share."""
+        if outer_size(value, self.home, self.owner):
+            return set()
+        if place := self.place(value):
+            return self._sources(key_operands(place.access), depth)
         node = value.producer
         is_cheap = node is not None and node.op.name in _CHEAP
         is_large = node is not None and node.op.name in _COSTLY and _bytes(value) >= _CACHED_BYTES
         if node is None or depth > _DEEPEST_RECOMPUTATION or not (is_cheap or is_large):
             return {value}
-        sources = {s for v in set(node.inputs) if not self._is_free(v) for s in self._to_store(v, depth + 1)}
+        sources = self._sources(node.inputs, depth)
         return sources if sum(map(_bytes, sources)) <= _bytes(value) * (1.25 if is_cheap else 0.5) else {value}
+
+    def _sources(self, values: Sequence[Value], depth: int) -> set[Value]:
+        return {source for v in set(values) if not self._is_free(v) for source in self._to_store(v, depth + 1)}
 
     def _is_free(self, value: Value) -> bool:
         block = self.home[value]
         known = value in self._stacks or self._recomputed.get(value) or value in block.args[:1]
-        return bool(known) or value.constant is not None or block not in self._owner
+        return bool(known) or value.constant is not None or block not in self.owner
 
     def _insert_after(self, value: Value, build: Callable[[], Staged]) -> Value:
         block = self.home[value]
@@ -124,11 +169,11 @@ class Forward:
     ) -> Threaded:
         """Carry a new value from the top level down into `block`, through `advance`, and back up."""
         chain = [block]
-        while (parent := self._owner[chain[0]][1]) in self._owner:
+        while (parent := self.owner[chain[0]][1]) in self.owner:
             chain.insert(0, parent)
-        entering = [self._insert(parent, parent.nodes.index(self._owner[chain[0]][0]), start)]
+        entering = [self._insert(parent, parent.nodes.index(self.owner[chain[0]][0]), start)]
         for inner in chain:
-            node, current = self._owner[inner][0], entering[-1]
+            node, current = self.owner[inner][0], entering[-1]
             if node.op is WHILE:
                 node.inputs.append(current)
                 current = inner.add_arg(type)
@@ -136,7 +181,7 @@ class Forward:
             entering.append(current)
         leaving = [advance(Symbolic(entering[-1]))]
         for inner, before in zip(reversed(chain), reversed(entering[:-1]), strict=True):
-            node, parent = self._owner[inner]
+            node, parent = self.owner[inner]
             for each in node.blocks:
                 each.yields.append(leaving[-1] if each is inner else before)
             leaving.append(node.add_output(type))
@@ -178,8 +223,17 @@ class Backward(Staging):
 
     def stage(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> list[Value]:
         if op in (size, list_sizes) and (value := super().lift(operands[0])) in self.forward.home:
-            return [self.lift(self.forward.measure(op, value, attrs))]
+            if op is list_sizes:
+                return [self.lift(self.forward.measure(op, value, attrs))]
+            return [self._size(*sized_like(value, attrs["axis"], self.forward.home, self.forward.owner))]
         return super().stage(op, operands, attrs)
+
+    def _size(self, value: Value, axis: int) -> Value:
+        if not (value.producer and self.forward.can_measure_backwards(value)):
+            return self.lift(self.forward.measure(size, value, {"axis": axis}))
+        base, *operands = value.producer.inputs
+        stand_in = index(broadcast(False, *Symbolic(base).shape), *operands, key=value.producer.attrs["key"])
+        return size(stand_in, axis=axis).value  # type: ignore[no-any-return]
 
     def lift(self, operand: Any) -> Value:
         value = super().lift(operand)
@@ -199,6 +253,11 @@ class Backward(Staging):
     def _restore(self, value: Value, frame: _Frame) -> Value:
         if frame.index is not None and value is frame.block.args[0]:
             return frame.index
+        if measured := outer_size(value, self.forward.home, self.forward.owner):
+            return self._size(*measured)
+        if self.forward.is_recomputed(value) and (place := self.forward.place(value)):
+            inputs = [self.forward.final(place), *map(self.lift, key_operands(place.access))]
+            return self.append(index, inputs, place.access.attrs).add_output(value.type, value.name)
         if value.producer and self.forward.is_recomputed(value):
             node = clone_node(value.producer, {v: self.lift(v) for v in value.producer.inputs})
             node.infallible = True

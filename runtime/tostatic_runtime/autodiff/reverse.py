@@ -16,6 +16,8 @@ from .activity import active_values
 from .cotangents import ALWAYS, Cotangent, Cotangents, Live, either
 from .residuals import Backward, Forward
 
+_MOST_BITS = 8  # More live bits than this are merged into one, or a long chain would gather them all at every node.
+
 
 def pull_back(
     forward: Forward,
@@ -34,14 +36,20 @@ class _Region:
     """A run of backward nodes under one `if`, which the same live bits guard."""
 
     def __init__(self, state: Cotangents, live: Live) -> None:
-        self.state, self.live, self.before = state, live, dict(state.known)
-        self.condition = state.bit(Cotangent(live[0], live))
+        self.state, self.condition = state, state.bit(Cotangent(live[0], live))
+        self.live = live if len(live) <= _MOST_BITS else (self.condition,)
+        self.before: dict[Value, Cotangent | None] = {}
         state.builder.open.append(Block())
+
+    def admit(self, node: Node) -> None:
+        """Note the gradients that reversing `node` may change."""
+        for primal in [*node.outputs, *node.inputs]:
+            self.before.setdefault(primal, self.state.get(primal))
 
     def close(self) -> None:
         state, builder = self.state, self.state.builder
         taken = builder.open.pop()
-        changed = [primal for primal in state if state.get(primal) is not self.before.get(primal)]
+        changed = [primal for primal, old in self.before.items() if (new := state.get(primal)) and new is not old]
         taken.yields = [state.known[primal].value for primal in changed]
         with builder.inside(Block()) as skipped:
             skipped.yields = [state.data(primal, self.before.get(primal)) for primal in changed]
@@ -85,8 +93,10 @@ class _Reverse:
             if region and set(region.live) != set(guard):
                 region.close()
                 region = None
-            if guard != ALWAYS and not region:
-                region = _Region(state, guard)
+            if guard != ALWAYS:
+                region = region or _Region(state, guard)
+                region.admit(node)
+                live = region.live
             for value in reached:
                 self._run_hooks(state, value, hooks.get(value, []))
             if region and node.blocks:
@@ -142,11 +152,13 @@ class _Reverse:
 
     def _branch(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent]) -> None:
         builder, arms, ends = self.builder, [Block(), Block()], []
+        known = {value: state.known[value] for value in node.reads() if value in state.known}
+        arriving = {k: incoming[out] for k, out in enumerate(node.outputs) if out in incoming}
         for block, arm in zip(node.blocks, arms, strict=True):
-            seeds = [(y, incoming[out]) for y, out in zip(block.yields, node.outputs, strict=True) if out in incoming]
+            seeds = [(block.yields[k], cotangent) for k, cotangent in arriving.items()]
             position = builder.lift(builder.forward.counter(block).before)
             with builder.inside(arm), builder.reversing(block, position):
-                ends.append(self.block(block.nodes, seeds, state.known))
+                ends.append(self.block(block.nodes, seeds, known))
         changed = [
             v for v in dict.fromkeys([*ends[0], *ends[1]]) if any(end.get(v) is not state.get(v) for end in ends)
         ]
@@ -185,11 +197,11 @@ class _Reverse:
         builder, (body,), carried = self.builder, node.blocks, self.carried[node]
         counter = builder.forward.counter(body)
         yielded = dict(zip(body.args[1:], body.yields[1:], strict=True))
-        limit, go = node.inputs[:2]
+        (limit, go), before = node.inputs[:2], Symbolic(builder.lift(counter.before))
         if go.constant and body.yields[0].constant and limit.type.kind is Kind.WEAK:
             trips = Symbolic(builder.lift(limit))  # It ran to its limit, which gives the index a known range.
         else:
-            trips = Symbolic(counter.after) - Symbolic(counter.before)
+            trips = Symbolic(counter.after) - before
 
         def pack(source: Cotangents, found: dict[Value, Cotangent | None], like: dict[Value, Value]) -> list[Value]:
             bits = [source.bit(found[v]) for v in carried if carried[v]]
@@ -203,7 +215,8 @@ class _Reverse:
 
         def step(done: Value, *values: Value) -> list[Value]:
             index, current = trips - 1 - Symbolic(done), unpack(values)
-            with builder.reversing(body, (index + Symbolic(counter.before)).value, index.value):
+            index.value.type = index.type.but(known=body.args[0].type.known)  # so sizes are as they were forwards
+            with builder.reversing(body, (index + before).value, index.value):
                 seeds = [(yielded[v], cotangent) for v, cotangent in current.items() if v in yielded]
                 end = self.block(body.nodes, seeds, {v: c for v, c in current.items() if v not in yielded})
                 found = {v: end.get(v) for v in [*carried, *end]}

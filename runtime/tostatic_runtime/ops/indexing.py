@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT, Attrs, Descriptor, DType, Errors, Kind, Node, Op, Shape, array, computed, sizes
+from ..ir import INT, Attrs, Descriptor, DType, Errors, Kind, Node, Op, Shape, Value, array, computed, sizes
 from ..ir.sizes import Dim
 from .shapes import (
     broadcast_shapes,
@@ -173,6 +173,11 @@ def _update_gradient(
 
 # `x` with `new` broadcast into the keyed part, or with `add` added to it.
 update: Op = Op("update", _update, _infer_update, _update_gradient, raises=_update_errors, operand_dtypes=_write_dtypes)
+
+
+def key_operands(node: Node) -> list[Value]:
+    """What fills the slots of an `index` or an `update`."""
+    return node.inputs[2 if node.op is update else 1 :]
 
 
 def _gathered_shape(x: Descriptor, indices: tuple[Descriptor, ...]) -> Shape:

@@ -7,6 +7,7 @@ from .hoist import hoist_invariants
 from .masks import blend_masked_writes
 from .selects import select_instead_of_branching
 from .simplify import simplify
+from .totals import total_in_scalars
 from .writes import merge_writes
 
 PASSES = (
@@ -17,6 +18,7 @@ PASSES = (
     blend_masked_writes,
     merge_writes,
     hoist_invariants,
+    total_in_scalars,
     settle_cyclic_tests,
     simplify,
     remove_dead_code,

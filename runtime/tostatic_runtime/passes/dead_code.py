@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..ir import IF, WHILE, Block, Node, Value
+from ..ir import IF, MAX_INT, WHILE, Block, Node, Value
 from ..ops.effects import hook
 
 Item = Value | Node
@@ -26,7 +26,7 @@ def remove_dead_code(block: Block) -> None:
 def _link(block: Block, owner: Node | None, needs: dict[Item, list[Item]], roots: list[Item]) -> None:
     """Record what each node and value needs in order to exist."""
     for node in block.nodes:
-        if node.op.effect or node.errors or node.op is hook:
+        if node.op.effect or node.errors or node.op is hook or _may_never_end(node):
             roots.append(node)
         needs[node] += [owner] if owner else []
         for value in node.outputs:
@@ -46,6 +46,11 @@ def _link(block: Block, owner: Node | None, needs: dict[Item, list[Item]], roots
             continue
         for inner in node.blocks:
             _link(inner, node, needs, roots)
+
+
+def _may_never_end(node: Node) -> bool:
+    """To drop such a loop would return where Python does not."""
+    return node.op is WHILE and not node.infallible and node.inputs[0].constant == MAX_INT
 
 
 def _sweep(block: Block, live: set[Item]) -> None:

@@ -8,8 +8,9 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from ..ir import Block, Node, Value
+from ..ops.chains import join_writes
 from ..ops.elementwise import UFUNCS
-from ..ops.indexing import ALL, SLOT, Key, index, update
+from ..ops.indexing import update
 from .editing import staged_for
 
 Edits = dict[Node, list[Node]]
@@ -20,48 +21,9 @@ def merge_writes(body: Block) -> None:
     uses = Counter(value for node in body.walk() for value in node.inputs)
     uses.update(value for block in blocks for value in block.yields)
     for block in blocks:
-        for find_edits in (_write_through_views, _merge_sums):
-            edits = find_edits(block, uses)
-            block.nodes = [new for node in block.nodes for new in edits.get(node, [node])]
-
-
-def _write_through_views(block: Block, uses: Counter[Value]) -> Edits:
-    """`a[i][j] = v` writes to a row and then stores the whole row. It becomes `a[i, j] = v`."""
-    edits: Edits = {}
-    own = set(block.nodes)
-    for outer in block.nodes:
-        inner = outer.inputs[1].producer if outer.op is update else None
-        if inner is None or inner not in own or not _is_write_back(outer, inner) or uses[inner.output] > 1:
-            continue
-        base, _, *outer_operands = outer.inputs
-        view, new, *inner_operands = inner.inputs
-        key, operands = _composed(outer.attrs["key"], outer_operands, inner.attrs["key"], inner_operands)
-        with staged_for(inner) as check:
-            index(view, *inner_operands, key=inner.attrs["key"])  # kept for its IndexError alone
-        edits[inner] = check.block.nodes
-        outer.inputs, outer.attrs, outer.infallible = [base, new, *operands], {**inner.attrs, "key": key}, True
-    return edits
-
-
-def _is_write_back(outer: Node, inner: Node) -> bool:
-    read, key = inner.inputs[0].producer if inner.op is update else None, outer.attrs["key"]
-    if read is None or read.op is not index or outer.attrs.get("add") or ValueError in inner.errors:
-        return False
-    is_plain = all(entry in (ALL, SLOT) or type(entry) is int for entry in key) and None not in inner.attrs["key"]
-    return is_plain and read.attrs["key"] == key and read.inputs == [outer.inputs[0], *outer.inputs[2:]]
-
-
-def _composed(
-    first: Key, first_operands: list[Value], second: Key, second_operands: list[Value]
-) -> tuple[Key, list[Value]]:
-    """The key of `a[first][second]`, where `first` has only integers and whole axes."""
-    entries, firsts, seconds = iter(second), iter(first_operands), iter(second_operands)
-    key, operands = [], []
-    for entry in first:
-        key.append(next(entries) if entry == ALL else entry)
-        slots = key[-1].count(SLOT) if type(key[-1]) is tuple else int(key[-1] == SLOT)
-        operands += [next(seconds if entry == ALL else firsts) for _ in range(slots)]
-    return tuple(key), operands
+        edits = _merge_sums(block, uses)
+        block.nodes = [new for node in block.nodes for new in edits.get(node, [node])]
+        join_writes(block)
 
 
 def _merge_sums(block: Block, uses: Counter[Value]) -> Edits:

@@ -13,6 +13,7 @@ import numpy as np
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind, sizes
 from tostatic_runtime.ops.compositions.basics import as_size
+from tostatic_runtime.ops.elementwise import UFUNCS
 from tostatic_runtime.ops.operand import Flat
 
 from ..control.branches import as_condition, cases, if_, require
@@ -48,7 +49,7 @@ class StagedRange(Indexed):
         require(step != 0, ValueError, "range() arg 3 must not be zero")
         self.bounds = start, stop, step
         span = stop - start if (start == 0) is not True else stop
-        count = span if (step == 1) is True else -(-span // step)
+        count = span if (step == 1) is True else -span if (step == -1) is True else -(-span // step)
         count = greater(count, 0)
 
         def at(k: Any) -> Any:
@@ -60,14 +61,13 @@ class StagedRange(Indexed):
 
 
 def greater(a: Any, b: Any) -> Any:
-    if (
-        isinstance(a, Traced)
-        and a.type.known is not None
-        and isinstance(b, int)
-        and sizes.is_nonnegative(a.type.known - b)
-    ):
+    """Of two Python ints."""
+    if not (isinstance(a, Traced) or isinstance(b, Traced)):
+        return max(a, b)
+    known = a.type.known if isinstance(a, Traced) else None
+    if known is not None and isinstance(b, int) and sizes.is_nonnegative(known - b):
         return a
-    return if_(as_condition(a < b), lambda: b, lambda: a)
+    return UFUNCS[np.maximum](a, b, weak=True)
 
 
 def _lesser(a: Any, b: Any) -> Any:

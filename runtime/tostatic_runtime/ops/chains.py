@@ -1,0 +1,130 @@
+"""Turns chains of subscripts into single ones, so that `a[i][j]` costs an element and not a row.
+
+The nodes that a chain had are kept for their errors alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..ir import Block, Node, sizes
+from .indexing import ALL, SLOT, Key, fill, index, key_operands, update
+from .shapes import filled
+from .symbolic import Staging, Symbolic
+
+
+def join_writes(block: Block) -> None:
+    """`a[i][j] = v` writes to a row and then stores the whole row. It becomes `a[i, j] = v`."""
+    own = set(block.nodes)
+    for outer in [node for node in block.nodes if node.op is update]:
+        inner = outer.inputs[1].producer
+        if inner is None or inner not in own or not _is_write_back(outer, inner) or not _can_join(outer, inner):
+            continue
+        view, new, *operands = inner.inputs
+        with _before(inner, block):
+            part = index(view, *operands, key=inner.attrs["key"])
+            if part.ndim and ValueError in inner.errors:
+                new = update(filled(0, part.dtype, part.shape), new, key=(ALL,) * part.ndim).value
+        with _before(outer, block) as staging:
+            key, slots = _joined(staging, outer, inner, part)
+        outer.inputs, outer.attrs = [outer.inputs[0], new, *slots], {**inner.attrs, "key": key}
+        outer.infallible = inner.infallible = True
+
+
+def join_reads(block: Block) -> None:
+    """`a[i][j]` becomes `a[i, j]`, whose gradient needs no row of zeros."""
+    own, used = set(block.nodes), {*block.yields, *(value for node in block.nodes for value in node.reads())}
+    for second in [node for node in block.nodes if node.op is index and node.output in used]:
+        first = second.inputs[0].producer
+        if first is None or first not in own or first.op is not index or not _can_join(first, second):
+            continue
+        with _before(second, block) as staging:
+            part = index(*second.inputs, **second.attrs)
+            key, slots = _joined(staging, first, second, part)
+        second.inputs, second.attrs, second.infallible = [first.inputs[0], *slots], {**second.attrs, "key": key}, True
+
+
+@contextlib.contextmanager
+def _before(node: Node, block: Block) -> Iterator[Staging]:
+    staging = Staging()
+    staging.source, staging.infallible = node.source, node.infallible
+    with staging.active():
+        yield staging
+    position = block.nodes.index(node)
+    block.nodes[position:position] = staging.block.nodes
+
+
+def _is_write_back(outer: Node, inner: Node) -> bool:
+    read = inner.inputs[0].producer if inner.op is update else None
+    if read is None or read.op is not index or outer.attrs.get("add"):
+        return False
+    return read.attrs["key"] == outer.attrs["key"] and read.inputs == [outer.inputs[0], *outer.inputs[2:]]
+
+
+def _can_join(first: Node, second: Node) -> bool:
+    if None in (*first.attrs["key"], *second.attrs["key"]):
+        return False
+    pairs = zip((entry for entry in first.attrs["key"] if type(entry) is tuple), second.attrs["key"], strict=True)
+    return all(ALL in pair or all(map(_goes_forwards, pair)) for pair in pairs)
+
+
+def _goes_forwards(entry: Any) -> bool:
+    return type(entry) is not tuple or entry[2] is None or (entry[2] != SLOT and entry[2] > 0)
+
+
+def _entries(node: Node) -> Key:
+    return fill(node.attrs["key"], map(Symbolic, key_operands(node)))
+
+
+def _joined(staging: Staging, first: Node, second: Node, part: Symbolic) -> tuple[Key, list[Any]]:
+    """The key and operands that pick `part`, which `second` picks from what `first` does."""
+    staging.infallible = True
+    base, view = Symbolic(first.inputs[0]), Symbolic(second.inputs[0])
+    seconds, counts = zip(_entries(second), view.shape, strict=True), iter(part.shape)
+    entries, slots = [], []
+    for outer, length in zip(_entries(first), base.shape, strict=True):
+        if type(outer) is not tuple:
+            entries.append(outer)
+            continue
+        inner, inner_length = next(seconds)
+        entries.append(_within(outer, length, inner, inner_length, next(counts) if type(inner) is tuple else None))
+
+    def spelt(entry: Any) -> Any:
+        if isinstance(entry, Symbolic):
+            slots.append(entry.value)
+            return SLOT
+        return tuple(map(spelt, entry)) if type(entry) is tuple else entry
+
+    return spelt(tuple(entries)), slots
+
+
+def _within(outer: Key, length: Any, inner: Any, inner_length: Any, count: Any) -> Any:
+    """An entry into the slice `outer`, as one into the whole axis."""
+    if _is_whole(outer) or _is_whole(inner):
+        return inner if _is_whole(outer) else outer
+    start, step = _start(outer, length), outer[2] or 1
+    if type(inner) is not tuple:
+        return start + _from_front(inner, inner_length) * step
+    start, step = start + _start(inner, inner_length) * step, step * (inner[2] or 1)
+    return start, start + count * step, step
+
+
+def _is_whole(entry: Any) -> bool:
+    return type(entry) is tuple and all(part is None for part in entry)
+
+
+def _start(entry: Key, length: Any) -> Any:
+    start = 0 if entry[0] is None else _from_front(entry[0], length)
+    if isinstance(start, int) and (start == 0 or isinstance(length, int)):
+        return start and min(max(start, 0), length)
+    return np.minimum(np.maximum(start, 0), length)
+
+
+def _from_front(position: Any, length: Any) -> Any:
+    if isinstance(position, int):
+        return position + length if position < 0 else position
+    return position if sizes.is_nonnegative(position.type.known) else position + length * (position < 0)
