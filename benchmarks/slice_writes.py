@@ -3,7 +3,7 @@
 import numpy as np
 
 from .case import Case
-from .loop_nests import triangular_solve
+from .loop_nests import cholesky, heat_3d, triangular_solve
 from .workloads import jacobi
 
 
@@ -43,6 +43,54 @@ def substitution(b, lower):
     return np.sum(triangular_solve(lower, b) ** 2)
 
 
+def factorisation(a):
+    return np.sum(cholesky(a) ** 3)
+
+
+def elimination(a):
+    a = a.copy()
+    for k in range(len(a) - 1):
+        for i in range(k + 1, len(a)):
+            a[i, k:] -= a[i, k] / a[k, k] * a[k, k:]
+    return np.sum(a**2)
+
+
+def wavefront(x):
+    y = np.zeros_like(x)
+    for i in range(1, len(x)):
+        row = y[i]
+        for j in range(1, len(x)):
+            row[j] = 0.4 * (y[i - 1][j] + row[j - 1]) * x[i][j] + 0.1
+    return np.sum(y**2)
+
+
+def history(start):
+    u = np.zeros((50, len(start)))
+    u[0] = start
+    for t in range(len(u) - 1):
+        u[t + 1, 1:-1] = u[t, 1:-1] + 0.1 * u[t, 1:-1] * (u[t, 2:] - u[t, :-2])
+    return np.sum(u[-1] ** 2)
+
+
+def wave(speed, start):
+    u, previous = start.copy(), start.copy()
+    for _ in range(30):
+        centre, following = u[1:-1, 1:-1], np.zeros_like(u)
+        curvature = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4.0 * centre
+        following[1:-1, 1:-1] = 2.0 * centre - previous[1:-1, 1:-1] + 0.1 * speed[1:-1, 1:-1] * curvature
+        u, previous = following, u
+    return np.sum(u**2)
+
+
+def conduction(u):
+    return np.sum(heat_3d(u, 20) ** 2)
+
+
+def _dominant(rng, elements):
+    noise = _square(rng, elements)
+    return (noise / len(noise) + np.eye(len(noise)),)
+
+
 def _square(rng, elements):
     return rng.random((round(elements**0.5),) * 2)
 
@@ -62,5 +110,11 @@ SLICE_WRITES = {
         Case(row_by_row, 1000, lambda rng, n: (rng.random((n // 50, 50)),), differentiate=True),
         Case(one_by_one, 1000, lambda rng, n: (rng.random(n),), differentiate=True),
         Case(substitution, 1000, _triangle, differentiate=True),
+        Case(factorisation, 1000, _dominant, differentiate=True),
+        Case(elimination, 1000, _dominant, differentiate=True),
+        Case(wavefront, 1000, lambda rng, n: (_square(rng, n),), differentiate=True),
+        Case(history, 1000, lambda rng, n: (rng.random(n // 50),), differentiate=True),
+        Case(wave, 1000, lambda rng, n: (_square(rng, n), _square(rng, n)), differentiate=True),
+        Case(conduction, 1000, lambda rng, n: (rng.random((round(n ** (1 / 3)),) * 3),), differentiate=True),
     ]
 }

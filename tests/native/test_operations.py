@@ -167,6 +167,19 @@ def test_matmul(dtype):
     check(lambda a, b: (a @ b, a[0, :1] @ b[0]), *first, others=[operands(*shapes) for shapes in others])
 
 
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_complex_products_go_to_the_real_kernels(dtype):
+    a, b = ((rng.random(shape) + 1j * rng.random(shape)).astype(dtype) for shape in [(3, 19, 7), (7, 22)])
+    others = [(a[:1, :1], b[:, :1]), (a[:, :, :1], b[:1]), (a[:, :, :0], b[:0])]
+    found = check(lambda a, b: (a @ b, b.T @ a.mT, a[0] @ b + a[-1, :, ::-1] @ b), a, b, others=others)
+    assert "a complex product is made as a real one" in "".join(found.notes)
+
+
+def test_reductions_of_transposed_operands():
+    a, v = rng.random((300, 1100)), rng.random(300)
+    check(lambda a, v: (a.T @ v, a[:9].T.sum(1), np.exp(a.T).max(1), a.reshape(5, 60, -1).T.sum((0, 2))), a, v)
+
+
 def test_a_size_of_one_broadcasts_at_run_time():
     shapes_ = [(4, 19), (1, 19), (4, 1), (1, 1), (0, 19), (3, 19)]
     calls = [(rng.random(a), rng.random(b)) for a, b in itertools.product(shapes_, repeat=2)]

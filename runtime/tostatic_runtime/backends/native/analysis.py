@@ -15,12 +15,16 @@ class Analysis:
 
     `written`: the arrays that something would like to overwrite.
     `in_memory`: those that will have to be stored, and why. Storing one as soon as it is made lets that fuse.
+    `patches`: those that go into the parts of a `patched`, which can read a formula at several places in one pass.
+    `unordered`: the sums that a gradient's loop keeps in scalars, whose terms may be added in any order.
     """
 
     def __init__(self, body: Block) -> None:
         self.free: dict[Block, list[Value]] = {}
         self.written: set[Value] = set()
         self.in_memory: dict[Value, str] = {}
+        self.patches: set[Value] = set()
+        self.unordered: set[Node] = set()
         self._uses: Counter[Value] = Counter()
         self._visit(body, "it is a result")
 
@@ -57,6 +61,9 @@ class Analysis:
         for start, carry, end in zip(node.inputs[2:], body.args[1:], body.yields[1:], strict=True):
             if carry in self.written or (carry.type.kind is Kind.ARRAY and self._adds_to(carry, end)):
                 self.written.update((start, carry))
+            if node.infallible and (last := end.producer) and last.op.name == "add" and carry in last.inputs:
+                is_float = not end.type.shape and end.type.dtype.char in "fd"
+                self.unordered.update([last] if is_float and self._uses[carry] == self._uses[end] == 1 else [])
 
     def _adds_to(self, carry: Value, end: Value) -> bool:
         """Whether `end` is a new sum that nothing else keeps, so that a loop could hold it in one place for free."""
@@ -69,6 +76,8 @@ class Analysis:
 
     def _visit_op(self, node: Node) -> None:
         name = node.op.name
+        if name == "patched" or (node.op.elementwise and node.output in self.patches):
+            self.patches.update(node.inputs)
         if name in _WRITES:
             self.written.add(node.inputs[0])
         elif name == "list_put":

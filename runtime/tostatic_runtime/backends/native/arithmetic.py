@@ -26,6 +26,7 @@ class Operation(NamedTuple):
 _OPERATIONS: dict[tuple[str, str], Operation] = {}
 _REAL, _INTEGER = "biuf", "biu"
 _CALL_COST = 200
+_LONG_KERNEL = 3000  # in lines
 
 
 def operation(name: str, dtypes: Sequence[DType]) -> Operation | None:
@@ -60,6 +61,21 @@ def _intrinsic(name: str) -> Callable[..., Value]:
 
 def _libm(name: str) -> Callable[..., Value]:
     return functools.partial(vector_math.call_libm, name)
+
+
+def _inlined_unless_long(emit: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """A kernel that is long already calls one copy of the function, which compiles far sooner."""
+
+    def apply(x: Value) -> Value:
+        module, name = x.fn.module, f"{emit.__name__}.{x.type.mangled}"
+        if x.fn.length < _LONG_KERNEL:
+            return emit(x)
+        if name not in module:
+            with module.function(name, x.type, [x.type], attributes="noinline") as fn:
+                fn.ret(emit(*fn.arguments))
+        return x.fn.call(name, x.type, x)
+
+    return apply
 
 
 def _constant(answer: bool) -> Callable[[Value], Value]:
@@ -247,7 +263,7 @@ _define("power_of_array", "f", _power_of_array, 100)
 for _name in ("floor", "ceil", "trunc", "rint", "copysign"):
     _define(_name, "f", _intrinsic(_name))
 for _name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"):
-    _define(_name, "f", getattr(vector_math, _name), 20, _libm(_name))
+    _define(_name, "f", _inlined_unless_long(getattr(vector_math, _name)), 20, _libm(_name))
 for _name in ("erfc", "log2", "log10", "cbrt", "hypot", "nextafter"):
     _define(_name, "f", _libm(_name), _CALL_COST)
 for _name in ("sin", "cos", "tan", "tan2", "cosh"):

@@ -59,13 +59,32 @@ class Apply(NamedTuple):
     dtype: DType
 
 
-Term: TypeAlias = Read | Uniform | Apply
+class Within(NamedTuple):
+    """`inside` where the integer `test` is negative, else `outside`.
+
+    `inside` may stray from its buffers elsewhere, and reads nothing there. Under `is_shortcut` it is only a quicker
+    way to what `outside` gives.
+    """
+
+    test: Term
+    inside: Term
+    outside: Term
+    is_shortcut: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return self.inside.dtype
+
+
+Term: TypeAlias = Read | Uniform | Apply | Within
 Layout: TypeAlias = Callable[[Shape], tuple[Dim, Shape]]
 
 
 def operands_of(term: Term) -> Sequence[Term]:
     if isinstance(term, Read):
         return () if term.shift is None else (term.shift,)
+    if isinstance(term, Within):
+        return term.test, term.inside, term.outside
     return term.operands if isinstance(term, Apply) else ()
 
 
@@ -81,6 +100,8 @@ def reads(term: Term) -> list[Read]:
 
 def cost(term: Term) -> int:
     """Simple instructions for each element, apart from plain loads."""
+    if isinstance(term, Within):
+        return 2 + cost(term.inside)
     own = term.operation.cost if isinstance(term, Apply) else 4 * isinstance(term, Read) * bool(operands_of(term))
     return own + sum(map(cost, operands_of(term)))
 
@@ -88,6 +109,9 @@ def cost(term: Term) -> int:
 def rewritten(term: Term, change: Callable[[Read], Term]) -> Term:
     if isinstance(term, Apply):
         return Apply(term.operation, tuple(rewritten(operand, change) for operand in term.operands), term.dtype)
+    if isinstance(term, Within):
+        test, inside, outside = (rewritten(operand, change) for operand in operands_of(term))
+        return Within(test, inside, outside, term.is_shortcut)
     if isinstance(term, Read):
         return change(term if term.shift is None else term._replace(shift=rewritten(term.shift, change)))
     return term

@@ -18,7 +18,8 @@ from .rules.products import pack_for_loop
 from .values import Index, Value
 
 _LARGEST_TERM = 48
-_TRIPS_BETWEEN_POLLS = 4096
+_CHEAPER_THAN_A_PASS = 12  # in instructions for each element
+_TRIPS_BETWEEN_POLLS, _NODES_BETWEEN_POLLS = 4096, 2**18
 _FUEL_FOR_A_TRIP = 1024
 
 
@@ -37,7 +38,7 @@ class BlockWriter:
             frame.node, frame.dying = node, dict.fromkeys(v for v in reading[position] if last[v] == position)
             for value, held in zip(node.outputs, self._results(frame, node), strict=True):
                 frame.define(value, held)
-                _store_if_better(frame, value, uses[value], self.analysis.in_memory.get(value))
+                _store_if_better(frame, value, uses[value], self.analysis)
             frame.dying.update(dict.fromkeys(value for value in node.outputs if value not in last))
             frame.end_node()
         frame.node, frame.dying = None, dict.fromkeys(block.yields)
@@ -47,6 +48,9 @@ class BlockWriter:
             return self._branch(frame, node)
         if node.op is WHILE:
             return self._loop(frame, node)
+        if node in self.analysis.unordered:
+            a, b = map(frame.register, node.inputs)
+            return [frame.fn.pure(a.type, f"fadd reassoc {a}, {b.text}")]
         if (rule := rule_for(node)) is None:
             frame.unit.left_to_numpy.append(str(node.attrs.get("function", node.op.name)))
             return boundary.call_back(frame, node)
@@ -127,7 +131,7 @@ def _settle(frame: Frame, values: Sequence[ir.Value]) -> None:
             frame.element(value)
 
 
-def _store_if_better(frame: Frame, value: ir.Value, uses: int, needed_for: str | None) -> None:
+def _store_if_better(frame: Frame, value: ir.Value, uses: int, analysis: Analysis) -> None:
     """Decide whether a new value stays a formula. A stage that stores it may yet be fused with those that read it."""
     array = frame.values[value]
     if not isinstance(array, Array):
@@ -135,10 +139,12 @@ def _store_if_better(frame: Frame, value: ir.Value, uses: int, needed_for: str |
     if not array.shape:
         if not frame.is_waiting(array):
             frame.element(value)
-    elif needed_for and cost(array.term):
+    elif (needed_for := analysis.in_memory.get(value)) and cost(array.term):
         frame.stored(value, needed_for)
     elif sum(1 for _ in subterms(array.term)) > _LARGEST_TERM:
         frame.stored(value, "its formula has grown long")
+    elif value in analysis.patches and uses * cost(array.term) <= _CHEAPER_THAN_A_PASS:
+        return
     elif uses > 1 and not _is_cheap(array):
         frame.stored(value, "it is used more than once, and costs more to compute again than to read")
 
@@ -154,7 +160,9 @@ def _is_cheap(array: Array) -> bool:
 def _trips(frame: Frame, body: Block, count: Index) -> Iterator[tuple[Value, Callable[[Value], None]]]:
     """A counted loop that spends fuel: an innermost one only between runs of trips, so that those stay tight."""
     fn, is_innermost = frame.fn, not any(node.op is WHILE for node in body.walk())
-    is_short = isinstance(count, int) and count <= _TRIPS_BETWEEN_POLLS
+    nodes = 1 + sum(1 for _ in body.walk())
+    run = min(_TRIPS_BETWEEN_POLLS, 1 + _NODES_BETWEEN_POLLS // nodes)
+    is_short = isinstance(count, int) and count <= run
     if not frame.unit.is_in_loop:
         runtime.spend(frame.heap, count * len(body.nodes) if is_short else runtime.FIRST_FUEL + 1)
     was_in_loop, frame.unit.is_in_loop = frame.unit.is_in_loop, True
@@ -164,11 +172,11 @@ def _trips(frame: Frame, body: Block, count: Index) -> Iterator[tuple[Value, Cal
         stop = count
         if is_innermost and not is_short:
             start = position.value
-            stop = position.value = start + fn.minimum(count - start, _TRIPS_BETWEEN_POLLS)
+            stop = position.value = start + fn.minimum(count - start, run)
         with fn.range(start, stop) as index:
             if not is_innermost:
                 runtime.spend(frame.heap, _FUEL_FOR_A_TRIP)
             yield index, leave_if
         leave_if(stop is count or stop >= count)
-        runtime.spend(frame.heap, _TRIPS_BETWEEN_POLLS * len(body.nodes))
+        runtime.spend(frame.heap, run * nodes)
     frame.unit.is_in_loop = was_in_loop

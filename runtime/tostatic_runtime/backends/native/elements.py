@@ -27,9 +27,10 @@ class Lanes(NamedTuple):
 
     width: int = 1
     inside: Index | None = None
+    only: Value | None = None  # a mask that loads obey, in place of that count
 
     def mask(self, fn: Function) -> Value | None:
-        return None if self.inside is None else fn.first_lanes(self.inside, self.width)
+        return self.only if self.only is not None or self.inside is None else fn.first_lanes(self.inside, self.width)
 
 
 SCALAR = Lanes()
@@ -100,6 +101,8 @@ def load(pointer: Value, dtype: DType, stride: Index = 1, lanes: Lanes = SCALAR)
     fn, width = pointer.fn, lanes.width
     if pointer.type.lanes > 1:
         return _each_part(pointer, dtype, lambda part: part.load(width, lanes.mask(fn)))
+    if lanes.only is not None:
+        return _load_only(pointer, dtype, stride, lanes, lanes.only)
     if width == 1 or _is(stride, 0):
         return _each_part(pointer, dtype, Value.load)
     if isinstance(stride, Value):
@@ -155,6 +158,18 @@ def _doubled(lanes: Lanes) -> Lanes:
 
 def _each_part(pointer: Value, dtype: DType, read: Callable[[Value], Value]) -> Element:
     return Complex(read(pointer), read(pointer + 1)) if dtype.kind == "c" else read(pointer)
+
+
+def _load_only(pointer: Value, dtype: DType, stride: Index, lanes: Lanes, mask: Value) -> Element:
+    fn = pointer.fn
+    if lanes.width == 1 or _is(stride, 0):
+        result = Cell(fn, dtype)
+        with fn.when(mask.any()):
+            result.value = load(pointer, dtype)
+        return result.value
+    if _is(stride, 1) and dtype.kind != "c":
+        return pointer.load(lanes.width, mask)
+    return load(advance(pointer, dtype, lane_numbers(fn, lanes.width) * stride), dtype, stride, lanes)
 
 
 def _load_apart(pointer: Value, dtype: DType, stride: Index, lanes: Lanes) -> Element:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tostatic_runtime.backends.native.pieces import in_pieces
 from tostatic_runtime.backends.native.target import Target, host_target
 from tostatic_runtime.backends.native.values import BOOL, F64, I32, I64, PTR, Index, Operand, Type, Value
 
@@ -148,7 +149,8 @@ class Function:
 
     def definition(self, name: str, result: Type | None, arguments: list[Value], export: bool, attributes: str) -> str:
         signature = f"{result.text if result else 'void'} @{name}({', '.join(map(repr, arguments))})"
-        body = "\n".join([*self._allocas, *self._lines, "unreachable" if result else "ret void"])
+        lines = in_pieces(name, arguments, self._allocas, self._lines, self._register_types, self.module.define_once)
+        body = "\n".join([*lines, "unreachable" if result else "ret void"])
         return f"define {'dso_local' if export else 'internal'} {signature} nounwind {attributes} {{\n{body}\n}}"
 
     # Values

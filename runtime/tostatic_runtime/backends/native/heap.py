@@ -24,11 +24,14 @@ _NEXT_FREE = OWNERS
 FROZEN = -1
 
 # The words of a heap.
-_NEXT_IDLE, _BLOCKS, _BYTES, FUEL, THREAD_STATE, NEXT_SIGNAL_CHECK, KEPT, PENDING, JUMP_BUFFER = range(9)
+_NEXT_IDLE, _BLOCKS, _BYTES, _LARGE_CALLS, FUEL, THREAD_STATE, NEXT_SIGNAL_CHECK, KEPT, PENDING, JUMP_BUFFER = range(10)
 _FREE_LISTS, _SIZE_CLASSES = JUMP_BUFFER + 71, 256
+_LENT = _FREE_LISTS + _SIZE_CLASSES  # For each class, how many blocks were frozen and have not been made good.
 
-_CACHED_BYTES = 256 * 2**20
+# Past the first size a heap grows only by what one call needs at once. It keeps up to the second, for a few calls.
+_CACHED_BYTES, _MOST_IDLE_BYTES, _CALLS_BETWEEN_TRIMS = 256 * 2**20, 2**30, 64
 _HUGE_BYTES = 4 * 2**20  # From here on NumPy asks for huge pages too.
+_SMALL_BYTES = 2**16
 _LARGEST_BLOCK = 2**47
 
 
@@ -83,6 +86,7 @@ def freeze(heap: Value, block: Value) -> None:
     with heap.fn.when(block[REFERENCES].ne(FROZEN)):
         _unlink(heap, block)
         block[REFERENCES], block[OWNERS] = FROZEN, 0
+        heap[_LENT + block[SIZE_CLASS]] += 1
     block[OWNERS] += 1
 
 
@@ -99,7 +103,7 @@ def take_heap(fn: Function) -> Value:
     """An idle heap or a new one; null if there is no memory."""
     heap = fn.variable(_idle_heaps(fn)[0].cast(WORDS))
     with fn.if_else(heap.value.eq(0)) as otherwise:
-        heap.value = fn.call("calloc", WORDS, _FREE_LISTS + _SIZE_CLASSES, 8)
+        heap.value = fn.call("calloc", WORDS, _LENT + _SIZE_CLASSES, 8)
         otherwise()
         _idle_heaps(fn)[0] = heap.value[_NEXT_IDLE]
     return heap.value
@@ -115,7 +119,10 @@ def return_heap(heap: Value, failed: Value) -> None:
             cursor.value = block[_NEXT]
             with fn.when(block[REFERENCES] > 0):
                 _shelve(heap, block)
-    fn.call("trim", None, heap)
+    with fn.when(heap[_BYTES] > _CACHED_BYTES, unlikely=True):
+        is_due = (heap[_LARGE_CALLS] % _CALLS_BETWEEN_TRIMS).eq(0)
+        fn.call("trim", None, heap, fn.select(is_due | failed, _CACHED_BYTES, _MOST_IDLE_BYTES))
+        heap[_LARGE_CALLS] += 1
     heap[_NEXT_IDLE], _idle_heaps(fn)[0] = _idle_heaps(fn)[0], heap.cast(I64)
 
 
@@ -124,7 +131,7 @@ def define(module: Module) -> None:
     module.table("tostatic.foreign", I64, [FROZEN] + [0] * (HEADER - 1), export=True)
     with module.function("tostatic.new_block", WORDS, [I64], export=True) as fn:
         _new_block(fn, *fn.arguments)
-    with module.function("trim", None, [WORDS]) as fn:
+    with module.function("trim", None, [WORDS, I64]) as fn:
         _trim(fn, *fn.arguments)
     with module.function("tostatic.allocate", WORDS, [WORDS, I64], export=True) as fn:
         _allocate(fn, *fn.arguments)
@@ -169,8 +176,8 @@ def _allocate(fn: Function, heap: Value, size: Value) -> None:
     with fn.if_else(found.value.ne(0)) as otherwise:
         shelf[0] = found.value[_NEXT_FREE]
         otherwise()
-        with fn.when(size > 2**20):
-            fn.call("trim", None, heap)
+        with fn.when((size > _SMALL_BYTES) & (heap[_BYTES] > _CACHED_BYTES)):
+            fn.call("trim", None, heap, heap[_BYTES] - size)
         found.value = new_frozen_block(size)
         with fn.when(found.value.eq(0)):
             abandon(heap)
@@ -200,16 +207,19 @@ def _own(fn: Function, heap: Value, block: Value, data: Value, size: Value) -> N
 
 
 def _disown(fn: Function, block: Value) -> None:
-    """When its last owner goes, a block joins an idle heap that has room."""
+    """When its last owner goes, a block joins an idle heap that has room, and has lent one of its size."""
     block[OWNERS] -= 1
     with fn.when(block[OWNERS].eq(0)):
         with each_item(block) as item:
             disown(item)
         heap = words(_idle_heaps(fn)[0])
         with fn.when(heap.ne(0)), fn.when(heap[_BYTES] + block[CAPACITY] <= _CACHED_BYTES):
-            _link(heap, block)
-            _shelve(heap, block)
-            fn.ret()
+            lent = heap + _LENT + block[SIZE_CLASS]
+            with fn.when(lent[0] > 0):
+                lent[0] -= 1
+                _link(heap, block)
+                _shelve(heap, block)
+                fn.ret()
         fn.call("free", None, block)
 
 
@@ -223,12 +233,12 @@ def each_item(block: Value) -> Iterator[Value]:
             yield item
 
 
-def _trim(fn: Function, heap: Value) -> None:
-    """Give the free blocks of a heap that has grown too large back to the system."""
-    with fn.when(heap[_BYTES] > _CACHED_BYTES), fn.range(0, _SIZE_CLASSES) as size_class, fn.loop() as leave_if:
+def _trim(fn: Function, heap: Value, limit: Value) -> None:
+    """Give free blocks back to the system until the heap is within `limit`. The largest cost least to have again."""
+    with fn.range(_SIZE_CLASSES - 1, -1, -1) as size_class, fn.loop() as leave_if:
         shelf = heap + _FREE_LISTS + size_class
         block = words(shelf[0])
-        leave_if(block.eq(0))
+        leave_if(block.eq(0) | (heap[_BYTES] <= limit))
         shelf[0] = block[_NEXT_FREE]
         _unlink(heap, block)
         fn.call("free", None, block)

@@ -11,18 +11,19 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from ...ir import Dim, DType, Shape, sizes
 from . import runtime, totals
 from .arrays import Array, Buffer, Read, Uniform, dense_strides
+from .elements import advance
 from .extents import Extents, guess
 from .nest import Nest, step
 from .schedule import Kernel, Stage, keeps_to_row, row_axis
-from .threads import parallel_for, thread_count
-from .values import Index, Value
+from .threads import run_tasks, thread_count
+from .values import I64, Index, Value
 
 _TASK_WORK = 2**17  # in instructions on one 32-bit lane: a few microseconds
 _MOST_TASKS = 64
 _TILE_BYTES = 2**13
 _GRANULE = 32  # Rows that go into vector lanes are cut in multiples of this.
 _LONG_FUNCTION = 1500  # in lines
-_UNNOTICED_WORK = 2**10
+_UNNOTICED_ELEMENTS, _UNNOTICED_WORK = 2**10, 2**13
 
 Temporary = Callable[[DType, Shape], Buffer]
 
@@ -45,27 +46,38 @@ class KernelWriter:
 
     def emit(self, heap: Value, temporary: Temporary) -> None:
         elements = self.rows * max(self.row_sizes, key=guess)
-        if guess(elements) >= _UNNOTICED_WORK or not isinstance(elements, int):
+        is_brief = guess(elements) < _UNNOTICED_ELEMENTS and guess(self.rows * self.row_work) < _UNNOTICED_WORK
+        if not (is_brief and isinstance(elements, int)):
             runtime.spend(heap, self.extents.index(elements))
         threads = 1 if self.is_one_task else thread_count()
         scratch = {b: temporary(b.dtype, (threads, stride * self.tile + 64)) for b, stride in self.tiled.items()}
         if self.is_one_task:
             with self._outlined_if_long():
                 return self._task(0, self.rows, scratch, 0)
-        tasks, span = self._cut()
-        most = tasks if isinstance(tasks, int) else _MOST_TASKS
+        self._share(scratch, temporary)
+
+    def _share(self, scratch: dict[Buffer, Buffer], temporary: Temporary) -> None:
+        """Give each task a total of its own. If there turns out to be one task, it is run here, straight into place."""
+        fn, (tasks, span) = self.fn, self._cut()
+        is_alone, most = self.extents.equal(tasks, 1), tasks if isinstance(tasks, int) else _MOST_TASKS
         partials = {}
         for stage in self.across_rows:
             is_fixed = isinstance(stage.output.size, int) and stage.output.size <= 4
             partials[stage.output] = temporary(stage.output.dtype, (most if is_fixed else tasks, stage.output.size))
-        with parallel_for(self.fn, self.extents.index(tasks)) as (task, thread), self.extents.scope():
-            for buffer, partial in partials.items():
-                self._data[buffer] = self._part(partial, task)
+        firsts = {b: fn.select(is_alone, self._whole(b), self._whole(partial)) for b, partial in partials.items()}
+        with fn.closure(I64, I64) as body, self.extents.scope():
+            task, thread = body.arguments
+            for buffer, first in firsts.items():
+                self._data[buffer] = advance(first, buffer.dtype, task * self.extents.index(buffer.size))
             start = task * self.extents.index(span)
             self._task(start, self.extents.piece(self.rows, start, span), scratch, thread)
         self._data.clear()
-        for stage in self.across_rows:
-            self._combine_partials(stage, partials[stage.output], tasks)
+        with fn.if_else(is_alone) as otherwise, self.extents.scope():
+            run_tasks(fn, body.function, body.context, 1)
+            otherwise()
+            run_tasks(fn, body.function, body.context, self.extents.index(tasks))
+            for stage in self.across_rows:
+                self._combine_partials(stage, partials[stage.output], tasks)
 
     # Planning
 
@@ -133,16 +145,17 @@ class KernelWriter:
             yield
         self.fn.call(closure.function, None, closure.context)
 
-    def _part(self, buffer: Buffer, position: Index, less: Index = 0) -> Value:
+    def _whole(self, buffer: Buffer) -> Value:
         assert buffer.data is not None
-        return step(buffer.data, Read(buffer, 0, ()), position * self.extents.index(buffer.shape[1]) - less)
+        return buffer.data
 
     def _task(self, start: Index, count: Dim, scratch: dict[Buffer, Buffer], thread: Index) -> None:
         for stage in self.across_rows if self.tile else ():
             self._clear(stage, self._shape(stage.shape), 0)
         with self._tiles(start, count) as (first, rows):
             for buffer, stride in self.tiled.items():
-                self._data[buffer] = self._part(scratch[buffer], thread, first * self.extents.index(stride))
+                position = thread * self.extents.index(scratch[buffer].shape[1]) - first * self.extents.index(stride)
+                self._data[buffer] = advance(self._whole(scratch[buffer]), buffer.dtype, position)
             for loop in self.loops:
                 self._loop(loop, first, rows)
 

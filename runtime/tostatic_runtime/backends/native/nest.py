@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ...ir import Dim, Shape, sizes
 from . import totals
-from .arrays import Apply, Buffer, Read, Term, Uniform, operands_of, reads, subterms
-from .elements import SCALAR, Element, Lanes, advance, lane_numbers, load, partwise, store, width_of
+from .arrays import Apply, Buffer, Read, Term, Uniform, Within, operands_of, reads
+from .elements import SCALAR, Cell, Element, Lanes, advance, lane_numbers, load, partwise, store, width_of
 from .extents import Extents, guess, is_multiple
 from .schedule import Stage
 from .totals import Total
@@ -36,6 +36,8 @@ def evaluate(term: Term, places: dict[Read, Place], lanes: Lanes, known: dict[Te
         return term.element
     if (found := known.get(term)) is not None:
         return found
+    if isinstance(term, Within):
+        return (_shortcut if term.is_shortcut else _masked)(term, places, lanes, known)
     operands = [evaluate(operand, places, lanes, known) for operand in operands_of(term)]
     if isinstance(term, Apply):
         width = max(map(width_of, operands))
@@ -44,6 +46,35 @@ def evaluate(term: Term, places: dict[Read, Place], lanes: Lanes, known: dict[Te
         found = _read(term, places[term], lanes, *operands)  # type: ignore[arg-type]
     known[term] = found
     return found
+
+
+def _shortcut(term: Within, places: dict[Read, Place], lanes: Lanes, known: dict[Term, Element]) -> Element:
+    if lanes.inside is not None:
+        return evaluate(term.outside, places, lanes, known)
+    # A box that holds the first lane and the last holds them all.
+    scalars = {each: element for each, element in known.items() if width_of(element) == 1}
+    first = {read: places[read] for read in reads(term.test)}
+    last = {read: Place(at + stride * (lanes.width - 1)) for read, (at, stride) in first.items()}
+    holds = (_test(term, first, SCALAR, dict(scalars)) & _test(term, last, SCALAR, scalars)) < 0
+    result = Cell(holds.fn, term.dtype, width=lanes.width)
+    with holds.fn.if_else(holds, likely=True) as otherwise:
+        result.value = evaluate(term.inside, places, lanes, dict(known))
+        otherwise()
+        result.value = evaluate(term.outside, places, lanes, dict(known))
+    return result.value
+
+
+def _masked(term: Within, places: dict[Read, Place], lanes: Lanes, known: dict[Term, Element]) -> Element:
+    holds = (_test(term, places, lanes, known) < 0).splat(lanes.width)
+    mask = holds if (tail := lanes.mask(holds.fn)) is None else holds & tail
+    inside = evaluate(term.inside, places, lanes._replace(only=mask), {})
+    return partwise(lambda a, b: mask.fn.select(mask, a, b), inside, evaluate(term.outside, places, lanes, known))
+
+
+def _test(term: Within, places: dict[Read, Place], lanes: Lanes, known: dict[Term, Element]) -> Value:
+    test = evaluate(term.test, places, lanes, known)
+    assert isinstance(test, Value)
+    return test
 
 
 def _read(read: Read, place: Place, lanes: Lanes, shift: Value | None = None) -> Element:
@@ -74,9 +105,7 @@ class Nest:
         self.extents, self.fn, self.stages, self.unstored = extents, extents.fn, stages, unstored
         self.cost = sum(stage.cost for stage in stages)
         self.reductions = [stage for stage in stages if stage.combine]
-        widest = max(
-            term.dtype.itemsize for stage in stages for term in subterms(stage.term) if _is_varying(term, stage)
-        )
+        widest = max(_widest(stage.term) for stage in stages)
         self.width = max(self.fn.module.target.vector_bytes // min(widest, 8), 1)
         self.shape, self.strides = _merged(shape, strides)
         self._put_last(min(reversed(range(len(self.shape))), key=self._lane_cost))
@@ -200,7 +229,10 @@ class Nest:
         known: dict[Term, Element] = {}
 
         def visit(term: Term) -> None:
-            if all(read in places and read.buffer not in written for read in reads(term)):
+            if isinstance(term, Within):
+                visit(term.test)
+                visit(term.outside)
+            elif all(read in places and read.buffer not in written for read in reads(term)):
                 evaluate(term, places, SCALAR, known)
             else:
                 for operand in operands_of(term):
@@ -231,8 +263,11 @@ class Nest:
         store(place.at, dtype, element, place.stride, lanes)
 
 
-def _is_varying(term: Term, stage: Stage) -> bool:
-    return term is stage.term or not isinstance(term, Uniform)
+def _widest(term: Term) -> int:
+    """The bytes of the widest element that it computes with, constants and positions aside."""
+    operands = (term.inside,) if isinstance(term, Within) else operands_of(term)
+    is_free = [isinstance(x, Uniform) or (isinstance(x, Read) and x.buffer is None) for x in operands]
+    return max([term.dtype.itemsize, *(_widest(x) for x, free in zip(operands, is_free, strict=True) if not free)])
 
 
 def _merged(shape: Shape, strides: dict[Read, Shape]) -> tuple[Shape, dict[Read, Shape]]:

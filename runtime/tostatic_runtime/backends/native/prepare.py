@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, MAX_INT, Block, Node, Value, active, tracing
+from ...ir import INT, Block, Node, Value, active, tracing
 from ...ops import elementwise, indexing, reductions, shapes
 from ...ops.conversion import cast
 from ...ops.symbolic import Staging, Symbolic
 from .elements import HALF
+from .patches import gather_patches
 from .rules import rule_for
 
 _HIGHEST_PLAIN_POWER = 8
@@ -23,6 +24,7 @@ def prepare(block: Block) -> None:
     for node in block.nodes:
         for inner in node.blocks:
             prepare(inner)
+    gather_patches(block)
     block.nodes = _postponed([simple for node in block.nodes for simple in _expanded(node)])
 
 
@@ -91,9 +93,12 @@ def _position_of(extreme: Callable[..., Any], x: Symbolic, *, axis: int) -> Any:
     best = indexing.index(
         extreme(x, axes=(axis,)), key=tuple(None if k == axis else indexing.ALL for k in range(x.ndim))
     )
-    places = indexing.index(shapes.iota(shape[axis]), key=(indexing.ALL, *[None] * (x.ndim - 1 - axis)))
+    # Positions as narrow as the elements leave the vectors as many lanes.
+    fits = isinstance(shape[axis], int) and shape[axis] < 2**31
+    dtype = np.dtype(np.int32) if fits and x.dtype.itemsize <= 4 else INT
+    places = indexing.index(shapes.iota(shape[axis]).astype(dtype), key=(indexing.ALL, *[None] * (x.ndim - 1 - axis)))
     is_best = ufuncs[np.logical_or](ufuncs[np.equal](x, best), ufuncs[np.isnan](x))
-    return reductions.min_(elementwise.where(is_best, places, INT.type(MAX_INT)), axes=(axis,))
+    return reductions.min_(elementwise.where(is_best, places, dtype.type(np.iinfo(dtype).max)), axes=(axis,))
 
 
 def _sum_to(x: Symbolic, *dims: Symbolic) -> Any:

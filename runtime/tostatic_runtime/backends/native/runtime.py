@@ -29,7 +29,7 @@ _DENSE_AND_ALIGNED, _OWNS_DATA, _WRITEABLE = 0x101, 0x4, 0x400
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 _METH_FASTCALL = 0x80
 
-FIRST_FUEL, _REFILL = 2**15, 2**22
+FIRST_FUEL, _REFILL = 2**15, 2**17
 _IMPOSSIBLE_WORK = 2**44  # in elements: NumPy could not have allocated them
 _SIGNAL_PERIOD_NS = 50_000_000
 _COPIED_BYTES = 4096  # A smaller result is copied out; a larger one keeps its block.

@@ -26,7 +26,7 @@ class Stage:
     """
 
     def __init__(self, target: Array, source: Array, node: Node | None, why: str, combine: str = "") -> None:
-        axes = _loop_order(target, is_reduction=bool(combine))
+        axes = _loop_order(target, source, is_reduction=bool(combine))
         if axes != list(range(len(source.shape))):
             shape = tuple(1 if axis is None else source.shape[axis] for axis in axes)
             target, source = target.picked(shape, axes), source.picked(shape, axes)
@@ -127,16 +127,25 @@ def can_take_over(kernel: Kernel, new: Buffer, old: Buffer) -> bool:
     )
 
 
-def _loop_order(target: Array, is_reduction: bool) -> list[int | None]:
-    """Unit axes go. A short reduction into many elements is cut along the axes that it keeps."""
+def _loop_order(target: Array, source: Array, is_reduction: bool) -> list[int | None]:
+    """Unit axes go. A reduction follows its source's memory, but a short one is cut along the axes that it keeps."""
     shape, strides = target.shape, target.view.strides
-    axes: list[int | None] = [axis for axis, dim in enumerate(shape) if dim != 1]
-    kept = [axis for axis in range(len(shape)) if strides[axis] != 0]
+    axes = [axis for axis, dim in enumerate(shape) if dim != 1]
+    kept = [axis for axis in axes if strides[axis] != 0]
     if is_reduction and kept:
-        leading, outputs = (guess(sizes.product(dims)) for dims in (shape[: kept[0]], [shape[k] for k in kept]))
+        axes = _memory_order(source, axes)
+        first_kept = next(k for k, axis in enumerate(axes) if axis in kept)
+        leading, outputs = (guess(sizes.product(shape[k] for k in some)) for some in (axes[:first_kept], kept))
         if leading < _FEW_ROWS and outputs > 32 * _FEW_ROWS:
-            axes = [*kept, *(axis for axis in axes if axis not in kept)]
-    return axes or [None]
+            axes.sort(key=lambda axis: axis not in kept)
+    return [*axes] or [None]
+
+
+def _memory_order(source: Array, axes: list[int]) -> list[int]:
+    """The axes by falling stride, if the reads that move along them all agree on that."""
+    full = [read.strides for read in reads(source.term) if read.buffer and all(read.strides[k] != 0 for k in axes)]
+    orders = {tuple(sorted(axes, key=lambda k: -abs(guess(strides[k])))) for strides in full}
+    return list(orders.pop()) if len(orders) == 1 else axes
 
 
 def _must_follow(item: Stage | Call, earlier: Stage | Call) -> bool:

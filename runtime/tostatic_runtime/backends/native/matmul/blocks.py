@@ -1,9 +1,9 @@
-"""The shared code between a call site and the kernels. It walks blocks, and packs operands on its own stack."""
+"""The shared code between a call site and the kernels. It walks blocks, and packs operands in a workspace."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
-from tostatic_runtime.backends.native import threads
+from tostatic_runtime.backends.native import threads, workspace
 from tostatic_runtime.backends.native.emit import Function, Module
 from tostatic_runtime.backends.native.matmul import kernels, layout, packing
 from tostatic_runtime.backends.native.matmul import plan as planning
@@ -19,6 +19,7 @@ from tostatic_runtime.backends.native.matmul.plan import (
 from tostatic_runtime.backends.native.values import I64, PTR, Index, Type, Value
 
 _STRIP_ROWS = 8 * TILE_ROWS  # Rows of a block that are packed and multiplied together.
+_STAGE_AT, _PACKED_A_AT = 282 * 1024, 485 * 1024  # In the workspace, which starts with the packed B.
 
 
 class Job(NamedTuple):
@@ -48,7 +49,7 @@ def split_terms(module: Module, element: Type) -> None:
     with layout.exported(module, "split_terms", element, [PTR]) as fn:
         job, p = _read_job(fn.arguments[0], element)
         kernel = job.routine(ROUTINES.index(kernels.scaled_rows))
-        partial = Matrix(fn.stack(element, TERM_PARTS * kernels.LONGEST_VECTOR), p.n, 1)
+        partial = Matrix(workspace.part(fn, element, TERM_PARTS * kernels.LONGEST_VECTOR), p.n, 1)
         with threads.parallel_for(fn, TERM_PARTS) as (part, _):
             first, stop = part * p.k // TERM_PARTS, (part + 1) * p.k // TERM_PARTS
             with fn.range(first, stop, kernels.LONGEST_VECTOR) as term:
@@ -124,7 +125,7 @@ def _multiply_block(fn: Function, job: Job, plan: Plan, p: Product, top: Value, 
 
 
 def _packed_if(fn: Function, job: Job, b_packer: Index, b: Matrix, k: Index, n: Index) -> Matrix:
-    buffer = fn.stack(b.element, B_BLOCK_BYTES // b.element.size + fn.module.lanes(b.element) * DEEPEST_BLOCK)
+    buffer = workspace.part(fn, b.element, B_BLOCK_BYTES // b.element.size + fn.module.lanes(b.element) * DEEPEST_BLOCK)
     packs = fn.value(b_packer) >= 0
     with fn.when(packs):
         fn.call(job.routine(b_packer), None, *b.arguments, k, n, buffer)
@@ -136,7 +137,7 @@ def _multiply_strip(fn: Function, job: Job, plan: Plan, p: Product) -> None:
     element, lanes = p.c.element, fn.module.lanes(p.c.element)
     stages = fn.value(plan.stages_c).ne(0)
     width = fn.select(stages, fn.maximum(p.n, lanes), p.n)
-    stage = Matrix(fn.stack(element, _STRIP_ROWS * (WIDEST_BLOCK + lanes)), width, 1)
+    stage = Matrix(workspace.part(fn, element, _STRIP_ROWS * (WIDEST_BLOCK + lanes), offset=_STAGE_AT), width, 1)
     target = _select(fn, stages, stage, p.c)
     _multiply_rows(fn, job, plan, replace(p, c=target, n=width, accumulate=fn.select(stages, 0, p.accumulate)))
     with fn.when(stages):
@@ -146,7 +147,7 @@ def _multiply_strip(fn: Function, job: Job, plan: Plan, p: Product) -> None:
 
 def _multiply_rows(fn: Function, job: Job, plan: Plan, p: Product) -> None:
     """The whole tiles of A may be packed; other rows are read where they are."""
-    buffer = fn.stack(p.a.element, _STRIP_ROWS * DEEPEST_BLOCK)
+    buffer = workspace.part(fn, p.a.element, _STRIP_ROWS * DEEPEST_BLOCK, offset=_PACKED_A_AT)
     packed_rows = fn.select(fn.value(plan.packs_a).ne(0), p.m - p.m % TILE_ROWS, 0)
     with fn.when(packed_rows > 0):
         fn.call(job.routine(ROUTINES.index(packing.pack_a)), None, *p.a.arguments, packed_rows, p.k, buffer)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
+
 import numpy as np
 
-from ....ir import Kind, Node
+from ....ir import Dim, Kind, Node
 from .. import arithmetic, boundary
 from ..arithmetic import Operation
 from ..arrays import Array, Uniform, applied
@@ -17,7 +20,13 @@ from .products import accumulated
 from .reductions import extreme
 from .registry import ANY_ELEMENTWISE, rule
 
-_CHECKED_INSTRUCTIONS = {"add": "sadd", "subtract": "ssub", "multiply": "smul", "negative": "ssub"}
+# The instruction that tells of an overflow, and the op on sizes.
+_ON_INTEGERS: dict[str, tuple[str, Callable[..., Dim]]] = {
+    "add": ("sadd", operator.add),
+    "subtract": ("ssub", operator.sub),
+    "multiply": ("smul", operator.mul),
+    "negative": ("ssub", operator.neg),
+}
 
 
 @rule("const")
@@ -97,19 +106,20 @@ def _scalar(frame: Frame, node: Node, operation: Operation) -> Held:
     operands, type, extents = [frame.element(value) for value in node.inputs], node.output.type, frame.extents
     if type.dtype.kind == "i" and operation.name == "power" and node.errors:
         require(frame, frame.register(node.inputs[1]) >= 0)
-    if operation.name in _CHECKED_INSTRUCTIONS and node.errors:
-        size = None if type.known is None else extents.resolve(type.known)
-        if size is None or not extents.is_modest(size):
-            return _exact(frame, operation.name, [frame.register(value) for value in node.inputs])
+    if operation.name in _ON_INTEGERS and type.dtype == np.int64 and type.known is not None:
+        instruction, on_sizes = _ON_INTEGERS[operation.name]
+        size = extents.define(type.known, on_sizes(*map(frame.dim, node.inputs)))
+        if node.errors and not extents.is_modest(size):
+            return _exact(frame, instruction, [frame.register(value) for value in node.inputs])
     if operation.name in ("maximum", "minimum") and type.dtype == np.int64 and type.known is not None:
         size = getattr(extents, operation.name)(*map(frame.dim, node.inputs))
         return extents.value(extents.define(type.known, size))
     return (operation.scalar or operation.emit)(*operands)
 
 
-def _exact(frame: Frame, name: str, operands: list[Value]) -> Value:
+def _exact(frame: Frame, instruction: str, operands: list[Value]) -> Value:
     """Arithmetic on Python ints, which raises where an int64 would wrap."""
-    fn, callee = frame.fn, f"llvm.{_CHECKED_INSTRUCTIONS[name]}.with.overflow.i64"
+    fn, callee = frame.fn, f"llvm.{instruction}.with.overflow.i64"
     a, b = [fn.value(0), *operands][-2:]
     fn.module.declarations[callee] = f"declare {{i64, i1}} @{callee}(i64, i64)"
     pair = f"{{i64, i1}} {fn.pure(I64, f'call {{i64, i1}} @{callee}({a}, {b})').text}"

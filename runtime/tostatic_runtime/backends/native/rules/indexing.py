@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from .... import ir
 from ....ir import INT, Dim, Node, Shape, sizes
-from ....ops.indexing import Key
 from .. import arithmetic
 from ..arithmetic import Operation
 from ..arrays import Array, Read, Term, Uniform, applied, reads, rewritten
 from ..boundary import require
 from ..elements import load, store
-from ..extents import guess
 from ..frame import Frame, Held
 from ..nest import step
+from ..patches import is_most
 from .broadcasting import broadcast, common_shape, operand
 from .keys import Selection, select
 from .reductions import binary, each_index, extreme
@@ -26,7 +24,8 @@ _FROM_FRONT = Operation("wrap", lambda index, length: index.fn.select(index < 0,
 
 @rule("index")
 def _index(frame: Frame, node: Node) -> Held:
-    return select(frame, node, node.inputs[1:]).of(frame.array(node.inputs[0]))
+    x, *operands = node.inputs
+    return select(frame, x, node.attrs["key"], operands).of(frame.array(x))
 
 
 def _can_write(node: Node) -> bool:
@@ -36,7 +35,7 @@ def _can_write(node: Node) -> bool:
 @rule("update", when=_can_write)
 def _update(frame: Frame, node: Node) -> Held:
     x, new, *operands = node.inputs
-    part = select(frame, node, operands)
+    part = select(frame, x, node.attrs["key"], operands)
 
     def source(base: Array) -> Array:
         found = broadcast(frame, frame.array(new), part.shape)
@@ -50,8 +49,7 @@ def _update(frame: Frame, node: Node) -> Held:
     is_box = part.steps == tuple((axis, 1) for axis in range(len(old.shape)))
     if is_box and part.shape == old.shape:
         return source(old)
-    is_most = is_box and not operands and _is_most(node.attrs["key"], old.shape)
-    if is_most and old.is_stored and _overlapping(source(old), part.of(old)):
+    if is_most(node.attrs["key"], old.shape) and old.is_stored and _overlapping(source(old), part.of(old)):
         return _assembled(frame, old, part, source(old))
     result = frame.writable(x)
     target = part.of(result)
@@ -61,14 +59,6 @@ def _update(frame: Frame, node: Node) -> Held:
         frame.wait_for(result.buffers)
         store(frame.address(target.view), result.dtype, frame.element_at(source(result)))
     return result
-
-
-def _is_most(key: Key, shape: Shape) -> bool:
-    """Whether fixed slices are likely to take more than half of an array."""
-    lengths = [guess(dim) for dim in shape]
-    return 2 * math.prod(len(range(n)[slice(*entry)]) for n, entry in zip(lengths, key, strict=True)) > math.prod(
-        lengths
-    )
 
 
 def _assembled(frame: Frame, old: Array, part: Selection, source: Array) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .... import ir
-from ....ir import Dim, Node, Shape, sizes
+from ....ir import Dim, Shape, sizes
 from ....ops import indexing
 from ..arrays import Array
 from ..extents import Extents
@@ -30,9 +30,9 @@ class Selection(NamedTuple):
         return array.viewed(self.shape, layout)
 
 
-def select(frame: Frame, node: Node, operands: Sequence[ir.Value]) -> Selection:
-    """What the node's key picks from its first operand."""
-    key, lengths = node.attrs["key"], frame.array(node.inputs[0]).shape
+def select(frame: Frame, x: ir.Value, key: indexing.Key, operands: Sequence[ir.Value]) -> Selection:
+    """What a key picks from `x`."""
+    lengths = frame.array(x).shape
     starts: list[Dim] = []
     shape: list[Dim] = []
     steps: list[tuple[int, Dim] | None] = []
@@ -48,7 +48,7 @@ def select(frame: Frame, node: Node, operands: Sequence[ir.Value]) -> Selection:
         else:
             starts.append(_position(frame, entry, lengths[len(starts)]))
     if shape:
-        types = [value.type for value in (node.inputs[0], *operands)]
+        types = [value.type for value in (x, *operands)]
         shape = list(map(frame.extents.define, indexing.index.infer(*types, key=key).shape, shape))
     return Selection(tuple(starts), tuple(shape), tuple(steps))
 
@@ -58,6 +58,8 @@ def _from_front(extents: Extents, index: Dim, length: Dim) -> Dim:
         return index
     if extents.holds(-1 - index):
         return index + length
+    if (checked := extents.resolve(sizes.function_of("position", index, length))) is not None:
+        return checked
     number = extents.value(index)
     return extents.name(extents.fn.select(number < 0, number + extents.index(length), number))
 

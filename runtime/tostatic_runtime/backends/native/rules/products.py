@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ....ir import Node
 from .. import arithmetic, runtime
+from ..arithmetic import Operation
 from ..arrays import Array, applied
-from ..elements import part_type
+from ..elements import Complex, part_type
 from ..extents import guess
 from ..frame import Frame, Held, where
 from ..matmul import Matrix, matmul, pack, packed_size, packing_pays
@@ -16,6 +17,7 @@ from .registry import rule
 
 _SMALLEST_PRODUCT = 128  # in multiplications: below this, calling a kernel costs more than the work
 _LARGEST_PACKED = 2**20  # in elements
+_TIMES_I = Operation("times_i", lambda z: Complex(-z.imag, z.real), 1)
 
 
 class Product(Call):
@@ -27,16 +29,32 @@ class Product(Call):
 
     def emit(self) -> None:
         frame, index = self.frame, self.frame.extents.index
-        *batch, m, n = map(index, self.result.shape)
+        *batch, m, n, k = map(index, (*self.result.shape, self.a.shape[-1]))
         a, b, c = (_matrix(frame, array) for array in (self.a, self.b, self.result))
         runtime.spend(frame.heap, index(self.result.size + self.a.size + self.b.size))
-        b = frame.unit.packed.get((self.b.shape, self.b.view), b)
-        matmul(frame.fn, a, b, c, m, n, index(self.a.shape[-1]), batch=batch, accumulate=self.accumulate)
+        b, parts = frame.unit.packed.get((self.b.shape, self.b.view), b), _parts(self.result)
+        matmul(frame.fn, a, b, c, m, n * parts, k * parts, batch=batch, accumulate=self.accumulate)
 
 
 def _matrix(frame: Frame, array: Array) -> Matrix:
-    *batch, row, column = map(frame.extents.index, array.view.strides)
-    return Matrix(frame.address(array.view), row, column, tuple(batch))
+    """Complex numbers must lie densely along their rows, and count as twice as many real ones."""
+    parts = _parts(array)
+    *batch, row, column = (frame.extents.index(stride * parts) for stride in array.view.strides)
+    return Matrix(frame.address(array.view), row, column if parts == 1 else 1, tuple(batch))
+
+
+def _parts(array: Array) -> int:
+    return 2 if array.dtype.kind == "c" else 1
+
+
+def _with_rotated_rows(frame: Frame, b: Array) -> Array:
+    """After each row, `1j` times that row. Read as real numbers, `a` times this is the complex product."""
+    *batch, k, n = b.shape
+    result = frame.new_buffer(b.dtype, (*batch, 2 * k, n)).whole()
+    for first, rows in enumerate([b, applied(_TIMES_I, b.dtype, b)]):
+        every_other = result.viewed(b.shape, lambda s, first=first: (first * s[-2], (*s[:-2], 2 * s[-2], s[-1])))  # type: ignore[misc]
+        frame.write(every_other, rows, "a complex product is made as a real one", family=frame.node)
+    return result
 
 
 @rule("matmul", when=lambda node: arithmetic.operation("multiply", [node.output.type.dtype] * 2))
@@ -45,12 +63,14 @@ def _matmul(frame: Frame, node: Node) -> Held:
     check(frame, frame.extents.equal(k, other_k))
     batch, dtype = common_shape(frame, [tuple(a_batch), tuple(b_batch)]), node.output.type.dtype
     # A product with a vector is bound by memory, and gains more from fusion than from a kernel.
-    is_loop = dtype.kind != "f" or 1 in (m, n, k) or guess(m * n * k) < _SMALLEST_PRODUCT
+    is_loop = dtype.kind not in "fc" or 1 in (m, n, k) or guess(m * n * k) < _SMALLEST_PRODUCT
+    is_complex = dtype.kind == "c" and not is_loop
     for value, repeats in zip(node.inputs, (n, m), strict=True):
         if repeats != 1 or not is_loop:
-            frame.stored(value, "matmul reads each element many times")
+            frame.stored(value, "matmul reads each element many times", dense=is_complex)
     a, b = (frame.array(value) for value in node.inputs)
-    a, b = broadcast(frame, a, (*batch, m, k)), broadcast(frame, b, (*batch, other_k, n))
+    b = _with_rotated_rows(frame, b) if is_complex else b
+    a, b = broadcast(frame, a, (*batch, m, k)), broadcast(frame, b, (*batch, *b.shape[-2:]))
     if is_loop:
         rank, shape = len(batch), (*batch, m, k, n)
         factors = a.picked(shape, [*range(rank + 2), None]), b.picked(shape, [*range(rank), None, rank, rank + 1])

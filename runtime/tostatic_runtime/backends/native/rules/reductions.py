@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .. import arithmetic, runtime, totals
 from ..arithmetic import Operation
 from ..arrays import Array, Uniform, applied
 from ..elements import Cell, load, part_type, store
+from ..emit import Variable
 from ..frame import Frame, Held
 from ..values import I64, Value
 from .broadcasting import check
@@ -116,14 +117,29 @@ def _search(frame: Frame, node: Node) -> Held:
     def is_before(a: Value, b: Value) -> Value:
         return (a < b) | (b.ne(b) & a.eq(a))  # NaN sorts last.
 
+    count, place = frame.extents.value(edges.shape[0]), fn.variable(0)
     with each_index(frame, items.shape) as index:
         item = frame.register_at(items, *index).cast(type)
-        low, high = fn.variable(0), fn.variable(frame.extents.index(edges.shape[0]))
-        with fn.loop() as leave_if:
-            leave_if(low.value >= high.value)
-            middle = (low.value + high.value) >> 1
-            edge = frame.register_at(edges, middle).cast(type)
-            is_above = is_before(edge, item) if node.attrs["side"] == "left" else ~is_before(item, edge)
-            low.value, high.value = fn.select(is_above, middle + 1, low.value), fn.select(is_above, high.value, middle)
-        frame.address(result.view, *index).store(low.value)
+
+        def is_above(position: Value) -> Value:
+            edge = frame.register_at(edges, position).cast(type)
+            return is_before(edge, item) if node.attrs["side"] == "left" else ~is_before(item, edge)
+
+        with fn.when(count > 0):
+            _bisect(place, count, is_above)
+        frame.address(result.view, *index).store(place.value)
     return result
+
+
+def _bisect(place: Variable, count: Value, is_above: Callable[[Value], Value]) -> None:
+    """Move `place` to the number of edges that an item is above. For items in order it is often there already."""
+    fn, old = count.fn, place.value
+    stays = (old.eq(0) | is_above(fn.maximum(old - 1, 0))) & (old.eq(count) | ~is_above(fn.minimum(old, count - 1)))
+    with fn.when(~stays):
+        low, length = fn.variable(0), fn.variable(count)
+        with fn.loop() as leave_if:
+            leave_if(length.value <= 1)
+            half = length.value >> 1
+            low.value += half & -is_above(low.value + half - 1).cast(I64)  # A branch would be mispredicted.
+            length.value -= half
+        place.value = low.value + is_above(low.value).cast(I64)
