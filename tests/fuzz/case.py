@@ -52,9 +52,9 @@ def arguments(call, make=None):
 
 
 def data(seed, shape, dtype, flavour):
-    """An array next to an unreadable page. "exact" values tie, "smooth" ones do not, and "wild" ones are extreme."""
+    """An array whose "exact" values tie, whose "smooth" ones do not, and whose "wild" ones are extreme."""
     rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
-    array = fenced(math.prod(shape), dtype, at_end=seed % 4).reshape(shape)
+    array = np.empty(shape, dtype)
     if dtype.kind in "fc":
         parts = rng.normal(size=(2, *shape)) if flavour == "smooth" else rng.integers(-10, 11, (2, *shape)) / 4
         array[...] = parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0]
@@ -63,4 +63,11 @@ def data(seed, shape, dtype, flavour):
     if flavour == "wild" and dtype.kind in "fiu":
         extremes = [np.nan, np.inf, -np.inf, -0.0] if dtype.kind == "f" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
         np.copyto(array, rng.choice(np.array(extremes, dtype), shape), where=rng.random(shape) < 0.25)
+    return array
+
+
+def fenced_data(seed, shape, dtype, flavour):
+    """The same, next to an unreadable page. That is only for native code: NumPy itself reads past some arrays."""
+    array = fenced(math.prod(shape), dtype, at_end=seed % 4).reshape(shape)
+    array[...] = data(seed, shape, dtype, flavour)
     return array

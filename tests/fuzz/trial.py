@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import tostatic as ts
+from fuzz.case import data, fenced_data
 from fuzz.outcomes import Difference, difference, observe
 from fuzz.rounding import is_explained_by_rounding
 from fuzz.slopes import NoSlope, slope_difference
@@ -83,7 +84,7 @@ class _Trial:
     def check_values(self, route):
         fn = getattr(self, route)
         for call, expected in self.expected.items():
-            found = observe(fn, call)
+            found = observe(fn, call, fenced_data if route == "native" else data)
             unlike = difference(found, expected)
             if not unlike:
                 self.counts["calls that raise alike" if expected.error else "calls that return alike"] += 1
