@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tostatic_runtime.execute import Compiled
 
 if TYPE_CHECKING:
-    from .capture.capture import Capture
+    from .capture.entry import Capture
 
 
 def explain(name: str, captures: Sequence[tuple[Capture, str]]) -> str:

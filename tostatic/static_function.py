@@ -11,7 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, Self, TypeVar, overload
 
 from tostatic_runtime.backends import BACKENDS
 from tostatic_runtime.eager import ValueAndGrad
@@ -24,7 +24,8 @@ from .capture.boundary.hints import Hints
 from .spec import match_specs
 
 if TYPE_CHECKING:
-    from .capture.capture import Call, Capture
+    from .capture.capture import Call
+    from .capture.entry import Capture
     from .nn import Layer
 
 P = ParamSpec("P")
@@ -41,6 +42,12 @@ class _Switch:
     on = os.environ.get("TOSTATIC_DISABLE", "") in ("", "0")
 
 
+class _Options(NamedTuple):
+    input_spec: Sequence[Any] | None
+    backend: str
+    fallback: str
+
+
 def enable_to_static(flag: bool) -> None:
     """With False, every converted function runs as it was written."""
     _Switch.on = bool(flag)
@@ -54,7 +61,7 @@ class StaticFunction(Generic[P, R]):
 
     def __init__(self, fn: Callable[P, R], input_spec: Sequence[Any] | None, backend: str, fallback: str) -> None:
         functools.update_wrapper(self, fn, updated=())
-        self._options = input_spec, backend, fallback
+        self._options = _Options(input_spec, backend, fallback)
         if _Switch.on:  # now, so that the first call is quick; not sooner, so that `import tostatic` is
             importlib.import_module(".capture.capture", __package__)
             importlib.import_module(f"tostatic_runtime.backends.{'native' if backend == 'native' else 'interpreter'}")
@@ -84,21 +91,21 @@ class StaticFunction(Generic[P, R]):
             return self.__wrapped__(*args, **kwargs)
         args, kwargs = self._positional(args, kwargs)
         tried: set[Callable[..., Any]] = set()
-        reason = "it is the first call"
+        missed = None
         while True:
             for entry in [entry for entry in self._entries if entry not in tried]:
                 if type(result := entry(args, kwargs)) is not Miss:
                     return result
                 tried.add(entry)
-                reason = f"it is no longer true that {result.guard}"
+                missed = result
             with compiler_lock:
-                if tried.issuperset(self._entries) and not self._add_capture(args, kwargs, reason):
+                if tried.issuperset(self._entries) and not self._add_capture(args, kwargs, missed):
                     break
         return self.__wrapped__(*args, **kwargs)
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Specs go by position, so arguments that have one must be passed so."""
-        if self._options[0] is None or not kwargs:
+        if self._options.input_spec is None or not kwargs:
             return args, kwargs
         bound = inspect.signature(_innermost(self.__wrapped__)).bind(*args, **kwargs)
         return bound.args, bound.kwargs
@@ -110,21 +117,21 @@ class StaticFunction(Generic[P, R]):
         code = getattr(inspect.unwrap(fn), "__code__", None)
         names = code.co_varnames[isinstance(fn, MethodType) : code.co_argcount] if code else ()
         labels = [*names, *(f"args[{k}]" for k in range(len(names), len(args)))][: len(args)]
-        specs = match_specs(self._options[0] or (), args[self._is_method :], labels[self._is_method :])
+        specs = match_specs(self._options.input_spec or (), args[self._is_method :], labels[self._is_method :])
         return Call(self.__wrapped__, args, kwargs, labels, specs)
 
-    def _add_capture(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> bool:
+    def _add_capture(self, args: tuple[Any, ...], kwargs: dict[str, Any], missed: Miss | None) -> bool:
         """False if the function is to run eagerly instead."""
         from .capture.capture import capture
 
-        _, backend, fallback = self._options
+        reason = f"it is no longer true that {missed.guard}" if missed else "it is the first call"
         try:
             if self._capture_count >= MOST_CAPTURES:
                 cure = "pass what changes as an array, or declare run-time sizes with `input_spec`."
                 raise LimitError(f"This function was captured {MOST_CAPTURES} times. This time, {reason}.", cure)
-            found, self._hints = capture(self._describe_call(args, kwargs), self._hints, backend)
+            found, self._hints = capture(self._describe_call(args, kwargs), self._hints, self._options.backend)
         except ConversionError as error:
-            if fallback == "error":
+            if self._options.fallback == "error":
                 raise
             self._runs_eagerly = True
             warnings.warn(
@@ -163,11 +170,7 @@ class StaticFunction(Generic[P, R]):
             with compiler_lock:
                 misses = [found.fetch(args, kwargs) for found, _ in self._captures]
                 if all(type(miss) is Miss for miss in misses):
-                    self._add_capture(
-                        args,
-                        kwargs,
-                        f"it is no longer true that {misses[-1].guard}" if misses else "it is the first call",
-                    )
+                    self._add_capture(args, kwargs, misses[-1] if misses else None)
         return explain(getattr(self, "__name__", "function"), self._captures)
 
     def __set_name__(self, owner: type, name: str) -> None:

@@ -20,7 +20,8 @@ from tostatic_runtime.ops.effects import certain_failure, error_text
 
 from ..capture.boundary.guards import Miss
 from ..capture.boundary.hints import Hints
-from ..capture.capture import Call, Capture, capture
+from ..capture.capture import Call, capture
+from ..capture.entry import Capture
 from ..nn import Layer
 from ..static_function import StaticFunction, _BoundMethod, _innermost
 from .signatures import Signature, StandIns, captured_signature, declared_signature
@@ -90,7 +91,7 @@ def _known_signatures(fn: Any) -> list[Signature]:
     static = fn.func if is_bound else fn
     if not isinstance(static, StaticFunction):
         return []
-    declared = static._options[0]
+    declared = static._options.input_spec
     captured = [captured_signature(found.arguments, is_bound) for found, _ in reversed(static._captures)]
     captured = [each for signature in captured for each in signature.generalised()]
     return captured or ([] if declared is None else [declared_signature(declared)])

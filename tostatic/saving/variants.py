@@ -18,8 +18,8 @@ from tostatic_runtime.ops.effects import host
 from tostatic_runtime.passes import remove_dead_code
 
 from ..capture.boundary.results import Template
-from ..capture.capture import Capture, OuterWrite
 from ..capture.control.raising import raise_in_full
+from ..capture.entry import Capture, OuterWrite
 from ..capture.state.forms import Form, container_parts
 from .signatures import ARGUMENT_CURE, StandIns, preorder
 
