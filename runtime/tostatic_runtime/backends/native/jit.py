@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import hashlib
+import mmap
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -16,14 +18,18 @@ from tostatic_runtime.locking import compiler_lock
 # The generators emit vector code themselves, so little is left to do but to put variables in registers.
 LEAN_PASSES = ("sroa", "simplify_cfg")
 
+# Room for LLVM to work in. Compiling was measured to take about ten times the size of the text.
+_SPARE_BYTES, _BYTES_PER_CHARACTER = 2**22, 24
+
 _libraries: dict[Hashable, "Code"] = {}
+_unused_engines: list[llvm.ExecutionEngine] = []
 
 
 class Code:
     """Loaded machine code, which is unmapped when this object dies. `code[name]` is an export's address."""
 
     def __init__(self, engine: llvm.ExecutionEngine, exports: list[str], from_cache: bool) -> None:
-        self._engine = engine
+        weakref.finalize(self, _discard, engine).atexit = False
         self.addresses: dict[str, int] = {name: engine.get_global_value_address(name) for name in exports}
         self.from_cache = from_cache
 
@@ -46,6 +52,7 @@ def load(module: Module, passes: tuple[str, ...] = LEAN_PASSES) -> Code:
     key = hashlib.sha256(f"{llvm.llvm_version_info} {module.target} {passes}\n{text}".encode()).hexdigest()
     with compiler_lock:
         cached = object_cache.read(key)
+        _require_memory(_SPARE_BYTES + (4 * len(cached) if cached else _BYTES_PER_CHARACTER * len(text)))
         code = cached or _compile(text, module.target, passes)
         if not cached:
             object_cache.write(key, code)
@@ -64,6 +71,25 @@ def library(target: Target, define: Callable[..., None], *options: Hashable) -> 
             define(module, *options)
             _libraries[key] = load(module)
         return _libraries[key]
+
+
+def _discard(engine: llvm.ExecutionEngine) -> None:
+    """This runs in any thread. It must neither wait for a compilation nor be inside LLVM when the process forks."""
+    _unused_engines.append(engine)
+    if compiler_lock.acquire(blocking=False):
+        try:
+            while _unused_engines:
+                _unused_engines.pop().close()
+        finally:
+            compiler_lock.release()
+
+
+def _require_memory(size: int) -> None:
+    """LLVM aborts the process when an allocation fails, so ask first."""
+    try:
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
+    except OSError:
+        raise MemoryError(f"compiling this program needs {size >> 20} MB of free memory") from None
 
 
 def _compile(text: str, target: Target, passes: tuple[str, ...]) -> bytes:

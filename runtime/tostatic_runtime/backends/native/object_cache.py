@@ -13,17 +13,18 @@ MAX_BYTES = 128 * 2**20
 MAX_FILES = 4096
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _OUR_FILES = re.compile(r"[0-9a-f]{64}\.(o|\w+\.partial)")
-_SWEEP_ONE_IN = 16
+_SWEEP_ONE_IN, _ALWAYS_SWEPT_BYTES = 16, 2**18
 
 
 def read(key: str) -> bytes | None:
     """The code stored under `key`, a SHA-256 in hex, if it is whole and only this user could have written it."""
     try:
         path = cache_directory() / f"{key}.o"
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            if not _is_private(os.fstat(file.fileno())):
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+            status = os.fstat(file.fileno())
+            if not _is_private(status) or status.st_size > MAX_BYTES:
                 return None
-            stored = file.read(MAX_BYTES) or b""
+            stored = file.read(status.st_size)
     except OSError:
         return None
     code = stored[_CHECKSUM_BYTES:]
@@ -44,15 +45,16 @@ def write(key: str, code: bytes) -> None:
             os.replace(partial, directory / f"{key}.o")
         finally:
             Path(partial).unlink(missing_ok=True)
-        # Listing a full cache takes longer than a small compilation, so only some writes do it.
-        if int(key, 16) % _SWEEP_ONE_IN == 0:
+        # Listing a full cache takes longer than a small compilation, so only some of those do it.
+        if len(code) > _ALWAYS_SWEPT_BYTES or int(key, 16) % _SWEEP_ONE_IN == 0:
             _evict(directory)
 
 
 def cache_directory() -> Path:
     root = os.environ.get("TOSTATIC_CACHE_DIR") or platformdirs.user_cache_dir("tostatic")
     directory = Path(root, f"objects-{os.geteuid()}")
-    directory.mkdir(0o700, parents=True, exist_ok=True)
+    for each in (directory.parent, directory):
+        each.mkdir(0o700, parents=True, exist_ok=True)
     if not _is_private(directory.stat()):
         raise PermissionError(f"other users can write to {directory}")
     return directory
@@ -72,7 +74,7 @@ def cached_files(directory: Path) -> list[tuple[float, int, Path]]:
     for path in directory.iterdir():
         with contextlib.suppress(FileNotFoundError):
             if _OUR_FILES.fullmatch(path.name):
-                status = path.stat()
+                status = path.lstat()
                 files.append((status.st_mtime, status.st_size, path))
     return files
 
@@ -83,4 +85,5 @@ def _evict(directory: Path) -> None:
     for rank, (_, size, path) in enumerate(sorted(cached_files(directory), reverse=True)):
         total += size
         if total > MAX_BYTES or rank >= MAX_FILES:
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.unlink()
