@@ -42,7 +42,10 @@ def convert(function: FunctionType) -> Converted:
     """Raises NoSource."""
     code = function.__code__
     if id(code) not in _converted:
-        _remember(_converted, code, _convert(code, function.__globals__))
+        try:
+            _remember(_converted, code, _convert(code, function.__globals__))
+        except RecursionError:
+            raise NoSource("its code is nested too deeply to be rewritten") from None
     return _converted[id(code)]
 
 

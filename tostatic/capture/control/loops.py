@@ -15,8 +15,11 @@ from ..state.trace import Trace, current
 from .branches import if_
 from .carries import StagedLoop
 
-MOST_NODES = 100_000  # of one unrolled loop
+MOST_NODES = 100_000  # of one unrolled loop or recursion
 MOST_TRIPS = 1_000_000
+MOST_OPEN_STEPS = 200_000  # trips or recursive calls, where their number is not known beforehand
+MOST_OPEN_TRIPS_WITH_OPS = 25_000
+_SAMPLE = 20  # A loop with a count is judged once it has used this fraction of its allowance.
 _SHORT_NODES, _SHORT_TRIPS, _SHORT_PYTHON_TRIPS = 256, 32, 2000
 _TRIPS_TO_OVERFLOW = 100  # enough for anything that grows as fast as Fibonacci's numbers
 _INT = weak(INT)
@@ -101,13 +104,13 @@ class Loop:
             trace.outside.hints.pinned.add(self.site)  # or an enclosing loop would try to stage it on every pass
 
     def _check_size(self, done: int, nodes: int, failure: ConversionError | None) -> None:
-        trips = self.count if isinstance(self.count, int) and done > 2 * _SHORT_TRIPS else done
-        if nodes * trips > MOST_NODES * done or trips > MOST_TRIPS:
-            raise failure or LimitError(
-                f"This loop cannot stay a loop, and unrolling it takes more than {MOST_NODES:,} ops or "
-                f"{MOST_TRIPS:,} trips.",
-                "loop over an array or a range, and index only arrays with the loop's variable.",
-            )
+        count = self.count if isinstance(self.count, int) and self.count >= done else None
+        most_trips = MOST_TRIPS if count else MOST_OPEN_TRIPS_WITH_OPS if nodes >= done else MOST_OPEN_STEPS
+        is_sampled = done > 1 and (_SAMPLE * nodes > MOST_NODES or _SAMPLE * done > MOST_OPEN_STEPS)
+        trips = count if count and is_sampled else done
+        if nodes * trips > MOST_NODES * done or trips > most_trips:
+            excess = f"{most_trips:,} trips" if trips > most_trips else f"{MOST_NODES:,} ops"
+            raise _too_long(excess, failure)
 
     def _stage(self, trace: Trace, done: int, go: bool | Traced) -> None:
         def trip(index: Traced) -> bool | Traced:
@@ -119,6 +122,18 @@ class Loop:
 
         limit = self.count - done if self.count is not None and self.is_count_fixed else MAX_INT
         StagedLoop(trace, self.site, trip, go is True and not isinstance(limit, Traced)).stage(limit, go)
+
+
+def _too_long(excess: str, failure: ConversionError | None) -> ConversionError:
+    """`failure` is why the loop could not be staged, if that was tried. Its line and its cure are the ones to give."""
+    if failure is None:
+        cure = "loop over an array or a range, and index only arrays with the loop's variable."
+        return LimitError(f"This loop cannot stay a loop, and unrolling it takes more than {excess}.", cure)
+    if "unrolling" not in failure.args[0]:
+        failure.args = (
+            f"{failure.args[0]} So the loop cannot stay a loop, and unrolling it takes more than {excess}.",
+        )
+    return failure
 
 
 def _require_ints_to_fit(block: Block) -> None:

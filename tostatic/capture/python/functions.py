@@ -16,9 +16,10 @@ from tostatic_runtime.errors import LimitError, UnsupportedError
 from tostatic_runtime.ops.purity import HOST_CALL
 
 from ...convert import GLOBALS, OPERATORS, NoSource, convert
+from ..control.loops import MOST_NODES, MOST_OPEN_STEPS
 from ..state.journal import CONTAINERS
 from ..state.storage import new
-from ..state.trace import OWN_FOLDERS, current
+from ..state.trace import OWN_FOLDERS, Recursion, current
 from . import attributes, calls, slots, unconverted
 from .provenance import adopted
 
@@ -66,18 +67,29 @@ def _instantiate(fn: FunctionType) -> Any:
 
 def call_converted(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     trace = current()
-    open_calls = trace.recursion.setdefault(id(fn.__code__), [])
-    if len(set(open_calls)) > MOST_STAGED_RECURSION:
-        raise LimitError(
-            f"`{fn.__name__}` calls itself under a test on run-time values, over {MOST_STAGED_RECURSION} levels deep.",
-            "write it as a loop, with a list as its stack if need be.",
-        )
-    open_calls.append(sum(section.staged for section in trace.sections))
+    recursion = trace.recursion.get(id(fn.__code__))
+    if recursion and recursion.open_calls:
+        recursion.calls += 1
+        if excess := _excess(recursion, trace.work):
+            cure = "write it as a loop, with a list as its stack if need be."
+            raise LimitError(f"`{fn.__name__}` calls itself {excess}.", cure)
+    else:
+        recursion = trace.recursion[id(fn.__code__)] = Recursion(trace.work)
+    recursion.open_calls.append(sum(section.staged for section in trace.sections))
     try:
         result = fn(*args, **kwargs)
     finally:
-        open_calls.pop()
+        recursion.open_calls.pop()
     return adopted(result) if inspect.isgenerator(result) else result
+
+
+def _excess(recursion: Recursion, work: int) -> str:
+    """How it has gone too far, if it has."""
+    if len(set(recursion.open_calls)) > MOST_STAGED_RECURSION:
+        return f"under a test on run-time values, over {MOST_STAGED_RECURSION} levels deep"
+    if work - recursion.work_before > MOST_NODES:
+        return f"so often that unrolling it takes more than {MOST_NODES:,} ops"
+    return f"more than {MOST_OPEN_STEPS:,} times" if recursion.calls > MOST_OPEN_STEPS else ""
 
 
 def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
+import functools
 import itertools
 import os
 import sys
@@ -39,7 +41,11 @@ NOT_THE_USERS = (ConversionError, Restart, RecursionError)
 
 
 def is_users(code: CodeType) -> bool:
-    file = code.co_filename
+    return _is_users_file(code.co_filename)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_users_file(file: str) -> bool:
     in_site_packages = "-packages" in file and not file.startswith(_HIDDEN_FOLDERS[:-1])
     return in_site_packages or not file.startswith(_HIDDEN_FOLDERS)
 
@@ -49,6 +55,18 @@ def source_of(frame: FrameType, line: int) -> Source:
         name for name in frame.f_code.co_qualname.split(".") if not name.startswith("<") and not is_generated(name)
     ]
     return Source(frame.f_code.co_filename, line, names[-1].replace("lambda_", "<lambda>") if names else "<converted>")
+
+
+class _Lines:
+    """The lines of a frame's code. `f_lineno` searches from the top, which is quadratic in a long function."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self.code, self.first = frame.f_code, source_of(frame, frame.f_code.co_firstlineno)
+        self.starts, _, self.lines = zip(*self.code.co_lines(), strict=True)
+
+    def source_at(self, offset: int) -> Source:
+        line = self.lines[bisect.bisect_right(self.starts, offset) - 1]
+        return Source(self.first.file, line or self.first.line, self.first.function)
 
 
 def current() -> Trace:
@@ -74,6 +92,15 @@ class Section:
     sharing: Sequence[Storage] = ()
 
 
+@dataclass
+class Recursion:
+    """The outermost call of a function, and the calls of it that this has led to."""
+
+    work_before: int
+    calls: int = 0
+    open_calls: list[int] = field(default_factory=list)  # how many blocks were staged at each
+
+
 class Trace(Staging):
     outside: Outside
 
@@ -96,8 +123,8 @@ class Trace(Staging):
         self.next_identity = itertools.count(1).__next__  # of buffers
         self.has_runs = False  # until then, no list needs to be searched for one
         self.trips = 0  # made in Python
-        self.recursion: dict[int, list[int]] = {}  # by function: how many blocks were staged at each open call
-        self._users: dict[CodeType, bool] = {}
+        self.recursion: dict[int, Recursion] = {}  # by the id of a function's code
+        self._lines: dict[int, _Lines] = {}  # by the id of a code object, whose hash takes time in its length
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         from .arrays import apply_to_handles
@@ -119,19 +146,18 @@ class Trace(Staging):
 
     def _user_frame(self) -> FrameType | None:
         frame: FrameType | None = sys._getframe(2)
-        while frame:
-            code = frame.f_code
-            if code not in self._users:
-                self._users[code] = is_users(code)
-            if self._users[code]:
-                break
+        while frame and not _is_users_file(frame.f_code.co_filename):
             frame = frame.f_back
         return frame
 
     def where(self) -> Source | None:
         """The user's line that is being traced."""
         frame = self._user_frame()
-        return source_of(frame, frame.f_lineno) if frame else None
+        if frame is None:
+            return None
+        if id(frame.f_code) not in self._lines:
+            self._lines[id(frame.f_code)] = _Lines(frame)
+        return self._lines[id(frame.f_code)].source_at(frame.f_lasti)
 
     def variable_holding(self, is_it: Callable[[Any], bool]) -> str:
         """The name of a variable of the user's, for a message."""
