@@ -113,17 +113,25 @@ def judge_memory(results):
     ]
 
 
+def _warm_up(name, *sizes):
+    for size in (100, *sizes):
+        case = dataclasses.replace(GROWING[name], size=size)
+        contenders.tostatic(case, case.arguments())()
+
+
 def _time_and_memory(name, extra, times):
     case = GROWING[name]
-    small = dataclasses.replace(case, size=100)
-    contenders.tostatic(small, small.arguments())()  # The compiler's own memory would hide the growth.
+    _warm_up(name)
     before = peak_memory()
     (timing,) = time_in_turns(contenders.tostatic(case, case.arguments(extra, times)))
     return timing.seconds, max(peak_memory() - before, 1e6)
 
 
 def grow(name, options):
-    return [in_fresh_process(_time_and_memory, name, options.extra, times) for times in (1, 10)]
+    """With the machine code cached first, since the peak of LLVM's own memory would hide the growth."""
+    with tempfile.TemporaryDirectory() as cache:
+        in_fresh_process(_warm_up, name, *(GROWING[name].size * n + options.extra for n in (1, 10)), cache=cache)
+        return [in_fresh_process(_time_and_memory, name, options.extra, times, cache=cache) for times in (1, 10)]
 
 
 def judge_growth(results):

@@ -140,3 +140,23 @@ def test_masked_work_that_could_fail_elsewhere_keeps_its_mask(backend):
 
 def test_two_negations_cancel(backend):
     assert not named(optimized(lambda x: np.negative(-x), np.array(EDGES), backend=backend), "negative")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_slice_of_a_slice_is_written_where_numpy_writes(seed, backend):
+    rng = np.random.default_rng(seed)
+    step, inner_step = (int(n) for n in rng.integers(1, 4, size=2))
+
+    def nested(x, a, b, c, d):
+        x = x.copy()
+        x[a:b:step][c:d:inner_step] += 100.0
+        x[1:-1][c:][:d] *= 2.0
+        x[-3:][1:] = x[a:][:2]
+        x[a::step][c] = -1.0
+        return x
+
+    static, x = ts.to_static(nested, backend=backend), np.arange(12.0)
+    for bounds in rng.integers(-14, 14, size=(25, 4)):
+        ts.testing.assert_static_matches_eager(static, x, *bounds, gradients=False)
+    writes = [node for node in optimize(static.programs[0]).body.walk() if node.op.name == "update"]
+    assert all(node.output.type.shape == x.shape or node.errors for node in writes)

@@ -6,7 +6,7 @@ import pytest
 import tostatic as ts
 from native.against_interpreter import assert_agree, check, program_of
 from native.fences import fenced
-from tostatic_runtime.ops.indexing import index, update
+from tostatic_runtime.ops.indexing import SLOT, index, update
 
 ONE_PASS = "several writes to it are made in one pass"
 SLICES = [(None, None, None), (1, -1, None), (2, None, None), (None, -2, None), (1, None, None), (None, -1, None)]
@@ -19,10 +19,10 @@ def waived(program):
     return program
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_run_of_writes_agrees_with_the_interpreter(seed):
     rng = np.random.default_rng(seed)
-    ndim, dtype = 1 + seed % 3, ["float64", "float32"][seed % 2]
+    ndim, dtype = 1 + seed // 2 % 2, ["float64", "float32"][seed % 2]
     writes = [(tuple(SLICES[k] for k in rng.integers(6, size=ndim)), rng.random() < 0.7) for _ in range(4)]
 
     def written(x, y):
@@ -42,11 +42,24 @@ def test_any_run_of_writes_agrees_with_the_interpreter(seed):
     assert ONE_PASS in "".join(assert_agree(program_of(written, *calls[0]), calls[0]).notes)
 
 
+@pytest.mark.parametrize("others", [0, 1, -1])
+def test_a_run_of_writes_to_one_row_may_read_any_row(others):
+    def written(x, i):
+        result = x = x * 2
+        for entry in SLICES[1:4]:
+            result = update(result, index(x, i + others, key=(SLOT, SLICES[1])), i, key=(SLOT, entry), add=True)
+        return result
+
+    x = np.random.default_rng(0).random((4, 50))
+    assert_agree(waived(program_of(written, x, 1, run_time_sizes=True)), (x, 1), (x[:, :3], -2), (x[:, :1], 2))
+    assert ONE_PASS in "".join(assert_agree(waived(program_of(written, x, 1)), (x, 1), (x, -2)).notes)
+
+
 def test_elements_outside_a_part_keep_their_bits():
     def written(x, y):
         return update(update(x, y[1:], key=(SLICES[4],), add=True), y[2:], key=(SLICES[2],), add=True)
 
-    x, y = np.full(19, -0.0), np.array([np.nan, *[-0.0] * 18])
+    x, y = np.full(39, -0.0), np.array([np.nan, *[-0.0] * 38])
     (result,) = check(written, x, y).run(x, y)
     assert np.all(result == 0) and np.all(np.signbit(result))
 
@@ -63,3 +76,14 @@ def test_the_gradient_of_a_stencil_is_one_pass_for_each_sweep():
     np.testing.assert_allclose(static(grid)[1], both(grid)[1], rtol=1e-12)
     report = str(static.explain(grid))
     assert report.count(ONE_PASS) == 1 and "written in place" not in report
+
+
+def test_formulas_that_outlive_a_write_share_one_copy_of_what_they_read():
+    def written(x):
+        x = x * 2
+        row = index(x, key=(0, SLICES[0]))
+        formulas = row + 1, row * 3, -row
+        x = update(x, 0.0, key=(0, SLICES[0]))
+        return x.sum(0) + sum(formulas)
+
+    assert "".join(check(written, np.random.default_rng(0).random((4, 50))).notes).count("outlives a write") <= 1

@@ -14,7 +14,7 @@ from typing import TypeAlias
 from ... import ir
 from ...ir import DType, Node, Shape
 from . import heap as memory
-from .arrays import Array, Buffer, Read, Uniform, reads
+from .arrays import Array, Buffer, Read, Term, Uniform, reads, rewritten
 from .elements import SCALAR, Element, part_type, typed
 from .emit import Function
 from .extents import Extents
@@ -198,8 +198,16 @@ class Frame:
         others = [other for other in self.holders[buffer] if other is not value and other not in self.dying]
         if any(self.array(other).fills_buffer for other in others):
             return False
-        for other in others:
-            self.bind(other, self.copy(self.array(other), "it outlives a write to the array that it reads"))
+        why, arrays = "it outlives a write to the array that it reads", [self.array(other) for other in others]
+        views = dict.fromkeys((x.shape, read) for x in arrays for read in reads(x.term) if read.buffer is buffer)
+        if len(views) < len(others) and all(read.shift is None for _, read in views):
+            # Formulas that share what they read are less to copy that way, and can still fuse.
+            copies = {view: self.copy(Array(*view), why).term for view in views}
+            arrays = [_reading_copies(array, copies) for array in arrays]
+        else:
+            arrays = [self.copy(array, why) for array in arrays]
+        for other, array in zip(others, arrays, strict=True):
+            self.bind(other, array)
         return True
 
     def can_overwrite(self, value: ir.Value) -> bool:
@@ -363,6 +371,10 @@ def _describe(writer: KernelWriter) -> list[str]:
         if stage.output not in writer.unstored and stage.output not in writer.tiled:
             lines.append(f"  stores for {where(stage.node)}: {stage.why}")
     return lines
+
+
+def _reading_copies(array: Array, copies: dict[tuple[Shape, Read], Term]) -> Array:
+    return Array(array.shape, rewritten(array.term, lambda read: copies.get((array.shape, read), read)))
 
 
 def _buffers(held: Held) -> Iterable[Buffer]:

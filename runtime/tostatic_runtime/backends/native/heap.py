@@ -119,6 +119,8 @@ def return_heap(heap: Value, failed: Value) -> None:
             cursor.value = block[_NEXT]
             with fn.when(block[REFERENCES] > 0):
                 _shelve(heap, block)
+        with fn.when(fn.call("PyErr_Occurred", PTR).eq(0)):  # Out of memory, so Python needs all that there is.
+            fn.call("trim", None, heap, 0)
     with fn.when(heap[_BYTES] > _CACHED_BYTES, unlikely=True):
         is_due = (heap[_LARGE_CALLS] % _CALLS_BETWEEN_TRIMS).eq(0)
         fn.call("trim", None, heap, fn.select(is_due | failed, _CACHED_BYTES, _MOST_IDLE_BYTES))
@@ -180,7 +182,10 @@ def _allocate(fn: Function, heap: Value, size: Value) -> None:
             fn.call("trim", None, heap, heap[_BYTES] - size)
         found.value = new_frozen_block(size)
         with fn.when(found.value.eq(0)):
-            abandon(heap)
+            fn.call("trim", None, heap, 0)
+            found.value = new_frozen_block(size)
+            with fn.when(found.value.eq(0)):
+                abandon(heap)
         _link(heap, found.value)
     block = found.value
     block[REFERENCES], block[ITEM_STRIDE] = 1, 0

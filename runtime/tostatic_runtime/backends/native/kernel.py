@@ -205,4 +205,6 @@ class KernelWriter:
 
 
 def _work(loop: Sequence[Stage]) -> int:
-    return sum((stage.cost + len(stage.reads)) * max(stage.term.dtype.itemsize // 4, 1) for stage in loop)
+    """A copy counts for more than its instructions: on one thread it would draw its data out of the others' caches."""
+    instructions = sum((stage.cost + len(stage.reads)) * max(stage.term.dtype.itemsize // 4, 1) for stage in loop)
+    return max(instructions, *(2 * stage.term.dtype.itemsize for stage in loop))

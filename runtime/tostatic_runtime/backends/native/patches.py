@@ -1,4 +1,4 @@
-"""Gathers a run of writes, each to most of one array, into a node that makes the result in one pass.
+"""Gathers a run of writes, each to most of one array or of one row of it, into a node that takes one pass.
 
 The gradient of a stencil is such a run: it adds to the array once for each neighbour.
 """
@@ -10,12 +10,12 @@ from collections import Counter
 
 from ...ir import Block, Node, Op, Shape, Value
 from ...ir.graph import structural
-from ...ops.indexing import SLOT, Key, update
+from ...ops.indexing import ALL, SLOT, Key, key_operands, update
 from ...ops.shapes import broadcast
 from .extents import guess
 
 _MOST_WRITES = 32
-_EDGES = 6  # About this many elements along each axis take the slow, masked way.
+_MOST_AXES, _SHORTEST_AXIS = 2, 32  # Past these, too many elements lie near an edge, where loads are slow.
 
 
 class _OwnOp(Op):
@@ -23,7 +23,7 @@ class _OwnOp(Op):
         """No program that is printed or saved has it, so it stays out of the registry."""
 
 
-# `patched(x, *parts, writes)`: `x` after one `update` for each part, with the attributes in `writes`.
+# `patched(x, *parts, *operands, writes)`: `x` after one `update` for each part, with the attributes in `writes`.
 patched = _OwnOp("patched", structural, structural)
 
 
@@ -44,25 +44,35 @@ def gather_patches(block: Block) -> None:
     runs: dict[Value, list[Node]] = {}  # by their results
     for node in writes:
         base = node.inputs[0]
-        continues = uses[base] == 1 and len(runs.get(base, ())) < _MOST_WRITES
+        continues = uses[base] == 1 and 0 < len(runs.get(base, ())) < _MOST_WRITES and _row(runs[base][0]) == _row(node)
         runs[node.output] = [*(runs.pop(base, []) if continues else []), node]
     absorbed = set()
-    for *earlier, last in (run for run in runs.values() if len(run) > 1 or _is_fill(run[0].inputs[0])):
-        run = [*earlier, last]
-        last.inputs = [run[0].inputs[0], *(node.inputs[1] for node in run)]
+    for run in (run for run in runs.values() if len(run) > 1 or _writes_to_fill(run[0])):
+        *earlier, last = run
+        last.inputs = [run[0].inputs[0], *(node.inputs[1] for node in run), *key_operands(last)]
         last.op, last.attrs = patched, {"writes": [node.attrs for node in run]}
         absorbed.update(earlier)
     block.nodes = [node for node in block.nodes if node not in absorbed]
 
 
-def _is_fill(value: Value) -> bool:
-    """Whether even one write to it would take two passes."""
-    return value.producer is not None and value.producer.op is broadcast
+def row_key(key: Key) -> Key:
+    """The key with whole axes in the place of its slices."""
+    return tuple(ALL if type(entry) is tuple else entry for entry in key)
+
+
+def _row(write: Node) -> tuple[Key, list[Value]]:
+    return row_key(write.attrs["key"]), key_operands(write)
+
+
+def _writes_to_fill(write: Node) -> bool:
+    """Then even one write would take two passes."""
+    maker = write.inputs[0].producer
+    return maker is not None and maker.op is broadcast and is_most(write.attrs["key"], write.output.type.shape)
 
 
 def _is_patch(node: Node) -> bool:
-    if node.op is not update or node.errors or node.output.type.dtype.char not in "fd":
+    if node.op is not update or node.errors or node.output.type.dtype.char not in "fd" or None in node.attrs["key"]:
         return False
-    shape = node.output.type.shape
-    is_mostly_inside = 2 * math.prod(max(guess(dim) - _EDGES, 0) for dim in shape) > math.prod(map(guess, shape))
-    return bool(shape) and is_mostly_inside and is_most(node.attrs["key"], shape)
+    slices = [pair for pair in zip(node.attrs["key"], node.output.type.shape, strict=True) if type(pair[0]) is tuple]
+    key, shape = tuple(entry for entry, _ in slices), tuple(dim for _, dim in slices)
+    return 0 < len(shape) <= _MOST_AXES and min(map(guess, shape)) >= _SHORTEST_AXIS and is_most(key, shape)

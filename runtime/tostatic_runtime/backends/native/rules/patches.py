@@ -9,34 +9,56 @@ from ....ir import INT, Node, Shape
 from ..arrays import Apply, Array, Term, Uniform, Within, applied, positions
 from ..elements import literal
 from ..frame import Frame, Held
+from ..patches import row_key
 from .broadcasting import operand
 from .keys import Selection, select
 from .reductions import binary
 from .registry import rule
 
+_WHY = "several writes to it are made in one pass"
+
 
 @rule("patched")
 def _patched(frame: Frame, node: Node) -> Held:
-    x, *parts = node.inputs
-    shape, dtype, writes = frame.array(x).shape, x.type.dtype, node.attrs["writes"]
-    boxes = [select(frame, x, write["key"], []) for write in writes]
+    writes = node.attrs["writes"]
+    x, parts, operands = node.inputs[0], node.inputs[1 : 1 + len(writes)], node.inputs[1 + len(writes) :]
+    row = select(frame, x, row_key(writes[0]["key"]), operands)
+    boxes = [_within_row(select(frame, x, write["key"], operands)) for write in writes]
     for part, box in zip(parts, boxes, strict=True):
         operand(frame, part, box.shape)  # Storing one changes what the others that are the same value read.
-    terms = [_moved(operand(frame, part, box.shape), box.starts, shape) for part, box in zip(parts, boxes, strict=True)]
+    old = frame.array(x)
+    is_read = any(not old.buffers.keys().isdisjoint(frame.array(part).buffers) for part in parts)
+    in_place = len(row.shape) < len(old.shape) or (old.is_stored and frame.is_spare(x) and not is_read)
+    base = frame.writable(x) if in_place else old
+    arrays = [operand(frame, part, box.shape) for part, box in zip(parts, boxes, strict=True)]
+    result = _formula(frame, row.of(base), arrays, boxes, [write.get("add", False) for write in writes])
+    # Its reads stray from their rows, which fusion assumes that none does.
+    frame.flush()
+    if not in_place or any(base.buffer in array.buffers for array in arrays):
+        result = frame.copy(result, _WHY)
+        frame.flush()
+    if in_place:
+        frame.write(row.of(base), result, _WHY)
+        frame.flush()
+    return base if in_place else result
+
+
+def _within_row(box: Selection) -> Selection:
+    return box._replace(starts=tuple(box.starts[step[0]] for step in box.steps if step))
+
+
+def _formula(frame: Frame, old: Array, parts: list[Array], boxes: list[Selection], adds: list[bool]) -> Array:
+    shape, dtype = old.shape, old.dtype
     add, nothing = binary("add", dtype), Uniform(literal(frame.fn, dtype, -0.0), dtype)
-    in_all = anywhere = frame.array(x).term
-    for write, box, term in zip(writes, boxes, terms, strict=True):
-        if write.get("add"):
+    in_all = anywhere = old.term
+    for part, box, is_added in zip(parts, boxes, adds, strict=True):
+        term = _moved(part, box.starts, shape)
+        if is_added:
             in_all = Apply(add, (in_all, term), dtype)
             anywhere = Apply(add, (anywhere, _within(frame, shape, [box], term, nothing)), dtype)
         else:
             in_all, anywhere = term, _within(frame, shape, [box], term, anywhere)
-    formula = _within(frame, shape, boxes, in_all, anywhere)._replace(is_shortcut=True)
-    # Its reads stray from their rows, which fusion assumes that none does.
-    frame.flush()
-    result = frame.copy(Array(shape, formula), "several writes to it are made in one pass")
-    frame.flush()
-    return result
+    return Array(shape, _within(frame, shape, boxes, in_all, anywhere)._replace(is_shortcut=True))
 
 
 def _moved(part: Array, starts: Shape, shape: Shape) -> Term:
