@@ -65,7 +65,7 @@ RARER_ARRAYS = _rules(r"""
     np.pad($array, {1|2|$count}, {'edge'|'reflect'|'wrap'|'symmetric'|constant_values=$scalar})
     np.repeat($name, np.arange(len($it)) % 3, 0) ;; np.{delete($name, $slice_object, 0)|diff($array, 2)}
     np.lib.stride_tricks.sliding_window_view($array, 2, $axis).{sum|max}(-1) ;; $matrix.diagonal({|1|-1}) * 1
-    np.take($array, $integers, mode={'clip'|'wrap'}) ;; $name[np.ix_($indices, [0])] ;; np.tri($count, len($name))
+    np.take($array, $integers % 9, mode={'clip'|'wrap'}) ;; $name[np.ix_($indices, [0])] ;; np.tri($count, len($name))
     np.array($array, {ndmin=2|order='F'|dtype=$dtype}) ;; np.{ascontiguousarray|asfortranarray}($array) * 1
     np.array([*{sorted|reversed}(np.nan_to_num($vector[:4])), $it[0]]) ;; np.block([$array, $array])
 """)
@@ -108,7 +108,7 @@ WRITES = _rules(r"""
     np.{add|add|subtract|maximum}.at($place, $indices, $scalar) ;; np.copyto($place, $fit{|, where=$it > 0})
     $place.{fill($scalar)|sort()} ;; np.fill_diagonal($place, $scalar) ;; $place.flat[$int] = $scalar
     $place[$index], $it[$index] = $vector[:2] ;; $place.flat[$slice] = $scalar ;; $place @= $matrix
-    np.{matmul($matrix, $array|sum($array, 0|clip($array, 0, 1|take($array, [0, 1, 0]}, out=$place)
+    np.{matmul($matrix, $array|clip($array, 0, 1}, out=$place) ;; np.{sum|max}([$place, $like], 0, out=$it)
     np.put_along_axis($place, $it.argmax($axis, keepdims=True), $scalar, $axis) ;; np.place($place, $it > 0, $scalar)
     np.cumsum($place, axis=0, out=$it) ;; np.put($place, $indices, $scalar) ;; np.putmask($place, $it > 0, $scalar)
 """)

@@ -36,7 +36,7 @@ def test_a_seeded_run_finds_no_fault(seed, tmp_path):
 def test_a_fault_that_was_found_stays_mended(path):
     verdict = judge(Case.read(path))
     assert verdict.status == "agreed", verdict
-    assert not verdict.counts["calls that rounding or an undefined cast decides"]
+    assert not verdict.counts["calls that differ as the manual allows"]
 
 
 @pytest.fixture(scope="module")

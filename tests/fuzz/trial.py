@@ -9,8 +9,8 @@ from pathlib import Path
 
 import tostatic as ts
 from fuzz.case import data, fenced_data
+from fuzz.liberties import is_allowed
 from fuzz.outcomes import Difference, difference, observe
-from fuzz.rounding import is_explained_by_rounding
 from fuzz.slopes import NoSlope, slope_difference
 
 ROUTES = ("interpreter", "native", "saved", "gradient")
@@ -90,8 +90,8 @@ class _Trial:
                 self.counts["calls that raise alike" if expected.error else "calls that return alike"] += 1
             elif _is_declined(call, str(found.error)):
                 self.counts["calls that a loaded copy declines"] += 1
-            elif expected.is_undefined or is_explained_by_rounding(self.case, call, found, expected):
-                self.counts["calls that rounding or an undefined cast decides"] += 1
+            elif is_allowed(self.case, call, found, expected):
+                self.counts["calls that differ as the manual allows"] += 1
             else:
                 return Difference(unlike.kind, f"{unlike.detail}\nfor {call}")
         self.counts[f"programs checked: {route}"] += 1

@@ -65,7 +65,7 @@ def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
 def _pin_something(outside: Outside, error: ConversionError) -> bool:
     numbers = {key for keys in outside.inputs.optional.values() for key in keys}
     blamed = choices_behind(error.values, {**outside.inputs.optional, **outside.trace.loops})
-    for choices in (blamed & (numbers | outside.optional_loops), numbers, outside.optional_loops):
+    for choices in (blamed & (numbers | outside.optional), numbers, outside.optional):
         if not choices <= outside.hints.pinned:
             outside.hints.pinned |= choices
             return True

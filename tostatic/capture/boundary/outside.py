@@ -57,7 +57,7 @@ class Outside:
         self.slots: dict[Hashable, Slot] = {}
         self.shadows = Shadows(self)
         self.seen_by_host: set[str] = set()  # labels
-        self.optional_loops: set[Any] = set()
+        self.optional: set[Any] = set()  # choices that may be taken back: loops to stage, views to merge
         self.layout_matters = self.identity_matters = False
         self.converted: dict[int, Any] = {}
         self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one

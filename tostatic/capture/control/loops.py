@@ -89,7 +89,7 @@ class Loop:
                         self._stage(trace, done, go)
                         if not must_stage:
                             _require_ints_to_fit(attempt.block)
-                            trace.outside.optional_loops.add(self.site)
+                            trace.outside.optional.add(self.site)
                         return
                     except ConversionError as error:
                         attempt.keep, failure = False, error if must_stage else failure or error

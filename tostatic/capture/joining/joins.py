@@ -110,7 +110,7 @@ class Join:
         if not any(self._view_family(value) for value, _ in options):
             return family
         if not self.trace.outside.is_pinned(MERGED_VIEWS):
-            self.trace.outside.optional_loops.add(MERGED_VIEWS)
+            self.trace.outside.optional.add(MERGED_VIEWS)
             return family
         return lambda value, side: view_family(value, self.start) or family(value, side)
 

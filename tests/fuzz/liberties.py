@@ -1,11 +1,13 @@
-"""Tells rounding from a fault, by running the function in NumPy with its inexact results a few bits off."""
+"""Tells a fault from rounding, and from a Python int that passes 64 bits."""
 
 import ast
+import functools
 
 import numpy as np
 
 from fuzz.case import LIBRARIES
 from fuzz.outcomes import difference, observe
+from tostatic_runtime.ir import MAX_INT
 
 # Exact where all their terms are short binary fractions, and else dependent on the order of the terms.
 _ACCUMULATED = {"sum", "nansum", "cumsum", "prod", "cumprod", "trace", "dot", "einsum", "convolve", "MatMult"}
@@ -16,10 +18,10 @@ _APPROXIMATED = {
 _RUNS = 12
 
 
-class _Disturbed(ast.NodeTransformer):
+class _Watched(ast.NodeTransformer):
     def _wrapped(self, node, name):
         self.generic_visit(node)
-        call = ast.Call(ast.Name("disturb", ast.Load()), [node, ast.Constant(name)], [])
+        call = ast.Call(ast.Name("watch", ast.Load()), [node, ast.Constant(name)], [])
         return ast.copy_location(call, node)
 
     def visit_Call(self, node):
@@ -46,14 +48,31 @@ def _disturb(rng, value, name):
     return value
 
 
-def is_explained_by_rounding(case, call, found, expected):
-    rng = np.random.default_rng(0)
-    namespace = LIBRARIES | {"disturb": lambda value, name: _disturb(rng, value, name)}
-    tree = ast.fix_missing_locations(_Disturbed().visit(ast.parse(case.source)))
-    exec(compile(tree, "<disturbed>", "exec"), namespace)
-    slack = {}
+def _watched(case, watch):
+    """The function, with `watch(value, name)` in the place of the value of each call and operator."""
+    tree = ast.fix_missing_locations(_Watched().visit(ast.parse(case.source)))
+    exec(compile(tree, "<watched>", "exec"), namespace := LIBRARIES | {"watch": watch})
+    return namespace["f"]
+
+
+def _within_64_bits(value, name):
+    if type(value) is int and abs(value) > MAX_INT:
+        raise OverflowError
+    return value
+
+
+def is_allowed(case, call, found, expected):
+    """Whether a difference is no more than the manual allows."""
+    if isinstance(found.error, OverflowError) and not difference(found, observe(_watched(case, _within_64_bits), call)):
+        return True
+    return expected.is_undefined or _is_rounding(case, call, found, expected)
+
+
+def _is_rounding(case, call, found, expected):
+    """Runs the function with its inexact results a few bits off, to see how much that matters."""
+    disturbed, slack = _watched(case, functools.partial(_disturb, np.random.default_rng(0))), {}
     for _ in range(_RUNS):
-        other = observe(namespace["f"], call)
+        other = observe(disturbed, call)
         if difference(other, expected, dict.fromkeys(expected.leaves, np.inf)):
             return True  # rounding decides a path, a size or an integer
         for path, leaf in expected.leaves.items():
