@@ -27,7 +27,7 @@ def find_function(code: CodeType, namespace: dict[str, Any]) -> tuple[Function, 
     """A copy of the tree that `code` was compiled from, and the name of the class around it."""
     for _ in range(2):
         text = "".join(linecache.getlines(code.co_filename, namespace) or _typed_lines(code))
-        if found := _find_in(text, code):
+        if found := _find_in(text.removeprefix("\ufeff"), code):  # a zip archive's loader leaves a BOM in
             return copy.deepcopy(found[0]), found[1]
         linecache.checkcache(code.co_filename)  # the cached text may be older than a reloaded module
     raise NoSource("its file has changed since it was imported" if text else "its source cannot be found")

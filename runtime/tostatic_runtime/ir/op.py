@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -31,13 +30,17 @@ class _Active(threading.local):
 active = _Active()
 
 
-@contextlib.contextmanager
-def tracing(tracer: Tracer | None) -> Iterator[None]:
-    previous, active.tracer = active.tracer, tracer
-    try:
-        yield
-    finally:
-        active.tracer = previous
+class tracing:
+    """Not a generator: one that Ctrl-C had left suspended would bring its dead tracer back when it was collected."""
+
+    def __init__(self, tracer: Tracer | None) -> None:
+        self.tracer = tracer
+
+    def __enter__(self) -> None:
+        self.previous, active.tracer = active.tracer, self.tracer
+
+    def __exit__(self, *error: object) -> None:
+        active.tracer = self.previous
 
 
 class Dispatching:

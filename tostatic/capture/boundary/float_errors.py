@@ -6,7 +6,6 @@ import contextvars
 from collections.abc import Iterable
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar
 
 from tostatic_runtime.errors import UnsupportedError
 
@@ -27,8 +26,10 @@ def refuse_reporting(modes: Iterable[object]) -> None:
 def guard_error_state(guards: Guards) -> None:
     """NumPy's default is told at a glance; any other setting is looked into."""
     refuse_reporting(np.geterr().values())
-    default = contextvars.Context().run(_extobj_contextvar.get)
-    is_default = f"{guards.call(_extobj_contextvar.get)} is {guards.constant(default)}"
+    changed = contextvars.Context()
+    changed.run(np.seterr, all="ignore")
+    (settings,) = changed  # the variable that NumPy keeps them in
+    is_default = f"{guards.call(settings.get)} is {guards.constant(contextvars.Context().run(settings.get))}"
     guards.require(f"{is_default} or {guards.call(_is_silent)}", "floating-point errors do not raise")
 
 
