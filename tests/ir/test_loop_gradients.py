@@ -102,6 +102,17 @@ def test_elimination_keeps_no_rows(backend):
     assert "sum_to" not in [node.op.name for node in nodes]
 
 
+def test_slices_that_are_overwritten_are_kept_rather_than_their_array(backend):
+    def windows(x):
+        y = x.copy()
+        for i in range(len(y) - 6):
+            y[i : i + 3] *= y[i + 3 : i + 6] + 0.5
+        return np.sum(y)
+
+    nodes = gradient_nodes(windows, square()[0], backend, input_spec=[ts.InputSpec(("n",), "float64")])
+    assert [node.inputs[2].producer.op.name for node in nodes if node.op.name == "list_put"] == ["index"] * 2
+
+
 def test_an_index_that_wraps_round_is_not_taken_to_last(backend):
     def wrapping(x):
         y = x.copy()
@@ -123,6 +134,34 @@ def test_chained_subscripts_cost_one_element_backwards(backend):
 
     nodes = gradient_nodes(through_views, square(), backend)
     assert {node.inputs[1].type.shape for node in nodes if node.op.name == "update"} == {()}
+
+
+def through_a_transpose(x):
+    y = x.copy()
+    for j in range(1, len(y)):
+        y.T[j] += 0.5 * y.T[j - 1] * y[j, 0]
+    return np.sum(y**2)
+
+
+def through_a_reshape(x):
+    y = x.copy()
+    flat = y.reshape(-1)
+    for k in range(1, len(flat), 7):
+        flat[k] += 0.5 * flat[k - 1] * y[0, k % N] if x[0, k % N] > 0.01 else y.T.reshape(N, 2, -1)[1, 1, 0]
+    return np.sum(y**2)
+
+
+def through_index_arrays(x):
+    y = x.copy()
+    for k in range(len(y) - 1):
+        y[:, np.array([k, k + 1, k])] = np.sin(y[:, np.array([k + 1, 0, k + 1])] * np.arange(3))
+    return np.sum(y**2)
+
+
+@pytest.mark.parametrize("fn", [through_a_transpose, through_a_reshape, through_index_arrays])
+def test_a_part_of_a_whole_view_is_added_in_place_backwards(fn, backend):
+    backward = [node for node in gradient_nodes(fn, square(), backend) if node.op.name == "while"][-1]
+    assert all(np.prod(node.output.type.shape) < N * N for node in backward.walk() if node.op.name == "add")
 
 
 def test_a_sum_into_one_element_is_kept_in_a_scalar(backend):

@@ -9,7 +9,8 @@ import pytest
 from native.against_interpreter import assert_agree, check, native, program_of
 from numpy_versions import needs_numpy
 from tostatic_runtime.backends.native import arithmetic
-from tostatic_runtime.ir import INT, Kind
+from tostatic_runtime.backends.native.extents import guess
+from tostatic_runtime.ir import INT, Kind, sizes
 from tostatic_runtime.ops import elementwise, indexing, reductions, shapes
 from tostatic_runtime.ops.conversion import cast
 from tostatic_runtime.ops.indexing import SLOT
@@ -252,3 +253,10 @@ def test_odd_dtypes_are_left_to_numpy():
     assert check(lambda x: x.T[::-1] * x[0, 0], x.astype("f2")).left_to_numpy == ("multiply",)
     if np.dtype(np.longdouble).itemsize > 8:
         assert "add" in check(lambda x: x + x, x.astype(np.longdouble)).left_to_numpy
+
+
+def test_a_slice_of_run_time_length_is_not_guessed_to_be_short():
+    """Or the vector lanes would run across the rows of `u[:, 1:]`."""
+    n, i = sizes.fresh(), sizes.fresh()
+    margin = sizes.function_of("min", 1, n)
+    assert guess(margin) == 1 and min(guess(n - margin), guess(n - i)) >= guess(n) // 2

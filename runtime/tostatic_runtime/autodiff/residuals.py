@@ -9,18 +9,21 @@ value's block had run before.
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..ir import CONST, INT, WHILE, Attrs, Block, Descriptor, Kind, Node, Op, Value, clone_node, sizes, weak
+import numpy as np
+
+from ..ir import CONST, INT, WHILE, Attrs, Block, Descriptor, Dim, Kind, Node, Op, Value, clone_node, sizes, weak
 from ..ops.chains import join_reads, join_writes
 from ..ops.conversion import cast
 from ..ops.effects import hook
-from ..ops.indexing import index, key_operands
+from ..ops.indexing import gather, index, key_operands, scatter, update
 from ..ops.lists import list_attrs, list_get, list_new, list_put, list_sizes
-from ..ops.shapes import broadcast, size
+from ..ops.shapes import broadcast, reshape, size, transpose
 from ..ops.symbolic import Staged, Staging, Symbolic
 from .bounds import outer_size, sized_like
 from .lasting import Lasting, Place
@@ -31,7 +34,7 @@ _CHEAP |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal
 _CHEAP |= {"index", "transpose", "reshape", "broadcast"}
 _CACHED_BYTES = 32 * 1024  # below this, reading a stored result beats computing an exponential again
 _DEEPEST_RECOMPUTATION = 8
-_TYPICAL_SIZE = 32
+_TYPICAL_SIZE, _TYPICAL_SLICE = 32, 8
 
 
 @dataclass(frozen=True)
@@ -118,11 +121,23 @@ class Forward:
             self._finals[node, position] = own
         return self._finals[node, position]
 
+    def whole_views(self, node: Node) -> list[Node]:
+        """The transposes and reshapes, in its own inner block, through which a node reads or writes a part."""
+        views: list[Node] = []
+        block = self.home.get(node.outputs[0]) if node.op in (index, update, gather, scatter) else None
+        while block in self.owner and not self._has_hooks:
+            value = (views[-1] if views else node).inputs[0]
+            if not (value.producer and value.producer.op in (transpose, reshape) and self.home[value] is block):
+                break
+            views.append(value.producer)
+        return views
+
     def can_measure_backwards(self, value: Value) -> bool:
-        """Whether it is a part of an array, picked by a key that costs nothing to have backwards."""
+        """Whether its sizes follow from its operands' sizes, and from a key that costs nothing to have backwards."""
         node = value.producer
-        is_part = node is not None and node.op is index and self.home[value] in self.owner
-        return node is not None and is_part and not self._sources(key_operands(node), 0)
+        if node is None or self.home[value] not in self.owner:
+            return False
+        return not self._sources(key_operands(node), 0) if node.op is index else node.op.elementwise
 
     def is_recomputed(self, value: Value) -> bool:
         if value not in self._recomputed:
@@ -190,7 +205,19 @@ class Forward:
 
 
 def _bytes(value: Value) -> int:
-    return value.type.dtype.itemsize * math.prod(n if isinstance(n, int) else _TYPICAL_SIZE for n in value.type.shape)
+    return value.type.dtype.itemsize * math.prod(map(_likely_size, value.type.shape))
+
+
+def _likely_size(dim: Dim) -> int:
+    """A slice of unknown length may be any part of its array, so the whole must never seem as cheap to keep."""
+    if isinstance(dim, int):
+        return dim
+    return _TYPICAL_SLICE if any(atom.name == "slice" for atoms, _ in dim.terms for atom in atoms) else _TYPICAL_SIZE
+
+
+def _stand_in(value: Value) -> Any:
+    """An array of the same shape, which needs none of its data."""
+    return broadcast(False, *Symbolic(value).shape)
 
 
 @dataclass(frozen=True)
@@ -211,6 +238,7 @@ class Backward(Staging):
         self.open, self.forward, self.infallible = list(open_blocks), forward, True
         self._frames: list[_Frame] = []
         self._fetched: dict[Value, tuple[Value, Block]] = {}
+        self._stand_ins: dict[Value, tuple[Value, Block]] = {}
 
     @contextlib.contextmanager
     def reversing(self, block: Block, position: Value, index: Value | None = None) -> Iterator[None]:
@@ -229,11 +257,16 @@ class Backward(Staging):
         return super().stage(op, operands, attrs)
 
     def _size(self, value: Value, axis: int) -> Value:
-        if not (value.producer and self.forward.can_measure_backwards(value)):
+        node = value.producer
+        if node is None or not self.forward.can_measure_backwards(value):
             return self.lift(self.forward.measure(size, value, {"axis": axis}))
-        base, *operands = value.producer.inputs
-        stand_in = index(broadcast(False, *Symbolic(base).shape), *operands, key=value.producer.attrs["key"])
-        return size(stand_in, axis=axis).value  # type: ignore[no-any-return]
+        if value not in self._stand_ins or self._stand_ins[value][1] not in self.open:
+            if node.op is index:
+                stand_in = index(_stand_in(node.inputs[0]), *key_operands(node), key=node.attrs["key"])
+            else:
+                stand_in = functools.reduce(np.logical_or, [_stand_in(x) for x in node.inputs if x.type.shape])
+            self._stand_ins[value] = stand_in.value, self.block
+        return size(self._stand_ins[value][0], axis=axis).value  # type: ignore[no-any-return]
 
     def lift(self, operand: Any) -> Value:
         value = super().lift(operand)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
 
 from ..errors import GradientError
 from ..ir import IF, WHILE, Block, Kind, Node, Value
 from ..ops.effects import check, hook
-from ..ops.gradients import operand_gradients
+from ..ops.gradients import Patch, operand_gradients
 from ..ops.lists import list_get, list_has, list_put
 from ..ops.symbolic import Symbolic
 from . import lists
@@ -43,7 +45,8 @@ class _Region:
 
     def admit(self, node: Node) -> None:
         """Note the gradients that reversing `node` may change."""
-        for primal in [*node.outputs, *node.inputs]:
+        bases = [view.inputs[0] for view in self.state.builder.forward.whole_views(node)]
+        for primal in [*node.outputs, *node.inputs, *bases]:
             self.before.setdefault(primal, self.state.get(primal))
 
     def close(self) -> None:
@@ -138,7 +141,10 @@ class _Reverse:
             check(False, error=GradientError, message=(str(error),))
             self.builder.block.nodes[-1].infallible = False
             return
-        for value, gradient, is_wanted in zip(node.inputs, found, wanted, strict=True):
+        inputs = list(node.inputs)
+        for view in self.builder.forward.whole_views(node) if wanted[0] else ():
+            inputs[0], found[0] = view.inputs[0], _through(view, found[0])
+        for value, gradient, is_wanted in zip(inputs, found, wanted, strict=True):
             if is_wanted and gradient is not None:
                 state.add(value, gradient, live)
 
@@ -226,6 +232,20 @@ class _Reverse:
 
         first = pack(state, starts, dict(zip(body.args[1:], node.outputs, strict=True)))
         return unpack(builder.loop(trips.value, builder.const(True), first, step))
+
+
+def _through(view: Node, gradient: Any) -> Any:
+    """The gradient of a whole view as one of its base, so that a patch is added in place to the one total."""
+    base, *operands = map(Symbolic, view.inputs)
+
+    def back(viewed: Any) -> Any:
+        assert view.op.write_back
+        return view.op.write_back(base, viewed, *operands, **view.attrs)
+
+    def write(total: Any, *parts: Any, **attrs: Any) -> Any:
+        return back(gradient.write(view.op(total, *operands, **view.attrs), *parts, **attrs))
+
+    return replace(gradient, shape=base.shape, write=write) if isinstance(gradient, Patch) else back(gradient)
 
 
 def _operand(value: Value) -> object:

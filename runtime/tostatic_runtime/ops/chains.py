@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Block, Node, sizes
-from .indexing import ALL, SLOT, Key, fill, index, key_operands, update
-from .shapes import filled
+from ..ir import Block, Kind, Node, sizes
+from .conversion import cast
+from .indexing import ALL, SLOT, Key, fill, index, key_operands, scatter, update
+from .shapes import filled, transpose
 from .symbolic import Staging, Symbolic
 
 
@@ -22,6 +23,10 @@ def join_writes(block: Block) -> None:
     own = set(block.nodes)
     for outer in [node for node in block.nodes if node.op is update]:
         inner = outer.inputs[1].producer
+        if _stores_own_scatter(outer):
+            attrs = {"dtype": outer.output.type.dtype, "kind": Kind.ARRAY}
+            outer.op, outer.inputs, outer.attrs = cast, outer.inputs[1:], attrs
+            continue
         if inner is None or inner not in own or not _is_write_back(outer, inner) or not _can_join(outer, inner):
             continue
         view, new, *operands = inner.inputs
@@ -56,6 +61,17 @@ def _before(node: Node, block: Block) -> Iterator[Staging]:
         yield staging
     position = block.nodes.index(node)
     block.nodes[position:position] = staging.block.nodes
+
+
+def _stores_own_scatter(write: Node) -> bool:
+    """`a[:, positions] = v` scatters into a transpose of `a`, and then stores all of that in `a`."""
+    base, value = write.inputs[:2]
+    is_whole = all(entry == ALL for entry in write.attrs["key"]) and not write.attrs.get("add")
+    if not is_whole or value.type.shape != base.type.shape:
+        return False
+    while value is not base and value.producer and value.producer.op in (transpose, scatter):
+        value = value.producer.inputs[0]
+    return value is base
 
 
 def _is_write_back(outer: Node, inner: Node) -> bool:

@@ -8,7 +8,7 @@ integer operand. Negative numbers and slices past the end mean what they do in N
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,7 +92,7 @@ class Patch:
 
     shape: tuple[Any, ...]
     part: Any
-    write: Op
+    write: Callable[..., Any]
     operands: tuple[Any, ...]
     attrs: Attrs
 

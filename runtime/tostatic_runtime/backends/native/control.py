@@ -70,6 +70,8 @@ class BlockWriter:
 
     def _branch(self, frame: Frame, node: Node) -> list[Held]:
         condition, free = frame.register(node.inputs[0]), self._free_values(node)
+        if condition.known and not node.blocks[0].nodes:  # as when a gradient's sizes turn out to be equal
+            return [frame.values[value] for value in node.blocks[0].yields]
         _settle(frame, free)
         for value in free:
             if value in self.analysis.written and value.type.shape and frame.can_overwrite(value):

@@ -6,6 +6,7 @@ What is known of their signs and ranges lets checks be proved away.
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -23,7 +24,15 @@ def guess(dim: Dim) -> int:
     """A likely magnitude, for choices that affect only speed."""
     if isinstance(dim, int):
         return dim
-    return max(sum(n * _GUESSED_SIZE ** len(atoms) for atoms, n in dim.terms), 1)
+    terms = [n * math.prod(map(_guess_atom, atoms)) for atoms, n in dim.terms]
+    return max(sum(terms), max(map(abs, terms)) // 2, 1)  # Two unknown sizes seldom cancel.
+
+
+@functools.lru_cache(maxsize=4096)
+def _guess_atom(atom: Atom) -> int:
+    if atom.name not in ("min", "max"):
+        return _GUESSED_SIZE
+    return (min if atom.name == "min" else max)(guess(operand or 0) for operand in atom.operands)
 
 
 def is_multiple(dim: Dim, factor: int) -> bool:

@@ -25,7 +25,23 @@ def prepare(block: Block) -> None:
         for inner in node.blocks:
             prepare(inner)
     gather_patches(block)
+    _mark_scratch(block)
     block.nodes = _postponed([simple for node in block.nodes for simple in _expanded(node)])
+
+
+def _mark_scratch(block: Block) -> None:
+    """Find each `scatter` that is only read back where it wrote, so that it needs nothing of the array but its shape."""
+    for read in (node for node in block.nodes if node.op is indexing.gather):
+        write = read.inputs[0].producer
+        if (
+            write
+            and write.op is indexing.scatter
+            and not (write.attrs.get("add") or write.errors)
+            and write in block.nodes
+        ):
+            readers = [node for node in block.nodes if write.output in node.reads()]
+            if readers == [read] and write.inputs[2:] == read.inputs[1:] and write.output not in block.yields:
+                write.attrs = {**write.attrs, "is_scratch": True}
 
 
 def _expanded(node: Node) -> list[Node]:

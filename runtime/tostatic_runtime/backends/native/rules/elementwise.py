@@ -111,6 +111,8 @@ def _scalar(frame: Frame, node: Node, operation: Operation) -> Held:
         size = extents.define(type.known, on_sizes(*map(frame.dim, node.inputs)))
         if node.errors and not extents.is_modest(size):
             return _exact(frame, instruction, [frame.register(value) for value in node.inputs])
+    if operation.name == "equal" and all(x.type.dtype == np.int64 for x in node.inputs):
+        return frame.fn.value(extents.equal(*map(frame.dim, node.inputs)))
     if operation.name in ("maximum", "minimum") and type.dtype == np.int64 and type.known is not None:
         size = getattr(extents, operation.name)(*map(frame.dim, node.inputs))
         return extents.value(extents.define(type.known, size))

@@ -152,7 +152,10 @@ def _scatter(frame: Frame, node: Node) -> Held:
     for value in (new, *indices):
         if value is not x and not overwritten.keys().isdisjoint(frame.array(value).buffers):
             frame.bind(value, frame.copy(frame.array(value), "the write would change what it reads"))
-    result = frame.copy(frame.array(x), "it is also read") if x in (new, *indices) else frame.writable(x)
+    if node.attrs.get("is_scratch"):
+        result = frame.allocate(frame.new_buffer(x.type.dtype, frame.array(x).shape)).whole()
+    else:
+        result = frame.copy(frame.array(x), "it is also read") if x in (new, *indices) else frame.writable(x)
     target, dtype = _indexed(frame, result, indices, shape), result.dtype
     source = broadcast(frame, frame.array(new), target.shape)
     assert target.view.shift is not None
