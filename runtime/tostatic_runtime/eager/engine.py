@@ -172,12 +172,16 @@ def backward(output: tensor.Tensor, g: Any, retain_graph: bool) -> None:
         leaf = node.leaf() if type(node) is Accumulator else None
         if leaf is None or (edge := leaf._edge) is None or edge[0] is not node:
             continue
-        if leaf._grad is not None:
-            leaf._grad = own(leaf._grad._as_gradient() + total, leaf.kind, leaf._device)
-        elif edge in run.owned and type(total) is type(leaf._data) is np.ndarray:
-            leaf._grad = tensor.wrap(total)
-        else:
-            leaf._grad = own(total, leaf.kind, leaf._device)
+        while True:  # again if another thread has added to it meanwhile
+            if (before := leaf._grad) is not None:
+                after = own(before._as_gradient() + total, leaf.kind, leaf._device)
+            elif edge in run.owned and type(total) is type(leaf._data) is np.ndarray:
+                after = tensor.wrap(total)
+            else:
+                after = own(total, leaf.kind, leaf._device)
+            if leaf._grad is before:  # The GIL does not change hands between this test and the store.
+                leaf._grad = after
+                break
     for finish in after_backward:
         finish(output._edge[0])  # type: ignore[index]
 

@@ -198,8 +198,7 @@ class Tensor(Operand, Dispatching):
     def _become_view(self, source: Tensor, step: writes.Step) -> None:
         self._buffer = source._buffer
         if mode.enabled or source._edge is None:  # under `no_grad`, a view of what needs a gradient is detached
-            view = source._view
-            self._view = writes.View(source, (step,)) if view is None else writes.View(view.base, (*view.path, step))
+            self._view = writes.View(source, step)
 
     # Leaving the tape
 

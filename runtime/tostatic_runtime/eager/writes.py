@@ -24,11 +24,20 @@ Step = tuple[Op, Sequence[Any], Attrs]  # an op with `write_back`, its other ope
 
 
 class View:
-    __slots__ = ("base", "path", "version")
+    __slots__ = ("base", "earlier", "step", "version")
 
-    def __init__(self, base: tensor.Tensor, path: tuple[Step, ...]) -> None:
-        self.base, self.path = base, path
-        self.version = base._buffer.version  # when the view's history was last built
+    def __init__(self, source: tensor.Tensor, step: Step) -> None:
+        self.earlier, self.step = source._view, step
+        self.base: tensor.Tensor = source if source._view is None else source._view.base
+        self.version = self.base._buffer.version  # when the view's history was last built
+
+    @property
+    def path(self) -> list[Step]:
+        steps, view = [self.step], self.earlier
+        while view is not None:
+            steps.append(view.step)
+            view = view.earlier
+        return steps[::-1]
 
     def rebuild_edge(self) -> Edge | None:
         self.version = self.base._buffer.version
@@ -44,11 +53,13 @@ def _follow(base: Any, path: Sequence[Step]) -> Any:
 
 def _written(base: Any, path: Sequence[Step], new: Any) -> Any:
     """A copy of `base` with `new` at the end of `path`."""
-    if not path:
-        return new
-    op, operands, attrs = path[0]
-    assert op.write_back is not None
-    return op.write_back(base, _written(op(base, *operands, **attrs), path[1:], new), *operands, **attrs)
+    stages = [base]
+    for step in path[:-1]:
+        stages.append(_follow(stages[-1], [step]))
+    for stage, (op, operands, attrs) in zip(stages[::-1], path[::-1], strict=False):
+        assert op.write_back is not None
+        new = op.write_back(stage, new, *operands, **attrs)
+    return new
 
 
 class WriteNode(GradNode):
