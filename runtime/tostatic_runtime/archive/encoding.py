@@ -38,9 +38,14 @@ def encode_model(model: Model) -> tuple[Json, list[np.ndarray[Any, Any]]]:
             for name, method in model.methods.items()
         },
         "custom_ops": encoder.custom_ops,
-        "sources": [[os.path.basename(s.file).strip("<>"), s.line, s.function] for s in encoder.sources],
+        "sources": [[_file_name(s.file), s.line, s.function] for s in encoder.sources],
     }
     return index, encoder.arrays
+
+
+def _file_name(path: str) -> str:
+    """The format takes only printable names, and a file's may hold a no-break space or an undecodable byte."""
+    return "".join(c if c.isprintable() else "?" for c in os.path.basename(path).strip("<>"))
 
 
 def _refusal(what: object, where: str, source: Source | None = None) -> UnsupportedError:
