@@ -54,7 +54,8 @@ def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
         except Restart:
             continue
         except RecursionError as error:
-            too_deep = LimitError("Calls are nested too deeply to trace.", "write the recursion as a loop.")
+            cure = "write the recursion as a loop, or flatten the branches."
+            too_deep = LimitError("Calls or blocks are nested too deeply to trace.", cure)
             raise for_the_user(too_deep.with_traceback(error.__traceback__)) from None
         except ConversionError as error:
             first_error = first_error or error
