@@ -30,7 +30,7 @@ def prepare(block: Block) -> None:
 
 
 def _mark_scratch(block: Block) -> None:
-    """Find each `scatter` that is only read back where it wrote, so that it needs nothing of the array but its shape."""
+    """Find each `scatter` that is only read back where it wrote, and so needs only the shape of its array."""
     for read in (node for node in block.nodes if node.op is indexing.gather):
         write = read.inputs[0].producer
         if (
