@@ -63,7 +63,8 @@ def observe(fn, call, make=data):
 
 def difference(found, expected, slack=None):
     """The first way in which `found` is not `expected`, or None. `slack` is a further tolerance for each path."""
-    if type(found.error) not in _types_raised(expected.error):
+    is_name_error = type(found.error) is UnboundLocalError and type(expected.error) is NameError  # in a closure
+    if type(found.error) not in _types_raised(expected.error) and not is_name_error:
         kind = f"{type(found.error).__name__} for {type(expected.error).__name__}".replace("NoneType", "a result")
         frames = traceback.format_tb(found.error.__traceback__)[-3:] if found.error else []
         return Difference(kind, "".join([*frames, f"{found.error!r}, and NumPy {expected.error!r}"]))

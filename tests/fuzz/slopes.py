@@ -36,8 +36,8 @@ def _by_differences(fn, call):
 
         return _loss(observe(fn, call, moved))
 
-    before, at, after = map(loss, (-_STEP, 0, _STEP))
-    left, right = (at - before) / _STEP, (after - at) / _STEP
+    before, at, after = map(loss, (-_STEP, 0, 2 * _STEP))  # unequal, or the jump of `sign` at 0 would look straight
+    left, right = (at - before) / _STEP, (after - at) / (2 * _STEP)
     if not (abs(left - right) < 1e-4 * (1 + abs(left)) < 1e2 and abs(at) < 1e4):
         raise NoSlope
     return (left + right) / 2

@@ -200,6 +200,8 @@ def _define(ufunc: np.ufunc, fn: Callable[..., Any], in_place: Any = None) -> No
     def apply_in_place(a: Any, b: Any, /) -> Any:
         if kind_of(a) is not Kind.ARRAY or _is_foreign(b, a, ufunc):
             return apply(a, b)
+        if ufunc is np.matmul and np.ndim(b) < 2:
+            raise ValueError("inplace matrix multiplication requires a second operand of at least two dimensions")
         return _applied(ufunc, a, b, out=a)
 
     composes(fn)(apply)

@@ -52,6 +52,8 @@ def call_ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
         elif target is not None:
             _check_cast(ufunc, result.dtype, dtype_of(target), options.get("casting", "same_kind"))
             chosen = result if mask is True else where(operand(mask), astype(result, target.dtype), target)
+            if ufunc.signature and (extra := target.ndim - result.ndim) > 0:  # `out` may add axes to loop over
+                chosen = broadcast(chosen, *target.shape[:extra], *result.shape)
             results[k] = store(target, chosen, fresh=True, exact_shape=ufunc.signature is not None)
         elif mask is not True:
             results[k] = unwrapped(where(operand(mask), result, result.dtype.type(0)))
