@@ -81,19 +81,26 @@ class Subscript:
     """
 
     def __init__(self, x: Any, key: Any) -> None:
-        entries = [_entry(entry) for entry in (key if isinstance(key, tuple) else [key])]
+        self.x, self.has_ellipsis, self.copies = x, False, False
+        self.key: tuple[Any, ...] = ()
+        self.slots: list[Any] = []
+        self.arrays: dict[int, Any] = {}
+        self.ndim = 0  # of the basic part's result
+        given = key if isinstance(key, tuple) else (key,)
+        if {*map(type, given)} == {int} and len(given) <= x.ndim:  # the commonest index needs no taking apart
+            self.ndim = x.ndim - len(given)
+            self.key = (*given, *[ALL] * self.ndim)
+        else:
+            self._take_apart(x, list(map(_entry, given)))
+
+    def _take_apart(self, x: Any, entries: list[Any]) -> None:
         ellipses, self.spare = sum(entry is ... for entry in entries), x.ndim - sum(map(_axes_used, entries))
         if ellipses > 1:
             raise IndexError("an index can only have a single ellipsis ('...')")
         if self.spare < 0:
             used = x.ndim - self.spare
             raise IndexError(f"too many indices for array: array is {x.ndim}-dimensional, but {used} were indexed")
-        self.x, self.has_ellipsis, self.copies = x, bool(ellipses), False
-        self.key: tuple[Any, ...] = ()
-        self.slots: list[Any] = []
-        self.arrays: dict[int, Any] = {}
-        self.ndim = 0  # of the basic part's result
-        found = []
+        self.has_ellipsis, found = bool(ellipses), []
         for k, entry in enumerate(entries if ellipses else [*entries, ...]):
             if _is_value(entry):
                 found.append((k, self.ndim))
