@@ -48,6 +48,25 @@ if ts.distributed.get_rank() == 0:
     assert f"threads: {{{max(1, fair_share() // 2)}}}" in output
 
 
+def test_a_rank_that_gathers_alone_is_told_wherever_the_others_are(tmp_path):
+    script = """
+import pathlib, sys
+from tostatic.distributed import *
+pair = shard_tensor([1.0, 2.0], ProcessMesh([0, 1]), [Shard(0)])
+for _ in range(2):  # a second try must not get the ranks out of step
+    try:
+        pair.numpy() if get_rank() == 0 else all_reduce(1)
+    except RankError as error:
+        message = str(error)
+pathlib.Path(sys.argv[1], str(get_rank())).write_text(message)
+"""
+    status, output = launch(3, "-c", script, tmp_path, timeout=90)
+    assert status == 0, output
+    *in_the_mesh, outside = [(tmp_path / rank).read_text() for rank in "012"]
+    assert all("rank 0 is at the gathering" in told and "rank 1 is at all_reduce" in told for told in in_the_mesh)
+    assert "rank 0 is at the end of its program" in outside
+
+
 def test_mpi4py_is_needed_only_by_the_first_call():
     script = "import sys; sys.modules['mpi4py'] = None; import tostatic as ts; ts.nn, ts.distributed.get_rank()"
     found = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

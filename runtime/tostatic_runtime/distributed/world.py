@@ -21,7 +21,8 @@ import numpy as np
 
 from ..cores import fair_share
 
-_ANNOUNCEMENT = np.dtype([("checksum", np.uint32), ("flag", bool), ("text", "S251")])
+# The group and the purpose are checksums, since the text may be cut short.
+_ANNOUNCEMENT = np.dtype([("group", np.uint32), ("purpose", np.uint32), ("flag", bool), ("text", "S247")])
 _ENDED = "the end of its program"
 _PATIENCE = 0.002  # seconds for which a rank looks out for the others without sleeping
 _JOB_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -32,39 +33,61 @@ class RankError(RuntimeError):
     """The ranks have come to different collectives, or one of them has ended."""
 
 
+class _Job:
+    """This rank's line to the others. Each pair hears the other's announcements in order, whatever group makes them."""
+
+    def __init__(self) -> None:
+        self.communicator = _mpi().COMM_WORLD.Dup()
+        self.rank, self.ranks = self.communicator.rank, tuple(range(self.communicator.size))
+        self.ended: set[int] = set()
+        self.final_error: str | None = None  # of a disagreement after which the ranks cannot get in step again
+
+    def announce(self, ranks: Sequence[int], purpose: str, flag: bool = False) -> Any:
+        """Tell `ranks`, of which this is one, where it has come to. Gives what each of them has told it."""
+        heard, text = np.zeros(len(ranks), _ANNOUNCEMENT), purpose.encode()
+        heard[ranks.index(self.rank)] = zlib.crc32(repr(ranks).encode()), zlib.crc32(text), flag, text
+        rows = dict(zip(ranks, _bytes(heard).reshape(len(ranks), -1), strict=True))
+        own = rows.pop(self.rank)
+        requests = [self.communicator.Irecv(row, rank) for rank, row in rows.items()]
+        _wait(requests + [self.communicator.Isend(own, rank) for rank in rows], may_be_long=True)
+        return heard
+
+    def disagreement(self, ranks: Sequence[int], heard: Any) -> RankError:
+        purposes = {rank: text.decode(errors="replace") for rank, text in zip(ranks, heard["text"], strict=True)}
+        lines = [f"  rank {rank} is at {purpose}" for rank, purpose in purposes.items()]
+        cure = "Cure: have every rank call the same collectives, in the same order, on the same shapes and dtypes."
+        if any("gradient" in purpose for purpose in purposes.values()):
+            cure += " A backward pass that goes through a collective or a DataParallel must do so on every rank."
+        message = "\n".join(["The ranks disagree about what comes next:", *lines, cure])
+        self.ended.update(rank for rank, purpose in purposes.items() if purpose == _ENDED)
+        if self.ended or _differ(heard["group"]):
+            self.final_error = message
+        return RankError(message)
+
+
 class Group:
     """Some of the job's ranks, in ascending order. All of them make the same calls in the same order."""
 
-    def __init__(self, communicator: Any, ranks: tuple[int, ...]) -> None:
-        self.communicator, self.ranks, self.position = communicator, ranks, communicator.rank
+    def __init__(self, ranks: tuple[int, ...]) -> None:
+        self.ranks, self.position = ranks, ranks.index(_job().rank)
         self.meetings = 0  # so far, which is the same number on every rank
-        self.final_error: str | None = None  # once a rank has ended, there is no more meeting it
 
     def meet(self, purpose: str, flag: bool = False) -> bool:
         """Wait until all have come with the same `purpose`, and say whether any raised its `flag`."""
-        if self.final_error:
-            raise RankError(self.final_error)
-        request, heard = self.announce(purpose, flag)
-        _wait([request], may_be_long=True)
+        job = _job()
+        if job.final_error:
+            raise RankError(job.final_error)
+        heard = job.announce(self.ranks, purpose, flag)
         self.meetings += 1
-        if len(set(heard["checksum"].tolist())) > 1:
-            raise self._disagreement([text.decode(errors="replace") for text in heard["text"]])
-        return bool(heard["flag"].any())
+        if _differ(heard["purpose"]) or _differ(heard["group"]):
+            raise job.disagreement(self.ranks, heard)
+        return any(heard["flag"].tolist())
 
-    def announce(self, purpose: str, flag: bool = False) -> tuple[Any, Any]:
-        """A request, and the array that will hold everyone's announcements once it is complete."""
-        heard, text = np.zeros(len(self.ranks), _ANNOUNCEMENT), purpose.encode()
-        heard[self.position] = zlib.crc32(text), flag, text
-        return self.communicator.Iallgather(_mpi().IN_PLACE, _bytes(heard)), heard
-
-    def _disagreement(self, purposes: Sequence[str]) -> RankError:
-        lines = [f"  rank {rank} is at {purpose}" for rank, purpose in zip(self.ranks, purposes, strict=True)]
-        cure = "Cure: have every rank call the same collectives, in the same order, on the same shapes and dtypes."
-        if any("gradient" in purpose for purpose in purposes):
-            cure += " A backward pass that goes through a collective or a DataParallel must do so on every rank."
-        message = "\n".join(["The ranks disagree about what comes next:", *lines, cure])
-        self.final_error = message if _ENDED in purposes else None
-        return RankError(message)
+    @functools.cached_property
+    def communicator(self) -> Any:
+        """Made only after a meeting, since MPI would wait for ever for a rank that does not come."""
+        everyone = _job().communicator
+        return everyone.Create_group(everyone.group.Incl(self.ranks))
 
     # The exchanges below follow a meeting, at which the ranks have agreed on shapes and dtypes.
 
@@ -97,6 +120,10 @@ class Group:
         _wait([self.communicator.Iallreduce(_mpi().IN_PLACE, array.reshape(-1)) for array in arrays])
 
 
+def _differ(numbers: Any) -> bool:
+    return len(set(numbers.tolist())) > 1
+
+
 def _bytes(array: Any) -> Any:
     return array.reshape(-1).view(np.uint8)
 
@@ -120,35 +147,35 @@ def _mpi() -> Any:
     return MPI
 
 
-_groups: dict[tuple[int, ...], Group] = {}
+@functools.cache
+def _job() -> _Job:
+    """The first call joins the job, and waits for the others to do so."""
+    job = _Job()
+    if len(job.ranks) > 1:
+        atexit.register(_take_leave)
+        _hook_exceptions()
+        _share_blas_threads()
+    return job
+
+
+_group = functools.cache(Group)
 
 
 @functools.cache
 def world() -> Group:
-    """All the ranks. The first call joins the job, and waits for the others to do so."""
-    communicator = _mpi().COMM_WORLD.Dup()
-    everyone = tuple(range(communicator.size))
-    _groups[everyone] = Group(communicator, everyone)
-    if len(everyone) > 1:
-        atexit.register(_take_leave)
-        _hook_exceptions()
-        _share_blas_threads()
-    return _groups[everyone]
+    """All the ranks."""
+    return _group(_job().ranks)
 
 
 def group_of(ranks: Sequence[int]) -> Group:
     """Only these ranks call it."""
-    key, everyone = tuple(sorted(ranks)), world().communicator
-    if key not in _groups:
-        _groups[key] = Group(everyone.Create_group(everyone.group.Incl(key)), key)
-    return _groups[key]
+    return _group(tuple(sorted(ranks)))
 
 
 def _take_leave() -> None:
     """Tell whoever waits for this rank, now or later, that it will not come."""
     if not _mpi().Is_finalized():
-        farewells = [group.announce(_ENDED) for group in _groups.values() if not group.final_error]
-        _wait([request for request, _ in farewells], may_be_long=True)
+        _job().announce([rank for rank in _job().ranks if rank not in _job().ended], _ENDED)
 
 
 def watch_for_failure() -> None:
