@@ -99,6 +99,18 @@ def test_collectives_are_neither_dropped_nor_merged_nor_hoisted(backend, rank, s
         assert (x, items) == (rank + 2 * size * trips, list(range(size)))
 
 
+def test_the_source_of_a_broadcast_may_depend_on_data(interpret, rank, size):
+    def from_the_best(x, offset):
+        return dist.broadcast(x, src=np.argmax(dist.all_gather(x.sum())) + offset).sum()
+
+    run, best = interpret(from_the_best), np.argmax(everyones(size).sum(axis=(1, 2)))
+    value, gradient = derivatives(lambda x: run(x, np.int64(0)), data_of(rank), orders=1)
+    assert_allclose(value, data_of(best).sum())
+    assert_array_equal(gradient, np.full((2, 3), size * (rank == best)))
+    with pytest.raises(ValueError, match=f"src={best + size}, but the ranks are"):
+        run(data_of(rank), np.int64(size))
+
+
 def test_tracing_does_not_communicate(rank, size):
     if rank == 0:
         converted = ts.to_static(mixed, backend="numpy")

@@ -88,6 +88,7 @@ def test_elementwise_ops_and_matmul_in_every_pair_of_placements(everyone):
 
 KEPT = {
     "elementwise": (lambda x: np.where(x > 1, np.tanh(x), B * x + B[0]), Shard(0), Shard(0)),
+    "filled": (lambda x: np.full_like(x, x.sum() ** 2 / 100), Shard(0), Shard(0)),
     "sum across": (lambda x: x.sum(axis=1), Shard(0), Shard(0)),
     "sum along": (lambda x: x.sum(axis=0), Shard(0), Partial()),
     "mean along": (lambda x: x.mean(axis=0, keepdims=True), Shard(0), Partial()),
@@ -157,6 +158,14 @@ def test_value_and_grad_of_a_function_that_reads_one(everyone):
     assert_allclose(gradient, A)
 
 
+def test_value_and_grad_keeps_the_shards_of_its_arguments(mesh):
+    x = shard_tensor(A, mesh, [Shard(0)])
+    value, gradients = ts.value_and_grad(lambda used, unused: np.sum(used**2), argnums=(0, 1))(x, x)
+    for found, expected in zip([value, *gradients], [np.sum(A**2), 2 * A, 0 * A], strict=True):
+        assert_holds(found, expected)
+    assert [g.placements for g in gradients] == [[Shard(0)]] * 2
+
+
 def test_gradients_add_up_and_pass_hooks(mesh):
     x = shard_tensor(A, mesh, [Shard(0)], stop_gradient=False)
     x.register_hook(lambda g: g * 2)
@@ -167,11 +176,11 @@ def test_gradients_add_up_and_pass_hooks(mesh):
 
 
 @pytest.mark.parametrize("optimizer", [ts.optim.SGD, ts.optim.Momentum, ts.optim.Adam])
-def test_training_a_layer_whose_weight_is_sharded(optimizer, everyone):
+def test_training_a_layer_whose_weight_is_sharded(optimizer, mesh):
     plain = ts.nn.Linear(2, 4).astype("float64")
     plain.set_state_dict({"weight": C, "bias": C[0]})
     layer = copy.deepcopy(plain)
-    layer.weight = shard_tensor(layer.weight, everyone, [Shard(1)], stop_gradient=False)
+    layer.weight = shard_tensor(layer.weight, mesh, [Shard(1)], stop_gradient=False)
     for model in (plain, layer := copy.deepcopy(layer)):
         updates = optimizer(0.1, parameters=model.parameters())
         for _ in range(2):
@@ -179,7 +188,8 @@ def test_training_a_layer_whose_weight_is_sharded(optimizer, everyone):
             updates.step()
             updates.clear_grad()
     assert_holds(layer.weight, plain.weight)
-    assert layer.weight.placements == [Shard(1)]
+    state = [x for name, x in updates.state_dict().items() if name.startswith("0.")]
+    assert all(x.placements == [Shard(1)] for x in [layer.weight, *state])
     with pytest.raises(TypeError, match="holds a distributed tensor"):
         ts.distributed.DataParallel(layer)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tostatic_runtime.eager import GradNode, Parameter, Tensor, grad, no_grad, to_tensor, value_and_grad
+from tostatic_runtime.eager import GradNode, Parameter, Tensor, grad, no_grad, to_tensor, value_and_grad, wrap
 from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import GradientError
 
@@ -16,7 +16,7 @@ class Spy(GradNode):
     def __init__(self, *inputs):
         super().__init__(inputs, len(inputs))
         self.calls = []
-        self.outputs = [self.output(k, x.numpy()) for k, x in enumerate(inputs)]
+        self.outputs = [wrap(x.numpy(), (self, k)) for k, x in enumerate(inputs)]
 
     def backward(self, grads, wanted, create_graph):
         self.calls.append(([g is not None for g in grads], list(wanted)))

@@ -24,13 +24,13 @@ class Trained:
 
     def __init__(self, parameter: Tensor, rate_scale: float, decay: float, has_master: bool) -> None:
         self.parameter, self.rate_scale, self.decay = parameter, rate_scale, decay
-        self.master = to_tensor(parameter, np.float32) if has_master else None
+        self.master = parameter.detach().astype(np.float32) if has_master else None
         self.state: dict[str, Tensor] = {}
 
     def add_state(self, *names: str) -> None:
+        """Zeros that lie as the parameter does: on its device, or in its shards."""
         for name in names:
-            zeros = np.zeros(self.parameter.shape, working_dtype(self.parameter))
-            self.state[name] = to_tensor(zeros, device=self.parameter.device)
+            self.state[name] = np.zeros_like(self.parameter, working_dtype(self.parameter))  # type: ignore[assignment]
 
     def tensors(self) -> dict[str, Tensor]:
         return self.state if self.master is None else {**self.state, "master": self.master}

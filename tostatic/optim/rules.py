@@ -41,7 +41,7 @@ class SGD(Optimizer):
 
 
 class Momentum(Optimizer):
-    """SGD with momentum, as one `merged_momentum` op over all the parameters."""
+    """SGD with momentum, as one `merged_momentum` op over all the parameters, whatever `use_multi_tensor` says."""
 
     def __init__(
         self,
@@ -53,6 +53,7 @@ class Momentum(Optimizer):
         grad_clip: Clip | None = None,
         multi_precision: bool = False,
         rescale_grad: float = 1.0,
+        use_multi_tensor: bool = False,
     ) -> None:
         _check_fractions(momentum=momentum)
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, multi_precision)

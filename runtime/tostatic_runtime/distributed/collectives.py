@@ -9,7 +9,6 @@ gradients of two collectives can never be taken for each other, where the ranks'
 from __future__ import annotations
 
 import enum
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,7 @@ import numpy as np
 
 from ..ir import FLOAT, INT, Descriptor, Op, active, array, computed, weak
 from ..ops import Operand, reductions
-from ..ops.compositions.basics import astype, strong
+from ..ops.compositions.basics import as_size, astype, require, strong
 from .world import Group, world
 
 FORWARD = 0  # in the place of a ticket: this is no gradient
@@ -45,22 +44,19 @@ _SYNONYMS = {"avg": "mean", "product": "prod"}
 def _collective(
     name: str, exchange: Callable[..., Any], infer: Callable[[Descriptor], Descriptor], gradient: Callable[..., Any]
 ) -> Op:
-    """An op from `(x, ticket of what it is the gradient of)` to `(result, its own ticket)`."""
+    """An op from `(x, ticket of what it is the gradient of, any ranks)` to `(result, its own ticket)`."""
 
-    def kernel(x: Any, gradient_of: int, **attrs: Any) -> tuple[Any, int]:
+    def kernel(x: Any, gradient_of: int, *ranks: int, **attrs: Any) -> tuple[Any, int]:
         group, x = world(), np.asarray(x)
-        call = ", ".join([f"{x.dtype}{list(x.shape)}", *(f"{key}={value!r}" for key, value in attrs.items())])
+        options = [*(f"rank {rank}" for rank in ranks), *(f"{key}={value!r}" for key, value in attrs.items())]
+        call = ", ".join([f"{x.dtype}{list(x.shape)}", *options])
         group.meet(f"{name}({call})" + f" for the gradient of collective {gradient_of}" * (gradient_of != FORWARD))
-        return exchange(group, x, **attrs), group.meetings
+        return exchange(group, x, *ranks, **attrs), group.meetings
 
-    return Op(
-        name,
-        kernel,
-        lambda x, gradient_of, **attrs: (infer(x), weak(INT)),
-        lambda wanted, g, out, x, gradient_of, **attrs: [gradient(g[0], *out, x, **attrs), None],
-        effect=True,
-        many=True,
-    )
+    def gradients(wanted: Any, g: Any, out: Any, x: Any, gradient_of: Any, *ranks: Any, **attrs: Any) -> list[Any]:
+        return [gradient(g[0], *out, x, *ranks, **attrs), None, *(None for _ in ranks)]
+
+    return Op(name, kernel, lambda x, *numbers, **attrs: (infer(x), weak(INT)), gradients, effect=True, many=True)
 
 
 def _summed(g: Any, ticket: Any) -> Any:
@@ -75,12 +71,12 @@ def _reduce_gradient(g: Any, out: Any, ticket: Any, x: Any, *, op: str) -> Any:
     return rule([True], total, out, _all_gather(x, ticket)[0], axes=(0,))[0][world().position]
 
 
-def _broadcast_gradient(g: Any, out: Any, ticket: Any, x: Any, *, src: int) -> Any:
+def _broadcast_gradient(g: Any, out: Any, ticket: Any, x: Any, src: Any) -> Any:
     """Zeros with a history rather than None, so that every rank goes on to the same collectives, at any order."""
     return np.where(src == world().position, _summed(g, ticket), 0)
 
 
-def _broadcast_kernel(group: Group, x: Any, *, src: int) -> Any:
+def _broadcast_kernel(group: Group, x: Any, src: int) -> Any:
     data = group.broadcast(x, src)
     return data if data.ndim else data[()]
 
@@ -171,7 +167,6 @@ def all_gather(x: Any) -> Any:
 
 def broadcast(x: Any, src: int = 0) -> Any:
     """A copy of the `x` of rank `src`. The other ranks give one of the same shape and dtype."""
-    src, count = operator.index(src), len(world().ranks)
-    if not 0 <= src < count:
-        raise ValueError(f"broadcast has src={src}, but the ranks are 0 to {count - 1}")
-    return _broadcast(_numbers(x, "broadcast"), FORWARD, src=src)[0]
+    src, last = as_size(src), len(world().ranks) - 1
+    require((src >= 0) & (src <= last), ValueError, "broadcast has src=", src, f", but the ranks are 0 to {last}")
+    return _broadcast(_numbers(x, "broadcast"), FORWARD, src)[0]

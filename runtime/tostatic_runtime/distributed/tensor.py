@@ -26,6 +26,8 @@ from . import rules, spmd
 from .placements import Layout, Placement, ProcessMesh, checked_layout, replicated
 from .shards import NOT_CONVERTED, Flags, Shards, moved, on_every_rank
 
+_LIKE = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)  # whose results are laid out like their argument
+
 
 class DistributedTensor(Tensor):
     """A Tensor whose parts lie on the ranks of a mesh. `shard_tensor` makes one. Its `.shape` is that of the whole."""
@@ -70,6 +72,12 @@ class DistributedTensor(Tensor):
         if op is track and not isinstance(operands[0], Tensor):
             return _holding(on_every_rank(np.array(operands[0])[()], self.process_mesh))
         return _apply(op, operands, attrs, self.process_mesh)
+
+    def __array_function__(self, fn: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(fn, types, args, kwargs)
+        if fn in _LIKE and result.shape == self.shape:
+            return _in_layout(result, self._data.layout.without_partials())
+        return result
 
     def _assign(self, new: Any) -> None:
         if not self._data.flags.writeable:
@@ -249,7 +257,7 @@ def shard_tensor(
 ) -> DistributedTensor:
     """A distributed leaf. Every rank gives the same whole `data`, and keeps a copy of its own part; nothing is sent.
 
-    It is a Parameter if `data` is.
+    It is a Parameter if `data` is, which is trained only with `stop_gradient=False`.
     """
     _refuse_if_tracing()
     whole = to_tensor(data, dtype, device="cpu")

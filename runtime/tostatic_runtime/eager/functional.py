@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 import optree
 
-from ..devices import DeviceArray
 from ..errors import without_library_frames
-from ..ir import Kind
 from . import engine, refusals
 from .mode import grad_mode, mode
 from .tape import Edge, GradNode, Identity
-from .tensor import Tensor
+from .tensor import Tensor, wrap
 
 
 def listed(values: Any) -> list[Any]:
@@ -85,7 +83,7 @@ class ValueAndGrad:
         positions = self.positions(len(args))
         leaves, structure = optree.tree_flatten(tuple(args[k] for k in positions))  # type: ignore[arg-type,var-annotated]
         entry = Identity(leaves, len(leaves))
-        inputs = [entry.output(index, _float_copy(leaf)) for index, leaf in enumerate(leaves)]
+        inputs = [_float_copy(leaf, (entry, index)) for index, leaf in enumerate(leaves)]
         replaced = dict(zip(positions, structure.unflatten(inputs), strict=True))
         with grad_mode(True):
             result = self.fn(*(replaced.get(k, arg) for k, arg in enumerate(args)), **kwargs)
@@ -98,7 +96,7 @@ class ValueAndGrad:
             run.seed(value, None)
         found = engine.gradients(run, [(entry, index) for index in range(len(inputs))], prune=has_history)
         grads = structure.unflatten(
-            engine.own(np.zeros(x.shape, x.dtype) if g is None else g, x.kind, x._device)
+            engine.own(np.zeros_like(x) if g is None else g, x.kind, x._device)
             for g, x in zip(found, inputs, strict=True)
         )
         results = result, self.as_asked(grads)
@@ -132,17 +130,17 @@ class ValueAndGrad:
         return value
 
 
-def _float_copy(leaf: Any) -> Any:
-    data = leaf._data if isinstance(leaf, Tensor) else leaf
-    on_device = isinstance(data, DeviceArray)
-    data = data.copy() if on_device else np.array(data)
-    if data.dtype.kind not in "fc":
-        found = f"a {type(leaf).__name__}" if data.dtype == object else data.dtype
+def _float_copy(leaf: Any, edge: Edge) -> Tensor:
+    """A copy whose gradient goes to `edge`. That of a Tensor keeps its device or its shards."""
+    x: Any = leaf.detach().copy(order="K") if isinstance(leaf, Tensor) else np.array(leaf)
+    if x.dtype.kind not in "fc":
+        found = f"a {type(leaf).__name__}" if x.dtype == object else x.dtype
         raise TypeError(
             f"value_and_grad differentiates floats, arrays of floats and lists, tuples and dicts of them, not {found}"
         )
-    is_array = leaf.kind is Kind.ARRAY if isinstance(leaf, Tensor) else isinstance(leaf, np.ndarray)
-    return data if is_array or on_device else data[()]
+    copy = x if isinstance(x, Tensor) else wrap(x if isinstance(leaf, np.ndarray) else x[()])
+    copy._edge = edge
+    return copy
 
 
 def _has_other_history(result: Any, entry: Identity) -> bool:

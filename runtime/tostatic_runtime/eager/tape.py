@@ -40,10 +40,6 @@ class GradNode:
         self.hooks: dict[int, dict[object, Hook]] | None = None  # by output
         self.released = False
 
-    def output(self, index: int, data: Any) -> tensor.Tensor:
-        """A Tensor on `data` itself, whose gradient comes to this node."""
-        return tensor.wrap(data, (self, index))
-
     def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
         """A gradient or None for each input. `grads` has None for an unused output, and must not be written to."""
         raise NotImplementedError
