@@ -79,6 +79,13 @@ def test_a_variable_may_not_be_on_either_device(device):
         fn(ts.to_tensor(DATA), ts.to_tensor(DATA, device=device))
 
 
+def test_devices_that_mix_on_some_paths_only_are_a_refusal_to_convert(device):
+    a, b = ts.to_tensor(DATA), ts.to_tensor(DATA, device=device)
+    for fn in (lambda a, b: a if a.sum() < 1e9 else b, lambda a, b: a if a.sum() < 1e9 else a + b):
+        with pytest.warns(RuntimeWarning, match="(?s)runs eagerly.*mixes Tensors"):
+            assert ts.to_static(fn, fallback="eager")(a, b) is a
+
+
 def test_host_calls_and_print_see_the_values(device, capsys):
     seen = []
 

@@ -57,14 +57,14 @@ def test_a_copy_stays_on_the_device(device, clone):
     assert_array_equal(twin.grad.numpy(), 2 * DATA)
 
 
-@pytest.mark.parametrize("name", ["cuda:999", "gpu", "cuda:x", 3, None, object()])
+@pytest.mark.parametrize("name", ["cuda:999", "gpu:999", "tpu", "cuda:x", 3, None, object()])
 def test_an_absent_device_is_refused_with_a_cure(name):
     with pytest.raises(ValueError, match="there is no device.*'cpu'"):
         ts.to_tensor(DATA).to(name)
 
 
 def test_the_names_of_a_gpu_are_equal():
-    assert CudaName("cuda:0") == "cuda" == CudaName("cuda:0") and CudaName("cuda:1") == "cuda:1"
+    assert CudaName("cuda:0") == "cuda" == CudaName("cuda:0") and CudaName("cuda:1") == "gpu:1"
     assert CudaName("cuda:1") != "cuda" and CudaName("cuda:0") != "cpu"
 
 

@@ -85,7 +85,7 @@ def _library(x: Any) -> str:
 def _gpu_number(name: Any) -> int | None:
     if not isinstance(name, str):
         return name.id if _library(name) == "cupy" and is_device_object(name) else None
-    match = re.fullmatch(r"cuda(?::([0-9]+))?", name)
+    match = re.fullmatch(r"(?:cuda|gpu)(?::([0-9]+))?", name)
     return int(match[1] or 0) if match else None
 
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..errors import located
+from ..errors import JoinError, located
 from ..ir import IF, WHILE, Block, Builder, Node, Program, Tracking, Value
 from ..ops.conversion import transfer
 from ..ops.effects import host
 from .choice import op_name
-from .device import Device, mixed_devices
+from .device import Device, DeviceError, mixed_devices
+
+
+class DeviceJoinError(JoinError, DeviceError):
+    """Devices that meet on some paths only. Eager code may get by, so this is a refusal to convert."""
 
 
 def uses_devices(program: Program) -> bool:
@@ -23,7 +27,10 @@ def check_devices(program: Program) -> None:
             devices = [v.type.device for v in values if v.type.device or v.type.tracking > Tracking.PLAIN]
             if len(distinct := list(dict.fromkeys(devices))) > 1:
                 what = "A variable" if node.blocks else f"`{op_name(node.op, node.attrs)}`"
-                raise located(mixed_devices(what, *distinct[:2]), node.source)
+                error = mixed_devices(what, *distinct[:2])
+                if node.blocks or node not in program.body.nodes:
+                    raise DeviceJoinError(f"{error}.", "keep to one device on every path.", source=node.source)
+                raise located(error, node.source)
 
 
 def _meetings(node: Node) -> Iterator[Sequence[Value]]:
