@@ -35,7 +35,7 @@ def find_function(code: CodeType, namespace: dict[str, Any]) -> tuple[Function, 
 
 def _typed_lines(code: CodeType) -> list[str]:
     """Recent Pythons keep the text of the prompt and of `python -c` apart from that of files, as `inspect` knows."""
-    return getattr(linecache, "_getlines_from_code", lambda code: [])(code)  # type: ignore[no-any-return]
+    return getattr(linecache, "_getlines_from_code", lambda code: [])(code)
 
 
 def _find_in(text: str, code: CodeType) -> tuple[Function, str | None] | None:
