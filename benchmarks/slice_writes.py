@@ -44,7 +44,7 @@ def substitution(b, lower):
 
 
 def factorisation(a):
-    return np.sum(cholesky(a) ** 3)
+    return np.sum(cholesky(a))
 
 
 def elimination(a):
@@ -88,7 +88,7 @@ def conduction(u):
 
 def _dominant(rng, elements):
     noise = _square(rng, elements)
-    return (noise / len(noise) + np.eye(len(noise)),)
+    return (noise + len(noise) * np.eye(len(noise)),)
 
 
 def _square(rng, elements):

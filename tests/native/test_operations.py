@@ -8,7 +8,7 @@ import pytest
 
 from native.against_interpreter import assert_agree, check, native, program_of
 from numpy_versions import needs_numpy
-from tostatic_runtime.backends.native import arithmetic
+from tostatic_runtime.backends.native import arithmetic, jit
 from tostatic_runtime.backends.native.extents import guess
 from tostatic_runtime.ir import INT, Kind, sizes
 from tostatic_runtime.ops import elementwise, indexing, reductions, shapes
@@ -260,3 +260,17 @@ def test_a_slice_of_run_time_length_is_not_guessed_to_be_short():
     n, i = sizes.fresh(), sizes.fresh()
     margin = sizes.function_of("min", 1, n)
     assert guess(margin) == 1 and min(guess(n - margin), guess(n - i)) >= guess(n) // 2
+
+
+def test_a_choice_written_in_place_is_stored_whole(monkeypatch):
+    """LLVM would turn it into a masked store, which takes nine times as long on some CPUs."""
+    modules, load = [], jit.load
+    monkeypatch.setattr(jit, "load", lambda module, *args: load(modules.append(str(module)) or module, *args))
+
+    def clamp(x):
+        x, key = x.cumsum(), ((1, None, None),)
+        part = indexing.index(x, key=key)
+        return indexing.update(x, np.where(part > 9, 0, part), key=key)
+
+    check(clamp, rng.integers(0, 3, 400).astype("f4"))
+    assert "store volatile" in modules[-1]

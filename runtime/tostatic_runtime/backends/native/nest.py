@@ -11,6 +11,7 @@ from . import totals
 from .arrays import Apply, Buffer, Read, Term, Uniform, Within, operands_of, reads
 from .elements import SCALAR, Cell, Element, Lanes, advance, lane_numbers, load, partwise, store, width_of
 from .extents import Extents, guess, is_multiple
+from .indices import is_exactly
 from .schedule import Stage
 from .totals import Total
 from .values import Index, Value
@@ -260,7 +261,17 @@ class Nest:
         dtype = stage.target.dtype
         if stage in self.accumulating:
             element = totals.combine(stage.combine, dtype, load(place.at, dtype, place.stride, lanes), element)
-        store(place.at, dtype, element, place.stride, lanes)
+        is_whole_vector = lanes.width > 1 and lanes.inside is None and is_exactly(place.stride, 1)
+        if is_whole_vector and isinstance(element, Value) and _may_keep_old_elements(stage):
+            place.at.store(element.splat(lanes.width), volatile=True)  # or LLVM masks it, which is far slower
+        else:
+            store(place.at, dtype, element, place.stride, lanes)
+
+
+def _may_keep_old_elements(stage: Stage) -> bool:
+    """Whether it chooses between values, of which one may be what its target holds."""
+    chooses = isinstance(stage.term, Apply) and stage.term.operation.name in ("where", "minimum", "maximum")
+    return chooses and stage.output.block is not None and any(b.block is stage.output.block for b in stage.inputs)
 
 
 def _widest(term: Term) -> int:

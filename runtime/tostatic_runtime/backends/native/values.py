@@ -298,13 +298,13 @@ class Value:
             loaded = self.fn.call(f"llvm.masked.{name}.{stored.mangled}.{self.type.mangled}", stored, *arguments)
         return loaded.cast(self.type.pointee)
 
-    def store(self, item: Operand, mask: Value | None = None) -> None:
+    def store(self, item: Operand, mask: Value | None = None, *, volatile: bool = False) -> None:
         """Write consecutive elements, or scatter through a vector of pointers."""
         assert self.type.pointee is not None
         lanes = max(item.type.lanes if isinstance(item, Value) else 1, self.type.lanes)
         item = self.fn.coerce(item, self.type.pointee.vector(lanes)).cast(_stored(self.type.pointee))
         if mask is None and self.type.lanes == 1:
-            self.fn.line(f"store {item}, {self}, align 1")
+            self.fn.line(f"store {'volatile ' * volatile}{item}, {self}, align 1")
         else:
             name = "scatter" if self.type.lanes > 1 else "store"
             arguments = [item, self, self.fn.constant(I32, 1), self._mask(mask, lanes)]
