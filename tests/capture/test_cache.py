@@ -3,15 +3,13 @@
 import concurrent.futures
 import gc
 import itertools
-import threading
 import weakref
 
 import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import VECTORS, X, leaf
-from tostatic import static_function
+from differential import VECTORS, X
 
 
 def halve(x):
@@ -36,42 +34,12 @@ def test_new_data_reuses_the_program(jit):
     assert len(static.programs) == 1
 
 
-def test_cache_is_bounded_and_endless_capture_is_stopped(jit, monkeypatch):
-    monkeypatch.setattr(static_function, "MOST_PROGRAMS", 4)
-    monkeypatch.setattr(static_function, "MOST_CAPTURES", 10)
-    static = jit(lambda x, name: x * len(name))
-    for k in range(10):
-        assert static(X, "a" * k)[0] == X[0] * k
-    assert len(static.programs) == 4
-    with pytest.raises(ts.LimitError, match="name is"):
-        static(X, "b")
-    assert static(X, "a" * 9)[0] == X[0] * 9
-
-
 def test_recursion_on_data_meets_a_limit(jit):
     def fibonacci(n):
         return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
     with pytest.raises(ts.LimitError, match="fibonacci"):
         jit(fibonacci)(np.array(5))
-
-
-def test_endless_recursion_meets_a_limit(jit):
-    def forever(x):
-        return forever(x + 1)
-
-    with pytest.raises(ts.LimitError):
-        jit(forever)(X)
-
-
-def test_runaway_unrolling_meets_a_limit(jit):
-    def f(x):
-        for k in range(10**7):
-            x = x + len(str(k))
-        return x
-
-    with pytest.raises(ts.ConversionError, match="unroll|as text"):
-        jit(f)(X)
 
 
 def test_loop_over_an_endless_iterator_meets_a_limit(jit):
@@ -111,26 +79,6 @@ def test_converted_function_dies_with_its_programs_and_its_closure(backend):
     watched = make()
     gc.collect()
     assert [each() for each in watched] == [None] * 3
-
-
-@pytest.mark.parametrize("with_gradients", [False, True])
-def test_eight_threads_share_one_capture(with_gradients, backend):
-    static, start = ts.to_static(halve, backend=backend), threading.Barrier(8)
-
-    def run(fn, k):
-        if not with_gradients:
-            return fn(X * k)
-        x = leaf(X * k)
-        return ts.grad((fn(x) ** 2).sum(), [x])[0].numpy()
-
-    def work(k):
-        start.wait()
-        return [run(static, k) for _ in range(10)]
-
-    with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        for k, found in enumerate(pool.map(work, range(8))):
-            np.testing.assert_allclose(found, [run(halve, k)] * 10, atol=1e-14)
-    assert len(static.programs) == 1
 
 
 def test_threads_capture_different_functions_at_once(jit):

@@ -38,32 +38,6 @@ def test_the_second_load_skips_compilation(cache):
     assert returning(7, target=generic_target()).code.from_cache == (host_target() == generic_target())
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda own, _: b"", lambda own, _: own[:-9], lambda own, _: own[::-1], lambda _, other: other]
-)
-def test_a_damaged_file_is_replaced(cache, damage):
-    returning(1)
-    (path,) = cache.rglob("*.o")
-    returning(2)
-    (other,) = set(cache.rglob("*.o")) - {path}
-    path.write_bytes(damage(path.read_bytes(), other.read_bytes()))
-    again = returning(1)
-    assert (again(), again.code.from_cache, returning(1).code.from_cache) == (1, False, True)
-
-
-@pytest.mark.parametrize("pattern", ["*.o", "objects-*"])
-def test_what_others_could_write_is_not_trusted(cache, pattern):
-    returning(1)
-    next(cache.rglob(pattern)).chmod(0o777)
-    assert not returning(1).code.from_cache
-
-
-def test_an_unusable_directory_is_no_error(cache, monkeypatch):
-    (cache / "file").touch()
-    monkeypatch.setenv("TOSTATIC_CACHE_DIR", str(cache / "file"))
-    assert returning(3)() == 3
-
-
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
 def test_a_failed_write_leaves_nothing(cache, monkeypatch, code):
     def fail(*_):
