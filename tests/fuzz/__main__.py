@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from fuzz.campaign import Tally, distinct_cases, shrunk
-from fuzz.trial import ROUTES
+from fuzz.verdict import ROUTES
 from fuzz.worker import Worker
 
 

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import numpy as np
 
-import tostatic as ts
 from native.fences import fenced
 
 FILE = "<fuzzed>"
@@ -40,9 +39,6 @@ class Case:
         linecache.cache[FILE] = len(self.source), None, self.source.splitlines(keepends=True), FILE
         exec(compile(self.source, FILE, "exec"), namespace := dict(LIBRARIES))
         return namespace["f"]
-
-    def specs(self):
-        return eval(self.input_spec, {"InputSpec": ts.InputSpec})
 
 
 def arguments(call, make=None):

@@ -1,6 +1,7 @@
 """Makes a faulty case small. Cutting the syntax tree takes far fewer runs than shrinking the choices behind it."""
 
 import ast
+import warnings
 from dataclasses import replace
 
 _BLOCKS = ("body", "orelse", "finalbody")
@@ -45,7 +46,8 @@ def _cuts(source):
 
 def _is_valid(source):
     try:
-        compile(source, "<cut>", "exec")
+        with warnings.catch_warnings(action="error"):
+            compile(source, "<cut>", "exec")
     except SyntaxError:
         return False
     return True

@@ -4,7 +4,6 @@ import functools
 import tempfile
 import traceback
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import tostatic as ts
@@ -12,30 +11,14 @@ from fuzz.case import data, fenced_data
 from fuzz.liberties import is_allowed
 from fuzz.outcomes import Difference, difference, observe
 from fuzz.slopes import NoSlope, slope_difference
+from fuzz.verdict import ROUTES, Verdict
 
-ROUTES = ("interpreter", "native", "saved", "gradient")
 _MISFIT = "does not fit the saved program"
 
 
 def _is_declined(call, message):
     """A loaded copy may refuse arguments that overlap or are not in C order."""
     return ("y = x" in call or "must be in C order" in message) and _MISFIT in message
-
-
-@dataclass
-class Verdict:
-    status: str = "agreed"  # or "refused", "wrong" or "crashed"
-    route: str = ""
-    kind: str = ""
-    detail: str = ""
-    counts: Counter = field(default_factory=Counter)
-
-    @property
-    def is_fault(self):
-        return self.status in ("wrong", "crashed")
-
-    def __str__(self):
-        return f"{self.status} ({self.route}): {self.kind}\n{self.detail}"
 
 
 def judge(case, routes=ROUTES):
@@ -62,15 +45,16 @@ def judge(case, routes=ROUTES):
 class _Trial:
     def __init__(self, case):
         self.case, self.counts, self.plain = case, Counter(), case.function()
+        self.specs = eval(case.input_spec, {"InputSpec": ts.InputSpec})
         self.expected = {call: observe(self.plain, call) for call in case.calls}
 
     @functools.cached_property
     def interpreter(self):
-        return ts.to_static(self.plain, input_spec=self.case.specs(), backend="numpy")
+        return ts.to_static(self.plain, input_spec=self.specs, backend="numpy")
 
     @functools.cached_property
     def native(self):
-        return ts.to_static(self.plain, input_spec=self.case.specs(), backend="native")
+        return ts.to_static(self.plain, input_spec=self.specs, backend="native")
 
     @functools.cached_property
     def saved(self):

@@ -5,7 +5,7 @@ import multiprocessing
 import signal
 import warnings
 
-from fuzz.trial import ROUTES, Verdict, judge
+from fuzz.verdict import ROUTES, Verdict
 
 _CASES_A_PROCESS = 500
 
@@ -46,6 +46,8 @@ class Worker:
 
 
 def _serve(pipe, cpu_seconds):
+    from fuzz.trial import judge
+
     gc.set_threshold(50_000)
     warnings.simplefilter("ignore")
     while True:
