@@ -28,7 +28,7 @@ def _convolve_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, v: Any,
 
 
 def _errors_unless_static(node: Node) -> Errors:
-    return value_error_unless(sizes.is_static(node.output.type.shape))
+    return value_error_unless(all(sizes.is_static(x.type.shape) for x in node.inputs))
 
 
 # Two vectors of one dtype; `mode` is "full" or "valid".
