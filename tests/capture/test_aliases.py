@@ -120,6 +120,14 @@ def test_view_on_one_path_and_a_copy_on_another(x):
     return part
 
 
+@matches
+def test_joined_view_is_iterated_and_stacked(x):
+    part = x[1:] if x[0] > 0 else x[::-1]
+    for i, (v, w) in enumerate(zip(part, reversed(part), strict=True)):
+        part[i] = v + 2 * w
+    return np.stack([part, part])
+
+
 @matches_or_refuses
 def test_two_names_for_a_joined_view(x):
     if x[0] > 0:

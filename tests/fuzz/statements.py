@@ -115,7 +115,7 @@ class Writer(Expressions):
     def _from(self, templates, depth=2):
         def statement(template):
             text = self.fill(template, self.random.randint(1, depth))
-            if self.loops and text.count(" = ") == 1 and not text.startswith("("):
+            if self.loops and text.count(" = ") == 1 and "\n" not in text:
                 text = self._bounded(text)
             return self._run(text)
 

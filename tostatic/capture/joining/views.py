@@ -12,7 +12,7 @@ from typing import Any
 from tostatic_runtime.ir import BOOL, Block, Descriptor, Value, weak
 from tostatic_runtime.ops.symbolic import Symbolic
 
-from ..state.arrays import Step, Traced, handle
+from ..state.arrays import Buffer, Step, Traced, handle
 from ..state.trace import Trace, current
 from ..state.values import Conflict
 from .patterns import Pattern, Roots, Side, placeholder
@@ -29,6 +29,15 @@ def view_family(value: Any, start: int) -> Hashable | None:
 
 def operands_of(view: Traced) -> list[Symbolic]:
     return [Symbolic(operand) for step in view.steps for operand in step.operands]
+
+
+def merged(value: Any) -> Any:
+    """A view as an array that may share memory with its base, which joins with others into one."""
+    if not (isinstance(value, Traced) and value.steps):
+        return value
+    buffer = Buffer(value.value, value.buffer.roots, c_order=False)
+    buffer.identity = None
+    return Traced(buffer)
 
 
 class JoinedView(Traced):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,31 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import MAX_INT
 from tostatic_runtime.ops.compositions.basics import as_size
 
-from ..control.branches import each_case, require
+from ..control.branches import cases, each_case, require
 from ..joining.patterns import Run
 from ..state.arrays import Traced
 from ..state.constants import constant
 from ..state.storage import new
 from ..state.trace import current
+from ..state.values import Either
 from . import calls, items, sequences
 from .iteration import Cursor, Generator, Indexed, StagedRange, combined, greater, indexed, list_of, python_iter
 from .prelude import basics
 from .provenance import adopted
 from .replacements import replaces
+
+
+def _each_iterable(make: Callable[..., Any]) -> Callable[..., Any]:
+    """As `each_case`, but iterators cannot be joined: a choice among arrays is made anew for each row."""
+    run = each_case(make)
+    return functools.wraps(make)(lambda *args, **kwargs: run(*map(_rows_of_either, args), **kwargs))
+
+
+def _rows_of_either(value: Any) -> Any:
+    if not (isinstance(value, Either) and all(isinstance(each, Traced) and each.ndim for each in value.options)):
+        return value
+    count = cases(value, lambda array: array.shape[0])
+    return Indexed(lambda: count, lambda k: cases(value, lambda array: _source(array).at(k)))
 
 
 @replaces(range)
@@ -35,7 +50,7 @@ def _range(*bounds: Any) -> Any:
 
 
 @replaces(enumerate)
-@each_case
+@_each_iterable
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if isinstance(iterable, Generator):
         return calls.invoke(basics.numbered, iterable, start)
@@ -46,7 +61,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 
 
 @replaces(zip)
-@each_case
+@_each_iterable
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     if any(isinstance(each, Run) for each in iterables):  # zip(*pairs)
         rows = new(list(iterables))
@@ -83,7 +98,7 @@ def _map(function: Any, *iterables: Any) -> Any:
 
 
 @replaces(reversed)
-@each_case
+@_each_iterable
 def _reversed(sequence: Any) -> Any:
     if method := calls.special_method(sequence, "__reversed__"):
         return method()
@@ -95,7 +110,7 @@ def _reversed(sequence: Any) -> Any:
 
 
 @replaces(iter)
-@each_case
+@_each_iterable
 def _iter(iterable: Any) -> Any:
     if isinstance(iterable, Cursor) or (isinstance(iterable, Generator) and not iterable.is_one_to_one):
         return iterable

@@ -18,6 +18,7 @@ from ..boundary.float_errors import refuse_reporting
 from ..boundary.host import call_on_host, staged_results
 from ..control.branches import cases, each_case
 from ..joining.patterns import Run
+from ..joining.views import merged
 from ..state.arrays import Traced
 from ..state.storage import new
 from ..state.values import Conflict, Either
@@ -45,7 +46,8 @@ def holds_traced(value: Any) -> bool:
 def as_operand(value: Any) -> Any:
     """`value` as ops take it: a list of run-time length is a tensor array, and nothing may be None."""
     if isinstance(value, Either | Conflict):
-        return cases(value, lambda option: as_operand(_not_none(option)))
+        found = cases(value, lambda option: as_operand(_not_none(option)))
+        return cases(found, merged) if isinstance(found, Either) else found
     if isinstance(value, StagedRange):
         return ops.call_numpy(np.arange, value.bounds, {})
     if isinstance(value, slice):
