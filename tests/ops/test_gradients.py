@@ -122,7 +122,7 @@ def test_each_gradient_has_its_operands_dtype():
     ("fn", "words"),
     [
         (np.unique, "numpy.unique"),
-        (lambda a: scipy.special.gammainc(a, 1.0), "last argument"),
+        (lambda a: scipy.special.gammainc(a, 1.0), "gammainc. has no gradient in its argument 1"),
         (lambda x: abs(x * 1j), "complex"),
         (lambda x: np.fft.fft(x).real, "complex"),
     ],
