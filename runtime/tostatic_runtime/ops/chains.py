@@ -14,6 +14,7 @@ import numpy as np
 from ..ir import Block, Kind, Node, sizes
 from .conversion import cast
 from .indexing import ALL, SLOT, Key, fill, index, key_operands, scatter, update
+from .replacing import staged_for
 from .shapes import filled, transpose
 from .symbolic import Staging, Symbolic
 
@@ -55,9 +56,7 @@ def join_reads(block: Block) -> None:
 
 @contextlib.contextmanager
 def _before(node: Node, block: Block) -> Iterator[Staging]:
-    staging = Staging()
-    staging.source, staging.infallible = node.source, node.infallible
-    with staging.active():
+    with staged_for(node) as staging:
         yield staging
     position = block.nodes.index(node)
     block.nodes[position:position] = staging.block.nodes

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, WHILE, Block, Node, Value
-from .editing import evaluate, staged_for
+from ..ops.replacing import staged_for
+from .editing import evaluate
 
 _MOST_VALUES, _MOST_TRIPS = 6, 32  # A carry that takes more values is a counter, and is followed no further.
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ..ir import Block, Node, Value
 from ..ops.elementwise import where
 from ..ops.indexing import gather, nonzero, scatter
-from .editing import CHEAP, staged_for
+from ..ops.replacing import staged_for
+from .editing import CHEAP
 
 _CHEAP_ON_REALS = {"sqrt", "exp", "log", "tanh", "sin", "cos", "power", "isnan", "sign", "floor"}
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..ir import BOOL, CONST, IF, WHILE, Block, Kind, Node, Value, rename, sizes
 from ..ops.effects import check, hook
+from ..ops.replacing import staged_for
 from .dead_code import keep_results
-from .editing import evaluate, staged_for
+from .editing import evaluate
 from .rewrites import REWRITES
 
 _LARGEST_FOLDED = 64  # elements; a bigger constant is better left as a formula that fuses

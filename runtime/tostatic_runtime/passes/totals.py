@@ -9,7 +9,7 @@ import numpy as np
 from ..ir import WHILE, Block, Node, Value
 from ..ops.elementwise import UFUNCS
 from ..ops.indexing import key_operands, update
-from .editing import staged_for
+from ..ops.replacing import staged_for
 
 
 def total_in_scalars(block: Block) -> None:

@@ -11,7 +11,7 @@ from ..ir import Block, Node, Value
 from ..ops.chains import join_writes
 from ..ops.elementwise import UFUNCS
 from ..ops.indexing import update
-from .editing import staged_for
+from ..ops.replacing import staged_for
 
 Edits = dict[Node, list[Node]]
 

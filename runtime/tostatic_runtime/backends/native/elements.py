@@ -9,6 +9,7 @@ import numpy as np
 
 from ...ir import DType
 from .emit import Function
+from .indices import is_exactly
 from .values import I64, U16, Index, Type, Value, scalar_type
 
 HALF = np.dtype(np.float16)
@@ -103,7 +104,7 @@ def load(pointer: Value, dtype: DType, stride: Index = 1, lanes: Lanes = SCALAR)
         return _each_part(pointer, dtype, lambda part: part.load(width, lanes.mask(fn)))
     if lanes.only is not None:
         return _load_only(pointer, dtype, stride, lanes, lanes.only)
-    if width == 1 or _is(stride, 0):
+    if width == 1 or is_exactly(stride, 0):
         return _each_part(pointer, dtype, Value.load)
     if isinstance(stride, Value):
         result = Cell(fn, dtype, width=width)
@@ -148,10 +149,6 @@ def lane_numbers(fn: Function, width: int) -> Value:
     return fn.vector(I64, range(width))
 
 
-def _is(index: Index, number: int) -> bool:
-    return isinstance(index, int) and index == number
-
-
 def _doubled(lanes: Lanes) -> Lanes:
     return Lanes(2 * lanes.width, None if lanes.inside is None else 2 * lanes.inside)
 
@@ -162,12 +159,12 @@ def _each_part(pointer: Value, dtype: DType, read: Callable[[Value], Value]) -> 
 
 def _load_only(pointer: Value, dtype: DType, stride: Index, lanes: Lanes, mask: Value) -> Element:
     fn = pointer.fn
-    if lanes.width == 1 or _is(stride, 0):
+    if lanes.width == 1 or is_exactly(stride, 0):
         result = Cell(fn, dtype)
         with fn.when(mask.any()):
             result.value = load(pointer, dtype)
         return result.value
-    if _is(stride, 1) and dtype.kind != "c":
+    if is_exactly(stride, 1) and dtype.kind != "c":
         return pointer.load(lanes.width, mask)
     return load(advance(pointer, dtype, lane_numbers(fn, lanes.width) * stride), dtype, stride, lanes)
 

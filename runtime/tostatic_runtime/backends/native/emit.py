@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tostatic_runtime.backends.native.pieces import in_pieces
-from tostatic_runtime.backends.native.target import Target, host_target
-from tostatic_runtime.backends.native.values import BOOL, F64, I32, I64, PTR, Index, Operand, Type, Value
+from .pieces import in_pieces
+from .target import Target, host_target
+from .values import BOOL, F64, I32, I64, PTR, Index, Operand, Type, Value
 
 _REGISTER = re.compile(r"%v\d+")
 _LOCAL_NAME = re.compile(r"(?<=[%\n])[vb]\d+")
 # This flag and `nonlazybind` send outside calls through the GOT: LLVM's loader reserves no room for x86 call stubs.
 _CALL_THROUGH_GOT = '!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}'
-COLD = "noinline optnone"  # Attributes for code that runs seldom: it compiles several times faster.
+COLD = "noinline optnone"  # Attributes for code that runs seldom or mostly waits: it compiles several times faster.
 
 
 class Module:

@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from tostatic_runtime.backends.native.values import Index, Value
+from .values import Index, Value
 
 Flag: TypeAlias = Value | bool
 

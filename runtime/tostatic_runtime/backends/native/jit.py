@@ -10,10 +10,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tostatic_runtime.backends.native import object_cache, paging
-from tostatic_runtime.backends.native.emit import Module
-from tostatic_runtime.backends.native.target import Target
-from tostatic_runtime.locking import compiler_lock
+from ...locking import compiler_lock
+from . import object_cache, paging
+from .emit import Module
+from .target import Target
 
 # The generators emit vector code themselves, so little is left to do but to put variables in registers.
 LEAN_PASSES = ("sroa", "simplify_cfg")

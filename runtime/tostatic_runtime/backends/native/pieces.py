@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from tostatic_runtime.backends.native.values import Type, Value
+from .values import Type, Value
 
 LONGEST_FUNCTION, PIECE = 6000, 1000  # in lines
 _LONGEST_OPTIMISED = 40_000  # Past this, pieces with neither loops nor vectors are compiled four times as quickly.

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, Block, Node, Value, active, tracing
+from ...ir import INT, Block, Node, Value, active
 from ...ops import elementwise, indexing, reductions, shapes
-from ...ops.conversion import cast
+from ...ops.replacing import staged_for
 from ...ops.symbolic import Staging, Symbolic
 from .elements import HALF
 from .patches import gather_patches
@@ -48,13 +48,10 @@ def _expanded(node: Node) -> list[Node]:
     lowering = _lowering(node)
     if lowering is None:
         return [node]
-    staging = Staging()
-    staging.source, staging.infallible = node.source, node.infallible
-    with tracing(staging):
+    with staged_for(node) as staging:
         found = lowering(*map(Symbolic, node.inputs), **node.attrs)
-        for result, output in zip(found if node.op.many else [found], node.outputs, strict=True):
-            last = staging.append(cast, [staging.lift(result)], {"dtype": output.type.dtype, "kind": output.type.kind})
-            last.outputs, output.producer = [output], last
+        for output, result in zip(node.outputs, found if node.op.many else [found], strict=True):
+            staging.give(output, result)
     prepare(staging.block)
     return staging.block.nodes
 

@@ -11,16 +11,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tostatic_runtime.backends.native import jit, workspace
-from tostatic_runtime.backends.native.emit import Function, Module
-from tostatic_runtime.backends.native.target import host_target
-from tostatic_runtime.backends.native.values import BOOL, I32, I64, PTR, Index, Value
-from tostatic_runtime.cores import fair_share
+from ...cores import fair_share
+from . import jit, workspace
+from .emit import COLD, Function, Module
+from .target import host_target
+from .values import BOOL, I32, I64, PTR, Index, Value
 
 MAX_THREADS = 256
 _MAX_TASKS = 2**31 - 1
 _WORKER_STACK_BYTES = 8 * 2**20
-_UNOPTIMISED = "noinline optnone"  # Compiles several times sooner, and these functions mostly wait.
 _PAUSES_PER_YIELD = 512
 _YIELDS_BEFORE_SLEEP = 32  # With the above, a few hundred microseconds.
 
@@ -76,9 +75,9 @@ def _define_pool(module: Module) -> None:
     module.zeroed("tostatic.pool", _POOL_BYTES, export=True)
     with module.function("drain", None, [I64]) as fn:
         _drain(fn, *fn.arguments)
-    with module.function("worker", PTR, [PTR], attributes=_UNOPTIMISED) as fn:
+    with module.function("worker", PTR, [PTR], attributes=COLD) as fn:
         _work(fn, fn.arguments[0].cast(I64))
-    with module.function("tostatic.parallel_for", None, [PTR, PTR, I64], export=True, attributes=_UNOPTIMISED) as fn:
+    with module.function("tostatic.parallel_for", None, [PTR, PTR, I64], export=True, attributes=COLD) as fn:
         _dispatch(fn, *fn.arguments)
 
 

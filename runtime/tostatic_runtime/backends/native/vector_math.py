@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from tostatic_runtime.backends.native import coefficients
-from tostatic_runtime.backends.native.values import F32, F64, Value
+from . import coefficients
+from .values import F32, F64, Value
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944")

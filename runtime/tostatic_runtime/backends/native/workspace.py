@@ -3,8 +3,8 @@
 import ctypes
 import functools
 
-from tostatic_runtime.backends.native.emit import Function
-from tostatic_runtime.backends.native.values import I32, I64, PTR, U8, Type, Value
+from .emit import Function
+from .values import I32, I64, PTR, U8, Type, Value
 
 BYTES = 640 * 1024
 

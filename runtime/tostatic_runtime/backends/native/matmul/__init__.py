@@ -1,6 +1,6 @@
 """Matrix multiplication. A call site only plans; the work is done by kernels that every program shares."""
 
-from tostatic_runtime.backends.native.matmul.call import matmul, pack, packed_size, packing_pays
-from tostatic_runtime.backends.native.matmul.layout import Matrix
+from .call import matmul, pack, packed_size, packing_pays
+from .layout import Matrix
 
 __all__ = ["Matrix", "matmul", "pack", "packed_size", "packing_pays"]

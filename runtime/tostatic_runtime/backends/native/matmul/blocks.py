@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tostatic_runtime.backends.native import threads, workspace
-from tostatic_runtime.backends.native.emit import Function, Module
-from tostatic_runtime.backends.native.matmul import kernels, layout, packing
-from tostatic_runtime.backends.native.matmul import plan as planning
-from tostatic_runtime.backends.native.matmul.layout import PACKED, TILE_ROWS, Matrix, Product
-from tostatic_runtime.backends.native.matmul.plan import (
+from .. import threads, workspace
+from ..emit import Function, Module
+from ..values import I64, PTR, Index, Type, Value
+from . import kernels, layout, packing
+from . import plan as planning
+from .layout import PACKED, TILE_ROWS, Matrix, Product
+from .plan import (
     B_BLOCK_BYTES,
     DEEPEST_BLOCK,
     ROUTINES,
@@ -16,7 +17,6 @@ from tostatic_runtime.backends.native.matmul.plan import (
     WIDEST_BLOCK,
     Plan,
 )
-from tostatic_runtime.backends.native.values import I64, PTR, Index, Type, Value
 
 _STRIP_ROWS = 8 * TILE_ROWS  # Rows of a block that are packed and multiplied together.
 _STAGE_AT, _PACKED_A_AT = 282 * 1024, 485 * 1024  # In the workspace, which starts with the packed B.

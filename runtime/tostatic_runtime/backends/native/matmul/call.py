@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tostatic_runtime.backends.native import threads
-from tostatic_runtime.backends.native.emit import Function, Module
-from tostatic_runtime.backends.native.indices import Flag, is_exactly, most
-from tostatic_runtime.backends.native.matmul import blocks, layout, plan
-from tostatic_runtime.backends.native.matmul.layout import PACKED, Matrix, Product, Routine
-from tostatic_runtime.backends.native.values import I64, PTR, Index, Type, Value
+from .. import threads
+from ..emit import Function, Module
+from ..indices import Flag, is_exactly, most
+from ..values import I64, PTR, Index, Type, Value
+from . import blocks, layout, plan
+from .layout import PACKED, Matrix, Product, Routine
 
 
 def matmul(

@@ -2,11 +2,11 @@
 
 import operator
 
-from tostatic_runtime.backends.native.emit import Function, Module, Variable
-from tostatic_runtime.backends.native.indices import ceil_div
-from tostatic_runtime.backends.native.matmul import layout
-from tostatic_runtime.backends.native.matmul.layout import PACKED, TILE_ROWS, Matrix, Product
-from tostatic_runtime.backends.native.values import Type, Value
+from ..emit import Function, Module, Variable
+from ..indices import ceil_div
+from ..values import Type, Value
+from . import layout
+from .layout import PACKED, TILE_ROWS, Matrix, Product
 
 SHORT_TILE_ROWS = 4  # Fewer would be no quicker: the sums would wait on each other.
 LONGEST_VECTOR = 4096  # The most columns that `scaled_rows` takes, and the most terms that `dots` does.
@@ -116,10 +116,9 @@ def dots(module: Module, element: Type) -> None:
                 b_columns = [p.b.at(0, j) for j in columns]
                 sums = [fn.variable(0.0, element) for _ in columns]
                 with fn.when(in_vectors > 0):
-                    for total, part in zip(
-                        sums, _vector_dots(fn, contiguous_row, b_columns, in_vectors, lanes), strict=True
-                    ):
-                        total.value = part
+                    starts = _vector_dots(fn, contiguous_row, b_columns, in_vectors, lanes)
+                    for total, start in zip(sums, starts, strict=True):
+                        total.value = start
                 with fn.range(in_vectors, p.k) as term:
                     factor = p.a.at(row, term).load()
                     for total, b_column in zip(sums, b_columns, strict=True):

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
-from tostatic_runtime.backends.native import jit
-from tostatic_runtime.backends.native.emit import Function, Module
-from tostatic_runtime.backends.native.values import I64, Index, Type, Value
+from .. import jit
+from ..emit import Function, Module
+from ..values import I64, Index, Type, Value
 
 TILE_ROWS = 6
 PACKED = -(2**63)  # The row stride of a B that is laid out in panels; its column stride is their depth.

@@ -6,10 +6,10 @@ A packed B is panel after panel, each as wide as a tile and stored row by row.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tostatic_runtime.backends.native.emit import Function, Module
-from tostatic_runtime.backends.native.matmul import layout
-from tostatic_runtime.backends.native.matmul.layout import TILE_ROWS, Matrix
-from tostatic_runtime.backends.native.values import I64, Type, Value
+from ..emit import Function, Module
+from ..values import I64, Type, Value
+from . import layout
+from .layout import TILE_ROWS, Matrix
 
 _SHUFFLE_BYTES = 16  # Shuffles are cheap only within groups of this size.
 _ROWS_AT_ONCE = 8

@@ -5,8 +5,8 @@ The order in which an element's terms are summed depends on the kernel and `k_bl
 
 from typing import NamedTuple
 
-from tostatic_runtime.backends.native.emit import Module
-from tostatic_runtime.backends.native.indices import (
+from ..emit import Module
+from ..indices import (
     Flag,
     ceil_div,
     equal,
@@ -19,10 +19,10 @@ from tostatic_runtime.backends.native.indices import (
     some,
     where,
 )
-from tostatic_runtime.backends.native.matmul import kernels, layout, packing
-from tostatic_runtime.backends.native.matmul.layout import PACKED, TILE_ROWS, Matrix, Product, Routine
-from tostatic_runtime.backends.native.threads import thread_count
-from tostatic_runtime.backends.native.values import Index
+from ..threads import thread_count
+from ..values import Index
+from . import kernels, layout, packing
+from .layout import PACKED, TILE_ROWS, Matrix, Product, Routine
 
 DEEPEST_BLOCK = 384
 WIDEST_BLOCK = 512
