@@ -139,6 +139,33 @@ def test_not_to_static_is_traced_and_cannot_branch_on_data(jit):
         jit(ts.not_to_static(lambda x: x if x[0] > 0 else -x))(X)
 
 
+def test_a_tensor_that_is_made_while_tracing_is_new_on_each_call(jit):
+    unconverted = ts.not_to_static(lambda: ts.to_tensor([1.0, 2.0]))
+    static = jit(lambda: (ts.Parameter([1.0, 2.0]), ts.Tensor([1.0, 2.0]), unconverted(), ts.nn.LayerNorm(2).weight))
+    first, second = static(), static()
+    with ts.no_grad():
+        for tensor in first:
+            tensor += 1
+    assert [each.tolist() for each in second] == [[1, 2], [1, 2], [1, 2], [1, 1]]
+    assert [type(each) for each in second] == [ts.Parameter, ts.Tensor, ts.Tensor, ts.Parameter]
+
+
+def test_the_tensor_class_is_to_tensor(jit):
+    def f(x):
+        total = ts.Tensor(np.ones_like(x))
+        total += ts.Tensor(x)
+        return total
+
+    np.testing.assert_array_equal(jit(f)(X).numpy(), X + 1)
+
+
+@pytest.mark.parametrize("make", [lambda: ts.nn.Linear(len(X), 2), lambda: ts.nn.LayerNorm(len(X))])
+def test_a_layer_that_is_built_and_used_inside_is_refused(jit, make):
+    with pytest.raises(ts.ConversionError, match="Parameter") as caught:
+        jit(lambda x: make()(x))(X)
+    assert "outside the converted function" in caught.value.cure
+
+
 def test_enable_to_static(jit):
     static = jit(unconvertible)
     ts.enable_to_static(False)

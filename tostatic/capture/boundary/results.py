@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections import Counter
@@ -151,6 +152,8 @@ class Describer:
     def _other(self, value: Any) -> Template:
         if isinstance(value, np.ndarray):
             return Template("call", np.array, [Template("constant", value)])
+        if isinstance(value, Tensor):  # made while tracing, so each call must make its own
+            return Template("call", copy.deepcopy, [Template("constant", value)])
         if isinstance(value, MethodType) or (inspect.isbuiltin(value) and self._is_traced_receiver(value.__self__)):
             if self.for_host:
                 self._refuse_lost_writes(value.__self__)

@@ -142,7 +142,7 @@ def module_of(fn: Any) -> str:
     owner = getattr(fn, "__self__", None)
     named = fn if owner is None or inspect.ismodule(owner) or hasattr(fn, "__objclass__") else owner
     module = getattr(named, "__module__", None) or getattr(named, "__objclass__", type(named)).__module__
-    return str(module).partition(".")[0].lstrip("_")
+    return "__main__" if module == "__main__" else str(module).partition(".")[0].lstrip("_")
 
 
 def _call_as_it_is(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime import ops
-from tostatic_runtime.eager import grad, to_tensor, value_and_grad
+from tostatic_runtime.eager import Parameter, Tensor, grad, to_tensor, value_and_grad
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind
 
@@ -97,7 +97,8 @@ replaces(callable)(callable)
 replaces(functools.partial)(functools.partial)
 replaces(value_and_grad)(value_and_grad)
 replaces(grad)(lambda *args, **kwargs: gradients.grad(*args, **kwargs))
-replaces(to_tensor)(lambda *args, **kwargs: tensors.to_tensor(*args, **kwargs))
+replaces(Parameter)(lambda *args, **kwargs: tensors.parameter(*args, **kwargs))
+replaces(to_tensor, Tensor)(lambda *args, **kwargs: tensors.to_tensor(*args, **kwargs))
 for _effect in (warnings.warn, *(getattr(logging, name) for name in calls.LOG_METHODS)):
     replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
 

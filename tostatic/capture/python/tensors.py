@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime import ops
-from tostatic_runtime.eager import Tensor, refusals
+from tostatic_runtime.eager import Parameter, Tensor, refusals
 from tostatic_runtime.eager.mode import grad_mode
-from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.errors import RunTimeValueError, UnsupportedError
 from tostatic_runtime.ir import Block, Kind, Tracking, Value
 from tostatic_runtime.ops.conversion import detach, overwrite
 from tostatic_runtime.ops.effects import hook
@@ -112,6 +112,17 @@ def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, devic
     if not stop_gradient:
         set_attribute(tensor, "stop_gradient", False)
     return tensor
+
+
+def parameter(*args: Any, **kwargs: Any) -> Any:
+    try:
+        return numpy_calls.call_on_operands(Parameter, args, kwargs)
+    except RunTimeValueError as error:
+        raise UnsupportedError(
+            "A Parameter cannot be made here from run-time values, such as a layer's random weights.",
+            "make it, or its layer, outside the converted function.",
+            values=error.values,
+        ) from None
 
 
 def _as_grad_of(tensor: Traced, g: Any) -> Any:

@@ -286,8 +286,8 @@ def _operand_value(trace: Trace, operand: Any) -> Value:
     if isinstance(operand, Tensor):
         if not operand.stop_gradient:
             raise GradientError(
-                "A Tensor that needs a gradient reached this op through code that is not converted.",
-                "pass it to the converted function as an argument.",
+                "A Tensor that needs a gradient is a new Parameter, or came through code that is not converted.",
+                "make it, or its layer, outside the converted function, and pass it as an argument.",
             )
         made = trace.emit(detach, [trace.lift(operand.numpy())], {"tracking": Tracking.TENSOR})
         device = trace.outside.inputs.device_of(operand)
