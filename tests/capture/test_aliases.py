@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tostatic as ts
 from differential import VECTORS, X, assert_same_steps, matches, matches_or_refuses, outcome, scenario
 
 MATRICES = [np.outer(x[:3], x) + np.arange(4) for x in VECTORS]
@@ -126,6 +127,15 @@ def test_joined_view_is_iterated_and_stacked(x):
     for i, (v, w) in enumerate(zip(part, reversed(part), strict=True)):
         part[i] = v + 2 * w
     return np.stack([part, part])
+
+
+def test_views_of_different_dtypes_do_not_join(jit):
+    def fn(x):
+        part = x[1:] if x[0] > 0 else x.astype(int)[1:]
+        return part[0]
+
+    with pytest.raises(ts.JoinError):
+        jit(fn)(X)
 
 
 @matches_or_refuses

@@ -117,7 +117,7 @@ ASSIGNMENTS = _rules(r"""
     $variable = $like ;; $variable = $like ;; $variable = $like ;; $variable = $like ;; $variable = $like
     $variable = $it {+|-|*} $fit ;; $number {+=|-=|*=} $scalar ;; $counter {+=|-=} {1|2|int($test)}
     $variable = [$twin, $it][$int % 2] ;; $variable = $twin if $test else $it ;; $variable = $list[$position]
-    $variable = $view ;; $variable = $view if $test else $it\n$it[$index] += 1
+    $variable = $view ;; $variable = $twin[$slice] if $test else $it[$slice]\n$it[$index] += 1
     $variable = $twin ;; $variable = $twin[{::-1|1:|...}] ;; $swap ;; $swap
 """)
 

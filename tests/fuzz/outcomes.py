@@ -104,4 +104,6 @@ def _unlike(given, wanted, path, slack):
     rounding = 4 * np.finfo(a.dtype).eps * 8 ** (a.real.itemsize // 4)
     with np.errstate(all="ignore"):
         is_close = np.abs(a - b) <= rounding * (1 + np.abs(b)) + slack
-    return None if np.all((a == b) | (a != a) & (b != b) | is_close & np.isfinite(b)) else "values"
+    # Whether a complex product with an infinity is infinite or NaN is up to the BLAS.
+    are_lost = ~np.isfinite(a) & ~np.isfinite(b) if a.dtype.kind == "c" else np.isnan(a) & np.isnan(b)
+    return None if np.all((a == b) | are_lost | is_close & np.isfinite(b)) else "values"

@@ -107,7 +107,8 @@ class Join:
 
     def _with_views_apart(self, options: Sequence[Sample], family: Family) -> Family:
         """Where an earlier capture has shown the need."""
-        if not any(self._view_family(value) for value, _ in options):
+        types = {_family_by_type(*option) for option in options if family_of(*option) == _NUMBER}
+        if len(types) > 1 or not any(self._view_family(value) for value, _ in options):
             return family
         if not self.trace.outside.is_pinned(MERGED_VIEWS):
             self.trace.outside.optional.add(MERGED_VIEWS)
@@ -172,10 +173,8 @@ class Join:
         first = samples[0][0]
         if all(identity(value) == identity(first) for value, _ in samples) and self._is_old(first):
             return Same(first)
-        if self.trace.outside.is_pinned(MERGED_VIEWS) and (family := self._view_family(first)):
-            views = [view for view, _ in samples]
-            operands = zip(*map(operands_of, views), strict=True)
-            return View(views, family, [self._leaf([(x, samples[0][1]) for x in each]) for each in operands])
+        if self.trace.outside.is_pinned(MERGED_VIEWS) and (views := self._views(samples)):
+            return views
         if family_of(*samples[0]) == _NUMBER:
             return self._leaf(samples)
         if (parts := [side.parts(value) for value, side in samples])[0]:
@@ -183,6 +182,15 @@ class Join:
         if self.before_loop and all(side is not self.before_loop for _, side in samples):
             raise _Mismatch(f"is {_sort_of(first)} that each trip makes anew", "make it before the loop.")
         return Same(first)
+
+    def _views(self, samples: Sequence[Sample]) -> View | None:
+        """If all are views of one family."""
+        views, side = [view for view, _ in samples], samples[0][1]
+        family, *others = set(map(self._view_family, views))
+        if family is None or others:
+            return None
+        operands = zip(*map(operands_of, views), strict=True)
+        return View(views, family, [self._leaf([(operand, side) for operand in each]) for each in operands])
 
     def _container(self, samples: Sequence[Sample], parts: Sequence[tuple[Form, Sequence[Any]]]) -> Pattern:
         is_keyed = parts[0][0].cls in (Entries, set, *DICTS)

@@ -190,8 +190,9 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     x, axis = on_one_axis(arr, axis)
     if isinstance(obj, slice) or dtype_of(operand(obj)).kind not in "iu":
         raise NotComposed
-    places, values, n = operand(obj), asarray(values, x.dtype), x.shape[axis]
+    places, n = operand(obj), x.shape[axis]
     require(all_((places >= -n) & (places <= n)), IndexError, f"index is out of bounds for axis {axis} with size ", n)
+    values = asarray(values, x.dtype)
     if dims_of(places) in ((), (1,)):
         values = with_rank(values, x.ndim) if ndim_of(places) else moveaxis(with_rank(values, x.ndim), 0, axis)
         cut = getitem(places, 0) if ndim_of(places) else places
