@@ -191,11 +191,8 @@ class Expressions:
     def _test(self, depth, _):
         template = self.random.choice(grammar.TESTS if depth >= 0 else grammar.TESTS[:7])
         text = attempt(lambda: self.fill(template, depth - 1))
-        return (
-            f"({text})"
-            if type(self.value(text)) is bool and " and " not in text and " or " not in text
-            else (f"bool({text})")
-        )
+        is_always_bool = type(self.value(text)) is bool and not re.search(" (and|or) ", text)
+        return f"({text})" if is_always_bool else f"bool({text})"
 
     def _fit(self, depth, subject):
         shapes = [np.shape(value) for value in self.values(subject)]

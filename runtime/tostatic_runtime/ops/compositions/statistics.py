@@ -95,6 +95,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False
     x = asarray(a)
     if weights is None:
         result, total = mean(x, axis, keepdims=keepdims), product(x.shape[k] for k in as_axes(axis, x.ndim))
+        require(result.size != 0, ZeroDivisionError, "division by zero")  # NumPy divides the sizes to count the terms
     else:
         w = _aligned_weights(x, asarray(weights), axis)
         dtype = np.result_type(x.dtype, w.dtype, *([FLOAT] if x.dtype.kind in "biu" else []))
