@@ -1,6 +1,7 @@
 """The gradients of loops that write parts of arrays: what they keep for the way back, and that they are right."""
 
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -134,6 +135,32 @@ def test_chained_subscripts_cost_one_element_backwards(backend):
 
     nodes = gradient_nodes(through_views, square(), backend)
     assert {node.inputs[1].type.shape for node in nodes if node.op.name == "update"} == {()}
+
+
+def test_chained_subscripts_may_have_any_step(backend):
+    def strided(x):
+        y = x.copy()
+        for i in range(1, len(x)):
+            y[i][1 :: sys.maxsize][::2] = np.tanh(y[i - 1][i :: sys.maxsize][:i] * x[i, 0])
+        return np.sum(y * x)
+
+    gradient_nodes(strided, square(), backend)
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_chain_past_the_end_fails_only_where_it_is_reached(writes, backend):
+    def past_the_end(x):
+        y = x.copy()
+        for i in range(int(x[0, 0] > 5)):
+            if writes:
+                y[2 : i + 3][N - 1] = 1.0
+            else:
+                y *= x[2 : i + 3][N - 1]
+        return np.sum(y * x)
+
+    gradient_nodes(past_the_end, square(), backend)
+    with pytest.raises(IndexError, match="index 39 .* size 1"):
+        ts.to_static(ts.value_and_grad(past_the_end), backend=backend)(square() + 5)
 
 
 def through_a_transpose(x):

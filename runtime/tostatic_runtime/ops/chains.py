@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Block, Kind, Node, sizes
+from ..ir import Block, Kind, Node, Value, sizes
 from .conversion import cast
 from .indexing import ALL, SLOT, Key, fill, index, key_operands, scatter, update
 from .replacing import staged_for
 from .shapes import filled, transpose
 from .symbolic import Staging, Symbolic
+
+_LONGEST_STEP = 2**31  # so that the product of two, added to a position, still has 64 bits
 
 
 def join_writes(block: Block) -> None:
@@ -37,8 +39,9 @@ def join_writes(block: Block) -> None:
                 new = update(filled(0, part.dtype, part.shape), new, key=(ALL,) * part.ndim).value
         with _before(outer, block) as staging:
             key, slots = _joined(staging, outer, inner, part)
-        outer.inputs, outer.attrs = [outer.inputs[0], new, *slots], {**inner.attrs, "key": key}
-        outer.infallible = inner.infallible = True
+        if _may_be_in_range(outer.inputs[0], key, slots):
+            outer.inputs, outer.attrs = [outer.inputs[0], new, *slots], {**inner.attrs, "key": key}
+            outer.infallible = inner.infallible = True
 
 
 def join_reads(block: Block) -> None:
@@ -51,7 +54,9 @@ def join_reads(block: Block) -> None:
         with _before(second, block) as staging:
             part = index(*second.inputs, **second.attrs)
             key, slots = _joined(staging, first, second, part)
-        second.inputs, second.attrs, second.infallible = [first.inputs[0], *slots], {**second.attrs, "key": key}, True
+        if _may_be_in_range(first.inputs[0], key, slots):
+            second.inputs, second.attrs = [first.inputs[0], *slots], {**second.attrs, "key": key}
+            second.infallible = True
 
 
 @contextlib.contextmanager
@@ -88,14 +93,23 @@ def _can_join(first: Node, second: Node) -> bool:
 
 
 def _goes_forwards(entry: Any) -> bool:
-    return type(entry) is not tuple or entry[2] is None or (entry[2] != SLOT and entry[2] > 0)
+    return type(entry) is not tuple or entry[2] is None or (entry[2] != SLOT and 0 < entry[2] <= _LONGEST_STEP)
+
+
+def _may_be_in_range(base: Value, key: Key, slots: list[Value]) -> bool:
+    """`a[2:k][39]` fails only if it is reached, but no program may hold `a[41]` of 40 elements."""
+    try:
+        index.infer(base.type, *(slot.type for slot in slots), key=key)
+    except IndexError:
+        return False
+    return True
 
 
 def _entries(node: Node) -> Key:
     return fill(node.attrs["key"], map(Symbolic, key_operands(node)))
 
 
-def _joined(staging: Staging, first: Node, second: Node, part: Symbolic) -> tuple[Key, list[Any]]:
+def _joined(staging: Staging, first: Node, second: Node, part: Symbolic) -> tuple[Key, list[Value]]:
     """The key and operands that pick `part`, which `second` picks from what `first` does."""
     staging.infallible = True
     base, view = Symbolic(first.inputs[0]), Symbolic(second.inputs[0])
