@@ -191,7 +191,7 @@ class Expressions:
     def _test(self, depth, _):
         template = self.random.choice(grammar.TESTS if depth >= 0 else grammar.TESTS[:7])
         text = attempt(lambda: self.fill(template, depth - 1))
-        is_always_bool = type(self.value(text)) is bool and not re.search(" (and|or) ", text)
+        is_always_bool = type(self.value(text)) is bool and not re.search(" and | or | < .* <= ", text)
         return f"({text})" if is_always_bool else f"bool({text})"
 
     def _fit(self, depth, subject):

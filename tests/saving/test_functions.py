@@ -173,6 +173,8 @@ def test_memory_order_is_checked_only_where_it_matters(reloaded):
     np.testing.assert_array_equal(reloaded(lambda x: x.reshape(-1) + 1, matrix)(matrix.T), matrix.T.reshape(-1) + 1)
     with pytest.raises(ValueError, match="C order"):
         reloaded(through_reshape, matrix)(matrix.T)
+    with pytest.raises(ValueError, match="C order"):
+        reloaded(lambda x: x.ravel().fill(0), X.copy())(X.copy()[::-1])  # NumPy's `ravel` would be a copy
 
 
 def test_what_it_read_is_frozen_as_it_was_at_the_save(reloaded):

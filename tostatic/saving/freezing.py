@@ -161,10 +161,10 @@ class _Freezer:
         variant = Flattener(found, given, self._labels(given)).variant(self.state)
         if not variant.stores and not _serves(found, signature.stand_ins(differentiable=differentiable, merged=True)):
             variant = replace(variant, distinct=True)
-        transposed = signature.stand_ins(differentiable=differentiable, order="F")
-        if not _serves(found, transposed):  # it reshapes something
+        strided = signature.stand_ins(differentiable=differentiable, strided=True)
+        if not _serves(found, strided):  # it reshapes something
             try:
-                self._capture(transposed)
+                self._capture(strided)
             except ConversionError:  # and a write could tell a view from a copy
                 return found, replace(variant, c_order=True)
         return found, variant

@@ -29,11 +29,12 @@ class Leaf:
     kind: Kind = Kind.ARRAY
     tracking: Tracking = Tracking.PLAIN
 
-    def stand_in(self, serial: int, differentiable: bool, order: Any) -> Any:
+    def stand_in(self, serial: int, differentiable: bool, strided: bool) -> Any:
         dtype = self.spec.dtype
         if self.kind is Kind.WEAK:  # specs go by id, so no constant of the user's may be this very object
             return dtype.type(7_919_000 + serial).item()
-        data = conform(np.zeros([dim if type(dim) is int else 2 for dim in self.spec.shape], dtype, order), self.kind)
+        zeros = np.zeros([dim if type(dim) is int else 2 for dim in self.spec.shape], dtype)
+        data = conform(np.flip(zeros) if strided and zeros.ndim else zeros, self.kind)
         if not self.tracking and not (differentiable and dtype.kind == "f"):
             return data
         tensor = wrap(data)
@@ -69,9 +70,9 @@ class Signature:
             return [self]
         return [Signature(*_mapped(lambda x: replace(x) if isinstance(x, Leaf) else x, (self.args, self.kwargs))), self]
 
-    def stand_ins(self, *, differentiable: bool = False, order: str = "C", merged: bool = False) -> StandIns:
-        """With `merged`, leaves that are alike get one stand-in."""
-        made = {leaf: leaf.stand_in(serial, differentiable, order) for serial, leaf in enumerate(self.leaves)}
+    def stand_ins(self, *, differentiable: bool = False, strided: bool = False, merged: bool = False) -> StandIns:
+        """`strided` arrays are not in C order. With `merged`, leaves that are alike get one stand-in."""
+        made = {leaf: leaf.stand_in(serial, differentiable, strided) for serial, leaf in enumerate(self.leaves)}
         if merged:
             alike = {(leaf.spec, leaf.kind, leaf.tracking): stand_in for leaf, stand_in in made.items()}
             made = {leaf: alike[leaf.spec, leaf.kind, leaf.tracking] for leaf in made}

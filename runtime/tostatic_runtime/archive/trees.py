@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from ..ir import REGISTRY
 from ..ops.effects import render
 from .model import Tree
@@ -49,6 +51,8 @@ class Assembler:
         if sort == "view":
             op, attrs = REGISTRY[detail[0]], dict(detail[1])
             check_preconditions(op, built, attrs)
+            if op.name == "reshape" and isinstance(built[0], np.ndarray) and built[0].ndim > 1:
+                built[0] = np.ascontiguousarray(built[0])  # it was saved as a view of an array in C order
             return built[0].detach() if op.name == "detach" else op(*built, **attrs)
         return self.text(detail, built) if sort == "text" else self.container(sort, detail, built)
 

@@ -41,7 +41,8 @@ class Size:
 
     def __mul__(self, other: Dim) -> Dim:
         pairs = itertools.product(self.terms, terms_of(other))
-        return _collect((tuple(sorted(a + b, key=str)), m * n) for (a, m), (b, n) in pairs)
+        # The text of a nested atom doubles with each level, so it is made only where there is something to sort.
+        return _collect((tuple(sorted(a + b, key=str)) if a and b else a + b, m * n) for (a, m), (b, n) in pairs)
 
     __radd__, __rmul__ = __add__, __mul__
 
