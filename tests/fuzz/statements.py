@@ -126,8 +126,10 @@ class Writer(Expressions):
         return attempt(from_one_template, tries=100).splitlines()
 
     def _bounded(self, assignment):
-        """An array that changes its size in a loop must not grow without end."""
+        """An array or an int that changes in a loop must not grow without end."""
         name, text = assignment.split(" = ")
+        if name in self.assignable and type(self.value(name)) is int and "*" in text:
+            return f"{name} = ({text}) % 7"
         if name not in self.assignable or not is_array(self.value(name)):
             return assignment
         if [np.shape(value) for value in self.values(text)] == [value.shape for value in self.values(name)]:

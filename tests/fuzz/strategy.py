@@ -21,7 +21,8 @@ _COMPOUND = st.sampled_from(
 _SHAPES = st.sampled_from(["n,", "n,", "n,", "n, m", "n, m", "n, n", "m,", "m, n", "n, 1", "3,", "2, n, m"])
 _SMOOTH = ["float64"] * 6 + ["int64", "bool"]
 _MIXED = ["float64", "float32", "int64"] * 4 + ["int32", "uint8", "bool"] * 2
-_MIXED += ["int8", "int16", "uint32", "uint64", "float16", "complex128"]
+# Not uint32, for which NumPy's own loops differ, with no warning, on a float that does not fit.
+_MIXED += ["int8", "int16", "uint16", "uint64", "float16", "complex128"]
 # How an array lies in memory, from its shape.
 _LAYOUTS = st.sampled_from(["data({}, ({}), {})"] * 7 + ["data({}, ({})[::-1], {}).T", "data({}, ({}), {})[::-1]"])
 _SECOND = st.sampled_from([None] * 25 + ["x", "x[::-1]", "x[1:]"])
