@@ -167,7 +167,8 @@ MACROS = {
         $slice ;; $index ;; $slice, $slice ;; :, $last_index ;; $index, $slice ;; ..., $last_index ;; $slice, None
         {None|...|None, $slice} ;; $slice, $slice, $last_index
     """),
-    "indices": ["{[0, -1]|[1, 1, 0]|[0]}", "$integers[:5][..., :5] % len($it)", "np.arange(len($it))[$slice]"],
+    # In C order, since the layout of an index decides which of two writes to one place NumPy keeps.
+    "indices": ["{[0, -1]|[1, 1, 0]|[0]}", "$integers[:5][..., :5].copy() % len($it)", "np.arange(len($it))[$slice]"],
     "slice_object": ["slice({1, None|None, $int|None, None, 2})"],
     "indices_of_any": ["$integers.ravel() % 4"],
     "fancy_key": _rules("""
