@@ -40,7 +40,9 @@ def _disturb(rng, value, name):
         return value
     is_exact = array == 0 if name in _APPROXIMATED else np.round(array * 64) == array * 64
     is_exact &= np.abs(array) < 1 / (64 * np.finfo(array.dtype).eps)
-    noise = rng.uniform(-4, 4, array.shape) * np.finfo(array.dtype).eps * (np.abs(array) + (name in _ACCUMULATED))
+    # A sum's error goes by the size of its terms, of which the other sums give an idea.
+    scale = np.max(np.abs(array), initial=1, where=np.isfinite(array)) if name in _ACCUMULATED else np.abs(array)
+    noise = rng.uniform(-4, 4, array.shape) * np.finfo(array.dtype).eps * scale
     moved = np.where(is_exact | ~np.isfinite(array), array, array + noise).astype(array.dtype)
     if not isinstance(value, np.ndarray):
         return type(value)(moved)
