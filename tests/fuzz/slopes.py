@@ -68,17 +68,23 @@ def slope_difference(plain, converted, call):
         expected, found = _by_differences(plain, call), _by_gradient(converted, call)
         if isinstance(found, Exception):
             return Difference(f"{type(found).__name__} on Tensors", str(found))
-        if not np.isfinite(found) and not _is_finite_eagerly(plain, call):
+        if _is_close(found, expected):
+            return None
+        # The chain rule itself gives NaN for `sqrt(x - x)`, and a slope for `x[x == 0]` at a tie. The tape shows both.
+        eager = _on_the_tape(plain, call)
+        if (not np.isfinite(found) and not np.isfinite(eager)) or ("exact" in call and _is_close(found, eager)):
             raise NoSlope
-    if abs(found - expected) < 2e-4 * (1 + abs(expected)):
-        return None
     return Difference("slope" if np.isfinite(found) else "no slope", f"the slope is {found}, by differences {expected}")
 
 
-def _is_finite_eagerly(plain, call):
-    """The chain rule itself gives NaN for such as `sqrt(x - x)`, which the tape shows."""
+def _is_close(found, expected):
+    return abs(found - expected) < 2e-4 * (1 + abs(expected))
+
+
+def _on_the_tape(plain, call):
+    """NaN where eager Tensors cannot run the function."""
     try:
         slope = _by_gradient(plain, call)
     except ts.ConversionError:
-        return False
-    return not isinstance(slope, Exception) and np.isfinite(slope)
+        return np.nan
+    return np.nan if isinstance(slope, Exception) else slope
