@@ -236,6 +236,27 @@ def test_second_derivatives_pass_through_what_lasts(backend):
         np.testing.assert_allclose(a.numpy(), b.numpy())
 
 
+def with_scratch(x):
+    y, total = x * 1.0, x[0, 0]
+    for i in range(1, len(x)):
+        v = np.tanh(x[i, 1])
+        y[i, 0] = np.sqrt(x[i, 0] * 0.0)
+        y[i, 2] = v
+        total = total + v**3
+    return total, y
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("fn", [with_scratch, lambda x: with_scratch(x)[:1]])
+def test_a_second_derivative_skips_the_writes_that_eager_code_skips(fn, jit):
+    def curvature(run):
+        x = ts.to_tensor(np.random.default_rng(0).random((50, 3)), stop_gradient=False)
+        (slope,) = ts.grad(run(x)[0], x, create_graph=True)
+        return ts.grad(np.sum(slope**2), x)[0].numpy()
+
+    np.testing.assert_allclose(curvature(jit(fn)), curvature(fn), rtol=1e-9, equal_nan=False)
+
+
 def random_loop(rng):
     """Two nested loops that read and write near their indices, forwards or backwards."""
 

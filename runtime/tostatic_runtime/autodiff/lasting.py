@@ -25,8 +25,8 @@ class Lasting:
     def __init__(self, home: dict[Value, Block], owners: Owners) -> None:
         self._home, self._owners = home, owners
 
-    def find(self, value: Value) -> Place | None:
-        return next(filter(None, (self._follow(array, access) for array, access in self._accesses(value))), None)
+    def places(self, value: Value) -> Iterator[Place]:
+        return filter(None, (self._follow(array, access) for array, access in self._accesses(value)))
 
     def _accesses(self, value: Value) -> Iterator[tuple[Value, Node]]:
         """The read that gave `value` and the writes that store it, each with the array that then holds it."""

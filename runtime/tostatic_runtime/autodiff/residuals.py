@@ -53,6 +53,7 @@ class Forward:
     def __init__(self, top: Sequence[Block]) -> None:
         self.home: dict[Value, Block] = {}
         self.owner: dict[Block, tuple[Node, Block]] = {}
+        self.reached: dict[Node, set[int]] = {}  # the outputs that have a gradient whenever their node is reversed
         self._counters: dict[Block, Threaded] = {}
         self._stacks: dict[Value, Value] = {}
         self._measures: dict[tuple[Op, Value, int | None], Value] = {}
@@ -105,8 +106,10 @@ class Forward:
         return self._measures[key]
 
     def place(self, value: Value) -> Place | None:
+        """Only in an array that has a gradient anyway: else a second derivative would go through all its writes."""
         if value not in self._places:
-            self._places[value] = None if self._has_hooks else Lasting(self.home, self.owner).find(value)
+            found = () if self._has_hooks else Lasting(self.home, self.owner).places(value)
+            self._places[value] = next((p for p in found if p.position in self.reached.get(p.owner, ())), None)
         return self._places[value]
 
     def final(self, place: Place) -> Value:

@@ -119,6 +119,9 @@ class _Reverse:
             state.known[primal] = Cotangent(state.normalized(value), state.known[primal].live)
 
     def _node(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent], live: Live) -> None:
+        if node.blocks:
+            sure = [value for value, g in incoming.items() if set(either(g.live, live)) == set(g.live)]
+            self.builder.forward.reached[node] = {node.outputs.index(value) for value in sure}
         if node.op is IF:
             self._branch(state, node, incoming)
         elif node.op is WHILE:
