@@ -46,7 +46,7 @@ ARRAYS = _rules(r"""
     np.array([$scalar, $scalar{|, $scalar}]) ;; np.array({[1, -2, 3]|[0.5]|[[1.5], [-2.0]]})
     $array if $test else $like ;; $name if $test else $like ;; (lambda u: u $operator u[::-1])($array)
     $list[$position] * 1 ;; $list[$position] {+|*} $array ;; np.{stack|concatenate|hstack}($list)
-    np.array([{u * 2|u.sum()|u + $scalar} for u in $array[:4]{| if u.sum() > 0}] + [$it[0]])
+    np.array([{u * 2|u.sum()|u + $scalar} for u in $array[:4]{| if u.sum() > 0}] + [$it[0]], float)
 """)
 
 RARER_ARRAYS = _rules(r"""
