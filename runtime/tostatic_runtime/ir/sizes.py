@@ -6,8 +6,10 @@ proof that saves a check, and never changes what an op means.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -41,8 +43,7 @@ class Size:
 
     def __mul__(self, other: Dim) -> Dim:
         pairs = itertools.product(self.terms, terms_of(other))
-        # The text of a nested atom doubles with each level, so it is made only where there is something to sort.
-        return _collect((tuple(sorted(a + b, key=str)) if a and b else a + b, m * n) for (a, m), (b, n) in pairs)
+        return _collect((tuple(sorted(a + b, key=_rank)) if a and b else a + b, m * n) for (a, m), (b, n) in pairs)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -62,6 +63,13 @@ class Size:
 
 Dim = int | Size
 Shape = tuple[Dim, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def _rank(atom: Atom) -> tuple[str, int]:
+    """An order that is the same in every process. The text would do, but it doubles with each level of nesting."""
+    parts = [sorted((list(map(_rank, atoms)), n) for atoms, n in terms_of(dim or 0)) for dim in atom.operands]
+    return atom.name, zlib.crc32(repr(parts).encode())
 
 
 def terms_of(dim: Dim) -> Iterable[tuple[Monomial, int]]:

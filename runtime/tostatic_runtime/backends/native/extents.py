@@ -18,6 +18,7 @@ from .values import I32, I64, Index, Value
 
 _GUESSED_SIZE = 256
 _SMALL = 2**8
+_MOST_TERMS = 6  # The search for a proof branches at each term, and a check costs less than a long search.
 
 
 def guess(dim: Dim) -> int:
@@ -132,7 +133,7 @@ class Extents:
         """Whether a dim is at least zero, shown by putting the bounds of its atoms in their places."""
         if sizes.is_nonnegative(nonnegative):
             return True
-        if isinstance(nonnegative, int):
+        if isinstance(nonnegative, int) or len(nonnegative.terms) > _MOST_TERMS:
             return False
         for atoms, n in nonnegative.terms if depth else ():
             if (

@@ -125,7 +125,7 @@ composes(np.extract)(lambda condition, arr: take(arr, flatnonzero(condition)))
 def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     options = items_of(choices)
     dtype = result_type(*map(operand, options))
-    picks, *options = broadcast_arrays(_indices(a, len(options), mode), *(astype(operand(x), dtype) for x in options))
+    picks, *options = broadcast_arrays(_indices(a, len(options), mode), *(astype(asarray(x), dtype) for x in options))
     require(all_((picks >= 0) & (picks < len(options))), ValueError, "invalid entry in choice array")
     return getitem(take_along_axis(np.stack(options), keep_axes(picks, (0,)), 0), 0)
 

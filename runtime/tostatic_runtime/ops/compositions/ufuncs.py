@@ -17,8 +17,19 @@ from ..generic import call_generic
 from ..indexing import keep_axes, scatter_extreme, scatter_with
 from ..operand import kind_of
 from ..queries import dims_of, dtype_of
-from ..shapes import broadcast, filled
-from .basics import as_axes, asarray, astype, numeric_dtype, operand, store, strong, unwrapped, without_gradient
+from ..shapes import broadcast, filled, reshape
+from .basics import (
+    as_axes,
+    asarray,
+    astype,
+    numeric_dtype,
+    operand,
+    require,
+    store,
+    strong,
+    unwrapped,
+    without_gradient,
+)
 from .subscripts import Subscript, getitem, setitem
 
 
@@ -33,6 +44,15 @@ for _ufunc, _op in UFUNCS.items():
 def stand_in(x: Any, rank: int = 1) -> Any:
     """A value of no size or no weight that promotes as `x` does, on which NumPy can make its own checks."""
     return python_type(dtype_of(x))() if kind_of(x) is Kind.WEAK else np.empty((0,) * rank, x.dtype)
+
+
+def _with_leading_axes_of(out: Any, result: Any) -> Any:
+    """A generalised ufunc's `out` may add axes to loop over, and leave out those of size 1."""
+    if (extra := out.ndim - result.ndim) > 0:
+        return broadcast(result, *out.shape[:extra], *result.shape)
+    for size in result.shape[:-extra]:
+        require(size == 1, ValueError, "output operand requires a reduction, but the reduction is not enabled")
+    return reshape(result, *result.shape[-extra:]) if extra else result
 
 
 @composes(np.ufunc.__call__)
@@ -52,8 +72,8 @@ def call_ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
         elif target is not None:
             _check_cast(ufunc, result.dtype, dtype_of(target), options.get("casting", "same_kind"))
             chosen = result if mask is True else where(operand(mask), astype(result, target.dtype), target)
-            if ufunc.signature and (extra := target.ndim - result.ndim) > 0:  # `out` may add axes to loop over
-                chosen = broadcast(chosen, *target.shape[:extra], *result.shape)
+            if ufunc.signature and target.ndim:
+                chosen = _with_leading_axes_of(target, chosen)
             results[k] = store(target, chosen, fresh=True, exact_shape=ufunc.signature is not None)
         elif mask is not True:
             results[k] = unwrapped(where(operand(mask), result, result.dtype.type(0)))
