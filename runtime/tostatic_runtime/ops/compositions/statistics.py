@@ -186,7 +186,8 @@ def _variables(m: Any, rowvar: Any) -> Any:
 def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, *, aweights: Any = None) -> Any:
     x = concatenate(*(_variables(part, rowvar) for part in (m, y) if part is not None), axis=0)
     x, lost = astype(x, np.result_type(x.dtype, FLOAT)), (0 if bias else 1) if ddof is None else ddof
-    centred = weighted = x - average(x, 1, aweights, keepdims=True)
+    centre = mean(x, 1, keepdims=True) if aweights is None else average(x, 1, aweights, keepdims=True)
+    centred = weighted = x - centre
     count = x.shape[1] - lost
     if aweights is not None:
         w = as_floats(aweights)
