@@ -177,7 +177,9 @@ def _is_array(x: Any) -> bool:
 def _applied(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[1] in _SIMPLE_POWERS:
         x, exponent = operand(operands[0]), operands[1]
-        if dtype_of(x).kind == "f" and (exponent != 0.5 or kind_of(x) is Kind.ARRAY):
+        is_array = kind_of(x) is Kind.ARRAY
+        squares_booleans = is_array and dtype_of(x) == BOOL and type(exponent) is int and exponent == 2  # gives int8
+        if squares_booleans or (dtype_of(x).kind == "f" and (exponent != 0.5 or is_array)):
             return call_ufunc(_SIMPLE_POWERS[exponent], x, **options)
     return call_ufunc(ufunc, *operands, **options)
 
