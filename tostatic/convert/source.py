@@ -30,7 +30,8 @@ def find_function(code: CodeType, namespace: dict[str, Any]) -> tuple[Function, 
         if found := _find_in(text.removeprefix("\ufeff"), code):  # a zip archive's loader leaves a BOM in
             return copy.deepcopy(found[0]), found[1]
         linecache.checkcache(code.co_filename)  # the cached text may be older than a reloaded module
-    raise NoSource("its file has changed since it was imported" if text else "its source cannot be found")
+    has_file = text and code.co_filename != "<string>"  # `exec` shares that name with the text of `python -c`
+    raise NoSource("its file has changed since it was imported" if has_file else "its source cannot be found")
 
 
 def _typed_lines(code: CodeType) -> list[str]:
