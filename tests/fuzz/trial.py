@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tostatic as ts
 from fuzz.case import data, fenced_data
-from fuzz.liberties import is_allowed
+from fuzz.liberties import is_allowed, reads_outside
 from fuzz.outcomes import Difference, difference, observe
 from fuzz.slopes import NoSlope, slope_difference
 from fuzz.verdict import ROUTES, Verdict
@@ -46,7 +46,7 @@ class _Trial:
     def __init__(self, case):
         self.case, self.counts, self.plain = case, Counter(), case.function()
         self.specs = eval(case.input_spec, {"InputSpec": ts.InputSpec})
-        self.expected = {call: observe(self.plain, call) for call in case.calls}
+        self.expected = {call: observe(self.plain, call) for call in case.calls if not reads_outside(case, call)}
 
     @functools.cached_property
     def interpreter(self):
@@ -83,7 +83,7 @@ class _Trial:
 
     def check_gradient(self):
         checked = 0
-        for call in self.case.calls if self.case.gradient else ():
+        for call in self.expected if self.case.gradient else ():
             try:
                 unlike = slope_difference(self.plain, getattr(self, self.case.gradient), call)
             except NoSlope:
