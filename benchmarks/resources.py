@@ -23,6 +23,7 @@ _IMPORTS = {
     "tostatic": ("tostatic", "tostatic.capture.capture", "tostatic_runtime.backends.native"),
     "torch": ("torch",),
 }
+_SCALES = 1, 10
 GROWING = {
     "lstm_trips": Case(workloads.lstm, 500, lambda rng, n: workloads.sequences(rng, 64, n), differentiate=True),
     "jacobi_trips": Case(workloads.jacobi, 100, lambda rng, n: (rng.random((256, 256)), n)),
@@ -113,30 +114,35 @@ def judge_memory(results):
     ]
 
 
-def _warm_up(name, *sizes):
-    for size in (100, *sizes):
-        case = dataclasses.replace(GROWING[name], size=size)
-        contenders.tostatic(case, case.arguments())()
+def _warm_up(name):
+    case = dataclasses.replace(GROWING[name], size=100)
+    contenders.tostatic(case, case.arguments())()
 
 
-def _time_and_memory(name, extra, times):
+def _memory(name, extra, times):
     case = GROWING[name]
     _warm_up(name)
     before = peak_memory()
-    (timing,) = time_in_turns(contenders.tostatic(case, case.arguments(extra, times)))
-    return timing.seconds, max(peak_memory() - before, 1e6)
+    timed(contenders.tostatic(case, case.arguments(extra, times)), 5)
+    return max(peak_memory() - before, 1e6)
+
+
+def _times(name, extra):
+    calls = [contenders.tostatic(GROWING[name], GROWING[name].arguments(extra, times)) for times in _SCALES]
+    return [timing.seconds for timing in time_in_turns(*calls)]
 
 
 def grow(name, options):
-    """With the machine code cached first, since the peak of LLVM's own memory would hide the growth."""
+    """The times come first and cache the machine code, since the peak of LLVM's own memory would hide the growth."""
     with tempfile.TemporaryDirectory() as cache:
-        in_fresh_process(_warm_up, name, *(GROWING[name].size * n + options.extra for n in (1, 10)), cache=cache)
-        return [in_fresh_process(_time_and_memory, name, options.extra, times, cache=cache) for times in (1, 10)]
+        in_fresh_process(_warm_up, name, cache=cache)
+        seconds = in_fresh_process(_times, name, options.extra, cache=cache)
+        return seconds, [in_fresh_process(_memory, name, options.extra, times, cache=cache) for times in _SCALES]
 
 
 def judge_growth(results):
     rows, times, memories = [], [], []
-    for name, ((seconds, memory), (more_seconds, more_memory)) in results.items():
+    for name, ((seconds, more_seconds), (memory, more_memory)) in results.items():
         times.append(more_seconds / seconds)
         memories.append(more_memory / memory)
         time = f"{duration(seconds)} to {duration(more_seconds)}: {ratio(times[-1])}"

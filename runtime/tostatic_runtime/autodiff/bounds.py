@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from ..ir import INT, WHILE, Block, Dim, Kind, Node, Size, Value, sizes
-from ..ir.sizes import terms_of
+from ..ir.sizes import Atom, terms_of
 from ..ops.shapes import size
 
 Owners = dict[Block, tuple[Node, Block]]  # for each inner block, its node and the block round that
@@ -19,6 +20,11 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "multiply": operator.mul,
     "negative": operator.neg,
     "cast": lambda x: x,
+}
+_FUNCTIONS: dict[str, Callable[..., int]] = {
+    "max": max,
+    "min": min,
+    "slice": lambda n, start, stop, step: len(range(n)[start : stop : step or 1]),
 }
 
 
@@ -39,9 +45,17 @@ class Moment:
 
     def later_trip(self, body: Block) -> Moment:
         """Any later trip of the same run of a loop."""
-        later = self.within(self._owners[body][1])
-        later._values[body.args[0]] = later._index(body, self.number(body.args[0]) + 1)
-        return later
+        return self._trip(body, self.number(body.args[0]) + 1, self.limit(body) - 1)
+
+    def earlier_trip(self, body: Block) -> Moment:
+        return self._trip(body, 0, self.number(body.args[0]) - 1)
+
+    def limit(self, body: Block) -> Dim:
+        """The most trips that a loop makes, if it makes any."""
+        limit = self._owners[body][0].inputs[0]
+        while (node := limit.producer) and node.op.name in ("maximum", "subtract") and node.inputs[1].constant == 0:
+            limit = node.inputs[0]
+        return self.number(limit)
 
     def number(self, value: Value) -> Dim:
         if value not in self._values:
@@ -68,15 +82,16 @@ class Moment:
         if block is None or block not in self._owners or outer_size(value, self._home, self._owners):
             return known
         if node is None and self._owners[block][0].op is WHILE:
-            return self._index(block, 0) if value is block.args[0] else self._carry(block, value)
+            return self._index(0, self.limit(block) - 1) if value is block.args[0] else self._carry(block, value)
         return sizes.fresh(nonnegative=bool(node and node.op is size))
 
-    def _index(self, body: Block, low: Dim) -> Size:
-        limit = self._owners[body][0].inputs[0]
-        while (node := limit.producer) and node.op.name in ("maximum", "subtract") and node.inputs[1].constant == 0:
-            limit = node.inputs[0]  # Inside the loop, it is positive.
-        bounds = low, self.number(limit) - 1
-        self._ranges.append((index := sizes.fresh(), *bounds))
+    def _trip(self, body: Block, low: Dim, high: Dim) -> Moment:
+        other = self.within(self._owners[body][1])
+        other._values[body.args[0]] = self._index(low, high)
+        return other
+
+    def _index(self, low: Dim, high: Dim) -> Size:
+        self._ranges.append((index := sizes.fresh(), low, high))
         return index
 
     def _carry(self, body: Block, arg: Value) -> Dim:
@@ -94,6 +109,36 @@ class Moment:
         while block is not outer and block in self._owners:
             block = self._owners[block][1]
         return block is outer
+
+
+def is_counted(node: Node) -> bool:
+    """Whether it is a loop that always runs to its limit."""
+    if node.op is not WHILE:
+        return False
+    limit, go = node.inputs[:2]
+    return bool(go.constant and node.blocks[0].yields[0].constant) and limit.type.kind is Kind.WEAK
+
+
+def keeps_up_with(dim: Dim, other: Dim) -> bool:
+    """Whether `dim` is at least `other`, when any one of the unknown sizes in that is far larger than the rest."""
+    unknowns = _unknowns(other)
+    samples = [dict.fromkeys(unknowns, 2**6) | {large: 2**20} for large in unknowns] or [{}]
+    return _unknowns(dim) <= unknowns and all(_sampled(dim - other, sample) >= 0 for sample in samples)
+
+
+def _unknowns(dim: Dim) -> set[Atom]:
+    atoms = {atom for atoms, _ in terms_of(dim) for atom in atoms}
+    inner = (_unknowns(operand or 0) for atom in atoms if atom.name in _FUNCTIONS for operand in atom.operands)
+    return {atom for atom in atoms if atom.name not in _FUNCTIONS}.union(*inner)
+
+
+def _sampled(dim: Dim, sample: dict[Atom, int]) -> int:
+    def number(atom: Atom) -> int:
+        if atom in sample:
+            return sample[atom]
+        return _FUNCTIONS[atom.name](*(operand and _sampled(operand, sample) for operand in atom.operands))
+
+    return sum(n * math.prod(map(number, atoms)) for atoms, n in terms_of(dim))
 
 
 def sized_like(value: Value, axis: int, home: dict[Value, Block], owners: Owners) -> tuple[Value, int]:

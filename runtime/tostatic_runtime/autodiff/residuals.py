@@ -60,6 +60,8 @@ class Forward:
         self._recomputed: dict[Value, bool] = {}
         self._places: dict[Value, Place | None] = {}
         self._finals: dict[tuple[Node, int], Value] = {}
+        self._shares: dict[tuple[Node, int], Value] = {}
+        self._lasting = Lasting(self.home, self.owner)
         # A hook must see every gradient of its value, so none may take a short cut round it.
         inner = (node for block in top for owner in block.nodes for body in owner.blocks for node in body.walk())
         self._has_hooks = any(node.op is hook for node in inner)
@@ -108,13 +110,15 @@ class Forward:
     def place(self, value: Value) -> Place | None:
         """Only in an array that has a gradient anyway: else a second derivative would go through all its writes."""
         if value not in self._places:
-            found = () if self._has_hooks else Lasting(self.home, self.owner).places(value)
+            found = () if self._has_hooks else self._lasting.places(value)
             self._places[value] = next((p for p in found if p.position in self.reached.get(p.owner, ())), None)
         return self._places[value]
 
-    def final(self, place: Place) -> Value:
+    def array(self, place: Place) -> Value:
         """The array of a place, as a value that the user's code does not hold, so cannot write to or hook."""
-        node, position, _ = place
+        node, position = place.owner, place.position
+        if not self._lasting.is_result(place):
+            return place.array
         if (node, position) not in self._finals:
             held = node.outputs[position]
             block, own = self.home[held], Value(held.type, node)
@@ -152,7 +156,7 @@ class Forward:
         if outer_size(value, self.home, self.owner):
             return set()
         if place := self.place(value):
-            return self._sources(key_operands(place.access), depth)
+            return self._share(place, value) | self._sources(key_operands(place.access), depth)
         node = value.producer
         is_cheap = node is not None and node.op.name in _CHEAP
         is_large = node is not None and node.op.name in _COSTLY and _bytes(value) >= _CACHED_BYTES
@@ -160,6 +164,12 @@ class Forward:
             return {value}
         sources = self._sources(node.inputs, depth)
         return sources if sum(map(_bytes, sources)) <= _bytes(value) * (1.25 if is_cheap else 0.5) else {value}
+
+    def _share(self, place: Place, value: Value) -> set[Value]:
+        """What a trip pays to keep the array of a place. One sweep starts with what the last left, so they pay once."""
+        if self._lasting.is_result(place) or place.array in self._stacks:
+            return set()
+        return {self._shares.setdefault((place.owner, place.position), Value(value.type))}
 
     def _sources(self, values: Sequence[Value], depth: int) -> set[Value]:
         return {source for v in set(values) if not self._is_free(v) for source in self._to_store(v, depth + 1)}
@@ -292,7 +302,7 @@ class Backward(Staging):
         if measured := outer_size(value, self.forward.home, self.forward.owner):
             return self._size(*measured)
         if self.forward.is_recomputed(value) and (place := self.forward.place(value)):
-            inputs = [self.forward.final(place), *map(self.lift, key_operands(place.access))]
+            inputs = [*map(self.lift, [self.forward.array(place), *key_operands(place.access)])]
             return self.append(index, inputs, place.access.attrs).add_output(value.type, value.name)
         if value.producer and self.forward.is_recomputed(value):
             node = clone_node(value.producer, {v: self.lift(v) for v in value.producer.inputs})

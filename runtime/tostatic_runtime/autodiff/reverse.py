@@ -15,6 +15,7 @@ from ..ops.lists import list_get, list_has, list_put
 from ..ops.symbolic import Symbolic
 from . import lists
 from .activity import active_values
+from .bounds import is_counted
 from .cotangents import ALWAYS, Cotangent, Cotangents, Live, either
 from .residuals import Backward, Forward
 
@@ -206,11 +207,9 @@ class _Reverse:
         builder, (body,), carried = self.builder, node.blocks, self.carried[node]
         counter = builder.forward.counter(body)
         yielded = dict(zip(body.args[1:], body.yields[1:], strict=True))
-        (limit, go), before = node.inputs[:2], Symbolic(builder.lift(counter.before))
-        if go.constant and body.yields[0].constant and limit.type.kind is Kind.WEAK:
-            trips = Symbolic(builder.lift(limit))  # It ran to its limit, which gives the index a known range.
-        else:
-            trips = Symbolic(counter.after) - before
+        before = Symbolic(builder.lift(counter.before))
+        # A limit gives the index a known range.
+        trips = Symbolic(builder.lift(node.inputs[0])) if is_counted(node) else Symbolic(counter.after) - before
 
         def pack(source: Cotangents, found: dict[Value, Cotangent | None], like: dict[Value, Value]) -> list[Value]:
             bits = [source.bit(found[v]) for v in carried if carried[v]]

@@ -82,6 +82,7 @@ class Analysis:
             self.written.add(node.inputs[0])
         elif name == "list_put":
             self.in_memory[node.inputs[2]] = "it goes into a list"
+            self.written.discard(node.inputs[2])  # A later write must copy it anyway, so a loop need not own it.
         elif name == "matmul" and 1 not in node.output.type.shape[-2:]:
             self.in_memory.update(dict.fromkeys(node.inputs, "matmul reads each element many times"))
         elif name in _WHOLE_VIEWS and node.inputs[0].type.dtype == node.output.type.dtype:

@@ -5,6 +5,7 @@ Views and elementwise ops only build terms. Nothing is computed until a stage st
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -133,6 +134,22 @@ def runs(shape: Shape, strides: Shape) -> list[tuple[Dim, Dim]]:
         if dim != 1:
             merged.append((merged.pop()[0] * dim if merged and merged[-1][1] == stride * dim else dim, stride))
     return merged
+
+
+def lie_apart(a: Read, a_shape: Shape, b: Read, b_shape: Shape) -> bool:
+    """Whether two views of one buffer are proved to share no element: one ends first, or they interleave."""
+
+    def ends_before(first: Read, shape: Shape, second: Read) -> bool:
+        last = first.offset + sum((dim - 1) * stride for dim, stride in zip(shape, first.strides, strict=True))
+        return sizes.is_nonnegative(second.offset - last - 1)
+
+    if a.shift is not None or b.shift is not None:
+        return False
+    strides, distance = a.strides + b.strides, a.offset - b.offset
+    period = math.gcd(*(n for stride in strides for _, n in sizes.terms_of(stride)))
+    if isinstance(distance, int) and period and distance % period:
+        return True
+    return all(map(sizes.is_nonnegative, strides)) and (ends_before(a, a_shape, b) or ends_before(b, b_shape, a))
 
 
 def reshaped_strides(shape: Shape, strides: Shape, new: Shape) -> Shape | None:

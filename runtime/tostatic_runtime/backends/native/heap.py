@@ -218,9 +218,10 @@ def _disown(fn: Function, block: Value) -> None:
         with each_item(block) as item:
             disown(item)
         heap = words(_idle_heaps(fn)[0])
-        with fn.when(heap.ne(0)), fn.when(heap[_BYTES] + block[CAPACITY] <= _CACHED_BYTES):
+        with fn.when(heap.ne(0)):
             lent = heap + _LENT + block[SIZE_CLASS]
-            with fn.when(lent[0] > 0):
+            room = fn.select(lent[0] > 1, _MOST_IDLE_BYTES, _CACHED_BYTES)  # One result alone may never be repeated.
+            with fn.when((lent[0] > 0) & (heap[_BYTES] + block[CAPACITY] <= room)):
                 lent[0] -= 1
                 _link(heap, block)
                 _shelve(heap, block)

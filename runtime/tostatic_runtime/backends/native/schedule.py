@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...ir import Dim, Node, Shape, sizes
-from .arrays import Array, Buffer, Read, cost, reads, runs
+from .arrays import Array, Buffer, Read, cost, lie_apart, reads, runs
 from .extents import guess
 
 _MOST_STAGES_IN_LOOP, _MOST_LOOPS_IN_KERNEL, _MOST_STREAMS = 24, 16, 20
@@ -155,10 +155,14 @@ def _must_follow(item: Stage | Call, earlier: Stage | Call) -> bool:
 
 
 def _clashes(stage: Stage, earlier: Stage) -> Iterator[tuple[Read, Read]]:
-    """Pairs of accesses to one buffer, of which one or both are writes."""
+    """Pairs of accesses that may touch one element, of which one or both are writes."""
+    # Steps of a recurrence would wait for each other in one loop, so they get no benefit of a proof.
+    is_chained = stage.output is earlier.output and earlier.target in stage.reads
+    is_strict = is_chained or stage.combine or earlier.combine
     for mine in (stage.target, *stage.reads):
         for theirs in (earlier.target, *earlier.reads):
-            if mine.buffer is theirs.buffer and (mine is stage.target or theirs is earlier.target):
+            may_clash = mine.buffer is theirs.buffer and (mine is stage.target or theirs is earlier.target)
+            if may_clash and (is_strict or not lie_apart(mine, stage.shape, theirs, earlier.shape)):
                 yield mine, theirs
 
 

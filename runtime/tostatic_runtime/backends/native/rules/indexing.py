@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .... import ir
-from ....ir import INT, Dim, Node, Shape, sizes
+from ....ir import INT, Dim, Node, Shape
 from .. import arithmetic
 from ..arithmetic import Operation
-from ..arrays import Array, Read, Term, Uniform, applied, reads, rewritten
+from ..arrays import Array, Read, Term, Uniform, applied, lie_apart, reads, rewritten
 from ..boundary import require
 from ..elements import load, store
 from ..frame import Frame, Held
@@ -76,16 +76,7 @@ def _assembled(frame: Frame, old: Array, part: Selection, source: Array) -> Arra
 def _overlapping(source: Array, target: Array) -> list[Read]:
     """The reads that could see elements which the same loop has already written."""
     others = [read for read in reads(source.term) if read.buffer is target.buffer and read != target.view]
-    return [read for read in others if not _lie_apart(read, target.view, target.shape)]
-
-
-def _lie_apart(a: Read, b: Read, shape: Shape) -> bool:
-    def ends_before(first: Read, second: Read) -> bool:
-        last = first.offset + sum((dim - 1) * stride for dim, stride in zip(shape, first.strides, strict=True))
-        return sizes.is_nonnegative(second.offset - last - 1)
-
-    is_ascending = a.shift is None and all(map(sizes.is_nonnegative, a.strides + b.strides))
-    return is_ascending and (ends_before(a, b) or ends_before(b, a))
+    return [read for read in others if not lie_apart(read, source.shape, target.view, target.shape)]
 
 
 def _without_overlap(frame: Frame, source: Array, target: Array) -> Array:
