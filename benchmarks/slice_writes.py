@@ -86,6 +86,14 @@ def conduction(u):
     return np.sum(heat_3d(u, 20) ** 2)
 
 
+def sweeps(u):
+    u = u.copy()
+    for _ in range(30):
+        for i in range(1, len(u) - 1):
+            u[i] = 0.5 * u[i - 1] * u[i + 1] + 0.2
+    return np.sum(u**2)
+
+
 def _dominant(rng, elements):
     noise = _square(rng, elements)
     return (noise + len(noise) * np.eye(len(noise)),)
@@ -114,6 +122,7 @@ SLICE_WRITES = {
         Case(elimination, 1000, _dominant, differentiate=True),
         Case(wavefront, 1000, lambda rng, n: (_square(rng, n),), differentiate=True),
         Case(history, 1000, lambda rng, n: (rng.random(n // 50),), differentiate=True),
+        Case(sweeps, 1000, lambda rng, n: (_square(rng, n),), differentiate=True),
         Case(wave, 1000, lambda rng, n: (_square(rng, n), _square(rng, n)), differentiate=True),
         Case(conduction, 1000, lambda rng, n: (rng.random((round(n ** (1 / 3)),) * 3),), differentiate=True),
     ]

@@ -114,6 +114,55 @@ def test_slices_that_are_overwritten_are_kept_rather_than_their_array(backend):
     assert [node.inputs[2].producer.op.name for node in nodes if node.op.name == "list_put"] == ["index"] * 2
 
 
+def row_sweep(u):
+    for i in range(1, len(u) - 1):
+        u[i] = 0.5 * u[i - 1] * u[i + 1] + np.sin(u[i])
+
+
+def backward_sweep(u):
+    for i in range(len(u) - 2, 0, -1):
+        u[i, 1:-1] += u[i, 1:-1] * (u[i - 1, 1:-1] - u[i + 1, 1:-1]) / 8
+
+
+def element_sweep(u):
+    for i in range(1, len(u) - 1):
+        for j in range(1, u.shape[1] - 1):
+            u[i, j] = 0.5 * (u[i - 1, j] * u[i + 1, j] + u[i, j - 1] * u[i, j + 1]) + 0.1 * u[i, j] + 0.1
+
+
+def repeated(sweep):
+    def swept(x):
+        u = x + 0.1
+        for _ in range(33):
+            u = 0.5 * (u + x)
+            sweep(u)
+        return np.sum(u**2)
+
+    return swept
+
+
+@pytest.mark.parametrize("n", [14, N], ids=["unrolled", "staged"])
+@pytest.mark.parametrize("sweep", [row_sweep, backward_sweep])
+def test_a_sweep_keeps_its_array_and_no_rows(sweep, n, backend):
+    assert {type.ndim for type in pushed(gradient_nodes(repeated(sweep), square(n) / 4, backend))} <= {0, 2}
+
+
+@pytest.mark.parametrize("sweep", [row_sweep, backward_sweep, element_sweep])
+def test_a_sweep_of_any_size_keeps_its_array(sweep):
+    spec = [ts.InputSpec(("n", "m"), "float64")]
+    kept = pushed(gradient_nodes(repeated(sweep), square()[:9] / 4, "native", input_spec=spec))
+    assert {type.ndim for type in kept if type.dtype.kind == "f"} == {2}
+
+
+@pytest.mark.parametrize("spec", [None, [ts.InputSpec(("n", "m"), "float64")]], ids=["fixed", "run-time"])
+def test_a_sweep_over_little_of_an_array_keeps_only_that(spec, backend):
+    def edge(u):
+        for i in range(1, len(u) - 1):
+            u[i, 0] = 0.5 * u[i - 1, 0] * u[i + 1, 0]
+
+    assert not any(type.shape for type in pushed(gradient_nodes(repeated(edge), square(), backend, input_spec=spec)))
+
+
 def test_an_index_that_wraps_round_is_not_taken_to_last(backend):
     def wrapping(x):
         y = x.copy()
@@ -258,7 +307,7 @@ def test_a_second_derivative_skips_the_writes_that_eager_code_skips(fn, jit):
 
 
 def random_loop(rng):
-    """Two nested loops that read and write near their indices, forwards or backwards."""
+    """Two nested loops that read and write near their indices, forwards or backwards, once or in several sweeps."""
 
     def pick(*options):
         return options[rng.integers(len(options))]
@@ -277,13 +326,15 @@ def random_loop(rng):
     def statement():
         value = f"np.sin(np.sum({part()} ** 2) / 4 + {element()} * x[i, j])"
         target = pick("y[i, j]", "y[i, j]", "y[i][j]", part())
+        value = pick(value, f"np.sin({element()} * {element()} + x[i, j])")
         return pick("", "", "if x[j, i] > 0.3: ") + f"{target} {pick('=', '=', '+=')} {value}"
 
     outer = pick("1, n - 1", "1, n - 1", "2, n - 1", "n - 1", "n - 2, 0, -1", "1, n - 1, 2")
-    inner = pick("1, n - 1", "2, n - 1", "i", "i + 1, n - 1", "i, 0, -1", "1, i")
+    inner = pick("1, n - 1", "1, n - 1", "n - 2, 0, -1", "2, n - 1", "i", "i + 1, n - 1", "i, 0, -1", "1, i")
     lines = ["def looped(x):", "    n, y = len(x), x.copy()", f"    for i in range({outer}):"]
     lines += [f"        for j in range({inner}):", *(f"            {statement()}" for _ in range(pick(1, 1, 2)))]
     lines += pick([], [], ["        j = i", f"        {statement()}"])
+    lines[2:] = pick(lines[2:], ["    for _ in range(n // 3):", *(f"    {line}" for line in lines[2:])])
     return "\n".join([*lines, "    return np.sum(y * x)\n"])
 
 
@@ -293,5 +344,5 @@ def test_random_loops_have_the_gradients_of_eager_code(seed, tmp_path):
     path.write_text(random_loop(rng))
     exec(compile(path.read_text(), path, "exec"), names := {"np": np})
     both, x = ts.value_and_grad(names["looped"]), rng.random((6, 6))
-    static = ts.to_static(both, input_spec=[ts.InputSpec(("n", "n"), "float64")])
+    static = ts.to_static(both, input_spec=[ts.InputSpec(("n", "n"), "float64")] if seed % 3 else None)
     np.testing.assert_allclose(static(x)[1], both(x)[1], rtol=1e-9, atol=1e-12, err_msg=path.read_text())

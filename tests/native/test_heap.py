@@ -1,4 +1,4 @@
-"""What an idle heap keeps of a large call's memory."""
+"""Large calls: how they write their memory, and what an idle heap keeps of it."""
 
 import pathlib
 import re
@@ -32,3 +32,13 @@ def test_a_large_calls_memory_is_kept_for_the_next_and_given_back_later():
     for _ in range(70):
         small(x[:9])
     assert kept - resident_megabytes() > 100
+
+
+@pytest.mark.parametrize("columns", [2048, 2051])
+def test_a_result_larger_than_the_caches_is_whole(columns):
+    def differences(x):
+        return x[1:, 1:] - x[:-1, :-1], np.full(x.shape, 7)
+
+    x = np.random.default_rng(0).random((2100, columns))
+    for found, expected in zip(ts.to_static(differences)(x), differences(x), strict=True):
+        np.testing.assert_array_equal(found, expected)

@@ -16,17 +16,15 @@ from ..ops.indexing import Key, fill, index, key_operands, update
 from .bounds import Moment, Owners, is_counted, keeps_up_with
 
 _MOST_WASTE = 3  # how many times larger an array may be than the stack that it stands in for
-_FEWEST_READS = 8  # within one trip, which is how an unrolled sweep shows
+_FEWEST_SLICES = 8  # of one array in one trip, which is how an unrolled sweep shows
 
 
 class Place(NamedTuple):
     """The part of `array` that the key of `access`, a read or a write, picks."""
 
-    array: Value  # a state, early or late, of the result at `position` of `owner`
+    array: Value
     access: Node
-    owner: Node
-    position: int
-    is_output: bool = False
+    end: tuple[Node, int] | None = None  # If the array comes after the access: the node and result that it becomes.
 
 
 class Lasting:
@@ -44,14 +42,19 @@ class Lasting:
 
     def is_result(self, place: Place) -> bool:
         """Whether it is in a result of a top-level node. To keep any other array takes a copy."""
-        return place.is_output and self._home[place.array] not in self._owners
+        return place.end is not None and self._home[place.array] not in self._owners
+
+    def first_state(self, array: Value) -> Value:
+        """The array before its own block wrote to it."""
+        return self._origin(array, self._home[array])[0]
 
     def _is_well_used(self, place: Place, value: Value) -> bool:
         """Whether the stacks that it saves would take nearly as much memory as its array."""
         blocks, shapes = self._blocks_round(value), (place.array.type.shape, value.type.shape)
         loops = blocks[: len(blocks) - len(self._blocks_round(place.array))]
         reads = 1 if key_operands(place.access) else len(self._fixed_reads(blocks[0])[shapes])
-        if not (all(is_counted(self._owners[body][0]) for body in loops) if loops else reads >= _FEWEST_READS):
+        is_unrolled = value.type.shape and reads >= _FEWEST_SLICES
+        if not (loops or is_unrolled) or not all(is_counted(self._owners[body][0]) for body in loops):
             return False
         trips = sizes.product(map(Moment(self._home, self._owners).limit, loops))
         return keeps_up_with(_MOST_WASTE * trips * reads * sizes.product(shapes[1]), sizes.product(shapes[0]))
@@ -89,23 +92,25 @@ class Lasting:
             position, writes = next(((k, writes) for k, writes in found if writes is not None), (0, None))
             if not _all_miss(now, access, now.within(block), writes):
                 return
-            yield Place(ends[position], access, owner, position)
+            yield Place(ends[position], access, (owner, position))
             if owner.op is WHILE and not _all_miss(now, access, now.later_trip(block), self._trip(block, position)):
                 return
-            yield Place(array := owner.outputs[position], access, owner, position, is_output=True)
+            yield Place(array := owner.outputs[position], access, (owner, position))
 
     def _starts(self, read: Node) -> Iterator[Place]:
         """Goes out through the loops round a read, for as long as no earlier write can have touched the part."""
         now, array = Moment(self._home, self._owners), read.inputs[0]
         while (block := self._home.get(array)) in self._owners:
             array, writes = self._origin(array, block)
-            if array not in block.args or not _all_miss(now, read, now.within(block), writes):
+            if not _all_miss(now, read, now.within(block), writes):
                 return
-            owner, position = self._owners[block][0], block.args.index(array) - 1
-            yield Place(array, read, owner, position)
+            yield Place(array, read)
+            if array not in block.args:
+                return
+            position = block.args.index(array) - 1
             if not _all_miss(now, read, now.earlier_trip(block), self._trip(block, position)):
                 return
-            yield Place(array := owner.inputs[2 + position], read, owner, position)
+            yield Place(array := self._owners[block][0].inputs[2 + position], read)
 
     def _trip(self, body: Block, position: int) -> list[Node] | None:
         return self._writes_between(body.args[1 + position], body.yields[1 + position])

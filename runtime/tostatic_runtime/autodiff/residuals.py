@@ -60,7 +60,7 @@ class Forward:
         self._recomputed: dict[Value, bool] = {}
         self._places: dict[Value, Place | None] = {}
         self._finals: dict[tuple[Node, int], Value] = {}
-        self._shares: dict[tuple[Node, int], Value] = {}
+        self._shares: dict[Value, Value] = {}
         self._lasting = Lasting(self.home, self.owner)
         # A hook must see every gradient of its value, so none may take a short cut round it.
         inner = (node for block in top for owner in block.nodes for body in owner.blocks for node in body.walk())
@@ -108,17 +108,19 @@ class Forward:
         return self._measures[key]
 
     def place(self, value: Value) -> Place | None:
-        """Only in an array that has a gradient anyway: else a second derivative would go through all its writes."""
+        """A later array must have a gradient anyway: else a second derivative would go through all its writes."""
         if value not in self._places:
             found = () if self._has_hooks else self._lasting.places(value)
-            self._places[value] = next((p for p in found if p.position in self.reached.get(p.owner, ())), None)
+            self._places[value] = next(
+                (p for p in found if not p.end or p.end[1] in self.reached.get(p.end[0], ())), None
+            )
         return self._places[value]
 
     def array(self, place: Place) -> Value:
         """The array of a place, as a value that the user's code does not hold, so cannot write to or hook."""
-        node, position = place.owner, place.position
-        if not self._lasting.is_result(place):
+        if not (place.end and self._lasting.is_result(place)):
             return place.array
+        node, position = place.end
         if (node, position) not in self._finals:
             held = node.outputs[position]
             block, own = self.home[held], Value(held.type, node)
@@ -166,10 +168,10 @@ class Forward:
         return sources if sum(map(_bytes, sources)) <= _bytes(value) * (1.25 if is_cheap else 0.5) else {value}
 
     def _share(self, place: Place, value: Value) -> set[Value]:
-        """What a trip pays to keep the array of a place. One sweep starts with what the last left, so they pay once."""
+        """What a trip pays to keep the array of a place. A sweep leaves what the next starts with, so both are one."""
         if self._lasting.is_result(place) or place.array in self._stacks:
             return set()
-        return {self._shares.setdefault((place.owner, place.position), Value(value.type))}
+        return {self._shares.setdefault(self._lasting.first_state(place.array), Value(value.type))}
 
     def _sources(self, values: Sequence[Value], depth: int) -> set[Value]:
         return {source for v in set(values) if not self._is_free(v) for source in self._to_store(v, depth + 1)}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ...ir import Dim, DType, Shape, sizes
 from . import runtime, totals
-from .arrays import Array, Buffer, Read, Uniform, dense_strides
+from .arrays import Array, Buffer, Read, Uniform, dense_strides, runs
 from .elements import advance
 from .extents import Extents, guess
 from .nest import Nest, step
@@ -21,6 +21,7 @@ from .values import I64, Index, Value
 _TASK_WORK = 2**17  # in instructions on one 32-bit lane: a few microseconds
 _MOST_TASKS = 64
 _TILE_BYTES = 2**13
+_CACHE_BYTES, _STREAMED_RUN, _STREAMED_COST = 2**25, 256, 8
 _GRANULE = 32  # Rows that go into vector lanes are cut in multiples of this.
 _LONG_FUNCTION = 1500  # in lines
 _UNNOTICED_ELEMENTS, _UNNOTICED_WORK = 2**10, 2**13
@@ -102,6 +103,16 @@ class KernelWriter:
             return self._strides(accesses[0][1], accesses[0][0].shape)[0]
         return 0
 
+    def _is_streamed(self, stage: Stage) -> bool:
+        """Whether it fills more than the caches hold, quickly and in long runs, and the kernel reads none of that."""
+        size, dtype = sizes.product(stage.shape), stage.target.dtype
+        if not isinstance(size, int) or size * dtype.itemsize < _CACHE_BYTES or dtype.char not in "fdil":
+            return False
+        is_quick = sum(other.cost for other in self.stages) <= _STREAMED_COST and not stage.combine
+        run = min(guess(runs(stage.shape, read.strides)[-1][0]) for read in (stage.target, *stage.reads))
+        is_read = any(buffer.block is stage.output.block for other in self.stages for buffer in other.inputs)
+        return is_quick and run >= _STREAMED_RUN and not is_read
+
     def _tile_rows(self) -> int:
         """0 if there is nothing to gain from tiles."""
         tile = 1 << max(_TILE_BYTES // max(self.row_bytes, 1), 1).bit_length() - 1
@@ -172,7 +183,7 @@ class KernelWriter:
         shape = (rows, *self._shape(whole)[1:])
         used = [read for stage in stages for read in (*stage.reads, stage.target) if read.buffer not in self.unstored]
         strides = {read: self._strides(read, whole) for read in used}
-        nest = Nest(self.extents, stages, shape, strides, self.unstored)
+        nest = Nest(self.extents, stages, shape, strides, self.unstored, [*filter(self._is_streamed, stages)])
         for stage in nest.reductions:
             if self.tile and stage in self.across_rows:
                 nest.accumulating.add(stage)

@@ -93,6 +93,7 @@ class Nest:
     """Stages over `shape`, with `strides` for each of their reads and targets.
 
     Buffers in `unstored` live only in registers. A reduction in `accumulating` adds to what its target holds.
+    Stages in `streamed` write past the caches.
     """
 
     def __init__(
@@ -102,8 +103,10 @@ class Nest:
         shape: Shape,
         strides: dict[Read, Shape],
         unstored: Collection[Buffer] = (),
+        streamed: Collection[Stage] = (),
     ) -> None:
         self.extents, self.fn, self.stages, self.unstored = extents, extents.fn, stages, unstored
+        self.streamed = streamed
         self.cost = sum(stage.cost for stage in stages)
         self.reductions = [stage for stage in stages if stage.combine]
         widest = max(_widest(stage.term) for stage in stages)
@@ -262,7 +265,9 @@ class Nest:
         if stage in self.accumulating:
             element = totals.combine(stage.combine, dtype, load(place.at, dtype, place.stride, lanes), element)
         is_whole_vector = lanes.width > 1 and lanes.inside is None and is_exactly(place.stride, 1)
-        if is_whole_vector and isinstance(element, Value) and _may_keep_old_elements(stage):
+        if is_whole_vector and isinstance(element, Value) and stage in self.streamed:
+            place.at.stream(element.splat(lanes.width))
+        elif is_whole_vector and isinstance(element, Value) and _may_keep_old_elements(stage):
             place.at.store(element.splat(lanes.width), volatile=True)  # or LLVM masks it, which is far slower
         else:
             store(place.at, dtype, element, place.stride, lanes)

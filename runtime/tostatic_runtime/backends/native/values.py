@@ -310,6 +310,14 @@ class Value:
             arguments = [item, self, self.fn.constant(I32, 1), self._mask(mask, lanes)]
             self.fn.call(f"llvm.masked.{name}.{item.type.mangled}.{self.type.mangled}", None, *arguments)
 
+    def stream(self, vector: Value) -> None:
+        """Write past the caches if the address allows, which saves reading the memory first."""
+        alignment = min(vector.type.size, self.fn.module.target.vector_bytes)
+        with self.fn.if_else((self.cast(I64) & alignment - 1).eq(0)) as otherwise:
+            self.fn.line(f"store {vector}, {self}, align {alignment}, !nontemporal !{{i32 1}}")
+            otherwise()
+            self.store(vector)
+
     def _mask(self, mask: Value | None, lanes: int) -> Value:
         return self.fn.coerce(1 if mask is None else mask, BOOL.vector(lanes))
 
