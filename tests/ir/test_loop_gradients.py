@@ -285,6 +285,16 @@ def test_second_derivatives_pass_through_what_lasts(backend):
         np.testing.assert_allclose(a.numpy(), b.numpy())
 
 
+@pytest.mark.parametrize("n", [14, N], ids=["unrolled", "staged"])
+def test_second_derivatives_pass_through_a_sweep(n, jit):
+    def curvature(run):
+        x = ts.to_tensor(square(n) / 4, stop_gradient=False)
+        (slope,) = ts.grad(run(x), x, create_graph=True)
+        return ts.grad(np.sum(slope**2), x)[0].numpy()
+
+    np.testing.assert_allclose(curvature(jit(repeated(row_sweep))), curvature(repeated(row_sweep)), rtol=1e-9)
+
+
 def with_scratch(x):
     y, total = x * 1.0, x[0, 0]
     for i in range(1, len(x)):

@@ -21,6 +21,7 @@ from ..ir import CONST, INT, WHILE, Attrs, Block, Descriptor, Dim, Kind, Node, O
 from ..ops.chains import join_reads, join_writes
 from ..ops.conversion import cast
 from ..ops.effects import hook
+from ..ops.elementwise import CHEAP
 from ..ops.indexing import gather, index, key_operands, scatter, update
 from ..ops.lists import list_attrs, list_get, list_new, list_put, list_sizes
 from ..ops.shapes import broadcast, reshape, size, transpose
@@ -29,9 +30,7 @@ from .bounds import outer_size, sized_like
 from .lasting import Lasting, Place
 
 _COSTLY = {"exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power", "erf", "sqrt"}
-_CHEAP = {"add", "subtract", "multiply", "negative", "divide", "square", "absolute", "maximum", "minimum", "where"}
-_CHEAP |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "cast", "track"}
-_CHEAP |= {"index", "transpose", "reshape", "broadcast"}
+_CHEAP = CHEAP | {"divide", "cast", "track", "index", "transpose", "reshape", "broadcast"}
 _CACHED_BYTES = 32 * 1024  # below this, reading a stored result beats computing an exponential again
 _DEEPEST_RECOMPUTATION = 8
 _TYPICAL_SIZE, _TYPICAL_SLICE = 32, 8

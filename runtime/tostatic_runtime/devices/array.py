@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from ..ir import Attrs, Descriptor, Dispatching, DType, Kind, Op, conform
+from ..ir import Attrs, Described, Descriptor, Dispatching, DType, Kind, Op, conform
 from ..ops.indexing import index, update
 from ..ops.operand import Operand, kind_of
 from ..ops.shapes import broadcast, refuse_write
@@ -38,13 +38,15 @@ class Recipe(NamedTuple):
 
 
 @final
-class DeviceArray(Operand, Dispatching):
+class DeviceArray(Described, Operand, Dispatching):
     """Behaves as the ndarray or NumPy scalar that it stands for, so that gradient rules and lowerings run on it.
 
     `raw` is the library's array. For a dtype that the device lacks it is an ndarray, kept on the device's behalf.
     """
 
     __slots__ = ("_raw", "device", "recipe", "type", "writable")
+
+    type: Descriptor
 
     def __init__(self, raw: Raw, device: Device, dtype: DType, kind: Kind, writable: bool = True) -> None:
         self._raw, self.device, self.writable = raw, device, writable
@@ -54,18 +56,6 @@ class DeviceArray(Operand, Dispatching):
     @property
     def raw(self) -> Raw:
         return self._raw if self.recipe is None else self.recipe.read()
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def kind(self) -> Kind:
-        return self.type.kind
 
     @property
     def is_native(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import UnsupportedError
-from ..ir import Descriptor, DType, active, conform, describe
+from ..ir import Described, Descriptor, active, conform, describe
 from .placements import Layout, Partial, ProcessMesh, Replicate, Shard, replicated, span
 from .world import group_of, world
 
@@ -24,25 +24,13 @@ class Flags(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Shards:
+class Shards(Described):
     """One array, of which this rank holds `local`: None outside the mesh. Nothing ever writes to that."""
 
     local: Any
     type: Descriptor  # of the whole
     layout: Layout
     flags: Flags = Flags(writeable=True)  # of the Tensor that holds it
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return self.type.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.type.ndim
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
 
     def whole(self) -> Any:
         """A copy of all of it. Every rank of the mesh must ask."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -78,6 +78,33 @@ class Descriptor:
             return python_type(self.dtype).__name__
         name = "b8" if self.dtype == BOOL else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
         return name if self.kind is Kind.SCALAR else f"{name}[{','.join(map(str, self.shape))}]"
+
+
+class Described:
+    """Has an array's attributes, which it reads from its descriptor, `type`."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def type(self) -> Descriptor: ...
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self.type.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def kind(self) -> Kind:
+        return self.type.kind
 
 
 OBJECT = Descriptor(Kind.OBJECT, np.dtype(object))

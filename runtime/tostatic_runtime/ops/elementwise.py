@@ -19,6 +19,10 @@ from .lowerings import FORMULAS
 from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+# The names of the ops of an instruction or two.
+CHEAP = {"add", "subtract", "multiply", "negative", "absolute", "square", "minimum", "maximum", "where"}
+CHEAP |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "left_shift", "right_shift"}
+CHEAP |= {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "logical_and", "logical_or", "logical_not"}
 _PYTHON_TYPES = {"b": BOOL, "i": int, "f": float, "c": complex}
 # Python's own arithmetic, for the integer ops that can overflow.
 _EXACT: dict[np.ufunc, Callable[..., Any]] = {

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import RunTimeValueError, UnsupportedError
-from ..ir import MAX_INT, Attrs, Block, Builder, Descriptor, DType, Kind, Op, Program, Value, tracing
+from ..ir import MAX_INT, Attrs, Block, Builder, Described, Descriptor, DType, Kind, Op, Program, Value, tracing
 from ..ir.descriptor import WEAK_DTYPES
 from .conversion import cast
 from .operand import Operand
 from .shapes import size
 
 
-class Staged(Operand):
+class Staged(Described, Operand):
     """An operand that stands for a value of the program being built."""
 
     __slots__ = ()
@@ -32,18 +32,6 @@ class Staged(Operand):
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(dim if isinstance(dim, int) else size(self, axis=k) for k, dim in enumerate(self.type.shape))
-
-    @property
-    def ndim(self) -> int:
-        return self.type.ndim
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def kind(self) -> Kind:
-        return self.type.kind
 
 
 class Symbolic(Staged):

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..ir import BOOL, WHILE, Block, Node, Value
 from ..ops.replacing import staged_for
-from .editing import evaluate
+from .evaluation import evaluate
 
 _MOST_VALUES, _MOST_TRIPS = 6, 32  # A carry that takes more values is a counter, and is followed no further.
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from ..ir import Block, Node, Value
-from ..ops.elementwise import where
+from ..ops.elementwise import CHEAP, where
 from ..ops.indexing import gather, nonzero, scatter
 from ..ops.replacing import staged_for
-from .editing import CHEAP
 
 _CHEAP_ON_REALS = {"sqrt", "exp", "log", "tanh", "sin", "cos", "power", "isnan", "sign", "floor"}
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from ..ir import CONST, IF, Block, Descriptor, Kind, Node, Value, rename
 from ..ops.conversion import cast
-from ..ops.elementwise import where
+from ..ops.elementwise import CHEAP, where
 from ..ops.replacing import Replacement, staged_for
-from .editing import CHEAP
 
 _MOST_OPS = 6  # in both arms together
 _SAFE_WITH_ZERO = ("add", "subtract")  # as their last operand

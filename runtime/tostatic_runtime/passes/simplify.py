@@ -12,7 +12,7 @@ from ..ir import BOOL, CONST, IF, WHILE, Block, Kind, Node, Value, rename, sizes
 from ..ops.effects import check, hook
 from ..ops.replacing import staged_for
 from .dead_code import keep_results
-from .editing import evaluate
+from .evaluation import evaluate
 from .rewrites import REWRITES
 
 _LARGEST_FOLDED = 64  # elements; a bigger constant is better left as a formula that fuses

@@ -1,4 +1,4 @@
-"""What the passes share: which ops are cheap, and a way to evaluate a node."""
+"""Computes a node while a program is being compiled."""
 
 from __future__ import annotations
 
@@ -8,11 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..ir import Node, conform, tracing
-
-# Elementwise ops of an instruction or two.
-CHEAP = {"add", "subtract", "multiply", "negative", "absolute", "square", "minimum", "maximum", "where"}
-CHEAP |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "left_shift", "right_shift"}
-CHEAP |= {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "logical_and", "logical_or", "logical_not"}
 
 
 def evaluate(node: Node, operands: Sequence[Any]) -> Any:
