@@ -2,6 +2,8 @@
 
 import ast
 import functools
+import math
+import operator
 
 import numpy as np
 
@@ -9,13 +11,15 @@ from fuzz.case import LIBRARIES
 from fuzz.outcomes import difference, observe
 from tostatic_runtime.ir import MAX_INT
 
+_SUMMED = {"sum", "nansum", "trace", "cumsum", "nancumsum", "cumulative_sum", "trapezoid", "mean", "nanmean", "average"}
+_CONTRACTED = {"MatMult", "matmul", "dot", "inner", "vdot", "vecdot", "tensordot", "einsum", "convolve", "correlate"}
 # Exact where all their terms are short binary fractions, and else dependent on the order of the terms.
-_ACCUMULATED = {"sum", "nansum", "cumsum", "prod", "cumprod", "trace", "dot", "einsum", "convolve", "MatMult"}
+_ACCUMULATED = {*_SUMMED, *_CONTRACTED, "prod", "nanprod", "cumprod"}
 _APPROXIMATED = {
-    *("mean", "var", "std", "norm", "linspace", "Pow", "hypot", "logaddexp"),
-    *("sin", "cos", "tanh", "exp", "expm1", "log", "log1p", "arctan", "atan"),
+    *("mean", "nanmean", "average", "var", "std", "norm", "linspace", "Pow", "float_power", "hypot", "logaddexp"),
+    *("sin", "cos", "tanh", "sinh", "arcsinh", "arctan", "atan", "arctan2", "sinc"),
+    *("exp", "exp2", "expm1", "log", "log2", "log1p", "cbrt"),
 }
-_SUMMED = {"sum", "nansum", "trace", "mean"}
 _RUNS = 12
 
 
@@ -26,6 +30,8 @@ class _Watched(ast.NodeTransformer):
         return ast.Call(ast.Name("watch_call", ast.Load()), [ast.Constant(name), node.func, *node.args], node.keywords)
 
     def visit_BinOp(self, node):
+        if isinstance(node.op, ast.MatMult):
+            return self.visit(ast.Call(ast.Name("MatMult", ast.Load()), [node.left, node.right], []))
         return ast.Call(
             ast.Name("watch", ast.Load()), [self.generic_visit(node), ast.Constant(type(node.op).__name__)], []
         )
@@ -38,16 +44,20 @@ def _largest(array):
 def _disturb(rng, value, name, operands=()):
     if not isinstance(value, float | np.inexact | np.ndarray) or np.asarray(value).dtype.kind not in "fc":
         return value
-    array = np.asarray(value)
+    array, eps = np.asarray(value), float(np.finfo(np.asarray(value).dtype).eps)
     is_complex_arithmetic = array.dtype.kind == "c" and name in ("Mult", "Div", "multiply", "square", "abs")
     if name not in _ACCUMULATED | _APPROXIMATED and not is_complex_arithmetic:
         return value
     is_exact = array == 0 if name in _APPROXIMATED else np.round(array * 64) == array * 64
-    # A sum's error goes by the size of its terms, which may cancel. For a product's, the other sums give an idea.
-    terms = [x.astype(array.dtype) for x in operands if name in _SUMMED and isinstance(x, np.ndarray)]
-    scale = max(map(_largest, [array, *terms])) if name in _ACCUMULATED | _SUMMED else np.abs(array)
-    is_exact &= (scale if terms else np.abs(array)) < 1 / (64 * np.finfo(array.dtype).eps)
-    noise = rng.uniform(-4, 4, array.shape) * np.finfo(array.dtype).eps * scale
+    # A sum's error goes by the size of its terms, which may cancel.
+    given = [x for x in operands if isinstance(x, np.ndarray) and name in _SUMMED | _CONTRACTED]
+    terms = [float(_largest(x.astype(complex))) for x in given]
+    terms = [math.prod(terms)] if terms and name in _CONTRACTED else terms
+    scale = max([float(_largest(array)), *terms]) if name in _ACCUMULATED else np.abs(array)
+    is_exact &= (scale if terms else np.abs(array)) < 1 / (64 * eps)
+    noise = rng.uniform(-4, 4, array.shape) * eps * scale
+    if terms and rng.random() < 0.5:  # in another order, terms that cancel may leave nothing at all
+        noise = np.where(np.abs(array) < 4 * eps * scale, -array, noise)
     moved = np.where(is_exact | ~np.isfinite(array), array, array + noise).astype(array.dtype)
     if not isinstance(value, np.ndarray):
         return type(value)(moved)
@@ -62,7 +72,8 @@ def _watched(case, watch):
         return watch(fn(*args, **kwargs), name, (getattr(fn, "__self__", None), *args))
 
     tree = ast.fix_missing_locations(_Watched().visit(ast.parse(case.source)))
-    exec(compile(tree, "<watched>", "exec"), namespace := LIBRARIES | {"watch": watch, "watch_call": watch_call})
+    namespace = LIBRARIES | {"watch": watch, "watch_call": watch_call, "MatMult": operator.matmul}
+    exec(compile(tree, "<watched>", "exec"), namespace)
     return namespace["f"]
 
 
@@ -72,36 +83,44 @@ def _within_64_bits(value, name, operands=()):
     return value
 
 
-def reads_outside(case, call):
-    """NumPy takes the diagonal of a (0, n) array to have n elements, and reads them from outside it."""
-    shapes = []
+def _misbehaves(name, operands):
+    if name == "einsum" and operands[1].startswith("ii"):
+        return len(set(np.shape(operands[2]))) > 1  # it reads n elements from outside a (0, n) array
+    return name == "at" and not operands[1].flags.writeable  # before 2.5 it writes all the same
+
+
+def trips_numpy(case, call):
+    """Whether the call meets a fault of NumPy's own, which leaves nothing to compare with."""
+    faults = []
 
     def note(value, name, operands=()):
-        if name == "einsum" and operands[1].startswith("ii"):
-            shapes.append(np.shape(operands[2]))
+        faults.append(_misbehaves(name, operands))
         return value
 
-    if "einsum('ii" in case.source:
+    if "einsum('ii" in case.source or ".at(" in case.source:
         observe(_watched(case, note), call)
-    return any(rows != columns for rows, columns in shapes)
+    return any(faults)
 
 
 def is_allowed(case, call, found, expected):
     """Whether a difference is no more than the manual allows."""
     if isinstance(found.error, OverflowError) and not difference(found, observe(_watched(case, _within_64_bits), call)):
         return True
-    return expected.is_undefined or _is_rounding(case, call, found, expected)
+    if expected.is_undefined:
+        return True
+    slack = rounding_slack(case, call, expected)
+    return slack is None or not difference(found, expected, slack)
 
 
-def _is_rounding(case, call, found, expected):
-    """Runs the function with its inexact results a few bits off, to see how much that matters."""
+def rounding_slack(case, call, expected):
+    """How far each result moves when inexact ones are a few bits off. None if that decides a path, a size or a NaN."""
     disturbed, slack = _watched(case, functools.partial(_disturb, np.random.default_rng(0))), {}
     for _ in range(_RUNS):
         other = observe(disturbed, call)
         if difference(other, expected, dict.fromkeys(expected.leaves, np.inf)):
-            return True  # rounding decides a path, a size or an integer
+            return None
         for path, leaf in expected.leaves.items():
             if np.asarray(leaf).dtype.kind in "fc":
                 with np.errstate(all="ignore"):
                     slack[path] = np.fmax(slack.get(path, 0), 8 * np.abs(np.subtract(other.leaves[path], leaf)))
-    return not difference(found, expected, slack)
+    return slack

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tostatic as ts
 from fuzz.case import data, fenced_data
-from fuzz.liberties import is_allowed, reads_outside
+from fuzz.liberties import is_allowed, rounding_slack, trips_numpy
 from fuzz.outcomes import Difference, difference, observe
 from fuzz.slopes import NoSlope, slope_difference
 from fuzz.verdict import ROUTES, Verdict
@@ -46,7 +46,7 @@ class _Trial:
     def __init__(self, case):
         self.case, self.counts, self.plain = case, Counter(), case.function()
         self.specs = eval(case.input_spec, {"InputSpec": ts.InputSpec})
-        self.expected = {call: observe(self.plain, call) for call in case.calls if not reads_outside(case, call)}
+        self.expected = {call: observe(self.plain, call) for call in case.calls if not trips_numpy(case, call)}
 
     @functools.cached_property
     def interpreter(self):
@@ -83,11 +83,13 @@ class _Trial:
 
     def check_gradient(self):
         checked = 0
-        for call in self.expected if self.case.gradient else ():
+        for call, expected in self.expected.items() if self.case.gradient else ():
             try:
                 unlike = slope_difference(self.plain, getattr(self, self.case.gradient), call)
             except NoSlope:
                 continue
+            if unlike and unlike.kind.endswith("slope") and rounding_slack(self.case, call, expected) is None:
+                continue  # it stands at a jump that is too narrow for differences to see
             if unlike and _MISFIT not in unlike.detail:  # a saved program may lack a gradient
                 return Difference(unlike.kind, f"{unlike.detail}\nfor {call}")
             checked += not unlike
