@@ -93,6 +93,7 @@ TABLE = {
         round(f * 7), round(s * 9), round(f, 1), round(s, 2), (f * 0).is_integer()  # flat >=2.3
         math.isnan(s), math.isinf(s), math.isfinite(s), math.acosh(p[0, 0] + 1), math.log(f, 3), math.pow(f, s)
         math.dist(v, w), math.prod([s, f]), math.prod(v), math.gcd(k, 6), math.hypot(s), math.trunc(f)  # fixed
+        math.gcd(i[0].astype(np.uint64), k), math.lgamma(-f * math.inf), math.floor(i[0] + 2**60)  # flat
         math.sqrt(-f)  # raises
         math.log(f - f)  # raises
         math.exp(f * 1e4)  # raises
@@ -133,9 +134,12 @@ TABLE = {
         j[0] = v * 9; mask[0] = v; j, mask
         z[...] = s; z[()] += 1; z
         x[0] = u  # raises
+        v[k] = w[:1]  # raises >=2.4
+        x[mask] = y[mask][None]  # raises
         s[...] = 1  # raises
         x.flat[5], x.flat[1:7:2], x.flat[i], x.flat.copy()
         x.flat[::5] = u; y.flat = [1, 2]; x, y
+        v.flat = u[:0]; w.flat[1:] = u; v, w
     """,
     "ufunc keywords": """
         np.add(x, v, out=y) is y, np.exp(v, w) is w, y, w
@@ -175,6 +179,7 @@ TABLE = {
         np.arange(n), np.arange(k, n), np.arange(n, -4, -k), np.arange(n, dtype=float), np.arange(0, 1, f / 4)
         np.arange(-k), np.arange(stop=n), np.arange(3.0), np.arange(i[0], 9, 2), np.arange(f, n)
         np.linspace(s, 1, n), np.linspace(v, w, 3), np.linspace(0, f, k, False, True), np.linspace(s, 2, 1)
+        np.linspace(v, w, 1, retstep=True), s.view()
         np.linspace(v, 2, n, axis=1), np.linspace(0, 10, n, dtype=int), np.logspace(s, 1, n)
         np.geomspace(p[0, 0], f, n), np.geomspace(-f, -9, k, False)  # f64
         np.eye(n), np.eye(k, n, 1, int), np.identity(k), np.tri(n, k)
@@ -185,6 +190,7 @@ TABLE = {
         np.r_[v, s, 1], np.r_[0:n, k], np.c_[v, w], np.c_[x, u], np.r_[0:1:5j]
         np.mgrid[0:k, 1:2:3j], np.mgrid[:n], tuple(np.ogrid[:k, :n])
         np.meshgrid(v, u), np.meshgrid(v, u, w, indexing="ij", sparse=True), np.indices((k, 3)), np.ix_(i, mask[0])
+        np.indices((-k, 2))  # raises
     """,
     "shaping": """
         x.reshape(-1), x.reshape(4, -1), np.reshape(t, (-1, 4)), x.reshape(k, -1), x.reshape((1, -1, 2)), s.reshape(1)
@@ -217,6 +223,7 @@ TABLE = {
         np.diag(v), np.diag(u, -k), np.diag(x, 1), np.diagflat(a), np.trace(x), t.trace(1), np.linalg.trace(t)
         np.tril(x), np.triu(t, 1), np.tril(v, -k)
         np.fill_diagonal(x, s); np.fill_diagonal(a, u); x, a
+        np.fill_diagonal(x, v[:0]); np.put(y, i, v[:0]); np.putmask(p, mask, v[:0]); x, y, p
         a[np.diag_indices(3)], np.diag_indices_from(a), a[np.triu_indices(3, 1)]
     """,
     "reductions": """
@@ -235,6 +242,13 @@ TABLE = {
         np.var(c), np.mean(c), np.sum(c)  # flat
         np.average(x), np.average(x, 1, p[0]), np.average(x, weights=p, returned=True), np.average(v, 0, None, True)
         np.median(x), np.median(t, 1), np.median(t, (0, 2), keepdims=True), np.median(u)  # -empty
+        np.median(x, 0), np.nanmedian(x, 0), np.signbit(np.median(-0.0 * abs(v)))
+        np.mean(s, 0)  # raises
+        np.quantile(x, 1, 1), np.quantile(v, [0, 1]), np.percentile(v, i[0].astype(np.int8))  # >=2.4
+        np.quantile(np.array([-100, 100], np.int8), f), np.quantile(np.where(v > 0, np.inf, v), f * 0)  # flat
+        np.nanvar(j, 1, ddof=n)  # flat
+        np.nanmean(x, dtype=int)  # raises
+        np.max(j, initial=s * np.nan)  # raises f64
         np.percentile(x, 30), np.quantile(t, [0, 0.45, 1], 1), np.quantile(x, f, 0, keepdims=True)
         np.quantile(x, p[0] / 9, 1)  # f64
         np.quantile(x, f + 1)  # raises
@@ -251,6 +265,7 @@ TABLE = {
     "pointwise": """
         np.where(mask, x, v), np.where(x, 1, f), np.where(s > 0, s, 2), np.where(mask)
         np.select([mask, x > 0], [x, v], s)
+        np.select([mask], [j.astype(np.uint8)], -k), np.angle(mask), np.clip(c, c[::-1] * np.nan, 1)  # flat
         np.clip(x, -0.5, 0.5), x.clip(v, None), np.clip(s, None, f), np.clip(x, v, w), np.clip(j, 1, 999), x.clip(max=0)
         np.round(x * 9), x.round(1), np.around(x * 99, -1), np.round(j * 7, -1)  # flat >=2.4
         np.fix(x * 9), np.round(s, 2)  # flat
@@ -269,6 +284,7 @@ TABLE = {
         np.put_along_axis(x, j[:, :1], u[:, None], 1); x
         np.put(x, i * 3, v[:2]); y.put(k, s); x, y
         np.putmask(x, mask, u); np.place(y, mask, v); x, y
+        np.place(x, mask, v[:0])  # raises
         np.compress(mask[0], x, 1), v.compress(mask[0]), np.extract(mask, x)
         np.trim_zeros(j[0] * (j[0] < 3)), np.trim_zeros(v * 0), np.trim_zeros(i, "b"), np.asarray_chkfinite(x)
         np.choose(j % 2, [x, v]), j.choose([s, 1, v], mode="clip")
@@ -292,6 +308,7 @@ TABLE = {
         np.dot(x, v), x.dot(y.T), np.dot(s, x), np.dot(a, t), np.dot(v, w), np.vdot(x, y), np.linalg.matmul(a, x)
         np.inner(x, y), np.inner(v, w), np.outer(u, x), np.vecdot(x, v), np.vecdot(v, w), np.linalg.vecdot(x, y, axis=0)
         np.matvec(t, v), np.vecmat(u, t), np.linalg.multi_dot([u, x, y.T, a])  # >=2.2
+        np.vecdot(x, s)  # raises
         np.tensordot(t, x), np.tensordot(x, t, ([1], [2])), np.tensordot(v, u, 0), np.tensordot(x, y)
         np.kron(a, x), np.kron(v, a), np.cross(u, a), np.cross(x, y, axis=0), np.linalg.cross(a, a.T)
         np.einsum("ij,kj->ik", x, y), np.einsum("ij,j", x, v), np.einsum("bij,bkj->bki", t, t), np.einsum("i,i", v, w)
@@ -316,6 +333,7 @@ TABLE = {
         np.linalg.matrix_power(a, 3), np.linalg.matrix_power(spd, -2), np.linalg.matrix_power(a, 0)
         np.linalg.norm(t), np.linalg.norm(x, axis=1, keepdims=True), np.linalg.norm(v, 1), np.linalg.norm(v, np.inf)
         np.linalg.norm(x, "fro"), np.linalg.norm(x, 1), np.linalg.norm(t, -np.inf, (2, 1)), np.linalg.norm(v, 3)
+        np.linalg.norm(v[:0], -1), np.linalg.norm(v * np.inf, -2)  # flat
         np.linalg.norm(x, 2), np.linalg.norm(x, "nuc")  # f64
         np.linalg.vector_norm(t, axis=(0, 1)), np.linalg.matrix_norm(t), np.linalg.norm(v, 0), np.linalg.norm([s, f])
     """,
@@ -323,9 +341,10 @@ TABLE = {
         np.pad(x, 1), np.pad(v, (k, 0), constant_values=s), np.pad(x, ((0, 1), (2, k)), constant_values=(1, f))
         np.pad(x, 2, "edge"), np.pad(v, (9, k), "reflect"), np.pad(x, 5, mode="wrap"), np.pad(v, 6, "symmetric")
         np.diff(x), np.diff(x, 2, 0), np.diff(v, prepend=s, append=w), np.diff(mask), np.ediff1d(x)
-        np.gradient(v), np.gradient(x, f), np.gradient(x, np.cumsum(p[0]), axis=1)  # -bool
+        np.gradient(v), np.gradient(x, f), np.gradient(x, np.cumsum(p[0]), axis=1)
         np.trapezoid(v), np.trapezoid(x, v), np.trapezoid(t, dx=s, axis=1), np.trapezoid(x, y, axis=0)
         np.interp(x, np.sort(v), w), np.interp(s, np.sort(u), u, f, 2), np.interp(x, v[:1], w[:1])  # f64
+        np.interp(x, [-1, 0, 1], [np.inf, s, np.inf]), np.interp(x, [-np.inf, 0, 0], u)  # flat f64
         np.convolve(v, u), np.convolve(u, v, "same"), np.convolve(x.ravel(), v, "same"), np.convolve(u, v, "valid")
         np.correlate(v, u), np.correlate(v, u, "full"), np.correlate(v[:2], u, "same"), np.correlate(v, w, "same")
         np.lib.stride_tricks.sliding_window_view(v, k), np.lib.stride_tricks.sliding_window_view(x, (2, 3))
@@ -333,6 +352,7 @@ TABLE = {
         np.fft.fftshift(x), np.fft.ifftshift(x, 0), np.unwrap(x * 9)
         np.polyval(u, x), np.polyval([1, s], f), np.polynomial.polynomial.polyval(x, u)  # fixed -empty
         np.vander(v), np.vander(u, k, True)
+        np.vander(v, -k)  # raises
         np.polyfit(v, w, 2), np.polyfit(v, x.T, 1, w=p[0])  # f64
     """,
     "scipy": "\n".join(

@@ -7,7 +7,6 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg._linalg import EighResult, QRResult, SlogdetResult, SVDResult
 
 from .. import linalg
@@ -15,7 +14,7 @@ from ..dispatch import NotComposed, composes
 from ..indexing import keep_axes
 from ..queries import dims_of
 from ..shapes import filled
-from .basics import asarray, astype, inexact, require, unwrapped
+from .basics import asarray, astype, inexact, named_axes, require, unwrapped
 from .creation import eye
 from .products import matmul
 from .reducing import max_, min_, root, squared_magnitude, sum_
@@ -132,7 +131,8 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     if order in (0, 1):
         return sum_(size if order else astype(size != 0, size.dtype), axes)
     total = sum_(size ** float(order), axes)
-    return unwrapped(np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / float(order))))
+    powered = np.where(total == 0, 1, total) ** (1 / float(order))
+    return unwrapped(np.where(total == 0, 0 if order > 0 else math.inf, powered))
 
 
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
@@ -151,7 +151,7 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
 @composes(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     x = inexact(x)
-    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    axes = named_axes(axis, x.ndim)
     require(len(axes) in (1, 2) or (axis is None and ord is None), ValueError, "Improper number of dimensions to norm.")
     return keep_axes((_matrix_norm if len(axes) == 2 else _vector_norm)(x, ord, axes), axes if keepdims else ())
 
@@ -159,7 +159,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 @composes(np.linalg.vector_norm)
 def _vector_norm_of(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     x = inexact(x)
-    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    axes = named_axes(axis, x.ndim)
     return keep_axes(_vector_norm(x, ord, axes), axes if keepdims else ())
 
 

@@ -193,8 +193,13 @@ def as_shape(shape: Any) -> tuple[Any, ...]:
     return tuple(map(as_size, items_of(shape) if is_sequence(shape) else [shape]))
 
 
+def named_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The axes that `axis` names, in its order. None names all."""
+    return normalize_axis_tuple(range(ndim) if axis is None else axis, ndim)
+
+
 def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    """The sorted axes that a reduction's `axis` names."""
+    """The sorted axes that a ufunc reduces. It takes an axis of 0 or -1 even where there is none."""
     if axis is None or (not ndim and not isinstance(axis, tuple) and operator.index(axis) in (0, -1)):
         return tuple(range(ndim))
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))

@@ -106,7 +106,7 @@ composes(np.astype)(lambda x, dtype, /, *, copy=True: _astype(x, dtype, copy=cop
 def _view(x: Any, /, dtype: Any = None) -> Any:
     if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != x.dtype:
         raise UnsupportedError("A view in another dtype is not supported.", "use `astype`, or `ts.host_call`.")
-    return x[...]
+    return x[...] if kind_of(x) is Kind.ARRAY else x
 
 
 def _fill_value(given: Any) -> Any:
@@ -193,7 +193,9 @@ def linspace(
     points = np.moveaxis(points, 0, axis) if axis else points
     if dtype is not None:
         points = astype(np.floor(points) if numeric_dtype(dtype).kind in "iu" else points, dtype)
-    return (points, where(intervals > 0, step, math.nan)[()]) if retstep else points
+    if not retstep:
+        return points
+    return points, math.nan if (intervals > 0) is False else where(intervals > 0, step, math.nan)[()]
 
 
 @composes(np.logspace)

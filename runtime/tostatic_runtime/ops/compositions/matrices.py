@@ -16,7 +16,7 @@ from .creation import diagonal_offsets
 from .operators import weak
 from .reducing import sum_
 from .shaping import moveaxis
-from .subscripts import getitem, replaced, setitem
+from .subscripts import cycled, getitem, if_any, replaced, setitem
 
 
 @composes(np.diagonal)
@@ -77,7 +77,8 @@ def _fill_diagonal(a: Any, val: Any) -> None:
     for n in a.shape[1:] if a.ndim > 2 else ():
         require(n == a.shape[0], ValueError, "All dimensions of input must be of equal length")
     places, values = iota(weak(np.minimum, *a.shape[:2])), asarray(val)
-    setitem(a, (places,) * a.ndim, getitem(flattened(values), places % values.size) if values.ndim else val)
+    places = if_any(places, values)
+    setitem(a, (places,) * a.ndim, cycled(values, places) if values.ndim else val)
 
 
 composes(np.diag_indices)(lambda n, ndim=2: (iota(as_size(n)),) * ndim)

@@ -16,7 +16,7 @@ from ..dispatch import NotComposed, composes
 from ..operand import Operand, kind_of
 from ..queries import dtype_of, ndim_of, shape_of
 from ..shapes import reshape
-from .basics import asarray, is_sequence, items_of, operand, product, require
+from .basics import as_size, asarray, is_sequence, items_of, operand, product, require
 from .operators import as_weak, checked_power, either, negation, weak
 
 _DOMAIN, _RANGE = "math domain error", "math range error"
@@ -64,12 +64,17 @@ for _code in "?bhilqBHILQefdFD":
     composes(np.dtype(_code).type)(_numpy_scalar(np.dtype(_code)))
 
 
-def _to_integer(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda x, /: _scalar(x if dtype_of(x).kind in "biu" else weak(ufunc, _float(x)), INT)
+def _to_integer(ufunc: np.ufunc, method: str) -> Callable[..., Any]:
+    def convert(x: Any, /) -> Any:
+        # Python makes a float of an integer of NumPy's that lacks the method, which rounds a large one.
+        is_whole = dtype_of(x).kind in "biu" and (kind_of(x) is Kind.WEAK or hasattr(x.dtype.type, method))
+        return _scalar(x if is_whole else weak(ufunc, _float(x)), INT)
+
+    return convert
 
 
 for _name in ("floor", "ceil", "trunc"):
-    composes(getattr(math, _name))(_to_integer(getattr(np, _name)))
+    composes(getattr(math, _name))(_to_integer(getattr(np, _name), f"__{_name}__"))
 
 
 @composes(round)
@@ -77,7 +82,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     if kind_of(number) is Kind.ARRAY or dtype_of(number).kind == "c":
         raise TypeError("neither an array nor a complex number defines __round__")
     if ndigits is None:
-        return _to_integer(np.rint)(number)
+        return _to_integer(np.rint, "__round__")(number)
     return round_decimal(number, ndigits) if kind_of(number) is Kind.WEAK else np.round(number, ndigits)
 
 
@@ -106,6 +111,10 @@ def _is_pole(x: Any) -> Any:
     return (x <= 0) & (weak(np.floor, x) == x)
 
 
+def _log_gamma(x: Any) -> Any:
+    return special.gammaln(np.where(x == -math.inf, math.inf, x))
+
+
 _log = _function(np.log, lambda x: x <= 0)
 _MATH: dict[str, Callable[..., Any]] = {
     **{name: _function(getattr(np, name)) for name in ["tanh", "fabs", "cbrt", "degrees", "radians", "copysign"]},
@@ -126,7 +135,7 @@ _MATH: dict[str, Callable[..., Any]] = {
     "fmod": _function(np.fmod, lambda x, y: ((y == 0) & (x == x)) | (_is_infinite(x) & (y == y))),
     "erf": _function(special.erf),
     "erfc": _function(special.erfc),
-    "lgamma": _function(special.gammaln, lambda x: _is_pole(x) & (x > -math.inf), overflows=True),
+    "lgamma": _function(_log_gamma, lambda x: _is_pole(x) & (x > -math.inf), overflows=True),
     "gamma": _function(special.gamma, _is_pole, overflows=True),
 }
 for _name, _composition in _MATH.items():
@@ -169,7 +178,7 @@ def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
 
 @composes(math.gcd)
 def _gcd(*integers: Any) -> Any:
-    return functools.reduce(lambda a, b: weak(np.gcd, a, b), integers, 0)
+    return functools.reduce(lambda a, b: weak(np.gcd, a, b), map(as_size, integers), 0)
 
 
 @composes(int.bit_count)

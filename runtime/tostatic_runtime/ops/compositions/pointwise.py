@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -54,10 +55,10 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     conditions, choices = items_of(condlist), [operand(x) for x in items_of(choicelist)]
     require(0 < len(conditions) == len(choices), ValueError, "list of cases must be same length as list of conditions")
     dtype = result_type(*choices, operand(default))
-    result = astype(operand(default), dtype)
+    result = astype(strong(default), dtype)  # a Python int that does not fit wraps round
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         require(dtype_of(operand(condition)) == BOOL, TypeError, "invalid entry in condlist: should be boolean ndarray")
-        result = where(condition, astype(choice, dtype), result)
+        result = where(condition, astype(strong(choice), dtype), result)
     return result
 
 
@@ -76,7 +77,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
             limits = np.iinfo(x.dtype)
             is_past = np.greater(bound, x.dtype.type(limits.max)) if beyond is np.less else np.less(bound, limits.min)
             require(~is_past, OverflowError, f"Python integer out of bounds for {x.dtype}")
-        may_be_nan = dtype_of(bound).kind == "f" and (constant_of(bound) is None or math.isnan(constant_of(bound)))
+        may_be_nan = dtype_of(bound).kind in "fc" and (constant_of(bound) is None or np.isnan(constant_of(bound)))
         x = where(beyond(x, bound) | np.isnan(bound) if may_be_nan else beyond(x, bound), bound, x)
     x = unwrapped(x if bounds else copied(x))
     return x if out is None else call_ufunc(np.maximum, x, x, out=out)  # a ufunc's way to broadcast and cast
@@ -85,7 +86,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
 @composes(np.round, np.around)
 def _round(a: Any, decimals: Any = 0) -> Any:
     x, decimals = strong(a), operator.index(decimals)
-    if x.dtype.kind in "cb":
+    if x.dtype.kind in "cb" or abs(decimals) > sys.float_info.max_10_exp:
         raise NotComposed
     if x.dtype.kind in "iu" and decimals >= 0:
         return unwrapped(copied(x))
@@ -98,7 +99,12 @@ def _round(a: Any, decimals: Any = 0) -> Any:
 composes(np.fix)(lambda x: np.trunc(operand(x)))
 composes(np.isposinf)(lambda x: np.isinf(operand(x)) & ~np.signbit(operand(x)))
 composes(np.isneginf)(lambda x: np.isinf(operand(x)) & np.signbit(operand(x)))
-composes(np.angle)(lambda z, deg=False: np.arctan2(strong(z).imag, strong(z).real) * (180 / math.pi if deg else 1))
+
+
+@composes(np.angle)
+def _angle(z: Any, deg: Any = False) -> Any:
+    z = strong(z)
+    return np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real) * (180 / math.pi if deg else 1)
 
 
 @composes(np.modf)

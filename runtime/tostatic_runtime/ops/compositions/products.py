@@ -50,9 +50,15 @@ def matmul(a: Any, b: Any, /) -> Any:
     return getitem(result, (*[_ALL] * (result.ndim - 2), _ALL if a.ndim > 1 else 0, _ALL if b.ndim > 1 else 0))
 
 
-composes(np.vecdot)(lambda a, b, /: matmul(conj(asarray(a))[..., None, :], asarray(b)[..., None])[..., 0, 0][()])
-composes("numpy.matvec")(lambda a, b, /: matmul(a, asarray(b)[..., None])[..., 0])
-composes("numpy.vecmat")(lambda a, b, /: matmul(conj(asarray(a))[..., None, :], b)[..., 0, :])
+def _core(a: Any, ndim: int = 1) -> Any:
+    x = asarray(a)
+    require(x.ndim >= ndim, ValueError, "an input operand does not have enough dimensions")
+    return x
+
+
+composes(np.vecdot)(lambda a, b, /: matmul(conj(_core(a))[..., None, :], _core(b)[..., None])[..., 0, 0][()])
+composes("numpy.matvec")(lambda a, b, /: matmul(_core(a, 2), _core(b)[..., None])[..., 0])
+composes("numpy.vecmat")(lambda a, b, /: matmul(conj(_core(a))[..., None, :], _core(b, 2))[..., 0, :])
 composes(np.linalg.vecdot)(lambda x1, x2, /, *, axis=-1: np.vecdot(moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)))
 composes(np.vdot)(lambda a, b, /: matmul(conj(flattened(asarray(a))), flattened(asarray(b))))
 
@@ -183,7 +189,8 @@ def _contracted(a: Any, left: Labels, b: Any, right: Labels, needed: set[Any]) -
     order = batch + rows + columns
     if not summed or not (rows or columns):
         terms = np.multiply(_aligned(a, left, order + summed), _aligned(b, right, order + summed))
-        return _narrowed(terms, order + summed, needed)
+        is_zero_signed = not summed and terms.dtype.kind == "f"  # NumPy adds each product to 0, which leaves no -0.0
+        return _narrowed(terms + 0 if is_zero_signed else terms, order + summed, needed)
     a, b = _aligned(a, left, batch + rows + summed), _aligned(b, right, batch + summed + columns)
     i, j, k = len(batch), len(batch + rows), len(batch + summed)
     inner = broadcast_shapes(a.shape[j:], b.shape[i:k])

@@ -10,10 +10,23 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ...ir import BOOL, FLOAT, INT, Op
 from .. import reductions
-from ..dispatch import NO_VALUE, composes
+from ..dispatch import NO_VALUE, NotComposed, composes
 from ..indexing import keep_axes
 from ..shapes import broadcast, filled
-from .basics import as_axes, asarray, astype, flattened, operand, product, require, store, strong, unwrapped, with_rank
+from .basics import (
+    as_axes,
+    asarray,
+    astype,
+    flattened,
+    named_axes,
+    operand,
+    product,
+    require,
+    store,
+    strong,
+    unwrapped,
+    with_rank,
+)
 from .operators import as_weak
 from .ufuncs import accumulate, reduce
 
@@ -93,7 +106,7 @@ composes("numpy.cumulative_prod")(_scanning_from_identity(np.multiply))
 
 def _count(x: Any, axis: Any, keepdims: Any, mask: Any) -> Any:
     if mask is True:
-        return product(x.shape[k] for k in as_axes(axis, x.ndim))
+        return product(x.shape[k] for k in named_axes(axis, x.ndim))
     return sum_(broadcast(operand(mask), *x.shape), axis, keepdims=keepdims)
 
 
@@ -145,8 +158,15 @@ def root(x: Any) -> Any:
     return unwrapped(np.where(x == 0, 0, np.sqrt(np.where(x == 0, 1, x))))
 
 
+def require_inexact(dtype: Any) -> None:
+    """For a deviation. In integers NumPy truncates a scalar one, and raises for an array."""
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise NotComposed
+
+
 @composes(np.std)
 def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    require_inexact(dtype)
     out = options.pop("out", None)
     deviation = root(var(a, axis, dtype, **options))
     require(out is None or out.dtype.kind in "fc", TypeError, "a standard deviation cannot be stored as integers")

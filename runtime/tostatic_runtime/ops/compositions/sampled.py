@@ -30,6 +30,7 @@ from .basics import (
     inexact,
     is_sequence,
     items_of,
+    named_axes,
     operand,
     require,
     reshaped,
@@ -139,8 +140,9 @@ def _slope(f: Any, axis: int, spacing: Any) -> Any:
 
 @composes(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
+    require(asarray(f).dtype != BOOL, TypeError, "booleans cannot be subtracted")
     x = inexact(f)
-    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    axes = named_axes(axis, x.ndim)
     spacings = [operand(spacing) for spacing in varargs or [1.0]]
     spacings = spacings * len(axes) if len(spacings) == 1 and not ndim_of(spacings[0]) else spacings
     require(len(spacings) == len(axes), TypeError, "invalid number of arguments")
@@ -180,9 +182,11 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     require(xp.shape[0] > 0, ValueError, "array of sample points is empty")
     above = np.minimum(np.maximum(searchsorted(xp, x, "right"), 1), xp.shape[0] - 1)
     x0, x1, f0, f1 = (take(samples, k) for samples in (xp, fp) for k in (np.maximum(above - 1, 0), above))
-    inside = (f1 - f0) / where(x1 == x0, 1, x1 - x0) * (clip(x, xp[0], xp[-1]) - x0) + f0
-    # At a sample, or between equal values, an infinite neighbour must not make it NaN.
-    inside = where(np.isnan(inside) & ((x == x0) | (f0 == f1)) & (x == x), f0, where(x == x1, f1, inside))
+    slope, place = (f1 - f0) / where(x1 == x0, 1, x1 - x0), clip(x, xp[0], xp[-1])
+    inside, from_above = slope * (place - x0) + f0, slope * (place - x1) + f1
+    # Where an infinite neighbour makes it NaN, NumPy tries from the other side, and then for equal values.
+    is_flat = (x == x0) | (np.isnan(from_above) & (f0 == f1) & ((x == x) | (xp.shape[0] == 1)))
+    inside = where(x == x1, f1, where(np.isnan(inside), where(is_flat, f0, from_above), inside))
     first, last = (fp[k] if end is None else astype(operand(end), FLOAT) for k, end in ((0, left), (-1, right)))
     return unwrapped(where(x < xp[0], first, where(x > xp[-1], last, inside)))
 
@@ -199,7 +203,7 @@ def _stencil(a: Any, taps: Any) -> Any:
     terms = (
         where((places >= k) & (places < m + k), padded[n - 1 - k :][: m + n - 1] * taps[k], zero) for k in range(n)
     )
-    return functools.reduce(np.add, terms)
+    return functools.reduce(np.add, terms, zero)  # from zero, so that none is -0.0
 
 
 def _sliding(a: Any, v: Any, mode: Any, late: Any = False) -> Any:
@@ -243,7 +247,7 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
 def _centring(sign: int) -> Callable[..., Any]:
     def shift(x: Any, axes: Any = None) -> Any:
         x = asarray(x)
-        axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
+        axes = named_axes(axes, x.ndim)
         return roll(x, [sign * (x.shape[k] // 2) for k in axes], axes)
 
     return shift
@@ -299,6 +303,7 @@ def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     x = asarray(x)
     require(x.ndim == 1, ValueError, "x must be a one-dimensional array or sequence.")
     count = x.shape[0] if N is None else as_size(N)
+    require(count >= 0, ValueError, "negative dimensions are not allowed")
     powers = cumprod(where(iota(count) == 0, 1, keep_axes(astype(x, np.promote_types(x.dtype, int)), (1,))), 1)
     return powers if increasing else copied(flip(powers, 1))
 

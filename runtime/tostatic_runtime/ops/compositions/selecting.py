@@ -36,7 +36,7 @@ from .basics import (
 from .operators import weak
 from .reducing import all_, cumsum, max_, on_one_axis, sum_
 from .shaping import broadcast_arrays, moveaxis
-from .subscripts import along, cycled, getitem, replaced, setitem
+from .subscripts import along, cycled, getitem, if_any, replaced, setitem
 
 composes(np.nonzero)(lambda a: tuple(nonzero(asarray(a))))
 flatnonzero = composes(np.flatnonzero)(lambda a: nonzero(flattened(asarray(a)))[0])
@@ -89,18 +89,25 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 @composes(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    setitem(Flat(a), flattened(_indices(ind, a.size, mode)), v)
+    places = flattened(_indices(ind, a.size, mode))
+    require((a.size > 0) | (places.size == 0), IndexError, "cannot replace elements of an empty array")
+    values = asarray(v, a.dtype)  # a bad number is reported before a bad index
+    setitem(Flat(a), if_any(places, values), values)
 
 
 @composes(np.putmask)
 def _putmask(a: Any, /, mask: Any, values: Any) -> None:
-    values = cycled(values, reshape(iota(a.size), *a.shape)) if ndim_of(operand(values)) else operand(values)
-    store(a, np.where(reshaped(asarray(mask), *a.shape), astype(values, a.dtype), a), fresh=True)
+    chosen, values = reshaped(asarray(mask), *a.shape), operand(values)
+    if ndim_of(values):
+        chosen, values = np.logical_and(chosen, values.size > 0), cycled(values, reshape(iota(a.size), *a.shape))
+    store(a, np.where(chosen, astype(values, a.dtype), a), fresh=True)
 
 
 @composes(np.place)
 def _place(arr: Any, mask: Any, vals: Any) -> None:
-    _put(arr, flatnonzero(reshaped(asarray(mask), *arr.shape)), vals)
+    places = flatnonzero(reshaped(asarray(mask), *arr.shape))
+    require((asarray(vals).size > 0) | (places.size == 0), ValueError, "Cannot insert from an empty array!")
+    _put(arr, places, vals)
 
 
 @composes(np.trim_zeros)
@@ -156,9 +163,8 @@ def _tile(A: Any, reps: Any) -> Any:
 
 @composes(np.resize)
 def _resize(a: Any, new_shape: Any) -> Any:
-    x, shape = flattened(asarray(a)), as_shape(new_shape)
-    padded = concatenate(x, filled(0, x.dtype, (1,)), axis=0)  # an empty array gives zeros
-    return reshape(getitem(padded, iota(product(shape)) % weak(np.maximum, x.shape[0], 1)), *shape)
+    shape = as_shape(new_shape)
+    return reshape(cycled(a, iota(product(shape))), *shape)
 
 
 @composes(np.roll)
@@ -277,7 +283,10 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "x
 
 @composes(np.indices)
 def _grid_indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    grids = meshgrid(*(astype(iota(n), dtype) for n in as_shape(dimensions)), sparse=sparse, indexing="ij")
+    shape = as_shape(dimensions)
+    for n in () if sparse else shape:
+        require(n >= 0, ValueError, "negative dimensions are not allowed")
+    grids = meshgrid(*(astype(iota(n), dtype) for n in shape), sparse=sparse, indexing="ij")
     return grids if sparse else np.stack(grids)
 
 

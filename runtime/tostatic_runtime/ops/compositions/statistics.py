@@ -12,13 +12,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ...ir import FLOAT, INT
 from ..dispatch import NO_VALUE, NotComposed, composes
 from ..indexing import keep_axes
+from ..queries import dtype_of
 from ..shapes import concatenate, filled
 from .basics import (
     as_axes,
     as_floats,
     asarray,
     astype,
-    inexact,
+    named_axes,
     operand,
     product,
     require,
@@ -31,7 +32,22 @@ from .basics import (
 from .matrices import diagonal
 from .pointwise import clip, where
 from .products import matmul
-from .reducing import all_, any_, argmax, argmin, cumprod, cumsum, max_, mean, min_, prod, root, sum_, var
+from .reducing import (
+    all_,
+    any_,
+    argmax,
+    argmin,
+    cumprod,
+    cumsum,
+    max_,
+    mean,
+    min_,
+    prod,
+    require_inexact,
+    root,
+    sum_,
+    var,
+)
 from .selecting import sort, take_along_axis
 from .shaping import conj
 from .subscripts import permuted
@@ -73,20 +89,31 @@ composes(np.nanargmax)(_extreme(argmax, -math.inf))
 composes(np.nanargmin)(_extreme(argmin, math.inf))
 
 
+def _present(x: Any, dtype: Any) -> Any:
+    """A mask of what is not NaN, or True for integers."""
+    if x.dtype.kind not in "fc":
+        return True
+    require(dtype is None or np.dtype(dtype).kind in "fc", TypeError, "If a is inexact, then dtype must be inexact")
+    return ~np.isnan(x)
+
+
 @composes(np.nanmean)
 def _nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
-    return mean(a, axis, dtype, keepdims=keepdims, where=~np.isnan(strong(a)))
+    return mean(a, axis, dtype, keepdims=keepdims, where=_present(strong(a), dtype))
 
 
 @composes(np.nanvar)
 def _nanvar(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    present = ~np.isnan(strong(a))
+    present = _present(strong(a), dtype)
     variance = var(_without_nan(a, 0), axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
+    if present is True:
+        return variance
     return unwrapped(where(sum_(present, axis, keepdims=keepdims) > ddof, variance, math.nan))
 
 
 @composes(np.nanstd)
 def _nanstd(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    require_inexact(dtype)
     return root(_nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
@@ -118,14 +145,14 @@ def _aligned_weights(x: Any, w: Any, axis: Any) -> Any:
 
 
 def _between(low: Any, high: Any, fraction: Any) -> Any:
-    gap = high - low
+    gap = high - low  # integers wrap round, as in NumPy
     return where(fraction >= 0.5, high - gap * (1 - fraction), low + gap * fraction)
 
 
 def _order_statistic(a: Any, q: Any, axis: Any, keepdims: Any, skip_nan: bool, blend: Callable[..., Any]) -> Any:
     """`blend(low, high, fraction)` of the two sorted elements around each fraction `q` of the way along."""
     x = asarray(a)
-    axes = as_axes(axis, x.ndim)
+    axes = tuple(sorted(named_axes(axis, x.ndim)))
     x = permuted(x, (*axes, *(k for k in range(x.ndim) if k not in axes)))
     rest = x.shape[len(axes) :]
     ordered = sort(reshaped(x, product(x.shape[: len(axes)]), *rest), 0)
@@ -133,7 +160,8 @@ def _order_statistic(a: Any, q: Any, axis: Any, keepdims: Any, skip_nan: bool, b
     # A row at the end is what an empty axis gives.
     padded = concatenate(ordered, filled(0, ordered.dtype, (1, *rest)), axis=0)
     place = keep_axes(reshaped(q, q.size), tuple(range(1, padded.ndim))) * (count - 1)
-    low, high = (take_along_axis(padded, astype(np.maximum(end(place), 0), INT), 0) for end in (np.floor, np.ceil))
+    ends = np.floor(place), np.minimum(np.floor(place) + 1, count - 1)
+    low, high = (take_along_axis(padded, astype(np.maximum(end, 0), INT), 0) for end in ends)
     result = blend(low, high, place)
     if result.dtype.kind == "f":
         result = where((count > 0) & (skip_nan | (count == ordered.shape[0])), result, math.nan)
@@ -143,9 +171,15 @@ def _order_statistic(a: Any, q: Any, axis: Any, keepdims: Any, skip_nan: bool, b
 
 def _median(skip_nan: bool) -> Callable[..., Any]:
     def middle(low: Any, high: Any, place: Any) -> Any:
-        return where(place == np.floor(place), inexact(low), (inexact(low) + high) / 2)
+        return where(place == np.floor(place), mean([low], 0), mean([low, high], 0))
 
-    return lambda a, axis=None, *, keepdims=False: _order_statistic(a, np.array(0.5), axis, keepdims, skip_nan, middle)
+    def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        x = asarray(a)
+        if x.dtype.kind == "c":
+            raise NotComposed
+        return _order_statistic(x, np.array(0.5), axis, keepdims, skip_nan, middle)
+
+    return median
 
 
 def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
@@ -153,15 +187,18 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
         x, q = asarray(a), operand(q)
         if method != "linear" or x.dtype.kind in "bc":
             raise NotComposed
-        dtype, fractions = result_type(inexact(x), q), asarray(np.divide(as_floats(q), whole))
+        dtype, fractions = result_type(x, q / whole), asarray(np.divide(as_floats(q), whole))
         message = f"{'Percentiles' if whole == 100 else 'Quantiles'} must be in the range [0, {whole}]"
         require(all_((fractions >= 0) & (fractions <= 1)), ValueError, message)
 
         count = product(x.shape[k] for k in as_axes(axis, x.ndim))
         require(skip_nan or count > 0, IndexError, "there is no quantile of an empty axis")
+        picks = whole == 1 and dtype_of(q).kind in "biu"  # NumPy does not interpolate at the integers 0 and 1
+        if skip_nan and picks and x.dtype.kind != "f":
+            raise NotComposed  # the result is an integer, or NaN for an empty array
 
         def blend(low: Any, high: Any, place: Any) -> Any:
-            return _between(astype(low, dtype), astype(high, dtype), astype(place - np.floor(place), dtype))
+            return low if picks else astype(_between(low, high, astype(place - np.floor(place), dtype)), dtype)
 
         return _order_statistic(x, fractions, axis, keepdims, skip_nan, blend)
 

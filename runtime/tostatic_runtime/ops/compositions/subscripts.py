@@ -14,7 +14,7 @@ from ..elementwise import where
 from ..indexing import ALL, SLOT, gather, index, keep_axes, nonzero, scatter, update
 from ..operand import Flat, Operand, kind_of
 from ..queries import PLAIN, dims_of, dtype_of, ndim_of
-from ..shapes import broadcast, filled, inverse_order, iota, reshape, transpose
+from ..shapes import broadcast, concatenate, filled, inverse_order, iota, reshape, transpose
 from .basics import (
     as_element,
     as_size,
@@ -37,6 +37,7 @@ _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays "
     "are valid indices"
 )
+_ELEMENTS_TAKE_NO_ARRAYS = np.lib.NumpyVersion(np.__version__) >= "2.4.0"  # earlier, one of size 1 will do
 
 
 def _entry(entry: Any) -> Any:
@@ -139,6 +140,10 @@ class Subscript:
             self.key += (self._slot(entry),)
 
     @property
+    def is_element(self) -> bool:
+        return not (self.ndim or self.has_ellipsis)
+
+    @property
     def _is_whole(self) -> bool:
         return all(entry == ALL for entry in self.key)
 
@@ -224,6 +229,11 @@ def setitem(x: Any, key: Any, value: Any, /) -> None:
     is_mask = isinstance(key, Operand | np.ndarray) and key.dtype == BOOL and kind_of(key) is not Kind.LIST
     if not is_mask or ndim_of(value) > x.ndim - key.ndim:
         subscript = Subscript(x, key)
+        if ndim_of(value) and _ELEMENTS_TAKE_NO_ARRAYS and subscript.is_element and x.dtype != BOOL:
+            subscript.read()
+            raise (TypeError if x.dtype.kind == "c" else ValueError)("setting an array element with a sequence.")
+        if is_mask and key.ndim == x.ndim > 0 and ndim_of(value) > 1:
+            raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
         if not subscript.arrays and must_fit(kind_of(value), dtype_of(value), x.dtype):
             subscript.read()  # a bad index is reported before a bad number
             value = as_element(value, x.dtype)
@@ -239,9 +249,18 @@ def setitem(x: Any, key: Any, value: Any, /) -> None:
 
 
 def cycled(values: Any, places: Any) -> Any:
-    """The elements of `values` at `places`, which start again from the first when they run out."""
+    """The elements of `values` at `places`, which start again from the first when they run out. Zeros, if empty."""
     x = flattened(asarray(values))
-    return getitem(x, places % x.shape[0])
+    n = x.shape[0]
+    if (n > 0) is not True:
+        x, n = concatenate(x, filled(0, x.dtype, (1,)), axis=0), n + (n == 0)
+    return getitem(x, places % n)
+
+
+def if_any(places: Any, values: Any) -> Any:
+    """The vector `places`, or none of it if `values` is empty: NumPy then writes nothing."""
+    has_values = values.size > 0
+    return places if has_values is True else getitem(places, slice(places.shape[0] * has_values))
 
 
 def _set_flat(x: Any, key: Any, values: Any) -> None:
@@ -249,6 +268,6 @@ def _set_flat(x: Any, key: Any, values: Any) -> None:
     if not ndim_of(places) and must_fit(kind_of(values), dtype_of(values), x.dtype):
         require(fits(strong(values), x.dtype), ValueError, "Error setting single item of array.")
     if ndim_of(values):
-        places = flattened(places)
+        places = if_any(flattened(places), values)
         values = cycled(values, iota(places.shape[0]))
     store(x, reshaped(replaced(flattened(x), places, values), *x.shape))

@@ -20,6 +20,7 @@ from ..queries import dims_of, dtype_of
 from ..shapes import broadcast, filled, reshape
 from .basics import (
     as_axes,
+    as_element,
     asarray,
     astype,
     numeric_dtype,
@@ -147,7 +148,7 @@ def reduce(
         raise NotComposed
     x = _accumulator(ufunc, strong(array), dtype)
     axes = as_axes(axis, x.ndim)
-    start = None if initial is NO_VALUE or initial is None else astype(operand(initial), x.dtype)
+    start = None if initial is NO_VALUE or initial is None else as_element(operand(initial), x.dtype)
     if where is not True and where is not NO_VALUE:
         x = _masked(ufunc, x, operand(where), start)
     if start is not None and ufunc.identity is None:
