@@ -150,6 +150,21 @@ def test_a_tensor_that_is_made_while_tracing_is_new_on_each_call(jit):
     assert [type(each) for each in second] == [ts.Parameter, ts.Tensor, ts.Tensor, ts.Parameter]
 
 
+@pytest.mark.parametrize("data", [lambda: [1.0, 2.0], lambda: np.arange(1.0, 3.0)])
+def test_a_write_to_a_tensor_that_unconverted_code_made_is_refused(jit, data):
+    make = ts.not_to_static(lambda: ts.Tensor(data()))
+
+    def f(x, copies):
+        t = make().copy() if copies else make()
+        if x[0] > 5:
+            t[0] = 7
+        return t
+
+    with pytest.raises(ts.UnsupportedError, match="ts.to_tensor"):
+        jit(f)(X, False)
+    assert [jit(f)(x, True).tolist() for x in (X, X + 9)] == [[1, 2], [7, 2]]
+
+
 def test_the_tensor_class_is_to_tensor(jit):
     def f(x):
         total = ts.Tensor(np.ones_like(x))

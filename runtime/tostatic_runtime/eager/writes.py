@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..devices import DeviceArray
-from ..ir import Attrs, Op, tracing
+from ..errors import UnsupportedError
+from ..ir import Attrs, Op, active, tracing
 from ..ops.compositions import basics
 from ..ops.indexing import numpy_key, update
 from . import recording, refusals, tensor
@@ -129,6 +130,11 @@ def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) 
 
 
 def check_writable(target: tensor.Tensor) -> None:
+    if active.tracer is not None:  # it would be written now, whether or not the program takes this path
+        raise UnsupportedError(
+            "A Tensor is written to that is a new Parameter, or was made by code that is not converted.",
+            "make it with `ts.to_tensor`, or write to a `.copy()` of it.",
+        )
     base = target if target._view is None else target._view.base
     if mode.enabled and base._edge and isinstance(base._edge[0], Accumulator):
         raise refusals.written_leaf()
