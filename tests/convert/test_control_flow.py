@@ -1,7 +1,9 @@
 """Branches, loops and jumps on run-time values."""
 
 import contextlib
+import gc
 import itertools
+import sys
 
 import numpy as np
 
@@ -342,6 +344,14 @@ def test_error_swallowed_by_a_generator_context(x):
     with quiet():
         y = x[int(x[0] * 3)]
     return y
+
+
+def test_a_refusal_closes_the_generator_of_a_context(jit, monkeypatch):
+    ignored = []
+    monkeypatch.setattr(sys, "unraisablehook", ignored.append)
+    test_error_swallowed_by_a_generator_context(jit)
+    gc.collect()
+    assert not ignored
 
 
 @matches_or_refuses

@@ -9,7 +9,7 @@ from typing import Any
 
 from tostatic_runtime.errors import UnsupportedError
 
-from ..state.trace import NOT_THE_USERS, current
+from ..state.trace import NOT_THE_USERS, Restart, current
 from . import calls
 
 
@@ -66,6 +66,9 @@ class context:
         if isinstance(error, NOT_THE_USERS):
             if type(self.manager).__module__.startswith(("tostatic", "numpy", "warnings")):
                 self.manager.__exit__(None, None, None)
+            elif isinstance(self.manager, contextlib._GeneratorContextManager):
+                with contextlib.suppress(Exception, Restart):  # its code is converted, and cannot outlive the capture
+                    self.manager.gen.close()
             return False
         with cleanup(self.fallible):
             return self._call("__exit__", cls, error, traceback)
