@@ -8,6 +8,19 @@ import pytest
 from differential import matches, matches_or_refuses
 
 
+def test_a_list_repeated_past_all_memory_fails_at_once(jit):
+    def f(n):
+        try:
+            items = [1.0] * n
+        except Exception:
+            items = []
+        return len(items)
+
+    assert jit(f)(np.int64(3)) == 3
+    with pytest.raises(MemoryError):
+        jit(lambda n: len([1.0] * n))(np.int64(2**54))
+
+
 def positive(x):
     return [v for v in x if v > 0]
 

@@ -12,6 +12,7 @@ X32, BYTES = X.astype(np.float32), np.array([200, 100, 3], np.uint8)
 USES_OF_AN_INT = {
     "wraps_in_an_array": lambda n: BYTES * n,
     "exponent": lambda n: (X32**n, 2.0**n, np.arange(3) ** n),
+    "power_of_a_mask": lambda n: (X > 0) ** n,
     "negative_exponent": lambda n: 2**n,
     "slice_bounds": lambda n: (X[:n], X[n:], X[-n:]),
     "slice_step": lambda n: X[::n],

@@ -119,11 +119,12 @@ class Inputs:
     def device_of(self, array: Any) -> Device | None:
         return array._device if isinstance(array, Tensor) and not self.ignores_devices else None
 
-    def keep_constant(self, value: Value) -> None:
+    def keep_constant(self, value: Value, *, unless_declared: bool = False) -> None:
         """If `value` is a run-time one only because a Python number has varied, capture again with that constant."""
         behind = choices_behind([value], self.optional)
-        if any(type(each.example) is int and behind.intersection(self.optional[each.value]) for each in self.all):
-            raise RunTimeValueError("The type of this item depends on its index.", values=(value,))
+        inputs = (each for each in self.all if not (unless_declared and id(each.example) in self.specs))
+        if any(type(each.example) is int and behind.intersection(self.optional[each.value]) for each in inputs):
+            raise RunTimeValueError("The type of this result depends on the value of an int.", values=(value,))
 
     def keep_nonnegative(self, values: list[Value], *, or_constant: bool) -> None:
         """Guard the sign of the Python numbers behind `values`. One that is negative now becomes a constant."""

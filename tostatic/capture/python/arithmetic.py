@@ -101,6 +101,8 @@ def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
         current().outside.inputs.keep_nonnegative(
             is_delicate, or_constant=not isinstance(a, Traced) and a.real < 0 and dtype_of(b).kind == "f"
         )
+    if function is operator.pow and isinstance(b, Traced) and _may_square_a_mask(a, b):
+        current().outside.inputs.keep_constant(b.value, unless_declared=True)
     result = NotImplemented if in_place and (a is None or isinstance(a, str)) else ops.call_numpy(function, (a, b), {})
     if result is not NotImplemented:
         return result
@@ -108,6 +110,12 @@ def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
         return function is operator.ne
     names = (repr(calls.invoke(type, x).__name__) for x in (a, b))
     raise TypeError(f"unsupported operand type(s) for {function.__name__}: {' and '.join(names)}")
+
+
+def _may_square_a_mask(base: Any, exponent: Traced) -> bool:
+    """NumPy gives int8 for that, and int64 for any other Python int."""
+    is_python_int = exponent.kind is Kind.WEAK and exponent.dtype.kind == "i"
+    return is_python_int and isinstance(base, Traced) and base.kind is Kind.ARRAY and base.dtype.kind == "b"
 
 
 def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any:
@@ -128,6 +136,7 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
     if name == "mul" and isinstance(count, Traced) and not (in_place and isinstance(a, SEQUENCES)):
         if isinstance(sequence, str | Text):
             return printing.repeated(sequence, count)
+        sequences.require_room(sequence, count)
         repeated = calls.invoke(basics.repeated, sequence, count)
         return tuple(repeated) if isinstance(sequence, tuple) else repeated
     if (

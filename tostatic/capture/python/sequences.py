@@ -12,6 +12,7 @@ import numpy as np
 
 from tostatic_runtime.errors import JoinError
 from tostatic_runtime.ops.compositions.basics import as_size
+from tostatic_runtime.ops.effects import check
 from tostatic_runtime.ops.lists import list_drop, list_get, list_put
 from tostatic_runtime.ops.symbolic import Symbolic
 
@@ -26,6 +27,7 @@ from ..state.trace import current
 from ..state.values import Conflict, is_primitive, next_serial
 
 _FEW = 8
+_MOST = 2**40  # items, whose pointers alone take 8 TB
 
 
 def is_sequence(value: Any) -> bool:
@@ -68,6 +70,14 @@ def length(sequence: Any) -> Any:
             if runs
             else len(sequence)
         )
+
+
+def require_room(sequence: Any, count: Traced) -> None:
+    """For `sequence * count`, which a program builds item by item, where Python asks for all the memory at once."""
+    trace = current()
+    if sequence and not has_run(sequence) and isinstance(fits := as_size(count) <= _MOST // len(sequence), Traced):
+        # Not through `emit`: like any other allocation, it is no reason to refuse a `try` around it.
+        trace.append(check, [fits.value], {"error": MemoryError, "message": None})
 
 
 def _pattern(*elements: Any) -> Items:
