@@ -267,6 +267,7 @@ TABLE = {
         np.select([mask, x > 0], [x, v], s)
         np.select([mask], [j.astype(np.uint8)], -k), np.angle(mask), np.clip(c, c[::-1] * np.nan, 1)  # flat
         np.clip(x, -0.5, 0.5), x.clip(v, None), np.clip(s, None, f), np.clip(x, v, w), np.clip(j, 1, 999), x.clip(max=0)
+        np.clip(j.astype(np.uint8), -k, n * 99)  # flat >=2.1
         np.round(x * 9), x.round(1), np.around(x * 99, -1), np.round(j * 7, -1)  # flat >=2.4
         np.fix(x * 9), np.round(s, 2)  # flat
         np.sinc(x), np.sinc(s * 0), np.isposinf(x), np.isneginf(x)  # >=2.3

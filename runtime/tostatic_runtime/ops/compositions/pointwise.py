@@ -73,12 +73,14 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
     bounds = [(beyond, operand(b)) for beyond, b in ((np.less, low), (np.greater, high)) if b is not None]
     x = astype(x, result_type(x, *(bound for _, bound in bounds)))
     for beyond, bound in bounds:
+        value = bound
         if must_fit(kind_of(bound), dtype_of(bound), x.dtype):
+            value = astype(strong(bound), x.dtype)  # if it wraps round, no element lies beyond it
             limits = np.iinfo(x.dtype)
             is_past = np.greater(bound, x.dtype.type(limits.max)) if beyond is np.less else np.less(bound, limits.min)
             require(~is_past, OverflowError, f"Python integer out of bounds for {x.dtype}")
         may_be_nan = dtype_of(bound).kind in "fc" and (constant_of(bound) is None or np.isnan(constant_of(bound)))
-        x = where(beyond(x, bound) | np.isnan(bound) if may_be_nan else beyond(x, bound), bound, x)
+        x = where(beyond(x, bound) | np.isnan(bound) if may_be_nan else beyond(x, bound), value, x)
     x = unwrapped(x if bounds else copied(x))
     return x if out is None else call_ufunc(np.maximum, x, x, out=out)  # a ufunc's way to broadcast and cast
 
