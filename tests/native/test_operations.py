@@ -233,6 +233,18 @@ def test_shapes_are_checked():
     assert_agree(program_of(fn, *calls[0], run_time_sizes=True), *calls)
 
 
+@pytest.mark.parametrize("share", [0.0, 0.02, 0.5, 1.0])
+def test_nonzero_of_long_rows(share):
+    x = np.random.default_rng(0).random((3, 200))
+    check(lambda x: (*np.nonzero(share > x.T.T), np.flatnonzero(x < share)), x, others=[(x[:, :128],), (x[:, :63],)])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+def test_a_stack_of_vectors_that_share_a_matrix(dtype):
+    a, x = (np.random.default_rng(0).integers(9, size=shape).astype(dtype) for shape in [(19, 19), (2, 23, 19)])
+    check(lambda a, x: (a @ x[..., None], x[..., None, :] @ a.T), a, x, others=[(a, x[:, :0]), (a, x[:, :1])])
+
+
 def test_nonzero():
     x = rng.random((9, 13))
     check(lambda x: (*np.nonzero(x > 0.6), x[x < 0.5]), x, others=[(x * 0,), (x[:0],)])

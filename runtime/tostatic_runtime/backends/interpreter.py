@@ -53,7 +53,7 @@ def run_node(node: Node, values: Values, run: Runner | None = None) -> None:
 
 
 def run_kernel(node: Node, operands: Sequence[Any]) -> list[Any]:
-    """The results of a node without blocks. Native code calls back here for an op that it cannot lower."""
+    """The results of a node without blocks."""
     outputs = zip(call_kernel(node, node.op.kernel, operands), node.outputs, strict=True)
     return [conform(data, value.type.kind) for data, value in outputs]
 
@@ -64,7 +64,12 @@ def call_kernel(node: Node, kernel: Callable[..., Any], operands: Sequence[Any])
         with np.errstate(all="ignore"), tracing(None):
             results = kernel(*operands, **node.attrs)
     except BaseException as error:
-        if node.op.effect or (node.op is not check and not isinstance(error, node.op.raises(node))):
-            raise  # the frames of a user's own function are worth keeping
+        if not is_foreseen(error, node):
+            raise
         raise located(error, node.source) from None
     return results if node.op.many else [results]
+
+
+def is_foreseen(error: BaseException, node: Node) -> bool:
+    """If not, its frames may be those of a user's own function, and are worth keeping."""
+    return not node.op.effect and (node.op is check or isinstance(error, node.op.raises(node)))

@@ -71,6 +71,7 @@ class Op:
         program (None: as it is), so that no back end knows NumPy's promotion rules.
     write_back(base, new, *other operands, **attrs): marks an op whose array result NumPy gives as a view of
         its first operand, and gives that operand's value after `new` is written through the view.
+    bind(**attrs): a quicker kernel for calling many times, on operands that nothing else holds. It gives a tuple.
     elementwise: each result element depends on the matching elements of the broadcast operands alone.
     arity: how many numbers or arrays it takes, if any will do. Such an op can be saved with no contract of its own.
     effect: it is seen from outside, so it runs once each time that it is reached, in order.
@@ -89,6 +90,7 @@ class Op:
     effect: bool = False
     many: bool = False
     arity: int = 0
+    bind: Callable[..., Callable[..., Any]] | None = None
 
     def __post_init__(self) -> None:
         REGISTRY[self.name] = self

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import OBJECT, Descriptor, Op, conform, sizes
-from .generic import Result, Template, filled_in, is_as_foretold
+from .generic import Result, Template, exact_test, filler, is_as_foretold
 
 MAKERS: dict[str, Callable[..., Any]] = {
     "Generator": np.random.default_rng,
@@ -30,12 +30,26 @@ STREAMS: dict[str, Any] = {
 
 
 def _call(function: Callable[..., Any], template: Template, operands: Sequence[Any]) -> Any:
-    args, kwargs = filled_in(template, [x.copy() if isinstance(x, np.ndarray) else x for x in operands])
+    args, kwargs = filler(template)([x.copy() if isinstance(x, np.ndarray) else x for x in operands])
     return function(*args, **dict(kwargs))
 
 
 def _draw(generator: Any, *operands: Any, method: str, template: Template, results: Sequence[Result]) -> Any:
-    drawn = _call(getattr(generator, method), template, operands)
+    return checked_draw(_call(getattr(generator, method), template, operands), method, results)
+
+
+def _bind_draw(*, method: str, template: Template, results: Sequence[Result]) -> Callable[..., Any]:
+    fill, is_exact = filler(template), exact_test(results[0]) if results else lambda drawn: False
+
+    def run(generator: Any, *operands: Any) -> Any:
+        args, kwargs = fill(operands)
+        drawn = getattr(generator, method)(*args, **dict(kwargs))
+        return (drawn,) if is_exact(drawn) else checked_draw(drawn, method, results)
+
+    return run
+
+
+def checked_draw(drawn: Any, method: str, results: Sequence[Result]) -> tuple[Any, ...]:
     found = tuple(conform(drawn, kind) for kind, _, _ in results)
     if not all(map(is_as_foretold, found, results)):
         raise TypeError(f"the type of what `{method}` draws depends on the data: now it is {drawn!r:.60}")
@@ -47,7 +61,7 @@ def _infer_draw(*operands: Descriptor, results: Sequence[Result], **_: Any) -> l
 
 
 # `draw(generator, *operands)` has one result, or none if it only seeds.
-draw = Op("draw", _draw, _infer_draw, effect=True, many=True)
+draw = Op("draw", _draw, _infer_draw, effect=True, many=True, bind=_bind_draw)
 
 new_generator = Op(
     "new_generator",

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..errors import UnsupportedError
 from ..ir import Descriptor, DType, Errors, Kind, Node, Op, active, computed, conform, describe, sizes, tracing
-from ..ir.descriptor import WEAK_DTYPES
+from ..ir.descriptor import WEAK_DTYPES, python_type
 from .conversion import cast
 from .elementwise import broadcast_errors
 from .operand import Flat, Operand, kind_of
@@ -44,11 +44,22 @@ def template_of(x: Any, operands: list[Any], function: str) -> Template:
     raise UnsupportedError(f"`{function}` is given a {type(x).__name__}, which a program cannot hold.", HOST_CALL)
 
 
-def filled_in(template: Template, operands: Sequence[Any]) -> Any:
+def filler(template: Template) -> Callable[[Sequence[Any]], Any]:
+    """A function from operands to what the template stands for."""
     tag, *parts = template
-    if tag in _CONTAINERS:
-        return _CONTAINERS[tag]([filled_in(part, operands) for part in parts])
-    return operands[parts[0]] if tag == "operand" else parts[0]
+    if tag not in _CONTAINERS:
+        return operator.itemgetter(parts[0]) if tag == "operand" else lambda operands: parts[0]
+    make, fillers = _CONTAINERS[tag], list(map(filler, parts))
+    if is_fixed(template):
+        fixed = make([fill(()) for fill in fillers])
+        return lambda operands: fixed
+    return lambda operands: make([fill(operands) for fill in fillers])
+
+
+def is_fixed(template: Template) -> bool:
+    """Whether it is the same object each time. A list never is, since its receiver may write to it."""
+    tag, *parts = template
+    return tag == "value" or (tag in ("tuple", "slice") and all(map(is_fixed, parts)))
 
 
 def _leaves(result: Any) -> list[Any]:
@@ -71,15 +82,18 @@ def _run(function: str, template: Template, operands: Sequence[Any]) -> Any:
     fn = resolve(function)
     given = operands if isinstance(fn, np.ufunc) else [np.copy(x) if isinstance(x, np.ndarray) else x for x in operands]
     arrays = [(x, copy) for x, copy in zip(operands, given, strict=True) if copy is not x]
-    args, kwargs = filled_in(template, given)
+    args, kwargs = filler(template)(given)
     result = fn(*args, **dict(kwargs))
     if any(x.tobytes() != copy.tobytes() for x, copy in arrays):
         raise UnsupportedError(f"`{function}` writes to an argument here.", "use a form that returns a new array.")
-    for leaf in _leaves(result):
-        if isinstance(leaf, np.ndarray) and any(np.may_share_memory(leaf, copy) for _, copy in arrays):
-            cure = "index or reshape the array instead, or use `ts.host_call` if a copy will do."
-            raise UnsupportedError(f"`{function}` gives a view of its argument, which would become a copy.", cure)
+    if any(_is_view(leaf, [copy for _, copy in arrays]) for leaf in _leaves(result)):
+        cure = "index or reshape the array instead, or use `ts.host_call` if a copy will do."
+        raise UnsupportedError(f"`{function}` gives a view of its argument, which would become a copy.", cure)
     return result
+
+
+def _is_view(leaf: Any, arrays: Sequence[Any]) -> bool:
+    return isinstance(leaf, np.ndarray) and any(np.may_share_memory(leaf, x) for x in arrays)
 
 
 def _is_numbers(leaf: Any) -> bool:
@@ -99,6 +113,17 @@ def is_as_foretold(leaf: Any, result: Result) -> bool:
     return sizes_fit and (kind_of(leaf), dtype_of(leaf)) == (kind, dtype)
 
 
+def exact_test(result: Result) -> Callable[[Any], bool]:
+    """A quick test that nearly all leaves pass if they are as foretold, and no others do."""
+    kind, dtype, shape = result
+    if kind is not Kind.ARRAY:
+        exact = python_type(dtype) if kind is Kind.WEAK else dtype.type
+        return lambda leaf: type(leaf) is exact
+    if None in shape:
+        return lambda leaf: is_as_foretold(leaf, result)
+    return lambda leaf: type(leaf) is np.ndarray and leaf.dtype == dtype and leaf.shape == shape
+
+
 def _kernel(*operands: Any, function: str, template: Template, results: Sequence[Result] | list[Any]) -> Any:
     result = _run(function, template, operands)
     leaves = _numbers_of(function, result)
@@ -108,6 +133,32 @@ def _kernel(*operands: Any, function: str, template: Template, results: Sequence
         found = ", ".join(str(describe(leaf)) for leaf in leaves)
         raise UnsupportedError(f"The type of `{function}`'s result depends on the data: now it is {found}.", HOST_CALL)
     return tuple(np.int64(leaf).item() if type(leaf) is int else leaf for leaf in leaves)
+
+
+def _bind(*, function: str, template: Template, results: Sequence[Result]) -> Callable[..., Any]:
+    """Makes operands read-only rather than copy and compare them. `_kernel` looks into anything unusual."""
+    fn, fill, tests = resolve(function), filler(template), list(map(exact_test, results))
+
+    @np.errstate(all="ignore")
+    def run(*operands: Any) -> Any:
+        for x in operands:
+            if type(x) is np.ndarray:
+                x.setflags(write=False)
+        args, kwargs = fill(operands)
+        try:
+            leaves = _leaves(fn(*args, **dict(kwargs)))
+        except Exception:
+            leaves = []
+        # A view of an operand is read-only too.
+        if len(leaves) == len(tests) and all(map(operator.call, tests, leaves)) and not any(map(_is_read_only, leaves)):
+            return tuple(leaves)
+        return _kernel(*operands, function=function, template=template, results=results)
+
+    return run
+
+
+def _is_read_only(leaf: Any) -> bool:
+    return type(leaf) is np.ndarray and not leaf.flags.writeable
 
 
 def _is_elementwise(function: str, template: Template) -> bool:
@@ -129,7 +180,7 @@ def _raises(node: Node) -> Errors:
     return broadcast_errors(node) if _is_elementwise(node.attrs["function"], node.attrs["template"]) else (Exception,)
 
 
-generic = Op("generic", _kernel, _infer, raises=_raises, many=True)
+generic = Op("generic", _kernel, _infer, raises=_raises, many=True, bind=_bind)
 
 
 def _sample(x: Any, attempt: int, rng: np.random.Generator) -> Any:

@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ... import ir
 from ...errors import located
-from ...ir import Descriptor, Kind, Node, conform
+from ...ir import Descriptor, Kind, Node, conform, tracing
 from ...ir.descriptor import WEAK_DTYPES
-from ..interpreter import run_kernel
+from ..interpreter import is_foreseen, run_kernel
 from . import heap as memory
 from . import runtime, slots
 from .arrays import Array, Buffer
@@ -179,13 +179,52 @@ def call_back(frame: Frame, node: Node) -> list[Held]:
     return [_copied_in(frame, held) for held in receive(frame, objects, node.outputs)]
 
 
+def call_back_into(frame: Frame, node: Node, result: Array) -> None:
+    """`call_back` on one path only: its operands are settled, and there is memory for its one result."""
+    (held,) = receive(frame, invoke(frame, node), node.outputs)
+    if isinstance(held, Array):
+        memory.copy_bytes(frame.address(result.view), frame.address(held.view), frame.byte_count(result))
+    else:
+        assert not isinstance(held, Buffer)
+        store(frame.address(result.view), result.dtype, held)
+
+
 def invoke(frame: Frame, node: Node) -> Value:
     """Call the kernel on operands that `settle` has been through, and give the objects that it returns."""
     send(frame, node.inputs, for_good=False)
-    return frame.fn.call("tostatic.invoke", PTR.pointer, frame.heap, constant(frame, functools.partial(_run, node)))
+    return frame.fn.call("tostatic.invoke", PTR.pointer, frame.heap, constant(frame, _callback(node)))
 
 
-def _run(node: Node, *operands: Any) -> tuple[Any, ...]:
+def _callback(node: Node) -> Callable[..., tuple[Any, ...]]:
+    """It may be called in a tight loop, so what can be is settled here."""
+    if any(value.type.kind is Kind.LIST for value in node.inputs):
+        return functools.partial(_run_on_lists, node)
+    kernel = node.op.bind(**node.attrs) if node.op.bind else _shielded(functools.partial(node.op.kernel, **node.attrs))
+    many = node.op.many
+    if node.op.bind and node.op.effect:
+        return kernel
+
+    def run(*operands: Any) -> tuple[Any, ...]:
+        try:
+            return tuple(kernel(*operands)) if many else (kernel(*operands),)
+        except BaseException as error:
+            if not is_foreseen(error, node):
+                raise
+            raise located(error, node.source) from None
+
+    return run
+
+
+def _shielded(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    @np.errstate(all="ignore")
+    def run(*operands: Any) -> Any:
+        with tracing(None):
+            return kernel(*operands)
+
+    return run
+
+
+def _run_on_lists(node: Node, *operands: Any) -> tuple[Any, ...]:
     pairs = zip(operands, node.inputs, strict=True)
     given = [tuple(slots.NativeList(x, v.type)) if v.type.kind is Kind.LIST else x for x, v in pairs]
     return tuple(run_kernel(node, given))

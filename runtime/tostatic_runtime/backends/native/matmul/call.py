@@ -30,6 +30,8 @@ def matmul(
     if batch and _can_fold_last_axis(p, batch[-1]):
         a, b, c = (replace(x, batch_strides=x.batch_strides[:-1]) for x in _with_folded_rows(p))
         matmul(fn, a, b, c, m * batch[-1], n, k, batch=batch[:-1], accumulate=accumulate)
+    elif batch and is_exactly(n, 1) and not is_exactly(m, 1) and is_exactly(a.batch_strides[-1], 0):
+        matmul(fn, b.transposed(), a.transposed(), c.transposed(), n, m, k, batch=batch, accumulate=accumulate)
     elif _is_better_transposed(p):
         _multiply(fn, Product(b.transposed(), a.transposed(), c.transposed(), n, m, k, p.accumulate), batch)
     else:

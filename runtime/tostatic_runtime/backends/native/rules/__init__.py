@@ -1,6 +1,17 @@
 """How each op becomes native code. A rule takes the frame and the node, and gives what the results are."""
 
-from . import elementwise, indexing, lists, patches, products, reductions, shapes
+from . import draws, elementwise, indexing, linalg, lists, patches, products, reductions, shapes
 from .registry import rule_for
 
-__all__ = ["elementwise", "indexing", "lists", "patches", "products", "reductions", "rule_for", "shapes"]
+__all__ = [
+    "draws",
+    "elementwise",
+    "indexing",
+    "linalg",
+    "lists",
+    "patches",
+    "products",
+    "reductions",
+    "rule_for",
+    "shapes",
+]

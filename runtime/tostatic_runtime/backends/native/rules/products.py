@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ....ir import Node
+from ....ir import Node, sizes
 from .. import arithmetic, runtime
 from ..arithmetic import Operation
 from ..arrays import Array, applied
@@ -63,9 +63,12 @@ def _matmul(frame: Frame, node: Node) -> Held:
     check(frame, frame.extents.equal(k, other_k))
     batch, dtype = common_shape(frame, [tuple(a_batch), tuple(b_batch)]), node.output.type.dtype
     # A product with a vector is bound by memory, and gains more from fusion than from a kernel.
-    is_loop = dtype.kind not in "fc" or 1 in (m, n, k) or guess(m * n * k) < _SMALLEST_PRODUCT
+    # A stack of vectors that share one matrix is no such product.
+    rows = m * (sizes.product(batch[-1:]) if m == 1 and b_batch[-1:] in ([], [1]) else 1)
+    columns = n * (sizes.product(batch[-1:]) if n == 1 and a_batch[-1:] in ([], [1]) and dtype.kind == "f" else 1)
+    is_loop = dtype.kind not in "fc" or 1 in (rows, columns, k) or guess(m * n * k) < _SMALLEST_PRODUCT
     is_complex = dtype.kind == "c" and not is_loop
-    for value, repeats in zip(node.inputs, (n, m), strict=True):
+    for value, repeats in zip(node.inputs, (columns, rows), strict=True):
         if repeats != 1 or not is_loop:
             frame.stored(value, "matmul reads each element many times", dense=is_complex)
     a, b = (frame.array(value) for value in node.inputs)

@@ -14,10 +14,11 @@ from ..arrays import Array, Uniform, applied
 from ..elements import Cell, load, part_type, store
 from ..emit import Variable
 from ..frame import Frame, Held
-from ..values import I64, Value
+from ..values import BOOL, I64, U64, Value
 from .broadcasting import check
 from .registry import rule
 
+_WORD_BITS = 64
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -88,19 +89,31 @@ def _scan(frame: Frame, node: Node) -> Held:
 
 @rule("nonzero")
 def _nonzero(frame: Frame, node: Node) -> list[Held]:
-    mask, fn = frame.stored(node.inputs[0], "it is counted and then searched"), frame.fn
+    mask, fn = frame.stored(node.inputs[0], "it is counted and then searched", dense=True), frame.fn
     to_integer = arithmetic.conversion(mask.dtype, INT)
     assert to_integer is not None
     count = frame.register_at(extreme(frame, applied(to_integer, INT, mask), "add"))
     length = frame.extents.define(node.outputs[0].type.shape[0], frame.extents.name(count, is_length=True))
     results, found = [frame.allocate(frame.new_buffer(INT, (length,))).whole() for _ in node.outputs], fn.variable(0)
-    with each_index(frame, mask.shape) as index:
-        is_set = frame.register_at(mask, *index)
-        is_kept = is_set & (found.value < count)  # Another thread could be changing an argument.
+
+    def record(index: Sequence[Value], is_set: Value | bool) -> None:
+        is_kept = (found.value < count) & is_set  # Another thread could be changing an argument.
         for result, position in zip(results, index, strict=True):
             # What is not kept is stored too, out of the way: a branch on the mask would be mispredicted.
             fn.select(is_kept, frame.address(result.view, found.value), frame.unit.scratch).store(position)
         found.value += is_kept.cast(I64)
+
+    runtime.spend(frame.heap, frame.extents.index(mask.size))
+    columns = frame.extents.index(mask.shape[-1])
+    with each_index(frame, mask.shape[:-1]) as row:
+        with fn.range(0, columns & -_WORD_BITS, _WORD_BITS) as start:
+            bits = fn.variable(frame.address(mask.view, *row, start).load(_WORD_BITS).bitcast(U64))
+            with fn.loop() as leave_if:
+                leave_if(bits.value.eq(0))
+                record([*row, start + fn.call("llvm.cttz.i64", I64, bits.value, fn.constant(BOOL, 1))], True)
+                bits.value &= bits.value - 1
+        with fn.range(columns & -_WORD_BITS, columns) as column:
+            record([*row, column], frame.register_at(mask, *row, column))
     return list(results)
 
 
