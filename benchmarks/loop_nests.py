@@ -155,6 +155,24 @@ def conjugate_gradient(a, b):
     return x
 
 
+def kalman_filter(motion, readings):
+    sensor, state, spread = np.eye(4)[:2].copy(), np.zeros(4), np.eye(4)
+    for reading in readings:
+        state, spread = motion @ state, motion @ spread @ motion.T + 0.1 * np.eye(4)
+        gain = spread @ sensor.T @ np.linalg.inv(sensor @ spread @ sensor.T + np.eye(2))
+        state, spread = state + gain @ (reading - sensor @ state), spread - gain @ sensor @ spread
+    return state
+
+
+def metropolis(rng, chain):
+    chain = chain.copy()
+    for i in range(1, len(chain)):
+        proposal = chain[i - 1] + rng.normal()
+        is_accepted = rng.random() < np.exp(chain[i - 1] ** 2 - proposal**2)
+        chain[i] = proposal if is_accepted else chain[i - 1]
+    return chain
+
+
 def _positive_definite(rng, n):
     factor = rng.normal(size=(n, n))
     return factor @ factor.T / n + 0.1 * np.eye(n)
@@ -186,5 +204,7 @@ LOOP_NESTS = {
         Case(gram_schmidt, 100, lambda rng, n: (rng.normal(size=(2 * n, n)),)),
         Case(floyd_warshall, 50, lambda rng, n: (rng.integers(1, 100, size=(n, n)),)),
         Case(conjugate_gradient, 200, lambda rng, n: (_positive_definite(rng, n), rng.random(n))),
+        Case(kalman_filter, 500, lambda rng, n: (rng.random((4, 4)) / 4, rng.random((n, 2)))),
+        Case(metropolis, 5000, lambda rng, n: (rng, np.zeros(n))),
     ]
 }

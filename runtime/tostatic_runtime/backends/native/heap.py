@@ -24,7 +24,8 @@ _NEXT_FREE = OWNERS
 FROZEN = -1
 
 # The words of a heap.
-_NEXT_IDLE, _BLOCKS, _BYTES, _LARGE_CALLS, FUEL, THREAD_STATE, NEXT_SIGNAL_CHECK, KEPT, PENDING, JUMP_BUFFER = range(10)
+_NEXT_IDLE, _BLOCKS, _BYTES, _LARGE_CALLS, FUEL, THREAD_STATE, NEXT_SIGNAL_CHECK, KEPT, PENDING = range(9)
+GENERATOR, GENERATOR_STATE, JUMP_BUFFER = range(9, 12)  # The first is cleared whenever another thread may have run.
 _FREE_LISTS, _SIZE_CLASSES = JUMP_BUFFER + 71, 256
 _LENT = _FREE_LISTS + _SIZE_CLASSES  # For each class, how many blocks were frozen and have not been made good.
 

@@ -17,7 +17,7 @@ import numpy as np
 from . import heap as memory
 from . import jit
 from .emit import COLD, Function, Module
-from .heap import FUEL, KEPT, NEXT_SIGNAL_CHECK, PENDING, THREAD_STATE, WORDS, words
+from .heap import FUEL, GENERATOR, KEPT, NEXT_SIGNAL_CHECK, PENDING, THREAD_STATE, WORDS, words
 from .target import host_target
 from .values import I32, I64, PTR, Index, Operand, Value
 
@@ -52,6 +52,10 @@ def builtin(code: jit.Code, name: str, constants: list[object]) -> Callable[...,
     definition = _MethodDefinition(b"run", code[name], _METH_FASTCALL, None)
     create = python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return create(ctypes.addressof(definition), (*constants, code, definition), None)  # type: ignore[no-any-return]
+
+
+def type_of(pointer: Value) -> Value:
+    return words(pointer)[_TYPE].cast(PTR)
 
 
 def tuple_items(pointer: Value) -> Value:
@@ -112,7 +116,7 @@ def _call(fn: Function, body: Value, constants: Value, arguments: Value, count: 
     heap = memory.take_heap(fn)
     with fn.when(heap.eq(0), unlikely=True):
         fn.ret(fn.call("PyErr_NoMemory", PTR))
-    heap[FUEL], heap[NEXT_SIGNAL_CHECK] = FIRST_FUEL, 0
+    heap[FUEL], heap[NEXT_SIGNAL_CHECK], heap[GENERATOR] = FIRST_FUEL, 0, 0
     failed = fn.call("attempt", I64, heap, body, constants, arguments, count).eq(0)
     fn.call("tostatic.hold_gil", None, heap)
     results, kept = heap[PENDING].cast(PTR), heap[KEPT].cast(PTR)
@@ -147,7 +151,7 @@ def _refuel(fn: Function, heap: Value) -> None:
                 memory.abandon(heap)
     with fn.when(heap[THREAD_STATE].eq(0)):
         heap[THREAD_STATE] = fn.call("PyEval_SaveThread", PTR).cast(I64)
-    heap[FUEL] = _REFILL
+    heap[FUEL], heap[GENERATOR] = _REFILL, 0
 
 
 def _set_pending(fn: Function, heap: Value, new: Value) -> None:
@@ -155,7 +159,7 @@ def _set_pending(fn: Function, heap: Value, new: Value) -> None:
     with fn.when(new.eq(0), unlikely=True):
         memory.abandon(heap)
     old = heap[PENDING].cast(PTR)
-    heap[PENDING] = new.cast(I64)
+    heap[PENDING], heap[GENERATOR] = new.cast(I64), 0
     fn.call("Py_DecRef", None, old)
 
 
@@ -199,7 +203,7 @@ def _accept(fn: Function, heap: Value, item: Value, form: Value, rank: Value) ->
     `form` is a tuple of a type, a dtype and the function that converts whatever does not have them.
     """
     fields, (type, dtype, convert) = words(item), (tuple_items(form)[k] for k in range(3))
-    with fn.when(fields[_TYPE].cast(PTR).eq(type)):
+    with fn.when(type_of(item).eq(type)):
         with fn.when(rank < 0):
             fn.ret(item)
         flags, found_rank = ((fields + word).cast(I32.pointer)[0] for word in (_FLAGS, _RANK))

@@ -1,4 +1,4 @@
-"""A few numbers from a `Generator`, through the C functions behind its methods and under its lock.
+"""A few numbers from a `Generator`, through the C functions behind its methods.
 
 The stream is the method's own. Another kind of generator, or a parameter that may be invalid, goes to the method.
 """
@@ -9,8 +9,6 @@ import ctypes
 import functools
 import math
 import operator
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,10 +18,10 @@ from ....ir import FLOAT, INT, Node, sizes, weak
 from ....ops.draws import checked_draw
 from ....ops.generic import filler, is_fixed
 from .. import boundary, runtime
-from .. import heap as memory
 from ..arrays import Array
 from ..elements import part_type
 from ..frame import Frame, Held
+from ..heap import GENERATOR, GENERATOR_STATE, abandon
 from ..values import F64, I32, I64, PTR, Value
 from .registry import rule
 
@@ -86,14 +84,15 @@ def _sample(frame: Frame, node: Node, result: Array) -> None:
     numbers, are_valid = _checked(node, [fn.value(x).cast(element) for x in given])
     out, count = frame.address(result.view), frame.extents.index(result.size)
     runtime.spend(frame.heap, count)
-    state, acquire, release = _handles(frame, frame.register(node.inputs[0]))
-    with fn.if_else(state.ne(0) & are_valid, likely=True) as otherwise, frame.extents.scope():
-        with _locked(frame, acquire, release):
-            if element is I64:
-                fn.call(symbol, None, state, *numbers, count, fn.constant(I32, 0), out)
-            else:
-                with fn.range(0, count) as position:
-                    out[position] = fn.call(symbol, F64, state, *numbers)
+    generator = frame.register(node.inputs[0])
+    is_generator = runtime.type_of(generator).eq(boundary.constant(frame, np.random.Generator))
+    with fn.if_else(is_generator & are_valid, likely=True) as otherwise, frame.extents.scope():
+        state = _state(frame, generator)
+        if element is I64:
+            fn.call(symbol, None, state, *numbers, count, fn.constant(I32, 0), out)
+        else:
+            with fn.range(0, count) as position:
+                out[position] = fn.call(symbol, F64, state, *numbers)
         otherwise()
         _call_method(frame, node, result)
 
@@ -128,39 +127,22 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL(np.random._generator.__file__)
 
 
-def _opened(generator: Any) -> tuple[Any, ...]:
-    if type(generator) is not np.random.Generator:
-        return generator, 0, None, None
+def _handles(generator: np.random.Generator) -> tuple[Any, ...]:
     bits = generator.bit_generator
-    return generator, runtime.capsule_address(bits.capsule, b"BitGenerator"), bits.lock.acquire, bits.lock.release
+    return runtime.capsule_address(bits.capsule, b"BitGenerator"), bits.lock.acquire, bits.lock.release
 
 
-def _handles(frame: Frame, generator: Value) -> tuple[Value, Value, Value]:
-    """What `_opened` gives, which the call keeps for as long as this node meets the same generator."""
-    fn, heap, opener = frame.fn, frame.heap, boundary.constant(frame, functools.partial(_opened))
-    fn.call("tostatic.hold_gil", None, heap)
-    found = fn.variable(0, PTR)
-    with fn.when(heap[memory.KEPT].ne(0)):
-        found.value = fn.call("PyDict_GetItem", PTR, heap[memory.KEPT].cast(PTR), opener)
-    is_known = fn.variable(False)
-    with fn.when(found.value.ne(0)):
-        is_known.value = runtime.tuple_items(found.value)[0].eq(generator)
-    with fn.when(~is_known.value, unlikely=True):
-        fn.call("tostatic.set_pending", None, heap, made := fn.call("PyObject_CallOneArg", PTR, opener, generator))
-        fn.call("tostatic.keep", None, heap, opener, made)
-        found.value = made
-    items = runtime.tuple_items(found.value)
-    return fn.call("PyLong_AsVoidPtr", PTR, items[1]), items[2], items[3]
-
-
-@contextmanager
-def _locked(frame: Frame, acquire: Value, release: Value) -> Iterator[None]:
-    def call(method: Value) -> None:
-        answer = frame.fn.call("PyObject_CallNoArgs", PTR, method)
-        with frame.fn.when(answer.eq(0), unlikely=True):
-            memory.abandon(frame.heap)
-        frame.fn.call("Py_DecRef", None, answer)
-
-    call(acquire)
-    yield
-    call(release)
+def _state(frame: Frame, generator: Value) -> Value:
+    """Its `bitgen_t`. Once its lock has been free, no other thread can draw for as long as this one keeps the GIL."""
+    fn, heap = frame.fn, frame.heap
+    with fn.when(heap[GENERATOR].ne(generator.cast(I64)), unlikely=True):
+        fn.call("tostatic.hold_gil", None, heap)
+        handles = fn.call("PyObject_CallOneArg", PTR, boundary.constant(frame, _handles), generator)
+        fn.call("tostatic.set_pending", None, heap, handles)
+        address, *methods = (runtime.tuple_items(handles)[k] for k in range(3))
+        for method in methods:
+            with fn.when((answer := fn.call("PyObject_CallNoArgs", PTR, method)).eq(0)):
+                abandon(heap)
+            fn.call("Py_DecRef", None, answer)
+        heap[GENERATOR], heap[GENERATOR_STATE] = generator.cast(I64), fn.call("PyLong_AsLongLong", I64, address)
+    return heap[GENERATOR_STATE].cast(PTR)
