@@ -83,9 +83,20 @@ def _within_64_bits(value, name, operands=()):
     return value
 
 
+def _is_invalid(fn, *args):
+    try:
+        with np.errstate(invalid="raise"):
+            fn(*args)
+    except FloatingPointError:
+        return True
+    return False
+
+
 def _misbehaves(name, operands):
     if name == "einsum" and operands[1].startswith("ii"):
         return len(set(np.shape(operands[2]))) > 1  # it reads n elements from outside a (0, n) array
+    if name in ("sum", "prod", "mean", "cumsum") and operands[-1] is np.uint64:
+        return _is_invalid(getattr(operands[0], name), *operands[1:])  # an undefined cast, not reported as a cast
     return name == "at" and not operands[1].flags.writeable  # before 2.5 it writes all the same
 
 
@@ -97,7 +108,7 @@ def trips_numpy(case, call):
         faults.append(_misbehaves(name, operands))
         return value
 
-    if "einsum('ii" in case.source or ".at(" in case.source:
+    if any(part in case.source for part in ("einsum('ii", ".at(", ", np.uint64)")):
         observe(_watched(case, note), call)
     return any(faults)
 
