@@ -149,7 +149,7 @@ class Leaf(Pattern):
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         if isinstance(value, Traced):
-            data, which = value.value_given(side.state_of(value.buffer)), value.buffer.identity
+            data, which = value.value_to_pass_on(side.state_of(value.buffer)), value.buffer.identity
         else:
             data, which = None, trace.next_identity()
         wanted = {"dtype": self.type.dtype, "kind": self.type.kind}

@@ -46,9 +46,12 @@ class JoinedView(Traced):
     __slots__ = ("exists",)
     exists: Value
 
-    def copy_where_it_exists(self) -> Traced:
+    def value_to_pass_on(self, state: Symbolic | Conflict) -> Value:
         trace = current()
-        return handle(trace.branch(self.exists, lambda: [self.value], lambda: [placeholder(trace, self.type)])[0])
+        return trace.branch(self.exists, lambda: [self.value_given(state)], lambda: [placeholder(trace, self.type)])[0]
+
+    def copy_where_it_exists(self) -> Traced:
+        return handle(self.value_to_pass_on(self.buffer.state))
 
 
 class View(Pattern):
@@ -66,7 +69,8 @@ class View(Pattern):
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         pairs = zip(self.children, operands_of(value), strict=True)
-        return [trace.const(True), *(flat for child, operand in pairs for flat in child.flatten(trace, operand, side))]
+        exists = value.exists if isinstance(value, JoinedView) else trace.const(True)
+        return [exists, *(flat for child, operand in pairs for flat in child.flatten(trace, operand, side))]
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         exists = next(values)

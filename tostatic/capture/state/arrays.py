@@ -114,6 +114,10 @@ class Traced(Staged):
             return self.first_value
         return self._along_path(state)[-1].value
 
+    def value_to_pass_on(self, state: Symbolic | Conflict) -> Value:
+        """The same for a join, which also lies on paths where the user's code would not read it."""
+        return self.value_given(state)
+
     def _along_path(self, state: Symbolic | Conflict) -> list[Symbolic]:
         if isinstance(state, Conflict):
             state.fail_for(current().variable_holding(lambda held: held is self))
