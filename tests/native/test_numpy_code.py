@@ -89,6 +89,14 @@ def test_each_kind_of_generator_keeps_its_stream(make):
     assert ts.to_static(walk)(np.float64(0)) == pytest.approx(walk(np.float64(0)), rel=1e-14)
 
 
+def test_bounds_may_be_narrow_integers():
+    def draw(rng, bounds):
+        return rng.integers(bounds[0], bounds[1], 3)
+
+    found, expected = (run(np.random.default_rng(0), np.int8([-3, 5])) for run in (ts.to_static(draw), draw))
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_a_draw_whose_type_changes_is_an_error():
     def pick(x):
         for _ in range(50):

@@ -16,6 +16,7 @@ from ..ops.indexing import Key, fill, index, key_operands, update
 from .bounds import Moment, Owners, is_counted, keeps_up_with
 
 _MOST_WASTE = 3  # how many times larger an array may be than the stack that it stands in for
+_MOST_WRITES = 32  # that a read is held against, or a long body would take quadratic time
 _FEWEST_SLICES = 8  # of one array in one trip, which is how an unrolled sweep shows
 
 
@@ -24,7 +25,7 @@ class Place(NamedTuple):
 
     array: Value
     access: Node
-    end: tuple[Node, int] | None = None  # If the array comes after the access: the node and result that it becomes.
+    becomes: tuple[Node, int] | None = None  # a node and the position of a result, if the array follows the access
 
 
 class Lasting:
@@ -42,7 +43,7 @@ class Lasting:
 
     def is_result(self, place: Place) -> bool:
         """Whether it is in a result of a top-level node. To keep any other array takes a copy."""
-        return place.end is not None and self._home[place.array] not in self._owners
+        return place.becomes is not None and self._home[place.array] not in self._owners
 
     def first_state(self, array: Value) -> Value:
         """The array before its own block wrote to it."""
@@ -102,13 +103,14 @@ class Lasting:
         now, array = Moment(self._home, self._owners), read.inputs[0]
         while (block := self._home.get(array)) in self._owners:
             array, writes = self._origin(array, block)
-            if not _all_miss(now, read, now.within(block), writes):
+            if len(writes) > _MOST_WRITES or not _all_miss(now, read, now.within(block), writes):
                 return
             yield Place(array, read)
             if array not in block.args:
                 return
             position = block.args.index(array) - 1
-            if not _all_miss(now, read, now.earlier_trip(block), self._trip(block, position)):
+            trip = self._trip(block, position)
+            if len(trip or ()) > _MOST_WRITES or not _all_miss(now, read, now.earlier_trip(block), trip):
                 return
             yield Place(array := self._owners[block][0].inputs[2 + position], read)
 

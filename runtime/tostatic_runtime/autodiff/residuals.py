@@ -107,19 +107,24 @@ class Forward:
         return self._measures[key]
 
     def place(self, value: Value) -> Place | None:
-        """A later array must have a gradient anyway: else a second derivative would go through all its writes."""
+        """Where to read it back from, if anywhere."""
         if value not in self._places:
             found = () if self._has_hooks else self._lasting.places(value)
-            self._places[value] = next(
-                (p for p in found if not p.end or p.end[1] in self.reached.get(p.end[0], ())), None
-            )
+            self._places[value] = next(filter(self._is_sound, found), None)
         return self._places[value]
 
+    def _is_sound(self, place: Place) -> bool:
+        """A later array must have a gradient anyway: else a second derivative would go through all its writes."""
+        if place.becomes is None:
+            return True
+        node, position = place.becomes
+        return position in self.reached.get(node, ())
+
     def array(self, place: Place) -> Value:
-        """The array of a place, as a value that the user's code does not hold, so cannot write to or hook."""
-        if not (place.end and self._lasting.is_result(place)):
+        """The array of a place. A result becomes one that the user's code does not hold, so cannot write to or hook."""
+        if not (place.becomes and self._lasting.is_result(place)):
             return place.array
-        node, position = place.end
+        node, position = place.becomes
         if (node, position) not in self._finals:
             held = node.outputs[position]
             block, own = self.home[held], Value(held.type, node)
@@ -167,7 +172,7 @@ class Forward:
         return sources if sum(map(_bytes, sources)) <= _bytes(value) * (1.25 if is_cheap else 0.5) else {value}
 
     def _share(self, place: Place, value: Value) -> set[Value]:
-        """What a trip pays to keep the array of a place. A sweep leaves what the next starts with, so both are one."""
+        """Stands for one trip's share of a kept array. A sweep leaves what the next starts with, so both are one."""
         if self._lasting.is_result(place) or place.array in self._stacks:
             return set()
         return {self._shares.setdefault(self._lasting.first_state(place.array), Value(value.type))}

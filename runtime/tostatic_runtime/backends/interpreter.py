@@ -71,5 +71,5 @@ def call_kernel(node: Node, kernel: Callable[..., Any], operands: Sequence[Any])
 
 
 def is_foreseen(error: BaseException, node: Node) -> bool:
-    """If not, its frames may be those of a user's own function, and are worth keeping."""
+    """Whether the op is known to raise it. Any other error may come from a user's function, and keeps its frames."""
     return not node.op.effect and (node.op is check or isinstance(error, node.op.raises(node)))

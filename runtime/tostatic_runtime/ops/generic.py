@@ -148,10 +148,11 @@ def _bind(*, function: str, template: Template, results: Sequence[Result]) -> Ca
         try:
             leaves = _leaves(fn(*args, **dict(kwargs)))
         except Exception:
-            leaves = []
-        # A view of an operand is read-only too.
-        if len(leaves) == len(tests) and all(map(operator.call, tests, leaves)) and not any(map(_is_read_only, leaves)):
-            return tuple(leaves)
+            pass
+        else:
+            is_exact = len(leaves) == len(tests) and all(map(operator.call, tests, leaves))
+            if is_exact and not any(map(_is_read_only, leaves)):  # as a view of an operand would be
+                return tuple(leaves)
         return _kernel(*operands, function=function, template=template, results=results)
 
     return run

@@ -147,8 +147,7 @@ def _require_ints_to_fit(block: Block) -> None:
         if not n.blocks and not n.op.effect and all(v.type == _INT for v in [*n.inputs, *n.outputs])
     ]
     outer = {value: value.constant for node in on_ints for value in node.inputs if value.constant is not None}
-    index, last = 0, min(limit or 0, _TRIPS_TO_OVERFLOW) - 1
-    while index <= last:
+    for index in range(min(limit or 0, _TRIPS_TO_OVERFLOW)):
         known = {arg: x for arg, x in zip(body.args, [index, *carries], strict=True) if x is not None} | outer
         for node in on_ints:
             if all(value in known for value in node.inputs):
@@ -156,6 +155,4 @@ def _require_ints_to_fit(block: Block) -> None:
                     run_node(node, known)
                 except OverflowError:
                     raise LimitError("A Python int passes 64 bits in this loop.", "make it a float.") from None
-        before, carries = carries, [known.get(value) for value in body.yields[1:]]
-        is_settled = all(x is None for x in [*before, *carries])  # Then only the index grows, so its last value tells.
-        index = max(index + 1, last) if is_settled else index + 1
+        carries = [known.get(value) for value in body.yields[1:]]

@@ -115,7 +115,7 @@ def _examples(leaves: Sequence[Any], style: int, round: int) -> Iterator[Any]:
             if leaf.dtype.kind in "iu":
                 count = 2 + round + 2 * position if style < 2 else 1000 * (len(leaves) - position) + round
                 count = 40 + round if style == 3 else count
-                data = np.full(shape, symbols.get(leaf.type.known, count) if leaf.dtype.itemsize > 1 else 1)
+                data = np.full(shape, min(symbols.get(leaf.type.known, count), np.iinfo(leaf.dtype).max))
             elif style == 0:
                 data = np.full(shape, 1.0 + position)
             else:

@@ -196,10 +196,10 @@ def invoke(frame: Frame, node: Node) -> Value:
 
 
 def _callback(node: Node) -> Callable[..., tuple[Any, ...]]:
-    """It may be called in a tight loop, so what can be is settled here."""
+    """The function that native code calls for a node. That may be in a tight loop, so all choices are made here."""
     if any(value.type.kind is Kind.LIST for value in node.inputs):
         return functools.partial(_run_on_lists, node)
-    kernel = node.op.bind(**node.attrs) if node.op.bind else _shielded(functools.partial(node.op.kernel, **node.attrs))
+    kernel = node.op.bind(**node.attrs) if node.op.bind else _untraced(functools.partial(node.op.kernel, **node.attrs))
     many = node.op.many
     if node.op.bind and node.op.effect:
         return kernel
@@ -215,7 +215,7 @@ def _callback(node: Node) -> Callable[..., tuple[Any, ...]]:
     return run
 
 
-def _shielded(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def _untraced(kernel: Callable[..., Any]) -> Callable[..., Any]:
     @np.errstate(all="ignore")
     def run(*operands: Any) -> Any:
         with tracing(None):

@@ -221,7 +221,8 @@ def _disown(fn: Function, block: Value) -> None:
         heap = words(_idle_heaps(fn)[0])
         with fn.when(heap.ne(0)):
             lent = heap + _LENT + block[SIZE_CLASS]
-            room = fn.select(lent[0] > 1, _MOST_IDLE_BYTES, _CACHED_BYTES)  # One result alone may never be repeated.
+            is_wanted = (lent[0] > 1) & heap[_FREE_LISTS + block[SIZE_CLASS]].eq(0)  # as the next result in a series
+            room = fn.select(is_wanted, _MOST_IDLE_BYTES, _CACHED_BYTES)
             with fn.when((lent[0] > 0) & (heap[_BYTES] + block[CAPACITY] <= room)):
                 lent[0] -= 1
                 _link(heap, block)

@@ -311,7 +311,10 @@ class Value:
             self.fn.call(f"llvm.masked.{name}.{item.type.mangled}.{self.type.mangled}", None, *arguments)
 
     def stream(self, vector: Value) -> None:
-        """Write past the caches if the address allows, which saves reading the memory first."""
+        """Write past the caches if the address allows, which saves reading the memory first.
+
+        On x86 such stores are ordered only by a locked instruction, as the thread pool and the GIL both have.
+        """
         alignment = min(vector.type.size, self.fn.module.target.vector_bytes)
         with self.fn.if_else((self.cast(I64) & alignment - 1).eq(0)) as otherwise:
             self.fn.line(f"store {vector}, {self}, align {alignment}, !nontemporal !{{i32 1}}")

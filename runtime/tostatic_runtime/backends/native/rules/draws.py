@@ -39,13 +39,14 @@ _SAMPLERS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def _is_plain(node: Node) -> bool:
+def _has_sampler(node: Node) -> bool:
     if node.attrs["method"] not in _SAMPLERS or not node.outputs or (parameters := _parameters(node)) is None:
         return False
     type, is_integers = node.output.type, node.attrs["method"] == "integers"
     is_small = sizes.is_static(type.shape) and 0 < math.prod(type.shape) <= _MOST_NUMBERS  # type: ignore[operator]
     fits = all(_is_number(x, "i" if is_integers else "if") for x in parameters)
-    return is_small and fits and type.dtype == (INT if is_integers else FLOAT)
+    is_exported = hasattr(_library(), _SAMPLERS[node.attrs["method"]][0])
+    return is_small and fits and is_exported and type.dtype == (INT if is_integers else FLOAT)
 
 
 def _parameters(node: Node) -> list[Any] | None:
@@ -68,12 +69,12 @@ def _is_one_float(node: Node) -> bool:
     return is_fixed(node.attrs["template"]) and [value.type for value in node.outputs] == [weak(FLOAT)]
 
 
-@rule("draw", when=lambda node: _is_plain(node) or _is_one_float(node))
+@rule("draw", when=lambda node: _has_sampler(node) or _is_one_float(node))
 def _draw(frame: Frame, node: Node) -> list[Held]:
     type = node.output.type
     boundary.settle(frame, node.inputs, "NumPy needs it")
     result = frame.allocate(frame.new_buffer(type.dtype, type.shape), is_brief=not type.shape).whole()
-    (_sample if _is_plain(node) else _call_method)(frame, node, result)
+    (_sample if _has_sampler(node) else _call_method)(frame, node, result)
     return [result]
 
 

@@ -42,7 +42,7 @@ def _lapack(frame: Frame, node: Node) -> Held | list[Held]:
     with each_index(frame, batch) as index:
         runtime.spend(frame.heap, frame.extents.index(_FUEL_FOR_A_CALL + lengths["m"] * sum(lengths.values())))
         _run_loop(frame, gufunc, arrays, [*lengths.values()], index)
-        may_have_failed.value |= _lacks_number(frame, arrays[gufunc.nin], index)
+        may_have_failed.value |= _starts_with_nan(frame, arrays[gufunc.nin], index)
     with frame.fn.when(may_have_failed.value, unlikely=True):
         boundary.invoke(frame, node)  # for its error, if it has one
     results: list[Held] = [_converted(x, v.type.dtype) for x, v in zip(arrays[gufunc.nin :], node.outputs, strict=True)]
@@ -90,10 +90,10 @@ def _steps(array: Array) -> Shape:
     return tuple(stride * array.dtype.itemsize for stride in array.view.strides)
 
 
-def _lacks_number(frame: Frame, result: Array, index: list[Value]) -> Value:
-    """A loop that fails fills its result with NaN, if there is any room."""
-    lacks = frame.fn.variable(True)
+def _starts_with_nan(frame: Frame, result: Array, index: list[Value]) -> Value:
+    """A loop that fails fills its result with NaN. An empty result counts, since it has no room to tell."""
+    is_nan = frame.fn.variable(True)
     with frame.fn.when(frame.extents.value(result.size) > 0):
         first = frame.address(result.view, *index).load()
-        lacks.value = first.ne(first)
-    return lacks.value
+        is_nan.value = first.ne(first)
+    return is_nan.value

@@ -68,7 +68,7 @@ def _matmul(frame: Frame, node: Node) -> Held:
     columns = n * (sizes.product(batch[-1:]) if n == 1 and a_batch[-1:] in ([], [1]) and dtype.kind == "f" else 1)
     is_loop = dtype.kind not in "fc" or 1 in (rows, columns, k) or guess(m * n * k) < _SMALLEST_PRODUCT
     is_complex = dtype.kind == "c" and not is_loop
-    for value, repeats in zip(node.inputs, (columns, rows), strict=True):
+    for value, repeats in zip(node.inputs, (n, m), strict=True):
         if repeats != 1 or not is_loop:
             frame.stored(value, "matmul reads each element many times", dense=is_complex)
     a, b = (frame.array(value) for value in node.inputs)
