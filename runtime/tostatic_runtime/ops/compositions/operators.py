@@ -16,7 +16,7 @@ from ..elementwise import COMPARISONS, UFUNCS
 from ..operand import Flat, Operand, kind_of
 from ..queries import constant_of, dtype_of, known_of, shape_of
 from ..shapes import filled
-from .basics import operand, require, unwrapped
+from .basics import astype, operand, require, result_type, unwrapped
 from .ufuncs import call_ufunc
 
 _TOO_LARGE = "a Python int in a converted function must fit in 64 bits"
@@ -174,7 +174,18 @@ def _is_array(x: Any) -> bool:
     return isinstance(x, Operand) and x.kind is Kind.ARRAY
 
 
+def _are_complex_scalars(a: Any, b: Any) -> bool:
+    """Whether a complex scalar of NumPy's does the operation itself, rather than call the ufunc."""
+    if Kind.ARRAY in (kind_of(a), kind_of(b)) or (kind_of(a) is Kind.SCALAR and a.dtype == BOOL):
+        return False
+    return any(kind_of(x) is Kind.SCALAR and x.dtype.kind == "c" and x.dtype == result_type(a, b) for x in (a, b))
+
+
 def _applied(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
+    if ufunc in (np.less, np.less_equal, np.greater, np.greater_equal) and _are_complex_scalars(*operands):
+        a, b = (astype(x, result_type(*operands)) for x in operands)
+        # Unlike the ufunc, it overlooks an imaginary NaN where the real parts decide.
+        return unwrapped(np.where(a.real == b.real, ufunc(a.imag, b.imag), ufunc(a.real, b.real)))
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[1] in _SIMPLE_POWERS:
         x, exponent = operand(operands[0]), operands[1]
         is_array = kind_of(x) is Kind.ARRAY
