@@ -29,12 +29,25 @@ class _Watched(ast.NodeTransformer):
         self.generic_visit(node)
         return ast.Call(ast.Name("watch_call", ast.Load()), [ast.Constant(name), node.func, *node.args], node.keywords)
 
+    def visit_Assign(self, node):
+        if not isinstance(target := node.targets[0], ast.Subscript):
+            return self.generic_visit(node)
+        key = ast.Subscript(ast.Name("keys", ast.Load()), target.slice, ast.Load())
+        return ast.Expr(self.visit(ast.Call(ast.Name("store", ast.Load()), [node.value, target.value, key], [])))
+
     def visit_BinOp(self, node):
         if isinstance(node.op, ast.MatMult):
             return self.visit(ast.Call(ast.Name("MatMult", ast.Load()), [node.left, node.right], []))
         return ast.Call(
             ast.Name("watch", ast.Load()), [self.generic_visit(node), ast.Constant(type(node.op).__name__)], []
         )
+
+
+def _store(value, container, key):
+    container[key] = value
+
+
+_HELPERS = {"MatMult": operator.matmul, "store": _store, "keys": np.s_}
 
 
 def _largest(array):
@@ -72,7 +85,7 @@ def _watched(case, watch):
         return watch(fn(*args, **kwargs), name, (getattr(fn, "__self__", None), *args))
 
     tree = ast.fix_missing_locations(_Watched().visit(ast.parse(case.source)))
-    namespace = LIBRARIES | {"watch": watch, "watch_call": watch_call, "MatMult": operator.matmul}
+    namespace = LIBRARIES | _HELPERS | {"watch": watch, "watch_call": watch_call}
     exec(compile(tree, "<watched>", "exec"), namespace)
     return namespace["f"]
 
@@ -97,6 +110,9 @@ def _misbehaves(name, operands):
         return len(set(np.shape(operands[2]))) > 1  # it reads n elements from outside a (0, n) array
     if name in ("sum", "prod", "mean", "cumsum") and operands[-1] is np.uint64:
         return _is_invalid(getattr(operands[0], name), *operands[1:])  # an undefined cast, not reported as a cast
+    if name == "store" and all(isinstance(x, np.ndarray) for x in operands[1:]):
+        _, value, array, key = operands  # through a mask, it reads values that it has just overwritten
+        return key.dtype == bool and key.ndim == array.ndim and value.size > 1 and np.shares_memory(value, array)
     return name == "at" and not operands[1].flags.writeable  # before 2.5 it writes all the same
 
 
@@ -108,8 +124,7 @@ def trips_numpy(case, call):
         faults.append(_misbehaves(name, operands))
         return value
 
-    if any(part in case.source for part in ("einsum('ii", ".at(", ", np.uint64)")):
-        observe(_watched(case, note), call)
+    observe(_watched(case, note), call)
     return any(faults)
 
 
