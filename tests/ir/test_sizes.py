@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tostatic_runtime.ir import sizes
+from tostatic_runtime.ir import INT, sizes, weak
+from tostatic_runtime.ops.symbolic import trace
 
 M, N = sizes.fresh(), sizes.fresh()
 SIGNED = sizes.fresh(nonnegative=False)
@@ -42,3 +43,14 @@ def test_random_arithmetic_agrees_with_integers():
         (a, m), (b, n) = pool[rng.integers(len(pool))], pool[rng.integers(4)]
         pool.append([(a + b, m + n), (a - b, m - n), (a * b, m * n)][rng.integers(3)])
     assert [eval(str(size), {}, given) for size, _ in pool] == [number for _, number in pool]
+
+
+def test_squaring_again_and_again_keeps_a_size_short():
+    def squares(n):
+        for _ in range(12):
+            n = n * n
+        return n
+
+    program = trace(squares, [weak(INT, M)])
+    assert all(sizes.is_short(node.output.type.known) for node in program.body.nodes)
+    assert program.body.nodes[0].output.type.known == M * M

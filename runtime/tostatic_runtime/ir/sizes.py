@@ -103,6 +103,13 @@ def is_nonnegative(dim: Dim) -> bool:
     return all(n >= 0 and all(atom.nonnegative for atom in atoms) for atoms, n in terms_of(dim))
 
 
+def is_short(dim: Dim) -> bool:
+    """Whether it fits in int64, or is a polynomial that is cheap to keep: `n *= n` doubles its degree each time."""
+    if isinstance(dim, int):
+        return dim.bit_length() <= 63
+    return len(dim.terms) <= 256 and all(len(atoms) <= 8 for atoms, _ in dim.terms)
+
+
 def at_least_zero(dim: Dim) -> Dim:
     if is_nonnegative(dim):
         return dim

@@ -72,7 +72,7 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
         dtype, known = _loop_dtypes(ufunc, operands)[-1], None
         if dtype == INT and ufunc in _ON_SIZES and all(x.known is not None for x in operands):
             known = _ON_SIZES[ufunc](*(x.known for x in operands))
-            known = None if isinstance(known, int) and known.bit_length() > 63 else known
+            known = known if sizes.is_short(known) else None
         shape = broadcast_shapes(*(x.shape for x in operands))
         return weak_scalar(dtype, known) if weak else computed(dtype, shape).but(known=known)
 
