@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....ir import Dim, Kind, Node
+from ....ir import Dim, Kind, Node, sizes
 from .. import arithmetic, boundary
 from ..arithmetic import Operation
 from ..arrays import Array, Uniform, applied
@@ -108,7 +108,9 @@ def _scalar(frame: Frame, node: Node, operation: Operation) -> Held:
         require(frame, frame.register(node.inputs[1]) >= 0)
     if operation.name in _ON_INTEGERS and type.dtype == np.int64 and type.known is not None:
         instruction, on_sizes = _ON_INTEGERS[operation.name]
-        size = extents.define(type.known, on_sizes(*map(frame.dim, node.inputs)))
+        size = on_sizes(*map(frame.dim, node.inputs))
+        if sizes.is_short(size):  # or else it is named by its register
+            size = extents.define(type.known, size)
         if node.errors and not extents.is_modest(size):
             return _exact(frame, instruction, [frame.register(value) for value in node.inputs])
     if operation.name == "equal" and all(x.type.dtype == np.int64 for x in node.inputs):
