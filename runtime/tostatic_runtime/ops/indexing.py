@@ -205,7 +205,8 @@ def _scatter(x: Any, new: Any, *indices: Any, add: bool = False) -> Any:
     if add:
         np.add.at(result, indices, new)
     else:
-        result[indices] = new
+        # NumPy goes through the indices in the order of their memory, and which write is the last depends on that.
+        result[tuple(np.asarray(each, order="C") for each in indices)] = new
     return result
 
 
