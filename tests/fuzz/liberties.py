@@ -72,6 +72,8 @@ def _disturb(rng, value, name, operands=()):
     if terms and rng.random() < 0.5:  # in another order, terms that cancel may leave nothing at all
         noise = np.where(np.abs(array) < 4 * eps * scale, -array, noise)
     moved = np.where(is_exact | ~np.isfinite(array), array, array + noise).astype(array.dtype)
+    if array.dtype.kind == "c" and name in _CONTRACTED:  # which parts are infinite and which NaN is up to the BLAS
+        moved[~np.isfinite(array)] = complex(*rng.choice([np.inf, np.nan], 2))
     if not isinstance(value, np.ndarray):
         return type(value)(moved)
     value[...] = moved  # it may be the `out` of its call
