@@ -165,6 +165,21 @@ def test_a_write_to_a_tensor_that_unconverted_code_made_is_refused(jit, data):
     assert [jit(f)(x, True).tolist() for x in (X, X + 9)] == [[1, 2], [7, 2]]
 
 
+def test_unconverted_code_may_fill_in_a_tensor_that_it_makes(jit):
+    @ts.not_to_static
+    def make():
+        t = ts.Tensor([1.0, 2.0])
+        t[0] = 7
+        return t
+
+    def f(x):
+        t = make()
+        t += 1
+        return t * make() if x[0] > 5 else t * 1
+
+    assert [jit(f)(x).tolist() for x in (X, X + 9)] == [[8, 3], [56, 6]]
+
+
 def test_the_tensor_class_is_to_tensor(jit):
     def f(x):
         total = ts.Tensor(np.ones_like(x))

@@ -21,6 +21,7 @@ class Buffer:
 
     version = 0
     first_reader: int | None = None  # the serial of the oldest node that saved this version
+    scope: int | None = None  # the tracer's, if it was made while tracing
 
 
 class GradNode:

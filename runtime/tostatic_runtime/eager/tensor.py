@@ -10,7 +10,7 @@ import numpy as np
 
 from ..devices import Device, DeviceArray, device_holding, device_of, find_device, on_host, placed, public_name
 from ..errors import GradientError, without_library_frames
-from ..ir import Attrs, Dispatching, DType, Kind, Op
+from ..ir import Attrs, Dispatching, DType, Kind, Op, active
 from ..ops.conversion import cast, track
 from ..ops.elementwise import UFUNCS
 from ..ops.operand import Method, Operand, kind_of
@@ -44,6 +44,8 @@ class Tensor(Operand, Dispatching):
         self._data, self._buffer = _copied(data, dtype, device), tape.Buffer()
         self._edge = self._view = self._grad = None
         self.stop_gradient = stop_gradient
+        if active.tracer is not None:
+            self._buffer.scope = active.tracer.scope()
 
     @property
     def shape(self) -> tuple[int, ...]:

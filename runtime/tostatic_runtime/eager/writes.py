@@ -130,9 +130,12 @@ def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) 
 
 
 def check_writable(target: tensor.Tensor) -> None:
-    if active.tracer is not None:  # it would be written now, whether or not the program takes this path
+    # While tracing it is written at once, whether or not the program will take this path.
+    if (tracer := active.tracer) and (
+        tracer.scope() not in (None, target._buffer.scope) or not target._data.flags.writeable
+    ):
         raise UnsupportedError(
-            "A Tensor is written to that is a new Parameter, or was made by code that is not converted.",
+            "A Tensor is written to that is a new Parameter, or belongs to code that is not converted.",
             "make it with `ts.to_tensor`, or write to a `.copy()` of it.",
         )
     base = target if target._view is None else target._view.base

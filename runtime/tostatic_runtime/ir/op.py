@@ -22,6 +22,9 @@ class Tracer(Protocol):
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any: ...
 
+    def scope(self) -> int | None:
+        """Names the innermost branch or loop body that is being traced, if there is one."""
+
 
 class _Active(threading.local):
     tracer: Tracer | None = None

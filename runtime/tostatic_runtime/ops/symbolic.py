@@ -60,6 +60,9 @@ class Staging(Builder):
         results = [Symbolic(value) for value in self.stage(op, operands, attrs)]
         return tuple(results) if op.many else results[0]
 
+    def scope(self) -> int | None:
+        return None
+
     def stage(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> list[Value]:
         inputs = [self.lift(operand) for operand in fitted(op, operands, attrs)]
         if op.operand_dtypes:

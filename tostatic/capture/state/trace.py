@@ -131,6 +131,9 @@ class Trace(Staging):
 
         return apply_to_handles(self, op, operands, attrs)
 
+    def scope(self) -> int | None:
+        return next((section.start for section in reversed(self.sections) if section.staged), None)
+
     def on_values(self) -> contextlib.AbstractContextManager[None]:
         """Within it, ops give immutable `Symbolic`s rather than handles."""
         return tracing(_OnValues(self))
@@ -232,3 +235,6 @@ class _OnValues:
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         return Staging.apply(self.trace, op, operands, attrs)
+
+    def scope(self) -> int | None:
+        return self.trace.scope()
