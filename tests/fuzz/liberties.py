@@ -54,6 +54,10 @@ def _largest(array):
     return np.max(np.abs(array), initial=1, where=np.isfinite(array))
 
 
+def _is_short(array):
+    return np.round(array * 64) == array * 64
+
+
 def _disturb(rng, value, name, operands=()):
     if not isinstance(value, float | np.inexact | np.ndarray) or np.asarray(value).dtype.kind not in "fc":
         return value
@@ -61,12 +65,13 @@ def _disturb(rng, value, name, operands=()):
     is_complex_arithmetic = array.dtype.kind == "c" and name in ("Mult", "Div", "multiply", "square", "abs")
     if name not in _ACCUMULATED | _APPROXIMATED and not is_complex_arithmetic:
         return value
-    is_exact = array == 0 if name in _APPROXIMATED else np.round(array * 64) == array * 64
+    is_exact = array == 0 if name in _APPROXIMATED else _is_short(array)
     # A sum's error goes by the size of its terms, which may cancel.
     given = [x for x in operands if isinstance(x, np.ndarray) and name in _SUMMED | _CONTRACTED]
     terms = [float(_largest(x.astype(complex))) for x in given]
     terms = [math.prod(terms)] if terms and name in _CONTRACTED else terms
     scale = max([float(_largest(array)), *terms]) if name in _ACCUMULATED else np.abs(array)
+    is_exact &= all(np.all(_is_short(x.astype(complex)) | ~np.isfinite(x)) for x in given)
     is_exact &= (scale if terms else np.abs(array)) < 1 / (64 * eps)
     noise = rng.uniform(-4, 4, array.shape) * eps * scale
     if terms and rng.random() < 0.5:  # in another order, terms that cancel may leave nothing at all

@@ -1,5 +1,7 @@
 """Holds the gradient of a converted function against finite differences of the plain one."""
 
+import functools
+
 import numpy as np
 
 import tostatic as ts
@@ -17,6 +19,11 @@ def _direction(seed, shape):
     return np.random.default_rng([seed, 1]).normal(size=shape)
 
 
+def _moved(step, seed, shape, dtype, flavour):
+    array = data(seed, shape, dtype, flavour)
+    return array + step * _direction(seed, shape) if step and dtype == "float64" else array
+
+
 def _loss(outcome):
     """A fixed weighting of the floats in the result and in the arguments afterwards."""
     if outcome.error or outcome.is_undefined:
@@ -30,11 +37,7 @@ def _loss(outcome):
 
 def _by_differences(fn, call):
     def loss(step):
-        def moved(seed, shape, dtype, flavour):
-            array = data(seed, shape, dtype, flavour)
-            return array + step * _direction(seed, shape) if dtype == "float64" else array
-
-        return _loss(observe(fn, call, moved))
+        return _loss(observe(fn, call, functools.partial(_moved, step)))
 
     before, at, after = map(loss, (-_STEP, 0, 2 * _STEP))  # unequal, or the jump of `sign` at 0 would look straight
     left, right = (at - before) / _STEP, (after - at) / (2 * _STEP)
@@ -43,14 +46,14 @@ def _by_differences(fn, call):
     return (left + right) / 2
 
 
-def _by_gradient(fn, call):
+def _by_gradient(fn, call, step=0.0):
     """The slope, or the error that the call raises on Tensors."""
     inputs = {}
 
     def tracked(seed, shape, dtype, flavour):
         if dtype != "float64":
             return data(seed, shape, dtype, flavour)
-        inputs[seed] = ts.to_tensor(data(seed, shape, dtype, flavour), stop_gradient=False)
+        inputs[seed] = ts.to_tensor(_moved(step, seed, shape, dtype, flavour), stop_gradient=False)
         return inputs[seed].copy()  # a leaf may not be written to
 
     outcome = observe(fn, call, tracked)
@@ -74,11 +77,15 @@ def slope_difference(plain, converted, call):
         eager = _on_the_tape(plain, call)
         if (not np.isfinite(found) and not np.isfinite(eager)) or ("exact" in call and _is_close(found, eager)):
             raise NoSlope
+        # Where the tape cannot tell, a tie shows as a slope that is right on either side of it.
+        beside = (_by_gradient(converted, call, step) for step in (-_STEP, _STEP))
+        if "exact" in call and np.isnan(eager) and all(_is_close(slope, expected) for slope in beside):
+            raise NoSlope
     return Difference("slope" if np.isfinite(found) else "no slope", f"the slope is {found}, by differences {expected}")
 
 
 def _is_close(found, expected):
-    return abs(found - expected) < 2e-4 * (1 + abs(expected))
+    return not isinstance(found, Exception) and abs(found - expected) < 2e-4 * (1 + abs(expected))
 
 
 def _on_the_tape(plain, call):

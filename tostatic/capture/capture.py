@@ -34,7 +34,7 @@ class Call:
     kwargs: Mapping[str, Any]
     labels: Sequence[str]
     specs: dict[int, InputSpec]  # by the id of an argument
-    ignores_devices: bool = False  # as if every Tensor were on the CPU
+    is_for_saving: bool = False  # Tensors count as on the CPU, and what has a spec is only a stand-in
 
     @property
     def name(self) -> str:
@@ -47,7 +47,7 @@ def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
     while True:
         trace = Trace()
         trace.outside = Outside(trace, hints, call.specs)
-        trace.outside.inputs.ignores_devices = call.ignores_devices
+        trace.outside.inputs.is_for_saving = call.is_for_saving
         try:
             with trace.active(), grad_mode(mode):
                 return Finisher(trace, call.name, backend).finish(*_run(trace, call)), hints
@@ -64,7 +64,7 @@ def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
 
 
 def _pin_something(outside: Outside, error: ConversionError) -> bool:
-    numbers = {key for keys in outside.inputs.optional.values() for key in keys}
+    numbers = outside.inputs.possible_constants()
     blamed = choices_behind(error.values, {**outside.inputs.optional, **outside.trace.loops})
     for choices in (blamed & (numbers | outside.optional), numbers, outside.optional):
         if not choices <= outside.hints.pinned:

@@ -173,7 +173,7 @@ class _Freezer:
         return argument_names(self.parameters, len(given.args))
 
     def _capture(self, given: StandIns) -> Capture:
-        call = Call(self.fn, given.args, given.kwargs, self._labels(given), given.specs, ignores_devices=True)
+        call = Call(self.fn, given.args, given.kwargs, self._labels(given), given.specs, is_for_saving=True)
         return capture(call, Hints(), "numpy")[0]
 
 

@@ -43,7 +43,7 @@ class Inputs:
         self.all: list[Input] = []
         self.optional: dict[Value, list[Hashable]] = {}  # for an input, the numbers or sizes that could be constants
         self.has_tensors = False
-        self.ignores_devices = False  # for a program that is to be saved
+        self.is_for_saving = False
         self._symbols: dict[Hashable, tuple[Dim, str]] = {}
         self._bases: dict[int, Traced] = {}
 
@@ -117,7 +117,12 @@ class Inputs:
         self.guards.require(holds, f"{path.label} {what}is on {tensor.device!r}")
 
     def device_of(self, array: Any) -> Device | None:
-        return array._device if isinstance(array, Tensor) and not self.ignores_devices else None
+        return array._device if isinstance(array, Tensor) and not self.is_for_saving else None
+
+    def possible_constants(self) -> set[Hashable]:
+        """The keys of the numbers and sizes that have real values, which another capture could use."""
+        real = (each for each in self.all if not (self.is_for_saving and id(each.example) in self.specs))
+        return {key for each in real for key in self.optional.get(each.value, ())}
 
     def keep_constant(self, value: Value, *, unless_declared: bool = False) -> None:
         """If `value` is a run-time one only because a Python number has varied, capture again with that constant."""
