@@ -61,6 +61,21 @@ def test_tempting_identities_keep_the_answers_of_numpy(dtype, backend):
             assert np.array_equal(np.signbit(found[wanted == 0]), np.signbit(wanted[wanted == 0])), k
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32", "uint64"])
+def test_integers_meet_a_python_int_exactly(dtype, backend):
+    low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**62)
+
+    def compared(x):
+        return [test for n in (low - 1, low, 5, high, high + 1) for test in (x < n, n <= x, x == n, x.astype(int) > n)]
+
+    x = np.array([low, 4, 5, high], dtype)
+    np.testing.assert_array_equal(ts.to_static(compared, backend=backend)(x), compared(x))
+
+
+def test_small_integers_are_compared_as_they_are():
+    assert names(optimized(lambda x: x.astype("uint8") > 3)) == ["cast", "greater"]
+
+
 @matches
 def test_equal_results_are_two_arrays(x):
     a, b = np.sin(x), np.sin(x)

@@ -1,5 +1,6 @@
 """What a call promises: its arguments, results, memory, callbacks, threads and interrupts."""
 
+import collections
 import concurrent.futures
 import os
 import pickle
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -114,6 +116,24 @@ def test_callbacks_keep_what_they_are_given_and_may_call_again():
     executable.run(X)
     assert executable.left_to_numpy == ("host",)
     assert [x[:3, 0].tolist() for x in seen] == [[0, 60, 120], [120, 60, 120], [120, 120, 120]]
+
+
+def test_threads_in_callbacks_drop_each_others_operands():
+    kept = collections.deque(maxlen=3)
+
+    def swap(x):
+        kept.append(x)
+        time.sleep(0)
+        return (x + 1,)
+
+    def step(i, x):
+        return [effects.host(x, fn=swap, returns=(describe(X),))[0] - 1]
+
+    run = native(lambda x: loop(200, step, x + 0), X).run
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        for k, (found,) in enumerate(pool.map(run, [X + k for k in range(16)])):
+            np.testing.assert_array_equal(found, X + k)
+    assert all(np.ptp(x - X) == 0 for x in kept)
 
 
 def test_objects_pass_through_and_are_let_go():

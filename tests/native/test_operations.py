@@ -141,6 +141,13 @@ def test_reductions_of_run_time_sizes():
     assert_agree(program_of(fn, *arrays[0], run_time_sizes=True), *arrays, rtol=4096)
 
 
+@pytest.mark.parametrize("place", [0, 31, 128, 299])
+def test_one_element_decides_any_and_all(place):
+    x = np.zeros((3, 300), bool)
+    x[1, place] = True
+    check(lambda x: (x.any(), x.any(1), (~x).all(), (~x).all(1), x.max(1), (~x).min(1), (x * 1.0 < 1).all(1)), x)
+
+
 def test_extremes_and_their_positions():
     x = rng.normal(size=(40, 70)).round(1)
     holed = np.where(rng.random(x.shape) < 0.02, np.nan, x)
@@ -174,6 +181,13 @@ def test_complex_products_go_to_the_real_kernels(dtype):
     others = [(a[:1, :1], b[:, :1]), (a[:, :, :1], b[:1]), (a[:, :, :0], b[:0])]
     found = check(lambda a, b: (a @ b, b.T @ a.mT, a[0] @ b + a[-1, :, ::-1] @ b), a, b, others=others)
     assert "a complex product is made as a real one" in "".join(found.notes)
+
+
+@pytest.mark.parametrize("shape", [(96, 1000), (203, 210), (500, 97)], ids=str)
+def test_a_matrix_times_its_transpose_is_half_mirrored(shape):
+    a = rng.random(shape)
+    found = check(lambda a: (a @ a.T, a.T @ a + 1, a[1:] @ a[:-1].T, a @ a.T + a[::-1] @ a.T), a)
+    assert "the product is symmetric" in "".join(found.notes)
 
 
 def test_reductions_of_transposed_operands():
@@ -222,6 +236,15 @@ def test_gather_and_scatter(dtype):
     x, rows, columns = rng.integers(9, size=(6, 21)).astype(dtype), rng.integers(-6, 6, (5, 1)), np.arange(-9, 10)
     others = [(x, rows[:0], columns), (x, rows * 0 + 6, columns), (x, rows, columns * 0 - 22)]
     check(fn, x, rows, columns, others=others)
+
+
+@pytest.mark.parametrize("row", [(3,), (8,), (2, 0), (5, 7), (70_001,)], ids=str)
+def test_rows_are_scattered_in_order(row):
+    def fn(x, new, rows):
+        reversed_new = indexing.scatter(x, new[..., ::-1] * 2, rows)
+        return reversed_new, indexing.scatter(x + 1, new, rows, add=True), indexing.scatter(x, x[0], rows, add=True)
+
+    check(fn, rng.random((4, *row)), rng.random((2, 3, *row)), np.array([[0, -1, 0], [3, 1, 0]]))
 
 
 def test_shapes_are_checked():

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, Kind, Node, Value
+from ..ir import BOOL, INT, Kind, Node, Value
 from ..ops.conversion import cast
+from ..ops.elementwise import COMPARISONS
 from ..ops.indexing import ALL
 from ..ops.shapes import transpose
 
@@ -112,6 +113,25 @@ def skip_integer_zero(node: Node) -> Value | None:
 def cancel_double_negation(node: Node) -> Value | None:
     inner = _made_by(node.inputs[0], "negative")
     return _if_alike(inner.inputs[0], node) if inner else None
+
+
+@rewrite("conjugate")
+def skip_conjugate_of_real_numbers(node: Node) -> Value | None:
+    return None if node.output.type.dtype.kind == "c" else _if_alike(node.inputs[0], node)
+
+
+@rewrite(*(ufunc.__name__ for ufunc in COMPARISONS))
+def compare_without_widening(node: Node) -> Any:
+    """Integers are cast to int64 to meet a Python int, which costs vector lanes and is needless if that fits them."""
+    for order in (1, -1):
+        array, number = node.inputs[::order]
+        widening = _made_by(array, "cast")
+        if widening and array.type.shape and array.type.dtype == INT and isinstance(number.type.known, int):
+            dtype = widening.inputs[0].type.dtype
+            is_narrow = dtype.kind in "iu" and dtype.itemsize < INT.itemsize
+            if is_narrow and np.iinfo(dtype).min <= number.type.known <= np.iinfo(dtype).max:
+                return node.op(*[widening.inputs[0], dtype.type(number.type.known)][::order])
+    return None
 
 
 @rewrite("bitwise_or", "bitwise_and", "logical_or", "logical_and")

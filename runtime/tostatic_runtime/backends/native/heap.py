@@ -129,8 +129,17 @@ def return_heap(heap: Value, failed: Value) -> None:
     heap[_NEXT_IDLE], _idle_heaps(fn)[0] = _idle_heaps(fn)[0], heap.cast(I64)
 
 
+@contextmanager
+def waiting_for_python(heap: Value) -> Iterator[None]:
+    """Round a callback: meanwhile the heap takes back its frozen blocks, as an idle one does. Nothing may jump out."""
+    _waiting_heap(heap.fn)[0] = heap.cast(I64)
+    yield
+    _waiting_heap(heap.fn)[0] = 0  # not what it was: that heap may be running again in another thread
+
+
 def define(module: Module) -> None:
     module.zeroed("idle_heaps", 8)
+    module.zeroed("waiting_heap", 8)
     module.table("tostatic.foreign", I64, [FROZEN] + [0] * (HEADER - 1), export=True)
     with module.function("tostatic.new_block", WORDS, [I64], export=True) as fn:
         _new_block(fn, *fn.arguments)
@@ -148,6 +157,10 @@ def define(module: Module) -> None:
 
 def _idle_heaps(fn: Function) -> Value:
     return fn.symbol("idle_heaps", WORDS)
+
+
+def _waiting_heap(fn: Function) -> Value:
+    return fn.symbol("waiting_heap", WORDS)
 
 
 def _size_class(size: Value) -> tuple[Value, Value]:
@@ -213,12 +226,13 @@ def _own(fn: Function, heap: Value, block: Value, data: Value, size: Value) -> N
 
 
 def _disown(fn: Function, block: Value) -> None:
-    """When its last owner goes, a block joins an idle heap that has room, and has lent one of its size."""
+    """When its last owner goes, a block joins a heap at rest that has room, and has lent one of its size."""
     block[OWNERS] -= 1
     with fn.when(block[OWNERS].eq(0)):
         with each_item(block) as item:
             disown(item)
-        heap = words(_idle_heaps(fn)[0])
+        waiting = _waiting_heap(fn)[0]
+        heap = words(fn.select(waiting.ne(0), waiting, _idle_heaps(fn)[0]))
         with fn.when(heap.ne(0)):
             lent = heap + _LENT + block[SIZE_CLASS]
             is_wanted = (lent[0] > 1) & heap[_FREE_LISTS + block[SIZE_CLASS]].eq(0)  # as the next result in a series

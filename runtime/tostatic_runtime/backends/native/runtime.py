@@ -32,7 +32,7 @@ _METH_FASTCALL = 0x80
 FIRST_FUEL, _REFILL = 2**15, 2**17
 _IMPOSSIBLE_WORK = 2**44  # in elements: NumPy could not have allocated them
 _SIGNAL_PERIOD_NS = 50_000_000
-_COPIED_BYTES = 4096  # A smaller result is copied out; a larger one keeps its block.
+_COPIED_BYTES = 4096  # A smaller array is copied to NumPy's memory; a larger one owns a block.
 
 
 def python_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
@@ -176,7 +176,11 @@ def _set_item(fn: Function, heap: Value, position: Value, item: Value) -> None:
 
 def _invoke(fn: Function, heap: Value, function: Value) -> None:
     """Call with the pending tuple, and make the tuple that is returned pending."""
-    fn.call("tostatic.set_pending", None, heap, fn.call("PyObject_CallObject", PTR, function, heap[PENDING].cast(PTR)))
+    operands, heap[PENDING] = heap[PENDING].cast(PTR), 0
+    with memory.waiting_for_python(heap):
+        results = fn.call("PyObject_CallObject", PTR, function, operands)
+        fn.call("Py_DecRef", None, operands)
+    fn.call("tostatic.set_pending", None, heap, results)
     fn.ret(tuple_items(heap[PENDING]))
 
 
@@ -223,12 +227,15 @@ def _new_array(fn: Function, heap: Value, form: Value, rank: Value, shape: Value
 
     `form` is a tuple of the ndarray type, a dtype and the allocator.
     """
-    block, data, size = contents
+    given, data, size = contents
     type, dtype, handler = (tuple_items(form)[k] for k in range(3))
-    is_alone = block[memory.REFERENCES].eq(1) & data.eq(memory.data_of(block)) & (2 * size > block[memory.CAPACITY])
-    takes = is_alone & (size > _COPIED_BYTES)
-    null = fn.constant(PTR, 0)
-    memory_and_flags: tuple[Operand, ...] = fn.select(takes, data, null), takes.cast(I32) * _WRITEABLE
+    is_alone = given[memory.REFERENCES].eq(1) & data.eq(memory.data_of(given)) & (2 * size > given[memory.CAPACITY])
+    takes, taken = size > _COPIED_BYTES, fn.variable(given)
+    with fn.when(takes & ~is_alone):  # Fresh pages from `malloc` would cost several times the copy.
+        taken.value = memory.allocate(heap, size)
+        memory.copy_bytes(memory.data_of(taken.value), data, size)
+    block, null = taken.value, fn.constant(PTR, 0)
+    memory_and_flags: tuple[Operand, ...] = fn.select(takes, memory.data_of(block), null), takes.cast(I32) * _WRITEABLE
     fn.call("Py_IncRef", None, dtype)
     array = fn.call("PyArray_NewFromDescr", WORDS, type, dtype, rank.cast(I32), shape, null, *memory_and_flags, null)
     with fn.when(array.ne(0)), fn.if_else(takes) as otherwise:

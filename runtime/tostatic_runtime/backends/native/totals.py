@@ -40,6 +40,7 @@ class Total:
     """A total of `width` lanes. If `pairwise`, the blocks that `end_block` marks are added as a balanced tree."""
 
     def __init__(self, fn: Function, name: str, dtype: DType, width: int, pairwise: bool = False) -> None:
+        width = 1 if dtype.kind == "b" else width  # LLVM carries a vector of bits round a loop lane by lane.
         self.fn, self.name, self.dtype, self.width, self.pairwise = fn, name, dtype, width, pairwise
         self._cell = Cell(fn, dtype, identity(fn, name, dtype, width), width)
         if pairwise:
@@ -53,6 +54,8 @@ class Total:
         if mask is not None:
             unchanged = identity(self.fn, self.name, self.dtype)
             item = partwise(lambda a, b: self.fn.select(mask, a, b), item, unchanged)
+        if isinstance(item, Value) and self.dtype.kind == "b":
+            item = item.any() if self.name in ("add", "maximum") else ~(~item).any()
         self._cell.value = combine(self.name, self.dtype, self._cell.value, item)
 
     def end_block(self) -> None:

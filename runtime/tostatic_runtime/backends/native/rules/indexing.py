@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from .... import ir
-from ....ir import INT, Dim, Node, Shape
+from ....ir import INT, Dim, Node, Shape, sizes
 from .. import arithmetic
 from ..arithmetic import Operation
 from ..arrays import Array, Read, Term, Uniform, applied, lie_apart, reads, rewritten
 from ..boundary import require
-from ..elements import load, store
+from ..elements import store
+from ..extents import guess
 from ..frame import Frame, Held
-from ..nest import step
 from ..patches import is_most
+from ..values import Value
 from .broadcasting import broadcast, common_shape, operand
 from .keys import Selection, select
 from .reductions import binary, each_index, extreme
 from .registry import rule
 
+_SHORTEST_VECTOR_ROW = 8
 _FROM_FRONT = Operation("wrap", lambda index, length: index.fn.select(index < 0, index + length, index), 3)
 
 
@@ -150,12 +153,26 @@ def _scatter(frame: Frame, node: Node) -> Held:
     target, dtype = _indexed(frame, result, indices, shape), result.dtype
     source = broadcast(frame, frame.array(new), target.shape)
     assert target.view.shift is not None
-    with each_index(frame, target.shape) as index:
-        shift = frame.register_at(Array(target.shape, target.view.shift), *index)
-        item = frame.element_at(source, *index)
-        place = step(frame.address(target.view, *index), target.view, shift)
-        store(place, dtype, binary("add", dtype).emit(load(place, dtype), item) if node.attrs.get("add") else item)
+    is_by_rows = guess(sizes.product(target.shape[len(shape) :])) >= _SHORTEST_VECTOR_ROW
+    with each_index(frame, shape if is_by_rows else target.shape) as index, frame.extents.scope():
+        shift = frame.extents.name(frame.register_at(Array(target.shape, target.view.shift), *index))
+        moved = Array(target.shape, target.view._replace(offset=target.view.offset + shift, shift=None))
+        place, items = _row(frame, moved, index), _row(frame, source, index)
+        items = applied(binary("add", dtype), dtype, place, items) if node.attrs.get("add") else items
+        if is_by_rows:
+            frame.write(place, items, "it is written in place, row by row")
+            frame.flush()
+        else:
+            store(frame.address(place.view), dtype, frame.element_at(items))
     return result
+
+
+def _row(frame: Frame, array: Array, index: Sequence[Value]) -> Array:
+    """What lies at an index into the leading axes."""
+    rank, positions = len(index), [frame.extents.name(position) for position in index]
+    return array.viewed(
+        array.shape[rank:], lambda strides: (sum(map(operator.mul, positions, strides)), strides[rank:])
+    )
 
 
 def _index_shape(frame: Frame, indices: Sequence[ir.Value]) -> Shape:

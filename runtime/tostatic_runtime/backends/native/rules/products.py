@@ -17,6 +17,7 @@ from .registry import rule
 
 _SMALLEST_PRODUCT = 128  # in multiplications: below this, calling a kernel costs more than the work
 _LARGEST_PACKED = 2**20  # in elements
+_GRAM_BAND, _MOST_GRAM_BANDS, _SMALLEST_GRAM = 48, 8, 2**23
 _TIMES_I = Operation("times_i", lambda z: Complex(-z.imag, z.real), 1)
 
 
@@ -79,9 +80,33 @@ def _matmul(frame: Frame, node: Node) -> Held:
         factors = a.picked(shape, [*range(rank + 2), None]), b.picked(shape, [*range(rank), None, rank, rank + 1])
         return reduced(frame, applied(binary("multiply", dtype), dtype, *factors), [rank + 1], "add")
     result = frame.new_buffer(dtype, (*batch, m, n)).whole()
-    frame.enqueue(Product(frame, a, b, result))
+    if _is_large_gram(a, b):
+        _multiply_by_symmetry(frame, a, b, result)
+    else:
+        frame.enqueue(Product(frame, a, b, result))
     frame.unit.notes.append(f"kernel: {where(node)}")
     return result
+
+
+def _is_large_gram(a: Array, b: Array) -> bool:
+    """Whether `b` is the transpose of `a`, and working out half of the product pays for copying the rest."""
+    *batch, m, k = a.shape
+    is_large = not batch and isinstance(m, int) and min(m, guess(k)) >= 2 * _GRAM_BAND
+    is_large = is_large and guess(m * m * k) >= _SMALLEST_GRAM
+    return is_large and b.shape == (k, m) and b.transposed((1, 0)).view == a.view
+
+
+def _multiply_by_symmetry(frame: Frame, a: Array, b: Array, result: Array) -> None:
+    """Each band of columns from the diagonal down, and then its mirror image."""
+    m = guess(a.shape[0])
+    band = _GRAM_BAND * -(-m // (_GRAM_BAND * _MOST_GRAM_BANDS))
+    for start in range(0, m, band):
+        width = min(band, m - start)
+        below = result.sliced(0, start, m - start).sliced(1, start, width)
+        frame.enqueue(Product(frame, a.sliced(0, start, m - start), b.sliced(1, start, width), below))
+        mirrored = below.sliced(0, width, m - start - width).transposed((1, 0))
+        beside = result.sliced(0, start, width).sliced(1, start + width, m - start - width)
+        frame.write(beside, mirrored, "the product is symmetric")
 
 
 def accumulated(frame: Frame, node: Node) -> Array | None:

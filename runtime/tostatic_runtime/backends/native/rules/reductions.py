@@ -18,7 +18,8 @@ from ..values import BOOL, I64, U64, Value
 from .broadcasting import check
 from .registry import rule
 
-_WORD_BITS = 64
+_WORD_BITS, _MANY_BITS = 64, 12
+_BITS_OF_NIBBLES = [bit for nibble in range(16) for bit in sorted(range(4), key=lambda bit: ~nibble >> bit & 1)]
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -103,11 +104,24 @@ def _nonzero(frame: Frame, node: Node) -> list[Held]:
             fn.select(is_kept, frame.address(result.view, found.value), frame.unit.scratch).store(position)
         found.value += is_kept.cast(I64)
 
+    def record_nibbles(row: Sequence[Value], start: Value, bits: Value) -> None:
+        """Each stores four positions, and keeps as many as it has bits set."""
+        fn.module.table("bits_of_nibbles", I64, _BITS_OF_NIBBLES)
+        with fn.range(0, _WORD_BITS, 4) as first:
+            nibble = (bits >> first & 15).cast(I64)
+            columns = (fn.symbol("bits_of_nibbles", I64.pointer) + 4 * nibble).load(4) + (start + first)
+            for result, position in zip(results, [*row, columns], strict=True):
+                frame.address(result.view, found.value).store(position.splat(4))
+            found.value += fn.intrinsic("ctpop", nibble)
+
     runtime.spend(frame.heap, frame.extents.index(mask.size))
     columns = frame.extents.index(mask.shape[-1])
     with each_index(frame, mask.shape[:-1]) as row:
         with fn.range(0, columns & -_WORD_BITS, _WORD_BITS) as start:
             bits = fn.variable(frame.address(mask.view, *row, start).load(_WORD_BITS).bitcast(U64))
+            with fn.when((fn.intrinsic("ctpop", bits.value) > _MANY_BITS) & (found.value + _WORD_BITS <= count)):
+                record_nibbles(row, start, bits.value)
+                bits.value = 0
             with fn.loop() as leave_if:
                 leave_if(bits.value.eq(0))
                 record([*row, start + fn.call("llvm.cttz.i64", I64, bits.value, fn.constant(BOOL, 1))], True)
