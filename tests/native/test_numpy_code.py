@@ -51,6 +51,21 @@ def test_lapack_is_numpys(name, dtype, stack):
     assert left_to_numpy(static, a.astype(dtype)) == "none"
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "i4", "u8", "f2", "f4", "f8", "c16"])
+def test_sorts_are_numpys(dtype):
+    def fn(x):
+        orders = [np.argsort(x, axis, kind) for axis in (0, 2) for kind in (None, "stable")]
+        return *orders, np.argsort(x[::-1, :, ::2], 1), np.sort(x), np.sort(x, 0), np.sort(x, 1), np.sort(x, None)
+
+    static, rng = ts.to_static(fn, input_spec=[ts.InputSpec([None] * 3, dtype)]), np.random.default_rng(0)
+    for shape in [(2, 3, 4), (300, 2, 70), (1, 1, 1), (0, 5, 2), (3, 2, 0), (1, 1, 5000)]:
+        x = rng.integers(0, 9, shape).astype(dtype)
+        for each in (x, np.where(x == 3, np.nan, x).astype(dtype)) if x.dtype.kind in "fc" else (x,):
+            for found, expected in zip(static(each), fn(each), strict=True):
+                np.testing.assert_array_equal(found, expected, strict=True)
+    assert left_to_numpy(static, x) == "none"
+
+
 DRAWS = {
     "random": lambda rng, a, b: (rng.random(), rng.random(3), rng.random(size=(2, 2))),
     "standard": lambda rng, a, b: (rng.standard_normal(), rng.standard_exponential(2)),

@@ -27,6 +27,7 @@ _TYPE, _TUPLE_ITEMS = PAYLOAD - 1, tuple.__basicsize__ // 8
 ARRAY_DATA, _RANK, ARRAY_SHAPE, _, _, _DTYPE, _FLAGS, _, _, _ALLOCATOR = range(PAYLOAD, PAYLOAD + 10)
 _DENSE_AND_ALIGNED, _OWNS_DATA, _WRITEABLE = 0x101, 0x4, 0x400
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
+_GET_ARR_FUNCS = 365
 _METH_FASTCALL = 0x80
 
 FIRST_FUEL, _REFILL = 2**15, 2**17
@@ -74,10 +75,23 @@ def library() -> jit.Code:
     return jit.library(host_target(), _define)
 
 
+def _word_at(address: int, word: int) -> int:
+    return ctypes.c_size_t.from_address(address + 8 * word).value
+
+
+def _numpy_function(position: int) -> int:
+    return _word_at(capsule_address(np._core._multiarray_umath._ARRAY_API, None), position)  # type: ignore[attr-defined]
+
+
 @functools.cache
 def numpy_functions() -> dict[str, int]:
-    table = (ctypes.c_void_p * 95).from_address(capsule_address(np._core._multiarray_umath._ARRAY_API, None))  # type: ignore[attr-defined]
-    return {name: table[position] or 0 for name, position in _NUMPY_FUNCTIONS.items()}
+    return {name: _numpy_function(position) for name, position in _NUMPY_FUNCTIONS.items()}
+
+
+def dtype_function(dtype: np.dtype[Any], word: int) -> int:
+    """The address in a word of the dtype's `PyArray_ArrFuncs`, which may be null."""
+    table_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(_numpy_function(_GET_ARR_FUNCS))
+    return _word_at(table_of(dtype), word)
 
 
 class _Allocator(ctypes.Structure):

@@ -1,6 +1,6 @@
 """How each op becomes native code. A rule takes the frame and the node, and gives what the results are."""
 
-from . import draws, elementwise, indexing, linalg, lists, patches, products, reductions, shapes
+from . import draws, elementwise, indexing, linalg, lists, patches, products, reductions, shapes, sorting
 from .registry import rule_for
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "reductions",
     "rule_for",
     "shapes",
+    "sorting",
 ]
