@@ -35,6 +35,12 @@ class _Watched(ast.NodeTransformer):
         key = ast.Subscript(ast.Name("keys", ast.Load()), target.slice, ast.Load())
         return ast.Expr(self.visit(ast.Call(ast.Name("store", ast.Load()), [node.value, target.value, key], [])))
 
+    def visit_AugAssign(self, node):
+        self.generic_visit(node)
+        if not isinstance(node.target, ast.Name):
+            return node
+        return [node, *ast.parse(f"{node.target.id} = watch({node.target.id}, {type(node.op).__name__!r})").body]
+
     def visit_BinOp(self, node):
         if isinstance(node.op, ast.MatMult):
             return self.visit(ast.Call(ast.Name("MatMult", ast.Load()), [node.left, node.right], []))

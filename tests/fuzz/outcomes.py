@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import signal
 import traceback
 import warnings
 from collections import deque
@@ -40,6 +41,8 @@ def leaves_of(value, path="result"):
 
 def observe(fn, call, make=data):
     """A refusal is raised; any other error is part of the outcome."""
+    _, allowance = signal.getitimer(signal.ITIMER_PROF)  # a worker's, else 0
+    signal.setitimer(signal.ITIMER_PROF, allowance, allowance)
     memory, leaves, error = [], {}, None
 
     def recorded(*recipe):

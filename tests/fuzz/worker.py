@@ -52,5 +52,6 @@ def _serve(pipe, cpu_seconds):
     warnings.simplefilter("ignore")
     while True:
         case, routes = pipe.recv()
-        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)  # which kills by default, and stands still while paused
+        # It kills by default, and stands still while paused. Each call that is observed starts it again.
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds, cpu_seconds)
         pipe.send(judge(case, routes))

@@ -219,7 +219,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     places, b = Subscript(a, indices), strong(b)
     if not places.arrays:
         setitem(a, indices, astype(UFUNCS[ufunc](getitem(a, indices), b), a.dtype))
-    elif ufunc in (np.add, np.subtract) and np.can_cast(b.dtype, a.dtype, "same_kind"):
+    elif ufunc in (np.add, np.subtract) and np.result_type(a.dtype, b.dtype).kind == a.dtype.kind:
         places.write(b if ufunc is np.add else np.negative(astype(b, a.dtype)), add=True)
     else:
         combine = scatter_extreme if ufunc in (np.maximum, np.minimum) else scatter_with
