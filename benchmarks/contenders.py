@@ -1,6 +1,6 @@
 """Each contender's best reasonable form of a case, as a function of no arguments; None where it has none.
 
-That function gives the value, or `(value, gradients)`. The peers swap the `np` of `workloads` for their own,
+That function gives the value, or `(value, gradients)`. JAX and torch swap the `np` of `workloads` for their own,
 so a process builds one of them at most.
 """
 
@@ -51,9 +51,15 @@ def numpy(case, args):
 def autograd(case, args):
     import autograd.numpy
 
-    workloads.np = autograd.numpy
-    step = autograd.value_and_grad(case.function)
-    return (lambda: step(*args)) if case.differentiate else None
+    value_and_grad = autograd.value_and_grad(case.function)
+
+    def step():
+        workloads.np = autograd.numpy
+        result = value_and_grad(*args)
+        workloads.np = np
+        return result
+
+    return step if case.differentiate else None
 
 
 def numba(case, args):

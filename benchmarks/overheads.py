@@ -103,17 +103,15 @@ def judge_batches(results):
     return _judge_pairs(results, "A run-time batch size over a fixed one, worst", 1.25)
 
 
-def _time_eagerly(name, contender, extra):
+def _time_eagerly(name, extra):
     case = WORKLOADS[name]
     args = case.arguments(extra)
-    call = contenders.autograd(case, args) if contender == "autograd" else contenders.tensors(case, args, False)
-    return time_in_turns(call)[0]
+    calls = {"autograd": contenders.autograd(case, args), "Tensors": contenders.tensors(case, args, False)}
+    return _seconds_of(name, calls)
 
 
 def time_eager(name, options):
-    timings = {each: in_fresh_process(_time_eagerly, name, each, options.extra) for each in ("autograd", "Tensors")}
-    check_agreement(name, {contender: timing.answer for contender, timing in timings.items()})
-    return {contender: timing.seconds for contender, timing in timings.items()}
+    return in_fresh_process(_time_eagerly, name, options.extra)
 
 
 def judge_eager(results):
