@@ -73,7 +73,8 @@ def growth(step, count):
     for steps in (count // 5, count):
         for _ in range(steps):
             step()
-        gc.collect()
+        while gc.collect():  # A finaliser can leave garbage of its own, as closing LLVM's engine does on Python 3.14.
+            pass
         readings.append(np.array([status_bytes("VmRSS"), len(gc.get_objects())]))
     return readings[1] - readings[0]
 
