@@ -1,6 +1,7 @@
 """Long programs and long tapes work, and the work on them grows linearly. `benchmarks.endurance` times them."""
 
-import itertools
+import collections
+import functools
 import re
 import sys
 
@@ -24,26 +25,39 @@ def assert_same_with_gradient(static, fn):
         np.testing.assert_allclose(found, expected, 1e-9)
 
 
-def calls_made(run):
-    calls = itertools.count()
-    sys.setprofile(lambda *event: next(calls))
+def lines_run(run):
+    counts = collections.Counter()
+
+    def count(frame, event, _):
+        counts[frame.f_code.co_filename, frame.f_lineno] += 1
+        return count
+
+    sys.settrace(count)
     try:
         run()
     finally:
-        sys.setprofile(None)
-    return next(calls)
+        sys.settrace(None)
+    return counts
 
 
-@pytest.mark.parametrize("form", [chain, layers])
+def returned_parameters(ops):
+    parameters = [ts.Parameter(np.ones(16)) for _ in range(ops)]
+    return lambda x: (functools.reduce(np.multiply, parameters, x), list(parameters))
+
+
+@pytest.mark.parametrize("form", [chain, layers, returned_parameters])
 def test_work_grows_linearly_from_capture_to_loading(form, tmp_path):
     def use(ops):
         static = ts.to_static(form(ops), backend="numpy")
-        value_and_gradient(static)
+        value_and_gradient((lambda x: static(x)[0]) if form is returned_parameters else static)
         ts.save(static, tmp_path / "long.tsp")
         ts.load(tmp_path / "long.tsp", backend="numpy")(X)
 
     use(18)
-    assert calls_made(lambda: use(216)) < 3.2 * calls_made(lambda: use(72))
+    small, large = lines_run(lambda: use(36)), lines_run(lambda: use(108))
+    assert large.total() < 3.2 * small.total()
+    # At this size, one quadratic line is lost in the total.
+    assert not {line: count for line, count in large.items() if count > 1000 + 5 * small[line]}
 
 
 def test_a_program_of_20000_ops(monkeypatch):

@@ -33,6 +33,7 @@ class State:
         self.entries: list[Entry] = []
         self._positions: dict[int, int] = {}
         self._layer_names = [name for name, _ in named]
+        self._taken = set(self._layer_names)
         for name, tensor in named:
             if id(tensor) in self._positions:
                 self.entries[self._positions[id(tensor)]].names.append(name)  # type: ignore[attr-defined]
@@ -45,8 +46,8 @@ class State:
 
     def position(self, value: Any, label: str) -> int:
         if id(value) not in self._positions:
-            name, taken = label.removeprefix("self."), {name for entry in self.entries for name in entry.names}
-            self._add(f"{name}#{len(self.entries)}" if name in taken else name, self._role(value), value)
+            name = label.removeprefix("self.")
+            self._add(f"{name}#{len(self.entries)}" if name in self._taken else name, self._role(value), value)
         return self._positions[id(value)]
 
     def _role(self, value: Any) -> str:
@@ -58,6 +59,7 @@ class State:
 
     def _add(self, name: str, role: str, value: Any) -> None:
         self._positions[id(value)] = len(self.entries)
+        self._taken.add(name)
         self.entries.append(Entry([name], role, value))
 
 
@@ -86,6 +88,7 @@ class Flattener:
         self.inputs = {value: k for k, value in enumerate(found.compiled.program.inputs)}
         self.variables = found.variables(given.args, given.kwargs)
         self.fetched = [self.variables[path.variable] for path in found.paths]
+        self.first_inputs = {id(real): k for k, real in reversed([*enumerate(self.fetched)])}
         mutable = (x for argument in self.named.values() for x in preorder(argument) if isinstance(x, MUTABLE))
         self.containers = {id(x): k for k, x in enumerate(mutable)}
         self.outputs: list[Value] = []
@@ -181,7 +184,7 @@ class Flattener:
             return Tree("container", self.containers[id(real)])
         if parts := container_parts(real):
             return _container(parts[0], list(map(self._outer, parts[1])))
-        position = next((k for k, fetched in enumerate(self.fetched) if fetched is real), None)
+        position = self.first_inputs.get(id(real))
         return Tree("constant", _plain(real)) if position is None else Tree("input", position)
 
 
