@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ....ir import Node
+from ....ops.shapes import inverse_order
 from .. import heap, runtime
 from ..arrays import Array, positions
 from ..frame import Frame, Held
@@ -27,14 +28,15 @@ def _function(node: Node) -> int:
 def _sort(frame: Frame, node: Node) -> Held:
     operand, axis = frame.array(node.inputs[0]), node.attrs["axis"]
     last = len(operand.shape) - 1
-    rows = operand.transposed([*range(axis), *range(axis + 1, last + 1), axis])
+    axes = (*range(axis), *range(axis + 1, last + 1), axis)
+    rows = operand.transposed(axes)
     if node.op.name == "sort":
         arrays = [frame.copy(rows, _WHY)]
     else:
         order = frame.copy(positions(rows.shape, (*[0] * last, 1)), _WHY)
         arrays = [rows if rows.is_dense else frame.copy(rows, _WHY), order]
     _sort_rows(frame, node, arrays)
-    return arrays[-1].transposed([*range(axis), last, *range(axis, last)])
+    return arrays[-1].transposed(inverse_order(axes))
 
 
 def _sort_rows(frame: Frame, node: Node, arrays: list[Array]) -> None:
