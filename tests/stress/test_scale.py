@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import re
 import sys
 
@@ -25,6 +26,28 @@ def assert_same_with_gradient(static, fn):
         np.testing.assert_allclose(found, expected, 1e-9)
 
 
+def calls_made(run):
+    calls = itertools.count()
+    sys.setprofile(lambda *event: next(calls))
+    try:
+        run()
+    finally:
+        sys.setprofile(None)
+    return next(calls)
+
+
+@pytest.mark.parametrize("form", [chain, layers])
+def test_work_grows_linearly_from_capture_to_loading(form, tmp_path):
+    def use(ops):
+        static = ts.to_static(form(ops), backend="numpy")
+        value_and_gradient(static)
+        ts.save(static, tmp_path / "long.tsp")
+        ts.load(tmp_path / "long.tsp", backend="numpy")(X)
+
+    use(18)
+    assert calls_made(lambda: use(216)) < 3.2 * calls_made(lambda: use(72))
+
+
 def lines_run(run):
     counts = collections.Counter()
 
@@ -45,18 +68,18 @@ def returned_parameters(ops):
     return lambda x: (functools.reduce(np.multiply, parameters, x), list(parameters))
 
 
-@pytest.mark.parametrize("form", [chain, layers, returned_parameters])
-def test_work_grows_linearly_from_capture_to_loading(form, tmp_path):
-    def use(ops):
-        static = ts.to_static(form(ops), backend="numpy")
-        value_and_gradient((lambda x: static(x)[0]) if form is returned_parameters else static)
-        ts.save(static, tmp_path / "long.tsp")
-        ts.load(tmp_path / "long.tsp", backend="numpy")(X)
+@pytest.mark.parametrize("form", [layers, returned_parameters])
+def test_no_line_of_saving_is_quadratic(form, tmp_path):
+    """One such line is lost in a total, and a comprehension makes no calls."""
 
-    use(18)
-    small, large = lines_run(lambda: use(36)), lines_run(lambda: use(108))
+    def lines_to_save(ops):
+        static = ts.to_static(form(ops), backend="numpy")
+        static(X)
+        return lines_run(lambda: ts.save(static, tmp_path / "long.tsp"))
+
+    lines_to_save(18)
+    small, large = lines_to_save(36), lines_to_save(108)
     assert large.total() < 3.2 * small.total()
-    # At this size, one quadratic line is lost in the total.
     assert not {line: count for line, count in large.items() if count > 1000 + 5 * small[line]}
 
 
