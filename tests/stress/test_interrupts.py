@@ -52,13 +52,27 @@ def kernels(x, go):
     return x
 
 
-def callbacks(x, go):
+def sorts(x, go):
     while go:
         x = np.sort(x)
     return x
 
 
-LOOPS = {nothing: 1, scalars: 1, costly_small_kernels: 1000, products: (300, 300), kernels: 2**20, callbacks: 9}
+def callbacks(x, go):
+    while go:
+        x = np.partition(x, 4)
+    return x
+
+
+LOOPS = {
+    nothing: 1,
+    scalars: 1,
+    costly_small_kernels: 1000,
+    products: (300, 300),
+    kernels: 2**20,
+    sorts: 9,
+    callbacks: 9,
+}
 
 
 @contextlib.contextmanager
