@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSp
 
 from tostatic_runtime.backends import BACKENDS
 from tostatic_runtime.eager import ValueAndGrad
-from tostatic_runtime.errors import ConversionError, LimitError
+from tostatic_runtime.errors import ConversionError, LimitError, hide_library_frames, without_library_frames
 from tostatic_runtime.ir import Program, active
 from tostatic_runtime.locking import compiler_lock
 
+from .autoreload import register_with_autoreload
 from .capture.boundary.guards import Miss
 from .capture.boundary.hints import Hints
 from .spec import match_specs
@@ -62,6 +63,7 @@ class StaticFunction(Generic[P, R]):
     def __init__(self, fn: Callable[P, R], input_spec: Sequence[Any] | None, backend: str, fallback: str) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._options = _Options(input_spec, backend, fallback)
+        register_with_autoreload()
         if _Switch.on:  # now, so that the first call is quick; not sooner, so that `import tostatic` is
             importlib.import_module(".capture.capture", __package__)
             importlib.import_module(f"tostatic_runtime.backends.{'native' if backend == 'native' else 'interpreter'}")
@@ -70,17 +72,16 @@ class StaticFunction(Generic[P, R]):
         self._capture_count, self._runs_eagerly, self._is_method = 0, False, False
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if _Switch.on and active.tracer is None:
-            for entry in self._entries:
-                result = entry(args, kwargs)
-                if type(result) is not Miss:
-                    return result  # type: ignore[no-any-return]
         try:
+            if _Switch.on and active.tracer is None:
+                for entry in self._entries:
+                    result = entry(args, kwargs)
+                    if type(result) is not Miss:
+                        return result  # type: ignore[no-any-return]
             return self._call_slowly(args, kwargs)  # type: ignore[no-any-return]
-        except ConversionError as error:
-            if error.source:
-                error.__traceback__ = error.source.traceback()
-            raise  # which adds no frame of ours
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active.tracer is not None:  # called by code that is traced without being converted
@@ -161,6 +162,7 @@ class StaticFunction(Generic[P, R]):
         except NoSource as reason:
             return f"# Traced as it is: {reason}.\n"
 
+    @without_library_frames
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Why each program was captured, its guards, and how it runs. Arguments are captured first, but not run."""
         from .explain import explain

@@ -5,37 +5,19 @@ from __future__ import annotations
 import functools
 import linecache
 from collections.abc import Callable
-from dataclasses import dataclass
-from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
+
+from .tracebacks import Source as Source
+from .tracebacks import calling_line, filtered
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
-    """A line of the user's code."""
-
-    file: str
-    line: int
-    function: str = "<converted>"
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
-
-    def traceback(self) -> TracebackType | None:
-        """A traceback of one frame that stands at this line, although no Python ran there."""
-        code = compile("raise LookupError", self.file, "exec")
-        try:
-            exec(code.replace(co_firstlineno=max(self.line, 1), co_name=self.function), {})
-        except LookupError as error:
-            frame = error.__traceback__.tb_next.tb_frame  # type: ignore[union-attr]
-        return TracebackType(None, frame, -1, self.line)
-
-
 def located(error: BaseException, source: Source | None) -> BaseException:
     """`error` as if the user's line had raised it, with no library frames."""
+    if isinstance(error, ConversionError):
+        error.source = source or calling_line()
     return error if source is None else error.with_traceback(source.traceback())
 
 
@@ -52,7 +34,7 @@ class ConversionError(Exception):
 
     def __init__(self, cause: str, cure: str = "", *, source: Source | None = None, values: tuple[Any, ...] = ()):
         super().__init__(cause)
-        self._cure, self.source, self.values = cure, source, values
+        self._cure, self.source, self.values = cure, source or calling_line(), values
 
     @property
     def cure(self) -> str:
@@ -64,7 +46,7 @@ class ConversionError(Exception):
 
     def __str__(self) -> str:
         lines = [*self.args]
-        if self.source:
+        if self.source and not any('\n  File "' in line for line in lines):  # a running program's message has it
             lines.append(f'  File "{self.source.file}", line {self.source.line}, in {self.source.function}')
             if text := linecache.getline(self.source.file, self.source.line).strip():
                 lines.append(f"    {text}")
@@ -73,20 +55,21 @@ class ConversionError(Exception):
         return "\n".join(lines)
 
 
+def hide_library_frames(error: BaseException) -> None:
+    """For the handler of an entry point, which then uses a bare `raise`, since that adds no frame."""
+    error.__traceback__ = filtered(error.__traceback__, error.source if isinstance(error, ConversionError) else None)
+
+
 def without_library_frames(function: Callable[P, R]) -> Callable[P, R]:
-    """For an entry point: a ConversionError that it raises shows the caller's frames and the line at fault alone."""
+    """For an entry point: its errors show the user's frames and the line at fault."""
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return function(*args, **kwargs)
-        except ConversionError as error:
-            last = error.__traceback__
-            while last and last.tb_next:
-                last = last.tb_next
-            stands_for_a_line = last is not None and last.tb_lasti == -1
-            error.__traceback__ = error.source.traceback() if error.source else last if stands_for_a_line else None
-            raise  # which adds no frame
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
 
     return run
 

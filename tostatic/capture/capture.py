@@ -56,11 +56,11 @@ def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
         except RecursionError as error:
             cure = "write the recursion as a loop, or flatten the branches."
             too_deep = LimitError("Calls or blocks are nested too deeply to trace.", cure)
-            raise for_the_user(too_deep.with_traceback(error.__traceback__)) from None
+            raise for_the_user(too_deep.with_traceback(error.__traceback__), call.fn) from None
         except ConversionError as error:
             first_error = first_error or error
             if not _pin_something(trace.outside, error):
-                raise for_the_user(first_error if isinstance(error, LimitError) else error) from None
+                raise for_the_user(first_error if isinstance(error, LimitError) else error, call.fn) from None
 
 
 def _pin_something(outside: Outside, error: ConversionError) -> bool:

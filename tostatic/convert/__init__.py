@@ -14,7 +14,7 @@ from typing import Any
 from .desugar import Desugar, lambda_to_def, mangle
 from .outline import Outline
 from .scopes import closure_scope
-from .source import NoSource, find_function, first_line, is_code_of, nested_code
+from .source import NoSource, find_function, first_line, nested_code
 from .syntax import GLOBALS, OPERATORS, Names, define, is_generated, parameters
 
 __all__ = ["GLOBALS", "OPERATORS", "Converted", "NoSource", "convert", "is_converted", "is_generated", "original_code"]
@@ -69,8 +69,6 @@ def _convert(code: CodeType, namespace: dict[str, Any]) -> Converted:
         name = getattr(inner, "id", None) or getattr(inner, "arg", None) or ""
         if name in (OPERATORS, GLOBALS) or is_generated(name):
             raise NoSource(f"its variable `{name}` has a name that conversion needs for itself")
-        if isinstance(inner, ast.FunctionDef | ast.Lambda):
-            inner.__dict__["original"] = next((c for c in nested_code(code) if is_code_of(c, inner)), None)
     tree = lambda_to_def(node, "lambda_") if isinstance(node, ast.Lambda) else node
     tree.decorator_list, tree.args.defaults, tree.args.kw_defaults = [], [], [None] * len(tree.args.kwonlyargs)
     if class_name:
@@ -84,9 +82,17 @@ def _convert(code: CodeType, namespace: dict[str, Any]) -> Converted:
 def _compile(tree: ast.FunctionDef, like: CodeType) -> CodeType:
     factory = define("_factory0_", parameters(OPERATORS, GLOBALS, *like.co_freevars), [tree])
     module = ast.fix_missing_locations(ast.Module([ast.copy_location(factory, tree)], []))
-    _, compiled, *inner = nested_code(compile(module, like.co_filename, "exec", dont_inherit=True))
+    _, compiled, *_ = nested_code(compile(module, like.co_filename, "exec", dont_inherit=True))
     definitions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
     originals = {(node.name, first_line(node)): getattr(node, "original", None) for node in definitions}
-    for each in [compiled, *inner]:
-        _remember(_originals, each, originals.get((each.co_name, each.co_firstlineno)))
-    return compiled
+
+    def renamed(code: CodeType, around: CodeType) -> CodeType:
+        """Under the name of the user's function that it is, or is a block of, which is what frames then show."""
+        original = originals.get((code.co_name, code.co_firstlineno))
+        named = original or around
+        constants = tuple(renamed(each, named) if isinstance(each, CodeType) else each for each in code.co_consts)
+        code = code.replace(co_name=named.co_name, co_qualname=named.co_qualname, co_consts=constants)
+        _remember(_originals, code, original)
+        return code
+
+    return renamed(compiled, like)

@@ -8,6 +8,8 @@ import copy
 import dis
 import functools
 import linecache
+import sys
+import textwrap
 import warnings
 from collections.abc import Iterator
 from types import CodeType
@@ -17,6 +19,7 @@ Function = ast.FunctionDef | ast.Lambda
 
 # These differ with the module's other statements, which a notebook compiles one at a time.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "CALL", "EXTENDED_ARG", "NOP", "RESUME", "CALL_KW"}
+_RELOADED_CLASS = "__autoreload_class__"  # IPython compiles an edited method in a class of this name
 
 
 class NoSource(Exception):
@@ -24,14 +27,52 @@ class NoSource(Exception):
 
 
 def find_function(code: CodeType, namespace: dict[str, Any]) -> tuple[Function, str | None]:
-    """A copy of the tree that `code` was compiled from, and the name of the class around it."""
+    """A copy of the tree that `code` was compiled from, and the name of the class around it.
+
+    Each function inside the tree has its own loaded code as `original`.
+    """
     for _ in range(2):
         text = "".join(linecache.getlines(code.co_filename, namespace) or _typed_lines(code))
         if found := _find_in(text.removeprefix("\ufeff"), code):  # a zip archive's loader leaves a BOM in
-            return copy.deepcopy(found[0]), found[1]
+            return _with_originals(copy.deepcopy(found[0]), code), found[1]
         linecache.checkcache(code.co_filename)  # the cached text may be older than a reloaded module
+    if "IPython.extensions.autoreload" in sys.modules and (found := _find_reloaded(code, namespace)):
+        return found
     has_file = text and code.co_filename != "<string>"  # `exec` shares that name with the text of `python -c`
     raise NoSource("its file has changed since it was imported" if has_file else "its source cannot be found")
+
+
+def _with_originals(tree: Function, code: CodeType) -> Function:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            vars(node)["original"] = next((inner for inner in nested_code(code) if is_code_of(inner, node)), None)
+    return tree
+
+
+def _find_reloaded(code: CodeType, namespace: dict[str, Any]) -> tuple[Function, str | None] | None:
+    """`%autoreload` compiles an edited function alone, from `ast.unparse`. So do we, and then restore its lines."""
+    file, name = namespace.get("__file__") or "", code.co_qualname.removeprefix(f"{_RELOADED_CLASS}.")
+    linecache.checkcache(file)
+    try:
+        module = ast.parse("".join(linecache.getlines(file)))
+    except SyntaxError:
+        return None
+    for edited in ast.walk(module):
+        if isinstance(edited, ast.FunctionDef) and edited.name == name.partition(".")[0]:
+            text = ast.unparse(edited)
+            if name != code.co_qualname:
+                text = f"class {_RELOADED_CLASS}:\n{textwrap.indent(text, '    ')}"
+            if found := _find_in(text, code):
+                tree = _with_originals(copy.deepcopy(found[0]), code)
+                written = next((node for node in ast.walk(edited) if _outline(node) == _outline(tree)), tree)
+                for node, placed in zip(ast.walk(tree), ast.walk(written), strict=True):
+                    ast.copy_location(node, placed)
+                return tree, found[1]
+    return None
+
+
+def _outline(tree: ast.AST) -> list[type]:
+    return [type(node) for node in ast.walk(tree)]
 
 
 def _typed_lines(code: CodeType) -> list[str]:

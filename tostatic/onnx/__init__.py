@@ -6,11 +6,14 @@ import importlib.util
 import os
 from typing import Any
 
+from tostatic_runtime.errors import without_library_frames
+
 from ..saving import freeze
 
 __all__ = ["export_onnx"]
 
 
+@without_library_frames
 def export_onnx(obj: Any, path: str | os.PathLike[str], input_spec: Any = None) -> None:
     """Write a converted function, a Layer or a loaded program as an ONNX model of standard ops.
 

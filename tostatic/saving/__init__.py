@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from tostatic_runtime.archive.files import read_model, write_model
+from tostatic_runtime.errors import without_library_frames
 
 from .freezing import freeze
 from .loaded_layer import LoadedLayer
@@ -13,6 +14,7 @@ from .loaded_layer import LoadedLayer
 __all__ = ["LoadedLayer", "freeze", "load", "save"]
 
 
+@without_library_frames
 def save(obj: Any, path: str | os.PathLike[str], input_spec: Any = None) -> None:
     """Write a function, a method or a Layer to one file, by convention `*.tsp`, with the arrays that it reads.
 

@@ -15,7 +15,7 @@ from ..eager import Parameter, Tensor, grad_enabled
 from ..eager.mode import grad_mode
 from ..eager.recording import check_one_device
 from ..eager.state import load_state, move
-from ..errors import UnsupportedError
+from ..errors import UnsupportedError, without_library_frames
 from ..execute import Compiled, run_program
 from ..ir import Program, Tracking, active
 from ..ops.draws import STREAMS
@@ -39,6 +39,7 @@ class LoadedMethod:
         """`str()` of each prints its IR."""
         return [variant.program for variant in self._method.variants]
 
+    @without_library_frames
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         owner = self.__self__
         if active.tracer is not None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tostatic_runtime.devices import shares_memory
 from tostatic_runtime.eager import Tensor
+from tostatic_runtime.tracebacks import GENERATED
 
 from ..state.values import MISSING
 
@@ -64,7 +65,7 @@ class Code:
 
     def compile(self, parameters: Sequence[str], *ending: str) -> Callable[..., Any]:
         text = "\n    ".join([f"def generated({', '.join(parameters)}):", *self.lines, *ending])
-        exec(compile(text, __file__, "exec"), self.namespace)
+        exec(compile(text, GENERATED, "exec"), self.namespace)
         return self.namespace.pop("generated")  # type: ignore[no-any-return]
 
 

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import functools
 import itertools
-import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-import tostatic_runtime
 from tostatic_runtime.errors import ConversionError, Source, UnsupportedError
 from tostatic_runtime.ir import Attrs, Block, Node, Op, Value, active, tracing
 from tostatic_runtime.ops.symbolic import Staging
+from tostatic_runtime.tracebacks import OWN_FOLDERS as OWN_FOLDERS
+from tostatic_runtime.tracebacks import is_users as is_users
+from tostatic_runtime.tracebacks import user_frame
 
 from ...convert import is_generated
 from .journal import Frame, Journal, Writes
@@ -26,11 +23,6 @@ from .journal import Frame, Journal, Writes
 if TYPE_CHECKING:
     from ..boundary.outside import Outside
     from .storage import Storage
-
-OWN_FOLDERS = tuple(
-    os.path.dirname(file) + os.sep for file in (os.path.dirname(os.path.dirname(__file__)), tostatic_runtime.__file__)
-)
-_HIDDEN_FOLDERS = (*OWN_FOLDERS, os.path.dirname(np.__file__) + os.sep, os.path.dirname(contextlib.__file__) + os.sep)
 
 
 class Restart(BaseException):
@@ -40,28 +32,11 @@ class Restart(BaseException):
 NOT_THE_USERS = (ConversionError, Restart, RecursionError)
 
 
-def is_users(code: CodeType) -> bool:
-    return _is_users_file(code.co_filename)
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_users_file(file: str) -> bool:
-    in_site_packages = "-packages" in file and not file.startswith(_HIDDEN_FOLDERS[:-1])
-    return in_site_packages or not file.startswith(_HIDDEN_FOLDERS)
-
-
-def source_of(frame: FrameType, line: int) -> Source:
-    names = [
-        name for name in frame.f_code.co_qualname.split(".") if not name.startswith("<") and not is_generated(name)
-    ]
-    return Source(frame.f_code.co_filename, line, names[-1].replace("lambda_", "<lambda>") if names else "<converted>")
-
-
 class _Lines:
     """The lines of a frame's code. `f_lineno` searches from the top, which is quadratic in a long function."""
 
     def __init__(self, frame: FrameType) -> None:
-        self.code, self.first = frame.f_code, source_of(frame, frame.f_code.co_firstlineno)
+        self.code, self.first = frame.f_code, Source.of(frame.f_code)
         self.starts, _, self.lines = zip(*self.code.co_lines(), strict=True)
 
     def source_at(self, offset: int) -> Source:
@@ -147,15 +122,9 @@ class Trace(Staging):
         finally:
             self.infallible = before
 
-    def _user_frame(self) -> FrameType | None:
-        frame: FrameType | None = sys._getframe(2)
-        while frame and not _is_users_file(frame.f_code.co_filename):
-            frame = frame.f_back
-        return frame
-
     def where(self) -> Source | None:
         """The user's line that is being traced."""
-        frame = self._user_frame()
+        frame = user_frame()
         if frame is None:
             return None
         if id(frame.f_code) not in self._lines:
@@ -164,7 +133,7 @@ class Trace(Staging):
 
     def variable_holding(self, is_it: Callable[[Any], bool]) -> str:
         """The name of a variable of the user's, for a message."""
-        frame = self._user_frame()
+        frame = user_frame()
         names = (name for name, value in (frame.f_locals if frame else {}).items() if is_it(value))
         return next((name for name in names if not is_generated(name)), "")
 
