@@ -6,15 +6,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from tostatic_runtime.backends.interpreter import run_node
-from tostatic_runtime.errors import RunTimeValueError
+from tostatic_runtime.eager import grad_enabled
+from tostatic_runtime.errors import GradientError, RunTimeValueError
 from tostatic_runtime.ir import WHILE, Kind, Node, Value
+from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.symbolic import Staged
 
 from .trace import Trace
 
 
-def constant(trace: Trace, value: Value, *, through_loops: bool = False) -> Any:
-    """Its data, or None if only the running program knows. A loop is slow to run here, so by default it is not."""
+def constant(trace: Trace, value: Value) -> Any:
+    """Its data, or None if only the running program knows it, a loop computes it, or it carries a gradient."""
+    data = _evaluated(trace, value, through_loops=False)
+    return None if data is None or _carries_gradient(trace, value) else data
+
+
+def _evaluated(trace: Trace, value: Value, *, through_loops: bool) -> Any:
     if value.type.kind is Kind.WEAK and isinstance(value.type.known, int):
         return value.type.known
     nodes = list(_unevaluated(trace, value))
@@ -25,8 +32,9 @@ def constant(trace: Trace, value: Value, *, through_loops: bool = False) -> Any:
     return trace.constants[value]
 
 
-def require_constant(trace: Trace, value: Value, use: str) -> Any:
-    data = constant(trace, value, through_loops=True)
+def require_constant(trace: Trace, value: Value, use: str, *, is_discrete: bool = False) -> Any:
+    """`is_discrete`: only an int or a bool is made of it, so no gradient is lost."""
+    data = _evaluated(trace, value, through_loops=True)
     if data is None:
         name = trace.variable_holding(
             lambda held: isinstance(held, Staged) and getattr(held, "first_value", None) is value
@@ -37,7 +45,28 @@ def require_constant(trace: Trace, value: Value, use: str) -> Any:
             "keep it in NumPy operations, pass it as a Python number, or do this step in `ts.host_call`.",
             values=(value,),
         )
+    if not is_discrete and _carries_gradient(trace, value):
+        raise GradientError(
+            f"Python needs a value {use}, which would lose its gradient.",
+            "keep it in NumPy operations, or use `ts.stop_gradient` if that is what you mean.",
+        )
     return data
+
+
+def _carries_gradient(trace: Trace, value: Value) -> bool:
+    if not (grad_enabled() and trace.may_need_gradient(value)):
+        return False
+    waiting, seen = [value] if trace.differentiated else [], {value}
+    while waiting:
+        source = waiting.pop()
+        if source in trace.differentiated:
+            trace.differentiated.add(value)  # where the next search can stop
+            return True
+        if source.producer and source.producer.op is not detach:
+            reads = {read for read in source.producer.reads() if read.type.dtype.kind in "fc"} - seen
+            waiting += reads
+            seen |= reads
+    return not value.type.stop_gradient
 
 
 def _unevaluated(trace: Trace, value: Value) -> Iterator[Node]:

@@ -92,6 +92,7 @@ class Trace(Staging):
         self.long_loops: set[Any] = set()
         self.varying: set[Value] = set()  # found not to be constants
         self.constants: dict[Value, Any] = {}
+        self.differentiated: set[Value] = set()  # the inputs of the function transforms that are open
         self.leaves: list[Any] = []  # buffers whose `.grad` a backward() fills
         self.work = self.fallible = self.effects = 0  # counts of nodes, those thrown away included
         self.spent: set[Value] = set()  # a backward() has freed their history
@@ -108,6 +109,12 @@ class Trace(Staging):
 
     def scope(self) -> int | None:
         return next((section.start for section in reversed(self.sections) if section.staged), None)
+
+    def may_need_gradient(self, value: Value) -> bool:
+        """A NumPy value may too: under a function transform, or in a saved program, which may come under one."""
+        if self.differentiated or self.outside.inputs.is_for_saving:
+            return value.type.dtype.kind in "fc"
+        return not value.type.stop_gradient
 
     def on_values(self) -> contextlib.AbstractContextManager[None]:
         """Within it, ops give immutable `Symbolic`s rather than handles."""
