@@ -8,11 +8,9 @@ import importlib.metadata
 import json
 import os
 import sys
-import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,19 +18,19 @@ import numpy as np
 from tostatic_runtime.archive.arguments import show_signature
 from tostatic_runtime.archive.files import replacing
 from tostatic_runtime.archive.model import MAIN, Model, Variant
-from tostatic_runtime.archive.trees import Assembler
 from tostatic_runtime.backends import BACKENDS
-from tostatic_runtime.eager import Tensor, no_grad
 from tostatic_runtime.errors import ConversionError, LoadError
 from tostatic_runtime.ir.drawing import draw
+from tostatic_runtime.tracebacks import calling_line
 
-from .saving import LoadedLayer, load
+from ..saving import LoadedLayer, load
+from . import running
 
 Options = argparse.Namespace
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = _parse(sys.argv[1:] if arguments is None else arguments)
     try:
         options.command(options)
         sys.stdout.flush()
@@ -47,9 +45,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _parse(arguments: Sequence[str]) -> Options:
+    """argparse takes `-1e-3` for an option unless it starts with a space, and leaves over inputs that follow one."""
+    parser = _parser()
+    spaced = [f" {text}" if text[:1] == "-" and running.parse_number(text) is not None else text for text in arguments]
+    options, others = parser.parse_known_args(spaced)
+    if unknown := [text for text in others if text.startswith("-") or options.command is not _run]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.inputs = [*options.inputs, *others]
+    return options
+
+
 def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, ConversionError) and error.source == calling_line():
+        error.source = None  # it would be a line of the script that started us
     name = "" if isinstance(error, LoadError | ConversionError | ImportError) else f"{type(error).__name__}: "
     return name + " ".join(str(error).split())
 
@@ -63,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, run: Any, *, takes_model: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
-        added.set_defaults(command=run, backend="native")
+        added.set_defaults(command=run, backend="native", inputs=[], output=None)
         if takes_model:
             added.add_argument("model", help="a .tsp file")
             modules = {"action": "append", "default": [], "dest": "modules", "metavar": "MODULE"}
@@ -75,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--json", action="store_true", help="as JSON")
     run = command("run", _run)
     run.add_argument("inputs", nargs="*", help="a .npy file or a number for each array argument, in order")
-    run.add_argument("-o", "--output", help="the .npz file for the results, which are otherwise printed")
+    run.add_argument("-o", "--output", help="a .npz file for the results and written arguments; else they are printed")
     run.add_argument("--backend", choices=BACKENDS, default="native", help="default: %(default)s")
     command("export", _export).add_argument("output", help="the .onnx file to write")
     drawing = command("draw", _draw)
@@ -89,9 +100,20 @@ def _parser() -> argparse.ArgumentParser:
 def _load(options: Options) -> LoadedLayer:
     if options.modules:
         sys.path.insert(0, os.getcwd())  # as `python -m` does
-    for module in options.modules:
-        importlib.import_module(module)
+    modules = [importlib.import_module(module) for module in options.modules]
+    if options.output is not None:
+        inputs = [options.model, *options.inputs, *filter(None, (getattr(m, "__file__", None) for m in modules))]
+        _refuse_overwriting(options.output, inputs)
+        if options.command is _export:
+            _refuse_overwriting(f"{os.path.realpath(options.output)}.data", inputs)
     return load(options.model, backend=options.backend)
+
+
+def _refuse_overwriting(output: str, inputs: Sequence[str]) -> None:
+    target = os.path.realpath(output)
+    for path in filter(os.path.exists, inputs):
+        if os.path.exists(target) and os.path.samefile(path, target):
+            raise ValueError(f"writing {output} would overwrite the input {path}: choose another name")
 
 
 def _variants(model: Model, method: str) -> list[Variant]:
@@ -137,52 +159,19 @@ def _summary_lines(summary: dict[str, Any]) -> Iterator[str]:
 
 def _run(options: Options) -> None:
     """call it on arrays in files; arguments that were saved as constants are filled in"""
-    loaded, given = _load(options), list(map(_read_input, options.inputs))
+    given = list(map(running.read_input, options.inputs))
+    loaded = _load(options)
     variants = _variants(loaded._snapshot(), options.method)
-    fitting = [v for v in variants if sum(each.state is None for each in v.inputs) == len(given)]
-    if not fitting:
-        raise TypeError(f"{len(given)} inputs were given for {show_signature(options.method, variants[0])}")
-    positions = [k for k, each in enumerate(fitting[0].inputs) if each.state is None]
-    inputs: Any = dict(zip(positions, given, strict=True))
-    with no_grad():
-        result = loaded._methods[options.method](**Assembler(inputs, (), ()).build(fitting[0].arguments))
-    if options.output is None:
-        for name, array in _named_leaves(result):
-            print(f"{name}: {array}")
-        return
-    with replacing(options.output) as file, zipfile.ZipFile(file, "w") as archive:  # np.savez reserves some names
-        for name, array in _named_leaves(result):
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
-
-
-def _read_input(text: str) -> Any:
-    try:
-        if type(number := json.loads(text)) in (bool, int, float):
-            return number
-    except ValueError:
-        pass
-    with open(text, "rb") as file:
-        try:
-            return np.lib.format.read_array(file)
-        except ValueError as error:
-            raise ValueError(f"{text} is not a .npy file of numbers: {error}") from None
-
-
-def _named_leaves(result: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, np.ndarray[Any, Any]]]:
-    """Each under the keys or positions that lead to it; a lone result is `out`."""
-    result = result._asdict() if hasattr(result, "_asdict") else result
-    result = vars(result) if isinstance(result, SimpleNamespace) else result
-    if isinstance(result, dict | list | tuple):
-        for key, item in result.items() if isinstance(result, dict) else enumerate(result):
-            yield from _named_leaves(item, (*path, str(key) if path or isinstance(result, dict) else f"out{key}"))
-    elif result is not None:
-        yield ".".join(path) or "out", np.asarray(result._data if isinstance(result, Tensor) else result)
+    arrays = running.call(loaded._methods[options.method], variants, given)
+    if options.output is not None:
+        return running.write_arrays(arrays, options.output)
+    for name, array in arrays.items():
+        print(f"{name}: {array}")
 
 
 def _export(options: Options) -> None:
     """write it as an ONNX model"""
-    from .onnx import export_onnx
+    from ..onnx import export_onnx
 
     export_onnx(_load(options), options.output)
 

@@ -1,0 +1,111 @@
+"""`tostatic run`: from files and numbers to a call, and from its results to named arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import zipfile
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.archive.arguments import show_signature
+from tostatic_runtime.archive.files import replacing
+from tostatic_runtime.archive.model import Variant
+from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE, Assembler
+from tostatic_runtime.eager import Tensor, no_grad
+
+Array = np.ndarray[Any, Any]
+
+
+def parse_number(text: str) -> bool | int | float | complex | None:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for kind in (int, float, complex):
+        with contextlib.suppress(ValueError):
+            return kind(text.replace("\N{MINUS SIGN}", "-")) if text.lower() != "j" else None
+    return None
+
+
+def read_input(text: str) -> Any:
+    """A number, or the array of a file, in C order and in this machine's byte order."""
+    if (number := parse_number(text)) is not None:
+        return number
+    with open(text, "rb") as file:
+        try:
+            array = np.lib.format.read_array(file)
+        except ValueError as error:
+            raise ValueError(f"{text} is not a .npy file of numbers: {error}") from None
+    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+
+
+def call(method: Any, variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, Array]:
+    """The leaves of the result, and then the arguments that it wrote to."""
+    fitting = [variant for variant in variants if len(_positions(variant)) == len(given)]
+    if not fitting:
+        raise TypeError(f"{len(given)} inputs were given for {show_signature(method.__name__, variants[0])}")
+    arguments = _arguments(fitting, given)
+    with no_grad():
+        leaves = list(_named_leaves(method(**arguments)))
+    written = set().union(*map(_written, fitting))
+    leaves += _named_leaves({name: value for name, value in arguments.items() if name in written})
+    arrays: dict[str, Array] = {}
+    for name, array in leaves:
+        free = (each for k in itertools.count(1) if (each := f"{name}_{k}" if k > 1 else name) not in arrays)
+        if arrays.get(name) is not array:
+            arrays[next(free)] = array
+    return arrays
+
+
+def _positions(variant: Variant) -> list[int]:
+    return [k for k, each in enumerate(variant.inputs) if each.state is None]
+
+
+def _arguments(variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, Any]:
+    """By name. Those that were saved as constants are filled in."""
+    dtypes = zip(*([variant.inputs[k].dtype for k in _positions(variant)] for variant in variants), strict=True)
+    inputs: Any = dict(zip(_positions(variants[0]), map(_as_declared, given, dtypes), strict=True))
+    return Assembler(inputs, (), ()).build(variants[0].arguments)  # type: ignore[no-any-return]
+
+
+def _as_declared(value: Any, dtypes: Sequence[np.dtype[Any]]) -> Any:
+    """On a command line, `2` may stand for a float and `1e3` for an integer."""
+    kinds = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+    wanted = [kinds[dtype.kind] for dtype in dtypes if dtype.kind in kinds]
+    if type(value) in (int, float) and type(value) not in wanted:
+        for kind in wanted:
+            if kind in (float, complex) or (value % 1 == 0 and kind(value) == value):
+                return kind(value)
+    return value
+
+
+def _written(variant: Variant) -> set[str]:
+    """The names of the arguments that a call may change."""
+    targets = [store.target for store in variant.stores]
+    names, containers = set(), itertools.count()
+    for name, tree in zip(variant.arguments.detail, variant.arguments.parts, strict=True):
+        parts = [part[:2] for part in tree.walk()]
+        mutable = [sort for sort, _ in parts if issubclass(CONTAINERS.get(sort, tuple), MUTABLE)]
+        parts += [("container", next(containers)) for _ in mutable]
+        names |= {name for target in targets if target[:2] in parts}
+    return names
+
+
+def _named_leaves(result: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Array]]:
+    """Each under the keys or positions that lead to it; a lone result is `out`."""
+    result = result._asdict() if hasattr(result, "_asdict") else result
+    result = vars(result) if isinstance(result, SimpleNamespace) else result
+    if isinstance(result, dict | list | tuple):
+        for key, item in result.items() if isinstance(result, dict) else enumerate(result):
+            yield from _named_leaves(item, (*path, str(key) if path or isinstance(result, dict) else f"out{key}"))
+    elif result is not None:
+        yield ".".join(path) or "out", np.asarray(result._data if isinstance(result, Tensor) else result)
+
+
+def write_arrays(arrays: dict[str, Array], path: str) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:  # np.savez reserves some names
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
