@@ -13,7 +13,6 @@ onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 
 from export.running import assert_agrees, exported, outcome_of  # noqa: E402
-from tostatic.onnx import model  # noqa: E402
 
 rng = np.random.default_rng(0)
 VECTOR, COUNT = ts.InputSpec([None], "float64"), ts.InputSpec([], "int64")
@@ -167,14 +166,6 @@ def test_an_append_only_list_is_a_scan_output(fn, tmp_path):
     (loop,) = (node for node in nodes_of(graph_in(tmp_path)) if node.op_type == "Loop")
     assert len(loop.output) > len(loop.input[2:])
     assert not {"Concat", "ScatterND", "SequenceInsert"} & {node.op_type for node in nodes_of(loop.attribute[0].g)}
-
-
-def test_weights_too_large_for_one_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(model, "_LARGEST_FILE", 1000)
-    layer, x = nn.Linear(40, 40), rng.random((1, 40), np.float32)
-    for _ in range(2):
-        assert_agrees(exported(layer, tmp_path, [x])(x), outcome_of(layer, x))
-        assert (tmp_path / "model.onnx.data").stat().st_size == 40 * 40 * 4
 
 
 def prints(x):

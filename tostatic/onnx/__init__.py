@@ -22,6 +22,7 @@ def export_onnx(obj: Any, path: str | os.PathLike[str], input_spec: Any = None) 
     """
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError("ts.export_onnx needs the onnx package: pip install onnx", name="onnx")
-    from .model import build, write
+    from .files import write
+    from .model import build
 
-    write(build(freeze(obj, input_spec)), path)
+    write(*build(freeze(obj, input_spec)), path)

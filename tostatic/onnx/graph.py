@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import optree
 from numpy.typing import DTypeLike
-from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from tostatic_runtime.errors import LimitError, Source
 from tostatic_runtime.ir import BOOL, INT, DType
@@ -82,6 +82,7 @@ class Scope:
     source: Source | None = None
     depth: int = 0
     graph: GraphProto = field(default_factory=GraphProto)
+    weights: dict[str, Any] | None = None  # if given, it takes the data of large initializers
     passed: Wire | None = None  # the result of its last check
     constants: dict[tuple[Any, ...], Wire] = field(default_factory=dict)
 
@@ -97,7 +98,7 @@ class Scope:
         if self.depth == _DEEPEST:
             cause = f"An ONNX file cannot nest more than {_DEEPEST} branches and loops."
             raise LimitError(cause, "use `np.select` for a long chain of cases.", source=self.source)
-        return Scope(entry, self.serials, self.unread, self.source, self.depth + 1)
+        return Scope(entry, self.serials, self.unread, self.source, self.depth + 1, weights=self.weights)
 
     def new_wire(self, dtype: DType, is_sequence: bool = False) -> Wire:
         return Wire(f"%{next(self.serials)}", dtype, is_sequence)
@@ -139,6 +140,14 @@ def lift(operand: Any, dtype: DType = INT) -> Wire:
     return operand if isinstance(operand, Wire) else constant(operand, dtype)
 
 
+def _initializer(name: str, data: Any) -> TensorProto:
+    weights = scope().weights
+    if weights is None or data.nbytes < 1024:  # shape inference reads the small ones
+        return numpy_helper.from_array(data, name)
+    weights[name] = data
+    return TensorProto(name=name, dims=data.shape, data_type=element_type(data.dtype))
+
+
 def add_node(kind: str, inputs: Sequence[Any], outputs: Sequence[Wire], label: str = "", **attrs: Any) -> None:
     """An input that is not a wire is an int64 constant. The node's name, which errors quote, has the user's line."""
     here = scope()
@@ -146,7 +155,7 @@ def add_node(kind: str, inputs: Sequence[Any], outputs: Sequence[Wire], label: s
     operands = list(map(lift, inputs))
     for wire in operands:
         if wire.name in here.unread:
-            here.unread.pop(wire.name).initializer.append(numpy_helper.from_array(wire.constant, wire.name))
+            here.unread.pop(wire.name).initializer.append(_initializer(wire.name, wire.constant))
     names = [wire.name for wire in operands], [wire.name for wire in outputs]
     here.graph.node.append(helper.make_node(kind, *names, f"{label or kind}{line} #{next(here.serials)}", **attrs))
 

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import onnx
 
 from tostatic_runtime import passes
-from tostatic_runtime.archive.files import replacing
 from tostatic_runtime.archive.model import MAIN, Input, Model, Variant
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.ir import INT, Dim, Kind, Program
@@ -23,10 +20,10 @@ from .outputs import flattened
 from .translate import require_real, translate
 
 OPSET, _IR_VERSION = 18, 8
-_LARGEST_FILE = 2**31 - 2**26  # protobuf's limit, less room for the nodes
 
 
-def build(frozen: Model) -> onnx.ModelProto:
+def build(frozen: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """The model, and the data of its large initializers by name, which protobuf may be unable to hold."""
     variant = _chosen_variant(frozen)
     program, names = flattened(variant)
     given = [tree.detail for tree in variant.arguments.walk() if tree.sort == "input"]
@@ -35,7 +32,8 @@ def build(frozen: Model) -> onnx.ModelProto:
         if each.state is not None:
             entry = frozen.state[each.state]
             inputs[k], state[k] = replace(each, name=entry.names[0]), entry.value
-    return model_of(program, inputs, list(dict.fromkeys(given)), state, names)
+    weights: dict[str, Any] = {}
+    return model_of(program, inputs, list(dict.fromkeys(given)), state, names, weights), weights
 
 
 def _chosen_variant(frozen: Model) -> Variant:
@@ -50,14 +48,19 @@ def _chosen_variant(frozen: Model) -> Variant:
 
 
 def model_of(
-    program: Program, inputs: Sequence[Input], given: Sequence[int], state: dict[int, Any], names: Sequence[str]
+    program: Program,
+    inputs: Sequence[Input],
+    given: Sequence[int],
+    state: dict[int, Any],
+    names: Sequence[str],
+    weights: dict[str, Any] | None = None,
 ) -> onnx.ModelProto:
     """`given` lists the inputs that are the graph's, in its order. `state` holds the data of the others."""
     program, taken = passes.optimize(program), set[str]()
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="tostatic", opset_import=opsets)
     model.graph.name = program.name
-    with Scope(graph=model.graph).opened():
+    with Scope(graph=model.graph, weights=weights).opened():
         wires = {k: Wire(_unique(inputs[k].name, taken), inputs[k].dtype) for k in given}
         labels = _declare_inputs(program, inputs, wires)
         for k, data in state.items():
@@ -99,13 +102,3 @@ def _declare_output(output: Wire, result: Wire, sizes: Sequence[int | str | None
         result = reshape(result, shape(result) * passed.cast(INT))
     add_node("Identity", [result], [output])
     scope().graph.output.append(output.declared(sizes))
-
-
-def write(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
-    """Weights that one file cannot hold go to `<path>.data`."""
-    weights = Path(f"{os.path.realpath(path)}.data")
-    is_large = sum(tensor.ByteSize() for tensor in model.graph.initializer) > _LARGEST_FILE
-    if is_large:
-        weights.unlink(missing_ok=True)  # onnx appends to it
-    with replacing(path) as file:
-        onnx.save_model(model, file, "protobuf", save_as_external_data=is_large, location=weights.name)
