@@ -10,9 +10,9 @@ import traceback
 
 import numpy as np
 import pytest
-from differential import X, leaf
 
 import tostatic as ts
+from differential import X, leaf
 
 SPEC = [ts.InputSpec([None], "float64")]
 

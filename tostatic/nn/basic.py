@@ -9,17 +9,17 @@ import numpy as np
 from tostatic_runtime.eager import Parameter
 
 from . import functional, random
-from .checks import check_probability, check_sizes
+from .checks import check_probability, check_sizes, has_bias, is_tanh_form, padding_row
 from .layer import Layer
 
 
 class Linear(Layer):
     """`x @ weight + bias`, with `weight` (in_features, out_features)."""
 
-    def __init__(self, in_features: int, out_features: int, *, bias_attr: bool = True) -> None:
+    def __init__(self, in_features: int, out_features: int, *, bias_attr: bool | None = True) -> None:
         check_sizes(in_features=in_features, out_features=out_features)
         self.weight = random.uniform_parameter((in_features, out_features), in_features)
-        self.bias = random.uniform_parameter((out_features,), in_features) if bias_attr else None
+        self.bias = random.uniform_parameter((out_features,), in_features) if has_bias(bias_attr) else None
 
     def forward(self, x: Any) -> Any:
         return functional.linear(x, self.weight, self.bias)
@@ -32,9 +32,7 @@ class Embedding(Layer):
         check_sizes(num_embeddings=num_embeddings, embedding_dim=embedding_dim)
         table = random.generator.standard_normal((num_embeddings, embedding_dim), np.float32)
         if padding_idx is not None:
-            if not -num_embeddings <= padding_idx < num_embeddings:
-                raise ValueError(f"padding_idx {padding_idx} is not one of the {num_embeddings} rows")
-            padding_idx %= num_embeddings
+            padding_idx = padding_row(padding_idx, num_embeddings)
             table[padding_idx] = 0
         self.weight, self.padding_idx = Parameter(table), padding_idx
 
@@ -71,8 +69,8 @@ class ReLU(Layer):
 
 
 class GELU(Layer):
-    def __init__(self, approximate: bool = False) -> None:
-        self.approximate = approximate
+    def __init__(self, approximate: bool | str = False) -> None:
+        self.approximate = is_tanh_form(approximate)
 
     def forward(self, x: Any) -> Any:
         return functional.gelu(x, self.approximate)

@@ -11,7 +11,7 @@ from tostatic_runtime.eager import Tensor, no_grad
 from tostatic_runtime.ops.special import erf, expit
 
 from . import random
-from .checks import Pair, as_array, check_indices, check_probability, pair
+from .checks import Pair, as_array, check_flag, check_indices, check_probability, is_tanh_form, padding_row, pair
 
 __all__ = [
     "avg_pool2d",
@@ -46,8 +46,8 @@ def tanh(x: Any) -> Any:
     return np.tanh(x)
 
 
-def gelu(x: Any, approximate: bool = False) -> Any:
-    if approximate:
+def gelu(x: Any, approximate: bool | str = False) -> Any:
+    if is_tanh_form(approximate):
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
@@ -83,12 +83,15 @@ def embedding(x: Any, weight: Any, padding_idx: int | None = None) -> Any:
     x = as_array(x)
     check_indices(x, weight.shape[0], "embedding: the indices")
     rows = np.take(weight, x, axis=0)
-    return rows if padding_idx is None else np.where(np.expand_dims(x == padding_idx, -1), 0, rows)
+    if padding_idx is None:
+        return rows
+    return np.where(np.expand_dims(x == padding_row(padding_idx, weight.shape[0]), -1), 0, rows)
 
 
 def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
     """Zero each element with probability `p`, and scale the others so that the mean stays."""
     check_probability(p)
+    check_flag(training, "dropout: training", "; there is no `axis`")
     if not training or p == 0:
         return x
     kept = random.generator.random(x.shape, dtype=np.float32) >= p
@@ -126,6 +129,7 @@ def batch_norm(
     """Normalise each channel (axis 1). Training uses the batch's statistics, and updates the running ones in place:
     `running = momentum * running + (1 - momentum) * batch`, with the unbiased variance.
     """
+    check_flag(training, "batch_norm: training")
     if x.ndim < 2 or x.shape[1] != running_mean.shape[0]:
         raise ValueError(f"batch_norm: axis 1 must have {running_mean.shape[0]} channels, but the shape is {x.shape}")
     x = np.moveaxis(x, 1, -1)
@@ -200,7 +204,9 @@ def max_pool2d(x: Any, kernel_size: Pair, stride: Pair | None = None, padding: P
     return np.transpose(best, (0, 3, 1, 2))
 
 
-def avg_pool2d(x: Any, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0, exclusive: bool = True) -> Any:
+def avg_pool2d(
+    x: Any, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0, *, exclusive: bool = True
+) -> Any:
     """The mean of each window. With `exclusive`, padding does not count."""
     windows = _pooling_windows(x, kernel_size, stride, padding, 0)
     count = len(windows)

@@ -9,7 +9,7 @@ import numpy as np
 from tostatic_runtime.eager import Parameter, Tensor
 
 from . import functional, random
-from .checks import Pair, check_sizes, pair
+from .checks import Pair, check_sizes, has_bias, pair
 from .layer import Layer
 
 
@@ -26,14 +26,15 @@ class Conv2D(Layer):
         dilation: Pair = 1,
         groups: int = 1,
         *,
-        bias_attr: bool = True,
+        bias_attr: bool | None = True,
     ) -> None:
         check_sizes(in_channels=in_channels, out_channels=out_channels, groups=groups)
         if in_channels % groups or out_channels % groups:
             raise ValueError(f"{groups} groups must divide both {in_channels} and {out_channels} channels")
         (rows, columns), inputs = pair(kernel_size, "kernel_size"), in_channels // groups
-        self.weight = random.uniform_parameter((out_channels, inputs, rows, columns), inputs * rows * columns)
-        self.bias = random.uniform_parameter((out_channels,), inputs * rows * columns) if bias_attr else None
+        fan_in = inputs * rows * columns
+        self.weight = random.uniform_parameter((out_channels, inputs, rows, columns), fan_in)
+        self.bias = random.uniform_parameter((out_channels,), fan_in) if has_bias(bias_attr) else None
         self.settings = pair(stride, "stride"), pair(padding, "padding", 0), pair(dilation, "dilation"), groups
 
     def forward(self, x: Any) -> Any:
@@ -63,7 +64,7 @@ class AvgPool2D(_Pool):
         self.exclusive = exclusive
 
     def forward(self, x: Any) -> Any:
-        return functional.avg_pool2d(x, *self.settings, self.exclusive)
+        return functional.avg_pool2d(x, *self.settings, exclusive=self.exclusive)
 
 
 class BatchNorm2D(Layer):
