@@ -153,7 +153,7 @@ class Traced(Staged):
         with trace.on_values(), trace.unchecked():
             for (op, operands, attrs), base in zip(reversed(self.steps), reversed(values[:-1]), strict=True):
                 result = (op.write_back or _OTHER_VIEWS[op])(base, result, *map(Symbolic, operands), **attrs)
-            if values[0].type.tracking is Tracking.GRADIENT and not grad_enabled():
+            if not grad_enabled() and trace.may_need_gradient(values[0].value):
                 result = overwrite(values[0], result)
             elif result.type.tracking < min(values[0].type.tracking, Tracking.TENSOR):
                 result = detach(result, tracking=Tracking.TENSOR)  # a Tensor stays one
@@ -161,11 +161,11 @@ class Traced(Staged):
                 result = transfer(result, device=values[0].type.device)  # and stays where it is
         self.buffer.write(trace, result)
 
-    def _concrete(self, use: str) -> Any:
-        return require_constant(current(), self.value, use)
+    def _concrete(self, use: str, *, is_discrete: bool = False) -> Any:
+        return require_constant(current(), self.value, use, is_discrete=is_discrete)
 
     def __bool__(self) -> bool:
-        return bool(self._concrete("to choose a path in code that is not converted"))
+        return bool(self._concrete("to choose a path in code that is not converted", is_discrete=True))
 
     def __index__(self) -> int:
         if not (self.dtype.kind in "iu" and self.ndim == 0) and not (self.kind is Kind.WEAK and self.dtype == bool):
@@ -173,7 +173,7 @@ class Traced(Staged):
         return operator.index(self._concrete("as an int"))
 
     def __int__(self) -> int:
-        return int(self._concrete("as an int"))
+        return int(self._concrete("as an int", is_discrete=True))
 
     def __float__(self) -> float:
         return float(self._concrete("as a float"))
@@ -220,7 +220,7 @@ class Traced(Staged):
         return cast(data, dtype=self.dtype, kind=Kind.SCALAR) if self.kind is Kind.WEAK else data
 
     def item(self, *position: Any) -> Any:
-        element = self.numpy()
+        element = self.numpy() if self.tracking else self  # only a Tensor's stops the gradient
         if position:
             element = element[position] if len(position) > 1 else element.ravel()[position[0]]
         elif self.ndim:
@@ -299,8 +299,8 @@ def _operand_value(trace: Trace, operand: Any) -> Value:
     if isinstance(operand, Either):
         raise UnsupportedError("A value that may be None is used as a number.", "test it with `is not None` first.")
     value = trace.lift(operand)
-    if value.type.tracking is Tracking.GRADIENT and not grad_enabled():
-        return trace.emit(detach, [value], {"tracking": Tracking.TENSOR})[0]
+    if not grad_enabled() and trace.may_need_gradient(value):
+        return trace.emit(detach, [value], {"tracking": min(value.type.tracking, Tracking.TENSOR)})[0]
     return value
 
 
