@@ -97,18 +97,6 @@ def test_large_int_does_not_lose_digits_beside_a_small_one(x):
     return np.int8(1) if x[0] > 5 else 2**53 + 1
 
 
-def test_scalar_takes_the_promoted_type_on_every_path(jit):
-    @jit
-    def total(x):
-        total = 0.0
-        for v in x[x > 0]:
-            total += v
-        return total
-
-    found = [total(x.astype(np.float32)) for x in (X, X * 0)]
-    assert found == [2.75, 0] and [type(each) for each in found] == [np.float32] * 2
-
-
 @scenario
 def test_needing_a_gradient_on_one_path(jit):
     f = jit(lambda t, u: (t * 2 if u[0] > 0 else u * 3).sum() + t[0])

@@ -20,6 +20,7 @@ from .control.branches import trace_block
 from .control.raising import for_the_user
 from .entry import Capture, Finisher
 from .python import operators
+from .python.unions import as_returned
 from .state.arrays import Traced
 from .state.forms import container_parts
 from .state.trace import Restart, Trace
@@ -86,7 +87,7 @@ def _run(trace: Trace, call: Call) -> tuple[Template, Any]:
         for key, v in call.kwargs.items()
     }
     fn, arguments = outside.fixed(call.fn), _as_given(outside, (tuple(args), kwargs), set())
-    return arguments, trace_block(trace, lambda: operators.call(fn)(*args, **kwargs))
+    return arguments, trace_block(trace, lambda: as_returned(operators.call(fn)(*args, **kwargs)))
 
 
 def _as_given(outside: Outside, value: Any, above: set[int]) -> Template:

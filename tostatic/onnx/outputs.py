@@ -12,7 +12,7 @@ from tostatic_runtime.archive.model import Tree, Variant
 from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE
 from tostatic_runtime.backends.interpreter import run_block
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import REGISTRY, Block, Kind, Program, Value, rename
+from tostatic_runtime.ir import INT, REGISTRY, Block, DType, Kind, Program, Value, promoted, rename
 from tostatic_runtime.ops.conversion import cast
 from tostatic_runtime.ops.effects import certain_failure, check, error_text
 from tostatic_runtime.ops.elementwise import UFUNCS
@@ -119,16 +119,17 @@ class _Flattener:
             self._refuse(choice, "returns a value whose type depends on the path")
         (_, first), *others = found.items()
         for key, value in first.items():
+            dtype = _common_dtype([leaves[key] for leaves in found.values()])
             for k, leaves in others:
-                arms = [functools.partial(self._as_array, arm) for arm in (leaves[key], value)]
+                arms = [functools.partial(self._as_array, arm, dtype) for arm in (leaves[key], value)]
                 (value,) = self.staging.branch(self._compared(np.equal, which, k), *arms)
             yield key, value
 
     def _compared(self, relation: np.ufunc, which: Tree, k: int) -> Value:
         return self.staging.stage(UFUNCS[relation], [self._value(which), k], {})[0]
 
-    def _as_array(self, value: Value) -> list[Value]:
-        return self.staging.stage(cast, [value], {"dtype": value.type.dtype, "kind": Kind.ARRAY})
+    def _as_array(self, value: Value, dtype: DType) -> list[Value]:
+        return self.staging.stage(cast, [value], {"dtype": dtype, "kind": Kind.ARRAY})
 
     def _refuse(self, tree: Tree, what: str, cure: str = _CURE) -> NoReturn:
         makers = (self.program.outputs[part.detail].producer for part in tree.walk() if part.sort == "output")
@@ -141,4 +142,15 @@ def _is_numbers(data: Any) -> bool:
 
 
 def _are_alike(options: Iterable[dict[str, Value]]) -> bool:
-    return len({tuple((key, v.type.dtype, v.type.ndim) for key, v in leaves.items()) for leaves in options}) == 1
+    return len({tuple((key, v.type.ndim) for key, v in leaves.items()) for leaves in options}) == 1
+
+
+def _common_dtype(values: list[Value]) -> DType:
+    """An output has one dtype, which must hold what each path gives. An empty array has no say."""
+    values = [value for value in values if 0 not in value.type.shape] or values
+    dtype = promoted(*(value.type for value in values))
+    if dtype.kind in "iu":
+        numbers = [value.constant for value in values if value.type.kind is Kind.WEAK]
+        if not all(n is not None and np.iinfo(dtype).min <= n <= np.iinfo(dtype).max for n in numbers):
+            return np.promote_types(dtype, INT)
+    return dtype

@@ -13,10 +13,11 @@ from tostatic_runtime.ops.effects import check
 
 from ..joining.joins import Join
 from ..joining.patterns import Roots, Side
+from ..joining.scalars import is_exact_in
 from ..state.arrays import Traced, handle
 from ..state.constants import constant
 from ..state.trace import NOT_THE_USERS, Section, Trace, current
-from ..state.values import Conflict, Either, next_serial
+from ..state.values import Conflict, Either, ScalarUnion, next_serial
 from .raising import stage_raise
 
 Thunk = Callable[[], Any]
@@ -89,11 +90,15 @@ def cases(value: Any, use: Callable[[Any], Any]) -> Any:
     if not isinstance(value, Either):
         return use(value)
 
+    def use_option(k: int) -> Any:
+        option = value.options[k]
+        return cases(option, use) if isinstance(option, ScalarUnion) else use(option)
+
     def among(k: int) -> Any:
         if k == len(value.options) - 1:
-            return use(value.options[k])
+            return use_option(k)
         chosen = as_condition(handle(value.which) == k)
-        return if_(chosen, lambda: use(value.options[k]), lambda: among(k + 1), is_among_cases=True)
+        return if_(chosen, lambda: use_option(k), lambda: among(k + 1), is_among_cases=True)
 
     return among(0)
 
@@ -113,6 +118,10 @@ def each_case(operation: Callable[..., Any]) -> Callable[..., Any]:
 
 def as_condition(value: Any) -> bool | Traced:
     """The truth of a number or an array: a bool if that is known now."""
+    if isinstance(value, ScalarUnion) and is_exact_in(value.promoted.dtype, value):
+        value = value.promoted
+    if isinstance(value, Either):
+        return cases(value, as_condition)  # type: ignore[no-any-return]
     if not isinstance(value, Traced):
         return bool(value)
     if value.ndim:

@@ -65,14 +65,14 @@ class StagedLoop:
                 "The variables of this loop change their structure on every trip.", "keep each to one type."
             )
         trace.loops.update(dict.fromkeys(results, (self.site,)))
-        for carry, value in zip(self.plan.carries, self._build(results), strict=True):
+        for carry, value in zip(self.plan.carries, self._build(results, self.is_sure_to_run), strict=True):
             trace.journal.write(carry.location, value)
 
     def _flatten(self, side: Side, value_of: Callable[[Carry], Any]) -> list[Value]:
         return [flat for c in self.plan.carries for flat in c.pattern.flatten(self.trace, value_of(c), side)]
 
-    def _build(self, values: Sequence[Value]) -> list[Any]:
-        remaining, roots = iter(values), Roots()
+    def _build(self, values: Sequence[Value], follow_a_trip: bool = False) -> list[Any]:
+        remaining, roots = iter(values), Roots(follow_a_trip=follow_a_trip)
         return [carry.pattern.build(remaining, roots) for carry in self.plan.carries]
 
     def _body(self, index: Value, *carried: Value) -> list[Value]:
@@ -87,12 +87,13 @@ class StagedLoop:
         end = Side(trace.block, section.finals)
         if (plan := self._widen(carried, end)).signature != self.plan.signature:
             raise _Widened(plan)
+        self.plan = plan  # which flattens and builds alike, and knows how this trip ends
         return [trace.lift(go), *self._renumber(self._flatten(end, lambda carry: end.read(carry.location)))]
 
     def _widen(self, carried: Sequence[Value], end: Side) -> Plan:
         """The plan that fits the values before the loop, those at the top of a trip, and those at its end."""
         join, top = Join(self.trace, self.start, (self.site, *self.inputs), self.before), Side(Block())
-        join.first_trip_follows = self.before if self.is_sure_to_run else None
+        join.first_trip_follows, join.trip_end = self.before if self.is_sure_to_run else None, end
         shared = len(self.trace.sharing)
         known = {c.location.key: (c.location, v) for c, v in zip(self.plan.carries, self._build(carried), strict=True)}
         carries = []

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.errors import JoinError
-from tostatic_runtime.ir import INT, MAX_INT, Descriptor, Kind, describe, promoted, sizes
+from tostatic_runtime.ir import MAX_INT, Descriptor, Kind, promoted, sizes
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
-from tostatic_runtime.ops.queries import dtype_of
 from tostatic_runtime.ops.symbolic import Staged, Symbolic
 
 from ...convert import is_generated
@@ -23,8 +22,9 @@ from ..state.journal import Entries, Field
 from ..state.storage import MERGED_VIEWS, Storage, storage_of
 from ..state.text import Text, pieces_of
 from ..state.trace import Trace
-from ..state.values import DEAD, MISSING, Conflict, Either, identity, is_primitive
-from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct, Words
+from ..state.values import DEAD, MISSING, Conflict, Either, ScalarUnion, identity, is_primitive
+from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct, Words, has_an_item
+from .scalars import Scalars, descriptor_of, options_of, scalar_type
 from .views import View, operands_of, view_family
 
 Sample = tuple[Any, Side]
@@ -45,6 +45,7 @@ class Join:
         self.trace, self.start, self.blamed, self.before_loop = trace, start, blamed, before_loop
         self.is_among_cases = False  # it joins what one operation gave for each option of an `Either`
         self.first_trip_follows: Side | None = None  # a loop that is sure to run is better off peeling that trip
+        self.trip_end: Side | None = None
         self.sharers: dict[Pattern, set[Storage]] = {}
         self._place = "round this loop" if before_loop else "after this branch"
         self._name, self._depth, self._in_list = "", 0, False
@@ -144,9 +145,7 @@ class Join:
             raise _Mismatch("is nested too deeply, or holds itself")
         if len(objects := self._old_objects(options)) > 1:
             return OneOf(list(objects), list(map(Same, objects.values())), lambda value, side: id(value))
-        families: dict[Hashable, list[Sample]] = defaultdict(list)
-        for option in options:
-            families[family(*option)].append(option)
+        families = _grouped(options, family)
         if len(families) == 1:
             return self._of_family(options)
         members = [samples[0] for samples in families.values()]
@@ -160,7 +159,17 @@ class Join:
             return Words(pieces) if isinstance(pieces, Items) else pieces
         if len(families) > (_MOST_OBJECTS if self.before_loop and not self._in_list else _MOST_OPTIONS):
             raise _Mismatch("takes too many different values that are not numbers")
-        return OneOf(list(families), list(map(self._of_family, families.values())), family)
+        return self._one_of(families, family)
+
+    def _one_of(self, families: dict[Hashable, list[Sample]], family: Family) -> OneOf:
+        pattern = OneOf(list(families), list(map(self._of_family, families.values())), family)
+        pattern.last = self._last_of(dict(enumerate(families.values())))
+        return pattern
+
+    def _last_of(self, groups: dict[Any, list[Sample]]) -> Any:
+        """The key of the one group that a loop's trip ends in, if there is one."""
+        keys = [key for key, samples in groups.items() if any(side is self.trip_end for _, side in samples)]
+        return keys[0] if len(keys) == 1 else None
 
     def _old_objects(self, options: Sequence[Sample]) -> dict[int, Any]:
         """A choice among a few lists or instances that exist already needs no merging: each stays itself."""
@@ -176,12 +185,31 @@ class Join:
         if self.trace.outside.is_pinned(MERGED_VIEWS) and (views := self._views(samples)):
             return views
         if family_of(*samples[0]) == _NUMBER:
-            return self._leaf(samples)
+            return self._numbers(samples)
         if (parts := [side.parts(value) for value, side in samples])[0]:
             return self._container(samples, parts)  # type: ignore[arg-type]
         if self.before_loop and all(side is not self.before_loop for _, side in samples):
             raise _Mismatch(f"is {_sort_of(first)} that each trip makes anew", "make it before the loop.")
         return Same(first)
+
+    def _numbers(self, samples: Sequence[Sample]) -> Pattern:
+        """Or arrays. Only those without axes may differ in type."""
+        if any(type(value) is int and abs(value) > MAX_INT for value, _ in samples):
+            raise _Mismatch("is an int past 64 bits on one path", "make it a float.")
+        if any(isinstance(value, Symbolic) or _has_axes(value) for value, _ in samples):
+            return self._leaf(samples)
+        if len(families := _grouped(samples, _family_by_mutability)) > 1:
+            return self._one_of(families, _family_by_mutability)
+        options = [(option, side) for value, side in samples for option in options_of(value)]
+        types = _grouped(options, lambda option, side: scalar_type(option))
+        if len(types) == 1:
+            return self._leaf(samples)
+        patterns = {key: self._of_family(group) for key, group in types.items()}
+        return Scalars(patterns, self._last_of(types), self._variable, self._in_list)
+
+    @property
+    def _variable(self) -> str:
+        return self._name if self._name.isidentifier() and not is_generated(self._name) else ""
 
     def _views(self, samples: Sequence[Sample]) -> View | None:
         """If all are views of one family."""
@@ -207,6 +235,9 @@ class Join:
             pattern = self._items(
                 form, [(c, side) for (_, children), side in zip(parts, sides, strict=True) for c in children]
             )
+            if isinstance(pattern, Items):
+                empty = [side for (_, children), side in zip(parts, sides, strict=True) if not has_an_item(children)]
+                pattern.is_filled, pattern.ends_filled = not empty, all(side is not self.trip_end for side in empty)
         else:
             raise _Mismatch("has different lengths on different paths")
         if form.is_mutable and form.cls is not Text:
@@ -253,9 +284,7 @@ class Join:
 
     def _leaf(self, samples: Sequence[Sample]) -> Pattern:
         values = [value for value, _ in samples]
-        if any(type(value) is int and abs(value) > MAX_INT for value in values):
-            raise _Mismatch("is an int past 64 bits on one path", "make it a float.")
-        type_ = _common_type(values, [value.type if isinstance(value, Staged) else describe(value) for value in values])
+        type_ = _common_type(list(map(descriptor_of, values)))
         handles = [value for value in values if isinstance(value, Traced)]
         whole = all(not each.steps and each.buffer.identity is not None for each in handles)
         is_state = isinstance(values[0], Symbolic)
@@ -264,16 +293,24 @@ class Join:
             is_state=is_state,
             exact=type_.kind is Kind.ARRAY and whole and not (is_state or self._in_list),
             c_order=all(each.contiguous for each in handles),
-            name=self._name if self._name.isidentifier() and not is_generated(self._name) else "",
+            name=self._variable,
         )
-        shared = [each.buffer.roots for each in handles if each.kind is Kind.ARRAY or len(each.buffer.roots) > 1]
+        shared = [each.buffer.roots for each in handles if each.kind is Kind.ARRAY]
         if shared or leaf.exact:
             self.sharers[leaf] = set().union(*shared)
         return leaf
 
 
 def _options(samples: Sequence[Sample]) -> list[Sample]:
-    return [(option, side) for v, side in samples for option in (v.options if isinstance(v, Either) else [v])]
+    """A union of scalars stays whole, as one number."""
+    return [(option, side) for v, side in samples for option in (v.options if type(v) is Either else [v])]
+
+
+def _grouped(samples: Sequence[Sample], family: Family) -> dict[Any, list[Sample]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[family(*sample)].append(sample)
+    return groups
 
 
 def _is_built_up(sample: Sample) -> bool:
@@ -290,28 +327,42 @@ def _key_of(row: tuple[Any, Any], side: Side) -> Hashable:
 
 def family_of(value: Any, side: Side) -> Any:
     """Values of one family can merge into one."""
-    if isinstance(value, Staged | np.ndarray | np.number | np.bool) or type(value) in WEAK_DTYPES:
+    if isinstance(value, Staged | ScalarUnion | np.ndarray | np.number | np.bool) or type(value) in WEAK_DTYPES:
         return _NUMBER
     parts = side.parts(value)
     if parts is None:
         return identity(value)
-    return parts[0].identity() if parts[0].cls is Text else parts[0].cls
+    form, children = parts
+    if form.cls is Text:  # each field is formatted from one type
+        return form.identity(), *(scalar_type(x) for x in children if isinstance(x, Traced) and not x.ndim)
+    return form.cls
 
 
 def _family_by_rank(value: Any, side: Side) -> Hashable:
     family = family_of(value, side)
-    return _ARRAY if family == _NUMBER and type(value) not in WEAK_DTYPES and value.ndim else family
+    return _ARRAY if family == _NUMBER and _has_axes(value) else family
 
 
 def _family_by_type(value: Any, side: Side) -> Hashable:
     family = _family_by_rank(value, side)
     if family == _NUMBER:
-        return _NUMBER, dtype_of(value).kind == "c"
+        return _family_by_mutability(value, side)
     return (value.dtype, value.ndim) if family == _ARRAY else family
 
 
+def _has_axes(number: Any) -> bool:
+    return type(number) not in (*WEAK_DTYPES, ScalarUnion) and bool(number.ndim)
+
+
+def _family_by_mutability(number: Any, side: Side) -> Hashable:
+    """An array without axes can be written to, so it stays apart from scalars."""
+    is_array = isinstance(number, np.ndarray) or (isinstance(number, Staged) and number.kind is Kind.ARRAY)
+    return (number.dtype, 0) if is_array else _NUMBER
+
+
 def _has_several_numbers(either: Either, side: Side) -> bool:
-    return sum(family_of(option, side) == _NUMBER for option in either.options) > 1
+    numbers = [option for option in either.options if family_of(option, side) == _NUMBER]
+    return len(numbers) > 1 and any(map(_has_axes, numbers))
 
 
 def _is_data(value: Any, side: Side) -> bool:
@@ -329,7 +380,7 @@ def _conflict_in(value: Any, side: Side) -> Conflict | None:
     return value if isinstance(value, Conflict) else None
 
 
-def _common_type(values: Sequence[Any], types: Sequence[Descriptor]) -> Descriptor:
+def _common_type(types: Sequence[Descriptor]) -> Descriptor:
     first = types[0]
     for other in types:
         if other.ndim != first.ndim:
@@ -342,14 +393,9 @@ def _common_type(values: Sequence[Any], types: Sequence[Descriptor]) -> Descript
         dims = zip(*(type.shape for type in types), strict=True)
         shape = tuple(d[0] if isinstance(d[0], int) and len(set(d)) == 1 else sizes.RAGGED for d in dims)
         return Descriptor(Kind.ARRAY, first.dtype, shape)
-    if all(type.kind is Kind.WEAK for type in types):
-        return Descriptor(Kind.WEAK, np.result_type(*(type.dtype for type in types)))
-    dtype = promoted(*types)
-    if dtype.kind in "iu" and any(
-        type(v) is int and not np.iinfo(dtype).min <= v <= np.iinfo(dtype).max for v in values
-    ):
-        dtype = np.result_type(dtype, INT)
-    return Descriptor(Kind.ARRAY if all(type.kind is Kind.ARRAY for type in types) else Kind.SCALAR, dtype)
+    if all((type.kind, type.dtype) == (first.kind, first.dtype) for type in types):
+        return Descriptor(first.kind, first.dtype)
+    return Descriptor(Kind.SCALAR, promoted(*types))  # the integers of views, which only index
 
 
 def _spelled(type: Descriptor) -> str:
@@ -360,6 +406,6 @@ def _spelled(type: Descriptor) -> str:
 
 
 def _sort_of(value: Any) -> str:
-    if isinstance(value, Staged):
-        return _spelled(value.type)
+    if isinstance(value, Staged | ScalarUnion):
+        return _spelled(descriptor_of(value))
     return "a str" if isinstance(value, Text) else f"a {type(value).__name__}"

@@ -26,7 +26,7 @@ from ..state.journal import Field, Location, Writes
 from ..state.storage import ObjectStorage, Storage
 from ..state.text import Text, joined, pieces_of
 from ..state.trace import Trace, current
-from ..state.values import DEAD, Conflict, Either, identity
+from ..state.values import DEAD, Conflict, Either, ScalarUnion, identity
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,11 @@ class Side:
 class Roots:
     """Tells each part of a value that is being built what else it may be."""
 
-    def __init__(self, for_all: Iterable[Storage] | None = None, *, keeps_stacks: bool = False) -> None:
+    def __init__(
+        self, for_all: Iterable[Storage] | None = None, *, keeps_stacks: bool = False, follow_a_trip: bool = False
+    ) -> None:
         self.for_all, self.keeps_stacks = for_all, keeps_stacks
+        self.follow_a_trip = follow_a_trip  # the values come from a loop that is sure to have run
         self._between: dict[frozenset[Pattern], Storage] = {}
 
     def of(self, pattern: Pattern) -> list[Storage]:
@@ -74,6 +77,10 @@ class Pattern:
         """Equal for two patterns that flatten and build alike."""
         return type(self), *(child.signature() for child in self.children)
 
+    def layout(self) -> Hashable:
+        """What decides its own columns in a tensor array. Sizes do not: a column takes items of any."""
+        return type(self), len(self.children)
+
     def flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         """Adds nodes to the open block, which is that of `side`."""
         if value is DEAD:
@@ -81,11 +88,9 @@ class Pattern:
         if isinstance(self, Same):
             return []
         value = trace.outside.resolved(value)
-        return (
-            self._flatten_among(trace, value, 0, side)
-            if isinstance(value, Either)
-            else self._flatten(trace, value, side)
-        )
+        if isinstance(value, Either) and not isinstance(value, ScalarUnion):
+            return self._flatten_among(trace, value, 0, side)
+        return self._flatten(trace, value, side)
 
     def _flatten_among(self, trace: Trace, either: Either, k: int, side: Side) -> list[Value]:
         """The row of whichever option it is, from the kth on."""
@@ -131,6 +136,9 @@ class Same(Pattern):
     def signature(self) -> Hashable:
         return Conflict if isinstance(self.value, Conflict) else identity(self.value)
 
+    def layout(self) -> Hashable:
+        return self.signature()
+
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         return self.value
 
@@ -146,6 +154,9 @@ class Leaf(Pattern):
 
     def signature(self) -> Hashable:
         return self.type, self.exact, self.c_order
+
+    def layout(self) -> Hashable:
+        return self.type.kind, self.type.dtype, self.type.ndim
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         if isinstance(value, Traced):
@@ -205,6 +216,8 @@ def _made(form: Form, children: Sequence[Any], roots: Sequence[Storage]) -> Any:
 class OneOf(Pattern):
     """Values of different families, such as None and an array."""
 
+    last: int | None = None  # the one family that they are of at the end of a loop's trip, if there is one
+
     def __init__(self, families: Sequence[Hashable], children: Sequence[Pattern], family_of: Any) -> None:
         self.families, self.children, self._family_of = families, children, family_of
 
@@ -217,13 +230,15 @@ class OneOf(Pattern):
         return [trace.const(which), *itertools.chain.from_iterable(rows)]
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
-        return Either(next(values), [child.build(values, roots) for child in self.children])
+        either = Either(next(values), [child.build(values, roots) for child in self.children])
+        return either.options[self.last] if roots.follow_a_trip and self.last is not None else either
 
 
 class Run(Storage):
     """Stands, inside a real list or tuple, for a run-time number of items: a tensor array for each leaf."""
 
     is_stacked = False  # its columns are arrays, as those of an inner run are on their way out of the program
+    is_filled = False  # it is known to have an item
 
     def __init__(self, item: Pattern, length: Value, columns: Sequence[Value], roots: Iterable[Storage]) -> None:
         super().__init__(roots)
@@ -258,8 +273,15 @@ class Run(Storage):
     __array__ = __float__ = __index__ = __str__ = __repr__ = __lt__ = __gt__ = __add__ = __radd__ = refuse
 
 
+def has_an_item(elements: Iterable[Any]) -> bool:
+    """Whether that is known of a sequence with these elements."""
+    return any(not isinstance(element, Run) or element.is_filled for element in elements)
+
+
 class Items(Pattern):
     """A list or a tuple whose length differs between the paths."""
+
+    is_filled = ends_filled = False  # it has an item on every path; at the end of a loop's trip
 
     def __init__(self, form: Form, item: Pattern) -> None:
         self.form, self.item, self.held = form, item, Pattern()  # `held` is what the items may share memory with
@@ -268,7 +290,10 @@ class Items(Pattern):
         return [weak(INT), *(type.but(kind=Kind.LIST, item_kind=type.kind) for type in self.item.types())]
 
     def signature(self) -> Hashable:
-        return self.form.identity(), self.item.signature()
+        return self.form.identity(), self.item.signature(), self.is_filled
+
+    def layout(self) -> Hashable:
+        return _layout(self.item)
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         parts = side.parts(value)
@@ -298,7 +323,9 @@ class Items(Pattern):
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         length, *columns = itertools.islice(values, len(self.types()))
-        return _made(self.form, [Run(self.item, length, columns, roots.of(self.held))], roots.of(self))
+        run = Run(self.item, length, columns, roots.of(self.held))
+        run.is_filled = self.is_filled or (roots.follow_a_trip and self.ends_filled)
+        return _made(self.form, [run], roots.of(self))
 
 
 class Words(Pattern):
@@ -347,14 +374,5 @@ class InnerItems(Items):
         return plain.build(iter([length.value, *(column.value for column in columns)]), roots)
 
 
-def _layout(pattern: Pattern) -> list[Hashable]:
-    """What decides the columns of a tensor array. Sizes do not: a column takes items of any."""
-
-    def key(part: Pattern) -> Any:
-        if isinstance(part, Leaf):
-            return part.type.kind, part.type.dtype, part.type.ndim
-        if isinstance(part, Items):
-            return _layout(part.item)
-        return part.signature() if isinstance(part, Same) else (type(part), len(part.children))
-
-    return list(map(key, pattern.walk()))
+def _layout(pattern: Pattern) -> Hashable:
+    return tuple(part.layout() for part in pattern.walk())

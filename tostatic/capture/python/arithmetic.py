@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -22,10 +23,10 @@ from ..state.journal import CONTAINERS, SEQUENCES
 from ..state.storage import new, storage_of, will_write
 from ..state.text import Text
 from ..state.trace import current
-from ..state.values import has_own_equality
-from . import calls, items, printing, sequences, tables
+from ..state.values import ScalarUnion, has_own_equality
+from . import calls, items, printing, sequences, tables, unions
 from .iteration import Cursor, Generator, Indexed, negation
-from .numpy_calls import as_operand, holds_traced
+from .operands import call_on_operands, holds_traced
 from .prelude import basics
 from .provenance import adopted, holds_instance, refuse_if_outer, will_use
 
@@ -36,8 +37,12 @@ BINARY_OPERATORS = [*_MIRRORED, *_ARITHMETIC, *(f"i{name.rstrip('_')}" for name 
 UNARY_OPERATORS = ["neg", "pos", "invert"]
 
 
-@each_case
 def truth(value: Any) -> bool | Traced:
+    return as_condition(value) if isinstance(value, bool | Traced | ScalarUnion) else _truth_of_object(value)
+
+
+@each_case
+def _truth_of_object(value: Any) -> bool | Traced:
     if isinstance(value, bool | Traced):
         return as_condition(value)
     if method := calls.special_method(value, "__bool__") or calls.special_method(value, "__len__"):
@@ -58,7 +63,6 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
     plain = stem[1:] if in_place else stem
     reflected = _MIRRORED.get(plain, f"r{plain}")
 
-    @each_case
     def apply(a: Any, b: Any) -> Any:
         if type(a) in (int, float) and type(b) in (int, float):
             return function(a, b)
@@ -74,7 +78,7 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
             return _on_arrays(function, a, b, in_place)
         return _on_objects(function, plain, a, b, in_place)
 
-    return apply
+    return unions.operator_on_cases(plain, apply)
 
 
 def _is_array_operation(a: Any, b: Any, name: str) -> bool:
@@ -90,11 +94,13 @@ def _is_array_operation(a: Any, b: Any, name: str) -> bool:
 def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
     if in_place and isinstance(a, SEQUENCES):
         return _on_objects(function, function.__name__[1:], a, b, in_place)
-    if in_place and isinstance(a, Traced) and a.kind is Kind.SCALAR and len(a.buffer.roots) > 1:
-        a.buffer.invalidate_others(current())  # on some paths it is a 0-d array, which this would write to
     if not holds_traced([a, b]):
         return adopted(function(a, b))
-    a, b = (handle(current().lift(x)) if isinstance(x, np.ndarray) else as_operand(x) for x in (a, b))
+    operands = [handle(current().lift(x)) if isinstance(x, np.ndarray) else x for x in (a, b)]
+    return call_on_operands(functools.partial(_on_operands, function, in_place), operands, {})
+
+
+def _on_operands(function: Any, in_place: bool, a: Any, b: Any) -> Any:
     if function in (operator.pow, operator.ipow) and kind_of(a) is kind_of(b) is Kind.WEAK:
         # The type of a Python power depends on signs, so a number that has merely varied must keep to one.
         is_delicate = [x.value for x in (a, b) if isinstance(x, Traced) and not (x is a and type(b) is int)]
@@ -158,12 +164,11 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
 
 
 def unary(name: str) -> Callable[[Any], Any]:
-    @each_case
     def apply(value: Any) -> Any:
         method = calls.special_method(value, f"__{name}__")
         return method() if method else adopted(getattr(operator, name)(value))
 
-    return apply
+    return unions.operator_on_cases(name, apply)
 
 
 @each_case
@@ -192,7 +197,7 @@ def in_(item: Any, container: Any) -> Any:
     if method := calls.special_method(container, "__contains__"):
         return truth(method(item))
     if isinstance(container, Traced):
-        return truth(ops.call_numpy(np.any, (container == as_operand(item),), {}))
+        return truth(call_on_operands(lambda wanted: ops.call_numpy(np.any, (container == wanted,), {}), [item], {}))
     sequences.check_readable(container)
     if sequences.is_sequence(container) and holds_instance([item, container]):
         return truth(calls.invoke(basics.contains, container, item))

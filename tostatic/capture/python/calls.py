@@ -25,8 +25,8 @@ from ..state.constants import require_constant
 from ..state.journal import CONTAINERS
 from ..state.trace import current
 from ..state.values import Conflict, Either, is_primitive
-from . import attributes, functions, gradients, items, numpy_calls, printing, sequences
-from .draws import random_call
+from . import attributes, functions, gradients, items, numpy_calls, operands, printing, sequences
+from .draws import Draw, random_call
 from .provenance import adopted, is_convertible, is_library, is_outer_data, refuse_if_outer, will_use
 from .replacements import replacement_for
 
@@ -46,8 +46,10 @@ def invoke(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         return cases(fn, lambda option: invoke(option, *args, **kwargs))
     if isinstance(fn, FunctionType) and is_converted(fn.__code__):
         return functions.call_converted(fn, args, kwargs)
-    if replacement := replacement_for(fn) or random_call(fn):
+    if replacement := replacement_for(fn):
         return replacement(*args, **kwargs)
+    if draw := fn if isinstance(fn, Draw) else random_call(fn):
+        return operands.call_by_case(draw, *args, **kwargs)
     if is_convertible(fn):
         return functions.call_converted(functions.converted(fn), args, kwargs)
     if isinstance(fn, MethodType) and (
@@ -115,7 +117,7 @@ def _call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     if isinstance(owner, str):
         return printing.call_string_method(owner, name, args, kwargs)
     if isinstance(owner, Traced) or module == "tostatic_runtime":
-        return numpy_calls.call_on_operands(fn, args, kwargs)
+        return operands.call_on_operands(fn, args, kwargs)
     if module == "tostatic":
         return adopted(fn(*args, **kwargs))
     if module in numpy_calls.MODULES and not is_outer_data(owner):

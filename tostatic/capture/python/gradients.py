@@ -23,7 +23,7 @@ from ..control.branches import cases, if_, require
 from ..state.arrays import Buffer, Traced, handle
 from ..state.trace import Trace, current
 from ..state.values import Either
-from . import calls, numpy_calls, sequences
+from . import calls, operands, sequences, unions
 from .prelude import basics
 from .provenance import adopted
 
@@ -47,7 +47,7 @@ def _differentiate(
 def _seed(output: Traced, given: Any) -> Traced:
     if given is None:
         return ops.call_numpy(np.ones, (output.shape, output.dtype), {})  # type: ignore[no-any-return]
-    seed = ops.call_numpy(np.asarray, (numpy_calls.as_operand(given), output.dtype), {})
+    seed = ops.call_numpy(np.asarray, (operands.as_operand(given), output.dtype), {})
     if seed.ndim != output.ndim:
         raise GradientError(f"The given gradient is {seed.type}, but its Tensor is {output.type}.")
     return seed.reshape(output.shape)  # type: ignore[no-any-return]
@@ -62,14 +62,17 @@ def as_tensor(value: Any, like: Any, keep_history: bool, tracking: Tracking = Tr
 def value_and_grad(spec: ValueAndGrad, /, *args: Any, **kwargs: Any) -> Any:
     trace, positions = current(), spec.positions(len(args))
     leaves, structure = optree.tree_flatten(tuple(args[k] for k in positions))  # type: ignore[arg-type,var-annotated]
+    if any(isinstance(leaf, Either) for leaf in leaves):
+        return operands.call_by_case(value_and_grad, spec, *args, **kwargs)
     given = [_float_operand(leaf) for leaf in leaves]
     inputs = [track(x, tracking=Tracking.GRADIENT) for x in given]
     against, outer = [x.value for x in inputs], grad_enabled()
     replaced = dict(zip(positions, adopted(structure.unflatten(inputs)), strict=True))
     with trace.section(staged=False) as section, grad_mode(True):
         result = calls.invoke(spec.fn, *(replaced.get(k, arg) for k, arg in enumerate(args)), **kwargs)
-        value = spec.value_of(result)
-        returned = [leaf.value for leaf in optree.tree_leaves(result) if isinstance(leaf, Traced)]
+        promoted = operands.map_eithers(unions.as_promoted, result)
+        value = spec.value_of(promoted)
+        returned = [leaf.value for leaf in optree.tree_leaves(promoted) if isinstance(leaf, Traced)]
     nodes = section.block.nodes
     other_history = _has_other_history(section.block, returned, against)
     as_tensors = other_history or any(isinstance(x, Traced) and x.tracking for x in leaves)
@@ -85,7 +88,7 @@ def value_and_grad(spec: ValueAndGrad, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _float_operand(leaf: Any) -> Traced:
-    value = cases(leaf, lambda each: each if isinstance(each, Traced) else handle(current().lift(each)))
+    value = leaf if isinstance(leaf, Traced) else handle(current().lift(leaf))
     if value.dtype.kind not in "fc":
         raise TypeError(f"value_and_grad differentiates floats and arrays of floats, not {value.dtype}")
     return cast(value, dtype=value.dtype, kind=Kind.SCALAR if value.kind is Kind.WEAK else value.kind)  # type: ignore[no-any-return]

@@ -11,7 +11,6 @@ import numpy as np
 
 from tostatic_runtime import ops
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ops.compositions.basics import as_size
 
 from ..boundary.guards import Unread
 from ..control.branches import cases, each_case
@@ -22,9 +21,9 @@ from ..state.storage import new, will_write
 from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING, Conflict, Either
-from . import calls, sequences, tables
+from . import calls, sequences, tables, unions
 from .iteration import StagedRange, greater, list_of
-from .numpy_calls import as_operand, holds_traced
+from .operands import as_operand, holds_traced, map_eithers, nested_cases
 from .prelude import basics, searching
 from .provenance import adopted, holds_instance, refuse_if_outer, will_use
 
@@ -45,18 +44,25 @@ def load_item(holder: Any, key: Any, *, peek: bool = False) -> Any:
     outside = current().outside
     if peek and (found := outside.shadows.peek_item(holder, key)):
         return found
-    return _load(outside.resolved(holder), key)
+    holder = outside.resolved(holder)
+    return _load(holder, _as_key(holder, key))
+
+
+def _as_key(holder: Any, key: Any) -> Any:
+    """Integers of different types index alike."""
+    is_indexed = isinstance(holder, Traced | np.ndarray) or sequences.is_sequence(holder)
+    return map_eithers(unions.as_index, key) if is_indexed else key
 
 
 @each_case
 def _load(holder: Any, key: Any) -> Any:
     if isinstance(holder, Traced):
-        item = holder[as_operand(key)]
+        item = nested_cases(as_operand(key), holder.__getitem__)
         if isinstance(item, Traced):
             item.origin = holder, key
         return item
     if isinstance(holder, np.ndarray | np.generic) and holds_traced(key):
-        return ops.call_numpy(operator.getitem, (holder, as_operand(key)), {})
+        return nested_cases(as_operand(key), lambda each: ops.call_numpy(operator.getitem, (holder, each), {}))
     if method := calls.special_method(holder, "__getitem__"):
         return method(key)
     sequences.check_readable(holder)
@@ -70,7 +76,7 @@ def _load(holder: Any, key: Any) -> Any:
     if isinstance(holder, dict):
         return _readable(_dict_item(holder, _known(key)))
     if ops.has_composition(getattr(holder, "__getitem__", None)):  # np.r_ and its kin
-        return adopted(ops.call_numpy(holder.__getitem__, (as_operand(key),), {}))
+        return nested_cases(as_operand(key), lambda each: adopted(ops.call_numpy(holder.__getitem__, (each,), {})))
     refuse_if_outer(holder, "indexed")
     return adopted((str(holder) if isinstance(holder, Text) else holder)[key])
 
@@ -110,7 +116,7 @@ def _slice(sequence: Any, key: slice) -> Any:
     def clamped(bound: Any, default: Any) -> Any:
         if bound is None:
             return default
-        bound = as_size(bound)
+        bound = unions.as_integer(bound)
         return -greater(-greater(bound + count * (bound < 0), low), -high)
 
     start, stop = clamped(key.start, low if step > 0 else high), clamped(key.stop, high if step > 0 else low)
@@ -120,7 +126,7 @@ def _slice(sequence: Any, key: slice) -> Any:
 
 def store_item(holder: Any, key: Any, value: Any) -> None:
     """MISSING deletes it."""
-    cases(holder, lambda each: cases(key, lambda index: _store(each, index, value)))
+    cases(holder, lambda each: cases(_as_key(each, key), lambda index: _store(each, index, value)))
 
 
 def _store(holder: Any, key: Any, value: Any) -> None:
@@ -128,7 +134,7 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         origin = getattr(value, "origin", None)
         # After `a[i] += b` the view has been written through, and assigning it to itself changes nothing.
         if not (origin and origin[0] is holder and origin[1] is key and value.buffer is holder.buffer):
-            holder[as_operand(key)] = as_operand(value)
+            _store_operand(holder, key, unions.for_elements_of(holder.dtype, value))
     elif method := calls.special_method(holder, "__delitem__" if value is MISSING else "__setitem__"):
         method(*([key] if value is MISSING else [key, value]))
     elif isinstance(holder, CONTAINERS):
@@ -138,7 +144,11 @@ def _store(holder: Any, key: Any, value: Any) -> None:
     else:
         refuse_if_outer(holder, "written to")
         will_use(holder)
-        holder[as_operand(key)] = as_operand(value)
+        _store_operand(holder, key, value)
+
+
+def _store_operand(holder: Any, key: Any, value: Any) -> None:
+    nested_cases((as_operand(key), as_operand(value)), lambda pair: operator.setitem(holder, *pair))
 
 
 def _store_in_container(holder: Any, key: Any, value: Any) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import MAX_INT
-from tostatic_runtime.ops.compositions.basics import as_size
 
 from ..control.branches import cases, each_case, require
 from ..joining.patterns import Run
@@ -26,6 +25,7 @@ from .iteration import Cursor, Generator, Indexed, StagedRange, combined, greate
 from .prelude import basics
 from .provenance import adopted
 from .replacements import replaces
+from .unions import as_integer
 
 
 def _each_iterable(make: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,22 +42,22 @@ def _rows_of_either(value: Any) -> Any:
 
 
 @replaces(range)
-@each_case
 def _range(*bounds: Any) -> Any:
-    numbers = list(map(as_size, bounds))
+    numbers = list(map(as_integer, bounds))
     known = [constant(current(), n.value) if isinstance(n, Traced) else n for n in numbers]
     return StagedRange(*numbers) if any(n is None for n in known) else range(*known)
 
 
-@replaces(enumerate)
+replaces(enumerate)(lambda iterable, start=0: _enumerate(iterable, as_integer(start)))
+
+
 @_each_iterable
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
+def _enumerate(iterable: Any, start: Any) -> Any:
     if isinstance(iterable, Generator):
         return calls.invoke(basics.numbered, iterable, start)
     if (source := indexed(iterable)) is None:
         return adopted(enumerate(python_iter(iterable), start))
-    first = as_size(start)
-    return combined([source], lambda k: (k if (first == 0) is True else k + first, source.at(k)))
+    return combined([source], lambda k: (k if (start == 0) is True else k + start, source.at(k)))
 
 
 @replaces(zip)

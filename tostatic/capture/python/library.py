@@ -33,9 +33,9 @@ from ..state.storage import new
 from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING
-from . import arithmetic, calls, copying, gradients, items, printing, sequences, tables, tensors
+from . import arithmetic, calls, copying, gradients, items, printing, sequences, tables, tensors, unions
 from .iteration import Indexed, list_of, negation
-from .numpy_calls import holds_traced
+from .operands import call_by_case, holds_traced
 from .prelude import basics, callbacks, searching
 from .provenance import adopted, refuse_if_outer
 from .replacements import replaces
@@ -98,7 +98,7 @@ replaces(functools.partial)(functools.partial)
 replaces(value_and_grad)(value_and_grad)
 replaces(grad)(lambda *args, **kwargs: gradients.grad(*args, **kwargs))
 replaces(Parameter)(lambda *args, **kwargs: tensors.parameter(*args, **kwargs))
-replaces(to_tensor, Tensor)(lambda *args, **kwargs: tensors.to_tensor(*args, **kwargs))
+replaces(to_tensor, Tensor)(lambda *args, **kwargs: call_by_case(tensors.to_tensor, *args, **kwargs))
 for _effect in (warnings.warn, *(getattr(logging, name) for name in calls.LOG_METHODS)):
     replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
 
@@ -122,7 +122,12 @@ def _number_function(function: Any, special: str) -> None:
         known = constant(current(), result.value) if isinstance(result, Traced) and result.kind is Kind.WEAK else None
         return result if known is None or result.tracking else known
 
-    replaces(function)(apply)
+    if function is abs:
+        replaces(function)(unions.operator_on_cases("abs", apply))
+    elif function in (int, float, complex):
+        replaces(function)(lambda *args, **kwargs: apply(*map(unions.by_value, args), **kwargs))
+    else:
+        replaces(function)(apply)
 
 
 for _function in (int, float, complex, abs, round, divmod, pow):

@@ -21,7 +21,7 @@ from ..state.arrays import Traced
 from ..state.journal import Variable
 from ..state.storage import new
 from ..state.trace import NOT_THE_USERS, current
-from ..state.values import BEFORE_TRACING, DEAD, MISSING, next_serial
+from ..state.values import BEFORE_TRACING, DEAD, MISSING, ScalarUnion, next_serial
 from . import arithmetic, attributes, calls, items, iterators, library, ordering, reflection, sequences  # noqa: F401
 from .arithmetic import in_, is_, truth
 from .contexts import catching, cleanup, context, mark
@@ -61,11 +61,16 @@ def none_of(*conditions: Any) -> bool | Traced:
 
 
 def and_then(first: Any, rest: Callable[[], Any]) -> Any:
-    return cases(first, lambda value: if_(truth(value), rest, lambda: False if _is_bool(value) else value))
+    return _whole_or_cases(first, lambda value: if_(truth(value), rest, lambda: False if _is_bool(value) else value))
 
 
 def or_else(first: Any, rest: Callable[[], Any]) -> Any:
-    return cases(first, lambda value: if_(truth(value), lambda: True if _is_bool(value) else value, rest))
+    return _whole_or_cases(first, lambda value: if_(truth(value), lambda: True if _is_bool(value) else value, rest))
+
+
+def _whole_or_cases(first: Any, use: Callable[[Any], Any]) -> Any:
+    """A number stays whole, or a chain of tests would be traced once for each combination of their types."""
+    return use(first) if isinstance(first, ScalarUnion) else cases(first, use)
 
 
 def _is_bool(value: Any) -> bool:

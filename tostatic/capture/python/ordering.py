@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from tostatic_runtime import ops
+from tostatic_runtime.ir import Kind, promoted
 
-from ..control.branches import as_condition, require
+from ..control.branches import require
 from ..joining.patterns import Run
+from ..joining.scalars import descriptor_of, is_exact_in, options_of, promoted_of
 from ..state.arrays import Traced
 from ..state.storage import new
 from ..state.values import OMITTED, is_primitive
 from . import calls, tables
 from .iteration import list_of
-from .numpy_calls import as_operand, holds_traced
+from .operands import as_array, holds_traced
 from .prelude import basics, searching
 from .provenance import refuse_if_outer
 from .replacements import replaces
+from .unions import is_scalar
 
 
 def _in_any_order(iterable: Any) -> list[Any]:
@@ -48,29 +51,40 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
         for rank in ranks:
             refuse_if_outer(rank, "compared")
         return new([values[k] for k in sorted(range(len(values)), key=ranks.__getitem__, reverse=reverse)])
-    if not _are_numbers(ranks):
+    columns = _columns(ranks)
+    if not columns or not all(map(_compare_as_one_array, columns)):
         return calls.invoke(basics.picked, values, calls.invoke(searching.sorted_positions, ranks, reverse))
-    keys = ops.call_numpy(np.array, (as_operand(ranks),), {})
-    require(as_condition(~np.any(keys != keys)), ValueError, "a converted function cannot sort by keys that are NaN")
-    order = _stable_order(keys[::-1] if reverse else keys)
-    return calls.invoke(basics.picked, values, keys.shape[0] - 1 - order[::-1] if reverse else order)
+    keys = [as_array(calls.invoke(basics.mapped, functools.partial(_part, k), ranks)) for k in range(len(columns))]
+    for each in keys:
+        require(~np.any(each != each), ValueError, "a converted function cannot sort by keys that are NaN")
+    order = _stable_order([each[::-1] for each in keys] if reverse else keys)
+    return calls.invoke(basics.picked, values, order.shape[0] - 1 - order[::-1] if reverse else order)
 
 
-def _are_numbers(ranks: list[Any]) -> bool:
-    """Or tuples of them, all of one length."""
+def _columns(ranks: list[Any]) -> list[tuple[Any, ...]]:
+    """The first parts of the ranks, their second parts, and so on. Empty if they differ in length."""
     samples = [rank.at(0) if isinstance(rank, Run) else rank for rank in ranks]
     rows = [sample if isinstance(sample, tuple) else (sample,) for sample in samples]
-    is_number = (
-        isinstance(x, int | float | np.number) or (isinstance(x, Traced) and not x.ndim) for row in rows for x in row
-    )
-    return len(set(map(len, rows))) == 1 and all(is_number)
+    return list(zip(*rows, strict=True)) if len(set(map(len, rows))) == 1 else []
 
 
-def _stable_order(keys: Any) -> Any:
-    """Of numbers, or of rows that stand for tuples."""
-    if keys.ndim == 1:
-        return np.argsort(keys, kind="stable")
-    order = np.argsort(keys[:, -1], kind="stable")
-    for column in reversed(range(keys.shape[1] - 1)):
-        order = order[np.argsort(keys[order, column], kind="stable")]
+def _part(k: int, rank: Any) -> Any:
+    return promoted_of(rank[k] if isinstance(rank, tuple) else rank)
+
+
+def _compare_as_one_array(column: tuple[Any, ...]) -> bool:
+    """Whether they are numbers that neither an array of them nor a comparison of two would round."""
+    if not all(map(is_scalar, column)):
+        return False
+    types = [descriptor_of(option) for number in column for option in options_of(number)]
+    dtype = promoted(*set(types))
+    floats = {type.dtype for type in types if type.kind is not Kind.WEAK and type.dtype.kind == "f"}
+    return floats <= {dtype} and all(is_exact_in(dtype, number) for number in column)
+
+
+def _stable_order(keys: list[Any]) -> Any:
+    """By the first of the arrays, then by the second, and so on."""
+    order = np.argsort(keys[-1], kind="stable")
+    for each in reversed(keys[:-1]):
+        order = order[np.argsort(each[order], kind="stable")]
     return order

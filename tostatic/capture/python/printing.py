@@ -10,21 +10,23 @@ from collections.abc import Callable, Mapping, Sequence
 from string import Formatter
 from typing import Any
 
-from tostatic_runtime.ir import BOOL, OBJECT, weak
+from tostatic_runtime.ir import BOOL, FLOAT, OBJECT, weak
 from tostatic_runtime.ops.effects import formatted, print_
 
 from ..boundary.host import call_on_host, text_operands
 from ..control.branches import cases
 from ..joining.patterns import Run
+from ..joining.scalars import in_type
 from ..state.arrays import Traced, handle
 from ..state.forms import container_parts
 from ..state.text import Deferred, Text, concatenate, traced_field
 from ..state.trace import current
-from ..state.values import Conflict, Either, Opaque
+from ..state.values import Conflict, Either, Opaque, ScalarUnion
 from . import calls, sequences, tables
 from .iteration import list_of
-from .numpy_calls import holds_traced
+from .operands import holds_traced
 from .provenance import adopted
+from .unions import by_value
 
 _GIVE_TEXT = {"join", "upper", "lower", "title", "capitalize", "strip", "lstrip", "rstrip", "replace", "zfill"}
 _GIVE_TEXT |= {"ljust", "rjust", "center", "removeprefix", "removesuffix"}
@@ -33,7 +35,16 @@ _BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), d
 
 def field(value: Any, conversion: str = "", spec: Any = "") -> Any:
     """One `{value!conversion:spec}` of an f-string."""
-    return cases(value, lambda each: _field(each, conversion, str(spec)))
+    return cases(_formatted_alike(value, conversion, str(spec)), lambda each: _field(each, conversion, str(spec)))
+
+
+def _formatted_alike(value: Any, conversion: str, spec: str) -> Any:
+    """A union of real numbers as one, if all of them give the same text."""
+    if not isinstance(value, ScalarUnion) or value.promoted.dtype.kind not in "iuf":
+        return value
+    if conversion in ("", "%") and spec.endswith(tuple("eEfFgG%")):
+        return handle(in_type(value, FLOAT))
+    return value if conversion in ("r", "a") else by_value(value)
 
 
 def _field(value: Any, conversion: str, spec: str) -> Any:
@@ -174,7 +185,7 @@ def percent_format(layout: str, values: Any) -> Any:
         if spec in ("s", "r", "a"):
             pieces[k] = field(value, spec, "")
         else:
-            pieces[k] = cases(value, functools.partial(_percent_field, f"%{spec}"))
+            pieces[k] = cases(_formatted_alike(value, "%", spec), functools.partial(_percent_field, f"%{spec}"))
     if remaining and not isinstance(values, Mapping):
         raise TypeError("not all arguments converted during string formatting")
     return text(*pieces)

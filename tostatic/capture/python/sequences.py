@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.errors import JoinError
-from tostatic_runtime.ops.compositions.basics import as_size
 from tostatic_runtime.ops.effects import check
 from tostatic_runtime.ops.lists import list_drop, list_get, list_put
 from tostatic_runtime.ops.symbolic import Symbolic
 
 from ..control.branches import as_condition, if_, require
 from ..joining.joins import Join
-from ..joining.patterns import Items, Leaf, Roots, Run, Same, Side
+from ..joining.patterns import Items, Leaf, Roots, Run, Same, Side, has_an_item
+from ..joining.scalars import Scalars, has_one_dtype
 from ..state.arrays import Traced, handle
 from ..state.forms import Rows
 from ..state.journal import CONTAINERS, SEQUENCES, Contents
 from ..state.storage import new, will_write
 from ..state.trace import current
-from ..state.values import Conflict, is_primitive, next_serial
+from ..state.values import Conflict, next_serial
+from .unions import as_integer
 
 _FEW = 8
 _MOST = 2**40  # items, whose pointers alone take 8 TB
@@ -36,6 +37,11 @@ def is_sequence(value: Any) -> bool:
 
 def has_run(value: Any) -> bool:
     return current().has_runs and is_sequence(value) and any(isinstance(element, Run) for element in value)
+
+
+def may_be_empty(value: Any) -> bool:
+    """Whether it is a sequence of run-time length that is not known to have an item."""
+    return has_run(value) and not has_an_item(value)
 
 
 def is_long_table(sequence: Any) -> bool:
@@ -75,7 +81,7 @@ def length(sequence: Any) -> Any:
 def require_room(sequence: Any, count: Traced) -> None:
     """For `sequence * count`, which a program builds item by item, where Python asks for all the memory at once."""
     trace = current()
-    if sequence and not has_run(sequence) and isinstance(fits := as_size(count) <= _MOST // len(sequence), Traced):
+    if sequence and not has_run(sequence) and isinstance(fits := as_integer(count) <= _MOST // len(sequence), Traced):
         # Not through `emit`: like any other allocation, it is no reason to refuse a `try` around it.
         trace.append(check, [fits.value], {"error": MemoryError, "message": None})
 
@@ -120,14 +126,12 @@ def _plain_position(sequence: Any, index: Any) -> bool:
 
 
 def get_item(sequence: Any, index: Any) -> Any:
-    index = as_size(index)
+    index = as_integer(index)
     if _plain_position(sequence, index):
         return sequence[index]
     position = _position(sequence, index, f"{type(sequence).__name__} index out of range")
     if not sequence:
         raise IndexError(f"{type(sequence).__name__} index out of range")
-    if isinstance(index, Traced) and len({type(x) for x in sequence if is_primitive(x)}) > 1:
-        current().outside.inputs.keep_constant(index.value)  # rather than promote the items to one type
     if is_long_table(sequence):
         table = handle(current().lift(np.array(sequence)))
         return table[position] if isinstance(sequence[0], np.generic) else table[position].item()
@@ -173,7 +177,7 @@ def append(sequence: Any, value: Any) -> None:
 
 
 def set_item(sequence: Any, index: Any, value: Any) -> None:
-    index, trace = as_size(index), current()
+    index, trace = as_integer(index), current()
     if _plain_position(sequence, index):
         will_write(sequence)
         sequence[index] = value
@@ -187,7 +191,7 @@ def set_item(sequence: Any, index: Any, value: Any) -> None:
 
 
 def pop(sequence: Any, index: Any = -1) -> Any:
-    index, trace = as_size(index), current()
+    index, trace = as_integer(index), current()
     if _plain_position(sequence, index):
         value = sequence[index] if sequence else sequence.pop()
         will_write(sequence)
@@ -209,7 +213,8 @@ def pop(sequence: Any, index: Any = -1) -> Any:
     return value
 
 
-def column_of(sequence: Any) -> Traced | None:
-    """The tensor array of a sequence of arrays or numbers."""
-    run = packed(sequence)
+def column_of(run: Run) -> Traced | None:
+    """The tensor array of a run of arrays or numbers of one dtype."""
+    if isinstance(run.item, Scalars):
+        return handle(run.columns[1]) if has_one_dtype(run.at(0)) else None
     return handle(run.columns[0]) if isinstance(run.item, Leaf) else None

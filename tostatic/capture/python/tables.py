@@ -18,7 +18,7 @@ from ..state.forms import Rows, container_parts, table_parts
 from ..state.journal import Contents, Entries
 from ..state.storage import new, will_write
 from ..state.trace import current
-from ..state.values import OMITTED
+from ..state.values import OMITTED, ScalarUnion
 from . import calls, sequences
 from .prelude import tables as plain
 
@@ -30,7 +30,7 @@ def is_table(holder: Any) -> bool:
 def is_run_time_key(key: Any) -> bool:
     if isinstance(key, tuple):
         return sequences.has_run(key) or any(map(is_run_time_key, key))
-    return (
+    return isinstance(key, ScalarUnion) or (
         isinstance(key, Traced)
         and not key.ndim
         and not key.is_hashed_by_identity

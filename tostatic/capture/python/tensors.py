@@ -21,7 +21,7 @@ from ..control.branches import cases, if_
 from ..state.arrays import Buffer, Traced, handle
 from ..state.journal import Variable
 from ..state.trace import Trace, current
-from . import distributed, gradients, numpy_calls
+from . import distributed, gradients, operands
 from .slots import if_set, native_slot
 
 
@@ -106,7 +106,7 @@ def _run_hook(function: Callable[[Any], Any], gradient: Tensor) -> Any:
 
 
 def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> Traced:
-    array = ops.call_numpy(np.array, (numpy_calls.as_operand(data), dtype), {})
+    array = ops.call_numpy(np.array, (operands.as_operand(data), dtype), {})
     tensor: Traced = detach(array, tracking=Tracking.TENSOR)
     tensor = tensor if device is None else tensor.to(device)
     if not stop_gradient:
@@ -116,7 +116,7 @@ def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, devic
 
 def parameter(*args: Any, **kwargs: Any) -> Any:
     try:
-        return numpy_calls.call_on_operands(Parameter, args, kwargs)
+        return operands.call_on_operands(Parameter, args, kwargs)
     except RunTimeValueError as error:
         raise UnsupportedError(
             "A Parameter cannot be made here from run-time values, such as a layer's random weights.",

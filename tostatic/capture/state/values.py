@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tostatic_runtime.errors import ConversionError, Source
+from tostatic_runtime.errors import ConversionError, RunTimeValueError, Source
 from tostatic_runtime.ir import Value
 
 # Everything made while tracing takes a serial, so that a block can tell what is older than itself.
@@ -64,7 +64,23 @@ class Either:
             values=(self.which,),
         )
 
-    __iter__ = __len__ = __index__ = __float__ = __str__ = __bool__
+    __iter__ = __len__ = __index__ = __float__ = __str__ = __hash__ = __bool__
+
+
+@dataclass(frozen=True, eq=False)
+class ScalarUnion(Either):
+    """Scalars of different types. `promoted` is whichever it is, cast to the type that they would add up in."""
+
+    promoted: Any = field(kw_only=True)
+
+    def __bool__(self) -> NoReturn:
+        raise RunTimeValueError(
+            "Python needs a number whose type is known only when the program runs.",
+            "keep it in NumPy operations, or do this step in `ts.host_call`.",
+            values=(self.which, self.promoted.value),
+        )
+
+    __index__ = __float__ = __complex__ = __str__ = __hash__ = __bool__
 
 
 @dataclass(eq=False)

@@ -200,6 +200,7 @@ def named_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """The sorted axes that a ufunc reduces. It takes an axis of 0 or -1 even where there is none."""
+    require(not isinstance(axis, bool), TypeError, "an integer is required")
     if axis is None or (not ndim and not isinstance(axis, tuple) and operator.index(axis) in (0, -1)):
         return tuple(range(ndim))
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -78,9 +79,28 @@ def _comparison(ufunc: np.ufunc) -> Callable[..., Any]:
             answers = {bool(ufunc(sign, 0)) for sign in _possible_signs(m - n)}
             if len(answers) == 1:
                 return answers.pop()
+        for whole, other in ((a, b), (b, a)):
+            if dtype_of(whole) == INT and dtype_of(other) == FLOAT and _may_round(whole, other):
+                # Python compares exactly. Where the int rounds to the float, what the rounding lost decides.
+                is_tie = weak(np.equal, rounded := as_weak(whole, FLOAT), other)
+                lost = (_lost_in(rounded, whole), 0.0)
+                by_lost = weak(ufunc, *(lost if whole is a else lost[::-1]))
+                return (is_tie & by_lost) | (negation(is_tie) & weak(ufunc, a, b))
         return weak(ufunc, a, b)
 
     return compare
+
+
+def _may_round(whole: Any, other: Any) -> bool:
+    """Whether an int may have no float, and the float that it is compared with may be that large."""
+    return not any((known := constant_of(x)) is not None and not 2**53 <= abs(known) < math.inf for x in (whole, other))
+
+
+def _lost_in(rounded: Any, whole: Any) -> Any:
+    """`whole - rounded`, exactly."""
+    if not isinstance(whole, Operand):
+        return float(whole - int(rounded))
+    return (as_weak(whole & -2048, FLOAT) - rounded) + as_weak(whole & 2047, FLOAT)
 
 
 def _possible_signs(n: sizes.Dim) -> list[int]:

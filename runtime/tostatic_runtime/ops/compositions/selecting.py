@@ -211,6 +211,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 @composes(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    np.sort([], kind=kind, stable=stable)
     x = asarray(a)
     x, axis = on_one_axis(x, None if axis is None else normalize_axis_index(axis, x.ndim))
     return sorting.sort(x, axis=axis)
@@ -237,7 +238,7 @@ def _partition(a: Any, kth: Any, axis: Any = -1) -> Any:
 
 @composes(np.ndarray.sort)
 def _sort_in_place(a: Any, /, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-    store(a, sort(a, operator.index(axis)), fresh=True)
+    store(a, sort(a, operator.index(axis), kind, stable=stable), fresh=True)
 
 
 @composes(np.ndarray.partition)

@@ -1,0 +1,211 @@
+"""Turns Python values into what ops take. An op needs one type, so an operand that may have several is a branch."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime import ops
+from tostatic_runtime.errors import JoinError, UnsupportedError
+from tostatic_runtime.ir import FLOAT, Kind
+from tostatic_runtime.ir.descriptor import WEAK_DTYPES
+from tostatic_runtime.ops.operand import Flat
+
+from ..control.branches import as_condition, cases, if_, require
+from ..joining.patterns import Run
+from ..joining.scalars import descriptor_of, in_type, options_of, promoted_of
+from ..joining.views import merged
+from ..state.arrays import Traced, handle
+from ..state.storage import new
+from ..state.trace import current
+from ..state.values import Conflict, Either, ScalarUnion
+from . import calls, sequences, unions
+from .iteration import StagedRange
+from .prelude import basics
+from .provenance import adopted, refuse_if_outer
+
+_MOST_CASES = 256  # of one call
+_EMPTY_LISTS = "empty lists"  # a choice that capture takes back if it cannot follow both dtypes
+
+
+def holds_traced(value: Any) -> bool:
+    return any(isinstance(leaf, Traced | Run | Either | Conflict | StagedRange | Flat) for leaf in _leaves(value))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, dict):
+        value = list(value.values())
+    if sequences.is_sequence(value):
+        for part in value:
+            yield from _leaves(part)
+    else:
+        yield value
+
+
+def map_eithers(change: Callable[[Either], Any], value: Any) -> Any:
+    """`value` with each `Either` in it changed. Only the containers that hold one are copied."""
+    if isinstance(value, Either):
+        return change(value)
+    if not any(isinstance(leaf, Either) for leaf in _leaves(value)):
+        return value
+    part = functools.partial(map_eithers, change)
+    if isinstance(value, slice):
+        return slice(*map(part, (value.start, value.stop, value.step)))
+    if isinstance(value, dict):
+        return {key: part(item) for key, item in value.items()}
+    return (tuple if isinstance(value, tuple) else list)(map(part, value))
+
+
+def nested_cases(value: Any, use: Callable[[Any], Any]) -> Any:
+    """As `cases`, for each `Either` in a nest of sequences, dicts and slices."""
+    found = list({id(leaf): leaf for leaf in _leaves(value) if isinstance(leaf, Either)}.values())
+    if not found:
+        return use(value)
+    if math.prod(len(either.options) for either in found) > _MOST_CASES:
+        raise JoinError(
+            "Too many of the values that are used here have a type that depends on the path.",
+            "give each one type, as with `np.float64(x)` or `int(x)`.",
+            values=tuple(either.which for either in found),
+        )
+    return cases(
+        found[0], lambda option: nested_cases(map_eithers(lambda x: option if x is found[0] else x, value), use)
+    )
+
+
+def call_by_case(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that takes no `Either`."""
+    return nested_cases((args, kwargs), lambda given: fn(*given[0], **given[1]))
+
+
+def as_operand(value: Any) -> Any:
+    """`value` as ops take it, once `nested_cases` has settled its types.
+
+    A list of run-time length is a tensor array, and nothing may be None.
+    """
+    if isinstance(value, ScalarUnion):
+        return value
+    if isinstance(value, Either | Conflict):
+        found = cases(value, lambda option: as_operand(_not_none(option)))
+        return cases(found, merged) if isinstance(found, Either) else found
+    if isinstance(value, StagedRange):
+        return ops.call_numpy(np.arange, value.bounds, {})
+    if isinstance(value, slice):
+        return slice(*map(as_operand, (value.start, value.stop, value.step)))
+    if not sequences.is_sequence(value):
+        refuse_if_outer(value, "used as an array")
+        return value
+    sequences.check_readable(value)
+    return _run_as_operand(value) if sequences.has_run(value) else _list_as_operand(value)
+
+
+def _list_as_operand(sequence: Any) -> Any:
+    items = list(map(as_operand, sequence))
+    if sum(isinstance(item, ScalarUnion) for item in items) > 3 and all(map(unions.is_scalar, items)):
+        items = list(map(unions.by_value, items))
+        if any(isinstance(item, ScalarUnion) for item in items):
+            return _array_of_scalars(new(items))
+    return tuple(items) if isinstance(sequence, tuple) else items
+
+
+def _run_as_operand(sequence: Any) -> Any:
+    run = sequences.packed(sequence)
+    if (column := sequences.column_of(run)) is not None:
+        return column
+    items = new([run])
+    if isinstance(run.at(0), ScalarUnion):
+        return _array_of_scalars(items)
+    return as_operand(calls.invoke(basics.mapped, as_array, items))
+
+
+def _array_of_scalars(items: list[Any]) -> Any:
+    """One branch on the dtype that they come to, in the place of one for each combination of their types."""
+
+    def in_dtype(dtype: Any) -> Any:
+        if dtype is None:
+            return ops.call_numpy(np.zeros, (0,), {})
+        return as_array(calls.invoke(basics.mapped, functools.partial(_cast_if_possible, dtype), items), dtype)
+
+    return cases(calls.invoke(basics.reduce, _promoted_with, items, None), in_dtype)
+
+
+def _promoted_with(dtype: Any, number: Any) -> Any:
+    def promote(so_far: Any, option: Any) -> Any:
+        own = descriptor_of(option).dtype
+        return own if so_far is None else np.promote_types(so_far, own)
+
+    return call_by_case(promote, dtype, number)
+
+
+def _cast_if_possible(dtype: Any, number: Any) -> Traced:
+    """An option that `dtype` cannot hold is not the one that the number is, or `dtype` would be another."""
+    fitting = [np.can_cast(descriptor_of(option).dtype, dtype) for option in options_of(number)]
+    if all(fitting):
+        return handle(in_type(number, dtype))
+    return cases(number, lambda x: handle(in_type(x if np.can_cast(descriptor_of(x).dtype, dtype) else 0, dtype)))  # type: ignore[no-any-return]
+
+
+def as_array(value: Any, dtype: Any = None) -> Any:
+    return nested_cases(as_operand(value), lambda each: ops.call_numpy(np.array, (each, dtype), {}))
+
+
+def _not_none(option: Any) -> Any:
+    if option is None:
+        raise TypeError("a number or an array is needed here, not None")
+    return option
+
+
+def call_on_operands(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call code that is written in ops."""
+    given = [*args, *kwargs.values()]
+
+    def call(values: Sequence[Any]) -> Any:
+        return adopted(fn(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))))
+
+    def settle(values: list[Any]) -> Any:
+        for k, value in enumerate(values):
+            if isinstance(value, Either) and not isinstance(value, ScalarUnion):  # None may be an argument
+                return cases(value, lambda option, k=k: settle([*values[:k], option, *values[k + 1 :]]))  # type: ignore[misc]
+        operands = list(map(as_operand, values))
+        has_dtype = any(isinstance(value, type | np.dtype | str) for value in values)
+        lists = {k: value for k, value in enumerate(values) if sequences.may_be_empty(value) and not has_dtype}
+        return nested_cases(operands, lambda each: _unless_empty(each, lists, call))
+
+    return settle(given)
+
+
+def _unless_empty(operands: list[Any], lists: dict[int, Any], call: Callable[[Any], Any]) -> Any:
+    """NumPy takes an empty list for float64, whatever it might have held. `lists` are by their place in `operands`."""
+    if not lists:
+        return call(operands)
+    (k, sequence), *others = lists.items()
+    column, outside = operands[k], current().outside
+    if column.kind is not Kind.LIST or column.ndim or column.dtype == FLOAT:
+        return _unless_empty(operands, dict(others), call)
+    is_filled = as_condition(sequences.length(sequence) > 0)
+    if outside.is_pinned(_EMPTY_LISTS):
+        cause = f"This list is empty, so NumPy would take it for float64, and the program is made for {column.dtype}."
+        require(is_filled, UnsupportedError, f"{cause}\nCure: give the dtype, as in `np.array(items, dtype)`.")
+        return _unless_empty(operands, dict(others), call)
+    outside.optional.add(_EMPTY_LISTS)
+    empty = [*operands[:k], [], *operands[k + 1 :]]
+    arms = (functools.partial(_unless_empty, each, dict(others), call) for each in (operands, empty))
+    return if_(is_filled, *arms, is_among_cases=True)
+
+
+def promoted_where_unseen(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The arguments of a function of NumPy's or `math`'s, without the unions whose options it would treat alike."""
+    leaves = list(_leaves([args, kwargs]))
+    if not any(isinstance(leaf, ScalarUnion) for leaf in leaves) or fn in (np.real, np.imag):
+        return args, kwargs
+    if fn in (np.maximum, np.minimum) and not kwargs and unions.computes_alike(fn.__name__, args):
+        return tuple(map(promoted_of, args)), kwargs
+    # A Python number gives way only to a narrower dtype than its own.
+    if all(x is None or unions.is_numeric(x) and descriptor_of(x).dtype in WEAK_DTYPES.values() for x in leaves):
+        return map_eithers(unions.by_value, (args, kwargs))  # type: ignore[no-any-return]
+    return args, kwargs
