@@ -88,7 +88,8 @@ class Finisher:
         statements += [write.statement(renderer.render(write.new)) for write in writes]
         statements.append(f"return {renderer.render(returned)}")
         self.trace.block.yields = renderer.values
-        compiled = self._compiled()
+        written = {list(paths).index(store.target): int(renderer.render(store.new)[1:]) for store in stores}
+        compiled = self._compiled(written)
         guards.lines[run_at] = self._run_statement(compiled)
         return Capture(
             compiled,
@@ -114,7 +115,7 @@ class Finisher:
             inputs.guard_layouts()
         self.outside.guard_distinct([write.owner for write in writes])
 
-    def _compiled(self) -> Compiled:
+    def _compiled(self, written: dict[int, int]) -> Compiled:
         program = Program(self.name, self.trace.block)
         try:
             verify(program, after="capture")
@@ -128,12 +129,7 @@ class Finisher:
         if uses_devices(program):
             check_devices(program)
         remove_dead_code(program.body)
-        inputs = self.outside.inputs.all
-        return Compiled(
-            program,
-            self.backend,
-            {k for k, each in enumerate(inputs) if each.buffer and each.buffer.written is not False},
-        )
+        return Compiled(program, self.backend, written)
 
     def _run_statement(self, compiled: Compiled) -> str:
         program, guards = compiled.program, self.guards

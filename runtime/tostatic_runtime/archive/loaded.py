@@ -83,7 +83,7 @@ class LoadedMethod:
                 program = rebuild(program, types)
             if device:
                 program = with_all_tensors_on(program, device)
-            written = {target.detail for target, *_ in variant.stores if target.sort == "input"}
+            written = {target.detail: new.detail for target, new, *_ in variant.stores if target.sort == "input"}
             self._compiled.setdefault(key, Compiled(program, self.__self__._backend, written))
         return self._compiled[key]
 

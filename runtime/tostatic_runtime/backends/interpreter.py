@@ -10,15 +10,22 @@ import numpy as np
 from ..errors import located
 from ..ir import IF, WHILE, Block, Kind, Node, Program, Value, conform, tracing
 from ..ops.effects import check
+from ..ops.stores import STORES, first_writes, refuse_self_overlap
+from .snapshots import with_snapshots
 
 Values = dict[Value, Any]
 Runner = Callable[[Node, Sequence[Any]], list[Any]]
 
 
 def interpret(program: Program) -> Callable[..., tuple[Any, ...]]:
+    program = with_snapshots(program)
+    donated = first_writes(program.body)
+    given_back = {program.inputs[k] for k in donated}
+
     def run(*inputs: Any) -> tuple[Any, ...]:
-        results = run_block(program.body, inputs, {})
-        return tuple(_owned(data, value.type.kind) for data, value in zip(results, program.outputs, strict=True))
+        refuse_self_overlap(inputs, donated)
+        results = zip(run_block(program.body, inputs, {}), program.outputs, strict=True)
+        return tuple(data if value in given_back else _owned(data, value.type.kind) for data, value in results)
 
     return run
 
@@ -72,4 +79,5 @@ def call_kernel(node: Node, kernel: Callable[..., Any], operands: Sequence[Any])
 
 def is_foreseen(error: BaseException, node: Node) -> bool:
     """Whether the op is known to raise it. Any other error may come from a user's function, and keeps its frames."""
-    return not node.op.effect and (node.op is check or isinstance(error, node.op.raises(node)))
+    is_ours = node.op in STORES or not node.op.effect
+    return is_ours and (node.op is check or isinstance(error, node.op.raises(node)))

@@ -93,6 +93,7 @@ def hand_over(target: tensor.Tensor, data: Any) -> None:
     """Overwrite `target` as under `no_grad`, with an array that nothing else will use: a Tensor, on a device.
 
     If no view or saved value shares its memory, nobody can tell a copy from an exchange, which costs nothing.
+    A program that has written in place gives the Tensor's own memory.
     """
     is_alone = sys.getrefcount(target._buffer) == 2  # the Tensor's reference, and the argument's
     if type(target._data) is DeviceArray:
@@ -101,6 +102,11 @@ def hand_over(target: tensor.Tensor, data: Any) -> None:
         target._data = data
     else:
         np.copyto(target._data, data)
+    note_write(target)
+
+
+def note_write(target: tensor.Tensor) -> None:
+    """What was saved of it for a gradient is now out of date."""
     target._buffer.version += 1
     target._buffer.first_reader = None
 
@@ -153,8 +159,7 @@ def _commit(target: tensor.Tensor, new: Edge | None, store: Callable[[], None]) 
         for node in ancestry([new[0]], buffer.first_reader):  # as in `y *= z`, whose gradient needs the old `y`
             node.preserve(buffer)
     store()
-    buffer.version += 1
-    buffer.first_reader = None
+    note_write(target)
     base, path = (target, ()) if target._view is None else (target._view.base, target._view.path)
     if mode.enabled and (new or base._edge):
         base._edge = WriteNode(base._edge, new, path), 0

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..autodiff import active_values
@@ -12,6 +13,7 @@ from ..devices.programs import uses_devices
 from ..ir import Descriptor, Kind, Program, Tracking, tracing
 from ..locking import compiler_lock
 from ..passes import optimize
+from ..passes.donation import donate
 from .split import Split, split
 
 
@@ -24,9 +26,13 @@ class Differentiated:
 
 
 class Compiled:
-    def __init__(self, program: Program, backend: str, written: Collection[int] = ()) -> None:
-        """`written` are the inputs that the caller overwrites after each call."""
-        self.program, self.backend, self.written = program, backend, written
+    def __init__(self, program: Program, backend: str, written: Mapping[int, int] | None = None) -> None:
+        """`written` maps each input that the code writes to, to the output that is its final value.
+
+        The caller stores that after each call, unless the input is `donated`: then the output is the input itself.
+        """
+        self.program, self.backend, self.written = program, backend, written or {}
+        self.donated = {k: output for k, output in self.written.items() if self._can_donate(k, output)}
         # The inputs that may come as another kind of number than the program takes, or as lists of Tensors.
         self.unsettled = [
             (k, v.type.kind) for k, v in enumerate(program.inputs) if v.type.kind is Kind.LIST or not v.type.shape
@@ -35,6 +41,12 @@ class Compiled:
         self.tensor_outputs = [k for k, v in enumerate(program.outputs) if _is_tensor(v.type)]
         self._executable: Executable | None = None
         self._differentiated: dict[tuple[bool, ...], Differentiated | None] = {}
+
+    def _can_donate(self, position: int, output: int) -> bool:
+        """A write that has a gradient goes through the tape, which may need the old contents."""
+        old, new = self.program.inputs[position].type, self.program.outputs[output].type
+        is_alike = old.kind is Kind.ARRAY and (old.kind, old.dtype, old.ndim) == (new.kind, new.dtype, new.ndim)
+        return is_alike and new.stop_gradient and not self.uses_devices
 
     @property
     def executable(self) -> Executable:
@@ -46,9 +58,9 @@ class Compiled:
     def _compile(self) -> Executable:
         if self.uses_devices:
             return compile_for_devices(optimize(self.program), [value.type for value in self.program.outputs])
-        return compile_program(optimize(self.program), self.backend)
+        return compile_program(optimize(donate(self.program, self.donated)), self.backend)
 
-    @property
+    @functools.cached_property
     def uses_devices(self) -> bool:
         """Then `backend` plays no part."""
         return uses_devices(self.program)
@@ -66,8 +78,8 @@ class Compiled:
         if active_values(self.program.body.nodes, against).isdisjoint(self.program.outputs):
             return None
         parts = split(self.program, needs_gradient, self.written)
-        programs = parts.forward, parts.from_outputs.program, parts.from_saved.program
-        return Differentiated(parts, *(Compiled(program, self.backend) for program in programs))
+        backwards = (Compiled(backward.program, self.backend) for backward in (parts.from_outputs, parts.from_saved))
+        return Differentiated(parts, Compiled(parts.forward, self.backend, self.donated), *backwards)
 
 
 def _is_tensor(type: Descriptor) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from ...ir import IF, WHILE, Block, Kind, Node, Value
+from ...ops.stores import STORES, references
 
 _WRITES = ("update", "scatter")
 _WHOLE_VIEWS = ("reshape", "transpose", "contiguous", "cast")
@@ -17,6 +18,7 @@ class Analysis:
     `in_memory`: those that will have to be stored, and why. Storing one as soon as it is made lets that fuse.
     `patches`: those that go into the parts of a `patched`, which can read a formula at several places in one pass.
     `unordered`: the sums that a gradient's loop keeps in scalars, whose terms may be added in any order.
+    `stored_to`: the donated inputs that each block stores to.
     """
 
     def __init__(self, body: Block) -> None:
@@ -25,6 +27,8 @@ class Analysis:
         self.in_memory: dict[Value, str] = {}
         self.patches: set[Value] = set()
         self.unordered: set[Node] = set()
+        self.references = references(body)
+        self.stored_to: dict[Block, dict[Value, None]] = {}
         self._uses: Counter[Value] = Counter()
         self._visit(body, "it is a result")
 
@@ -32,6 +36,11 @@ class Analysis:
         if node.op.name == "size":
             return []
         return [*node.inputs, *(value for block in node.blocks for value in self.free[block])]
+
+    def stores_of(self, node: Node) -> list[Value]:
+        if node.op in STORES:
+            return [self.references[node.inputs[0]]]
+        return [value for block in node.blocks for value in self.stored_to[block]]
 
     def _visit(self, block: Block, why_yields_are_stored: str = "it leaves its block") -> None:
         self.in_memory.update(dict.fromkeys(block.yields, why_yields_are_stored))
@@ -49,6 +58,7 @@ class Analysis:
         own = set(block.own_values())
         read = [*(value for node in block.nodes for value in self.reads(node)), *block.yields]
         self.free[block] = [value for value in dict.fromkeys(read) if value not in own]
+        self.stored_to[block] = dict.fromkeys(value for node in block.nodes for value in self.stores_of(node))
 
     def _visit_branch(self, node: Node) -> None:
         for block in node.blocks:

@@ -21,13 +21,15 @@ class Buffer:
     """A run of memory: a dense array, or the slots of a list.
 
     `data` is None until the first stage that writes it is emitted. `block` is what keeps the memory alive,
-    and is None if it is borrowed from the caller or lies on the stack.
+    and is None if it is borrowed from the caller or lies on the stack. A store may change one that `is_donated`,
+    so no reference to it may be kept.
     """
 
     dtype: DType
     shape: Shape
     data: Value | None = None
     block: Value | None = None
+    is_donated: bool = False
 
     def __post_init__(self) -> None:
         self.size = sizes.product(self.shape)

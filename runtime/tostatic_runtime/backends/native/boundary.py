@@ -1,6 +1,7 @@
 """Values on their way between Python and native code: arguments, results, callbacks and errors.
 
-A callback is given copies, and what it returns is copied in, so neither side sees the other reuse its memory.
+A callback is given copies, and what it returns is copied in, so neither side sees the other reuse its memory. Only
+a store's kernel is given a view, of the caller's memory.
 """
 
 from __future__ import annotations
@@ -14,15 +15,17 @@ import numpy as np
 
 from ... import ir
 from ...errors import located
-from ...ir import Descriptor, Kind, Node, conform, tracing
+from ...ir import Descriptor, Kind, Node, conform, sizes, tracing
 from ...ir.descriptor import WEAK_DTYPES
+from ...ops.stores import STORES
 from ..interpreter import is_foreseen, run_kernel
 from . import heap as memory
 from . import runtime, slots
-from .arrays import Array, Buffer
+from .arrays import Array, Buffer, Read
 from .elements import Complex, load, part_type, store, typed
 from .frame import Frame, Held
 from .heap import WORDS, words
+from .layouts import Above, Layout, require_type
 from .values import F64, I64, PTR, Index, Value
 
 _PYTHON_TYPES = {dtype: type for type, dtype in WEAK_DTYPES.items()}
@@ -47,13 +50,46 @@ def receive(frame: Frame, objects: Value, values: Sequence[ir.Value]) -> list[He
     return [_receive(frame, objects[position], value.type) for position, value in enumerate(values)]
 
 
+def receive_argument(frame: Frame, item: Value, value: ir.Value, layout: Layout | None) -> Held:
+    """With a layout, it is an array that `Variants` has checked."""
+    type, is_donated = value.type, value in frame.unit.references
+    if layout is not None and (type.shape or is_donated):
+        array = _strided(frame, item, type, layout)
+    elif is_donated:
+        item = _accepted(frame, item, type)
+        array = borrowed(frame, item, type.dtype, _received_shape(frame, item, type))
+    else:
+        return _receive(frame, item, type)
+    if is_donated:
+        array.buffer.is_donated, frame.unit.donated[value] = True, array.buffer
+    return array
+
+
+def _strided(frame: Frame, item: Value, type: Descriptor, layout: Layout) -> Array:
+    shape, found = _received_shape(frame, item, type), words(words(item)[runtime.ARRAY_STRIDES])
+
+    def stride(axis: int) -> ir.Dim:
+        if isinstance(entry := layout[axis], Above):
+            return stride(entry.axis) * shape[entry.axis]
+        return frame.extents.name(found[axis] // type.dtype.itemsize) if entry is None else entry
+
+    # Nothing is known of the memory round its elements, so no view may be taken to fill it.
+    buffer = borrowed(frame, item, type.dtype, (sizes.function_of("span"),)).buffer
+    return Array(shape, Read(buffer, 0, tuple(0 if dim == 1 else stride(k) for k, dim in enumerate(shape))))
+
+
+def _accepted(frame: Frame, item: Value, type: Descriptor) -> Value:
+    dtype, rank = type.dtype, type.ndim if type.kind is Kind.ARRAY else -1
+    exact = {Kind.ARRAY: np.ndarray, Kind.SCALAR: dtype.type, Kind.WEAK: _PYTHON_TYPES.get(dtype)}.get(type.kind)
+    form = constant(frame, (exact, np.dtype(dtype.type), functools.partial(_converted, type)))
+    return frame.fn.call("tostatic.accept", PTR, frame.heap, item, form, rank)
+
+
 def _receive(frame: Frame, item: Value, type: Descriptor) -> Held:
     fn, dtype = frame.fn, type.dtype
     if type.kind is Kind.OBJECT:
         return item
-    exact = {Kind.ARRAY: np.ndarray, Kind.SCALAR: dtype.type, Kind.WEAK: _PYTHON_TYPES.get(dtype)}.get(type.kind)
-    form = constant(frame, (exact, np.dtype(dtype.type), functools.partial(_converted, type)))
-    item = fn.call("tostatic.accept", PTR, frame.heap, item, form, type.ndim if type.kind is Kind.ARRAY else -1)
+    item = _accepted(frame, item, type)
     if type.kind is Kind.LIST:
         block = fn.call("PyCapsule_GetPointer", WORDS, item, fn.constant(PTR, 0))
         return Buffer(dtype, (), memory.data_of(block), block)
@@ -88,8 +124,7 @@ def _converted(type: Descriptor, item: Any) -> object:
     if type.kind is Kind.WEAK:
         return _PYTHON_TYPES[type.dtype](item)
     array = np.asarray(item)
-    if array.ndim != type.ndim or (type.kind is Kind.ARRAY and array.dtype != type.dtype):
-        raise TypeError(f"the program expects {type}, but got {array.dtype} of shape {array.shape}")
+    require_type(array, type)
     return conform(np.require(array, type.dtype, ["C", "A"]), type.kind)
 
 
@@ -100,16 +135,30 @@ def _refuse_shape(type: Descriptor, numbers: Sequence[int]) -> NoReturn:
 # To Python
 
 
-def send(frame: Frame, values: Sequence[ir.Value], *, for_good: bool) -> None:
-    """Make a pending tuple of values that `settle` has been through. `for_good` lets it take their memory."""
+def send_results(frame: Frame, values: Sequence[ir.Value], arguments: Mapping[ir.Value, Value]) -> None:
+    """They take their memory with them. A donated input is the object that came as that argument."""
+
+    def result(value: ir.Value) -> Value:
+        if value not in frame.unit.references:
+            return _new_object(frame, value, for_good=True)
+        frame.fn.call("Py_IncRef", None, arguments[value])
+        return arguments[value]
+
+    settle(frame, values, "it is a result")
+    frame.flush()
+    _send(frame, values, result)
+
+
+def _send(frame: Frame, values: Sequence[ir.Value], make: Callable[[ir.Value], Value]) -> None:
+    """Make a pending tuple of values that `settle` has been through."""
     frame.fn.call("tostatic.begin_tuple", None, frame.heap, len(values))
     for position, value in enumerate(values):
-        frame.fn.call("tostatic.set_item", None, frame.heap, position, _new_object(frame, value, for_good))
+        frame.fn.call("tostatic.set_item", None, frame.heap, position, make(value))
 
 
 def settle(frame: Frame, values: Sequence[ir.Value], why: str) -> None:
     """Bring arrays into dense memory, and scalars into registers."""
-    arrays = [value for value in values if isinstance(frame.values[value], Array)]
+    arrays = [v for v in values if isinstance(frame.values[v], Array) and v not in frame.unit.references]
     for value in arrays:
         if value.type.shape:
             frame.stored(value, why, dense=True)
@@ -119,9 +168,11 @@ def settle(frame: Frame, values: Sequence[ir.Value], why: str) -> None:
             frame.element(value)
 
 
-def _new_object(frame: Frame, value: ir.Value, for_good: bool) -> Value:
+def _new_object(frame: Frame, value: ir.Value, *, for_good: bool = False) -> Value:
     fn, held, type = frame.fn, frame.values[value], value.type
     null = fn.constant(PTR, 0)
+    if value in frame.unit.references:
+        return _new_view(frame, frame.array(value))
     if isinstance(held, Buffer):
         assert held.block is not None
         if for_good:
@@ -153,6 +204,13 @@ def _new_array(frame: Frame, array: Array, data: Value, block: Value | None) -> 
     return frame.fn.call("tostatic.new_array", PTR, frame.heap, form, len(array.shape), shape, *contents)
 
 
+def _new_view(frame: Frame, array: Array) -> Value:
+    dims, rank = [*array.shape, *(stride * array.dtype.itemsize for stride in array.view.strides)], len(array.shape)
+    spilled = _spilled(frame, [frame.extents.index(dim) for dim in dims])
+    dtype, ndarray = constant(frame, np.dtype(array.dtype.type)), constant(frame, np.ndarray)
+    return runtime.new_view(dtype, ndarray, rank, spilled, spilled + rank, frame.address(array.view))
+
+
 def _scratch(frame: Frame, count: int) -> Value:
     shared = frame.unit.scratch
     return shared if count <= frame.unit.SCRATCH_WORDS else frame.fn.stack(I64, count)
@@ -171,6 +229,10 @@ def _spilled(frame: Frame, numbers: Sequence[Index]) -> Value:
 def call_back(frame: Frame, node: Node) -> list[Held]:
     """Run a node's NumPy kernel."""
     settle(frame, node.inputs, "NumPy needs it")
+    if node.op in STORES:
+        frame.preserve_readers(frame.array(node.inputs[0]).buffer)
+    if node.op.effect:
+        frame.wait_for(frame.unit.donated.values())
     objects = invoke(frame, node)
     if any(value.type.kind is Kind.OBJECT for value in node.outputs):
         frame.fn.call(
@@ -191,7 +253,7 @@ def call_back_into(frame: Frame, node: Node, result: Array) -> None:
 
 def invoke(frame: Frame, node: Node) -> Value:
     """Call the kernel on operands that `settle` has been through, and give the objects that it returns."""
-    send(frame, node.inputs, for_good=False)
+    _send(frame, node.inputs, functools.partial(_new_object, frame))
     return frame.fn.call("tostatic.invoke", PTR.pointer, frame.heap, constant(frame, _callback(node)))
 
 
@@ -284,16 +346,17 @@ def raise_from(frame: Frame, function: Any, numbers: Sequence[Index]) -> None:
     frame.fn.unreachable()
 
 
+def _repeated(fill: Any, dtype: ir.DType, shape: Sequence[Any]) -> np.ndarray[Any, Any]:
+    """Writable, so that a store fails for the reason that it should."""
+    return np.ndarray(shape, dtype, np.array(fill).astype(dtype), strides=(0,) * len(shape))
+
+
 def _fail(node: Node, plan: Sequence[_StandIn], numbers: Sequence[int]) -> NoReturn:
     passed, operands = iter(numbers), []
     for value, stand_in in zip(node.inputs, plan, strict=True):
         *shape, fill = (x if isinstance(x, int) else np.int64(next(passed)).view(x) for x in stand_in)
         type = value.type
-        operands.append(
-            ()
-            if type.kind is Kind.LIST
-            else conform(np.broadcast_to(np.array(fill).astype(type.dtype), shape), type.kind)
-        )
+        operands.append(() if type.kind is Kind.LIST else conform(_repeated(fill, type.dtype, shape), type.kind))
     try:
         run_kernel(node, operands)
     except Exception as error:

@@ -78,6 +78,6 @@ def _whole(frame: Frame, value: ir.Value, is_written: bool) -> Array:
     """A part of a buffer is copied: holding on to the rest would make each later write to that a copy of it all."""
     array = frame.writable(value) if is_written else frame.stored(value, _WHY, dense=True)
     is_argument = array.buffer.block is None and array.buffer.data is not None
-    if array.is_dense and array.buffer.shape and (array.fills_buffer or is_argument):
+    if array.is_dense and array.buffer.shape and (array.fills_buffer or is_argument) and not array.buffer.is_donated:
         return array
     return frame.copy(array, _WHY)

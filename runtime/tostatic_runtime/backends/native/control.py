@@ -60,6 +60,11 @@ class BlockWriter:
     def _free_values(self, node: Node) -> list[ir.Value]:
         return [*dict.fromkeys(value for block in node.blocks for value in self.analysis.free[block])]
 
+    def _preserve_readers(self, frame: Frame, node: Node) -> None:
+        """A store in a block sees only that block's values, and not that the next trip needs them again."""
+        for value in self.analysis.stores_of(node):
+            frame.preserve_readers(frame.unit.donated[value])
+
     @contextlib.contextmanager
     def _inner_frame(self, frame: Frame, block: Block) -> Iterator[Frame]:
         inner = Frame(frame.unit, frame)
@@ -73,6 +78,7 @@ class BlockWriter:
         if condition.known and not node.blocks[0].nodes:  # as when a gradient's sizes turn out to be equal
             return [frame.values[value] for value in node.blocks[0].yields]
         _settle(frame, free)
+        self._preserve_readers(frame, node)
         for value in free:
             if value in self.analysis.written and value.type.shape and frame.can_overwrite(value):
                 frame.evict(value)
@@ -97,6 +103,7 @@ class BlockWriter:
         count = frame.fn.select(frame.register(go), frame.extents.value(trips), 0) if not go.constant else None
         dying, frame.dying = frame.dying, {value: None for value in frame.dying if value not in free}
         _settle(frame, free)
+        self._preserve_readers(frame, node)
         hand_over(frame, starts, carries)
         frame.dying, packed = dying, dict(frame.unit.packed)
         pack_for_loop(frame, node)
@@ -124,6 +131,7 @@ def _outputs(frame: Frame, node: Node, carries: Sequence[Carry]) -> list[Held]:
 
 def _settle(frame: Frame, values: Sequence[ir.Value]) -> None:
     """Compute what a block reads from outside, which it might otherwise do many times."""
+    values = [value for value in values if value not in frame.unit.references]
     arrays = {value: held for value in values if isinstance(held := frame.values[value], Array)}
     for value, array in arrays.items():
         if array.shape and cost(array.term):
@@ -136,7 +144,7 @@ def _settle(frame: Frame, values: Sequence[ir.Value]) -> None:
 def _store_if_better(frame: Frame, value: ir.Value, uses: int, analysis: Analysis) -> None:
     """Decide whether a new value stays a formula. A stage that stores it may yet be fused with those that read it."""
     array = frame.values[value]
-    if not isinstance(array, Array):
+    if not isinstance(array, Array) or value in analysis.references:
         return
     if not array.shape:
         if not frame.is_waiting(array):

@@ -28,7 +28,7 @@ class Lanes(NamedTuple):
 
     width: int = 1
     inside: Index | None = None
-    only: Value | None = None  # a mask that loads obey, in place of that count
+    only: Value | None = None  # a mask that loads and stores obey, in place of that count
 
     def mask(self, fn: Function) -> Value | None:
         return self.only if self.only is not None or self.inside is None else fn.first_lanes(self.inside, self.width)
@@ -128,7 +128,9 @@ def store(pointer: Value, dtype: DType, element: Element, stride: Index = 1, lan
     """Write elements that lie `stride` apart. A scalar goes to every lane."""
     fn, width = pointer.fn, lanes.width
     element = partwise(lambda part: part.splat(width), element)
-    if width == 1:
+    if lanes.only is not None:
+        _store_only(pointer, dtype, element, stride, lanes.only)
+    elif width == 1:
         for position, part in enumerate(parts(element)):
             pointer[position] = part
     elif isinstance(stride, Value):
@@ -167,6 +169,18 @@ def _load_only(pointer: Value, dtype: DType, stride: Index, lanes: Lanes, mask: 
     if is_exactly(stride, 1) and dtype.kind != "c":
         return pointer.load(lanes.width, mask)
     return load(advance(pointer, dtype, lane_numbers(fn, lanes.width) * stride), dtype, stride, lanes)
+
+
+def _store_only(pointer: Value, dtype: DType, element: Element, stride: Index, mask: Value) -> None:
+    fn, width = pointer.fn, mask.type.lanes
+    if width == 1:
+        with fn.when(mask):
+            store(pointer, dtype, element)
+    elif is_exactly(stride, 1) and isinstance(element, Value):
+        pointer.store(element, mask)
+    else:
+        for position, part in enumerate(parts(element)):
+            advance(pointer + position, dtype, lane_numbers(fn, width) * stride).store(part, mask)
 
 
 def _load_apart(pointer: Value, dtype: DType, stride: Index, lanes: Lanes) -> Element:

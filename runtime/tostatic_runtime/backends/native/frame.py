@@ -40,6 +40,8 @@ class Unit:
     constants_tuple: Value
     extents: Extents
     scratch: Value  # words on the stack, for passing numbers to the runtime
+    references: dict[ir.Value, ir.Value]  # with the donated input that each is a view of
+    donated: dict[ir.Value, Buffer] = field(default_factory=dict)  # the memory of those inputs
     constants: list[object] = field(default_factory=list)
     shapes: dict[ir.Value, Shape] = field(default_factory=dict)
     packed: dict[tuple[Shape, Read], Matrix] = field(default_factory=dict)  # for the loops that are open
@@ -198,6 +200,15 @@ class Frame:
         others = [other for other in self.holders[buffer] if other is not value and other not in self.dying]
         if any(self.array(other).fills_buffer for other in others):
             return False
+        self._give_copies(buffer, others)
+        return True
+
+    def preserve_readers(self, buffer: Buffer) -> None:
+        """Before a store to a donated buffer, give a copy to each value that reads it and is needed afterwards."""
+        values = (value for value in self.holders.get(buffer, ()) if value not in self.unit.references)
+        self._give_copies(buffer, [value for value in values if value not in self.dying])
+
+    def _give_copies(self, buffer: Buffer, others: list[ir.Value]) -> None:
         why, arrays = "it outlives a write to the array that it reads", [self.array(other) for other in others]
         views = dict.fromkeys((x.shape, read) for x in arrays for read in reads(x.term) if read.buffer is buffer)
         if len(views) < len(others) and all(read.shift is None for _, read in views):
@@ -208,7 +219,6 @@ class Frame:
             arrays = [self.copy(array, why) for array in arrays]
         for other, array in zip(others, arrays, strict=True):
             self.bind(other, array)
-        return True
 
     def can_overwrite(self, value: ir.Value) -> bool:
         array = self.array(value)

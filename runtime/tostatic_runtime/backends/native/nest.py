@@ -254,7 +254,9 @@ class Nest:
             if stage in sums:
                 sums[stage].add(element, lanes.mask(self.fn))
                 continue
-            if stage.output not in self.unstored:
+            if stage.is_masked:
+                _store_masked(stage, places, lanes, known)
+            elif stage.output not in self.unstored:
                 self._finish(stage, element, places[stage.target], lanes)
             if stage.target in known:
                 known = {term: x for term, x in known.items() if stage.target not in reads(term)}
@@ -271,6 +273,14 @@ class Nest:
             place.at.store(element.splat(lanes.width), volatile=True)  # or LLVM masks it, which is far slower
         else:
             store(place.at, dtype, element, place.stride, lanes)
+
+
+def _store_masked(stage: Stage, places: dict[Read, Place], lanes: Lanes, known: dict[Term, Element]) -> None:
+    chosen, new = (evaluate(term, places, lanes, known) for term in operands_of(stage.term)[:2])
+    assert isinstance(chosen, Value)
+    (at, stride), mask = places[stage.target], chosen.splat(lanes.width)
+    mask = mask if (tail := lanes.mask(at.fn)) is None else mask & tail
+    store(at, stage.target.dtype, new, stride, lanes._replace(only=mask))
 
 
 def _may_keep_old_elements(stage: Stage) -> bool:

@@ -24,7 +24,7 @@ from .values import I32, I64, PTR, Index, Operand, Value
 # Word offsets in objects, from the headers of CPython and of NumPy 2.
 PAYLOAD = object.__basicsize__ // 8
 _TYPE, _TUPLE_ITEMS = PAYLOAD - 1, tuple.__basicsize__ // 8
-ARRAY_DATA, _RANK, ARRAY_SHAPE, _, _, _DTYPE, _FLAGS, _, _, _ALLOCATOR = range(PAYLOAD, PAYLOAD + 10)
+ARRAY_DATA, _RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, _DTYPE, _FLAGS, _, _, _ALLOCATOR = range(PAYLOAD, PAYLOAD + 10)
 _DENSE_AND_ALIGNED, _OWNS_DATA, _WRITEABLE = 0x101, 0x4, 0x400
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 _GET_ARR_FUNCS = 365
@@ -61,6 +61,23 @@ def type_of(pointer: Value) -> Value:
 
 def tuple_items(pointer: Value) -> Value:
     return (words(pointer) + _TUPLE_ITEMS).cast(PTR.pointer)
+
+
+def is_dense_array(item: Value, ndarray: Value, must_be_writable: Value) -> Value:
+    """`ndarray` is the type."""
+    fn = item.fn
+    wanted, found = must_be_writable.cast(I32) * _WRITEABLE | _DENSE_AND_ALIGNED, fn.variable(0, I32)
+    with fn.when(type_of(item).eq(ndarray)):
+        found.value = (words(item) + _FLAGS).cast(I32.pointer)[0]
+    return (found.value & wanted).eq(wanted)
+
+
+def new_view(dtype: Value, ndarray: Value, rank: int, shape: Value, strides: Value, data: Value) -> Value:
+    """A writable ndarray on memory that it does not own, or null."""
+    fn = dtype.fn
+    fn.call("Py_IncRef", None, dtype)
+    arguments = fn.constant(I32, rank), shape, strides, data, fn.constant(I32, _WRITEABLE), fn.constant(PTR, 0)
+    return fn.call("PyArray_NewFromDescr", WORDS, ndarray, dtype, *arguments).cast(PTR)
 
 
 def spend(heap: Value, work: Index) -> None:

@@ -22,16 +22,19 @@ _FEW_ROWS = 32
 class Stage:
     """Stores `source` in `target`, or combines it into that along the axes where the target's stride is 0.
 
-    Stages of one `family` are known to write different elements.
+    Stages of one `family` are known to write different elements. The source of one that `is_masked` is
+    `where(mask, new, target)`, and only the elements under the mask are stored.
     """
 
-    def __init__(self, target: Array, source: Array, node: Node | None, why: str, combine: str = "") -> None:
+    def __init__(
+        self, target: Array, source: Array, node: Node | None, why: str, combine: str = "", *, is_masked: bool = False
+    ) -> None:
         axes = _loop_order(target, source, is_reduction=bool(combine))
         if axes != list(range(len(source.shape))):
             shape = tuple(1 if axis is None else source.shape[axis] for axis in axes)
             target, source = target.picked(shape, axes), source.picked(shape, axes)
         self.shape, self.target, self.term = source.shape, target.view, source.term
-        self.node, self.why, self.combine = node, why, combine
+        self.node, self.why, self.combine, self.is_masked = node, why, combine, is_masked
         self.family: object = self
         self.reads = list(dict.fromkeys(reads(self.term)))
         self.cost = cost(self.term) + 1

@@ -31,37 +31,48 @@ def _index(frame: Frame, node: Node) -> Held:
     return select(frame, x, node.attrs["key"], operands).of(frame.array(x))
 
 
-def _can_write(node: Node) -> bool:
-    return not node.attrs.get("add") or arithmetic.operation("add", [node.output.type.dtype] * 2) is not None
+def can_write(node: Node) -> bool:
+    return not node.attrs.get("add") or arithmetic.operation("add", [node.inputs[0].type.dtype] * 2) is not None
 
 
-@rule("update", when=_can_write)
+@rule("update", when=can_write)
 def _update(frame: Frame, node: Node) -> Held:
-    x, new, *operands = node.inputs
-    part = select(frame, x, node.attrs["key"], operands)
-
-    def source(base: Array) -> Array:
-        found = broadcast(frame, frame.array(new), part.shape)
-        return applied(binary("add", base.dtype), base.dtype, part.of(base), found) if node.attrs.get("add") else found
-
-    old = frame.array(x)
-    if not part.shape:
-        frame.element(new)
-    else:
-        operand(frame, new, part.shape)
+    x = node.inputs[0]
+    old, part = frame.array(x), selected_for_write(frame, node)
+    source = _new_part(frame, node, old, part)
     is_box = part.steps == tuple((axis, 1) for axis in range(len(old.shape)))
     if is_box and part.shape == old.shape:
-        return source(old)
-    if is_most(node.attrs["key"], old.shape) and old.is_stored and _overlapping(source(old), part.of(old)):
-        return _assembled(frame, old, part, source(old))
+        return source
+    if is_most(node.attrs["key"], old.shape) and old.is_stored and _overlapping(source, part.of(old)):
+        return _assembled(frame, old, part, source)
     result = frame.writable(x)
-    target = part.of(result)
-    if part.shape:
-        frame.write(target, _without_overlap(frame, source(result), target), "it is written in place")
-    else:
-        frame.wait_for(result.buffers)
-        store(frame.address(target.view), result.dtype, frame.element_at(source(result)))
+    write_part(frame, node, result, part)
     return result
+
+
+def selected_for_write(frame: Frame, node: Node) -> Selection:
+    """The part that an `update` or a `store` writes, once its new value is checked to fit."""
+    x, new, *operands = node.inputs
+    part = select(frame, x, node.attrs["key"], operands)
+    if part.shape:
+        operand(frame, new, part.shape)
+    else:
+        frame.element(new)
+    return part
+
+
+def write_part(frame: Frame, node: Node, array: Array, part: Selection) -> None:
+    target, source = part.of(array), _new_part(frame, node, array, part)
+    if part.shape:
+        frame.write(target, without_overlap(frame, source, target), "it is written in place")
+    else:
+        frame.wait_for(array.buffers)
+        store(frame.address(target.view), array.dtype, frame.element_at(source))
+
+
+def _new_part(frame: Frame, node: Node, base: Array, part: Selection) -> Array:
+    found = broadcast(frame, frame.array(node.inputs[1]), part.shape)
+    return applied(binary("add", base.dtype), base.dtype, part.of(base), found) if node.attrs.get("add") else found
 
 
 def _assembled(frame: Frame, old: Array, part: Selection, source: Array) -> Array:
@@ -82,7 +93,7 @@ def _overlapping(source: Array, target: Array) -> list[Read]:
     return [read for read in others if not lie_apart(read, source.shape, target.view, target.shape)]
 
 
-def _without_overlap(frame: Frame, source: Array, target: Array) -> Array:
+def without_overlap(frame: Frame, source: Array, target: Array) -> Array:
     """`source`, reading copies where it must. A row or column that it repeats is less to copy than all of it."""
     why, copies = "the write would change what it reads", dict[Read, Term]()
     parts = {
@@ -136,8 +147,19 @@ def _gather(frame: Frame, node: Node) -> Held:
     return _indexed(frame, frame.stored(x, "it is read in any order"), indices, shape)
 
 
-@rule("scatter", when=_can_write)
+@rule("scatter", when=can_write)
 def _scatter(frame: Frame, node: Node) -> Held:
+    x, shape = node.inputs[0], checked_scatter(frame, node)
+    if node.attrs.get("is_scratch"):
+        result = frame.allocate(frame.new_buffer(x.type.dtype, frame.array(x).shape)).whole()
+    else:
+        result = frame.copy(frame.array(x), "it is also read") if x in node.inputs[1:] else frame.writable(x)
+    scatter_into(frame, node, result, shape)
+    return result
+
+
+def checked_scatter(frame: Frame, node: Node) -> Shape:
+    """Check the operands of a `scatter` or a `store_at`, and give the common shape of its indices."""
     x, new, *indices = node.inputs
     # NumPy checks the shape of the values before the indices.
     broadcast(frame, frame.array(new), _index_shape(frame, indices) + frame.array(x).shape[len(indices) :])
@@ -146,11 +168,12 @@ def _scatter(frame: Frame, node: Node) -> Held:
     for value in (new, *indices):
         if value is not x and not overwritten.keys().isdisjoint(frame.array(value).buffers):
             frame.bind(value, frame.copy(frame.array(value), "the write would change what it reads"))
-    if node.attrs.get("is_scratch"):
-        result = frame.allocate(frame.new_buffer(x.type.dtype, frame.array(x).shape)).whole()
-    else:
-        result = frame.copy(frame.array(x), "it is also read") if x in (new, *indices) else frame.writable(x)
-    target, dtype = _indexed(frame, result, indices, shape), result.dtype
+    return shape
+
+
+def scatter_into(frame: Frame, node: Node, array: Array, shape: Shape) -> None:
+    _, new, *indices = node.inputs
+    target, dtype = _indexed(frame, array, indices, shape), array.dtype
     source = broadcast(frame, frame.array(new), target.shape)
     assert target.view.shift is not None
     is_by_rows = guess(sizes.product(target.shape[len(shape) :])) >= _SHORTEST_VECTOR_ROW
@@ -164,7 +187,6 @@ def _scatter(frame: Frame, node: Node) -> Held:
             frame.flush()
         else:
             store(frame.address(place.view), dtype, frame.element_at(items))
-    return result
 
 
 def _row(frame: Frame, array: Array, index: Sequence[Value]) -> Array:

@@ -1,0 +1,79 @@
+"""Keeps the interpreter's values true across stores. There a `load` and its views are views of the caller's memory."""
+
+from __future__ import annotations
+
+from ..ir import WHILE, Block, Kind, Node, Program, Value
+from ..ops.conversion import cast, transfer
+from ..ops.shapes import size
+from ..ops.stores import STORES, load, references
+
+
+def with_snapshots(program: Program) -> Program:
+    """A program that copies each such view which is read after a store, or which goes where it cannot be followed."""
+    if not references(program.body):
+        return program
+    program = program.clone()
+    _Snapshots(program.body)
+    return program
+
+
+class _Snapshots:
+    def __init__(self, body: Block) -> None:
+        self.inputs = references(body)
+        self.views: dict[Value, Value] = {}  # with the input that each shows
+        self.overwritten: set[Value] = set()
+        for node in body.walk():
+            if node.op is load:
+                self.views[node.output] = node.inputs[0]
+            elif (node.op.write_back or node.op is transfer) and node.inputs[0] in self.views:
+                self.views |= {node.output: self.views[node.inputs[0]]} if node.output.type.kind is Kind.ARRAY else {}
+        self._find_overwritten(body, set())
+        self._insert_copies(body)
+
+    def _find_overwritten(self, block: Block, live_after: set[Value]) -> set[Value]:
+        """Liveness, backwards. Gives the views that are live at the block's start."""
+        live = live_after | (self.views.keys() & block.yields)
+        for node in reversed(block.nodes):
+            live.difference_update(node.outputs)
+            if node.op is WHILE:
+                live |= self._read_by(node) - {value for inner in node.walk() for value in inner.outputs}
+            live = live.union(*(self._find_overwritten(inner, live) for inner in node.blocks), self._operands(node))
+            if node.op in STORES:
+                self.overwritten.update(view for view in live if self.views[view] is self.inputs[node.inputs[0]])
+        return live
+
+    def _operands(self, node: Node) -> set[Value]:
+        return set() if node.op is size else self.views.keys() & node.inputs
+
+    def _read_by(self, loop: Node) -> set[Value]:
+        inside = [*loop.blocks[0].walk()]
+        yields = [value for node in (loop, *inside) for block in node.blocks for value in block.yields]
+        return (self.views.keys() & yields).union(*map(self._operands, inside))
+
+    def _insert_copies(self, block: Block) -> None:
+        nodes, block.nodes = block.nodes, []
+        for node in nodes:
+            for inner in node.blocks:
+                self._insert_copies(inner)
+            if _may_keep_operands(node):
+                node.inputs = [self._passed_on(value, block) for value in node.inputs]
+            block.nodes.append(node)
+            if not self.overwritten.isdisjoint(node.outputs):
+                copy, node.outputs = node.output, [Value(node.output.type, node)]
+                _copy(node.output, copy, block)
+        block.yields = [self._passed_on(value, block) for value in block.yields]
+
+    def _passed_on(self, value: Value, block: Block) -> Value:
+        is_view = value in self.views and value not in self.overwritten
+        return _copy(value, Value(value.type), block) if is_view else value
+
+
+def _may_keep_operands(node: Node) -> bool:
+    """Loops and lists do, and so may a user's function."""
+    return (node.op.many and node.op not in STORES) or any(value.type.kind is Kind.LIST for value in node.outputs)
+
+
+def _copy(view: Value, copy: Value, block: Block) -> Value:
+    copy.producer = Node(cast, [view], {"dtype": view.type.dtype, "kind": view.type.kind}, outputs=[copy])
+    block.nodes.append(copy.producer)
+    return copy
