@@ -324,6 +324,29 @@ def test_a_gradient_sees_the_row_as_it_was(backend):
     assert np.array_equal(w.grad.numpy(), start()[2]) and not memory[2].any()
 
 
+def test_a_tensors_version_moves_even_if_the_call_fails(backend):
+    @ts.to_static(backend=backend)
+    def fail(x, i):
+        x[0, 0] = -1
+        x[i] = 0
+
+    w, x = ts.to_tensor(np.ones(SHAPE), stop_gradient=False), ts.to_tensor(start())
+    loss = (w * x).sum()
+    with pytest.raises(IndexError):
+        fail(x, np.int64(9))
+    with pytest.raises(ts.GradientError):
+        loss.backward()
+
+
+def test_a_write_under_a_mask_needs_no_positions():
+    @ts.to_static
+    def halve(a):
+        a[a > 5] /= 2
+
+    halve(start())
+    assert str(halve.explain()).count("stores for") == 1 and "under a mask" in str(halve.explain())
+
+
 def test_a_tensor_is_written_in_place_and_its_version_moves(backend):
     w, x = ts.to_tensor(np.ones(SHAPE), stop_gradient=False), ts.to_tensor(start())
     view, loss = x[2], (w * x).sum()

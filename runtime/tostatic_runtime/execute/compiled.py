@@ -43,10 +43,9 @@ class Compiled:
         self._differentiated: dict[tuple[bool, ...], Differentiated | None] = {}
 
     def _can_donate(self, position: int, output: int) -> bool:
-        """A write that has a gradient goes through the tape, which may need the old contents."""
         old, new = self.program.inputs[position].type, self.program.outputs[output].type
         is_alike = old.kind is Kind.ARRAY and (old.kind, old.dtype, old.ndim) == (new.kind, new.dtype, new.ndim)
-        return is_alike and new.stop_gradient and not self.uses_devices
+        return is_alike and not self.uses_devices
 
     @property
     def executable(self) -> Executable:
@@ -79,7 +78,9 @@ class Compiled:
             return None
         parts = split(self.program, needs_gradient, self.written)
         backwards = (Compiled(backward.program, self.backend) for backward in (parts.from_outputs, parts.from_saved))
-        return Differentiated(parts, Compiled(parts.forward, self.backend, self.donated), *backwards)
+        # A write that has a gradient is left to the tape, which must record it whole or not at all.
+        donated = {k: output for k, output in self.donated.items() if output not in parts.from_outputs.seeds}
+        return Differentiated(parts, Compiled(parts.forward, self.backend, donated), *backwards)
 
 
 def _is_tensor(type: Descriptor) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from ..devices import DeviceArray
 from ..eager import GradNode, Tensor, wrap
 from ..eager.mode import mode
+from ..eager.writes import note_write
 from ..errors import GradientError
 from ..ir import Descriptor, Kind, conform
 from .compiled import Compiled, Differentiated
@@ -33,13 +34,23 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
         edges = [x._edge if isinstance(x, Tensor) and x._view is None else _edges(x) for x in inputs]
         parts = compiled.differentiated(tuple([found is not None for found in edges]))
     if parts is None:
-        return _with_tensors(compiled, list(compiled.executable.run(*data)))
+        return _with_tensors(compiled, list(_run(compiled, inputs, data)))
 
-    results = parts.forward.executable.run(*data)
+    results = _run(parts.forward, inputs, data)
     node = RunProgramNode.over(parts, [found for found in edges if found is not None], from_saved=False)
     outputs = node.give_history(results[: len(compiled.program.body.yields)], parts.split.from_outputs.seeds)
     node.scope = StepScope(parts.split, [*inputs, *outputs], [*data, *results])
     return _with_tensors(compiled, outputs)
+
+
+def _run(compiled: Compiled, inputs: Sequence[Any], data: Sequence[Any]) -> tuple[Any, ...]:
+    try:
+        return compiled.executable.run(*data)
+    except BaseException:
+        for position in compiled.donated:  # They may hold some of the call's writes.
+            if isinstance(inputs[position], Tensor):
+                note_write(inputs[position])
+        raise
 
 
 class _WithHistory(list[Any]):

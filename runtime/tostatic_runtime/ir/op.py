@@ -112,3 +112,8 @@ class Op:
 
     def __repr__(self) -> str:
         return self.name
+
+
+class InternalOp(Op):
+    def __post_init__(self) -> None:
+        """Only a program that is about to run has it, so it stays out of the registry."""

@@ -12,15 +12,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import AliasError, Source
-from ..ir import BOOL, Block, Errors, Node, Op, Value, weak
+from ..ir import BOOL, Block, Errors, Node, Value, weak
+from ..ir.op import InternalOp
 from .indexing import Key, numpy_key, scatter, update
 from .shapes import broadcasts_statically, value_error_unless
-
-
-class InternalOp(Op):
-    def __post_init__(self) -> None:
-        """No program that is printed or saved has it, so it stays out of the registry."""
-
 
 # What a reference holds now. It is a value like any other: a back end copies what is needed of it after a store.
 load = InternalOp("load", lambda x: x, lambda x: x, effect=True)

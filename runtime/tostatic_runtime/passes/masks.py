@@ -6,6 +6,7 @@ from ..ir import Block, Node, Value
 from ..ops.elementwise import CHEAP, where
 from ..ops.indexing import gather, nonzero, scatter
 from ..ops.replacing import staged_for
+from ..ops.stores import store_at, store_where
 
 _CHEAP_ON_REALS = {"sqrt", "exp", "log", "tanh", "sin", "cos", "power", "isnan", "sign", "floor"}
 
@@ -18,7 +19,7 @@ def blend_masked_writes(block: Block) -> None:
             blend_masked_writes(inner)
         if mask := _mask_of_result(node, picked):
             picked[node.output], node.infallible = mask, True  # Its indices are in range, and its sizes agree.
-        mask = picked.get(node.inputs[1]) if node.op is scatter and not node.attrs.get("add") else None
+        mask = picked.get(node.inputs[1]) if node.op in (scatter, store_at) and not node.attrs else None
         block.nodes += (
             _blended(node, mask) if mask and mask is _mask_behind(node.inputs[0], node.inputs[2:]) else [node]
         )
@@ -57,5 +58,8 @@ def _blended(write: Node, mask: Value) -> list[Node]:
         return wholes.get(value, node.inputs[0])
 
     with staged_for(write) as staging:
-        staging.give(write.output, where(mask, whole(write.inputs[1]), write.inputs[0]))
+        if write.op is store_at:
+            store_where(write.inputs[0], whole(write.inputs[1]), mask)
+        else:
+            staging.give(write.output, where(mask, whole(write.inputs[1]), write.inputs[0]))
     return staging.block.nodes

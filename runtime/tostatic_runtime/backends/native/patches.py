@@ -8,8 +8,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from ...ir import Block, Node, Op, Shape, Value
+from ...ir import Block, Node, Shape, Value
 from ...ir.graph import structural
+from ...ir.op import InternalOp
 from ...ops.indexing import ALL, SLOT, Key, key_operands, update
 from ...ops.shapes import broadcast
 from .extents import guess
@@ -17,14 +18,8 @@ from .extents import guess
 _MOST_WRITES = 32
 _MOST_AXES, _SHORTEST_AXIS = 2, 32  # Past these, too many elements lie near an edge, where loads are slow.
 
-
-class _OwnOp(Op):
-    def __post_init__(self) -> None:
-        """No program that is printed or saved has it, so it stays out of the registry."""
-
-
 # `patched(x, *parts, *operands, writes)`: `x` after one `update` for each part, with the attributes in `writes`.
-patched = _OwnOp("patched", structural, structural)
+patched = InternalOp("patched", structural, structural)
 
 
 def is_most(key: Key, shape: Shape) -> bool:
