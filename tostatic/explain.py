@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 def explain(name: str, captures: Sequence[tuple[Capture, str]]) -> str:
     lines = [f"{name}: {len(captures)} program{'s' * (len(captures) != 1)}"]
     for number, (found, reason) in enumerate(captures, start=1):
-        lines += ["", f"Program {number}, captured because {reason}.", *_section("Guards", dict.fromkeys(found.guards))]
+        guards = dict.fromkeys(guard.description for guard in found.signature.guards)
+        lines += ["", f"Program {number}, captured because {reason}.", *_section("Guards", guards)]
         parts = found.compiled.differentiated(found.needs_gradient) if any(found.needs_gradient) else None
         programs = {"Forward": parts.forward, "Backward": parts.from_outputs} if parts else {"Kernels": found.compiled}
         lines += _how_they_run(programs)

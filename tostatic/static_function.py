@@ -18,9 +18,9 @@ from tostatic_runtime.eager import ValueAndGrad
 from tostatic_runtime.errors import ConversionError, LimitError, hide_library_frames, without_library_frames
 from tostatic_runtime.ir import Program, active
 from tostatic_runtime.locking import compiler_lock
+from tostatic_runtime.signature import Miss
 
 from .autoreload import register_with_autoreload
-from .capture.boundary.guards import Miss
 from .capture.boundary.hints import Hints
 from .spec import match_specs
 
@@ -139,9 +139,10 @@ class StaticFunction(Generic[P, R]):
                 f"{getattr(self, '__name__', 'A function')} runs eagerly. {error}", RuntimeWarning, stacklevel=4
             )
             return False
+        entry = found.entry()
         self._capture_count += 1
         self._captures = (*self._captures[1 - MOST_PROGRAMS :], (found, reason))
-        self._entries = tuple(each.entry for each, _ in self._captures)
+        self._entries = (*self._entries[1 - MOST_PROGRAMS :], entry)
         return True
 
     @property
@@ -170,8 +171,8 @@ class StaticFunction(Generic[P, R]):
         if args or kwargs:
             args, kwargs = self._positional(args, kwargs)
             with compiler_lock:
-                misses = [found.fetch(args, kwargs) for found, _ in self._captures]
-                if all(type(miss) is Miss for miss in misses):
+                misses = [found.miss(args, kwargs) for found, _ in self._captures]
+                if all(misses):
                     self._add_capture(args, kwargs, misses[-1] if misses else None)
         return explain(getattr(self, "__name__", "function"), self._captures)
 

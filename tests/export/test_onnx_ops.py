@@ -12,10 +12,10 @@ from ops.harness import arguments, function, outcome, traced
 from ops.samples import SAMPLES
 from ops.worlds import WORLDS
 from tostatic_runtime import ops
-from tostatic_runtime.archive.model import Input
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Op
 from tostatic_runtime.ops.elementwise import UFUNCS
+from tostatic_runtime.signature import Input
 
 pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")

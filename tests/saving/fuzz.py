@@ -102,7 +102,7 @@ def _outcome(path, backend, given):
 def attempt(seed, path, backend):
     """How the mutant with this seed fared."""
     rng = random.Random(seed)
-    original = rng.choice(sorted(FOLDER.glob("*.npz"))).with_suffix(".tsp")
+    original = rng.choice(sorted(FOLDER.parent.glob("golden_v*/*.npz"))).with_suffix(".tsp")
     index, mutate = index_of(original), rng.choice([mutate_anything, mutate_program])
     given = open_sizes(index, _state_of(original), rng) if rng.random() < 0.5 else {}
     mutate(index, rng)

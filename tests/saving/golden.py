@@ -79,20 +79,24 @@ def the_same_on_every_machine():
 
 
 class Tagger(ts.nn.Layer):
-    """Has what a function without arguments lacks: run-time sizes, modes, methods, shared weights and stores."""
+    """Has what a function without arguments lacks: run-time sizes, modes, methods, guards, views and stores."""
 
     def __init__(self):
         self.weight = self.tied = ts.Parameter(X)
         self.register_buffer("calls", 0)
+        self.tail, self.seen, self.drop = self.weight[2:], np.zeros(4), ts.nn.Dropout().eval()
+        self.backwards = self.seen[::-1]
 
     def forward(self, batch, log):
         if self.training:
             self.calls += 1
         log.append(len(batch["x"]))
+        self.seen += batch["x"][0] * self.weight.numpy()
         return batch["x"] * self.weight * (batch["scale"] if self.training else 1)
 
     def total(self):
-        return self.tied.sum()
+        both = [self.tail.sum(), self.backwards[0], self.drop.training]
+        return both, both
 
 
 def observed(fn):
@@ -112,7 +116,7 @@ def ops_in(programs):
 
 
 def covered():
-    return ops_in(program for path in FOLDER.glob("*.tsp") for program in ts.load(path).programs)
+    return ops_in(program for path in FOLDER.parent.glob("golden_v*/*.tsp") for program in ts.load(path).programs)
 
 
 def _as_function(sample, path):
@@ -133,8 +137,9 @@ def _chosen(candidates, done):
 
 
 def main(name):
+    FOLDER.mkdir(exist_ok=True)
     if not (FOLDER / "layer.tsp").exists():
-        batch = {"x": ts.InputSpec(["rows", 4], "float64"), "scale": 2.0}
+        batch = {"x": ts.InputSpec(["rows", 4], "float64"), "scale": ts.InputSpec([], "float64")}
         ts.save(Tagger(), FOLDER / "layer.tsp", {"forward": [batch, []], "total": []})
     with tempfile.TemporaryDirectory() as folder:
         usable = [sample for sample in SAMPLES if "raises" not in sample.marks]

@@ -150,7 +150,7 @@ def test_an_array_that_was_passed_twice(reloaded):
     np.testing.assert_array_equal(reloaded(lambda x, y: x - y, X, X)(X, 2 * X), -X)
     compares = reloaded(lambda x, y: x is y, X, X)
     assert compares(X, X) and not compares(X, X.copy())
-    with pytest.raises(ValueError, match="one array"):
+    with pytest.raises(ValueError, match="no two of x, y are one object"):
         reloaded(lambda x, y: x is y, X, X.copy())(X, X)
 
 

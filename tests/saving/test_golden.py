@@ -47,6 +47,18 @@ def test_golden_layer_of_version_1():
     assert (log, state["calls"].item(), layer.total().item()) == ([3], 1, X.sum())
 
 
+def test_golden_layer_of_version_2():
+    layer, rows = ts.load(Path(__file__).parent / "golden_v2" / "layer.tsp"), np.ones((3, 4))
+    for scale in (2.0, np.float64(2)):
+        log = []
+        np.testing.assert_array_equal(layer({"x": rows, "scale": scale}, log).numpy(), rows * X * 2)
+    (tail, last, drops), again = found = layer.total()
+    assert (tail.item(), last, drops, log) == (X[2:].sum(), 2 * X[-1], False, [3]) and again is found[0]
+    tail.backward()
+    np.testing.assert_array_equal(layer.state_dict()["weight"].grad.numpy(), [0, 0, 1, 1])
+    assert layer.train().total()[0][2] is True
+
+
 def test_every_op_is_in_a_golden_file():
     assert REGISTRY.keys() - NEED_PYTHON - NEED_RANKS - {"const", "if", "while"} == CONTRACTS.keys()
     assert REGISTRY.keys() - NEED_PYTHON - NEED_RANKS - NEEDS_DATES - covered() == set()

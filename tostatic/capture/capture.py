@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import MethodType
 from typing import Any
 
 from tostatic_runtime.eager import grad_enabled
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError, LimitError
+from tostatic_runtime.ir import Value
+from tostatic_runtime.signature import Container, Tree
+from tostatic_runtime.signature.guards import ARITY, KEYWORDS, NO_KEYWORDS
+from tostatic_runtime.signature.trees import constant, outer
 
 from ..spec import InputSpec
 from .boundary.float_errors import guard_error_state
 from .boundary.hints import Hints, choices_behind
 from .boundary.outside import Outside
-from .boundary.results import Template
 from .control.branches import trace_block
 from .control.raising import for_the_user
 from .entry import Capture, Finisher
@@ -51,7 +53,7 @@ def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
         trace.outside.inputs.is_for_saving = call.is_for_saving
         try:
             with trace.active(), grad_mode(mode):
-                return Finisher(trace, call.name, backend).finish(*_run(trace, call)), hints
+                return Finisher(trace, call.name, backend).finish(len(call.args), *_run(trace, call)), hints
         except Restart:
             continue
         except RecursionError as error:
@@ -74,26 +76,26 @@ def _pin_something(outside: Outside, error: ConversionError) -> bool:
     return False
 
 
-def _run(trace: Trace, call: Call) -> tuple[Template, Any]:
-    outside = trace.outside
-    guards, names = outside.guards, tuple(call.kwargs)
-    keywords = f"tuple(kwargs) == {guards.constant(names)}" if names else "not kwargs"
-    shown = ", ".join([*call.labels, *(f"{name}=" for name in names)])
-    guards.require(f"len(args) == {len(call.args)} and {keywords}", f"the arguments are ({shown})")
-    guard_error_state(guards)
-    args = [outside.resolved(outside.reach(f"args[{k}]", call.labels[k], arg)) for k, arg in enumerate(call.args)]
-    kwargs = {
-        key: outside.resolved(outside.reach(f"kwargs[{guards.constant(key)}]", key, v))
-        for key, v in call.kwargs.items()
-    }
-    fn, arguments = outside.fixed(call.fn), _as_given(outside, (tuple(args), kwargs), set())
+def _run(trace: Trace, call: Call) -> tuple[Tree, Any]:
+    """The tree of the arguments, and the result."""
+    outside, names = trace.outside, tuple(call.kwargs)
+    says = f"the arguments are ({', '.join([*call.labels, *(f'{name}=' for name in names)])})"
+    outside.guards.require(ARITY, expected=len(call.args), says=says)
+    outside.guards.require(KEYWORDS if names else NO_KEYWORDS, expected=names, says=says)
+    guard_error_state(outside.guards)
+    args = [outside.read("argument", k, label=call.labels[k], found=arg) for k, arg in enumerate(call.args)]
+    kwargs = {key: outside.read("argument", key, label=key, found=arg) for key, arg in call.kwargs.items()}
+    positions = {each.value: k for k, each in enumerate(outside.inputs.all)}
+    given = tuple(_as_given(outside, arg, positions, set()) for arg in [*args, *kwargs.values()])
+    fn, arguments = outside.fixed(call.fn), Tree("container", Container(dict, (*call.labels, *names)), given)
     return arguments, trace_block(trace, lambda: as_returned(operators.call(fn)(*args, **kwargs)))
 
 
-def _as_given(outside: Outside, value: Any, above: set[int]) -> Template:
-    if isinstance(value, Traced):
-        return Template("value", value.value)
+def _as_given(outside: Outside, value: Any, positions: dict[Value, int], above: set[int]) -> Tree:
+    if isinstance(value, Traced):  # one that overlaps another is a view of an input
+        is_input = value.value in positions
+        return Tree("input", positions[value.value]) if is_input else constant(InputSpec(value.shape, value.dtype))
     if id(value) not in above and (parts := container_parts(value)):
-        return Template("form", parts[0], [_as_given(outside, child, {*above, id(value)}) for child in parts[1]])
-    path = outside.path_of(value)
-    return Template("outer", path) if path or isinstance(value, MethodType) else Template("constant", value)
+        children = (_as_given(outside, child, positions, {*above, id(value)}) for child in parts[1])
+        return Tree("container", parts[0], tuple(children))
+    return outer(path) if (path := outside.path_of(value)) else constant(value)

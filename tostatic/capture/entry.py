@@ -1,48 +1,29 @@
-"""A finished trace as a program, and the Python entry that guards it, runs it and unpacks its outputs."""
+"""A finished trace as a program and its signature."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from tostatic_runtime.devices.programs import check_devices, uses_devices
-from tostatic_runtime.eager import Tensor
-from tostatic_runtime.eager.writes import hand_over
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.execute import Compiled, run_program
-from tostatic_runtime.ir import MalformedProgram, Program, Tracking, Value, verify
+from tostatic_runtime.ir import Kind, MalformedProgram, Program, Size, Tracking, verify
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.passes import remove_dead_code
+from tostatic_runtime.signature import Entry, Input, Miss, Signature, Store, Tree
+from tostatic_runtime.signature.stores import overwrite, overwrite_with_history, refill
+from tostatic_runtime.signature.trees import constant, outer
 
-from .boundary.guards import Path
-from .boundary.rendering import Renderer
-from .boundary.results import Describer, Template
+from .boundary.results import Describer, numbered
 from .control.branches import RAISED
 from .state.arrays import handle
-from .state.journal import Contents
 from .state.trace import Trace
 from .state.values import Conflict
-
-
-class Store(NamedTuple):
-    """An input array that the call overwrites with `new`, if `happened`."""
-
-    target: Value
-    new: Template
-    happened: Template
-    tracked: bool  # whether the write is part of a gradient's history
-
-
-class OuterWrite(NamedTuple):
-    """Python state that each call changes."""
-
-    label: str
-    container: Path | None  # None for a variable or an attribute
-    new: Template
 
 
 @dataclass(frozen=True)
@@ -50,72 +31,63 @@ class Capture:
     """A program and how to call it. It holds none of the objects that it was traced on."""
 
     compiled: Compiled
-    entry: Callable[[tuple[Any, ...], dict[str, Any]], Any]  # `(args, kwargs)` to the result, or to a `Miss`
-    fetch: Callable[[tuple[Any, ...], dict[str, Any]], Any]  # the same, to the program's inputs
-    variables: Callable[[tuple[Any, ...], dict[str, Any]], Any]  # the same, to what each `Path.variable` holds
-    guards: Sequence[str]
+    signature: Signature
+    positional: int  # how many of the arguments came by position
     needs_gradient: tuple[bool, ...]
-    paths: Sequence[Path]  # of the inputs
-    arguments: Template  # `(args, kwargs)` as they came; an object that is not a container is "outer"
-    result: Template
-    stores: Sequence[Store]
-    outer_writes: Sequence[OuterWrite]
+
+    def entry(self) -> Entry:
+        program = self.compiled.program
+        has_tensors = any(value.type.tracking for value in [*program.inputs, *program.outputs])
+        run = functools.partial(run_program, self.compiled) if has_tensors else self.compiled.executable.run
+        return self.signature.entry(run, len(program.outputs), takes_list=has_tensors)
+
+    def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Miss | None:
+        """The first guard that this call fails."""
+        return self.signature.find([], args, kwargs) or None  # type: ignore[return-value]
 
 
 class Finisher:
     def __init__(self, trace: Trace, name: str, backend: str) -> None:
         self.trace, self.outside, self.name, self.backend = trace, trace.outside, name, backend
-        self.guards, self.describer = trace.outside.guards, Describer(trace)
+        self.describer = Describer(trace)
+        self._changed: list[tuple[str, Any]] = []  # the label and the owner of each piece of Python state
 
-    def finish(self, arguments: Template, result: Any) -> Capture:
-        guards, returns = self.guards, result is not RAISED
+    def finish(self, positional: int, arguments: Tree, result: Any) -> Capture:
+        returns = result is not RAISED
         returned = self.describer.describe(result if returns else None)
-        stores, writes = (self._stores(), self._outer_writes()) if returns else ([], [])
-        self.describer.finish()
-        self._guard_writes(writes)
+        stores = [*self._array_stores(), *self._object_stores()] if returns else []
+        trees = self.describer.with_views([*(tree for store in stores for tree in store[:3]), returned])
+        trees, self.trace.block.yields = numbered(trees)
+        stores = [Store(*trees[3 * k : 3 * k + 3], store.write) for k, store in enumerate(stores)]  # type: ignore[call-arg,arg-type]
+        self._guard_writes()
+        found = Signature(self._inputs(), arguments, self.outside.guards.all, stores, trees[-1])
+        needs_gradient = tuple(self.outside.grad_enabled and each.differentiable for each in found.inputs)
+        return Capture(Compiled(self._program(), self.backend, found.written), found, positional, needs_gradient)
 
-        paths = {each.value: each.path for each in self.outside.inputs.all}
-        fetch = guards.compile(["args", "kwargs"], f"return [{', '.join(path.variable for path in paths.values())}]")
-        variables = guards.compile(["args", "kwargs"], "return globals() | locals()")
-        renderer, run_at = Renderer(guards), len(guards.lines)
-        guards.lines.append("")  # for the run, whose outputs are known once all that follows it is rendered
-        statements = [
-            guards.call(
-                _store_array, paths[target].variable, renderer.render(new), renderer.render(happened), str(tracked)
-            )
-            for target, new, happened, tracked in stores
-        ]
-        statements += [write.statement(renderer.render(write.new)) for write in writes]
-        statements.append(f"return {renderer.render(returned)}")
-        self.trace.block.yields = renderer.values
-        written = {list(paths).index(store.target): int(renderer.render(store.new)[1:]) for store in stores}
-        compiled = self._compiled(written)
-        guards.lines[run_at] = self._run_statement(compiled)
-        return Capture(
-            compiled,
-            guards.compile(["args", "kwargs"], *statements),
-            fetch,
-            variables,
-            guards.descriptions,
-            tuple(self.outside.grad_enabled and not value.type.stop_gradient for value in paths),
-            list(paths.values()),
-            arguments,
-            returned,
-            stores,
-            [OuterWrite(write.label, write.path, write.new) for write in writes],
-        )
+    def _inputs(self) -> Sequence[Input]:
+        """A run-time size has its declared name, or gets one if two axes share it."""
+        inputs, found = self.outside.inputs, []
+        uses = Counter(dim for each in inputs.all for dim in each.value.type.shape if isinstance(dim, Size))
+        names = dict(zip((dim for dim in uses if uses[dim] > 1), map("n{}".format, itertools.count()), strict=False))
+        for each in inputs.all:
+            type, label = each.value.type, each.path.label
+            spec = inputs.specs.get(id(each.example)) if type.kind is Kind.ARRAY else None
+            shape = spec.shape if spec else tuple(dim if isinstance(dim, int) else names.get(dim) for dim in type.shape)
+            name = spec and spec.name or label
+            found.append(Input(name, type.kind, type.dtype, shape, not type.stop_gradient, path=each.path))
+        return found
 
-    def _guard_writes(self, writes: Sequence[_PendingWrite]) -> None:
+    def _guard_writes(self) -> None:
         """A write must not be seen through anything that the trace took to be distinct from its target."""
         inputs = self.outside.inputs
         arrays = [each.path.label for each in inputs.all if each.buffer and each.buffer.written is not False]
-        self.outside.refuse_writes_seen_by_host([*arrays, *(write.label for write in writes)])
+        self.outside.refuse_writes_seen_by_host([*arrays, *(label for label, _ in self._changed)])
         inputs.guard_overlap()
         if self.outside.layout_matters:
             inputs.guard_layouts()
-        self.outside.guard_distinct([write.owner for write in writes])
+        self.outside.guard_distinct([owner for _, owner in self._changed])
 
-    def _compiled(self, written: dict[int, int]) -> Compiled:
+    def _program(self) -> Program:
         program = Program(self.name, self.trace.block)
         try:
             verify(program, after="capture")
@@ -129,61 +101,31 @@ class Finisher:
         if uses_devices(program):
             check_devices(program)
         remove_dead_code(program.body)
-        return Compiled(program, self.backend, written)
+        return program
 
-    def _run_statement(self, compiled: Compiled) -> str:
-        program, guards = compiled.program, self.guards
-        variables = [each.path.variable for each in self.outside.inputs.all]
-        targets = "".join(f"o{k}, " for k in range(len(program.outputs))) or "_"
-        listed = f"[{', '.join(variables)}]"
-        if any(value.type.tracking for value in [*program.inputs, *program.outputs]):
-            return f"{targets} = {guards.call(run_program, guards.constant(compiled), listed)}"
-        return f"{targets} = {guards.call(compiled.executable.run, *variables)}"
-
-    def _stores(self) -> list[Store]:
+    def _array_stores(self) -> list[Store]:
         stores, describe = [], self.describer.describe
-        for each in list(self.outside.inputs.all):
+        for k, each in enumerate(list(self.outside.inputs.all)):
             if (buffer := each.buffer) and buffer.written is not False:
                 if isinstance(buffer.state, Conflict):
                     buffer.state.fail()
                 tracking = Tracking.TENSOR if each.value.type.device else Tracking.PLAIN  # or it would come to the CPU
                 new = handle(buffer.state.value) if buffer.tracked_write else detach(buffer.state, tracking=tracking)
-                stores.append(Store(each.value, describe(new), describe(buffer.written), buffer.tracked_write))
+                write = overwrite_with_history if buffer.tracked_write else overwrite
+                stores.append(Store(Tree("input", k), describe(new), describe(buffer.written), write))
         return stores
 
-    def _outer_writes(self) -> list[_PendingWrite]:
-        writes = []
+    def _object_stores(self) -> list[Store]:
+        stores = []
         self.describer.keeps_identity = True
         for shadow in list(self.outside.shadows.all.values()):
             if shadow.has_changed:
-                refill = functools.partial(
-                    self.guards.call, list.extend if shadow.is_tail else _refill, shadow.path.variable
-                )
-                contents = self.describer.contents(shadow.container)
-                writes.append(_PendingWrite(shadow.path.label, shadow.container, refill, contents, shadow.path))
+                contents, write = self.describer.contents(shadow.container), list.extend if shadow.is_tail else refill
+                stores.append(Store(outer(shadow.path), contents, constant(True), write))
+                self._changed.append((shadow.path.label, shadow.container))
         for slot in list(self.outside.slots.values()):
             value = slot.cell.get()
             if value is not slot.first and not (slot.first.is_adopted and value is slot.first.adopted):
-                writes.append(
-                    _PendingWrite(slot.first.path.label, slot.owner, slot.store, self.describer.describe(value))
-                )
-        return writes
-
-
-class _PendingWrite(NamedTuple):
-    label: str
-    owner: Any
-    statement: Callable[[str], str]
-    new: Template
-    path: Path | None = None
-
-
-def _store_array(target: Any, new: Any, was_written: bool, tracked: bool) -> None:
-    if was_written and isinstance(target, Tensor):
-        target._assign(new) if tracked else hand_over(target, new)
-    elif was_written:
-        np.copyto(target, np.asarray(new))
-
-
-def _refill(container: Any, like: Any) -> None:
-    Contents(container, 0).set(Contents(like, 0).get())
+                stores.append(Store(outer(slot.holder), self.describer.describe(value), constant(True), slot.write))
+                self._changed.append((slot.first.path.label, slot.owner))
+        return stores

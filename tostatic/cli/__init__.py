@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.archive.arguments import show_signature
 from tostatic_runtime.archive.files import replacing
 from tostatic_runtime.archive.model import MAIN, Model, Variant
+from tostatic_runtime.archive.showing import show_signature
 from tostatic_runtime.backends import BACKENDS
 from tostatic_runtime.errors import ConversionError, LoadError
 from tostatic_runtime.ir.drawing import draw
@@ -119,7 +119,7 @@ def _refuse_overwriting(output: str, inputs: Sequence[str]) -> None:
 def _variants(model: Model, method: str) -> list[Variant]:
     if method not in model.methods:
         raise LookupError(f"there is no method `{method}`: choose among {', '.join(model.methods)} with --method")
-    return [variant for variant in model.methods[method].variants if variant.training in (None, model.training)]
+    return [variant for variant in model.methods[method].variants if model.mode in variant.modes]
 
 
 def _inspect(options: Options) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.archive.arguments import show_signature
 from tostatic_runtime.archive.files import replacing
 from tostatic_runtime.archive.model import Variant
-from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE, Assembler
+from tostatic_runtime.archive.showing import show_signature
 from tostatic_runtime.eager import Tensor, no_grad
+from tostatic_runtime.signature.rendering import Renderer
 
 Array = np.ndarray[Any, Any]
 
@@ -60,14 +60,17 @@ def call(method: Any, variants: Sequence[Variant], given: Sequence[Any]) -> dict
 
 
 def _positions(variant: Variant) -> list[int]:
-    return [k for k, each in enumerate(variant.inputs) if each.state is None]
+    return [k for k, each in enumerate(variant.signature.inputs) if each.state is None]
 
 
 def _arguments(variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, Any]:
     """By name. Those that were saved as constants are filled in."""
-    dtypes = zip(*([variant.inputs[k].dtype for k in _positions(variant)] for variant in variants), strict=True)
+    dtypes = zip(
+        *([variant.signature.inputs[k].dtype for k in _positions(variant)] for variant in variants), strict=True
+    )
     inputs: Any = dict(zip(_positions(variants[0]), map(_as_declared, given, dtypes), strict=True))
-    return Assembler(inputs, (), ()).build(variants[0].arguments)  # type: ignore[no-any-return]
+    code = Renderer()
+    return code.compile(["inputs"], code.tree(variants[0].signature.arguments))(inputs)  # type: ignore[no-any-return]
 
 
 def _as_declared(value: Any, dtypes: Sequence[np.dtype[Any]]) -> Any:
@@ -83,14 +86,15 @@ def _as_declared(value: Any, dtypes: Sequence[np.dtype[Any]]) -> Any:
 
 def _written(variant: Variant) -> set[str]:
     """The names of the arguments that a call may change."""
-    targets = [store.target for store in variant.stores]
-    names, containers = set(), itertools.count()
-    for name, tree in zip(variant.arguments.detail, variant.arguments.parts, strict=True):
-        parts = [part[:2] for part in tree.walk()]
-        mutable = [sort for sort, _ in parts if issubclass(CONTAINERS.get(sort, tuple), MUTABLE)]
-        parts += [("container", next(containers)) for _ in mutable]
-        names |= {name for target in targets if target[:2] in parts}
-    return names
+    signature = variant.signature
+    containers = signature.mutable_arguments()
+    changed = {containers[store.target.detail] for store in signature.stores if not store.is_to_array}
+    return {
+        name
+        for name, tree in zip(signature.arguments.detail.keys, signature.arguments.parts, strict=True)
+        for part in tree.walk()
+        if part in changed or (part.sort == "input" and part.detail in signature.written)
+    }
 
 
 def _named_leaves(result: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Array]]:

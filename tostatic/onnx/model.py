@@ -10,9 +10,10 @@ from typing import Any
 import onnx
 
 from tostatic_runtime import passes
-from tostatic_runtime.archive.model import MAIN, Input, Model, Variant
+from tostatic_runtime.archive.model import MAIN, Model, Variant
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.ir import INT, Dim, Kind, Program
+from tostatic_runtime.signature import Input
 
 from .arrays import length, reshape, shape
 from .graph import Scope, Wire, add_node, constant, require_scalar, scope
@@ -26,9 +27,9 @@ def build(frozen: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """The model, and the data of its large initializers by name, which protobuf may be unable to hold."""
     variant = _chosen_variant(frozen)
     program, names = flattened(variant)
-    given = [tree.detail for tree in variant.arguments.walk() if tree.sort == "input"]
-    inputs, state = list(variant.inputs), {}
-    for k, each in enumerate(variant.inputs):
+    given = [tree.detail for tree in variant.signature.arguments.walk() if tree.sort == "input"]
+    inputs, state = list(variant.signature.inputs), {}
+    for k, each in enumerate(variant.signature.inputs):
         if each.state is not None:
             entry = frozen.state[each.state]
             inputs[k], state[k] = replace(each, name=entry.names[0]), entry.value
@@ -42,9 +43,9 @@ def _chosen_variant(frozen: Model) -> Variant:
         raise ValueError(f"an ONNX model is one function: export one of the methods {', '.join(frozen.methods)}")
     method = frozen.methods.get(MAIN) or next(iter(frozen.methods.values()))
     for variant in method.variants:
-        if variant.training in (None, frozen.training):
+        if frozen.mode in variant.modes:
             return variant
-    raise ValueError(f"`{frozen.name}` was saved with no program for {'train' if frozen.training else 'eval'} mode")
+    raise ValueError(f"`{frozen.name}` was saved with no program for {frozen.mode} mode")
 
 
 def model_of(

@@ -8,27 +8,26 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tostatic_runtime.archive.model import Tree, Variant
-from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE
+from tostatic_runtime.archive.model import Variant
 from tostatic_runtime.backends.interpreter import run_block
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import INT, REGISTRY, Block, DType, Kind, Program, Value, promoted, rename
+from tostatic_runtime.ir import INT, Block, DType, Kind, Program, Value, promoted, rename
 from tostatic_runtime.ops.conversion import cast
 from tostatic_runtime.ops.effects import certain_failure, check, error_text
 from tostatic_runtime.ops.elementwise import UFUNCS
 from tostatic_runtime.ops.lists import list_get
 from tostatic_runtime.ops.symbolic import Staging
 from tostatic_runtime.passes import remove_dead_code
+from tostatic_runtime.signature import Tree
 
-_MUTABLE = {sort for sort, cls in CONTAINERS.items() if issubclass(cls, MUTABLE)}
 _CURE = "return the same arrays and numbers on every path, and `np.stack` a list whose length varies."
 
 
 def flattened(variant: Variant) -> tuple[Program, list[str]]:
     """A program whose outputs are those of the graph, and their names."""
     flattener = _Flattener(variant)
-    named = [*flattener.leaves(variant.result, "output")]
-    named += [(f"{variant.inputs[k].name}_out", value) for k, value in flattener.written.items()]
+    named = [*flattener.leaves(variant.signature.result, "output")]
+    named += [(f"{variant.signature.inputs[k].name}_out", value) for k, value in flattener.written.items()]
     if not named:
         _refuse_no_result(variant.program)
     flattener.program.body.yields = [value for _, value in named]
@@ -47,25 +46,25 @@ class _Flattener:
         self.staging = Staging(self.program.body)
         self.row: list[Value] = []
         self.written: dict[int, Value] = {}
-        for target, new, *_ in variant.stores:
+        for target, new, *_ in variant.signature.stores:
             if target.sort != "input":
                 self._refuse(new, "changes a list or a dict among its arguments", "return the new one.")
-            if (each := variant.inputs[target.detail]).state is not None:
+            if (each := variant.signature.inputs[target.detail]).state is not None:
                 cure = "export a Layer after `.eval()`, or pass the array as an argument."
                 self._refuse(new, f"writes to `{each.name}`, and a graph keeps no state", cure)
             self.written[target.detail] = self._value(new)
-        self.containers = [tree for tree in variant.arguments.walk() if tree.sort in _MUTABLE][1:]
+        self.containers = variant.signature.mutable_arguments()
 
     def leaves(self, tree: Tree, name: str) -> Iterator[tuple[str, Value]]:
-        if tree.sort == "container":
+        if tree.sort == "argument":
             yield from self.leaves(self.containers[tree.detail], name)
         elif tree.sort == "choice":
             yield from self._chosen(tree, name)
-        elif tree.sort in ("input", "output", "column", "view", "constant", "text", "set"):
+        elif tree.sort != "container" or tree.detail.cls is set:
             if tree.sort != "constant" or tree.detail is not None:
                 yield name, self._value(tree)
         else:
-            keys = tree.detail[1] if tree.sort == "namedtuple" else tree.detail if tree.sort != "deque" else ()
+            keys = getattr(tree.detail.cls, "_fields", tree.detail.keys)
             for k, item in enumerate(self._items(tree)):
                 yield from self.leaves(item, f"{name}_{keys[k] if keys else k}")
 
@@ -98,7 +97,7 @@ class _Flattener:
         if sort in ("output", "column"):
             return (self.program.outputs if sort == "output" else self.row)[detail]  # type: ignore[no-any-return]
         if sort == "view":
-            return self.staging.stage(REGISTRY[detail[0]], list(map(self._value, tree.parts)), dict(detail[1]))[0]
+            return self.staging.stage(detail[0], list(map(self._value, tree.parts)), detail[1])[0]
         if sort == "constant" and _is_numbers(detail):
             return self.staging.lift(detail)
         self._refuse(tree, "returns text, a set or another object")

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tostatic_runtime.archive.arguments import Binding, Misfit
-from tostatic_runtime.archive.loaded import LoadedMethod, LoadedModel, store
-from tostatic_runtime.archive.model import Input, Tree
-from tostatic_runtime.archive.trees import Assembler
+from tostatic_runtime.archive.arguments import Binding
+from tostatic_runtime.archive.loaded import LoadedMethod, LoadedModel
+from tostatic_runtime.archive.rebuilding import check_preconditions
 from tostatic_runtime.devices.programs import with_new_tensors_on
 from tostatic_runtime.eager import grad_enabled
+from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import AliasError
-from tostatic_runtime.ir import Descriptor, Kind, Tracking, Value, sizes
+from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, sizes
 from tostatic_runtime.ops.conversion import cast, detach
 from tostatic_runtime.ops.lists import list_get
+from tostatic_runtime.ops.operand import kind_of
 from tostatic_runtime.ops.shapes import reshape
+from tostatic_runtime.signature import Container, Guard, Input
+from tostatic_runtime.signature import guards as tests
+from tostatic_runtime.signature.rendering import Renderer, tuple_of, view_of
+from tostatic_runtime.signature.stores import overwrite_with_history, refill
 
 from ..capture.control.branches import as_condition, cases, if_, require
 from ..capture.python import attributes, calls
+from ..capture.python.arithmetic import is_
+from ..capture.python.gradients import require_self_contained
 from ..capture.python.prelude.basics import mapped
 from ..capture.python.provenance import adopted
 from ..capture.state.arrays import Traced, handle
@@ -40,15 +48,10 @@ class LoadedLayer(LoadedModel, Layer):
         outside = current().outside
         outside.root(self)
         outside.pin_identity(self)
-        state, training = (attributes.load_attribute(self, name) for name in ("_state", "training"))
-        binding: Any = method.bind(args, kwargs, training, functools.partial(_TracedBinding, state=state))
-        variant = binding.variant
-        build = _TracedAssembler(binding.inputs, binding.containers, _replayed(binding)).build
-        for target, new, happened, tracked in variant.stores:
-            if target.sort == "container":
-                will_write(build(target))
-            if_(as_condition(build(happened)), functools.partial(store, build(target), build(new), tracked))
-        return build(variant.result)
+        state, mode = (attributes.load_attribute(self, name) for name in ("_state", "_mode"))
+        binding: Any = method.bind(args, kwargs, mode, functools.partial(_TracedBinding, state=state))
+        outputs = _replayed(binding)
+        return binding.signature.finisher(len(outputs), _TracedRenderer())(binding.inputs, binding.containers, outputs)
 
 
 def _replayed(binding: _TracedBinding) -> list[Traced]:
@@ -78,21 +81,42 @@ class _TracedBinding(Binding):
     def converted(self, value: Any, wanted: Input) -> Any:
         return cast(value, dtype=wanted.dtype, kind=wanted.kind)
 
-    def check_memory(self) -> None:
-        arrays = {k: x for k, x in enumerate(self.inputs) if isinstance(x, Traced) and x.kind is Kind.ARRAY}
-        if self.variant.c_order:
-            current().outside.layout_matters = True
-            if not all(x.contiguous for x in arrays.values()):
-                raise Misfit(ValueError, "its arrays must be known to be in C order: pass copies")
-        for k in (target.detail for target, *_ in self.variant.stores if target.sort == "input"):
-            if k not in arrays or any(j != k and x.buffer.roots & arrays[k].buffer.roots for j, x in arrays.items()):
-                name = self.variant.inputs[k].name
-                raise AliasError(f"A loaded model writes to `{name}`, which may overlap another array.", "pass a copy.")
+    def failed_guard(self) -> str | None:
+        return next((guard.description for guard in self.signature.guards if not self._holds(guard)), None)
+
+    def _holds(self, guard: Guard) -> bool:
+        """Whether it is proved now, or is left to a guard or a check of the caller's."""
+        test, outside = guard.test, current().outside
+        subjects = [(self.inputs if x.sort == "input" else self.containers)[x.detail] for x in guard.subjects]
+        if test.name == tests.DISJOINT.name:
+            return self._are_disjoint(subjects, guard.expected)
+        if test is tests.DISTINCT:
+            return all(is_(a, b) is False for a, b in itertools.combinations(subjects, 2))
+        if test is tests.C_ORDER:
+            outside.layout_matters = True
+            return subjects[0].contiguous  # type: ignore[no-any-return]
+        if test is tests.NOT_NEGATIVE:
+            require(subjects[0] >= 0, ValueError, f"a loaded model needs it to be true that {guard.description}")
+            return True
+        if test is tests.KIND:
+            return kind_of(subjects[0]) in guard.expected
+        if test is tests.IS_LEAF:
+            return getattr(subjects[0], "is_leaf", True) is guard.expected
+        if test is tests.NO_HOOKS and isinstance(subjects[0], Traced) and not subjects[0].stop_gradient:
+            require_self_contained(subjects[0].buffer, may_have_history=True)
+        return test in (tests.NO_HOOKS, tests.WRITABLE, tests.SILENT_FLOAT_ERRORS)
+
+    def _are_disjoint(self, subjects: Sequence[Any], written: int) -> bool:
+        for k, target in enumerate(subjects[:written]):
+            others = (x for x in subjects[k + 1 :] if isinstance(x, Traced))
+            if not isinstance(target, Traced) or any(x.buffer.roots & target.buffer.roots for x in others):
+                raise AliasError("A loaded model writes to an array that may overlap another.", "pass a copy.")
+        return True
 
     def values(self) -> list[Value]:
         """The program's inputs, with any size that only the running program knows checked."""
         named: dict[str, Any] = {}
-        return [self._value(x, wanted, named) for x, wanted in zip(self.operands, self.variant.inputs, strict=True)]
+        return [self._value(x, wanted, named) for x, wanted in zip(self.operands, self.signature.inputs, strict=True)]
 
     def _value(self, operand: Any, wanted: Input, named: dict[str, Any]) -> Value:
         trace = current()
@@ -109,20 +133,50 @@ class _TracedBinding(Binding):
         return reshape(x, *shape).value if unproved else x.value
 
 
-class _TracedAssembler(Assembler):
-    def container(self, sort: str, detail: Any, items: list[Any]) -> Any:
-        return adopted(super().container(sort, detail, items))
+class _TracedRenderer(Renderer):
+    """Builds traced values, where the running program decides among options and counts the items."""
 
-    def choice(self, which: Any, options: Sequence[Tree]) -> Any:
-        return cases(Either(which.value, options=range(len(options))), lambda k: self.build(options[k]))
+    def store(self, write: Callable[[Any, Any], None], target: str, new: str, happened: str) -> str:
+        return self.call(_store, self.constant(write), target, new, happened)
 
-    def text(self, template: Any, operands: Sequence[Any]) -> Any:
-        return Text(template, tuple(operands))
+    def choice(self, which: str, options: Sequence[str]) -> str:
+        return self.call(_choice, which, tuple_of(f"lambda: {option}" for option in options))
 
-    def run(self, tree: Tree) -> Iterator[Any]:
-        item, length, *columns = tree.parts
+    def run(self, item: str, names: Sequence[str], length: str, columns: Sequence[str]) -> str:
+        return "*" + self.call(_run, f"lambda {', '.join(names)}: {item}", length, *columns)
 
-        def at(position: Any) -> Any:
-            return self.item(item, [list_get(self.build(column), position) for column in columns])
+    def container(self, container: Container, items: Sequence[str]) -> str:
+        return self.call(adopted, super().container(container, items))
 
-        yield from calls.invoke(mapped, at, calls.invoke(range, self.build(length)))
+    def text(self, template: str, operands: Sequence[str]) -> str:
+        return self.call(Text, template, tuple_of(operands))
+
+    def view(self, op: str, attrs: str, *operands: str) -> str:
+        return self.call(_checked_view, op, attrs, *operands)
+
+
+def _store(write: Callable[[Any, Any], None], target: Any, new: Any, happened: Any) -> None:
+    def store() -> None:
+        if write is refill:
+            will_write(target)
+            return refill(target, new)
+        with grad_mode(write is overwrite_with_history and grad_enabled()):
+            target[...] = new
+
+    if_(as_condition(happened), store)
+
+
+def _choice(which: Traced, options: Sequence[Callable[[], Any]]) -> Any:
+    return cases(Either(which.value, options=range(len(options))), lambda k: options[k]())
+
+
+def _run(item: Callable[..., Any], length: Any, *columns: Any) -> Any:
+    def at(position: Any) -> Any:
+        return item(*(list_get(column, position) for column in columns))
+
+    return calls.invoke(mapped, at, calls.invoke(range, length))
+
+
+def _checked_view(op: Op, attrs: Attrs, *operands: Any) -> Any:
+    check_preconditions(op, operands, attrs)
+    return view_of(op, attrs, *operands)

@@ -1,217 +1,186 @@
-"""Turns one capture into plain data that needs none of the user's objects."""
+"""Captures one method for all the calls that its file is to serve.
+
+A loaded program cannot capture again. So where a live function would, the file holds a variant beforehand: for each
+mode, for numbers of each kind, for arguments that need gradients, and for arrays that are not in C order.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
-from typing import Any, NoReturn
+import contextlib
+import inspect
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-from tostatic_runtime.archive.data import NotPlain, encode
-from tostatic_runtime.archive.model import TENSOR_ROLES, Entry, Input, Store, Tree, Variant
-from tostatic_runtime.archive.trees import CONTAINERS, MUTABLE
-from tostatic_runtime.distributed import collectives
-from tostatic_runtime.eager import Parameter, Tensor
-from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Block, Kind, Program, Value, rename
-from tostatic_runtime.ops.draws import GENERATORS
-from tostatic_runtime.ops.effects import host
-from tostatic_runtime.passes import remove_dead_code
+from tostatic_runtime.archive.model import Method, Variant, argument_names
+from tostatic_runtime.eager import Parameter
+from tostatic_runtime.errors import ConversionError
+from tostatic_runtime.ir import Kind, Tracking
+from tostatic_runtime.ops.effects import certain_failure
+from tostatic_runtime.signature import Guard, Tree
+from tostatic_runtime.signature.guards import C_ORDER, KIND
 
-from ..capture.boundary.results import Template
-from ..capture.control.raising import raise_in_full
-from ..capture.entry import Capture, OuterWrite
-from ..capture.state.forms import Form, container_parts
-from .signatures import ARGUMENT_CURE, StandIns, preorder
+from ..capture.boundary.hints import Hints
+from ..capture.capture import Call, capture
+from ..capture.entry import Capture
+from ..static_function import _innermost
+from .portable import State, portable_variant
+from .stand_ins import Arguments, StandIns
 
-_RESULT_CURE = "return arrays, numbers, strings, None, and containers or dataclasses of them."
-
-
-class State:
-    """What a model's programs read from outside, each object once."""
-
-    def __init__(self, named: Sequence[tuple[str, Tensor]] = ()) -> None:
-        self.entries: list[Entry] = []
-        self._positions: dict[int, int] = {}
-        self._layer_names = [name for name, _ in named]
-        self._taken = set(self._layer_names)
-        for name, tensor in named:
-            if id(tensor) in self._positions:
-                self.entries[self._positions[id(tensor)]].names.append(name)  # type: ignore[attr-defined]
-            else:
-                self._add(name, "parameter" if isinstance(tensor, Parameter) else "buffer", tensor)
-
-    @property
-    def tensor_names(self) -> list[str]:
-        return self._layer_names or [entry.names[0] for entry in self.entries if entry.role in TENSOR_ROLES]
-
-    def position(self, value: Any, label: str) -> int:
-        if id(value) not in self._positions:
-            name = label.removeprefix("self.")
-            self._add(f"{name}#{len(self.entries)}" if name in self._taken else name, self._role(value), value)
-        return self._positions[id(value)]
-
-    def _role(self, value: Any) -> str:
-        if not isinstance(value, Tensor):
-            return "generator" if isinstance(value, GENERATORS) else "constant"
-        if self._layer_names:
-            return "constant"  # its `state_dict` is to stay the Layer's own
-        return "parameter" if isinstance(value, Parameter) or not value.stop_gradient else "buffer"
-
-    def _add(self, name: str, role: str, value: Any) -> None:
-        self._positions[id(value)] = len(self.entries)
-        self._taken.add(name)
-        self.entries.append(Entry([name], role, value))
+T = TypeVar("T")
+MOST_KINDS = 16  # combinations of the kinds of a call's open numbers
+_KIND_NAMES = {Kind.WEAK: "a Python number", Kind.SCALAR: "a NumPy scalar", Kind.ARRAY: "a 0-d array"}
 
 
-def _leave_python_out(block: Block) -> None:
-    """An error keeps just its class and its message. Any other host call is refused, as are collectives."""
-    block.nodes = [n for n in block.nodes if n.op is not host or n.attrs["fn"].__name__ != raise_in_full.__name__]
-    for node in block.nodes:
-        if node.op is host:
-            raise UnsupportedError(
-                f"This is a host call of `{node.attrs['fn'].__name__}`, and a saved program cannot go back to Python.",
-                "do it outside the function that you save.",
-                source=node.source,
-            )
-        if node.op in collectives.OPS:
-            raise UnsupportedError(*collectives.NOT_PORTABLE, source=node.source)
-        for inner in node.blocks:
-            _leave_python_out(inner)
+@dataclass
+class _Family:
+    """The variants for one call's arguments, and the captures behind them with the stand-ins of each."""
+
+    arguments: Arguments
+    variants: list[Variant] = field(default_factory=list)
+    captures: list[tuple[Capture, StandIns]] = field(default_factory=list)
+    modes: list[str] = field(default_factory=list)  # besides the one that it was captured in
+
+    def still_holds(self) -> bool:
+        """Of its first capture, for the outer state as it is now."""
+        found, given = self.captures[0]
+        return not found.miss(given.args, given.kwargs)
 
 
-class Flattener:
-    """Numbers the values that a capture's templates mention, as the inputs and outputs of a program of its own."""
+class MethodFreezer:
+    def __init__(self, fn: Any, calls: Sequence[Arguments], state: State) -> None:
+        self.fn, self.state = fn, state
+        parameters = inspect.signature(_innermost(fn)).parameters.values()
+        self.parameters = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+        self.present: list[_Family] = []  # in the mode that the layers are in
+        self.others: list[_Family] = []
+        for arguments in calls:
+            if not self._is_served(arguments):
+                self.present.append(self._family(arguments))
 
-    def __init__(self, found: Capture, given: StandIns, labels: Sequence[str]) -> None:
-        self.found, self.given = found, given
-        self.named = dict(zip(labels, given.args, strict=True)) | given.kwargs
-        self.inputs = {value: k for k, value in enumerate(found.compiled.program.inputs)}
-        self.variables = found.variables(given.args, given.kwargs)
-        self.fetched = [self.variables[path.variable] for path in found.paths]
-        self.first_inputs = {id(real): k for k, real in reversed([*enumerate(self.fetched)])}
-        mutable = (x for argument in self.named.values() for x in preorder(argument) if isinstance(x, MUTABLE))
-        self.containers = {id(x): k for k, x in enumerate(mutable)}
-        self.outputs: list[Value] = []
-        self._trees: dict[Template, Tree] = {}
-        self._row: Sequence[Value] = ()
+    def _is_served(self, arguments: Arguments) -> bool:
+        """Stand-ins have one size, so only for fixed sizes do they show it."""
+        given = arguments.stand_ins()
+        return arguments.is_fixed and any(not f.captures[0][0].miss(given.args, given.kwargs) for f in self.present)
 
-    def variant(self, state: State) -> Variant:
-        renamed: dict[Value, Value] = {}
-        body = self.found.compiled.program.body.clone(renamed)
-        _leave_python_out(body)
-        positional, keywords = self.found.arguments.parts
-        templates = [*positional.parts, *keywords.parts]
-        arguments = Tree("dict", tuple(self.named), tuple(map(self._argument, templates, self.named)))
-        stores = [
-            Store(Tree("input", self.inputs[target]), self._tree(new), self._tree(happened), tracked)
-            for target, new, happened, tracked in self.found.stores
-        ]
-        stores += map(self._refill, self.found.outer_writes)
-        result = self._tree(self.found.result)
-        program = self._program(body, renamed)
-        kept = self._needed(program, [arguments, result, *(tree for store in stores for tree in store[:3])])
-        program.body.args = [program.inputs[k] for k in kept]
-        given = _inputs_among([arguments])
-        inputs = [self._input(k, None if k in given else state) for k in kept]
-        renumber = functools.partial(_renumbered, {old: new for new, old in enumerate(kept)})
-        stores = [Store(renumber(to), renumber(new), renumber(when), tracked) for to, new, when, tracked in stores]
-        return Variant(program, inputs, renumber(arguments), renumber(result), stores)
+    def reached(self, cls: type[T]) -> list[T]:
+        """The outer objects of this class that it looks into."""
+        objects: dict[int, T] = {}
+        for found, given in (family.captures[0] for family in self.present):
+            subjects = (subject.detail for guard in found.signature.guards for subject in guard.subjects)
+            paths = dict.fromkeys(step for path in subjects for step in path.ancestry() if issubclass(step.type, cls))
+            objects.update((id(x), x) for x in found.signature.find(list(paths), given.args, given.kwargs))  # type: ignore[union-attr]
+        return list(objects.values())
 
-    def _program(self, body: Block, renamed: dict[Value, Value]) -> Program:
-        body.yields = rename(self.outputs, renamed)
-        remove_dead_code(body)
-        return Program(self.found.compiled.program.name, body)
+    def add_mode(self, mode: str) -> None:
+        """The layers are in this one for now. It is saved if it can be."""
+        for family in self.present:
+            if family.still_holds():
+                family.modes.append(mode)
+                continue
+            with contextlib.suppress(ConversionError):
+                self.others.append(replace(self._family(family.arguments), modes=[mode]))
 
-    def _needed(self, program: Program, trees: Sequence[Tree]) -> list[int]:
-        """Not an array that merely sits in a container beside those that are read. Every Tensor stays."""
-        read, mentioned = set(Block([], program.body.nodes, program.outputs).free_values()), _inputs_among(trees)
-        return [k for k, value in enumerate(program.inputs) if value in read or k in mentioned or value.type.tracking]
+    def method(self, present: tuple[str, ...]) -> Method:
+        variants = [replace(v, modes=(*present, *family.modes)) for family in self.present for v in family.variants]
+        variants += [replace(v, modes=tuple(family.modes)) for family in self.others for v in family.variants]
+        return Method(self.parameters, sorted(variants, key=lambda variant: bool(certain_failure(variant.program))))
 
-    def _input(self, k: int, state: State | None) -> Input:
-        real, label, type = self.fetched[k], self.found.paths[k].label, self.found.compiled.program.inputs[k].type
-        position = None if state is None else state.position(real, label)
-        spec = self.given.specs.get(id(real)) if state is None and type.kind is Kind.ARRAY else None
-        shape: Any = spec.shape if spec else getattr(real, "shape", ())
-        return Input(spec and spec.name or label, type.kind, type.dtype, shape, not type.stop_gradient, position)
+    def _family(self, arguments: Arguments) -> _Family:
+        family = _Family(arguments)
+        own = tuple(leaf.kind for leaf in arguments.numbers)
+        by_kinds = {own: self._for_each_tracking(arguments, family)}
 
-    def _argument(self, template: Template, name: str) -> Tree:
-        if template.sort == "value":
-            return Tree("input", self.inputs[template.detail])
-        if template.sort == "form":
-            return _container(template.detail, [self._argument(part, name) for part in template.parts])
-        try:
-            encode(template.detail)
-        except NotPlain:
-            raise UnsupportedError(f"The argument `{name}` holds what cannot be saved.", ARGUMENT_CURE) from None
-        return Tree("constant", template.detail)
+        def variants(kinds: tuple[Kind, ...]) -> list[Variant]:
+            if kinds not in by_kinds:
+                by_kinds[kinds] = []
+                with contextlib.suppress(ConversionError):
+                    by_kinds[kinds] = self._for_each_tracking(arguments.with_kinds(kinds), family)
+            return by_kinds[kinds]
 
-    def _refill(self, write: OuterWrite) -> Store:
-        container = write.container and self.variables[write.container.variable]
-        if id(container) not in self.containers:
-            raise UnsupportedError(
-                f"Each call changes `{write.label}`, which is Python state outside the function, and is not saved.",
-                "return the new value, or keep it in an array and write to that in place.",
-            )
-        return Store(self._outer(container), self._tree(write.new), Tree("constant", True), False)
+        weak, scalars, arrays = (variants((kind,) * len(own)) for kind in _KIND_NAMES)
+        if not own or not weak or certain_failure(weak[0].program):  # then a call converts its numbers
+            return replace(family, variants=by_kinds[own])
+        groups: dict[Kind, tuple[Kind, ...]] = {kind: (kind,) for kind in _KIND_NAMES}
+        if list(map(_behaviour, scalars)) == list(map(_behaviour, arrays)):
+            kept = next((kind for kind in own if kind is not Kind.WEAK), Kind.ARRAY)
+            groups = {Kind.WEAK: (Kind.WEAK,), kept: (Kind.ARRAY, Kind.SCALAR)}
+        for kinds in dict.fromkeys([own, *itertools.islice(_combinations(list(groups), len(own)), MOST_KINDS)]):
+            accepted = [groups.get(kind, (kind,)) for kind in kinds]
+            family.variants += [_for_kinds(variant, accepted) for variant in variants(kinds)]
+        return family
 
-    def _tree(self, template: Template) -> Tree:
-        if template not in self._trees:
-            self._trees[template] = self._translate(template)
-        return self._trees[template]
+    def _for_each_tracking(self, arguments: Arguments, family: _Family) -> list[Variant]:
+        """A capture leaves out `no_grad` where nothing needs a gradient, so differentiating more takes a second."""
+        given = self._for_each_layout(arguments, family, differentiable=False)
+        inputs = given[0].signature.inputs
+        values = [self.state.entries[each.state].value for each in inputs if each.state is not None]
+        frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind == "f"]
+        floats = [leaf for leaf in arguments.leaves if leaf.spec.dtype.kind == "f" and leaf.kind is not Kind.WEAK]
+        if frozen or any(leaf.tracking < Tracking.GRADIENT for leaf in floats):
+            with _trainable(frozen), contextlib.suppress(ConversionError):
+                return _either(given, self._for_each_layout(arguments, family, differentiable=True))
+        return given
 
-    def _translate(self, template: Template) -> Tree:
-        sort, detail = template.sort, template.detail
-        if sort == "value" and detail in self._row:
-            return Tree("column", self._row.index(detail))
-        if sort == "value":
-            self.outputs.append(detail)
-            return Tree("output", len(self.outputs) - 1)
-        if sort in ("outer", "constant"):
-            return self._outer(self.variables[detail.variable] if sort == "outer" else detail)
-        if sort == "call":
-            _refuse_result("a function, a dict with run-time keys, or an array that is not numbers")
-        if sort == "run":
-            self._row = detail
-        parts = tuple(map(self._tree, template.parts))
-        if sort == "form":
-            return _container(detail, parts)
-        if sort == "view":
-            return Tree(sort, (detail[0].name, tuple(detail[1].items())), parts)
-        return Tree(sort, detail if sort == "text" else None, parts)
+    def _for_each_layout(self, arguments: Arguments, family: _Family, differentiable: bool) -> list[Variant]:
+        dense = self._variant(arguments.stand_ins(differentiable=differentiable), family)
+        if any(guard.test is C_ORDER for guard in dense.signature.guards):
+            with contextlib.suppress(ConversionError):
+                strided = arguments.stand_ins(differentiable=differentiable, strided=True)
+                return _either([dense], [self._variant(strided, family)])
+        return [dense]
 
-    def _outer(self, real: Any) -> Tree:
-        if id(real) in self.containers:
-            return Tree("container", self.containers[id(real)])
-        if parts := container_parts(real):
-            return _container(parts[0], list(map(self._outer, parts[1])))
-        position = self.first_inputs.get(id(real))
-        return Tree("constant", _plain(real)) if position is None else Tree("input", position)
+    def _variant(self, given: StandIns, family: _Family) -> Variant:
+        labels = argument_names(self.parameters, len(given.args))
+        call = Call(self.fn, given.args, given.kwargs, labels, given.specs, is_for_saving=True)
+        found, _ = capture(call, Hints(), "numpy")
+        family.captures.append((found, given))
+        return portable_variant(found, given, self.state)
 
 
-def _inputs_among(trees: Sequence[Tree]) -> set[int]:
-    return {part.detail for tree in trees for part in tree.walk() if part.sort == "input"}
+def _combinations(kinds: Sequence[Kind], count: int) -> Iterator[tuple[Kind, ...]]:
+    """Of `count` kinds, the first of which is WEAK: all alike, and then those with the most Python numbers."""
+    yield from ((kind,) * count for kind in kinds)
+    for others in range(1, count + 1):
+        for places in itertools.combinations(range(count), others):
+            for chosen in itertools.product(kinds[1:], repeat=others):
+                yield tuple(dict(zip(places, chosen, strict=True)).get(k, Kind.WEAK) for k in range(count))
 
 
-def _renumbered(numbers: dict[int, int], tree: Tree) -> Tree:
-    detail = numbers[tree.detail] if tree.sort == "input" else tree.detail
-    return Tree(tree.sort, detail, tuple(_renumbered(numbers, part) for part in tree.parts))
+def _for_kinds(variant: Variant, accepted: Sequence[tuple[Kind, ...]]) -> Variant:
+    """With a guard for each open number, in the order of the arguments."""
+    signature, guards = variant.signature, []
+    given = dict.fromkeys(tree.detail for tree in signature.arguments.walk() if tree.sort == "input")
+    numbers = [k for k in given if not signature.inputs[k].shape and signature.inputs[k].dtype.kind != "b"]
+    for k, kinds in zip(numbers, accepted, strict=True):
+        says = f"{signature.inputs[k].name} is {' or '.join(_KIND_NAMES[kind] for kind in kinds)}"
+        guards.append(Guard(KIND, (Tree("input", k),), kinds, says))
+    return replace(variant, signature=replace(signature, guards=[*guards, *signature.guards]))
 
 
-def _container(form: Form, parts: Sequence[Tree]) -> Tree:
-    cls = form.cls
-    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return Tree("namedtuple", (cls.__name__, cls._fields), tuple(parts))
-    sort = next((sort for sort, known in CONTAINERS.items() if issubclass(cls, known)), "object")
-    return Tree(sort, _plain(form.option if sort == "deque" else form.keys), tuple(parts))
+def _either(narrow: list[Variant], wide: list[Variant]) -> list[Variant]:
+    """`wide` serves every call that `narrow` does. If it does the same, it is enough."""
+    return wide if list(map(_behaviour, narrow)) == list(map(_behaviour, wide)) else [*narrow, *wide]
 
 
-def _plain(value: Any) -> Any:
+def _behaviour(variant: Variant) -> Any:
+    """What it computes, whatever the types of its inputs."""
+    signature, body = variant.signature, variant.program.body
+    blocks = [body, *(block for node in body.walk() for block in node.blocks)]
+    numbers = {value: k for k, value in enumerate(value for block in blocks for value in block.own_values())}
+    nodes = [(node.op, repr(node.attrs), [numbers[value] for value in node.inputs]) for node in body.walk()]
+    trees = [(part.sort, repr(part.detail), len(part.parts)) for tree in signature.trees() for part in tree.walk()]
+    yields = [[numbers[value] for value in block.yields] for block in blocks]
+    return nodes, yields, trees, [store.write for store in signature.stores], [x.state for x in signature.inputs]
+
+
+@contextlib.contextmanager
+def _trainable(frozen: Sequence[Parameter]) -> Iterator[None]:
     try:
-        encode(value)
-    except NotPlain as what:
-        _refuse_result(str(what))
-    return value
-
-
-def _refuse_result(what: str) -> NoReturn:
-    raise UnsupportedError(f"What the function gives back holds {what}, which cannot be saved.", _RESULT_CURE) from None
+        for parameter in frozen:
+            parameter.stop_gradient = False
+        yield
+    finally:
+        for parameter in frozen:
+            parameter.stop_gradient = True

@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from ..eager import Parameter, Tensor, wrap
 from ..eager.custom_call import Call
 from ..errors import Source
-from ..ir import CONST, IF, OBJECT, REGISTRY, WHILE, Block, Kind, Node, Program, Value, describe
-from ..ir.descriptor import WEAK_DTYPES
+from ..ir import CONST, IF, OBJECT, REGISTRY, WHILE, Block, Dim, Kind, Node, Program, Value, describe
 from ..ops.queries import tracking_of
+from ..signature import Input
+from ..signature.overlap import data_of
 from . import limits
 from .contracts import CONTRACTS
-from .data import DTYPES, decode
-from .generators import decode_generator
-from .model import TENSOR_ROLES, Entry, Input, Method, Model, Store, Tree, Variant
-from .rebuilding import Invalid, expect, rebuild
-from .tree_checks import check_trees
+from .data import decode
+from .model import MODES, TENSOR_ROLES, Method, Model, Variant
+from .rebuilding import rebuild
+from .signature_checks import check_signature
+from .signatures import decode_signature
+from .state import StateDecoder
+from .validity import Invalid, at, expect, printable, typed
 
 Json = dict[str, Any]
-T = TypeVar("T")
 
 
 def check_header(index: Any) -> None:
     """All that can be refused before any array is read."""
     expect(isinstance(index, dict) and index.get("format") == limits.FORMAT, "it is not a saved tostatic program")
-    version = _typed(index["version"], int)
+    version = typed(index["version"], int)
     expect(version <= limits.VERSION, f"its format version, {version}, is newer than this tostatic reads: upgrade it")
     expect(version >= 1, f"there is no format version {version}")
     waiting = [(variant["body"], 0) for method in index["methods"].values() for variant in method["variants"]]
@@ -51,118 +52,70 @@ def decode_model(index: Json, arrays: Sequence[np.ndarray[Any, Any]]) -> Model:
     return _Decoder(index, arrays).model()
 
 
-def _typed(value: Any, cls: type[T]) -> T:
-    expect(type(value) is cls, f"{value!r:.40} stands where the format has {cls.__name__}")
-    return value  # type: ignore[no-any-return]
-
-
-def _name(value: Any) -> str:
-    expect(_typed(value, str).isprintable(), f"{value!r:.40} is not a name")
-    return value  # type: ignore[no-any-return]
-
-
-def _at(items: Sequence[T], position: Any) -> T:
-    expect(0 <= _typed(position, int) < len(items), f"there is no item {position} among {len(items)}")
-    return items[position]  # type: ignore[no-any-return]
-
-
 def _source(file: Any, line: Any, function: Any) -> Source:
-    expect(0 <= _typed(line, int) < 2**30, "a line number is out of range")
-    return Source(f"<{_name(file)}>", line, _name(function))  # in brackets, no traceback opens a file of that name
+    expect(0 <= typed(line, int) < 2**30, "a line number is out of range")
+    return Source(f"<{printable(file)}>", line, printable(function))  # no traceback opens a file in brackets
 
 
-def _tree(encoded: Any, depth: int = 0) -> Tree:
-    expect(depth <= limits.MOST_NESTING, f"its containers are nested past the limit of {limits.MOST_NESTING}")
-    sort, detail, *parts = _typed(encoded, list)
-    return Tree(_typed(sort, str), decode(detail), tuple(_tree(part, depth + 1) for part in parts))
+def _mode(mode: Any) -> str:
+    expect(mode in MODES, f"there is no mode {mode!r:.40}")
+    return mode  # type: ignore[no-any-return]
 
 
 class _Decoder:
     def __init__(self, index: Json, arrays: Sequence[np.ndarray[Any, Any]]) -> None:
-        self.index, self.arrays = index, arrays
+        self.index, self.state = index, StateDecoder(arrays)
         self.sources = [_source(*source) for source in index["sources"]]
-        self.owned: set[int] = set()  # arrays that may be written to, and so have one user
-        self.state = list(map(self._entry, index["state"]))
+        for entry in index["state"]:
+            self.state.add(entry)
         self.visible: dict[int, Value] = {}
         self.count = 0
 
     def model(self) -> Model:
-        methods = {
-            _name(name): Method(list(map(_name, method["parameters"])), list(map(self._variant, method["variants"])))
-            for name, method in self.index["methods"].items()
-        }
+        index, state = self.index, self.state.entries
+        methods = {printable(name): self._method(method) for name, method in index["methods"].items()}
         expect(methods and all(method.variants for method in methods.values()), "it holds no program")
-        listed = self.index["state_dict"]
-        names = [name for entry in self.state if entry.role in TENSOR_ROLES for name in entry.names]
-        expect(sorted(_typed(listed, list)) == sorted(set(names)) == sorted(names), "its state_dict has other names")
-        return Model(_name(self.index["name"]), methods, self.state, listed, _typed(self.index["training"], bool))
+        listed = index["state_dict"]
+        names = [name for entry in state if entry.role in TENSOR_ROLES for name in entry.names]
+        expect(sorted(typed(listed, list)) == sorted(set(names)) == sorted(names), "its state_dict has other names")
+        return Model(
+            printable(index["name"]), methods, state, listed, typed(index["training"], bool), _mode(index["mode"])
+        )
 
-    def _data(self, encoded: Json) -> Any:
-        if "array" not in encoded:
-            return decode(encoded["value"])
-        expect(encoded["array"] not in self.owned, "an array of the state has a second use")
-        return _at(self.arrays, encoded["array"])
+    def _method(self, encoded: Json) -> Method:
+        return Method(list(map(printable, encoded["parameters"])), list(map(self._variant, encoded["variants"])))
 
-    def _entry(self, encoded: Json) -> Entry:
-        names, role = list(map(_name, _typed(encoded["names"], list))), encoded["role"]
-        expect(names and role in (*TENSOR_ROLES, "constant", "generator"), "an entry lacks a name or a role")
-        if role == "generator":
-            return Entry(names, role, decode_generator(encoded["generator"]))
-        value = self._data(encoded)
-        is_tensor = role != "constant" or "stop_gradient" in encoded
-        is_number = type(value) in WEAK_DTYPES and not is_tensor
-        expect(is_number or isinstance(value, np.ndarray | np.generic), f"`{names[0]}` is not an array")
-        self.owned.add(encoded.get("array", -1))
-        if is_tensor:
-            data, value = value, Parameter(0.0, stop_gradient=True) if role == "parameter" else wrap(None)
-            value._data = data  # the constructor would copy it
-            value.stop_gradient = _typed(encoded["stop_gradient"], bool)
-        return Entry(names, role, value)
-
-    def _input(self, encoded: Json) -> Input:
-        kind, state, shape = Kind(encoded["kind"]), encoded["state"], tuple(_typed(encoded["shape"], list))
-        name, dtype = _name(encoded["name"]), OBJECT.dtype if kind is Kind.OBJECT else DTYPES[encoded["dtype"]]
-        expect(kind is not Kind.LIST and all(dim is None or type(dim) in (int, str) for dim in shape), "a bad input")
-        entry = None if state is None else _at(self.state, state)
-        expect((kind is Kind.OBJECT) == bool(entry and entry.role == "generator"), "only a generator is an object")
-        if entry and kind is not Kind.OBJECT:
-            data = describe(entry.value._data if isinstance(entry.value, Tensor) else entry.value)
-            expect((data.dtype, data.shape) == (dtype, shape), f"`{entry.names[0]}` is not the array that is read")
-        return Input(name, kind, dtype, shape, _typed(encoded["differentiable"], bool), state)
+    def _state_behind(self, each: Input) -> Any:
+        entry = None if each.state is None else at(self.state.entries, each.state)
+        expect((each.kind is Kind.OBJECT) == bool(entry and entry.role == "generator"), "only a generator is an object")
+        if entry and each.kind is not Kind.OBJECT:
+            data = describe(data_of(entry.value))
+            fits = (data.dtype, data.shape) == (each.dtype, each.shape)
+            expect(fits, f"`{entry.names[0]}` is not the array that is read")
+        return entry and entry.value
 
     def _variant(self, encoded: Json) -> Variant:
-        inputs, symbols = list(map(self._input, encoded["inputs"])), {}  # type: ignore[var-annotated]
+        signature, symbols = decode_signature(encoded), dict[str, Dim]()
         self.visible, self.count = {}, 0
-        expect(encoded["body"]["args"] == len(inputs), "a program does not take its inputs")
-        skeleton = Program(_name(encoded["name"]), self._block(encoded["body"]))
-        for value, each in zip(skeleton.inputs, inputs, strict=True):
+        expect(encoded["body"]["args"] == len(signature.inputs), "a program does not take its inputs")
+        skeleton = Program(printable(encoded["name"]), self._block(encoded["body"]))
+        for value, each in zip(skeleton.inputs, signature.inputs, strict=True):
             value.name = each.name if each.name.isidentifier() else ""
-        values = [None if each.state is None else self.state[each.state].value for each in inputs]
-        types = [each.descriptor(tracking_of(value), symbols) for each, value in zip(inputs, values, strict=True)]
-        training = encoded["training"]
-        variant = Variant(
-            rebuild(skeleton, types),
-            inputs,
-            _tree(encoded["arguments"]),
-            _tree(encoded["result"]),
-            [Store(_tree(a), _tree(b), _tree(c), _typed(tracked, bool)) for a, b, c, tracked in encoded["stores"]],
-            training if training is None else _typed(training, bool),
-            _typed(encoded["c_order"], bool),
-            _typed(encoded["distinct"], bool),
-        )
-        check_trees(variant)
+        types = [each.descriptor(tracking_of(self._state_behind(each)), symbols) for each in signature.inputs]
+        variant = Variant(rebuild(skeleton, types), signature, tuple(map(_mode, encoded["modes"])))
+        check_signature(variant)
         return variant
 
     def _define(self, count: Any) -> list[Value]:
         """Values take their numbers in the order of their definitions."""
-        expect(0 <= _typed(count, int) <= 4 * limits.MOST_OPS - self.count, "it defines too many values")
+        expect(0 <= typed(count, int) <= 4 * limits.MOST_OPS - self.count, "it defines too many values")
         values = [Value(OBJECT) for _ in range(count)]
         self.visible.update(enumerate(values, start=self.count))
         self.count += count
         return values
 
     def _read(self, numbers: Any) -> list[Value]:
-        expect(all(_typed(number, int) in self.visible for number in numbers), "a value is read out of its scope")
+        expect(all(typed(number, int) in self.visible for number in numbers), "a value is read out of its scope")
         return [self.visible[number] for number in numbers]
 
     def _block(self, encoded: Json) -> Block:
@@ -182,7 +135,7 @@ class _Decoder:
         expect([len(block.args) for block in blocks] == expected, f"`{name}` has the wrong blocks")
         expect(len(inputs) == {CONST: 0, IF: 1}.get(op, len(inputs)), f"`{name}` has the wrong number of operands")
         attrs = {key: decode(value) for key, value in encoded.get("attrs", {}).items()}
-        source = _at(self.sources, encoded["source"]) if "source" in encoded else None
-        node = Node(op, inputs, {"data": self._data(encoded)} if op is CONST else attrs, blocks, source)
+        source = at(self.sources, encoded["source"]) if "source" in encoded else None
+        node = Node(op, inputs, {"data": self.state.data(encoded)} if op is CONST else attrs, blocks, source)
         node.outputs = self._define(encoded["out"])
         return node

@@ -23,8 +23,9 @@ from . import limits
 from .data import DTYPES
 from .decoding import check_header, decode_model
 from .encoding import encode_model
+from .migrations import migrate
 from .model import Model
-from .rebuilding import Invalid, expect
+from .validity import Invalid, expect
 
 Path = str | os.PathLike[str]
 Array = np.ndarray[Any, Any]
@@ -92,6 +93,7 @@ def read_model(path: Path) -> Model:
                 index = _read_index(archive, os.fstat(file.fileno()).st_size)
                 check_header(index)
                 arrays = _read_arrays(archive, file.fileno(), index["arrays"])
+            migrate(index)
             return decode_model(index, arrays)
         except Exception as error:  # a wrong type or a missing key anywhere in the index may raise anything
             raise LoadError(f"cannot load {os.fspath(path)}: {_cause(error, file)}") from None

@@ -11,8 +11,7 @@ from typing import Any, Self
 from ..backends import BACKENDS
 from ..devices import Device
 from ..devices.programs import with_all_tensors_on
-from ..eager import Parameter, Tensor, grad_enabled
-from ..eager.mode import grad_mode
+from ..eager import Parameter, Tensor
 from ..eager.recording import check_one_device
 from ..eager.state import load_state, move
 from ..errors import UnsupportedError, without_library_frames
@@ -20,10 +19,11 @@ from ..execute import Compiled, run_program
 from ..ir import Program, Tracking, active
 from ..ops.draws import STREAMS
 from ..ops.queries import tracking_of
-from .arguments import Binding, Misfit, show_signature
-from .model import MAIN, TENSOR_ROLES, Model, Variant, argument_names
+from ..signature.rendering import Renderer
+from .arguments import Binding, Misfit
+from .model import EVAL, MAIN, MIXED, TENSOR_ROLES, TRAIN, Model, Variant, argument_names
 from .rebuilding import rebuild
-from .trees import Assembler
+from .showing import show_signature
 
 
 class LoadedMethod:
@@ -33,6 +33,7 @@ class LoadedMethod:
         self.__self__, self.__name__ = owner, name
         self._method = owner._model.methods[name]
         self._compiled: dict[tuple[int, tuple[Tracking, ...], Device | None], Compiled] = {}
+        self._finishers: dict[int, Callable[..., Any]] = {}
 
     @property
     def programs(self) -> list[Program]:
@@ -44,33 +45,29 @@ class LoadedMethod:
         owner = self.__self__
         if active.tracer is not None:
             return owner._inline(self, args, kwargs)
-        binding = self.bind(args, kwargs, owner.training, lambda variant, named: Binding(variant, named, owner._state))
+        binding = self.bind(args, kwargs, owner._mode, lambda variant, named: Binding(variant, named, owner._state))
         variant = binding.variant
         device = check_one_device(f"`{self.__name__}`", binding.operands) if binding.uses_devices else None
         compiled = self._specialised(variant, tuple(map(tracking_of, binding.operands)), device)
         outputs = run_program(compiled, binding.operands)
-        build = Assembler(binding.inputs, binding.containers, outputs).build
-        for target, new, happened, tracked in variant.stores:
-            if build(happened):
-                store(build(target), build(new), tracked)
-        return build(variant.result)
+        if id(variant) not in self._finishers:
+            self._finishers[id(variant)] = variant.signature.finisher(len(outputs), Renderer())
+        return self._finishers[id(variant)](binding.inputs, binding.containers, outputs)
 
     def bind(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool, match: Callable[[Variant, Any], Binding]
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: str, match: Callable[[Variant, Any], Binding]
     ) -> Binding:
         named = dict(zip(argument_names(self._method.parameters, len(args)), args, strict=True), **kwargs)
         if len(named) < len(args) + len(kwargs):
             raise TypeError(f"{self.__name__}() got an argument both by position and by name")
         misfits = []
         for variant in self._method.variants:
-            if variant.training in (None, training):
+            if mode in variant.modes:
                 try:
                     return match(variant, named)
                 except Misfit as misfit:
                     misfits.append(misfit.args)
-        error, cause = (
-            misfits[0] if misfits else (ValueError, f"it was not saved for {'train' if training else 'eval'}()")
-        )
+        error, cause = misfits[0] if misfits else (ValueError, f"it was not saved for {mode}()")
         raise error(f"This call does not fit the saved program: {cause}.\nIt was saved as:\n{self._signatures()}")
 
     def _specialised(self, variant: Variant, trackings: tuple[Tracking, ...], device: Device | None) -> Compiled:
@@ -83,8 +80,7 @@ class LoadedMethod:
                 program = rebuild(program, types)
             if device:
                 program = with_all_tensors_on(program, device)
-            written = {target.detail: new.detail for target, new, *_ in variant.stores if target.sort == "input"}
-            self._compiled.setdefault(key, Compiled(program, self.__self__._backend, written))
+            self._compiled.setdefault(key, Compiled(program, self.__self__._backend, variant.signature.written))
         return self._compiled[key]
 
     @property
@@ -100,23 +96,13 @@ class LoadedMethod:
         return f"<loaded method\n{self._signatures()}>"
 
 
-def store(target: Any, new: Any, tracked: bool) -> None:
-    """Make an array or a container hold what `new` does."""
-    if hasattr(target, "dtype"):
-        with grad_mode(tracked and grad_enabled()):
-            target[...] = new
-    else:
-        target.clear()
-        target.update(new) if hasattr(target, "update") else target.extend(new)
-
-
 class LoadedModel:
     """A saved function or Layer. Call it as you did that; each saved method is an attribute."""
 
     def __init__(self, model: Model, backend: str) -> None:
         if backend not in BACKENDS:
             raise ValueError(f"backend is one of {BACKENDS}, not {backend!r}")
-        self._model, self._backend, self.training = model, backend, model.training
+        self._model, self._backend, self._mode = model, backend, model.mode
         self._state = tuple(entry.value for entry in model.state)
         self._methods = {name: LoadedMethod(self, name) for name in model.methods}
         for name, method in self._methods.items():
@@ -132,7 +118,15 @@ class LoadedModel:
         raise UnsupportedError("A converted function calls a model of `tostatic_runtime.load`.", "use `ts.load`.")
 
     def _snapshot(self) -> Model:
-        return replace(self._model, training=self.training)
+        return replace(self._model, training=self.training, mode=self._mode)
+
+    @property
+    def training(self) -> bool:
+        return self._model.training if self._mode == MIXED else self._mode == TRAIN
+
+    @training.setter
+    def training(self, training: bool) -> None:
+        self._mode = TRAIN if training else EVAL
 
     @property
     def programs(self) -> list[Program]:

@@ -16,18 +16,10 @@ from ..ops.symbolic import Staging, Symbolic
 from . import limits
 from .contracts import CONTRACTS
 from .data import DTYPES
+from .validity import Invalid, expect
 
 _HEAVIEST_SIZE = 200
 _MOST_TERMS = 4096
-
-
-class Invalid(Exception):
-    """What is wrong with a file."""
-
-
-def expect(holds: Any, fault: str) -> None:
-    if not holds:
-        raise Invalid(fault)
 
 
 def rebuild(program: Program, inputs: Sequence[Descriptor]) -> Program:

@@ -14,13 +14,13 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Tracking, Value, conform
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.effects import host
+from tostatic_runtime.signature import Tree
+from tostatic_runtime.signature.rendering import Renderer
 
 from ...convert import is_converted, original_code
 from ..state.text import Deferred, Text
 from ..state.trace import current, is_users
-from .guards import Code
-from .rendering import Renderer
-from .results import Describer, Template
+from .results import Describer, numbered
 
 
 def call_on_host(
@@ -31,14 +31,12 @@ def call_on_host(
     flatten: Callable[[Any], Sequence[Any]] = lambda result: (),
 ) -> list[Value]:
     """Stage `flatten(fn(*args, **kwargs))`, which must give one value for each of `returns`."""
-    trace, code = current(), Code()
-    describer = Describer(trace, for_host=True)
-    templates = [describer.describe(part) for part in (fn, tuple(args), dict(kwargs))]
-    renderer = Renderer(code, lambda path: renderer.value(trace.outside.inputs.opaque(path)))
-    trace.outside.seen_by_host |= _labels(templates, fn)
-    function, positional, named = map(renderer.render, templates)
-    build = code.compile([f"o{k}" for k in range(len(renderer.values))], f"return {function}, {positional}, {named}")
-    types, name = [value.type for value in renderer.values], getattr(fn, "__name__", "host")
+    trace, code = current(), Renderer()
+    called = Describer(trace, for_host=True).describe((fn, tuple(args), dict(kwargs)))
+    trace.outside.seen_by_host |= _labels([called], fn)
+    (called,), values = numbered([called], trace.outside.inputs.opaque)
+    build = code.compile([f"o{k}" for k in range(len(values))], code.finish([], called))
+    types, name = [value.type for value in values], getattr(fn, "__name__", "host")
 
     def run(*operands: Any) -> tuple[Any, ...]:
         function, args, kwargs = build(*map(_as_argument, operands, types))
@@ -52,18 +50,16 @@ def call_on_host(
         return checked_results(run, flatten(result), returns)
 
     run.__name__ = name
-    return trace.emit(host, renderer.values, {"fn": run, "returns": tuple(returns)})
+    return trace.emit(host, values, {"fn": run, "returns": tuple(returns)})
 
 
-def _labels(templates: Sequence[Template], fn: Any) -> set[str]:
+def _labels(trees: Sequence[Tree], fn: Any) -> set[str]:
     """The outer objects that a host call is handed, and the globals and free variables that its code names."""
     code = getattr(fn, "__code__", None)
     found = {*code.co_names, *code.co_freevars} if code and is_users(code) else set()
     if code and is_converted(code) and (original := original_code(code)):
         found = {*original.co_names, *original.co_freevars}
-    for template in templates:
-        found |= {template.detail.label} if template.sort == "outer" else _labels(template.parts, None)
-    return found
+    return found | {part.detail.label for tree in trees for part in tree.walk() if part.sort == "outer"}
 
 
 def text_operands(text: str | Text | None) -> list[Value]:

@@ -9,17 +9,22 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.devices import Device, DeviceArray
-from tostatic_runtime.eager import Tensor, grad_enabled
+from tostatic_runtime.eager import Tensor
 from tostatic_runtime.errors import AliasError, RunTimeValueError
 from tostatic_runtime.ir import MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking, Value, describe, sizes
 from tostatic_runtime.ops.indexing import gather
+from tostatic_runtime.signature import Path
+from tostatic_runtime.signature import guards as tests
+from tostatic_runtime.signature.overlap import memory_of, placement
 
 from ...spec import InputSpec
 from ..state.arrays import Buffer, Step, Traced, view
 from ..state.trace import Restart, Trace
 from ..state.values import BEFORE_TRACING
-from .guards import Guards, Path, memory_of, overlapping, overlapping_anywhere, placement
+from .guards import Guards
 from .hints import Hints, choices_behind
+
+_ON_DEVICE = tests.Test("on_device", "({0}._device, {0}.kind) == {expected}", tests.InFile.IMPLIED)
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,17 @@ def _are_parts_of_one_array(arrays: list[Any]) -> bool:
     return owner.flags.forc and all(memory_of(array) is owner and array.dtype == owner.dtype for array in arrays)
 
 
+def _flat(owner: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return owner.ravel("K")
+
+
 class Inputs:
     def __init__(self, trace: Trace, guards: Guards, hints: Hints, specs: dict[int, InputSpec]) -> None:
         self.trace, self.guards, self.hints, self.specs = trace, guards, hints, specs
         self.all: list[Input] = []
         self.optional: dict[Value, list[Hashable]] = {}  # for an input, the numbers or sizes that could be constants
-        self.has_tensors = False
         self.is_for_saving = False
-        self._symbols: dict[Hashable, tuple[Dim, str]] = {}
+        self._symbols: dict[Hashable, tuple[Dim, Path]] = {}
         self._bases: dict[int, Traced] = {}
 
     def _add(self, path: Path, example: Any, type: Descriptor, c_order: bool = True) -> Traced:
@@ -68,53 +76,44 @@ class Inputs:
             return None
         if not (is_numpy or id(number) in self.specs or self.hints.has_varied(key, fingerprint)):
             return None
-        name, guards = path.variable, self.guards
-        fits = f" and {-MAX_INT} <= {name} <= {MAX_INT}" if type(number) is int else ""
-        guards.require(
-            f"type({name}) is {guards.constant(type(number))}{fits}", f"{path.label} is any {path.type.__name__}"
-        )
+        says = f"{path.label} is any {path.type.__name__}"
+        self.guards.require(tests.TYPE, path, expected=type(number), says=says)
+        if type(number) is int:
+            self.guards.require(tests.FITS_64_BITS, path, says=says)
         traced = self._add(path, number, describe(number).but())
         self.optional[traced.value] = [key]
         return traced
 
     def array(self, path: Path, array: Any) -> Traced:
         """An ndarray or a Tensor."""
-        guards, name, data, tracking = self.guards, path.variable, array, Tracking.PLAIN
-        guards.require(f"type({name}) is {guards.constant(type(array))}", f"type({path.label}) is {path.type.__name__}")
+        data, tracking = array, Tracking.PLAIN
+        self.guards.require(tests.TYPE, path, expected=type(array), says=f"type({path.label}) is {path.type.__name__}")
         if isinstance(array, Tensor):
             self._guard_tensor(path, array)
-            name, data = guards.assign(f"{name}._data"), array._data
-            tracking = Tracking.TENSOR if array.stop_gradient else Tracking.GRADIENT
-            self._guard_holding(path, name, array)
+            data, tracking = array._data, Tracking.TENSOR if array.stop_gradient else Tracking.GRADIENT
         elif path.label in self.hints.overlapping:
             return self._window(path, array)
-        shape, keys, tests = self._shape(path, name, data.shape, self.specs.get(id(array)))
+        shape, keys = self._guarded_shape(self._data_path(path, array), data, self.specs.get(id(array)))
         found = data.type if isinstance(data, DeviceArray) else describe(data)
         type_ = found.but(shape=shape, tracking=tracking, device=self.device_of(array))
-        condition = " and ".join([f"{name}.dtype == {guards.constant(data.dtype)}", *tests])
-        sizes_shown = ", ".join(str(dim) if isinstance(dim, int) else "?" for dim in shape)
-        guards.require(condition, f"{path.label} is {data.dtype}[{sizes_shown}]")
         traced = self._add(path, array, type_, data.flags.c_contiguous)
         self.optional[traced.value] = keys
         return traced
 
-    def _guard_tensor(self, path: Path, tensor: Tensor) -> None:
-        if not self.has_tensors:
-            self.guard_grad_mode()
-        self.has_tensors = True
-        name, stops = path.variable, tensor.stop_gradient
-        edge = f"({name}._edge if {name}._view is None else {name}._current_edge())"  # quicker than the property
-        self.guards.require(f"{edge} is {'' if stops else 'not '}None", f"{path.label}.stop_gradient is {stops}")
+    def _data_path(self, path: Path, array: Any) -> Path:
+        return self.guards.attribute(path, "_data") if isinstance(array, Tensor) else path
 
-    def _guard_holding(self, path: Path, data: str, tensor: Tensor) -> None:
-        """Where a Tensor is, and whether it holds an array or a scalar. `data` is the variable for what it holds."""
-        constant = self.guards.constant
-        if tensor._device is None:
-            holds = f"type({data}) is {constant(type(tensor._data))}"
-        else:
-            holds = f"{path.variable}._device is {constant(tensor._device)} and {data}.kind is {constant(tensor.kind)}"
+    def _guard_tensor(self, path: Path, tensor: Tensor) -> None:
+        """Whether it needs a gradient, where it is, and whether it holds an array or a scalar."""
+        self.guard_grad_mode()
+        require, stops = self.guards.require, tensor.stop_gradient
+        require(tests.STOPS_GRADIENT, path, expected=stops, says=f"{path.label}.stop_gradient is {stops}")
         what = "" if tensor.ndim else f"holds {'an array' if tensor.kind is Kind.ARRAY else 'a scalar'} and "
-        self.guards.require(holds, f"{path.label} {what}is on {tensor.device!r}")
+        says = f"{path.label} {what}is on {tensor.device!r}"
+        if tensor._device is None:
+            require(tests.TYPE, self._data_path(path, tensor), expected=type(tensor._data), says=says)
+        else:
+            require(_ON_DEVICE, path, expected=(tensor._device, tensor.kind), says=says)
 
     def device_of(self, array: Any) -> Device | None:
         return array._device if isinstance(array, Tensor) and not self.is_for_saving else None
@@ -138,7 +137,7 @@ class Inputs:
             if type(each.example) in (int, float) and behind.intersection(self.optional[each.value]):
                 if or_constant or not each.example >= 0:
                     raise RunTimeValueError("The type of this power depends on its operands.", values=(each.value,))
-                self.guards.require(f"{each.path.variable} >= 0", f"{each.path.label} is not negative")
+                self.guards.require(tests.NOT_NEGATIVE, each.path, says=f"{each.path.label} is not negative")
 
     def example_of(self, buffer: Buffer) -> Any:
         return next(each.example for each in self.all if each.buffer is buffer)
@@ -148,66 +147,70 @@ class Inputs:
         path, example = buffer.path, self.example_of(buffer)
         if path is None or not isinstance(example, Tensor):
             return False
-        self.guards.require(
-            f"{path.variable}.is_leaf is {example.is_leaf}", f"{path.label}.is_leaf is {example.is_leaf}"
-        )
+        says = f"{path.label}.is_leaf is {example.is_leaf}"
+        self.guards.require(tests.IS_LEAF, path, expected=example.is_leaf, says=says)
         return example.is_leaf
 
     def require_writable(self, buffer: Buffer) -> None:
         path, example = buffer.path, self.example_of(buffer)
         if path and isinstance(example, np.ndarray):
             writable = example.flags.writeable
-            self.guards.require(
-                f"{path.variable}.flags.writeable is {writable}",
-                f"{path.label} is {'writable' if writable else 'read-only'}",
-            )
+            says = f"{path.label} is {'writable' if writable else 'read-only'}"
+            self.guards.require(tests.WRITABLE, path, expected=writable, says=says)
             if not writable:
                 raise ValueError("assignment destination is read-only")
 
     def guard_grad_mode(self) -> None:
         enabled = self.trace.outside.grad_enabled
-        self.guards.require(
-            f"{self.guards.call(grad_enabled)} is {enabled}", f"no_grad is {'off' if enabled else 'on'}"
-        )
+        self.guards.require(tests.GRAD_MODE, expected=enabled, says=f"no_grad is {'off' if enabled else 'on'}")
 
-    def _shape(
-        self, path: Path, name: str, actual: tuple[int, ...], spec: InputSpec | None
-    ) -> tuple[sizes.Shape, list[Hashable], list[str]]:
-        """Its sizes, the keys of those that need not be run-time ones, and the tests that guard them."""
-        shape, keys, tests = [], [], [f"{name}.ndim == {len(actual)}"]
-        for axis, size in enumerate(actual):
-            key, measured = (path.label, len(actual), axis), f"{name}.shape[{axis}]"
-            symbol: Hashable = None
-            if spec and not isinstance(spec.shape[axis], int):
-                symbol = spec.shape[axis] or key
-            elif not spec and self.hints.has_varied(key, size) and key not in self.hints.pinned:
-                symbol = size, self.hints.first_seen[key]  # sizes that have varied together are taken to be one
-                keys.append(key)
-            dim, expected = (
-                (size, str(size)) if symbol is None else self._symbols.setdefault(symbol, (sizes.fresh(), measured))
-            )
-            shape.append(dim)
-            tests += [f"{measured} == {expected}"] * (measured != expected)
-        return tuple(shape), list(keys), [f"{name}.shape == {actual}"] if sizes.is_static(tuple(shape)) else tests
+    def _guarded_shape(self, path: Path, data: Any, spec: InputSpec | None) -> tuple[sizes.Shape, list[Hashable]]:
+        """Guard an array's dtype and sizes. Gives the sizes, and the keys of those that need not be run-time ones."""
+        guards, actual, keys = self.guards, data.shape, list[Hashable]()
+        symbols = [self._symbol((path.label, len(actual), k), n, spec, keys) for k, n in enumerate(actual)]
+        shown = ", ".join(str(size) if symbol is None else "?" for size, symbol in zip(actual, symbols, strict=True))
+        says = f"{path.label} is {data.dtype}[{shown}]"
+        guards.require(tests.DTYPE, path, expected=data.dtype, says=says)
+        if all(symbol is None for symbol in symbols):
+            guards.require(tests.SHAPE, path, expected=actual, says=says)
+            return actual, keys
+        guards.require(tests.RANK, path, expected=len(actual), says=says)
+        shape = list(actual)
+        for axis, symbol in enumerate(symbols):
+            measured = guards.follow("item", axis, guards.attribute(path, "shape"))
+            if symbol is None:
+                guards.require(tests.EQUALS, measured, expected=actual[axis], says=says)
+                continue
+            shape[axis], first = self._symbols.setdefault(symbol, (sizes.fresh(), measured))
+            if first is not measured:
+                guards.require(tests.SAME_SIZE, measured, first, says=says)
+        return tuple(shape), keys
+
+    def _symbol(self, key: tuple[str, int, int], size: int, spec: InputSpec | None, keys: list[Hashable]) -> Hashable:
+        """What names a run-time size; None for a constant one. `keys` gains it if it could have been constant."""
+        if spec:
+            declared = spec.shape[key[-1]]
+            return None if isinstance(declared, int) else declared or key
+        if not self.hints.has_varied(key, size) or key in self.hints.pinned:
+            return None
+        keys.append(key)
+        return size, self.hints.first_seen[key]  # sizes that have varied together are taken to be one
 
     def _window(self, path: Path, array: np.ndarray[Any, Any]) -> Traced:
         """An array that overlaps another, as a view of the memory that they share."""
-        guards, owner = self.guards, memory_of(array)
-        where = placement(array)
-        guards.require(
-            f"{guards.call(placement, path.variable)} == {guards.constant(where)}", f"{path.label} lies where it did"
-        )
-        owner_now = guards.call(memory_of, path.variable)
+        guards, owner, where = self.guards, memory_of(array), placement(array)
+        says = f"{path.label} lies where it did"
+        guards.require(tests.EQUALS, guards.follow("call", placement, path), expected=where, says=says)
+        owner_now = guards.follow("call", memory_of, path)
         if id(owner) in self._bases:
             first = self._bases[id(owner)].buffer.path
             assert first
-            guards.require(
-                f"{owner_now} is {guards.call(memory_of, first.variable)}", f"{path.label} overlaps {first.label}"
-            )
+            guards.require(tests.SAME_OBJECT, owner_now, *first.parents, says=f"{path.label} overlaps {first.label}")
         else:
-            flat = owner.ravel("K")
-            whole = guards.follow(f"{owner_now}.ravel('K')", path.label, flat)
-            self._bases[id(owner)] = self._add(whole, flat, describe(flat))
+            flat = _flat(owner)
+            self._bases[id(owner)] = self._add(
+                guards.follow("call", _flat, owner_now, found=flat), flat, describe(flat)
+            )
         steps = np.ix_(*(np.arange(n) * stride for n, stride in zip(array.shape, array.strides, strict=True)))
         positions = np.asarray((where[0] + sum(steps)) // array.itemsize)
         base = self._bases[id(owner)]
@@ -226,11 +229,11 @@ class Inputs:
         if not written or len(arrays) < 2:
             return
         on_devices = any(isinstance(each.example, Tensor) and each.example._device for each in arrays)
-        find_pair = overlapping_anywhere if on_devices else overlapping
-        if pair := find_pair(written, *(each.example for each in arrays)):
+        test = tests.DISJOINT if on_devices else tests.DISJOINT_ON_CPU
+        if pair := test.uses["pair"](written, *(each.example for each in arrays)):
             self._restart_with_windows([arrays[k] for k in pair])
-        test = self.guards.call(find_pair, str(written), *(each.path.variable for each in arrays))
-        self.guards.require(f"{test} is None", "no array that is written overlaps another")
+        says = "no array that is written overlaps another"
+        self.guards.require(test, *(each.path for each in arrays), expected=written, says=says)
 
     def _restart_with_windows(self, pair: list[Input]) -> None:
         labels = {each.path.label for each in pair}
@@ -245,5 +248,5 @@ class Inputs:
     def guard_layouts(self) -> None:
         for each in self.all:
             if each.buffer and each.buffer.c_order and each.value.type.ndim:
-                data = each.path.variable + "._data" * isinstance(each.example, Tensor)
-                self.guards.require(f"{data}.flags.c_contiguous", f"{each.path.label} is in C order")
+                data = self._data_path(each.path, each.example)
+                self.guards.require(tests.C_ORDER, data, says=f"{each.path.label} is in C order")

@@ -24,6 +24,8 @@ from tostatic_runtime.distributed.shards import NOT_CONVERTED
 from tostatic_runtime.distributed.tensor import DistributedTensor
 from tostatic_runtime.eager import CustomOp, Tensor, grad_enabled
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.signature import Path
+from tostatic_runtime.signature import guards as tests
 
 from ...spec import InputSpec
 from ..state.arrays import Traced
@@ -31,21 +33,24 @@ from ..state.forms import PLAIN_CONTAINERS, container_parts
 from ..state.journal import Variable
 from ..state.trace import Trace
 from ..state.values import BEFORE_TRACING, MISSING, Conflict, has_own_equality, identity, is_primitive
-from .guards import Guards, Path, Unread
+from .guards import Guards, Unread
 from .hints import Hints
 from .inputs import Inputs
 from .shadows import Shadows
 
 _VALUE_MODULES = {"pathlib", "pathlib._local", "fractions", "decimal", "datetime", "re"}
+_SAME_BITS = tests.Test("same_bits", "{identity}({0}) == {expected}", tests.InFile.IMPLIED, {"identity": identity})
+_STILL_IS = tests.Test("still_is", "{0} is {expected}()")
 
 
 @dataclass(frozen=True)
 class Slot:
-    """An outer variable or attribute. `store(value)` is the statement that writes it."""
+    """An outer variable or attribute. `write(holder, value)` sets it."""
 
     cell: Variable
     first: Unread
-    store: Callable[[str], str]
+    holder: Path
+    write: Callable[[Any, Any], None]
     owner: Any
 
 
@@ -84,7 +89,7 @@ class Outside:
     def root(self, real: Any) -> Path:
         """The path of an object that is either known, or always this very one, as a class or a module is."""
         if id(real) not in self._paths:
-            self.note(Path(self.guards.constant(real), _name_of(real), type(real), is_fixed=True), real, real)
+            self.note(self.guards.follow("object", real, label=_name_of(real), found=real), real, real)
         return self._paths[id(real)]
 
     def fixed(self, real: Any) -> Any:
@@ -94,20 +99,24 @@ class Outside:
         self.root(real)
         return real
 
-    def reach(self, expression: str, label: str, real: Any) -> Unread:
-        return Unread(self.guards.follow(expression, label, real), real)
+    def reach(self, step: str, detail: Any, *parents: Path, label: str, found: Any) -> Unread:
+        return Unread(self.guards.follow(step, detail, *parents, label=label, found=found), found)
+
+    def read(self, step: str, detail: Any, *parents: Path, label: str, found: Any) -> Any:
+        """Follow a step and adopt what is there."""
+        return self.resolved(self.reach(step, detail, *parents, label=label, found=found))
 
     def part(self, real: Any, attribute: str) -> Any:
         """A read-only attribute of an outer object of a built-in type. `attribute` is ours, not the user's."""
         path = self.root(real)
-        return self.resolved(
-            self.reach(f"{path.variable}.{attribute}", f"{path.label}.{attribute}", getattr(real, attribute))
+        return self.read(
+            "attribute", attribute, path, label=f"{path.label}.{attribute}", found=getattr(real, attribute)
         )
 
-    def slot(self, key: Hashable, owner: Any, reach: Callable[[], Unread], store: Callable[[str], str]) -> Variable:
+    def slot(self, key: Hashable, owner: Any, first: Unread, holder: Path, write: Callable[..., None]) -> Variable:
         if key not in self.slots:
-            first = reach()
-            self.slots[key] = Slot(Variable(CellType(first), first.path.label, BEFORE_TRACING), first, store, owner)
+            cell = Variable(CellType(first), first.path.label, BEFORE_TRACING)
+            self.slots[key] = Slot(cell, first, holder, write, owner)
         return self.slots[key].cell
 
     def has_seen(self, real: Any) -> bool:
@@ -123,7 +132,7 @@ class Outside:
             return self._adopt_value(path, real)
         if id(real) in self._seen:
             first, _, stand_in = self._seen[id(real)]
-            self.guards.require(f"{path.variable} is {first.variable}", f"{path.label} is {first.label}")
+            self.guard_same(path, first)
             return stand_in
         if isinstance(real, Traced) or id(real) in self.trace.storages:
             return real  # made while tracing, and put here by code that was not converted
@@ -137,9 +146,8 @@ class Outside:
             self.note(path, real, real)
             return MethodType(self.part(real, "__func__"), self.part(real, "__self__"))
         if inspect.isbuiltin(real):
-            self.guards.require(
-                f"{path.variable}.__name__ == {self.guards.constant(real.__name__)}", f"{path.label} is as it was"
-            )
+            name = self.guards.attribute(path, "__name__")
+            self.guards.require(tests.EQUALS, name, expected=real.__name__, says=f"{path.label} is as it was")
             self.note(path, real, real)
             return getattr(self.part(real, "__self__"), real.__name__)
         if parts := container_parts(real):
@@ -149,16 +157,18 @@ class Outside:
         return self.note(path, real, real)
 
     def guard_type(self, path: Path) -> None:
-        self.guards.require(
-            f"type({path.variable}) is {self.guards.constant(path.type)}", f"type({path.label}) is {path.type.__name__}"
-        )
+        self.guards.require(tests.TYPE, path, expected=path.type, says=f"type({path.label}) is {path.type.__name__}")
+
+    def guard_same(self, path: Path, first: Path) -> None:
+        if path is not first:
+            self.guards.require(tests.SAME_OBJECT, path, first, says=f"{path.label} is {first.label}")
 
     def _guard_is(self, path: Path, real: Any) -> None:
         shown = "not set" if real is MISSING else getattr(real, "__name__", None) or f"{real!r:.60}"
-        self.guards.require(f"{path.variable} is {self.guards.constant(real)}", f"{path.label} is {shown}")
+        self.guards.require(tests.IS, path, expected=real, says=f"{path.label} is {shown}")
 
     def _adopt_value(self, path: Path, real: Any) -> Any:
-        guards, name = self.guards, path.variable
+        require, says = self.guards.require, f"{path.label} is {real!r:.60}"
         is_number = type(real) in (int, float, complex) or isinstance(real, np.number | np.bool)
         if is_number and (traced := self.inputs.number(path, real, identity(real))) is not None:
             return traced
@@ -167,12 +177,10 @@ class Outside:
         elif isinstance(real, float | complex | np.generic | range) and not (
             type(real) is float and real and real == real
         ):
-            guards.require(
-                f"{guards.call(identity, name)} == {guards.constant(identity(real))}", f"{path.label} is {real!r}"
-            )
+            require(_SAME_BITS, path, expected=identity(real), says=says)
         else:
-            same = f"type({name}) is {guards.constant(type(real))} and {name} == {guards.constant(real)}"
-            guards.require(same, f"{path.label} is {real!r:.60}")
+            require(tests.TYPE, path, expected=type(real), says=says)
+            require(tests.EQUALS, path, expected=real, says=says)
         return real
 
     def _adopt_array(self, path: Path, real: Any) -> Any:
@@ -197,7 +205,7 @@ class Outside:
         elif id(value) not in self._pinned and not _is_singleton(value):
             self._pinned.add(id(value))
             held = weakref.ref(value) if hasattr(value, "__weakref__") else functools.partial(lambda x: x, value)
-            self.guards.require(f"{path.variable} is {self.guards.call(held)}", f"{path.label} is the same object")
+            self.guards.require(_STILL_IS, path, expected=held, says=f"{path.label} is the same object")
 
     def refuse_writes_seen_by_host(self, written: Iterable[str]) -> None:
         """Outer state is written back after the call, so a host call would find it as it was before."""
@@ -211,7 +219,7 @@ class Outside:
     def guard_distinct(self, written: list[Any]) -> None:
         """Two objects that were traced as different must be, if one of them is written to."""
         kinds = {type(real) for real in written}
-        groups: dict[type, list[str]] = collections.defaultdict(list)
+        groups: dict[type, list[Path]] = collections.defaultdict(list)
         tails: list[tuple[Path, Any]] = [(shadow.path, []) for shadow in self.shadows.all.values() if shadow.is_tail]
         for path, real in [*((path, real) for path, real, _ in self._seen.values()), *tails]:
             if (
@@ -219,12 +227,11 @@ class Outside:
                 and not _is_singleton(real)
                 and not isinstance(real, tuple)
             ):
-                groups[type(real)].append(f"id({path.variable})")
-        for cls, ids in groups.items():
-            if len(ids) > 1:
-                self.guards.require(
-                    f"len({{{', '.join(ids)}}}) == {len(ids)}", f"no two {cls.__name__}s are one object"
-                )
+                groups[type(real)].append(path)
+        for paths in groups.values():
+            if len(paths) > 1:
+                listed = ", ".join([*(path.label for path in paths[:4]), *["..."] * (len(paths) > 4)])
+                self.guards.require(tests.DISTINCT, *paths, says=f"no two of {listed} are one object")
 
 
 def _name_of(real: Any) -> str:

@@ -1,4 +1,4 @@
-"""Describes a traced Python value as a template, from which each call builds the real one out of IR values."""
+"""Describes a traced Python value as a tree, from which each call builds the real one out of IR values."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import copy
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -19,6 +18,8 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind, Tracking, Value, conform
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.indexing import gather
+from tostatic_runtime.signature import Path, Tree
+from tostatic_runtime.signature.trees import constant, outer, rewriter
 
 from ...convert import is_converted, original_code
 from ..joining.patterns import Roots, Run
@@ -32,20 +33,22 @@ from ..state.values import DEAD, MISSING, Conflict, Either, Opaque
 from .guards import Unread
 
 
-@dataclass(eq=False)
-class Template:
-    """One of:
+def computed(value: Value) -> Tree:
+    """A leaf that becomes an output of its own, so that two arrays that are equal are still two."""
+    return Tree("value", value)
 
-    "value": an IR value. "constant": an object. "outer": what a path leads to.
-    "form": a container or instance of `parts`. "view": `(op, attrs)` applied to `parts`. "text": a template of `parts`.
-    "choice": the part that the first part numbers, after itself. "call": a function of `parts`.
-    "run": many items; `parts` are the item's template, the length, and a column for each IR value in `detail`.
-    """
 
-    sort: str
-    detail: Any = None
-    parts: Sequence[Template] = ()
-    floats_if_empty: bool = False
+def numbered(trees: Iterable[Tree], as_value: Callable[[Path], Value] | None = None) -> tuple[list[Tree], list[Value]]:
+    """`trees` with outputs in the place of IR values, and those values. `as_value` makes outer objects outputs too."""
+    values: list[Value] = []
+
+    def output(tree: Tree) -> Tree | None:
+        if tree.sort != "value" and not (as_value and tree.sort == "outer"):
+            return None
+        values.append(as_value(tree.detail) if as_value and tree.sort == "outer" else tree.detail)
+        return Tree("output", len(values) - 1)
+
+    return list(map(rewriter(output), trees)), values
 
 
 class Describer:
@@ -54,11 +57,11 @@ class Describer:
     def __init__(self, trace: Trace, *, for_host: bool = False) -> None:
         self.trace, self.for_host = trace, for_host
         self.keeps_identity = False  # for what is written to outer state, which may not become a copy
-        self._known: dict[int, tuple[Template, Any]] = {}
-        self._arrays: list[tuple[Template, Traced]] = []
+        self._known: dict[int, tuple[Tree, Any]] = {}
+        self._arrays: list[tuple[Tree, Traced]] = []
         self._open: set[int] = set()
 
-    def describe(self, value: Any) -> Template:
+    def describe(self, value: Any) -> Tree:
         if id(value) not in self._known:
             if id(value) in self._open:
                 raise UnsupportedError(
@@ -68,7 +71,7 @@ class Describer:
             self._known[id(value)] = self._describe(value), value
         return self._known[id(value)][0]
 
-    def contents(self, container: Any) -> Template:
+    def contents(self, container: Any) -> Tree:
         """A new container like this one, whether or not it stands for an outer one."""
         parts = parts_of(container) or container_parts(
             dict(container) if isinstance(container, dict) else list(container)
@@ -76,22 +79,20 @@ class Describer:
         assert parts
         form, children = parts
         if form.is_table:
-            return Template("call", functools.partial(_from_rows, form), [self.describe(tuple(children))])
+            return _call(functools.partial(_from_rows, form), self.describe(tuple(children)))
         for key in form.keys:
             if isinstance(key, Conflict):
                 key.fail()
         if any(isinstance(key, Traced | Text) for key in form.keys):
             pairs = [self.describe(item) for pair in zip(form.keys, children, strict=False) for item in pair]
-            keys = Template("form", Form(tuple), pairs[::2] if children else list(map(self.describe, form.keys)))
-            return Template(
-                "call", lambda keys, *items: Form(form.cls, keys, form.option).make(items), [keys, *pairs[1::2]]
-            )
-        return Template("form", form, list(map(self.describe, children)))
+            keys = Tree("container", Form(tuple), tuple(pairs[::2] if children else map(self.describe, form.keys)))
+            return _call(lambda keys, *items: Form(form.cls, keys, form.option).make(items), keys, *pairs[1::2])
+        return Tree("container", form, tuple(map(self.describe, children)))
 
-    def _describe(self, value: Any) -> Template:
+    def _describe(self, value: Any) -> Tree:
         outside = self.trace.outside
         if isinstance(value, Unread):
-            return self.describe(value.adopted) if value.is_adopted else Template("outer", value.path)
+            return self.describe(value.adopted) if value.is_adopted else outer(value.path)
         if isinstance(value, Conflict):
             value.fail()
         if isinstance(value, JoinedView):
@@ -99,65 +100,62 @@ class Describer:
         if isinstance(value, Traced):
             value.value  # noqa: B018  (fails if a write has made it unreadable)
             if (path := outside.path_of(value)) and not self.for_host:
-                return Template("outer", path)
+                return outer(path)
             if value.value in self.trace.spent and not self.for_host:
-                return Template("call", spent, [self.describe(detach(value, tracking=Tracking.TENSOR))])
-            self._arrays.append((Template("value", value.value, (), value.buffer.from_list is value), value))
-            return self._or_outer(value, self._arrays[-1][0]) if self.keeps_identity else self._arrays[-1][0]
+                return _call(spent, self.describe(detach(value, tracking=Tracking.TENSOR)))
+            self._arrays.append((own := computed(value.value), value))
+            return self._or_outer(value, own) if self.keeps_identity else own
         if path := outside.path_of(value):
-            return Template("outer", path)
+            return outer(path)
         if isinstance(value, Opaque):
-            return Template("value", value.value)
+            return computed(value.value)
         if isinstance(value, Either):
-            return Template("choice", None, [Template("value", value.which), *map(self.describe, value.options)])
+            return Tree("choice", None, (computed(value.which), *map(self.describe, value.options)))
         if isinstance(value, Text):
-            return Template("text", value.template, list(map(self.describe, value.operands)))
+            return Tree("text", value.template, tuple(map(self.describe, value.operands)))
         if isinstance(value, Deferred):
-            return Template("call", value.make, list(map(self.describe, value.args)))
+            return _call(value.make, *map(self.describe, value.args))
         if isinstance(value, Run):
             return self._run(value)
         if parts_of(value):
             return self.contents(value)
         return self._other(value)
 
-    def _or_outer(self, array: Traced, own: Template) -> Template:
+    def _or_outer(self, array: Traced, own: Tree) -> Tree:
         """On the paths where a joined array is one from outside, that very one."""
         buffer, trace = array.buffer, self.trace
-        outer = sorted(
+        outers = sorted(
             (root for root in buffer.roots if isinstance(root, Buffer) and root.path),
             key=lambda root: str(root.identity),
         )
-        if array.steps or not isinstance(buffer.identity, Value) or not outer:
+        if array.steps or not isinstance(buffer.identity, Value) or not outers:
             return own
         with trace.on_values():
-            which = trace.lift(sum(buffer.is_same(trace, root) * k for k, root in enumerate(outer, start=1)))
-        return Template(
-            "choice", None, [Template("value", which), own, *(Template("outer", root.path) for root in outer)]
-        )
+            which = trace.lift(sum(buffer.is_same(trace, root) * k for k, root in enumerate(outers, start=1)))
+        return Tree("choice", None, (computed(which), own, *(outer(root.path) for root in outers if root.path)))
 
-    def _run(self, run: Run) -> Template:
+    def _run(self, run: Run) -> Tree:
         if run.fault is not None:
             run.fault.fail()
         row, count = run.row(0), len(self._arrays)
         item = self.describe(run.item.build(iter(row), Roots((), keeps_stacks=True)))
         self._arrays[count:] = [pair for pair in self._arrays[count:] if pair[1].value not in row]
-        columns = [Template("value", column) for column in run.columns]
+        in_row = {value: Tree("column", k) for k, value in enumerate(row)}
+        item = rewriter(lambda tree: in_row.get(tree.detail) if tree.sort == "value" else None)(item)
+        columns = list(map(computed, run.columns))
         if run.is_stacked:
-            columns = [
-                Template("call", functools.partial(_unstacked, v.type.kind), [c])
-                for v, c in zip(row, columns, strict=True)
-            ]
-        return Template("run", row, [item, Template("value", run.length), *columns])
+            columns = [_call(_unstacked, constant(v.type.kind), c) for v, c in zip(row, columns, strict=True)]
+        return Tree("run", None, (item, computed(run.length), *columns))
 
-    def _other(self, value: Any) -> Template:
+    def _other(self, value: Any) -> Tree:
         if isinstance(value, np.ndarray):
-            return Template("call", np.array, [Template("constant", value)])
+            return _call(np.array, constant(value))
         if isinstance(value, Tensor):  # made while tracing, so each call must make its own
-            return Template("call", copy.deepcopy, [Template("constant", value)])
+            return _call(copy.deepcopy, constant(value))
         if isinstance(value, MethodType) or (inspect.isbuiltin(value) and self._is_traced_receiver(value.__self__)):
             if self.for_host:
                 self._refuse_lost_writes(value.__self__)
-            return Template("call", getattr, [self.describe(value.__self__), Template("constant", value.__name__)])
+            return _call(getattr, self.describe(value.__self__), constant(value.__name__))
         if isinstance(value, FunctionType) and is_converted(value.__code__):
             return self._closure(value)
         if (
@@ -169,7 +167,7 @@ class Describer:
             raise UnsupportedError(
                 f"A {type(value).__name__} cannot leave a converted function.", "make it a list or an array."
             )
-        return Template("constant", value)
+        return constant(value)
 
     def _is_traced_receiver(self, owner: Any) -> bool:
         return id(owner) in self.trace.storages or self.trace.outside.holds(owner) and not inspect.ismodule(owner)
@@ -182,7 +180,7 @@ class Describer:
                 "pass it as an argument and return what you need, or make it outside the function.",
             )
 
-    def _closure(self, function: FunctionType) -> Template:
+    def _closure(self, function: FunctionType) -> Tree:
         """A function defined while tracing, as it would have been without conversion, on copies of its variables."""
         code = original_code(function.__code__)
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -193,34 +191,34 @@ class Describer:
         parts = [self.describe(function.__defaults__), self.describe(dict(function.__kwdefaults__ or {}))]
         parts += [self._cell(cells[name], name) for name in code.co_freevars]
         namespace = function.__globals__
-        return Template("call", lambda *made: _function(code, namespace, *made), parts)
+        return _call(lambda *made: _function(code, namespace, *made), *parts)
 
-    def _cell(self, cell: CellType, name: str) -> Template:
+    def _cell(self, cell: CellType, name: str) -> Tree:
         for slot in self.trace.outside.slots.values():
             if slot.cell.cell is cell and slot.cell.get() is slot.first:
-                return Template("outer", self.trace.outside.real_cells[id(cell)])
+                return outer(self.trace.outside.real_cells[id(cell)])
         value = Variable(cell, name, 0).get()
         if self.for_host:
             self._refuse_lost_writes(value)
-        return Template("call", CellType, [self.describe(value)])
+        return _call(CellType, self.describe(value))
 
-    def finish(self) -> None:
-        """Make views of the results that share memory with an argument or with each other."""
+    def with_views(self, trees: Iterable[Tree]) -> list[Tree]:
+        """`trees`, in which the results that share memory with an argument or with each other are views."""
         users = Counter(array.buffer for _, array in self._arrays)
-        wholes = {array.buffer: template for template, array in self._arrays if not array.steps}
-        for template, array in self._arrays:
+        wholes = {array.buffer: tree for tree, array in self._arrays if not array.steps}
+        views: dict[Tree, Tree] = {}
+        for tree, array in self._arrays:
             buffer = array.buffer
-            if (
-                array.steps
-                and not self.for_host
-                and (buffer.path or users[buffer] > 1)
-                and array.steps[0].op is not gather
-            ):
-                whole = Template("outer", buffer.path) if buffer.path else Template("value", Traced(buffer).value)
-                base = wholes.setdefault(buffer, whole)
+            if array.steps and (buffer.path or users[buffer] > 1) and array.steps[0].op is not gather:
+                base = wholes.setdefault(buffer, outer(buffer.path) if buffer.path else computed(Traced(buffer).value))
                 for op, operands, attrs in array.steps:
-                    base = Template("view", (op, attrs), [base, *(Template("value", operand) for operand in operands)])
-                template.sort, template.detail, template.parts = base.sort, base.detail, base.parts
+                    base = Tree("view", (op, attrs), (base, *map(computed, operands)))
+                views[tree] = base
+        return list(map(rewriter(views.get), trees))
+
+
+def _call(function: Callable[..., Any], *parts: Tree) -> Tree:
+    return Tree("call", function, parts)
 
 
 def _unstacked(kind: Kind, rows: Any) -> list[Any]:

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.eager import Tensor
+from tostatic_runtime.signature import Path
+from tostatic_runtime.signature import guards as tests
 
 from ..state.forms import Form
 from ..state.journal import Contents
 from ..state.storage import ObjectStorage
 from ..state.trace import Restart
 from ..state.values import BEFORE_TRACING
-from .guards import Path, Unread
+from .guards import Unread
 
 if TYPE_CHECKING:
     from .outside import Outside
@@ -44,7 +46,6 @@ class Shadows:
         self._peeked: dict[int, str] = {}  # the labels of those that were only appended to, or looked into for that
 
     def adopt_container(self, path: Path, real: Any, form: Form, children: Any) -> Any:
-        guards, name = self.guards, path.variable
         if id(real) in self._peeked:
             self.hints.read_whole.add(self._peeked[id(real)])
             raise Restart
@@ -57,8 +58,8 @@ class Shadows:
             and len(real) > _BULK
             and {*map(type, (*form.keys, *children))} <= _BULK_TYPES
         ):
-            same = f"{guards.call(_bulk, name)} == {guards.constant(_bulk(real))}"
-            guards.require(same, f"{path.label} holds the same {len(real)} items")
+            says = f"{path.label} holds the same {len(real)} items"
+            self.guards.require(_SAME_ITEMS, path, expected=_bulk(real), says=says)
         else:
             form, children = self._adopt_children(path, real, form, children)
         if shadow is None:
@@ -73,45 +74,41 @@ class Shadows:
         base: Any = dict if isinstance(real, dict) else list
         shadow = self.outside.note(path, real, base.__new__(type(real)))
         ObjectStorage(shadow, born=BEFORE_TRACING)
-        plain = self.outside.reach(self.guards.call(base.copy, path.variable), path.label, base.copy(real))
+        plain = self.outside.read("call", base.copy, path, label=path.label, found=base.copy(real))
         contents = Contents(shadow, BEFORE_TRACING)
-        contents.set(Contents(self.outside.resolved(plain), BEFORE_TRACING).get())
+        contents.set(Contents(plain, BEFORE_TRACING).get())
         self.all[id(real)] = Shadow(path, shadow, contents.get())
         if hasattr(real, "__dict__"):
-            attributes = self.outside.reach(self.guards.call(vars, path.variable), f"vars({path.label})", vars(real))
-            object.__setattr__(shadow, "__dict__", self.outside.resolved(attributes))
+            attributes = self.outside.read("call", vars, path, label=f"vars({path.label})", found=vars(real))
+            object.__setattr__(shadow, "__dict__", attributes)
         return shadow
 
     def _adopt_children(self, path: Path, real: Any, form: Form, children: Any) -> tuple[Form, list[Any]]:
-        guards, name, keys = self.guards, path.variable, form.keys
+        guards, read, keys = self.guards, self.outside.read, form.keys
         if form.cls is slice:
-            name = guards.assign(f"({name}.start, {name}.stop, {name}.step)")
-        else:
-            guards.require(f"len({name}) == {len(real)}", f"{path.label} has {len(real)} items")
+            parts = zip(("start", "stop", "step"), children, strict=True)
+            return form, [read("attribute", name, path, label=f"{path.label}.{name}", found=x) for name, x in parts]
+        guards.require(tests.LENGTH, path, expected=len(real), says=f"{path.label} has {len(real)} items")
         for option in ("maxlen", "default_factory"):
             if hasattr(real, option):
-                guards.require(
-                    f"{name}.{option} == {guards.constant(form.option)}", f"{path.label}.{option} is as it was"
-                )
-        labels = [f"{path.label}[{k}]" for k in range(len(children))]
+                says = f"{path.label}.{option} is as it was"
+                guards.require(tests.EQUALS, guards.attribute(path, option), expected=form.option, says=says)
+        items, labels = path, [f"{path.label}[{k}]" for k in range(len(children))]
         if isinstance(real, dict | set):
             keys, labels = self._adopt_keys(path, keys), [f"{path.label}[{key!r:.30}]" for key in keys]
-            name = guards.assign(f"tuple({name}.values())") if children else name
-        unread = [self.outside.reach(f"{name}[{k}]", labels[k], child) for k, child in enumerate(children)]
-        return Form(form.cls, keys, form.option), list(map(self.outside.resolved, unread))
+            items = guards.follow("values", None, path)
+        adopted = [read("item", k, items, label=labels[k], found=child) for k, child in enumerate(children)]
+        return Form(form.cls, keys, form.option), adopted
 
     def _adopt_keys(self, path: Path, keys: tuple[Any, ...]) -> tuple[Any, ...]:
-        listed = self.guards.assign(f"tuple({path.variable})")
-        if not any(isinstance(key, Tensor) for key in keys):
-            same = f"{listed} == {self.guards.constant(keys)}"
-            if not all(type(key) is str for key in keys):  # 1 == 1.0 == True
-                same += f" and repr({listed}) == {self.guards.constant(repr(keys))}"
-            self.guards.require(same, f"{path.label} has the same keys")
-            return keys
-        return tuple(
-            self.outside.resolved(self.outside.reach(f"{listed}[{k}]", f"key {k} of {path.label}", key))
-            for k, key in enumerate(keys)
-        )
+        listed, says = self.guards.follow("keys", None, path), f"{path.label} has the same keys"
+        if any(isinstance(key, Tensor) for key in keys):
+            read = self.outside.read
+            return tuple(read("item", k, listed, label=f"key {k} of {path.label}", found=x) for k, x in enumerate(keys))
+        self.guards.require(tests.EQUALS, listed, expected=keys, says=says)
+        if not all(type(key) is str for key in keys):  # 1 == 1.0 == True
+            self.guards.require(_SAME_TEXT, listed, expected=repr(keys), says=says)
+        return keys
 
     def tail_of(self, unread: Unread) -> Any:
         """The list to append to for an outer one. While nothing else is done to that, its items are not guarded."""
@@ -122,8 +119,8 @@ class Shadows:
             self.outside.guard_type(path)
             self._peeked[id(real)] = path.label
             self.all[id(real)] = Shadow(path, ObjectStorage([], born=BEFORE_TRACING).held, (), is_tail=True)
-        elif (first := self.all[id(real)].path) is not path:
-            self.guards.require(f"{path.variable} is {first.variable}", f"{path.label} is {first.label}")
+        else:
+            self.outside.guard_same(path, self.all[id(real)].path)
         return self.all[id(real)].container
 
     def peek_item(self, unread: Any, key: Any) -> Unread | None:
@@ -139,9 +136,7 @@ class Shadows:
             return None
         self.outside.guard_type(path)
         self._peeked[id(real)] = path.label
-        return self.outside.reach(
-            f"{path.variable}.get({self.guards.constant(key)})", f"{path.label}[{key!r}]", real[key]
-        )
+        return self.outside.reach("lookup", (key,), path, label=f"{path.label}[{key!r}]", found=real[key])
 
 
 def _bulk(container: Any) -> bytes | None:
@@ -149,3 +144,7 @@ def _bulk(container: Any) -> bytes | None:
         return marshal.dumps(container, 2)  # this version tells 1 from 1.0 and 0.0 from -0.0, and shares nothing
     except ValueError:
         return None
+
+
+_SAME_ITEMS = tests.Test("same_items", "{bulk}({0}) == {expected}", tests.InFile.IMPLIED, {"bulk": _bulk})
+_SAME_TEXT = tests.Test("same_text", "repr({0}) == {expected}", tests.InFile.IMPLIED)

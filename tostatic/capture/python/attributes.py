@@ -117,7 +117,7 @@ def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
         if not is_outer(owner):
             return if_set(getattr(owner, name, MISSING), from_class)
         path = current().outside.root(owner)
-        return if_set(native_slot(owner, path.variable, name, f"{path.label}.{name}").get(), from_class, peek=peek)
+        return if_set(native_slot(owner, path, name, f"{path.label}.{name}").get(), from_class, peek=peek)
     if overrides_instance or not hasattr(owner, "__dict__"):
         return from_class()
     held = attribute_slot(owner, name).get() if is_outer(owner) else vars(owner).get(name, MISSING)

@@ -94,8 +94,8 @@ def _call_cached(fn: Any, *args: Any, **kwargs: Any) -> Any:
         return invoke(fn.__wrapped__, *args, **kwargs)
     with tracing(None):
         result = fn(*args, **kwargs)
-    reached = f"{outside.root(fn).variable}(*{outside.guards.constant(args)}, **{outside.guards.constant(kwargs)})"
-    return outside.resolved(outside.reach(reached, f"{fn.__name__}{args}", result))
+    ask = operator.methodcaller("__call__", *args, **kwargs)
+    return outside.read("call", ask, outside.root(fn), label=f"{fn.__name__}{args}", found=result)
 
 
 def _call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -50,8 +50,7 @@ def _replicas_among(tensors: Sequence[Any]) -> list[Any]:
     outside = current().outside
     outer = {x.buffer: x.buffer.path for x in tensors if isinstance(x, Traced) and x.buffer.path}
     found = replicas_among(*map(outside.inputs.example_of, outer))
-    asked = outside.guards.call(replicas_among, *(path.variable for path in outer.values()))
-    return list(outside.resolved(outside.reach(asked, "DataParallel", found)))
+    return list(outside.read("call", replicas_among, *outer.values(), label="DataParallel", found=found))
 
 
 def _average_those_that_do(undecided: list[Any], reached: list[Any] | None, offered: list[Any]) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from tostatic_runtime.errors import LimitError, UnsupportedError
 from tostatic_runtime.ops.purity import HOST_CALL
+from tostatic_runtime.signature.guards import IS
 
 from ...convert import GLOBALS, OPERATORS, NoSource, convert
 from ..control.loops import MOST_NODES, MOST_OPEN_STEPS
@@ -45,10 +46,9 @@ def _guard_code(fn: FunctionType) -> None:
     """By its code rather than its identity, so that a lambda made afresh for each call captures nothing new."""
     outside = current().outside
     path, guards = outside.root(fn), outside.guards
-    same = f"{path.variable}.__code__ is {guards.constant(fn.__code__)}"
-    if not path.is_fixed:
-        same += f" and {path.variable}.__globals__ is {guards.constant(fn.__globals__)}"
-    guards.require(same, f"{path.label} is the function {fn.__qualname__}")
+    for part in ("__code__",) if path.is_fixed else ("__code__", "__globals__"):
+        says = f"{path.label} is the function {fn.__qualname__}"
+        guards.require(IS, guards.attribute(path, part), expected=getattr(fn, part), says=says)
 
 
 def _instantiate(fn: FunctionType) -> Any:

@@ -18,6 +18,7 @@ from tostatic_runtime.ir import Block, Kind, Node, Tracking, Value
 from tostatic_runtime.ops.conversion import cast, detach, track
 from tostatic_runtime.ops.gradients import zeros_like
 from tostatic_runtime.passes import remove_dead_code
+from tostatic_runtime.signature.guards import NO_HOOKS
 
 from ..control.branches import cases, if_, require
 from ..state.arrays import Buffer, Traced, handle
@@ -182,4 +183,4 @@ def require_self_contained(buffer: Buffer, may_have_history: bool) -> None:
             f"This gradient reaches `{path.label}`, which has a history or hooks outside the converted function.",
             "take the gradient outside it, or pass a `.detach()`.",
         )
-    outside.guards.require(f"not {path.variable}._hooks", f"{path.label} has no hooks")
+    outside.guards.require(NO_HOOKS, path, says=f"{path.label} has no hooks")

@@ -5,8 +5,12 @@ from __future__ import annotations
 import builtins
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import CellType, FunctionType, MappingProxyType
 from typing import Any
+
+from tostatic_runtime.signature import Path
+from tostatic_runtime.signature.guards import EQUALS
 
 from ..boundary.guards import Unread
 from ..control.branches import cases
@@ -15,61 +19,54 @@ from ..state.trace import current
 from ..state.values import MISSING, Conflict, Either, Marker
 
 
-def _dict_slot(namespace: Mapping[str, Any], name: str, label: str, owner: Any, reach: Callable[[], str]) -> Variable:
-    """`reach()` is the expression for `namespace`."""
-    outside = current().outside
-    guards, is_class = outside.guards, inspect.isclass(owner)
+@dataclass(frozen=True)
+class Assignment:
+    """Writes a slot back: to a namespace, a class, an instance or a cell."""
 
-    def first() -> Unread:
-        found = f"{reach()}.get({guards.constant(name)}, {guards.constant(MISSING)})"
-        return outside.reach(found, label, namespace.get(name, MISSING))
+    name: str
+    label: str
 
-    def store(value: str) -> str:
-        return guards.call(
-            _write_back, outside.root(owner).variable if is_class else reach(), guards.constant(name), value
-        )
+    def __call__(self, holder: Any, value: Any) -> None:
+        if type(holder) is dict:
+            holder.pop(self.name, None) if value is MISSING else holder.__setitem__(self.name, value)
+        elif inspect.isclass(holder):
+            delattr(holder, self.name) if value is MISSING else setattr(holder, self.name, value)
+        else:
+            Field(holder, self.name, 0).set(value)
 
-    return outside.slot((id(owner if is_class else namespace), name), owner, first, store)
+
+def _dict_slot(namespace: Mapping[str, Any], path: Path, name: str, label: str, owner: Any) -> Variable:
+    """`path` leads to `namespace`."""
+    outside, is_class = current().outside, inspect.isclass(owner)
+    first = outside.reach("lookup", (name, MISSING), path, label=label, found=namespace.get(name, MISSING))
+    key, holder = (id(owner if is_class else namespace), name), outside.root(owner) if is_class else path
+    return outside.slot(key, owner, first, holder, Assignment(name, label))
 
 
-def native_slot(owner: Any, variable: str, name: str, label: str) -> Variable:
+def native_slot(owner: Any, path: Path, name: str, label: str) -> Variable:
     """Of an attribute that is not kept in a `__dict__`."""
     outside = current().outside
-    guards = outside.guards
-
-    def first() -> Unread:
-        found = guards.call(getattr, variable, guards.constant(name), guards.constant(MISSING))
-        return outside.reach(found, label, getattr(owner, name, MISSING))
-
-    return outside.slot(
-        (id(owner), name), owner, first, lambda v: guards.call(_write_back, variable, guards.constant(name), v)
-    )
+    operands = path, *(outside.guards.follow("object", x, label=label) for x in (name, MISSING))
+    first = outside.reach("call", getattr, *operands, label=label, found=getattr(owner, name, MISSING))
+    return outside.slot((id(owner), name), owner, first, path, Assignment(name, label))
 
 
 def attribute_slot(owner: Any, name: str) -> Variable:
     """Of what an instance, a class or a module itself holds under `name`."""
-    path = current().outside.root(owner)
+    outside = current().outside
+    path = outside.root(owner)
     label = f"{path.label}.{name}"
     if hasattr(owner, "__dict__") and not inspect.ismemberdescriptor(inspect.getattr_static(type(owner), name, None)):
-        return _dict_slot(vars(owner), name, label, owner, lambda: f"{path.variable}.__dict__")
-    return native_slot(owner, path.variable, name, label)
-
-
-def _write_back(holder: Any, name: str, value: Any) -> None:
-    if type(holder) is dict:
-        holder.pop(name, None) if value is MISSING else holder.__setitem__(name, value)
-    elif inspect.isclass(holder):
-        delattr(holder, name) if value is MISSING else setattr(holder, name, value)
-    else:
-        Field(holder, name, 0).set(value)
+        return _dict_slot(vars(owner), outside.guards.attribute(path, "__dict__"), name, label, owner)
+    return native_slot(owner, path, name, label)
 
 
 def instance_dict(owner: Any) -> Mapping[str, Any]:
     """`vars` of an outer instance, to read."""
     outside = current().outside
     path, guards = outside.root(owner), outside.guards
-    same = f"tuple({path.variable}.__dict__) == {guards.constant(tuple(vars(owner)))}"
-    guards.require(same, f"{path.label} has the same attributes")
+    names = guards.follow("keys", None, guards.attribute(path, "__dict__"))
+    guards.require(EQUALS, names, expected=tuple(vars(owner)), says=f"{path.label} has the same attributes")
     added = [key[1] for key, slot in outside.slots.items() if slot.owner is owner and isinstance(key, tuple)]
     values = {name: outside.resolved(attribute_slot(owner, name).get()) for name in [*vars(owner), *added]}
     return MappingProxyType({name: value for name, value in values.items() if value is not MISSING})
@@ -79,16 +76,10 @@ def free_variable(function: FunctionType, position: int) -> CellType:
     """The cell that stands for one of an outer function's."""
     outside, real = current().outside, (function.__closure__ or ())[position]
     guards, name = outside.guards, function.__code__.co_freevars[position]
-    reached = guards.follow(f"{outside.root(function).variable}.__closure__[{position}]", name, real)
-    cell = outside.slot(
-        id(real),
-        real,
-        lambda: outside.reach(guards.call(_contents, reached.variable), name, _contents(real)),
-        lambda value: guards.call(_write_back, reached.variable, guards.constant("cell_contents"), value),
-    ).cell
-    first = outside.real_cells.setdefault(id(cell), reached)
-    if first is not reached:
-        guards.require(f"{reached.variable} is {first.variable}", f"`{name}` is one variable")
+    reached = guards.follow("item", position, guards.attribute(outside.root(function), "__closure__"), label=name)
+    first = outside.reach("call", _contents, reached, label=name, found=_contents(real))
+    cell = outside.slot(id(real), real, first, reached, Assignment("cell_contents", name)).cell
+    outside.guard_same(reached, outside.real_cells.setdefault(id(cell), reached))
     return cell
 
 
@@ -136,7 +127,9 @@ class Globals:
 
 
 def _global_slot(namespace: dict[str, Any], name: str) -> Variable:
-    return _dict_slot(namespace, name, name, None, lambda: current().outside.guards.constant(namespace))
+    return _dict_slot(
+        namespace, current().outside.guards.follow("object", namespace, label="globals"), name, name, None
+    )
 
 
 def load_global(holder: Globals, name: str, *, peek: bool = False) -> Any:

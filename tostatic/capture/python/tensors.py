@@ -72,7 +72,7 @@ def slot_of(tensor: Traced, name: str) -> Variable:
     buffer = tensor.buffer
     if buffer.path and not tensor.steps:
         example = current().outside.inputs.example_of(buffer)
-        return native_slot(example, buffer.path.variable, name, f"{buffer.path.label}.{name.lstrip('_')}")
+        return native_slot(example, buffer.path, name, f"{buffer.path.label}.{name.lstrip('_')}")
     if name != "_grad" or (len(buffer.roots) > 1 and buffer not in current().leaves):
         raise UnsupportedError(
             f"`.{name.lstrip('_')}` of this Tensor cannot be used here.", "use it on the leaf itself."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import CellType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,16 +17,13 @@ from tostatic_runtime.ops.conversion import cast, detach, overwrite, transfer
 from tostatic_runtime.ops.indexing import ALL, gather, index, scatter
 from tostatic_runtime.ops.shapes import reshape, transpose
 from tostatic_runtime.ops.symbolic import Staged, Symbolic, fitted
+from tostatic_runtime.signature import Path
 
 from .constants import require_constant
 from .journal import Field
 from .storage import Storage, alias_conflict
 from .trace import Trace, current
 from .values import Conflict, Either, next_serial
-
-if TYPE_CHECKING:
-    from ..boundary.guards import Path
-
 
 # Views that no op makes by itself: `.detach()`, and an argument that overlaps another.
 _OTHER_VIEWS: dict[Op, Callable[..., Any]] = {detach: lambda base, new, **_: overwrite(base, new), gather: scatter}

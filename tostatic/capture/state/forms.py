@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from tostatic_runtime.errors import RunTimeValueError
+from tostatic_runtime.signature import Container
 
 from .journal import SEQUENCES, Contents, Entries, Field, Location
 from .storage import attribute_names, storage_of
@@ -34,20 +35,15 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Form:
-    cls: type
-    keys: tuple[Any, ...] = ()  # of a dict or a set, or the names of attributes
-    option: Any = None  # a deque's maxlen, a defaultdict's factory
+class Form(Container):
+    """A container as tracing knows it, whose keys may be run-time values."""
+
     is_table: bool = False  # its children are `Rows.pairs`
 
     @property
     def is_sequence(self) -> bool:
         """Whether its length may vary."""
         return self.is_table or self.cls in (tuple, *SEQUENCES)
-
-    @property
-    def is_mutable(self) -> bool:
-        return not issubclass(self.cls, tuple | slice)
 
     def identity(self) -> Any:
         return (
@@ -58,28 +54,9 @@ class Form:
         )
 
     def make(self, children: Sequence[Any]) -> Any:
-        cls: Any = self.cls
         if self.is_table:
-            return Form(cls, (Rows(tuple(children)),), self.option).make([None])
-        if cls is Entries:
-            return Entries(self.keys, tuple(children))
-        if issubclass(cls, tuple):
-            return tuple.__new__(cls, children)
-        if cls is slice:
-            return slice(*children)
-        if cls is collections.deque:
-            return cls(children, self.option)
-        if cls in (list, set):
-            return cls(self.keys or children)
-        if issubclass(cls, dict):
-            made = cls(self.option) if cls is collections.defaultdict else cls()
-            for key, child in zip(self.keys, children, strict=True):
-                made[key] = child
-            return made
-        made = cls.__new__(cls)
-        for name, child in zip(self.keys, children, strict=True):
-            object.__setattr__(made, name, child)
-        return made
+            return Form(self.cls, (Rows(tuple(children)),), self.option).make([None])
+        return Entries(self.keys, tuple(children)) if self.cls is Entries else super().make(children)
 
 
 DICTS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from types import CellType
 from typing import Any, NamedTuple
 
+from tostatic_runtime.signature.stores import fill
+
 from .values import MISSING, Conflict, next_serial
 
 SEQUENCES = (list, collections.deque)
@@ -92,15 +94,7 @@ class Contents(Location):
         held = self.container
         if isinstance(value, Conflict):
             value = (value,) if isinstance(held, SEQUENCES) else Entries((value,), (value,))
-        base: Any = next(cls for cls in type(held).__mro__ if cls.__module__ in ("builtins", "collections"))
-        base.clear(held)  # not a subclass's own methods, which are the user's code
-        if isinstance(held, dict):
-            for key, item in zip(value.keys, value.values, strict=True):
-                base.__setitem__(held, key, item)
-        elif isinstance(held, set):
-            base.update(held, value.keys)
-        else:
-            base.extend(held, value)
+        fill(held, *(value if isinstance(value, Entries) else (value, ())))
 
     def unchanged(self, old: Any, new: Any) -> bool:
         old, new = ((*side.keys, *side.values) if isinstance(side, Entries) else side for side in (old, new))

@@ -1,0 +1,103 @@
+"""Checks that the signature of a file's program mentions only what exists, so that no call meets a malformed one."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from ..ir import OBJECT, Attrs, Descriptor, Kind, Op
+from ..ops.conversion import detach
+from ..signature import Container, Guard, Tree
+from .contracts import CONTRACTS, is_text_template
+from .model import Variant
+from .validity import expect
+
+_SEQUENCES = (tuple, list, collections.deque)
+
+
+def check_signature(variant: Variant) -> None:
+    signature = variant.signature
+    arguments, root = list(signature.arguments.walk()), signature.arguments
+    is_plain = {tree.sort for tree in arguments} <= {"container", "input", "constant"}
+    expect(is_plain and root.sort == "container" and root.detail.cls is dict, "bad arguments")
+    checker = _Checker(variant)
+    for tree in [root, *signature.trees(), *(tree for guard in signature.guards for tree in guard.subjects)]:
+        checker.check(tree)
+    given = {tree.detail for tree in arguments if tree.sort == "input"}
+    expect(given == {k for k, each in enumerate(signature.inputs) if each.state is None}, "an input has no argument")
+    for store in signature.stores:
+        expect(store.target.sort == ("input" if store.is_to_array else "argument"), "a store has no target")
+        expect(store.new.sort == "output" or not store.is_to_array, "an array takes what is no output")
+    expect(all(map(_has_its_subjects, signature.guards)), "a guard has the wrong subjects")
+
+
+def _has_its_subjects(guard: Guard) -> bool:
+    count, source = len(guard.subjects), guard.test.source
+    are_given = all(tree.sort in ("input", "argument") for tree in guard.subjects)
+    return are_given and (count > 0 if guard.test.is_variadic else count == ("{0}" in source))
+
+
+def view_type(op: Op, operands: Sequence[Descriptor], attrs: Attrs) -> Descriptor:
+    """A view is held to its op's contract, as a node is."""
+    expect((op.write_back or op is detach) and not CONTRACTS[op.name].fault(operands, attrs), "a view is not valid")
+    return op.results(operands, attrs)[0]
+
+
+class _Checker:
+    def __init__(self, variant: Variant) -> None:
+        program, self.containers = variant.program, len(variant.signature.mutable_arguments())
+        self.types = {
+            "input": [v.type for v in program.inputs],
+            "output": [v.type for v in program.outputs],
+            "column": [],
+        }
+
+    def check(self, tree: Tree, in_sequence: bool = False) -> None:
+        sort, parts = tree.sort, tree.parts
+        expect(self._is_valid(tree) and (sort != "run" or in_sequence), f"a `{sort:.20}` tree is malformed")
+        outer = self.types["column"]
+        if sort == "run":
+            self.types["column"], parts = [self._type(column).item() for column in parts[2:]], parts[:1]
+        for part in parts:
+            self.check(part, sort == "container" and tree.detail.cls in _SEQUENCES)
+        self.types["column"] = outer
+
+    def _is_valid(self, tree: Tree) -> bool:
+        sort, detail, parts = tree.sort, tree.detail, tree.parts
+        if sort in self.types or sort == "view":
+            return self._type(tree).kind is not Kind.LIST
+        if sort == "container":
+            return isinstance(detail, Container) and _holds(detail, len(parts))
+        if sort == "text":
+            return is_text_template(detail, [OBJECT] * len(parts))
+        if sort == "choice":
+            return len(parts) > 1 and self._type(parts[0]).dtype.kind in "biu" and not self._type(parts[0]).shape
+        if sort == "run":
+            return self._type(parts[1]).is_integer and all(self._type(part).kind is Kind.LIST for part in parts[2:])
+        return not parts and (sort == "constant" or sort == "argument" and _is_position(detail, self.containers))
+
+    def _type(self, tree: Tree) -> Descriptor:
+        """Of a tree that stands for one value of the program."""
+        if tree.sort == "view":
+            return view_type(tree.detail[0], list(map(self._type, tree.parts)), tree.detail[1])
+        known = self.types.get(tree.sort, [])
+        expect(not tree.parts and _is_position(tree.detail, len(known)), "a tree names no value")
+        return known[tree.detail]  # type: ignore[no-any-return]
+
+
+def _holds(container: Container, count: int) -> bool:
+    """Whether it can be made of so many items."""
+    cls, keys = container.cls, container.keys
+    if hasattr(cls, "_fields"):
+        return len(cls._fields) == count
+    if cls is collections.deque:
+        return container.option is None or type(container.option) is int and container.option >= 0
+    if issubclass(cls, dict | SimpleNamespace):
+        return type(keys) is tuple and len(set(keys)) == count == len(keys)
+    return type(keys) is tuple and not (count if cls is set else keys)
+
+
+def _is_position(detail: Any, count: int) -> bool:
+    return type(detail) is int and 0 <= detail < count

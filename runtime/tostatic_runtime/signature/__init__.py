@@ -1,0 +1,101 @@
+"""The calling convention of a program, as data. Capture makes it, a call compiles it, and a file holds it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir import Descriptor, DType, Kind, Tracking, sizes
+from .guards import Guard, Miss
+from .overlap import data_of
+from .rendering import Renderer
+from .stores import Store
+from .trees import Container, Path, Tree
+
+__all__ = ["Container", "Entry", "Guard", "Input", "Miss", "Path", "Signature", "Store", "Tree"]
+
+Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]  # from `(args, kwargs)`; gives a `Miss` if a guard fails
+
+
+@dataclass(frozen=True)
+class Input:
+    """What one input of a program must be. None is any size, and equal strings are equal sizes."""
+
+    name: str
+    kind: Kind
+    dtype: DType
+    shape: tuple[int | str | None, ...]
+    differentiable: bool  # whether it needed a gradient when the program was captured, and so may need one again
+    state: int | None = None  # in a saved model, its position in the state; None for an argument
+    path: Path | None = None  # in a converted function, where each call finds it
+
+    def descriptor(self, tracking: Tracking, symbols: dict[str, sizes.Dim]) -> Descriptor:
+        def size(dim: int | str | None) -> sizes.Dim:
+            return sizes.fresh() if dim is None else symbols.setdefault(dim, sizes.fresh()) if type(dim) is str else dim  # type: ignore[return-value]
+
+        return Descriptor(self.kind, self.dtype, tuple(map(size, self.shape)), tracking)
+
+    def __str__(self) -> str:
+        if self.kind is not Kind.ARRAY:
+            return str(Descriptor(self.kind, self.dtype)) if self.kind is not Kind.SCALAR else self.dtype.name
+        return f"{self.dtype}[{', '.join('?' if dim is None else str(dim) for dim in self.shape)}]"
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Sequence[Input]
+    arguments: Tree  # a dict, by parameter name
+    guards: Sequence[Guard]  # in order: each may rely on those before it
+    stores: Sequence[Store]
+    result: Tree
+
+    def trees(self) -> Iterator[Tree]:
+        """Those that are built once the program has run."""
+        for store in self.stores:
+            yield from store[:3]
+        yield self.result
+
+    def mutable_arguments(self) -> list[Tree]:
+        """The lists, deques, sets and dicts among the arguments, as "argument" trees number them."""
+        found = (tree for part in self.arguments.parts for tree in part.walk())
+        return [tree for tree in found if tree.sort == "container" and tree.detail.is_mutable]
+
+    @functools.cached_property
+    def written(self) -> dict[int, int]:
+        """For each input that is stored to, the output that is its new value."""
+        return {store.target.detail: store.new.detail for store in self.stores if store.is_to_array}
+
+    def entry(self, run: Callable[..., Sequence[Any]], count: int, *, takes_list: bool) -> Entry:
+        """The whole of a call of a converted function, as one Python function. `run` gives `count` outputs."""
+        code = self._guarded()
+        inputs = [code.path(each.path) for each in self.inputs if each.path]
+        code.follow_paths(self.trees(), inputs)
+        code.unpack_outputs(count, code.call(run, f"[{', '.join(inputs)}]") if takes_list else code.call(run, *inputs))
+        return code.compile(["args", "kwargs"], code.finish(self.stores, self.result))
+
+    def find(self, paths: Sequence[Path], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | Miss:
+        """What these paths lead to in a call of a converted function, if its guards hold."""
+        code = self._guarded()
+        return code.compile(["args", "kwargs"], f"[{', '.join(map(code.path, paths))}]")(args, kwargs)  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def checker(self) -> Callable[[Sequence[Any], Sequence[Any]], Miss | None]:
+        """The guards of a loaded program, as a function of its inputs and its mutable arguments."""
+        code = Renderer()
+        for guard in self.guards:
+            subjects = map(code.tree, guard.subjects)
+            code.check(guard, [code.call(data_of, x) if guard.test.on_data else x for x in subjects])
+        return code.compile(["inputs", "containers"], "None")
+
+    def finisher(self, count: int, code: Renderer) -> Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]:
+        """The stores and the result of a loaded program, as a function of the same and its `count` outputs."""
+        code.unpack_outputs(count, "outputs")
+        return code.compile(["inputs", "containers", "outputs"], code.finish(self.stores, self.result))
+
+    def _guarded(self) -> Renderer:
+        code = Renderer()
+        for guard in self.guards:
+            code.check(guard)
+        return code

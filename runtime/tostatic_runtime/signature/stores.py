@@ -1,0 +1,60 @@
+"""Stores: what a call writes to its arguments and to outer state, once its program has run."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..eager import Tensor, no_grad
+from ..eager.writes import hand_over
+from .trees import Tree
+
+
+class Store(NamedTuple):
+    """`write(target, new)`, if `happened`."""
+
+    target: Tree
+    new: Tree
+    happened: Tree
+    write: Callable[[Any, Any], None]
+
+    @property
+    def is_to_array(self) -> bool:
+        return self.write in (overwrite, overwrite_with_history)
+
+
+def overwrite(target: Any, new: Any) -> None:
+    """Give an array or a Tensor new elements, as under `no_grad`."""
+    if not isinstance(target, Tensor):
+        np.copyto(target, np.asarray(new))
+    elif isinstance(new, Tensor) == bool(target._device):
+        hand_over(target, new)
+    else:  # a loaded program, on another device than it was saved on
+        with no_grad():
+            target._assign(new)
+
+
+def overwrite_with_history(target: Any, new: Any) -> None:
+    """The same, as a step that gradients go back through."""
+    target._assign(new) if isinstance(target, Tensor) else overwrite(target, new)
+
+
+def refill(container: Any, like: Any) -> None:
+    """Make a list, deque, dict or set hold what `like` does."""
+    fill(container, like, like.values() if isinstance(like, dict) else ())
+
+
+def fill(container: Any, keys: Iterable[Any], values: Iterable[Any]) -> None:
+    """`keys` are the items of any container but a dict. A subclass's own methods are the user's code, and not run."""
+    base: Any = next(cls for cls in type(container).__mro__ if cls.__module__ in ("builtins", "collections"))
+    base.clear(container)
+    if isinstance(container, dict):
+        for key, value in zip(keys, values, strict=True):
+            base.__setitem__(container, key, value)
+    elif isinstance(container, list | collections.deque):
+        base.extend(container, keys)
+    else:
+        base.update(container, keys)

@@ -1,0 +1,158 @@
+"""A loaded program checks what the live one does, and is captured beforehand for what the live one would recapture."""
+
+import numpy as np
+import pytest
+
+import tostatic as ts
+from differential import X, assert_same_steps
+from saving.editing import index_of, variant_of, write_index
+from tostatic import nn
+
+NUMBER = ts.InputSpec([], "float64")
+ROWS = np.ones((2, 3), "float32")
+
+
+def seeded(fn, *args):
+    ts.seed(1)
+    return fn(*args).numpy()
+
+
+@pytest.mark.parametrize("inlined", [False, True])
+def test_an_open_number_keeps_its_kind(inlined, reloaded):
+    def scale(x, k, shift):
+        return x * k + shift if np.isscalar(k) else x + 100
+
+    def saved(fn):
+        loaded = reloaded(fn, input_spec=[ts.InputSpec([4]), NUMBER, NUMBER])
+        return ts.to_static(lambda *args: loaded(*args), backend="numpy") if inlined else loaded
+
+    def steps(jit):
+        run = jit(scale)
+        for k in (2.0, np.float64(2), np.array(2.0)):
+            for shift in (0.5, np.float64(0.5), np.array(0.5)):
+                yield run(X.astype("float32"), k, shift)
+
+    assert_same_steps(steps, saved)
+
+
+def test_a_number_that_varied_may_come_as_numpys(reloaded):
+    static, x = ts.to_static(lambda x, k: x * k, backend="numpy"), X.astype("float32")
+    static(x, 2.0), static(x, 3.0)
+    loaded = reloaded(static)
+    assert (loaded(x, 4.0).dtype, loaded(x, np.float64(4)).dtype) == ("float32", "float64")
+
+
+def test_a_python_number_is_converted_if_the_code_takes_none(reloaded):
+    loaded = reloaded(lambda k: k.astype("float32"), input_spec=[NUMBER])
+    assert loaded(2.0).dtype == "float32"
+
+
+def test_a_guard_on_a_sign_is_saved(reloaded):
+    static = ts.to_static(lambda n: 2**n, backend="numpy")
+    static(2), static(3)
+    loaded = reloaded(static)
+    assert loaded(5) == 32
+    with pytest.raises(ValueError, match="n is not negative"):
+        loaded(-1)
+
+
+def test_errors_that_numpy_is_asked_to_raise(reloaded):
+    loaded = reloaded(lambda x: np.log(x), X)
+    with np.errstate(invalid="raise"), pytest.raises(ValueError, match="floating-point errors do not raise"):
+        loaded(X)
+
+
+def test_a_guard_that_a_file_cannot_hold_refuses_the_save(path):
+    with pytest.raises(ts.UnsupportedError, match="x.grad is None, which a saved program cannot check"):
+        ts.save(lambda x: x * 2 if x.grad is None else x, path, [ts.to_tensor(X)])
+
+
+def test_modes_reach_the_layers_that_a_function_calls(reloaded):
+    model = nn.Sequential(nn.Linear(3, 40), nn.Dropout(0.5))
+    loaded = reloaded(lambda x: model(x), input_spec=[ROWS])
+    assert loaded.training and model[1].training
+    for mode in ("eval", "train"):
+        getattr(loaded, mode)(), getattr(model, mode)()
+        np.testing.assert_allclose(seeded(loaded, ROWS), seeded(model, ROWS), 1e-5)
+
+
+def test_a_model_whose_layers_are_in_different_modes(reloaded):
+    model = nn.Sequential(nn.Linear(3, 40), nn.Dropout(0.5), nn.Dropout(0.25))
+    model[1].eval()
+    loaded = reloaded(reloaded(model, input_spec=[ROWS]))
+    np.testing.assert_allclose(seeded(loaded, ROWS), seeded(model, ROWS), 1e-5)
+    for mode in ("train", "eval"):
+        found, expected = (seeded(getattr(each, mode)(), ROWS) for each in (loaded, model))
+        np.testing.assert_allclose(found, expected, 1e-5)
+
+
+class Counter(nn.Layer):
+    def __init__(self):
+        self.totals = np.zeros((2, 4))
+        self.head, self.backwards = self.totals[0, :2], self.totals.T[::-1]
+
+    def forward(self, x):
+        self.totals[:] += x
+
+    def read(self):
+        return self.head * 1, self.backwards * 1
+
+
+def test_views_among_the_state_stay_views(reloaded):
+    def steps(jit):
+        counter = jit(Counter())
+        for _ in range(2):
+            counter(X)
+            yield counter.read()
+
+    assert_same_steps(steps, lambda layer: reloaded(reloaded(layer, input_spec={"forward": [X], "read": []})))
+
+
+def test_a_view_of_a_parameter_follows_it_and_passes_its_gradient(reloaded):
+    class Tied(nn.Layer):
+        def __init__(self):
+            self.weight = ts.Parameter(np.arange(8.0).reshape(4, 2))
+            self.back = self.weight.T[1:]
+
+        def forward(self, x):
+            return (x @ self.weight).sum() * (self.back @ x).sum()
+
+    def steps(jit):
+        layer = jit(Tied())
+        optimizer = ts.optim.SGD(0.01, parameters=layer.parameters())
+        for _ in range(2):
+            layer(X).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            yield layer.state_dict()
+
+    assert_same_steps(steps, lambda layer: reloaded(layer, input_spec=[X]))
+
+
+def test_a_list_that_is_returned_twice_is_one_list(reloaded):
+    def twice(x):
+        items = [x + 1]
+        return items, {"again": items}
+
+    first, second = reloaded(twice, X)(X)
+    assert first is second["again"]
+
+
+@pytest.mark.parametrize("window", [["float64", [9], 0, [8]], ["float64", [2], 0, [-8]], ["object", [1], 0, [8]]])
+def test_an_entry_cannot_lie_outside_its_memory(window, path):
+    ts.save(Counter(), path, {"forward": [X], "read": []})
+    index = index_of(path)
+    index["state"][-1]["window"] = window
+    write_index(path, index)
+    with pytest.raises(ts.LoadError):
+        ts.load(path)
+
+
+def test_a_result_cannot_be_made_to_grow_without_bound(path):
+    ts.save(lambda x: x, path, [X])
+    index = index_of(path)
+    doubled = [["list", [], ["same", k], ["same", k]] for k in range(60)]
+    variant_of(index)["result"] = ["list", [], ["list", []], *doubled]
+    write_index(path, index)
+    with pytest.raises(ts.LoadError, match="parts"):
+        ts.load(path)

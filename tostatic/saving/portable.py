@@ -1,0 +1,220 @@
+"""Cuts a capture loose from the user's objects: what its signature finds by a path becomes state, or a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from tostatic_runtime.archive.data import NotPlain, encode
+from tostatic_runtime.archive.model import TENSOR_ROLES, Entry, Variant
+from tostatic_runtime.archive.signatures import portable
+from tostatic_runtime.distributed import collectives
+from tostatic_runtime.eager import Parameter, Tensor
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Block, Program
+from tostatic_runtime.ops.draws import GENERATORS
+from tostatic_runtime.ops.effects import host
+from tostatic_runtime.passes import remove_dead_code
+from tostatic_runtime.signature import Container, Guard, Input, Miss, Path, Signature, Store, Tree
+from tostatic_runtime.signature.guards import InFile
+from tostatic_runtime.signature.overlap import data_of
+from tostatic_runtime.signature.stores import refill
+from tostatic_runtime.signature.trees import constant, rewriter
+
+from ..capture.control.raising import raise_in_full
+from ..capture.entry import Capture
+from ..capture.state.forms import PLAIN_CONTAINERS, container_parts
+from .stand_ins import ARGUMENT_CURE, StandIns, preorder
+
+_RESULT_CURE = "return arrays, numbers, strings, None, and containers or dataclasses of them."
+
+
+class State:
+    """What a model's programs read from outside, each object once."""
+
+    def __init__(self, named: Sequence[tuple[str, Tensor]] = ()) -> None:
+        self.entries: list[Entry] = []
+        self._positions: dict[int, int] = {}
+        self._layer_names = [name for name, _ in named]
+        self._taken = set(self._layer_names)
+        for name, tensor in named:
+            if id(tensor) in self._positions:
+                self.entries[self._positions[id(tensor)]].names.append(name)  # type: ignore[attr-defined]
+            else:
+                self._add(name, "parameter" if isinstance(tensor, Parameter) else "buffer", tensor)
+
+    @property
+    def tensor_names(self) -> list[str]:
+        return self._layer_names or [entry.names[0] for entry in self.entries if entry.role in TENSOR_ROLES]
+
+    def position(self, value: Any, label: str) -> int:
+        if id(value) not in self._positions:
+            if isinstance(value, Tensor) and value._view:
+                self.position(value._view.base, f"{label}.base")
+            name = label.removeprefix("self.")
+            self._add(f"{name}#{len(self.entries)}" if name in self._taken else name, self._role(value), value)
+        return self._positions[id(value)]
+
+    def _role(self, value: Any) -> str:
+        if not isinstance(value, Tensor):
+            return "generator" if isinstance(value, GENERATORS) else "constant"
+        if self._layer_names or value._view:
+            return "constant"  # its `state_dict` is to stay the Layer's own
+        return "parameter" if isinstance(value, Parameter) or not value.stop_gradient else "buffer"
+
+    def _add(self, name: str, role: str, value: Any) -> None:
+        self._positions[id(value)] = len(self.entries)
+        self._taken.add(name)
+        self.entries.append(Entry([name], role, value))
+
+
+def _leave_python_out(block: Block) -> None:
+    """An error keeps just its class and its message. Any other host call is refused, as are collectives."""
+    block.nodes = [n for n in block.nodes if n.op is not host or n.attrs["fn"].__name__ != raise_in_full.__name__]
+    for node in block.nodes:
+        if node.op is host:
+            raise UnsupportedError(
+                f"This is a host call of `{node.attrs['fn'].__name__}`, and a saved program cannot go back to Python.",
+                "do it outside the function that you save.",
+                source=node.source,
+            )
+        if node.op in collectives.OPS:
+            raise UnsupportedError(*collectives.NOT_PORTABLE, source=node.source)
+        for inner in node.blocks:
+            _leave_python_out(inner)
+
+
+def portable_variant(found: Capture, given: StandIns, state: State) -> Variant:
+    """`given` are the arguments that it was captured on. `state` gains what it reads from outside."""
+    program = found.compiled.program.clone()
+    _leave_python_out(program.body)
+    remove_dead_code(program.body)
+    return _Detacher(found.signature, given).variant(program, state)
+
+
+class _Detacher:
+    def __init__(self, signature: Signature, given: StandIns) -> None:
+        self.signature = signature
+        trees = [*signature.trees(), *(subject for guard in signature.guards for subject in guard.subjects)]
+        paths = [each.path for each in signature.inputs if each.path]
+        paths += dict.fromkeys(part.detail for tree in trees for part in tree.walk() if part.sort == "outer")
+        objects = signature.find(paths, given.args, given.kwargs)
+        if isinstance(objects, Miss):
+            cure = "save it while nothing else changes what it reads."
+            raise UnsupportedError(f"As soon as it is captured, it is no longer true that {objects.guard}.", cure)
+        self.objects: dict[Path, Any] = dict(zip(paths, objects, strict=True))
+        self.inputs = objects[: len(signature.inputs)]
+        arguments = preorder((given.args, tuple(given.kwargs.values())))
+        mutable = (x for x in arguments if type(x) in PLAIN_CONTAINERS)
+        # What a loaded program is given too, by id.
+        self.given = {id(x): Tree("argument", k) for k, x in enumerate(mutable)}
+        for k, real in reversed([*enumerate(self.inputs)]):
+            self.given[id(real)] = self.given[id(data_of(real))] = Tree("input", k)
+        self.tree = rewriter(self._detached)
+
+    def variant(self, program: Program, state: State) -> Variant:
+        live = self.signature
+        arguments = replace(
+            live.arguments, parts=tuple(map(_argument, live.arguments.parts, live.arguments.detail.keys))
+        )
+        stores, result = list(map(self._store, live.stores)), self.tree(live.result)
+        kept = _needed(program, [arguments, result, *(tree for store in stores for tree in store[:3])])
+        program.body.args = [program.inputs[k] for k in kept]
+        numbers = {old: Tree("input", new) for new, old in enumerate(kept)}
+        renumber = rewriter(lambda tree: numbers[tree.detail] if tree.sort == "input" else None)
+        passed = _inputs_among([arguments])
+        signature = Signature(
+            [self._input(k, None if k in passed else state) for k in kept],
+            renumber(arguments),
+            [guard._replace(subjects=tuple(map(renumber, guard.subjects))) for guard in self._guards(set(kept))],
+            [Store(renumber(target), renumber(new), renumber(when), write) for target, new, when, write in stores],
+            renumber(result),
+        )
+        return Variant(program, signature)
+
+    def _input(self, k: int, state: State | None) -> Input:
+        each = self.signature.inputs[k]
+        return replace(each, path=None, state=None if state is None else state.position(self.inputs[k], each.name))
+
+    def _guards(self, inputs: set[int]) -> Iterator[Guard]:
+        """One on outer objects alone holds for good, since they are frozen. Any other is implied, kept or refused."""
+        for guard in self.signature.guards:
+            paths = [subject.detail for subject in guard.subjects]
+            steps = {step.step for path in paths if _is_from_argument(path) for step in path.ancestry()}
+            if (paths and not steps) or (guard.test.in_file is InFile.IMPLIED and steps.isdisjoint(["call", "lookup"])):
+                continue
+            found = [self.given.get(id(self.objects[path])) for path in paths]
+            subjects = tuple(x for x in found if x and (x.sort == "argument" or x.detail in inputs))
+            if guard.test.in_file is not InFile.KEPT or (len(subjects) < len(paths) and not guard.test.is_variadic):
+                cause = f"The function is right only while {guard.description}, which a saved program cannot check."
+                raise UnsupportedError(cause, "do that step outside the function that you save.")
+            if subjects or not paths:
+                yield guard._replace(subjects=subjects)
+
+    def _store(self, store: Store) -> Store:
+        target = store.target if store.is_to_array else self.given.get(id(self.objects[store.target.detail]))
+        if target is None or not (store.is_to_array or store.write is refill):
+            label = getattr(store.write, "label", store.target.detail.label)
+            raise UnsupportedError(
+                f"Each call changes `{label}`, which is Python state outside the function, and is not saved.",
+                "return the new value, or keep it in an array and write to that in place.",
+            )
+        return Store(target, self.tree(store.new), self.tree(store.happened), store.write)
+
+    def _detached(self, tree: Tree) -> Tree | None:
+        if tree.sort == "call":
+            _refuse_result("a function, a dict with run-time keys, or an array that is not numbers")
+        if tree.sort == "container":
+            return _container(tree.detail, tuple(map(self.tree, tree.parts)))
+        if tree.sort in ("outer", "constant"):
+            return self._frozen(self.objects[tree.detail] if tree.sort == "outer" else tree.detail)
+        return None
+
+    def _frozen(self, real: Any) -> Tree:
+        if id(real) in self.given:
+            return self.given[id(real)]
+        if parts := container_parts(real):
+            return _container(parts[0], tuple(map(self._frozen, parts[1])))
+        return constant(_plain(real))
+
+
+def _is_from_argument(path: Path) -> bool:
+    return any(step.step == "argument" for step in path.ancestry())
+
+
+def _needed(program: Program, trees: Sequence[Tree]) -> list[int]:
+    """Not an array that merely sits in a container beside those that are read. Every Tensor stays."""
+    read, mentioned = set(Block([], program.body.nodes, program.outputs).free_values()), _inputs_among(trees)
+    return [k for k, value in enumerate(program.inputs) if value in read or k in mentioned or value.type.tracking]
+
+
+def _inputs_among(trees: Sequence[Tree]) -> set[int]:
+    return {part.detail for tree in trees for part in tree.walk() if part.sort == "input"}
+
+
+def _argument(tree: Tree, name: str) -> Tree:
+    if tree.sort == "container":
+        return _container(tree.detail, tuple(_argument(part, name) for part in tree.parts))
+    try:
+        encode(tree.detail)
+    except NotPlain:
+        raise UnsupportedError(f"The argument `{name}` holds what cannot be saved.", ARGUMENT_CURE) from None
+    return tree
+
+
+def _container(container: Container, parts: tuple[Tree, ...]) -> Tree:
+    _plain(container.keys)
+    return Tree("container", portable(container), parts)
+
+
+def _plain(value: Any) -> Any:
+    try:
+        encode(value)
+    except NotPlain as what:
+        _refuse_result(str(what))
+    return value
+
+
+def _refuse_result(what: str) -> NoReturn:
+    raise UnsupportedError(f"What the function gives back holds {what}, which cannot be saved.", _RESULT_CURE) from None

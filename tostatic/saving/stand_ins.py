@@ -1,0 +1,140 @@
+"""The arguments that a saved program will take, and stand-ins to capture it on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.eager import Tensor, wrap
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Kind, Tracking, conform, python_type
+from tostatic_runtime.signature import Tree
+
+from ..capture.entry import Capture
+from ..capture.state.forms import container_parts
+from ..spec import InputSpec
+
+ARGUMENT_CURE = "a saved program takes arrays, numbers, strings, None and containers of them: close over the rest."
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """An array or a run-time number among the arguments."""
+
+    spec: InputSpec
+    kind: Kind = Kind.ARRAY
+    tracking: Tracking = Tracking.PLAIN
+
+    @property
+    def is_number(self) -> bool:
+        """Whether a call may give a Python number for it. A bool is always a constant."""
+        return not self.spec.shape and self.spec.dtype.kind != "b"
+
+    def stand_in(self, serial: int, differentiable: bool, strided: bool) -> Any:
+        dtype = self.spec.dtype
+        if self.kind is Kind.WEAK:  # specs go by id, so no constant of the user's may be this very object
+            return python_type(dtype)(7_919_000 + serial)
+        zeros = np.zeros([dim if type(dim) is int else 2 for dim in self.spec.shape], dtype)
+        data = conform(np.flip(zeros) if strided and zeros.ndim else zeros, self.kind)
+        if not self.tracking and not (differentiable and dtype.kind == "f"):
+            return data
+        tensor = wrap(data)
+        tensor.stop_gradient = self.tracking < Tracking.GRADIENT and not (differentiable and dtype.kind == "f")
+        return tensor
+
+
+@dataclass(frozen=True)
+class StandIns:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    leaves: Mapping[Leaf, Any]
+
+    @property
+    def specs(self) -> dict[int, InputSpec]:
+        return {id(stand_in): leaf.spec for leaf, stand_in in self.leaves.items()}
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Those of a call, with a `Leaf` in the place of each array."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return [x for x in preorder((self.args, self.kwargs)) if isinstance(x, Leaf)]
+
+    @property
+    def numbers(self) -> list[Leaf]:
+        return [leaf for leaf in dict.fromkeys(self.leaves) if leaf.is_number]
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(type(dim) is int for leaf in self.leaves for dim in leaf.spec.shape)
+
+    def generalised(self) -> list[Arguments]:
+        """An array that was passed twice need not be, next time."""
+        return [self] if len(set(self.leaves)) == len(self.leaves) else [self._with_leaves(replace), self]
+
+    def with_kinds(self, kinds: Sequence[Kind]) -> Arguments:
+        """With one of `kinds` for each of its numbers."""
+        changed = {leaf: replace(leaf, kind=kind) for leaf, kind in zip(self.numbers, kinds, strict=True)}
+        return self._with_leaves(lambda leaf: changed.get(leaf, leaf))
+
+    def stand_ins(self, *, differentiable: bool = False, strided: bool = False) -> StandIns:
+        """`strided` arrays are not in C order."""
+        made = {leaf: leaf.stand_in(serial, differentiable, strided) for serial, leaf in enumerate(self.leaves)}
+        filled = self._with_leaves(made.__getitem__)
+        return StandIns(tuple(filled.args), dict(filled.kwargs), made)
+
+    def _with_leaves(self, change: Callable[[Leaf], Any]) -> Arguments:
+        given = tuple(self.args), dict(self.kwargs)
+        return Arguments(*_mapped(lambda x: change(x) if isinstance(x, Leaf) else x, given))
+
+
+def preorder(value: Any) -> Iterator[Any]:
+    yield value
+    for child in (container_parts(value) or (None, ()))[1]:
+        yield from preorder(child)
+
+
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    parts = container_parts(value)
+    return parts[0].make([_mapped(change, child) for child in parts[1]]) if parts else change(value)
+
+
+def _declared(entry: Any) -> Any:
+    """An example array stands for its own shape and dtype, and any other value for itself."""
+    if isinstance(entry, np.ndarray | Tensor):
+        return Leaf(InputSpec(entry.shape, entry.dtype), tracking=Tracking(isinstance(entry, Tensor)))
+    return Leaf(entry) if isinstance(entry, InputSpec) else entry
+
+
+def declared_arguments(input_spec: Any) -> Arguments:
+    if not isinstance(input_spec, list | tuple):
+        raise TypeError(f"input_spec is a list with an entry for each argument, not a {type(input_spec).__name__}")
+    return Arguments(_mapped(_declared, input_spec), {})
+
+
+def captured_arguments(found: Capture, skipped: int) -> Arguments:
+    """Those of an earlier capture, less the first `skipped`."""
+    signature, leaves = found.signature, dict[int, Leaf]()
+
+    def rebuilt(tree: Tree) -> Any:
+        if tree.sort == "outer":
+            what = f"`{tree.detail.label}`, a {tree.detail.type.__name__},"
+            raise UnsupportedError(f"{what} is an argument that cannot be saved.", ARGUMENT_CURE)
+        if tree.sort == "container":
+            return tree.detail.make(list(map(rebuilt, tree.parts)))
+        if tree.sort == "constant":
+            return _declared(tree.detail)
+        each, tracking = signature.inputs[tree.detail], found.compiled.program.inputs[tree.detail].type.tracking
+        return leaves.setdefault(tree.detail, Leaf(InputSpec(each.shape, each.dtype), each.kind, tracking))
+
+    names, trees, count = signature.arguments.detail.keys, signature.arguments.parts, found.positional
+    named = dict(zip(names[count:], map(rebuilt, trees[count:]), strict=True))
+    return Arguments(list(map(rebuilt, trees[skipped:count])), named)
