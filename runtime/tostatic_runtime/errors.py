@@ -90,6 +90,10 @@ class UnsupportedError(ConversionError):
     """A call or a construct whose behaviour a program cannot reproduce."""
 
 
+class TypeChangeError(UnsupportedError, ValueError):
+    """Raised by a running program, on data for which the result would have a type that it is not made for."""
+
+
 class SourceError(ConversionError):
     """A function whose source is missing, or is no longer the code that was loaded."""
 

@@ -123,9 +123,6 @@ def _misbehaves(name, operands):
         return len(set(np.shape(operands[2]))) > 1  # it reads n elements from outside a (0, n) array
     if name in ("sum", "prod", "mean", "cumsum") and operands[-1] is np.uint64:
         return _is_invalid(getattr(operands[0], name), *operands[1:])  # an undefined cast, not reported as a cast
-    if name == "store" and all(isinstance(x, np.ndarray) for x in operands[1:]):
-        _, value, array, key = operands  # through a mask, it reads values that it has just overwritten
-        return key.dtype == bool and key.ndim == array.ndim and value.size > 1 and np.shares_memory(value, array)
     return name == "at" and not operands[1].flags.writeable  # before 2.5 it writes all the same
 
 

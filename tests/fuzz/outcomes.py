@@ -13,7 +13,6 @@ import numpy as np
 
 import tostatic as ts
 from fuzz.case import arguments, data
-from fuzz.statements import TOTAL
 
 
 @dataclass
@@ -96,7 +95,8 @@ def _overlap(outcome, one, other):
 def _unlike(given, wanted, path, slack):
     if isinstance(wanted, str) or wanted is None:
         return "structure" if given != wanted else None
-    is_promoted = path.endswith(f"[{TOTAL!r}]") and type(wanted) in (int, float) and np.isscalar(given)
+    # The second liberty, which a program does not take for what is in a dict.
+    is_promoted = "'" not in path and (type(wanted), type(given)) in ((float, np.float64), (int, np.int64))
     a, b = np.asarray(given), np.asarray(wanted)
     if not is_promoted and (type(given), a.dtype) != (type(wanted), b.dtype):
         return "type"

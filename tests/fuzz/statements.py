@@ -10,8 +10,9 @@ import numpy as np
 from fuzz import grammar
 from fuzz.expressions import Expressions, Misfit, attempt, is_array, is_list, is_scalar, type_of
 
-# The one variable whose type may depend on the path, as the second liberty allows.
+# The one variable that is assigned scalars of any type, so that its own depends on the path.
 TOTAL = "total"
+_CHANGES_OF_TOTAL = ["{0} += {1}", "{0} += {1}", "{0} = {1}", "{0} = min({0}, {1})", "{0} = max({1}, {0} - 1)"]
 _RESULT = "RESULT"
 
 
@@ -49,7 +50,7 @@ class Writer(Expressions):
         value = self.value(name)
         self.variables.append(name)
         self.assignable += [name] * (is_assignable and not is_list(value))
-        self.indices += [name] * (type(value) is int or name == "n")
+        self.indices += [name] * (type(value) is int and name != TOTAL or name == "n")
         if is_list(value):
             self.items[name] = value[0]
 
@@ -96,9 +97,10 @@ class Writer(Expressions):
                 [("SimpleNamespace(u=$array)", "box.u"), ("dict(u=$array)", "box['u']")]
             )
             lines.append(self._define("box", template, [place]))
-        if chance() < 0.2:
+        if chance() < 0.3:
             self.summand = self.value(self.fill("$name.sum()", 0))
-            lines.append(self._run(f"{TOTAL} = {self.random.choice(['0', '0.0'])}"))
+            lines.append(self._run(f"{TOTAL} = {self.random.choice(['0', '0.0', '0.1', '200'])}"))
+            self._declare(TOTAL, is_assignable=False)
         return lines
 
     def _block(self, outline):
@@ -158,7 +160,8 @@ class Writer(Expressions):
 
     def _write_collect(self):
         if self.summand is not None and (not self.items or self.random.random() < 0.5):
-            return [attempt(lambda: self._run(f"{TOTAL} += {self.like(self.summand, 2)}"), tries=100)]
+            change = self.random.choice(_CHANGES_OF_TOTAL)
+            return [attempt(lambda: self._run(change.format(TOTAL, self.like(self.summand, 2))), tries=100)]
         return self._from(grammar.LIST_CHANGES) if self.items else self._write_assign()
 
     def _write_effect(self):

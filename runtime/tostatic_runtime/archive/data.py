@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GradientError
+from ..errors import GradientError, TypeChangeError, UnsupportedError
 from ..ir import DType, Kind, Tracking
 
 DTYPES = {
@@ -19,7 +19,7 @@ DTYPES = {
 }
 ERRORS: dict[str, type[BaseException]] = {
     cls.__name__: cls
-    for cls in [*vars(builtins).values(), np.linalg.LinAlgError, GradientError]
+    for cls in [*vars(builtins).values(), np.linalg.LinAlgError, GradientError, TypeChangeError, UnsupportedError]
     if isinstance(cls, type)
     and issubclass(cls, BaseException)
     # These cannot be made from a message alone, or are newer than the oldest Python that may load the file.

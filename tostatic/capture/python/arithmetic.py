@@ -108,7 +108,8 @@ def _on_operands(function: Any, in_place: bool, a: Any, b: Any) -> Any:
             is_delicate, or_constant=not isinstance(a, Traced) and a.real < 0 and dtype_of(b).kind == "f"
         )
     if function is operator.pow and isinstance(b, Traced) and _may_square_a_mask(a, b):
-        current().outside.inputs.keep_constant(b.value, unless_declared=True)
+        powers = (functools.partial(ops.call_numpy, function, (a, n), {}) for n in (2, b))
+        return if_(as_condition(b == 2), *powers, is_among_cases=True)
     result = NotImplemented if in_place and (a is None or isinstance(a, str)) else ops.call_numpy(function, (a, b), {})
     if result is not NotImplemented:
         return result

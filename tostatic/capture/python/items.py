@@ -23,7 +23,7 @@ from ..state.trace import current
 from ..state.values import MISSING, Conflict, Either
 from . import calls, sequences, tables, unions
 from .iteration import StagedRange, greater, list_of
-from .operands import as_operand, holds_traced, map_eithers, nested_cases
+from .operands import as_array, as_operand, holds_traced, map_eithers, nested_cases
 from .prelude import basics, searching
 from .provenance import adopted, holds_instance, refuse_if_outer, will_use
 
@@ -134,7 +134,7 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         origin = getattr(value, "origin", None)
         # After `a[i] += b` the view has been written through, and assigning it to itself changes nothing.
         if not (origin and origin[0] is holder and origin[1] is key and value.buffer is holder.buffer):
-            _store_operand(holder, key, unions.for_elements_of(holder.dtype, value))
+            _store_in_array(holder, key, value)
     elif method := calls.special_method(holder, "__delitem__" if value is MISSING else "__setitem__"):
         method(*([key] if value is MISSING else [key, value]))
     elif isinstance(holder, CONTAINERS):
@@ -145,6 +145,17 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         refuse_if_outer(holder, "written to")
         will_use(holder)
         _store_operand(holder, key, value)
+
+
+def _store_in_array(array: Traced, key: Any, value: Any) -> None:
+    mask = key[0] if isinstance(key, tuple) and len(key) == 1 else key
+    may_overlap = isinstance(value, Traced) and value.ndim == 1 and value.buffer.roots & array.buffer.roots
+    if may_overlap and isinstance(mask, Traced | list):
+        mask = as_array(mask)
+        if isinstance(mask, Traced) and mask.dtype == bool and mask.ndim == array.ndim:
+            calls.invoke(basics.store_own_elements, array, mask, value)
+            return
+    _store_operand(array, key, unions.for_elements_of(array.dtype, value))
 
 
 def _store_operand(holder: Any, key: Any, value: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,9 +17,12 @@ from tostatic_runtime.ops.purity import HOST_CALL, impure, reaches_outside
 from ..boundary.float_errors import refuse_reporting
 from ..boundary.host import call_on_host, staged_results
 from ..control.branches import cases
+from ..state.arrays import Traced
 from . import calls
+from .empties import unless_empty
 from .operands import as_array, call_on_operands, holds_traced, promoted_where_unseen
 from .provenance import adopted, is_library, is_outer, refuse_if_outer
+from .rehearsal import rehearse
 from .spectra import call_real_or_complex, is_real_or_complex
 
 MODULES = ("numpy", "scipy", "math", "cmath")
@@ -46,7 +50,7 @@ def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         return staged_results([]) or None
     if holds_traced([args, kwargs]) or (any(fn is fill for fill in _FILLS) and _is_numeric_fill(fn, args, kwargs)):
         args, kwargs = promoted_where_unseen(fn, args, kwargs)
-        return call_on_operands(lambda *args, **kwargs: ops.call_numpy(fn, args, kwargs), args, kwargs)
+        return call_on_operands(_bincount if fn is np.bincount else functools.partial(_staged, fn), args, kwargs)
     name, given = getattr(fn, "__name__", ""), [*args, *kwargs.values()]
     has_callback = any(callable(arg) and not is_library(calls.module_of(arg)) for arg in given)
     if has_callback or reaches_outside(fn):
@@ -58,6 +62,19 @@ def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     with tracing(None), np.errstate(all="ignore"):
         result = fn(*args, **kwargs)
     return adopted(result)
+
+
+def _staged(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    rehearse(fn, args, kwargs)
+    return ops.call_numpy(fn, args, kwargs)
+
+
+def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    """Of no numbers it is int64, even with weights."""
+    counted = functools.partial(_staged, np.bincount, x, weights, minlength)
+    if weights is None or not isinstance(x, Traced):
+        return counted()
+    return unless_empty(ops.call_numpy(np.size, (x,), {}), counted, lambda: counted().astype(np.int64))
 
 
 def _is_numeric_fill(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

@@ -10,26 +10,26 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime import ops
-from tostatic_runtime.errors import JoinError, UnsupportedError
-from tostatic_runtime.ir import FLOAT, Kind
+from tostatic_runtime.errors import JoinError
+from tostatic_runtime.ir import Kind
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.operand import Flat
 
-from ..control.branches import as_condition, cases, if_, require
+from ..control.branches import cases
 from ..joining.patterns import Run
 from ..joining.scalars import descriptor_of, in_type, options_of, promoted_of
 from ..joining.views import merged
 from ..state.arrays import Traced, handle
 from ..state.storage import new
-from ..state.trace import current
 from ..state.values import Conflict, Either, ScalarUnion
 from . import calls, sequences, unions
+from .empties import call_or_call_on_empty
 from .iteration import StagedRange
 from .prelude import basics
 from .provenance import adopted, refuse_if_outer
+from .rehearsal import rehearse
 
 _MOST_CASES = 256  # of one call
-_EMPTY_LISTS = "empty lists"  # a choice that capture takes back if it cannot follow both dtypes
 
 
 def holds_traced(value: Any) -> bool:
@@ -165,37 +165,19 @@ def call_on_operands(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     given = [*args, *kwargs.values()]
 
     def call(values: Sequence[Any]) -> Any:
-        return adopted(fn(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))))
+        positional, named = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+        if isinstance(owner := getattr(fn, "__self__", None), Traced) and owner.kind is Kind.ARRAY:
+            rehearse(getattr(np.ndarray, fn.__name__, None), [owner, *positional], named)
+        return adopted(fn(*positional, **named))
 
     def settle(values: list[Any]) -> Any:
         for k, value in enumerate(values):
             if isinstance(value, Either) and not isinstance(value, ScalarUnion):  # None may be an argument
                 return cases(value, lambda option, k=k: settle([*values[:k], option, *values[k + 1 :]]))  # type: ignore[misc]
         operands = list(map(as_operand, values))
-        has_dtype = any(isinstance(value, type | np.dtype | str) for value in values)
-        lists = {k: value for k, value in enumerate(values) if sequences.may_be_empty(value) and not has_dtype}
-        return nested_cases(operands, lambda each: _unless_empty(each, lists, call))
+        return nested_cases(operands, lambda each: call_or_call_on_empty(values, each, call))
 
     return settle(given)
-
-
-def _unless_empty(operands: list[Any], lists: dict[int, Any], call: Callable[[Any], Any]) -> Any:
-    """NumPy takes an empty list for float64, whatever it might have held. `lists` are by their place in `operands`."""
-    if not lists:
-        return call(operands)
-    (k, sequence), *others = lists.items()
-    column, outside = operands[k], current().outside
-    if column.kind is not Kind.LIST or column.ndim or column.dtype == FLOAT:
-        return _unless_empty(operands, dict(others), call)
-    is_filled = as_condition(sequences.length(sequence) > 0)
-    if outside.is_pinned(_EMPTY_LISTS):
-        cause = f"This list is empty, so NumPy would take it for float64, and the program is made for {column.dtype}."
-        require(is_filled, UnsupportedError, f"{cause}\nCure: give the dtype, as in `np.array(items, dtype)`.")
-        return _unless_empty(operands, dict(others), call)
-    outside.optional.add(_EMPTY_LISTS)
-    empty = [*operands[:k], [], *operands[k + 1 :]]
-    arms = (functools.partial(_unless_empty, each, dict(others), call) for each in (operands, empty))
-    return if_(is_filled, *arms, is_among_cases=True)
 
 
 def promoted_where_unseen(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:

@@ -23,7 +23,7 @@ from ..state.text import Deferred, Text, concatenate, traced_field
 from ..state.trace import current
 from ..state.values import Conflict, Either, Opaque, ScalarUnion
 from . import calls, sequences, tables
-from .iteration import list_of
+from .iteration import StagedRange, list_of
 from .operands import holds_traced
 from .provenance import adopted
 from .unions import by_value
@@ -50,6 +50,8 @@ def _formatted_alike(value: Any, conversion: str, spec: str) -> Any:
 def _field(value: Any, conversion: str, spec: str) -> Any:
     if isinstance(value, Traced):
         return traced_field(value, conversion, spec)
+    if isinstance(value, StagedRange) and not spec:
+        return _formatted_on_host(Deferred(range, value.bounds), conversion, spec)
     if isinstance(value, Text) and not spec and conversion in ("", "s"):
         return value
     if sequences.has_run(value) or tables.is_table(value) or isinstance(value, Text):
@@ -74,7 +76,7 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
 
 def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
     """Text that only Python can make, from an object that is rebuilt on each call, as it is now."""
-    if isinstance(value, Text):
+    if isinstance(value, Text | Deferred):
         return _deferred(formatted, value, conversion, spec)
     (made,) = call_on_host(formatted, (value, conversion, spec), {}, [OBJECT], lambda result: [result])
     return Text(((0, "", ""),), (Opaque(made, str),))

@@ -17,7 +17,7 @@ from tostatic_runtime.ops.symbolic import Symbolic
 
 from ..control.branches import as_condition, if_, require
 from ..joining.joins import Join
-from ..joining.patterns import Items, Leaf, Roots, Run, Same, Side, has_an_item
+from ..joining.patterns import Items, Leaf, Roots, Run, Same, Side
 from ..joining.scalars import Scalars, has_one_dtype
 from ..state.arrays import Traced, handle
 from ..state.forms import Rows
@@ -37,11 +37,6 @@ def is_sequence(value: Any) -> bool:
 
 def has_run(value: Any) -> bool:
     return current().has_runs and is_sequence(value) and any(isinstance(element, Run) for element in value)
-
-
-def may_be_empty(value: Any) -> bool:
-    """Whether it is a sequence of run-time length that is not known to have an item."""
-    return has_run(value) and not has_an_item(value)
 
 
 def is_long_table(sequence: Any) -> bool:

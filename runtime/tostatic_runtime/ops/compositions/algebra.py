@@ -14,7 +14,7 @@ from ..dispatch import NotComposed, composes
 from ..indexing import keep_axes
 from ..queries import dims_of
 from ..shapes import filled
-from .basics import asarray, astype, inexact, named_axes, require, unwrapped
+from .basics import asarray, astype, composed_unless_empty, inexact, named_axes, require, unwrapped
 from .creation import eye
 from .products import matmul
 from .reducing import max_, min_, root, squared_magnitude, sum_
@@ -91,7 +91,12 @@ def pseudoinverse(x: Any, cutoff: Any) -> tuple[Any, Any, Any]:
     return matmul(adjoint(vh), np.where(large, 1 / np.where(large, s, 1), 0)[..., None] * adjoint(u)), s, large
 
 
-composes(np.linalg.pinv)(lambda a, rcond=None: pseudoinverse(matrices(a), 1e-15 if rcond is None else rcond)[0])
+@composes(np.linalg.pinv)
+def _pinv(a: Any, rcond: Any = None) -> Any:
+    x = matrices(a)
+    if x.dtype != asarray(a).dtype:
+        composed_unless_empty(x.shape[-2] * x.shape[-1], "pinv")
+    return pseudoinverse(x, 1e-15 if rcond is None else rcond)[0]
 
 
 @composes(np.linalg.lstsq)

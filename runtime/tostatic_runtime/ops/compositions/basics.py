@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...errors import UnsupportedError
+from ...errors import TypeChangeError, UnsupportedError
 from ...ir import FLOAT, INT, DType, Kind, Op, Tracking, active, python_type
 from ...ir.descriptor import WEAK_DTYPES
 from .. import lists
@@ -36,6 +36,19 @@ def require(holds: Any, error: type[Exception], *message: Any) -> None:
     numbers = iter(range(len(operands)))
     template = tuple(part if isinstance(part, str) else (next(numbers), "", "") for part in message)
     check(holds, *operands, error=error, message=template)
+
+
+def refuse_unless(holds: Any, cause: str, cure: str, error: type[Exception] = TypeChangeError) -> None:
+    """A refusal that waits until the program runs, for data on which it could not give NumPy's answer."""
+    require(holds, error, f"{cause}\nCure: {cure}")
+
+
+def composed_unless_empty(count: Any, function: str) -> None:
+    """For a function whose result has another dtype or shape where `count` is 0."""
+    if (count > 0) is False:
+        raise NotComposed
+    cause = f"`{function}` gives another dtype or shape for an empty array than the program is made for."
+    refuse_unless(count > 0, cause, "test for that case with `if`.")
 
 
 def _shown(number: Any) -> str:
@@ -89,6 +102,10 @@ def _nested(items: Sequence[Any], dtype: DType | None) -> Any:
 
 def _stacked(items: Any, dtype: DType | None) -> Any:
     if items.ndim:
+        cause = (
+            "This list of arrays is empty, so NumPy would make a vector of it, and the program is made for more axes."
+        )
+        refuse_unless(lists.list_length(items) > 0, cause, "test for that case with `if`.")
         return lists.list_stack(items)
     # An empty list of numbers makes an array too, but cannot be stacked: add an item, and leave it out again.
     count, extra = lists.list_length(items), cast(0, dtype=items.dtype, kind=items.type.item_kind)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...ir import FLOAT, INT, Kind, Tracking, active, conform
+from ...ir import FLOAT, INT, MAX_INT, DType, Kind, Tracking, active, conform
 from ..conversion import cast, track, transfer
 from ..dispatch import NotComposed, composes
 from ..elementwise import where
@@ -28,13 +30,14 @@ from .basics import (
     numeric_dtype,
     operand,
     product,
+    refuse_unless,
     require,
     result_type,
     store,
     strong,
     with_rank,
 )
-from .operators import as_weak, weak
+from .operators import as_weak, either, weak
 
 
 def reversed_axes(x: Any) -> Any:
@@ -164,7 +167,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     ends = start, stop, step = [operand(x) for x in (start, stop, 1 if step is None else step)]
     common = np.result_type(INT, *map(dtype_of, ends))
     dtype = common if dtype is None else numeric_dtype(dtype)
-    if common.kind == "c" or any(map(ndim_of, ends)) or (common.kind == "f" and dtype != FLOAT):
+    if common.kind == "c" or dtype.kind == "b" or any(map(ndim_of, ends)) or (common.kind == "f" and dtype != FLOAT):
         raise NotComposed
     if common.kind == "f":
         count = as_weak(weak(np.ceil, as_weak(stop - start, FLOAT) / as_weak(step, FLOAT)), INT)
@@ -172,8 +175,32 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         return iota(count) * as_weak((start + step) - start, FLOAT) + as_weak(start, FLOAT)
     start, stop, step = (as_weak(x, INT) for x in ends)
     if (step == 1) is not True:
-        return astype(iota(-((start - stop) // step)) * step + start, dtype)
-    return astype(iota(stop) if (start == 0) is True else iota(stop - start) + start, dtype)
+        count = -((start - stop) // step)
+        points = iota(count) * step + start
+    else:
+        count = stop if (start == 0) is True else stop - start
+        points = iota(count) if (start == 0) is True else iota(count) + start
+    _refuse_wrapping(ends, start, stop, step, count)
+    for k in range(2) if dtype.kind in "iu" and dtype != INT else ():  # NumPy converts two and counts on from them
+        holds = either(count <= k, _all_fit(dtype, start + k * step))
+        require(holds, OverflowError, f"Python integer out of bounds for {dtype}")
+    return astype(points, dtype)
+
+
+def _all_fit(dtype: DType, *numbers: Any) -> Any:
+    low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, MAX_INT)
+    return functools.reduce(operator.and_, [(n >= low) & (n <= high) for n in numbers])
+
+
+def _refuse_wrapping(given: list[Any], start: Any, stop: Any, step: Any, count: Any) -> None:
+    """NumPy takes `stop - start` and `start + step` in the types that it is given, which may be too narrow."""
+    cause = "In the type of its bounds, the length or the step of this `arange` wraps round."
+    cure = "pass `int()` of each."
+    of_span, of_step = result_type(*given[:2]), result_type(*given[::2])
+    if of_span.kind in "iu" and of_span != INT and not (type(given[0]) is int and given[0] == 0):
+        refuse_unless(_all_fit(of_span, start, stop, stop - start), cause, cure, UnsupportedError)
+    if of_step.kind in "iu" and of_step != INT:
+        refuse_unless(either(count < 2, _all_fit(of_step, start, step, start + step)), cause, cure, UnsupportedError)
 
 
 @composes(np.linspace)
@@ -212,8 +239,10 @@ def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> An
         raise NotComposed
     require((start != 0) & (stop != 0), ValueError, "Geometric sequence cannot include zero")
     start, stop, k = astype(start, FLOAT), astype(stop, FLOAT), iota(as_size(num))
-    points = np.sign(start) * 10 ** linspace(np.log10(abs(start)), np.log10(stop * np.sign(start)), num, endpoint)
-    return where(k == 0, start, where(k == as_size(num) - 1, stop, points) if endpoint else points)
+    sign = np.sign(start)
+    start, stop = start * sign, stop * sign
+    points = 10 ** linspace(np.log10(start), np.log10(stop), num, endpoint)
+    return sign * where(k == 0, start, where(k == as_size(num) - 1, stop, points) if endpoint else points)
 
 
 def diagonal_offsets(rows: Any, columns: Any) -> Any:

@@ -39,11 +39,18 @@ def _columns(key: Any, /) -> Any:
     return concatenate([x[:, None] if x.ndim == 1 else x for x in _items(key)], -1)
 
 
+def _grid_lines(key: tuple[slice, ...]) -> list[Any]:
+    """They have the type that all the bounds come to, which may be narrower than that of `arange`."""
+    bounds = (x for part in key for x in (part.start, part.stop, part.step) if x is not None)
+    dtype = result_type(0, *(abs(x) if isinstance(x, complex) else operand(x) for x in bounds))
+    return [astype(_range(part), dtype) for part in key]
+
+
 @composes(np.mgrid.__getitem__)
 def _dense_grid(key: Any, /) -> Any:
-    return np.stack(meshgrid(*_items(key), indexing="ij")) if isinstance(key, tuple) else _range(key)
+    return np.stack(meshgrid(*_grid_lines(key), indexing="ij")) if isinstance(key, tuple) else _range(key)
 
 
 @composes(np.ogrid.__getitem__)
 def _open_grid(key: Any, /) -> Any:
-    return meshgrid(*_items(key), indexing="ij", sparse=True) if isinstance(key, tuple) else _range(key)
+    return meshgrid(*_grid_lines(key), indexing="ij", sparse=True) if isinstance(key, tuple) else _range(key)

@@ -82,4 +82,11 @@ def _fill_diagonal(a: Any, val: Any) -> None:
 
 
 composes(np.diag_indices)(lambda n, ndim=2: (iota(as_size(n)),) * ndim)
-composes(np.diag_indices_from)(lambda arr: (iota(arr.shape[0]),) * arr.ndim)
+
+
+@composes(np.diag_indices_from)
+def _diag_indices_from(arr: Any) -> Any:
+    require(arr.ndim >= 2, ValueError, "input array must be at least 2-d")
+    for n in arr.shape[1:]:
+        require(n == arr.shape[0], ValueError, "All dimensions of input must be of equal length")
+    return (iota(arr.shape[0]),) * arr.ndim

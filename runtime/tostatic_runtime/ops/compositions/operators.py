@@ -17,7 +17,7 @@ from ..elementwise import COMPARISONS, UFUNCS
 from ..operand import Flat, Operand, kind_of
 from ..queries import constant_of, dtype_of, known_of, shape_of
 from ..shapes import filled
-from .basics import astype, operand, require, result_type, unwrapped
+from .basics import astype, operand, refuse_unless, require, result_type, unwrapped
 from .ufuncs import call_ufunc
 
 _TOO_LARGE = "a Python int in a converted function must fit in 64 bits"
@@ -140,8 +140,8 @@ def _power(a: Any, b: Any) -> Any:
     if (rises := negation(b < 0)) is not True:
         require(either(rises, a != 0), ZeroDivisionError, "0.0 cannot be raised to a negative power")
     if whole is not True:
-        message = "a negative number to a fractional power is complex: write `complex(x) ** y` if that is meant"
-        require(either(whole, negation(a < 0)), ValueError, message)
+        cause = "A negative number to a fractional power is complex, and the program is made for a float."
+        refuse_unless(either(whole, negation(a < 0)), cause, "write `complex(x) ** y`, if that is meant.")
     return checked_power(as_weak(a, FLOAT), as_weak(b, FLOAT), "Numerical result out of range")
 
 
@@ -155,7 +155,8 @@ def checked_power(a: Any, b: Any, message: str) -> Any:
 def _integer_power(a: Any, b: Any) -> Any:
     if isinstance(b, int) and 0 < b <= 4:
         return a if b == 1 else a * _integer_power(a, b - 1)
-    require(b >= 0, ValueError, "an int to a negative power is a float: write the base as one, as in `2.0 ** n`")
+    cause = "An int to a negative power is a float, and the program is made for an int."
+    refuse_unless(b >= 0, cause, "write the base as a float, as in `2.0 ** n`.")
     require(abs(weak(np.power, as_weak(a, FLOAT), as_weak(b, FLOAT))) < 2.0**63, OverflowError, _TOO_LARGE)
     return weak(np.power, a, b)
 

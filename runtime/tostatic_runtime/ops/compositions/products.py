@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import string
 from collections import Counter
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from ...errors import UnsupportedError
 from .. import reductions
 from ..dispatch import NotComposed, composes
 from ..indexing import diagonal_of, keep_axes
@@ -22,8 +24,10 @@ from .basics import (
     astype,
     flattened,
     is_sequence,
+    items_of,
     operand,
     product,
+    refuse_unless,
     require,
     reshaped,
     strong,
@@ -84,9 +88,38 @@ def outer(a: Any, b: Any) -> Any:
 
 @composes(np.linalg.multi_dot)
 def _multi_dot(arrays: Any) -> Any:
-    first, *others = arrays
-    require(others, ValueError, "Expecting at least two arrays.")
-    return dot(first, others[0] if len(others) == 1 else _multi_dot(others))
+    parts = [asarray(x) for x in items_of(arrays)]
+    require(len(parts) > 1, ValueError, "Expecting at least two arrays.")
+    if len(parts) == 2:
+        return dot(*parts)
+    fits = {parts[0].ndim, parts[-1].ndim} <= {1, 2} and all(x.ndim == 2 for x in parts[1:-1])
+    require(fits, np.linalg.LinAlgError, "Array must be two-dimensional")
+    dims = [*(dims_of(x)[0] if x.ndim == 2 else 1 for x in parts[:-1]), *(*dims_of(parts[-1]), 1)[:2]]
+    if all(isinstance(n, int) for n in dims):
+        return _in_cheapest_order(parts, dims)
+    # The order depends on the sizes. It changes more than the rounding only for an infinity, or among dtypes.
+    if len({x.dtype for x in parts}) > 1:
+        raise NotComposed
+    for x in parts if parts[0].dtype.kind in "fc" else ():
+        cause = "With an infinity, the result of `multi_dot` depends on an order that the program does not know."
+        refuse_unless(~np.any(np.isinf(x)), cause, "write the products with `@`.", UnsupportedError)
+    return functools.reduce(lambda right, left: dot(left, right), reversed(parts))
+
+
+def _in_cheapest_order(parts: list[Any], dims: list[Any]) -> Any:
+    """The product of a chain of matrices in NumPy's order. Part k has the shape `dims[k : k + 2]`."""
+
+    @functools.cache
+    def cheapest(i: int, j: int) -> tuple[int, int]:
+        """The cost of `parts[i:j]`, and the first place to split it that has that cost."""
+        costs = ((cheapest(i, k)[0] + cheapest(k, j)[0] + dims[i] * dims[k] * dims[j], k) for k in range(i + 1, j))
+        return min(costs, default=(0, i))
+
+    def chain(i: int, j: int) -> Any:
+        k = cheapest(i, j)[1]
+        return parts[i] if j == i + 1 else dot(chain(i, k), chain(k, j))
+
+    return chain(0, len(parts))
 
 
 @composes(np.tensordot)

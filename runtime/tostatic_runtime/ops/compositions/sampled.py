@@ -63,6 +63,7 @@ def _pairs(given: Any, ndim: int) -> list[tuple[Any, Any]]:
     rows = items_of(given) if is_sequence(given) else [given]
     rows = [items_of(row) for row in rows] if is_sequence(rows[0]) else [rows]
     require(len(rows) in (1, ndim) and {len(row) for row in rows} <= {1, 2}, ValueError, "cannot broadcast to pairs")
+    require(not any(is_sequence(x) for row in rows for x in row), ValueError, "cannot broadcast to pairs")
     return [(row[0], row[-1]) for row in (rows * ndim)[:ndim]]
 
 
@@ -295,6 +296,7 @@ def _polyval_rising(x: Any, c: Any) -> Any:
     c = with_rank(inexact(c), 1)
     if c.ndim > 1:
         raise NotComposed
+    require(c.shape[0] > 0, IndexError, "index -1 is out of bounds for axis 0 with size 0")
     return _polyval(c[::-1], astype(operand(x), result_type(c, operand(x))))
 
 

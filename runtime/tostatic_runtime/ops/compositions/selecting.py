@@ -131,6 +131,7 @@ composes(np.extract)(lambda condition, arr: take(arr, flatnonzero(condition)))
 @composes(np.choose)
 def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     options = items_of(choices)
+    require(dtype_of(operand(a)) != np.uint64, TypeError, "indices cannot be cast from uint64 to int64 safely")
     dtype = result_type(*map(operand, options))
     picks, *options = broadcast_arrays(_indices(a, len(options), mode), *(astype(asarray(x), dtype) for x in options))
     require(all_((picks >= 0) & (picks < len(options))), ValueError, "invalid entry in choice array")
@@ -188,6 +189,9 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
         [obj.start, obj.stop, obj.step] if type(obj) is slice else obj
     ):
         return along(x, axis, np.delete(np.arange(x.shape[axis]), obj))
+    if type(obj) is not slice and dtype_of(operand(obj)) == BOOL:
+        fits = ndim_of(mask := operand(obj)) == 1 and mask.shape[0] == x.shape[axis]
+        require(fits, ValueError, "boolean array argument obj to delete must be one dimensional and match the axis")
     return along(x, axis, replaced(filled(True, BOOL, (x.shape[axis],)), obj, False))
 
 
@@ -249,8 +253,11 @@ def _partition_in_place(a: Any, /, kth: Any, axis: int = -1) -> None:
 @composes(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     np.searchsorted([], 0, side)  # type: ignore[call-overload]
+    require(asarray(a).ndim == 1, ValueError, "the array to search must have one dimension")
+    if sorter is not None:
+        fits = asarray(sorter).ndim == 1 and asarray(sorter).shape[0] == asarray(a).shape[0]
+        require(fits, ValueError, "sorter.size must equal a.size")
     edges = asarray(a) if sorter is None else take(a, sorter)
-    require(edges.ndim == 1, ValueError, "the array to search must have one dimension")
     return sorting.searchsorted(edges, operand(v), side=side)
 
 
@@ -260,9 +267,12 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     require(bins.ndim == 1, ValueError, "the array to count must have one dimension")
     require(least >= 0, ValueError, "'minlength' must not be negative")
     require(all_(bins >= 0), ValueError, "'list' argument must have no negative elements")
+    require(weights is None or asarray(weights).ndim == 1, ValueError, "the weights must have one dimension")
     weights = np.int64(1) if weights is None else as_floats(weights)
     if weights.ndim:
         require(weights.shape[0] == bins.shape[0], ValueError, "The weights and list don't have the same length.")
+    if (bins.shape[0] == 0) is True:  # NumPy ignores the weights then
+        return filled(0, INT, (least,))
     return replaced(filled(0, weights.dtype, (as_size(max_(bins, initial=least - 1) + 1),)), bins, weights, add=True)
 
 
@@ -293,6 +303,6 @@ def _grid_indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any
 
 @composes(np.ix_)
 def _ix(*args: Any) -> Any:
+    require(all(asarray(x).ndim == 1 for x in args), ValueError, "Cross index must be 1 dimensional")
     lines = [flatnonzero(x) if x.dtype == BOOL else x for x in map(asarray, args)]
-    require(all(x.ndim == 1 for x in lines), ValueError, "Cross index must be 1 dimensional")
     return meshgrid(*lines, copy=False, sparse=True, indexing="ij")

@@ -19,9 +19,11 @@ from .basics import (
     as_floats,
     asarray,
     astype,
+    composed_unless_empty,
     named_axes,
     operand,
     product,
+    refuse_unless,
     require,
     reshaped,
     result_type,
@@ -196,6 +198,8 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
         picks = whole == 1 and dtype_of(q).kind in "biu"  # NumPy does not interpolate at the integers 0 and 1
         if skip_nan and picks and x.dtype.kind != "f":
             raise NotComposed  # the result is an integer, or NaN for an empty array
+        if skip_nan and (fractions.ndim or not (picks or dtype == (x.dtype if x.dtype.kind == "f" else FLOAT))):
+            composed_unless_empty(x.size, "nanpercentile" if whole == 100 else "nanquantile")  # it is `nanmean` then
 
         def blend(low: Any, high: Any, place: Any) -> Any:
             return low if picks else astype(_between(low, high, astype(place - np.floor(place), dtype)), dtype)
@@ -221,7 +225,10 @@ def _variables(m: Any, rowvar: Any) -> Any:
 
 @composes(np.cov)
 def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, *, aweights: Any = None) -> Any:
-    x = concatenate(*(_variables(part, rowvar) for part in (m, y) if part is not None), axis=0)
+    parts = [_variables(part, rowvar) for part in (m, y) if part is not None]
+    if y is not None or parts[0].dtype.kind == "c":
+        composed_unless_empty(parts[0].shape[0], "cov")
+    x = concatenate(*parts, axis=0)
     x, lost = astype(x, np.result_type(x.dtype, FLOAT)), (0 if bias else 1) if ddof is None else ddof
     centre = mean(x, 1, keepdims=True) if aweights is None else average(x, 1, aweights, keepdims=True)
     centred = weighted = x - centre
@@ -233,7 +240,8 @@ def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any 
     covariances, is_single = matmul(centred, conj(weighted).T) / np.maximum(count, 0), x.shape[0] == 1
     if is_single is True:
         return np.squeeze(covariances)
-    require(x.shape[0] != 1, ValueError, "the covariance of one variable has no axes: pass that variable as a vector")
+    cause = "The covariance of one variable has no axes, and the program is made for a matrix."
+    refuse_unless(x.shape[0] != 1, cause, "pass that variable as a vector.")
     return covariances
 
 

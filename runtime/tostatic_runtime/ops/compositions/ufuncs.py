@@ -149,6 +149,7 @@ def reduce(
     x = _accumulator(ufunc, strong(array), dtype)
     axes = as_axes(axis, x.ndim)
     start = None if initial is NO_VALUE or initial is None else as_element(operand(initial), x.dtype)
+    require(start is None or not start.ndim, ValueError, "setting an array element with a sequence.")
     if where is not True and where is not NO_VALUE:
         x = _masked(ufunc, x, operand(where), start)
     if start is not None and ufunc.identity is None:

@@ -5,7 +5,14 @@ from __future__ import annotations
 import statistics
 from typing import Any
 
+import numpy as np
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.compositions.basics import refuse_unless
+
 from ...state.values import OMITTED, is_one_object
+
+_READS_ITS_WRITES = "Through a mask, NumPy would read elements of this view that it has just overwritten."
 
 
 def total(items: Any, /, start: Any = 0) -> Any:
@@ -148,6 +155,18 @@ def compare(left: Any, right: Any, holds: Any) -> Any:
         if not is_one_object(a, b) and a != b:
             return bool(holds(a, b))
     return holds(len(left), len(right))
+
+
+def store_own_elements(array: Any, mask: Any, values: Any) -> None:
+    """`array[mask] = values`, for a view of `array`. Which of its own writes NumPy reads back is up to its loops."""
+    wanted, result = values.copy(), array.copy()
+    result[mask] = wanted
+    places = np.argwhere(mask)
+    for k in range(min(len(places), len(wanted))):
+        is_intact = (values[k] == wanted[k]) | ((values[k] != values[k]) & (wanted[k] != wanted[k]))
+        refuse_unless(is_intact, _READS_ITS_WRITES, "assign a `.copy()` of the view.", UnsupportedError)
+        array[tuple(places[k])] = wanted[k]
+    array[...] = result
 
 
 def replace(instance: Any, names: Any, changes: Any) -> Any:
