@@ -123,13 +123,6 @@ class Inputs:
         real = (each for each in self.all if not (self.is_for_saving and id(each.example) in self.specs))
         return {key for each in real for key in self.optional.get(each.value, ())}
 
-    def keep_constant(self, value: Value, *, unless_declared: bool = False) -> None:
-        """If `value` is a run-time one only because a Python number has varied, capture again with that constant."""
-        behind = choices_behind([value], self.optional)
-        inputs = (each for each in self.all if not (unless_declared and id(each.example) in self.specs))
-        if any(type(each.example) is int and behind.intersection(self.optional[each.value]) for each in inputs):
-            raise RunTimeValueError("The type of this result depends on the value of an int.", values=(value,))
-
     def keep_nonnegative(self, values: list[Value], *, or_constant: bool) -> None:
         """Guard the sign of the Python numbers behind `values`. One that is negative now becomes a constant."""
         behind = choices_behind(values, self.optional)
