@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.devices import DeviceError, FallbackWarning
 from tostatic_runtime.distributed.world import watch_for_failure
-from tostatic_runtime.eager import Parameter, Tensor, custom_op, grad, no_grad, to_tensor, value_and_grad
+from tostatic_runtime.eager import Parameter, Tensor, custom_op, grad, no_grad, stop_gradient, to_tensor, value_and_grad
 from tostatic_runtime.errors import (
     AliasError,
     ConversionError,
@@ -58,6 +58,7 @@ __all__ = [
     "optim",
     "save",
     "seed",
+    "stop_gradient",
     "testing",
     "to_static",
     "to_tensor",

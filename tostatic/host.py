@@ -14,7 +14,7 @@ def host_call(fn: Callable[..., Any], /, *args: Any, returns: InputSpec | Sequen
     """Run `fn(*args)` in Python each time that the program gets here.
 
     It gets read-only copies of arrays. `returns` declares its result, or each of its results, which come back as
-    NumPy values with no gradient; without it the result is None.
+    NumPy values; without it the result is None. It has no gradient: one that would pass through it is an error.
     """
     specs = [] if returns is None else list(returns) if isinstance(returns, Iterable) else [returns]
     if not callable(fn) or not all(isinstance(spec, InputSpec) for spec in specs):
@@ -24,10 +24,7 @@ def host_call(fn: Callable[..., Any], /, *args: Any, returns: InputSpec | Sequen
     def flatten(result: Any) -> Sequence[Any]:
         return [result] if isinstance(returns, InputSpec) else list(result) if specs else ()
 
-    from .capture.boundary.host import call_on_host, checked_results, read_only, staged_results
+    from .capture.boundary.host import call_eagerly, call_staged
 
-    if active.tracer is None:
-        results = checked_results(fn, flatten(fn(*map(read_only, args))), types)
-    else:
-        results = staged_results(call_on_host(fn, args, {}, types, flatten))
+    results = (call_eagerly if active.tracer is None else call_staged)(fn, args, types, flatten)
     return results[0] if isinstance(returns, InputSpec) else results if specs else None

@@ -21,7 +21,7 @@ from .boundary.outside import Outside
 from .control.branches import trace_block
 from .control.raising import for_the_user
 from .entry import Capture, Finisher
-from .python import operators
+from .python import gradients, operators
 from .python.unions import as_returned
 from .state.arrays import Traced
 from .state.forms import container_parts
@@ -61,6 +61,7 @@ def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
             too_deep = LimitError("Calls or blocks are nested too deeply to trace.", cure)
             raise for_the_user(too_deep.with_traceback(error.__traceback__), call.fn) from None
         except ConversionError as error:
+            gradients.mend_cure(trace, error)
             first_error = first_error or error
             if not _pin_something(trace.outside, error):
                 raise for_the_user(first_error if isinstance(error, LimitError) else error, call.fn) from None

@@ -34,10 +34,11 @@ class Capture:
     signature: Signature
     positional: int  # how many of the arguments came by position
     needs_gradient: tuple[bool, ...]
+    takes_boxes: bool  # which are Tensors, although the program sees NumPy values
 
     def entry(self) -> Entry:
         program = self.compiled.program
-        has_tensors = any(value.type.tracking for value in [*program.inputs, *program.outputs])
+        has_tensors = self.takes_boxes or any(value.type.tracking for value in [*program.inputs, *program.outputs])
         run = functools.partial(run_program, self.compiled) if has_tensors else self.compiled.executable.run
         return self.signature.entry(run, len(program.outputs), takes_list=has_tensors)
 
@@ -62,7 +63,8 @@ class Finisher:
         self._guard_writes()
         found = Signature(self._inputs(), arguments, self.outside.guards.all, stores, trees[-1])
         needs_gradient = tuple(self.outside.grad_enabled and each.differentiable for each in found.inputs)
-        return Capture(Compiled(self._program(), self.backend, found.written), found, positional, needs_gradient)
+        compiled = Compiled(self._program(), self.backend, found.written)
+        return Capture(compiled, found, positional, needs_gradient, bool(self.trace.differentiated))
 
     def _inputs(self) -> Sequence[Input]:
         """A run-time size has its declared name, or gets one if two axes share it."""

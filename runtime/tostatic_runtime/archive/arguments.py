@@ -11,6 +11,7 @@ import numpy as np
 
 from ..devices import DeviceArray
 from ..eager import Tensor, grad_enabled
+from ..eager.boxes import unboxed
 from ..ir import Descriptor, Kind, conform, describe
 from ..ir.descriptor import WEAK_DTYPES
 from ..ops.operand import kind_of
@@ -98,6 +99,7 @@ class Binding:
     # A call from inside a converted function has other values, and overrides the rest.
 
     def describe(self, value: Any) -> Descriptor | None:
+        value = unboxed(value)
         data = data_of(value)
         if type(data) in (np.ndarray, np.memmap):
             return Descriptor(Kind.ARRAY, data.dtype, data.shape, tracking_of(value))

@@ -12,6 +12,7 @@ from ..backends import BACKENDS
 from ..devices import Device
 from ..devices.programs import with_all_tensors_on
 from ..eager import Parameter, Tensor
+from ..eager.boxes import unboxed
 from ..eager.recording import check_one_device
 from ..eager.state import load_state, move
 from ..errors import UnsupportedError, without_library_frames
@@ -48,7 +49,7 @@ class LoadedMethod:
         binding = self.bind(args, kwargs, owner._mode, lambda variant, named: Binding(variant, named, owner._state))
         variant = binding.variant
         device = check_one_device(f"`{self.__name__}`", binding.operands) if binding.uses_devices else None
-        compiled = self._specialised(variant, tuple(map(tracking_of, binding.operands)), device)
+        compiled = self._specialised(variant, tuple(tracking_of(unboxed(x)) for x in binding.operands), device)
         outputs = run_program(compiled, binding.operands)
         if id(variant) not in self._finishers:
             self._finishers[id(variant)] = variant.signature.finisher(len(outputs), Renderer())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..errors import GradientError
+from ..errors import ConversionError, GradientError
 
 
 def no_history() -> GradientError:
@@ -31,3 +31,38 @@ def written_leaf() -> GradientError:
         "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",
         "write to a copy, or under `with ts.no_grad():` if this is an update of a parameter.",
     )
+
+
+def lost_under_transform(conversion: str) -> GradientError:
+    return GradientError(
+        f"Turning a value that is being differentiated into {conversion} would lose its gradient.",
+        "convert the function with `ts.to_static`, or use `ts.stop_gradient` if that is what you mean.",
+    )
+
+
+def new_leaf() -> GradientError:
+    return GradientError(
+        "A new leaf is made of a value that is being differentiated, and would lose its gradient.",
+        "take the inner gradient with `ts.value_and_grad` too, or make the leaf of `ts.stop_gradient` of the value.",
+    )
+
+
+def swapped_rows() -> GradientError:
+    return GradientError(
+        "Rows of an array that is being differentiated are swapped through views, as by `shuffle`, which loses one.",
+        "index with a permutation, as in `x[rng.permutation(len(x))]`, or convert the function with `ts.to_static`.",
+    )
+
+
+def no_attribute(cls: type, name: str) -> AttributeError:
+    hint = ". To stop its gradient, use `ts.stop_gradient`" * (name in ("detach", "numpy"))
+    return AttributeError(f"{cls.__name__!r} object has no attribute {name!r}{hint}")
+
+
+def without_host_call(error: ConversionError) -> None:
+    """For a refusal where a gradient is wanted: a host call would pass none, so it is no cure."""
+    if "host_call" in error._cure:
+        error._cure = (
+            "write this step in NumPy operations, or give it a gradient with `ts.custom_op`. "
+            "If it needs none, apply `ts.stop_gradient` to its arguments."
+        )

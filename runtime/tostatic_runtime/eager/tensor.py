@@ -44,6 +44,8 @@ class Tensor(Operand, Dispatching):
         self._data, self._buffer = _copied(data, dtype, device), tape.Buffer()
         self._edge = self._view = self._grad = None
         self.stop_gradient = stop_gradient
+        if tape.needs_gradient(data):
+            self._edge = data._history_of_copy(self, stop_gradient)
         if active.tracer is not None:
             self._buffer.scope = active.tracer.scope()
 
@@ -160,6 +162,10 @@ class Tensor(Operand, Dispatching):
     def _hooks(self) -> dict[object, tape.Hook] | None:
         edge = self._current_edge()
         return edge[0].hooks.get(edge[1]) if edge and edge[0].hooks else None
+
+    def _history_of_copy(self, copy: Tensor, stop_gradient: bool) -> tape.Edge | None:
+        """The edge of what `to_tensor` makes of it: a leaf."""
+        return copy._edge
 
     def _as_gradient(self) -> Any:
         """What stands for it in a backward pass that records nothing."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..devices import DeviceArray
 from ..eager import GradNode, Tensor, wrap
+from ..eager.boxes import Box, boxed, open_transforms
 from ..eager.mode import mode
 from ..eager.writes import note_write
 from ..errors import GradientError
@@ -40,6 +41,8 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
     node = RunProgramNode.over(parts, [found for found in edges if found is not None], from_saved=False)
     outputs = node.give_history(results[: len(compiled.program.body.yields)], parts.split.from_outputs.seeds)
     node.scope = StepScope(parts.split, [*inputs, *outputs], [*data, *results])
+    if open_transforms and any(isinstance(x, Box) for x in inputs):
+        outputs = [_as_boxes(x, value.type) for x, value in zip(outputs, compiled.program.outputs, strict=True)]
     return _with_tensors(compiled, outputs)
 
 
@@ -51,6 +54,15 @@ def _run(compiled: Compiled, inputs: Sequence[Any], data: Sequence[Any]) -> tupl
             if isinstance(inputs[position], Tensor):
                 note_write(inputs[position])
         raise
+
+
+def _as_boxes(output: Any, type: Descriptor) -> Any:
+    """An output that comes from no Tensor has a history only because a function transform is taking its gradient."""
+    if type.tracking:
+        return output
+    if isinstance(output, _WithHistory):
+        return _WithHistory(boxed(item, type.item_kind) for item in output)
+    return boxed(output, type.kind)
 
 
 class _WithHistory(list[Any]):

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from ..errors import GradientError
 from ..ir import OBJECT, Descriptor, Op, conform, sizes
 from .generic import Result, Template, exact_test, filler, is_as_foretold
 
@@ -60,8 +61,15 @@ def _infer_draw(*operands: Descriptor, results: Sequence[Result], **_: Any) -> l
     return [Descriptor(k, dtype, tuple(sizes.fresh() if n is None else n for n in dims)) for k, dtype, dims in results]
 
 
+def _no_gradient(*_: Any, method: str, **__: Any) -> NoReturn:
+    raise GradientError(
+        f"A draw of `{method}` has no gradient in this parameter: only a shift, a scale and a reordering have one.",
+        "transform a standard draw with NumPy operations, or apply `ts.stop_gradient` to the parameter.",
+    )
+
+
 # `draw(generator, *operands)` has one result, or none if it only seeds.
-draw = Op("draw", _draw, _infer_draw, effect=True, many=True, bind=_bind_draw)
+draw = Op("draw", _draw, _infer_draw, _no_gradient, effect=True, many=True, bind=_bind_draw)
 
 new_generator = Op(
     "new_generator",

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from ..errors import GradientError
 from ..ir import Descriptor, Node, Op, Program, sizes
 from ..ir.graph import structural
 
@@ -61,8 +62,15 @@ def _infer_host(*operands: Descriptor, fn: Any, returns: tuple[Descriptor, ...])
     return [r.but(shape=tuple(sizes.fresh() if dim == sizes.RAGGED else dim for dim in r.shape)) for r in returns]
 
 
+def _no_gradient(*_: Any, fn: Any, returns: Any) -> NoReturn:
+    raise GradientError(
+        f"`{fn.__name__}` runs on the host, which gives it no gradient.",
+        "give it one with `ts.custom_op`, or apply `ts.stop_gradient` to its result if it needs none.",
+    )
+
+
 # Any Python. `fn` returns a tuple that it has checked against `returns`, where RAGGED stands for any size.
-host = Op("host", lambda *operands, fn, returns: fn(*operands), _infer_host, effect=True, many=True)
+host = Op("host", lambda *operands, fn, returns: fn(*operands), _infer_host, _no_gradient, effect=True, many=True)
 
 # Owns a block that maps the gradient of its operand to the one to use instead. It does nothing forwards.
 hook = Op("hook", structural, lambda x: (), many=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..eager import grad_enabled
+from ..eager.boxes import unboxed
 from ..ir import MAX_INT
 from ..ops.operand import kind_of
 from .overlap import overlapping, overlapping_anywhere
@@ -99,7 +100,7 @@ SILENT_FLOAT_ERRORS = Test(
         "geterr": np.geterr,
     },
 )
-KIND = Test("kind", "{kind}({0}) in {expected}", _KEPT, {"kind": kind_of})
+KIND = Test("kind", "{kind}({0}) in {expected}", _KEPT, {"kind": lambda x: kind_of(unboxed(x))})
 NOT_NEGATIVE = Test("not_negative", "{0} >= 0", _KEPT, on_data=True)
 C_ORDER = Test("c_order", "{0}.flags.c_contiguous", _KEPT, on_data=True)
 WRITABLE = Test("writable", "{0}.flags.writeable is {expected}", _KEPT, on_data=True)

@@ -9,18 +9,23 @@ import numpy as np
 import optree
 
 from tostatic_runtime.devices import placed
-from tostatic_runtime.eager import Tensor, wrap
-from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.eager import Tensor, grad_enabled, stop_gradient, wrap
+from tostatic_runtime.eager.boxes import Box
+from tostatic_runtime.eager.tape import needs_gradient
+from tostatic_runtime.errors import GradientError, UnsupportedError
 from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Tracking, Value, conform
-from tostatic_runtime.ops.conversion import detach
+from tostatic_runtime.ops.conversion import detach, track
 from tostatic_runtime.ops.effects import host
 from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.rendering import Renderer
 
 from ...convert import is_converted, original_code
+from ..state.arrays import handle
 from ..state.text import Deferred, Text
 from ..state.trace import current, is_users
 from .results import Describer, numbered
+
+Flatten = Callable[[Any], Sequence[Any]]
 
 
 def call_on_host(
@@ -28,7 +33,7 @@ def call_on_host(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     returns: Sequence[Descriptor] = (),
-    flatten: Callable[[Any], Sequence[Any]] = lambda result: (),
+    flatten: Flatten = lambda result: (),
 ) -> list[Value]:
     """Stage `flatten(fn(*args, **kwargs))`, which must give one value for each of `returns`."""
     trace, code = current(), Renderer()
@@ -53,6 +58,49 @@ def call_on_host(
     return trace.emit(host, values, {"fn": run, "returns": tuple(returns)})
 
 
+def call_staged(fn: Any, args: Sequence[Any], returns: Sequence[Descriptor], flatten: Flatten) -> tuple[Any, ...]:
+    """`ts.host_call` in a converted function."""
+    name, is_recorded = getattr(fn, "__name__", "host"), grad_enabled()
+
+    def without_history(result: Any) -> Sequence[Any]:
+        results = flatten(result)
+        if is_recorded and any(map(needs_gradient, results)):  # from a Tensor that is no input of the program
+            raise GradientError(
+                f"`{name}` runs on the host and returns a value that needs a gradient, which would be lost.",
+                "call it directly, or apply `ts.stop_gradient` to what it returns.",
+            )
+        return results
+
+    return staged_results(call_on_host(fn, args, {}, returns, without_history))
+
+
+def call_eagerly(fn: Any, args: Sequence[Any], returns: Sequence[Descriptor], flatten: Flatten) -> tuple[Any, ...]:
+    """`ts.host_call` outside a converted function. The tape gets the same op, for the sake of its refusal."""
+    returned = flatten(fn(*map(_without_gradients, args)))
+    results = checked_results(fn, returned, returns)
+    sources = list(filter(needs_gradient, [*optree.tree_leaves(tuple(args)), *returned]))  # type: ignore[arg-type]
+    if not sources:
+        return results
+
+    def run(*_: Any) -> tuple[Any, ...]:
+        return results
+
+    run.__name__ = getattr(fn, "__name__", "host")
+    recorded = host(*(source.to("cpu") for source in sources), fn=run, returns=tuple(returns))
+    return tuple(x if x.dtype.kind in "fc" else plain for x, plain in zip(recorded, results, strict=True))
+
+
+def _without_gradients(arg: Any) -> Any:
+    """As a program hands it over. A container is rebuilt only if it has to be."""
+
+    def is_tracked(x: Any) -> bool:
+        return isinstance(x, Box) or needs_gradient(x)
+
+    if not any(map(is_tracked, optree.tree_leaves(arg))):
+        return read_only(arg)
+    return optree.tree_map(lambda x: read_only(stop_gradient(x) if is_tracked(x) else x), arg)
+
+
 def _labels(trees: Sequence[Tree], fn: Any) -> set[str]:
     """The outer objects that a host call is handed, and the globals and free variables that its code names."""
     code = getattr(fn, "__code__", None)
@@ -74,7 +122,14 @@ def staged_results(values: Sequence[Value]) -> tuple[Any, ...]:
     """The results of a user's host call. Like any function of theirs, it may raise anything."""
     trace = current()
     trace.refuse_if_caught([caught for handler in trace.handlers for caught in handler])
-    return tuple(detach(value, tracking=Tracking.PLAIN) for value in values)
+    return tuple(map(as_numpy, values))
+
+
+def as_numpy(value: Value) -> Any:
+    """The result of a host call or a draw. It is a Tensor only so that a gradient can reach it, and be refused."""
+    if not grad_enabled():
+        return detach(value, tracking=Tracking.PLAIN)
+    return track(value, tracking=Tracking.PLAIN) if value.type.tracking is Tracking.TENSOR else handle(value)
 
 
 def checked_results(fn: Any, results: Sequence[Any], returns: Sequence[Descriptor]) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tostatic_runtime.devices import Device, DeviceArray
 from tostatic_runtime.eager import Tensor
+from tostatic_runtime.eager.boxes import Box, unboxed
 from tostatic_runtime.errors import AliasError, RunTimeValueError
 from tostatic_runtime.ir import MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking, Value, describe, sizes
 from tostatic_runtime.ops.indexing import gather
@@ -86,18 +87,23 @@ class Inputs:
 
     def array(self, path: Path, array: Any) -> Traced:
         """An ndarray or a Tensor."""
-        data, tracking = array, Tracking.PLAIN
+        data, tracking = array._data if isinstance(array, Tensor) else array, Tracking.PLAIN
         self.guards.require(tests.TYPE, path, expected=type(array), says=f"type({path.label}) is {path.type.__name__}")
-        if isinstance(array, Tensor):
+        if isinstance(array, Box):  # an eager transform's stand-in for a NumPy value
+            self.guard_grad_mode()
+        elif isinstance(array, Tensor):
             self._guard_tensor(path, array)
-            data, tracking = array._data, Tracking.TENSOR if array.stop_gradient else Tracking.GRADIENT
+            tracking = Tracking.TENSOR if array.stop_gradient else Tracking.GRADIENT
         elif path.label in self.hints.overlapping:
             return self._window(path, array)
         shape, keys = self._guarded_shape(self._data_path(path, array), data, self.specs.get(id(array)))
-        found = data.type if isinstance(data, DeviceArray) else describe(data)
+        seen = unboxed(array) if isinstance(array, Box) else data
+        found = seen.type if isinstance(seen, DeviceArray) else describe(seen)
         type_ = found.but(shape=shape, tracking=tracking, device=self.device_of(array))
         traced = self._add(path, array, type_, data.flags.c_contiguous)
         self.optional[traced.value] = keys
+        if isinstance(array, Box):
+            self.trace.differentiated.add(traced.value)
         return traced
 
     def _data_path(self, path: Path, array: Any) -> Path:

@@ -7,7 +7,7 @@ import inspect
 from types import FunctionType, MethodType
 from typing import Any
 
-from tostatic_runtime.eager import Tensor
+from tostatic_runtime.eager import Tensor, refusals
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.draws import GENERATORS
 
@@ -150,7 +150,7 @@ def _array_attribute(array: Traced, name: str) -> Any:
     if not hasattr(cls, name):
         if issubclass(cls, Tensor) and array.buffer.path and not array.steps:
             return if_set(tensors.slot_of(array, name).get(), lambda: getattr(Tensor, name))
-        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+        raise refusals.no_attribute(cls, name)
     if name == "__class__":
         return cls
     if name in tensors.ATTRIBUTES:

@@ -25,8 +25,8 @@ from ..state.constants import require_constant
 from ..state.journal import CONTAINERS
 from ..state.trace import current
 from ..state.values import Conflict, Either, is_primitive
-from . import attributes, functions, gradients, items, numpy_calls, operands, printing, sequences
-from .draws import Draw, random_call
+from . import attributes, functions, gradients, items, numpy_calls, operands, printing, reflection, sequences
+from .draws import random_call
 from .provenance import adopted, is_convertible, is_library, is_outer_data, refuse_if_outer, will_use
 from .replacements import replacement_for
 
@@ -46,10 +46,8 @@ def invoke(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         return cases(fn, lambda option: invoke(option, *args, **kwargs))
     if isinstance(fn, FunctionType) and is_converted(fn.__code__):
         return functions.call_converted(fn, args, kwargs)
-    if replacement := replacement_for(fn):
+    if replacement := replacement_for(fn) or random_call(fn) or reflection.dispatcher(fn):
         return replacement(*args, **kwargs)
-    if draw := fn if isinstance(fn, Draw) else random_call(fn):
-        return operands.call_by_case(draw, *args, **kwargs)
     if is_convertible(fn):
         return functions.call_converted(functions.converted(fn), args, kwargs)
     if isinstance(fn, MethodType) and (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import random
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,17 +11,21 @@ import numpy as np
 import optree
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Value, conform, describe, sizes, tracing
+from tostatic_runtime.ir import INT, OBJECT, Descriptor, Kind, Value, conform, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.draws import GENERATORS, MAKERS, STREAMS, draw, new_generator
 from tostatic_runtime.ops.generic import Template, template_of
 
-from ..boundary.host import call_on_host
+from ..boundary.host import as_numpy, call_on_host
 from ..state.arrays import Traced, handle
 from ..state.constants import constant
+from ..state.storage import new
 from ..state.trace import current
 from ..state.values import Opaque
+from . import calls, operands
 from .reparameterize import reparameterized
+
+_LARGEST_POPULATION = 100_000
 
 
 class Draw:
@@ -30,30 +34,50 @@ class Draw:
     def __init__(self, generator: Any, name: str) -> None:
         self.generator, self.name = generator, name
 
+    @property
+    def cls(self) -> type:
+        return self.generator.cls if isinstance(self.generator, Opaque) else type(self.generator)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         current().refuse_if_caught([ValueError])
-        is_numpy = not isinstance(self.generator, random.Random)
-        if is_numpy and (drawn := reparameterized(self, self.name, args, kwargs)) is not None:
-            return drawn
-        if self.name == "shuffle" and args and isinstance(args[0], Traced):
-            args[0][...] = Draw(self.generator, "permutation")(*args, **kwargs)
-            return None
+        if function := reparameterized(self.cls, self.name, args, kwargs):
+            return calls.invoke(function, self.generator, *args, **kwargs)
+        return self.as_it_is(*args, **kwargs)
+
+    def as_it_is(self, *args: Any, **kwargs: Any) -> Any:
+        """One call of the method, which refuses to pass a gradient."""
+        return operands.call_by_case(self._call, *args, **kwargs)
+
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
         if self.name in ("seed", "set_state", "setstate"):
             self._stage(args, kwargs, [])
             return None
         type_, sizes_given = self._describe(args, kwargs)
         (value,) = self._stage(args, kwargs, [type_])
-        return self._sized(handle(value).numpy() if type_.kind is not Kind.WEAK else handle(value), sizes_given)
+        return self._sized(as_numpy(value), sizes_given)
+
+    def positions(self, count: Any, k: Any) -> list[Any]:
+        """Those that `random.sample` picks."""
+        count, k = operator.index(count), operator.index(k)
+        if count > _LARGEST_POPULATION:
+            raise UnsupportedError(
+                f"`sample` draws from {count} items, and a program would have to list them.",
+                "use NumPy's `choice` with `replace=False`.",
+            )
+        if k == 0:
+            return new([])  # type: ignore[no-any-return]
+        (value,) = self._stage((range(count), k), {}, [Descriptor(Kind.ARRAY, INT, (max(k, 0),))])
+        return new([position.item() for position in handle(value)])  # type: ignore[no-any-return]
 
     def _stage(self, args: Sequence[Any], kwargs: Mapping[str, Any], types: Sequence[Descriptor]) -> list[Value]:
         trace, generator, plain = current(), self.generator, _as_plain_data(args, kwargs)
         if plain is None:
             called = (generator, self.name, *args)
             return call_on_host(_call_method, called, kwargs, types, lambda result: [result] * len(types))
-        outside, (template, operands) = trace.outside, plain
+        outside, (template, given) = trace.outside, plain
         source = generator.value if isinstance(generator, Opaque) else outside.inputs.opaque(outside.root(generator))
         results = tuple((t.kind, t.dtype, tuple(n if isinstance(n, int) else None for n in t.shape)) for t in types)
-        return trace.stage(draw, [source, *operands], {"method": self.name, "template": template, "results": results})
+        return trace.stage(draw, [source, *given], {"method": self.name, "template": template, "results": results})
 
     @staticmethod
     def _sized(drawn: Traced, given: Sequence[Any]) -> Any:
@@ -93,9 +117,8 @@ class Draw:
         return type_.but(shape=shape), given
 
     def _on_scratch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        cls = self.generator.cls if isinstance(self.generator, Opaque) else type(self.generator)
         with tracing(None):
-            scratch = np.random.default_rng(0) if cls is np.random.Generator else cls(0)
+            scratch = np.random.default_rng(0) if self.cls is np.random.Generator else self.cls(0)
             return getattr(scratch, self.name)(*args, **kwargs)
 
 
@@ -129,9 +152,9 @@ def _examples(leaves: Sequence[Any], style: int, round: int) -> Iterator[Any]:
 
 def _as_plain_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Template, list[Any]] | None:
     """None if the arguments hold other objects: then it takes a host call, which cannot be saved."""
-    operands: list[Any] = []
+    found: list[Any] = []
     try:
-        return template_of((tuple(args), tuple(kwargs.items())), operands, "a draw"), operands
+        return template_of((tuple(args), tuple(kwargs.items())), found, "a draw"), found
     except UnsupportedError:
         return None
 
@@ -150,8 +173,11 @@ def _new_generator(cls: type, /, *args: Any, **kwargs: Any) -> Opaque:
 
 def random_call(fn: Any) -> Any:
     """What to call instead of `fn`, if it draws numbers, seeds a generator or makes one; else None."""
+    if isinstance(fn, Draw):
+        return fn
     owner = STREAMS["numpy"] if fn is np.random.seed else getattr(fn, "__self__", None)
     if isinstance(owner, GENERATORS):
         current().outside.root(owner)
         return Draw(owner, fn.__name__)
-    return next((functools.partial(_new_generator, cls) for cls in GENERATORS if fn is MAKERS[cls.__name__]), None)
+    made = next((cls for cls in GENERATORS if fn is MAKERS[cls.__name__]), None)
+    return made and functools.partial(operands.call_by_case, _new_generator, made)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -10,23 +14,27 @@ import optree
 
 from tostatic_runtime import ops
 from tostatic_runtime.autodiff import ALWAYS, Cotangent, Forward, active_values, pull_back
-from tostatic_runtime.eager import ValueAndGrad, grad_enabled, refusals
-from tostatic_runtime.eager.functional import listed
+from tostatic_runtime.eager import ValueAndGrad, grad_enabled, refusals, stop_gradient
+from tostatic_runtime.eager.functional import as_numpy_float, listed
 from tostatic_runtime.eager.mode import grad_mode
-from tostatic_runtime.errors import GradientError
+from tostatic_runtime.errors import ConversionError, GradientError
 from tostatic_runtime.ir import Block, Kind, Node, Tracking, Value
+from tostatic_runtime.ops.compositions.basics import without_gradient
 from tostatic_runtime.ops.conversion import cast, detach, track
 from tostatic_runtime.ops.gradients import zeros_like
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature.guards import NO_HOOKS
+from tostatic_runtime.tracebacks import is_users
 
 from ..control.branches import cases, if_, require
 from ..state.arrays import Buffer, Traced, handle
+from ..state.text import Text
 from ..state.trace import Trace, current
-from ..state.values import Either
+from ..state.values import Conflict, Either
 from . import calls, operands, sequences, unions
 from .prelude import basics
-from .provenance import adopted
+from .provenance import adopted, is_convertible
+from .replacements import replaces
 
 Found = tuple[Traced | None, bool | Traced]  # a gradient, and whether any path reached it
 
@@ -54,10 +62,13 @@ def _seed(output: Traced, given: Any) -> Traced:
     return seed.reshape(output.shape)  # type: ignore[no-any-return]
 
 
-def as_tensor(value: Any, like: Any, keep_history: bool, tracking: Tracking = Tracking.TENSOR) -> Any:
-    kind = Kind.SCALAR if like.kind is Kind.WEAK else like.kind
-    value = cast(value, dtype=like.dtype, kind=kind)._on(like._device)
-    return value if keep_history and value.tracking is Tracking.GRADIENT else detach(value, tracking=tracking)
+def as_tensor(value: Any, like: Any, keep_history: bool) -> Any:
+    value = _like(value, like)
+    return value if keep_history and not value.stop_gradient else detach(value, tracking=Tracking.TENSOR)
+
+
+def _like(gradient: Any, x: Any) -> Any:
+    return cast(gradient, dtype=x.dtype, kind=Kind.SCALAR if x.kind is Kind.WEAK else x.kind)._on(x._device)
 
 
 def value_and_grad(spec: ValueAndGrad, /, *args: Any, **kwargs: Any) -> Any:
@@ -66,33 +77,69 @@ def value_and_grad(spec: ValueAndGrad, /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(leaf, Either) for leaf in leaves):
         return operands.call_by_case(value_and_grad, spec, *args, **kwargs)
     given = [_float_operand(leaf) for leaf in leaves]
-    inputs = [track(x, tracking=Tracking.GRADIENT) for x in given]
-    against, outer = [x.value for x in inputs], grad_enabled()
+    inputs = [track(x, tracking=Tracking.GRADIENT if x.tracking else Tracking.PLAIN) for x in given]
+    against = [x.value for x in inputs]
     replaced = dict(zip(positions, adopted(structure.unflatten(inputs)), strict=True))
-    with trace.section(staged=False) as section, grad_mode(True):
+    with trace.section(staged=False) as section, _differentiating(trace, against):
         result = calls.invoke(spec.fn, *(replaced.get(k, arg) for k, arg in enumerate(args)), **kwargs)
         promoted = operands.map_eithers(unions.as_promoted, result)
         value = spec.value_of(promoted)
         returned = [leaf.value for leaf in optree.tree_leaves(promoted) if isinstance(leaf, Traced)]
-    nodes = section.block.nodes
     other_history = _has_other_history(section.block, returned, against)
     as_tensors = other_history or any(isinstance(x, Traced) and x.tracking for x in leaves)
-    keep_history = outer and (other_history or any(x.tracking is Tracking.GRADIENT for x in given))
-    tracking = Tracking.TENSOR if as_tensors else Tracking.PLAIN
-    found = _differentiate(trace, nodes, [(value, None)] if isinstance(value, Traced) else [], against)
-    grads = [
-        as_tensor(zeros_like(x) if g is None else g, x, keep_history, tracking)
-        for x, (g, _) in zip(given, found, strict=True)
-    ]
-    gradients = spec.as_asked(adopted(structure.unflatten(grads)))
-    return result if keep_history else _detached(result, tracking), gradients
+    keep_history = grad_enabled() and (other_history or not all(x.stop_gradient for x in given))
+
+    def finished(x: Traced) -> Traced:
+        if keep_history and not x.stop_gradient:
+            return x
+        # A transform round this one differentiates NumPy values too, so they are cut only under `no_grad`.
+        retyped = track if grad_enabled() else detach
+        return retyped(x, tracking=Tracking.TENSOR if as_tensors else Tracking.PLAIN)  # type: ignore[no-any-return]
+
+    found = _differentiate(trace, section.block.nodes, [(value, None)] if isinstance(value, Traced) else [], against)
+    grads = [finished(_like(zeros_like(x) if g is None else g, x)) for x, (g, _) in zip(given, found, strict=True)]
+    result = spec.map_value(lambda value: cases(unions.by_value(value), as_numpy_float), result)
+    if not grad_enabled() or as_tensors or any(value.type.tracking for value in returned):
+        result = _mapped(finished, result)
+    return result, spec.as_asked(adopted(structure.unflatten(grads)))
+
+
+@contextlib.contextmanager
+def _differentiating(trace: Trace, inputs: Sequence[Value]) -> Iterator[None]:
+    outer, trace.differentiated = trace.differentiated, {*trace.differentiated, *inputs}
+    try:
+        with grad_mode(True):
+            yield
+    except ConversionError as error:
+        mend_cure(trace, error)
+        raise
+    finally:
+        trace.differentiated = outer | trace.differentiated.intersection(trace.open[0].args)  # boxes met meanwhile
+
+
+def mend_cure(trace: Trace, error: ConversionError) -> None:
+    """A host call is a cure only for a step that no gradient can go through, such as reading a clock."""
+    inputs = trace.open[0].args
+    if not trace.differentiated and not trace.leaves and all(value.type.stop_gradient for value in inputs):
+        return
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    step = itertools.takewhile(lambda frame: not is_users(frame.f_code), reversed(frames))
+    held = optree.tree_leaves([list(frame.f_locals.values()) for frame in step])  # type: ignore[arg-type,var-annotated]
+    if any(_may_hold_gradient(trace, value) for value in held):
+        refusals.without_host_call(error)
+
+
+def _may_hold_gradient(trace: Trace, value: Any) -> bool:
+    if isinstance(value, Traced | Value):
+        return trace.may_need_gradient(value.first_value if isinstance(value, Traced) else value)
+    return is_convertible(getattr(value, "__func__", value)) if isinstance(value, FunctionType | MethodType) else False
 
 
 def _float_operand(leaf: Any) -> Traced:
     value = leaf if isinstance(leaf, Traced) else handle(current().lift(leaf))
     if value.dtype.kind not in "fc":
         raise TypeError(f"value_and_grad differentiates floats and arrays of floats, not {value.dtype}")
-    return cast(value, dtype=value.dtype, kind=Kind.SCALAR if value.kind is Kind.WEAK else value.kind)  # type: ignore[no-any-return]
+    return cast(value, dtype=value.dtype, kind=value.kind)  # type: ignore[no-any-return]
 
 
 def _has_other_history(block: Block, returned: list[Value], own: Sequence[Value]) -> bool:
@@ -101,16 +148,26 @@ def _has_other_history(block: Block, returned: list[Value], own: Sequence[Value]
     return not active_values(block.nodes, sources).isdisjoint(returned)
 
 
-def _detached(result: Any, tracking: Tracking) -> Any:
+def _mapped(function: Callable[[Any], Any], tree: Any, other: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
+    """`tree`, with `function` applied to its traced leaves and `other` to the rest."""
+
     def leaf(value: Any) -> Any:
         if sequences.has_run(value):
-            items = calls.invoke(basics.mapped, lambda item: _detached(item, tracking), value)
+            items = calls.invoke(basics.mapped, lambda item: _mapped(function, item, other), value)
             return tuple(items) if isinstance(value, tuple) else items
-        if isinstance(value, Either):
-            return cases(value, lambda option: _detached(option, tracking))
-        return detach(value, tracking=tracking) if isinstance(value, Traced) and value.tracking else value
+        if isinstance(value, Either | Conflict):
+            return cases(value, lambda option: _mapped(function, option, other))
+        return function(value) if isinstance(value, Traced) else other(value)
 
-    return adopted(optree.tree_map(leaf, result, is_leaf=sequences.has_run))
+    return adopted(optree.tree_map(leaf, tree, is_leaf=sequences.has_run))
+
+
+@replaces(stop_gradient)
+def _stop_gradient(x: Any) -> Any:
+    def stopped(leaf: Traced) -> Any:
+        return without_gradient(leaf if leaf.kind is not Kind.ARRAY else leaf.copy(order="K"))
+
+    return _mapped(stopped, x, lambda leaf: leaf if isinstance(leaf, Text) else stop_gradient(leaf))
 
 
 def pull_back_here(outputs: Sequence[Traced], seeds: Sequence[Any], against: Sequence[Value]) -> list[Found]:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+from types import FunctionType
 from typing import Any
 
 from tostatic_runtime.errors import UnsupportedError
 
-from ..control.branches import each_case
+from ..control.branches import cases, each_case
 from ..state.arrays import Traced, eager_type
 from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING, Opaque
-from . import attributes
+from . import attributes, calls
 from .iteration import StagedRange
-from .replacements import replaces
+from .replacements import Function, replaces
+
+_DISPATCHING = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
 
 
 @replaces(type)
@@ -30,6 +35,20 @@ def _type(value: Any, *rest: Any) -> Any:
 @each_case
 def _isinstance(value: Any, classes: Any) -> bool:
     return isinstance(value, classes) if _type(value) is type(value) else issubclass(_type(value), classes)
+
+
+def dispatcher(fn: Any) -> Function | None:
+    """What to call instead of `fn`, if `functools.singledispatch` made it; else None."""
+    if not isinstance(fn, FunctionType) or fn.__code__ is not _DISPATCHING:
+        return None
+
+    def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        outside, cls = current().outside, _type(first)
+        ask, label = operator.methodcaller("dispatch", cls), f"{fn.__name__}.dispatch({cls.__name__})"
+        chosen = outside.read("call", ask, outside.root(fn), label=label, found=ask(fn))
+        return calls.invoke(chosen, first, *args, **kwargs)
+
+    return lambda first, /, *args, **kwargs: cases(first, lambda each: call(each, *args, **kwargs))
 
 
 @replaces(getattr)

@@ -1,45 +1,56 @@
-"""Draws whose parameters need a gradient: the same numbers, as a standard draw that is shifted and scaled."""
+"""Chooses the draws that are staged as plain Python round a standard draw, rather than as one call of their method."""
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tostatic_runtime import ops
 from tostatic_runtime.eager import grad_enabled
 
-from ..control.branches import require
+from ..joining.patterns import Run
 from ..state.arrays import Traced
+from ..state.trace import current
+from ..state.values import Either
+from . import sequences
+from .prelude import draws
 
-# The parameters of each, with the values that make it standard. None marks one that is left to the draw.
-_SHIFTED: dict[str, float | None] = {"loc": 0.0, "scale": 1.0}
-_FAMILIES: dict[str, dict[str, float | None]] = {
-    **dict.fromkeys(["normal", "laplace", "logistic", "gumbel"], _SHIFTED),
-    "uniform": {"low": 0.0, "high": 1.0},
-    "exponential": {"scale": 1.0},
-    "rayleigh": {"scale": 1.0},
-    "gamma": {"shape": None, "scale": 1.0},
-}
+Function = Callable[..., Any]
 
-
-def reparameterized(draw: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """None if this draw needs no such treatment, or has none."""
-    standard = _FAMILIES.get(name, {})
-    given = {**standard, **dict(zip([*standard, "size"], args, strict=False)), **kwargs}
-    moved = {key: given[key] for key, default in standard.items() if default is not None}
-    if not grad_enabled() or all(not isinstance(x, Traced) or x.stop_gradient for x in moved.values()):
-        return None
-    size = given.get("size")
-    if size is None:
-        size = ops.call_numpy(np.broadcast_arrays, [given[key] for key in standard], {})[0].shape or None
-    unit = draw(*(given[key] if default is None else default for key, default in standard.items()), size)
-    low = moved.get("loc", moved.get("low", 0.0))
-    scale = moved["high"] - low if "high" in moved else moved["scale"]
-    if "scale" in moved:
-        require(~ops.call_numpy(np.any, (ops.call_numpy(np.less, (scale, 0), {}),), {}), ValueError, "scale < 0")
-    result = (
-        ops.call_numpy(np.asarray, (low, np.float64), {}) + ops.call_numpy(np.asarray, (scale, np.float64), {}) * unit
+_NUMPY: dict[str, Function] = {
+    name: getattr(draws, name)
+    for names in (
+        ("normal", "laplace", "logistic", "gumbel", "lognormal", "uniform", "triangular", "multivariate_normal"),
+        ("exponential", "rayleigh", "gamma", "permutation", "permuted", "choice", "shuffle"),
     )
-    return ops.call_numpy(float, (result,), {}) if size is None else result
+    for name in names
+}
+_PYTHON: dict[str, Function] = {
+    **{name: getattr(draws, name) for name in ("gauss", "normalvariate", "lognormvariate", "choices", "sample")},
+    **{name: getattr(draws, name) for name in ("expovariate", "gammavariate", "weibullvariate")},
+    **{name: getattr(draws, f"python_{name}") for name in ("uniform", "triangular", "choice", "shuffle")},
+}
+# These write to an argument, or give the very objects that they are handed, which one op cannot.
+_ALWAYS = (draws.shuffle, draws.python_shuffle, draws.python_choice, draws.choices, draws.sample)
+
+
+def reparameterized(cls: type, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Function | None:
+    """What stands for this method of a generator of this class. None if it needs no such treatment, or has none."""
+    base = next(base for base in (random.Random, np.random.Generator, np.random.RandomState) if issubclass(cls, base))
+    function = (_PYTHON if base is random.Random else _NUMPY).get(name)
+    if getattr(cls, name, None) is not getattr(base, name, None):  # a subclass has its own
+        return None
+    is_needed = (
+        function in _ALWAYS or "out" in kwargs or (grad_enabled() and _may_need_gradient([*args, *kwargs.values()]))
+    )
+    return function if is_needed else None
+
+
+def _may_need_gradient(value: Any) -> bool:
+    if isinstance(value, Run):
+        return any(map(current().may_need_gradient, value.columns))
+    if isinstance(value, Either) or sequences.is_sequence(value):
+        return any(map(_may_need_gradient, value.options if isinstance(value, Either) else value))
+    return isinstance(value, Traced) and current().may_need_gradient(value.value)

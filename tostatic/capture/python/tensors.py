@@ -13,12 +13,13 @@ from tostatic_runtime.eager import Parameter, Tensor, refusals
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import RunTimeValueError, UnsupportedError
 from tostatic_runtime.ir import Block, Kind, Tracking, Value
-from tostatic_runtime.ops.conversion import detach, overwrite
+from tostatic_runtime.ops.conversion import detach, overwrite, track
 from tostatic_runtime.ops.effects import hook
 
 from ..boundary.host import call_on_host
 from ..control.branches import cases, if_
 from ..state.arrays import Buffer, Traced, handle
+from ..state.constants import carries_gradient
 from ..state.journal import Variable
 from ..state.trace import Trace, current
 from . import distributed, gradients, operands
@@ -107,7 +108,10 @@ def _run_hook(function: Callable[[Any], Any], gradient: Tensor) -> Any:
 
 def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> Traced:
     array = ops.call_numpy(np.array, (operands.as_operand(data), dtype), {})
-    tensor: Traced = detach(array, tracking=Tracking.TENSOR)
+    # Only a copy of a Tensor is a leaf. NumPy values keep the gradient that a function transform takes of them.
+    tensor: Traced = (detach if array.tracking else track)(array, tracking=Tracking.TENSOR)
+    if not stop_gradient and not array.tracking and carries_gradient(current(), array.value):
+        raise refusals.new_leaf()
     tensor = tensor if device is None else tensor.to(device)
     if not stop_gradient:
         set_attribute(tensor, "stop_gradient", False)

@@ -18,7 +18,7 @@ from .trace import Trace
 def constant(trace: Trace, value: Value) -> Any:
     """Its data, or None if only the running program knows it, a loop computes it, or it carries a gradient."""
     data = _evaluated(trace, value, through_loops=False)
-    return None if data is None or _carries_gradient(trace, value) else data
+    return None if data is None or carries_gradient(trace, value) else data
 
 
 def _evaluated(trace: Trace, value: Value, *, through_loops: bool) -> Any:
@@ -45,7 +45,7 @@ def require_constant(trace: Trace, value: Value, use: str, *, is_discrete: bool 
             "keep it in NumPy operations, pass it as a Python number, or do this step in `ts.host_call`.",
             values=(value,),
         )
-    if not is_discrete and _carries_gradient(trace, value):
+    if not is_discrete and carries_gradient(trace, value):
         raise GradientError(
             f"Python needs a value {use}, which would lose its gradient.",
             "keep it in NumPy operations, or use `ts.stop_gradient` if that is what you mean.",
@@ -53,7 +53,7 @@ def require_constant(trace: Trace, value: Value, use: str, *, is_discrete: bool 
     return data
 
 
-def _carries_gradient(trace: Trace, value: Value) -> bool:
+def carries_gradient(trace: Trace, value: Value) -> bool:
     if not (grad_enabled() and trace.may_need_gradient(value)):
         return False
     waiting, seen = [value] if trace.differentiated else [], {value}

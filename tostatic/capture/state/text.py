@@ -12,7 +12,7 @@ from tostatic_runtime.ir import Kind, Tracking
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.effects import render
 
-from .arrays import Traced
+from .arrays import Traced, handle
 from .constants import constant, require_constant
 from .trace import current
 from .values import next_serial
@@ -98,5 +98,6 @@ def traced_field(value: Traced, conversion: str, spec: str) -> str | Text:
     if conversion in ("r", "a") and value.tracking > Tracking.PLAIN and value.kind is not Kind.WEAK:
         return concatenate(["Tensor(", traced_field(value, "s", ""), f"{device_note(value._device)})"])
     template = ((0, conversion, spec),)
-    known = constant(current(), value.value)
-    return Text(template, (detach(value, tracking=Tracking.PLAIN),)) if known is None else render(template, [known])
+    now = detach(value, tracking=Tracking.PLAIN) if value.tracking else handle(value.value)
+    known = constant(current(), now.value)
+    return Text(template, (now,)) if known is None else render(template, [known])

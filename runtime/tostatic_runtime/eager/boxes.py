@@ -1,0 +1,226 @@
+"""Boxes: the Tensors that stand for NumPy values while a function transform runs eagerly.
+
+To the user's code a box has its value's class and attributes, and nothing but `stop_gradient` takes its gradient away.
+To this library it is a Tensor. A box that outlives its transform is just its value.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import operator
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..ir import FLOAT, Attrs, Kind, Op, describe, weak
+from ..ops.conversion import cast
+from ..ops.operand import Method, Operand
+from . import recording, refusals
+from .tape import Edge, GradNode, needs_gradient
+from .tensor import Tensor, wrap
+
+_LIBRARY = ("tostatic", "tostatic_runtime")
+_EDGE: Any = vars(Tensor)["_edge"]  # the slot
+open_transforms: list[int] = []  # of all threads: the serial of each one's first node
+
+
+@contextlib.contextmanager
+def transforming(entry: GradNode) -> Iterator[None]:
+    open_transforms.append(entry.serial)
+    try:
+        yield
+    finally:
+        open_transforms.remove(entry.serial)
+
+
+class Box(Tensor):
+    """Stands for an ndarray."""
+
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+
+    def __getattribute__(self, name: str) -> Any:
+        is_private = name[0] == "_" and (name[1:2] != "_" or name in ("__array__", "__deepcopy__"))
+        if is_private or sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] in _LIBRARY:
+            return object.__getattribute__(self, name)
+        if not hasattr(self._value, name) and hasattr(Tensor, name):
+            raise refusals.no_attribute(type(self._value), name)
+        found = getattr(self._value, name)
+        if name == "__class__":  # which `isinstance`, `match` and `singledispatch` go by
+            return found
+        if name[0] == "_" or hasattr(Tensor, name):
+            return object.__getattribute__(self, name)
+        return getattr(self._plain(f"its `.{name}`"), name)
+
+    @property
+    def _value(self) -> Any:
+        return self._data
+
+    @property
+    def _edge(self) -> Edge | None:
+        edge: Edge | None = _EDGE.__get__(self)
+        return edge if edge and edge[0].serial >= min(open_transforms, default=math.inf) else None
+
+    @_edge.setter
+    def _edge(self, edge: Edge | None) -> None:
+        _EDGE.__set__(self, edge)
+
+    def _apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        if not open_transforms:
+            return op(*map(unboxed, operands), **attrs)
+        has_tensors = any(isinstance(x, Tensor) and not isinstance(x, Box) for x in operands)
+        operands = _promoted(op, operands, attrs)
+        if not all(type(getattr(x, "_data", x)) in recording.HOST_TYPES for x in operands):
+            # Or the tape would hand the op back to the box, as it does to a distributed tensor.
+            operands = [wrap(x._data, x._current_edge()) if isinstance(x, Box) else x for x in operands]
+        result = Tensor._apply(self, op, operands, attrs)
+        return result if has_tensors else tuple(map(boxed, result)) if op.many else boxed(result)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) is int and _ends_a_swap_of_rows(self, key, value):
+            raise refusals.swapped_rows()
+        Tensor.__setitem__(self, key, value)
+
+    def detach(self) -> Tensor:
+        return boxed(super().detach())  # type: ignore[no-any-return]
+
+    def item(self, *position: Any) -> Any:
+        number = self._data.item(*position)
+        if type(number) not in (float, complex) or not needs_gradient(self):
+            return number
+        element = self[position] if len(position) > 1 else self.flat[position[0] if position else 0]
+        return boxed(cast(element, dtype=np.dtype(type(number)), kind=Kind.SCALAR), Kind.WEAK)
+
+    def tolist(self) -> Any:
+        if not needs_gradient(self):
+            return self._data.tolist()
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def _plain(self, conversion: str) -> Any:
+        if needs_gradient(self):
+            raise refusals.lost_under_transform(conversion)
+        return self._value
+
+    def _history_of_copy(self, copy: Tensor, stop_gradient: bool) -> Edge | None:
+        if not stop_gradient:
+            raise refusals.new_leaf()
+        return cast(self, dtype=copy.dtype, kind=Kind.ARRAY)._on(copy._device)._edge  # type: ignore[no-any-return]
+
+    def _text(self, text: str) -> str:
+        return _Digits(text) if needs_gradient(self) else text
+
+    def __str__(self) -> str:
+        return self._text(str(self._value))
+
+    def __repr__(self) -> str:
+        return self._text(repr(self._value))
+
+    def __format__(self, spec: str) -> str:
+        return self._text(format(self._value, spec))
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+    def __copy__(self) -> Any:
+        return self.copy(order="K") if self.kind is Kind.ARRAY else self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self._plain("a pickle")], 0)
+
+
+class ScalarBox(Box):
+    """Stands for a NumPy scalar."""
+
+    __slots__ = ()
+    __iter__ = __len__ = __contains__ = None  # type: ignore[assignment]
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self._plain("a key"))
+
+
+class _Float(np.float64):
+    """Not one of the tape's own types, so that every op on it goes through its box, whichever operand that is."""
+
+
+class FloatBox(ScalarBox):
+    """Stands for a Python float. It has Python's operators, and takes the dtype of a NumPy operand."""
+
+    __slots__ = ()
+
+    @property
+    def _value(self) -> Any:
+        return float(self._data)
+
+
+def _python_operator(name: str) -> Method:
+    def run(*operands: Any) -> Any:
+        if not all(type(x) in (FloatBox, bool, int, float) for x in operands):
+            return getattr(Operand, name)(*operands)
+        plain = getattr(float, name)(*map(unboxed, operands))  # or Python's error
+        if isinstance(plain, int) or not any(map(needs_gradient, operands)):
+            return plain
+        if isinstance(plain, complex):
+            raise refusals.lost_under_transform("a complex")
+        result = getattr(Operand, name)(*(_as_scalar(x) if type(x) is FloatBox else x for x in operands))
+        return tuple(boxed(x, Kind.WEAK) for x in result) if type(result) is tuple else boxed(result, Kind.WEAK)
+
+    return run
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow"):
+    setattr(FloatBox, f"__r{_name}__", _python_operator(f"__r{_name}__"))
+    for _form in (f"__{_name}__", f"__i{_name}__"):
+        setattr(FloatBox, _form, _python_operator(f"__{_name}__"))
+for _name in ("neg", "pos", "abs", "round", "eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(FloatBox, f"__{_name}__", _python_operator(f"__{_name}__"))
+
+
+class _Digits(str):
+    """The text of a value that needs a gradient."""
+
+    def __float__(self) -> NoReturn:
+        raise refusals.lost_under_transform("text and back")
+
+
+def boxed(x: Any, kind: Kind | None = None) -> Any:
+    """Makes a box of a Tensor that nothing else holds. `Kind.WEAK` asks for a Python float."""
+    if isinstance(x, Tensor):
+        if kind is Kind.WEAK and x.dtype == FLOAT:
+            x.__class__, x._data = FloatBox, _Float(x._data)
+        else:
+            x.__class__ = Box if x.kind is Kind.ARRAY else ScalarBox
+    return x
+
+
+def unboxed(x: Any) -> Any:
+    """The value that a box stands for, on the same memory."""
+    return x._value if isinstance(x, Box) else x
+
+
+def _as_scalar(x: FloatBox) -> Any:
+    return boxed(wrap(np.float64(x._data), x._edge))
+
+
+def _promoted(op: Op, operands: Sequence[Any], attrs: Attrs) -> Sequence[Any]:
+    """With each Python float as a NumPy scalar of the dtype that NumPy would give it here."""
+    if FloatBox not in map(type, operands):
+        return operands
+    dtypes: Sequence[Any] = [None] * len(operands)
+    if op.operand_dtypes:
+        types = (weak(FLOAT) if type(x) is FloatBox else describe(getattr(x, "_data", x)) for x in operands)
+        dtypes = op.operand_dtypes(*types, **attrs)
+    return [
+        cast(_as_scalar(x), dtype=dtype or FLOAT, kind=Kind.SCALAR) if type(x) is FloatBox else x
+        for x, dtype in zip(operands, dtypes, strict=True)
+    ]
+
+
+def _ends_a_swap_of_rows(array: Box, key: int, row: Any) -> bool:
+    """Whether this is the second half of `a[i], a[j] = a[j], a[i]`, which is how NumPy shuffles what is no ndarray."""
+    if not (type(row) is Box and row._buffer is array._buffer and row._view and row._view.version != row._version):
+        return False
+    target = array._data[key]
+    return not np.shares_memory(target, row._data) and np.array_equal(target, row._data, equal_nan=True)
