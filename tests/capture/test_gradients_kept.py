@@ -22,6 +22,7 @@ from differential import leaf, scenario
 X = np.array([0.3, 0.7, 1.2])
 WEIGHTS = np.array([1.0, -2.0, 5.0])
 VECTOR = ts.InputSpec([3], "float64")
+LAYER = ts.nn.LayerNorm(3)
 
 
 def each(**cases):
@@ -125,7 +126,14 @@ def test_a_python_float_takes_the_dtype_of_an_array(way):
     assert (value.dtype, value, slope.dtype, slope) == (np.float32, 12, np.float64, 7)
 
 
+def written(x):
+    plain = np.zeros(2)
+    plain[0] = x[1]
+    return plain.sum()
+
+
 @each(
+    written=written,
     asarray=lambda x: np.asarray(x).sum(),
     array_of_items=lambda x: np.array(x.tolist()).sum(),
     math=lambda x: math.exp(x[0].item()),
@@ -146,6 +154,7 @@ def test_what_eager_mode_refuses_is_kept_when_converted(fn):
     formatted=lambda x: float(f"{x[0]:.17g}"),
     pickled=lambda x: pickle.loads(pickle.dumps(x)).sum(),
     ratio=lambda x: float(fractions.Fraction(*x[0].as_integer_ratio())),
+    state=lambda x: LAYER.set_state_dict({"weight": x, "bias": x}) or LAYER(WEIGHTS).sum(),
     new_leaf=lambda x: ts.to_tensor(x, stop_gradient=False).sum(),
 )
 def test_a_way_round_the_gradient_is_refused(way, fn):

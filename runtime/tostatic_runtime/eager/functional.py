@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import optree
 
-from ..errors import ConversionError, without_library_frames
+from ..errors import ConversionError, GradientError, without_library_frames
 from ..ir import FLOAT, Kind
 from ..ops.compositions.basics import without_gradient
 from ..ops.conversion import cast
@@ -147,6 +147,10 @@ def _curing() -> Iterator[None]:
         yield
     except ConversionError as error:
         refusals.without_host_call(error)
+        raise
+    except ValueError as error:
+        if isinstance(error.__cause__, GradientError):
+            raise refusals.WrittenToPlainArray(*error.__cause__.args, error.__cause__.cure) from error
         raise
 
 

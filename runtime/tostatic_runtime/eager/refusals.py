@@ -5,6 +5,10 @@ from __future__ import annotations
 from ..errors import ConversionError, GradientError
 
 
+class WrittenToPlainArray(GradientError, ValueError):
+    """NumPy reports a refusal to give up one element as a ValueError about sequences."""
+
+
 def no_history() -> GradientError:
     return GradientError(
         "This Tensor has no gradient history: nothing that it was computed from needs a gradient.",

@@ -130,6 +130,8 @@ def mend_cure(trace: Trace, error: ConversionError) -> None:
 
 
 def _may_hold_gradient(trace: Trace, value: Any) -> bool:
+    if isinstance(value, Text):
+        return any(_may_hold_gradient(trace, operand) for operand in value.operands)
     if isinstance(value, Traced | Value):
         return trace.may_need_gradient(value.first_value if isinstance(value, Traced) else value)
     return is_convertible(getattr(value, "__func__", value)) if isinstance(value, FunctionType | MethodType) else False
