@@ -1,24 +1,29 @@
-"""The gradients found so far, each with its live bit.
+"""The gradients found so far, each with its live bit and its mask.
 
 A gradient that no path reached is not the same as a zero one: the ops behind it must be skipped, or an unused
 `sqrt(0)` would give NaN. Where only the running program knows, the gradient carries booleans, and is live if any
 holds. A dead one still holds real zeros, so it can be added to. A tensor array's gradient is always live, and
 has empty slots instead.
+
+A mask says the same element by element (see `ops.masks`). That of a dead gradient is all False. That of a tensor
+array is a tensor array with the same slots filled.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..ir import Kind, Value
+from ..ir import BOOL, Kind, Value
 from ..ops.conversion import cast
-from ..ops.gradients import add_gradient, zeros_like
+from ..ops.gradients import Patch, add_gradient, zeros_like
+from ..ops.shapes import filled
 from ..ops.symbolic import Symbolic
 from . import lists
 from .residuals import Backward
+from .spans import Span, covers, span_of
 
 Live = tuple[Value, ...]
 ALWAYS: Live = ()
@@ -28,10 +33,23 @@ ALWAYS: Live = ()
 class Cotangent:
     value: Value
     live: Live = ALWAYS
+    used: Value | None = None  # None if every element is, whenever it is live
+    spans: frozenset[Span] = frozenset()  # the slices that are known to be used whenever it is live
+
+
+class Form(NamedTuple):
+    """What a gradient needs beside its value, to pass through the edge of a block."""
+
+    bit: bool = False
+    mask: bool = False
 
 
 def either(*lives: Live) -> Live:
     return ALWAYS if ALWAYS in lives else tuple(dict.fromkeys(bit for live in lives for bit in live))
+
+
+def is_masked(*cotangents: Cotangent | None) -> bool:
+    return any(cotangent and cotangent.used for cotangent in cotangents)
 
 
 class Cotangents:
@@ -39,6 +57,7 @@ class Cotangents:
 
     def __init__(self, builder: Backward, known: dict[Value, Cotangent] | None = None) -> None:
         self.builder, self.known = builder, dict(known or {})
+        self.stacked: set[Value] = set()  # the tensor arrays whose gradients are sure to have no empty slot
 
     def __iter__(self) -> Iterator[Value]:
         return iter(self.known)
@@ -46,16 +65,33 @@ class Cotangents:
     def get(self, primal: Value) -> Cotangent | None:
         return self.known.get(primal)
 
-    def add(self, primal: Value, contribution: Any, live: Live = ALWAYS) -> None:
+    def add(self, primal: Value, contribution: Any, live: Live = ALWAYS, used: Any = None) -> None:
+        contribution, used = (Symbolic(x) if isinstance(x, Value) else x for x in (contribution, used))
         old = self.known.get(primal)
-        total = Symbolic(old.value) if old else None
-        if isinstance(contribution, Value):
-            contribution = Symbolic(contribution)
         if primal.type.kind is Kind.LIST:
-            self.known[primal] = Cotangent(lists.add(self.builder, primal, total, contribution).value)
-        else:
-            value = self.normalized(add_gradient(total, contribution))
-            self.known[primal] = Cotangent(value, either(old.live, live) if old else live)
+            self.known[primal] = self._added_to_list(primal, old, contribution, used)
+            return
+        value = self.normalized(add_gradient(Symbolic(old.value) if old else None, contribution))
+        joined = either(old.live, live) if old else live
+        spans = old.spans if old and set(old.live) == set(joined) else frozenset()
+        if set(live) == set(joined) and type(used) is Patch and (span := span_of(used)):
+            spans |= {span}
+        parts = [(live, used), *([(old.live, old.used)] if old else [])]
+        whole = [bits for bits, mask in parts if mask is None]
+        if covers(spans) or (whole and set(either(*whole)) == set(joined)):
+            self.known[primal] = Cotangent(value, joined)
+            return
+        used = Symbolic(self.mask(primal, Cotangent(value, live))) if used is None else used
+        mask = add_gradient(Symbolic(self.mask(primal, old)) if old else None, used)
+        self.known[primal] = Cotangent(value, joined, self.normalized(mask), spans)
+
+    def _added_to_list(self, primal: Value, old: Cotangent | None, contribution: Any, used: Any) -> Cotangent:
+        value = lists.add(self.builder, Symbolic(self.data(primal, old)) if old else None, contribution, primal.type)
+        if used is None and not is_masked(old):
+            return Cotangent(value.value)
+        used = lists.all_used(self.builder, contribution) if used is None else used
+        total = Symbolic(self.mask(primal, old)) if old else None
+        return Cotangent(value.value, used=lists.add(self.builder, total, used, primal.type.but(dtype=BOOL)).value)
 
     def normalized(self, gradient: Any) -> Value:
         """A gradient without axes is a NumPy scalar, so that any two paths agree in kind."""
@@ -69,7 +105,7 @@ class Cotangents:
         if cotangent:
             return cotangent.value
         if primal.type.kind is Kind.LIST:
-            return lists.empty(primal).value
+            return lists.empty(primal.type).value
         return self.normalized(zeros_like(Symbolic(primal)))
 
     def bit(self, cotangent: Cotangent | None) -> Value:
@@ -77,3 +113,26 @@ class Cotangents:
         if cotangent is None or cotangent.live == ALWAYS:
             return self.builder.const(cotangent is not None)
         return self.builder.lift(functools.reduce(lambda a, b: a | b, map(Symbolic, cotangent.live)))
+
+    def mask(self, primal: Value, cotangent: Cotangent | None) -> Value:
+        """The gradient's mask, made now if it has none."""
+        if cotangent and cotangent.used:
+            return cotangent.used
+        like = Symbolic(cotangent.value if cotangent else primal)
+        if primal.type.kind is not Kind.LIST:
+            return self.normalized(filled(Symbolic(self.bit(cotangent)), BOOL, like.shape))
+        return (lists.all_used(self.builder, like) if cotangent else lists.empty(like.type.but(dtype=BOOL))).value
+
+    def pack(self, primal: Value, cotangent: Cotangent | None, form: Form) -> list[Value]:
+        """The values that stand for a gradient among the yields or the carries of a block."""
+        bit = [self.bit(cotangent)] if form.bit else []
+        return [self.data(primal, cotangent), *bit, *([self.mask(primal, cotangent)] if form.mask else [])]
+
+
+def unpack(values: Sequence[Value], forms: dict[Value, Form]) -> dict[Value, Cotangent]:
+    """The inverse of `pack`, for several gradients in a row."""
+    row = iter(values)
+    return {
+        primal: Cotangent(next(row), (next(row),) if form.bit else ALWAYS, next(row) if form.mask else None)
+        for primal, form in forms.items()
+    }

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir import Descriptor, Kind, Node, Value
+from ..ir import BOOL, Block, Descriptor, Kind, Node, Value
 from ..ops.conversion import cast
 from ..ops.lists import (
     list_attrs,
@@ -23,6 +23,7 @@ from ..ops.lists import (
     list_sizes,
     list_stack,
 )
+from ..ops.shapes import filled
 from ..ops.symbolic import Staging, Symbolic
 
 # A contribution to a gradient array: a whole array, or a function that adds itself to the one so far.
@@ -33,13 +34,13 @@ def _item_kind(type: Descriptor) -> Kind:
     return Kind.ARRAY if type.shape else Kind.SCALAR
 
 
-def empty(primal: Value) -> Symbolic:
-    return list_new(**{**list_attrs(primal.type), "kind": _item_kind(primal.type)})  # type: ignore[no-any-return]
+def empty(like: Descriptor) -> Symbolic:
+    return list_new(**{**list_attrs(like), "kind": _item_kind(like)})  # type: ignore[no-any-return]
 
 
-def add(builder: Staging, primal: Value, total: Symbolic | None, contribution: Symbolic | Addition) -> Symbolic:
+def add(builder: Staging, total: Symbolic | None, contribution: Symbolic | Addition, like: Descriptor) -> Symbolic:
     if not isinstance(contribution, Symbolic):
-        return contribution(empty(primal) if total is None else total)
+        return contribution(empty(like) if total is None else total)
     if total is None:
         return contribution
 
@@ -50,6 +51,30 @@ def add(builder: Staging, primal: Value, total: Symbolic | None, contribution: S
         return [added]
 
     return builder.repeat(list_length(contribution), [total], add_slot)[0]
+
+
+def all_used(builder: Staging, gradient: Symbolic) -> Symbolic:
+    """The mask of a gradient array whose items are all wholly used."""
+
+    def put(i: Symbolic, masks: Symbolic) -> Any:
+        mask = filled(True, BOOL, list_get(gradient, i).shape)
+        return list_put(masks, i, cast(mask, dtype=BOOL, kind=_item_kind(gradient.type)))
+
+    def step(i: Symbolic, masks: Symbolic) -> list[Symbolic]:
+        return [builder.choose(list_has(gradient, i), lambda: put(i, masks), lambda: masks)]
+
+    return builder.repeat(list_length(gradient), [empty(gradient.type.but(dtype=BOOL))], step)[0]
+
+
+def append_of(body: Block, items: Value) -> Node | None:
+    """The one write of a loop to a carried tensor array, if it goes to the next slot on each trip."""
+    yielded = dict(zip(body.args[1:], body.yields[1:], strict=True))
+    write = yielded[items].producer
+    if write is None or write.op is not list_put or write.inputs[0] is not items or write.inputs[1] not in yielded:
+        return None
+    count = yielded[write.inputs[1]].producer
+    advances = count and count.op.name == "add" and count.inputs[0] is write.inputs[1] and count.inputs[1].constant == 1
+    return write if advances else None
 
 
 def _add_at(builder: Staging, total: Symbolic, i: Any, gradient: Any) -> Symbolic:

@@ -10,13 +10,15 @@ from typing import Any
 from ..errors import GradientError
 from ..ir import IF, WHILE, Block, Kind, Node, Value
 from ..ops.effects import check, hook
-from ..ops.gradients import Patch, operand_gradients
-from ..ops.lists import list_get, list_has, list_put
+from ..ops.gradients import Patch
+from ..ops.lists import list_concatenate, list_get, list_has, list_put, list_stack
+from ..ops.masks import Step, operand_masks
 from ..ops.symbolic import Symbolic
+from ..ops.unused import used_gradients
 from . import lists
 from .activity import active_values
 from .bounds import is_counted
-from .cotangents import ALWAYS, Cotangent, Cotangents, Live, either
+from .cotangents import ALWAYS, Cotangent, Cotangents, Form, Live, either, is_masked, unpack
 from .residuals import Backward, Forward
 
 _MOST_BITS = 8  # More live bits than this are merged into one, or a long chain would gather them all at every node.
@@ -52,24 +54,26 @@ class _Region:
 
     def close(self) -> None:
         state, builder = self.state, self.state.builder
-        taken = builder.open.pop()
         changed = [primal for primal, old in self.before.items() if (new := state.get(primal)) and new is not old]
-        taken.yields = [state.known[primal].value for primal in changed]
+        forms = {primal: Form(mask=is_masked(state.known[primal])) for primal in changed}
+        builder.block.yields = [x for v in changed for x in state.pack(v, state.known[v], forms[v])]
+        taken = builder.open.pop()
         with builder.inside(Block()) as skipped:
-            skipped.yields = [state.data(primal, self.before.get(primal)) for primal in changed]
-        for primal, value in zip(changed, builder.make_if(self.condition, taken, skipped), strict=True):
-            state.known[primal] = Cotangent(value, state.known[primal].live)
+            skipped.yields = [x for v in changed for x in state.pack(v, self.before[v], forms[v])]
+        for primal, found in unpack(builder.make_if(self.condition, taken, skipped), forms).items():
+            state.known[primal] = replace(state.known[primal], value=found.value, used=found.used)
 
 
 class _MoreCarries(Exception):
-    """A backward loop turned out to need a carry or a live bit that it was not built with."""
+    """A backward loop turned out to need a carry, a live bit or a mask that it was not built with."""
 
 
 class _Reverse:
     def __init__(self, builder: Backward, active: set[Value]) -> None:
         self.builder, self.active = builder, active
-        # For each loop: the values whose gradients its backward loop carries, and whether each needs a live bit.
-        self.carried: dict[Node, dict[Value, bool]] = defaultdict(dict)
+        # For each loop: the values whose gradients its backward loop carries, and in what form.
+        self.carried: dict[Node, dict[Value, Form]] = defaultdict(dict)
+        self.read_back: dict[Node, bool] = {}  # for a `list_put`: whether its slot is sure to have a gradient
 
     def block(
         self,
@@ -81,7 +85,7 @@ class _Reverse:
         state = Cotangents(self.builder, known)
         for primal, seed in seeds:
             if primal in self.active:
-                state.add(primal, seed.value, seed.live)
+                state.add(primal, seed.value, seed.live, seed.used)
         hooks: dict[Value, list[Block]] = defaultdict(list)
         region: _Region | None = None
         for node in reversed(list(nodes)):
@@ -116,8 +120,11 @@ class _Reverse:
     def _run_hooks(self, state: Cotangents, primal: Value, blocks: Sequence[Block]) -> None:
         for block in blocks:
             outer = {value: self.builder.lift(value) for value in block.free_values()}
-            (value,) = self.builder.replay(block, [state.known[primal].value], outer)
-            state.known[primal] = Cotangent(state.normalized(value), state.known[primal].live)
+            old = state.known[primal]
+            (value,) = self.builder.replay(block, [old.value], outer)
+            # A hook may give an unused element a gradient.
+            used = old.used and state.normalized(Symbolic(old.used) | (Symbolic(value) != 0))
+            state.known[primal] = replace(old, value=state.normalized(value), used=used)
 
     def _node(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent], live: Live) -> None:
         if node.blocks:
@@ -128,37 +135,48 @@ class _Reverse:
         elif node.op is WHILE:
             self._loop(state, node, incoming)
         elif node.inputs[0].type.kind is Kind.LIST:
-            self._list_op(state, node, Symbolic(incoming[node.output].value), live)
+            self._list_op(state, node, incoming[node.output], live)
         else:
             self._op(state, node, incoming, live)
 
     def _op(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent], live: Live) -> None:
-        grads = tuple(Symbolic(incoming[value].value) if value in incoming else None for value in node.outputs)
-        results, operands = tuple(map(Symbolic, node.outputs)), [_operand(value) for value in node.inputs]
-        g, out = (grads, results) if node.op.many else (grads[0], results[0])
-        wanted = [value in self.active for value in node.inputs]
+        step, wanted = _step(node, incoming), [value in self.active for value in node.inputs]
         try:
-            found = operand_gradients(node.op, wanted, g, out, operands, node.attrs)
+            found = used_gradients(step, wanted)
         except GradientError as error:
             # As on the tape, it is an error only if a gradient really arrives here.
             error.source = node.source
             check(False, error=GradientError, message=(str(error),))
             self.builder.block.nodes[-1].infallible = False
             return
-        inputs = list(node.inputs)
+        inputs, masks = list(node.inputs), operand_masks(step, wanted, found)
         for view in self.builder.forward.whole_views(node) if wanted[0] else ():
-            inputs[0], found[0] = view.inputs[0], _through(view, found[0])
-        for value, gradient, is_wanted in zip(inputs, found, wanted, strict=True):
-            if is_wanted and gradient is not None:
-                state.add(value, gradient, live)
+            inputs[0], found[0], masks[0] = view.inputs[0], _through(view, found[0]), _through(view, masks[0])
+        for value, gradient, mask in zip(inputs, found, masks, strict=True):
+            if gradient is not None:
+                state.add(value, gradient, live, mask)
 
-    def _list_op(self, state: Cotangents, node: Node, g: Symbolic, live: Live) -> None:
-        if node.op is list_put and (item := node.inputs[2]) in self.active:
-            filled = list_has(g, node.inputs[1])
-            handed = self.builder.choose(filled, lambda: list_get(g, node.inputs[1]), lambda: state.data(item, None))
-            state.add(item, handed, (filled.value,))
-        if node.inputs[0] in self.active:
-            state.add(node.inputs[0], lists.gradient_of_read(self.builder, node, g), live)
+    def _list_op(self, state: Cotangents, node: Node, g: Cotangent, live: Live) -> None:
+        if node.op is list_put and node.inputs[2] in self.active:
+            self._hand_to_item(state, node, g)
+        if (items := node.inputs[0]) not in self.active:
+            return
+        used = None
+        if is_masked(g, state.get(items)):
+            used = lists.gradient_of_read(self.builder, node, Symbolic(state.mask(node.output, g)))
+        state.add(items, lists.gradient_of_read(self.builder, node, Symbolic(g.value)), live, used)
+        if node.op in (list_stack, list_concatenate) and live == ALWAYS:
+            state.stacked.add(items)
+
+    def _hand_to_item(self, state: Cotangents, write: Node, g: Cotangent) -> None:
+        _, slot, item = write.inputs
+        if self.read_back.get(write):
+            state.add(item, list_get(g.value, slot), ALWAYS, g.used and list_get(g.used, slot))
+            return
+        filled, choose = list_has(g.value, slot), self.builder.choose
+        handed = choose(filled, lambda: list_get(g.value, slot), lambda: state.data(item, None))
+        used = g.used and choose(filled, lambda: list_get(g.used, slot), lambda: state.mask(item, None))
+        state.add(item, handed, (filled.value,), used)
 
     def _branch(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent]) -> None:
         builder, arms, ends = self.builder, [Block(), Block()], []
@@ -173,20 +191,20 @@ class _Reverse:
             v for v in dict.fromkeys([*ends[0], *ends[1]]) if any(end.get(v) is not state.get(v) for end in ends)
         ]
         lives = {v: _common_live(v, ends) for v in changed}
+        forms = {v: Form(lives[v] is None, is_masked(*(end.get(v) for end in ends))) for v in changed}
         for end, arm in zip(ends, arms, strict=True):
             with builder.inside(arm):
-                arm.yields = [end.data(v, end.get(v)) for v in changed]
-                arm.yields += [end.bit(end.get(v)) for v in changed if lives[v] is None]
+                arm.yields = [x for v in changed for x in end.pack(v, end.get(v), forms[v])]
         builder.source = node.source
-        results = builder.make_if(builder.lift(node.inputs[0]), *arms)
-        bits = iter(results[len(changed) :])
-        for primal, value in zip(changed, results, strict=False):
-            live = lives[primal]
-            state.known[primal] = Cotangent(value, (next(bits),) if live is None else live)
+        for primal, found in unpack(builder.make_if(builder.lift(node.inputs[0]), *arms), forms).items():
+            state.known[primal] = replace(found, live=lives[primal] or found.live)
 
     def _loop(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent]) -> None:
         (body,), carried = node.blocks, self.carried[node]
         entering = {arg: incoming[out] for arg, out in zip(body.args[1:], node.outputs, strict=True) if out in incoming}
+        for arg, out in zip(body.args[1:], node.outputs, strict=True):
+            if write := lists.append_of(body, arg):
+                self.read_back[write] = out in state.stacked
         while True:
             starts = {v: entering.get(v) if v in body.args else state.get(v) for v in [*carried, *entering]}
             _note_carries(carried, starts)
@@ -199,7 +217,7 @@ class _Reverse:
         state.known.update({primal: final for primal, final in finals.items() if primal not in first_values})
         for arg, first in first_values.items():
             if arg in finals and first in self.active:
-                state.add(first, finals[arg].value, finals[arg].live)
+                state.add(first, finals[arg].value, finals[arg].live, finals[arg].used)
 
     def _backward_loop(
         self, state: Cotangents, node: Node, starts: dict[Value, Cotangent | None]
@@ -212,17 +230,10 @@ class _Reverse:
         trips = Symbolic(builder.lift(node.inputs[0])) if is_counted(node) else Symbolic(counter.after) - before
 
         def pack(source: Cotangents, found: dict[Value, Cotangent | None], like: dict[Value, Value]) -> list[Value]:
-            bits = [source.bit(found[v]) for v in carried if carried[v]]
-            return [*(source.data(like.get(v, v), found[v]) for v in carried), *bits]
-
-        def unpack(values: Sequence[Value]) -> dict[Value, Cotangent]:
-            bits = iter(values[len(carried) :])
-            return {
-                v: Cotangent(x, (next(bits),) if carried[v] else ALWAYS) for v, x in zip(carried, values, strict=False)
-            }
+            return [x for v, form in carried.items() for x in source.pack(like.get(v, v), found[v], form)]
 
         def step(done: Value, *values: Value) -> list[Value]:
-            index, current = trips - 1 - Symbolic(done), unpack(values)
+            index, current = trips - 1 - Symbolic(done), unpack(values, carried)
             index.value.type = index.type.but(known=body.args[0].type.known)  # so sizes are as they were forwards
             with builder.reversing(body, (index + before).value, index.value):
                 seeds = [(yielded[v], cotangent) for v, cotangent in current.items() if v in yielded]
@@ -233,11 +244,13 @@ class _Reverse:
                 return [builder.const(True), *pack(end, found, {})]
 
         first = pack(state, starts, dict(zip(body.args[1:], node.outputs, strict=True)))
-        return unpack(builder.loop(trips.value, builder.const(True), first, step))
+        return unpack(builder.loop(trips.value, builder.const(True), first, step), carried)
 
 
 def _through(view: Node, gradient: Any) -> Any:
-    """The gradient of a whole view as one of its base, so that a patch is added in place to the one total."""
+    """The gradient or the mask of a whole view as one of its base, so that a patch is added in place to the one total."""
+    if gradient is None:
+        return None
     base, *operands = map(Symbolic, view.inputs)
 
     def back(viewed: Any) -> Any:
@@ -248,6 +261,15 @@ def _through(view: Node, gradient: Any) -> Any:
         return back(gradient.write(view.op(total, *operands, **view.attrs), *parts, **attrs))
 
     return replace(gradient, shape=base.shape, write=write) if isinstance(gradient, Patch) else back(gradient)
+
+
+def _step(node: Node, incoming: dict[Value, Cotangent]) -> Step:
+    arriving = list(map(incoming.get, node.outputs))
+    grads = tuple(Symbolic(each.value) if each else None for each in arriving)
+    masks = tuple(Symbolic(each.used) if each and each.used else None for each in arriving)
+    results = tuple(map(Symbolic, node.outputs))
+    g, used, out = (grads, masks, results) if node.op.many else (grads[0], masks[0], results[0])
+    return Step(node.op, g, used if is_masked(*arriving) else None, out, list(map(_operand, node.inputs)), node.attrs)
 
 
 def _operand(value: Value) -> object:
@@ -263,10 +285,11 @@ def _common_live(primal: Value, ends: Sequence[Cotangents]) -> Live | None:
     return first.live if first and second and set(first.live) == set(second.live) else None
 
 
-def _note_carries(carried: dict[Value, bool], found: dict[Value, Cotangent | None]) -> bool:
+def _note_carries(carried: dict[Value, Form], found: dict[Value, Cotangent | None]) -> bool:
     """Widen `carried` to hold what was found, and say whether it had to be."""
     before = dict(carried)
     for primal, cotangent in found.items():
         uncertain = primal.type.kind is not Kind.LIST and (cotangent is None or cotangent.live != ALWAYS)
-        carried[primal] = carried.get(primal, False) or uncertain
+        form = carried.get(primal, Form())
+        carried[primal] = Form(form.bit or uncertain, form.mask or is_masked(cotangent))
     return carried != before

@@ -16,8 +16,9 @@ from ..ops.conversion import cast
 from ..ops.gradients import Patch, add_gradient
 from ..ops.operand import Operand
 from . import recording, refusals, tensor
+from .masks import UsedElements
 from .mode import grad_mode, mode
-from .tape import Accumulator, Edge, GradNode, ancestry
+from .tape import Accumulator, Edge, GradNode, Masks, ancestry
 
 # Each is called with the root of a `backward`, once every `.grad` is filled.
 after_backward: set[Callable[[GradNode], None]] = set()
@@ -31,8 +32,9 @@ class BackwardPass:
         self.totals: dict[GradNode, list[Any]] = {}
         self.queue: list[tuple[int, GradNode]] = []
         self.owned: set[Edge] = set()  # totals that nothing else can see, and that may be added to in place
+        self.masks = UsedElements()
 
-    def add(self, edge: Edge, g: Any) -> None:
+    def add(self, edge: Edge, g: Any, used: Any = None) -> None:
         node, index = edge
         totals = self.totals.get(node)
         if totals is None:
@@ -40,6 +42,8 @@ class BackwardPass:
             if node.edges:
                 heapq.heappush(self.queue, (-node.serial, node))
         total = totals[index]
+        if used is not None or self.masks:
+            self.masks.add(edge, used, is_first=total is None)
         if type(g) is not Patch:
             totals[index] = g if total is None else total + g
         elif self.create_graph:
@@ -72,14 +76,15 @@ class BackwardPass:
                 wanted = [edge is not None for edge in node.edges]
             else:
                 wanted = [edge is not None and (edge[0] in useful or edge in targets) for edge in node.edges]
+            used = self.masks.take(node) if self.masks else None
             if True in wanted:
-                self._run_node(node, grads, wanted)
+                self._run_node(node, grads, used, wanted)
         for node in totals:  # the leaves
             if node.hooks:
                 self._run_hooks(node, totals[node])
         return found | totals if found else totals
 
-    def _run_node(self, node: GradNode, grads: list[Any], wanted: list[bool]) -> None:
+    def _run_node(self, node: GradNode, grads: list[Any], used: Masks, wanted: list[bool]) -> None:
         if node.released:
             raise GradientError(
                 "A backward pass has already gone through this part of the graph, and freed the values that it needs.",
@@ -87,13 +92,14 @@ class BackwardPass:
             )
         is_fresh, edges, totals = node.gives_fresh_arrays, node.edges, self.totals
         unwrapped = None if self.create_graph else tensor.Tensor
-        for position, g in enumerate(node.backward(grads, wanted, self.create_graph)):
+        found, masks = node.masked_backward(grads, used, wanted, self.create_graph)
+        for position, g in enumerate(found):
             if g is None or not wanted[position] or not (edge := edges[position]):
                 continue
             if type(edge[0]) is Accumulator and type(g) is np.ndarray and edge[0] not in totals:
                 totals[edge[0]] = [g]  # what `add` comes to for a parameter, of which a program has many
             else:
-                self.add(edge, g._data if type(g) is unwrapped else g)
+                self.add(edge, g._data if type(g) is unwrapped else g, masks[position] if masks else None)
             if is_fresh:
                 self.owned.add(edge)
         if not self.retain_graph:
@@ -109,6 +115,8 @@ class BackwardPass:
                 given = own(g, Kind.ARRAY if np.ndim(g) else Kind.SCALAR, device)
                 replaced = hook(given)
                 grads[index] = self._checked(given if replaced is None else replaced, given, "A hook's result")
+                if (node, index) in self.masks:  # a hook may give an unused element a gradient
+                    self.masks.add((node, index), grads[index] != 0, is_first=False)
 
     def _checked(self, g: Any, like: tensor.Tensor, role: str) -> Any:
         """The user's `g`, as a gradient for `like`."""

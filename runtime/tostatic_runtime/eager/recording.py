@@ -12,10 +12,12 @@ from ..errors import GradientError
 from ..ir import Attrs, Dispatching, DType, Kind, Op
 from ..ops.conversion import detach
 from ..ops.gradients import operand_gradients
+from ..ops.masks import SELECTING, Step, operand_masks
 from ..ops.operand import Operand
+from ..ops.unused import used_gradients
 from . import tensor
 from .mode import mode
-from .tape import Buffer, Edge, GradNode
+from .tape import Buffer, Edge, GradNode, Masks
 
 # The rules of these ops read no floating-point value, so those need neither a copy nor a version check.
 _LINEAR = frozenset(
@@ -125,7 +127,9 @@ class OpNode(GradNode):
             else:
                 saved[position] = data.copy(order="K")  # a plain array has no version to check
 
-    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
+    def masked_backward(
+        self, grads: Sequence[Any], used: Masks, wanted: Sequence[bool], create_graph: bool
+    ) -> tuple[Sequence[Any], Masks]:
         op, count = self.op, len(self.edges)
         values = self._tracked() if create_graph else self.saved.copy()
         for position, (buffer, version) in self.stamps.items():
@@ -133,7 +137,11 @@ class OpNode(GradNode):
                 role = f"operand {position + 1}" if position < count else "the result"
                 values[position] = Overwritten(self.saved[position], f"{role} of `{op.name}`")
         g, out = (tuple(grads), tuple(values[count:])) if op.many else (grads[0], values[count])
-        return operand_gradients(op, wanted, g, out, values[:count], self.attrs)
+        if used is None and op not in SELECTING:
+            return operand_gradients(op, wanted, g, out, values[:count], self.attrs), None
+        step = Step(op, g, used if op.many or used is None else used[0], out, values[:count], self.attrs)
+        gradients = used_gradients(step, wanted)
+        return gradients, operand_masks(step, self.masks_needed(wanted), gradients)
 
     def _tracked(self) -> list[Any]:
         """The saved values, as Tensors with the history that they had."""

@@ -13,6 +13,7 @@ from .mode import mode
 
 Edge = tuple["GradNode", int]  # a node, and which of its outputs
 Hook = Callable[[Any], Any]
+Masks = Sequence[Any] | None  # which elements are used (see `ops.masks`), for each gradient; None if all of all are
 serials = itertools.count()
 
 
@@ -45,6 +46,16 @@ class GradNode:
         """A gradient or None for each input. `grads` has None for an unused output, and must not be written to."""
         raise NotImplementedError
 
+    def masked_backward(
+        self, grads: Sequence[Any], used: Masks, wanted: Sequence[bool], create_graph: bool
+    ) -> tuple[Sequence[Any], Masks]:
+        """As `backward`, with the masks of the outputs and of the inputs. By default every element counts as used."""
+        return self.backward(grads, wanted, create_graph), None
+
+    def masks_needed(self, wanted: Sequence[bool]) -> list[bool]:
+        """For each input, whether anything lies behind it that could use a mask."""
+        return [bool(on and edge and edge[0].edges) for on, edge in zip(wanted, self.edges, strict=True)]
+
     def release(self) -> None:
         """Let go of what `backward` reads. `released` is already set; a node that can run again clears it."""
 
@@ -67,8 +78,10 @@ class Identity(GradNode):
 
     __slots__ = ()
 
-    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
-        return grads
+    def masked_backward(
+        self, grads: Sequence[Any], used: Masks, wanted: Sequence[bool], create_graph: bool
+    ) -> tuple[Sequence[Any], Masks]:
+        return grads, used
 
 
 class Transfer(GradNode):
@@ -80,8 +93,12 @@ class Transfer(GradNode):
         super().__init__([source], 1)
         self.source = source._device
 
-    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
-        return [g._on(self.source) if isinstance(g, tensor.Tensor) else placed(g, self.source) for g in grads]
+    def masked_backward(
+        self, grads: Sequence[Any], used: Masks, wanted: Sequence[bool], create_graph: bool
+    ) -> tuple[Sequence[Any], Masks]:
+        (g,) = grads
+        moved = g._on(self.source) if isinstance(g, tensor.Tensor) else placed(g, self.source)
+        return [moved], used and [placed(used[0], self.source)]
 
     def release(self) -> None:
         self.released = False  # as a view does, it serves any number of passes

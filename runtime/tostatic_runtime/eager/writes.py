@@ -19,7 +19,7 @@ from ..ops.compositions import basics
 from ..ops.indexing import numpy_key, update
 from . import recording, refusals, tensor
 from .mode import grad_mode, mode
-from .tape import Accumulator, Edge, GradNode, ancestry
+from .tape import Accumulator, Edge, GradNode, Masks, ancestry
 
 Step = tuple[Op, Sequence[Any], Attrs]  # an op with `write_back`, its other operands, and its attributes
 
@@ -71,6 +71,14 @@ class WriteNode(GradNode):
     def __init__(self, old: Edge | None, new: Edge | None, path: Sequence[Step]) -> None:
         self.connect((old, new), 1)
         self.path = path
+
+    def masked_backward(
+        self, grads: Sequence[Any], used: Masks, wanted: Sequence[bool], create_graph: bool
+    ) -> tuple[Sequence[Any], Masks]:
+        if used is None and not (self.path and self.masks_needed(wanted)[0]):
+            return self.backward(grads, wanted, create_graph), None
+        masks = used or [np.ones(grads[0].shape, bool)]
+        return self.backward(grads, wanted, create_graph), self.backward(masks, wanted, create_graph)
 
     def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
         (g,) = grads

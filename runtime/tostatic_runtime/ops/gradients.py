@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from .queries import PLAIN, dims_of, dtype_of, ndim_of, shape_of
 from .reductions import sum_
 from .shapes import filled, sum_to
 
-__all__ = ["Patch", "add_gradient", "operand_gradients", "zeros_like"]
+__all__ = ["Patch", "add_gradient", "operand_gradients", "unbroadcast", "zeros_like"]
 
 
 def zeros_like(x: Any) -> Any:
@@ -33,9 +33,18 @@ def add_gradient(total: Any, contribution: Any) -> Any:
 
 
 def operand_gradients(
-    op: Op, wanted: Sequence[bool], g: Any, out: Any, operands: Sequence[Any], attrs: Attrs
+    op: Op,
+    wanted: Sequence[bool],
+    g: Any,
+    out: Any,
+    operands: Sequence[Any],
+    attrs: Attrs,
+    adjust: Callable[[int, Any], Any] | None = None,
 ) -> list[Any]:
-    """For each operand None, a `Patch`, or a value of its dtype and shape, given the gradient `g` of the result."""
+    """For each operand None, a `Patch`, or a value of its dtype and shape, given the gradient `g` of the result.
+
+    `adjust(position, gradient)` may replace what the rule gives, before broadcasting is undone.
+    """
     if op.gradient is None:
         raise GradientError(
             f"`{attrs.get('function', op.name)}` has no gradient.",
@@ -45,10 +54,11 @@ def operand_gradients(
         _refuse_complex(op, dtype_of(result))
     if not (op.many or isinstance(g, PLAIN)) and kind_of(g) is Kind.WEAK:
         g = _cast(g, dtype_of(out))  # or a rule would divide as Python does, and raise
-    fitted = []
+    fitted: list[Any] = []
     for gradient, x, on in zip(op.gradient(wanted, g, out, *operands, **attrs), operands, wanted, strict=True):
         if on:
             _refuse_complex(op, dtype_of(x))
+            gradient = adjust(len(fitted), gradient) if adjust else gradient
         fitted.append(_fitted(gradient, x, out if op.elementwise else gradient) if on else None)
     return fitted
 
@@ -71,12 +81,15 @@ def _fitted(gradient: Any, x: Any, broadcast: Any) -> Any:
     if type(gradient) is type(x) is np.ndarray and broadcast.shape == x.shape and gradient.dtype == x.dtype:
         return gradient
     if dims_of(broadcast) != dims_of(x):
-        gradient = _unbroadcast(gradient, x)
+        gradient = unbroadcast(gradient, x)
     return gradient if dtype_of(gradient) == dtype_of(x) else _cast(gradient, dtype_of(x))
 
 
-def _unbroadcast(gradient: Any, x: Any) -> Any:
+def unbroadcast(gradient: Any, x: Any) -> Any:
+    """The sum over the axes along which `x` was broadcast."""
     found, dims = dims_of(gradient), dims_of(x)
+    if found == dims:
+        return gradient
     added = len(found) - len(dims)
     stretched = tuple(k for k, dim in enumerate(dims) if dim == 1 and found[added + k] != 1)
     if added or stretched:

@@ -11,7 +11,10 @@ import numpy as np
 from ..errors import GradientError
 from ..ir import Descriptor, Errors, Node, Op, array, computed, real_dtype, sizes
 from .indexing import positions, shorter_side
+from .queries import dims_of
 from .shapes import broadcast_shapes
+
+_ROUNDING = 16  # LAPACK's equal eigenvalues lie within this many epsilons of each other, relative to the greatest
 
 
 def _square(a: Descriptor) -> Descriptor:
@@ -37,6 +40,19 @@ def _folded(g: Any, lower: bool = True) -> Any:
     """The gradient of the one triangle that LAPACK reads, given that of the symmetric matrix which it stands for."""
     folded = np.tril(g) + np.tril(g.mT, -1)
     return folded if lower else folded.mT
+
+
+def used_columns(mask: Any) -> Any:
+    """From the mask of a stack of matrices, a row that says which of their columns are used. None stands for all."""
+    return None if mask is None else np.any(mask, axis=-2, keepdims=True)
+
+
+def _as_row(mask: Any) -> Any:
+    return None if mask is None else mask[..., None, :]
+
+
+def _only(mask: Any, x: Any, other: Any = 0) -> Any:
+    return x if mask is None else np.where(mask, x, other)
 
 
 def _total(terms: Sequence[Any]) -> Any:
@@ -91,28 +107,56 @@ det = _lapack(
     lambda wanted, g, out, a: [_each(g) * cofactors(a)],
 )
 
+
+def _slogdet_gradient(wanted: Any, g: Any, out: Any, a: Any, *, used: Any = (None, None)) -> list[Any]:
+    if g[1] is None:
+        return [None]
+    if used[1] is not None:  # an unused matrix may be singular
+        k = positions(a.shape[-1], 0, 1)
+        a = np.where(_each(used[1]), a, k[:, None] == k)
+    return [_each(g[1]) * inv(a).mT]
+
+
 slogdet = _lapack(
     "slogdet",
     lambda a: tuple(np.linalg.slogdet(a)),
     lambda a: (computed(a.dtype, _square(a).shape[:-2]), computed(real_dtype(a.dtype), a.shape[:-2])),
-    lambda wanted, g, out, a: [None if g[1] is None else _each(g[1]) * inv(a).mT],
+    _slogdet_gradient,
     many=True,
 )
 
 
-def _over_gaps(x: Any, values: Any) -> Any:
-    """`x[i, j] / (values[j] - values[i])`, and 0 on the diagonal."""
+def _unless_noise(divisors: Any, values: Any) -> Any:
+    """NaN where a divisor is only the rounding error in `values`: its quotient would be finite, and mean nothing."""
+    noise = _each(np.max(np.abs(values), axis=-1, initial=0)) * (_ROUNDING * float(np.finfo(values.dtype).eps))
+    return divisors * np.where(np.abs(divisors) <= noise, values.dtype.type(np.nan), values.dtype.type(1))
+
+
+def _over_gaps(x: Any, values: Any, used: Any) -> Any:
+    """`x[i, j] / (values[j] - values[i])`, and 0 on the diagonal and outside the mask `used`."""
     rank = np.cumsum(np.ones_like(values, int), -1)
-    diagonal = rank[..., None, :] == rank[..., :, None]
-    return np.where(diagonal, 0, x / np.where(diagonal, 1, values[..., None, :] - values[..., :, None]))
+    counts = rank[..., None, :] != rank[..., :, None]
+    counts = counts if used is None else counts & used
+    gaps = _unless_noise(values[..., None, :] - values[..., :, None], values)
+    return np.where(counts, x / np.where(counts, gaps, 1), 0)
 
 
-def _eigh_gradient(wanted: Any, g: Any, out: Any, a: Any, *, lower: bool) -> list[Any]:
+def _spectral(left: Any, g: Any, right: Any, used: Any) -> Any:
+    """`left @ diag(g) @ right.mT`, in which a higher derivative will find no trace of the unused columns."""
+    row = _as_row(used)
+    return (_only(row, left) * g[..., None, :]) @ _only(row, right).mT
+
+
+def _eigh_gradient(wanted: Any, g: Any, out: Any, a: Any, *, lower: bool, used: Any = (None, None)) -> list[Any]:
     values, vectors = out
-    terms = [] if g[0] is None else [vectors * g[0][..., None, :]]
-    if g[1] is not None:
-        terms.append(vectors @ _over_gaps(vectors.mT @ g[1], values))
-    return [_folded(_total(terms) @ vectors.mT, lower)]
+    if g[1] is None:
+        return [_folded(_spectral(vectors, g[0], vectors, used[0]), lower)]
+    turned = vectors @ _over_gaps(vectors.mT @ g[1], values, used_columns(used[1]))
+    return [_folded((turned if g[0] is None else turned + vectors * g[0][..., None, :]) @ vectors.mT, lower)]
+
+
+def _eigvalsh_gradient(wanted: Any, g: Any, out: Any, a: Any, *, lower: bool, used: Any = None) -> list[Any]:
+    return _eigh_gradient(wanted, (g, None), eigh(a, lower=lower), a, lower=lower, used=(used, None))
 
 
 eigh = _lapack(
@@ -129,7 +173,7 @@ eigvalsh = _lapack(
     "eigvalsh",
     lambda a, lower: np.linalg.eigvalsh(a, "L" if lower else "U"),
     lambda a, lower: eigh.infer(a, lower)[0],
-    lambda wanted, g, out, a, lower: _eigh_gradient(wanted, (g, None), eigh(a, lower=lower), a, lower=lower),
+    _eigvalsh_gradient,
 )
 
 
@@ -138,19 +182,26 @@ def _infer_svd(a: Descriptor) -> tuple[Descriptor, ...]:
     return array(a.dtype, (*stack, m, k)), array(real_dtype(a.dtype), (*stack, k)), array(a.dtype, (*stack, k, n))
 
 
-def _rotation_gradient(g: Any, u: Any, s: Any) -> Any:
+def _rotation_gradient(g: Any, u: Any, s: Any, mask: Any) -> Any:
     """What the gradient of one side's singular vectors gives, still to be multiplied by the other side's."""
-    inner, row = u.mT @ g, s[..., None, :]
-    return u @ (_over_gaps(inner - inner.mT, s * s) * row) + (g - u @ inner) / row
+    inner, row, used = u.mT @ g, s[..., None, :], used_columns(mask)
+    sums = row + row.mT
+    turned = _over_gaps(inner - inner.mT, s, None if used is None else used | used.mT)
+    within = u @ (turned * row / np.where(sums == 0, 1, sums))  # a sum is 0 only where the gap is
+    if dims_of(u)[-2] == dims_of(u)[-1]:
+        return within
+    beyond = u.shape[-2] > u.shape[-1]
+    counts = beyond if used is None else used & beyond
+    return within + np.where(counts, (g - u @ inner) / np.where(counts, _unless_noise(row, s), 1), 0)
 
 
-def _svd_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
+def _svd_gradient(wanted: Any, g: Any, out: Any, a: Any, *, used: Any = (None, None, None)) -> list[Any]:
     u, s, vh = out
-    terms = [] if g[1] is None else [(u * g[1][..., None, :]) @ vh]
+    terms = [] if g[1] is None else [_spectral(u, g[1], vh.mT, used[1])]
     if g[0] is not None:
-        terms.append(_rotation_gradient(g[0], u, s) @ vh)
+        terms.append(_rotation_gradient(g[0], u, s, used[0]) @ vh)
     if g[2] is not None:
-        terms.append(u @ _rotation_gradient(g[2].mT, vh.mT, s).mT)
+        terms.append(u @ _rotation_gradient(g[2].mT, vh.mT, s, None if used[2] is None else used[2].mT).mT)
     return [_total(terms)]
 
 
@@ -162,7 +213,7 @@ svdvals = _lapack(
     "svdvals",
     np.linalg.svdvals,
     lambda a: _infer_svd(a)[1],
-    lambda wanted, g, out, a: _svd_gradient(wanted, (None, g, None), svd(a), a),
+    lambda wanted, g, out, a, used=None: _svd_gradient(wanted, (None, g, None), svd(a), a, used=(None, used, None)),
 )
 
 
@@ -203,10 +254,12 @@ solve_triangular = _lapack(
 expm = _lapack("expm", lambda a: _scipy().expm(a), _square, _expm_gradient)
 
 
-def _pencil_gradient(wanted: Any, g: Any, out: Any, *matrices: Any, lower: bool) -> list[Any]:
+def _pencil_gradient(wanted: Any, g: Any, out: Any, *matrices: Any, lower: bool, used: Any = (None, None)) -> list[Any]:
     (values, vectors), identity = out, np.tril(np.triu(np.ones_like(out[1])))
     turned = np.zeros_like(vectors) if g[1] is None else vectors.mT @ g[1]
-    terms = ([] if g[0] is None else [identity * g[0]]) + ([] if g[1] is None else [_over_gaps(turned, values)])
+    terms = [] if g[0] is None else [identity * g[0]]
+    if g[1] is not None:
+        terms.append(_over_gaps(turned, values, used_columns(used[1])))
     inners = _total(terms), -(_total(terms) * values + identity * turned * 0.5)
     return [_folded(vectors @ inner @ vectors.mT, lower) for inner in inners[: len(matrices)]]
 
@@ -235,3 +288,6 @@ solve_banded: Op = _lapack(
     lambda bands, b, **_: array(b.dtype, b.shape),
     _banded_gradient,
 )
+
+# The ops whose gradient rules take the mask of their result, as `used`.
+TAKE_MASKS = frozenset([slogdet, eigh, eigvalsh, eigh_pencil, svd, svdvals])
