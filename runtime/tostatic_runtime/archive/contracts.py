@@ -141,6 +141,10 @@ def _integer_indices(leading: int) -> Callable[..., bool]:
     return lambda *operands, **_: _of_kind("iu")(*operands[leading:])
 
 
+def _divides_its_norms(x: Descriptor, divisor: Descriptor, *, axes: tuple[int, ...]) -> bool:
+    return x.dtype.kind == "f" and divisor.dtype.kind != "c" and divisor.ndim in (0, x.ndim - len(axes))
+
+
 def _momentum_groups(*operands: Descriptor, decayed: tuple[bool, ...], **_: Any) -> bool:
     return len(operands) == 2 + 5 * len(decayed)
 
@@ -183,6 +187,7 @@ _BY_NAMES = {
     "diagonal": Contract("m", optional={"writable": _FLAG}),
     # Reductions, scans, sorting and signals
     "sum prod max min": Contract("N", {"axes": _each(_is_axis)}),
+    "norm": Contract("NN", {"axes": _each(_is_axis)}, holds=_divides_its_norms),
     "argmax argmin cumsum cumprod cummax cummin sort": Contract("N", _AXIS),
     "recurrence": Contract("NN", _AXIS, holds=_alike),
     "argsort": Contract("N", {**_AXIS, "algorithm": _or_none(_TEXT)}),

@@ -134,7 +134,7 @@ class _Reverse:
             self._branch(state, node, incoming)
         elif node.op is WHILE:
             self._loop(state, node, incoming)
-        elif node.inputs[0].type.kind is Kind.LIST:
+        elif node.inputs[0].type.kind is Kind.LIST and not node.op.many:
             self._list_op(state, node, incoming[node.output], live)
         else:
             self._op(state, node, incoming, live)
@@ -248,7 +248,7 @@ class _Reverse:
 
 
 def _through(view: Node, gradient: Any) -> Any:
-    """The gradient or the mask of a whole view as one of its base, so that a patch is added in place to the one total."""
+    """The gradient or mask of a whole view as one of its base, so that a patch is added in place to one total."""
     if gradient is None:
         return None
     base, *operands = map(Symbolic, view.inputs)

@@ -20,7 +20,7 @@ from .shards import Shards, moved
 
 Labels = Sequence[Hashable]
 _LINEAR = {"add", "subtract", "negative", "positive", "cast", "track", "sum", "transpose", "index", "broadcast"}
-_IN_TWO_STAGES = (reductions.max_, reductions.min_, reductions.prod)
+_IN_TWO_STAGES = (reductions.max_, reductions.min_, reductions.prod, reductions.norm)
 
 
 def run(op: Op, operands: Sequence[Any], attrs: Attrs, mesh: ProcessMesh) -> list[Any]:
@@ -28,7 +28,7 @@ def run(op: Op, operands: Sequence[Any], attrs: Attrs, mesh: ProcessMesh) -> lis
     if op in collectives.OPS:
         raise TypeError(f"`{op.name}` takes a rank's own array, not a distributed tensor: use `reshard` or `.local()`")
     if op in _IN_TWO_STAGES:
-        operands = [_reduced_locally(op, operands[0], attrs["axes"])]
+        operands = [_reduced_locally(op, operands[0], attrs["axes"]), *operands[1:]]
     if not _has_rule(op, operands, attrs):
         return _on_whole_arrays(op, operands, attrs, replicated(mesh))
     (result,) = described(op, operands, attrs)
@@ -100,7 +100,8 @@ def _labels(op: Op, operands: Sequence[Any], result: Descriptor, attrs: Attrs) -
     if op is reductions.sum_ or op in _IN_TWO_STAGES or op in (reductions.argmax, reductions.argmin):
         reduced = attrs["axes"] if "axes" in attrs else (attrs["axis"],)
         own = [None if k in reduced and op is not reductions.sum_ else k for k in axes]
-        return [own, [k for k in axes if k not in reduced]]
+        kept = [k for k in axes if k not in reduced]
+        return [own, *(kept if shape else [] for shape in given[1:]), kept]
     return [_aligned(shape, result.shape) for shape in (*given, result.shape)]
 
 

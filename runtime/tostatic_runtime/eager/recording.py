@@ -93,6 +93,9 @@ def _is_view(result: Any, source: Any) -> bool:
 def _record_many(
     op: Op, operands: Sequence[Any], attrs: Attrs, data: list[Any], edges: list[Edge | None] | None, results: Any
 ) -> list[Any]:
+    results = [
+        np.float64(x) if edges and type(x) is float else x for x in results
+    ]  # only a Tensor can refuse a gradient
     outs = [tensor.wrap(result) if isinstance(result, _VALUES) else result for result in results]
     if edges:
         node = OpNode(op, attrs, edges, [*operands, *outs], [*data, *results])

@@ -1,6 +1,7 @@
 """The gradient rules of NumPy's ufuncs: for each operand, a function of `(g, out, *operands)`.
 
-An operand may be a Python number, whose `/` and `**` can raise; `g` never is. At kinks the answers are torch's.
+An operand may be a Python number, whose `/` and `**` can raise; `g` never is. At kinks the first derivatives are
+torch's, and a `cusp` keeps such a convention from passing for the truth in a higher one.
 """
 
 from __future__ import annotations
@@ -11,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .queries import constant_of
+from ..ir import Op, Tracking, active
+from .queries import constant_of, tracking_of
 
 Partial = Callable[..., Any] | None
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -24,6 +26,27 @@ def rule_from(*partials: Partial) -> Callable[..., Sequence[Any]]:
         return [partial(g, out, *operands) if partial and wanted[k] else None for k, partial in enumerate(partials)]
 
     return gradient
+
+
+def _cusp_gradient(g: Any, out: Any, gradient: Any, x: Any, at: Any) -> Any:
+    return np.where(at & (g != 0), np.nan, np.zeros_like(g))
+
+
+# Its first operand, a gradient for `x`. Where `at` holds, its own slope in any direction that moves `x` is NaN.
+cusp = Op(
+    "cusp",
+    lambda gradient, x, at: gradient,
+    lambda gradient, x, at: gradient,
+    rule_from(lambda g, *_: g, _cusp_gradient, None),
+    lowering=lambda gradient, x, at: gradient,
+    elementwise=True,
+    arity=3,
+)
+
+
+def with_cusp(gradient: Any, x: Any, at: Callable[[], Any]) -> Any:
+    """Mark where `gradient` is only a convention, if it may be differentiated in turn."""
+    return cusp(gradient, x, at()) if active.tracer or tracking_of(x) is Tracking.GRADIENT else gradient
 
 
 def _same(g: Any, *_: Any) -> Any:
@@ -45,7 +68,16 @@ def _power_base(g: Any, out: Any, x: Any, y: Any) -> Any:
 
 
 def _power_exponent(g: Any, out: Any, x: Any, y: Any) -> Any:
-    return g * out * np.log(np.where(x == 0, 1.0, x))
+    return with_cusp(g * out * np.log(np.where(x == 0, 1.0, x)), x, lambda: (x == 0) & (y <= 1))
+
+
+def _absolute(g: Any, out: Any, x: Any) -> Any:
+    """Where `g` is 0 too, as in `abs(x) ** 2`, there may be no kink, and so a true second derivative."""
+    return with_cusp(g * np.sign(x), x, lambda: (x == 0) & (g == 0))
+
+
+def _leg(g: Any, out: Any, x: Any) -> Any:
+    return with_cusp(_over(g * x, out), x, lambda: out == 0)
 
 
 def _shared(g: Any, x: Any, y: Any, loses: Any) -> Any:
@@ -81,7 +113,7 @@ PARTIALS: dict[np.ufunc, tuple[Partial, ...]] = {
         lambda g, out, y, x: _over(g * x, x * x + y * y),
         lambda g, out, y, x: _over(-g * y, x * x + y * y),
     ),
-    np.hypot: (lambda g, out, x, y: _over(g * x, out), lambda g, out, x, y: _over(g * y, out)),
+    np.hypot: (lambda g, out, x, y: _leg(g, out, x), lambda g, out, x, y: _leg(g, out, y)),
     np.logaddexp: _share_of_sum(np.exp),
     np.logaddexp2: _share_of_sum(np.exp2),
     np.copysign: (lambda g, out, x, y: g * np.sign(x) * np.sign(out), _flat),
@@ -92,8 +124,8 @@ PARTIALS: dict[np.ufunc, tuple[Partial, ...]] = {
     np.negative: (lambda g, out, x: -g,),
     np.positive: (_same,),
     np.conjugate: (_same,),
-    np.absolute: (lambda g, out, x: g * np.sign(x),),
-    np.fabs: (lambda g, out, x: g * np.sign(x),),
+    np.absolute: (_absolute,),
+    np.fabs: (_absolute,),
     np.square: (lambda g, out, x: g * (x + x),),
     np.reciprocal: (lambda g, out, x: -g * out * out,),
     np.sqrt: (lambda g, out, x: g / (out + out),),

@@ -48,7 +48,7 @@ def operand_gradients(
     if op.gradient is None:
         raise GradientError(
             f"`{attrs.get('function', op.name)}` has no gradient.",
-            "write it in functions that have one, give it one with `ts.custom_op`, or `.detach()` its arguments.",
+            "write it in functions that have one, give it one with `ts.custom_op`, or use `ts.stop_gradient`.",
         )
     for result in out if op.many else (out,):
         _refuse_complex(op, dtype_of(result))
@@ -67,7 +67,7 @@ def _refuse_complex(op: Op, dtype: DType) -> None:
     if dtype.kind == "c":
         raise GradientError(
             f"A gradient cannot pass through the complex numbers of `{op.name}`.",
-            "compute with the real and imaginary parts as two real arrays, or `.detach()` what becomes complex.",
+            "compute with the real and imaginary parts as two real arrays, or use `ts.stop_gradient` on them.",
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import GradientError
-from ..ir import Descriptor, Errors, Node, Op, array, computed, real_dtype, sizes
+from ..ir import Descriptor, DType, Errors, Node, Op, array, computed, real_dtype, sizes
 from .indexing import positions, shorter_side
 from .queries import dims_of
 from .shapes import broadcast_shapes
@@ -51,8 +51,14 @@ def _as_row(mask: Any) -> Any:
     return None if mask is None else mask[..., None, :]
 
 
-def _only(mask: Any, x: Any, other: Any = 0) -> Any:
-    return x if mask is None else np.where(mask, x, other)
+def only(mask: Any, x: Any) -> Any:
+    """`x` with zeros outside a mask, if there is one."""
+    return x if mask is None or x is None else np.where(mask, x, 0)
+
+
+def _nan_where(condition: Any, dtype: DType) -> Any:
+    """A factor that spoils what it multiplies where `condition` holds, to any order."""
+    return np.where(condition, dtype.type(np.nan), dtype.type(1))
 
 
 def _total(terms: Sequence[Any]) -> Any:
@@ -94,6 +100,9 @@ def _cofactors(a: Any) -> Any:
 
 def _cofactors_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
     inverse = inv(a).mT
+    condition = np.max(np.sum(np.abs(a * inverse), axis=-1), axis=-1, initial=0)  # scaling a row leaves it alone
+    is_noise = condition * (_ROUNDING * float(np.finfo(a.dtype).eps)) >= 1  # then the two terms cancel to nothing
+    inverse = inverse * _each(_nan_where(is_noise, a.dtype))
     return [_each(np.sum(g * out, axis=(-2, -1))) * inverse - out @ g.mT @ inverse]
 
 
@@ -129,7 +138,7 @@ slogdet = _lapack(
 def _unless_noise(divisors: Any, values: Any) -> Any:
     """NaN where a divisor is only the rounding error in `values`: its quotient would be finite, and mean nothing."""
     noise = _each(np.max(np.abs(values), axis=-1, initial=0)) * (_ROUNDING * float(np.finfo(values.dtype).eps))
-    return divisors * np.where(np.abs(divisors) <= noise, values.dtype.type(np.nan), values.dtype.type(1))
+    return divisors * _nan_where(np.abs(divisors) <= noise, values.dtype)
 
 
 def _over_gaps(x: Any, values: Any, used: Any) -> Any:
@@ -144,7 +153,7 @@ def _over_gaps(x: Any, values: Any, used: Any) -> Any:
 def _spectral(left: Any, g: Any, right: Any, used: Any) -> Any:
     """`left @ diag(g) @ right.mT`, in which a higher derivative will find no trace of the unused columns."""
     row = _as_row(used)
-    return (_only(row, left) * g[..., None, :]) @ _only(row, right).mT
+    return (only(row, left) * g[..., None, :]) @ only(row, right).mT
 
 
 def _eigh_gradient(wanted: Any, g: Any, out: Any, a: Any, *, lower: bool, used: Any = (None, None)) -> list[Any]:

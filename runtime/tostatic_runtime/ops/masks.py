@@ -137,7 +137,10 @@ def _moved(step: Step, needed: Sequence[bool], like: Op | None = None) -> Sequen
     return rule(needed, used, step.out, *step.operands, **step.attrs)
 
 
-MOVING = frozenset(op for op, rule in _RULES.items() if rule in (_moved, _extreme)) | {indexing.update, indexing.scatter}
+MOVING = frozenset(op for op, rule in _RULES.items() if rule in (_moved, _extreme)) | {
+    indexing.update,
+    indexing.scatter,
+}
 
 
 @_rule(indexing.update, indexing.scatter, selects=True)
@@ -148,9 +151,9 @@ def _written(step: Step, needed: Sequence[bool]) -> Sequence[Any]:
     return _moved(step, [needed[0], needed[1] and may_lose_new])
 
 
-@_rule(reductions.prod)
-def _multiplied(step: Step, needed: Sequence[bool]) -> Sequence[Any]:
-    return _moved(step, needed, like=reductions.sum_)
+@_rule(reductions.prod, reductions.norm)
+def _reduced(step: Step, needed: Sequence[bool]) -> Sequence[Any]:
+    return _moved(step._replace(operands=step.operands[:1]), needed, like=reductions.sum_)
 
 
 @_rule(reductions.cumprod, reductions.recurrence)
@@ -189,7 +192,9 @@ def _any_result(step: Step, rank: int) -> Any:
 def _all_or_nothing(step: Step, needed: Sequence[bool]) -> list[Any]:
     """For an op of which nothing is known. The gradient of a collective comes from the other ranks too."""
     used = None if step.op.effect and step.op.name != "custom" else _any_result(step, 0)
-    return [] if used is None else [_spread(used, shape_of(x)) if on else None for x, on in zip(step.operands, needed)]
+    if used is None:
+        return []
+    return [_spread(used, shape_of(x)) if on else None for x, on in zip(step.operands, needed, strict=True)]
 
 
 @_rule(special.fresnel)

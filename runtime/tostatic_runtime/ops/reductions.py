@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT, Descriptor, Errors, Node, Op, Shape, array, computed, sizes
+from ..ir import INT, Descriptor, Errors, Kind, Node, Op, Shape, array, computed, sizes
+from .conversion import cast
+from .derivatives import with_cusp
 from .indexing import ALL, REVERSED, Patch, along_axis, index, keep_axes, positions, scatter, update
 from .shapes import (
     broadcast,
@@ -67,6 +69,23 @@ sum_ = _reduction("sum", np.add, gradient=_sum_gradient)
 prod = _reduction("prod", np.multiply, gradient=_prod_gradient)
 max_ = _reduction("max", np.maximum, gradient=_extreme_gradient)
 min_ = _reduction("min", np.minimum, gradient=_extreme_gradient)
+
+
+def _norm(x: Any, divisor: Any = 1, *, axes: tuple[int, ...]) -> Any:
+    mean_square = np.divide(sum_(np.square(x), axes=axes), divisor)
+    if mean_square.dtype != x.dtype:
+        mean_square = cast(mean_square, dtype=x.dtype, kind=Kind.ARRAY)
+    return np.sqrt(mean_square)
+
+
+def _norm_gradient(wanted: Any, g: Any, out: Any, x: Any, divisor: Any, *, axes: tuple[int, ...]) -> list[Any]:
+    scale = g / np.where(out == 0, np.inf, out * divisor)
+    for_x = with_cusp(keep_axes(scale, axes) * x, x, lambda: keep_axes(out == 0, axes))
+    return [for_x, g * out / (divisor * -2) if wanted[1] else None]
+
+
+# `sqrt(sum(x ** 2) / divisor)` of real floats. It is one op for its gradient at 0, which is 0 as in torch.
+norm = Op("norm", _norm, lambda x, divisor, axes: computed(x.dtype, _without(x, axes)), _norm_gradient, lowering=_norm)
 
 
 def _position(name: str) -> Op:

@@ -39,7 +39,7 @@ def real_function(name: str, kernel: Callable[..., Any], *slopes: Slope, lowerin
         pairs = list(zip(wanted, slopes, strict=True))
         for position, (on, slope) in enumerate(pairs, start=1):
             if on and slope is None:
-                raise GradientError(f"`{name}` has no gradient in its argument {position}.", "`.detach()` it.")
+                raise GradientError(f"`{name}` has no gradient in its argument {position}.", "use `ts.stop_gradient`.")
         return [g * slope(out, *operands, **attrs) if on and slope else None for on, slope in pairs]
 
     def operand_dtypes(*operands: Descriptor, **attrs: Any) -> list[DType]:

@@ -18,8 +18,10 @@ import numpy as np
 from ..ir import Op, active
 from . import linalg, reductions, signals, special
 from .conversion import cast, overwrite
+from .derivatives import cusp
 from .elementwise import UFUNCS, where
 from .gradients import operand_gradients
+from .linalg import only
 from .masks import MOVING, SOLVERS, Step, masks_by_rule
 from .queries import PLAIN, constant_of, dims_of
 from .symbolic import Staging
@@ -29,7 +31,7 @@ def _ops(*ufuncs: np.ufunc) -> set[Op]:
     return {UFUNCS[ufunc] for ufunc in ufuncs}
 
 
-_FINITE_SLOPE = MOVING | {cast, where} | _ops(np.add, np.subtract, np.negative, np.positive, np.conjugate)
+_FINITE_SLOPE = MOVING | {cast, where, cusp} | _ops(np.add, np.subtract, np.negative, np.positive, np.conjugate)
 _FINITE_SLOPE |= _ops(np.maximum, np.minimum, np.fmax, np.fmin, np.floor, np.ceil, np.rint, np.trunc, np.sign)
 _NO_POLE = {special.expit, special.erf, special.erfc} | _ops(np.multiply, np.square, np.absolute, np.logaddexp)
 _NO_POLE |= _ops(np.exp, np.expm1, np.sin, np.cos, np.arctan, np.sinh, np.cosh, np.tanh)
@@ -86,16 +88,12 @@ def _without_unused(step: Step, wanted: Sequence[bool]) -> list[Any]:
     else:
         factors = [k == 0 and op in (reductions.cumprod, reductions.recurrence) for k in range(len(wanted))]
     masks = masks_by_rule(step, [a or b for a, b in zip(wanted, factors, strict=True)])
-    operands = [_only(mask, x) if on else x for mask, x, on in zip(masks, step.operands, factors, strict=True)]
+    operands = [only(mask, x) if on else x for mask, x, on in zip(masks, step.operands, factors, strict=True)]
     if op in SOLVERS and wanted[0]:
-        out = _only(linalg.used_columns(step.used), out)
+        out = only(linalg.used_columns(step.used), out)
     if op in linalg.TAKE_MASKS:
         attrs = {**attrs, "used": step.used}
-    return list(map(_only, masks, operand_gradients(op, wanted, step.g, out, operands, attrs)))
-
-
-def _only(mask: Any, x: Any) -> Any:
-    return x if mask is None or x is None else where(mask, x, 0)
+    return list(map(only, masks, operand_gradients(op, wanted, step.g, out, operands, attrs)))
 
 
 def _matmul(step: Step, wanted: Sequence[bool]) -> list[Any]:

@@ -48,6 +48,11 @@ def forget_gradient_marks(node: Node) -> Value:
     return node.inputs[-1]
 
 
+@rewrite("cusp")
+def forget_cusp(node: Node) -> Value:
+    return node.inputs[0]
+
+
 @rewrite("cast", "reshape", "broadcast", "sum_to")
 def skip_when_nothing_changes(node: Node) -> Value | None:
     return _if_alike(node.inputs[0], node)

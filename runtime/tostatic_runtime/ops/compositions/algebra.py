@@ -17,7 +17,7 @@ from ..shapes import filled
 from .basics import asarray, astype, composed_unless_empty, inexact, named_axes, require, unwrapped
 from .creation import eye
 from .products import matmul
-from .reducing import max_, min_, root, squared_magnitude, sum_
+from .reducing import length, max_, min_, squared_magnitude, sum_
 from .shaping import conj, moveaxis
 
 
@@ -88,7 +88,9 @@ def pseudoinverse(x: Any, cutoff: Any) -> tuple[Any, Any, Any]:
     """Also the singular values, and which of them count."""
     u, s, vh = linalg.svd(x)
     large = s > cutoff * max_(s, -1, keepdims=True, initial=0)
-    return matmul(adjoint(vh), np.where(large, 1 / np.where(large, s, 1), 0)[..., None] * adjoint(u)), s, large
+    kept = large[..., None]  # the other vectors are unused, so their singular values may repeat
+    scaled = np.where(kept, (1 / np.where(large, s, 1))[..., None] * adjoint(u), 0)
+    return matmul(adjoint(np.where(kept, vh, 0)), scaled), s, large
 
 
 @composes(np.linalg.pinv)
@@ -129,7 +131,7 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")
     if order is None or order == 2:
-        return root(sum_(squared_magnitude(x), axes))
+        return length(x, axes)
     size = np.abs(x)
     if order in (math.inf, -math.inf):
         return max_(size, axes, initial=0) if order > 0 else min_(size, axes)
@@ -137,7 +139,8 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
         return sum_(size if order else astype(size != 0, size.dtype), axes)
     total = sum_(size ** float(order), axes)
     powered = np.where(total == 0, 1, total) ** (1 / float(order))
-    return unwrapped(np.where(total == 0, 0 if order > 0 else math.inf, powered))
+    # A zero with the slope 0, through which the elements are still used.
+    return unwrapped(np.where(total == 0, sum_(size, axes) * 0 if order > 0 else math.inf, powered))
 
 
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:

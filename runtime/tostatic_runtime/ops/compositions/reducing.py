@@ -24,7 +24,6 @@ from .basics import (
     require,
     store,
     strong,
-    unwrapped,
     with_rank,
 )
 from .operators import as_weak
@@ -134,6 +133,16 @@ def squared_magnitude(x: Any) -> Any:
 _mean = mean
 
 
+def _deviations(
+    a: Any, axis: Any, dtype: Any, keepdims: Any, ddof: Any, where: Any, mean: Any, correction: Any
+) -> tuple[Any, Any]:
+    """Each element's distance from the mean, and the degrees of freedom."""
+    x = strong(a)
+    centre = _mean(x, axis, dtype, keepdims=True, where=where) if mean is None else mean
+    count, lost = _count(x, axis, keepdims, where), ddof if correction is None else correction
+    return x - centre, count if (lost == 0) is True else np.maximum(count - lost, 0)
+
+
 @composes(np.var)
 def var(
     a: Any,
@@ -146,16 +155,15 @@ def var(
     mean: Any = None,
     correction: Any = None,
 ) -> Any:
-    x = strong(a)
-    centre = _mean(x, axis, dtype, keepdims=True, where=where) if mean is None else mean
-    total = sum_(squared_magnitude(x - centre), axis, dtype, keepdims=keepdims, where=where)
-    count, lost = _count(x, axis, keepdims, where), ddof if correction is None else correction
-    return _per(total, count if (lost == 0) is True else np.maximum(count - lost, 0))
+    gaps, freedom = _deviations(a, axis, dtype, keepdims, ddof, where, mean, correction)
+    return _per(sum_(squared_magnitude(gaps), axis, dtype, keepdims=keepdims, where=where), freedom)
 
 
-def root(x: Any) -> Any:
-    """The square root of a sum of squares, whose gradient at 0 is 0 as in torch."""
-    return unwrapped(np.where(x == 0, 0, np.sqrt(np.where(x == 0, 1, x))))
+def length(x: Any, axes: tuple[int, ...], divisor: Any = 1) -> Any:
+    """`sqrt(sum(abs(x) ** 2) / divisor)` of floats."""
+    if x.dtype.kind == "c":
+        return np.sqrt(sum_(squared_magnitude(x), axes) / divisor)
+    return reductions.norm(x, divisor, axes=tuple(sorted(axes)))
 
 
 def require_inexact(dtype: Any) -> None:
@@ -165,9 +173,27 @@ def require_inexact(dtype: Any) -> None:
 
 
 @composes(np.std)
-def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+def std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+    out: Any = None,
+) -> Any:
     require_inexact(dtype)
-    out = options.pop("out", None)
-    deviation = root(var(a, axis, dtype, **options))
+    gaps, freedom = _deviations(a, axis, dtype, False, ddof, where, mean, correction)
+    axes = as_axes(axis, gaps.ndim)
+    if gaps.dtype.kind == "f" and (dtype is None or np.dtype(dtype).kind == "f"):
+        gaps = gaps if where is True else np.where(broadcast(operand(where), *gaps.shape), gaps, 0)
+        gaps = astype(gaps, np.dtype(dtype or gaps.dtype))
+        deviation = length(gaps, axes, astype(freedom, np.promote_types(gaps.dtype, np.float32)))
+    else:
+        deviation = np.sqrt(_per(sum_(squared_magnitude(gaps), axis, dtype, where=where), freedom))
+    deviation = keep_axes(deviation, axes if keepdims else ())
     require(out is None or out.dtype.kind in "fc", TypeError, "a standard deviation cannot be stored as integers")
     return deviation if out is None else store(out, deviation, exact_shape=True)

@@ -33,7 +33,7 @@ from .basics import (
 )
 from .creation import diagonal_offsets, eye, zeros_like
 from .pointwise import where
-from .reducing import all_, max_, root, sum_
+from .reducing import all_, length, max_, sum_
 from .selecting import take
 from .shaping import broadcast_arrays, conj
 from .ufuncs import finite_top, log_sum_exp, stand_in
@@ -132,7 +132,6 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -
     if b is not None:
         dtype = result_type(x, operand(b))
         x, b = broadcast_arrays(astype(x, dtype), astype(operand(b), dtype))
-        x = where(b == 0, -math.inf, x)
     axes = as_axes(axis, x.ndim)
     return keep_axes(log_sum_exp(x, axes, b), axes if keepdims else ())
 
@@ -159,8 +158,9 @@ def _cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
         raise NotComposed
     require(a.shape[1] == b.shape[1], ValueError, "XA and XB must have the same number of columns")
     gaps = a[:, None] - b
-    total = sum_(np.abs(gaps) if metric == "cityblock" else gaps * gaps, -1)
-    return root(total) if metric == "euclidean" else total
+    if metric == "euclidean":
+        return length(gaps, (2,))
+    return sum_(np.abs(gaps) if metric == "cityblock" else gaps * gaps, -1)
 
 
 def _checked(check_finite: Any, *arrays: Any) -> list[Any]:

@@ -45,8 +45,7 @@ from .reducing import (
     mean,
     min_,
     prod,
-    require_inexact,
-    root,
+    std,
     sum_,
     var,
 )
@@ -104,19 +103,19 @@ def _nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = Fal
     return mean(a, axis, dtype, keepdims=keepdims, where=_present(strong(a), dtype))
 
 
-@composes(np.nanvar)
-def _nanvar(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    present = _present(strong(a), dtype)
-    variance = var(_without_nan(a, 0), axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
-    if present is True:
-        return variance
-    return unwrapped(where(sum_(present, axis, keepdims=keepdims) > ddof, variance, math.nan))
+def _spread_without_nan(measure: Callable[..., Any]) -> Callable[..., Any]:
+    def spread(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+        present = _present(strong(a), dtype)
+        found = measure(_without_nan(a, 0), axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
+        if present is True:
+            return found
+        return unwrapped(where(sum_(present, axis, keepdims=keepdims) > ddof, found, math.nan))
+
+    return spread
 
 
-@composes(np.nanstd)
-def _nanstd(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    require_inexact(dtype)
-    return root(_nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+composes(np.nanvar)(_spread_without_nan(var))
+composes(np.nanstd)(_spread_without_nan(std))
 
 
 @composes(np.average)

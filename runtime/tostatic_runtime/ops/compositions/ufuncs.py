@@ -179,9 +179,11 @@ def _never_empty(x: Any, axes: tuple[int, ...], start: Any) -> Any:
 
 def log_sum_exp(x: Any, axes: tuple[int, ...], weights: Any = None) -> Any:
     """`log(sum(exp(x)))` without overflow."""
-    top = finite_top(x, axes)
+    top = finite_top(x if weights is None else where(weights == 0, -math.inf, x), axes)
     terms = np.exp(x - keep_axes(top, axes))
-    return np.log(reductions.sum_(terms if weights is None else terms * weights, axes=axes)) + top
+    if weights is not None:  # A term of no weight adds nothing, but is still the slope of its weight.
+        terms = where((weights == 0) & ~np.isfinite(terms), 0, terms) * weights
+    return np.log(reductions.sum_(terms, axes=axes)) + top
 
 
 def finite_top(x: Any, axes: tuple[int, ...]) -> Any:
