@@ -17,7 +17,9 @@ def explain(name: str, captures: Sequence[tuple[Capture, str]]) -> str:
         guards = dict.fromkeys(guard.description for guard in found.signature.guards)
         lines += ["", f"Program {number}, captured because {reason}.", *_section("Guards", guards)]
         parts = found.compiled.differentiated(found.needs_gradient) if any(found.needs_gradient) else None
-        programs = {"Forward": parts.forward, "Backward": parts.from_outputs} if parts else {"Kernels": found.compiled}
+        programs = {"Kernels": found.compiled}
+        if parts:
+            programs = {"Forward": parts.forward, "Backward": parts.backward(parts.split.from_outputs)}
         lines += _how_they_run(programs)
     return "\n".join(lines)
 

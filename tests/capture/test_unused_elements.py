@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tostatic as ts
+from tostatic_runtime.passes import optimize
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -202,3 +203,84 @@ def test_a_zero_by_arithmetic_is_not_unused(convert):
 def test_a_used_nan_still_shows(convert):
     for fn in (lambda x: np.sum((DATA @ x[2:])[:2]), lambda x: np.max(np.sqrt(x))):
         assert np.isnan(convert(ts.value_and_grad(fn))(X)[1]).any()
+
+
+def roots(x):
+    return np.sqrt(x)
+
+
+def last_two(y):
+    return np.sum(y[2:] ** 3)
+
+
+def growing(x):
+    rows, y = [], x
+    while y[3] < 20:
+        rows.append(np.log(y))
+        y = y * 2
+    return rows
+
+
+def ends_of(rows):
+    total = 0.0
+    for row in rows:
+        total = total + row[2] * row[3]
+    return total
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@each(
+    masked_afterwards=lambda jit: lambda x: last_two(jit(roots)(x)),
+    masked_inside=lambda jit: lambda x: jit(last_two)(roots(x)),
+    both=lambda jit: lambda x: jit(last_two)(jit(roots)(x)),
+    all_inside=lambda jit: jit(carried_round_a_loop),
+    lists=lambda jit: lambda x: jit(ends_of)(jit(growing)(x)),
+    unused_scalar=lambda jit: lambda x: np.where(x[1] > 1, jit(lambda x: np.log(x[1]))(x), x[2] ** 3) + 0,
+)
+def test_between_the_tape_and_a_program(fn, backend):
+    converted = {}
+    plain, mixed = fn(lambda f: f), fn(lambda f: converted.setdefault(f.__code__, ts.to_static(f, backend=backend)))
+    x, direction = ts.Parameter(X), direction_for(X)
+    mixed(x).backward()
+    assert_close(x.grad.numpy(), differences(plain, X))
+    (slope,) = ts.grad(mixed(x), [x], create_graph=True)
+    (curvature,) = ts.grad(np.sum(slope * direction), [x])
+    assert_close(curvature.numpy(), differences(slope_along(plain, direction), X))
+
+
+@each_way
+def test_a_hook_can_make_an_element_used(convert):
+    def loss(x):
+        y = np.sqrt(x)
+        y.register_hook(lambda g: g + np.array([0.0, 0.0, 1.0, 0.0]))
+        return y[3]
+
+    x = ts.Parameter(X)
+    convert(loss)(x).backward()
+    assert_close(x.grad.numpy(), [0, 0, *(0.5 / np.sqrt(X[2:]))])
+
+
+def stencil(u):
+    u = u.copy()
+    while u[0] < 5:
+        u[0] += 1
+        for i in range(1, len(u) - 1):
+            u[i] = np.tanh(u[i - 1] * u[i + 1])
+    return np.sum(u**2)
+
+
+def gated(w):
+    h, states = np.ones((2, 2)), []
+    while len(states) < w[0, 0] + 50:
+        z = h @ w
+        h = np.tanh(z[:, :2]) / (1 + np.exp(z[:, 2:]))
+        states.append(h)
+    return np.sum(np.stack(states))
+
+
+@pytest.mark.parametrize(("fn", "shape"), [(stencil, 100), (gated, (2, 4))])
+def test_a_mask_that_no_pole_reads_is_not_computed(fn, shape):
+    static = ts.to_static(ts.value_and_grad(fn), backend="numpy")
+    static(np.ones(shape))
+    results = [value.type for node in optimize(static.programs[0]).body.walk() for value in node.outputs]
+    assert not [type for type in results if type.dtype == bool and type.shape]

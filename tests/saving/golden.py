@@ -67,6 +67,10 @@ def ops_without_a_spelling():
     )
 
 
+def cusps():
+    return np.linalg.norm(X), ts.value_and_grad(lambda x: np.linalg.norm(x) + np.std(x))(X)
+
+
 def the_same_on_every_machine():
     """Signs of eigenvectors, the order within a partition and that of ties all depend on the library's build."""
     a = np.outer(X, X) + np.diag(X**2)
@@ -145,7 +149,9 @@ def main(name):
         usable = [sample for sample in SAMPLES if "raises" not in sample.marks]
         samples = [_as_function(sample, Path(folder, f"sample{k}.py")) for k, sample in enumerate(usable)]
         chosen = list(
-            _chosen([control_flow, effects, ops_without_a_spelling, the_same_on_every_machine, *samples], covered())
+            _chosen(
+                [control_flow, effects, ops_without_a_spelling, cusps, the_same_on_every_machine, *samples], covered()
+            )
         )
         for k in range(0, len(chosen), 16):
             held, path = types.SimpleNamespace(parts=chosen[k : k + 16]), FOLDER / f"{name}_{k // 16}.tsp"

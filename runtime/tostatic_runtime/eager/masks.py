@@ -25,7 +25,7 @@ class UsedElements(dict[Edge, Any]):
             used.add_in_place(self[edge])
         elif edge[0].edges and (is_first or edge in self):
             total = add_gradient(self.get(edge), used)
-            self[edge] = total._data if isinstance(total, tensor.Tensor) else total
+            self[edge] = total._data if type(total) is tensor.Tensor else total
             if type(used) is Patch:
                 self._owned.add(edge)
 

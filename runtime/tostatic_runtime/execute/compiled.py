@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..autodiff import active_values
 from ..backends import Executable, compile_program
@@ -14,15 +14,21 @@ from ..ir import Descriptor, Kind, Program, Tracking, tracing
 from ..locking import compiler_lock
 from ..passes import optimize
 from ..passes.donation import donate
-from .split import Split, split
+from .split import Backward, Split, split
 
 
 @dataclass(frozen=True)
 class Differentiated:
     split: Split
     forward: Compiled
-    from_outputs: Compiled
-    from_saved: Compiled
+    _backwards: dict[tuple[Backward, tuple[int, ...]], Compiled] = field(default_factory=dict)
+
+    def backward(self, which: Backward, asked: tuple[int, ...] = ()) -> Compiled:
+        """One of the split's backward programs, which also gives the masks of the inputs at `asked`."""
+        if (which, asked) not in self._backwards:
+            program = which.program(self.forward.program.name, asked)
+            self._backwards.setdefault((which, asked), Compiled(program, self.forward.backend))
+        return self._backwards[which, asked]
 
 
 class Compiled:
@@ -77,10 +83,9 @@ class Compiled:
         if active_values(self.program.body.nodes, against).isdisjoint(self.program.outputs):
             return None
         parts = split(self.program, needs_gradient, self.written)
-        backwards = (Compiled(backward.program, self.backend) for backward in (parts.from_outputs, parts.from_saved))
         # A write that has a gradient is left to the tape, which must record it whole or not at all.
         donated = {k: output for k, output in self.donated.items() if output not in parts.from_outputs.seeds}
-        return Differentiated(parts, Compiled(parts.forward, self.backend, donated), *backwards)
+        return Differentiated(parts, Compiled(parts.forward, self.backend, donated))
 
 
 def _is_tensor(type: Descriptor) -> bool:

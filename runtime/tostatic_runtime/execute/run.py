@@ -15,9 +15,10 @@ from ..devices import DeviceArray
 from ..eager import GradNode, Tensor, wrap
 from ..eager.boxes import Box, boxed, open_transforms
 from ..eager.mode import mode
+from ..eager.tape import Masks
 from ..eager.writes import note_write
 from ..errors import GradientError
-from ..ir import Descriptor, Kind, conform
+from ..ir import BOOL, Descriptor, Kind, conform
 from .compiled import Compiled, Differentiated
 from .scope import StepScope
 
@@ -74,6 +75,11 @@ def _edges(x: Any) -> Any:
     if isinstance(x, Tensor):
         return x._current_edge()
     return list(map(_edges, x)) if type(x) is _WithHistory else None
+
+
+def _has_history(edge: Any) -> bool:
+    """Whether an input, or an item of one, is more than a leaf."""
+    return any(map(_has_history, edge)) if type(edge) is list else bool(edge and edge[0].edges)
 
 
 def _settled(x: Any, kind: Kind) -> Any:
@@ -133,24 +139,34 @@ class RunProgramNode(GradNode):
             return wrap(data, (self, index))
         return None if data is None else wrap(conform(data, Kind.SCALAR), (self, index))
 
-    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
-        parts, split, scope = self.parts, self.parts.split, self.scope
-        if self.from_saved:
-            compiled, seeds, self.reached = parts.from_saved, self._seeds(grads, split.from_saved.types), None
-        else:
-            compiled, seeds = parts.from_outputs, self._seeds(grads, split.from_outputs.types)
-            self.reached = self._groups_reached(seeds[1::2]) if split.groups else None
+    def masked_backward(
+        self, grads: Sequence[Any], used: Masks, wanted: Sequence[bool], create_graph: bool
+    ) -> tuple[Sequence[Any], Masks]:
+        split, scope = self.parts.split, self.scope
+        which = split.from_saved if self.from_saved else split.from_parts if used else split.from_outputs
+        seeds = self._seeds(grads, which.types)
+        self.reached = self._groups_reached(seeds[1::2]) if split.groups and not self.from_saved else None
+        if which.takes_masks:
+            seeds += self._masks(grads, used, which.types)
+        asked = tuple([k for k in which.partial if _has_history(self.input_edges[k])])
+        compiled = self.parts.backward(which, asked)
         scope.check_versions()
         if create_graph:
             results: Sequence[Any] = run_program(compiled, [*self._saved_with_history(), *seeds])
         else:
             results = compiled.executable.run(*scope.values, *seeds)
-        found, lives = results[::2], results[1::2]
+        count = len(results) - len(asked)
+        found, lives = results[:count:2], results[1:count:2]
         if not all(lives):
             found = [gradient if live else None for gradient, live in zip(found, lives, strict=True)]
-        return found if self.edges is self.input_edges else self._item_by_item(found)
+        if not asked:
+            return self._item_by_item(found), None
+        masks = dict(zip(asked, results[count:], strict=True))
+        return self._item_by_item(found), self._item_by_item(list(map(masks.get, range(len(found)))))
 
-    def _item_by_item(self, gradients: Sequence[Any]) -> list[Any]:
+    def _item_by_item(self, gradients: Sequence[Any]) -> Sequence[Any]:
+        if self.edges is self.input_edges:
+            return gradients
         found: list[Any] = []
         for edges, gradient in zip(self.input_edges, gradients, strict=True):
             if type(edges) is list:
@@ -175,6 +191,12 @@ class RunProgramNode(GradNode):
                 is_settled = isinstance(gradient, (np.generic, Tensor))  # a seed without axes is a scalar
                 seeds += gradient if is_settled else _settled(gradient, types[k].kind), True
         return seeds
+
+    def _masks(self, grads: Sequence[Any], used: Masks, types: Sequence[Descriptor]) -> Sequence[Any]:
+        """A mask for each seed. It has the form of a gradient."""
+        given = zip(grads, used or [None] * len(grads), strict=True)
+        masks = [np.ones(g.shape, bool)[()] if mask is None and g is not None else mask for g, mask in given]
+        return self._seeds(masks, [type.but(dtype=BOOL) for type in types])[::2]
 
     def _saved_with_history(self) -> list[Any]:
         node = self.over(self.parts, self.input_edges, from_saved=True)

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..autodiff import ALWAYS, Cotangent, Forward, active_values, pull_back
 from ..ir import BOOL, Block, Descriptor, Kind, Program, Tracking, Value, weak
 from ..passes import remove_dead_code
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Backward:
-    """A program from `(*saved, gradient, live, gradient, live, ...)` to a gradient and a live bit for each input."""
+    """A program from `(*saved, gradient, live, gradient, live, ..., *masks)` to the same for the inputs."""
 
-    program: Program
+    body: Block
     seeds: tuple[int, ...]  # whose gradients it takes: positions among the outputs, or among the saved values
     types: tuple[Descriptor, ...]  # of those gradients
+    takes_masks: bool  # one for each seed, or none
+    partial: tuple[int, ...]  # the inputs that it has a mask for; the others are wholly used
+
+    def program(self, name: str, asked: Collection[int] = ()) -> Program:
+        """With only the masks of the inputs at `asked`, since the others would cost time."""
+        body = self.body.clone({})
+        count = len(body.yields) - len(self.partial)
+        body.yields[count:] = [mask for k, mask in zip(self.partial, body.yields[count:], strict=True) if k in asked]
+        remove_dead_code(body)
+        return Program(f"{name}_backward", body)
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,7 @@ class Split:
     saved: tuple[int, ...]  # each saved value's position in (*inputs, *forward outputs)
     shared: tuple[tuple[int, int], ...]  # the items of `enumerate(saved)` that the caller holds too
     from_outputs: Backward
+    from_parts: Backward  # for outputs that are only partly used
     from_saved: Backward  # under `create_graph`, the saved values are further outputs
     groups: tuple[int, ...]  # of the seeds of `from_outputs`, if there are several that share no computation
 
@@ -36,14 +47,15 @@ def split(program: Program, needs_gradient: Sequence[bool], written: Collection[
     forward, active = Forward([body]), active_values(body.nodes, against)
     output_seeds = [k for k, value in enumerate(body.yields) if value in active]
     groups = _independent_groups(body, [body.yields[k] for k in output_seeds], active)
-    first = _backward(forward, body, [body.yields[k] for k in output_seeds], against)
+    first = _backward(forward, body, body.yields, output_seeds, against, takes_masks=False)
+    masked = _backward(forward, body, body.yields, output_seeds, against, takes_masks=True)
 
-    saved, count = first.free_values(), -1
+    saved, count = list(dict.fromkeys([*first.body.free_values(), *masked.body.free_values()])), -1
     while count != (count := len(saved)):  # to start from a saved value may need more of them
         active = active_values(body.nodes, against)
         saved_seeds = [k for k, value in enumerate(saved) if value in active]
-        second = _backward(forward, body, [saved[k] for k in saved_seeds], against)
-        saved = list(dict.fromkeys([*saved, *second.free_values()]))
+        second = _backward(forward, body, saved, saved_seeds, against, takes_masks=True)
+        saved = list(dict.fromkeys([*saved, *second.body.free_values()]))
 
     # A Tensor output is shared with the caller, and its version is watched. A plain array has none.
     places = {v: len(body.args) + k for k, v in enumerate(body.yields) if v in active and v.type.kind is not Kind.LIST}
@@ -54,32 +66,48 @@ def split(program: Program, needs_gradient: Sequence[bool], written: Collection[
             places[value] = len(body.args) + len(body.yields)
             body.yields.append(value)
 
-    def finished(block: Block, seeds: list[int]) -> Backward:
+    def finished(backward: Backward) -> Backward:
         renamed = {value: Value(value.type, name=value.name) for value in saved}
-        arguments, block = list(renamed.values()), block.clone(renamed)
-        types = tuple(gradient.type for gradient in block.args[::2])
+        arguments, block = list(renamed.values()), backward.body.clone(renamed)
         block.args[:0] = arguments
-        return Backward(Program(f"{program.name}_backward", block), tuple(seeds), types)
+        return replace(backward, body=block)
 
-    backwards = finished(first, output_seeds), finished(second, saved_seeds)
+    backwards = finished(first), finished(masked), finished(second)
     return Split(Program(program.name, body), tuple(places[value] for value in saved), shared, *backwards, groups)
 
 
-def _backward(forward: Forward, body: Block, seeded: Sequence[Value], against: Sequence[Value]) -> Block:
-    block, seeds = Block(), []
-    for value in seeded:
-        kind = Kind.ARRAY if value.type.shape else Kind.SCALAR
-        kinds = {"item_kind": kind} if value.type.kind is Kind.LIST else {"kind": kind}
-        gradient = block.add_arg(value.type.but(tracking=Tracking.PLAIN, **kinds), "gradient")
-        live = block.add_arg(weak(BOOL), "live")
-        seeds.append((value, Cotangent(gradient, ALWAYS if len(seeded) == 1 else (live,))))
-    found = pull_back(forward, body.nodes, seeds, against, [block])
+def _backward(
+    forward: Forward,
+    body: Block,
+    values: Sequence[Value],
+    seeds: Sequence[int],
+    against: Sequence[Value],
+    *,
+    takes_masks: bool,
+) -> Backward:
+    """From the `values` at `seeds`. Its body still reads forward values."""
+    block, types = Block(), tuple(_gradient_type(values[k].type) for k in seeds)
+    pairs = [(block.add_arg(type, "gradient"), block.add_arg(weak(BOOL), "live")) for type in types]
+    masks = [block.add_arg(type.but(dtype=BOOL), "used") if takes_masks else None for type in types]
+    given = [
+        (values[k], Cotangent(gradient, ALWAYS if len(seeds) == 1 else (live,), mask))
+        for k, (gradient, live), mask in zip(seeds, pairs, masks, strict=True)
+    ]
+    found = pull_back(forward, body.nodes, given, against, [block])
+    cotangents = list(map(found.get, against))
     with found.builder.active():
-        for value in against:
-            cotangent = found.get(value)
+        for cotangent in cotangents:
             block.yields += [cotangent.value if cotangent else found.builder.const(0.0), found.bit(cotangent)]
+    partial = {k: cotangent.used for k, cotangent in enumerate(cotangents) if cotangent and cotangent.used}
+    block.yields += partial.values()
     remove_dead_code(block)
-    return block
+    return Backward(block, tuple(seeds), types, takes_masks, tuple(partial))
+
+
+def _gradient_type(primal: Descriptor) -> Descriptor:
+    kind = Kind.ARRAY if primal.shape else Kind.SCALAR
+    kinds = {"item_kind": kind} if primal.kind is Kind.LIST else {"kind": kind}
+    return primal.but(tracking=Tracking.PLAIN, **kinds)
 
 
 def _independent_groups(body: Block, outputs: Sequence[Value], active: set[Value]) -> tuple[int, ...]:
