@@ -24,7 +24,7 @@ from .tensor import Tensor, wrap
 
 _LIBRARY = ("tostatic", "tostatic_runtime")
 _EDGE: Any = vars(Tensor)["_edge"]  # the slot
-open_transforms: list[int] = []  # of all threads: the serial of each one's first node
+open_transforms: list[float] = []  # of all threads: the serial of each one's first node
 
 
 @contextlib.contextmanager

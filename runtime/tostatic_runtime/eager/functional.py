@@ -39,11 +39,12 @@ def _tensors(values: Any, role: str) -> list[Tensor]:
     return listed(values)
 
 
-def _input_edge(x: Tensor, position: int) -> Edge:
+def _observed(x: Tensor, position: int) -> tuple[Edge, list[Edge]]:
     edge = x._current_edge()
     if edge is None:
         raise refusals.constant_input(position)
-    return edge
+    x._edge, unseen = edge[0].observe(edge[1])
+    return x._edge, unseen
 
 
 @without_library_frames
@@ -65,11 +66,13 @@ def grad(
     seeds = [None] * len(outputs) if grad_outputs is None else listed(grad_outputs)
     if len(seeds) != len(outputs):
         raise ValueError(f"ts.grad got {len(seeds)} grad_outputs for {len(outputs)} outputs")
-    edges = [_input_edge(x, position) for position, x in enumerate(inputs)]
+    observed = [_observed(x, position) for position, x in enumerate(inputs)]
     run = engine.BackwardPass(create_graph if retain_graph is None else retain_graph, create_graph)
     for output, seed in zip(outputs, seeds, strict=True):
         run.seed(output, seed)
-    found = engine.gradients(run, edges)
+    found = engine.gradients(run, [*(edge for edge, _ in observed), *(e for _, unseen in observed for e in unseen)])
+    while len(found) > len(inputs):
+        refusals.refuse_unseen_dependence(found.pop())
     for position, g in enumerate(found):
         if g is None and not allow_unused:
             raise refusals.unused_input(position)

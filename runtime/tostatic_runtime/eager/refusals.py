@@ -30,6 +30,16 @@ def idle_hook() -> GradientError:
     return GradientError("A hook on a Tensor that needs no gradient would never run.")
 
 
+def refuse_unseen_dependence(gradient: object) -> None:
+    """A hook, for a result that depends on one whose gradient is being looked at."""
+    if gradient is not None:
+        raise GradientError(
+            "One result of a converted function depends on another inside a loop, a branch or a list, where the "
+            "gradient between them cannot be asked for or hooked.",
+            "compute the later result from the earlier one after the loop or the branch, or outside the function.",
+        )
+
+
 def written_leaf() -> GradientError:
     return GradientError(
         "A leaf Tensor that needs a gradient, or a view of one, cannot be modified in place.",

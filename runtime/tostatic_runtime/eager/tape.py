@@ -21,7 +21,7 @@ class Buffer:
     """What all the Tensors on one piece of memory share."""
 
     version = 0
-    first_reader: int | None = None  # the serial of the oldest node that saved this version
+    first_reader: float | None = None  # the serial of the oldest node that saved this version
     scope: int | None = None  # the tracer's, if it was made while tracing
 
 
@@ -38,7 +38,7 @@ class GradNode:
     def connect(self, edges: Sequence[Edge | None], output_count: int) -> None:
         self.edges = edges
         self.output_count = output_count
-        self.serial = next(serials)
+        self.serial: float = next(serials)
         self.hooks: dict[int, dict[object, Hook]] | None = None  # by output
         self.released = False
 
@@ -55,6 +55,10 @@ class GradNode:
     def masks_needed(self, wanted: Sequence[bool]) -> list[bool]:
         """For each input, whether anything lies behind it that could use a mask."""
         return [bool(on and edge and edge[0].edges) for on, edge in zip(wanted, self.edges, strict=True)]
+
+    def observe(self, index: int) -> tuple[Edge, list[Edge]]:
+        """Where the whole gradient of an output arrives, and the edges whose share of it cannot be seen there."""
+        return (self, index), []
 
     def release(self) -> None:
         """Let go of what `backward` reads. `released` is already set; a node that can run again clears it."""
@@ -109,7 +113,7 @@ def needs_gradient(x: Any) -> bool:
     return mode.enabled and isinstance(x, tensor.Tensor) and x._current_edge() is not None
 
 
-def ancestry(roots: Iterable[GradNode], oldest: int) -> set[GradNode]:
+def ancestry(roots: Iterable[GradNode], oldest: float) -> set[GradNode]:
     """`roots` and the nodes that they lead to, as far back as the serial `oldest`."""
     found: set[GradNode] = set()
     waiting = list(roots)

@@ -154,9 +154,8 @@ class Tensor(Operand, Dispatching):
             raise refusals.idle_hook()
         if not callable(hook):
             raise TypeError(f"a hook must be callable, not {type(hook).__name__}")
-        node, index = edge
-        node.hooks = node.hooks or {}
-        return HookHandle(node.hooks.setdefault(index, {}), hook)
+        self._edge, unseen = edge[0].observe(edge[1])
+        return HookHandle({self._edge: hook, **dict.fromkeys(unseen, refusals.refuse_unseen_dependence)})
 
     @property
     def _hooks(self) -> dict[object, tape.Hook] | None:
@@ -291,12 +290,16 @@ _allocate = object.__new__
 class HookHandle:
     """What `register_hook` returns."""
 
-    def __init__(self, hooks: dict[object, tape.Hook], hook: tape.Hook) -> None:
-        self._hooks, self._key = hooks, object()
-        hooks[self._key] = hook
+    def __init__(self, hooks: dict[tape.Edge, tape.Hook]) -> None:
+        self._tables, self._key = [], object()
+        for (node, index), hook in hooks.items():
+            node.hooks = node.hooks or {}
+            self._tables.append(node.hooks.setdefault(index, {}))
+            self._tables[-1][self._key] = hook
 
     def remove(self) -> None:
-        self._hooks.pop(self._key, None)
+        for table in self._tables:
+            table.pop(self._key, None)
 
 
 def wrap(data: Any, edge: tape.Edge | None = None) -> Tensor:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ..devices import DeviceArray
 from ..eager import GradNode, Tensor, wrap
 from ..eager.boxes import Box, boxed, open_transforms
 from ..eager.mode import mode
-from ..eager.tape import Masks
+from ..eager.tape import Edge, Masks
 from ..eager.writes import note_write
 from ..errors import GradientError
 from ..ir import BOOL, Descriptor, Kind, conform
@@ -77,6 +77,10 @@ def _edges(x: Any) -> Any:
     return list(map(_edges, x)) if type(x) is _WithHistory else None
 
 
+def _flattened(edges: Sequence[Any]) -> list[Any]:
+    return [edge for x in edges for edge in (x if type(x) is list else [x])]
+
+
 def _has_history(edge: Any) -> bool:
     """Whether an input, or an item of one, is more than a leaf."""
     return any(map(_has_history, edge)) if type(edge) is list else bool(edge and edge[0].edges)
@@ -98,27 +102,32 @@ def _with_tensors(compiled: Compiled, outputs: list[Any]) -> list[Any]:
 
 
 class RunProgramNode(GradNode):
-    """Replays a backward program: the one from the outputs, or for a higher order the one from the saved values."""
+    """Replays a backward program: the one from the outputs, or for a higher order the one from the saved values.
 
-    __slots__ = ("from_saved", "input_edges", "parts", "reached", "scope", "shapes", "spent")
+    Once the caller looks at an output that others depend on, the pass goes in stages: this node stops at the cuts, and
+    a `_Stage` goes on from each.
+    """
+
+    __slots__ = ("from_saved", "input_edges", "is_staged", "parts", "reached", "scope", "shapes", "spent", "stages")
     gives_fresh_arrays = True
 
     parts: Differentiated
     scope: StepScope
     from_saved: bool
+    is_staged: bool  # then `input_edges` go on with an edge or None for each cut
+    stages: list[Edge] | None  # for each cut
     input_edges: Sequence[Any]
     shapes: list[tuple[int, ...] | int]  # of each seed; for a tensor array, its length
     spent: frozenset[int]  # the groups of outputs whose graph has been freed
     reached: set[int] | None  # by the last pass; None if the outputs are all of one group
 
     @classmethod
-    def over(cls, parts: Differentiated, edges: Sequence[Any], *, from_saved: bool) -> RunProgramNode:
+    def over(cls, parts: Differentiated, edges: Sequence[Any], *, from_saved: bool) -> Self:
         """`edges` has an edge, or a list of them, for each input that needs a gradient."""
         node = cls.__new__(cls)
         node.parts, node.input_edges, node.from_saved, node.spent = parts, edges, from_saved, frozenset()
-        if parts.forward.has_lists:
-            edges = [edge for x in edges for edge in (x if type(x) is list else [x])]
-        node.connect(edges, 0)
+        node.is_staged, node.stages = False, None
+        node.connect(_flattened(edges) if parts.forward.has_lists else edges, 0)
         return node
 
     def give_history(self, values: Sequence[Any], seeds: Sequence[int]) -> list[Any]:
@@ -144,8 +153,9 @@ class RunProgramNode(GradNode):
     ) -> tuple[Sequence[Any], Masks]:
         split, scope = self.parts.split, self.scope
         which = split.from_saved if self.from_saved else split.from_parts if used else split.from_outputs
+        which = self.is_staged and split.between_cuts or which
         seeds = self._seeds(grads, which.types)
-        self.reached = self._groups_reached(seeds[1::2]) if split.groups and not self.from_saved else None
+        self.reached = self._groups_reached(seeds[1::2]) if split.groups else None
         if which.takes_masks:
             seeds += self._masks(grads, used, which.types)
         asked = tuple([k for k in which.partial if _has_history(self.input_edges[k])])
@@ -185,7 +195,7 @@ class RunProgramNode(GradNode):
                 items = list(itertools.islice(remaining, shape))
                 listed = _WithHistory(items) if any(map(_edges, items)) else _settled(_WithHistory(items), Kind.LIST)
                 seeds += listed, any(g is not None for g in items)
-            elif (gradient := next(remaining)) is None:
+            elif (gradient := next(remaining, None)) is None:
                 seeds += _settled(np.zeros(shape, types[k].dtype), types[k].kind), False
             else:
                 is_settled = isinstance(gradient, (np.generic, Tensor))  # a seed without axes is a scalar
@@ -199,12 +209,50 @@ class RunProgramNode(GradNode):
         return self._seeds(masks, [type.but(dtype=BOOL) for type in types])[::2]
 
     def _saved_with_history(self) -> list[Any]:
-        node = self.over(self.parts, self.input_edges, from_saved=True)
+        node = RunProgramNode.over(self.parts, self._edges_with_cuts(), from_saved=True)
         node.scope = self.scope
         return node.give_history(self.scope.values, self.parts.split.from_saved.seeds)
 
-    def _groups_reached(self, lives: Sequence[bool]) -> set[int]:
-        reached = {group for group, live in zip(self.parts.split.groups, lives, strict=True) if live}
+    def observe(self, index: int) -> tuple[Edge, list[Edge]]:
+        if self.released and not self.stages:
+            return (self, index), []
+        seeds = self.parts.split.from_outputs.seeds
+        counts = [shape if isinstance(shape, int) else 1 for shape in self.shapes[: len(seeds)]]
+        owners = [seed for seed, count in enumerate(counts) for _ in range(count)]
+        dependents = self.parts.split.dependents(seeds[owners[index]])
+        others = [k for k, owner in enumerate(owners) if seeds[owner] in dependents and k != index]
+        edge, *unseen = (self._total_of(k, owners[k]) for k in (index, *others))
+        if isinstance(edge[0], _Stage):
+            edge[0].unseen = unseen
+        return edge, unseen
+
+    def _total_of(self, index: int, seed: int) -> Edge:
+        if (cut := self.parts.split.cuts[seed]) is None:
+            return self, index
+        if not self.is_staged:
+            edges = self._edges_with_cuts()
+            self.is_staged, self.input_edges, self.edges = True, edges, _flattened(edges)
+            self.shapes = self._shapes_with_cuts()
+        assert self.stages
+        return self.stages[cut]
+
+    def _shapes_with_cuts(self) -> list[tuple[int, ...] | int]:
+        shapes = {cut: shape for cut, shape in zip(self.parts.split.cuts, self.shapes, strict=True) if cut is not None}
+        return [*self.shapes, *(shapes[cut] for cut in sorted(shapes))]
+
+    def _edges_with_cuts(self) -> Sequence[Any]:
+        if self.is_staged or not self.parts.split.between_cuts:
+            return self.input_edges
+        if self.stages is None:
+            shapes, self.stages = self._shapes_with_cuts(), []
+            for _ in range(len(shapes) - len(self.shapes)):
+                self.stages.append(_Stage.under(self, shapes, self.stages))
+        return [*self.input_edges, *self.stages]
+
+    def _groups_reached(self, lives: Sequence[bool]) -> set[int] | None:
+        if self.from_saved or isinstance(self, _Stage):
+            return None
+        reached = {group for group, live in zip(self.parts.split.groups, lives, strict=False) if live}
         if reached & self.spent:
             raise GradientError(
                 "A backward pass has already gone through this result of a converted function.",
@@ -219,3 +267,27 @@ class RunProgramNode(GradNode):
             self.released = self.spent.issuperset(self.parts.split.groups)
         if self.released:
             del self.scope
+
+
+class _Stage(RunProgramNode):
+    """Goes from one cut to the inputs and to the earlier cuts."""
+
+    __slots__ = ("cut", "unseen")
+
+    unseen: list[Edge]  # as its node found, when it handed out this stage
+    cut: int  # the position of its own among `input_edges`
+
+    @classmethod
+    def under(cls, node: RunProgramNode, shapes: list[tuple[int, ...] | int], earlier: Sequence[Edge]) -> Edge:
+        count = len(shapes) - len(node.shapes)
+        stage = cls.over(node.parts, [*node.input_edges, *earlier, *[None] * (count - len(earlier))], from_saved=False)
+        stage.scope, stage.shapes, stage.is_staged = node.scope, shapes, True
+        stage.cut, stage.output_count = len(node.input_edges) + len(earlier), node.output_count + len(earlier) + 1
+        stage.serial = node.serial - 1 + (len(earlier) + 1) / (count + 1)  # older than `node`, newer than its inputs
+        return stage, stage.output_count - 1
+
+    def observe(self, index: int) -> tuple[Edge, list[Edge]]:
+        return (self, index), self.unseen
+
+    def _edges_with_cuts(self) -> Sequence[Any]:
+        return [*self.input_edges[: self.cut], (self, self.output_count - 1), *self.input_edges[self.cut + 1 :]]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..autodiff import ALWAYS, Cotangent, Forward, active_values, pull_back
-from ..ir import BOOL, Block, Descriptor, Kind, Program, Tracking, Value, weak
+from ..ir import BOOL, Block, Descriptor, Kind, Node, Program, Tracking, Value, weak
 from ..passes import remove_dead_code
+from .dependents import dependents_past_cuts, insert_cuts
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,11 @@ class Split:
     shared: tuple[tuple[int, int], ...]  # the items of `enumerate(saved)` that the caller holds too
     from_outputs: Backward
     from_parts: Backward  # for outputs that are only partly used
+    # These two stop at each cut, and give its gradient after those of the inputs.
     from_saved: Backward  # under `create_graph`, the saved values are further outputs
+    between_cuts: Backward | None  # from the outputs, and then from each cut
+    cuts: tuple[int | None, ...]  # for each seed of `from_outputs`: the number of its cut, if it has one
+    dependents: Callable[[int], set[int]]  # of an output: `dependents_past_cuts`
     groups: tuple[int, ...]  # of the seeds of `from_outputs`, if there are several that share no computation
 
 
@@ -44,41 +51,70 @@ def split(program: Program, needs_gradient: Sequence[bool], written: Collection[
     """The inputs at `written` are overwritten after the call, so what is needed of them is saved as a copy."""
     body = program.clone().body
     against = [value for value, needed in zip(body.args, needs_gradient, strict=True) if needed]
+    cuts = insert_cuts(body, active_values(body.nodes, against))
+    copies = {cut.inputs[0]: cut.output for cut in cuts}
     forward, active = Forward([body]), active_values(body.nodes, against)
-    output_seeds = [k for k, value in enumerate(body.yields) if value in active]
-    groups = _independent_groups(body, [body.yields[k] for k in output_seeds], active)
-    first = _backward(forward, body, body.yields, output_seeds, against, takes_masks=False)
-    masked = _backward(forward, body, body.yields, output_seeds, against, takes_masks=True)
+    outputs, is_cut = list(body.yields), set(cuts).__contains__
+    seeds = [k for k, value in enumerate(outputs) if value in active]
+    groups = _independent_groups(body, [outputs[k] for k in seeds], active)
 
-    saved, count = list(dict.fromkeys([*first.body.free_values(), *masked.body.free_values()])), -1
+    def to_cuts(values: Sequence[Value], positions: Sequence[int], more: Sequence[Value] = ()) -> Backward:
+        nodes, starts = list(itertools.filterfalse(is_cut, body.nodes)), [copies.get(v, v) for v in values]
+        positions = [*positions, *range(len(values), len(values) + len(more))]
+        return _backward(forward, nodes, [*starts, *more], positions, [*against, *copies.values()], takes_masks=True)
+
+    whole, masked = (_backward(forward, body.nodes, outputs, seeds, against, takes_masks=on) for on in (False, True))
+    between = [to_cuts(outputs, seeds, list(copies))] if cuts else []
+    saved = list(dict.fromkeys(value for each in (whole, masked, *between) for value in each.body.free_values()))
+    count = -1
     while count != (count := len(saved)):  # to start from a saved value may need more of them
         active = active_values(body.nodes, against)
-        saved_seeds = [k for k, value in enumerate(saved) if value in active]
-        second = _backward(forward, body, saved, saved_seeds, against, takes_masks=True)
-        saved = list(dict.fromkeys([*saved, *second.body.free_values()]))
+        from_saved = to_cuts(saved, [k for k, value in enumerate(saved) if value in active])
+        saved = list(dict.fromkeys([*saved, *from_saved.body.free_values()]))
 
+    places, shared = _place(body, saved, active, copies, written)
+    numbers = {value: k for k, value in enumerate(copies)}
+    return Split(
+        Program(program.name, body),
+        places,
+        shared,
+        from_outputs=_taking(saved, whole),
+        from_parts=_taking(saved, masked),
+        from_saved=_taking(saved, from_saved),
+        between_cuts=_taking(saved, *between) if between else None,
+        cuts=tuple(numbers.get(outputs[k]) for k in seeds),
+        dependents=functools.cache(functools.partial(dependents_past_cuts, program, needs_gradient)),
+        groups=groups,
+    )
+
+
+def _place(
+    body: Block, saved: Sequence[Value], active: set[Value], copies: Mapping[Value, Value], written: Collection[int]
+) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
+    """Make `body` yield the saved values that it does not yet. Gives a split's `saved` and `shared`."""
     # A Tensor output is shared with the caller, and its version is watched. A plain array has none.
     places = {v: len(body.args) + k for k, v in enumerate(body.yields) if v in active and v.type.kind is not Kind.LIST}
+    places |= {copy: places[value] for value, copy in copies.items()}
     places |= {value: k for k, value in enumerate(body.args) if k not in written}
     shared = tuple((k, places[value]) for k, value in enumerate(saved) if value in places)
     for value in saved:
         if value not in places:
             places[value] = len(body.args) + len(body.yields)
             body.yields.append(value)
+    return tuple(places[value] for value in saved), shared
 
-    def finished(backward: Backward) -> Backward:
-        renamed = {value: Value(value.type, name=value.name) for value in saved}
-        arguments, block = list(renamed.values()), backward.body.clone(renamed)
-        block.args[:0] = arguments
-        return replace(backward, body=block)
 
-    backwards = finished(first), finished(masked), finished(second)
-    return Split(Program(program.name, body), tuple(places[value] for value in saved), shared, *backwards, groups)
+def _taking(saved: Sequence[Value], backward: Backward) -> Backward:
+    """With the forward values that it reads as its first arguments."""
+    renamed = {value: Value(value.type, name=value.name) for value in saved}
+    arguments, block = list(renamed.values()), backward.body.clone(renamed)
+    block.args[:0] = arguments
+    return replace(backward, body=block)
 
 
 def _backward(
     forward: Forward,
-    body: Block,
+    nodes: Sequence[Node],
     values: Sequence[Value],
     seeds: Sequence[int],
     against: Sequence[Value],
@@ -93,7 +129,7 @@ def _backward(
         (values[k], Cotangent(gradient, ALWAYS if len(seeds) == 1 else (live,), mask))
         for k, (gradient, live), mask in zip(seeds, pairs, masks, strict=True)
     ]
-    found = pull_back(forward, body.nodes, given, against, [block])
+    found = pull_back(forward, nodes, given, against, [block])
     cotangents = list(map(found.get, against))
     with found.builder.active():
         for cotangent in cotangents:

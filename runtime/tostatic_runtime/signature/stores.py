@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..eager import Tensor, no_grad
+from ..eager.tape import needs_gradient
 from ..eager.writes import hand_over
 from .trees import Tree
 
@@ -40,6 +41,8 @@ def overwrite(target: Any, new: Any) -> None:
 def overwrite_with_history(target: Any, new: Any) -> None:
     """The same, as a step that gradients go back through."""
     target._assign(new) if isinstance(target, Tensor) else overwrite(target, new)
+    if isinstance(target, Tensor) and target._view is None and needs_gradient(new):
+        target._edge = new._edge  # it is that output of the call, which others may depend on
 
 
 def refill(container: Any, like: Any) -> None:

@@ -1,0 +1,84 @@
+"""Outputs of a program that its other outputs depend on, as a loss does on a hidden state.
+
+The caller may ask for the gradient of such an output, or put a hook on it. So the program reads it through a *cut*: a
+node that copies it, and at which a backward program can stop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ..autodiff import active_values
+from ..ir import IF, WHILE, Block, Kind, Node, Program, Value
+from ..ops.conversion import track
+from ..ops.lists import list_drop, list_get, list_put
+
+
+def insert_cuts(body: Block, active: set[Value]) -> list[Node]:
+    """In the order of the program."""
+    read = {value for node in body.nodes if not active.isdisjoint(node.outputs) for value in node.reads()}
+    outputs = {value for value in body.yields if value in active and value in read and value.type.kind is not Kind.LIST}
+    nodes: list[Node] = []
+    copies: dict[Value, Value] = {}
+    cuts = []
+    for node in body.nodes:
+        for inner in node.walk() if copies else ():
+            inner.inputs = [copies.get(value, value) for value in inner.inputs]
+            for block in inner.blocks:
+                block.yields = [copies.get(value, value) for value in block.yields]
+        nodes.append(node)
+        for value in filter(outputs.__contains__, node.outputs):
+            cut = Node(track, [value], {"tracking": value.type.tracking}, [], node.source)
+            copies[value] = cut.add_output(value.type)
+            nodes.append(cut)
+            cuts.append(cut)
+    body.nodes[:] = nodes
+    return cuts
+
+
+def dependents_past_cuts(program: Program, needs_gradient: Sequence[bool], position: int) -> set[int]:
+    """The outputs that may depend on the one at `position` inside a branch, a loop or a list, where no cut is.
+
+    A list is among its own, if one of its items may depend on another.
+    """
+    body = program.clone().body
+    output = body.yields[position]
+    active = active_values(body.nodes, (arg for arg, needed in zip(body.args, needs_gradient, strict=True) if needed))
+    cuts = [cut for cut in insert_cuts(body, active) if cut.inputs[0] is output]
+    aliases = _aliases(body, output) & active
+    reached = active_values([node for node in body.nodes if node not in cuts], aliases)
+    found = {k for k, value in enumerate(body.yields) if value in reached and value is not output}
+    makers = [value.producer for value in aliases if value.producer and not _hands_on(value.producer)]
+    is_chained = output.type.kind is Kind.LIST and any(not reached.isdisjoint(node.inputs) for node in makers)
+    return found | {position} if is_chained else found
+
+
+def _hands_on(node: Node) -> bool:
+    return node.op in (IF, WHILE, list_put, list_get, list_drop)
+
+
+def _aliases(body: Block, output: Value) -> set[Value]:
+    """The values that, on the tape, may be the very Tensor that `output` is, or one of its items."""
+    sources: dict[Value, list[Value]] = {}
+    for node in filter(_hands_on, body.walk()):
+        sources.update(_handed_on(node))
+    found, waiting = {output}, [output]
+    while waiting:
+        new = set(sources.get(waiting.pop(), ())) - found
+        waiting += new
+        found |= new
+    return found
+
+
+def _handed_on(node: Node) -> Iterator[tuple[Value, list[Value]]]:
+    """Each value that `node` only passes along, with the values that it may be."""
+    if node.op is IF:
+        yield from ((value, [arm.yields[k] for arm in node.blocks]) for k, value in enumerate(node.outputs))
+    elif node.op is WHILE:
+        (body,), (limit, go, *starts) = node.blocks, node.inputs
+        makes_a_trip = go.constant and (limit.constant or 0) > 0
+        for output, arg, start, last in zip(node.outputs, body.args[1:], starts, body.yields[1:], strict=True):
+            yield output, [last] if makes_a_trip else [start, last]
+            yield arg, [start, last]
+    else:
+        yield node.output, [node.inputs[0], *node.inputs[2:]]
