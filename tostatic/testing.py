@@ -98,12 +98,8 @@ def _children(value: Any) -> dict[Any, Any] | None:
 
 def _assert_same_numbers(found: Any, expected: Any, where: str) -> None:
     a, b = np.asarray(_data(found)), np.asarray(_data(expected))
-    # A scalar whose type depends on the path takes the promoted type on every path.
-    is_promoted = (
-        not b.ndim
-        and not isinstance(found, np.ndarray | Tensor)
-        and (type(expected) in (bool, int, float) or a.dtype == b.dtype)
-    )
+    # Python's float or int may be returned as NumPy's float64 or int64.
+    is_promoted = (type(expected), type(found)) in ((float, np.float64), (int, np.int64))
     if (
         a.shape != b.shape
         or a.dtype.kind not in "biufc"
