@@ -49,6 +49,8 @@ class Source:
 
 def is_users(code: CodeType) -> bool:
     """Whether it is neither ours, NumPy's nor the standard library's."""
+    if code.co_filename == "<string>":  # `exec`, `python -c`, or a method that `dataclass` or `namedtuple` wrote
+        return not code.co_qualname.startswith("__create_fn__") and "_tuple_new" not in code.co_names
     return _is_users_file(code.co_filename)
 
 
@@ -62,7 +64,7 @@ def _is_users_file(file: str) -> bool:
 def user_frame() -> FrameType | None:
     """The innermost one that is running."""
     frame = sys._getframe().f_back
-    while frame and not _is_users_file(frame.f_code.co_filename):
+    while frame and not is_users(frame.f_code):
         frame = frame.f_back
     return frame
 

@@ -81,7 +81,8 @@ class Boundary(RuleBasedStateMachine):
     @rule()
     def save_and_load(self):
         if all(topic.can_be_saved for topic in self.topics):
-            spec = self.choose(["a, b, k", "*[ts.InputSpec([None, None], a.dtype)] * 2, k"])
+            spec = self.choose(["a, b", "*[ts.InputSpec([None, None], a.dtype)] * 2"])
+            spec += self.choose([", k", *[", ts.InputSpec([], np.result_type(k))"] * 2])
             self.pair.step(f"f = reloaded(f, [{spec}])")
             self.pair.step(CALL)
         self.change_what_it_reads()

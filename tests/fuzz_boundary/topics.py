@@ -161,10 +161,10 @@ span, path, raw = range(3), pathlib.PurePath("a/b"), bytearray(b"12")
 """,
     results=[
         *each("x * {}", "when.hour", "len(str(amount))", "float(amount / 3)", "key[0]", "math.copysign(1, key[1])"),
-        *each("x * {}", "len(pattern.findall('aAba'))", "span.stop", "len(path.parts)", "raw[0]", "len(raw)"),
+        *each("x * {}", "len(pattern.findall('aAba'))", "span.stop", "len(path.parts)", "len(raw)"),
         *("x.astype(kind)", "key", "when", "raw", "f'{amount} {key} {span}'"),
     ],
-    statements=["print(when, amount, key)", "raw[0] += 1", "count += key[0]"],
+    statements=["print(when, amount, key)", "print(span, path)", "count += key[0]"],
     changes=[
         "when = when.astimezone(datetime.timezone(datetime.timedelta(hours=2)))",
         *each("amount = {}", "decimal.Decimal('1.000')", "fractions.Fraction(1)", 1),

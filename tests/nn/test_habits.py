@@ -41,6 +41,8 @@ def test_training_may_be_a_run_time_flag(jit):
         (TypeError, lambda: F.dropout(X, 0.5, [0, 1])),
         (TypeError, lambda: ts.to_static(F.dropout, backend="numpy")(X, 0.5, 1)),
         (TypeError, lambda: F.avg_pool2d(X[None, None], 3, 2, 1, False)),
+        (TypeError, lambda: ts.to_tensor(X).std(False)),
+        (TypeError, lambda: ts.to_tensor(X).sort(1, True)),
         (TypeError, lambda: nn.Linear(2, 3, bias_attr="bias")),
         (ValueError, lambda: nn.MultiHeadAttention(4, 2, 0.0, True)),
     ],
