@@ -57,7 +57,7 @@ class ConversionError(Exception):
 
 def hide_library_frames(error: BaseException) -> None:
     """For the handler of an entry point, which then uses a bare `raise`, since that adds no frame."""
-    error.__traceback__ = filtered(error.__traceback__, error.source if isinstance(error, ConversionError) else None)
+    error.with_traceback(filtered(error.__traceback__, error.source if isinstance(error, ConversionError) else None))
 
 
 def without_library_frames(function: Callable[P, R]) -> Callable[P, R]:

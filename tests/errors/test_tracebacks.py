@@ -1,6 +1,7 @@
 """What an error shows: the user's frames, the line at fault, and all that it held."""
 
 import concurrent.futures
+import dataclasses
 import inspect
 import pickle
 import subprocess
@@ -152,9 +153,16 @@ class Missing(FileNotFoundError):
         super().__init__(2, "not there", path)
 
 
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    size: object
+
+
 def noted(x):
     error = ValueError(f"{x[0]} is too large")
-    error.add_note("try less")
+    error.add_note(f"try less than {x[0]}")
+    if x[0] > 0.75:
+        error.add_note("much less")
     raise error
 
 
@@ -181,6 +189,7 @@ RAISERS = {
     "syntax": lambda x: throw(SyntaxError("bad", ("file", 1, 2, "text"))),
     "exit": lambda x: throw(SystemExit(3)),
     "slots": lambda x: throw(Slotted(x.sum())),
+    "frozen": lambda x: throw(Frozen(x.sum())),
     "own new": lambda x: throw(OwnNew(1, 2)),
     "notes": noted,
     "cause": lambda x: throw(RuntimeError("outer"), Slotted(x[0])),
@@ -212,6 +221,18 @@ def test_an_error_under_a_branch_is_whole(name, backend):
     static(-X)
     for x in (X, 2 * X):
         assert contents(raised(static, x)) == contents(raised(fn, x))
+
+
+def test_an_error_from_outside_is_raised_itself(jit):
+    @jit
+    def fail(x, error):
+        if x[0] > 0:
+            raise error
+
+    for error in (ValueError("first"), ValueError("second")):
+        with pytest.raises(ValueError) as caught:
+            fail(X, error)
+        assert caught.value is error and frames(error) == ["fail"]
 
 
 def test_the_error_that_the_caller_was_handling_is_not_kept(jit):

@@ -15,8 +15,8 @@ from tostatic_runtime.tracebacks import calling_line, is_users
 from ...convert import is_converted
 from ..boundary.host import call_on_host, text_operands
 from ..state.text import Deferred, Text
-from ..state.trace import Trace
-from ..state.values import is_primitive
+from ..state.trace import Trace, current
+from ..state.values import MISSING, is_primitive
 
 # A failed lookup's object is only a hint for "Did you mean", and `__new__` sets what an ExceptionGroup holds.
 _NOT_COPIED = (AttributeError, NameError, BaseExceptionGroup, BaseException)
@@ -57,8 +57,11 @@ def stage_raise(trace: Trace, error: BaseException) -> None:
         trace.refuse_if_caught([type(error)])
         has_message = len(error.args) == 1 and isinstance(error.args[0], str | Text)
         has_more = _fields(error) or _chain(error) or inspect.isfunction(type(error).__new__)
+        has_more = has_more or trace.outside.holds(error)
         if (error.args and not has_message) or has_more:
-            call_on_host(raise_in_full, (_deferred(error),), {})  # a saved program has only the check below
+            call_on_host(
+                raise_in_full, (_deferred(error), trace.source), {}
+            )  # a saved program has only the check below
         message = error.args[0] if has_message else _as_text(error)
         template = message.template if isinstance(message, Text) else None if message is None else (message,)
         check(False, *text_operands(message), error=type(error), message=template)
@@ -95,10 +98,10 @@ def _chain(error: BaseException) -> dict[str, Any]:
 
 
 def _deferred(value: Any, above: tuple[int, ...] = ()) -> Any:
-    """`value`, where each exception is made anew whenever the program raises."""
+    """`value`, where each exception that the function made is made anew whenever the program raises."""
     if type(value) in (list, tuple) and any(isinstance(item, BaseException | list | tuple) for item in value):
         return value if id(value) in above else type(value)(_deferred(item, (*above, id(value))) for item in value)
-    if not isinstance(value, BaseException):
+    if not isinstance(value, BaseException) or current().outside.holds(value):
         return value
     if id(value) in above:
         return None
@@ -114,9 +117,10 @@ def _rebuilt(cls: Any, args: tuple[Any, ...], fields: dict[str, Any], source: So
         base = base.__base__
     error = base.__new__(cls, *args)
     for name, value in {"args": args, **fields}.items():
-        BaseException.__setattr__(error, name, value)
+        if value is not MISSING:  # it was set on other paths only
+            BaseException.__setattr__(error, name, value)
     return located(error, source)
 
 
-def raise_in_full(error: BaseException) -> NoReturn:
-    raise error
+def raise_in_full(error: BaseException, source: Source | None) -> NoReturn:
+    raise located(error, source)

@@ -27,6 +27,7 @@ from ..state.trace import current
 from ..state.values import Conflict, Either, is_primitive
 from . import attributes, functions, gradients, items, numpy_calls, operands, printing, reflection, sequences
 from .draws import random_call
+from .prelude.basics import add_note
 from .provenance import adopted, is_convertible, is_library, is_outer_data, refuse_if_outer, will_use
 from .replacements import replacement_for
 
@@ -112,6 +113,8 @@ def _call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
         )
     if isinstance(fn, MethodType) and name in ("_asdict", "_replace", "_make") and hasattr(owner, "_fields"):
         return adopted(fn(*args, **kwargs))  # a namedtuple's own methods only rearrange
+    if isinstance(owner, BaseException) and name == "add_note":
+        return invoke(add_note, owner, *args, **kwargs)
     if isinstance(owner, str):
         return printing.call_string_method(owner, name, args, kwargs)
     if isinstance(owner, Traced) or module == "tostatic_runtime":

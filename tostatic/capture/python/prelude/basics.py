@@ -171,3 +171,9 @@ def store_own_elements(array: Any, mask: Any, values: Any) -> None:
 
 def replace(instance: Any, names: Any, changes: Any) -> Any:
     return type(instance)(**{**{name: getattr(instance, name) for name in names}, **changes})
+
+
+def add_note(error: BaseException, note: str, /) -> None:
+    if not isinstance(note, str):
+        raise TypeError(f"note must be a str, not {type(note).__name__!r}")
+    error.__notes__ = [*getattr(error, "__notes__", ()), note]
