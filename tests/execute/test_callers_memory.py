@@ -3,6 +3,7 @@
 import threading
 import tracemalloc
 
+import array_api_strict
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -243,10 +244,12 @@ def test_no_part_of_a_program_copies_an_array_that_no_memory_could_hold(backend)
         total = a.T[3, 2] + ts.host_call(np.median, b[n, :5], returns=ts.InputSpec((), float))
         for i in range(n):
             total += a[i, i] if i % 2 else b[i, :4].sum()
-        return total
+            a, b = b, a
+        larger = a[1:] if n > 2 else b.T
+        return total + larger[0, 5]
 
     a, b = (np.broadcast_to(np.arange(10.0**6) + k, (10**7, 10**6)) for k in (0, 1))
-    assert probe(a, b, np.int64(4)) == 3 + 3 + 1 + 3 + 2 * 10
+    assert probe(a, b, np.int64(4)) == 3 + 3 + (10 + 2 + 10 + 4) + 5
 
 
 def test_windows_are_not_copied():
@@ -322,6 +325,44 @@ def test_a_gradient_sees_the_row_as_it_was(backend):
     w, memory = ts.to_tensor(np.ones(20), stop_gradient=False), start()
     step(w, memory, np.int64(2)).backward()
     assert np.array_equal(w.grad.numpy(), start()[2]) and not memory[2].any()
+
+
+def test_a_step_scope_keeps_the_rows_that_were_read(backend):
+    @ts.to_static(backend=backend)
+    def score(w, table, n):
+        total = w.sum()
+        for i in range(n):
+            total = total + (table[i] * w).sum()
+        table[0] = w.detach()
+        return total + (table[5] * w).sum() if n else total
+
+    w, table = ts.to_tensor(np.ones(500), stop_gradient=False), np.full((2000, 500), 2.0)
+    score(w, table, np.int64(3)).backward()
+    assert (w.grad.numpy() == 9).all() and (table[0] == 1).all()
+    assert peak_of(score, w, table, np.int64(3)) < table.nbytes / 10
+    read_only = ts.to_static(lambda w, table, n: sum((table[i] * w).sum() for i in range(n)), backend=backend)
+    assert peak_of(read_only, w, table, np.int64(3)) < table.nbytes / 10
+
+
+def test_a_chosen_view_outlives_a_dense_copy_of_it():
+    def fn(a, b, i):
+        a, b = a.T, b[:, ::2]
+        total = np.partition(a, 1)[0, 0] + np.partition(b, 1)[0, 0]  # NumPy is called back, with copies
+        chosen = a[1:] if i else b
+        return chosen + np.cumsum(start() + total).sum()
+
+    static = ts.to_static(fn)
+    for i in np.arange(2):
+        np.testing.assert_array_equal(static(start(), -start(), i), fn(start(), -start(), i))
+
+
+def test_a_program_on_a_device_stores_only_what_is_written(monkeypatch):
+    ones = ts.to_tensor(np.ones(20), device=array_api_strict.Device("device1"))
+
+    def writer(a, i):
+        a[i] += (ones * 1000).to("cpu").numpy()
+
+    assert_stores_only_its_own(writer, lambda fn, *_: ts.to_static(fn), start, monkeypatch)
 
 
 def test_a_tensors_version_moves_even_if_the_call_fails(backend):

@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,7 @@ from ..ops.shapes import broadcast, reshape, size, transpose
 from ..ops.symbolic import Staged, Staging, Symbolic
 from .bounds import outer_size, sized_like
 from .lasting import Lasting, Place
+from .parts import small_parts
 
 _COSTLY = {"exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power", "erf", "sqrt"}
 _CHEAP = CHEAP | {"divide", "cast", "track", "index", "transpose", "reshape", "broadcast"}
@@ -49,7 +50,8 @@ class Threaded:
 class Forward:
     """The forward blocks, with what has been added to them for the sake of gradients."""
 
-    def __init__(self, top: Sequence[Block]) -> None:
+    def __init__(self, top: Sequence[Block], copied: Collection[Value] = ()) -> None:
+        """`copied` are the inputs that a step scope has to copy if backward code reads them."""
         self.home: dict[Value, Block] = {}
         self.owner: dict[Block, tuple[Node, Block]] = {}
         self.reached: dict[Node, set[int]] = {}  # the outputs that have a gradient whenever their node is reversed
@@ -66,6 +68,7 @@ class Forward:
         self._has_hooks = any(node.op is hook for node in inner)
         for block in top:
             self._survey(block)
+        self._small_parts = small_parts(top, copied)
 
     def _survey(self, block: Block) -> None:
         if block in self.owner and not self._has_hooks:
@@ -161,6 +164,8 @@ class Forward:
         """The least to push to have `value` backwards. A tie goes to its sources, which others may share."""
         if outer_size(value, self.home, self.owner):
             return set()
+        if value in self._small_parts:
+            return {value}
         if place := self.place(value):
             return self._share(place, value) | self._sources(key_operands(place.access), depth)
         node = value.producer

@@ -13,8 +13,10 @@ from ..ops.conversion import cast
 from ..ops.draws import draw
 from ..ops.effects import host
 from ..ops.shapes import size
+from ..ops.stores import first_writes, load, refuse_self_overlap
 from . import Executable
 from .interpreter import call_kernel, run_block, run_kernel
+from .snapshots import with_snapshots
 
 # These read no element, and so take an array wherever it is.
 _BLIND = {size, lists.list_length, lists.list_has, lists.list_get, lists.list_put, lists.list_drop, lists.list_sizes}
@@ -22,10 +24,15 @@ _BLIND = {size, lists.list_length, lists.list_has, lists.list_get, lists.list_pu
 
 def compile_for_devices(program: Program, outputs: Sequence[Descriptor]) -> Executable:
     """`outputs` are the descriptors from before `passes.optimize`, which does not keep track of devices."""
+    program = with_snapshots(program)
+    donated = first_writes(program.body)
+    given_back = {program.inputs[k] for k in donated}
 
     def run(*inputs: Any) -> tuple[Any, ...]:
+        refuse_self_overlap(inputs, donated)
         arguments = [_of_kind(x, value.type) for x, value in zip(inputs, program.inputs, strict=True)]
-        return tuple(map(_owned, run_block(program.body, arguments, {}, _run_node), outputs))
+        results = zip(run_block(program.body, arguments, {}, _run_node), program.outputs, outputs, strict=True)
+        return tuple(data if value in given_back else _owned(data, type) for data, value, type in results)
 
     nodes = [(node, device) for node in program.body.walk() if (device := _device_of(node))]
     places = " and ".join(dict.fromkeys(repr(device.name) for _, device in nodes)) or "the CPU"
@@ -35,7 +42,7 @@ def compile_for_devices(program: Program, outputs: Sequence[Descriptor]) -> Exec
 
 def _device_of(node: Node) -> Device | None:
     """Where it computes. Python numbers are the CPU's business, and so are host calls and random draws."""
-    if node.blocks or node.op in _BLIND or node.op in (host, draw):
+    if node.blocks or node.op in _BLIND or node.op in (host, draw, load):
         return None
     return next((value.type.device for value in node.outputs if value.type.kind is not Kind.WEAK), None)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -51,7 +50,7 @@ class Compiled:
     def _can_donate(self, position: int, output: int) -> bool:
         old, new = self.program.inputs[position].type, self.program.outputs[output].type
         is_alike = old.kind is Kind.ARRAY and (old.kind, old.dtype, old.ndim) == (new.kind, new.dtype, new.ndim)
-        return is_alike and not self.uses_devices
+        return is_alike and old.device is None
 
     @property
     def executable(self) -> Executable:
@@ -61,11 +60,12 @@ class Compiled:
         return self._executable
 
     def _compile(self) -> Executable:
+        program = optimize(donate(self.program, self.donated))
         if self.uses_devices:
-            return compile_for_devices(optimize(self.program), [value.type for value in self.program.outputs])
-        return compile_program(optimize(donate(self.program, self.donated)), self.backend)
+            return compile_for_devices(program, [value.type for value in self.program.outputs])
+        return compile_program(program, self.backend)
 
-    @functools.cached_property
+    @property
     def uses_devices(self) -> bool:
         """Then `backend` plays no part."""
         return uses_devices(self.program)

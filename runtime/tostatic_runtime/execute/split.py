@@ -53,7 +53,8 @@ def split(program: Program, needs_gradient: Sequence[bool], written: Collection[
     against = [value for value, needed in zip(body.args, needs_gradient, strict=True) if needed]
     cuts = insert_cuts(body, active_values(body.nodes, against))
     copies = {cut.inputs[0]: cut.output for cut in cuts}
-    forward, active = Forward([body]), active_values(body.nodes, against)
+    unwatched = {value for k, value in enumerate(body.args) if k in written or not value.type.tracking}
+    forward, active = Forward([body], unwatched.difference(against)), active_values(body.nodes, against)
     outputs, is_cut = list(body.yields), set(cuts).__contains__
     seeds = [k for k, value in enumerate(outputs) if value in active]
     groups = _independent_groups(body, [outputs[k] for k in seeds], active)

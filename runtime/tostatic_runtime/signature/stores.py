@@ -30,7 +30,8 @@ class Store(NamedTuple):
 def overwrite(target: Any, new: Any) -> None:
     """Give an array or a Tensor new elements, as under `no_grad`."""
     if not isinstance(target, Tensor):
-        np.copyto(target, np.asarray(new))
+        is_plain = isinstance(new, Tensor) and new.stop_gradient and not new._device
+        np.copyto(target, new._data if is_plain else np.asarray(new))  # free, if the program wrote in place
     elif isinstance(new, Tensor) == bool(target._device):
         hand_over(target, new)
     else:  # a loaded program, on another device than it was saved on

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 
 from ...ir import IF, WHILE, Block, Kind, Node, Value
 from ...ops.stores import STORES, references
+from .borrowing import strided_joins
 
 _WRITES = ("update", "scatter")
 _WHOLE_VIEWS = ("reshape", "transpose", "contiguous", "cast")
@@ -19,9 +21,10 @@ class Analysis:
     `patches`: those that go into the parts of a `patched`, which can read a formula at several places in one pass.
     `unordered`: the sums that a gradient's loop keeps in scalars, whose terms may be added in any order.
     `stored_to`: the donated inputs that each block stores to.
+    `strided`: the views of arguments that may not be dense.
     """
 
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, strided_inputs: Collection[Value] = ()) -> None:
         self.free: dict[Block, list[Value]] = {}
         self.written: set[Value] = set()
         self.in_memory: dict[Value, str] = {}
@@ -31,6 +34,7 @@ class Analysis:
         self.stored_to: dict[Block, dict[Value, None]] = {}
         self._uses: Counter[Value] = Counter()
         self._visit(body, "it is a result")
+        self.strided = strided_joins(body, strided_inputs, self.written | self.references.keys())
 
     def reads(self, node: Node) -> list[Value]:
         if node.op.name == "size":

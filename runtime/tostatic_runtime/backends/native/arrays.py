@@ -15,6 +15,8 @@ from .arithmetic import Operation
 from .elements import Element
 from .values import Value
 
+UNKNOWN_SPAN = (sizes.function_of("span"),)  # the shape of the buffer behind a strided argument, which no view fills
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -36,6 +38,9 @@ class Buffer:
 
     def whole(self) -> Array:
         return Array(self.shape, Read(self, 0, dense_strides(self.shape)))
+
+    def strided(self, shape: Shape, strides: Sequence[Dim]) -> Array:
+        return Array(shape, Read(self, 0, tuple(strides))).transposed(range(len(shape)))
 
 
 class Read(NamedTuple):

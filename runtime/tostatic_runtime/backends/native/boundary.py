@@ -15,13 +15,13 @@ import numpy as np
 
 from ... import ir
 from ...errors import located
-from ...ir import Descriptor, Kind, Node, conform, sizes, tracing
+from ...ir import Descriptor, Kind, Node, conform, tracing
 from ...ir.descriptor import WEAK_DTYPES
 from ...ops.stores import STORES
 from ..interpreter import is_foreseen, run_kernel
 from . import heap as memory
 from . import runtime, slots
-from .arrays import Array, Buffer, Read
+from .arrays import UNKNOWN_SPAN, Array, Buffer
 from .elements import Complex, load, part_type, store, typed
 from .frame import Frame, Held
 from .heap import WORDS, words
@@ -73,9 +73,9 @@ def _strided(frame: Frame, item: Value, type: Descriptor, layout: Layout) -> Arr
             return stride(entry.axis) * shape[entry.axis]
         return frame.extents.name(found[axis] // type.dtype.itemsize) if entry is None else entry
 
-    # Nothing is known of the memory round its elements, so no view may be taken to fill it.
-    buffer = borrowed(frame, item, type.dtype, (sizes.function_of("span"),)).buffer
-    return Array(shape, Read(buffer, 0, tuple(0 if dim == 1 else stride(k) for k, dim in enumerate(shape))))
+    return borrowed(frame, item, type.dtype, UNKNOWN_SPAN).buffer.strided(
+        shape, [stride(axis) for axis in range(type.ndim)]
+    )
 
 
 def _accepted(frame: Frame, item: Value, type: Descriptor) -> Value:

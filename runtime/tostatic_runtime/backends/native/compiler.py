@@ -93,7 +93,7 @@ def _descriptors(block: Block) -> Iterator[Descriptor]:
 def _write_program(fn: Function, body: Block, layouts: Mapping[int, Layout], *parameters: Value) -> Unit:
     heap, constants, arguments, count = parameters
     prepare(body)
-    analysis = Analysis(body)
+    analysis = Analysis(body, [body.args[k] for k in layouts])
     frame = Frame(Unit(fn, heap, constants, Extents(fn), fn.stack(I64, Unit.SCRATCH_WORDS), analysis.references))
     if any(node.op.name == "matmul" for node in body.walk()):
         with fn.when(workspace.find(fn).eq(0), unlikely=True):

@@ -60,6 +60,9 @@ class BlockWriter:
     def _free_values(self, node: Node) -> list[ir.Value]:
         return [*dict.fromkeys(value for block in node.blocks for value in self.analysis.free[block])]
 
+    def _carry(self, frame: Frame, value: ir.Value, *, is_written: bool = False) -> Carry:
+        return Carry(frame, value.type, is_written=is_written, is_strided=value in self.analysis.strided)
+
     def _preserve_readers(self, frame: Frame, node: Node) -> None:
         """A store in a block sees only that block's values, and not that the next trip needs them again."""
         for value in self.analysis.stores_of(node):
@@ -77,6 +80,8 @@ class BlockWriter:
         condition, free = frame.register(node.inputs[0]), self._free_values(node)
         if condition.known and not node.blocks[0].nodes:  # as when a gradient's sizes turn out to be equal
             return [frame.values[value] for value in node.blocks[0].yields]
+        if condition.known is not None and not node.outputs:  # as when a store asks whether a reshape is a view
+            return self._arm_taken(frame, node, node.blocks[not condition.known])
         _settle(frame, free)
         self._preserve_readers(frame, node)
         for value in free:
@@ -84,7 +89,7 @@ class BlockWriter:
                 frame.evict(value)
         frame.flush()
         given = frame.give_up_dying()
-        carries = [Carry(frame, value.type) for value in node.outputs]
+        carries = [self._carry(frame, value) for value in node.outputs]
         with frame.fn.if_else(condition) as otherwise:
             for block in node.blocks:
                 with self._inner_frame(frame, block) as inner:
@@ -96,9 +101,17 @@ class BlockWriter:
                     otherwise()
         return _outputs(frame, node, carries)
 
+    def _arm_taken(self, frame: Frame, branch: Node, arm: Block) -> list[Held]:
+        self._preserve_readers(frame, branch)
+        frame.flush()
+        with self._inner_frame(frame, arm) as inner:
+            self.write(inner, arm)
+            inner.flush()
+        return []
+
     def _loop(self, frame: Frame, node: Node) -> list[Held]:
         (body,), (limit, go, *starts), free = node.blocks, node.inputs, self._free_values(node)
-        carries = [Carry(frame, arg.type, is_written=arg in self.analysis.written) for arg in body.args[1:]]
+        carries = [self._carry(frame, arg, is_written=arg in self.analysis.written) for arg in body.args[1:]]
         trips = frame.dim(limit)
         count = frame.fn.select(frame.register(go), frame.extents.value(trips), 0) if not go.constant else None
         dying, frame.dying = frame.dying, {value: None for value in frame.dying if value not in free}

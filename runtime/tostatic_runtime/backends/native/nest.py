@@ -82,7 +82,8 @@ def _read(read: Read, place: Place, lanes: Lanes, shift: Value | None = None) ->
     at, stride = place
     moves = lanes.width > 1 and not (isinstance(stride, int) and stride == 0)
     if read.buffer is None:
-        return at + lane_numbers(at.fn, lanes.width) * stride if moves else at
+        position = at + lane_numbers(at.fn, lanes.width) * stride if moves else at
+        return position if shift is None else position + shift
     if shift is not None:
         apart = lane_numbers(at.fn, lanes.width) * stride if moves and shift.type.lanes > 1 else 0
         at = step(at, read, shift + apart)

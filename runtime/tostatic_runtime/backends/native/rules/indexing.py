@@ -144,7 +144,9 @@ def _indexed(frame: Frame, array: Array, indices: Sequence[ir.Value], shape: Sha
 def _gather(frame: Frame, node: Node) -> Held:
     x, *indices = node.inputs
     shape = _checked_indices(frame, node, indices)
-    return _indexed(frame, frame.stored(x, "it is read in any order"), indices, shape)
+    array = frame.array(x)
+    is_linear = isinstance(array.term, Read) and array.term.shift is None  # in memory, or an `iota`
+    return _indexed(frame, array if is_linear else frame.stored(x, "it is read in any order"), indices, shape)
 
 
 @rule("scatter", when=can_write)

@@ -1,0 +1,57 @@
+"""Chooses between keeping all of an input for the backward pass and pushing the parts of it that are read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+from ..ir import IF, MAX_INT, WHILE, Block, Dim, Value, sizes
+from ..ops.indexing import index, scatter, update
+from ..ops.shapes import reshape, transpose
+
+_FEW_ELEMENTS = 2**17  # quick to copy
+_LONG_AXIS = 2**10  # stands for one whose length is known only at run time
+
+
+def small_parts(top: Sequence[Block], inputs: Collection[Value]) -> set[Value]:
+    """The reads that are likely to add up to little of one of the `inputs`, or of what writes have made of it."""
+    wholes, found = {value: value for value in inputs}, set()
+
+    def visit(block: Block, limits: list[Dim | None]) -> None:
+        for node in block.nodes:
+            if node.op is WHILE:
+                for start, *later in zip(node.inputs[2:], node.blocks[0].args[1:], node.outputs, strict=True):
+                    wholes.update(dict.fromkeys(later, wholes[start]) if start in wholes else {})
+            for inner in node.blocks:
+                visit(inner, [*limits, node.inputs[0].type.known] if node.op is WHILE else limits)
+            if node.op is IF:
+                for output, *ends in zip(node.outputs, *(arm.yields for arm in node.blocks), strict=True):
+                    wholes.update({output: wholes[ends[0]]} if all(end in wholes for end in ends) else {})
+            elif node.op in (index, transpose, reshape, update, scatter) and node.inputs[0] in wholes:
+                wholes[node.output] = whole = wholes[node.inputs[0]]
+                found.update([node.output] if node.op is index and _is_little(node.output, limits, whole) else [])
+
+    for block in top if inputs else ():
+        visit(block, [])
+    return found
+
+
+def _is_little(part: Value, limits: Sequence[Dim | None], whole: Value) -> bool:
+    """`limits` are those of the loops round the read."""
+    swept = {atom for dim in whole.type.shape for atom in _atoms(dim)}
+    if len(limits) > 1 or any(swept.intersection(_atoms(limit)) for limit in limits):
+        return False
+    trips = math.prod(limit for limit in limits if isinstance(limit, int) and limit < MAX_INT)
+    is_large = not sizes.is_static(whole.type.shape) or _elements(whole) > _FEW_ELEMENTS
+    return is_large and 2 * trips * _elements(part) < _elements(whole)
+
+
+def _atoms(dim: Dim | None) -> Iterator[sizes.Atom]:
+    for atom in (atom for atoms, _ in sizes.terms_of(dim or 0) for atom in atoms):
+        yield atom
+        for operand in atom.operands:
+            yield from _atoms(operand)
+
+
+def _elements(value: Value) -> int:
+    return math.prod(dim if isinstance(dim, int) else _LONG_AXIS for dim in value.type.shape)
