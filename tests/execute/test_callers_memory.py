@@ -106,6 +106,20 @@ def stencil(a, i):
         a[0, 0] = 1000
 
 
+def stencil_and_source(a, i):
+    for j in range(9):
+        if j == i:
+            break
+        a[j, 0] = 1000
+        a[1:-1, 1:] = a[1:-1, :-1] + 1000
+
+
+def many_sweeps(a, i):
+    for _ in range(40):
+        for j in range(4):
+            a[j, 1:] += i
+
+
 def loop_of_no_trips(a, i):
     for _ in range(i - 5):
         a += 1
@@ -129,7 +143,7 @@ def one_of_two(a, i):
 
 WRITERS = [
     *(row, strided_column, chained, transposed, masks, masked_calls, fancy, unbuffered, flat, out_argument),
-    *(branches, loops, stencil, loop_of_no_trips, old_values, one_of_two),
+    *(branches, loops, stencil, stencil_and_source, many_sweeps, loop_of_no_trips, old_values, one_of_two),
 ]
 
 
@@ -200,6 +214,20 @@ def test_a_loaded_program_stores_only_what_is_written(writer, backend, monkeypat
         return ts.load(tmp_path / "f.tsp", backend=backend)
 
     assert_stores_only_its_own(writer, saved, lambda: np.asfortranarray(start()), monkeypatch)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, float, complex])
+def test_a_loop_on_a_copy_stores_a_change_of_sign_and_spares_a_nan(dtype, backend, monkeypatch):
+    @ts.to_static(backend=backend)
+    def negate(a, n):
+        for _ in range(n):
+            a[1:] = -a[1:]
+            print()
+
+    array = np.array([np.nan, 0, 0, 1, 2], dtype)
+    monkeypatch.setattr("sys.stdout", Intruder(array, 0))
+    negate(array, np.int64(3))
+    assert array[0] == INTRUDER and np.signbit(array.real).all()
 
 
 def test_threads_fill_their_own_columns(backend):

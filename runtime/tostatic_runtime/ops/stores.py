@@ -1,7 +1,7 @@
 """Ops on the caller's memory. `passes.donate` puts them in a program that is about to run; no other program has them.
 
-A *reference* is a donated input, or a view of one. It stands for memory rather than for a value: only `load` reads
-through it, and only the stores write. All are effects, so no pass moves, shares or drops one.
+A *reference* is a donated input, or a view of one. It stands for memory rather than for a value: only `load` and
+`snapshot` read through it, and only the stores write. All are effects, so no pass moves, shares or drops one.
 """
 
 from __future__ import annotations
@@ -19,6 +19,9 @@ from .shapes import broadcasts_statically, value_error_unless
 
 # What a reference holds now. It is a value like any other: a back end copies what is needed of it after a store.
 load = InternalOp("load", lambda x: x, lambda x: x, effect=True)
+
+# The same as a copy, which no other thread can change.
+snapshot = InternalOp("snapshot", lambda x: np.array(x, order="C"), lambda x: x, effect=True)
 
 # Whether a reference lies in C order, so that any reshape of it is a view.
 is_contiguous = InternalOp("is_contiguous", lambda x: x.flags.c_contiguous, lambda x: weak(BOOL))

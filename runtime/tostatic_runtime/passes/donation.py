@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import IF, WHILE, Block, Node, Program, Shape, Value, rename
+from ..ir import IF, WHILE, Block, Node, Program, Value, rename
 from ..ops.conversion import detach, overwrite, part_of, track, with_part
 from ..ops.elementwise import where
-from ..ops.indexing import ALL, Key, gather, index, key_operands, nonzero, update
+from ..ops.indexing import ALL, gather, index, key_operands, nonzero, update
 from ..ops.replacing import staged_for
 from ..ops.shapes import broadcast, iota, reshape
-from ..ops.stores import is_contiguous, load, store, store_at, store_where
+from ..ops.stores import is_contiguous, load, snapshot, store, store_at, store_where
 from ..ops.symbolic import Staging, Symbolic
 from .assignments import Assignment, find_assignment
 
@@ -67,6 +67,7 @@ class _Donor:
         self.home: dict[Value, Block] = {}
         self.uses: Counter[Value] = Counter()
         self.before: dict[Block, list[Node]] = defaultdict(list)  # the nodes to go at the start of each block
+        self.ahead: dict[Node, list[Node]] = defaultdict(list)
         self.after: dict[Node, list[Node]] = defaultdict(list)
         self.dropped: set[Node] = set()
         self._find_versions(body)
@@ -74,8 +75,9 @@ class _Donor:
     def apply(self, block: Block) -> None:
         for inner in (inner for node in block.nodes for inner in node.blocks):
             self.apply(inner)
-        edited = (new for node in block.nodes for new in [node] * (node not in self.dropped) + self.after[node])
-        block.nodes = [*self.before[block], *edited]
+        nodes, block.nodes = block.nodes, self.before[block]
+        for node in nodes:
+            block.nodes += [*self.ahead[node], *[node] * (node not in self.dropped), *self.after[node]]
 
     # Finding versions
 
@@ -153,31 +155,38 @@ class _Donor:
 
     def _store_in_loop(self, memory: Value, loop: Node, version: Value) -> None:
         (body,), position = loop.blocks, loop.outputs.index(version)
-        carry, last = body.args[position + 1], body.yields[position + 1]
-        if keys := self._swept_parts(body, carry, last):
-            with self._staged_after(loop) as staging:
-                limit, go = map(Symbolic, loop.inputs[:2])
-                arms = (lambda: _store_parts(memory, version, keys)), list
-                staging.branch(staging.lift(np.logical_and(limit > 0, go)), *arms)
-        else:
-            self.store_versions(memory, body, carry, last)
-            self.before[body].append(_loading(memory, _swapped(body.args, position + 1)[0]))
-            self.after[loop].append(_loading(memory, _swapped(loop.outputs, position)[0]))
+        if self._is_mostly_new(version):
+            return self._store_changes(memory, loop, version)
+        self.store_versions(memory, body, body.args[position + 1], body.yields[position + 1])
+        self.before[body].append(_loading(memory, _swapped(body.args, position + 1)[0]))
+        self.after[loop].append(_loading(memory, _swapped(loop.outputs, position)[0]))
 
-    def _swept_parts(self, body: Block, carry: Value, last: Value) -> list[Key]:
-        """The keys of a loop whose every trip writes the same parts, which are most of the array.
+    def _rewrites_most(self, block: Block, first: Value | None, last: Value) -> bool:
+        """Whether a block may compute most of the array anew. A reset, such as `if full: a[:] = 0`, does not count."""
+        start, *versions = self._versions(block, last)
+        if start is not first:
+            found = self._assignment_to_alias(block, last)
+            return _replaces_most(found) if found else True
+        return any(map(self._is_mostly_new, versions))
 
-        It runs on a copy, and is stored once. A stencil can then swap two buffers instead of copying on each trip.
-        """
-        start, *versions = self._versions(body, last)
-        if start is not carry:
-            return [(ALL,) * carry.type.ndim]
-        keys = []
-        for found in map(self.assignments.get, versions):
-            if found is None or (found.write and (found.views or not _has_fixed_key(found.write))):
-                return []
-            keys += [found.write.attrs["key"]] if found.write else []
-        return [*dict.fromkeys(keys)] if any(_is_most(key, carry.type.shape) for key in keys) else []
+    def _is_mostly_new(self, version: Value) -> bool:
+        node = version.producer
+        if node is None or not node.blocks:
+            return _replaces_most(self.assignments[version])
+        k = node.outputs.index(version)
+        if node.op is IF:
+            return any(self._rewrites_most(arm, self.previous[version], arm.yields[k]) for arm in node.blocks)
+        (body,) = node.blocks
+        return self._rewrites_most(body, body.args[k + 1], body.yields[k + 1])
+
+    def _store_changes(self, memory: Value, loop: Node, version: Value) -> None:
+        """Run a loop on a copy. A stencil can then swap two buffers, where in place it would copy on each trip."""
+        with staged_for(loop) as staging:
+            old = snapshot(memory)
+        self.ahead[loop] += staging.block.nodes
+        loop.inputs[2 + loop.outputs.index(version)] = old.value
+        with self._staged_after(loop):
+            store_where(memory, version, _differs(Symbolic(version), old))
 
     def _store_whole(self, memory: Value, block: Block, last: Value) -> None:
         """As soon as nothing can fail any more, so that the store may fuse with what computes the value."""
@@ -210,21 +219,24 @@ def _may_fail(node: Node) -> bool:
     return bool(node.op.effect or node.errors)
 
 
-def _has_fixed_key(write: Node) -> bool:
-    return write.op is update and not key_operands(write)
-
-
-def _is_most(key: Key, shape: Shape) -> bool:
-    lengths = [dim if isinstance(dim, int) else _LONG_AXIS for dim in shape]
-    entries = zip((entry for entry in key if entry is not None), lengths, strict=True)
+def _replaces_most(assignment: Assignment) -> bool:
+    write = assignment.write
+    if write is None or write.op is not update or assignment.views or key_operands(write):
+        return False
+    lengths = [dim if isinstance(dim, int) else _LONG_AXIS for dim in write.output.type.shape]
+    entries = zip((entry for entry in write.attrs["key"] if entry is not None), lengths, strict=True)
     taken = [len(range(n)[slice(*entry)]) if type(entry) is tuple else 1 for entry, n in entries]
-    return 2 * math.prod(taken) > math.prod(lengths)
+    return bool(write.inputs[1].type.shape) and 2 * math.prod(taken) > math.prod(lengths)
 
 
-def _store_parts(memory: Value, array: Value, keys: Sequence[Key]) -> list[Value]:
-    for key in keys:
-        store(memory, index(array, key=key), key=key)
-    return []
+def _differs(new: Symbolic, old: Symbolic) -> Any:
+    """A NaN that has stayed one does not, and a zero that has changed its sign does."""
+    if new.dtype.kind == "c":
+        real, imag = (_differs(*(part_of(x, imaginary=half) for x in (new, old))) for half in (False, True))
+        return real | imag
+    if new.dtype.kind != "f":
+        return new != old
+    return ((new != old) & ((new == new) | (old == old))) | (np.signbit(new) != np.signbit(old))
 
 
 def _assign(staging: Staging, memory: Symbolic, assignment: Assignment) -> None:

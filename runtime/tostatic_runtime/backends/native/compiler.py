@@ -25,6 +25,7 @@ from .prepare import prepare
 from .values import I64, PTR, Value
 
 _READING_NO_ELEMENTS = ("index", "size", "transpose", "reshape", "list_length", "list_has", "load", "is_contiguous")
+_WRITING_PARTS = ("update", "store", "store_at", "list_put", "list_drop")
 
 
 def compile_native(program: Program) -> Executable:
@@ -81,7 +82,7 @@ def _is_bulk(node: Node) -> bool:
     """Whether it works on whole arrays, rather than finding or changing one element."""
     if node.blocks or node.op.name in _READING_NO_ELEMENTS:
         return False
-    operands = node.inputs[1:] if node.op.name in ("update", "store", "list_put", "list_drop") else node.inputs
+    operands = node.inputs[1:] if node.op.name in _WRITING_PARTS else node.inputs
     return any(value.type.shape for value in operands)
 
 

@@ -12,6 +12,7 @@ from ...ir import WHILE, Descriptor, Kind, Program, tracing
 from ...locking import compiler_lock
 from ...ops.stores import first_writes, overlaps_itself
 from ..interpreter import interpret
+from .sweeps import swept_inputs
 
 _MOST_VARIANTS = 6  # One more takes any strides.
 _COPIED_BYTES = 2**14  # To copy this much takes microseconds, and saves compiling a variant.
@@ -62,6 +63,10 @@ class Variants:
         self.runs: dict[Layouts, Run] = {(): dense}
 
     @functools.cached_property
+    def swept(self) -> set[int]:
+        return swept_inputs(self.program)
+
+    @functools.cached_property
     def interpreted(self) -> Run:
         return interpret(self.program)
 
@@ -77,6 +82,8 @@ class Variants:
                 continue
             if array.nbytes <= _COPIED_BYTES and not is_donated:
                 inputs[k] = array.copy()
+            elif k in self.swept:
+                return self._on_a_copy(inputs, k)
             elif (layout := layout_of(array.shape, array.strides, array.itemsize)) is not None:
                 layouts.append((k, layout))
             else:
@@ -101,6 +108,6 @@ class Variants:
         before, inputs[position] = copy.copy() if position in self.donated else None, copy
         results = self(*inputs)
         if before is not None:
-            bits = f"V{array.itemsize}"
+            bits = f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}"
             np.copyto(array, copy, where=copy.view(bits) != before.view(bits))
         return tuple(array if result is copy else result for result in results)

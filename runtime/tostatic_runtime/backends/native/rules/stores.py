@@ -18,6 +18,13 @@ def _load(frame: Frame, node: Node) -> Held:
     return frame.array(node.inputs[0])
 
 
+@rule("snapshot")
+def _snapshot(frame: Frame, node: Node) -> Held:
+    copy = frame.copy(frame.array(node.inputs[0]), "a loop works on a copy, and stores what has changed")
+    frame.flush()  # or what reads the copy could be fused with it
+    return copy
+
+
 @rule("is_contiguous")
 def _is_contiguous(frame: Frame, node: Node) -> Held:
     return frame.fn.value(frame.array(node.inputs[0]).is_dense)
