@@ -40,7 +40,7 @@ _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer")
 _DISTRIBUTION_METHODS = re.compile("(log)?(pdf|pmf|cdf|sf)|ppf|isf|entropy|mean|var|std|interval")
 _KEEPS_STATE = re.compile(
     r"(load|save|set_|seterr|setbuf|open).*|genfromtxt|from(file|regex|pyfunc)|memmap|rvs|datetime64|printoptions"
-    r"|vectorize|nditer"
+    r"|vectorize|nditer|tofile|dumps?|get_(printoptions|workers)|geterr.*|getbufsize"
 )
 _STATEFUL_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "numpy.random", "numpy.testing", "numpy.ma")
 
@@ -56,7 +56,9 @@ def reaches_outside(fn: Any) -> bool:
 
 
 def _may_draw(fn: Any) -> bool:
-    return inspect.isfunction(fn) and not {"rng", "random_state", "seed"}.isdisjoint(inspect.signature(fn).parameters)
+    return inspect.isfunction(getattr(fn, "__func__", fn)) and not {"rng", "random_state", "seed"}.isdisjoint(
+        inspect.signature(fn).parameters
+    )
 
 
 def _is_pure(module: str, name: str, fn: Any) -> bool:

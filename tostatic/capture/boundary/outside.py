@@ -7,39 +7,42 @@ attribute gets a slot; what changed in these is written back after each call.
 from __future__ import annotations
 
 import collections
-import enum
 import functools
 import inspect
 import re
+import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from types import CellType, MethodType
+from types import BuiltinMethodType, CellType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.devices import device_holding, is_device_object
+from tostatic_runtime.devices import device_holding
 from tostatic_runtime.distributed.shards import NOT_CONVERTED
 from tostatic_runtime.distributed.tensor import DistributedTensor
-from tostatic_runtime.eager import CustomOp, Tensor, grad_enabled
+from tostatic_runtime.eager import Tensor, grad_enabled
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
 
 from ...spec import InputSpec
 from ..state.arrays import Traced
-from ..state.forms import PLAIN_CONTAINERS, container_parts
+from ..state.forms import PLAIN_CONTAINERS
 from ..state.journal import Variable
 from ..state.trace import Trace
-from ..state.values import BEFORE_TRACING, MISSING, Conflict, has_own_equality, identity, is_primitive
+from ..state.values import BEFORE_TRACING, MISSING, Conflict, identity
 from .guards import Guards, Unread
 from .hints import Hints
 from .inputs import Inputs
+from .roles import Role, exact_value, is_library, role_of
 from .shadows import Shadows
 
-_VALUE_MODULES = {"pathlib", "pathlib._local", "fractions", "decimal", "datetime", "re"}
-_SAME_BITS = tests.Test("same_bits", "{identity}({0}) == {expected}", tests.InFile.IMPLIED, {"identity": identity})
+_SAME_VALUE = tests.Test(
+    "same_value", "{0} is {expected}[0] or {exact}({0}) == {expected}[1]", tests.InFile.IMPLIED, {"exact": exact_value}
+)
+_LACKS = tests.Test("lacks", "{0}.isdisjoint({expected})")
 _STILL_IS = tests.Test("still_is", "{0} is {expected}()")
 
 
@@ -64,17 +67,23 @@ class Outside:
         self.seen_by_host: set[str] = set()  # labels
         self.optional: set[Any] = set()  # choices that may be taken back: loops to stage, views to merge
         self.layout_matters = self.identity_matters = False
+        self.reads_state = False  # whether it has read more than code and what never changes
         self.converted: dict[int, Any] = {}
         self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one
         self._seen: dict[int, tuple[Path, Any, Any]] = {}  # by the id of the real object: its path, it, its stand-in
         self._paths: dict[int, Path] = {}  # by the id of a stand-in
-        self._pinned: set[int] = set()
+        self._pinned: dict[int, type] = {}  # by id: the types of the objects whose identity is guarded
+        self._namespaces: dict[int, Path] = {}  # by the id of a class or a module
+        self._absent: dict[type, set[str]] = {}
 
     def is_pinned(self, site: Any) -> bool:
         return site in self.hints.pinned
 
     def path_of(self, value: Any) -> Path | None:
         return self._paths.get(id(value))
+
+    def real_object(self, stand_in: Any) -> Any:
+        return next(real for _, real, each in self._seen.values() if each is stand_in)
 
     def holds(self, value: Any) -> bool:
         return isinstance(value, Unread) or id(value) in self._paths
@@ -128,33 +137,61 @@ class Outside:
 
     def adopt(self, path: Path, real: Any) -> Any:
         """What converted code holds in the place of `real`."""
-        if is_primitive(real) or _is_value(real):
+        if isinstance(real, Traced) or (id(real) in self.trace.storages and id(real) not in self._seen):
+            return real  # made while tracing, and put here by code that was not converted
+        role = role_of(real)
+        self.reads_state |= role not in (Role.SINGLETON, Role.ROUTINE)
+        if role is Role.VALUE and is_library(type(real).__module__):
             return self._adopt_value(path, real)
         if id(real) in self._seen:
             first, _, stand_in = self._seen[id(real)]
             self.guard_same(path, first)
             return stand_in
-        if isinstance(real, Traced) or id(real) in self.trace.storages:
-            return real  # made while tracing, and put here by code that was not converted
-        if isinstance(real, Tensor | np.ndarray) or device_holding(real):
+        if role is Role.INPUT:
             return self.note(path, real, self._adopt_array(path, real))
-        if _is_singleton(real):
-            self._guard_is(path, real)
+        if role is Role.SINGLETON:
+            self.guard_is(path, real)
             return self.note(path, real, real)
         self.guard_type(path)
-        if isinstance(real, MethodType):
-            self.note(path, real, real)
-            return MethodType(self.part(real, "__func__"), self.part(real, "__self__"))
-        if inspect.isbuiltin(real):
-            name = self.guards.attribute(path, "__name__")
-            self.guards.require(tests.EQUALS, name, expected=real.__name__, says=f"{path.label} is as it was")
-            self.note(path, real, real)
-            return getattr(self.part(real, "__self__"), real.__name__)
-        if parts := container_parts(real):
-            return self.shadows.adopt_container(path, real, *parts)
-        if isinstance(real, dict | list):
-            return self.shadows.adopt_subclass(path, real)
-        return self.note(path, real, real)
+        if role is Role.VALUE:  # of the user's subclass, so it may have attributes too
+            self._adopt_value(path, real)
+        elif role is Role.CONTAINER:
+            return self.shadows.adopt(path, real)
+        elif isinstance(real, set | frozenset | collections.deque):
+            cause = f"`{path.label}` is a {path.type.__name__}, whose items cannot be guarded."
+            return Conflict(UnsupportedError, cause, "use a plain set or deque.", self.trace.where())
+        self.note(path, real, real)
+        return self._rebound(path, real) if role is Role.ROUTINE else real
+
+    def _rebound(self, path: Path, routine: Any) -> Any:
+        """A method, bound to the stand-in for its instance."""
+        if isinstance(routine, MethodType):
+            return MethodType(self.part(routine, "__func__"), self.part(routine, "__self__"))
+        if not isinstance(routine, BuiltinMethodType | MethodWrapperType):
+            return routine
+        name, says = self.guards.attribute(path, "__name__"), f"{path.label} is as it was"
+        self.guards.require(tests.EQUALS, name, expected=routine.__name__, says=says)
+        return getattr(self.part(routine, "__self__"), routine.__name__)
+
+    def namespace_of(self, owner: Any) -> Path:
+        """The path of `vars(owner)`. That of a class or a module is the same on each call."""
+        if not (inspect.isclass(owner) or inspect.ismodule(owner)):
+            return self.guards.attribute(self.root(owner), "__dict__")
+        if id(owner) not in self._namespaces:
+            self._namespaces[id(owner)] = self.guards.follow("object", vars(owner), label=owner.__name__)
+        return self._namespaces[id(owner)]
+
+    def guard_absent(self, cls: type, name: str) -> None:
+        """One guard for each class holds all the names that it must lack."""
+        if cls not in self._absent:
+            keys = self.guards.follow("object", vars(cls).keys(), label=cls.__name__)
+            says = f"{cls.__name__} has gained no attribute"
+            self.guards.require(_LACKS, keys, expected=self._absent.setdefault(cls, set()), says=says)
+        self._absent[cls].add(name)
+
+    def guard_decimal_context(self) -> None:
+        found = self.guards.follow("call", _decimal_context, label="the decimal context")
+        self.guards.require(tests.EQUALS, found, expected=_decimal_context(), says="the decimal context is as it was")
 
     def guard_type(self, path: Path) -> None:
         self.guards.require(tests.TYPE, path, expected=path.type, says=f"type({path.label}) is {path.type.__name__}")
@@ -163,25 +200,27 @@ class Outside:
         if path is not first:
             self.guards.require(tests.SAME_OBJECT, path, first, says=f"{path.label} is {first.label}")
 
-    def _guard_is(self, path: Path, real: Any) -> None:
+    def guard_is(self, path: Path, real: Any) -> None:
         shown = "not set" if real is MISSING else getattr(real, "__name__", None) or f"{real!r:.60}"
         self.guards.require(tests.IS, path, expected=real, says=f"{path.label} is {shown}")
 
     def _adopt_value(self, path: Path, real: Any) -> Any:
-        require, says = self.guards.require, f"{path.label} is {real!r:.60}"
         is_number = type(real) in (int, float, complex) or isinstance(real, np.number | np.bool)
         if is_number and (traced := self.inputs.number(path, real, identity(real))) is not None:
             return traced
-        if real is None or real is MISSING or type(real) is bool:
-            self._guard_is(path, real)
-        elif isinstance(real, float | complex | np.generic | range) and not (
-            type(real) is float and real and real == real
-        ):
-            require(_SAME_BITS, path, expected=identity(real), says=says)
-        else:
+        if real is None or type(real) is bool:
+            self.guard_is(path, real)
+            return real
+        require, says = self.guards.require, f"{path.label} is {real!r:.60}"
+        if type(real) in (int, str, bytes) or (type(real) is float and real and real == real):  # `==` is exact
             require(tests.TYPE, path, expected=type(real), says=says)
             require(tests.EQUALS, path, expected=real, says=says)
-        return real
+            return real
+        if type(real).__module__ == "decimal":
+            self.guard_decimal_context()
+        is_record = isinstance(real, np.void)  # which is a view of its array
+        require(_SAME_VALUE, path, expected=(MISSING if is_record else real, exact_value(real)), says=says)
+        return real.copy() if is_record else real
 
     def _adopt_array(self, path: Path, real: Any) -> Any:
         if isinstance(real, DistributedTensor):
@@ -202,9 +241,9 @@ class Outside:
         path = self.path_of(value)
         if path is None or isinstance(value, (Traced, tuple, *PLAIN_CONTAINERS)):
             self.identity_matters |= path is not None
-        elif id(value) not in self._pinned and not _is_singleton(value):
-            self._pinned.add(id(value))
-            held = weakref.ref(value) if hasattr(value, "__weakref__") else functools.partial(lambda x: x, value)
+        elif id(value) not in self._pinned and not role_of(value).is_constant:
+            self._pinned[id(value)] = type(value)
+            held = weakref.ref(value) if type(value).__weakrefoffset__ else functools.partial(lambda x: x, value)
             self.guards.require(_STILL_IS, path, expected=held, says=f"{path.label} is the same object")
 
     def refuse_writes_seen_by_host(self, written: Iterable[str]) -> None:
@@ -217,14 +256,14 @@ class Outside:
                 )
 
     def guard_distinct(self, written: list[Any]) -> None:
-        """Two objects that were traced as different must be, if one of them is written to."""
-        kinds = {type(real) for real in written}
+        """Two objects that were traced as different must be, if one of them is written to or compared."""
+        kinds = {*map(type, written), *self._pinned.values()}
         groups: dict[type, list[Path]] = collections.defaultdict(list)
         tails: list[tuple[Path, Any]] = [(shadow.path, []) for shadow in self.shadows.all.values() if shadow.is_tail]
         for path, real in [*((path, real) for path, real, _ in self._seen.values()), *tails]:
             if (
                 (type(real) in kinds or self.identity_matters)
-                and not _is_singleton(real)
+                and not role_of(real).is_constant
                 and not isinstance(real, tuple)
             ):
                 groups[type(real)].append(path)
@@ -238,20 +277,6 @@ def _name_of(real: Any) -> str:
     return str(real.__name__) if inspect.isroutine(real) or inspect.isclass(real) or inspect.ismodule(real) else "self"
 
 
-def _is_value(real: Any) -> bool:
-    """An immutable object that `==` tells apart."""
-    cls = type(real)
-    return (
-        cls is frozenset
-        or is_device_object(real)
-        or (cls.__module__ in _VALUE_MODULES and isinstance(real, Hashable) and has_own_equality(real))
-    )
-
-
-def _is_singleton(real: Any) -> bool:
-    """An object that is guarded by identity."""
-    if inspect.isbuiltin(real) or type(real).__name__ == "cython_function_or_method":
-        owner = getattr(real, "__self__", None)
-        return owner is None or inspect.ismodule(owner)
-    lasting = (type, enum.Enum, np.ufunc, type(np.sum), property, classmethod, staticmethod, CustomOp)
-    return isinstance(real, lasting) or inspect.ismodule(real) or inspect.ismemberdescriptor(real)
+def _decimal_context() -> tuple[Any, ...]:
+    context = sys.modules["decimal"].getcontext()
+    return context.prec, context.rounding, context.Emin, context.Emax, context.clamp, dict(context.traps)

@@ -7,10 +7,8 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
-
-import numpy as np
 
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.tape import spent
@@ -27,10 +25,12 @@ from ..joining.views import JoinedView
 from ..state.arrays import Buffer, Traced
 from ..state.forms import Form, container_parts, parts_of
 from ..state.journal import Variable
+from ..state.storage import Borrowed
 from ..state.text import Deferred, Text
 from ..state.trace import Trace
-from ..state.values import DEAD, MISSING, Conflict, Either, Opaque
+from ..state.values import Conflict, Either, Opaque
 from .guards import Unread
+from .leaving import constant_or_copy
 
 
 def computed(value: Value) -> Tree:
@@ -95,6 +95,7 @@ class Describer:
             return self.describe(value.adopted) if value.is_adopted else outer(value.path)
         if isinstance(value, Conflict):
             value.fail()
+        self._refuse_borrowed(value)
         if isinstance(value, JoinedView):
             value = value.copy_where_it_exists()
         if isinstance(value, Traced):
@@ -120,6 +121,13 @@ class Describer:
         if parts_of(value):
             return self.contents(value)
         return self._other(value)
+
+    def _refuse_borrowed(self, value: Any) -> None:
+        storage = value.buffer if isinstance(value, Traced) else self.trace.storages.get(id(value))
+        is_scalar = isinstance(value, Traced) and value.kind is not Kind.ARRAY
+        for root in storage.roots if storage and not (is_scalar or self.for_host) else ():
+            if isinstance(root, Borrowed):
+                root.refuse("returned or stored")
 
     def _or_outer(self, array: Traced, own: Tree) -> Tree:
         """On the paths where a joined array is one from outside, that very one."""
@@ -148,26 +156,18 @@ class Describer:
         return Tree("run", None, (item, computed(run.length), *columns))
 
     def _other(self, value: Any) -> Tree:
-        if isinstance(value, np.ndarray):
-            return _call(np.array, constant(value))
         if isinstance(value, Tensor):  # made while tracing, so each call must make its own
             return _call(copy.deepcopy, constant(value))
-        if isinstance(value, MethodType) or (inspect.isbuiltin(value) and self._is_traced_receiver(value.__self__)):
+        is_bound = inspect.isbuiltin(value) or isinstance(value, MethodWrapperType)
+        if isinstance(value, MethodType) or (is_bound and self._is_traced_receiver(value.__self__)):
             if self.for_host:
                 self._refuse_lost_writes(value.__self__)
             return _call(getattr, self.describe(value.__self__), constant(value.__name__))
         if isinstance(value, FunctionType) and is_converted(value.__code__):
             return self._closure(value)
-        if (
-            type(value).__module__.startswith("tostatic.capture")
-            and value is not MISSING
-            and value is not DEAD
-            or id(value) in self.trace.births
-        ):
-            raise UnsupportedError(
-                f"A {type(value).__name__} cannot leave a converted function.", "make it a list or an array."
-            )
-        return constant(value)
+        if type(value) is functools.partial:
+            return _call(_partial, *map(self.describe, (value.func, value.args, dict(value.keywords))))
+        return constant_or_copy(self.trace, value)
 
     def _is_traced_receiver(self, owner: Any) -> bool:
         return id(owner) in self.trace.storages or self.trace.outside.holds(owner) and not inspect.ismodule(owner)
@@ -219,6 +219,10 @@ class Describer:
 
 def _call(function: Callable[..., Any], *parts: Tree) -> Tree:
     return Tree("call", function, parts)
+
+
+def _partial(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    return functools.partial(function, *args, **keywords)
 
 
 def _unstacked(kind: Kind, rows: Any) -> list[Any]:

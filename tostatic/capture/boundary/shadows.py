@@ -10,12 +10,13 @@ from tostatic_runtime.eager import Tensor
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
 
-from ..state.forms import Form
+from ..state.forms import Form, container_parts
 from ..state.journal import Contents
 from ..state.storage import ObjectStorage
 from ..state.trace import Restart
 from ..state.values import BEFORE_TRACING
 from .guards import Unread
+from .roles import exact_value
 
 if TYPE_CHECKING:
     from .outside import Outside
@@ -45,7 +46,20 @@ class Shadows:
         self.all: dict[int, Shadow] = {}  # by the id of the real container
         self._peeked: dict[int, str] = {}  # the labels of those that were only appended to, or looked into for that
 
-    def adopt_container(self, path: Path, real: Any, form: Form, children: Any) -> Any:
+    def adopt(self, path: Path, real: Any) -> Any:
+        if not (parts := container_parts(real)):
+            return self._adopt_subclass(path, real)
+        shadow = self._adopt_container(path, real, *parts)
+        if isinstance(real, tuple) and shadow is not real:
+            self._adopt_attributes(path, real, shadow)
+        return shadow
+
+    def _adopt_attributes(self, path: Path, real: Any, shadow: Any) -> None:
+        if hasattr(real, "__dict__"):
+            attributes = self.outside.read("call", vars, path, label=f"vars({path.label})", found=vars(real))
+            object.__setattr__(shadow, "__dict__", attributes)
+
+    def _adopt_container(self, path: Path, real: Any, form: Form, children: Any) -> Any:
         if id(real) in self._peeked:
             self.hints.read_whole.add(self._peeked[id(real)])
             raise Restart
@@ -69,7 +83,7 @@ class Shadows:
         self.all[id(real)] = Shadow(path, shadow, contents.get())
         return shadow
 
-    def adopt_subclass(self, path: Path, real: Any) -> Any:
+    def _adopt_subclass(self, path: Path, real: Any) -> Any:
         """Of dict or list, such as a configuration whose keys are attributes."""
         base: Any = dict if isinstance(real, dict) else list
         shadow = self.outside.note(path, real, base.__new__(type(real)))
@@ -78,9 +92,7 @@ class Shadows:
         contents = Contents(shadow, BEFORE_TRACING)
         contents.set(Contents(plain, BEFORE_TRACING).get())
         self.all[id(real)] = Shadow(path, shadow, contents.get())
-        if hasattr(real, "__dict__"):
-            attributes = self.outside.read("call", vars, path, label=f"vars({path.label})", found=vars(real))
-            object.__setattr__(shadow, "__dict__", attributes)
+        self._adopt_attributes(path, real, shadow)
         return shadow
 
     def _adopt_children(self, path: Path, real: Any, form: Form, children: Any) -> tuple[Form, list[Any]]:
@@ -108,7 +120,15 @@ class Shadows:
         self.guards.require(tests.EQUALS, listed, expected=keys, says=says)
         if not all(type(key) is str for key in keys):  # 1 == 1.0 == True
             self.guards.require(_SAME_TEXT, listed, expected=repr(keys), says=says)
+            self._note_objects(listed, keys)
         return keys
+
+    def _note_objects(self, path: Path, keys: tuple[Any, ...]) -> None:
+        """The instances among keys are outer objects too, whose attributes are guarded where they are read."""
+        for k, key in enumerate(keys):
+            if exact_value(key) is None:
+                found = self.outside.reach("item", k, path, label=f"key {k} of {path.label}", found=key)
+                self._note_objects(found.path, key) if isinstance(key, tuple) else self.outside.resolved(found)
 
     def tail_of(self, unread: Unread) -> Any:
         """The list to append to for an outer one. While nothing else is done to that, its items are not guarded."""

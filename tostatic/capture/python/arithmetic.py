@@ -23,8 +23,9 @@ from ..state.journal import CONTAINERS, SEQUENCES
 from ..state.storage import new, storage_of, will_write
 from ..state.text import Text
 from ..state.trace import current
-from ..state.values import ScalarUnion, has_own_equality
+from ..state.values import ScalarUnion
 from . import calls, items, printing, sequences, tables, unions
+from .exposure import will_compare, will_read
 from .iteration import Cursor, Generator, Indexed, negation
 from .operands import call_on_operands, holds_traced
 from .prelude import basics
@@ -154,8 +155,10 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
     ):
         return calls.invoke(basics.compare, a, b, function)
     for value in (a, b):
-        if name in ("eq", "ne") and not has_own_equality(value):
-            current().outside.pin_identity(value)
+        if name in ("eq", "ne"):
+            will_compare(value)
+        elif name in _MIRRORED:
+            will_read(value, "compared")
         else:
             refuse_if_outer(value, f"an operand of `{name}`")
     if in_place:
@@ -167,6 +170,8 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
 def unary(name: str) -> Callable[[Any], Any]:
     def apply(value: Any) -> Any:
         method = calls.special_method(value, f"__{name}__")
+        if not method:
+            refuse_if_outer(value, f"an operand of `{name}`")
         return method() if method else adopted(getattr(operator, name)(value))
 
     return unions.operator_on_cases(name, apply)
@@ -202,7 +207,7 @@ def in_(item: Any, container: Any) -> Any:
     sequences.check_readable(container)
     if sequences.is_sequence(container) and holds_instance([item, container]):
         return truth(calls.invoke(basics.contains, container, item))
-    items.note_key(item)
+    will_compare((item, *container) if sequences.is_sequence(container) and not holds_traced(item) else item)
     if tables.is_table(container):
         return truth(tables.contains(container, item))
     if sequences.is_sequence(container) and any(element is item for element in container):

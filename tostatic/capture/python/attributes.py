@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -11,34 +12,46 @@ from tostatic_runtime.eager import Tensor, refusals
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.draws import GENERATORS
 
+from ..boundary.guards import Unread
+from ..boundary.roles import is_library
 from ..control.branches import cases
 from ..state.arrays import Traced, eager_type
 from ..state.journal import Field
 from ..state.storage import will_write
 from ..state.text import Text
 from ..state.trace import current
-from ..state.values import MISSING, Opaque, is_primitive
+from ..state.values import MISSING, Opaque
 from . import calls, items, printing, tensors
 from .draws import Draw
 from .iteration import Generator
 from .prelude import basics
-from .provenance import adopted, is_library, is_outer
-from .slots import attribute_slot, if_set, instance_dict, native_slot
+from .provenance import adopted, borrowed, is_outer, will_use
+from .slots import attribute_slot, if_set, instance_dict, module_attribute, native_slot
 
 
 def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
     """What the class or a base defines, before any binding. With `after`, only later bases are searched."""
     outside = current().outside
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    if not any(name in vars(base) or (id(base), name) in outside.slots for base in bases):
-        return MISSING
     for base in bases:
-        is_our_method = base.__module__.startswith("tostatic.") and callable(getattr(base, name, None))
-        is_fixed = is_our_method or is_library(base.__module__)
-        found = vars(base).get(name, MISSING) if is_fixed else outside.resolved(attribute_slot(base, name).get())
+        if is_library(base.__module__):
+            found = vars(base).get(name, MISSING)
+        elif name in vars(base) or (id(base), name) in outside.slots:
+            found = _held_by_class(base, name)
+        else:
+            found = outside.guard_absent(base, name) or MISSING  # type: ignore[func-returns-value]
         if found is not MISSING:
             return found
     return MISSING
+
+
+def _held_by_class(cls: type, name: str) -> Any:
+    outside = current().outside
+    held = attribute_slot(cls, name).get()
+    if isinstance(held, Unread) and cls.__module__.startswith("tostatic.") and inspect.isfunction(held.real):
+        outside.guard_is(held.path, held.real)  # a method of our own needs no more
+        return held.real
+    return outside.resolved(held)
 
 
 def _bind(found: Any, instance: Any, cls: type) -> Any:
@@ -77,16 +90,37 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
     if inspect.ismodule(owner):
         return _module_attribute(owner, name, peek)
     if inspect.isclass(owner):
-        found = MISSING if is_library(owner.__module__) or name in vars(type) else class_attribute(owner, name)
-        if found is MISSING and not is_library(type(owner).__module__):
-            found = class_attribute(type(owner), name)
-            return getattr(owner, name) if found is MISSING else _bind(found, owner, type(owner))
-        return getattr(owner, name) if found is MISSING else _bind(found, None, owner)
+        return _attribute_of_class(owner, name)
+    if _is_stray(owner):
+        current().outside.root(owner)
     if name == "__dict__":
         return instance_dict(owner) if is_outer(owner) else _fresh_dict(owner)
     if name == "__class__" or (is_library(type(owner).__module__) and not is_outer(owner)):
-        return adopted(if_set(getattr(owner, name), lambda: getattr(object(), name)))
+        found = adopted(if_set(getattr(owner, name), lambda: getattr(object(), name)))
+        return borrowed(found, f"a {type(owner).__name__}") if id(owner) in current().births else found
     return _instance_attribute(owner, name, peek)
+
+
+def _is_stray(owner: Any) -> bool:
+    """Whether it is older than the trace, and yet came by no path, as a member of an enum does from its class."""
+    is_users = not is_library(type(owner).__module__) and not isinstance(owner, BaseException | tuple)
+    return is_users and id(owner) not in current().storages
+
+
+def _attribute_of_class(cls: type, name: str) -> Any:
+    if is_library(cls.__module__):
+        return getattr(cls, name)
+    if name == "__dict__":
+        return instance_dict(cls)
+    found = MISSING if name in vars(type) else class_attribute(cls, name)
+    if found is not MISSING:
+        return _bind(found, None, cls)
+    found = MISSING if is_library(type(cls).__module__) else class_attribute(type(cls), name)
+    if found is not MISSING:
+        return _bind(found, cls, type(cls))
+    if (fallback := calls.special_method(cls, "__getattr__")) and name not in vars(type):
+        return fallback(name)
+    return getattr(cls, name)
 
 
 def _text_method(text: Text, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -138,11 +172,14 @@ def _from_super(owner: Any, name: str) -> Any:
 
 def _module_attribute(module: Any, name: str, peek: bool) -> Any:
     if is_library(module.__name__):
-        found = getattr(module, name)
-        is_state = module.__name__ in ("sys", "os") or type(found) in (list, dict)
-        if callable(found) or inspect.ismodule(found) or not is_state:
-            return found if is_primitive(found) else adopted(found)
-    return if_set(attribute_slot(module, name).get(), lambda: getattr(module, name), peek=peek)
+        found = getattr(module, name, MISSING)  # which may import it
+        return module_attribute(module, name, lambda: getattr(module, name) if found is MISSING else found, peek=peek)
+
+    def computed() -> Any:
+        fallback = if_set(attribute_slot(module, "__getattr__").get(), lambda: None)
+        return calls.invoke(fallback, name) if fallback else object.__getattribute__(module, name)
+
+    return module_attribute(module, name, computed, peek=peek)
 
 
 def _array_attribute(array: Traced, name: str) -> Any:
@@ -204,6 +241,10 @@ def _store_on_array(array: Traced, name: str, value: Any) -> None:
 
 def store_plainly(owner: Any, name: str, value: Any) -> None:
     """As `object.__setattr__` does."""
+    if owner is sys and name.startswith("std"):
+        raise UnsupportedError(f"`sys.{name}` is redirected.", "do that outside, or give `print` a `file`.")
+    if _is_stray(owner) and not inspect.isclass(owner):
+        current().outside.root(owner)
     if is_outer(owner) or inspect.isclass(owner) or inspect.ismodule(owner):
         current().journal.write(attribute_slot(owner, name), value)
     elif current().outside.holds(owner):
@@ -211,5 +252,6 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
             f"An attribute of a {type(owner).__name__} from outside is set.", "set one of its items."
         )
     else:
+        will_use(owner)
         will_write(owner, name)
         Field(owner, name, 0).set(value)

@@ -7,10 +7,14 @@ import dis
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tostatic_runtime.errors import UnsupportedError
 
+from ..boundary.roles import is_library
 from ..state.trace import NOT_THE_USERS, Restart, current
 from . import calls
+from .provenance import is_outer
 
 
 def _classes(caught: Any) -> Iterator[type[BaseException]]:
@@ -49,7 +53,7 @@ class context:
     def _call(self, name: str, *args: Any) -> Any:
         if method := calls.special_method(self.manager, name):
             return method(*args)
-        if not type(self.manager).__module__.startswith(("tostatic", "numpy", "contextlib", "warnings")):
+        if not _is_entered_now(self.manager):
             raise UnsupportedError(
                 f"A {type(self.manager).__name__} cannot be entered here.", "enter it outside the converted function."
             )
@@ -64,7 +68,7 @@ class context:
     def __exit__(self, cls: Any, error: Any, traceback: Any) -> Any:
         self.guard.__exit__(None, None, None)
         if isinstance(error, NOT_THE_USERS):
-            if type(self.manager).__module__.startswith(("tostatic", "numpy", "warnings")):
+            if _is_entered_now(self.manager):
                 self.manager.__exit__(None, None, None)
             elif isinstance(self.manager, contextlib._GeneratorContextManager):
                 with contextlib.suppress(Exception, Restart):  # its code is converted, and cannot outlive the capture
@@ -74,11 +78,21 @@ class context:
             return self._call("__exit__", cls, error, traceback)
 
 
+def _is_entered_now(manager: Any) -> bool:
+    """Whether it changes only how tracing goes on: as `no_grad` does, and an `errstate` that was checked when made."""
+    is_ours = is_library(type(manager).__module__) and type(manager).__module__.startswith("tostatic")
+    return is_ours or (type(manager) is np.errstate and not is_outer(manager))
+
+
 def _swallowed_by(manager: Any) -> tuple[type[BaseException], ...]:
     if isinstance(manager, contextlib.suppress):
-        return manager._exceptions  # type: ignore[attr-defined,no-any-return]
+        return calls.invoke(getattr, manager, "_exceptions")  # type: ignore[no-any-return]
     code = getattr(type(manager).__exit__, "__code__", None)
-    if code is None or not calls.special_method(manager, "__exit__") or type(manager).__module__ == "contextlib":
+    if (
+        code is None
+        or not calls.special_method(manager, "__exit__")
+        or isinstance(manager, contextlib._GeneratorContextManager | contextlib.ExitStack)
+    ):
         return ()
     steps = list(dis.get_instructions(code))
     returned = (

@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..boundary.roles import is_library
 from ..control.branches import each_case
 from ..joining.patterns import Run
 from ..state.arrays import Traced
@@ -17,7 +18,7 @@ from ..state.storage import attribute_names, new
 from ..state.text import Text
 from . import attributes, calls
 from .prelude import basics
-from .provenance import adopted, is_library, refuse_if_outer
+from .provenance import adopted, refuse_if_outer
 
 
 def replace(instance: Any, changes: Mapping[str, Any]) -> Any:

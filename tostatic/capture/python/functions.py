@@ -21,6 +21,7 @@ from ..control.loops import MOST_NODES, MOST_OPEN_STEPS
 from ..state.journal import CONTAINERS
 from ..state.storage import new
 from ..state.trace import OWN_FOLDERS, Recursion, current
+from ..state.values import is_primitive
 from . import attributes, calls, slots, unconverted
 from .provenance import adopted
 
@@ -34,7 +35,7 @@ def converted(fn: FunctionType) -> Any:
         path = outside.root(fn)
         is_ours = path.is_fixed and fn.__code__.co_filename.startswith(OWN_FOLDERS) and not fn.__closure__
         if not is_ours:
-            _guard_code(fn)
+            guard_code(fn)
         outside.converted[id(fn)] = result = _instantiate(fn)
         for field in ("__defaults__", "__kwdefaults__"):
             if getattr(fn, field):
@@ -42,7 +43,7 @@ def converted(fn: FunctionType) -> Any:
     return outside.converted[id(fn)]
 
 
-def _guard_code(fn: FunctionType) -> None:
+def guard_code(fn: FunctionType) -> None:
     """By its code rather than its identity, so that a lambda made afresh for each call captures nothing new."""
     outside = current().outside
     path, guards = outside.root(fn), outside.guards
@@ -133,6 +134,15 @@ def _initialise_dataclass(instance: Any, args: Sequence[Any], kwargs: Mapping[st
     for field in dataclasses.fields(instance):
         if field.init and field.name not in given.arguments and field.default_factory is not dataclasses.MISSING:
             given.arguments[field.name] = calls.invoke(field.default_factory)
+    for name, parameter in given.signature.parameters.items():  # a default is an outer object
+        if (
+            name not in given.arguments
+            and parameter.default is not parameter.empty
+            and not is_primitive(parameter.default)
+        ):
+            given.arguments[name] = current().outside.read(
+                "object", parameter.default, label=name, found=parameter.default
+            )
     type(instance).__init__(*given.args, **given.kwargs)
     for name, value in vars(stand_in).items():
         object.__setattr__(instance, name, adopted(value))

@@ -22,6 +22,7 @@ from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING, Conflict, Either
 from . import calls, sequences, tables, unions
+from .exposure import will_compare
 from .iteration import StagedRange, greater, list_of
 from .operands import as_array, as_operand, holds_traced, map_eithers, nested_cases
 from .prelude import basics, searching
@@ -85,15 +86,8 @@ def _readable(value: Any) -> Any:
     return value.fail() if isinstance(value, Conflict) else value
 
 
-def note_key(key: Any) -> None:
-    """Python is about to hash `key`."""
-    if holds_instance(key):
-        refuse_if_outer(key, "hashed")
-    current().outside.pin_identity(key)
-
-
 def _dict_item(mapping: dict[Any, Any], key: Any) -> Any:
-    note_key(key)
+    will_compare(key)
     if tables.applies(mapping, key):
         return tables.get_item(mapping, key)
     if isinstance(mapping, collections.defaultdict) and mapping.default_factory and key not in mapping:
@@ -139,7 +133,7 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         method(*([key] if value is MISSING else [key, value]))
     elif isinstance(holder, CONTAINERS):
         _store_in_container(holder, _known(key), value)
-    elif isinstance(holder, np.ndarray):
+    elif isinstance(holder, np.ndarray | np.void):
         raise UnsupportedError("This ndarray was made by code that is not converted.", "write to a `.copy()` of it.")
     else:
         refuse_if_outer(holder, "written to")
@@ -174,7 +168,7 @@ def _store_in_container(holder: Any, key: Any, value: Any) -> None:
         value = value if value is MISSING else list_of(value)
         if not _is_whole(key):
             sequences.require_plain(holder)
-    note_key(key)
+    will_compare(key)
     will_write(holder)
     holder.__delitem__(key) if value is MISSING else holder.__setitem__(key, value)
 
@@ -206,7 +200,8 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     if name not in ("copy", "clear") and not (at_front and getattr(holder, "maxlen", None) is None):
         sequences.require_plain(holder)
     if args and not sequences.is_sequence(holder):
-        note_key(args[0])
+        refuse_if_outer(args[0] if name == "update" else None, "passed to `update`")
+        will_compare(tuple(args[0]) if isinstance(args[0], dict) else args[0])
     if name not in _READERS:
         will_write(holder)
     return adopted(getattr(holder, name)(*args, **kwargs))
@@ -242,6 +237,7 @@ def _searching(name: str, staged: Callable[..., Any]) -> Callable[..., Any]:
         ):
             return calls.invoke(staged, sequence, *args)
         sequences.require_plain(sequence)
+        will_compare((*sequence, *args))
         return getattr(sequence, name)(*args)
 
     return method

@@ -16,6 +16,7 @@ from tostatic_runtime.ops.compositions.basics import as_size
 from tostatic_runtime.ops.elementwise import UFUNCS
 from tostatic_runtime.ops.operand import Flat
 
+from ..boundary.roles import is_library
 from ..control.branches import as_condition, cases, if_, require
 from ..control.loops import Loop
 from ..state.arrays import Traced
@@ -24,7 +25,7 @@ from ..state.storage import new
 from ..state.trace import current
 from ..state.values import BEFORE_TRACING, next_serial
 from . import sequences, tables
-from .provenance import advance, is_library, is_outer, refuse_if_outer
+from .provenance import advance, is_outer, refuse_if_outer
 
 Test = Callable[[], bool | Traced]
 

@@ -14,7 +14,6 @@ import math
 import operator
 import statistics
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -34,7 +33,9 @@ from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING
 from . import arithmetic, calls, copying, gradients, items, printing, sequences, tables, tensors, unions
+from .exposure import will_compare
 from .iteration import Indexed, list_of, negation
+from .library_calls import LOG_METHODS
 from .operands import call_by_case, holds_traced
 from .prelude import basics, callbacks, searching
 from .provenance import adopted, refuse_if_outer
@@ -93,13 +94,14 @@ replaces(np.vectorize)(lambda pyfunc, **options: _vectorized(pyfunc, **options))
 replaces(slice)(slice)
 replaces(super)(super)
 replaces(sys.exit)(sys.exit)
+replaces(sys.exc_info)(sys.exc_info)
 replaces(callable)(callable)
 replaces(functools.partial)(functools.partial)
 replaces(value_and_grad)(value_and_grad)
 replaces(grad)(lambda *args, **kwargs: gradients.grad(*args, **kwargs))
 replaces(Parameter)(lambda *args, **kwargs: tensors.parameter(*args, **kwargs))
 replaces(to_tensor, Tensor)(lambda *args, **kwargs: call_by_case(tensors.to_tensor, *args, **kwargs))
-for _effect in (warnings.warn, *(getattr(logging, name) for name in calls.LOG_METHODS)):
+for _effect in (getattr(logging, name) for name in LOG_METHODS):
     replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
 
 
@@ -156,6 +158,7 @@ def _length(value: Any) -> Any:
 
 def _collection(cls: Any) -> None:
     def make(iterable: Any = (), /, *args: Any, **kwargs: Any) -> Any:
+        refuse_if_outer(iterable if isinstance(iterable, Mapping) else None, f"passed to `{cls.__name__}`")
         elements = iterable if isinstance(iterable, Mapping) or tables.is_table(iterable) else list_of(iterable)
         are_pairs = cls in (dict, collections.OrderedDict)
         is_keyed = cls not in (collections.deque, frozenset) and not kwargs
@@ -165,6 +168,9 @@ def _collection(cls: Any) -> None:
             return tables.fill(new(cls()), elements)
         if cls is not collections.deque or args or kwargs:
             sequences.require_plain(elements)
+        if cls is not collections.deque and isinstance(elements, list):
+            for element in elements:
+                will_compare(element[0] if are_pairs and sequences.is_sequence(element) and element else element)
         return adopted(cls(elements, *args, **kwargs))
 
     replaces(cls)(make)

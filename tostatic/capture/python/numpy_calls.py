@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import optree
 
 from tostatic_runtime import ops
-from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import tracing
-from tostatic_runtime.ops.purity import HOST_CALL, impure, reaches_outside
+from tostatic_runtime.ops.purity import impure, reaches_outside
 
 from ..boundary.float_errors import refuse_reporting
 from ..boundary.host import call_on_host, staged_results
+from ..boundary.roles import MEMOISED, is_library
 from ..control.branches import cases
 from ..state.arrays import Traced
-from . import calls
 from .empties import unless_empty
+from .exposure import will_read
 from .operands import as_array, call_on_operands, holds_traced, promoted_where_unseen
-from .provenance import adopted, is_library, is_outer, refuse_if_outer
+from .provenance import adopted, has_hidden_state, is_outer, module_of, will_use
 from .rehearsal import rehearse
 from .spectra import call_real_or_complex, is_real_or_complex
 
@@ -31,16 +33,6 @@ _FILLS = (np.zeros, np.ones, np.empty, np.full)
 
 
 def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if (
-        is_outer(fn)
-        and not inspect.isroutine(fn)
-        and not inspect.isclass(fn)
-        and not ops.has_composition(fn)
-        and type(fn) not in (np.ufunc, type(np.sum))
-    ):
-        raise UnsupportedError(
-            f"A {type(fn).__name__} from outside is called, and what it holds cannot be guarded.", HOST_CALL
-        )
     if holds_traced(args) and is_real_or_complex(fn, args, kwargs):
         found = cases(args[0], lambda matrix: call_real_or_complex(fn, as_array(matrix)))
         if found is not None:
@@ -51,17 +43,42 @@ def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     if holds_traced([args, kwargs]) or (any(fn is fill for fill in _FILLS) and _is_numeric_fill(fn, args, kwargs)):
         args, kwargs = promoted_where_unseen(fn, args, kwargs)
         return call_on_operands(_bincount if fn is np.bincount else functools.partial(_staged, fn), args, kwargs)
-    name, given = getattr(fn, "__name__", ""), [*args, *kwargs.values()]
-    has_callback = any(callable(arg) and not is_library(calls.module_of(arg)) for arg in given)
-    if has_callback or reaches_outside(fn):
+    return _call_now(fn, args, kwargs)
+
+
+def _call_now(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """On constants. It must leave no trace but its result, and the object that it is a method of."""
+    name, owner = getattr(fn, "__name__", type(fn).__name__), getattr(fn, "__self__", None)
+    if reaches_outside(fn) or any(map(_calls_back, optree.tree_leaves([list(args), dict(kwargs)]))):
         raise impure(name)
     if fn is np.errstate:
         refuse_reporting(kwargs.values())
-    for arg in given:
-        refuse_if_outer(arg, f"passed to `{name}`")
+    will_read([args, kwargs], f"passed to `{name}`")
+    before, stream = _state_of(owner), None if inspect.isbuiltin(fn) else pickle.dumps(np.random.get_state())
     with tracing(None), np.errstate(all="ignore"):
         result = fn(*args, **kwargs)
+    if stream and stream != pickle.dumps(np.random.get_state()):
+        np.random.set_state(pickle.loads(stream))
+        raise impure(name)
+    if before != _state_of(owner):
+        will_use(owner)
     return adopted(result)
+
+
+def _calls_back(value: Any) -> bool:
+    """Whether calling it might run the user's code."""
+    if isinstance(value, functools.partial):
+        return is_outer(value) or any(map(_calls_back, [value.func, *value.args, *value.keywords.values()]))
+    return callable(value) and (isinstance(value, MEMOISED) or not is_library(module_of(value)))
+
+
+def _state_of(owner: Any) -> object:
+    if not has_hidden_state(owner):
+        return None
+    try:
+        return pickle.dumps(owner)
+    except Exception:
+        return object()  # unknown, and so unequal to any other
 
 
 def _staged(fn: Any, /, *args: Any, **kwargs: Any) -> Any:

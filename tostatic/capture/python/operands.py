@@ -24,9 +24,10 @@ from ..state.storage import new
 from ..state.values import Conflict, Either, ScalarUnion
 from . import calls, sequences, unions
 from .empties import call_or_call_on_empty
+from .exposure import will_read
 from .iteration import StagedRange
 from .prelude import basics
-from .provenance import adopted, refuse_if_outer
+from .provenance import adopted
 from .rehearsal import rehearse
 
 _MOST_CASES = 256  # of one call
@@ -98,7 +99,7 @@ def as_operand(value: Any) -> Any:
     if isinstance(value, slice):
         return slice(*map(as_operand, (value.start, value.stop, value.step)))
     if not sequences.is_sequence(value):
-        refuse_if_outer(value, "used as an array")
+        will_read(value, "used as an array")
         return value
     sequences.check_readable(value)
     return _run_as_operand(value) if sequences.has_run(value) else _list_as_operand(value)

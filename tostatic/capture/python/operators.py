@@ -22,7 +22,18 @@ from ..state.journal import Variable
 from ..state.storage import new
 from ..state.trace import NOT_THE_USERS, current
 from ..state.values import BEFORE_TRACING, DEAD, MISSING, ScalarUnion, next_serial
-from . import arithmetic, attributes, calls, items, iterators, library, ordering, reflection, sequences  # noqa: F401
+from . import (  # noqa: F401
+    arithmetic,
+    attributes,
+    calls,
+    items,
+    iterators,
+    library,
+    ordering,
+    reflection,
+    sequences,
+    warning_filters,  # noqa: F401
+)
 from .arithmetic import in_, is_, truth
 from .contexts import catching, cleanup, context, mark
 from .iteration import Generator, for_, list_of, negation, python_iter, unpack, while_

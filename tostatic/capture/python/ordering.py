@@ -16,10 +16,10 @@ from ..state.arrays import Traced
 from ..state.storage import new
 from ..state.values import OMITTED, is_primitive
 from . import calls, tables
+from .exposure import will_read
 from .iteration import list_of
 from .operands import as_array, holds_traced
 from .prelude import basics, searching
-from .provenance import refuse_if_outer
 from .replacements import replaces
 from .unions import is_scalar
 
@@ -48,8 +48,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     values = _in_any_order(iterable)
     ranks = values if key is None else calls.invoke(basics.mapped, key, values)
     if not holds_traced(ranks):
-        for rank in ranks:
-            refuse_if_outer(rank, "compared")
+        will_read(ranks, "compared")
         return new([values[k] for k in sorted(range(len(values)), key=ranks.__getitem__, reverse=reverse)])
     columns = _columns(ranks)
     if not columns or not all(map(_compare_as_one_array, columns)):

@@ -111,7 +111,9 @@ def join(separator: str | Text, pieces: Any) -> Any:
 
 
 def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: bool = False) -> None:
-    if any(isinstance(value, Run) for value in values) or (file is not None and file is not sys.stderr):
+    if any(isinstance(value, Run) for value in values) or (
+        file is not None and file is not calls.invoke(getattr, sys, "stderr")
+    ):
         call_on_host(print, values, {"sep": sep, "end": end, "file": file, "flush": flush})
         return
     line = text(

@@ -4,53 +4,47 @@ from __future__ import annotations
 
 import enum
 import inspect
-import sys
-import sysconfig
+import re
 from collections.abc import MappingView
-from types import FunctionType, MappingProxyType, SimpleNamespace
+from types import FunctionType, MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Kind
 from tostatic_runtime.ops.purity import HOST_CALL
 
+from ..boundary.roles import MEMOISED, Role, is_library, is_library_function, role_of
 from ..state.arrays import Traced, handle
-from ..state.forms import PLAIN_CONTAINERS, container_parts
-from ..state.journal import CONTAINERS
-from ..state.storage import new
+from ..state.forms import PLAIN_CONTAINERS, container_parts, parts_of
+from ..state.storage import Borrowed, new, storage_of
 from ..state.trace import current
 from ..state.values import BEFORE_TRACING, has_own_equality, is_primitive, next_serial
 
-# Ours, but plain NumPy code.
-_CONVERTED_PARTS = ("tostatic.nn", "tostatic.optim", "tostatic.distributed", "tostatic.capture.python.prelude")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-
-
-def is_library(module_name: str | None) -> bool:
-    """Whether this module's code is known to us, and so is staged, run as it is or refused, but never converted."""
-    name = module_name or ""
-    package = name.partition(".")[0]
-    if package in sys.stdlib_module_names:  # a module of the user's may have such a name too
-        return (getattr(sys.modules.get(package), "__file__", None) or _STANDARD_LIBRARY).startswith(_STANDARD_LIBRARY)
-    return package in ("numpy", "scipy", "optree", "tostatic", "tostatic_runtime") and not name.startswith(
-        _CONVERTED_PARTS
-    )
+# Library code that calls the user's, or reads state that the user can change, and must be converted to see that.
+_CONVERTED_MODULES = ("contextlib", "tostatic_runtime.eager.mode")
+_CONVERTED_METHODS = re.compile(r"Loaded(Model|Layer)\.(\w*parameters|state_dict|train\w*|eval|_walk)")
 
 
 def is_convertible(fn: Any) -> bool:
     if not isinstance(fn, FunctionType) or _is_written_by_dataclass(fn):
         return False
-    module = fn.__globals__.get("__name__")
-    if str(module) in sys.stdlib_module_names and not fn.__code__.co_filename.startswith((_STANDARD_LIBRARY, "<")):
-        return True
-    # What `contextmanager` and `no_grad` make calls the user's function, and must itself be converted to see that.
-    return not is_library(module) or module in ("contextlib", "tostatic_runtime.eager.mode")
+    is_exception = fn.__globals__.get("__name__") in _CONVERTED_MODULES or _CONVERTED_METHODS.fullmatch(fn.__qualname__)
+    return bool(is_exception) or not is_library_function(fn)
 
 
 def _is_written_by_dataclass(fn: FunctionType) -> bool:
     code = getattr(inspect.unwrap(fn), "__code__", fn.__code__)
     return code.co_filename == "<string>" and code.co_qualname.startswith("__create_fn__")
+
+
+def module_of(fn: Any) -> str:
+    """The top-level package that a library's function, method or callable object belongs to."""
+    owner = getattr(fn, "__self__", None)
+    named = fn if owner is None or inspect.ismodule(owner) or hasattr(fn, "__objclass__") else owner
+    module = getattr(named, "__module__", None) or getattr(named, "__objclass__", type(named)).__module__
+    return "__main__" if module == "__main__" else str(module).partition(".")[0].lstrip("_")
 
 
 def is_outer(value: Any) -> bool:
@@ -62,7 +56,7 @@ def is_outer(value: Any) -> bool:
 
 
 def is_outer_data(value: Any) -> bool:
-    return is_outer(value) and not (callable(value) or inspect.ismodule(value) or isinstance(value, enum.Enum))
+    return is_outer(value) and role_of(value) in (Role.INSTANCE, Role.OPAQUE)
 
 
 def refuse_if_outer(value: Any, use: str) -> None:
@@ -94,22 +88,33 @@ def adopted(result: Any) -> Any:
         if any(a is not b for a, b in zip(inner, children, strict=True)):
             result = form.make(inner)
         return new(result) if type(result) in PLAIN_CONTAINERS else result
-    if isinstance(result, SimpleNamespace):
+    if role_of(result) is Role.INSTANCE:
         new(result)
     elif has_hidden_state(result):
         trace.births.setdefault(id(result), (next_serial(), result))
     return result
 
 
+def borrowed(value: Any, owner: str) -> Any:
+    """Mark the arrays and containers in `value` as copies of `owner`'s, which may be read but not written or kept."""
+    trace, parts = current(), None if current().outside.holds(value) else parts_of(value)
+    for child in parts[1] if parts else ():
+        borrowed(child, owner)
+    is_array = isinstance(value, Traced) and value.kind is Kind.ARRAY and not value.buffer.path
+    if is_array or (parts and parts[0].is_mutable):
+        storage = value.buffer if is_array else storage_of(value)
+        storage.roots |= {Borrowed(owner)}
+        trace.sharing.append(storage)
+    return value
+
+
 def has_hidden_state(value: Any) -> bool:
     """Whether it is a library's object that may change where the journal cannot see, as an iterator does."""
-    cls = type(value)
-    is_value = is_primitive(value) or (cls.__hash__ is not None and has_own_equality(value)) or callable(value)
-    is_known = isinstance(value, (*CONTAINERS, BaseException, MappingView, MappingProxyType, SimpleNamespace, slice))
-    is_inert = cls.__module__.startswith(
-        ("tostatic", "numpy", "re", "typing", "dataclasses", "types")
-    ) or inspect.ismodule(value)
-    return hasattr(value, "__next__") or not (is_value or is_known or is_inert or not is_library(cls.__module__))
+    if hasattr(value, "__next__") or isinstance(value, MEMOISED | np.ndarray):
+        return True
+    is_inert = type(value).__module__.startswith(("tostatic", "re", "typing", "dataclasses", "types"))
+    is_known = isinstance(value, BaseException | MappingView | MappingProxyType)
+    return not (is_inert or is_known) and role_of(value) is Role.OPAQUE
 
 
 def advance(born: int) -> None:

@@ -14,9 +14,10 @@ from ..state.arrays import Traced, eager_type
 from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING, Opaque
-from . import attributes, calls
+from . import attributes, calls, functions
 from .iteration import StagedRange
 from .replacements import Function, replaces
+from .slots import local_id
 
 _DISPATCHING = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
 
@@ -44,6 +45,7 @@ def dispatcher(fn: Any) -> Function | None:
 
     def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
         outside, cls = current().outside, _type(first)
+        functions.guard_code(fn)
         ask, label = operator.methodcaller("dispatch", cls), f"{fn.__name__}.dispatch({cls.__name__})"
         chosen = outside.read("call", ask, outside.root(fn), label=label, found=ask(fn))
         return calls.invoke(chosen, first, *args, **kwargs)
@@ -70,13 +72,16 @@ def _hasattr(owner: Any, name: str) -> bool:
 
 @replaces(id)
 @each_case
-def _id(value: Any) -> int:
+def _id(value: Any) -> Any:
     if isinstance(value, Traced) and len(value.buffer.roots) > 1:
         raise UnsupportedError("This array is one object on some paths and another on others.", "compare with `is`.")
-    current().outside.pin_identity(value)
-    return id(value)
+    outside = current().outside
+    if (path := outside.path_of(value)) is None:
+        return id(value)
+    return outside.read("call", id, path, label=f"id({path.label})", found=id(outside.real_object(value)))
 
 
+replaces(local_id)(local_id)
 replaces(setattr)(lambda owner, name, value: attributes.store_attribute(owner, str(name), value))
 replaces(delattr)(lambda owner, name: attributes.store_attribute(owner, str(name), MISSING))
 replaces(object.__setattr__)(lambda owner, name, value: attributes.store_plainly(owner, name, value))

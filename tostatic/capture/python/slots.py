@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import keyword
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import CellType, FunctionType, MappingProxyType
 from typing import Any
 
 from tostatic_runtime.signature import Path
-from tostatic_runtime.signature.guards import EQUALS
+from tostatic_runtime.signature.guards import EQUALS, IS
 
 from ..boundary.guards import Unread
+from ..boundary.roles import Role, is_library, role_of
 from ..control.branches import cases
 from ..state.journal import Field, Variable
 from ..state.trace import current
@@ -57,15 +59,26 @@ def attribute_slot(owner: Any, name: str) -> Variable:
     path = outside.root(owner)
     label = f"{path.label}.{name}"
     if hasattr(owner, "__dict__") and not inspect.ismemberdescriptor(inspect.getattr_static(type(owner), name, None)):
-        return _dict_slot(vars(owner), outside.guards.attribute(path, "__dict__"), name, label, owner)
+        return _dict_slot(vars(owner), outside.namespace_of(owner), name, label, owner)
     return native_slot(owner, path, name, label)
 
 
+def module_attribute(module: Any, name: str, otherwise: Callable[[], Any], *, peek: bool = False) -> Any:
+    outside, found = current().outside, vars(module).get(name, MISSING)
+    is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and found is not MISSING
+    is_code = is_plain and is_library(module.__name__) and role_of(found) in (Role.VALUE, Role.SINGLETON, Role.ROUTINE)
+    if is_code and (id(vars(module)), name) not in outside.slots:  # `module.name` is the quickest test that Python has
+        path = outside.guards.attribute(outside.guards.follow("object", module, label=module.__name__), name)
+        outside.guards.require(IS, path, expected=found, says=f"{module.__name__} is not patched")
+        return found
+    return if_set(attribute_slot(module, name).get(), otherwise, peek=peek)
+
+
 def instance_dict(owner: Any) -> Mapping[str, Any]:
-    """`vars` of an outer instance, to read."""
+    """`vars` of an outer instance or class, to read."""
     outside = current().outside
     path, guards = outside.root(owner), outside.guards
-    names = guards.follow("keys", None, guards.attribute(path, "__dict__"))
+    names = guards.follow("keys", None, outside.namespace_of(owner))
     guards.require(EQUALS, names, expected=tuple(vars(owner)), says=f"{path.label} has the same attributes")
     added = [key[1] for key, slot in outside.slots.items() if slot.owner is owner and isinstance(key, tuple)]
     values = {name: outside.resolved(attribute_slot(owner, name).get()) for name in [*vars(owner), *added]}
@@ -132,16 +145,22 @@ def _global_slot(namespace: dict[str, Any], name: str) -> Variable:
     )
 
 
+def local_id(value: Any) -> int:
+    """`id` for our own code, which only tells objects apart with it. Any instances then share a program."""
+    current().outside.identity_matters = True
+    return id(value)
+
+
 def load_global(holder: Globals, name: str, *, peek: bool = False) -> Any:
     namespace = object.__getattribute__(holder, "namespace")
     if str(namespace.get("__name__")).startswith("tostatic."):  # our own functions are not rebound
-        found = namespace.get(name, getattr(builtins, name, None))
+        found = namespace.get(name, local_id if name == "id" else getattr(builtins, name, None))
         if callable(found) or inspect.ismodule(found) or isinstance(found, Marker):
             return found
 
     def builtin() -> Any:
         if hasattr(builtins, name):
-            return getattr(builtins, name)
+            return module_attribute(builtins, name, lambda: getattr(builtins, name))
         raise NameError(f"name {name!r} is not defined")
 
     return if_set(_global_slot(namespace, name).get(), builtin, peek=peek)

@@ -15,6 +15,7 @@ from typing import Any
 from tostatic_runtime.errors import RunTimeValueError, SourceError
 
 from ...convert.source import nested_code
+from ..boundary.roles import is_library
 from ..state.arrays import Traced
 from ..state.forms import PLAIN_CONTAINERS, container_parts
 from ..state.journal import Variable
@@ -22,7 +23,7 @@ from ..state.storage import will_write
 from ..state.trace import current
 from ..state.values import is_primitive
 from . import attributes, calls, items
-from .provenance import adopted, is_library
+from .provenance import adopted
 from .slots import Globals, load_global
 
 

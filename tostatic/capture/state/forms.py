@@ -68,7 +68,7 @@ def container_parts(value: Any, contents: Any = None) -> tuple[Form, Sequence[An
     cls = type(value)
     if cls is Entries:
         return _keyed_parts(Form(cls), value)
-    if cls is tuple or (isinstance(value, tuple) and hasattr(cls, "_fields")):
+    if isinstance(value, tuple) and not hasattr(cls, "n_sequence_fields"):  # only C can make the likes of `struct_time`
         return Form(cls), value
     if cls is slice:
         return Form(cls), (value.start, value.stop, value.step)

@@ -7,7 +7,7 @@ of its own, whose `roots` say what else it may be. Two storages may overlap if t
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from tostatic_runtime.errors import AliasError
 
@@ -39,6 +39,20 @@ class Storage:
     def invalidate_others(self, trace: Trace) -> None:
         for other in self.others(trace):
             other.invalidate(trace, alias_conflict(trace))
+
+
+class Borrowed(Storage):
+    """Memory that belongs to something outside the program, which has only a copy of it."""
+
+    def __init__(self, owner: str) -> None:
+        super().__init__()
+        self.owner = owner
+
+    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
+        self.refuse("written to")
+
+    def refuse(self, use: str) -> NoReturn:
+        raise AliasError(f"A value that belongs to {self.owner} is {use}.", "take a `.copy()` of it first.")
 
 
 def alias_conflict(trace: Trace) -> Conflict:

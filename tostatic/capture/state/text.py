@@ -99,5 +99,5 @@ def traced_field(value: Traced, conversion: str, spec: str) -> str | Text:
         return concatenate(["Tensor(", traced_field(value, "s", ""), f"{device_note(value._device)})"])
     template = ((0, conversion, spec),)
     now = detach(value, tracking=Tracking.PLAIN) if value.tracking else handle(value.value)
-    known = constant(current(), now.value)
+    known = None if value.ndim else constant(current(), now.value)  # an array follows `np.set_printoptions`
     return Text(template, (now,)) if known is None else render(template, [known])

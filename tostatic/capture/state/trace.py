@@ -98,6 +98,8 @@ class Trace(Staging):
         self.spent: set[Value] = set()  # a backward() has freed their history
         self.next_identity = itertools.count(1).__next__  # of buffers
         self.has_runs = False  # until then, no list needs to be searched for one
+        self.warning_scopes: list[Any] = []  # the open `catch_warnings` blocks
+        self.rehearsed: dict[Any, Any] | None = None  # in a trace that only examines a memoised function: its cache
         self.trips = 0  # made in Python
         self.recursion: dict[int, Recursion] = {}  # by the id of a function's code
         self._lines: dict[int, _Lines] = {}  # by the id of a code object, whose hash takes time in its length

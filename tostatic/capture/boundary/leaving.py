@@ -1,0 +1,56 @@
+"""What may leave a program that capture cannot take apart: a constant as it is, and a library's object as a copy."""
+
+from __future__ import annotations
+
+import copy
+import gc
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any, NoReturn
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import tracing
+from tostatic_runtime.signature import Tree
+from tostatic_runtime.signature.trees import constant
+
+from ...convert import is_converted
+from ..state.trace import Trace
+from .roles import role_of
+
+
+def constant_or_copy(trace: Trace, value: Any) -> Tree:
+    """Each call makes its own copy, since the caller may change it."""
+    if role_of(value).is_constant:
+        return constant(value)
+    if hasattr(value, "__next__") or any(_belongs_to(trace, part) for part in _contents(value)):
+        _refuse(value)
+    try:
+        with tracing(None):
+            return Tree("call", copy.deepcopy, (constant(copy.deepcopy(value)),))
+    except (TypeError, copy.Error):
+        _refuse(value)
+
+
+def _refuse(value: Any) -> NoReturn:
+    cure = "return what it is made from, as arrays, numbers and containers of them, and make it outside."
+    raise UnsupportedError(f"A {type(value).__name__} cannot leave a converted function.", cure)
+
+
+def _belongs_to(trace: Trace, part: Any) -> bool:
+    """Whether it means something only during this capture, or is an outer object, of which a copy will not do."""
+    if isinstance(part, FunctionType) and (is_converted(part.__code__) or type(part.__globals__) is not dict):
+        return True
+    return type(part).__module__.startswith("tostatic.capture") or trace.outside.holds(part)
+
+
+def _contents(value: Any) -> Iterator[Any]:
+    """All that it refers to, short of constants and of the globals of functions."""
+    seen, waiting = {id(value)}, [value]
+    while waiting:
+        yield (part := waiting.pop())
+        if isinstance(part, FunctionType):
+            parts = [part.__closure__, part.__defaults__, part.__kwdefaults__]
+        else:  # a traceback is not copied
+            parts = [part.args, vars(part)] if isinstance(part, BaseException) else gc.get_referents(part)
+        waiting += (found := [x for x in parts if id(x) not in seen and not role_of(x).is_constant])
+        seen.update(map(id, found))

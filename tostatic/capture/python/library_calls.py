@@ -1,0 +1,121 @@
+"""Calls of code that is never converted. Each is staged, or is run now on constants, or is refused."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import logging
+import operator
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType, MethodType, MethodWrapperType
+from typing import Any
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.purity import HOST_CALL, impure
+
+from ..boundary.host import call_on_host
+from ..boundary.roles import Role, role_of
+from ..control.branches import each_case
+from ..state.arrays import Traced
+from ..state.constants import require_constant
+from ..state.journal import CONTAINERS
+from ..state.trace import current
+from . import calls, items, numpy_calls, operands, printing, sequences
+from .exposure import will_read
+from .prelude.basics import add_note
+from .provenance import adopted, is_outer, is_outer_data, module_of, refuse_if_outer, will_use
+
+LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
+
+# The modules whose functions only compute from their arguments. Some only rearrange the items that they are given.
+_REARRANGING = {"itertools", "functools", "collections", "dataclasses", "typing", "abc", "types", "optree"}
+_PURE_MODULES = _REARRANGING | {"builtins", "operator", "enum", "string", "re", "textwrap"}
+_PURE_MODULES |= {"fractions", "decimal", "statistics"}
+# The exceptions in those, and in our own package.
+_IMPURE = {"open", "input", "exec", "eval", "compile", "globals", "locals", "breakpoint", "__import__", "dir"}
+_IMPURE |= {"__subclasses__", "setcontext", "getcontext", "localcontext", "samples", "kde_random", "register"}
+_IMPURE |= {"cache_clear", "cache_info", "save", "load", "export_onnx", "enable_to_static", "explain"}
+# These keep or inspect the functions that they are given, and call none.
+_KEEPERS = {functools.wraps, functools.update_wrapper, property, staticmethod, classmethod, itertools.repeat}
+_BUILT_IN_CONTAINERS = (*CONTAINERS, tuple, MappingProxyType)
+
+
+def call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if not callable(fn):
+        raise TypeError(f"{type(fn).__name__!r} object is not callable")
+    owner, name, module = getattr(fn, "__self__", None), getattr(fn, "__name__", type(fn).__name__), module_of(fn)
+    if owner is None and args and getattr(fn, "__objclass__", None) in _BUILT_IN_CONTAINERS:  # list.append(items, x)
+        return calls.invoke(fn.__get__(args[0]), *args[1:], **kwargs)
+    if isinstance(owner, _BUILT_IN_CONTAINERS) and inspect.isroutine(fn) and not isinstance(fn, MethodType):
+        return _call_container_method(owner, name, args, kwargs)
+    if isinstance(fn, MethodType) and name in ("_asdict", "_replace", "_make") and hasattr(owner, "_fields"):
+        return adopted(fn(*args, **kwargs))  # a namedtuple's own methods only rearrange
+    if name == "__call__" and isinstance(fn, MethodWrapperType):
+        return calls.invoke(owner, *args, **kwargs)
+    if isinstance(owner, BaseException) and name == "add_note":
+        return calls.invoke(add_note, owner, *args, **kwargs)
+    if isinstance(owner, str):
+        return printing.call_string_method(owner, name, args, kwargs)
+    if isinstance(owner, Traced):
+        return operands.call_on_operands(fn, args, kwargs)
+    is_log = isinstance(owner, logging.Logger) and name in LOG_METHODS
+    if is_log or (is_outer_data(owner) and name in ("write", "flush")):
+        call_on_host(fn, args, kwargs)
+        return None
+    current().outside.pin_identity(fn)
+    if module in ("tostatic", "tostatic_runtime") and name not in _IMPURE:
+        current().outside.pin_identity(owner)  # ours guard what they read of themselves
+        return adopted(fn(*args, **kwargs)) if module == "tostatic" else operands.call_on_operands(fn, args, kwargs)
+    if module not in (*numpy_calls.MODULES, *_PURE_MODULES) or (
+        name in _IMPURE and (module, name) != ("re", "compile")
+    ):
+        raise impure(f"{module}.{name}")
+    refuse_if_outer(fn, "called")
+    refuse_if_outer(owner, f"asked for `{name}`")
+    if module in numpy_calls.MODULES:
+        return numpy_calls.call_numeric(fn, args, kwargs)
+    will_use(owner)
+    if name == "__init__" or (inspect.isclass(fn) and issubclass(fn, BaseException)):
+        return fn(*args, **kwargs)  # it only keeps its arguments
+    return _call_now(fn, name, module, *args, **kwargs)
+
+
+def _call_container_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if not name.startswith("__"):
+        return items.call_method(owner, name, args, kwargs)
+    if calls.special_method(owner, name):  # the operator would reach the override, which this call goes past
+        raise UnsupportedError(f"`{type(owner).__name__}` subclasses a built-in container.", HOST_CALL)
+    if function := {"__len__": len, "__iter__": iter}.get(name) or getattr(operator, name, None):
+        return calls.invoke(function, owner, *args)
+    cause = f"This special method of a {type(owner).__name__} cannot be called by name."
+    raise UnsupportedError(cause, "use its operator.")
+
+
+@each_case
+def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> Any:
+    if module == "decimal":
+        current().outside.guard_decimal_context()
+    if not any(fn is keeper for keeper in _KEEPERS) and module not in ("dataclasses", "typing", "abc", "types"):
+        args, kwargs = tuple(map(_callback, args)), {key: _callback(value) for key, value in kwargs.items()}
+    for value in [*args, *kwargs.values()] if fn is not itertools.repeat else ():
+        (refuse_if_outer if module in _REARRANGING else will_read)(value, f"passed to `{name}`")
+        sequences.require_plain(value)
+        will_use(value)
+    try:
+        return adopted(fn(*args, **kwargs))
+    except TypeError:
+        if not any(isinstance(arg, Traced) and not arg.ndim for arg in args):
+            raise
+    use = f"for `{name}`"  # it wants real numbers
+    numbers = (require_constant(current(), x.value, use) if isinstance(x, Traced) and not x.ndim else x for x in args)
+    return adopted(fn(*numbers, **kwargs))
+
+
+def _callback(value: Any) -> Any:
+    """What a library will call is converted, staged or refused all the same."""
+    if not callable(value) or inspect.isclass(value) or (role_of(value) is Role.INSTANCE and not is_outer(value)):
+        return value
+    converted: Any = functools.partial(calls.invoke, value)
+    converted.__name__ = getattr(value, "__name__", "function")
+    return converted

@@ -1,0 +1,229 @@
+"""Calls of `functools.cache` and `lru_cache`. The cache is the user's state, so the real one is asked on each call.
+
+Where it can be, it is asked before the program runs, and its answer is an outer object like any other. That takes
+constant arguments, and either a place that every call reaches first or a function whose running cannot be noticed.
+Otherwise the program asks it through a host call. The function is inlined only where no cache could make a difference.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import optree
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Block, Descriptor, Kind, Tracking, describe, sizes, tracing
+from tostatic_runtime.ir.descriptor import WEAK_DTYPES
+from tostatic_runtime.ops.effects import check
+
+from ..boundary.hints import Hints
+from ..boundary.host import call_on_host, staged_results
+from ..boundary.outside import Outside
+from ..boundary.roles import role_of
+from ..state.arrays import Traced, handle
+from ..state.constants import constant
+from ..state.trace import NOT_THE_USERS, Restart, Trace, current
+from ..state.values import MISSING, is_primitive
+from . import calls
+from .exposure import will_compare
+from .provenance import adopted, advance, borrowed, is_outer
+
+_CURE = "call it outside the converted function and pass the result in, or take the cache off it."
+
+
+@dataclass(frozen=True)
+class _Call:
+    fn: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    @property
+    def given(self) -> list[Any]:
+        return [*self.args, *self.kwargs.values()]
+
+    @property
+    def leaves(self) -> list[Any]:
+        return optree.tree_leaves(self.given, is_leaf=is_outer)
+
+    def map(self, change: Any) -> _Call:
+        return _Call(self.fn, *optree.tree_map(change, (tuple(self.args), dict(self.kwargs)), is_leaf=is_outer))  # type: ignore[arg-type,call-arg]
+
+    def refuse(self, why: str) -> NoReturn:
+        blamed = tuple(x.value for x in self.leaves if isinstance(x, Traced))
+        raise UnsupportedError(f"`{self.fn.__name__}` is memoised, and {why}.", _CURE, values=blamed)
+
+
+@dataclass(frozen=True)
+class _Behaviour:
+    """What tracing the function on its own has shown."""
+
+    result: Any
+    has_effects: bool
+    reads_state: bool
+
+
+def call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    trace, call = current(), _Call(fn, args, kwargs)
+    for value in call.given:
+        _require_hashable(value)
+    call = call.map(_constant_if_known)
+    if id(fn) in trace.births or trace.rehearsed is not None:
+        return _call_inner(trace, call)
+    if any(isinstance(x, Traced) and x.tracking and x.buffer.path for x in call.leaves):
+        call.refuse("would find a Tensor from outside by its identity")
+    if all(is_outer(x) or _is_constant(x) for x in call.given):
+        return _with_constants(trace, call)
+    if not all(isinstance(x, Traced) and not x.tracking or is_outer(x) or _is_constant(x) for x in call.leaves):
+        return _inlined(trace, call)  # what has just been made is in no cache
+    if trace.outside.inputs.is_for_saving or any(trace.may_need_gradient(x.value) for x in _traced(call.leaves)):
+        return _inlined(trace, call)
+    return _on_host(trace, call, _behaviour(trace, call))
+
+
+def _require_hashable(value: Any) -> None:
+    if isinstance(value, Traced):
+        hash(np.empty(0) if value.kind is Kind.ARRAY and not value.tracking else None)
+    elif isinstance(value, tuple):
+        for item in value:
+            _require_hashable(item)
+    elif type(value).__hash__ is None:
+        hash(value)
+
+
+def _traced(leaves: Sequence[Any]) -> list[Traced]:
+    return [leaf for leaf in leaves if isinstance(leaf, Traced)]
+
+
+def _constant_if_known(value: Any) -> Any:
+    known = constant(current(), value.value) if isinstance(value, Traced) and not value.tracking else None
+    return value if known is None else known
+
+
+def _is_constant(value: Any) -> bool:
+    return all(map(_is_constant, value)) if isinstance(value, tuple) else role_of(value).is_constant
+
+
+def _has_effects(blocks: Sequence[Block]) -> bool:
+    return any(node.op.effect and node.op is not check for block in blocks for node in block.walk())
+
+
+def _with_constants(trace: Trace, call: _Call) -> Any:
+    comes_first = trace.scope() is None and not (trace.effects and _has_effects(trace.open))
+    if comes_first and not trace.effects:
+        return _asked_beforehand(trace, call)
+    behaviour = _behaviour(trace, call)  # after an `assert`, or on some paths, eager code might not ask
+    is_unnoticed = not behaviour.has_effects if behaviour else comes_first
+    return _asked_beforehand(trace, call) if is_unnoticed else _on_host(trace, call, behaviour)
+
+
+def _asked_beforehand(trace: Trace, call: _Call) -> Any:
+    outside, outer = trace.outside, [x for x in call.given if is_outer(x)]
+    ask = functools.partial(_ask, [MISSING if is_outer(x) else x for x in call.given], list(call.kwargs))
+    try:
+        with tracing(None):
+            result = ask(call.fn, *outer)
+    except NOT_THE_USERS:
+        raise
+    except Exception:  # no cache keeps an error
+        return _inlined(trace, call)
+    _note_what_it_reads(outside, call)
+    shown = ", ".join(outside.root(x).label if is_outer(x) else repr(x) for x in call.given)
+    paths = map(outside.root, [call.fn, *outer])
+    return outside.read("call", ask, *paths, label=f"{call.fn.__name__}({shown})", found=result)
+
+
+def _ask(given: Sequence[Any], names: Sequence[str], fn: Any, *outer: Any) -> Any:
+    """The `outer` objects fill the gaps in `given`, whose last items have these `names`."""
+    remaining, count = iter(outer), len(given) - len(names)
+    values = [next(remaining) if x is MISSING else x for x in given]
+    return fn(*values[:count], **dict(zip(names, values[count:], strict=True)))
+
+
+def _note_what_it_reads(outside: Outside, call: _Call) -> None:
+    """Like a host call, it would miss a write that the converted function makes to these."""
+    if inspect.isfunction(fn := inspect.unwrap(call.fn)):
+        names, owners = fn.__code__.co_names, [outside.root(x).label for x in call.leaves if is_outer(x)]
+        outside.seen_by_host |= {*fn.__code__.co_freevars, *(name for name in names if name in fn.__globals__)}
+        outside.seen_by_host |= {f"{owner}.{name}" for owner in owners for name in names}
+
+
+def _on_host(trace: Trace, call: _Call, behaviour: _Behaviour | None) -> Any:
+    if behaviour is None:
+        call.refuse("cannot be converted, so it can be called only with constants, outside branches and long loops")
+    leaves, structure = optree.tree_flatten(behaviour.result, is_leaf=lambda x: not isinstance(x, tuple | None))
+    is_immutable = all(is_primitive(x) or isinstance(x, Traced) and x.kind is not Kind.ARRAY for x in leaves)
+    if is_immutable and not (behaviour.has_effects or behaviour.reads_state):
+        return _inlined(trace, call)
+    types = [_type_of(leaf, call) for leaf in leaves]
+    _note_what_it_reads(trace.outside, call)
+    results = staged_results(call_on_host(call.fn, call.args, call.kwargs, types, structure.flatten_up_to))
+    return _from_cache(call, structure.unflatten(results))
+
+
+def _type_of(leaf: Any, call: _Call) -> Descriptor:
+    is_number = type(leaf) in WEAK_DTYPES or isinstance(leaf, np.number | np.bool)
+    if not (is_number or isinstance(leaf, Traced) and not leaf.tracking):
+        call.refuse("here it must give arrays or numbers of one type, or a tuple of them")
+    type_ = describe(leaf) if is_number else leaf.first_value.type
+    return type_.but(shape=(sizes.RAGGED,) * type_.ndim, tracking=Tracking.PLAIN)
+
+
+def _from_cache(call: _Call, result: Any) -> Any:
+    return borrowed(result, f"the cache of `{call.fn.__name__}`")
+
+
+def _call_inner(trace: Trace, call: _Call) -> Any:
+    """A cache that was made while tracing can do its own work, unless a branch or a loop would have to undo it."""
+    is_keyed = all(map(_is_constant, call.given))
+    if is_keyed and trace.rehearsed is not None:
+        key = call.fn, tuple(call.args), tuple(call.kwargs.items())
+        if key not in trace.rehearsed or not is_primitive(trace.rehearsed[key]):
+            trace.rehearsed[key] = calls.invoke(call.fn.__wrapped__, *call.args, **call.kwargs)
+        return trace.rehearsed[key]
+    born = trace.births.get(id(call.fn), [-1])[0]
+    if not is_keyed or (trace.scope() or -1) > born:
+        return _inlined(trace, call)
+    advance(born)
+    will_compare(tuple(call.given))
+    return adopted(call.fn(*call.args, **call.kwargs))
+
+
+def _inlined(trace: Trace, call: _Call) -> Any:
+    result, has_effects = _traced_call(trace, call)
+    if has_effects:
+        call.refuse("it draws, prints or writes, which its cache would not repeat")
+    return _from_cache(call, result)
+
+
+def _traced_call(trace: Trace, call: _Call) -> tuple[Any, bool]:
+    """The function's result, and whether it does more than compute that."""
+    with trace.section(staged=False) as section:
+        result = calls.invoke(calls.invoke(getattr, call.fn, "__wrapped__"), *call.args, **call.kwargs)
+        writes = [at for at, old in trace.journal.frames[-1].old.values() if not at.unchanged(old, at.get())]
+    return result, bool(writes) or _has_effects([section.block])
+
+
+def _behaviour(caller: Trace, call: _Call) -> _Behaviour | None:
+    """Found in a trace of its own, which is thrown away. None if it cannot be converted."""
+    caller.outside.pin_identity(call.fn)
+    outer, hints = [x for x in [call.fn, *call.leaves] if is_outer(x)], Hints()
+    types = call.map(lambda x: x.type.but() if isinstance(x, Traced) else x)
+    while True:
+        trace = Trace()
+        trace.outside, trace.rehearsed = Outside(trace, hints, {}), {}
+        try:
+            with trace.active():
+                for real in outer:
+                    trace.outside.root(real)
+                own = types.map(lambda x, to=trace.block: handle(to.add_arg(x)) if isinstance(x, Descriptor) else x)
+                result, has_effects = _traced_call(trace, own)
+            return _Behaviour(result, has_effects, trace.outside.reads_state or len(outer) > 1)
+        except Restart:
+            continue
+        except Exception:  # a refusal, or an error of its own
+            return None
