@@ -18,15 +18,16 @@ from typing import Any, NamedTuple
 
 from ..ir import BOOL, Kind, Value
 from ..ops.conversion import cast
-from ..ops.gradients import Patch, add_gradient, zeros_like
+from ..ops.gradients import add_gradient, zeros_like
 from ..ops.shapes import filled
 from ..ops.symbolic import Symbolic
 from . import lists
+from .coverage import Part, is_whole
 from .residuals import Backward
-from .spans import Span, covers, span_of
 
 Live = tuple[Value, ...]
 ALWAYS: Live = ()
+_MOST_PARTS = 16  # of one gradient that are remembered, or an unrolled loop would take quadratic time
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Cotangent:
     value: Value
     live: Live = ALWAYS
     used: Value | None = None  # None if every element is, whenever it is live
-    spans: frozenset[Span] = frozenset()  # the slices that are known to be used whenever it is live
+    parts: tuple[Part, ...] = ()  # those that are known to be used whenever it is live
 
 
 class Form(NamedTuple):
@@ -65,7 +66,10 @@ class Cotangents:
     def get(self, primal: Value) -> Cotangent | None:
         return self.known.get(primal)
 
-    def add(self, primal: Value, contribution: Any, live: Live = ALWAYS, used: Any = None) -> None:
+    def add(
+        self, primal: Value, contribution: Any, live: Live = ALWAYS, used: Any = None, part: Part | None = None
+    ) -> None:
+        """`used` is the mask of the contribution, and `part` what that is known to hold."""
         contribution, used = (Symbolic(x) if isinstance(x, Value) else x for x in (contribution, used))
         old = self.known.get(primal)
         if primal.type.kind is Kind.LIST:
@@ -73,17 +77,15 @@ class Cotangents:
             return
         value = self.normalized(add_gradient(Symbolic(old.value) if old else None, contribution))
         joined = either(old.live, live) if old else live
-        spans = old.spans if old and set(old.live) == set(joined) else frozenset()
-        if set(live) == set(joined) and type(used) is Patch and (span := span_of(used)):
-            spans |= {span}
-        parts = [(live, used), *([(old.live, old.used)] if old else [])]
-        whole = [bits for bits, mask in parts if mask is None]
-        if covers(spans) or (whole and set(either(*whole)) == set(joined)):
+        terms = [(live, used, (part,) if part else ()), *([(old.live, old.used, old.parts)] if old else [])]
+        whole = [bits for bits, mask, _ in terms if mask is None]
+        parts = tuple(each for bits, _, known in terms if set(bits) == set(joined) for each in known)[:_MOST_PARTS]
+        if (whole and set(either(*whole)) == set(joined)) or is_whole(parts, primal.type.shape):
             self.known[primal] = Cotangent(value, joined)
             return
         used = Symbolic(self.mask(primal, Cotangent(value, live))) if used is None else used
         mask = add_gradient(Symbolic(self.mask(primal, old)) if old else None, used)
-        self.known[primal] = Cotangent(value, joined, self.normalized(mask), spans)
+        self.known[primal] = Cotangent(value, joined, self.normalized(mask), parts)
 
     def _added_to_list(self, primal: Value, old: Cotangent | None, contribution: Any, used: Any) -> Cotangent:
         value = lists.add(self.builder, Symbolic(self.data(primal, old)) if old else None, contribution, primal.type)

@@ -19,6 +19,7 @@ from . import lists
 from .activity import active_values
 from .bounds import is_counted
 from .cotangents import ALWAYS, Cotangent, Cotangents, Form, Live, either, is_masked, unpack
+from .coverage import part_used_by
 from .residuals import Backward, Forward
 
 _MOST_BITS = 8  # More live bits than this are merged into one, or a long chain would gather them all at every node.
@@ -150,11 +151,13 @@ class _Reverse:
             self.builder.block.nodes[-1].infallible = False
             return
         inputs, masks = list(node.inputs), operand_masks(step, wanted, found)
-        for view in self.builder.forward.whole_views(node) if wanted[0] else ():
+        views = self.builder.forward.whole_views(node) if wanted[0] else []
+        for view in views:
             inputs[0], found[0], masks[0] = view.inputs[0], _through(view, found[0]), _through(view, masks[0])
-        for value, gradient, mask in zip(inputs, found, masks, strict=True):
+        part = part_used_by(node) if step.used is None and not views else None
+        for k, (value, gradient, mask) in enumerate(zip(inputs, found, masks, strict=True)):
             if gradient is not None:
-                state.add(value, gradient, live, mask)
+                state.add(value, gradient, live, mask, None if k else part)
 
     def _list_op(self, state: Cotangents, node: Node, g: Cotangent, live: Live) -> None:
         if node.op is list_put and node.inputs[2] in self.active:
