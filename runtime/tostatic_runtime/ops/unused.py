@@ -107,12 +107,15 @@ def _matmul(step: Step, wanted: Sequence[bool]) -> list[Any]:
 
 
 def _checked_product(staging: Staging, step: Step, k: int) -> Any:
-    g, wanted = step.g, [k == 0, k == 1]
-    product = _plain(step, wanted)[k]
+    g, product = step.g, _plain(step, [k == 0, k == 1])[k]
     if g.ndim == 2 and dims_of(g)[1 - k] == 1:  # an outer product, which is elementwise
         return where(g == 0, 0, product)
     # An element of the other factor that is not finite spoils a whole line of the product, and each line meets this.
     edge = product[..., :1] if k else product[..., :1, :]
-    return staging.choose(
-        np.isfinite(np.sum(edge)), lambda: product, lambda: _without_unused(step._replace(used=g != 0), wanted)[k]
-    )
+    return staging.choose(np.isfinite(np.sum(edge)), lambda: product, lambda: _product_again(step, k))
+
+
+def _product_again(step: Step, k: int) -> Any:
+    """Without the rows or columns of the other factor that meet only zeros."""
+    masks = masks_by_rule(step._replace(used=step.g != 0), [k == 1, k == 0])
+    return _plain(step._replace(operands=list(map(only, masks, step.operands))), [k == 0, k == 1])[k]
