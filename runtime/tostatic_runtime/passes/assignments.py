@@ -77,7 +77,10 @@ _VIEWS = {update: index, scatter: gather, with_part: part_of, transpose: transpo
 def _are_distinct(indices: list[Value]) -> bool:
     """As the positions of an argument that overlaps another are, in the memory that they share."""
     positions = indices[0].constant if len(indices) == 1 else None
-    return positions is not None and np.all(positions >= 0) and np.unique(positions).size == np.size(positions)
+    if positions is None or np.any(positions < 0):
+        return False
+    ordered = np.sort(positions, axis=None, kind="stable")  # quick, since they come in runs
+    return bool(np.all(ordered[1:] != ordered[:-1]))
 
 
 def _same(a: Value, b: Value) -> bool:

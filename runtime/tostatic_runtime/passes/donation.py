@@ -229,7 +229,7 @@ def _replaces_most(assignment: Assignment) -> bool:
     return bool(write.inputs[1].type.shape) and 2 * math.prod(taken) > math.prod(lengths)
 
 
-def _differs(new: Symbolic, old: Symbolic) -> Any:
+def _differs(new: Any, old: Any) -> Any:
     """A NaN that has stayed one does not, and a zero that has changed its sign does."""
     if new.dtype.kind == "c":
         real, imag = (_differs(*(part_of(x, imaginary=half) for x in (new, old))) for half in (False, True))

@@ -3,46 +3,57 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections import Counter
+from collections.abc import Callable
 
-from ...ir import MAX_INT, WHILE, Block, Dim, Program, Shape, Value, sizes
-from ...ops.indexing import index
+from ...ir import MAX_INT, WHILE, Block, Dim, Node, Program, Value
+from ...ops.indexing import fill
 from ...ops.stores import references, store, store_where
 
 _FEWEST_SWEEPS = 4
 _LONG_AXIS = 2**10  # stands for one whose length is known only at run time
+_ARITHMETIC: dict[str, Callable[..., int]] = {"add": operator.add, "subtract": operator.sub, "maximum": max}
 
 
 def swept_inputs(program: Program) -> set[int]:
-    inputs, written = references(program.body), Counter[Value]()
-    lengths = {dim for value in program.inputs for dim in value.type.shape}
+    tally = _Tally(program)
+    return {k for k, x in enumerate(program.inputs) if tally.stored[x] > _FEWEST_SWEEPS * math.prod(tally.shape(x))}
 
-    def elements(shape: Shape) -> int:
-        return math.prod(_estimate(dim, lengths) for dim in shape)
 
-    def visit(block: Block, trips: int) -> None:
+class _Tally:
+    """Counts the elements that are stored whatever the data. An integer that comes from data counts as 0."""
+
+    def __init__(self, program: Program) -> None:
+        self.inputs = references(program.body)
+        self.axes = {dim for value in program.inputs for dim in value.type.shape}
+        self.numbers: dict[Value, int] = {}
+        self.stored: Counter[Value] = Counter()
+        self._visit(program.body, 1)
+
+    def shape(self, value: Value) -> list[int]:
+        return [self._size(dim) for dim in value.type.shape]
+
+    def _size(self, dim: Dim | None) -> int:
+        return dim if isinstance(dim, int) else _LONG_AXIS * (dim in self.axes)
+
+    def _number(self, value: Value) -> int:
+        return self._size(value.type.known) or self.numbers.get(value, 0)
+
+    def _visit(self, block: Block, trips: int) -> None:
         for node in block.nodes:
             if node.op is WHILE and node.blocks[0].yields[0].constant:
-                limit = _estimate(node.inputs[0].type.known or 0, lengths)
-                visit(node.blocks[0], trips * limit if limit < MAX_INT else 0)
+                limit = self._number(node.inputs[0])
+                self._visit(node.blocks[0], trips * limit if 0 < limit < MAX_INT else 0)
+            elif node.op.name in _ARITHMETIC and node.output.type.is_integer:
+                self.numbers[node.output] = _ARITHMETIC[node.op.name](*map(self._number, node.inputs))
             elif node.op in (store, store_where):
-                part, _, *operands = (value.type for value in node.inputs)
-                part = index.infer(part, *operands, key=node.attrs["key"]) if node.op is store else part
-                written[inputs[node.inputs[0]]] += trips * elements(part.shape)
+                self.stored[self.inputs[node.inputs[0]]] += trips * self._elements(node)
 
-    visit(program.body, 1)
-    return {k for k, x in enumerate(program.inputs) if written[x] > _FEWEST_SWEEPS * elements(x.type.shape)}
-
-
-def _estimate(dim: Dim, lengths: set[Dim]) -> int:
-    """Its value if loop counters, and all else that is not one of the `lengths`, were 0."""
-
-    def of_atom(atom: sizes.Atom) -> int:
-        operands = [x if x is None else _estimate(x, lengths) for x in atom.operands]
-        if atom.name == "slice":
-            return len(range(operands[0] or 0)[operands[1] : operands[2] : operands[3] or 1])
-        if atom.name == "max":
-            return max(x or 0 for x in operands)
-        return _LONG_AXIS if sizes.Size(frozenset([((atom,), 1)])) in lengths else 0
-
-    return sum(n * math.prod(map(of_atom, atoms)) for atoms, n in sizes.terms_of(dim))
+    def _elements(self, write: Node) -> int:
+        shape = self.shape(write.inputs[0])
+        if write.op is store_where:
+            return math.prod(shape)
+        entries = (e for e in fill(write.attrs["key"], map(self._number, write.inputs[2:])) if e is not None)
+        slices = ((n, entry) for n, entry in zip(shape, entries, strict=True) if type(entry) is tuple)
+        return math.prod(len(range(n)[start : stop : step or 1]) for n, (start, stop, step) in slices)
