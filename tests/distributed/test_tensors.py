@@ -306,3 +306,14 @@ def test_custom_ops_in_place_with_unknown_sizes_and_with_faulty_rules(mesh, rank
     for rule in (lambda x: None, lambda x: ([], [Shard(0)]), lambda x: ([Shard(0)], [Shard(7)])):
         with pytest.raises(ValueError, match="the spmd= of `<lambda>` is at fault"):
             ts.custom_op(lambda x: x, spmd=rule)(x)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("placement", [Shard(0), Shard(1)], ids=str)
+def test_an_unused_element_adds_nothing(mesh, placement):
+    data = A * np.array([-1, 0, 1, 1, 1])[:, None]
+    for fn in (lambda x: np.where(x > 0, np.sqrt(x), 0), lambda x: (np.log(x) @ C)[2:]):
+        x = shard_tensor(data, mesh, [placement], stop_gradient=False)
+        np.sum(fn(x)).backward()
+        assert x.grad.local() is None or np.isfinite(x.grad.numpy()).all()
+        compare(fn, mesh, (data, [placement]))

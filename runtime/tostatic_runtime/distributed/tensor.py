@@ -16,12 +16,14 @@ import numpy as np
 from ..devices import Device, DeviceError
 from ..eager import GradNode, Parameter, Tensor, slots, to_tensor, wrap
 from ..eager.custom_call import Call, custom
-from ..eager.tape import Buffer, Edge, needs_gradient
+from ..eager.tape import Buffer, Edge, Masks, needs_gradient
 from ..eager.writes import check_writable
 from ..errors import UnsupportedError
 from ..ir import Attrs, Kind, Op, active
 from ..ops.conversion import detach, track
-from ..ops.gradients import add_gradient, operand_gradients
+from ..ops.gradients import add_gradient
+from ..ops.masks import Step, operand_masks
+from ..ops.unused import used_gradients
 from . import rules, spmd
 from .placements import Layout, Placement, ProcessMesh, checked_layout, replicated
 from .shards import NOT_CONVERTED, Flags, Shards, moved, on_every_rank
@@ -229,12 +231,19 @@ class _OpNode(GradNode):
         super().__init__(operands, len(saved) - len(operands))
         self.op, self.attrs, self.saved = op, attrs, saved
 
-    def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
+    def masked_backward(
+        self, grads: Sequence[Any], used: Masks, wanted: Sequence[bool], create_graph: bool
+    ) -> tuple[Sequence[Any], Masks]:
         op, count = self.op, len(self.edges)
         values = list(map(_tracked, self.saved, [*self.edges, *((self, k) for k in range(self.output_count))]))
         grads = list(map(_gradient_for, self.saved[count:], grads))
         g, out = (tuple(grads), tuple(values[count:])) if op.many else (grads[0], values[count])
-        return list(map(_gradient_for, self.saved, operand_gradients(op, wanted, g, out, values[:count], self.attrs)))
+        step = Step(op, g, used if op.many or used is None else used[0], out, values[:count], self.attrs)
+        gradients = used_gradients(step, wanted)
+        needed = [
+            on and edge is not None and type(edge[0]) is _OpNode for on, edge in zip(wanted, self.edges, strict=True)
+        ]
+        return list(map(_gradient_for, self.saved, gradients)), operand_masks(step, needed, gradients)
 
     def release(self) -> None:
         if self.op.write_back is not None:

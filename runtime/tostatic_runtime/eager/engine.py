@@ -42,7 +42,7 @@ class BackwardPass:
             if node.edges:
                 heapq.heappush(self.queue, (-node.serial, node))
         total = totals[index]
-        if used is not None or self.masks:
+        if used is not None or node in self.masks:
             self.masks.add(edge, used, is_first=total is None)
         if type(g) is not Patch:
             totals[index] = g if total is None else total + g
@@ -76,7 +76,7 @@ class BackwardPass:
                 wanted = [edge is not None for edge in node.edges]
             else:
                 wanted = [edge is not None and (edge[0] in useful or edge in targets) for edge in node.edges]
-            used = self.masks.take(node) if self.masks else None
+            used = self.masks.take(node) if node in self.masks else None
             if True in wanted:
                 self._run_node(node, grads, used, wanted)
         for node in totals:  # the leaves
@@ -115,7 +115,7 @@ class BackwardPass:
                 given = own(g, Kind.ARRAY if np.ndim(g) else Kind.SCALAR, device)
                 replaced = hook(given)
                 grads[index] = self._checked(given if replaced is None else replaced, given, "A hook's result")
-                if (node, index) in self.masks:  # a hook may give an unused element a gradient
+                if node in self.masks:  # a hook may give an unused element a gradient
                     self.masks.add((node, index), grads[index] != 0, is_first=False)
 
     def _checked(self, g: Any, like: tensor.Tensor, role: str) -> Any:

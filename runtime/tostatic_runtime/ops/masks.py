@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +45,8 @@ def operand_masks(step: Step, needed: Sequence[bool], gradients: Sequence[Any]) 
     if step.op in (indexing.index, indexing.gather):  # the mask goes where the gradient went
         patch = gradients[0]
         if type(patch) is Patch:
-            return [replace(patch, part=np.True_ if step.used is None else step.used), *[None] * (len(needed) - 1)]
+            part = np.True_ if step.used is None else step.used
+            return [Patch(patch.shape, part, patch.write, patch.operands, patch.attrs), *[None] * (len(needed) - 1)]
         if step.used is None:
             return [None] * len(needed)
     return masks_by_rule(step, needed)
