@@ -79,6 +79,7 @@ def test_used_vectors_that_share_a_value(fn, a, convert):
     norm=lambda x: np.linalg.norm(np.sqrt(x)) ** 2,
     third_norm=lambda x: np.linalg.norm(np.cbrt(x), 3) ** 3,
     hypot=lambda x: np.hypot(*np.sqrt(x)) ** 2,
+    polar=lambda x: np.hypot(x[0], x[1]) * np.cos(np.arctan2(x[1], x[0])) + x[1],
 )
 def test_the_sum_of_x_by_way_of_a_pole(fn, convert):
     assert_right_or_nan(convert(ts.value_and_grad(fn))(np.zeros(2))[1], 1)

@@ -77,16 +77,11 @@ def _absolute(g: Any, out: Any, x: Any) -> Any:
 
 
 def _leg(g: Any, out: Any, x: Any) -> Any:
-    return with_cusp(_over(g * x, out), x, lambda: out == 0)
+    return with_cusp(g * x / np.where(out == 0, 1, out), x, lambda: out == 0)
 
 
 def _shared(g: Any, x: Any, y: Any, loses: Any) -> Any:
     return np.where(loses, 0, np.where(x == y, g * 0.5, g))
-
-
-def _over(numerator: Any, denominator: Any) -> Any:
-    """A quotient whose numerator is 0 wherever its denominator is, and which is 0 there."""
-    return numerator / np.where(denominator == 0, 1, denominator)
 
 
 def _share_of_sum(exp: np.ufunc) -> tuple[Partial, Partial]:
@@ -109,10 +104,7 @@ PARTIALS: dict[np.ufunc, tuple[Partial, ...]] = {
     np.minimum: (lambda g, out, x, y: _shared(g, x, y, x > y), lambda g, out, x, y: _shared(g, x, y, y > x)),
     np.fmax: (lambda g, out, x, y: _shared(g, x, y, x != out), lambda g, out, x, y: _shared(g, x, y, y != out)),
     np.fmin: (lambda g, out, x, y: _shared(g, x, y, x != out), lambda g, out, x, y: _shared(g, x, y, y != out)),
-    np.arctan2: (
-        lambda g, out, y, x: _over(g * x, x * x + y * y),
-        lambda g, out, y, x: _over(-g * y, x * x + y * y),
-    ),
+    np.arctan2: (lambda g, out, y, x: g * x / (x * x + y * y), lambda g, out, y, x: -g * y / (x * x + y * y)),
     np.hypot: (lambda g, out, x, y: _leg(g, out, x), lambda g, out, x, y: _leg(g, out, y)),
     np.logaddexp: _share_of_sum(np.exp),
     np.logaddexp2: _share_of_sum(np.exp2),
