@@ -280,6 +280,14 @@ def test_no_part_of_a_program_copies_an_array_that_no_memory_could_hold(backend)
     assert probe(a, b, np.int64(4)) == 3 + 3 + (10 + 2 + 10 + 4) + 5
 
 
+def test_one_element_is_read_by_its_flat_position(backend):
+    array = np.broadcast_to(np.arange(10.0**6), (10**7, 10**6)).T
+    read = ts.to_static(lambda a, i: (a.flat[i], a.item(-1)), backend=backend)
+    assert read(array, np.int64(3 * 10**7 + 1)) == (3, 10**6 - 1)
+    with pytest.raises(IndexError):
+        read(array, np.int64(10**13))
+
+
 def test_windows_are_not_copied():
     windows, largest = sliding_window_view(np.sin(np.arange(20_000.0)), 100), ts.to_static(lambda w: w.max(axis=1))
     assert np.array_equal(largest(windows), windows.max(axis=1)) and peak_of(largest, windows) < 10**6

@@ -267,6 +267,14 @@ def positions(n: Any, axis: int, ndim: int) -> Any:
     return keep_axes(iota(n), tuple(range(1, ndim - axis)))
 
 
+def unravelled(places: Any, shape: Sequence[Any]) -> list[Any]:
+    """`np.unravel_index`, for flat positions that are known to be in range."""
+    indices: list[Any] = []
+    for length in shape[:0:-1]:
+        indices, places = [places % length, *indices], places // length
+    return [places, *indices]
+
+
 def along_axis(shape: Sequence[Any], indices: Any, axis: int) -> list[Any]:
     """The integer arrays with which `gather` and `scatter` go along one axis, as `take_along_axis` does."""
     return [indices if k == axis else positions(n, k, len(shape)) for k, n in enumerate(shape)]

@@ -3,6 +3,7 @@
 from ..ir import Program, verify
 from .cycles import settle_cyclic_tests
 from .dead_code import remove_dead_code
+from .flat_reads import unravel_flat_reads
 from .hoist import hoist_invariants
 from .masks import blend_masked_writes
 from .selects import select_instead_of_branching
@@ -17,6 +18,7 @@ PASSES = (
     select_instead_of_branching,
     blend_masked_writes,
     merge_writes,
+    unravel_flat_reads,
     hoist_invariants,
     total_in_scalars,
     settle_cyclic_tests,

@@ -17,7 +17,7 @@ import numpy as np
 from ..ir import IF, WHILE, Block, Node, Program, Value, rename
 from ..ops.conversion import detach, overwrite, part_of, track, with_part
 from ..ops.elementwise import where
-from ..ops.indexing import ALL, gather, index, key_operands, nonzero, update
+from ..ops.indexing import ALL, gather, index, key_operands, nonzero, unravelled, update
 from ..ops.replacing import staged_for
 from ..ops.shapes import broadcast, iota, reshape
 from ..ops.stores import is_contiguous, load, snapshot, store, store_at, store_where
@@ -294,8 +294,5 @@ def _scatter(target: Symbolic, places: Any, write: Node, part: dict[str, str]) -
         places = index(places, *operands, key=write.attrs["key"])
     elif write.op is not with_part:
         places = gather(places, *operands)
-    indices: list[Any] = []
-    for length in target.shape[:0:-1]:
-        indices, places = [places % length, *indices], places // length
-    store_at(target, new, places, *indices, **attrs, **part)
+    store_at(target, new, *unravelled(places, target.shape), **attrs, **part)
     return []

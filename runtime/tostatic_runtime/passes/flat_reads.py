@@ -1,0 +1,33 @@
+"""Turns `a.flat[k]` into `a[i, j]`: to flatten an array that is not dense would copy all of it."""
+
+from __future__ import annotations
+
+from ..ir import IF, Block, Kind, Node
+from ..ops.indexing import SLOT, fill, index, unravelled
+from ..ops.replacing import staged_for
+from ..ops.shapes import broadcast, reshape
+from ..ops.symbolic import Symbolic
+
+
+def unravel_flat_reads(block: Block) -> None:
+    """Not in loops, where one copy may cost less than the divisions."""
+    nodes, block.nodes = block.nodes, []
+    for node in nodes:
+        for arm in node.blocks if node.op is IF else ():
+            unravel_flat_reads(arm)
+        block.nodes += _unravelled_read(node) or [node]
+
+
+def _unravelled_read(read: Node) -> list[Node]:
+    view = read.inputs[0].producer if read.op is index and read.output.type.kind is Kind.SCALAR else None
+    if view is None or view.op is not reshape or view.output.type.ndim != 1 or view.inputs[0].type.ndim < 2:
+        return []
+    array, length = map(Symbolic, view.inputs)
+    if 0 in array.type.shape:
+        return []
+    with staged_for(read) as staging:
+        index(broadcast(False, length), *read.inputs[1:], **read.attrs)  # for its error
+        staging.infallible = True
+        (position,) = fill(read.attrs["key"], map(Symbolic, read.inputs[1:]))
+        staging.give(read.output, index(array, *unravelled(position % length, array.shape), key=(SLOT,) * array.ndim))
+    return staging.block.nodes
