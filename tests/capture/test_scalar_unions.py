@@ -148,6 +148,21 @@ def test_loops_of_any_number_of_trips(fn, dtype, jit):
     assert_same_steps(steps, jit)
 
 
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: np.array([(max(0, v), i) for i, v in enumerate(x[x != 1])]),
+        lambda x: np.concatenate([np.ones(i, int) * max(0, v) for i, v in enumerate(x[x != 1])]),
+        lambda x: np.stack([np.ones(2, int) * max(0, v) for v in [*x, *x, *x]]),
+        lambda x: np.apply_along_axis(lambda row: max(0, row[0]), 1, x[:, None]),
+        lambda x: list(zip(itertools.count(max(0, x.astype(int)[1])), x)),
+        lambda x: [(max(0, x[0]), 1) < (2, 2), (max(0, x[0]), 1) == (2, 2)],
+    ],
+)
+def test_collections_of_unions(fn, jit):
+    assert_same_steps(lambda jit: map(jit(fn), [F64, -F64, F64 - 1]), jit)
+
+
 @scenario
 def test_a_narrow_integer_against_a_python_int(jit):
     brighten = jit(lambda image: min(image.max(), 200) + 100)

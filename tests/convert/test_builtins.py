@@ -11,6 +11,7 @@ import statistics
 import numpy as np
 import pytest
 
+import tostatic as ts
 from differential import X, assert_same_steps, matches, matches_or_refuses, outcome
 
 FLOATS = [2.5, -3.5, 0.0, -0.0, 1e308, math.inf, math.nan, 0.5]
@@ -93,9 +94,9 @@ def test_int_past_64_bits_is_an_overflow_error(grow, jit):
 
 
 @pytest.mark.parametrize(("base", "exponent"), [(2, -1), (-8.0, 0.5)])
-def test_power_that_changes_type_is_right_or_an_error(base, exponent, jit):
-    found = outcome(jit(lambda a, b: a.item() ** b.item()), np.array(base), np.array(exponent))
-    assert found in (ValueError, pytest.approx(base**exponent))
+def test_power_that_changes_type_is_refused(base, exponent, jit):
+    with pytest.raises(ts.UnsupportedError, match="power"):
+        jit(lambda a, b: a.item() ** b.item())(np.array(base), np.array(exponent))
 
 
 @matches(gradients=False)

@@ -15,6 +15,7 @@ from tostatic_runtime.ir import MAX_INT
 
 from ..control.branches import cases, each_case, require
 from ..joining.patterns import Run
+from ..joining.scalars import options_of
 from ..state.arrays import Traced
 from ..state.constants import constant
 from ..state.storage import new
@@ -22,6 +23,7 @@ from ..state.trace import current
 from ..state.values import Either
 from . import calls, items, sequences
 from .iteration import Cursor, Generator, Indexed, StagedRange, combined, greater, indexed, list_of, python_iter
+from .operands import call_by_case
 from .prelude import basics
 from .provenance import adopted
 from .replacements import replaces
@@ -134,9 +136,10 @@ def _source(iterable: Any) -> Indexed:
 
 @replaces(itertools.count)
 def _count(start: Any = 0, step: Any = 1) -> Any:
-    if not all(calls.invoke(isinstance, number, int) for number in (start, step)):
-        return adopted(itertools.count(start, step))  # floats are added up, not multiplied
-    return Cursor(Indexed(lambda: MAX_INT, lambda k: start + k * step))
+    options = [option for number in (start, step) for option in options_of(number)]
+    if not all(calls.invoke(isinstance, option, (int, np.int64)) for option in options):
+        return call_by_case(lambda *numbers: adopted(itertools.count(*numbers)), start, step)  # floats are added up
+    return Cursor(Indexed(lambda: MAX_INT, functools.partial(calls.invoke, basics.counted, start, step)))
 
 
 @replaces(itertools.pairwise)

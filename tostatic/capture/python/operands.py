@@ -17,7 +17,7 @@ from tostatic_runtime.ops.operand import Flat
 
 from ..control.branches import cases
 from ..joining.patterns import Run
-from ..joining.scalars import descriptor_of, in_type, options_of, promoted_of
+from ..joining.scalars import descriptor_of, in_type, promoted_of
 from ..joining.views import merged
 from ..state.arrays import Traced, handle
 from ..state.storage import new
@@ -107,48 +107,68 @@ def as_operand(value: Any) -> Any:
 
 def _list_as_operand(sequence: Any) -> Any:
     items = list(map(as_operand, sequence))
-    if sum(isinstance(item, ScalarUnion) for item in items) > 3 and all(map(unions.is_scalar, items)):
+    if sum(isinstance(item, Either) for item in items) > 3 and all(map(_is_numeric_on_every_path, items)):
         items = list(map(unions.by_value, items))
-        if any(isinstance(item, ScalarUnion) for item in items):
-            return _array_of_scalars(new(items))
+        if any(isinstance(item, Either) for item in items):
+            return _by_common_dtype(new(items), lambda alike: alike)
     return tuple(items) if isinstance(sequence, tuple) else items
+
+
+def _is_numeric_on_every_path(value: Any) -> bool:
+    return all(map(unions.is_numeric, value.options if isinstance(value, Either) else [value]))
 
 
 def _run_as_operand(sequence: Any) -> Any:
     run = sequences.packed(sequence)
-    if (column := sequences.column_of(run)) is not None:
-        return column
-    items = new([run])
-    if isinstance(run.at(0), ScalarUnion):
-        return _array_of_scalars(items)
-    return as_operand(calls.invoke(basics.mapped, as_array, items))
+    if sequences.column_of(run) is None and not isinstance(run.at(0), ScalarUnion):
+        run = sequences.packed(calls.invoke(basics.mapped, as_array, new([run])))
+    column = sequences.column_of(run)
+    return _by_common_dtype(new([run]), _column) if column is None else column
 
 
-def _array_of_scalars(items: list[Any]) -> Any:
-    """One branch on the dtype that they come to, in the place of one for each combination of their types."""
-
-    def in_dtype(dtype: Any) -> Any:
-        if dtype is None:
-            return ops.call_numpy(np.zeros, (0,), {})
-        return as_array(calls.invoke(basics.mapped, functools.partial(_cast_if_possible, dtype), items), dtype)
-
-    return cases(calls.invoke(basics.reduce, _promoted_with, items, None), in_dtype)
+def _column(items: list[Any]) -> Traced:
+    run = sequences.packed(items)
+    if (column := sequences.column_of(run)) is None:
+        cause = "The items of this list differ in their number of axes."
+        raise JoinError(cause, "give them all the same.", values=(run.length,))
+    return column
 
 
-def _promoted_with(dtype: Any, number: Any) -> Any:
+def _by_common_dtype(items: list[Any], finish: Callable[[list[Any]], Any]) -> Any:
+    """The items in each dtype that they may come to: one branch, not one for each combination of their types."""
+    found = calls.invoke(basics.reduce, _promoted_with, items, None)
+    dtypes = found.options if isinstance(found, Either) else [found]
+    made = {
+        dtype.name: finish(calls.invoke(basics.mapped, functools.partial(_cast_if_possible, dtype), items))
+        for dtype in dtypes
+        if dtype is not None
+    }
+    if len(made) == 1:
+        return made.popitem()[1]
+    return Either(found.which, [made[min(made) if dtype is None else dtype.name] for dtype in dtypes])  # None: no items
+
+
+def _promoted_with(dtype: Any, item: Any) -> Any:
     def promote(so_far: Any, option: Any) -> Any:
         own = descriptor_of(option).dtype
         return own if so_far is None else np.promote_types(so_far, own)
 
-    return call_by_case(promote, dtype, number)
+    return call_by_case(promote, dtype, item)
 
 
-def _cast_if_possible(dtype: Any, number: Any) -> Traced:
-    """An option that `dtype` cannot hold is not the one that the number is, or `dtype` would be another."""
-    fitting = [np.can_cast(descriptor_of(option).dtype, dtype) for option in options_of(number)]
-    if all(fitting):
-        return handle(in_type(number, dtype))
-    return cases(number, lambda x: handle(in_type(x if np.can_cast(descriptor_of(x).dtype, dtype) else 0, dtype)))  # type: ignore[no-any-return]
+def _cast_if_possible(dtype: Any, item: Any) -> Any:
+    """An option that `dtype` cannot hold is not the one that the item is, or `dtype` would be another."""
+
+    def fits(option: Any) -> bool:
+        return bool(np.can_cast(descriptor_of(option).dtype, dtype))
+
+    def cast(option: Any) -> Any:
+        if descriptor_of(option).shape:
+            return option.astype(dtype) if fits(option) else ops.call_numpy(np.zeros, (option.shape, dtype), {})
+        return handle(in_type(option if fits(option) else 0, dtype))
+
+    is_whole = isinstance(item, ScalarUnion) and all(map(fits, item.options))
+    return handle(in_type(item, dtype)) if is_whole else cases(item, cast)
 
 
 def as_array(value: Any, dtype: Any = None) -> Any:

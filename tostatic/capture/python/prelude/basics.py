@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import statistics
 from typing import Any
 
@@ -89,6 +90,10 @@ def numbered(items: Any, start: Any) -> Any:
     return ((number := number + 1, item) for item in items)  # noqa: F841
 
 
+def counted(start: Any, step: Any, k: Any) -> Any:
+    return start + k * step
+
+
 def lazily_mapped(function: Any, items: Any) -> Any:
     return (function(item) for item in items)
 
@@ -101,6 +106,8 @@ def bit_length(number: Any) -> int:
 
 
 def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
+    if not (isinstance(base, int) and isinstance(exponent, int) and isinstance(modulus, int)):
+        raise TypeError("pow() 3rd argument not allowed unless all arguments are Python's integers")
     if exponent < 0:
         raise ValueError("a converted function has no modular inverse")
     result, base = 1 % modulus, base % modulus
@@ -153,7 +160,7 @@ def compare(left: Any, right: Any, holds: Any) -> Any:
     """Two tuples or lists, in dictionary order."""
     for a, b in zip(left, right, strict=False):
         if not is_one_object(a, b) and a != b:
-            return bool(holds(a, b))
+            return holds(a, b) if holds is not operator.eq and holds is not operator.ne else holds is operator.ne
     return holds(len(left), len(right))
 
 

@@ -10,7 +10,8 @@ import numpy as np
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     axis = axis % np.ndim(arr)
     moved = np.moveaxis(arr, axis, -1)
-    results = np.stack([np.array(func1d(row, *args, **kwargs)) for row in moved.reshape(-1, moved.shape[-1])])
+    rows = [np.array(func1d(row, *args, **kwargs)) for row in moved.reshape(-1, moved.shape[-1])]
+    results = np.stack(rows).astype(rows[0].dtype, copy=False)  # as NumPy does, take the type of the first
     results = results.reshape(moved.shape[:-1] + results.shape[1:])
     added = range(moved.ndim - 1, results.ndim)
     return np.moveaxis(results, tuple(added), tuple(range(axis, axis + len(added))))
