@@ -300,7 +300,7 @@ def test_any_number_of_layouts_takes_few_variants(monkeypatch):
     monkeypatch.setattr(layouts.Variants, "_variant", lambda *args: compiled.append(compile(*args)) or compiled[-1])
 
     def fn(a, b):
-        return a @ b.T, a[ROWS], (a * b).sum(axis=0)
+        return a @ b.T, a[ROWS].sum(axis=1), (a * b).sum(axis=0)  # of one layout, so one program serves
 
     static, data = ts.to_static(fn), start()
     records = np.zeros(SHAPE, "i1,f8")

@@ -24,7 +24,8 @@ def write_index(path, index, like=None):
 
 
 def variant_of(index):
-    return index["methods"]["forward"]["variants"][0]
+    """The first that takes arrays in C order."""
+    return next(each for each in index["methods"]["forward"]["variants"] if "f_order" not in str(each["guards"]))
 
 
 def write_program(path, *nodes):

@@ -171,8 +171,9 @@ def test_memory_order_is_checked_only_where_it_matters(reloaded):
 
     matrix = X.reshape(2, 2)
     np.testing.assert_array_equal(reloaded(lambda x: x.reshape(-1) + 1, matrix)(matrix.T), matrix.T.reshape(-1) + 1)
-    with pytest.raises(ValueError, match="C order"):
-        reloaded(through_reshape, matrix)(matrix.T)
+    np.testing.assert_array_equal(reloaded(through_reshape, matrix)(matrix.T), through_reshape(matrix.T))
+    with pytest.raises(ValueError, match="(C|Fortran) order"):
+        reloaded(through_reshape, matrix)(matrix.T[::-1])
     with pytest.raises(ValueError, match="C order"):
         reloaded(lambda x: x.ravel().fill(0), X.copy())(X.copy()[::-1])  # NumPy's `ravel` would be a copy
 

@@ -57,7 +57,7 @@ class Finisher:
         returns = result is not RAISED
         returned = self.describer.describe(result if returns else None)
         stores = [*self._array_stores(), *self._object_stores()] if returns else []
-        trees = self.describer.with_views([*(tree for store in stores for tree in store[:3]), returned])
+        trees = self.describer.placed([*(tree for store in stores for tree in store[:3]), returned])
         trees, self.trace.block.yields = numbered(trees)
         stores = [Store(*trees[3 * k : 3 * k + 3], store.write) for k, store in enumerate(stores)]  # type: ignore[call-arg,arg-type]
         self._guard_writes()
@@ -85,8 +85,7 @@ class Finisher:
         arrays = [each.path.label for each in inputs.all if each.buffer and each.buffer.written is not False]
         self.outside.refuse_writes_seen_by_host([*arrays, *(label for label, _ in self._changed)])
         inputs.guard_overlap()
-        if self.outside.layout_matters:
-            inputs.guard_layouts()
+        inputs.guard_layouts()
         self.outside.guard_distinct([owner for _, owner in self._changed])
 
     def _program(self) -> Program:
@@ -119,7 +118,6 @@ class Finisher:
 
     def _object_stores(self) -> list[Store]:
         stores = []
-        self.describer.keeps_identity = True
         for shadow in list(self.outside.shadows.all.values()):
             if shadow.has_changed:
                 contents, write = self.describer.contents(shadow.container), list.extend if shadow.is_tail else refill

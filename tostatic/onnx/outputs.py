@@ -58,7 +58,7 @@ class _Flattener:
     def leaves(self, tree: Tree, name: str) -> Iterator[tuple[str, Value]]:
         if tree.sort == "argument":
             yield from self.leaves(self.containers[tree.detail], name)
-        elif tree.sort == "choice":
+        elif tree.sort == "choice" and not tree.detail:
             yield from self._chosen(tree, name)
         elif tree.sort != "container" or tree.detail.cls is set:
             if tree.sort != "constant" or tree.detail is not None:
@@ -98,6 +98,13 @@ class _Flattener:
             return (self.program.outputs if sort == "output" else self.row)[detail]  # type: ignore[no-any-return]
         if sort == "view":
             return self.staging.stage(detail[0], list(map(self._value, tree.parts)), detail[1])[0]
+        if sort == "shared":
+            return self._value(tree.parts[1])
+        if sort == "choice" and detail:  # among the places where an array may be; only the right one is a valid view
+            which, first, *others = tree.parts
+            rest = Tree("choice", detail[1:], (which, *others)) if detail[1:] else others[0]
+            arms = [lambda option=option: [self._value(option)] for option in (first, rest)]
+            return self.staging.branch(self._compared(np.equal, which, detail[0]), *arms)[0]
         if sort == "constant" and _is_numbers(detail):
             return self.staging.lift(detail)
         self._refuse(tree, "returns text, a set or another object")

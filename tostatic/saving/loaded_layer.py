@@ -30,7 +30,7 @@ from ..capture.python.arithmetic import is_
 from ..capture.python.gradients import require_self_contained
 from ..capture.python.prelude.basics import mapped
 from ..capture.python.provenance import adopted
-from ..capture.state.arrays import Traced, handle
+from ..capture.state.arrays import Traced, handle, rely_on_layout
 from ..capture.state.storage import will_write
 from ..capture.state.text import Text
 from ..capture.state.trace import current
@@ -86,15 +86,14 @@ class _TracedBinding(Binding):
 
     def _holds(self, guard: Guard) -> bool:
         """Whether it is proved now, or is left to a guard or a check of the caller's."""
-        test, outside = guard.test, current().outside
+        test = guard.test
         subjects = [(self.inputs if x.sort == "input" else self.containers)[x.detail] for x in guard.subjects]
         if test.name == tests.DISJOINT.name:
             return self._are_disjoint(subjects, guard.expected)
         if test is tests.DISTINCT:
             return all(is_(a, b) is False for a, b in itertools.combinations(subjects, 2))
         if test is tests.C_ORDER:
-            outside.layout_matters = True
-            return subjects[0].contiguous  # type: ignore[no-any-return]
+            return rely_on_layout(subjects[0]) and subjects[0].layouts.is_c_contiguous
         if test is tests.NOT_NEGATIVE:
             require(subjects[0] >= 0, ValueError, f"a loaded model needs it to be true that {guard.description}")
             return True
@@ -139,8 +138,11 @@ class _TracedRenderer(Renderer):
     def store(self, write: Callable[[Any, Any], None], target: str, new: str, happened: str) -> str:
         return self.call(_store, self.constant(write), target, new, happened)
 
-    def choice(self, which: str, options: Sequence[str]) -> str:
-        return self.call(_choice, which, tuple_of(f"lambda: {option}" for option in options))
+    def choice(self, which: str, keys: Sequence[int], options: Sequence[str]) -> str:
+        return self.call(_choice, which, self.constant(keys), tuple_of(f"lambda: {option}" for option in options))
+
+    def shared(self, identity: str, array: str) -> str:
+        return array
 
     def run(self, item: str, names: Sequence[str], length: str, columns: Sequence[str]) -> str:
         return "*" + self.call(_run, f"lambda {', '.join(names)}: {item}", length, *columns)
@@ -166,7 +168,8 @@ def _store(write: Callable[[Any, Any], None], target: Any, new: Any, happened: A
     if_(as_condition(happened), store)
 
 
-def _choice(which: Traced, options: Sequence[Callable[[], Any]]) -> Any:
+def _choice(which: Traced, keys: Sequence[int], options: Sequence[Callable[[], Any]]) -> Any:
+    which = sum(((which == key) * (k - len(keys)) for k, key in enumerate(keys)), which * 0 + len(keys))
     return cases(Either(which.value, options=range(len(options))), lambda k: options[k]())
 
 

@@ -19,9 +19,10 @@ from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
 from tostatic_runtime.ops.effects import certain_failure
 from tostatic_runtime.signature import Guard, Tree
-from tostatic_runtime.signature.guards import C_ORDER, KIND
+from tostatic_runtime.signature.guards import C_ORDER, F_ORDER, KIND
 
 from ..capture.boundary.hints import Hints
+from ..capture.boundary.inputs import ROW_MAJOR
 from ..capture.capture import Call, capture
 from ..capture.entry import Capture
 from ..static_function import _innermost
@@ -114,22 +115,33 @@ class MethodFreezer:
     def _for_each_tracking(self, arguments: Arguments, family: _Family) -> list[Variant]:
         """A capture leaves out `no_grad` where nothing needs a gradient, so differentiating more takes a second."""
         given = self._for_each_layout(arguments, family, differentiable=False)
+        fortran = self._for_fortran_order(arguments, family)
         inputs = given[0].signature.inputs
         values = [self.state.entries[each.state].value for each in inputs if each.state is not None]
         frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind == "f"]
         floats = [leaf for leaf in arguments.leaves if leaf.spec.dtype.kind == "f" and leaf.kind is not Kind.WEAK]
         if frozen or any(leaf.tracking < Tracking.GRADIENT for leaf in floats):
             with _trainable(frozen), contextlib.suppress(ConversionError):
-                return _either(given, self._for_each_layout(arguments, family, differentiable=True))
-        return given
+                return [*fortran, *_either(given, self._for_each_layout(arguments, family, differentiable=True))]
+        return [*fortran, *given]
 
     def _for_each_layout(self, arguments: Arguments, family: _Family, differentiable: bool) -> list[Variant]:
         dense = self._variant(arguments.stand_ins(differentiable=differentiable), family)
         if any(guard.test is C_ORDER for guard in dense.signature.guards):
             with contextlib.suppress(ConversionError):
-                strided = arguments.stand_ins(differentiable=differentiable, strided=True)
+                strided = arguments.stand_ins(differentiable=differentiable, layout="strided")
                 return _either([dense], [self._variant(strided, family)])
         return [dense]
+
+    def _for_fortran_order(self, arguments: Arguments, family: _Family) -> list[Variant]:
+        """If the layout of an ndarray among the results follows from that of the arguments."""
+        found, _ = family.captures[-1]
+        follows = any(guard.test in (ROW_MAJOR, C_ORDER) for guard in found.signature.guards)
+        if follows and any(v.type.ndim > 1 and not v.type.tracking for v in found.compiled.program.outputs):
+            with contextlib.suppress(ConversionError):
+                variant = self._variant(arguments.stand_ins(layout="F"), family)
+                return [variant] * any(guard.test is F_ORDER for guard in variant.signature.guards)
+        return []
 
     def _variant(self, given: StandIns, family: _Family) -> Variant:
         labels = argument_names(self.parameters, len(given.args))

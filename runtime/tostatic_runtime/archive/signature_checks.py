@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
 from ..ir import OBJECT, Attrs, Descriptor, Kind, Op
+from ..ir.descriptor import join
 from ..ops.conversion import detach
 from ..signature import Container, Guard, Tree
 from .contracts import CONTRACTS, is_text_template
@@ -66,7 +68,7 @@ class _Checker:
 
     def _is_valid(self, tree: Tree) -> bool:
         sort, detail, parts = tree.sort, tree.detail, tree.parts
-        if sort in self.types or sort == "view":
+        if sort in self.types or sort in ("view", "shared") or (sort == "choice" and detail is not None):
             return self._type(tree).kind is not Kind.LIST
         if sort == "container":
             return isinstance(detail, Container) and _holds(detail, len(parts))
@@ -82,6 +84,13 @@ class _Checker:
         """Of a tree that stands for one value of the program."""
         if tree.sort == "view":
             return view_type(tree.detail[0], list(map(self._type, tree.parts)), tree.detail[1])
+        if tree.sort == "shared" or (tree.sort == "choice" and tree.detail is not None):
+            which, *arrays = map(self._type, tree.parts)
+            keys = () if tree.sort == "shared" else tree.detail
+            has_keys = type(keys) is tuple and len(keys) == len(arrays) - 1 and all(type(key) is int for key in keys)
+            is_integer = which.kind is Kind.WEAK and which.is_integer
+            expect(has_keys and is_integer and arrays[0].kind is Kind.ARRAY, f"a `{tree.sort}` tree is malformed")
+            return functools.reduce(join, arrays)
         known = self.types.get(tree.sort, [])
         expect(not tree.parts and _is_position(tree.detail, len(known)), "a tree names no value")
         return known[tree.detail]  # type: ignore[no-any-return]

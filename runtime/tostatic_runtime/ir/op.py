@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,6 +21,10 @@ class Tracer(Protocol):
     """Takes over every op that its thread calls, to add it to a program."""
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any: ...
+
+    def call(self, compose: Callable[..., Any], fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """A call of one of NumPy's functions, which `compose(fn, args, kwargs)` makes out of ops."""
+        return compose(fn, args, kwargs)
 
     def scope(self) -> int | None:
         """Names the innermost branch or loop body that is being traced, if there is one."""

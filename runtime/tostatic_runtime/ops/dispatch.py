@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import UnsupportedError
+from ..ir import active
 
 Function = Callable[..., Any]
 NO_VALUE: Any = np._NoValue
@@ -88,6 +89,10 @@ def has_composition(fn: Any) -> bool:
 
 def call_numpy(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """What `fn(*args, **kwargs)` gives in NumPy, computed by ops."""
+    return _compose(fn, args, kwargs) if active.tracer is None else active.tracer.call(_compose, fn, args, kwargs)
+
+
+def _compose(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     function, operands = _unbound(fn, args)
     composition = composition_of(function)
     if composition is not None:

@@ -62,14 +62,14 @@ def is_fixed(template: Template) -> bool:
     return tag == "value" or (tag in ("tuple", "slice") and all(map(is_fixed, parts)))
 
 
-def _leaves(result: Any) -> list[Any]:
-    return [leaf for item in result for leaf in _leaves(item)] if isinstance(result, list | tuple) else [result]
+def leaves_of(result: Any) -> list[Any]:
+    return [leaf for item in result for leaf in leaves_of(item)] if isinstance(result, list | tuple) else [result]
 
 
-def _rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
+def rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
     if not isinstance(like, list | tuple):
         return next(leaves)
-    items = [_rebuilt(item, leaves) for item in like]
+    items = [rebuilt(item, leaves) for item in like]
     if all(map(operator.is_, items, like)):
         return like
     if len(getattr(like, "_extra_fields", ())):
@@ -86,7 +86,7 @@ def _run(function: str, template: Template, operands: Sequence[Any]) -> Any:
     result = fn(*args, **dict(kwargs))
     if any(x.tobytes() != copy.tobytes() for x, copy in arrays):
         raise UnsupportedError(f"`{function}` writes to an argument here.", "use a form that returns a new array.")
-    if any(_is_view(leaf, [copy for _, copy in arrays]) for leaf in _leaves(result)):
+    if any(_is_view(leaf, [copy for _, copy in arrays]) for leaf in leaves_of(result)):
         cure = "index or reshape the array instead, or use `ts.host_call` if a copy will do."
         raise UnsupportedError(f"`{function}` gives a view of its argument, which would become a copy.", cure)
     return result
@@ -101,10 +101,10 @@ def _is_numbers(leaf: Any) -> bool:
 
 
 def _numbers_of(function: str, result: Any) -> list[Any]:
-    for leaf in _leaves(result):
+    for leaf in leaves_of(result):
         if not _is_numbers(leaf):
             raise UnsupportedError(f"`{function}` gives a {type(leaf).__name__} that is not numbers.", HOST_CALL)
-    return _leaves(result)
+    return leaves_of(result)
 
 
 def is_as_foretold(leaf: Any, result: Result) -> bool:
@@ -146,7 +146,7 @@ def _bind(*, function: str, template: Template, results: Sequence[Result]) -> Ca
                 x.setflags(write=False)
         args, kwargs = fill(operands)
         try:
-            leaves = _leaves(fn(*args, **dict(kwargs)))
+            leaves = leaves_of(fn(*args, **dict(kwargs)))
         except Exception:
             pass
         else:
@@ -192,14 +192,14 @@ def _sample(x: Any, attempt: int, rng: np.random.Generator) -> Any:
         return x.value.constant
     shape = tuple(n if isinstance(n, int) else (4, 3, 32, 2, 1)[attempt // 3] for n in dims_of(x))
     if x.kind is Kind.LIST:
-        return [_numbers(shape, x.dtype, attempt % 3, rng) for _ in range(3)]
+        return [sample_numbers(shape, x.dtype, attempt % 3, rng) for _ in range(3)]
     known = known_of(x)
     return conform(
-        x.dtype.type(known) if isinstance(known, int) else _numbers(shape, x.dtype, attempt % 3, rng), x.kind
+        x.dtype.type(known) if isinstance(known, int) else sample_numbers(shape, x.dtype, attempt % 3, rng), x.kind
     )
 
 
-def _numbers(shape: tuple[int, ...], dtype: DType, style: int, rng: np.random.Generator) -> Any:
+def sample_numbers(shape: tuple[int, ...], dtype: DType, style: int, rng: np.random.Generator) -> Any:
     if dtype.kind in "biu":
         return (rng.integers(0, 2, shape) if style == 0 and shape else np.full(shape, (2, 1, 0)[style])).astype(dtype)
     data = rng.uniform(0.1, 0.9, shape)
@@ -235,15 +235,15 @@ def call_generic(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     template = template_of((tuple(args), tuple(kwargs.items())), operands, function)
     if not any(isinstance(x, Operand) for x in operands):
         result = _run(function, template, operands)
-        return _rebuilt(result, map(_fresh, _leaves(result)))
+        return rebuilt(result, map(_fresh, leaves_of(result)))
     if active.tracer is None:
         seen: list[Any] = []
         found = generic(*operands, function=function, template=template, results=seen)
-        return _rebuilt(seen[0], iter(found))
+        return rebuilt(seen[0], iter(found))
     like = _probe(function, template, operands)
     fixed = sizes_follow_from_shapes(function) and all(map(_has_fixed_layout, operands))
     results = tuple(_foretold(leaf, fixed) for leaf in _numbers_of(function, like))
-    return _rebuilt(like, iter(generic(*operands, function=function, template=template, results=results)))
+    return rebuilt(like, iter(generic(*operands, function=function, template=template, results=results)))
 
 
 def _fresh(leaf: Any) -> Any:

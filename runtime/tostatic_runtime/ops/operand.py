@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..errors import UnsupportedError
-from ..ir import DType, Kind, Op
+from ..ir import DType, Kind, Op, active
 from ..ir.descriptor import WEAK_DTYPES
 from .dispatch import COMPOSITIONS, call_numpy
 
@@ -19,6 +19,19 @@ Method = Callable[..., Any]
 
 def _operator(fn: Any) -> Method:
     return lambda *operands: COMPOSITIONS[fn].run(*operands)
+
+
+def _call(fn: Any) -> Method:
+    """An operator that a tracer sees as a call, since the layout of its result does not follow from its ops."""
+
+    def compose(fn: Any, operands: Any, kwargs: Any) -> Any:
+        return COMPOSITIONS[fn].run(*operands)
+
+    def call(*operands: Any) -> Any:
+        tracer = active.tracer
+        return COMPOSITIONS[fn].run(*operands) if tracer is None else tracer.call(compose, fn, operands, {})
+
+    return call
 
 
 def _reflected(fn: Any) -> Method:
@@ -52,6 +65,11 @@ def _about_memory(name: str) -> Any:
         )
 
     return property(refuse)
+
+
+def unknown_layout() -> UnsupportedError:
+    cause = "This depends on how an array lies in memory, which is not known here."
+    return UnsupportedError(cause, 'use order "C" or "F", or take a `.copy()` of the array first.')
 
 
 def _by_name(make: Callable[[str], Any]) -> Any:
@@ -96,6 +114,10 @@ class Operand:
     def _write(self, op: Op, new: Any, /, *operands: Any, **attrs: Any) -> None:
         """Overwrite a part of this array, as `update` or `scatter` does."""
         self._assign(op(self, new, *operands, **attrs))
+
+    def _axes_in_memory(self) -> tuple[tuple[int, ...], bool | None]:
+        """Its axes from the longest stride to the shortest, and whether it is known to be dense in that order."""
+        raise unknown_layout()
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -147,7 +169,7 @@ class Operand:
     real: Any = property(_operator(np.real), lambda self, new: self.real.__setitem__(..., new))
     imag: Any = property(_operator(np.imag), lambda self, new: self.imag.__setitem__(..., new))
 
-    __getitem__, __setitem__ = _operator(operator.getitem), _operator(operator.setitem)
+    __getitem__, __setitem__ = _call(operator.getitem), _operator(operator.setitem)
     __neg__, __pos__, __invert__ = _operator(operator.neg), _operator(operator.pos), _operator(operator.invert)
     __abs__, __round__ = _operator(abs), _operator(round)
     __floor__, __ceil__, __trunc__ = _operator(math.floor), _operator(math.ceil), _operator(math.trunc)

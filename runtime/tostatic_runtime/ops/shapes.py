@@ -144,7 +144,7 @@ reshape: Op = Op(
 )
 
 
-# Its operand if that lies in C order, else a copy. Only eager code needs it: a program has no layouts.
+# Its operand if that lies in C order, else a copy. A program has no layouts, and so no need of it.
 contiguous = Op(
     "contiguous",
     lambda x: np.asarray(x, order="C"),

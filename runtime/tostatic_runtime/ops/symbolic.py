@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import RunTimeValueError, UnsupportedError
 from ..ir import MAX_INT, Attrs, Block, Builder, Described, Descriptor, DType, Kind, Op, Program, Value, tracing
 from ..ir.descriptor import WEAK_DTYPES
+from ..ir.op import Tracer
 from .conversion import cast
 from .operand import Operand
 from .shapes import size
@@ -50,7 +51,7 @@ class Symbolic(Staged):
         raise RunTimeValueError("This value is known only when the program runs.", values=(self.value,))
 
 
-class Staging(Builder):
+class Staging(Builder, Tracer):
     """A builder that is also a tracer: while it is active, calling an op gives a `Symbolic`."""
 
     def active(self) -> AbstractContextManager[None]:

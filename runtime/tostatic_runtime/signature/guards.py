@@ -103,6 +103,7 @@ SILENT_FLOAT_ERRORS = Test(
 KIND = Test("kind", "{kind}({0}) in {expected}", _KEPT, {"kind": lambda x: kind_of(unboxed(x))})
 NOT_NEGATIVE = Test("not_negative", "{0} >= 0", _KEPT, on_data=True)
 C_ORDER = Test("c_order", "{0}.flags.c_contiguous", _KEPT, on_data=True)
+F_ORDER = Test("f_order", "{0}.flags.fnc", _KEPT, on_data=True)  # and not also in C order
 WRITABLE = Test("writable", "{0}.flags.writeable is {expected}", _KEPT, on_data=True)
 IS_LEAF = Test("is_leaf", "getattr({0}, 'is_leaf', True) is {expected}", _KEPT)
 NO_HOOKS = Test("no_hooks", "not getattr({0}, '_hooks', None)", _KEPT)
@@ -113,5 +114,16 @@ DISJOINT_ON_CPU = replace(DISJOINT, uses={"pair": overlapping})
 
 KEPT_TESTS = {
     test.name: test
-    for test in (SILENT_FLOAT_ERRORS, KIND, NOT_NEGATIVE, C_ORDER, WRITABLE, IS_LEAF, NO_HOOKS, DISTINCT, DISJOINT)
+    for test in (
+        SILENT_FLOAT_ERRORS,
+        KIND,
+        NOT_NEGATIVE,
+        C_ORDER,
+        F_ORDER,
+        WRITABLE,
+        IS_LEAF,
+        NO_HOOKS,
+        DISTINCT,
+        DISJOINT,
+    )
 }

@@ -16,7 +16,7 @@ from ..ops.effects import render
 from ..tracebacks import GENERATED
 from .guards import Guard, Miss
 from .stores import Store
-from .trees import Container, Path, Tree
+from .trees import Container, Path, Tree, keys_of
 
 
 class Renderer:
@@ -89,12 +89,19 @@ class Renderer:
     # Trees and stores
 
     def finish(self, stores: Sequence[Store], result: Tree) -> str:
-        """Build everything, then store. Returns the name of the result."""
-        self.build_shared([*(tree for store in stores for tree in store[:3]), result])
-        operands = [list(map(self.tree, store[:3])) for store in stores]
+        """Store to arrays, which a result may be a reshape of; build all else; store that. Gives the result's name."""
+        self._store_all([store for store in stores if store.is_to_array])
+        others = [store for store in stores if not store.is_to_array]
+        trees = [*(tree for store in others for tree in store[:3]), result]
+        self.lines += ["shared = {}"] * any(tree.sort == "shared" for tree in _mentions(trees))
+        self.build_shared(trees)
         name = self.tree(result)
-        self.lines += [self.store(store.write, *names) for store, names in zip(stores, operands, strict=True)]
+        self._store_all(others)
         return name
+
+    def _store_all(self, stores: Sequence[Store]) -> None:
+        operands = [list(map(self.tree, store[:3])) for store in stores]
+        self.lines += [self.store(store.write, *names) for store, names in zip(stores, operands, strict=True)]
 
     def build_shared(self, trees: Iterable[Tree]) -> None:
         """What is mentioned twice must be one object, even if an option of a choice is the first to mention it."""
@@ -117,7 +124,7 @@ class Renderer:
         if sort == "choice":
             which = self.tree(tree.parts[0])
             with self._conditional():
-                return self.choice(which, list(map(self.tree, tree.parts[1:])))
+                return self.choice(which, keys_of(tree), list(map(self.tree, tree.parts[1:])))
         if sort == "run":
             length, *columns = map(self.tree, tree.parts[1:])
             with self._conditional():
@@ -125,6 +132,8 @@ class Renderer:
         parts = list(map(self.tree, tree.parts))
         if sort == "container":
             return self.container(detail, parts)
+        if sort == "shared":
+            return self.shared(*parts)
         if sort == "text":
             return self.text(self.constant(detail), parts)
         return self.view(*map(self.constant, detail), *parts) if sort == "view" else self.call(detail, *parts)
@@ -140,8 +149,12 @@ class Renderer:
     def store(self, write: Callable[[Any, Any], None], target: str, new: str, happened: str) -> str:
         return f"if {happened}: {self.call(write, target, new)}"
 
-    def choice(self, which: str, options: Sequence[str]) -> str:
-        return f"({''.join(f'{x} if {which} == {k} else ' for k, x in enumerate(options[:-1]))}{options[-1]})"
+    def choice(self, which: str, keys: Sequence[int], options: Sequence[str]) -> str:
+        tests = (f"{option} if {which} == {int(key)} else " for key, option in zip(keys, options, strict=False))
+        return f"({''.join(tests)}{options[-1]})"
+
+    def shared(self, identity: str, array: str) -> str:
+        return f"shared.setdefault({identity}, {array})"
 
     def run(self, item: str, names: Sequence[str], length: str, columns: Sequence[str]) -> str:
         return f"*[{item} for {tuple_of(['_', *names])} in zip(range({length}), {', '.join(columns)})]"

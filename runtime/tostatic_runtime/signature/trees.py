@@ -73,7 +73,9 @@ class Tree:
 
     "constant": `detail`. "input", "output": the program's, at position `detail`.
     "container": the `Container` in `detail`, holding `parts`. "view": the `(op, attrs)` in `detail`, on `parts`.
-    "text": the template in `detail`, filled with `parts`. "choice": the first part picks one of the others.
+    "text": the template in `detail`, filled with `parts`. "choice": the first part picks one of the others,
+    by position or by its key in `detail`; the last has none, and is the default.
+    "shared": an integer and an array; all such trees with the same integer are the first of their arrays.
     "run": many items of a sequence; `parts` are the item, their number, and the tensor arrays that they come from.
     "column": inside a run's item, its element of the tensor array at position `detail`.
     "argument": the mutable container at position `detail` among the arguments, in preorder.
@@ -98,6 +100,11 @@ def constant(value: Any) -> Tree:
 
 def outer(path: Path) -> Tree:
     return Tree("outer", path)
+
+
+def keys_of(choice: Tree) -> Sequence[int]:
+    """Of each option but the last."""
+    return choice.detail or range(len(choice.parts) - 2)
 
 
 def rewriter(rule: Callable[[Tree], Tree | None]) -> Callable[[Tree], Tree]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +16,13 @@ from tostatic_runtime.ir import MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking
 from tostatic_runtime.ops.indexing import gather
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
-from tostatic_runtime.signature.overlap import memory_of, placement
+from tostatic_runtime.signature.overlap import data_of, memory_of, placement
 
 from ...spec import InputSpec
-from ..state.arrays import Buffer, Step, Traced, view
+from ..state.aliases import Step
+from ..state.arrays import Buffer, Traced, layouts_of, view
+from ..state.layouts import Layout, Layouts
+from ..state.storage import Storage
 from ..state.trace import Restart, Trace
 from ..state.values import BEFORE_TRACING
 from .guards import Guards
@@ -47,6 +50,19 @@ def _flat(owner: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return owner.ravel("K")
 
 
+def _layout_of(data: Any) -> Layout:
+    if not isinstance(data, DeviceArray):
+        return Layout.of(np.asarray(data))
+    return Layout(tuple(range(data.ndim)), None if data.flags.c_contiguous else (None,) * data.ndim)
+
+
+# A saved program takes its arguments in any order.
+ROW_MAJOR = tests.Test(
+    "row_major", "{0}.flags.c_contiguous or {layout}({0}).is_row_major", tests.InFile.IMPLIED, {"layout": _layout_of}
+)
+_LAYOUT = tests.Test("layout", "{layout}({0}) == {expected}", tests.InFile.IMPLIED, {"layout": _layout_of})
+
+
 class Inputs:
     def __init__(self, trace: Trace, guards: Guards, hints: Hints, specs: dict[int, InputSpec]) -> None:
         self.trace, self.guards, self.hints, self.specs = trace, guards, hints, specs
@@ -55,11 +71,16 @@ class Inputs:
         self.is_for_saving = False
         self._symbols: dict[Hashable, tuple[Dim, Path]] = {}
         self._bases: dict[int, Traced] = {}
+        self.windows: dict[Value, Buffer] = {}  # by its positions in the memory that it shares, an array as it came
+        self._order_matters: set[Storage] = set()
+        self._strides_matter: set[Storage] = set()
 
-    def _add(self, path: Path, example: Any, type: Descriptor, c_order: bool = True) -> Traced:
+    def _add(self, path: Path, example: Any, type: Descriptor, layout: Layout | None = None) -> Traced:
         value = self.trace.open[0].add_arg(type, path.label if path.label.isidentifier() else "")
-        buffer = Buffer(value, c_order=c_order, born=BEFORE_TRACING)
-        buffer.path = path
+        buffer = Buffer(value, born=BEFORE_TRACING)
+        buffer.path, buffer.is_outer = path, True
+        if layout:
+            buffer.layouts = Layouts((layout,), None, frozenset([buffer]))
         self.all.append(Input(path, example, value, buffer))
         return Traced(buffer)
 
@@ -100,7 +121,7 @@ class Inputs:
         seen = unboxed(array) if isinstance(array, Box) else data
         found = seen.type if isinstance(seen, DeviceArray) else describe(seen)
         type_ = found.but(shape=shape, tracking=tracking, device=self.device_of(array))
-        traced = self._add(path, array, type_, data.flags.c_contiguous)
+        traced = self._add(path, array, type_, _layout_of(data))
         self.optional[traced.value] = keys
         if isinstance(array, Box):
             self.trace.differentiated.add(traced.value)
@@ -217,7 +238,9 @@ class Inputs:
             index = self.trace.const(positions)
             (value,) = self.trace.emit(gather, [base.first_value, index], {})
         window = view(base, [Step(gather, (index,), {})], value)
-        window.born, window.seen_state = BEFORE_TRACING, base.seen_state
+        window.born, window.seen_state, window.layouts = BEFORE_TRACING, base.seen_state, layouts_of(array)
+        self.windows[index] = Buffer(value, born=BEFORE_TRACING)
+        self.windows[index].path = path
         return window
 
     def guard_overlap(self) -> None:
@@ -244,8 +267,34 @@ class Inputs:
         self.hints.overlapping |= labels
         raise Restart
 
+    def _behind(self, layouts: Layouts) -> Iterable[Storage]:
+        if layouts.inputs is None:
+            return [each.buffer for each in self.all if each.buffer and each.value.type.ndim > 1]
+        return [each for each in layouts.inputs if isinstance(each, Buffer) and each.form[1] > 1]
+
+    def order_matters(self, layouts: Layouts) -> None:
+        """A result is handed out in these layouts, so guard the order of the inputs that they follow from."""
+        self._order_matters.update(self._behind(layouts))
+
+    def rely_on(self, layouts: Layouts, roots: Iterable[Storage]) -> bool:
+        """The same for an array whose layout decides what the code does. False if a saved program leaves it open."""
+        self.order_matters(layouts)
+        exact = [*roots, *(self._behind(layouts) if self.is_for_saving else ())]
+        self._strides_matter.update(exact)
+        inputs = (each for each in exact if isinstance(each, Buffer) and each.path)
+        return not self.is_for_saving or all(each.layouts.options[0].strides is None for each in inputs)
+
     def guard_layouts(self) -> None:
         for each in self.all:
-            if each.buffer and each.buffer.c_order and each.value.type.ndim:
-                data = self._data_path(each.path, each.example)
-                self.guards.require(tests.C_ORDER, data, says=f"{each.path.label} is in C order")
+            is_exact = each.buffer in self._strides_matter
+            if not (each.buffer and each.value.type.ndim and (is_exact or each.buffer in self._order_matters)):
+                continue
+            (layout,), data = each.buffer.layouts.options, self._data_path(each.path, each.example)
+            if layout.is_row_major:
+                test = tests.C_ORDER if is_exact and layout.is_c_contiguous else ROW_MAJOR
+                self.guards.require(test, data, says=f"{each.path.label} is in C order")
+            elif layout.strides is None and data_of(each.example).flags.fnc:
+                self.guards.require(tests.F_ORDER, data, says=f"{each.path.label} is in Fortran order")
+            else:
+                says = f"{each.path.label} has its axes in the order {layout.order}"
+                self.guards.require(_LAYOUT, data, expected=layout, says=says)

@@ -66,7 +66,7 @@ class Outside:
         self.shadows = Shadows(self)
         self.seen_by_host: set[str] = set()  # labels
         self.optional: set[Any] = set()  # choices that may be taken back: loops to stage, views to merge
-        self.layout_matters = self.identity_matters = False
+        self.identity_matters = False
         self.reads_state = False  # whether it has read more than code and what never changes
         self.converted: dict[int, Any] = {}
         self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one

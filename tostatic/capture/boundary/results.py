@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
@@ -15,27 +14,22 @@ from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind, Tracking, Value, conform
 from tostatic_runtime.ops.conversion import detach
-from tostatic_runtime.ops.indexing import gather
 from tostatic_runtime.signature import Path, Tree
 from tostatic_runtime.signature.trees import constant, outer, rewriter
 
 from ...convert import is_converted, original_code
 from ..joining.patterns import Roots, Run
 from ..joining.views import JoinedView
-from ..state.arrays import Buffer, Traced
+from ..state.arrays import Traced
 from ..state.forms import Form, container_parts, parts_of
 from ..state.journal import Variable
 from ..state.storage import Borrowed
 from ..state.text import Deferred, Text
 from ..state.trace import Trace
 from ..state.values import Conflict, Either, Opaque
+from .aliasing import Placer, computed
 from .guards import Unread
 from .leaving import constant_or_copy
-
-
-def computed(value: Value) -> Tree:
-    """A leaf that becomes an output of its own, so that two arrays that are equal are still two."""
-    return Tree("value", value)
 
 
 def numbered(trees: Iterable[Tree], as_value: Callable[[Path], Value] | None = None) -> tuple[list[Tree], list[Value]]:
@@ -56,9 +50,9 @@ class Describer:
 
     def __init__(self, trace: Trace, *, for_host: bool = False) -> None:
         self.trace, self.for_host = trace, for_host
-        self.keeps_identity = False  # for what is written to outer state, which may not become a copy
         self._known: dict[int, tuple[Tree, Any]] = {}
-        self._arrays: list[tuple[Tree, Traced]] = []
+        self._arrays: dict[Tree, Traced] = {}
+        self._columns: dict[Value, Tree] = {}  # for the values that stand for each item of a run
         self._open: set[int] = set()
 
     def describe(self, value: Any) -> Tree:
@@ -96,7 +90,7 @@ class Describer:
         if isinstance(value, Conflict):
             value.fail()
         self._refuse_borrowed(value)
-        if isinstance(value, JoinedView):
+        if isinstance(value, JoinedView) and self.for_host:
             value = value.copy_where_it_exists()
         if isinstance(value, Traced):
             value.value  # noqa: B018  (fails if a write has made it unreadable)
@@ -104,8 +98,10 @@ class Describer:
                 return outer(path)
             if value.value in self.trace.spent and not self.for_host:
                 return _call(spent, self.describe(detach(value, tracking=Tracking.TENSOR)))
-            self._arrays.append((own := computed(value.value), value))
-            return self._or_outer(value, own) if self.keeps_identity else own
+            own = computed(value.value)
+            if value.kind is Kind.ARRAY:
+                self._arrays[own] = value
+            return own
         if path := outside.path_of(value):
             return outer(path)
         if isinstance(value, Opaque):
@@ -129,27 +125,14 @@ class Describer:
             if isinstance(root, Borrowed):
                 root.refuse("returned or stored")
 
-    def _or_outer(self, array: Traced, own: Tree) -> Tree:
-        """On the paths where a joined array is one from outside, that very one."""
-        buffer, trace = array.buffer, self.trace
-        outers = sorted(
-            (root for root in buffer.roots if isinstance(root, Buffer) and root.path),
-            key=lambda root: str(root.identity),
-        )
-        if array.steps or not isinstance(buffer.identity, Value) or not outers:
-            return own
-        with trace.on_values():
-            which = trace.lift(sum(buffer.is_same(trace, root) * k for k, root in enumerate(outers, start=1)))
-        return Tree("choice", None, (computed(which), own, *(outer(root.path) for root in outers if root.path)))
-
     def _run(self, run: Run) -> Tree:
         if run.fault is not None:
             run.fault.fail()
-        row, count = run.row(0), len(self._arrays)
-        item = self.describe(run.item.build(iter(row), Roots((), keeps_stacks=True)))
-        self._arrays[count:] = [pair for pair in self._arrays[count:] if pair[1].value not in row]
-        in_row = {value: Tree("column", k) for k, value in enumerate(row)}
-        item = rewriter(lambda tree: in_row.get(tree.detail) if tree.sort == "value" else None)(item)
+        row = run.row(0)
+        self._columns.update((value, Tree("column", k)) for k, value in enumerate(row))
+        item = self.describe(run.item.build(iter(row), Roots(run.roots, keeps_stacks=True)))
+        if self.for_host:
+            (item,) = self._with_columns([item])
         columns = list(map(computed, run.columns))
         if run.is_stacked:
             columns = [_call(_unstacked, constant(v.type.kind), c) for v, c in zip(row, columns, strict=True)]
@@ -202,19 +185,14 @@ class Describer:
             self._refuse_lost_writes(value)
         return _call(CellType, self.describe(value))
 
-    def with_views(self, trees: Iterable[Tree]) -> list[Tree]:
-        """`trees`, in which the results that share memory with an argument or with each other are views."""
-        users = Counter(array.buffer for _, array in self._arrays)
-        wholes = {array.buffer: tree for tree, array in self._arrays if not array.steps}
-        views: dict[Tree, Tree] = {}
-        for tree, array in self._arrays:
-            buffer = array.buffer
-            if array.steps and (buffer.path or users[buffer] > 1) and array.steps[0].op is not gather:
-                base = wholes.setdefault(buffer, outer(buffer.path) if buffer.path else computed(Traced(buffer).value))
-                for op, operands, attrs in array.steps:
-                    base = Tree("view", (op, attrs), (base, *map(computed, operands)))
-                views[tree] = base
-        return list(map(rewriter(views.get), trees))
+    def placed(self, trees: Iterable[Tree]) -> list[Tree]:
+        """`trees`, with each array in the memory where NumPy would have it."""
+        placer = Placer(self.trace, list(self._arrays.values()), self._columns)
+        places = {tree: placer.place(array) for tree, array in self._arrays.items()}
+        return self._with_columns(map(rewriter(places.get), trees))
+
+    def _with_columns(self, trees: Iterable[Tree]) -> list[Tree]:
+        return list(map(rewriter(lambda x: self._columns.get(x.detail) if x.sort == "value" else None), trees))
 
 
 def _call(function: Callable[..., Any], *parts: Tree) -> Tree:

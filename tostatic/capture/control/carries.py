@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tostatic_runtime.errors import LimitError
 from tostatic_runtime.ir import Block, Value
-from tostatic_runtime.ops.symbolic import Symbolic
 
 from ..joining.joins import Join
-from ..joining.patterns import Leaf, Pattern, Roots, Same, Side
+from ..joining.patterns import Pattern, Roots, Same, Side
 from ..state.arrays import Traced, handle
 from ..state.journal import Location
 from ..state.trace import Trace
@@ -51,7 +50,6 @@ class StagedLoop:
 
     def stage(self, limit: Any, go: bool | Traced) -> None:
         trace = self.trace
-        self.first_identity = trace.next_identity()
         self.before, self.inputs = Side(trace.block), (trace.lift(limit), trace.lift(go))
         for _ in range(_MOST_PASSES):
             starts = self._flatten(self.before, lambda c: DEAD if c.unusable_start is not None else c.location.get())
@@ -81,6 +79,7 @@ class StagedLoop:
         with trace.section(staged=True, block=trace.block, start=self.start) as section:
             for carry, value in zip(self.plan.carries, self._build(carried), strict=True):
                 trace.journal.write(carry.location, value if carry.unusable_start is None else carry.unusable_start)
+            trace.begin_trip()
             go = trace_block(trace, lambda: self.trip(handle(index)))
         if go is RAISED:
             return [trace.const(False), *carried]
@@ -88,7 +87,7 @@ class StagedLoop:
         if (plan := self._widen(carried, end)).signature != self.plan.signature:
             raise _Widened(plan)
         self.plan = plan  # which flattens and builds alike, and knows how this trip ends
-        return [trace.lift(go), *self._renumber(self._flatten(end, lambda carry: end.read(carry.location)))]
+        return [trace.lift(go), *self._flatten(end, lambda carry: end.read(carry.location))]
 
     def _widen(self, carried: Sequence[Value], end: Side) -> Plan:
         """The plan that fits the values before the loop, those at the top of a trip, and those at its end."""
@@ -108,27 +107,3 @@ class StagedLoop:
         del self.trace.sharing[shared:]
         signatures = tuple((c.location.key, c.pattern.signature(), c.unusable_start is None) for c in carries)
         return Plan(carries, (signatures, join.finish()))
-
-    def _renumber(self, row: list[Value]) -> list[Value]:
-        """Give the buffers that this trip made identities that the next trip's new buffers will not have."""
-        places = dict(self._identity_places())
-        identities = {leaf: Symbolic(row[place]) for leaf, place in places.items()}
-        numbers = {leaf: self.trace.next_identity() for leaf in places}
-        choose = self.trace.choose
-        with self.trace.on_values():
-            for leaf, own in identities.items():
-                new: Any = numbers[leaf]
-                for partner in sorted(places.keys() & leaf.partners, key=numbers.__getitem__, reverse=True):
-                    if numbers[partner] < numbers[leaf]:
-                        new = choose(identities[partner] == own, lambda p=partner: numbers[p], lambda new=new: new)  # type: ignore[misc]
-                row[places[leaf]] = choose(own < self.first_identity, lambda own=own: own, lambda new=new: new).value  # type: ignore[misc]
-        return row
-
-    def _identity_places(self) -> Iterator[tuple[Pattern, int]]:
-        """Where in a flattened row each exact leaf has its identity."""
-        end = 0
-        for carry in self.plan.carries:
-            for part in carry.pattern.walk():
-                end += len(part.types()) - sum(len(child.types()) for child in part.children)
-                if isinstance(part, Leaf) and part.exact:
-                    yield part, end - 1

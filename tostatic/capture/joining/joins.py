@@ -23,6 +23,7 @@ from ..state.storage import MERGED_VIEWS, Storage, storage_of
 from ..state.text import Text, pieces_of
 from ..state.trace import Trace
 from ..state.values import DEAD, MISSING, Conflict, Either, ScalarUnion, identity, is_primitive
+from .arrays import array_pattern
 from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct, Words, has_an_item
 from .scalars import Scalars, descriptor_of, options_of, scalar_type
 from .views import View, operands_of, view_family
@@ -286,17 +287,13 @@ class Join:
         values = [value for value, _ in samples]
         type_ = _common_type(list(map(descriptor_of, values)))
         handles = [value for value in values if isinstance(value, Traced)]
-        whole = all(not each.steps and each.buffer.identity is not None for each in handles)
-        is_state = isinstance(values[0], Symbolic)
-        leaf = Leaf(
-            type_,
-            is_state=is_state,
-            exact=type_.kind is Kind.ARRAY and whole and not (is_state or self._in_list),
-            c_order=all(each.contiguous for each in handles),
-            name=self._variable,
-        )
+        is_state, name = isinstance(values[0], Symbolic), self._variable
+        if type_.kind is Kind.ARRAY and not is_state:
+            leaf: Leaf = array_pattern(type_, name, samples, self.start, in_list=self._in_list)
+        else:
+            leaf = Leaf(type_, is_state=is_state, name=name)
         shared = [each.buffer.roots for each in handles if each.kind is Kind.ARRAY]
-        if shared or leaf.exact:
+        if shared:
             self.sharers[leaf] = set().union(*shared)
         return leaf
 

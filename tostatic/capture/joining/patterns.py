@@ -144,42 +144,37 @@ class Same(Pattern):
 
 
 class Leaf(Pattern):
-    """A number or an array. With `exact`, the program also carries which buffer it is."""
+    """A number, or the state of a buffer."""
 
-    def __init__(self, type: Descriptor, *, is_state: bool, exact: bool, c_order: bool, name: str) -> None:
-        self.type, self.is_state, self.exact, self.c_order, self.name = type, is_state, exact, c_order, name
+    def __init__(self, type: Descriptor, *, is_state: bool, name: str) -> None:
+        self.type, self.is_state, self.name = type, is_state, name
 
     def types(self) -> list[Descriptor]:
-        return [self.type, *[weak(INT)] * self.exact]
+        return [self.type]
 
     def signature(self) -> Hashable:
-        return self.type, self.exact, self.c_order
+        return self.type
 
     def layout(self) -> Hashable:
         return self.type.kind, self.type.dtype, self.type.ndim
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
-        if isinstance(value, Traced):
-            data, which = value.value_to_pass_on(side.state_of(value.buffer)), value.buffer.identity
-        else:
-            data, which = None, trace.next_identity()
         wanted = {"dtype": self.type.dtype, "kind": self.type.kind}
-        if data is None:
+        if isinstance(value, Traced):
+            data = value.value_to_pass_on(side.state_of(value.buffer))
+        else:
             with np.errstate(all="ignore"):
                 data = trace.lift(value if isinstance(value, Symbolic) else cast.kernel(value, **wanted))
         if (data.type.dtype, data.type.kind) != (self.type.dtype, self.type.kind):
             (data,) = trace.emit(cast, [data], wanted)
-        return [data, trace.lift(which)] if self.exact else [data]
+        return [data]
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         value = next(values)
         value.name = value.name or self.name
         if self.is_state:
             return Symbolic(value)
-        may_share = self.type.kind is Kind.ARRAY or roots.for_all is None
-        buffer = Buffer(value, roots.of(self) if may_share else (), c_order=self.c_order)
-        buffer.identity = next(values) if self.exact else None
-        return Traced(buffer)
+        return handle(value)
 
 
 class Struct(Pattern):

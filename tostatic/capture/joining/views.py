@@ -12,7 +12,9 @@ from typing import Any
 from tostatic_runtime.ir import BOOL, Block, Descriptor, Value, weak
 from tostatic_runtime.ops.symbolic import Symbolic
 
-from ..state.arrays import Buffer, Step, Traced, handle
+from ..state.aliases import Step
+from ..state.arrays import Buffer, Traced, handle
+from ..state.layouts import merged_layout
 from ..state.trace import Trace, current
 from ..state.values import Conflict
 from .patterns import Pattern, Roots, Side, placeholder
@@ -35,8 +37,8 @@ def merged(value: Any) -> Any:
     """A view as an array that may share memory with its base, which joins with others into one."""
     if not (isinstance(value, Traced) and value.steps):
         return value
-    buffer = Buffer(value.value, value.buffer.roots, c_order=False)
-    buffer.identity = None
+    buffer = Buffer(value.value, value.buffer.roots, layouts=value.layouts)
+    buffer.shares(value.aliases)
     return Traced(buffer)
 
 
@@ -59,13 +61,14 @@ class View(Pattern):
 
     def __init__(self, views: Sequence[Traced], family: Hashable, children: Sequence[Pattern]) -> None:
         self.buffer, self.steps, self.family, self.children = views[0].buffer, views[0].steps, family, children
-        self.layout = all(view.contiguous for view in views), all(view.ordered for view in views)
+        options = zip(*(view.layouts.options for view in views), strict=True)
+        self.layouts = views[0].layouts._replace(options=tuple(map(merged_layout, options)))
 
     def types(self) -> list[Descriptor]:
         return [weak(BOOL), *super().types()]
 
     def signature(self) -> Hashable:
-        return self.family, self.layout, super().signature()
+        return self.family, self.layouts.options, super().signature()
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         pairs = zip(self.children, operands_of(value), strict=True)
@@ -79,7 +82,7 @@ class View(Pattern):
             return self.buffer.state
         steps = tuple(Step(op, tuple(next(operands) for _ in old), attrs) for op, old, attrs in self.steps)
         view = JoinedView(self.buffer, steps)
-        view.exists, (view.contiguous, view.ordered) = exists, self.layout
+        view.exists, view.layouts = exists, self.layouts
         view.seen_state = None  # type: ignore[assignment]
         with current().inside(Block()):  # only for its type
             view.first_value = view.value

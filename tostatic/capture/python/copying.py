@@ -12,10 +12,12 @@ from typing import Any
 from ..boundary.roles import is_library
 from ..control.branches import each_case
 from ..joining.patterns import Run
+from ..state.aliases import TRACKED_ALIASES
 from ..state.arrays import Traced
 from ..state.forms import Form, container_parts
 from ..state.storage import attribute_names, new
 from ..state.text import Text
+from ..state.trace import current
 from . import attributes, calls
 from .prelude import basics
 from .provenance import adopted, refuse_if_outer
@@ -59,12 +61,19 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
         made = Run(value.item, value.length, value.columns, ())
     elif not isinstance(value, Traced) and (parts := _parts(value)):
         form, children = parts
-        made = form.make(children if memo is None else [copy_of(child, memo) for child in children])
+        made = form.make(children if memo is None else [x for child in children for x in _deep_copies(child, memo)])
         made = new(made) if form.is_mutable else made
     else:
         refuse_if_outer(value, "copied")
         made = adopted(copy.copy(value) if memo is None else copy.deepcopy(value))
     return made if memo is None else memo.setdefault(id(value), made)
+
+
+def _deep_copies(child: Any, memo: dict[int, Any]) -> list[Any]:
+    """Where a run's columns say what memory its items are in, it is copied item by item."""
+    if isinstance(child, Run) and current().outside.is_pinned(TRACKED_ALIASES):
+        return list(calls.invoke(basics.mapped, lambda item: copy_of(item, {}), new([child])))
+    return [copy_of(child, memo)]
 
 
 def _parts(value: Any) -> tuple[Form, Sequence[Any]] | None:

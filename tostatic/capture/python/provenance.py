@@ -16,7 +16,7 @@ from tostatic_runtime.ir import Kind
 from tostatic_runtime.ops.purity import HOST_CALL
 
 from ..boundary.roles import MEMOISED, Role, is_library, is_library_function, role_of
-from ..state.arrays import Traced, handle
+from ..state.arrays import Buffer, Traced, layouts_of
 from ..state.forms import PLAIN_CONTAINERS, container_parts, parts_of
 from ..state.storage import Borrowed, new, storage_of
 from ..state.trace import current
@@ -72,9 +72,7 @@ def adopted(result: Any) -> Any:
     """What native code returned, as converted code holds it: arrays are traced, and what is new is noted."""
     trace = current()
     if type(result) is np.ndarray and result.dtype.kind in "biufc":
-        array = handle(trace.lift(result))
-        array.ordered = array.contiguous = array.buffer.c_order = result.flags.c_contiguous
-        return array
+        return Traced(Buffer(trace.lift(result), layouts=layouts_of(result)))
     if (
         is_primitive(result)
         or isinstance(result, Traced)

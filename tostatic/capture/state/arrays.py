@@ -5,36 +5,44 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import CellType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tostatic_runtime.devices import Device, find_device, mixed_devices, public_name
 from tostatic_runtime.eager import Tensor, grad_enabled, refusals
 from tostatic_runtime.errors import GradientError, UnsupportedError
-from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, active, python_type, sizes
-from tostatic_runtime.ops.conversion import cast, detach, overwrite, transfer
-from tostatic_runtime.ops.indexing import ALL, gather, index, scatter
-from tostatic_runtime.ops.shapes import reshape, transpose
+from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Shape, Tracking, Value, active, python_type, sizes
+from tostatic_runtime.ops.conversion import cast, detach, overwrite, track, transfer
+from tostatic_runtime.ops.indexing import diagonal_of, gather, scatter
+from tostatic_runtime.ops.queries import dims_of
+from tostatic_runtime.ops.shapes import broadcast, contiguous, reshape
+from tostatic_runtime.ops.signals import windows
 from tostatic_runtime.ops.symbolic import Staged, Symbolic, fitted
 from tostatic_runtime.signature import Path
 
+from .aliases import Alias, Aliases, Step
 from .constants import require_constant
 from .journal import Field
+from .layouts import (
+    Layout,
+    Layouts,
+    c_order,
+    combined,
+    is_contiguous,
+    is_dense,
+    of_elementwise,
+    of_reshaped_view,
+    of_view,
+    reshapes_in_place,
+)
 from .storage import Storage, alias_conflict
 from .trace import Trace, current
 from .values import Conflict, Either, next_serial
 
 # Views that no op makes by itself: `.detach()`, and an argument that overlaps another.
 _OTHER_VIEWS: dict[Op, Callable[..., Any]] = {detach: lambda base, new, **_: overwrite(base, new), gather: scatter}
-
-
-class Step(NamedTuple):
-    """One view on the way from a buffer to a handle."""
-
-    op: Op
-    operands: tuple[Value, ...]
-    attrs: Attrs
+_SAME_DATA = (detach, track)
 
 
 class Buffer(Storage):
@@ -42,19 +50,30 @@ class Buffer(Storage):
 
     path: Path | None = None  # where it came from, if from outside
     grad: CellType | None = None
-    # The handle that `np.array` gave for a run-time number of integers or the like. If there are none, it holds floats.
-    from_list: Traced | None = None
+    is_outer = False  # whether it is an input on every path
     tracked_write = False  # whether a write to it may be part of a gradient
 
     def __init__(
-        self, value: Value, roots: Iterable[Storage] = (), *, c_order: bool = True, born: int | None = None
+        self, value: Value, roots: Iterable[Storage] = (), *, layouts: Layouts | None = None, born: int | None = None
     ) -> None:
         super().__init__(roots, born)
         self.state: Symbolic | Conflict = Symbolic(value)
-        self.c_order = c_order  # proved; NumPy's own layout may be C order where this is False
+        self.layouts, trace = layouts or c_order(value.type.ndim), current()
+        self.serial, self._clock = (trace.next_identity(), trace.clock) if born is None else (-trace.next_identity(), 0)
         # Two buffers with overlapping roots are the same memory just when these are equal. None: they may share part.
-        self.identity: int | Value | None = current().next_identity() * (1 if born is None else -1)
+        self.identity: int | Value | None = self.serial
         self.written: Any = False
+        self._aliases: tuple[Aliases, Symbolic | Conflict] | None = None  # and the state that they were true of
+        self.form = value.type.dtype, value.type.ndim
+
+    def shares(self, aliases: Aliases) -> None:
+        """Note that it may be a part of another buffer."""
+        self.identity, self._aliases = None, (aliases, self.state)
+
+    @property
+    def aliases(self) -> Aliases:
+        """Once it has been written, all that it shared memory with is unreadable, and so it stands alone."""
+        return self._aliases[0] if self._aliases and self._aliases[1] is self.state else Aliases([Alias(self)])
 
     def store(self, trace: Trace, state: Symbolic | Conflict, written: Any = True) -> None:
         trace.journal.write(Field(self, "state", self.born, "an array"), state)
@@ -73,9 +92,14 @@ class Buffer(Storage):
             else:
                 other.invalidate(trace, alias_conflict(trace))
 
+    def number(self, trace: Trace) -> Value:
+        """Its identity as a value, which no other memory has in the same call. That of an input is negative."""
+        with trace.on_values(), trace.unchecked():
+            return trace.lift(self.identity if isinstance(self.identity, Value) else self._clock + self.serial)
+
     def is_same(self, trace: Trace, other: Buffer) -> Symbolic:
         with trace.on_values():
-            return Symbolic(trace.lift(Symbolic(trace.lift(self.identity)) == Symbolic(trace.lift(other.identity))))
+            return Symbolic(trace.lift(Symbolic(self.number(trace)) == Symbolic(other.number(trace))))
 
     def _write_if_same(self, trace: Trace, writer: Buffer, new: Symbolic) -> None:
         old = self.state
@@ -93,13 +117,13 @@ class Buffer(Storage):
 class Traced(Staged):
     """What converted code holds in the place of an array, a NumPy scalar, a run-time Python number or a Tensor."""
 
-    __slots__ = ("born", "buffer", "contiguous", "first_value", "ordered", "origin", "seen_state", "steps")
+    __slots__ = ("born", "buffer", "first_value", "layouts", "origin", "seen_state", "steps")
 
     def __init__(self, buffer: Buffer, steps: tuple[Step, ...] = (), value: Value | None = None) -> None:
         assert isinstance(buffer.state, Symbolic)
         self.buffer, self.steps, self.born = buffer, steps, next_serial() if steps else buffer.born
         self.seen_state, self.first_value = buffer.state, value or buffer.state.value  # good until a write
-        self.contiguous = self.ordered = buffer.c_order  # ordered: its strides fall, so results from it are in C order
+        self.layouts = buffer.layouts
         self.origin: tuple[Any, Any] | None = None  # the array and the key that it was read with
 
     @property
@@ -135,6 +159,18 @@ class Traced(Staged):
     def tracking(self) -> Tracking:
         return self.value.type.tracking
 
+    @property
+    def aliases(self) -> Aliases:
+        if self.steps and self.steps[0].op is gather:
+            window = current().outside.inputs.windows.get(self.steps[0].operands[0])
+            return Aliases([window and Alias(window, self.steps[1:])])
+        return self.buffer.aliases.through(self.steps)
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether it is a view that NumPy lets nobody write through."""
+        return any(op in (broadcast, diagonal_of, windows) and not attrs.get("writable") for op, _, attrs in self.steps)
+
     def _assign(self, new: Any) -> None:
         trace = current()
         values = self._along_path(self.buffer.state)
@@ -157,6 +193,12 @@ class Traced(Staged):
             if values[0].type.tracking and result.type.device is not values[0].type.device:
                 result = transfer(result, device=values[0].type.device)  # and stays where it is
         self.buffer.write(trace, result)
+
+    def _axes_in_memory(self) -> tuple[tuple[int, ...], bool | None]:
+        layout, *others = self.layouts.options
+        if others or not rely_on_layout(self) or layout.is_broadcast:
+            return super()._axes_in_memory()
+        return layout.order, is_dense(layout, self.type.shape)
 
     def _concrete(self, use: str, *, is_discrete: bool = False) -> Any:
         return require_constant(current(), self.value, use, is_discrete=is_discrete)
@@ -265,20 +307,27 @@ def handle(value: Value) -> Traced:
 
 def view(base: Traced, steps: Sequence[Step], value: Value) -> Traced:
     result = Traced(base.buffer, (*base.steps, *steps), value)
-    op, _, attrs = steps[-1]
-    result.ordered, result.contiguous = base.ordered, base.contiguous
-    if op is index:
-        result.contiguous &= _keeps_contiguous(attrs["key"])
-    elif op is not detach and op is not reshape:
-        in_order = op is transpose and list(attrs["axes"]) == sorted(attrs["axes"])
-        result.ordered, result.contiguous = base.ordered and in_order, base.contiguous and in_order
+    op, operands, attrs = steps[-1]
+    types, shape = [base.type, *(operand.type for operand in operands)], value.type.shape
+    if op is reshape:
+        result.layouts = base.layouts.each(lambda layout: of_reshaped_view(layout, base.type.shape, shape))
+    else:
+        result.layouts = base.layouts.each(lambda layout: of_view(layout, op, types, attrs, shape))
     return result
 
 
-def _keeps_contiguous(key: tuple[Any, ...]) -> bool:
-    entries = [entry for entry in key if entry is not None]
-    slices = entries[next((k for k, entry in enumerate(entries) if type(entry) is tuple), len(entries)) :]
-    return not slices or (slices[0][2] in (None, 1) and all(entry == ALL for entry in slices[1:]))
+def layouts_of(operand: Any) -> Layouts:
+    if isinstance(operand, Traced):
+        return operand.layouts
+    data = operand._data if isinstance(operand, Tensor) else operand
+    if isinstance(data, np.ndarray):
+        return Layouts((Layout.of(data),))
+    return c_order(operand.type.ndim if isinstance(operand, Value) else getattr(operand, "ndim", 0))
+
+
+def rely_on_layout(array: Traced) -> bool:
+    """Guard what its layouts follow from. False if that cannot be done."""
+    return current().outside.inputs.rely_on(array.layouts, array.buffer.roots)
 
 
 def _operand_value(trace: Trace, operand: Any) -> Value:
@@ -303,14 +352,22 @@ def _operand_value(trace: Trace, operand: Any) -> Value:
 
 def apply_to_handles(trace: Trace, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
     inputs = [_operand_value(trace, operand) for operand in fitted(op, operands, attrs)]
+    if op is contiguous:
+        return _contiguous(operands[0], inputs[0])
     outputs = trace.stage(op, inputs, attrs)
     base = operands[0] if operands else None
     if op.write_back and isinstance(base, Traced) and base.kind is outputs[0].type.kind is Kind.ARRAY:
         return _view_or_copy(trace, base, op, outputs[0], attrs)
-    c_order = all(operand.ordered or operand.ndim < 2 for operand in operands if isinstance(operand, Traced))
-    c_order |= op is cast and "order" not in attrs
-    results = [Traced(Buffer(value, c_order=c_order or value.type.ndim < 2)) for value in outputs]
+    results = [Traced(Buffer(value, layouts=_of_new(op, operands, value.type.shape))) for value in outputs]
     return tuple(results) if op.many else results[0]
+
+
+def _of_new(op: Op, operands: Sequence[Any], shape: Shape) -> Layouts:
+    if len(shape) < 2 or not (op.elementwise or op in _SAME_DATA):
+        return c_order(len(shape))
+    arrays = [x for x in operands if isinstance(x, Traced | Tensor | np.ndarray) and x.ndim > 1]
+    shapes = list(map(dims_of, arrays))
+    return combined(list(map(layouts_of, arrays)), lambda given: of_elementwise(given, shapes, shape))
 
 
 def _view_or_copy(trace: Trace, base: Traced, op: Op, value: Value, attrs: Attrs) -> Traced:
@@ -319,13 +376,35 @@ def _view_or_copy(trace: Trace, base: Traced, op: Op, value: Value, attrs: Attrs
     steps = [Step(op, tuple(operands), attrs)]
     if not grad_enabled() and source.producer and source.producer.op is detach:
         steps.insert(0, Step(detach, (), source.producer.attrs))
-    if op is reshape and base.ndim > 1:
-        trace.outside.layout_matters = True
-        if not base.contiguous:
-            buffer = Buffer(value, base.buffer.roots, c_order=False)
-            buffer.identity = None
-            return Traced(buffer)
-    return view(base, steps, value)
+    old, new, is_view = base.type.shape, value.type.shape, True
+    if op is reshape and sum(n != 1 for n in old) > 1 and old != new:
+        is_view = _on_every_path(base, lambda layout: reshapes_in_place(layout, old, new))
+    if is_view is None:
+        return _view_or_not(base, steps, value)
+    return view(base, steps, value) if is_view else handle(value)
+
+
+def _contiguous(array: Any, value: Value) -> Traced:
+    """The program needs no op for this: a copy is another handle on the same value."""
+    is_itself = isinstance(array, Traced) and _on_every_path(array, lambda each: is_contiguous(each, array.type.shape))
+    if is_itself is None:
+        return _view_or_not(array, [Step(contiguous, (), {})], value)
+    return array if is_itself else handle(value)  # type: ignore[no-any-return]
+
+
+def _on_every_path(array: Traced, is_view: Callable[[Layout], bool | None]) -> bool | None:
+    """Whether NumPy gives a view and not a copy. None if that is not known, or depends on the path."""
+    answer, *others = set(map(is_view, array.layouts.options)) if rely_on_layout(array) else [None]
+    return None if others or (array.type.device and not answer) else answer  # a device has layouts of its own
+
+
+def _view_or_not(base: Traced, steps: Sequence[Step], value: Value) -> Traced:
+    """An array of its own, that may share memory with `base`."""
+    order = tuple(range(value.type.ndim))
+    layout = Layout(order, None if steps[-1].op is contiguous else (None,) * len(order))
+    buffer = Buffer(value, base.buffer.roots, layouts=Layouts((layout,), None, base.layouts.inputs))
+    buffer.shares(base.aliases.through(steps))
+    return Traced(buffer)
 
 
 def eager_type(value: Any) -> type:

@@ -5,24 +5,29 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.errors import ConversionError, Source, UnsupportedError
 from tostatic_runtime.ir import Attrs, Block, Node, Op, Value, active, tracing
-from tostatic_runtime.ops.symbolic import Staging
+from tostatic_runtime.ir.op import Tracer
+from tostatic_runtime.ops.symbolic import Staging, Symbolic
 from tostatic_runtime.tracebacks import OWN_FOLDERS as OWN_FOLDERS
 from tostatic_runtime.tracebacks import is_users as is_users
 from tostatic_runtime.tracebacks import user_frame
 
 from ...convert import is_generated
-from .journal import Frame, Journal, Writes
+from .journal import Field, Frame, Journal, Writes
+from .values import BEFORE_TRACING, next_serial
 
 if TYPE_CHECKING:
     from ..boundary.outside import Outside
     from .storage import Storage
+
+
+_MOST_IDENTITIES = 2**24  # more buffers than a capture makes
 
 
 class Restart(BaseException):
@@ -103,11 +108,30 @@ class Trace(Staging):
         self.trips = 0  # made in Python
         self.recursion: dict[int, Recursion] = {}  # by the id of a function's code
         self._lines: dict[int, _Lines] = {}  # by the id of a code object, whose hash takes time in its length
+        self._is_composing = False
+        self.clock = Symbolic(self.const(0))  # added to an identity, it tells apart the buffers of different trips
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         from .arrays import apply_to_handles
 
         return apply_to_handles(self, op, operands, attrs)
+
+    def call(self, compose: Callable[..., Any], fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        from .dry_runs import with_numpys_layout
+
+        if self._is_composing:
+            return compose(fn, args, kwargs)
+        self._is_composing, start = True, next_serial()
+        try:
+            result = compose(fn, args, kwargs)
+        finally:
+            self._is_composing = False
+        return with_numpys_layout(result, start, fn, args, kwargs)
+
+    def begin_trip(self) -> None:
+        """Call at the top of a staged loop's body."""
+        with self.on_values(), self.unchecked():
+            self.journal.write(Field(self, "clock", BEFORE_TRACING, "a count"), self.clock + _MOST_IDENTITIES)
 
     def scope(self) -> int | None:
         return next((section.start for section in reversed(self.sections) if section.staged), None)
@@ -207,7 +231,7 @@ class Trace(Staging):
             self.journal.write(location, value)
 
 
-class _OnValues:
+class _OnValues(Tracer):
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
 

@@ -18,7 +18,7 @@ from ..elementwise import where
 from ..indexing import keep_axes
 from ..operand import Operand, kind_of
 from ..queries import dtype_of, ndim_of, shape_of, tracking_of
-from ..shapes import filled, iota, transpose
+from ..shapes import contiguous, filled, iota, transpose
 from .basics import (
     as_axes,
     as_element,
@@ -77,10 +77,11 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
 
 
 def _contiguous(x: Any, order: str) -> Any:
-    """`x` itself where it has this layout and else a copy, which is just how `reshape` chooses."""
-    if order in ("F", "f"):
-        return reversed_axes(_contiguous(reversed_axes(x), "C"))
-    return np.reshape(np.ravel(x), x.shape)
+    """`x` itself where it has this layout, and else a copy."""
+    if order not in ("F", "f") or x.ndim < 2:
+        return contiguous(x) if x.ndim else x
+    turned = reversed_axes(x)
+    return x if (dense := contiguous(turned)) is turned else reversed_axes(dense)
 
 
 @composes(np.asarray, np.asanyarray)
@@ -99,7 +100,11 @@ def _astype(
     x: Any, /, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
 ) -> Any:
     np.empty(0, x.dtype).astype(dtype, casting=casting)
-    return _laid_out(x, order, dtype) if copy or x.dtype != dtype else x
+    return _laid_out(x, order, dtype) if copy or x.dtype != dtype else _in_order(x, order)
+
+
+def _in_order(x: Any, order: Any) -> Any:
+    return _contiguous(x, order) if order in ("C", "c", "F", "f") else x
 
 
 composes(np.astype)(lambda x, dtype, /, *, copy=True: _astype(x, dtype, copy=copy))

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ...ir import Kind, active, python_type
+from ...ir import Kind, python_type
 from .. import shapes
 from ..conversion import part_of
 from ..dispatch import NotComposed, composes
 from ..indexing import ALL, index, keep_axes
-from ..operand import kind_of
+from ..operand import Operand, kind_of, unknown_layout
 from ..queries import dims_of, dtype_of, known_of, ndim_of, shape_of
+from ..symbolic import Staged, Symbolic
 from .basics import (
     as_shape,
     as_size,
@@ -27,11 +28,10 @@ from .basics import (
     product,
     require,
     unwrapped,
-    with_rank,
 )
 from .creation import reversed_axes, zeros_like
 from .operators import weak
-from .subscripts import along, getitem
+from .subscripts import along, getitem, permuted
 
 
 def _like(result: Any, x: Any) -> Any:
@@ -57,11 +57,38 @@ def _resolved(x: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
     return (*before, weak(np.floor_divide, total, product(others)) if others else total, *after)
 
 
+def _axes_in_memory(x: Any) -> tuple[tuple[int, ...], bool | None]:
+    if isinstance(x, Staged):
+        return x._axes_in_memory()
+    data = x.numpy() if isinstance(x, Operand) else x
+    axes = tuple(sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis])))
+    return axes, data.transpose(axes).flags.c_contiguous
+
+
+@composes(np.isfortran)
+def _isfortran(a: Any) -> bool:
+    axes, is_dense = _axes_in_memory(a) if ndim_of(a) > 1 else ((), True)
+    long = [axis for axis in axes if dims_of(a)[axis] != 1]
+    if len(long) < 2 or long != sorted(long, reverse=True):
+        return False
+    if is_dense is None:
+        raise unknown_layout()
+    return is_dense
+
+
+def _spelled_out(x: Any, order: Any) -> str:
+    """An order as "C", "F" or "K"."""
+    require(order in (None, *"CFKAcfka"), ValueError, "order must be one of 'C', 'F', 'A', or 'K'")
+    return "CF"[_isfortran(x)] if order in ("A", "a") else (order or "C").upper()
+
+
 @composes(np.reshape)
 def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, copy: Any = None) -> Any:
-    if order not in ("C", "F", None) or copy is False or shape is None:
+    if copy is False or shape is None:
         raise NotComposed
     x = operand(a)
+    order = _spelled_out(x, order)
+    require(order != "K", ValueError, "order 'K' is not permitted for reshaping")
     shape = _resolved(x, as_shape(shape))
     if order == "F":
         result = reversed_axes(shapes.reshape(reversed_axes(asarray(x)), *shape[::-1]))
@@ -77,16 +104,22 @@ def _reshape_method(a: Any, /, *shape: Any, order: Any = "C", copy: Any = None) 
     return reshape(a, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
+def _in_c_order(x: Any, order: Any) -> Any:
+    """A view whose C order is this order of `x`."""
+    order = _spelled_out(x, order)
+    if ndim_of(x) < 2 or order == "C":
+        return x
+    return reversed_axes(x) if order == "F" else permuted(x, _axes_in_memory(x)[0])
+
+
 @composes(np.ravel)
 def ravel(a: Any, order: Any = "C") -> Any:
-    x = operand(a)
-    # Unlike `reshape`, it copies a strided vector too. Capture asks about layout for two axes or more.
-    if active.tracer is not None:
-        return reshape(with_rank(x, 2), -1, order)
-    return reshape(shapes.contiguous(x) if order == "C" else x, -1, order)
+    """Unlike `reshape`, it copies a strided vector too."""
+    x = _in_c_order(operand(a), order)
+    return reshape(x if isinstance(x, Symbolic) or not ndim_of(x) else shapes.contiguous(x), -1)
 
 
-composes(np.ndarray.flatten)(lambda a, /, order="C": copied(reshape(a, -1, order)))
+composes(np.ndarray.flatten)(lambda a, /, order="C": copied(reshape(_in_c_order(operand(a), order), -1)))
 
 
 @composes(np.transpose)
@@ -164,7 +197,7 @@ atleast_3d = composes(np.atleast_3d)(_at_least({0: (0, 1, 2), 1: (0, 2), 2: (2,)
 
 @composes(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Any:
-    return shapes.broadcast(operand(array), *as_shape(shape))
+    return shapes.broadcast(asarray(array), *as_shape(shape))
 
 
 @composes(np.broadcast_shapes)

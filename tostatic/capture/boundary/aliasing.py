@@ -1,0 +1,150 @@
+"""Puts the arrays that leave a converted function in the memory where NumPy would have them.
+
+One that is an outer array, another result, or a view of either, is built as just that, from integers that the program
+gives. Any other is an output of the program, with its axes in NumPy's order.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from tostatic_runtime.errors import AliasError
+from tostatic_runtime.ir import Value
+from tostatic_runtime.ops.shapes import contiguous, inverse_order, transpose
+from tostatic_runtime.ops.symbolic import Symbolic
+from tostatic_runtime.signature import Tree
+from tostatic_runtime.signature.trees import outer
+
+from ..joining.views import JoinedView
+from ..state.aliases import TRACKED_ALIASES, Alias, Step
+from ..state.arrays import Buffer, Traced
+from ..state.layouts import Layout
+from ..state.storage import Storage
+from ..state.trace import Restart, Trace
+
+
+def computed(value: Value) -> Tree:
+    """A leaf that becomes an output of its own, so that two arrays that are equal are still two."""
+    return Tree("value", value)
+
+
+class Placer:
+    """`arrays` are all that leave. `items` are the values that stand for each item of a list of run-time length."""
+
+    def __init__(self, trace: Trace, arrays: Sequence[Traced], items: Collection[Value]) -> None:
+        self.trace, self.items = trace, items
+        self._users = Counter(root for array in arrays for root in _inner_roots(array.buffer))
+        self._buffers = Counter(root for buffer in {array.buffer for array in arrays} for root in _inner_roots(buffer))
+        self._leaving = {array.buffer for array in arrays}
+        self._wholes: dict[Buffer, Tree] = {}
+
+    def place(self, array: Traced) -> Tree:
+        buffer = array.buffer
+        if not (_outer_roots(buffer) or self._is_shared(buffer) or self._is_item(buffer)):
+            return self._alone(array)
+        options, which = array.aliases
+        return _chosen(which, {k: self._as_alias(array, option) for k, option in enumerate(options)})
+
+    def _is_item(self, buffer: Buffer) -> bool:
+        return isinstance(buffer.state, Symbolic) and buffer.state.value in self.items
+
+    def _is_shared(self, buffer: Buffer) -> bool:
+        """Whether another array that leaves may be in the same new memory."""
+        return any(self._users[root] > 1 for root in _inner_roots(buffer))
+
+    def _as_alias(self, array: Traced, alias: Alias | None) -> Tree:
+        if alias is None:
+            raise self._untracked(array)
+        base, steps = alias
+        if base.path:
+            return _viewed(outer(base.path), steps)
+        options: dict[int, Tree] = {}
+        if isinstance(base.identity, Value):
+            alike = (root for root in _outer_roots(base) if root.form == base.form)
+            options = {root.serial: _viewed(outer(root.path), steps) for root in alike if root.path}
+        if not (base.is_outer and options):
+            options[0] = self._in_new_memory(array, alias)
+        return _chosen(base.number(self.trace), options)
+
+    def _untracked(self, array: Traced) -> BaseException:
+        if not self.trace.outside.is_pinned(TRACKED_ALIASES):
+            self.trace.outside.hints.pinned.add(TRACKED_ALIASES)
+            return Restart()
+        maker = array.first_value.producer
+        return AliasError(
+            "An array that leaves this function may be a view of another, by more steps than a program can follow.",
+            "return a `.copy()` of it.",
+            source=maker.source if maker else None,
+        )
+
+    def _in_new_memory(self, array: Traced, alias: Alias) -> Tree:
+        base, steps = alias
+        # Views in a list do not keep the arrays of past trips alive for each other's sake.
+        repeats = self._is_item(array.buffer) and not (steps and self._is_item(base))
+        if not (repeats or self._is_shared(array.buffer)):
+            return self._alone(array)
+        if not steps and base is not array.buffer and isinstance(base.identity, Value):
+            return self._shared(base, self._new(array))  # so that the program need not carry the same elements twice
+        if base not in self._wholes:
+            others = any(self._buffers[root] > (base in self._leaving) for root in _inner_roots(base))
+            whole = self._new(Traced(base))
+            self._wholes[base] = self._shared(base, whole) if others or self._is_item(base) else whole
+        return _viewed(self._wholes[base], steps)
+
+    def _shared(self, base: Buffer, whole: Tree) -> Tree:
+        return Tree("shared", None, (computed(base.number(self.trace)), whole))
+
+    def _alone(self, array: Traced) -> Tree:
+        """A view that nothing else sees is computed by itself, unless its flags would then tell."""
+        is_dense = all(layout.strides is None for layout in array.layouts.options) and not array.is_read_only
+        if is_dense or not array.steps or array.type.device:
+            return self._new(array)
+        return _viewed(self._new(Traced(array.buffer)), array.steps)
+
+    def _new(self, array: Traced) -> Tree:
+        """A program gives C order, so for another order it gives the transpose."""
+        value = array.value_to_pass_on(array.buffer.state) if isinstance(array, JoinedView) else array.value
+        layouts = array.layouts
+        if value.type.device:
+            return computed(value)
+        self.trace.outside.inputs.order_matters(layouts)
+        if layouts.which or value in self.items:
+            dense = computed(value)
+            return _chosen(layouts.which, {k: _reordered(dense, each) for k, each in enumerate(layouts.options)})
+        (layout,) = layouts.options
+        if layout.is_c_ordered:
+            return computed(value)
+        there, back = _transposes(layout)
+        return _viewed(computed(self.trace.emit(transpose, [value], there.attrs)[0]), [back])
+
+
+def _outer_roots(buffer: Buffer) -> list[Buffer]:
+    return sorted((root for root in buffer.roots if isinstance(root, Buffer) and root.path), key=lambda x: -x.serial)
+
+
+def _inner_roots(buffer: Buffer) -> frozenset[Storage]:
+    return buffer.roots.difference(_outer_roots(buffer))
+
+
+def _chosen(which: Value | None, options: Mapping[int, Tree]) -> Tree:
+    """The option with that key, or else the last."""
+    if which is None or len(options) == 1:
+        return next(iter(options.values()))
+    return Tree("choice", tuple(options)[:-1], (computed(which), *options.values()))
+
+
+def _viewed(base: Tree, steps: Sequence[Step]) -> Tree:
+    for op, operands, attrs in steps:
+        base = Tree("view", (op, attrs), (base, *map(computed, operands)))
+    return base
+
+
+def _transposes(layout: Layout) -> list[Step]:
+    return [Step(transpose, (), {"axes": axes}) for axes in (layout.order, inverse_order(layout.order))]
+
+
+def _reordered(dense: Tree, layout: Layout) -> Tree:
+    """By a copy, where the program cannot give the transpose."""
+    there, back = _transposes(layout)
+    return dense if layout.is_c_ordered else _viewed(dense, [there, Step(contiguous, (), {}), back])

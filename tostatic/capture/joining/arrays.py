@@ -1,0 +1,217 @@
+"""The pattern of an array: its elements, and what the program must know of the memory that they are in."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tostatic_runtime.ir import INT, Block, Descriptor, Value, array, sizes, weak
+from tostatic_runtime.ops.symbolic import Symbolic
+
+from ..state.aliases import TRACKED_ALIASES, UNTRACKED, Alias, Aliases, Step, folded
+from ..state.arrays import Buffer, Traced, handle, layouts_of
+from ..state.layouts import Layout, Layouts, looked_up, merged_layout
+from ..state.trace import Trace, current
+from .patterns import Leaf, Pattern, Roots, Side, placeholder
+
+Sample = tuple[Any, Side]
+_MOST_STEPS, _MOST_OLD_BASES = 6, 16
+
+
+def array_pattern(type: Descriptor, name: str, samples: Sequence[Sample], start: int, *, in_list: bool) -> ArrayLeaf:
+    """What was born before `start` is visible on all the paths."""
+    tracks = current().outside.is_pinned(TRACKED_ALIASES)
+    handles = [value for value, _ in samples if isinstance(value, Traced)]
+    orders = _Orders([layouts_of(value) for value, _ in samples])
+    if (tracks or not in_list) and all(not each.steps and each.buffer.identity is not None for each in handles):
+        is_outer = len(handles) == len(samples) and all(each.buffer.is_outer for each in handles)
+        return ArrayLeaf(type, name, orders, _Identity(is_outer))
+    return ArrayLeaf(type, name, orders, _Aliases(samples, start) if tracks else _Memory())
+
+
+class ArrayLeaf(Leaf):
+    def __init__(self, type: Descriptor, name: str, orders: _Orders, memory: _Memory) -> None:
+        super().__init__(type, is_state=False, name=name)
+        self.orders, self.memory = orders, memory
+
+    def types(self) -> list[Descriptor]:
+        return [self.type, *self.orders.types(), *self.memory.types()]
+
+    def signature(self) -> Hashable:
+        return self.type, self.layout()
+
+    def layout(self) -> Hashable:
+        return super().layout(), self.orders.options, self.memory.signature()
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        (data,) = super()._flatten(trace, value, side)
+        traced = value if isinstance(value, Traced) else handle(data)
+        return [data, *self.orders.row(layouts_of(value)), *self.memory.row(trace, traced, side)]
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        value = next(values)
+        value.name = value.name or self.name
+        buffer = Buffer(value, roots.of(self), layouts=self.orders.build(values))
+        self.memory.describe(buffer, values)
+        return Traced(buffer)
+
+
+class _Orders:
+    """The layouts that meet. If their axes are in several orders, the program carries which."""
+
+    def __init__(self, met: Sequence[Layouts]) -> None:
+        by_order: dict[tuple[int, ...], list[Layout]] = defaultdict(list)
+        for layout in (layout for each in met for layout in each.options):
+            by_order[layout.order].append(layout)
+        self.orders = sorted(by_order)
+        self.options = tuple(merged_layout(by_order[order]) for order in self.orders)
+
+    def types(self) -> list[Descriptor]:
+        return [weak(INT)] * (len(self.orders) > 1)
+
+    def row(self, layouts: Layouts) -> list[Value]:
+        if len(self.orders) == 1:
+            return []
+        table = [self.orders.index(layout.order) for layout in layouts.options]
+        return [looked_up(table, {layouts.which: len(table)} if layouts.which else {})]
+
+    def build(self, values: Iterator[Value]) -> Layouts:
+        inputs = None if len(self.orders[0]) > 1 else frozenset[Any]()
+        return Layouts(self.options, next(values) if len(self.orders) > 1 else None, inputs)
+
+
+class _Memory:
+    """What the program carries of where an array is. Here, nothing."""
+
+    def types(self) -> list[Descriptor]:
+        return []
+
+    def signature(self) -> Hashable:
+        return None
+
+    def row(self, trace: Trace, array: Traced, side: Side) -> list[Value]:
+        return []
+
+    def describe(self, buffer: Buffer, values: Iterator[Value]) -> None:
+        buffer.shares(UNTRACKED)
+
+
+class _Identity(_Memory):
+    """It is a whole buffer on every path, and the program carries which."""
+
+    def __init__(self, is_outer: bool) -> None:
+        self.is_outer = is_outer
+
+    def types(self) -> list[Descriptor]:
+        return [weak(INT)]
+
+    def signature(self) -> Hashable:
+        return self.is_outer
+
+    def row(self, trace: Trace, array: Traced, side: Side) -> list[Value]:
+        return [array.buffer.number(trace)]
+
+    def describe(self, buffer: Buffer, values: Iterator[Value]) -> None:
+        buffer.identity, buffer.is_outer = next(values), self.is_outer
+
+
+class _Family(NamedTuple):
+    """Aliases that differ only in integers, and in their bases if those are younger than the join."""
+
+    base: Buffer | ArrayLeaf
+    steps: tuple[Step, ...]
+
+    def types(self) -> list[Descriptor]:
+        integers = [weak(INT)] * sum(len(step.operands) for step in self.steps)
+        return integers if isinstance(self.base, Buffer) else [*self.base.types(), *integers]
+
+
+class _Aliases(_Memory):
+    """It is a view on some paths. The program carries of which family, then a row for each family."""
+
+    def __init__(self, samples: Sequence[Sample], start: int) -> None:
+        trace = current()
+        members: dict[Hashable, list[tuple[Alias, Side]]] = defaultdict(list)
+        with trace.inside(Block()):  # only for the forms of their steps
+            handles = [(value if isinstance(value, Traced) else handle(trace.lift(value)), s) for value, s in samples]
+            met = [(alias, side) for value, side in handles for alias in value.aliases.options]
+            old = {alias.base for alias, _ in met if alias and alias.base.born < start}
+            self.old = old if len(old) <= _MOST_OLD_BASES else {base for base in old if base.path}
+            for alias, side in met:
+                key, found = self._sorted(trace, alias, side)
+                members[key] += [(found, side)] if found else []
+        self.families = {key: self._family(aliases) for key, aliases in members.items()}
+
+    def _sorted(self, trace: Trace, alias: Alias | None, side: Side) -> tuple[Hashable, Alias | None]:
+        """The key of its family, and it with its steps folded. Nones if it cannot be followed."""
+        if alias is None or not isinstance(state := side.state_of(alias.base), Symbolic):
+            return None, None
+        steps = folded(trace, state.value, alias.steps)
+        if len(steps) > _MOST_STEPS:
+            return None, None
+        base = alias.base if alias.base in self.old else (state.dtype, state.ndim)
+        return (base, tuple((step.op, repr(step.attrs)) for step in steps)), Alias(alias.base, steps)
+
+    def _family(self, members: Sequence[tuple[Alias, Side]]) -> _Family | None:
+        if not members:
+            return None
+        (base, steps), _ = members[0]
+        if base in self.old:
+            return _Family(base, steps)
+        types = [side.state_of(alias.base).type for alias, side in members]
+        dims = zip(*(type.shape for type in types), strict=True)
+        shape = tuple(d[0] if isinstance(d[0], int) and len(set(d)) == 1 else sizes.RAGGED for d in dims)
+        orders = _Orders([alias.base.layouts for alias, _ in members])
+        identity = _Identity(all(alias.base.is_outer for alias, _ in members))
+        return _Family(ArrayLeaf(array(types[0].dtype, shape), "", orders, identity), steps)
+
+    def types(self) -> list[Descriptor]:
+        return [weak(INT), *(type for family in self.families.values() if family for type in family.types())]
+
+    def signature(self) -> Hashable:
+        bases = (
+            family and isinstance(family.base, Pattern) and family.base.signature() for family in self.families.values()
+        )
+        return tuple(zip(self.families, bases, strict=True))
+
+    def row(self, trace: Trace, array: Traced, side: Side) -> list[Value]:
+        options, which = array.aliases
+
+        def among(k: int) -> list[Value]:
+            if which is None or k == len(options) - 1:
+                return self._row_of(trace, options[k], side)
+            with trace.on_values():
+                chosen = trace.lift(Symbolic(which) == k)
+            return trace.branch(chosen, lambda: self._row_of(trace, options[k], side), lambda: among(k + 1))
+
+        return among(0)
+
+    def _row_of(self, trace: Trace, given: Alias | None, side: Side) -> list[Value]:
+        own, alias = self._sorted(trace, given, side)
+        row = [trace.const(list(self.families).index(own))]
+        for key, family in self.families.items():
+            if family and alias and key == own:
+                row += _base_row(trace, family.base, alias.base, side)
+                row += [operand for step in alias.steps for operand in step.operands]
+            elif family:
+                row += [placeholder(trace, type) for type in family.types()]
+        return row
+
+    def describe(self, buffer: Buffer, values: Iterator[Value]) -> None:
+        which, roots = next(values), Roots(buffer.roots)
+        options: list[Alias | None] = []
+        for family in self.families.values():
+            if family is None:
+                options.append(None)
+                continue
+            base = family.base if isinstance(family.base, Buffer) else family.base.build(values, roots).buffer
+            steps = (Step(op, tuple(next(values) for _ in old), attrs) for op, old, attrs in family.steps)
+            options.append(Alias(base, tuple(steps)))
+        buffer.shares(Aliases(options, which))
+
+
+def _base_row(trace: Trace, pattern: Buffer | ArrayLeaf, base: Buffer, side: Side) -> list[Value]:
+    if isinstance(pattern, Buffer):
+        return []
+    return [side.state_of(base).value, *pattern.orders.row(base.layouts), base.number(trace)]

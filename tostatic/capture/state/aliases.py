@@ -1,0 +1,146 @@
+"""What a joined array is on each path: a view, by some steps, of some whole buffer.
+
+Steps that index and transpose are folded into one of each, so that a view which a loop narrows keeps one form.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tostatic_runtime.ir import INT, Attrs, Kind, Op, Value
+from tostatic_runtime.ops.conversion import cast, detach, part_of
+from tostatic_runtime.ops.indexing import ALL, SLOT, fill, index
+from tostatic_runtime.ops.shapes import broadcast, contiguous, reshape, transpose
+from tostatic_runtime.ops.symbolic import Symbolic
+
+from .trace import Trace
+
+if TYPE_CHECKING:
+    from .arrays import Buffer
+
+TRACKED_ALIASES = "tracked aliases"  # pinned once a result is found to need them; until then joins do not keep them
+
+
+class Step(NamedTuple):
+    """One view on the way from a buffer to a handle."""
+
+    op: Op
+    operands: tuple[Value, ...]
+    attrs: Attrs
+
+
+class Alias(NamedTuple):
+    base: Buffer
+    steps: tuple[Step, ...] = ()
+
+
+class Aliases(NamedTuple):
+    """The running program knows `which` of the options holds. None is one that capture has lost track of."""
+
+    options: Sequence[Alias | None]
+    which: Value | None = None
+
+    def through(self, steps: Sequence[Step]) -> Aliases:
+        return Aliases([each and Alias(each.base, (*each.steps, *steps)) for each in self.options], self.which)
+
+
+UNTRACKED = Aliases([None])
+
+
+def folded(trace: Trace, base: Value, steps: Sequence[Step]) -> tuple[Step, ...]:
+    """Steps from `base` to the same view. Their ops and attributes do not depend on the integers in `steps`."""
+    found: list[Step] = []
+    with trace.on_values(), trace.unchecked():
+        selection: _Selection | None = _Selection(Symbolic(base).shape)
+        for step in steps:
+            operands = [cast(Symbolic(operand), dtype=INT, kind=Kind.WEAK) for operand in step.operands]
+            if selection and step.op is transpose:
+                selection.transpose(step.attrs["axes"])
+            elif selection and step.op is index and None not in step.attrs["key"]:
+                selection.index(fill(step.attrs["key"], operands))
+            else:
+                found += selection.steps(trace) if selection else ()
+                found.append(Step(step.op, tuple(operand.value for operand in operands), step.attrs))
+                if step.op in (reshape, broadcast):
+                    selection = _Selection(operands)
+                else:
+                    selection = selection and step.op in (contiguous, detach, part_of) and selection.rest() or None
+        return (*found, *(selection.steps(trace) if selection else ()))
+
+
+class _Selection:
+    """A position or a slice on each axis of an array, and an order of the axes that are left."""
+
+    def __init__(self, shape: Sequence[Any]) -> None:
+        self.shape, self.axes = shape, list(range(len(shape)))
+        self.entries: list[Any] = [ALL] * len(shape)
+
+    def transpose(self, axes: Sequence[int]) -> None:
+        self.axes = [self.axes[axis] for axis in axes]
+
+    def index(self, key: Sequence[Any]) -> None:
+        for axis, entry in zip(self.axes, key, strict=True):
+            if self.entries[axis] is ALL:
+                self.entries[axis] = ALL if _is_all(entry) else entry
+            elif not _is_all(entry):
+                self.entries[axis] = _within(_Range.of(self.entries[axis], self.shape[axis]), entry, self.shape[axis])
+        self.axes = [axis for axis in self.axes if type(self.entries[axis]) is tuple]
+
+    def rest(self) -> _Selection:
+        """One that starts from what this one gives."""
+        return _Selection([_Range.of(self.entries[axis], self.shape[axis]).length for axis in self.axes])
+
+    def steps(self, trace: Trace) -> list[Step]:
+        key, operands = [], []
+        for entry in self.entries:
+            parts = entry if type(entry) is tuple else (entry,)
+            operands += [trace.lift(part) for part in parts if part is not None]
+            key.append(tuple(None if part is None else SLOT for part in parts) if type(entry) is tuple else SLOT)
+        steps = [Step(index, tuple(operands), {"key": tuple(key), **({} if self.axes else {"view": True})})]
+        axes = tuple(map(sorted(self.axes).index, self.axes))
+        return steps * bool(operands) + [Step(transpose, (), {"axes": axes})] * (self.axes != sorted(self.axes))
+
+
+def _is_all(entry: Any) -> bool:
+    return type(entry) is tuple and all(part is None for part in entry)
+
+
+class _Range(NamedTuple):
+    """The positions that a slice takes. Each is an int or a weak integer, so there is no `if` on them."""
+
+    first: Any
+    step: Any  # None for 1
+    length: Any
+
+    @classmethod
+    def of(cls, entry: tuple[Any, ...], n: Any) -> _Range:
+        """As `slice.indices`."""
+        start, stop, given = entry
+        step = 1 if given is None else given + (given == 0)  # 0 is a placeholder, on a path that has no such view
+        backwards = (step < 0) * 1
+
+        def clamped(bound: Any) -> Any:
+            return _larger(-_larger(-(bound + n * (bound < 0)), backwards - n), -backwards)
+
+        first = backwards * (n - 1) if start is None else clamped(start)
+        end = n - backwards * (n + 1) if stop is None else clamped(stop)
+        return cls(first, None if given is None else step, _larger(-((first - end) // step), 0))
+
+    def at(self, position: Any) -> Any:
+        return self.first + (position if self.step is None else position * self.step)
+
+
+def _larger(a: Any, b: Any) -> Any:
+    return a * (a >= b) + b * (a < b)
+
+
+def _within(outer: _Range, entry: Any, n: Any) -> Any:
+    """The position or the slice, on an axis of size `n`, that `entry` takes of `outer`."""
+    if type(entry) is not tuple:
+        return outer.at(entry + outer.length * (entry < 0))
+    inner = _Range.of(entry, outer.length)
+    step = inner.step if outer.step is None else outer.step if inner.step is None else outer.step * inner.step
+    start = outer.at(inner.first) * (inner.length > 0)
+    stop = start + inner.length * (1 if step is None else step)
+    return start, stop - n * (stop < 0), step  # a negative stop would count from the end

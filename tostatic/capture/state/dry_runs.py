@@ -1,0 +1,133 @@
+"""Asks NumPy how it lays out a function's results, by running the function on small arrays in the same layouts.
+
+No rule covers them all: `x[:, [0, 1]]` is in Fortran order, `np.take` of the same is not, and SciPy's vary.
+"""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tostatic_runtime.ir import Kind, tracing
+from tostatic_runtime.ops.elementwise import UFUNCS
+from tostatic_runtime.ops.generic import leaves_of, rebuilt, sample_numbers
+from tostatic_runtime.ops.operand import Flat, Operand, kind_of
+from tostatic_runtime.ops.queries import dims_of, known_of
+from tostatic_runtime.ops.shapes import broadcast
+
+from .arrays import Buffer, Traced, layouts_of
+from .layouts import Layout, combined, laid_out
+
+_MOST_AXES = 8
+_ELEMENTWISE_OPERATORS = {fn for fn in vars(operator).values() if callable(fn)} - {operator.getitem, operator.matmul}
+
+
+class _Scale(NamedTuple):
+    """How to shrink the arguments, and keep them valid."""
+
+    size: int  # of an axis or a list
+    levels: bool  # whether a shorter axis grows to that size, as it must to match one of run-time size
+    largest_int: int  # that stays as it is, since it may be an axis
+    style: int  # of the sample numbers
+
+    def of_size(self, n: Any) -> int:
+        return n if isinstance(n, int) and n < (2 if self.levels else self.size) else self.size
+
+    def of_int(self, n: int) -> int:
+        return n if abs(n) <= self.largest_int else (self.size - 1) * (1 if n > 0 else -1)
+
+
+_SCALES = [
+    _Scale(4, False, _MOST_AXES, 1),
+    _Scale(3, True, _MOST_AXES, 1),
+    _Scale(3, True, 2, 1),
+    _Scale(3, True, 2, 2),
+]
+
+
+def with_numpys_layout(result: Any, start: int, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`result`, in which each array that has been made since `start` has the layout that `fn` would give it."""
+    leaves = leaves_of(result)
+    users = Counter(leaf.buffer for leaf in leaves if isinstance(leaf, Traced))
+    new = [k for k, leaf in enumerate(leaves) if _is_new_array(leaf, start) and users[leaf.buffer] == 1]
+    if not new or _follows_rule(fn, args, kwargs):
+        return result
+    run = _DryRun(fn, args, kwargs, leaves)
+    for k in new:
+        if (found := run.result(k, [layouts.options[0] for layouts in run.layouts])) is not None:
+            layouts = combined(run.layouts, lambda given, k=k, found=found: run.result(k, given) or found)  # type: ignore[misc]
+            made = Traced(Buffer(leaves[k].value, layouts=layouts))
+            leaves[k] = broadcast(made, *made.shape) if leaves[k].is_read_only else made
+    return rebuilt(result, iter(leaves))
+
+
+def _is_new_array(leaf: Any, start: int) -> bool:
+    if not isinstance(leaf, Traced) or any(root.born < start for root in leaf.buffer.roots):
+        return False
+    if any(layout.is_broadcast for layout in leaf.layouts.options):
+        return False
+    has_choice = leaf.ndim > 1 or not leaf.layouts.is_c_contiguous
+    return leaf.kind is Kind.ARRAY and has_choice and leaf.ndim <= _MOST_AXES
+
+
+def _follows_rule(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether the rules for ops are right as they stand. These are most calls."""
+    if fn is operator.matmul or fn is np.matmul:
+        return not kwargs and all(getattr(x, "ndim", 3) < 3 for x in args)
+    if isinstance(fn, np.ufunc):
+        return not kwargs and fn in UFUNCS
+    return any(fn is each for each in _ELEMENTWISE_OPERATORS) and not any(x is None for x in args)
+
+
+class _DryRun:
+    def __init__(self, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any], traced: Sequence[Any]) -> None:
+        self.fn, self.arguments, self.traced = fn, (tuple(args), tuple(kwargs.items())), list(traced)
+        arrays = {id(x): x for x in leaves_of(self.arguments) if isinstance(x, Operand | np.ndarray)}
+        self.places = {key: k for k, key in enumerate(arrays)}
+        self.layouts = list(map(layouts_of, arrays.values()))
+        self._results: dict[tuple[Layout, ...], list[Any] | None] = {}
+
+    def result(self, k: int, given: Sequence[Layout]) -> Layout | None:
+        """The layout of the kth result. None if no small arguments are valid."""
+        if (key := tuple(given)) not in self._results:
+            self._results[key] = next(filter(None, (self._attempt(scale, given) for scale in _SCALES)), None)
+        results = self._results[key]
+        if results is None:
+            return None
+        return Layout.dense(Layout.of(results[k]).order, self.traced[k].type.shape)
+
+    def _attempt(self, scale: _Scale, given: Sequence[Layout]) -> list[Any] | None:
+        try:
+            args, kwargs = self._shrunk(self.arguments, scale, given)
+            with tracing(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                results = leaves_of(self.fn(*args, **dict(kwargs)))
+            pairs = zip(results, self.traced, strict=True)
+            return results if all(np.ndim(real) == getattr(traced, "ndim", 0) for real, traced in pairs) else None
+        except Exception:
+            return None
+
+    def _shrunk(self, x: Any, scale: _Scale, given: Sequence[Layout]) -> Any:
+        if isinstance(x, tuple):
+            return tuple(self._shrunk(item, scale, given) for item in x)
+        if isinstance(x, list | range):
+            return [self._shrunk(item, scale, given) for item in x[: scale.size]]
+        if isinstance(x, slice):
+            return slice(0, scale.size)
+        if isinstance(x, Flat):
+            return np.ones(scale.size, x.base.dtype)
+        if isinstance(x, int | np.integer | Operand) and not isinstance(x, bool) and isinstance(n := known_of(x), int):
+            return scale.of_int(n)
+        return self._sample(x, scale, given[self.places[id(x)]]) if id(x) in self.places else x
+
+    def _sample(self, x: Any, scale: _Scale, layout: Layout) -> Any:
+        if x.ndim > _MOST_AXES:
+            raise ValueError("even a small array of this rank is large")
+        data = sample_numbers(tuple(map(scale.of_size, dims_of(x))), x.dtype, scale.style, np.random.default_rng(0))
+        array = laid_out(np.asarray(data), layout)
+        samples = {Kind.ARRAY: array, Kind.LIST: [array] * scale.size, Kind.SCALAR: array[()]}
+        return samples[kind_of(x)] if kind_of(x) in samples else array.item()
