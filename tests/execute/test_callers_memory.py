@@ -58,6 +58,7 @@ def masked_calls(a, i):
     np.copyto(a, 1000, where=MASK)
     np.add(a[i], 1000, out=a[i], where=MASK[0])
     np.putmask(a.T, MASK.T, 3000)
+    np.nan_to_num(a, copy=False)
 
 
 def fancy(a, i):
@@ -207,11 +208,13 @@ def test_writes_through_a_reshape_and_to_halves_of_complex_numbers(backend, monk
     assert_stores_only_its_own(writer, convert, lambda: start(complex), monkeypatch)
 
 
+@pytest.mark.parametrize("is_inlined", [False, True])
 @pytest.mark.parametrize("writer", [chained, masks, loops])
-def test_a_loaded_program_stores_only_what_is_written(writer, backend, monkeypatch, tmp_path):
+def test_a_loaded_program_stores_only_what_is_written(writer, is_inlined, backend, monkeypatch, tmp_path):
     def saved(fn, *args):
         ts.save(ts.to_static(fn), tmp_path / "f.tsp", input_spec=[ts.InputSpec((None, None), float), args[1]])
-        return ts.load(tmp_path / "f.tsp", backend=backend)
+        loaded = ts.load(tmp_path / "f.tsp", backend=backend)
+        return ts.to_static(lambda a, i: loaded(a, i), backend=backend) if is_inlined else loaded
 
     assert_stores_only_its_own(writer, saved, lambda: np.asfortranarray(start()), monkeypatch)
 
@@ -349,6 +352,44 @@ def test_an_argument_that_overlaps_itself_is_refused(backend):
     with pytest.raises(ts.AliasError, match="overlap") as caught:
         ts.to_static(row, backend=backend)(sliding_window_view(base, 2, writeable=True), 1)
     assert caught.value.source.function == "row" and not base.any()
+
+
+def test_a_later_call_refuses_it_too(backend):
+    static = ts.to_static(row, backend=backend)
+    static(np.zeros((4, 2)), 1)
+    with pytest.raises(ts.AliasError, match="overlap"):
+        static(sliding_window_view(np.zeros(5), 2, writeable=True), 1)
+
+
+def test_of_two_arguments_that_overlap_only_what_is_written_is_stored(backend, monkeypatch):
+    def shift(ahead, behind, i):
+        ahead[i] = behind[i] + 1000
+        behind[i + 1, ::2] += 1000
+        print(i)
+
+    expected, array = start().copy(), start().copy()
+    shift(expected[1:], expected[:-1], 2)
+    intruder = Intruder(array, expected == array)
+    expected[intruder.spared] = INTRUDER
+    monkeypatch.setattr("sys.stdout", intruder)
+    monkeypatch.setattr(interpreter, "call_kernel", intruder.call_kernel)
+    ts.to_static(shift, backend=backend)(array[1:], array[:-1], np.int64(2))
+    np.testing.assert_array_equal(array, expected)
+
+
+def test_an_argument_that_overlaps_another_must_itself_be_writable():
+    def write_first(a, b):
+        a[0] += 1
+        return b.sum()
+
+    static, base = ts.to_static(write_first), np.zeros(5)
+    assert static(base[1:], base) == 1
+    frozen = base[1:]
+    frozen.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        static(frozen, base)
+    with pytest.raises(ts.AliasError, match="elements overlap"):
+        static(np.ndarray((4, 2), float, base, strides=(8, 8)), base)
 
 
 def test_a_gradient_sees_the_row_as_it_was(backend):

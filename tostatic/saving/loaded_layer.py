@@ -15,6 +15,7 @@ from tostatic_runtime.eager import grad_enabled
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, sizes
+from tostatic_runtime.ops.compositions import basics
 from tostatic_runtime.ops.conversion import cast, detach
 from tostatic_runtime.ops.lists import list_get
 from tostatic_runtime.ops.operand import kind_of
@@ -158,14 +159,17 @@ class _TracedRenderer(Renderer):
 
 
 def _store(write: Callable[[Any, Any], None], target: Any, new: Any, happened: Any) -> None:
+    """An array takes `new` itself, and not a copy, so that the caller's program stores only what this one writes."""
+
     def store() -> None:
         if write is refill:
             will_write(target)
             return refill(target, new)
         with grad_mode(write is overwrite_with_history and grad_enabled()):
-            target[...] = new
+            basics.store(target, new, fresh=True)
 
-    if_(as_condition(happened), store)
+    is_plain = isinstance(target, Traced) and not target.tracking  # `new` is then right either way
+    if_(is_plain or as_condition(happened), store)
 
 
 def _choice(which: Traced, keys: Sequence[int], options: Sequence[Callable[[], Any]]) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from tostatic_runtime.eager.boxes import Box, unboxed
 from tostatic_runtime.errors import AliasError, RunTimeValueError
 from tostatic_runtime.ir import MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking, Value, describe, sizes
 from tostatic_runtime.ops.indexing import gather
+from tostatic_runtime.ops.stores import refuse_self_overlap
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
 from tostatic_runtime.signature.overlap import data_of, memory_of, placement
@@ -72,6 +73,7 @@ class Inputs:
         self._symbols: dict[Hashable, tuple[Dim, Path]] = {}
         self._bases: dict[int, Traced] = {}
         self.windows: dict[Value, Buffer] = {}  # by its positions in the memory that it shares, an array as it came
+        self._window_arrays: dict[Value, np.ndarray[Any, Any]] = {}
         self._order_matters: set[Storage] = set()
         self._strides_matter: set[Storage] = set()
 
@@ -171,14 +173,17 @@ class Inputs:
         self.guards.require(tests.IS_LEAF, path, expected=example.is_leaf, says=says)
         return example.is_leaf
 
-    def require_writable(self, buffer: Buffer) -> None:
+    def require_writable(self, buffer: Buffer, steps: Sequence[Step]) -> None:
         path, example = buffer.path, self.example_of(buffer)
+        if steps and steps[0].op is gather:
+            path, example = self.windows[steps[0].operands[0]].path, self._window_arrays[steps[0].operands[0]]
         if path and isinstance(example, np.ndarray):
             writable = example.flags.writeable
             says = f"{path.label} is {'writable' if writable else 'read-only'}"
             self.guards.require(tests.WRITABLE, path, expected=writable, says=says)
             if not writable:
                 raise ValueError("assignment destination is read-only")
+            refuse_self_overlap([example], {0: self.trace.where()})
 
     def guard_grad_mode(self) -> None:
         enabled = self.trace.outside.grad_enabled
@@ -240,7 +245,7 @@ class Inputs:
         window = view(base, [Step(gather, (index,), {})], value)
         window.born, window.seen_state, window.layouts = BEFORE_TRACING, base.seen_state, layouts_of(array)
         self.windows[index] = Buffer(value, born=BEFORE_TRACING)
-        self.windows[index].path = path
+        self.windows[index].path, self._window_arrays[index] = path, array
         return window
 
     def guard_overlap(self) -> None:

@@ -175,7 +175,7 @@ class Traced(Staged):
         trace = current()
         values = self._along_path(self.buffer.state)
         if self.buffer.path:
-            trace.outside.inputs.require_writable(self.buffer)
+            trace.outside.inputs.require_writable(self.buffer, self.steps)
         if grad_enabled() and not any(step.op is detach for step in self.steps):
             whole = Traced(self.buffer)
             if not whole.stop_gradient and whole.is_leaf:

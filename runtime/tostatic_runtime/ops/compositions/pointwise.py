@@ -135,12 +135,12 @@ def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, ne
     x = asarray(x)
     if x.dtype.kind == "c":
         raise NotComposed
-    result = copied(x)
-    if x.dtype.kind == "f":
-        limits = np.finfo(x.dtype)
-        ends = (limits.max if posinf is None else posinf), (limits.min if neginf is None else neginf)
-        for found, value in zip((np.isnan(x), x == math.inf, x == -math.inf), (nan, *ends), strict=True):
-            result = where(found, astype(operand(value), x.dtype), result)
+    if x.dtype.kind != "f":
+        return unwrapped(copied(x) if copy else x)
+    limits, result = np.finfo(x.dtype), x
+    ends = (limits.max if posinf is None else posinf), (limits.min if neginf is None else neginf)
+    for found, value in zip((np.isnan(x), x == math.inf, x == -math.inf), (nan, *ends), strict=True):
+        result = where(found, astype(operand(value), x.dtype), result)
     return unwrapped(result if copy else store(x, result, fresh=True))
 
 
