@@ -275,6 +275,7 @@ def test_numpy_draws_that_shift_scale_or_reorder(make, fn):
     permutation=lambda rng, x: rng.permutation(table(x), axis=1),
     shuffle=lambda rng, x: shuffled(rng, table(x), axis=1),
     permuted=lambda rng, x: rng.permuted(table(x)),
+    permuted_transpose=lambda rng, x: rng.permuted(table(x).T),
     permuted_rows=lambda rng, x: rng.permuted(y := table(x), axis=1, out=y),
     choice=lambda rng, x: rng.choice(table(x), 2, False, None, 1, False),
 )
@@ -294,7 +295,7 @@ def test_options_that_only_a_generator_has(fn, jit):
     weibullvariate=lambda rng, x: rng.weibullvariate(x[0], x[1]),
     choice=lambda rng, x: rng.choice(x.tolist()),
     choices=lambda rng, x: rng.choices(x, k=4) + rng.choices(x, x, k=4),
-    sample=lambda rng, x: rng.sample(list(x), 2),
+    sample=lambda rng, x: rng.sample(list(x), 2) + rng.sample(list(x), 3, counts=[2, 1, 2]),
     shuffle=lambda rng, x: shuffled(rng, x * x),
     shuffle_of_a_list=lambda rng, x: shuffled(rng, list(x)),
 )
@@ -309,7 +310,17 @@ def test_random_choice_gives_the_item_itself(jit):
     yield [f() for _ in range(8)]
 
 
-@pytest.mark.parametrize("way", [ts.value_and_grad, inside, outside])
+@scenario
+def test_draws_from_a_range_of_run_time_length(jit):
+    f = jit(
+        lambda x: (random.choice(range(len(x))), np.random.choice(range(len(x))), shuffled(random, [*range(len(x))]))
+    )
+    random.seed(0)
+    np.random.seed(0)
+    yield [f(np.ones(n)) for n in (3, 5, 8, 1)]
+
+
+@EVERY_WAY
 @each(
     beta=lambda x: np.random.default_rng(0).beta(x, 2.0).sum(),
     gamma=lambda x: np.random.default_rng(0).gamma(x, 2.0).sum(),

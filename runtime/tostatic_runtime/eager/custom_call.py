@@ -149,7 +149,7 @@ class Call:
                 cure = f"add it to the wrt= of `{gradient.name}`" if gradient else f"define it with @{op.name}.backward"
                 raise GradientError(
                     f"The gradient of `{op.name}` for its slot `{slot}` is needed, but none is registered.",
-                    f"{cure}, or pass that input through .detach().",
+                    f"{cure}, or pass that input through ts.stop_gradient.",
                 )
         assert gradient is not None
         return gradient

@@ -30,7 +30,7 @@ class BackwardPass:
     def __init__(self, retain_graph: bool, create_graph: bool) -> None:
         self.retain_graph, self.create_graph = retain_graph, create_graph
         self.totals: dict[GradNode, list[Any]] = {}
-        self.queue: list[tuple[int, GradNode]] = []
+        self.queue: list[tuple[float, GradNode]] = []
         self.owned: set[Edge] = set()  # totals that nothing else can see, and that may be added to in place
         self.masks = UsedElements()
 

@@ -104,7 +104,7 @@ class ValueAndGrad:
 
             others = _with_other_history(result, entry)
             has_history = any(entry.edges) or bool(others)
-            grads = _gradients(self.value_of(result), entry, inputs, has_history)
+            grads: Any = _gradients(self.value_of(result), entry, inputs, has_history)
             as_tensors = any(map(_is_users_tensor, [*leaves, *others]))
             finish = functools.partial(_finished, as_tensors=as_tensors, has_history=has_history, entry=entry)
             result, grads = optree.tree_map(finish, (result, structure.unflatten(grads)))  # type: ignore[arg-type]
@@ -153,7 +153,7 @@ def _curing() -> Iterator[None]:
         raise
     except ValueError as error:
         if isinstance(error.__cause__, GradientError):
-            raise refusals.WrittenToPlainArray(*error.__cause__.args, error.__cause__.cure) from error
+            raise refusals.WrittenToPlainArray(error.__cause__.args[0], error.__cause__.cure) from error
         raise
 
 

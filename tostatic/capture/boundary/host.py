@@ -78,7 +78,8 @@ def call_eagerly(fn: Any, args: Sequence[Any], returns: Sequence[Descriptor], fl
     """`ts.host_call` outside a converted function. The tape gets the same op, for the sake of its refusal."""
     returned = flatten(fn(*map(_without_gradients, args)))
     results = checked_results(fn, returned, returns)
-    sources = list(filter(needs_gradient, [*optree.tree_leaves(tuple(args)), *returned]))  # type: ignore[arg-type]
+    given: list[Any] = optree.tree_leaves(tuple(args))  # type: ignore[arg-type]
+    sources = list(filter(needs_gradient, [*given, *returned]))
     if not sources:
         return results
 

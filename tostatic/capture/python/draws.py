@@ -23,6 +23,7 @@ from ..state.storage import new
 from ..state.trace import current
 from ..state.values import Opaque
 from . import calls, operands
+from .iteration import StagedRange
 from .reparameterize import reparameterized
 
 _LARGEST_POPULATION = 100_000
@@ -46,6 +47,7 @@ class Draw:
 
     def as_it_is(self, *args: Any, **kwargs: Any) -> Any:
         """One call of the method, which refuses to pass a gradient."""
+        args = tuple(operands.as_operand(arg) if isinstance(arg, StagedRange) else arg for arg in args)
         return operands.call_by_case(self._call, *args, **kwargs)
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:

@@ -33,7 +33,7 @@ _PYTHON: dict[str, Function] = {
     **{name: getattr(draws, f"python_{name}") for name in ("uniform", "triangular", "choice", "shuffle")},
 }
 # These write to an argument, or give the very objects that they are handed, which one op cannot.
-_ALWAYS = (draws.shuffle, draws.python_shuffle, draws.python_choice, draws.choices, draws.sample)
+_ALWAYS = (draws.shuffle, draws.permuted, draws.python_shuffle, draws.python_choice, draws.choices, draws.sample)
 
 
 def reparameterized(cls: type, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Function | None:
@@ -42,9 +42,7 @@ def reparameterized(cls: type, name: str, args: Sequence[Any], kwargs: Mapping[s
     function = (_PYTHON if base is random.Random else _NUMPY).get(name)
     if getattr(cls, name, None) is not getattr(base, name, None):  # a subclass has its own
         return None
-    is_needed = (
-        function in _ALWAYS or "out" in kwargs or (grad_enabled() and _may_need_gradient([*args, *kwargs.values()]))
-    )
+    is_needed = function in _ALWAYS or (grad_enabled() and _may_need_gradient([*args, *kwargs.values()]))
     return function if is_needed else None
 
 

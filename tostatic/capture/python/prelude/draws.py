@@ -127,9 +127,14 @@ def permuted(rng: Any, x: Any, *, axis: Any = None, out: Any = None) -> Any:
     result = np.empty_like(x) if out is None else out
     if result.shape != x.shape:
         raise ValueError("out must have the same shape as x")
+    np.copyto(result, x, casting="safe")
     places = np.empty_like(result, np.int64)
     places[...] = np.arange(x.size).reshape(x.shape)
-    np.copyto(result, x.ravel()[rng.permuted(places, axis=axis)], casting="safe")
+    if axis is None:
+        order = places.ravel("A")  # NumPy shuffles a Fortran array as it lies in memory
+        result.flat[order] = result.ravel()[order[rng.permutation(x.size)]]
+    else:
+        result[...] = result.ravel()[rng.permuted.as_it_is(places, axis=axis)]
     return result
 
 
@@ -231,7 +236,9 @@ def _chosen(rng: Any, count: Any, weights: Any, cum_weights: Any) -> Any:
     return int(np.searchsorted(totals[:-1], rng.random() * float(totals[-1]), "right"))
 
 
-def sample(rng: Any, population: Any, k: Any) -> Any:
+def sample(rng: Any, population: Any, k: Any, *, counts: Any = None) -> Any:
     if not isinstance(population, (list, tuple, range)):
         raise TypeError("Population must be a sequence.  For dicts or sets, use sorted(d).")
+    if counts is not None:
+        population = [item for item, count in zip(population, counts, strict=True) for _ in range(count)]
     return [_item(population, position) for position in rng.sample.positions(len(population), k)]
