@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import X, leaf, scenario
+from differential import X, assert_same_steps, leaf, scenario
 
 
 def layers(w):
@@ -80,6 +80,33 @@ def test_a_written_argument_and_a_stored_attribute(jit):
 
     y = leaf() * 1
     yield ts.grad(f(y), [y, kept["sine"]])
+
+
+def with_views(w):
+    table = np.sin(np.outer(w, w[:3]).T * 2)  # in Fortran order
+    row, head = table[-1], w[:2]
+    return table, row, head, (row * row).sum() + (table**3).sum() + head.prod()
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_results_that_are_views(is_saved, jit, tmp_path):
+    def steps(convert):
+        w = leaf()
+        *parts, loss = convert(with_views)(w)
+        yield ts.grad(loss + parts[1].sum(), [*parts, w], retain_graph=True)
+        parts[1].register_hook(lambda g: g * 0)
+        yield loss.backward(), w.grad
+        with ts.no_grad():
+            parts[1][0] = 7
+        yield parts[0]
+
+    def saved(fn):
+        static = jit(fn)
+        static(leaf())
+        ts.save(static, tmp_path / "f.tsp")
+        return ts.load(tmp_path / "f.tsp")
+
+    assert_same_steps(steps, saved if is_saved else jit)
 
 
 @scenario

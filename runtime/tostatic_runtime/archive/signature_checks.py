@@ -10,7 +10,7 @@ from typing import Any
 
 from ..ir import OBJECT, Attrs, Descriptor, Kind, Op
 from ..ir.descriptor import join
-from ..ops.conversion import detach
+from ..ops.conversion import detach, overwrite
 from ..signature import Container, Guard, Tree
 from .contracts import CONTRACTS, is_text_template
 from .model import Variant
@@ -43,7 +43,8 @@ def _has_its_subjects(guard: Guard) -> bool:
 
 def view_type(op: Op, operands: Sequence[Descriptor], attrs: Attrs) -> Descriptor:
     """A view is held to its op's contract, as a node is."""
-    expect((op.write_back or op is detach) and not CONTRACTS[op.name].fault(operands, attrs), "a view is not valid")
+    is_view = op.write_back or op in (detach, overwrite)
+    expect(is_view and not CONTRACTS[op.name].fault(operands, attrs), "a view is not valid")
     return op.results(operands, attrs)[0]
 
 

@@ -10,8 +10,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from ..eager.tape import needs_gradient
 from ..ir import Attrs, Op
-from ..ops.conversion import detach
+from ..ops.conversion import detach, overwrite
 from ..ops.effects import render
 from ..tracebacks import GENERATED
 from .guards import Guard, Miss
@@ -193,4 +194,9 @@ def _mentions_column(tree: Tree) -> bool:
 
 
 def view_of(op: Op, attrs: Attrs, base: Any, *operands: Any) -> Any:
+    if op is overwrite:  # a view that is made already, with the history of an output that has the same elements
+        (view,) = operands
+        if needs_gradient(base) and getattr(view, "_view", None):
+            view._edge, view._view.version = base._edge, view._version
+        return view
     return base.detach() if op is detach else op(base, *operands, **attrs)

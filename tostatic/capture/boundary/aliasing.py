@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Value
+from tostatic_runtime.ops.conversion import overwrite
 from tostatic_runtime.ops.shapes import contiguous, inverse_order, transpose
 from tostatic_runtime.ops.symbolic import Symbolic
 from tostatic_runtime.signature import Tree
@@ -38,8 +39,18 @@ class Placer:
         self._buffers = Counter(root for buffer in {array.buffer for array in arrays} for root in _inner_roots(buffer))
         self._leaving = {array.buffer for array in arrays}
         self._wholes: dict[Buffer, Tree] = {}
+        has_gradients = any(not array.first_value.type.stop_gradient for array in arrays)
+        self._read = {value for node in trace.block.nodes for value in node.reads()} if has_gradients else set()
 
     def place(self, array: Traced) -> Tree:
+        """A view is made after the run. If other results may depend on it, it takes an output's history."""
+        tree = self._in_memory(array)
+        if not self._read or isinstance(array, JoinedView) or all(part.sort != "view" for part in tree.walk()):
+            return tree
+        is_depended_on = (value := array.value) in self._read and not value.type.stop_gradient
+        return Tree("view", (overwrite, {}), (computed(value), tree)) if is_depended_on else tree
+
+    def _in_memory(self, array: Traced) -> Tree:
         buffer = array.buffer
         if not (_outer_roots(buffer) or self._is_shared(buffer) or self._is_item(buffer)):
             return self._alone(array)
