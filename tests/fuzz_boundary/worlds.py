@@ -156,7 +156,8 @@ class Pair:
         if _is_refusal(found):
             self.counts["refused"] += 1
             self.counts[f"refused: {re.sub(r'`.*?`|[0-9]+', '_', str(found)).splitlines()[0]:.100}"] += 1
-            return self._compare(may_part=isinstance(found, ts.GradientError))  # a refused call changes nothing
+            is_at_run_time = isinstance(found, ts.GradientError) or not isinstance(found, ts.ConversionError)
+            return self._compare(may_part=is_at_run_time)  # any other refused call has changed nothing
         expected = self.eager.run(source)
         if isinstance(expected, ts.GradientError):
             self._end("ended: only eager code refuses a gradient")
