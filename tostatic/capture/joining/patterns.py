@@ -79,7 +79,7 @@ class Pattern:
 
     def layout(self) -> Hashable:
         """What decides its own columns in a tensor array. Sizes do not: a column takes items of any."""
-        return type(self), len(self.children)
+        return type(self).__name__, len(self.children)
 
     def flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         """Adds nodes to the open block, which is that of `side`."""

@@ -67,7 +67,7 @@ def none_of(*conditions: Any) -> bool | Traced:
     tests = list(map(truth, conditions))
     if any(test is True for test in tests):
         return False
-    unknown = [test for test in tests if test is not False]
+    unknown: list[Any] = [test for test in tests if test is not False]
     return negation(functools.reduce(lambda a, b: a | b, unknown)) if unknown else True
 
 

@@ -51,7 +51,7 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
     if isinstance(value, Traced):
         return traced_field(value, conversion, spec)
     if isinstance(value, StagedRange) and not spec:
-        return _formatted_on_host(Deferred(range, value.bounds), conversion, spec)
+        return _deferred(_range_text, *value.bounds)
     if isinstance(value, Text) and not spec and conversion in ("", "s"):
         return value
     if sequences.has_run(value) or tables.is_table(value) or isinstance(value, Text):
@@ -76,10 +76,14 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
 
 def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
     """Text that only Python can make, from an object that is rebuilt on each call, as it is now."""
-    if isinstance(value, Text | Deferred):
+    if isinstance(value, Text):
         return _deferred(formatted, value, conversion, spec)
     (made,) = call_on_host(formatted, (value, conversion, spec), {}, [OBJECT], lambda result: [result])
     return Text(((0, "", ""),), (Opaque(made, str),))
+
+
+def _range_text(*bounds: int) -> str:
+    return repr(range(*bounds))
 
 
 def _deferred(make: Callable[..., str], *args: Any) -> Text:

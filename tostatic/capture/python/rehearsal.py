@@ -53,7 +53,7 @@ def _stand_in(value: Any) -> Any:
         return conform(np.full(shape, not value.type.is_integer, value.dtype), value.kind)
     if type(value) is np.ndarray and 0 < value.ndim <= _MOST_AXES:
         return np.ones([min(n, 2) for n in value.shape], value.dtype)
-    if isinstance(value, int | float | np.integer | np.floating | np.ndarray) and np.all(abs(value) <= _LARGEST):
+    if isinstance(value, int | float | np.integer | np.floating | np.ndarray) and np.all(np.abs(value) <= _LARGEST):
         return value.copy() if isinstance(value, np.ndarray) else value
     if value is None or isinstance(value, str | type | np.dtype | np.bool):
         return value
