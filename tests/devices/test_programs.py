@@ -98,6 +98,15 @@ def test_host_calls_and_print_see_the_values(device, capsys):
     assert seen == [device] and capsys.readouterr().out == f"{2 * DATA}\n"
 
 
+@pytest.mark.parametrize("convert", [lambda fn: fn, ts.to_static], ids=["eager", "converted"])
+def test_a_host_call_on_what_needs_a_gradient_stays_on_the_device(device, convert):
+    def fn(x):
+        return x * ts.stop_gradient(ts.host_call(lambda t: t.numpy(), x, returns=ts.InputSpec([3], "float64")))
+
+    x = leaf(DATA, device)
+    assert ts.grad(convert(fn)(x).sum(), [x])[0].tolist() == list(DATA)
+
+
 def test_the_testing_helper_keeps_devices(device):
     weights = ts.to_tensor(DATA, device=device)
     ts.testing.assert_static_matches_eager(lambda x, y: x * y * weights, DATA, ts.to_tensor(DATA, device=device))

@@ -88,7 +88,8 @@ def call_eagerly(fn: Any, args: Sequence[Any], returns: Sequence[Descriptor], fl
 
     run.__name__ = getattr(fn, "__name__", "host")
     recorded = host(*(source.to("cpu") for source in sources), fn=run, returns=tuple(returns))
-    return tuple(x if x.dtype.kind in "fc" else plain for x, plain in zip(recorded, results, strict=True))
+    pairs = zip(recorded, results, strict=True)
+    return tuple(x._on(sources[0]._device) if x.dtype.kind in "fc" else plain for x, plain in pairs)
 
 
 def _without_gradients(arg: Any) -> Any:

@@ -28,7 +28,7 @@ from tostatic_runtime.tracebacks import is_users
 
 from ..control.branches import cases, if_, require
 from ..state.arrays import Buffer, Traced, handle
-from ..state.text import Text
+from ..state.text import Deferred, Text
 from ..state.trace import Trace, current
 from ..state.values import Conflict, Either
 from . import calls, operands, sequences, unions
@@ -130,8 +130,9 @@ def mend_cure(trace: Trace, error: ConversionError) -> None:
 
 
 def _may_hold_gradient(trace: Trace, value: Any) -> bool:
-    if isinstance(value, Text):
-        return any(_may_hold_gradient(trace, operand) for operand in value.operands)
+    if isinstance(value, Text | Deferred):
+        parts = value.operands if isinstance(value, Text) else value.args
+        return any(_may_hold_gradient(trace, part) for part in parts)
     if isinstance(value, Traced | Value):
         return trace.may_need_gradient(value.first_value if isinstance(value, Traced) else value)
     return is_convertible(getattr(value, "__func__", value)) if isinstance(value, FunctionType | MethodType) else False
