@@ -129,9 +129,9 @@ def _extreme(step: Step, needed: Sequence[bool]) -> list[Any]:
 @_rule(shapes.broadcast, shapes.reshape, shapes.transpose, shapes.concatenate, shapes.contiguous, shapes.sum_to)
 @_rule(conversion.track, conversion.transfer, conversion.overwrite, reductions.sum_, reductions.cumsum)
 @_rule(signals.windows, sorting.sort, sorting.partition)
-def _moved(step: Step, needed: Sequence[bool], like: Op | None = None) -> Sequence[Any]:
+def _moved(step: Step, needed: Sequence[bool]) -> Sequence[Any]:
     """These ops only move and add elements. On booleans `+` is `or`, so their gradient rule serves for masks too."""
-    rule = (like or step.op).gradient
+    rule = step.op.gradient
     assert rule is not None
     used = broadcast(np.True_, *shape_of(step.g)) if step.used is None else step.used
     return rule(needed, used, step.out, *step.operands, **step.attrs)
@@ -153,12 +153,12 @@ def _written(step: Step, needed: Sequence[bool]) -> Sequence[Any]:
 
 @_rule(reductions.prod, reductions.norm)
 def _reduced(step: Step, needed: Sequence[bool]) -> Sequence[Any]:
-    return _moved(step._replace(operands=step.operands[:1]), needed, like=reductions.sum_)
+    return _moved(step._replace(op=reductions.sum_, operands=step.operands[:1]), needed)
 
 
 @_rule(reductions.cumprod, reductions.recurrence)
 def _scanned(step: Step, needed: Sequence[bool]) -> list[Any]:
-    return [*_moved(step._replace(operands=step.operands[:1]), needed, like=reductions.cumsum)] * len(needed)
+    return [*_moved(step._replace(op=reductions.cumsum, operands=step.operands[:1]), needed)] * len(needed)
 
 
 @_rule(signals.convolve)
