@@ -173,13 +173,14 @@ def test_an_index_that_wraps_round_is_not_taken_to_last(backend):
     assert pushed(gradient_nodes(wrapping, square(), backend))
 
 
-def test_chained_subscripts_cost_one_element_backwards(backend):
+@pytest.mark.parametrize("curve", [np.positive, np.sqrt], ids=["no mask", "with a mask"])
+def test_chained_subscripts_cost_one_element_backwards(curve, backend):
     def through_views(x):
         y = x.copy()
         inner = y[1:-1]
         for i in range(1, len(inner)):
             for j in range(len(x) - 2):
-                inner[i][1:][j] += inner[i - 1][j] * x[i][-j]
+                inner[i][1:][j] += curve(inner[i - 1][j]) * x[i][-j]
         return np.sum(y**2)
 
     nodes = gradient_nodes(through_views, square(), backend)
