@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -257,12 +256,9 @@ def test_a_view_by_ever_more_steps_is_refused(jit):
 
 
 @pytest.mark.parametrize("fn", [search, one_of_two, trimmed, narrowed])
-def test_a_returned_view_costs_no_copy(fn, backend):
-    table, static = np.arange(600_000.0).reshape(-1, 3), ts.to_static(fn, backend=backend)
-    static(table, np.float64(6))
-    tracemalloc.start()
-    try:
-        static(table, np.float64(6))
-        assert tracemalloc.get_traced_memory()[1] < table.nbytes / 20
-    finally:
-        tracemalloc.stop()
+def test_a_returned_view_costs_no_copy(fn):
+    static = ts.to_static(fn, backend="numpy")
+    static(np.arange(30_000.0).reshape(-1, 3), np.float64(6))
+    body = static.programs[0].body
+    passed_on = [*body.yields, *(value for node in body.walk() if node.blocks for value in node.outputs)]
+    assert passed_on and not any(value.type.ndim for value in passed_on)

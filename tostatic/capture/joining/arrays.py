@@ -14,12 +14,13 @@ from ..state.arrays import Buffer, Traced, handle, layouts_of
 from ..state.layouts import Layout, Layouts, looked_up, merged_layout
 from ..state.trace import Trace, current
 from .patterns import Leaf, Pattern, Roots, Side, placeholder
+from .views import Narrowed
 
 Sample = tuple[Any, Side]
 _MOST_STEPS, _MOST_OLD_BASES = 6, 16
 
 
-def array_pattern(type: Descriptor, name: str, samples: Sequence[Sample], start: int, *, in_list: bool) -> ArrayLeaf:
+def array_pattern(type: Descriptor, name: str, samples: Sequence[Sample], start: int, *, in_list: bool) -> Pattern:
     """What was born before `start` is visible on all the paths."""
     tracks = current().outside.is_pinned(TRACKED_ALIASES)
     handles = [value for value, _ in samples if isinstance(value, Traced)]
@@ -27,6 +28,8 @@ def array_pattern(type: Descriptor, name: str, samples: Sequence[Sample], start:
     if (tracks or not in_list) and all(not each.steps and each.buffer.identity is not None for each in handles):
         is_outer = len(handles) == len(samples) and all(each.buffer.is_outer for each in handles)
         return ArrayLeaf(type, name, orders, _Identity(is_outer))
+    if tracks and not in_list and (narrowed := Narrowed.fitting(type, samples, start)):
+        return narrowed
     return ArrayLeaf(type, name, orders, _Aliases(samples, start) if tracks else _Memory())
 
 

@@ -289,7 +289,7 @@ class Join:
         handles = [value for value in values if isinstance(value, Traced)]
         is_state, name = isinstance(values[0], Symbolic), self._variable
         if type_.kind is Kind.ARRAY and not is_state:
-            leaf: Leaf = array_pattern(type_, name, samples, self.start, in_list=self._in_list)
+            leaf = array_pattern(type_, name, samples, self.start, in_list=self._in_list)
         else:
             leaf = Leaf(type_, is_state=is_state, name=name)
         shared = [each.buffer.roots for each in handles if each.kind is Kind.ARRAY]

@@ -6,20 +6,26 @@ arrays, and are kept only if a write then makes a conflict.
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from tostatic_runtime.ir import BOOL, Block, Descriptor, Value, weak
+from tostatic_runtime.ir import BOOL, INT, MAX_INT, Block, Descriptor, Value, sizes, weak
+from tostatic_runtime.ops.indexing import ALL, SLOT, fill, index
 from tostatic_runtime.ops.symbolic import Symbolic
 
-from ..state.aliases import Step
-from ..state.arrays import Buffer, Traced, handle
-from ..state.layouts import merged_layout
+from ..state.aliases import Aliases, Step, folded
+from ..state.arrays import Buffer, Traced, handle, view
+from ..state.layouts import Layouts, merged_layout
 from ..state.trace import Trace, current
 from ..state.values import Conflict
 from .patterns import Pattern, Roots, Side, placeholder
 
 _MOST_STEPS = 4  # `rest = rest[1:]` in a loop has no last form
+_BOUNDS = (SLOT, SLOT, None)
+_NARROWED = "narrowed views"  # a choice that capture takes back if the code needs their sizes
+_SMALL = 1024  # elements
 
 
 def view_family(value: Any, start: int) -> Hashable | None:
@@ -29,8 +35,8 @@ def view_family(value: Any, start: int) -> Hashable | None:
     return value.buffer, tuple((step.op, repr(step.attrs)) for step in value.steps)
 
 
-def operands_of(view: Traced) -> list[Symbolic]:
-    return [Symbolic(operand) for step in view.steps for operand in step.operands]
+def operands_of(array: Traced) -> list[Symbolic]:
+    return [Symbolic(operand) for step in array.steps for operand in step.operands]
 
 
 def merged(value: Any) -> Any:
@@ -45,8 +51,22 @@ def merged(value: Any) -> Any:
 class JoinedView(Traced):
     """On a path where it does not exist its operands are placeholders, so it is computed only where it is read."""
 
-    __slots__ = ("exists",)
-    exists: Value
+    __slots__ = ("exists", "is_whole")
+
+    def __init__(self, buffer: Buffer, steps: tuple[Step, ...], exists: Value, layouts: Layouts) -> None:
+        super().__init__(buffer, steps)
+        self.exists, self.layouts = exists, layouts
+        self.is_whole: Value | None = None  # 1 on the paths where it is its buffer's own array
+        self.seen_state = None  # type: ignore[assignment]
+        with current().inside(Block()):  # only for its type
+            self.first_value = self.value
+
+    @property
+    def aliases(self) -> Aliases:
+        as_view = super().aliases
+        if self.is_whole is None or as_view.which:
+            return as_view
+        return Aliases([*as_view.options, *self.buffer.aliases.options], self.is_whole)
 
     def value_to_pass_on(self, state: Symbolic | Conflict) -> Value:
         trace = current()
@@ -61,7 +81,7 @@ class View(Pattern):
 
     def __init__(self, views: Sequence[Traced], family: Hashable, children: Sequence[Pattern]) -> None:
         self.buffer, self.steps, self.family, self.children = views[0].buffer, views[0].steps, family, children
-        options = zip(*(view.layouts.options for view in views), strict=True)
+        options = zip(*(each.layouts.options for each in views), strict=True)
         self.layouts = views[0].layouts._replace(options=tuple(map(merged_layout, options)))
 
     def types(self) -> list[Descriptor]:
@@ -81,9 +101,76 @@ class View(Pattern):
         if isinstance(self.buffer.state, Conflict):
             return self.buffer.state
         steps = tuple(Step(op, tuple(next(operands) for _ in old), attrs) for op, old, attrs in self.steps)
-        view = JoinedView(self.buffer, steps)
-        view.exists, view.layouts = exists, self.layouts
-        view.seen_state = None  # type: ignore[assignment]
-        with current().inside(Block()):  # only for its type
-            view.first_value = view.value
-        return view
+        return JoinedView(self.buffer, steps, exists, self.layouts)
+
+
+class Narrowed(Pattern):
+    """Slices of one older buffer. Carrying their bounds saves a copy on each trip of a loop."""
+
+    def __init__(self, buffer: Buffer, key: tuple[Any, ...]) -> None:
+        self.buffer, self.key = buffer, key
+
+    @classmethod
+    def fitting(cls, type: Descriptor, samples: Sequence[tuple[Any, Side]], start: int) -> Narrowed | None:
+        buffer, *others = {getattr(value, "buffer", None) for value, _ in samples}
+        if others or buffer is None or buffer.born >= start or not type.ndim:
+            return None
+        with current().inside(Block()):
+            keys = [_folded_key(value, side) for value, side in samples]
+        if None in keys:
+            return None
+        key = tuple(map(_common_entry, zip(*keys, strict=True)))  # type: ignore[misc]
+        return cls(buffer, key) if None not in key and _BOUNDS in key and _may_lose_sizes(type) else None
+
+    def types(self) -> list[Descriptor]:
+        return [weak(BOOL), *[weak(INT)] * (1 + self.key.count(SLOT) + 2 * self.key.count(_BOUNDS))]
+
+    def signature(self) -> Hashable:
+        return self.buffer, self.key
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        is_joined = isinstance(value, JoinedView)
+        row = [value.exists if is_joined else True, is_joined and value.is_whole or int(not value.steps)]
+        for wanted, entry in zip(self.key, _folded_key(value, side) or (), strict=True):
+            if wanted == _BOUNDS:
+                row += [0 if entry[0] is None else entry[0], MAX_INT if entry[1] is None else entry[1]]
+            elif wanted == SLOT:
+                row.append(entry)
+        return list(map(trace.lift, row))
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        exists, is_whole, *operands = itertools.islice(values, len(self.types()))
+        if isinstance(self.buffer.state, Conflict):
+            return self.buffer.state
+        step = Step(index, tuple(operands), {"key": self.key})
+        joined = JoinedView(self.buffer, (step,), exists, self.buffer.layouts)
+        joined.layouts = view(Traced(self.buffer), [step], joined.first_value).layouts
+        joined.is_whole = None if SLOT in self.key else is_whole
+        return joined
+
+
+def _may_lose_sizes(type: Descriptor) -> bool:
+    """Bounds that are carried make run-time sizes. For a small array, known ones are worth the copy."""
+    outside = current().outside
+    if outside.is_pinned(_NARROWED) or (sizes.is_static(type.shape) and math.prod(type.shape) <= _SMALL):
+        return False
+    outside.optional.add(_NARROWED)
+    return True
+
+
+def _folded_key(array: Traced, side: Side) -> tuple[Any, ...] | None:
+    """The one index, with values for its integers, that takes a view from its buffer."""
+    base = side.state_of(array.buffer).value
+    steps = folded(current(), base, array.steps)
+    if len(steps) > 1 or any(step.op is not index or None in step.attrs["key"] for step in steps):
+        return None
+    return fill(steps[0].attrs["key"], steps[0].operands) if steps else (ALL,) * base.type.ndim
+
+
+def _common_entry(entries: Sequence[Any]) -> Any:
+    """The entry of a key that can stand for each of these, or None."""
+    if all(isinstance(entry, Value) for entry in entries):
+        return SLOT
+    if not all(type(entry) is tuple and entry[2] is None for entry in entries):
+        return None
+    return ALL if all(entry == ALL for entry in entries) else _BOUNDS

@@ -64,9 +64,12 @@ def folded(trace: Trace, base: Value, steps: Sequence[Step]) -> tuple[Step, ...]
                 found.append(Step(step.op, tuple(operand.value for operand in operands), step.attrs))
                 if step.op in (reshape, broadcast):
                     selection = _Selection(operands)
-                else:
-                    selection = selection and step.op in (contiguous, detach, part_of) and selection.rest() or None
-        return (*found, *(selection.steps(trace) if selection else ()))
+                elif selection:
+                    selection = selection.rest() if step.op in (contiguous, detach, part_of) else None
+        found += selection.steps(trace) if selection else ()
+    if steps and not found:  # `x.T.T` is still another object than `x`
+        found.append(Step(transpose, (), {"axes": tuple(range(base.type.ndim))}))
+    return tuple(found)
 
 
 class _Selection:
