@@ -29,14 +29,13 @@ def run_time_sizes(sample):
     return None
 
 
-def check_values(run, sample, world, layout_is_known=True):
+def check_values(run, sample, world):
     originals, args = arguments(sample, world), arguments(sample, world)
     expected, found = outcome(function(sample), *originals), outcome(run, *args)
     assert_same(found, expected, world)
     if not isinstance(expected, Exception):
         assert_same(args, originals, world)
-        if layout_is_known or "layout" not in sample.marks:
-            assert sharing(found, args) == sharing(expected, originals)
+        assert sharing(found, args) == sharing(expected, originals)
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.code)
@@ -50,7 +49,7 @@ def test_native(sample, converted):
     run = converted(sample, input_spec=run_time_sizes(sample))
     for world in worlds(sample):
         if world in ("float64", "edges") or (world in ("empty", "unit") and "fixed" not in sample.marks):
-            check_values(run, sample, world, layout_is_known=False)
+            check_values(run, sample, world)
 
 
 @pytest.mark.parametrize("sample", DIFFERENTIABLE, ids=lambda sample: sample.code)

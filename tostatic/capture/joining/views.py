@@ -7,7 +7,6 @@ arrays, and are kept only if a write then makes a conflict.
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -119,7 +118,7 @@ class Narrowed(Pattern):
             keys = [_folded_key(value, side) for value, side in samples]
         if None in keys:
             return None
-        key = tuple(map(_common_entry, zip(*keys, strict=True)))  # type: ignore[misc]
+        key = tuple(map(_common_entry, zip(*keys, strict=True)))
         return cls(buffer, key) if None not in key and _BOUNDS in key and _may_lose_sizes(type) else None
 
     def types(self) -> list[Descriptor]:
@@ -151,8 +150,8 @@ class Narrowed(Pattern):
 
 def _may_lose_sizes(type: Descriptor) -> bool:
     """Bounds that are carried make run-time sizes. For a small array, known ones are worth the copy."""
-    outside = current().outside
-    if outside.is_pinned(_NARROWED) or (sizes.is_static(type.shape) and math.prod(type.shape) <= _SMALL):
+    outside, size = current().outside, sizes.product(type.shape)
+    if outside.is_pinned(_NARROWED) or (isinstance(size, int) and size <= _SMALL):
         return False
     outside.optional.add(_NARROWED)
     return True

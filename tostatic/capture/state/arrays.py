@@ -59,7 +59,8 @@ class Buffer(Storage):
         super().__init__(roots, born)
         self.state: Symbolic | Conflict = Symbolic(value)
         self.layouts, trace = layouts or c_order(value.type.ndim), current()
-        self.serial, self._clock = (trace.next_identity(), trace.clock) if born is None else (-trace.next_identity(), 0)
+        self.serial = trace.next_identity() * (1 if born is None else -1)
+        self._clock: Any = trace.clock if born is None else 0
         # Two buffers with overlapping roots are the same memory just when these are equal. None: they may share part.
         self.identity: int | Value | None = self.serial
         self.written: Any = False
@@ -163,7 +164,7 @@ class Traced(Staged):
     def aliases(self) -> Aliases:
         if self.steps and self.steps[0].op is gather:
             window = current().outside.inputs.windows.get(self.steps[0].operands[0])
-            return Aliases([window and Alias(window, self.steps[1:])])
+            return Aliases([Alias(window, self.steps[1:]) if window else None])
         return self.buffer.aliases.through(self.steps)
 
     @property
@@ -376,7 +377,8 @@ def _view_or_copy(trace: Trace, base: Traced, op: Op, value: Value, attrs: Attrs
     steps = [Step(op, tuple(operands), attrs)]
     if not grad_enabled() and source.producer and source.producer.op is detach:
         steps.insert(0, Step(detach, (), source.producer.attrs))
-    old, new, is_view = base.type.shape, value.type.shape, True
+    old, new = base.type.shape, value.type.shape
+    is_view: bool | None = True
     if op is reshape and sum(n != 1 for n in old) > 1 and old != new:
         is_view = _on_every_path(base, lambda layout: reshapes_in_place(layout, old, new))
     if is_view is None:
@@ -389,7 +391,7 @@ def _contiguous(array: Any, value: Value) -> Traced:
     is_itself = isinstance(array, Traced) and _on_every_path(array, lambda each: is_contiguous(each, array.type.shape))
     if is_itself is None:
         return _view_or_not(array, [Step(contiguous, (), {})], value)
-    return array if is_itself else handle(value)  # type: ignore[no-any-return]
+    return array if is_itself else handle(value)
 
 
 def _on_every_path(array: Traced, is_view: Callable[[Layout], bool | None]) -> bool | None:

@@ -14,7 +14,7 @@ from .. import shapes
 from ..conversion import part_of
 from ..dispatch import NotComposed, composes
 from ..indexing import ALL, index, keep_axes
-from ..operand import Operand, kind_of, unknown_layout
+from ..operand import kind_of, unknown_layout
 from ..queries import dims_of, dtype_of, known_of, ndim_of, shape_of
 from ..symbolic import Staged, Symbolic
 from .basics import (
@@ -60,7 +60,7 @@ def _resolved(x: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
 def _axes_in_memory(x: Any) -> tuple[tuple[int, ...], bool | None]:
     if isinstance(x, Staged):
         return x._axes_in_memory()
-    data = x.numpy() if isinstance(x, Operand) else x
+    data = x.numpy() if hasattr(x, "numpy") else x
     axes = tuple(sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis])))
     return axes, data.transpose(axes).flags.c_contiguous
 
