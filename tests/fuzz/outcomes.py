@@ -78,8 +78,12 @@ def difference(found, expected, slack=None):
             return Difference(kind, f"{path} is {given!r}, and in NumPy {wanted!r}")
     arrays = [path for path, leaf in found.leaves.items() if isinstance(leaf, np.ndarray)]
     for one, other in itertools.combinations(arrays[:12], 2):
-        if _overlap(found, one, other) and not _overlap(expected, one, other):
-            return Difference("aliasing", f"{one} shares memory with {other}, and in NumPy does not")
+        if (shares := _overlap(found, one, other)) != _overlap(expected, one, other):
+            return Difference("aliasing", f"that {one} shares memory with {other} is {shares}, and in NumPy not")
+    for path in arrays:
+        given, wanted = found.leaves[path], expected.leaves[path]
+        if _order(given) != _order(wanted):
+            return Difference("layout", f"{path} has the strides {given.strides}, and in NumPy {wanted.strides}")
     return None
 
 
@@ -90,6 +94,12 @@ def _types_raised(error):
 
 def _overlap(outcome, one, other):
     return np.shares_memory(outcome.leaves[one], outcome.leaves[other])
+
+
+def _order(array):
+    """Its axes from the longest stride to the shortest, less those that have no say."""
+    axes = [k for k, n in enumerate(array.shape) if n > 1 and array.size and array.strides[k]]
+    return sorted(axes, key=lambda k: -abs(array.strides[k]))
 
 
 def _unlike(given, wanted, path, slack):
