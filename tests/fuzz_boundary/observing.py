@@ -1,14 +1,20 @@
 """All that a user could see of a world, as plain data that can be compared."""
 
 import collections.abc
+import datetime
 import functools
 import itertools
+import numbers
+import pathlib
+import re
 import types
 
 import numpy as np
 
 import tostatic as ts
 
+# One of these may stand for an equal one, as in Python itself.
+_IMMUTABLE = (str, bytes, range, type(None), datetime.datetime, numbers.Number, pathlib.PurePath, re.Pattern)
 _CODE = (type, types.ModuleType, ts.nn.Layer, ts.optim.SGD.__base__)
 
 
@@ -27,7 +33,7 @@ class Observation:
         self.facts["type", path] = type(value).__name__
         if isinstance(value, int | float | complex | np.number | np.bool_):
             self.facts["value", path] = value
-        elif isinstance(value, str | bytes | range | None):
+        elif isinstance(value, _IMMUTABLE):
             self.facts["value", path] = repr(value)
         elif id(value) in self._first and not isinstance(value, tuple | slice):
             self.facts["identity", path] = self._first[id(value)][0]

@@ -29,6 +29,7 @@ START = """
 grid = (np.arange(36.0).reshape(6, 6) * 7 % 23 - 9) / 4 + 3 * np.eye(6)
 a, b, k, r, kept, count = grid[:3, :3].copy(), grid[3:, 3:].copy(), 1, None, [], 0
 """
+_MISFIT = re.compile("(This call|input_spec) does not fit|`.*` of a loaded model must be")
 
 
 class Fault(NamedTuple):
@@ -188,7 +189,7 @@ class Pair:
 
 def _is_refusal(error):
     """A saved program also refuses arguments unlike those that it was saved for."""
-    return isinstance(error, ts.ConversionError) or re.match("(This call|input_spec) does not fit", str(error))
+    return isinstance(error, ts.ConversionError) or _MISFIT.match(str(error))
 
 
 def _built_in(error):
