@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import tostatic as ts
 from ops.test_layouts import flags_of, order_of
@@ -71,3 +72,20 @@ def test_an_order_in_memory_that_is_not_known_is_refused(jit):
     with pytest.raises(ts.UnsupportedError, match=r"`\.copy\(\)`"):
         jit(flat)(np.eye(2), lambda y: y)
     assert jit(flat)(np.eye(2), lambda y: y.copy()).tolist() == [1, 0, 0, 1]
+
+
+def test_axes_of_equal_stride_count_as_in_c_order(jit):
+    def turned(windows, x):
+        return windows.T * 2, sliding_window_view(x, 3).T * 2
+
+    static, x = jit(turned), np.arange(6.0)
+    for windows in (np.ones((4, 3)), sliding_window_view(x, 3)):
+        assert list(map(flags_of, static(windows, x))) == list(map(flags_of, turned(windows, x)))
+
+
+def test_a_loaded_model_keeps_fortran_order_when_it_is_saved_again(tmp_path):
+    model = lambda x: x + 1  # noqa: E731
+    for name in ("first.tsp", "second.tsp"):
+        ts.save(model, tmp_path / name, [ts.InputSpec([None, None], "float64")])
+        model = ts.load(tmp_path / name, backend="numpy")
+        assert model(np.ones((2, 3), order="F")).flags.fnc and model(np.ones((2, 3))).flags.c_contiguous

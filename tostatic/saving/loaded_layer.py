@@ -32,6 +32,7 @@ from ..capture.python.gradients import require_self_contained
 from ..capture.python.prelude.basics import mapped
 from ..capture.python.provenance import adopted
 from ..capture.state.arrays import Traced, handle, rely_on_layout
+from ..capture.state.layouts import Layout
 from ..capture.state.storage import will_write
 from ..capture.state.text import Text
 from ..capture.state.trace import current
@@ -95,6 +96,11 @@ class _TracedBinding(Binding):
             return all(is_(a, b) is False for a, b in itertools.combinations(subjects, 2))
         if test is tests.C_ORDER:
             return rely_on_layout(subjects[0]) and subjects[0].layouts.is_c_contiguous
+        if test is tests.F_ORDER:
+            layouts = subjects[0].layouts
+            current().outside.inputs.order_matters(layouts)
+            fortran = Layout.dense(range(subjects[0].ndim)[::-1], subjects[0].type.shape)
+            return layouts.options == (fortran,) and not fortran.is_c_ordered and rely_on_layout(subjects[0])
         if test is tests.NOT_NEGATIVE:
             require(subjects[0] >= 0, ValueError, f"a loaded model needs it to be true that {guard.description}")
             return True

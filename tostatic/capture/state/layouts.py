@@ -40,7 +40,10 @@ class Layout(NamedTuple):
 
     @classmethod
     def strided(cls, order: Sequence[int], strides: Sequence[Dim | None], shape: Shape) -> Layout:
-        dense = cls.dense(sorted(order, key=lambda axis: strides[axis] == 0), shape)
+        """Axes of equal stride, as sliding windows have, count as in C order."""
+        ranks = {strides[axis]: place for place, axis in enumerate(order) if strides[axis] and shape[axis] != 1}
+        ranked = sorted((strides[axis] == 0, ranks.get(strides[axis], place), axis) for place, axis in enumerate(order))
+        dense = cls.dense([axis for _, _, axis in ranked], shape)
         triples = zip(shape, strides, dense.strides_for(shape), strict=True)
         if all(n == 1 or a == b for n, a, b in triples):
             return dense
@@ -48,14 +51,15 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, array: np.ndarray[Any, Any]) -> Layout:
-        """Strides that are not dense or 0 stay unknown, so that one program serves them all."""
+        """Strides that are not dense, 0 or equal stay unknown, so that one program serves them all."""
         if array.flags.c_contiguous:
             return cls(tuple(range(array.ndim)))
         dense = cls.dense(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])), array.shape)
         if array.transpose(dense.order).flags.c_contiguous:
             return dense
-        pairs = zip(array.shape, array.strides, strict=True)
-        return cls(dense.order, tuple(0 if n > 1 and stride == 0 else None for n, stride in pairs))
+        strides = [stride if n > 1 else None for n, stride in zip(array.shape, array.strides, strict=True)]
+        known = (stride if stride == 0 or strides.count(stride) > 1 else None for stride in strides)
+        return cls(dense.order, tuple(stride and stride // array.itemsize for stride in known))
 
     @property
     def is_c_ordered(self) -> bool:
@@ -73,7 +77,8 @@ class Layout(NamedTuple):
     @property
     def is_row_major(self) -> bool:
         """Whether results from it are laid out as from an array in C order."""
-        return self.is_c_ordered and not self.is_broadcast
+        known = [stride for stride in self.strides or () if stride is not None]
+        return self.is_c_ordered and not self.is_broadcast and len(set(known)) == len(known)
 
     def repeats(self, axis: int) -> bool:
         return self.strides is not None and self.strides[axis] == 0
