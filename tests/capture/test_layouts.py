@@ -1,5 +1,7 @@
 """Inside a converted function and in what it stores, arrays have the layouts that NumPy gives them."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -81,6 +83,16 @@ def test_axes_of_equal_stride_count_as_in_c_order(jit):
     static, x = jit(turned), np.arange(6.0)
     for windows in (np.ones((4, 3)), sliding_window_view(x, 3)):
         assert list(map(flags_of, static(windows, x))) == list(map(flags_of, turned(windows, x)))
+
+
+def test_a_loaded_model_follows_the_order_of_each_matrix(tmp_path):
+    def fn(x, y):
+        return x + 1, y * 2, x - y
+
+    ts.save(fn, tmp_path / "model.tsp", [ts.InputSpec([None, None], "float64")] * 2)
+    loaded, grid = ts.load(tmp_path / "model.tsp", backend="numpy"), np.ones((3, 3))
+    for x, y in itertools.product([grid, grid.T, grid.T[::-1]], repeat=2):
+        assert list(map(flags_of, loaded(x, y))) == list(map(flags_of, fn(x, y)))
 
 
 def test_a_loaded_model_keeps_fortran_order_when_it_is_saved_again(tmp_path):

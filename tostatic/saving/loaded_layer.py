@@ -96,7 +96,7 @@ class _TracedBinding(Binding):
             return all(is_(a, b) is False for a, b in itertools.combinations(subjects, 2))
         if test is tests.C_ORDER:
             return rely_on_layout(subjects[0]) and subjects[0].layouts.is_c_contiguous
-        if test is tests.F_ORDER:
+        if test in (tests.F_ORDER, tests.F_ORDERED):
             layouts = subjects[0].layouts
             current().outside.inputs.order_matters(layouts)
             fortran = Layout.dense(range(subjects[0].ndim)[::-1], subjects[0].type.shape)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,14 +33,12 @@ class Leaf:
         """Whether a call may give a Python number for it. A bool is always a constant."""
         return not self.spec.shape and self.spec.dtype.kind != "b"
 
-    def stand_in(self, serial: int, differentiable: bool, layout: str) -> Any:
+    def stand_in(self, serial: int, differentiable: bool, strided: bool, is_fortran: bool) -> Any:
         dtype = self.spec.dtype
         if self.kind is Kind.WEAK:  # specs go by id, so no constant of the user's may be this very object
             return python_type(dtype)(7_919_000 + serial)
-        zeros = np.zeros(
-            [dim if type(dim) is int else 2 for dim in self.spec.shape], dtype, "F" if layout == "F" else "C"
-        )
-        data = conform(np.flip(zeros) if layout == "strided" and zeros.ndim else zeros, self.kind)
+        zeros = np.zeros([dim if type(dim) is int else 2 for dim in self.spec.shape], dtype, "F" if is_fortran else "C")
+        data = conform(np.flip(zeros) if strided and zeros.ndim else zeros, self.kind)
         if not self.tracking and not (differentiable and dtype.kind == "f"):
             return data
         tensor = wrap(data)
@@ -87,9 +85,14 @@ class Arguments:
         changed = {leaf: replace(leaf, kind=kind) for leaf, kind in zip(self.numbers, kinds, strict=True)}
         return self._with_leaves(lambda leaf: changed.get(leaf, leaf))
 
-    def stand_ins(self, *, differentiable: bool = False, layout: str = "C") -> StandIns:
-        """Arrays are dense in the `layout` "C" or "F", or else "strided"."""
-        made = {leaf: leaf.stand_in(serial, differentiable, layout) for serial, leaf in enumerate(self.leaves)}
+    def stand_ins(
+        self, *, differentiable: bool = False, strided: bool = False, fortran: Collection[Leaf] = ()
+    ) -> StandIns:
+        """`strided` arrays are not dense. Else those of `fortran` are in that order."""
+        made = {
+            leaf: leaf.stand_in(serial, differentiable, strided, leaf in fortran)
+            for serial, leaf in enumerate(self.leaves)
+        }
         filled = self._with_leaves(made.__getitem__)
         return StandIns(tuple(filled.args), dict(filled.kwargs), made)
 

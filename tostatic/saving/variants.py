@@ -19,7 +19,7 @@ from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
 from tostatic_runtime.ops.effects import certain_failure
 from tostatic_runtime.signature import Guard, Tree
-from tostatic_runtime.signature.guards import C_ORDER, F_ORDER, KIND
+from tostatic_runtime.signature.guards import C_ORDER, F_ORDER, F_ORDERED, KIND
 
 from ..capture.boundary.hints import Hints
 from ..capture.boundary.inputs import ROW_MAJOR
@@ -129,7 +129,7 @@ class MethodFreezer:
         dense = self._variant(arguments.stand_ins(differentiable=differentiable), family)
         if any(guard.test is C_ORDER for guard in dense.signature.guards):
             with contextlib.suppress(ConversionError):
-                strided = arguments.stand_ins(differentiable=differentiable, layout="strided")
+                strided = arguments.stand_ins(differentiable=differentiable, strided=True)
                 return _either([dense], [self._variant(strided, family)])
         return [dense]
 
@@ -137,11 +137,15 @@ class MethodFreezer:
         """If the layout of an ndarray among the results follows from that of the arguments."""
         found, _ = family.captures[-1]
         follows = any(guard.test in (ROW_MAJOR, C_ORDER) for guard in found.signature.guards)
-        if follows and any(v.type.ndim > 1 and not v.type.tracking for v in found.compiled.program.outputs):
+        if not (follows and any(v.type.ndim > 1 and not v.type.tracking for v in found.compiled.program.outputs)):
+            return []
+        matrices, variants = [leaf for leaf in arguments.leaves if len(leaf.spec.shape) > 1], {}
+        for chosen in [matrices, *([leaf] for leaf in matrices if len(matrices) == 2)]:
             with contextlib.suppress(ConversionError):
-                variant = self._variant(arguments.stand_ins(layout="F"), family)
-                return [variant] * any(guard.test is F_ORDER for guard in variant.signature.guards)
-        return []
+                variant = self._variant(arguments.stand_ins(fortran=chosen), family)
+                guards = (guard for guard in variant.signature.guards if guard.test in (F_ORDER, F_ORDERED))
+                variants[tuple(guard.description for guard in guards)] = variant
+        return [variant for guards, variant in variants.items() if guards]
 
     def _variant(self, given: StandIns, family: _Family) -> Variant:
         labels = argument_names(self.parameters, len(given.args))
