@@ -60,7 +60,10 @@ SEQUELS = {
     "method_wrappers": (lambda x, f: x * f(0), cycle([1.0].__getitem__, [2.0].__getitem__)),
     "distributions": (lambda x, d: x * d.pdf(0.5), cycle(scipy.stats.norm, scipy.stats.cauchy)),
     "their_methods": (lambda x, f: f(x), cycle(scipy.stats.norm.pdf, scipy.stats.norm.cdf, scipy.stats.cauchy.cdf)),
-    "time_zones": (lambda x, t: x * t.hour, cycle(NOON, NOON.astimezone(datetime.timezone(datetime.timedelta(hours=2))))),
+    "time_zones": (
+        lambda x, t: x * t.hour,
+        cycle(NOON, NOON.astimezone(datetime.timezone(datetime.timedelta(hours=2)))),
+    ),
     "decimals": (lambda x, d: str(d), cycle(decimal.Decimal("1.0"), decimal.Decimal("1.00"))),
     "frozensets": (lambda x, s: [x.astype(int) * k for k in s], cycle(frozenset([1]), frozenset([1.0]))),
     "unions": (lambda x, t: isinstance(1, t), cycle(int | str, float | str)),
@@ -129,9 +132,35 @@ def test_attributes_come_and_go(jit):
     config = Config()
     f = jit(lambda x: (x * getattr(Config, "scale", 1), getattr(config, "shift", 0), bool(config), vars(Base).get("k")))
     yield f(X)
-    for owner, name, value in [(Base, "scale", 2), (Config, "shift", 3), (Base, "__len__", lambda _: 0), (Base, "k", 4)]:
+    for owner, name, value in [
+        (Base, "scale", 2),
+        (Config, "shift", 3),
+        (Base, "__len__", lambda _: 0),
+        (Base, "k", 4),
+    ]:
         setattr(owner, name, value)
         yield f(X)
+
+
+@scenario
+def test_a_class_gets_other_bases_and_an_inherited_attribute_is_deleted(jit):
+    first, second = (type("Base", (), {"gain": gain}) for gain in (2, 7))
+    thing = type("Thing", (first,), {})()
+    f = jit(lambda x: x * thing.gain)
+    yield f(X)
+    type(thing).__bases__ = (second,)
+    yield f(X), outcome(jit(lambda: delattr(thing, "gain")))
+
+
+def test_a_library_that_needs_real_numbers(jit):
+    assert jit(lambda: statistics.mean([np.ones(2).sum(), 4.0]))() == 3
+    for fn in (
+        lambda x: statistics.stdev([x[0], x[1]]),
+        lambda x: scipy.stats.pearsonr(x, -x),
+        lambda x: np.float64(str(x[0])),
+    ):
+        with pytest.raises(ts.ConversionError):
+            jit(fn)(X)
 
 
 @scenario

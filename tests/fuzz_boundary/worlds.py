@@ -131,6 +131,9 @@ class World:
         finally:
             self._keep_streams()
 
+    def cache_misses(self):
+        return [value.cache_info().misses for value in self.variables.values() if hasattr(value, "cache_info")]
+
     def facts(self):
         shown = {name: value for name, value in self.variables.items() if name not in self.given | {"f", "g", "model"}}
         if model := self.variables.get("model"):
@@ -153,12 +156,14 @@ class Pair:
             return
         self.script.append(source)
         self.counts["calls"] += source.startswith("r = ")
+        misses = self.converted.cache_misses()
         found = self.converted.run(source)
         if _is_refusal(found):
             self.counts["refused"] += 1
             self.counts[f"refused: {re.sub(r'`.*?`|[0-9]+', '_', str(found)).splitlines()[0]:.100}"] += 1
             is_at_run_time = isinstance(found, ts.GradientError) or not isinstance(found, ts.ConversionError)
-            return self._compare(may_part=is_at_run_time)  # any other refused call has changed nothing
+            # Capture asks a cache where eager code first would. Any other refused call has changed nothing.
+            return self._compare(may_part=is_at_run_time or misses != self.converted.cache_misses())
         expected = self.eager.run(source)
         if isinstance(expected, ts.GradientError):
             self._end("ended: only eager code refuses a gradient")

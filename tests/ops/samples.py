@@ -5,7 +5,6 @@ After `#` come a row's marks:
     fixed    it needs concrete sizes or numbers
     f64      only the plain float64 world applies
     raises   NumPy raises, in the float64 world
-    layout   whether a result is a view depends on memory order, which an InputSpec leaves open
     views    it writes through a view
     >=2.x    an older NumPy lacks the function, or differs in a corner
     -world   in that world the library fails or loses digits by accident
@@ -168,7 +167,7 @@ TABLE = {
         np.array([v, s])  # raises
         np.copy(x), x.copy(), s.copy(), x.astype(float), x.astype(x.dtype, copy=False), np.astype(x, float), x.view()
         x.astype(int), x.astype(bool), s.astype(np.float32), j.astype(np.uint8)  # flat
-        np.ascontiguousarray(x.T), np.asfortranarray(x), np.array(x, order="F").ravel()  # layout
+        np.ascontiguousarray(x.T), np.asfortranarray(x), np.array(x, order="F").ravel()
         np.array(x.T).ravel("F")
         np.zeros((k, 2)), np.ones(n, int), np.zeros(()), np.full((k, n), s), np.full(x.shape, v), np.empty(k).shape
         np.zeros_like(x), np.ones_like(s), np.full_like(j, 2.5), np.zeros_like(x, bool, shape=k), np.full_like(x, s)
@@ -194,9 +193,9 @@ TABLE = {
     """,
     "shaping": """
         x.reshape(-1), x.reshape(4, -1), np.reshape(t, (-1, 4)), x.reshape(k, -1), x.reshape((1, -1, 2)), s.reshape(1)
-        x.reshape(x.shape[0], -1), x.reshape(-1, 2, order="F"), x.ravel(), np.ravel(s)  # layout
+        x.reshape(x.shape[0], -1), x.reshape(-1, 2, order="F"), x.ravel(), np.ravel(s)
         x.flatten("F"), x.flatten()
-        v[::2].ravel(), v[::2].reshape(-1), x.T.ravel(), np.ascontiguousarray(x)  # layout
+        v[::2].ravel(), v[::2].reshape(-1), x.T.ravel(), np.ascontiguousarray(x)
         x.reshape(5, -1)  # raises
         x.reshape(n, n)  # raises
         x.T, t.mT, np.transpose(t, (1, -1, 0)), t.transpose(1, 0, 2), t.transpose(), np.transpose(s), v.T

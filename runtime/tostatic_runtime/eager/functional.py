@@ -153,7 +153,8 @@ def _curing() -> Iterator[None]:
         raise
     except ValueError as error:
         if isinstance(error.__cause__, GradientError):
-            raise refusals.WrittenToPlainArray(error.__cause__.args[0], error.__cause__.cure) from error
+            refusal = error.__cause__
+            raise refusals.WrittenToPlainArray(refusal.args[0], refusal.cure, source=refusal.source) from None
         raise
 
 

@@ -72,7 +72,7 @@ def rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
     items = [rebuilt(item, leaves) for item in like]
     if all(map(operator.is_, items, like)):
         return like
-    if len(getattr(like, "_extra_fields", ())):
+    if getattr(like, "__dict__", None):
         raise UnsupportedError(f"A {type(like).__name__} holds more than its items.", HOST_CALL)
     return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
 

@@ -181,6 +181,10 @@ class Outside:
             self._namespaces[id(owner)] = self.guards.follow("object", vars(owner), label=owner.__name__)
         return self._namespaces[id(owner)]
 
+    def guard_bases(self, cls: type) -> None:
+        order = self.guards.attribute(self.guards.follow("object", cls, label=cls.__name__), "__mro__")
+        self.guards.require(tests.IS, order, expected=cls.__mro__, says=f"{cls.__name__} has the same bases")
+
     def guard_absent(self, cls: type, name: str) -> None:
         """One guard for each class holds all the names that it must lack."""
         if cls not in self._absent:

@@ -10,7 +10,7 @@ import operator
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,7 @@ def is_library_function(fn: types.FunctionType) -> bool:
     return is_library(module) and not is_namesake
 
 
-def exact_value(value: Any) -> Hashable | None:
+def exact_value(value: Any) -> tuple[Any, ...] | None:
     """Equal for two values only if no code can tell them apart. None for what may change."""
     cls = type(value)
     if is_primitive(value):

@@ -33,20 +33,18 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
     """What the class or a base defines, before any binding. With `after`, only later bases are searched."""
     outside = current().outside
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    for base in bases:
-        if is_library(base.__module__):
-            found = vars(base).get(name, MISSING)
-        elif name in vars(base) or (id(base), name) in outside.slots:
-            found = _held_by_class(base, name)
-        else:
-            found = outside.guard_absent(base, name) or MISSING  # type: ignore[func-returns-value]
-        if found is not MISSING:
-            return found
-    return MISSING
+    if not is_library(cls.__module__):
+        outside.guard_bases(cls)
+    return next((found for base in bases if (found := _held_by_class(base, name)) is not MISSING), MISSING)
 
 
 def _held_by_class(cls: type, name: str) -> Any:
     outside = current().outside
+    if is_library(cls.__module__):
+        return vars(cls).get(name, MISSING)
+    if name not in vars(cls) and (id(cls), name) not in outside.slots:
+        outside.guard_absent(cls, name)
+        return MISSING
     held = attribute_slot(cls, name).get()
     if isinstance(held, Unread) and cls.__module__.startswith("tostatic.") and inspect.isfunction(held.real):
         outside.guard_is(held.path, held.real)  # a method of our own needs no more
@@ -210,11 +208,11 @@ def _store(owner: Any, name: str, value: Any) -> None:
         return
     in_class = MISSING if inspect.isclass(owner) else class_attribute(type(owner), name)
     values = [] if value is MISSING else [value]
-    if not values:
-        load_attribute(owner, name)  # raises if it is not there
     if custom := calls.special_method(owner, "__setattr__" if values else "__delattr__"):
         custom(name, *values)
     elif isinstance(owner, dict) and (vars(owner) is owner or type(owner).__setattr__ is dict.__setitem__):
+        if not values:
+            load_attribute(owner, name)  # raises if it is not there
         items.store_item(owner, name, value)
     elif isinstance(in_class, property):
         if (accessor := in_class.fset if values else in_class.fdel) is None:
@@ -225,7 +223,19 @@ def _store(owner: Any, name: str, value: Any) -> None:
     elif getattr(getattr(type(owner), "__dataclass_params__", None), "frozen", False) or isinstance(owner, tuple):
         setattr(owner, name, value)  # raises
     else:
+        if not values:
+            _require_own(owner, name)
         store_plainly(owner, name, value)
+
+
+def _require_own(owner: Any, name: str) -> None:
+    """Only what an object itself holds can be deleted."""
+
+    def absent() -> None:
+        raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
+
+    is_inner = id(owner) in current().storages or isinstance(owner, BaseException)
+    if_set((Field(owner, name, 0) if is_inner else attribute_slot(owner, name)).get(), absent)
 
 
 def _store_on_array(array: Traced, name: str, value: Any) -> None:

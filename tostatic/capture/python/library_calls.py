@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType, MethodType, MethodWrapperType
 from typing import Any
 
+import optree
+
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.purity import HOST_CALL, impure
 
@@ -20,6 +22,7 @@ from ..control.branches import each_case
 from ..state.arrays import Traced
 from ..state.constants import require_constant
 from ..state.journal import CONTAINERS
+from ..state.text import Text
 from ..state.trace import current
 from . import calls, items, numpy_calls, operands, printing, sequences
 from .exposure import will_read
@@ -104,12 +107,18 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
         will_use(value)
     try:
         return adopted(fn(*args, **kwargs))
-    except TypeError:
-        if not any(isinstance(arg, Traced) and not arg.ndim for arg in args):
+    except (TypeError, AttributeError):  # it wants real numbers and strings
+        given: Any = tuple(args), dict(kwargs)
+        if not any(isinstance(leaf, Traced | Text) for leaf in optree.tree_leaves(given)):
             raise
-    use = f"for `{name}`"  # it wants real numbers
-    numbers = (require_constant(current(), x.value, use) if isinstance(x, Traced) and not x.ndim else x for x in args)
-    return adopted(fn(*numbers, **kwargs))
+
+    def real(value: Any) -> Any:
+        if isinstance(value, Traced) and not (value.ndim and module == "builtins"):  # `hash(array)` does raise
+            return require_constant(current(), value.value, f"for `{name}`")
+        return str(value) if isinstance(value, Text) else value
+
+    given = optree.tree_map(real, given)
+    return adopted(fn(*given[0], **given[1]))
 
 
 def _callback(value: Any) -> Any:

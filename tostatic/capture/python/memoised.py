@@ -48,10 +48,10 @@ class _Call:
 
     @property
     def leaves(self) -> list[Any]:
-        return optree.tree_leaves(self.given, is_leaf=is_outer)
+        return optree.tree_leaves(self.given, is_leaf=is_outer)  # type: ignore[arg-type]
 
     def map(self, change: Any) -> _Call:
-        return _Call(self.fn, *optree.tree_map(change, (tuple(self.args), dict(self.kwargs)), is_leaf=is_outer))  # type: ignore[arg-type,call-arg]
+        return _Call(self.fn, *optree.tree_map(change, (tuple(self.args), dict(self.kwargs)), is_leaf=is_outer))  # type: ignore[arg-type]
 
     def refuse(self, why: str) -> NoReturn:
         blamed = tuple(x.value for x in self.leaves if isinstance(x, Traced))

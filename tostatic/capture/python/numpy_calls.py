@@ -20,6 +20,7 @@ from ..boundary.host import call_on_host, staged_results
 from ..boundary.roles import MEMOISED, is_library
 from ..control.branches import cases
 from ..state.arrays import Traced
+from ..state.text import Text
 from .empties import unless_empty
 from .exposure import will_read
 from .operands import as_array, call_on_operands, holds_traced, promoted_where_unseen
@@ -43,17 +44,18 @@ def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     if holds_traced([args, kwargs]) or (any(fn is fill for fill in _FILLS) and _is_numeric_fill(fn, args, kwargs)):
         args, kwargs = promoted_where_unseen(fn, args, kwargs)
         return call_on_operands(_bincount if fn is np.bincount else functools.partial(_staged, fn), args, kwargs)
-    return _call_now(fn, args, kwargs)
+    return _call_now(fn, [str(arg) if isinstance(arg, Text) else arg for arg in args], kwargs)
 
 
 def _call_now(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """On constants. It must leave no trace but its result, and the object that it is a method of."""
     name, owner = getattr(fn, "__name__", type(fn).__name__), getattr(fn, "__self__", None)
-    if reaches_outside(fn) or any(map(_calls_back, optree.tree_leaves([list(args), dict(kwargs)]))):
+    given: Any = [list(args), dict(kwargs)]
+    if reaches_outside(fn) or any(map(_calls_back, optree.tree_leaves(given))):
         raise impure(name)
     if fn is np.errstate:
         refuse_reporting(kwargs.values())
-    will_read([args, kwargs], f"passed to `{name}`")
+    will_read(given, f"passed to `{name}`")
     before, stream = _state_of(owner), None if inspect.isbuiltin(fn) else pickle.dumps(np.random.get_state())
     with tracing(None), np.errstate(all="ignore"):
         result = fn(*args, **kwargs)

@@ -27,18 +27,16 @@ class _Scope:
     def __init__(self, *, record: bool = False, module: Any = None, action: Any = None, **options: Any) -> None:
         if record or module:
             _refuse("record warnings")
-        self.first, self.real = action and functools.partial(warnings.simplefilter, action, **options), None
+        _require_silent(action)
+        self.action, self.options, self.real = action, options, warnings.catch_warnings()
+        self.filters: list[Filter] = []
 
     def __enter__(self) -> None:
-        trace = current()
-        self.filters: list[Filter] = []
-        self.scope, self.real = trace.scope(), warnings.catch_warnings()
-        if self.first:
-            _require_silent(*self.first.args)
+        self.scope = current().scope()
         self.real.__enter__()
-        trace.warning_scopes.append(self)
-        if self.first:
-            _filter(self.first.func, *self.first.args, **self.first.keywords)
+        current().warning_scopes.append(self)
+        if self.action:
+            _filter(warnings.simplefilter, self.action, **self.options)
 
     def __exit__(self, *error: Any) -> None:
         current().warning_scopes.remove(self)
@@ -65,7 +63,7 @@ def _filter(change: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
 
 def _warn(*args: Any, **kwargs: Any) -> None:
     filters = [each for scope in current().warning_scopes for each in scope.filters]
-    call_on_host(*((_warn_under, (filters, *args)) if filters else (warnings.warn, args)), kwargs)
+    call_on_host(_warn_under, (filters, *args), kwargs) if filters else call_on_host(warnings.warn, args, kwargs)
 
 
 def _warn_under(filters: Sequence[Filter], /, *args: Any, **kwargs: Any) -> None:
