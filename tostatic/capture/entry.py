@@ -12,6 +12,7 @@ from typing import Any
 from tostatic_runtime.devices.programs import check_devices, uses_devices
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.execute import Compiled, run_program
+from tostatic_runtime.execute.trackings import add_flags
 from tostatic_runtime.ir import Kind, MalformedProgram, Program, Size, Tracking, verify
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.passes import remove_dead_code
@@ -23,6 +24,7 @@ from .boundary.results import Describer, numbered
 from .control.branches import RAISED
 from .state.arrays import handle
 from .state.trace import Trace
+from .state.trackings import checked_doubts
 from .state.values import Conflict
 
 
@@ -40,7 +42,7 @@ class Capture:
         program = self.compiled.program
         has_tensors = self.takes_boxes or any(value.type.tracking for value in [*program.inputs, *program.outputs])
         run = functools.partial(run_program, self.compiled) if has_tensors else self.compiled.executable.run
-        return self.signature.entry(run, len(program.outputs), takes_list=has_tensors)
+        return self.signature.entry(run, len(program.outputs) - len(self.compiled.flagged), takes_list=has_tensors)
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Miss | None:
         """The first guard that this call fails."""
@@ -63,7 +65,10 @@ class Finisher:
         self._guard_writes()
         found = Signature(self._inputs(), arguments, self.outside.guards.all, stores, trees[-1])
         needs_gradient = tuple(self.outside.grad_enabled and each.differentiable for each in found.inputs)
-        compiled = Compiled(self._program(), self.backend, found.written)
+        program = self._program()
+        flagged = add_flags(checked_doubts(self.trace), found.written.values())
+        remove_dead_code(program.body)
+        compiled = Compiled(program, self.backend, found.written, flagged)
         return Capture(compiled, found, positional, needs_gradient, bool(self.trace.differentiated))
 
     def _inputs(self) -> Sequence[Input]:
@@ -101,7 +106,6 @@ class Finisher:
             ) from None
         if uses_devices(program):
             check_devices(program)
-        remove_dead_code(program.body)
         return program
 
     def _array_stores(self) -> list[Store]:

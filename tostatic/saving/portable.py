@@ -88,6 +88,7 @@ def _leave_python_out(block: Block) -> None:
 def portable_variant(found: Capture, given: StandIns, state: State) -> Variant:
     """`given` are the arguments that it was captured on. `state` gains what it reads from outside."""
     program = found.compiled.program.clone()
+    del program.outputs[len(program.outputs) - len(found.compiled.flagged) :]  # a loader makes its own flags
     _leave_python_out(program.body)
     remove_dead_code(program.body)
     return _Detacher(found.signature, given).variant(program, state)

@@ -17,6 +17,7 @@ from ..eager.recording import check_one_device
 from ..eager.state import load_state, move
 from ..errors import UnsupportedError, without_library_frames
 from ..execute import Compiled, run_program
+from ..execute.trackings import Doubts, add_flags
 from ..ir import Program, Tracking, active
 from ..ops.draws import STREAMS
 from ..ops.queries import tracking_of
@@ -75,13 +76,14 @@ class LoadedMethod:
         """Which results are Tensors follows from which inputs are. They are all on `device`."""
         key = id(variant), trackings, device
         if key not in self._compiled:
-            program = variant.program
+            program, written = variant.program.clone(), variant.signature.written
             if trackings != tuple(value.type.tracking for value in program.inputs):
                 types = [v.type.but(tracking=tracking) for v, tracking in zip(program.inputs, trackings, strict=True)]
                 program = rebuild(program, types)
             if device:
                 program = with_all_tensors_on(program, device)
-            self._compiled.setdefault(key, Compiled(program, self.__self__._backend, variant.signature.written))
+            flagged = add_flags(Doubts(program.body), written.values())
+            self._compiled.setdefault(key, Compiled(program, self.__self__._backend, written, flagged))
         return self._compiled[key]
 
     @property

@@ -14,6 +14,7 @@ from ..locking import compiler_lock
 from ..passes import optimize
 from ..passes.donation import donate
 from .split import Backward, Split, split
+from .trackings import Flagged
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,14 @@ class Differentiated:
 
 
 class Compiled:
-    def __init__(self, program: Program, backend: str, written: Mapping[int, int] | None = None) -> None:
+    def __init__(
+        self, program: Program, backend: str, written: Mapping[int, int] | None = None, flagged: Flagged = ()
+    ) -> None:
         """`written` maps each input that the code writes to, to the output that is its final value.
 
         The caller stores that after each call, unless the input is `donated`: then the output is the input itself.
         """
-        self.program, self.backend, self.written = program, backend, written or {}
+        self.program, self.backend, self.written, self.flagged = program, backend, written or {}, flagged
         self.donated = {k: output for k, output in self.written.items() if self._can_donate(k, output)}
         # The inputs that may come as another kind of number than the program takes, or as lists of Tensors.
         self.unsettled = [

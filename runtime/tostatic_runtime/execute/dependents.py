@@ -6,12 +6,13 @@ node that copies it, and at which a backward program can stop.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ..autodiff import active_values
 from ..ir import IF, WHILE, Block, Kind, Node, Program, Value
 from ..ops.conversion import track
 from ..ops.lists import list_drop, list_get, list_put
+from .trackings import handed_on
 
 
 def insert_cuts(body: Block, active: set[Value]) -> list[Node]:
@@ -59,26 +60,12 @@ def _hands_on(node: Node) -> bool:
 
 def _aliases(body: Block, output: Value) -> set[Value]:
     """The values that, on the tape, may be the very Tensor that `output` is, or one of its items."""
-    sources: dict[Value, list[Value]] = {}
-    for node in filter(_hands_on, body.walk()):
-        sources.update(_handed_on(node))
+    sources: dict[Value, Sequence[Value]] = {}
+    for node in body.walk():
+        sources.update(handed_on(node))
     found, waiting = {output}, [output]
     while waiting:
         new = set(sources.get(waiting.pop(), ())) - found
         waiting += new
         found |= new
     return found
-
-
-def _handed_on(node: Node) -> Iterator[tuple[Value, list[Value]]]:
-    """Each value that `node` only passes along, with the values that it may be."""
-    if node.op is IF:
-        yield from ((value, [arm.yields[k] for arm in node.blocks]) for k, value in enumerate(node.outputs))
-    elif node.op is WHILE:
-        (body,), (limit, go, *starts) = node.blocks, node.inputs
-        makes_a_trip = go.constant and (limit.constant or 0) > 0
-        for output, arg, start, last in zip(node.outputs, body.args[1:], starts, body.yields[1:], strict=True):
-            yield output, [last] if makes_a_trip else [start, last]
-            yield arg, [start, last]
-    else:
-        yield node.output, [node.inputs[0], *node.inputs[2:]]

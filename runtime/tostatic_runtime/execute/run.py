@@ -21,6 +21,7 @@ from ..errors import GradientError
 from ..ir import BOOL, Descriptor, Kind, conform
 from .compiled import Compiled, Differentiated
 from .scope import StepScope
+from .trackings import lower
 
 _ARRAYS = np.ndarray, np.generic, DeviceArray
 _NUMBERS = (*_ARRAYS, float, complex)
@@ -36,7 +37,7 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
         edges = [x._edge if isinstance(x, Tensor) and x._view is None else _edges(x) for x in inputs]
         parts = compiled.differentiated(tuple([found is not None for found in edges]))
     if parts is None:
-        return _with_tensors(compiled, list(_run(compiled, inputs, data)))
+        return _with_tensors(compiled, inputs, list(_run(compiled, inputs, data)))
 
     results = _run(parts.forward, inputs, data)
     node = RunProgramNode.over(parts, [found for found in edges if found is not None], from_saved=False)
@@ -44,7 +45,7 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
     node.scope = StepScope(parts.split, [*inputs, *outputs], [*data, *results])
     if open_transforms and any(isinstance(x, Box) for x in inputs):
         outputs = [_as_boxes(x, value.type) for x, value in zip(outputs, compiled.program.outputs, strict=True)]
-    return _with_tensors(compiled, outputs)
+    return _with_tensors(compiled, inputs, outputs)
 
 
 def _run(compiled: Compiled, inputs: Sequence[Any], data: Sequence[Any]) -> tuple[Any, ...]:
@@ -92,12 +93,14 @@ def _settled(x: Any, kind: Kind) -> Any:
     return x if type(x) is DeviceArray else conform(x, kind)
 
 
-def _with_tensors(compiled: Compiled, outputs: list[Any]) -> list[Any]:
+def _with_tensors(compiled: Compiled, inputs: Sequence[Any], outputs: list[Any]) -> list[Any]:
     for k in compiled.tensor_outputs:
         if isinstance(data := outputs[k], _ARRAYS):
             outputs[k] = wrap(data)
         elif not isinstance(data, Tensor | _WithHistory):
             outputs[k] = [item if item is None else wrap(item) for item in data]
+    if compiled.flagged:
+        lower(outputs, compiled.program.outputs, compiled.flagged, has_boxes=any(isinstance(x, Box) for x in inputs))
     return outputs
 
 

@@ -9,10 +9,24 @@ from typing import Any
 import numpy as np
 
 from ..errors import RunTimeValueError, UnsupportedError
-from ..ir import MAX_INT, Attrs, Block, Builder, Described, Descriptor, DType, Kind, Op, Program, Value, tracing
+from ..ir import (
+    MAX_INT,
+    Attrs,
+    Block,
+    Builder,
+    Described,
+    Descriptor,
+    DType,
+    Kind,
+    Op,
+    Program,
+    Tracking,
+    Value,
+    tracing,
+)
 from ..ir.descriptor import WEAK_DTYPES
 from ..ir.op import Tracer
-from .conversion import cast
+from .conversion import cast, track
 from .operand import Operand
 from .shapes import size
 
@@ -33,6 +47,10 @@ class Staged(Described, Operand):
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(dim if isinstance(dim, int) else size(self, axis=k) for k, dim in enumerate(self.type.shape))
+
+    def _tracked_alike(self, value: Any) -> Any:
+        """A NumPy value as a Tensor, on the paths where this is one."""
+        return track(value, tracking=Tracking.TENSOR)
 
 
 class Symbolic(Staged):

@@ -9,9 +9,12 @@ from collections.abc import Callable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
+import numpy as np
+
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.execute.trackings import reaches
 from tostatic_runtime.ir import Kind, Tracking, Value, conform
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.signature import Path, Tree
@@ -26,6 +29,7 @@ from ..state.journal import Variable
 from ..state.storage import Borrowed
 from ..state.text import Deferred, Text
 from ..state.trace import Trace
+from ..state.trackings import has_tracking
 from ..state.values import Conflict, Either, Opaque
 from .aliasing import Placer, computed
 from .guards import Unread
@@ -93,15 +97,7 @@ class Describer:
         if isinstance(value, JoinedView) and self.for_host:
             value = value.copy_where_it_exists()
         if isinstance(value, Traced):
-            value.value  # noqa: B018  (fails if a write has made it unreadable)
-            if (path := outside.path_of(value)) and not self.for_host:
-                return outer(path)
-            if value.value in self.trace.spent and not self.for_host:
-                return _call(spent, self.describe(detach(value, tracking=Tracking.TENSOR)))
-            own = computed(value.value)
-            if value.kind is Kind.ARRAY:
-                self._arrays[own] = value
-            return own
+            return self._array(value)
         if path := outside.path_of(value):
             return outer(path)
         if isinstance(value, Opaque):
@@ -117,6 +113,21 @@ class Describer:
         if parts_of(value):
             return self.contents(value)
         return self._other(value)
+
+    def _array(self, array: Traced) -> Tree:
+        trace, value = self.trace, array.value  # which fails if a write has made it unreadable
+        own = computed(value)
+        if self.for_host:
+            is_tensor = value in self._columns or has_tracking(trace, value, Tracking.TENSOR)
+            return _call(_tensor_if, own, computed(is_tensor)) if isinstance(is_tensor, Value) else own
+        if path := trace.outside.path_of(array):
+            return outer(path)
+        if value in trace.spent:
+            (had_history,) = trace.emit(reaches, [value], {"level": Tracking.GRADIENT})
+            return _call(_spent, self.describe(detach(array, tracking=Tracking.TENSOR)), computed(had_history))
+        if array.kind is Kind.ARRAY:
+            self._arrays[own] = array
+        return own
 
     def _refuse_borrowed(self, value: Any) -> None:
         storage = value.buffer if isinstance(value, Traced) else self.trace.storages.get(id(value))
@@ -197,6 +208,19 @@ class Describer:
 
 def _call(function: Callable[..., Any], *parts: Tree) -> Tree:
     return Tree("call", function, parts)
+
+
+def _tensor_if(given: Any, is_tensor: bool) -> Any:
+    """Like any array of a host call's, it is read-only."""
+    if is_tensor or not isinstance(given, Tensor):
+        return given
+    if isinstance(data := given.numpy(), np.ndarray):
+        data.flags.writeable = False
+    return data
+
+
+def _spent(result: Any, had_history: bool) -> Any:
+    return spent(result) if had_history else result
 
 
 def _partial(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:

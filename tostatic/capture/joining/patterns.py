@@ -122,9 +122,9 @@ def placeholder(trace: Trace, type: Descriptor) -> Value:
         if type.kind is Kind.LIST:
             return trace.lift(list_new(**list_attrs(type)))
         zero = cast.kernel(0, dtype=type.dtype, kind=type.kind)
-        return trace.lift(
-            broadcast(zero, *(n if isinstance(n, int) else 0 for n in type.shape)) if type.shape else zero
-        )
+        shape = [n if isinstance(n, int) else 0 for n in type.shape]
+        trace.placeholders.add(value := trace.lift(broadcast(zero, *shape) if shape else zero))
+        return value
 
 
 class Same(Pattern):

@@ -6,16 +6,17 @@ import functools
 import inspect
 import sys
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 from tostatic_runtime.eager import Tensor, refusals
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Tracking
 from tostatic_runtime.ops.draws import GENERATORS
 
 from ..boundary.guards import Unread
 from ..boundary.roles import is_library
 from ..control.branches import cases
-from ..state.arrays import Traced, eager_type
+from ..state.arrays import Traced, eager_type, plain_type
 from ..state.journal import Field
 from ..state.storage import will_write
 from ..state.text import Text
@@ -180,14 +181,20 @@ def _module_attribute(module: Any, name: str, peek: bool) -> Any:
     return module_attribute(module, name, computed, peek=peek)
 
 
+def _lacks(cls: type, name: str) -> NoReturn:
+    raise refusals.no_attribute(cls, name)
+
+
 def _array_attribute(array: Traced, name: str) -> Any:
     cls = eager_type(array)
     if not hasattr(cls, name):
         if issubclass(cls, Tensor) and array.buffer.path and not array.steps:
             return if_set(tensors.slot_of(array, name).get(), lambda: getattr(Tensor, name))
-        raise refusals.no_attribute(cls, name)
+        _lacks(cls, name)
     if name == "__class__":
-        return cls
+        return tensors.by_class(array, lambda cls: cls)
+    if not hasattr(plain := plain_type(array), name):
+        tensors.by_tracking(array, Tracking.TENSOR, lambda: None, lambda: _lacks(plain, name))
     if name in tensors.ATTRIBUTES:
         return tensors.ATTRIBUTES[name](array)
     if name in ("tolist", "bit_length"):

@@ -18,7 +18,7 @@ from tostatic_runtime.distributed.replicas import (
 )
 from tostatic_runtime.eager import no_grad
 from tostatic_runtime.ir import Node, Tracking, Value
-from tostatic_runtime.ops.conversion import detach
+from tostatic_runtime.ops.conversion import detach, track
 
 from ..control.branches import as_condition, cases, if_
 from ..state.arrays import Traced
@@ -80,7 +80,7 @@ def _average(offered: Sequence[Any], reached: Sequence[Any]) -> None:
         for parameter, was_live, g, is_live in zip(
             parameters, operands[1::2], results[::2], results[1::2], strict=True
         ):
-            g = detach(g, tracking=Tracking.TENSOR)
+            g = track(detach(g, tracking=Tracking.TENSOR), tracking=Tracking.TENSOR)
             found = if_(was_live is True or as_condition(is_live), lambda g=g: g)  # type: ignore[misc]
             tensors.set_attribute(parameter, "grad", found)
 

@@ -64,7 +64,8 @@ def _seed(output: Traced, given: Any) -> Traced:
 
 def as_tensor(value: Any, like: Any, keep_history: bool) -> Any:
     value = _like(value, like)
-    return value if keep_history and not value.stop_gradient else detach(value, tracking=Tracking.TENSOR)
+    value = value if keep_history and not value.stop_gradient else detach(value, tracking=Tracking.TENSOR)
+    return track(value, tracking=value.tracking)  # a Tensor on every path
 
 
 def _like(gradient: Any, x: Any) -> Any:
@@ -91,10 +92,10 @@ def value_and_grad(spec: ValueAndGrad, /, *args: Any, **kwargs: Any) -> Any:
 
     def finished(x: Traced) -> Traced:
         if keep_history and not x.stop_gradient:
-            return x
+            return track(x, tracking=Tracking.GRADIENT)  # type: ignore[no-any-return]
         # A transform round this one differentiates NumPy values too, so they are cut only under `no_grad`.
-        retyped = track if grad_enabled() else detach
-        return retyped(x, tracking=Tracking.TENSOR if as_tensors else Tracking.PLAIN)  # type: ignore[no-any-return]
+        tracking = Tracking.TENSOR if as_tensors else Tracking.PLAIN
+        return track(x if grad_enabled() else detach(x, tracking=tracking), tracking=tracking)  # type: ignore[no-any-return]
 
     found = _differentiate(trace, section.block.nodes, [(value, None)] if isinstance(value, Traced) else [], against)
     grads = [finished(_like(zeros_like(x) if g is None else g, x)) for x, (g, _) in zip(given, found, strict=True)]

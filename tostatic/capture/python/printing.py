@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from string import Formatter
 from typing import Any
 
-from tostatic_runtime.ir import BOOL, FLOAT, OBJECT, weak
+from tostatic_runtime.eager.tensor import device_note
+from tostatic_runtime.ir import BOOL, FLOAT, OBJECT, Kind, Tracking, weak
 from tostatic_runtime.ops.effects import formatted, print_
 
 from ..boundary.host import call_on_host, text_operands
@@ -22,7 +23,7 @@ from ..state.forms import container_parts
 from ..state.text import Deferred, Text, concatenate, traced_field
 from ..state.trace import current
 from ..state.values import Conflict, Either, Opaque, ScalarUnion
-from . import calls, sequences, tables
+from . import calls, sequences, tables, tensors
 from .iteration import StagedRange, list_of
 from .operands import holds_traced
 from .provenance import adopted
@@ -47,9 +48,20 @@ def _formatted_alike(value: Any, conversion: str, spec: str) -> Any:
     return value if conversion in ("r", "a") else by_value(value)
 
 
+def _array_field(array: Traced, conversion: str, spec: str) -> Any:
+    def plain() -> Any:
+        return traced_field(array, conversion, spec)
+
+    def of_tensor() -> Any:
+        return concatenate(["Tensor(", traced_field(array, "s", ""), f"{device_note(array._device)})"])
+
+    shows_class = conversion in ("r", "a") and array.kind is not Kind.WEAK
+    return tensors.by_tracking(array, Tracking.TENSOR, of_tensor, plain) if shows_class else plain()
+
+
 def _field(value: Any, conversion: str, spec: str) -> Any:
     if isinstance(value, Traced):
-        return traced_field(value, conversion, spec)
+        return _array_field(value, conversion, spec)
     if isinstance(value, StagedRange) and not spec:
         return _deferred(_range_text, *value.bounds)
     if isinstance(value, Text) and not spec and conversion in ("", "s"):

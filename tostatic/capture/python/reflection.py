@@ -9,12 +9,12 @@ from typing import Any
 
 from tostatic_runtime.errors import UnsupportedError
 
-from ..control.branches import cases, each_case
+from ..control.branches import as_condition, cases, each_case, if_
 from ..state.arrays import Traced, eager_type
 from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING, Opaque
-from . import attributes, calls, functions
+from . import attributes, calls, functions, tensors
 from .iteration import StagedRange
 from .replacements import Function, replaces
 from .slots import local_id
@@ -29,12 +29,16 @@ def _type(value: Any, *rest: Any) -> Any:
         return type(value, *rest)
     if isinstance(value, Opaque):
         return value.cls
-    return str if isinstance(value, Text) else range if isinstance(value, StagedRange) else eager_type(value)
+    if isinstance(value, Traced):
+        return tensors.by_class(value, lambda cls: cls)
+    return str if isinstance(value, Text) else range if isinstance(value, StagedRange) else type(value)
 
 
 @replaces(isinstance)
 @each_case
-def _isinstance(value: Any, classes: Any) -> bool:
+def _isinstance(value: Any, classes: Any) -> Any:
+    if isinstance(value, Traced):
+        return tensors.by_class(value, lambda cls: issubclass(cls, classes))
     return isinstance(value, classes) if _type(value) is type(value) else issubclass(_type(value), classes)
 
 
@@ -43,12 +47,14 @@ def dispatcher(fn: Any) -> Function | None:
     if not isinstance(fn, FunctionType) or fn.__code__ is not _DISPATCHING:
         return None
 
-    def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
-        outside, cls = current().outside, _type(first)
-        functions.guard_code(fn)
+    def chosen_for(cls: type) -> Any:
+        outside = current().outside
         ask, label = operator.methodcaller("dispatch", cls), f"{fn.__name__}.dispatch({cls.__name__})"
-        chosen = outside.read("call", ask, outside.root(fn), label=label, found=ask(fn))
-        return calls.invoke(chosen, first, *args, **kwargs)
+        return outside.read("call", ask, outside.root(fn), label=label, found=ask(fn))
+
+    def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        functions.guard_code(fn)
+        return cases(_type(first), lambda cls: calls.invoke(chosen_for(cls), first, *args, **kwargs))
 
     return lambda first, /, *args, **kwargs: cases(first, lambda each: call(each, *args, **kwargs))
 
@@ -57,6 +63,8 @@ def dispatcher(fn: Any) -> Function | None:
 def _getattr(owner: Any, name: Any, default: Any = MISSING) -> Any:
     if default is MISSING:
         return attributes.load_attribute(owner, str(name))
+    if isinstance(owner, Traced) and hasattr(eager_type(owner), str(name)):
+        return if_(as_condition(_hasattr(owner, str(name))), lambda: _getattr(owner, name), lambda: default)
     try:
         with current().catching(AttributeError):
             return attributes.load_attribute(owner, str(name))
@@ -66,8 +74,10 @@ def _getattr(owner: Any, name: Any, default: Any = MISSING) -> Any:
 
 @replaces(hasattr)
 @each_case
-def _hasattr(owner: Any, name: str) -> bool:
-    return hasattr(_type(owner), name) if isinstance(owner, Traced) else _getattr(owner, name, _hasattr) is not _hasattr
+def _hasattr(owner: Any, name: str) -> Any:
+    if isinstance(owner, Traced):
+        return tensors.by_class(owner, lambda cls: hasattr(cls, name))
+    return _getattr(owner, name, _hasattr) is not _hasattr
 
 
 @replaces(id)

@@ -13,17 +13,33 @@ from tostatic_runtime.eager import Parameter, Tensor, refusals
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import RunTimeValueError, UnsupportedError
 from tostatic_runtime.ir import Block, Kind, Tracking, Value
+from tostatic_runtime.ops.compositions.basics import without_gradient
 from tostatic_runtime.ops.conversion import detach, overwrite, track
 from tostatic_runtime.ops.effects import hook
 
 from ..boundary.host import call_on_host
 from ..control.branches import cases, if_
-from ..state.arrays import Buffer, Traced, handle
+from ..state.arrays import Buffer, Traced, eager_type, handle, plain_type
 from ..state.constants import carries_gradient
 from ..state.journal import Variable
 from ..state.trace import Trace, current
+from ..state.trackings import has_tracking
 from . import distributed, gradients, operands
 from .slots import if_set, native_slot
+
+
+def by_tracking(array: Traced, level: Tracking, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`then()` on the paths where `array` reaches `level`."""
+    holds = has_tracking(current(), array.value, level)
+    return if_(handle(holds) if isinstance(holds, Value) else holds, then, otherwise)
+
+
+def by_class(array: Traced, answer: Callable[[type], Any]) -> Any:
+    """`answer(cls)`, for the class that the undecorated function would see on each path."""
+    as_tensor, as_plain = answer(eager_type(array)), answer(plain_type(array))
+    if as_tensor is as_plain:
+        return as_tensor
+    return by_tracking(array, Tracking.TENSOR, lambda: as_tensor, lambda: as_plain)
 
 
 def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> None:
@@ -109,7 +125,7 @@ def _run_hook(function: Callable[[Any], Any], gradient: Tensor) -> Any:
 def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> Traced:
     array = ops.call_numpy(np.array, (operands.as_operand(data), dtype), {})
     # Only a copy of a Tensor is a leaf. NumPy values keep the gradient that a function transform takes of them.
-    tensor: Traced = (detach if array.tracking else track)(array, tracking=Tracking.TENSOR)
+    tensor: Traced = track(without_gradient(array) if array.tracking else array, tracking=Tracking.TENSOR)
     if not stop_gradient and not array.tracking and carries_gradient(current(), array.value):
         raise refusals.new_leaf()
     tensor = tensor if device is None else tensor.to(device)
@@ -157,6 +173,8 @@ def set_attribute(tensor: Traced, name: str, value: Any) -> None:
 
 ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {
     "grad": lambda tensor: if_set(slot_of(tensor, "_grad").get(), lambda: None),
+    "stop_gradient": lambda tensor: by_tracking(tensor, Tracking.GRADIENT, lambda: False, lambda: True),
+    "is_leaf": lambda tensor: tensor.is_leaf or by_tracking(tensor, Tracking.GRADIENT, lambda: False, lambda: True),
     "clear_grad": lambda tensor: lambda: set_attribute(tensor, "grad", None),
     "backward": lambda tensor: lambda *args, **kwargs: _backward(tensor, *args, **kwargs),
     "register_hook": lambda tensor: lambda function: _register_hook(tensor, function),

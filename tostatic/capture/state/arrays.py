@@ -38,6 +38,7 @@ from .layouts import (
 )
 from .storage import Storage, alias_conflict
 from .trace import Trace, current
+from .trackings import if_tensor
 from .values import Conflict, Either, next_serial
 
 # Views that no op makes by itself: `.detach()`, and an argument that overlaps another.
@@ -189,8 +190,8 @@ class Traced(Staged):
                 result = (op.write_back or _OTHER_VIEWS[op])(base, result, *map(Symbolic, operands), **attrs)
             if not grad_enabled() and trace.may_need_gradient(values[0].value):
                 result = overwrite(values[0], result)
-            elif result.type.tracking < min(values[0].type.tracking, Tracking.TENSOR):
-                result = detach(result, tracking=Tracking.TENSOR)  # a Tensor stays one
+            elif values[0].type.tracking:
+                result = _still_a_tensor(trace, values[0].value, result.value)
             if values[0].type.tracking and result.type.device is not values[0].type.device:
                 result = transfer(result, device=values[0].type.device)  # and stays where it is
         self.buffer.write(trace, result)
@@ -260,13 +261,21 @@ class Traced(Staged):
         return cast(data, dtype=self.dtype, kind=Kind.SCALAR) if self.kind is Kind.WEAK else data
 
     def item(self, *position: Any) -> Any:
-        element = self.numpy() if self.tracking else self  # only a Tensor's stops the gradient
+        element, trace = self.numpy() if self.tracking else self, current()  # only a Tensor's stops the gradient
+        if self.tracking and trace.may_need_gradient(element.value):
+            element = handle(
+                if_tensor(trace, self.value, lambda: element, lambda: track(self, tracking=Tracking.PLAIN))
+            )
         if position:
             element = element[position] if len(position) > 1 else element.ravel()[position[0]]
         elif self.ndim:
             element = element.reshape(())
         weak_dtype = np.dtype(python_type(self.dtype))
         return cast(element, dtype=weak_dtype, kind=Kind.WEAK)
+
+    def _tracked_alike(self, value: Any) -> Any:
+        trace = current()
+        return handle(if_tensor(trace, self.value, lambda: track(value, tracking=Tracking.TENSOR), lambda: value))
 
     def detach(self) -> Traced:
         step = Step(detach, (), {"tracking": Tracking.TENSOR})
@@ -351,6 +360,16 @@ def _operand_value(trace: Trace, operand: Any) -> Value:
     return value
 
 
+def _still_a_tensor(trace: Trace, old: Value, new: Value) -> Symbolic:
+    """`new`, as the contents of an array that held `old`. A Tensor stays one, whatever is written to it."""
+
+    def like_old() -> Value:
+        return if_tensor(trace, old, lambda: track(new, tracking=Tracking.TENSOR), lambda: new)
+
+    follows_old = new.type.tracking and new.producer and old in new.producer.inputs
+    return Symbolic(new if follows_old else if_tensor(trace, new, lambda: new, like_old))
+
+
 def apply_to_handles(trace: Trace, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
     inputs = [_operand_value(trace, operand) for operand in fitted(op, operands, attrs)]
     if op is contiguous:
@@ -416,6 +435,11 @@ def eager_type(value: Any) -> type:
     if value.tracking > Tracking.PLAIN and value.kind is not Kind.WEAK:
         path = value.buffer.path
         return path.type if path and not value.steps and issubclass(path.type, Tensor) else Tensor
+    return plain_type(value)
+
+
+def plain_type(value: Traced) -> type:
+    """Its class on the paths where it is not a Tensor."""
     if value.kind is Kind.WEAK:
         return python_type(value.dtype)
     return np.ndarray if value.kind is Kind.ARRAY else value.dtype.type

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tostatic_runtime.eager.tensor import device_note
 from tostatic_runtime.errors import RunTimeValueError
-from tostatic_runtime.ir import Kind, Tracking
+from tostatic_runtime.ir import Tracking
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.ops.effects import render
 
@@ -94,9 +93,7 @@ def pieces_of(string: str | Text) -> list[Any]:
 
 
 def traced_field(value: Traced, conversion: str, spec: str) -> str | Text:
-    """`value` as it is now, formatted when the program runs."""
-    if conversion in ("r", "a") and value.tracking > Tracking.PLAIN and value.kind is not Kind.WEAK:
-        return concatenate(["Tensor(", traced_field(value, "s", ""), f"{device_note(value._device)})"])
+    """The data of `value` as it is now, formatted when the program runs."""
     template = ((0, conversion, spec),)
     now = detach(value, tracking=Tracking.PLAIN) if value.tracking else handle(value.value)
     known = None if value.ndim else constant(current(), now.value)  # an array follows `np.set_printoptions`

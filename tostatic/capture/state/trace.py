@@ -11,7 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.errors import ConversionError, Source, UnsupportedError
-from tostatic_runtime.ir import Attrs, Block, Node, Op, Value, active, tracing
+from tostatic_runtime.ir import Attrs, Block, Node, Op, Tracking, Value, active, tracing
 from tostatic_runtime.ir.op import Tracer
 from tostatic_runtime.ops.symbolic import Staging, Symbolic
 from tostatic_runtime.tracebacks import OWN_FOLDERS as OWN_FOLDERS
@@ -101,6 +101,8 @@ class Trace(Staging):
         self.leaves: list[Any] = []  # buffers whose `.grad` a backward() fills
         self.work = self.fallible = self.effects = 0  # counts of nodes, those thrown away included
         self.spent: set[Value] = set()  # a backward() has freed their history
+        self.placeholders: set[Value] = set()  # for paths on which nothing reads them
+        self.assumed: list[tuple[Value, Tracking, Any]] = []  # taken to reach a level on every path, and by what site
         self.next_identity = itertools.count(1).__next__  # of buffers
         self.has_runs = False  # until then, no list needs to be searched for one
         self.warning_scopes: list[Any] = []  # the open `catch_warnings` blocks

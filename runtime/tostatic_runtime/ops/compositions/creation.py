@@ -136,8 +136,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, s
     value = astype(_fill_value(fill_value), dtype_of(a) if dtype is None else numeric_dtype(dtype))
     if tracking_of(a) > Tracking.PLAIN and tracking_of(value) == Tracking.PLAIN:
         # What is made like a Tensor is one, so that Tensors can be written into it.
-        attrs = {"tracking": Tracking.TENSOR}
-        value = track(value, **attrs) if active.tracer else a._apply(track, [value], attrs)
+        value = a._tracked_alike(value) if active.tracer else a._apply(track, [value], {"tracking": Tracking.TENSOR})
         if active.tracer and (device := a.value.type.device):
             value = transfer(value, device=device)
     return full(shape_of(a) if shape is None else shape, value, None, order)
