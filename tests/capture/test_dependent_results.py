@@ -149,3 +149,82 @@ def test_a_dependence_inside_control_flow_is_refused(fn, jit):
     handle.remove()
     later.sum().backward()
     np.testing.assert_allclose(w.grad.numpy(), ts.grad(fn(w)[1].sum(), [w])[0].numpy())
+
+
+def chosen_slice(w, k):
+    h = w * 2
+    view = h[:1500] if k else h[500:]
+    return h, view, np.sum(view * view)
+
+
+def narrowed(w, k):
+    h = view = w * 2
+    for _ in range(k):
+        view = view[1:]
+    return h, view, np.sum(view * view)
+
+
+def written_base(w, k):
+    h = w * 2
+    view = h[:1500]
+    before = np.sum(view)
+    h[0] = 1
+    return h, view, before + (np.sum(view * view) if k else 0 * before) + np.max(view)
+
+
+def written_choice(w, k):
+    h, view, _ = chosen_slice(w, k)
+    view[0] = 1
+    return h, view, np.sum(view * view)
+
+
+def written_alone(w, k):
+    return w, *written_base(w, k)[1:]
+
+
+def written_choice_alone(w, k):
+    return w, *written_choice(w, k)[1:]
+
+
+def strided(w, k):
+    h = w * 2
+    view = h[::2]
+    return h, view, np.sum(view * view)
+
+
+def chosen_row(w, k):
+    h = w.reshape(4, -1) * 2
+    view = h[0] if k else h[1]
+    return h, view, np.sum(view * view)
+
+
+def gradients_of_views(fn, jit):
+    static = jit(fn)
+    for k in range(2):
+        whole, view, loss = static(leaf(np.linspace(0, 1, 2000)), np.array(k))
+        yield [np.sum(g * g) for g in ts.grad(loss, [view, whole])]
+
+
+@pytest.mark.parametrize(
+    "fn", [chosen_slice, narrowed, written_base, written_choice, written_alone, written_choice_alone]
+)
+def test_a_view_that_is_computed_at_each_use(fn, jit):
+    assert_same_steps(lambda jit: gradients_of_views(fn, jit), jit)
+
+
+@pytest.mark.parametrize("fn", [strided, chosen_row])
+def test_a_view_from_a_loaded_model(fn, tmp_path):
+    ts.save(ts.to_static(fn), tmp_path / "f.tsp", [leaf(np.zeros(2000)), np.array(0)])
+    loaded = ts.load(tmp_path / "f.tsp", backend="numpy")
+    inlined = ts.to_static(lambda w, k: loaded(w, k), backend="numpy")
+    assert_same_steps(lambda jit: gradients_of_views(fn, jit), lambda fn: inlined)
+
+
+def test_inside_the_function_such_a_view_is_refused():
+    @ts.to_static
+    def slope(w, k):
+        _, view, loss = written_base(w, k)
+        return ts.grad(loss, [view], allow_unused=True)
+
+    with pytest.raises(ts.GradientError, match="copy"):
+        slope(leaf(), 1)

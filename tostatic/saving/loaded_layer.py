@@ -16,7 +16,7 @@ from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, sizes
 from tostatic_runtime.ops.compositions import basics
-from tostatic_runtime.ops.conversion import cast, detach
+from tostatic_runtime.ops.conversion import cast, detach, overwrite
 from tostatic_runtime.ops.lists import list_get
 from tostatic_runtime.ops.operand import kind_of
 from tostatic_runtime.ops.shapes import reshape
@@ -31,7 +31,7 @@ from ..capture.python.arithmetic import is_
 from ..capture.python.gradients import require_self_contained
 from ..capture.python.prelude.basics import mapped
 from ..capture.python.provenance import adopted
-from ..capture.state.arrays import Traced, handle, rely_on_layout
+from ..capture.state.arrays import Buffer, Traced, handle, rely_on_layout
 from ..capture.state.layouts import Layout
 from ..capture.state.storage import will_write
 from ..capture.state.text import Text
@@ -192,4 +192,15 @@ def _run(item: Callable[..., Any], length: Any, *columns: Any) -> Any:
 
 def _checked_view(op: Op, attrs: Attrs, *operands: Any) -> Any:
     check_preconditions(op, operands, attrs)
-    return view_of(op, attrs, *operands)
+    return _with_history(*operands) if op is overwrite else view_of(op, attrs, *operands)
+
+
+def _with_history(output: Traced, view: Traced) -> Traced:
+    """`view`, with the value of an output that has the same elements, and on which other outputs may depend."""
+    if view.steps:
+        view.read_as(output.value)
+    elif view.buffer.identity is None:  # a view on some paths
+        buffer = Buffer(output.value, view.buffer.roots, layouts=view.layouts)
+        buffer.shares(view.aliases)
+        return Traced(buffer)
+    return view

@@ -23,6 +23,7 @@ from ..state.arrays import Buffer, Traced
 from ..state.layouts import Layout
 from ..state.storage import Storage
 from ..state.trace import Restart, Trace
+from .uses import Uses
 
 
 def computed(value: Value) -> Tree:
@@ -39,16 +40,13 @@ class Placer:
         self._buffers = Counter(root for buffer in {array.buffer for array in arrays} for root in _inner_roots(buffer))
         self._leaving = {array.buffer for array in arrays}
         self._wholes: dict[Buffer, Tree] = {}
-        has_gradients = any(not array.first_value.type.stop_gradient for array in arrays)
-        self._read = {value for node in trace.block.nodes for value in node.reads()} if has_gradients else set()
+        self._uses = Uses(trace)
 
     def place(self, array: Traced) -> Tree:
         """A view is made after the run. If other results may depend on it, it takes an output's history."""
-        tree = self._in_memory(array)
-        if not self._read or isinstance(array, JoinedView) or all(part.sort != "view" for part in tree.walk()):
-            return tree
-        is_depended_on = (value := array.value) in self._read and not value.type.stop_gradient
-        return Tree("view", (overwrite, {}), (computed(value), tree)) if is_depended_on else tree
+        value, tree = self._uses.value_in_use(array), self._in_memory(array)
+        is_view = any(part.sort == "view" for part in tree.walk())
+        return Tree("view", (overwrite, {}), (computed(value), tree)) if value and is_view else tree
 
     def _in_memory(self, array: Traced) -> Tree:
         buffer = array.buffer

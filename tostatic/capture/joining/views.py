@@ -68,6 +68,8 @@ class JoinedView(Traced):
         return Aliases([*as_view.options, *self.buffer.aliases.options], self.is_whole)
 
     def value_to_pass_on(self, state: Symbolic | Conflict) -> Value:
+        if state is self.seen_state:
+            return self.first_value
         trace = current()
         return trace.branch(self.exists, lambda: [self.value_given(state)], lambda: [placeholder(trace, self.type)])[0]
 

@@ -205,6 +205,11 @@ def grad(
     for position, x in enumerate(inputs):
         if not isinstance(x, Traced) or x.stop_gradient:
             raise refusals.constant_input(position)
+        if x.current_rereads():
+            raise GradientError(
+                "This gradient is for a view whose array has been written to, or which a branch or a loop has chosen.",
+                "make a `.copy()` of the view, compute with that, and take its gradient.",
+            )
     _require_no_outer_history(outputs, inputs)
     seeds = [None] * len(outputs) if grad_outputs is None else listed(grad_outputs)
     results = []

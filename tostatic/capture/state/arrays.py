@@ -119,13 +119,14 @@ class Buffer(Storage):
 class Traced(Staged):
     """What converted code holds in the place of an array, a NumPy scalar, a run-time Python number or a Tensor."""
 
-    __slots__ = ("born", "buffer", "first_value", "layouts", "origin", "seen_state", "steps")
+    __slots__ = ("born", "buffer", "first_value", "layouts", "origin", "rereads", "seen_state", "steps")
 
     def __init__(self, buffer: Buffer, steps: tuple[Step, ...] = (), value: Value | None = None) -> None:
         assert isinstance(buffer.state, Symbolic)
         self.buffer, self.steps, self.born = buffer, steps, next_serial() if steps else buffer.born
         self.seen_state, self.first_value = buffer.state, value or buffer.state.value  # good until a write
         self.layouts = buffer.layouts
+        self.rereads: list[tuple[Symbolic | Conflict, Value]] = []  # its later values, each with its buffer's state
         self.origin: tuple[Any, Any] | None = None  # the array and the key that it was read with
 
     @property
@@ -135,7 +136,19 @@ class Traced(Staged):
     def value_given(self, state: Symbolic | Conflict) -> Value:
         if state is self.seen_state:
             return self.first_value
-        return self._along_path(state)[-1].value
+        value = self._along_path(state)[-1].value
+        if self.steps and not value.type.stop_gradient:
+            self.rereads.append((state, value))
+        return value
+
+    def read_as(self, value: Value) -> None:
+        """Let `value`, which has the same elements, stand for this view until the next write."""
+        assert isinstance(self.buffer.state, Symbolic)
+        self.seen_state, self.first_value = self.buffer.state, value
+
+    def current_rereads(self) -> list[Value]:
+        """A view that has been joined, or whose buffer has been written, is computed again at each use."""
+        return [value for state, value in self.rereads if state is self.buffer.state]
 
     def value_to_pass_on(self, state: Symbolic | Conflict) -> Value:
         """The same for a join, which also lies on paths where the user's code would not read it."""
