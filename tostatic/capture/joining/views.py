@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from tostatic_runtime.ir import BOOL, INT, MAX_INT, Block, Descriptor, Value, sizes, weak
-from tostatic_runtime.ops.indexing import ALL, SLOT, fill, index
+from tostatic_runtime.ops.indexing import ALL, SLOT, fill, gather, index
 from tostatic_runtime.ops.symbolic import Symbolic
 
 from ..state.aliases import Aliases, Step, folded
@@ -161,6 +161,8 @@ def _may_lose_sizes(type: Descriptor) -> bool:
 
 def _folded_key(array: Traced, side: Side) -> tuple[Any, ...] | None:
     """The one index, with values for its integers, that takes a view from its buffer."""
+    if any(step.op is gather for step in array.steps):  # an argument that overlaps another
+        return None
     base = side.state_of(array.buffer).value
     steps = folded(current(), base, array.steps)
     if len(steps) > 1 or any(step.op is not index or None in step.attrs["key"] for step in steps):
