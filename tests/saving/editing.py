@@ -25,7 +25,7 @@ def write_index(path, index, like=None):
 
 def variant_of(index):
     """The first that takes arrays in C order."""
-    return next(each for each in index["methods"]["forward"]["variants"] if "f_order" not in str(each["guards"]))
+    return next(each for each in index["methods"]["forward"]["variants"] if "f_order" not in str(each.get("guards")))
 
 
 def write_program(path, *nodes):
