@@ -25,6 +25,7 @@ from . import calls, sequences, tables, unions
 from .exposure import will_compare
 from .iteration import StagedRange, greater, list_of
 from .operands import as_array, as_operand, holds_traced, map_eithers, nested_cases
+from .overlaps import refuse_reading_own_writes
 from .prelude import basics, searching
 from .provenance import adopted, holds_instance, refuse_if_outer, will_use
 
@@ -153,7 +154,11 @@ def _store_in_array(array: Traced, key: Any, value: Any) -> None:
 
 
 def _store_operand(holder: Any, key: Any, value: Any) -> None:
-    nested_cases((as_operand(key), as_operand(value)), lambda pair: operator.setitem(holder, *pair))
+    def store(pair: tuple[Any, Any]) -> None:
+        refuse_reading_own_writes(holder, *pair)
+        operator.setitem(holder, *pair)
+
+    nested_cases((as_operand(key), as_operand(value)), store)
 
 
 def _store_in_container(holder: Any, key: Any, value: Any) -> None:

@@ -52,9 +52,9 @@ def folded(trace: Trace, base: Value, steps: Sequence[Step]) -> tuple[Step, ...]
     """Steps from `base` to the same view. Their ops and attributes do not depend on the integers in `steps`."""
     found: list[Step] = []
     with trace.on_values(), trace.unchecked():
-        selection: _Selection | None = _Selection(Symbolic(base).shape)
+        selection: Selection | None = Selection(Symbolic(base).shape)
         for step in steps:
-            operands = [cast(Symbolic(operand), dtype=INT, kind=Kind.WEAK) for operand in step.operands]
+            operands = list(map(_weak_int, step.operands))
             if selection and step.op is transpose:
                 selection.transpose(step.attrs["axes"])
             elif selection and step.op is index and None not in step.attrs["key"]:
@@ -63,7 +63,7 @@ def folded(trace: Trace, base: Value, steps: Sequence[Step]) -> tuple[Step, ...]
                 found += selection.steps(trace) if selection else ()
                 found.append(Step(step.op, tuple(operand.value for operand in operands), step.attrs))
                 if step.op in (reshape, broadcast):
-                    selection = _Selection(operands)
+                    selection = Selection(operands)
                 elif selection:
                     selection = selection.rest() if step.op in (contiguous, detach, part_of) else None
         found += selection.steps(trace) if selection else ()
@@ -72,12 +72,41 @@ def folded(trace: Trace, base: Value, steps: Sequence[Step]) -> tuple[Step, ...]
     return tuple(found)
 
 
-class _Selection:
+class Line(NamedTuple):
+    """The elements of an array that a view with one axis takes."""
+
+    first: Sequence[Any]  # a position on each axis
+    axis: int
+    step: Any
+    length: Any
+
+
+class Selection:
     """A position or a slice on each axis of an array, and an order of the axes that are left."""
 
     def __init__(self, shape: Sequence[Any]) -> None:
         self.shape, self.axes = shape, list(range(len(shape)))
         self.entries: list[Any] = [ALL] * len(shape)
+
+    @classmethod
+    def by(cls, shape: Sequence[Any], steps: Sequence[Step]) -> Selection | None:
+        """None unless the steps only index and transpose."""
+        selection = cls(shape)
+        for op, operands, attrs in steps:
+            if op is transpose:
+                selection.transpose(attrs["axes"])
+            elif op is index and None not in attrs["key"]:
+                selection.index(fill(attrs["key"], map(_weak_int, operands)))
+            elif op is not detach:
+                return None
+        return selection
+
+    def line(self) -> Line:
+        (axis,) = self.axes
+        along = _Range.of(self.entries[axis], self.shape[axis])
+        pairs = enumerate(zip(self.entries, self.shape, strict=True))
+        first = [along.first if k == axis else entry + n * (entry < 0) for k, (entry, n) in pairs]
+        return Line(first, axis, 1 if along.step is None else along.step, along.length)
 
     def transpose(self, axes: Sequence[int]) -> None:
         self.axes = [self.axes[axis] for axis in axes]
@@ -90,9 +119,9 @@ class _Selection:
                 self.entries[axis] = _within(_Range.of(self.entries[axis], self.shape[axis]), entry, self.shape[axis])
         self.axes = [axis for axis in self.axes if type(self.entries[axis]) is tuple]
 
-    def rest(self) -> _Selection:
+    def rest(self) -> Selection:
         """One that starts from what this one gives."""
-        return _Selection([_Range.of(self.entries[axis], self.shape[axis]).length for axis in self.axes])
+        return Selection([_Range.of(self.entries[axis], self.shape[axis]).length for axis in self.axes])
 
     def steps(self, trace: Trace) -> list[Step]:
         key, operands = [], []
@@ -103,6 +132,10 @@ class _Selection:
         steps = [Step(index, tuple(operands), {"key": tuple(key), **({} if self.axes else {"view": True})})]
         axes = tuple(map(sorted(self.axes).index, self.axes))
         return steps * bool(operands) + [Step(transpose, (), {"axes": axes})] * (self.axes != sorted(self.axes))
+
+
+def _weak_int(value: Value) -> Any:
+    return cast(Symbolic(value), dtype=INT, kind=Kind.WEAK)
 
 
 def _is_all(entry: Any) -> bool:
