@@ -142,7 +142,16 @@ def one_of_two(a, i):
     target[0, i] += 1000
 
 
+def diagonals(a, i):
+    np.einsum("ii->i", a[:, :6])[i] += 1000
+    np.einsum("ii->i", a[:, 6:12])[:i] = 1000
+    np.einsum("iji->ji", a[:3, 12:18].reshape(3, 2, 3))[1, i] = 1000
+    whole = np.einsum("ii->i", a[3:, 12:15])
+    whole += 1000
+
+
 WRITERS = [
+    diagonals,
     *(row, strided_column, chained, transposed, masks, masked_calls, fancy, unbuffered, flat, out_argument),
     *(branches, loops, stencil, stencil_and_source, many_sweeps, loop_of_no_trips, old_values, one_of_two),
 ]

@@ -13,8 +13,8 @@ import numpy as np
 from ..ir import CONST, Kind, Node, Value
 from ..ops.conversion import cast, part_of, with_part
 from ..ops.elementwise import where
-from ..ops.indexing import ALL, gather, index, scatter, scatter_extreme, scatter_with, update
-from ..ops.shapes import inverse_order, reshape, size, transpose
+from ..ops.indexing import ALL, diagonal_of, gather, index, scatter, scatter_extreme, scatter_with, update
+from ..ops.shapes import inverse_order, iota, reshape, size, transpose
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def find_assignment(node: Node, earlier: dict[Value, Assignment]) -> Assignment 
     if node.op in (scatter_with, scatter_extreme) or (node.op in (update, scatter) and node.attrs.get("add")):
         return Assignment(node.inputs[0], node)
     if node.op in (transpose, reshape):
-        return _written_back(node, node.inputs[0], earlier)
+        return _through_diagonal(node, earlier) or _written_back(node, node.inputs[0], earlier)
     if node.op not in (update, scatter, with_part):
         return None
     if _undoes(node, node.inputs[1].producer):
@@ -55,6 +55,27 @@ def _written_back(node: Node, part: Value, earlier: dict[Value, Assignment]) -> 
         return None
     base = view.inputs[0] if node.op in (transpose, reshape) else node.inputs[0]
     return replace(found, base=base, views=(view, *found.views))
+
+
+def _through_diagonal(node: Node, earlier: dict[Value, Assignment]) -> Assignment | None:
+    """The same for a diagonal, whose write-back is `transpose(scatter(transpose(base), transpose(part), k, k))`."""
+    put = node.inputs[0].producer
+    if put is None or put.op is not scatter or put.attrs or not _undoes(node, moved := put.inputs[0].producer):
+        return None
+    turned = put.inputs[1].producer
+    part = turned.inputs[0] if turned and turned.op is transpose else put.inputs[1]
+    found = earlier.get(part)
+    view = found.base.producer if found else None
+    if not (found and view and moved and part.producer and view.op is diagonal_of):
+        return None
+    rows, *columns = put.inputs[2:]
+    if columns != [rows] or not rows.producer or rows.producer.op is not iota:
+        return None
+    if moved.attrs["axes"][:2] != (view.output.type.ndim - 1, view.output.type.ndim):
+        return None
+    inner = (put, *[turned] * (part is not put.inputs[1]), part.producer, *found.inner)
+    is_its_own = _same(view.inputs[0], moved.inputs[0])
+    return Assignment(moved.inputs[0], found.write, (view, *found.views), inner) if is_its_own else None
 
 
 def _undoes(node: Node, view: Node | None) -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 from ..ir import IF, WHILE, Block, Node, Program, Value, rename
 from ..ops.conversion import detach, overwrite, part_of, track, with_part
 from ..ops.elementwise import where
-from ..ops.indexing import ALL, gather, index, key_operands, nonzero, unravelled, update
+from ..ops.indexing import ALL, diagonal_of, gather, index, key_operands, nonzero, unravelled, update
 from ..ops.replacing import staged_for
 from ..ops.shapes import broadcast, iota, reshape
 from ..ops.stores import is_contiguous, load, snapshot, store, store_at, store_where
@@ -254,6 +254,8 @@ def _through(staging: Staging, target: Symbolic, views: Sequence[Node], write: N
         _store(staging, target, write, part)
     elif views[0].op is gather:
         _scatter(target, _viewed(staging, Symbolic(views[0].inputs[1]), views[1:]), write, part)
+    elif views[0].op is diagonal_of:
+        _scatter(target, _viewed(staging, reshape(iota(target.size), *target.shape), views), write, part)
     elif views[0].op is reshape and target.ndim > 1:
         staging.branch(
             is_contiguous(target).value,
