@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,8 @@ def _if_imported(dotted: str) -> Any:
 
 
 def composition_of(fn: Any) -> Composition | None:
+    if not isinstance(fn, Hashable):
+        return None
     if fn not in COMPOSITIONS:
         for dotted in list(WAITING):
             if (found := _if_imported(dotted)) and (composition := WAITING.get(dotted)):

@@ -71,7 +71,7 @@ def greater(a: Any, b: Any) -> Any:
     return UFUNCS[np.maximum](a, b, weak=True)
 
 
-def _lesser(a: Any, b: Any) -> Any:
+def lesser(a: Any, b: Any) -> Any:
     return if_(as_condition(b < a), lambda: b, lambda: a)
 
 
@@ -217,7 +217,7 @@ def combined(parts: Sequence[Indexed], at: Callable[[Any], Any]) -> Cursor:
     """An iterator that ends with the shortest of `parts`."""
 
     def length() -> Any:
-        return functools.reduce(_lesser, [part.length() for part in parts]) if parts else 0
+        return functools.reduce(lesser, [part.length() for part in parts]) if parts else 0
 
     return Cursor(Indexed(length, at, all(part.can_stage for part in parts), any(part.follows_list for part in parts)))
 

@@ -21,8 +21,8 @@ from ..state.constants import constant
 from ..state.storage import new
 from ..state.trace import current
 from ..state.values import Either
-from . import calls, items, sequences
-from .iteration import Cursor, Generator, Indexed, StagedRange, combined, greater, indexed, list_of, python_iter
+from . import calls, items, library_calls, sequences
+from .iteration import Cursor, Generator, Indexed, StagedRange, combined, greater, indexed, lesser, list_of, python_iter
 from .operands import call_by_case
 from .prelude import basics
 from .provenance import adopted
@@ -140,6 +140,31 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
     if not all(calls.invoke(isinstance, option, (int, np.int64)) for option in options):
         return call_by_case(lambda *numbers: adopted(itertools.count(*numbers)), start, step)  # floats are added up
     return Cursor(Indexed(lambda: MAX_INT, functools.partial(calls.invoke, basics.counted, start, step)))
+
+
+@replaces(itertools.islice)
+def _islice(iterable: Any, *bounds: Any) -> Any:
+    return cases(iterable, lambda each: _sliced(each, [n if n is None else as_integer(n) for n in bounds]))
+
+
+def _sliced(iterable: Any, bounds: list[Any]) -> Any:
+    """Python's own takes no more from an iterator than it needs, so it serves wherever the bounds are known."""
+    is_staged = any(isinstance(n, Traced) and constant(current(), n.value) is None for n in bounds)
+    is_lazy = isinstance(iterable, Generator) and not iterable.is_one_to_one
+    if not is_staged or is_lazy or (source := indexed(iterable)) is None:
+        known = [n if n is None else operator.index(n) for n in bounds]
+        return library_calls.call_library(itertools.islice, [iterable, *known], {})
+    given = slice(*bounds)
+    start, step = 0 if given.start is None else given.start, 1 if given.step is None else given.step
+    stop = MAX_INT if given.stop is None else given.stop
+    require((start >= 0) & (stop >= 0), ValueError, "Indices for islice() must be None or not negative.")
+    require(step > 0, ValueError, "Step for islice() must be a positive integer or None.")
+
+    def length() -> Any:
+        return StagedRange(start, lesser(stop, source.length()), step).length()
+
+    at = StagedRange(start, stop, step).at
+    return Cursor(Indexed(length, lambda k: source.at(at(k)), source.can_stage, source.follows_list))
 
 
 @replaces(itertools.pairwise)

@@ -58,6 +58,7 @@ for _original, _python in {
     functools.reduce: basics.reduce,
     itertools.accumulate: basics.accumulate,
     np.apply_along_axis: callbacks.apply_along_axis,
+    np.fromiter: callbacks.from_iterable,
     np.piecewise: callbacks.piecewise,
     np.rot90: callbacks.rot90,
     np.fromfunction: callbacks.from_function,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ from .basics import (
     product,
     require,
     result_type,
+    store,
     with_rank,
 )
 from .shaping import moveaxis
@@ -53,16 +55,42 @@ def _rows(arrays: Any) -> Any:
 
 
 @composes(np.concatenate)
-def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    if out is not None and dtype is not None:
+        raise TypeError("concatenate() only takes `out` or `dtype` as an argument, but both were provided.")
     if _is_whole(arrays):
-        return _in_dtype(_concatenate_items(arrays, axis), dtype, casting)
+        return _into(out, _in_dtype(_concatenate_items(arrays, axis), dtype, casting), casting)
     parts = _parts(arrays)
     require(parts, ValueError, "need at least one array to concatenate")
+    if axis is None and out is not None:
+        return _copy_in_turn(out, [asarray(x) for x in parts], None, casting)
     if axis is None:
         parts, axis = [flattened(astype(x, result_type(*parts))) for x in parts], 0
     require(all(map(ndim_of, parts)), ValueError, "zero-dimensional arrays cannot be concatenated")
-    parts = [_in_dtype(x, dtype, casting) for x in parts]
-    return shapes.concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim))
+    axis = normalize_axis_index(axis, parts[0].ndim)
+    if out is not None:
+        return _copy_in_turn(out, parts, axis, casting)
+    return shapes.concatenate(*(_in_dtype(x, dtype, casting) for x in parts), axis=axis)
+
+
+def _into(out: Any, result: Any, casting: Any) -> Any:
+    return result if out is None else store(out, _in_dtype(result, asarray(out).dtype, casting), exact_shape=True)
+
+
+def _copy_in_turn(out: Any, parts: list[Any], axis: int | None, casting: Any) -> Any:
+    """As NumPy does, so a part that is a view of `out` is read with what the earlier parts have written there."""
+    if not isinstance(out, Operand | np.ndarray):
+        raise TypeError("'out' must be an array")
+    fits = out.ndim == 1 if axis is None else all(x.ndim == out.ndim for x in parts)
+    require(fits, ValueError, "Output array has wrong dimensionality")
+    lengths = [x.size if axis is None else x.shape[axis] for x in parts]
+    require(sum(lengths) == out.shape[axis or 0], ValueError, "Output array is the wrong shape")
+    for part, bounds in zip(parts, itertools.pairwise([0, *itertools.accumulate(lengths)]), strict=True):
+        place = out[(*[slice(None)] * (axis or 0), slice(*bounds))]
+        _into(place, flattened(part) if axis is None else part, casting)
+    return out
 
 
 def _concatenate_items(arrays: Any, axis: Any) -> Any:
@@ -78,15 +106,15 @@ def _concatenate_items(arrays: Any, axis: Any) -> Any:
 
 
 @composes(np.stack)
-def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     if _is_whole(arrays):
         rows = _in_dtype(_rows(arrays), dtype, casting)
-        return moveaxis(rows, 0, axis) if axis else rows
+        return _into(out, moveaxis(rows, 0, axis) if axis else rows, casting)
     parts = _parts(arrays)
     require(parts, ValueError, "need at least one array to stack")
     require(len(set(map(ndim_of, parts))) == 1, ValueError, "all input arrays must have the same shape")
     axis = normalize_axis_index(axis, ndim_of(parts[0]) + 1)
-    return concatenate([keep_axes(x, (axis,)) for x in parts], axis, dtype=dtype, casting=casting)
+    return concatenate([keep_axes(x, (axis,)) for x in parts], axis, out, dtype=dtype, casting=casting)
 
 
 def _stacker(added: dict[int, tuple[int, ...]], axis: int) -> Callable[..., Any]:

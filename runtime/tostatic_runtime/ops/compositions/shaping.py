@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ...ir import Kind, python_type
+from ...ir import Kind
 from .. import shapes
 from ..conversion import part_of
 from ..dispatch import NotComposed, composes
@@ -286,7 +286,9 @@ composes("numpy.unstack")(lambda x, /, *, axis=0: tuple(items_of(moveaxis(x, axi
 @composes(np.real)
 def real(val: Any) -> Any:
     x = operand(val)
-    return part_of(x, imaginary=False) if dtype_of(x).kind == "c" else x
+    if dtype_of(x).kind == "c":
+        return part_of(x, imaginary=False)
+    return +x if kind_of(x) is Kind.WEAK else x  # `True.real` is 1
 
 
 @composes(np.imag)
@@ -295,7 +297,7 @@ def imag(val: Any) -> Any:
     if dtype_of(x).kind == "c":
         return part_of(x, imaginary=True)
     if kind_of(x) is Kind.WEAK:
-        return python_type(dtype_of(x))(0)
+        return 0.0 if dtype_of(x).kind == "f" else 0
     return _like(broadcast_to(zeros_like(x), x.shape), x)
 
 

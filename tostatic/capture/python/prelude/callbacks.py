@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -55,3 +56,10 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     for _ in range(k % 4):
         m = np.swapaxes(np.flip(m, axes[1]), axes[0], axes[1])
     return m
+
+
+def from_iterable(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = list(iter) if count < 0 else list(itertools.islice(iter, count))
+    if len(items) < count:
+        raise ValueError("iterator too short")
+    return np.array(items, dtype)
