@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -111,7 +112,7 @@ def _compose(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 def _call_respelled(composition: Composition, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call with the extra arguments by name, less those that only repeat a default, and see to `out`."""
-    from .compositions.basics import store
+    from .compositions.basics import accumulate_into, store
 
     try:
         parameters = inspect.signature(fn).parameters
@@ -131,8 +132,12 @@ def _call_respelled(composition: Composition, fn: Any, args: Sequence[Any], kwar
     }
     if not composition.takes((), given):
         raise NotComposed
-    result = composition.run(*args[: composition.positional], **given)
-    return result if out is None else store(out, result, exact_shape=True)
+    run = functools.partial(composition.run, *args[: composition.positional])
+    if out is None:
+        return run(**given)
+    if "dtype" in (composition.keywords or ()):
+        return accumulate_into(out, lambda dtype: run(**given | {"dtype": dtype}), given.get("dtype"))
+    return store(out, run(**given), exact_shape=True)
 
 
 def _is_default(value: Any, parameter: inspect.Parameter | None) -> bool:

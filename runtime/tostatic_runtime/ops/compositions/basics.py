@@ -7,7 +7,7 @@ that has no truth value. It calls `asarray` on what it will index or call method
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -273,3 +273,11 @@ def store(out: Any, result: Any, *, exact_shape: bool = False, fresh: bool = Fal
         require(ndim_of(result) <= out.ndim, ValueError, "non-broadcastable output operand: it has too few dimensions")
         write(out, update, result, key=(ALL,) * out.ndim)
     return out
+
+
+def accumulate_into(out: Any, run: Callable[[Any], Any], dtype: Any) -> Any:
+    """Store `run(dtype)`, a sum or a product. With no `dtype` it is computed in that of `out`, if that is wider."""
+    result = run(dtype)
+    if dtype is None and result.dtype != bool and hasattr(out, "dtype") and not np.can_cast(out.dtype, result.dtype):
+        result = run(np.promote_types(result.dtype, out.dtype))
+    return store(out, result, exact_shape=True)

@@ -237,13 +237,18 @@ def _contracted(a: Any, left: Labels, b: Any, right: Labels, needed: set[Any]) -
 
 
 @composes(np.einsum)
-def einsum(*operands: Any, optimize: Any = False) -> Any:
+def einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Any:
     if not isinstance(operands[0], str):
         result_term = f"->{_spelled(operands[-1])}" if len(operands) % 2 else ""
-        return einsum(",".join(map(_spelled, operands[1::2])) + result_term, *operands[: len(operands) // 2 * 2 : 2])
+        subscripts = ",".join(map(_spelled, operands[1::2])) + result_term
+        return einsum(subscripts, *operands[: len(operands) // 2 * 2 : 2], dtype=dtype, optimize=optimize)
     arrays = [asarray(x) for x in operands[1:]]
-    dtype = np.result_type(*(x.dtype for x in arrays))
+    own = np.result_type(*(x.dtype for x in arrays))
+    if dtype is not None and not np.can_cast(own, dtype):
+        raise NotComposed
     labels, output = _parse(operands[0], [x.ndim for x in arrays])
+    is_view = len(arrays) == 1 and set(labels[0]) <= set(output)
+    dtype = own if dtype is None or is_view else np.dtype(dtype)
     terms = [(astype(x, dtype), term) for x, term in zip(arrays, labels, strict=True)]
 
     def needed_beside(*skipped: int) -> set[Any]:

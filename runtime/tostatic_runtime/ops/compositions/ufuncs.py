@@ -19,6 +19,7 @@ from ..operand import kind_of
 from ..queries import dims_of, dtype_of
 from ..shapes import broadcast, filled, reshape
 from .basics import (
+    accumulate_into,
     as_axes,
     as_element,
     asarray,
@@ -142,8 +143,7 @@ def reduce(
 ) -> Any:
     (out,) = out if isinstance(out, tuple) else (out,)
     if out is not None:
-        result = reduce(ufunc, array, axis, dtype, None, keepdims, initial, where)
-        return store(out, result, exact_shape=True)
+        return accumulate_into(out, lambda own: reduce(ufunc, array, axis, own, None, keepdims, initial, where), dtype)
     if ufunc not in _REDUCTIONS and (ufunc is not np.logaddexp or where is not True or initial is not NO_VALUE):
         raise NotComposed
     x = _accumulator(ufunc, strong(array), dtype)
@@ -196,7 +196,7 @@ def finite_top(x: Any, axes: tuple[int, ...]) -> Any:
 def accumulate(ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     (out,) = out if isinstance(out, tuple) else (out,)
     if out is not None:
-        return store(out, accumulate(ufunc, array, axis, dtype), exact_shape=True)
+        return accumulate_into(out, lambda own: accumulate(ufunc, array, axis, own), dtype)
     if ufunc not in _SCANS or axis is None:
         raise NotComposed
     x = _accumulator(ufunc, strong(array), dtype)
