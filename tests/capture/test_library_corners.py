@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from differential import assert_same_steps, outcome, scenario
 
 import tostatic as ts
+from differential import assert_same_steps, outcome, scenario
 
 
 def grid():
@@ -98,3 +98,54 @@ def test_fromiter(jit):
 def test_a_callable_that_has_no_hash_is_refused():
     with pytest.raises(ts.UnsupportedError):
         ts.to_static(lambda x: np.poly1d([1.0, 2.0])(x))(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "accumulate",
+    [
+        lambda x: np.cumsum(x.astype(int) << 59, 0, out=np.zeros((4, 4))),
+        lambda x: np.sum((x * 4000).astype(np.float16), 0, out=np.zeros(4)),
+        lambda x: (x.astype(np.float32) + 1e7).sum(0, out=np.zeros(4)),
+        lambda x: np.multiply.reduce(x.astype(int) << 20, 1, out=np.zeros(4)),
+        lambda x: np.mean((x * 1e37).astype(np.float32), 1, out=np.zeros(4)),
+        lambda x: np.einsum("ij,jk", x.astype(np.int8), x.astype(np.int8), out=np.zeros((4, 4))),
+        lambda x: np.einsum("ij,jk", x.astype(np.int8), x.astype(np.int8), dtype=int),
+        lambda x: np.einsum("ij->i", x.astype(np.int8) * 8, out=np.zeros(4, int)),
+        lambda x: np.einsum("ij->ji", x.astype(np.int8), dtype=int),
+        lambda x: np.sum(x + 0.5, 0, out=np.zeros(4, int)),
+    ],
+)
+def test_a_wider_out_is_the_accumulator(accumulate, jit):
+    def steps(jit):
+        yield jit(accumulate)(grid())
+
+    assert_same_steps(steps, jit)
+
+
+@scenario
+def test_a_flat_assignment_reads_its_own_writes(jit):
+    @jit
+    def shuffled(x, y, z):
+        x.flat = x[::-1]
+        y.flat[3::2] = y[1]
+        np.fill_diagonal(z, z.diagonal()[::-1])
+
+    arrays = grid(), grid(), grid()
+    yield shuffled(*arrays), arrays
+    arrays = grid().T, grid().T, grid().T
+    yield shuffled(*arrays), arrays
+
+
+def test_a_memmap_is_one_and_is_flushed(jit, tmp_path, monkeypatch):
+    def fill(x):
+        x[0] = 1
+        if isinstance(x, np.memmap):
+            x.flush()
+        return [isinstance(each, np.memmap) for each in (x, x[1:].T, x + 1, x[[0]], np.asarray(x), np.asarray(x)[0])]
+
+    def steps(jit):
+        table, flushed, static = np.memmap(tmp_path / "table", float, "w+", shape=(2, 2)), [], jit(fill)
+        monkeypatch.setattr(np.memmap, "flush", lambda self: flushed.append(self.sum()))
+        yield static(np.zeros((2, 2))), static(table), static(table), flushed
+
+    assert_same_steps(steps, jit)

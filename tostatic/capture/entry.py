@@ -17,7 +17,7 @@ from tostatic_runtime.ir import Kind, MalformedProgram, Program, Size, Tracking,
 from tostatic_runtime.ops.conversion import detach
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature import Entry, Input, Miss, Signature, Store, Tree
-from tostatic_runtime.signature.stores import overwrite, overwrite_with_history, refill
+from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_history, refill
 from tostatic_runtime.signature.trees import constant, outer
 
 from .boundary.results import Describer, numbered
@@ -118,6 +118,8 @@ class Finisher:
                 new = handle(buffer.state.value) if buffer.tracked_write else detach(buffer.state, tracking=tracking)
                 write = overwrite_with_history if buffer.tracked_write else overwrite
                 stores.append(Store(Tree("input", k), describe(new), describe(buffer.written), write))
+            if each.path in self.outside.inputs.flushed:
+                stores.append(Store(outer(each.path), constant(None), constant(True), flush))
         return stores
 
     def _object_stores(self) -> list[Store]:

@@ -46,6 +46,10 @@ def overwrite_with_history(target: Any, new: Any) -> None:
         target._edge = new._edge  # it is that output of the call, which others may depend on
 
 
+def flush(memmap: Any, _: None) -> None:
+    memmap.flush()
+
+
 def refill(container: Any, like: Any) -> None:
     """Make a list, deque, dict or set hold what `like` does."""
     fill(container, like, like.values() if isinstance(like, dict) else ())

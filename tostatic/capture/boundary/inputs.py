@@ -70,6 +70,7 @@ class Inputs:
         self.all: list[Input] = []
         self.optional: dict[Value, list[Hashable]] = {}  # for an input, the numbers or sizes that could be constants
         self.is_for_saving = False
+        self.flushed: set[Path] = set()  # the memmaps that the code flushes on some path
         self._symbols: dict[Hashable, tuple[Dim, Path]] = {}
         self._bases: dict[int, Traced] = {}
         self.windows: dict[Value, Buffer] = {}  # by its positions in the memory that it shares, an array as it came

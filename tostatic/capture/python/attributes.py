@@ -27,6 +27,7 @@ from .draws import Draw
 from .iteration import Generator
 from .prelude import basics
 from .provenance import adopted, borrowed, is_outer, will_use
+from .replacements import replaces
 from .slots import attribute_slot, if_set, instance_dict, module_attribute, native_slot
 
 
@@ -197,11 +198,23 @@ def _array_attribute(array: Traced, name: str) -> Any:
         tensors.by_tracking(array, Tracking.TENSOR, lambda: None, lambda: _lacks(plain, name))
     if name in tensors.ATTRIBUTES:
         return tensors.ATTRIBUTES[name](array)
+    if name == "flush" and array.is_memmap:
+        return functools.partial(_flush, array)
     if name in ("tolist", "bit_length"):
         return functools.partial(basics.to_list if name == "tolist" else basics.bit_length, array)
     if not hasattr(Traced, name):
         raise UnsupportedError(f"`.{name}` of a {cls.__name__} cannot be converted.", "use it inside `ts.host_call`.")
     return getattr(array, name)
+
+
+def _flush(memmap: Traced) -> None:
+    """It is done after the run, when the file has all of the call's writes."""
+    inputs = current().outside.inputs
+    if memmap.buffer.path and not inputs.is_for_saving:
+        inputs.flushed.add(memmap.buffer.path)
+
+
+replaces(_flush)(_flush)
 
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:
@@ -246,7 +259,9 @@ def _require_own(owner: Any, name: str) -> None:
 
 
 def _store_on_array(array: Traced, name: str, value: Any) -> None:
-    if name in ("flat", "real", "imag"):
+    if name == "flat" and items.may_overlap(array, value):
+        calls.invoke(basics.set_flat_in_turn, array, value)
+    elif name in ("flat", "real", "imag"):
         setattr(array, name, value)
     elif issubclass(eager_type(array), Tensor):
         tensors.set_attribute(array, name, value)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tostatic_runtime import ops
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.operand import Flat
 
 from ..boundary.guards import Unread
 from ..control.branches import cases, each_case
@@ -130,6 +131,8 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         # After `a[i] += b` the view has been written through, and assigning it to itself changes nothing.
         if not (origin and origin[0] is holder and origin[1] is key and value.buffer is holder.buffer):
             _store_in_array(holder, key, value)
+    elif isinstance(holder, Flat) and may_overlap(holder.base, value):
+        calls.invoke(basics.store_flat_in_turn, holder.base, key, value)
     elif method := calls.special_method(holder, "__delitem__" if value is MISSING else "__setitem__"):
         method(*([key] if value is MISSING else [key, value]))
     elif isinstance(holder, CONTAINERS):
@@ -142,10 +145,15 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         _store_operand(holder, key, value)
 
 
+def may_overlap(array: Any, value: Any) -> bool:
+    """Whether `value` is an array with axes that may share memory with `array`."""
+    are_traced = isinstance(array, Traced) and isinstance(value, Traced)
+    return bool(are_traced and value.ndim and value.buffer.roots & array.buffer.roots)
+
+
 def _store_in_array(array: Traced, key: Any, value: Any) -> None:
     mask = key[0] if isinstance(key, tuple) and len(key) == 1 else key
-    may_overlap = isinstance(value, Traced) and value.ndim == 1 and value.buffer.roots & array.buffer.roots
-    if may_overlap and isinstance(mask, Traced | list):
+    if may_overlap(array, value) and value.ndim == 1 and isinstance(mask, Traced | list):
         mask = as_array(mask)
         if isinstance(mask, Traced) and mask.dtype == bool and mask.ndim == array.ndim:
             calls.invoke(basics.store_own_elements, array, mask, value)

@@ -35,7 +35,7 @@ from ..state.values import MISSING
 from . import arithmetic, calls, copying, gradients, items, printing, sequences, tables, tensors, unions
 from .exposure import will_compare
 from .iteration import Indexed, list_of, negation
-from .library_calls import LOG_METHODS
+from .library_calls import LOG_METHODS, call_library
 from .operands import call_by_case, holds_traced
 from .prelude import basics, callbacks, searching
 from .provenance import adopted, refuse_if_outer
@@ -104,6 +104,13 @@ replaces(Parameter)(lambda *args, **kwargs: tensors.parameter(*args, **kwargs))
 replaces(to_tensor, Tensor)(lambda *args, **kwargs: call_by_case(tensors.to_tensor, *args, **kwargs))
 for _effect in (getattr(logging, name) for name in LOG_METHODS):
     replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
+
+
+@replaces(np.fill_diagonal)
+def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
+    if items.may_overlap(a, val) and wrap is False:
+        return calls.invoke(basics.fill_diagonal_in_turn, a, val)
+    return call_library(np.fill_diagonal, (a, val, wrap), {})
 
 
 def _vectorized(function: Any, otypes: Any = None, **others: Any) -> Any:

@@ -31,6 +31,7 @@ from .spectra import call_real_or_complex, is_real_or_complex
 MODULES = ("numpy", "scipy", "math", "cmath")
 # Staged even on constants: as formulas they fuse, where a constant array would be stored.
 _FILLS = (np.zeros, np.ones, np.empty, np.full)
+_TO_NDARRAY = (np.array, np.asarray, np.ascontiguousarray, np.asfortranarray)  # they drop a subclass
 
 
 def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -85,7 +86,11 @@ def _state_of(owner: Any) -> object:
 
 def _staged(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     rehearse(fn, args, kwargs)
-    return ops.call_numpy(fn, args, kwargs)
+    result = ops.call_numpy(fn, args, kwargs)
+    if isinstance(result, Traced) and result.is_memmap and fn in _TO_NDARRAY and not kwargs.get("subok"):
+        result = result[...]
+        result.is_memmap = False
+    return result
 
 
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:

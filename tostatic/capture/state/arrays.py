@@ -119,7 +119,7 @@ class Buffer(Storage):
 class Traced(Staged):
     """What converted code holds in the place of an array, a NumPy scalar, a run-time Python number or a Tensor."""
 
-    __slots__ = ("born", "buffer", "first_value", "layouts", "origin", "rereads", "seen_state", "steps")
+    __slots__ = ("born", "buffer", "first_value", "is_memmap", "layouts", "origin", "rereads", "seen_state", "steps")
 
     def __init__(self, buffer: Buffer, steps: tuple[Step, ...] = (), value: Value | None = None) -> None:
         assert isinstance(buffer.state, Symbolic)
@@ -127,6 +127,7 @@ class Traced(Staged):
         self.seen_state, self.first_value = buffer.state, value or buffer.state.value  # good until a write
         self.layouts = buffer.layouts
         self.rereads: list[tuple[Symbolic | Conflict, Value]] = []  # its later values, each with its buffer's state
+        self.is_memmap = buffer.path is not None and buffer.path.type is np.memmap
         self.origin: tuple[Any, Any] | None = None  # the array and the key that it was read with
 
     @property
@@ -331,6 +332,7 @@ def handle(value: Value) -> Traced:
 def view(base: Traced, steps: Sequence[Step], value: Value) -> Traced:
     result = Traced(base.buffer, (*base.steps, *steps), value)
     op, operands, attrs = steps[-1]
+    result.is_memmap = base.is_memmap and op not in (broadcast, windows)
     types, shape = [base.type, *(operand.type for operand in operands)], value.type.shape
     if op is reshape:
         result.layouts = base.layouts.each(lambda layout: of_reshaped_view(layout, base.type.shape, shape))
@@ -455,4 +457,6 @@ def plain_type(value: Traced) -> type:
     """Its class on the paths where it is not a Tensor."""
     if value.kind is Kind.WEAK:
         return python_type(value.dtype)
-    return np.ndarray if value.kind is Kind.ARRAY else value.dtype.type
+    if value.kind is Kind.ARRAY:
+        return np.memmap if value.is_memmap else np.ndarray
+    return value.dtype.type

@@ -184,3 +184,22 @@ def add_note(error: BaseException, note: str, /) -> None:
     if not isinstance(note, str):
         raise TypeError(f"note must be a str, not {type(note).__name__!r}")
     error.__notes__ = [*getattr(error, "__notes__", ()), note]
+
+
+def store_flat_in_turn(array: Any, key: Any, values: Any) -> None:
+    """`array.flat[key] = values`, for a view of `array`. NumPy reads each element just before it writes it."""
+    places = np.arange(array.size)[key].ravel()
+    for k in range(len(places) if values.size else 0):
+        array.flat[places[k]] = values.flat[k % values.size]
+
+
+def set_flat_in_turn(array: Any, values: Any) -> None:
+    """The same for `array.flat = values`, which first puts them in Fortran order if `array` is."""
+    store_flat_in_turn(array, slice(None), np.asfortranarray(values) if np.isfortran(array) else values)
+
+
+def fill_diagonal_in_turn(array: Any, values: Any) -> None:
+    """The same for `np.fill_diagonal`."""
+    places = np.zeros(array.shape, bool)
+    np.fill_diagonal(places, True)
+    store_flat_in_turn(array, np.flatnonzero(places), values)
