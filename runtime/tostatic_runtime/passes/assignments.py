@@ -73,7 +73,7 @@ def _through_diagonal(node: Node, earlier: dict[Value, Assignment]) -> Assignmen
         return None
     if moved.attrs["axes"][:2] != (view.output.type.ndim - 1, view.output.type.ndim):
         return None
-    inner = (put, *[turned] * (part is not put.inputs[1]), part.producer, *found.inner)
+    inner = tuple(dict.fromkeys([put, turned or part.producer, part.producer, *found.inner]))
     is_its_own = _same(view.inputs[0], moved.inputs[0])
     return Assignment(moved.inputs[0], found.write, (view, *found.views), inner) if is_its_own else None
 
