@@ -112,6 +112,7 @@ def test_a_callable_that_has_no_hash_is_refused():
         lambda x: np.einsum("ij,jk", x.astype(np.int8), x.astype(np.int8), dtype=int),
         lambda x: np.einsum("ij->i", x.astype(np.int8) * 8, out=np.zeros(4, int)),
         lambda x: np.einsum("ij->ji", x.astype(np.int8), dtype=int),
+        lambda x: np.ptp((x * 16 - 120).astype(np.int8), 0, np.zeros(4)),
         lambda x: np.sum(x + 0.5, 0, out=np.zeros(4, int)),
     ],
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -112,8 +111,6 @@ def _compose(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 def _call_respelled(composition: Composition, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call with the extra arguments by name, less those that only repeat a default, and see to `out`."""
-    from .compositions.basics import accumulate_into, store
-
     try:
         parameters = inspect.signature(fn).parameters
     except ValueError:
@@ -132,12 +129,23 @@ def _call_respelled(composition: Composition, fn: Any, args: Sequence[Any], kwar
     }
     if not composition.takes((), given):
         raise NotComposed
-    run = functools.partial(composition.run, *args[: composition.positional])
     if out is None:
-        return run(**given)
-    if "dtype" in (composition.keywords or ()):
-        return accumulate_into(out, lambda dtype: run(**given | {"dtype": dtype}), given.get("dtype"))
-    return store(out, run(**given), exact_shape=True)
+        return composition.run(*args[: composition.positional], **given)
+    return _run_into(out, composition, args[: composition.positional], given)
+
+
+def _run_into(out: Any, composition: Composition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    from .compositions.basics import accumulate_into, store
+
+    if "dtype" not in (composition.keywords or ()):
+        return store(out, composition.run(*args, **kwargs), exact_shape=True)
+    bound = inspect.signature(composition.run).bind(*args, **kwargs)
+
+    def run(dtype: Any) -> Any:
+        bound.arguments["dtype"] = dtype
+        return composition.run(*bound.args, **bound.kwargs)
+
+    return accumulate_into(out, run, bound.arguments.get("dtype"))
 
 
 def _is_default(value: Any, parameter: inspect.Parameter | None) -> bool:

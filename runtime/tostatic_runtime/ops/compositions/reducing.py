@@ -51,8 +51,11 @@ all_ = composes(np.all)(_choosing(np.logical_and))
 
 
 @composes(np.ptp)
-def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return np.subtract(max_(a, axis, keepdims=keepdims), min_(a, axis, keepdims=keepdims))
+def _ptp(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    largest = max_(a, axis, keepdims=keepdims)
+    if out is None:
+        return np.subtract(largest, min_(a, axis, keepdims=keepdims))
+    return np.subtract(store(out, largest, exact_shape=True), min_(a, axis, keepdims=keepdims), out=out)
 
 
 @composes(np.count_nonzero)
