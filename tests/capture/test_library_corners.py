@@ -93,6 +93,8 @@ def test_fromiter(jit):
     for n in np.array([-1, 2, 9]):
         yield outcome(squares, np.arange(5.0), n)
     yield jit(lambda x: x * np.fromiter((k * k for k in range(3)), int))(np.ones(3))
+    yield jit(lambda x: x * np.fromiter([(1, 2)], (float, 2)))(np.ones(2))
+    yield outcome(jit(lambda x: np.fromiter(x, float)), grid())
 
 
 def test_a_callable_that_has_no_hash_is_refused():

@@ -34,7 +34,7 @@ from ..state.trace import current
 from ..state.values import MISSING
 from . import arithmetic, calls, copying, gradients, items, printing, sequences, tables, tensors, unions
 from .exposure import will_compare
-from .iteration import Indexed, list_of, negation
+from .iteration import Generator, Indexed, list_of, negation
 from .library_calls import LOG_METHODS, call_library
 from .operands import call_by_case, holds_traced
 from .prelude import basics, callbacks, searching
@@ -58,7 +58,6 @@ for _original, _python in {
     functools.reduce: basics.reduce,
     itertools.accumulate: basics.accumulate,
     np.apply_along_axis: callbacks.apply_along_axis,
-    np.fromiter: callbacks.from_iterable,
     np.piecewise: callbacks.piecewise,
     np.rot90: callbacks.rot90,
     np.fromfunction: callbacks.from_function,
@@ -104,6 +103,13 @@ replaces(Parameter)(lambda *args, **kwargs: tensors.parameter(*args, **kwargs))
 replaces(to_tensor, Tensor)(lambda *args, **kwargs: call_by_case(tensors.to_tensor, *args, **kwargs))
 for _effect in (getattr(logging, name) for name in LOG_METHODS):
     replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
+
+
+@replaces(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    if np.dtype(dtype).kind in "biufc":
+        return calls.invoke(callbacks.from_iterable, iter, dtype, count)
+    return call_library(np.fromiter, (list_of(iter) if isinstance(iter, Generator) else iter, dtype, count), {})
 
 
 @replaces(np.fill_diagonal)

@@ -62,4 +62,7 @@ def from_iterable(iter: Any, dtype: Any, count: Any = -1) -> Any:
     items = list(iter) if count < 0 else list(itertools.islice(iter, count))
     if len(items) < count:
         raise ValueError("iterator too short")
-    return np.array(items, dtype)
+    array = np.array(items, dtype)
+    if array.ndim > 1:
+        raise ValueError("setting an array element with a sequence.")
+    return array
