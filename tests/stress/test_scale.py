@@ -111,7 +111,7 @@ def in_a_loop(ops):
 
 @pytest.mark.parametrize("form", [*FORMS, in_a_loop])
 def test_llvm_is_given_long_functions_in_pieces(form, monkeypatch):
-    ts.to_static(lambda x: np.tanh(x @ x.T @ x))(X)  # The shared routines are made at the usual size.
+    value_and_gradient(ts.to_static(layers(6)))  # The shared routines are made at the usual size.
     for name, lines in [("LONGEST_FUNCTION", 60), ("PIECE", 20), ("_LONGEST_OPTIMISED", 400)]:
         monkeypatch.setattr(pieces, name, lines)
     texts, original = [], jit.load
