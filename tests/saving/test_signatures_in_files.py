@@ -156,3 +156,56 @@ def test_a_result_cannot_be_made_to_grow_without_bound(path):
     write_index(path, index)
     with pytest.raises(ts.LoadError, match="parts"):
         ts.load(path)
+
+
+def test_an_int_for_an_open_float_stays_an_int(reloaded):
+    def scale(x, k, shift):
+        return x * k + shift
+
+    loaded, counts = reloaded(scale, input_spec=[np.arange(3), NUMBER, NUMBER]), np.arange(3)
+    for numbers in [(2, 1), (2, 0.5), (0.5, 1)]:
+        np.testing.assert_array_equal(loaded(counts, *numbers), scale(counts, *numbers), strict=True)
+
+
+def test_saving_does_not_run_an_eval_that_changes_weights(reloaded):
+    class Merging(nn.Layer):
+        def __init__(self):
+            self.weight = ts.Parameter(X)
+
+        def eval(self):
+            with ts.no_grad():
+                self.weight *= 2
+            return super().eval()
+
+        def forward(self, x):
+            return x * self.weight
+
+    model = Merging()
+    loaded = reloaded(model, input_spec=[X])
+    np.testing.assert_array_equal([model(X).numpy(), loaded(X).numpy()], [X * X] * 2)
+    with pytest.raises(ValueError, match=r"not saved for eval\(\)"):
+        loaded.eval()(X)
+
+
+def test_a_train_that_keeps_a_sublayer_frozen(reloaded):
+    class PartlyFrozen(nn.Sequential):
+        def train(self):
+            super().train()
+            self[1].eval()
+            return self
+
+    model = PartlyFrozen(nn.Linear(3, 40), nn.Dropout(0.5), nn.Dropout(0.25)).eval()
+    loaded = reloaded(model, input_spec=[ROWS])
+    np.testing.assert_allclose(seeded(loaded.train(), ROWS), seeded(model.train(), ROWS), 1e-5)
+
+
+def test_a_weight_of_a_loaded_model_cannot_be_replaced(reloaded):
+    with pytest.raises(AttributeError, match="set_state_dict"):
+        reloaded(nn.Linear(3, 2), input_spec=[ROWS]).weight = ts.Parameter(ROWS.T)
+
+
+def test_two_generators_on_one_stream_are_refused(path):
+    bits = np.random.PCG64(0)
+    first, second = np.random.Generator(bits), np.random.Generator(bits)
+    with pytest.raises(ts.UnsupportedError, match="shares its bit generator"):
+        ts.save(lambda: first.random() + second.random(), path, [])

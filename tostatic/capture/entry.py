@@ -88,6 +88,7 @@ class Finisher:
         """A write must not be seen through anything that the trace took to be distinct from its target."""
         inputs = self.outside.inputs
         arrays = [each.path.label for each in inputs.all if each.buffer and each.buffer.written is not False]
+        self.outside.refuse_unseen_writes()
         self.outside.refuse_writes_seen_by_host([*arrays, *(label for label, _ in self._changed)])
         inputs.guard_overlap()
         inputs.guard_layouts()
@@ -130,8 +131,8 @@ class Finisher:
                 stores.append(Store(outer(shadow.path), contents, constant(True), write))
                 self._changed.append((shadow.path.label, shadow.container))
         for slot in list(self.outside.slots.values()):
-            value = slot.cell.get()
-            if value is not slot.first and not (slot.first.is_adopted and value is slot.first.adopted):
-                stores.append(Store(outer(slot.holder), self.describer.describe(value), constant(True), slot.write))
+            if slot.has_changed:
+                new = self.describer.describe(slot.cell.get())
+                stores.append(Store(outer(slot.holder), new, constant(True), slot.write))
                 self._changed.append((slot.first.path.label, slot.owner))
         return stores

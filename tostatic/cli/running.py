@@ -15,6 +15,8 @@ from tostatic_runtime.archive.files import replacing
 from tostatic_runtime.archive.model import Variant
 from tostatic_runtime.archive.showing import show_signature
 from tostatic_runtime.eager import Tensor, no_grad
+from tostatic_runtime.ir import Kind
+from tostatic_runtime.signature import Input
 from tostatic_runtime.signature.rendering import Renderer
 
 Array = np.ndarray[Any, Any]
@@ -65,18 +67,17 @@ def _positions(variant: Variant) -> list[int]:
 
 def _arguments(variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, Any]:
     """By name. Those that were saved as constants are filled in."""
-    dtypes = zip(
-        *([variant.signature.inputs[k].dtype for k in _positions(variant)] for variant in variants), strict=True
-    )
-    inputs: Any = dict(zip(_positions(variants[0]), map(_as_declared, given, dtypes), strict=True))
+    saved = zip(*([variant.signature.inputs[k] for k in _positions(variant)] for variant in variants), strict=True)
+    inputs: Any = dict(zip(_positions(variants[0]), map(_as_declared, given, saved), strict=True))
     code = Renderer()
     return code.compile(["inputs"], code.tree(variants[0].signature.arguments))(inputs)  # type: ignore[no-any-return]
 
 
-def _as_declared(value: Any, dtypes: Sequence[np.dtype[Any]]) -> Any:
+def _as_declared(value: Any, saved: Sequence[Input]) -> Any:
     """On a command line, `2` may stand for a float and `1e3` for an integer."""
     kinds = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
-    wanted = [kinds[dtype.kind] for dtype in dtypes if dtype.kind in kinds]
+    declared = [each for each in saved if each.kind is not Kind.WEAK] or saved  # a float also has a variant for ints
+    wanted = [kinds[each.dtype.kind] for each in declared if each.dtype.kind in kinds]
     if type(value) in (int, float) and type(value) not in wanted:
         for kind in wanted:
             if kind in (float, complex) or (value % 1 == 0 and kind(value) == value):

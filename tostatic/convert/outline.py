@@ -70,7 +70,9 @@ class Outline(RouteExpressions):
         return assign(node.name, apply("refuse", "`async def`"))
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
-        node.bases, node.keywords = list(map(self.visit, node.bases)), list(map(self.visit, node.keywords))
+        bases = [self.visit(base) for base in node.bases]
+        node.bases = [base if isinstance(base, ast.Starred) else apply("base_class", base) for base in bases]
+        node.keywords = list(map(self.visit, node.keywords))
         node.decorator_list = [apply("call", self.visit(decorator)) for decorator in node.decorator_list]
         outer, self.scope = self.scope, class_scope(node, self.scope)
         node.body, self.scope = self.statements(node.body), outer

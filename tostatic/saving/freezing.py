@@ -12,8 +12,12 @@ from typing import Any
 from tostatic_runtime.archive.loaded import LoadedModel
 from tostatic_runtime.archive.model import EVAL, MAIN, MIXED, TRAIN, Model
 from tostatic_runtime.eager.mode import grad_mode
+from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ops.effects import certain_failure, error_text
 
+from ..capture.boundary.hints import Hints
+from ..capture.capture import Call, capture
+from ..capture.python.slots import Assignment
 from ..nn import Layer
 from ..static_function import StaticFunction, _BoundMethod, _innermost
 from .portable import State
@@ -66,15 +70,32 @@ def _add_other_modes(layers: Sequence[Layer], freezers: Sequence[MethodFreezer])
     every = [each for layer in layers for each in [layer, *layer.sublayers()]]
     before, present = _modes(every), []
     for mode in (TRAIN, EVAL):
+        if not all(_can_switch(layer, mode, every) for layer in layers):
+            present += [mode] * ((mode == TRAIN) == any(layer.training for layer in layers))
+            continue
         with _restored(every):
             for layer in layers:
-                layer.train() if mode == TRAIN else layer.eval()
+                getattr(layer, mode)()
             if _modes(every) == before:
                 present.append(mode)
                 continue
             for freezer in freezers:
                 freezer.add_mode(mode)
     return tuple(present) or (MIXED,)
+
+
+def _can_switch(layer: Layer, mode: str, every: Sequence[Layer]) -> bool:
+    """Whether its method for that mode only sets attributes of layers, which can be undone. It may merge weights."""
+    if getattr(type(layer), mode) in (Layer.train, Layer.eval, LoadedModel.train, LoadedModel.eval):
+        return True
+    try:
+        signature = capture(Call(getattr(layer, mode), (), {}, [], {}), Hints(), "numpy")[0].signature
+    except ConversionError:
+        return False
+    holders = [store.target.detail for store in signature.stores if isinstance(store.write, Assignment)]
+    found = signature.find(holders, (), {})
+    are_attributes = isinstance(found, list) and all(any(x is vars(each) for each in every) for x in found)
+    return are_attributes and len(holders) == len(signature.stores)
 
 
 def _modes(layers: Sequence[Layer]) -> list[Any]:
@@ -88,6 +109,7 @@ def _restored(layers: Sequence[Layer]) -> Iterator[None]:
         yield
     finally:
         for layer, attributes in zip(layers, before, strict=True):
+            vars(layer).clear()
             vars(layer).update(attributes)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tostatic_runtime.archive.data import NotPlain, encode
 from tostatic_runtime.archive.model import TENSOR_ROLES, Entry, Variant
 from tostatic_runtime.archive.signatures import portable
@@ -36,6 +38,7 @@ class State:
     def __init__(self, named: Sequence[tuple[str, Tensor]] = ()) -> None:
         self.entries: list[Entry] = []
         self._positions: dict[int, int] = {}
+        self._bits: dict[int, Any] = {}  # each Generator, by the id of its bit generator
         self._layer_names = [name for name, _ in named]
         self._taken = set(self._layer_names)
         for name, tensor in named:
@@ -50,6 +53,11 @@ class State:
 
     def position(self, value: Any, label: str) -> int:
         if id(value) not in self._positions:
+            if (
+                isinstance(value, np.random.Generator)
+                and self._bits.setdefault(id(value.bit_generator), value) is not value
+            ):
+                raise UnsupportedError(f"`{label}` shares its bit generator with another.", "draw from one Generator.")
             if isinstance(value, Tensor) and value._view:
                 self.position(value._view.base, f"{label}.base")
             name = label.removeprefix("self.")

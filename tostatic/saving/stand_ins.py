@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -84,6 +85,19 @@ class Arguments:
         """With one of `kinds` for each of its numbers."""
         changed = {leaf: replace(leaf, kind=kind) for leaf, kind in zip(self.numbers, kinds, strict=True)}
         return self._with_leaves(lambda leaf: changed.get(leaf, leaf))
+
+    def with_ints(self) -> Iterator[Arguments]:
+        """With Python numbers, and an int for some of those that were declared as floats: the fewest first."""
+        weak = self.with_kinds([Kind.WEAK] * len(self.numbers))
+        floats = [
+            new
+            for old, new in zip(self.numbers, weak.numbers, strict=True)
+            if old.kind is Kind.ARRAY and old.spec.dtype.kind == "f"
+        ]
+        for count in range(1, len(floats) + 1):
+            for chosen in itertools.combinations(floats, count):
+                ints = {leaf: replace(leaf, spec=InputSpec([], "int64", leaf.spec.name)) for leaf in chosen}
+                yield weak._with_leaves(lambda leaf, ints=ints: ints.get(leaf, leaf))  # type: ignore[misc]
 
     def stand_ins(
         self, *, differentiable: bool = False, strided: bool = False, fortran: Collection[Leaf] = ()

@@ -110,6 +110,11 @@ class MethodFreezer:
         for kinds in dict.fromkeys([own, *itertools.islice(_combinations(list(groups), len(own)), MOST_KINDS)]):
             accepted = [groups.get(kind, (kind,)) for kind in kinds]
             family.variants += [_for_kinds(variant, accepted) for variant in variants(kinds)]
+        for each in itertools.islice(arguments.with_ints(), MOST_KINDS // 2):
+            with contextlib.suppress(ConversionError):
+                family.variants += [
+                    _for_kinds(v, [(Kind.WEAK,)] * len(own)) for v in self._for_each_tracking(each, family)
+                ]
         return family
 
     def _for_each_tracking(self, arguments: Arguments, family: _Family) -> list[Variant]:

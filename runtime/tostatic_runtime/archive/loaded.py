@@ -117,6 +117,13 @@ class LoadedModel:
             raise TypeError(f"`{MAIN}` was not saved: call one of {', '.join(self._methods)}")
         return getattr(self, MAIN)(*args, **kwargs)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Its programs would not see a new weight or sublayer under one of the original's names."""
+        saved = vars(self).get("_model")
+        if saved and name not in saved.methods and any(key.partition(".")[0] == name for key in saved.state_dict):
+            raise AttributeError(f"`{name}` of a loaded model cannot be replaced: use `set_state_dict`")
+        super().__setattr__(name, value)
+
     def _inline(self, method: LoadedMethod, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise UnsupportedError("A converted function calls a model of `tostatic_runtime.load`.", "use `ts.load`.")
 

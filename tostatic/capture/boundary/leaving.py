@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import tracing
+from tostatic_runtime.ops.draws import STREAMS
 from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.trees import constant
 
@@ -20,27 +21,37 @@ from .roles import role_of
 
 def constant_or_copy(trace: Trace, value: Any) -> Tree:
     """Each call makes its own copy, since the caller may change it."""
-    if role_of(value).is_constant:
+    if _is_shared(value):
         return constant(value)
-    if hasattr(value, "__next__") or any(_belongs_to(trace, part) for part in _contents(value)):
-        _refuse(value)
+    is_copied = not isinstance(value, FunctionType)
+    for part in _contents(value):
+        if hasattr(value, "__next__") or _belongs_to_capture(part) or (is_copied and trace.outside.holds(part)):
+            refuse_to_leave(value)
     try:
         with tracing(None):
-            return Tree("call", copy.deepcopy, (constant(copy.deepcopy(value)),))
+            return Tree("call", _copied, (constant(_copied(value)),))
     except (TypeError, copy.Error):
-        _refuse(value)
+        refuse_to_leave(value)
 
 
-def _refuse(value: Any) -> NoReturn:
+def _is_shared(value: Any) -> bool:
+    return role_of(value).is_constant or any(value is stream for stream in STREAMS.values())
+
+
+def _copied(value: Any) -> Any:
+    """A frozen distribution goes on drawing from the process's own stream."""
+    return copy.deepcopy(value, {id(stream): stream for stream in STREAMS.values()})
+
+
+def refuse_to_leave(value: Any) -> NoReturn:
     cure = "return what it is made from, as arrays, numbers and containers of them, and make it outside."
     raise UnsupportedError(f"A {type(value).__name__} cannot leave a converted function.", cure)
 
 
-def _belongs_to(trace: Trace, part: Any) -> bool:
-    """Whether it means something only during this capture, or is an outer object, of which a copy will not do."""
+def _belongs_to_capture(part: Any) -> bool:
     if isinstance(part, FunctionType) and (is_converted(part.__code__) or type(part.__globals__) is not dict):
         return True
-    return type(part).__module__.startswith("tostatic.capture") or trace.outside.holds(part)
+    return type(part).__module__.startswith("tostatic.capture")
 
 
 def _contents(value: Any) -> Iterator[Any]:
@@ -52,5 +63,5 @@ def _contents(value: Any) -> Iterator[Any]:
             parts = [part.__closure__, part.__defaults__, part.__kwdefaults__]
         else:  # a traceback is not copied
             parts = [part.args, vars(part)] if isinstance(part, BaseException) else gc.get_referents(part)
-        waiting += (found := [x for x in parts if id(x) not in seen and not role_of(x).is_constant])
+        waiting += (found := [x for x in parts if id(x) not in seen and not _is_shared(x)])
         seen.update(map(id, found))

@@ -23,7 +23,7 @@ from tostatic_runtime.devices import device_holding
 from tostatic_runtime.distributed.shards import NOT_CONVERTED
 from tostatic_runtime.distributed.tensor import DistributedTensor
 from tostatic_runtime.eager import Tensor, grad_enabled
-from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.errors import AliasError, UnsupportedError
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
 
@@ -56,6 +56,11 @@ class Slot:
     write: Callable[[Any, Any], None]
     owner: Any
 
+    @property
+    def has_changed(self) -> bool:
+        value = self.cell.get()
+        return value is not self.first and not (self.first.is_adopted and value is self.first.adopted)
+
 
 class Outside:
     def __init__(self, trace: Trace, hints: Hints, specs: dict[int, InputSpec]) -> None:
@@ -67,7 +72,8 @@ class Outside:
         self.seen_by_host: set[str] = set()  # labels
         self.optional: set[Any] = set()  # choices that may be taken back: loops to stage, views to merge
         self.identity_matters = False
-        self.reads_state = False  # whether it has read more than code and what never changes
+        self.memoised: dict[Hashable, Any] = {}  # the answers of caches that each call asks before it runs
+        self.read_by_caches: dict[Hashable, str] = {}  # parts of the footprints of those that the program asks
         self.converted: dict[int, Any] = {}
         self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one
         self._seen: dict[int, tuple[Path, Any, Any]] = {}  # by the id of the real object: its path, it, its stand-in
@@ -139,8 +145,10 @@ class Outside:
         """What converted code holds in the place of `real`."""
         if isinstance(real, Traced) or (id(real) in self.trace.storages and id(real) not in self._seen):
             return real  # made while tracing, and put here by code that was not converted
+        if type(real) in weakref.ProxyTypes:
+            self.guard_type(path)
+            return self.read("call", _referent, path, label=path.label, found=_referent(real))
         role = role_of(real)
-        self.reads_state |= role not in (Role.SINGLETON, Role.ROUTINE)
         if role is Role.VALUE and is_library(type(real).__module__):
             return self._adopt_value(path, real)
         if id(real) in self._seen:
@@ -250,6 +258,32 @@ class Outside:
             held = weakref.ref(value) if type(value).__weakrefoffset__ else functools.partial(lambda x: x, value)
             self.guards.require(_STILL_IS, path, expected=held, says=f"{path.label} is the same object")
 
+    def footprint(self) -> frozenset[Hashable]:
+        """A key for each variable, attribute, container and array that has been read."""
+        arrays = (id(each.example) for each in self.inputs.all if each.buffer)
+        return frozenset([*self.slots, *self.shadows.all, *arrays])
+
+    def has_read_state(self) -> bool:
+        """Whether any of them holds more than code."""
+        return any(role_of(slot.first.real) not in (Role.SINGLETON, Role.ROUTINE) for slot in self.slots.values())
+
+    def written(self) -> set[Hashable]:
+        """The part of the footprint that has been written so far."""
+        arrays = (id(each.example) for each in self.inputs.all if each.buffer and each.buffer.written is not False)
+        containers = (key for key, shadow in self.shadows.all.items() if shadow.has_changed)
+        return {*arrays, *containers, *(key for key, slot in self.slots.items() if slot.has_changed)}
+
+    def refuse_unseen_writes(self) -> None:
+        """Those that a memoised function would miss, and those to a namespace that is also held as a dict."""
+        written = self.written()
+        for key in written.intersection(self.read_by_caches):
+            cause = f"`{self.read_by_caches[key]}` is memoised, and reads what the converted function writes."
+            raise UnsupportedError(cause, "pass it what it needs as arguments, or take the cache off it.")
+        for key, slot in self.slots.items():
+            if isinstance(key, tuple) and key[0] in self.shadows.all and not written.isdisjoint([key, key[0]]):
+                cause = f"`{slot.first.path.label}` is also an item of `{self.shadows.all[key[0]].path.label}`."
+                raise AliasError(f"{cause} One of the two is written to.", "reach it in one way only.")
+
     def refuse_writes_seen_by_host(self, written: Iterable[str]) -> None:
         """Outer state is written back after the call, so a host call would find it as it was before."""
         for label in written:
@@ -279,6 +313,10 @@ class Outside:
 
 def _name_of(real: Any) -> str:
     return str(real.__name__) if inspect.isroutine(real) or inspect.isclass(real) or inspect.ismodule(real) else "self"
+
+
+def _referent(proxy: Any) -> Any:
+    return proxy.__repr__.__self__
 
 
 def _decimal_context() -> tuple[Any, ...]:

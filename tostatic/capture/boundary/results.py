@@ -33,7 +33,8 @@ from ..state.trackings import has_tracking
 from ..state.values import Conflict, Either, Opaque
 from .aliasing import Placer, computed
 from .guards import Unread
-from .leaving import constant_or_copy
+from .leaving import constant_or_copy, refuse_to_leave
+from .roles import is_library
 
 
 def numbered(trees: Iterable[Tree], as_value: Callable[[Path], Value] | None = None) -> tuple[list[Tree], list[Value]]:
@@ -110,7 +111,14 @@ class Describer:
             return _call(value.make, *map(self.describe, value.args))
         if isinstance(value, Run):
             return self._run(value)
+        if isinstance(value, FunctionType) and is_converted(value.__code__):
+            return self._with_attributes(value, self._closure(value))
+        if type(value) is functools.partial:
+            parts = map(self.describe, (value.func, value.args, dict(value.keywords)))
+            return self._with_attributes(value, _call(_partial, *parts))
         if parts_of(value):
+            if _has_local_methods(type(value)):
+                refuse_to_leave(value)
             return self.contents(value)
         return self._other(value)
 
@@ -156,12 +164,16 @@ class Describer:
         if isinstance(value, MethodType) or (is_bound and self._is_traced_receiver(value.__self__)):
             if self.for_host:
                 self._refuse_lost_writes(value.__self__)
+            if isinstance(value, MethodType) and not is_library(getattr(value.__func__, "__module__", None)):
+                return _call(MethodType, self.describe(value.__func__), self.describe(value.__self__))
             return _call(getattr, self.describe(value.__self__), constant(value.__name__))
-        if isinstance(value, FunctionType) and is_converted(value.__code__):
-            return self._closure(value)
-        if type(value) is functools.partial:
-            return _call(_partial, *map(self.describe, (value.func, value.args, dict(value.keywords))))
         return constant_or_copy(self.trace, value)
+
+    def _with_attributes(self, function: Any, made: Tree) -> Tree:
+        """Its own, and those that `functools.wraps` has given it."""
+        wrapped = functools.WRAPPER_ASSIGNMENTS if hasattr(function, "__wrapped__") else ()
+        attributes = {name: getattr(function, name) for name in wrapped if hasattr(function, name)} | vars(function)
+        return _call(_given, made, self.describe(attributes)) if attributes else made
 
     def _is_traced_receiver(self, owner: Any) -> bool:
         return id(owner) in self.trace.storages or self.trace.outside.holds(owner) and not inspect.ismodule(owner)
@@ -183,13 +195,16 @@ class Describer:
                 "This function cannot leave the converted function that defines it.", "define it outside."
             )
         parts = [self.describe(function.__defaults__), self.describe(dict(function.__kwdefaults__ or {}))]
-        parts += [self._cell(cells[name], name) for name in code.co_freevars]
+        for name in code.co_freevars:  # closures that share a variable go on sharing it
+            if id(cells[name]) not in self._known:
+                self._known[id(cells[name])] = self._cell(cells[name], name), cells[name]
+            parts.append(self._known[id(cells[name])][0])
         namespace = function.__globals__
         return _call(lambda *made: _function(code, namespace, *made), *parts)
 
     def _cell(self, cell: CellType, name: str) -> Tree:
         for slot in self.trace.outside.slots.values():
-            if slot.cell.cell is cell and slot.cell.get() is slot.first:
+            if slot.cell.cell is cell and not (self.for_host and slot.has_changed):
                 return outer(self.trace.outside.real_cells[id(cell)])
         value = Variable(cell, name, 0).get()
         if self.for_host:
@@ -225,6 +240,19 @@ def _spent(result: Any, had_history: bool) -> Any:
 
 def _partial(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     return functools.partial(function, *args, **keywords)
+
+
+def _given(function: Any, attributes: dict[str, Any]) -> Any:
+    for name, value in attributes.items():
+        setattr(function, name, value)
+    return function
+
+
+def _has_local_methods(cls: type) -> bool:
+    """Whether a class that converted code defined has methods that hold its variables."""
+    codes = (getattr(member, "__code__", None) for base in cls.__mro__ for member in vars(base).values())
+    originals = (original_code(code) for code in codes if isinstance(code, CodeType) and is_converted(code))
+    return any(code and set(code.co_freevars) - {"__class__"} for code in originals)
 
 
 def _unstacked(kind: Kind, rows: Any) -> list[Any]:

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime import ops
-from tostatic_runtime.errors import AliasError
+from tostatic_runtime.errors import AliasError, UnsupportedError
 from tostatic_runtime.ir import Kind
 from tostatic_runtime.ops.operand import kind_of
+from tostatic_runtime.ops.purity import HOST_CALL
 from tostatic_runtime.ops.queries import dtype_of
 
 from ..control.branches import as_condition, each_case, if_
@@ -116,6 +117,8 @@ def _on_operands(function: Any, in_place: bool, a: Any, b: Any) -> Any:
         return result
     if function in (operator.eq, operator.ne):
         return function is operator.ne
+    for opaque in (x for x in (a, b) if type(x).__module__.startswith(("numpy.", "scipy."))):
+        raise UnsupportedError(f"An array is combined with a {type(opaque).__name__}.", HOST_CALL)
     names = (repr(calls.invoke(type, x).__name__) for x in (a, b))
     raise TypeError(f"unsupported operand type(s) for {function.__name__}: {' and '.join(names)}")
 

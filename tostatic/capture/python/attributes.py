@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -28,7 +29,7 @@ from .iteration import Generator
 from .prelude import basics
 from .provenance import adopted, borrowed, is_outer, will_use
 from .replacements import replaces
-from .slots import attribute_slot, if_set, instance_dict, module_attribute, native_slot
+from .slots import InstanceDict, attribute_slot, if_set, module_attribute, native_slot
 
 
 def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
@@ -94,7 +95,7 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
     if _is_stray(owner):
         current().outside.root(owner)
     if name == "__dict__":
-        return instance_dict(owner) if is_outer(owner) else _fresh_dict(owner)
+        return InstanceDict(owner) if is_outer(owner) else _fresh_dict(owner)
     if name == "__class__" or (is_library(type(owner).__module__) and not is_outer(owner)):
         found = adopted(if_set(getattr(owner, name), lambda: getattr(object(), name)))
         return borrowed(found, f"a {type(owner).__name__}") if id(owner) in current().births else found
@@ -111,7 +112,7 @@ def _attribute_of_class(cls: type, name: str) -> Any:
     if is_library(cls.__module__):
         return getattr(cls, name)
     if name == "__dict__":
-        return instance_dict(cls)
+        return InstanceDict(cls)
     found = MISSING if name in vars(type) else class_attribute(cls, name)
     if found is not MISSING:
         return _bind(found, None, cls)
@@ -139,13 +140,7 @@ def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
     if calls.special_method(owner, "__getattribute__"):
         raise UnsupportedError(f"`{cls.__name__}` defines `__getattribute__`.", "use `__getattr__` or properties.")
 
-    def from_class() -> Any:
-        if in_class is not MISSING and not inspect.ismemberdescriptor(in_class):
-            return _bind(in_class, owner, cls)
-        if (fallback := class_attribute(cls, "__getattr__")) is not MISSING:
-            return calls.invoke(fallback, owner, name)
-        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
-
+    from_class = functools.partial(_inherited, owner, name, in_class)
     overrides_instance = hasattr(type(in_class), "__set__")
     if overrides_instance and not calls.special_method(in_class, "__get__") and not _is_own_property(in_class):
         if not is_outer(owner):
@@ -156,6 +151,20 @@ def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
         return from_class()
     held = attribute_slot(owner, name).get() if is_outer(owner) else vars(owner).get(name, MISSING)
     return if_set(held, from_class, peek=peek)
+
+
+def _inherited(owner: Any, name: str, in_class: Any) -> Any:
+    """`__getattr__` has the last word, also after a property that raises AttributeError."""
+    cls, is_defined = type(owner), in_class is not MISSING and not inspect.ismemberdescriptor(in_class)
+    fallback = MISSING if is_defined and not isinstance(in_class, property) else class_attribute(cls, "__getattr__")
+    if fallback is MISSING and is_defined:
+        return _bind(in_class, owner, cls)
+    if fallback is MISSING:
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+    if is_defined:
+        with contextlib.suppress(AttributeError), current().catching(AttributeError):
+            return _bind(in_class, owner, cls)
+    return calls.invoke(fallback, owner, name)
 
 
 def _is_own_property(found: Any) -> bool:
@@ -275,6 +284,8 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
     """As `object.__setattr__` does."""
     if owner is sys and name.startswith("std"):
         raise UnsupportedError(f"`sys.{name}` is redirected.", "do that outside, or give `print` a `file`.")
+    if name in ("__class__", "__bases__") or (name == "__dict__" and is_outer(owner)):
+        raise UnsupportedError(f"`{name}` is set.", "do that outside the converted function.")
     if _is_stray(owner) and not inspect.isclass(owner):
         current().outside.root(owner)
     if is_outer(owner) or inspect.isclass(owner) or inspect.ismodule(owner):

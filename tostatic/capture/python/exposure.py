@@ -78,7 +78,7 @@ class _Exposure:
     def _attributes(self, instance: Any) -> list[Any]:
         """Those of an outer instance must be the constants that it really holds."""
         if hasattr(instance, "__dict__"):
-            attributes.load_attribute(instance, "__dict__")
+            list(attributes.load_attribute(instance, "__dict__"))  # which guards that it has no others
         names = attribute_names(instance)
         found = [attributes.load_attribute(instance, name) for name in names]
         for name, value in zip(names, found, strict=True) if is_outer(instance) else ():

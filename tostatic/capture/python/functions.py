@@ -21,7 +21,7 @@ from ..control.loops import MOST_NODES, MOST_OPEN_STEPS
 from ..state.journal import CONTAINERS
 from ..state.storage import new
 from ..state.trace import OWN_FOLDERS, Recursion, current
-from ..state.values import is_primitive
+from ..state.values import MISSING, is_primitive
 from . import attributes, calls, slots, unconverted
 from .provenance import adopted
 
@@ -98,6 +98,10 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if calls.special_method(cls, "__call__"):
         raise UnsupportedError(
             f"`{cls.__name__}` has a metaclass that defines `__call__`.", "make the instance outside."
+        )
+    if attributes.class_attribute(cls, "__del__") is not MISSING:
+        raise UnsupportedError(
+            f"`{cls.__name__}` defines `__del__`, which a program would not run.", "make the instance outside."
         )
     if issubclass(cls, enum.Enum) or (issubclass(cls, tuple) and _is_namedtuple_new(make)):
         return cls(*args, **kwargs)

@@ -29,6 +29,7 @@ from .operands import as_array, as_operand, holds_traced, map_eithers, nested_ca
 from .overlaps import refuse_reading_own_writes
 from .prelude import basics, searching
 from .provenance import adopted, holds_instance, refuse_if_outer, will_use
+from .slots import InstanceDict
 
 _READERS = {"copy", "count", "get", "index", "items", "keys", "values", "most_common", "total", "elements", "fromkeys"}
 _READERS |= {"union", "intersection", "difference", "symmetric_difference", "issubset", "issuperset", "isdisjoint"}
@@ -135,6 +136,8 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         calls.invoke(basics.store_flat_in_turn, holder.base, key, value)
     elif method := calls.special_method(holder, "__delitem__" if value is MISSING else "__setitem__"):
         method(*([key] if value is MISSING else [key, value]))
+    elif isinstance(holder, InstanceDict):
+        holder.__delitem__(str(key)) if value is MISSING else holder.__setitem__(str(key), value)
     elif isinstance(holder, CONTAINERS):
         _store_in_container(holder, _known(key), value)
     elif isinstance(holder, np.ndarray | np.void):

@@ -177,6 +177,8 @@ def indexed(iterable: Any) -> Indexed | None:
     sequences.check_readable(iterable)
     if is_library(type(iterable).__module__):
         refuse_if_outer(iterable, "iterated")
+    elif _defines_iteration(iterable):
+        return None
     if tables.is_table(iterable):
         return _elements(tables.keys_of(iterable))
     if sequences.is_sequence(iterable):
@@ -188,6 +190,12 @@ def indexed(iterable: Any) -> Indexed | None:
     ):
         return _elements(tuple(iterable))
     return None
+
+
+def _defines_iteration(value: Any) -> bool:
+    from .calls import special_method
+
+    return special_method(value, "__iter__") is not None
 
 
 def _rows(array: Traced) -> Indexed:
@@ -274,7 +282,7 @@ def negation(condition: bool | Traced) -> bool | Traced:
 
 def list_of(iterable: Any) -> list[Any]:
     """The items of anything iterable. It may hold runs."""
-    if sequences.is_sequence(iterable):
+    if sequences.is_sequence(iterable) and not _defines_iteration(iterable):
         sequences.check_readable(iterable)
         return new(list(iterable))  # type: ignore[no-any-return]
     items: list[Any] = new([])

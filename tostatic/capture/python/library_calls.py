@@ -14,7 +14,7 @@ from typing import Any
 import optree
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ops.purity import HOST_CALL, impure
+from tostatic_runtime.ops.purity import impure
 
 from ..boundary.host import call_on_host
 from ..boundary.roles import Role, role_of
@@ -39,8 +39,16 @@ _PURE_MODULES |= {"fractions", "decimal", "statistics"}
 _IMPURE = {"open", "input", "exec", "eval", "compile", "globals", "locals", "breakpoint", "__import__", "dir"}
 _IMPURE |= {"__subclasses__", "setcontext", "getcontext", "localcontext", "samples", "kde_random", "register"}
 _IMPURE |= {"cache_clear", "cache_info", "save", "load", "export_onnx", "enable_to_static", "explain"}
-# These keep or inspect the functions that they are given, and call none.
-_KEEPERS = {functools.wraps, functools.update_wrapper, property, staticmethod, classmethod, itertools.repeat}
+# These only keep what they are given, or copy a function's name.
+_KEEPERS = {
+    functools.wraps,
+    functools.update_wrapper,
+    property,
+    staticmethod,
+    classmethod,
+    MethodType,
+    itertools.repeat,
+}
 _BUILT_IN_CONTAINERS = (*CONTAINERS, tuple, MappingProxyType)
 
 
@@ -85,10 +93,13 @@ def call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
 
 
 def _call_container_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    # What stands for the method would reach these overrides, which the call itself goes past.
+    used = ("append", "extend", "pop", "clear") if isinstance(owner, list) and not name.startswith("__") else ()
+    if any(calls.special_method(owner, each) for each in (name, *used)):
+        cause = f"`{type(owner).__name__}` overrides methods of a built-in container."
+        raise UnsupportedError(cause, "hold the container as an attribute.")
     if not name.startswith("__"):
         return items.call_method(owner, name, args, kwargs)
-    if calls.special_method(owner, name):  # the operator would reach the override, which this call goes past
-        raise UnsupportedError(f"`{type(owner).__name__}` subclasses a built-in container.", HOST_CALL)
     if function := {"__len__": len, "__iter__": iter}.get(name) or getattr(operator, name, None):
         return calls.invoke(function, owner, *args)
     cause = f"This special method of a {type(owner).__name__} cannot be called by name."
@@ -99,9 +110,11 @@ def _call_container_method(owner: Any, name: str, args: Sequence[Any], kwargs: M
 def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> Any:
     if module == "decimal":
         current().outside.guard_decimal_context()
-    if not any(fn is keeper for keeper in _KEEPERS) and module not in ("dataclasses", "typing", "abc", "types"):
+    if any(fn is keeper for keeper in _KEEPERS):
+        return adopted(fn(*args, **kwargs))
+    if module not in ("dataclasses", "typing", "abc", "types"):
         args, kwargs = tuple(map(_callback, args)), {key: _callback(value) for key, value in kwargs.items()}
-    for value in [*args, *kwargs.values()] if fn is not itertools.repeat else ():
+    for value in [*args, *kwargs.values()]:
         (refuse_if_outer if module in _REARRANGING else will_read)(value, f"passed to `{name}`")
         sequences.require_plain(value)
         will_use(value)
@@ -113,7 +126,7 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
             raise
 
     def real(value: Any) -> Any:
-        if isinstance(value, Traced) and not (value.ndim and module == "builtins"):  # `hash(array)` does raise
+        if isinstance(value, Traced) and not (value.ndim and fn is hash):  # which does raise
             return require_constant(current(), value.value, f"for `{name}`")
         return str(value) if isinstance(value, Text) else value
 

@@ -1,7 +1,7 @@
 """Calls of `functools.cache` and `lru_cache`. The cache is the user's state, so the real one is asked on each call.
 
 Where it can be, it is asked before the program runs, and its answer is an outer object like any other. That takes
-constant arguments, and either a place that every call reaches first or a function whose running cannot be noticed.
+constant arguments, and either a place that every call reaches first or a function that neither acts nor reads state.
 Otherwise the program asks it through a host call. The function is inlined only where no cache could make a difference.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -24,15 +24,17 @@ from tostatic_runtime.ops.effects import check
 from ..boundary.hints import Hints
 from ..boundary.host import call_on_host, staged_results
 from ..boundary.outside import Outside
-from ..boundary.roles import role_of
+from ..boundary.roles import exact_value, role_of
 from ..state.arrays import Traced, handle
 from ..state.constants import constant
+from ..state.forms import parts_of
 from ..state.trace import NOT_THE_USERS, Restart, Trace, current
-from ..state.values import MISSING, is_primitive
+from ..state.values import MISSING, has_own_equality, is_primitive
 from . import calls
 from .exposure import will_compare
 from .provenance import adopted, advance, borrowed, is_outer
 
+_ON_HOST = "memoised calls on the host"  # a choice that capture takes back if their results must be outer objects
 _CURE = "call it outside the converted function and pass the result in, or take the cache off it."
 
 
@@ -50,11 +52,15 @@ class _Call:
     def leaves(self) -> list[Any]:
         return optree.tree_leaves(self.given, is_leaf=is_outer)  # type: ignore[arg-type]
 
+    @property
+    def key(self) -> Hashable:
+        return id(self.fn), tuple(self.kwargs), tuple(exact_value(x) or id(x) for x in self.given)
+
     def map(self, change: Any) -> _Call:
         return _Call(self.fn, *optree.tree_map(change, (tuple(self.args), dict(self.kwargs)), is_leaf=is_outer))  # type: ignore[arg-type]
 
     def refuse(self, why: str) -> NoReturn:
-        blamed = tuple(x.value for x in self.leaves if isinstance(x, Traced))
+        blamed = (_ON_HOST, *(x.value for x in self.leaves if isinstance(x, Traced)))
         raise UnsupportedError(f"`{self.fn.__name__}` is memoised, and {why}.", _CURE, values=blamed)
 
 
@@ -65,6 +71,7 @@ class _Behaviour:
     result: Any
     has_effects: bool
     reads_state: bool
+    reads: frozenset[Hashable]  # its `Outside.footprint`
 
 
 def call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -78,8 +85,11 @@ def call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         call.refuse("would find a Tensor from outside by its identity")
     if all(is_outer(x) or _is_constant(x) for x in call.given):
         return _with_constants(trace, call)
-    if not all(isinstance(x, Traced) and not x.tracking or is_outer(x) or _is_constant(x) for x in call.leaves):
-        return _inlined(trace, call)  # what has just been made is in no cache
+    new = [x for x in call.leaves if not (isinstance(x, Traced) and not x.tracking or is_outer(x) or _is_constant(x))]
+    if any(not isinstance(x, Traced) and has_own_equality(x) for x in new):
+        call.refuse("is given an object that holds run-time values")
+    if new:
+        return _inlined(trace, call)  # what has just been made, and goes by identity, is in no cache
     if trace.outside.inputs.is_for_saving or any(trace.may_need_gradient(x.value) for x in _traced(call.leaves)):
         return _inlined(trace, call)
     return _on_host(trace, call, _behaviour(trace, call))
@@ -105,20 +115,36 @@ def _constant_if_known(value: Any) -> Any:
 
 
 def _is_constant(value: Any) -> bool:
-    return all(map(_is_constant, value)) if isinstance(value, tuple) else role_of(value).is_constant
+    """Or a new key that is made of constants, such as a frozen dataclass."""
+    parts = None if is_outer(value) or not has_own_equality(value) else parts_of(value)
+    return all(map(_is_constant, parts[1])) if parts else role_of(value).is_constant
 
 
-def _has_effects(blocks: Sequence[Block]) -> bool:
-    return any(node.op.effect and node.op is not check for block in blocks for node in block.walk())
+def _has_effects(block: Block) -> bool:
+    return any(node.op.effect for node in block.walk())
 
 
 def _with_constants(trace: Trace, call: _Call) -> Any:
-    comes_first = trace.scope() is None and not (trace.effects and _has_effects(trace.open))
-    if comes_first and not trace.effects:
+    outside = trace.outside
+    if call.key in outside.memoised:
+        return outside.memoised[call.key][0]
+    before = {node.op for block in trace.open for node in block.walk()}
+    is_in_turn = trace.scope() is None and not any(op.effect for op in before)
+    is_sure, written = trace.scope() is None and check not in before, outside.written()
+    if is_in_turn and is_sure and not written:
         return _asked_beforehand(trace, call)
-    behaviour = _behaviour(trace, call)  # after an `assert`, or on some paths, eager code might not ask
-    is_unnoticed = not behaviour.has_effects if behaviour else comes_first
-    return _asked_beforehand(trace, call) if is_unnoticed else _on_host(trace, call, behaviour)
+    behaviour = _behaviour(trace, call)
+    if behaviour is None and is_in_turn:
+        _note_what_it_names(outside, call)
+        return _asked_beforehand(trace, call)
+    if behaviour and not written.isdisjoint(behaviour.reads):
+        call.refuse("reads what the converted function has written")
+    if behaviour is None or (behaviour.has_effects and not (is_in_turn and is_sure)):
+        return _on_host(trace, call, behaviour)
+    if behaviour.reads_state and not (is_sure or outside.inputs.is_for_saving or outside.is_pinned(_ON_HOST)):
+        outside.optional.add(_ON_HOST)
+        return _on_host(trace, call, behaviour)
+    return _asked_beforehand(trace, call)
 
 
 def _asked_beforehand(trace: Trace, call: _Call) -> Any:
@@ -131,10 +157,10 @@ def _asked_beforehand(trace: Trace, call: _Call) -> Any:
         raise
     except Exception:  # no cache keeps an error
         return _inlined(trace, call)
-    _note_what_it_reads(outside, call)
     shown = ", ".join(outside.root(x).label if is_outer(x) else repr(x) for x in call.given)
     paths = map(outside.root, [call.fn, *outer])
-    return outside.read("call", ask, *paths, label=f"{call.fn.__name__}({shown})", found=result)
+    found = outside.read("call", ask, *paths, label=f"{call.fn.__name__}({shown})", found=result)
+    return outside.memoised.setdefault(call.key, (found, call))[0]
 
 
 def _ask(given: Sequence[Any], names: Sequence[str], fn: Any, *outer: Any) -> Any:
@@ -144,8 +170,8 @@ def _ask(given: Sequence[Any], names: Sequence[str], fn: Any, *outer: Any) -> An
     return fn(*values[:count], **dict(zip(names, values[count:], strict=True)))
 
 
-def _note_what_it_reads(outside: Outside, call: _Call) -> None:
-    """Like a host call, it would miss a write that the converted function makes to these."""
+def _note_what_it_names(outside: Outside, call: _Call) -> None:
+    """For a function that cannot be traced. Like a host call, it would miss a write to these."""
     if inspect.isfunction(fn := inspect.unwrap(call.fn)):
         names, owners = fn.__code__.co_names, [outside.root(x).label for x in call.leaves if is_outer(x)]
         outside.seen_by_host |= {*fn.__code__.co_freevars, *(name for name in names if name in fn.__globals__)}
@@ -160,7 +186,7 @@ def _on_host(trace: Trace, call: _Call, behaviour: _Behaviour | None) -> Any:
     if is_immutable and not (behaviour.has_effects or behaviour.reads_state):
         return _inlined(trace, call)
     types = [_type_of(leaf, call) for leaf in leaves]
-    _note_what_it_reads(trace.outside, call)
+    trace.outside.read_by_caches |= dict.fromkeys(behaviour.reads, call.fn.__name__)
     results = staged_results(call_on_host(call.fn, call.args, call.kwargs, types, structure.flatten_up_to))
     return _from_cache(call, structure.unflatten(results))
 
@@ -205,7 +231,7 @@ def _traced_call(trace: Trace, call: _Call) -> tuple[Any, bool]:
     with trace.section(staged=False) as section:
         result = calls.invoke(calls.invoke(getattr, call.fn, "__wrapped__"), *call.args, **call.kwargs)
         writes = [at for at, old in trace.journal.frames[-1].old.values() if not at.unchanged(old, at.get())]
-    return result, bool(writes) or _has_effects([section.block])
+    return result, bool(writes) or _has_effects(section.block)
 
 
 def _behaviour(caller: Trace, call: _Call) -> _Behaviour | None:
@@ -222,7 +248,7 @@ def _behaviour(caller: Trace, call: _Call) -> _Behaviour | None:
                     trace.outside.root(real)
                 own = types.map(lambda x, to=trace.block: handle(to.add_arg(x)) if isinstance(x, Descriptor) else x)
                 result, has_effects = _traced_call(trace, own)
-            return _Behaviour(result, has_effects, trace.outside.reads_state or len(outer) > 1)
+            return _Behaviour(result, has_effects, trace.outside.has_read_state(), trace.outside.footprint())
         except Restart:
             continue
         except Exception:  # a refusal, or an error of its own

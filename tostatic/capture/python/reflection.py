@@ -7,6 +7,8 @@ import operator
 from types import FunctionType
 from typing import Any
 
+import optree
+
 from tostatic_runtime.errors import UnsupportedError
 
 from ..control.branches import as_condition, cases, each_case, if_
@@ -16,6 +18,7 @@ from ..state.trace import current
 from ..state.values import MISSING, Opaque
 from . import attributes, calls, functions, tensors
 from .iteration import StagedRange
+from .provenance import is_outer_data
 from .replacements import Function, replaces
 from .slots import local_id
 
@@ -37,8 +40,16 @@ def _type(value: Any, *rest: Any) -> Any:
 @replaces(isinstance)
 @each_case
 def _isinstance(value: Any, classes: Any) -> Any:
+    if isinstance(classes, tuple) and any(calls.special_method(cls, "__instancecheck__") for cls in classes):
+        return any(_isinstance(value, cls) for cls in classes)
+    if check := calls.special_method(classes, "__instancecheck__"):
+        return check(value)
     if isinstance(value, Traced):
         return tensors.by_class(value, lambda cls: issubclass(cls, classes))
+    if is_outer_data(value) and any(type(cls) is not type for cls in optree.tree_leaves(classes)):
+        outside = current().outside  # an ABC or a protocol may come to answer otherwise
+        path, fixed = outside.root(value), outside.guards.follow("object", classes, label="classes")
+        return outside.read("call", isinstance, path, fixed, label=path.label, found=isinstance(value, classes))
     return isinstance(value, classes) if _type(value) is type(value) else issubclass(_type(value), classes)
 
 
@@ -89,6 +100,12 @@ def _id(value: Any) -> Any:
     if (path := outside.path_of(value)) is None:
         return id(value)
     return outside.read("call", id, path, label=f"id({path.label})", found=id(outside.real_object(value)))
+
+
+@replaces(callable)
+@each_case
+def _callable(value: Any) -> bool:
+    return bool(calls.special_method(value, "__call__")) or callable(value)
 
 
 replaces(local_id)(local_id)

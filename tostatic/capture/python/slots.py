@@ -5,11 +5,12 @@ from __future__ import annotations
 import builtins
 import inspect
 import keyword
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
-from types import CellType, FunctionType, MappingProxyType
+from types import CellType, FunctionType
 from typing import Any
 
+from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature.guards import EQUALS, IS
 
@@ -70,19 +71,57 @@ def module_attribute(module: Any, name: str, otherwise: Callable[[], Any], *, pe
     if is_code and (id(vars(module)), name) not in outside.slots:  # `module.name` is the quickest test that Python has
         path = outside.guards.attribute(outside.guards.follow("object", module, label=module.__name__), name)
         outside.guards.require(IS, path, expected=found, says=f"{module.__name__} is not patched")
+        if type(found).__module__.startswith("scipy.stats"):  # a distribution, whose methods may be patched too
+            outside.root(found)
         return found
     return if_set(attribute_slot(module, name).get(), otherwise, peek=peek)
 
 
-def instance_dict(owner: Any) -> Mapping[str, Any]:
-    """`vars` of an outer instance or class, to read."""
-    outside = current().outside
-    path, guards = outside.root(owner), outside.guards
-    names = guards.follow("keys", None, outside.namespace_of(owner))
-    guards.require(EQUALS, names, expected=tuple(vars(owner)), says=f"{path.label} has the same attributes")
-    added = [key[1] for key, slot in outside.slots.items() if slot.owner is owner and isinstance(key, tuple)]
-    values = {name: outside.resolved(attribute_slot(owner, name).get()) for name in [*vars(owner), *added]}
-    return MappingProxyType({name: value for name, value in values.items() if value is not MISSING})
+class InstanceDict(MutableMapping[str, Any]):
+    """`vars` of an outer instance or class, whose items are its slots."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        def absent() -> None:
+            raise KeyError(name)
+
+        return if_set(self._slot(name).get(), absent)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if inspect.isclass(self.owner):
+            raise TypeError("'mappingproxy' object does not support item assignment")
+        current().journal.write(self._slot(name), value)
+
+    def __delitem__(self, name: str) -> None:
+        self[name]
+        self[name] = MISSING
+
+    def __iter__(self) -> Iterator[str]:
+        outside, real = current().outside, vars(self.owner)
+        keys = outside.guards.follow("keys", None, outside.namespace_of(self.owner))
+        says = f"{outside.root(self.owner).label} has the same attributes"
+        outside.guards.require(EQUALS, keys, expected=tuple(real), says=says)
+        added = [key[1] for key, slot in outside.slots.items() if slot.owner is self.owner and isinstance(key, tuple)]
+        return iter([name for name in dict.fromkeys([*real, *added]) if self._held(name) is not MISSING])
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def __repr__(self) -> str:
+        raise UnsupportedError("The `__dict__` of an outer object is made into text.", "take a `dict` of it first.")
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def _held(self, name: str) -> Any:
+        return current().outside.resolved(self._slot(name).get())
+
+    def _slot(self, name: str) -> Variable:
+        outside = current().outside
+        label = f"{outside.root(self.owner).label}.{name}"
+        return _dict_slot(vars(self.owner), outside.namespace_of(self.owner), name, label, self.owner)
 
 
 def free_variable(function: FunctionType, position: int) -> CellType:
