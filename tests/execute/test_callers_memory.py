@@ -481,3 +481,23 @@ def test_a_tensor_is_written_in_place_and_its_version_moves(backend):
     assert view[0] == 1000
     with pytest.raises(ts.GradientError):
         loss.backward()
+
+
+def test_a_write_with_a_gradient_does_not_undo_another(backend, monkeypatch):
+    weight, table = ts.Parameter(np.ones(2)), ts.to_tensor(np.zeros((2, 2)))
+
+    @ts.to_static(backend=backend)
+    def fill(rows):
+        print()
+        rows[0] = weight * 2
+
+    class Other:
+        def write(self, text):
+            table[1] = weight * 3
+
+    monkeypatch.setattr("sys.stdout", Other())
+    with pytest.raises(ts.GradientError, match="Another thread"):
+        fill(table)
+    fill(table[:1])
+    table.sum().backward()
+    assert table.numpy().tolist() == [[2, 2], [3, 3]] and weight.grad.numpy().tolist() == [5, 5]

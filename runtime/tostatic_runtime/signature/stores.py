@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,10 @@ import numpy as np
 from ..eager import Tensor, no_grad
 from ..eager.tape import needs_gradient
 from ..eager.writes import hand_over
+from ..errors import GradientError
 from .trees import Tree
+
+_history_lock = threading.Lock()
 
 
 class Store(NamedTuple):
@@ -41,8 +45,23 @@ def overwrite(target: Any, new: Any) -> None:
 
 def overwrite_with_history(target: Any, new: Any) -> None:
     """The same, as a step that gradients go back through."""
-    target._assign(new) if isinstance(target, Tensor) else overwrite(target, new)
-    if isinstance(target, Tensor) and target._view is None and needs_gradient(new):
+    if not isinstance(target, Tensor):
+        overwrite(target, new)
+    elif target._view is not None or not needs_gradient(new):
+        target._assign(new)
+    else:
+        _replace_history(target, new)
+
+
+def _replace_history(target: Tensor, new: Any) -> None:
+    """All of `target` is stored, which would undo a write that it has taken since the call read it."""
+    with _history_lock:
+        if target._edge and target._edge not in new._edge[0].edges:
+            raise GradientError(
+                "Another thread wrote to a Tensor while a converted function was making a write that has a gradient.",
+                "pass each thread a slice of its own part, or let it return the part.",
+            )
+        target._assign(new)
         target._edge = new._edge  # it is that output of the call, which others may depend on
 
 
