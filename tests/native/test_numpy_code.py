@@ -112,15 +112,16 @@ def test_bounds_may_be_narrow_integers():
     np.testing.assert_array_equal(found, expected)
 
 
-def test_a_draw_whose_type_changes_is_an_error():
+def test_a_draw_whose_type_changes():
     def pick(x):
         for _ in range(50):
             x = x + rng.choice((1.5,) * 9 + (2,))
         return x
 
     rng = random.Random(0)
-    with pytest.raises(TypeError, match="depends on the data"):
-        ts.to_static(pick)(np.float64(0))
+    found = ts.to_static(pick)(np.float64(0))
+    rng.seed(0)
+    assert found == pick(np.float64(0)) > 75
 
 
 def test_threads_that_share_a_generator_draw_each_number_once():

@@ -168,6 +168,7 @@ TABLE = {
         np.copy(x), x.copy(), s.copy(), x.astype(float), x.astype(x.dtype, copy=False), np.astype(x, float), x.view()
         x.astype(int), x.astype(bool), s.astype(np.float32), j.astype(np.uint8)  # flat
         np.ascontiguousarray(x.T), np.asfortranarray(x), np.array(x, order="F").ravel()
+        x * np.isfortran(x.T), x * np.isfortran(x)  # fixed
         np.array(x.T).ravel("F")
         np.zeros((k, 2)), np.ones(n, int), np.zeros(()), np.full((k, n), s), np.full(x.shape, v), np.empty(k).shape
         np.zeros_like(x), np.ones_like(s), np.full_like(j, 2.5), np.zeros_like(x, bool, shape=k), np.full_like(x, s)
@@ -307,7 +308,9 @@ TABLE = {
         x @ s  # raises
         np.dot(x, v), x.dot(y.T), np.dot(s, x), np.dot(a, t), np.dot(v, w), np.vdot(x, y), np.linalg.matmul(a, x)
         np.inner(x, y), np.inner(v, w), np.outer(u, x), np.vecdot(x, v), np.vecdot(v, w), np.linalg.vecdot(x, y, axis=0)
-        np.matvec(t, v), np.vecmat(u, t), np.linalg.multi_dot([u, x, y.T, a])  # >=2.2
+        np.matvec(t, v), np.vecmat(u, t)  # >=2.2
+        np.linalg.multi_dot([u, x, y.T, a])  # fixed
+        np.linalg.multi_dot([x, y.T, a])  # -edges
         np.vecdot(x, s)  # raises
         np.tensordot(t, x), np.tensordot(x, t, ([1], [2])), np.tensordot(v, u, 0), np.tensordot(x, y)
         np.kron(a, x), np.kron(v, a), np.cross(u, a), np.cross(x, y, axis=0), np.linalg.cross(a, a.T)

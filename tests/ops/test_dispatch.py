@@ -76,7 +76,7 @@ def test_a_python_int_overflows_rather_than_wraps(fn, args):
 
 def test_a_power_whose_type_depends_on_its_value_says_so():
     assert run(operator.pow, 3, 39) == (3**39,)
-    with pytest.raises(ValueError, match="write the base as one"):
+    with pytest.raises(ValueError, match="write the base as a float"):
         run(operator.pow, 2, -1)
     with pytest.raises(ValueError, match="complex"):
         run(operator.pow, -8.0, 0.5)

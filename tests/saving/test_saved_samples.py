@@ -15,7 +15,7 @@ def test_sample(sample, converted, reloaded):  # noqa: F811
     with np.errstate(all="ignore"):
         outcome(static, *arguments(sample, "float64"))
     if static.programs:
-        check_values(reloaded(static), sample, "float64", layout_is_known=False)
+        check_values(reloaded(static), sample, "float64")
     else:
         with pytest.raises(ValueError, match="not known"):
             ts.save(static, "unused.tsp")
