@@ -2,15 +2,22 @@
 
 import abc
 import contextlib
+import copy
 import dataclasses
+import enum
 import functools
+import itertools
+import logging
 import random
+import sys
 import types
+import typing
 import weakref
 from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.sparse
 import scipy.stats
 
@@ -158,6 +165,67 @@ def test_generator_contexts_on_a_stack(jit):
         yield f(X)
 
 
+@scenario
+def test_defaults_that_a_class_holds(jit):
+    options, log = {"rate": 1.0}, []
+
+    @dataclasses.dataclass
+    class Config:
+        own: dict = dataclasses.field(default_factory=options.copy)
+
+    class Record(typing.NamedTuple):
+        entries: list = log
+
+    f = jit(lambda x: (x * Config().own["rate"], Record().entries.append(1)))
+    for options["rate"] in (1.0, 3.0):
+        yield f(X), log
+
+
+@scenario
+def test_hooks_that_python_calls_on_a_class(jit):
+    state = {"k": 1}
+
+    class Meta(type):
+        def __instancecheck__(cls, instance):
+            return state["k"] == 1
+
+    class Hooked(metaclass=Meta):
+        def __init__(self, n):
+            self.n = n * state["k"]
+
+        def __class_getitem__(cls, key):
+            return state[key]
+
+    class Mode(enum.Enum):
+        A, B = 1, 2
+
+        @classmethod
+        def _missing_(cls, value):
+            return cls(state["k"])
+
+    f = jit(lambda: (isinstance(3, Hooked), Hooked["k"], Mode(7).value, next(itertools.starmap(Hooked, [(2,)])).n))
+    for state["k"] in (1, 2):
+        yield f()
+
+
+@scenario
+def test_a_log_record_names_the_users_line(jit):
+    logger, handler = logging.Logger("lines"), logging.StreamHandler(sys.stdout)
+    handler.setFormatter(logging.Formatter("%(module)s %(funcName)s:%(lineno)d %(message)s"))
+    logger.addHandler(handler)
+
+    @jit
+    def step(x):
+        logger.info("first is %s", x[0])
+
+    yield step(X), step(-X)
+
+
+@scenario
+def test_the_transforms_of_scipy_fft(jit):
+    yield jit(lambda x: (scipy.fft.dct(x), x @ scipy.fft.idct(np.eye(4)), scipy.fft.fft([1.0, 2.0]).real))(X)
+
+
 # Results
 
 
@@ -250,6 +318,7 @@ REFUSED = {
     "finaliser": (lambda x, cls: cls(), Finalised),
     "class_of_an_instance": (lambda x, thing: setattr(thing, "__class__", Finalised), Thing()),
     "namespace_as_a_dict": (writes_by_two_ways, (NAMESPACE, vars(NAMESPACE))),
+    "own_state_in_a_copy": (lambda x, thing: copy.copy(thing), type("Kept", (), {"__getstate__": lambda self: {}})()),
     "sparse_product": (lambda x, _: scipy.sparse.eye(4, format="csr") @ x, None),
 }
 

@@ -32,7 +32,7 @@ def parse_number(text: str) -> bool | int | float | complex | None:
 
 
 def read_input(text: str) -> Any:
-    """A number, or the array of a file, in C order and in this machine's byte order."""
+    """A number, or the array of a file, in this machine's byte order."""
     if (number := parse_number(text)) is not None:
         return number
     with open(text, "rb") as file:
@@ -40,7 +40,7 @@ def read_input(text: str) -> Any:
             array = np.lib.format.read_array(file)
         except ValueError as error:
             raise ValueError(f"{text} is not a .npy file of numbers: {error}") from None
-    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+    return array.astype(array.dtype.newbyteorder("="), order="K", copy=False)
 
 
 def call(method: Any, variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, Array]:

@@ -97,6 +97,8 @@ def _is_singleton(value: Any) -> bool:
         return owner is None or inspect.ismodule(owner)
     if isinstance(value, np.ufunc):  # one from `np.frompyfunc` calls the user's code
         return not value.__name__.endswith("(vectorized)")
+    if callable(value) and str(getattr(value, "__module__", "")).startswith("scipy.fft") and _is_exported(value, value):
+        return True  # its transforms are objects that dispatch to a back end
     lasting = (type, types.ModuleType, type(np.sum), CustomOp, type(NotImplemented), *_DESCRIPTORS)
     if isinstance(value, lasting) or inspect.isdatadescriptor(value) and is_library(type(value).__module__):
         return True

@@ -113,6 +113,11 @@ def _attribute_of_class(cls: type, name: str) -> Any:
         return getattr(cls, name)
     if name == "__dict__":
         return InstanceDict(cls)
+    if name in ("__name__", "__qualname__", "__doc__", "__annotations__"):
+        return if_set(
+            native_slot(cls, current().outside.root(cls), name, f"{cls.__name__}.{name}").get(),
+            lambda: getattr(cls, name),
+        )
     found = MISSING if name in vars(type) else class_attribute(cls, name)
     if found is not MISSING:
         return _bind(found, None, cls)

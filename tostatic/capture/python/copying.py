@@ -9,6 +9,8 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tostatic_runtime.errors import UnsupportedError
+
 from ..boundary.roles import is_library
 from ..control.branches import each_case
 from ..joining.patterns import Run
@@ -21,6 +23,8 @@ from ..state.trace import current
 from . import attributes, calls
 from .prelude import basics
 from .provenance import adopted, refuse_if_outer
+
+_HOOKS = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
 
 def replace(instance: Any, changes: Mapping[str, Any]) -> Any:
@@ -79,5 +83,8 @@ def _deep_copies(child: Any, memo: dict[int, Any]) -> list[Any]:
 def _parts(value: Any) -> tuple[Form, Sequence[Any]] | None:
     if is_library(type(value).__module__) or isinstance(value, tuple | enum.Enum) or inspect.isclass(value):
         return container_parts(value)
+    if hook := next((name for name in _HOOKS if calls.special_method(value, name)), None):
+        cure = "give the class a `__copy__` and a `__deepcopy__`, or make the copy outside."
+        raise UnsupportedError(f"A {type(value).__name__} is copied through its own `{hook}`.", cure)
     names = list(attributes.load_attribute(value, "__dict__")) if hasattr(value, "__dict__") else attribute_names(value)
     return Form(type(value), tuple(names)), [attributes.load_attribute(value, name) for name in names]

@@ -23,7 +23,7 @@ from ..state.storage import new
 from ..state.trace import OWN_FOLDERS, Recursion, current
 from ..state.values import MISSING, is_primitive
 from . import attributes, calls, slots, unconverted
-from .provenance import adopted
+from .provenance import adopted, is_convertible
 
 MOST_STAGED_RECURSION = 32
 
@@ -103,8 +103,12 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise UnsupportedError(
             f"`{cls.__name__}` defines `__del__`, which a program would not run.", "make the instance outside."
         )
-    if issubclass(cls, enum.Enum) or (issubclass(cls, tuple) and _is_namedtuple_new(make)):
-        return cls(*args, **kwargs)
+    if issubclass(cls, enum.Enum):
+        return _member(cls, *args, **kwargs)
+    if issubclass(cls, tuple) and _is_namedtuple_new(make):
+        given = inspect.signature(make.__func__).bind(cls, *args, **kwargs)
+        _add_defaults(given)
+        return cls(*given.args[1:], **given.kwargs)
     if issubclass(cls, tuple):
         raise UnsupportedError(
             f"`{cls.__name__}` is a tuple with its own `__new__`.", "use a plain namedtuple or a dataclass."
@@ -126,6 +130,26 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return instance
 
 
+def _outer(value: Any, label: str) -> Any:
+    """An object that a class holds where no attribute leads to it, as it does a default."""
+    return value if is_primitive(value) else current().outside.read("object", value, label=label, found=value)
+
+
+def _add_defaults(given: inspect.BoundArguments) -> None:
+    for name, parameter in given.signature.parameters.items():
+        if name not in given.arguments and parameter.default is not parameter.empty:
+            given.arguments[name] = _outer(parameter.default, name)
+
+
+def _member(cls: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+    missing = attributes.load_attribute(cls, "_missing_")
+    if args or kwargs or not is_convertible(missing.__func__) or any(member.value == value for member in cls):
+        return cls(value, *args, **kwargs)
+    if (member := calls.invoke(missing, value)) is None:
+        raise ValueError(f"{value!r} is not a valid {cls.__qualname__}")
+    return member
+
+
 def _is_namedtuple_new(make: Any) -> bool:
     return isinstance(make, staticmethod) and make.__func__.__globals__["__name__"].startswith("namedtuple_")
 
@@ -137,16 +161,8 @@ def _initialise_dataclass(instance: Any, args: Sequence[Any], kwargs: Mapping[st
     given = inspect.signature(type(instance).__init__).bind(stand_in, *args, **kwargs)
     for field in dataclasses.fields(instance):
         if field.init and field.name not in given.arguments and field.default_factory is not dataclasses.MISSING:
-            given.arguments[field.name] = calls.invoke(field.default_factory)
-    for name, parameter in given.signature.parameters.items():  # a default is an outer object
-        if (
-            name not in given.arguments
-            and parameter.default is not parameter.empty
-            and not is_primitive(parameter.default)
-        ):
-            given.arguments[name] = current().outside.read(
-                "object", parameter.default, label=name, found=parameter.default
-            )
+            given.arguments[field.name] = calls.invoke(_outer(field.default_factory, field.name))
+    _add_defaults(given)
     type(instance).__init__(*given.args, **given.kwargs)
     for name, value in vars(stand_in).items():
         object.__setattr__(instance, name, adopted(value))

@@ -14,6 +14,7 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.operand import Flat
 
 from ..boundary.guards import Unread
+from ..boundary.roles import is_library
 from ..control.branches import cases, each_case
 from ..state.arrays import Traced
 from ..state.constants import constant
@@ -28,7 +29,7 @@ from .iteration import StagedRange, greater, list_of
 from .operands import as_array, as_operand, holds_traced, map_eithers, nested_cases
 from .overlaps import refuse_reading_own_writes
 from .prelude import basics, searching
-from .provenance import adopted, holds_instance, refuse_if_outer, will_use
+from .provenance import adopted, holds_instance, is_convertible, refuse_if_outer, will_use
 from .slots import InstanceDict
 
 _READERS = {"copy", "count", "get", "index", "items", "keys", "values", "most_common", "total", "elements", "fromkeys"}
@@ -69,6 +70,9 @@ def _load(holder: Any, key: Any) -> Any:
         return nested_cases(as_operand(key), lambda each: ops.call_numpy(operator.getitem, (holder, each), {}))
     if method := calls.special_method(holder, "__getitem__"):
         return method(key)
+    if isinstance(holder, type) and not is_library(holder.__module__) and hasattr(holder, "__class_getitem__"):
+        method = calls.invoke(getattr, holder, "__class_getitem__")
+        return calls.invoke(method, key) if is_convertible(getattr(method, "__func__", None)) else method(key)
     sequences.check_readable(holder)
     if isinstance(holder, range | StagedRange):
         return _load(list_of(holder), key) if holds_traced(key) or isinstance(holder, StagedRange) else holder[key]

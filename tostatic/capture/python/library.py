@@ -24,7 +24,6 @@ from tostatic_runtime.eager import Parameter, Tensor, grad, to_tensor, value_and
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind
 
-from ..boundary.host import call_on_host
 from ..control.branches import each_case
 from ..state.arrays import Traced
 from ..state.constants import constant
@@ -35,7 +34,7 @@ from ..state.values import MISSING
 from . import arithmetic, calls, copying, gradients, items, printing, sequences, tables, tensors, unions
 from .exposure import will_compare
 from .iteration import Generator, Indexed, list_of, negation
-from .library_calls import LOG_METHODS, call_library
+from .library_calls import LOG_METHODS, call_library, log
 from .operands import call_by_case, holds_traced
 from .prelude import basics, callbacks, searching
 from .provenance import adopted, refuse_if_outer
@@ -101,7 +100,7 @@ replaces(grad)(lambda *args, **kwargs: gradients.grad(*args, **kwargs))
 replaces(Parameter)(lambda *args, **kwargs: tensors.parameter(*args, **kwargs))
 replaces(to_tensor, Tensor)(lambda *args, **kwargs: call_by_case(tensors.to_tensor, *args, **kwargs))
 for _effect in (getattr(logging, name) for name in LOG_METHODS):
-    replaces(_effect)(lambda *args, fn=_effect, **kwargs: call_on_host(fn, args, kwargs) or None)
+    replaces(_effect)(functools.partial(log, _effect))
 
 
 @replaces(np.fromiter)

@@ -8,7 +8,7 @@ import itertools
 import logging
 import operator
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType, MethodType, MethodWrapperType
+from types import FunctionType, MappingProxyType, MethodType, MethodWrapperType
 from typing import Any
 
 import optree
@@ -17,7 +17,7 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.purity import impure
 
 from ..boundary.host import call_on_host
-from ..boundary.roles import Role, role_of
+from ..boundary.roles import Role, is_library, role_of
 from ..control.branches import each_case
 from ..state.arrays import Traced
 from ..state.constants import require_constant
@@ -70,8 +70,9 @@ def call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         return printing.call_string_method(owner, name, args, kwargs)
     if isinstance(owner, Traced):
         return operands.call_on_operands(fn, args, kwargs)
-    is_log = isinstance(owner, logging.Logger) and name in LOG_METHODS
-    if is_log or (is_outer_data(owner) and name in ("write", "flush")):
+    if isinstance(owner, logging.Logger) and name in LOG_METHODS:
+        return log(fn, *args, **kwargs)
+    if is_outer_data(owner) and name in ("write", "flush"):
         call_on_host(fn, args, kwargs)
         return None
     current().outside.pin_identity(fn)
@@ -90,6 +91,19 @@ def call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     if name == "__init__" or (inspect.isclass(fn) and issubclass(fn, BaseException)):
         return fn(*args, **kwargs)  # it only keeps its arguments
     return _call_now(fn, name, module, *args, **kwargs)
+
+
+def log(method: Any, /, *args: Any, **kwargs: Any) -> None:
+    """A host call from a frame at the user's line, which is where the record then says that it was made."""
+    if kwargs.get("exc_info") or kwargs.get("stack_info"):
+        raise UnsupportedError("A program has no traceback to log.", "log the error's message instead.")
+    code, source = _forward.__code__, current().where()
+    if source:
+        code = code.replace(co_filename=source.file, co_name=source.function, co_firstlineno=source.line)
+    call_on_host(FunctionType(code, globals(), method.__name__), (method, args, kwargs), {})
+
+
+_forward = lambda method, args, kwargs: method(*args, **kwargs)  # noqa: E731  (its body must be on its first line)
 
 
 def _call_container_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -112,7 +126,7 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
         current().outside.guard_decimal_context()
     if any(fn is keeper for keeper in _KEEPERS):
         return adopted(fn(*args, **kwargs))
-    if module not in ("dataclasses", "typing", "abc", "types"):
+    if module not in ("dataclasses", "typing", "abc", "types", "enum") and fn is not issubclass:
         args, kwargs = tuple(map(_callback, args)), {key: _callback(value) for key, value in kwargs.items()}
     for value in [*args, *kwargs.values()]:
         (refuse_if_outer if module in _REARRANGING else will_read)(value, f"passed to `{name}`")
@@ -136,7 +150,8 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
 
 def _callback(value: Any) -> Any:
     """What a library will call is converted, staged or refused all the same."""
-    if not callable(value) or inspect.isclass(value) or (role_of(value) is Role.INSTANCE and not is_outer(value)):
+    is_library_class = inspect.isclass(value) and is_library(value.__module__)
+    if not callable(value) or is_library_class or (role_of(value) is Role.INSTANCE and not is_outer(value)):
         return value
     converted: Any = functools.partial(calls.invoke, value)
     converted.__name__ = getattr(value, "__name__", "function")

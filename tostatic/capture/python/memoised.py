@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -17,12 +18,13 @@ import numpy as np
 import optree
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Block, Descriptor, Kind, Tracking, describe, sizes, tracing
+from tostatic_runtime.ir import Block, Descriptor, Kind, Tracking, Value, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
-from tostatic_runtime.ops.effects import check
+from tostatic_runtime.ops.effects import check, host
+from tostatic_runtime.ops.generic import exact_test
 
 from ..boundary.hints import Hints
-from ..boundary.host import call_on_host, staged_results
+from ..boundary.host import Flatten, call_on_host, checked_results, staged_results
 from ..boundary.outside import Outside
 from ..boundary.roles import exact_value, role_of
 from ..state.arrays import Traced, handle
@@ -116,6 +118,8 @@ def _constant_if_known(value: Any) -> Any:
 
 def _is_constant(value: Any) -> bool:
     """Or a new key that is made of constants, such as a frozen dataclass."""
+    if isinstance(value, Traced):
+        return False
     parts = None if is_outer(value) or not has_own_equality(value) else parts_of(value)
     return all(map(_is_constant, parts[1])) if parts else role_of(value).is_constant
 
@@ -149,7 +153,7 @@ def _with_constants(trace: Trace, call: _Call) -> Any:
 
 def _asked_beforehand(trace: Trace, call: _Call) -> Any:
     outside, outer = trace.outside, [x for x in call.given if is_outer(x)]
-    ask = functools.partial(_ask, [MISSING if is_outer(x) else x for x in call.given], list(call.kwargs))
+    ask = _asker(call, is_outer)
     try:
         with tracing(None):
             result = ask(call.fn, *outer)
@@ -161,6 +165,15 @@ def _asked_beforehand(trace: Trace, call: _Call) -> Any:
     paths = map(outside.root, [call.fn, *outer])
     found = outside.read("call", ask, *paths, label=f"{call.fn.__name__}({shown})", found=result)
     return outside.memoised.setdefault(call.key, (found, call))[0]
+
+
+def _asker(call: _Call, is_gap: Callable[[Any], bool]) -> Callable[..., Any]:
+    """A function of the cache and of the arguments that are gaps, which asks the cache."""
+    if not any(map(is_gap, call.given)):
+        return operator.methodcaller("__call__", *call.args, **call.kwargs)
+    if all(map(is_gap, call.given)) and not call.kwargs:
+        return operator.call
+    return functools.partial(_ask, [MISSING if is_gap(x) else x for x in call.given], list(call.kwargs))
 
 
 def _ask(given: Sequence[Any], names: Sequence[str], fn: Any, *outer: Any) -> Any:
@@ -187,8 +200,26 @@ def _on_host(trace: Trace, call: _Call, behaviour: _Behaviour | None) -> Any:
         return _inlined(trace, call)
     types = [_type_of(leaf, call) for leaf in leaves]
     trace.outside.read_by_caches |= dict.fromkeys(behaviour.reads, call.fn.__name__)
-    results = staged_results(call_on_host(call.fn, call.args, call.kwargs, types, structure.flatten_up_to))
-    return _from_cache(call, structure.unflatten(results))
+    if any(isinstance(x, tuple) and not _is_constant(x) for x in call.given):
+        values = call_on_host(call.fn, call.args, call.kwargs, types, structure.flatten_up_to)
+    else:
+        values = _stage_asking(trace, call, types, structure.flatten_up_to)
+    return _from_cache(call, structure.unflatten(staged_results(values)))
+
+
+def _stage_asking(trace: Trace, call: _Call, types: Sequence[Descriptor], flatten: Flatten) -> list[Value]:
+    """A host call with no container to rebuild or watch, since it may be in a tight loop."""
+    outside, name, ask = trace.outside, call.fn.__name__, _asker(call, lambda x: not _is_constant(x))
+    tests = [exact_test((type_.kind, type_.dtype, (None,) * type_.ndim)) for type_ in types]
+
+    def run(*operands: Any) -> tuple[Any, ...]:
+        results = flatten(ask(*operands))
+        return tuple(results) if all(map(operator.call, tests, results)) else checked_results(run, results, types)
+
+    run.__name__ = name
+    gaps = [call.fn, *(x for x in call.given if not _is_constant(x))]
+    operands = [x.value if isinstance(x, Traced) else outside.inputs.opaque(outside.root(x)) for x in gaps]
+    return trace.emit(host, operands, {"fn": run, "returns": tuple(types)})
 
 
 def _type_of(leaf: Any, call: _Call) -> Descriptor:
