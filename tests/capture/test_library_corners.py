@@ -152,3 +152,44 @@ def test_a_memmap_is_one_and_is_flushed(jit, tmp_path, monkeypatch):
         yield static(np.zeros((2, 2))), static(table), static(table), flushed
 
     assert_same_steps(steps, jit)
+
+
+@pytest.mark.parametrize("average", [np.mean, np.var])
+@pytest.mark.parametrize("dtype", ["int64", "float16", "float32", "float64"])
+def test_an_average_keeps_its_sum_in_out(average, dtype, jit):
+    def steps(jit):
+        into = jit(lambda x, out: average(x, axis=0, out=out) is out)
+        for x in (grid() / 4 + 0.125, np.arange(16).reshape(4, 4), grid().astype("float16")):
+            out = np.zeros(4, dtype)
+            yield into(x, out), out
+
+    assert_same_steps(steps, jit)
+
+
+@scenario
+def test_a_narrow_out_wraps_the_sum_of_a_mean(jit):
+    out = np.zeros((), "int8")
+    yield jit(lambda x, out: np.mean(x, out=out))(np.full(4, 100, "int8"), out), out
+
+
+def test_dot_takes_an_out_of_its_own_dtype_only(jit):
+    square = jit(lambda x, out: np.dot(x, x, out))
+    np.testing.assert_array_equal(square(grid(), grid()), grid() @ grid())
+    with pytest.raises(ValueError, match="not acceptable"):
+        square(grid(), grid().astype("float32"))
+
+
+@pytest.mark.parametrize("target", [np.s_[::2], np.s_[:4], np.s_[2:6], np.s_[::-2], np.s_[5:1:-1]])
+@pytest.mark.parametrize("source", [np.s_[::2], np.s_[:4], np.s_[1::2], np.s_[::-2], np.s_[4:0:-1]])
+def test_the_tape_follows_or_refuses_an_overlapping_assignment(target, source):
+    def total(x, read=lambda view: view):
+        a = x * 1
+        a[target] = read(a[source])
+        return (a * 10.0 ** np.arange(8)).sum()
+
+    x = np.arange(8.0)
+    if total(x) == total(x, np.copy):
+        np.testing.assert_array_equal(ts.value_and_grad(total)(x)[1], [total(x + e) - total(x) for e in np.eye(8)])
+    else:
+        with pytest.raises(ts.GradientError, match="unequal strides"):
+            ts.value_and_grad(total)(x)

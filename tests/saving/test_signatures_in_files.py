@@ -209,3 +209,17 @@ def test_two_generators_on_one_stream_are_refused(path):
     first, second = np.random.Generator(bits), np.random.Generator(bits)
     with pytest.raises(ts.UnsupportedError, match="shares its bit generator"):
         ts.save(lambda: first.random() + second.random(), path, [])
+
+
+def test_gathered_keywords_keep_their_order(reloaded):
+    @ts.to_static
+    def stacked(*, gain, shift, **rows):
+        return np.stack(list(rows.values())) * gain + shift
+
+    stacked(gain=X, shift=X, a=X + 1, b=X + 2)
+    loaded = reloaded(stacked)
+    np.testing.assert_array_equal(
+        loaded(a=X, shift=X + 1, b=X * 0, gain=X + 2), np.stack([X, X * 0]) * (X + 2) + (X + 1)
+    )
+    with pytest.raises(TypeError, match="in the order that was saved: a, b"):
+        loaded(gain=X, shift=X, b=X + 2, a=X + 1)

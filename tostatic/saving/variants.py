@@ -54,6 +54,7 @@ class MethodFreezer:
         self.fn, self.state = fn, state
         parameters = inspect.signature(_innermost(fn)).parameters.values()
         self.parameters = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+        self.named = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         self.present: list[_Family] = []  # in the mode that the layers are in
         self.others: list[_Family] = []
         for arguments in calls:
@@ -86,7 +87,9 @@ class MethodFreezer:
     def method(self, present: tuple[str, ...]) -> Method:
         variants = [replace(v, modes=(*present, *family.modes)) for family in self.present for v in family.variants]
         variants += [replace(v, modes=tuple(family.modes)) for family in self.others for v in family.variants]
-        return Method(self.parameters, sorted(variants, key=lambda variant: bool(certain_failure(variant.program))))
+        variants.sort(key=lambda variant: bool(certain_failure(variant.program)))
+        keywords = {name for family in self.present for name in family.arguments.kwargs}
+        return Method(self.parameters, variants, sorted(keywords - self.named))
 
     def _family(self, arguments: Arguments) -> _Family:
         family = _Family(arguments)

@@ -83,7 +83,8 @@ class _Decoder:
         )
 
     def _method(self, encoded: Json) -> Method:
-        return Method(list(map(printable, encoded["parameters"])), list(map(self._variant, encoded["variants"])))
+        parameters, gathered = (list(map(printable, x)) for x in (encoded["parameters"], encoded.get("gathered", [])))
+        return Method(parameters, list(map(self._variant, encoded["variants"])), gathered)
 
     def _state_behind(self, each: Input) -> Any:
         entry = None if each.state is None else at(self.state.entries, each.state)

@@ -35,7 +35,11 @@ def encode_model(model: Model) -> tuple[Json, list[np.ndarray[Any, Any]]]:
         "state": encoder.state(model),
         "state_dict": list(model.state_dict),
         "methods": {
-            name: {"parameters": list(method.parameters), "variants": list(map(encoder.variant, method.variants))}
+            name: {
+                "parameters": list(method.parameters),
+                "gathered": list(method.gathered),
+                "variants": list(map(encoder.variant, method.variants)),
+            }
             for name, method in model.methods.items()
         },
         "custom_ops": encoder.custom_ops,

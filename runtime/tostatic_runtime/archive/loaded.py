@@ -66,11 +66,20 @@ class LoadedMethod:
         for variant in self._method.variants:
             if mode in variant.modes:
                 try:
-                    return match(variant, named)
+                    binding = match(variant, named)
+                    if self._method.gathered:
+                        self._check_order(kwargs, variant)
+                    return binding
                 except Misfit as misfit:
                     misfits.append(misfit.args)
         error, cause = misfits[0] if misfits else (ValueError, f"it was not saved for {mode}()")
         raise error(f"This call does not fit the saved program: {cause}.\nIt was saved as:\n{self._signatures()}")
+
+    def _check_order(self, kwargs: Mapping[str, Any], variant: Variant) -> None:
+        keys = variant.signature.arguments.detail.keys
+        given, saved = ([name for name in names if name in self._method.gathered] for names in (kwargs, keys))
+        if given != saved:
+            raise Misfit(TypeError, f"its `**` keywords must come in the order that was saved: {', '.join(saved)}")
 
     def _specialised(self, variant: Variant, trackings: tuple[Tracking, ...], device: Device | None) -> Compiled:
         """Which results are Tensors follows from which inputs are. They are all on `device`."""

@@ -28,6 +28,7 @@ class Variant:
 class Method:
     parameters: Sequence[str]  # the names of those that can be given by position
     variants: Sequence[Variant]  # a call runs the first that fits
+    gathered: Sequence[str] = ()  # the names that go to `**kwargs`, which shows the function their order
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from .basics import (
     refuse_unless,
     require,
     reshaped,
+    store,
     strong,
     unwrapped,
     with_rank,
@@ -68,8 +69,13 @@ composes(np.vdot)(lambda a, b, /: matmul(conj(flattened(asarray(a))), flattened(
 
 
 @composes(np.dot)
-def dot(a: Any, b: Any) -> Any:
+def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = strong(a), strong(b)
+    if out is not None:
+        result = dot(a, b)
+        fits = not (a.ndim and b.ndim) or getattr(out, "dtype", result.dtype) == result.dtype
+        require(fits, ValueError, "output array is not acceptable (must have the right datatype)")
+        return store(out, result, exact_shape=True)
     if not a.ndim or not b.ndim:
         return np.multiply(a, b)
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))

@@ -121,12 +121,21 @@ def _per(total: Any, count: Any) -> Any:
 
 
 @composes(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True) -> Any:
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *, keepdims: Any = False, where: Any = True
+) -> Any:
     x = strong(a)
     if dtype is None and x.dtype == np.float16:
-        return astype(mean(x, axis, np.float32, keepdims=keepdims, where=where), x.dtype)
+        result = mean(x, axis, np.float32, out, keepdims=keepdims, where=where)
+        return astype(result, x.dtype) if out is None else out
     dtype = FLOAT if dtype is None and x.dtype.kind in "biu" else dtype
-    return _per(sum_(x, axis, dtype, keepdims=keepdims, where=where), _count(x, axis, keepdims, where))
+    return _sum_per(x, _count(x, axis, keepdims, where), axis, dtype, out, keepdims, where)
+
+
+def _sum_per(x: Any, count: Any, axis: Any, dtype: Any, out: Any, keepdims: Any, where: Any) -> Any:
+    """NumPy keeps the sum in `out`, so it is truncated or wraps there before it is divided."""
+    quotient = _per(reduce(np.add, x, axis, dtype, out, keepdims, NO_VALUE, where), count)
+    return quotient if out is None else store(out, quotient)
 
 
 def squared_magnitude(x: Any) -> Any:
@@ -151,6 +160,7 @@ def var(
     a: Any,
     axis: Any = None,
     dtype: Any = None,
+    out: Any = None,
     *,
     ddof: Any = 0,
     keepdims: Any = False,
@@ -159,7 +169,7 @@ def var(
     correction: Any = None,
 ) -> Any:
     gaps, freedom = _deviations(a, axis, dtype, keepdims, ddof, where, mean, correction)
-    return _per(sum_(squared_magnitude(gaps), axis, dtype, keepdims=keepdims, where=where), freedom)
+    return _sum_per(squared_magnitude(gaps), freedom, axis, dtype, out, keepdims, where)
 
 
 def length(x: Any, axes: tuple[int, ...], divisor: Any = 1) -> Any:
