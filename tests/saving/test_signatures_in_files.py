@@ -223,3 +223,37 @@ def test_gathered_keywords_keep_their_order(reloaded):
     )
     with pytest.raises(TypeError, match="in the order that was saved: a, b"):
         loaded(gain=X, shift=X, b=X + 2, a=X + 1)
+
+
+def by_class(x, y):
+    return (x * 2 if isinstance(x, np.ndarray) else x * 3) + (y * 5 if type(y + 1) is np.ndarray else y * 7)
+
+
+def by_gradient(x, y):
+    return x * 2 + y if getattr(x, "stop_gradient", True) else x * 3 + y
+
+
+def by_class_in_a_loop(x, y):
+    while x.sum() < 100:
+        x = abs(x + y) * (2 if hasattr(x, "detach") else 3) + 1
+    return x
+
+
+@pytest.mark.parametrize("route", ["loaded", "inlined", "saved again"])
+@pytest.mark.parametrize("fn", [by_class, by_gradient, by_class_in_a_loop])
+def test_a_type_test_sees_each_calls_arguments(fn, route, reloaded):
+    specs = [ts.InputSpec([4], "float64")] * 2
+    forms = [X, ts.to_tensor(X), ts.to_tensor(X, stop_gradient=False)]
+
+    def saved(fn):
+        loaded = reloaded(fn, input_spec=specs)
+        if route == "loaded":
+            return loaded
+        caller = ts.to_static(lambda x, y: loaded(x, y), backend="numpy")
+        return caller if route == "inlined" else reloaded(caller, input_spec=specs)
+
+    def steps(jit):
+        run = jit(fn)
+        yield from (run(x, y) for x in forms for y in forms)
+
+    assert_same_steps(steps, saved)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.eager import Tensor, no_grad
+from tostatic_runtime.eager import no_grad, stop_gradient
 from tostatic_runtime.ops.special import erf, expit
 
 from . import random
@@ -54,7 +54,7 @@ def gelu(x: Any, approximate: bool | str = False) -> Any:
 
 def _below_maximum(x: Any, axis: int) -> Any:
     """A shift that keeps `exp` in range. It cancels in a softmax, so no gradient need pass through it."""
-    return x - np.max(x.detach() if isinstance(x, Tensor) else x, axis=axis, keepdims=True)
+    return x - stop_gradient(np.max(x, axis=axis, keepdims=True))
 
 
 def softmax(x: Any, axis: int = -1) -> Any:

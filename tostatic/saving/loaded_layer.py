@@ -36,6 +36,7 @@ from ..capture.state.layouts import Layout
 from ..capture.state.storage import will_write
 from ..capture.state.text import Text
 from ..capture.state.trace import current
+from ..capture.state.trackings import has_tracking
 from ..capture.state.values import Either
 from ..nn import Layer
 
@@ -106,6 +107,8 @@ class _TracedBinding(Binding):
             return True
         if test is tests.KIND:
             return kind_of(subjects[0]) in guard.expected
+        if test in tests.TRACKING_TESTS:
+            return _reaches(subjects[0], test) is guard.expected
         if test is tests.IS_LEAF:
             return getattr(subjects[0], "is_leaf", True) is guard.expected
         if test is tests.NO_HOOKS and isinstance(subjects[0], Traced) and not subjects[0].stop_gradient:
@@ -204,3 +207,12 @@ def _with_history(output: Traced, view: Traced) -> Traced:
         buffer.shares(view.aliases)
         return Traced(buffer)
     return view
+
+
+def _reaches(subject: Any, test: tests.Test) -> bool | Value:
+    """A value, if it depends on the path. Then no variant fits."""
+    if not isinstance(subject, Traced):
+        return False
+    if (inputs := current().outside.inputs).is_for_saving:
+        inputs.tracking_matters(subject.value, test)
+    return has_tracking(current(), subject.value, tests.TRACKING_TESTS[test])

@@ -28,6 +28,7 @@ class Leaf:
     spec: InputSpec
     kind: Kind = Kind.ARRAY
     tracking: Tracking = Tracking.PLAIN
+    keeps_tracking: bool = False  # even where the other leaves are made differentiable
 
     @property
     def is_number(self) -> bool:
@@ -40,10 +41,11 @@ class Leaf:
             return python_type(dtype)(7_919_000 + serial)
         zeros = np.zeros([dim if type(dim) is int else 2 for dim in self.spec.shape], dtype, "F" if is_fortran else "C")
         data = conform(np.flip(zeros) if strided and zeros.ndim else zeros, self.kind)
-        if not self.tracking and not (differentiable and dtype.kind == "f"):
+        differentiable = differentiable and dtype.kind == "f" and not self.keeps_tracking
+        if not (self.tracking or differentiable):
             return data
         tensor = wrap(data)
-        tensor.stop_gradient = self.tracking < Tracking.GRADIENT and not (differentiable and dtype.kind == "f")
+        tensor.stop_gradient = self.tracking < Tracking.GRADIENT and not differentiable
         return tensor
 
 
@@ -98,6 +100,13 @@ class Arguments:
             for chosen in itertools.combinations(floats, count):
                 ints = {leaf: replace(leaf, spec=InputSpec([], "int64", leaf.spec.name)) for leaf in chosen}
                 yield weak._with_leaves(lambda leaf, ints=ints: ints.get(leaf, leaf))  # type: ignore[misc]
+
+    def with_trackings(self, leaves: Sequence[Leaf]) -> Iterator[Arguments]:
+        """With each of `leaves` as an ndarray, a Tensor and, if it can be, a Tensor that needs a gradient."""
+        options = [list(Tracking)[: 3 if leaf.spec.dtype.kind == "f" else 2] for leaf in leaves]
+        for trackings in itertools.product(*options):
+            new = {x: replace(x, tracking=to, keeps_tracking=True) for x, to in zip(leaves, trackings, strict=True)}
+            yield self._with_leaves(lambda leaf, new=new: new.get(leaf, leaf))  # type: ignore[misc]
 
     def stand_ins(
         self, *, differentiable: bool = False, strided: bool = False, fortran: Collection[Leaf] = ()

@@ -1,7 +1,7 @@
 """Captures one method for all the calls that its file is to serve.
 
 A loaded program cannot capture again. So where a live function would, the file holds a variant beforehand: for each
-mode, for numbers of each kind, for arguments that need gradients, and for arrays that are not in C order.
+mode, for numbers of each kind, for Tensors and their gradients, and for arrays that are not in C order.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
 from tostatic_runtime.ops.effects import certain_failure
 from tostatic_runtime.signature import Guard, Tree
-from tostatic_runtime.signature.guards import C_ORDER, F_ORDER, F_ORDERED, KIND
+from tostatic_runtime.signature.guards import C_ORDER, F_ORDER, F_ORDERED, KIND, TRACKING_TESTS
 
 from ..capture.boundary.hints import Hints
 from ..capture.boundary.inputs import ROW_MAJOR
@@ -27,10 +27,11 @@ from ..capture.capture import Call, capture
 from ..capture.entry import Capture
 from ..static_function import _innermost
 from .portable import State, portable_variant
-from .stand_ins import Arguments, StandIns
+from .stand_ins import Arguments, Leaf, StandIns
 
 T = TypeVar("T")
 MOST_KINDS = 16  # combinations of the kinds of a call's open numbers
+MOST_TRACKINGS = 27  # combinations of ndarrays and Tensors among the arguments whose class the code tests
 _KIND_NAMES = {Kind.WEAK: "a Python number", Kind.SCALAR: "a NumPy scalar", Kind.ARRAY: "a 0-d array"}
 
 
@@ -121,6 +122,18 @@ class MethodFreezer:
         return family
 
     def _for_each_tracking(self, arguments: Arguments, family: _Family) -> list[Variant]:
+        """Where the code tests whether an argument is a Tensor, or needs a gradient, each answer has its own."""
+        start = len(family.captures)
+        variants = self._with_and_without_gradients(arguments, family)
+        tested = {leaf for found, given in family.captures[start:] for leaf in _tested(found, given)}
+        leaves = [leaf for leaf in dict.fromkeys(arguments.leaves) if leaf in tested]
+        for each in itertools.islice(arguments.with_trackings(leaves), MOST_TRACKINGS if leaves else 0):
+            with contextlib.suppress(ConversionError):
+                served = list(map(_served, variants))
+                variants += [v for v in self._with_and_without_gradients(each, family) if _served(v) not in served]
+        return variants
+
+    def _with_and_without_gradients(self, arguments: Arguments, family: _Family) -> list[Variant]:
         """A capture leaves out `no_grad` where nothing needs a gradient, so differentiating more takes a second."""
         given = self._for_each_layout(arguments, family, differentiable=False)
         fortran = self._for_fortran_order(arguments, family)
@@ -181,6 +194,18 @@ def _for_kinds(variant: Variant, accepted: Sequence[tuple[Kind, ...]]) -> Varian
         says = f"{signature.inputs[k].name} is {' or '.join(_KIND_NAMES[kind] for kind in kinds)}"
         guards.append(Guard(KIND, (Tree("input", k),), kinds, says))
     return replace(variant, signature=replace(signature, guards=[*guards, *signature.guards]))
+
+
+def _tested(found: Capture, given: StandIns) -> list[Leaf]:
+    paths = [guard.subjects[0].detail for guard in found.signature.guards if guard.test in TRACKING_TESTS]
+    objects = set(map(id, found.signature.find(paths, given.args, given.kwargs))) if paths else ()  # type: ignore[arg-type]
+    return [leaf for leaf, stand_in in given.leaves.items() if id(stand_in) in objects]
+
+
+def _served(variant: Variant) -> Any:
+    """What tells its calls from those of other variants for the same arguments."""
+    signature = variant.signature
+    return {guard.description for guard in signature.guards}, [each.differentiable for each in signature.inputs]
 
 
 def _either(narrow: list[Variant], wide: list[Variant]) -> list[Variant]:

@@ -13,8 +13,9 @@ import numpy as np
 
 from ..eager import grad_enabled
 from ..eager.boxes import unboxed
-from ..ir import MAX_INT
+from ..ir import MAX_INT, Tracking
 from ..ops.operand import kind_of
+from ..ops.queries import tracking_of
 from .overlap import overlapping, overlapping_anywhere
 from .trees import Tree
 
@@ -110,6 +111,12 @@ SILENT_FLOAT_ERRORS = Test(
     },
 )
 KIND = Test("kind", "{kind}({0}) in {expected}", _KEPT, {"kind": lambda x: kind_of(unboxed(x))})
+_TRACKING = {"tracking": lambda x: tracking_of(unboxed(x))}
+IS_TENSOR = Test("is_tensor", f"({{tracking}}({{0}}) >= {Tracking.TENSOR:d}) is {{expected}}", _KEPT, _TRACKING)
+NEEDS_GRADIENT = Test(
+    "needs_gradient", f"({{tracking}}({{0}}) >= {Tracking.GRADIENT:d}) is {{expected}}", _KEPT, _TRACKING
+)
+TRACKING_TESTS = {IS_TENSOR: Tracking.TENSOR, NEEDS_GRADIENT: Tracking.GRADIENT}
 NOT_NEGATIVE = Test("not_negative", "{0} >= 0", _KEPT, on_data=True)
 C_ORDER = Test("c_order", "{0}.flags.c_contiguous", _KEPT, on_data=True)
 F_ORDER = Test("f_order", "{0}.flags.fnc", _KEPT, on_data=True)  # and not also in C order
@@ -127,6 +134,7 @@ KEPT_TESTS = {
     for test in (
         SILENT_FLOAT_ERRORS,
         KIND,
+        *TRACKING_TESTS,
         NOT_NEGATIVE,
         C_ORDER,
         F_ORDER,

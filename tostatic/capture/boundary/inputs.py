@@ -290,6 +290,25 @@ class Inputs:
         inputs = (each for each in exact if isinstance(each, Buffer) and each.path)
         return not self.is_for_saving or all(each.layouts.options[0].strides is None for each in inputs)
 
+    def tracking_matters(self, value: Value, test: tests.Test) -> None:
+        """The code acts on this test of `value`. A live program guards each input's class, but a file only these."""
+        what = "a Tensor" if test is tests.IS_TENSOR else "a Tensor that needs a gradient"
+        for each in self._sources(value):
+            holds = each.value.type.tracking >= tests.TRACKING_TESTS[test]
+            says = f"{each.path.label} is {'' if holds else 'not '}{what}"
+            self.guards.require(test, each.path, expected=holds, says=says)
+
+    def _sources(self, value: Value) -> list[Input]:
+        """The arrays and NumPy scalars among the inputs that `value` may be computed from."""
+        inputs, seen, waiting = {each.value: each for each in self.all}, {value}, [value]
+        while waiting:
+            current = waiting.pop()
+            if current not in inputs:  # what a loop carries has no producer, and is not known yet
+                new = set(current.producer.reads() if current.producer else inputs) - seen
+                waiting += new
+                seen |= new
+        return [each for each in self.all if each.value in seen and each.value.type.kind in (Kind.ARRAY, Kind.SCALAR)]
+
     def guard_layouts(self) -> None:
         for each in self.all:
             is_exact = each.buffer in self._strides_matter

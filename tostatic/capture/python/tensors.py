@@ -16,6 +16,7 @@ from tostatic_runtime.ir import Block, Kind, Tracking, Value
 from tostatic_runtime.ops.compositions.basics import without_gradient
 from tostatic_runtime.ops.conversion import detach, overwrite, track
 from tostatic_runtime.ops.effects import hook
+from tostatic_runtime.signature.guards import IS_TENSOR, NEEDS_GRADIENT
 
 from ..boundary.host import call_on_host
 from ..control.branches import cases, if_
@@ -37,9 +38,18 @@ def by_tracking(array: Traced, level: Tracking, then: Callable[[], Any], otherwi
 def by_class(array: Traced, answer: Callable[[type], Any]) -> Any:
     """`answer(cls)`, for the class that the undecorated function would see on each path."""
     as_tensor, as_plain = answer(eager_type(array)), answer(plain_type(array))
+    inputs = current().outside.inputs
+    if inputs.is_for_saving and array.kind is not Kind.WEAK and answer(Tensor) is not as_plain:
+        inputs.tracking_matters(array.value, IS_TENSOR)
     if as_tensor is as_plain:
         return as_tensor
     return by_tracking(array, Tracking.TENSOR, lambda: as_tensor, lambda: as_plain)
+
+
+def _stops_gradient(tensor: Traced) -> Any:
+    if (inputs := current().outside.inputs).is_for_saving:
+        inputs.tracking_matters(tensor.value, NEEDS_GRADIENT)
+    return by_tracking(tensor, Tracking.GRADIENT, lambda: False, lambda: True)
 
 
 def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> None:
@@ -173,8 +183,8 @@ def set_attribute(tensor: Traced, name: str, value: Any) -> None:
 
 ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {
     "grad": lambda tensor: if_set(slot_of(tensor, "_grad").get(), lambda: None),
-    "stop_gradient": lambda tensor: by_tracking(tensor, Tracking.GRADIENT, lambda: False, lambda: True),
-    "is_leaf": lambda tensor: tensor.is_leaf or by_tracking(tensor, Tracking.GRADIENT, lambda: False, lambda: True),
+    "stop_gradient": _stops_gradient,
+    "is_leaf": lambda tensor: tensor.is_leaf or _stops_gradient(tensor),
     "clear_grad": lambda tensor: lambda: set_attribute(tensor, "grad", None),
     "backward": lambda tensor: lambda *args, **kwargs: _backward(tensor, *args, **kwargs),
     "register_hook": lambda tensor: lambda function: _register_hook(tensor, function),
