@@ -193,3 +193,31 @@ def test_the_tape_follows_or_refuses_an_overlapping_assignment(target, source):
     else:
         with pytest.raises(ts.GradientError, match="unequal strides"):
             ts.value_and_grad(total)(x)
+
+
+LINES = [
+    lambda a: a.ravel()[::2][:4],
+    lambda a: a.ravel()[:4],
+    lambda a: a.reshape(2, 8)[0, 1::2],
+    lambda a: a.reshape(8, 2)[1:5, 1],
+    lambda a: a[0],
+    lambda a: a[:, 1],
+]
+
+
+@pytest.mark.parametrize("assign", [np.copyto, lambda target, source: target.__setitem__(slice(None), source)])
+def test_lines_of_other_shapes_overlap_as_in_numpy_or_are_refused(assign):
+    refused = 0
+    for target, source in itertools.product(LINES, repeat=2):
+        wanted, safe, given = grid(), grid(), grid()
+        assign(target(wanted), source(wanted))
+        assign(target(safe), source(safe).copy())
+        static = ts.to_static(lambda a, f=target, g=source: assign(f(a), g(a)), backend="numpy")
+        if np.array_equal(wanted, safe):
+            static(given)
+            np.testing.assert_array_equal(given, wanted)
+        else:
+            refused += 1
+            with pytest.raises(ts.UnsupportedError, match="unequal strides"):
+                static(given)
+    assert refused

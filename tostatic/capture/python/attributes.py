@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import operator
 import sys
 from types import FunctionType, MethodType
 from typing import Any, NoReturn
@@ -212,6 +213,8 @@ def _array_attribute(array: Traced, name: str) -> Any:
         tensors.by_tracking(array, Tracking.TENSOR, lambda: None, lambda: _lacks(plain, name))
     if name in tensors.ATTRIBUTES:
         return tensors.ATTRIBUTES[name](array)
+    if name == "__setitem__":
+        return functools.partial(operator.setitem, array)
     if name == "flush" and array.is_memmap:
         return functools.partial(_flush, array)
     if name in ("tolist", "bit_length"):

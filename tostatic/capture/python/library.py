@@ -36,6 +36,7 @@ from .exposure import will_compare
 from .iteration import Generator, Indexed, list_of, negation
 from .library_calls import LOG_METHODS, call_library, log
 from .operands import call_by_case, holds_traced
+from .overlaps import refuse_reading_own_writes
 from .prelude import basics, callbacks, searching
 from .provenance import adopted, refuse_if_outer
 from .replacements import replaces
@@ -115,6 +116,13 @@ def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
     if items.may_overlap(a, val) and wrap is False:
         return calls.invoke(basics.fill_diagonal_in_turn, a, val)
     return call_library(np.fill_diagonal, (a, val, wrap), {})
+
+
+@replaces(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Any:
+    if where is True:
+        refuse_reading_own_writes(dst, ..., src)
+    return call_library(np.copyto, (dst, src, casting, where), {})
 
 
 def _vectorized(function: Any, otypes: Any = None, **others: Any) -> Any:

@@ -16,11 +16,13 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.compositions.basics import refuse_unless
 from tostatic_runtime.ops.compositions.subscripts import Subscript
 from tostatic_runtime.ops.indexing import index
-from tostatic_runtime.ops.shapes import iota
+from tostatic_runtime.ops.queries import known_of
+from tostatic_runtime.ops.shapes import iota, reshape
+from tostatic_runtime.ops.symbolic import Symbolic
 from tostatic_runtime.signature.overlap import data_of
 
 from ..control.branches import as_condition
-from ..state.aliases import Line, Selection, Step
+from ..state.aliases import Selection, Step
 from ..state.arrays import Buffer, Traced, handle, rely_on_layout
 from ..state.trace import current
 
@@ -38,29 +40,42 @@ def refuse_reading_own_writes(array: Any, key: Any, value: Any) -> None:
     trace, whole = current(), Traced(array.buffer)
     store = Step(index, tuple(map(trace.lift, subscript.slots)), {"key": subscript.key})
     with trace.on_values(), trace.unchecked():
-        written, read = (Selection.by(whole.shape, steps) for steps in [(*array.steps, store), value.steps])
+        written, read = (_selection(whole, steps) for steps in [(*array.steps, store), value.steps])
         if not (written and read) or len(written.axes) != 1 or _is_plainly_safe(written, read):
             return
-        target, source = written.line(), read.line()
-        strides = _strides(whole)
-        is_safe = trace.lift(np.logical_not(np.any(_reads_after_writing(target, source, strides))))
+        is_safe = trace.lift(np.logical_not(np.any(_reads_after_writing(whole, written, read))))
     refuse_unless(as_condition(handle(is_safe)), _READS_ITS_WRITES, "assign a `.copy()` of the view.", UnsupportedError)
+
+
+def _selection(whole: Traced, steps: Sequence[Step]) -> Selection | None:
+    """Of `whole`, or of the shape that the first step gives it."""
+    if steps and steps[0].op is reshape:
+        return Selection.by([Symbolic(size) for size in steps[0].operands], steps[1:])
+    return Selection.by(whole.shape, steps)
+
+
+def _are_equal(shape: Sequence[Any], other: Sequence[Any]) -> bool:
+    return list(map(known_of, shape)) == list(map(known_of, other))
 
 
 def _is_plainly_safe(written: Selection, read: Selection) -> bool:
     """Whether they run along one axis, by steps that are known to be equal or to have opposite signs."""
     a, b = (each.entries[each.axes[0]][2] for each in (written, read))
     a, b = 1 if a is None else a, 1 if b is None else b
-    return written.axes == read.axes and type(a) is type(b) is int and (a == b or a * b < 0)
+    is_one_axis = _are_equal(written.shape, read.shape) and written.axes == read.axes
+    return is_one_axis and type(a) is type(b) is int and (a == b or a * b < 0)
 
 
-def _strides(whole: Traced) -> list[Any]:
-    """Those of a dense array whose elements are in the same order in memory."""
+def _strides(whole: Traced, shape: Sequence[Any]) -> list[Any]:
+    """Those of a dense array of this shape, whose elements are in the same order in memory as those of `whole`."""
     rely_on_layout(whole)
-    strides, stride = [0] * whole.ndim, 1
-    for axis in reversed(whole.layouts.options[0].order):
-        strides[axis], stride = stride, stride * whole.shape[axis]
-    return [-stride if falls else stride for stride, falls in zip(strides, _falling(whole.buffer), strict=True)]
+    order, falling = whole.layouts.options[0].order, _falling(whole.buffer)
+    if not _are_equal(shape, whole.shape):  # a view by `reshape` runs through memory in C order
+        order, falling = tuple(range(len(shape))), [any(falling)] * len(shape)
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], stride = stride, stride * shape[axis]
+    return [-stride if falls else stride for stride, falls in zip(strides, falling, strict=True)]
 
 
 def _falling(buffer: Buffer) -> Sequence[bool]:
@@ -76,16 +91,18 @@ def _reversed_axes(array: Any) -> str:
     return "".join("-" if stride < 0 else "+" for stride in data_of(array).strides)
 
 
-def _reads_after_writing(target: Line, source: Line, strides: Sequence[Any]) -> Any:
+def _in_memory(whole: Traced, selection: Selection) -> tuple[Any, Any]:
+    """The offset of a line's first element, and its stride."""
+    line, strides = selection.line(), _strides(whole, selection.shape)
+    return sum(k * stride for k, stride in zip(line.first, strides, strict=True)), line.step * strides[line.axis]
+
+
+def _reads_after_writing(whole: Traced, written: Selection, read: Selection) -> Any:
     """For each write that may hit the source, whether it comes before the read of that element."""
-
-    def address(position: Sequence[Any]) -> Any:
-        return sum(k * stride for k, stride in zip(position, strides, strict=True))
-
-    n, to, start = target.length, address(target.first), address(source.first)
-    step, source_step = (line.step * strides[line.axis] for line in (target, source))
+    target, source = written.line(), read.line()
+    n, (to, step), (start, source_step) = target.length, _in_memory(whole, written), _in_memory(whole, read)
     step, source_step = step + (step == 0), source_step + (source_step == 0)  # as in an empty array
-    if target.axis == source.axis:
+    if target.axis == source.axis or not _are_equal(written.shape, read.shape):
         i = iota(n)
     else:  # they cross once at most
         i = (source.first[target.axis] - target.first[target.axis]) // target.step
