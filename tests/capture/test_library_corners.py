@@ -221,3 +221,12 @@ def test_lines_of_other_shapes_overlap_as_in_numpy_or_are_refused(assign):
             with pytest.raises(ts.UnsupportedError, match="unequal strides"):
                 static(given)
     assert refused
+
+
+def test_the_tape_sees_the_order_of_memory():
+    def weighted(x):
+        return (x.T.ravel("K") * np.arange(16) + x.T.ravel("A")[1]).sum()
+
+    value, gradient = ts.value_and_grad(weighted)(grid())
+    assert value == weighted(grid()) == weighted(ts.to_tensor(grid())).item()
+    np.testing.assert_array_equal(gradient, grid() + 16 * (grid() == 1))

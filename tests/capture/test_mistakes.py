@@ -49,7 +49,7 @@ def test_going_past_an_override_of_a_built_in_container_is_refused():
             return 2 * dict.__getitem__(self, key)
 
     settings = Doubled(scale=3)
-    with pytest.raises(ts.UnsupportedError, match="`Doubled` subclasses a built-in container"):
+    with pytest.raises(ts.UnsupportedError, match="`Doubled` overrides methods of a built-in container"):
         ts.to_static(lambda x: x * dict.__getitem__(settings, "scale"))(X)
 
 

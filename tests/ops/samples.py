@@ -168,7 +168,7 @@ TABLE = {
         np.copy(x), x.copy(), s.copy(), x.astype(float), x.astype(x.dtype, copy=False), np.astype(x, float), x.view()
         x.astype(int), x.astype(bool), s.astype(np.float32), j.astype(np.uint8)  # flat
         np.ascontiguousarray(x.T), np.asfortranarray(x), np.array(x, order="F").ravel()
-        x * np.isfortran(x.T), x * np.isfortran(x)  # fixed
+        v * np.isfortran(v)
         np.array(x.T).ravel("F")
         np.zeros((k, 2)), np.ones(n, int), np.zeros(()), np.full((k, n), s), np.full(x.shape, v), np.empty(k).shape
         np.zeros_like(x), np.ones_like(s), np.full_like(j, 2.5), np.zeros_like(x, bool, shape=k), np.full_like(x, s)

@@ -26,7 +26,8 @@ def run(*inputs):
 
 
 def step(u, by):
-    u.reshape(-1)[1:] += by
+    u[0, 1:] += by
+    u[1] += by
 
 
 @pytest.mark.parametrize("saved", [U, U.astype(">f8"), np.asfortranarray(U), np.asfortranarray(U.astype(">f8"))])

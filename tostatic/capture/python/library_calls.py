@@ -126,7 +126,8 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
         current().outside.guard_decimal_context()
     if any(fn is keeper for keeper in _KEEPERS):
         return adopted(fn(*args, **kwargs))
-    if module not in ("dataclasses", "typing", "abc", "types", "enum") and fn is not issubclass:
+    takes_classes = fn is issubclass or getattr(fn, "__name__", "") == "__new__"
+    if module not in ("dataclasses", "typing", "abc", "types", "enum") and not takes_classes:
         args, kwargs = tuple(map(_callback, args)), {key: _callback(value) for key, value in kwargs.items()}
     for value in [*args, *kwargs.values()]:
         (refuse_if_outer if module in _REARRANGING else will_read)(value, f"passed to `{name}`")

@@ -60,7 +60,8 @@ def _resolved(x: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
 def _axes_in_memory(x: Any) -> tuple[tuple[int, ...], bool | None]:
     if isinstance(x, Staged):
         return x._axes_in_memory()
-    data = x.numpy() if hasattr(x, "numpy") else x
+    data = getattr(x, "_data", x)  # a Tensor's own, since `numpy()` gives a copy in C order
+    data = data.numpy() if hasattr(data, "numpy") else data
     axes = tuple(sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis])))
     return axes, data.transpose(axes).flags.c_contiguous
 
