@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -19,7 +19,8 @@ from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
 from tostatic_runtime.ops.effects import certain_failure
 from tostatic_runtime.signature import Guard, Tree
-from tostatic_runtime.signature.guards import C_ORDER, F_ORDER, F_ORDERED, KIND, TRACKING_TESTS
+from tostatic_runtime.signature.guards import C_ORDER, F_ORDER, F_ORDERED, KIND, TRACKING_TESTS, Test
+from tostatic_runtime.signature.overlap import data_of
 
 from ..capture.boundary.hints import Hints
 from ..capture.boundary.inputs import ROW_MAJOR
@@ -43,6 +44,7 @@ class _Family:
     variants: list[Variant] = field(default_factory=list)
     captures: list[tuple[Capture, StandIns]] = field(default_factory=list)
     modes: list[str] = field(default_factory=list)  # besides the one that it was captured in
+    switches: set[Hashable] = field(default_factory=set)  # what capture had to start again for, whatever the numbers
 
     def still_holds(self) -> bool:
         """Of its first capture, for the outer state as it is now."""
@@ -125,7 +127,7 @@ class MethodFreezer:
         """Where the code tests whether an argument is a Tensor, or needs a gradient, each answer has its own."""
         start = len(family.captures)
         variants = self._with_and_without_gradients(arguments, family)
-        tested = {leaf for found, given in family.captures[start:] for leaf in _tested(found, given)}
+        tested = {leaf for found, given in family.captures[start:] for leaf in _guarded(found, given, TRACKING_TESTS)}
         leaves = [leaf for leaf in dict.fromkeys(arguments.leaves) if leaf in tested]
         for each in itertools.islice(arguments.with_trackings(leaves), MOST_TRACKINGS if leaves else 0):
             with contextlib.suppress(ConversionError):
@@ -156,11 +158,11 @@ class MethodFreezer:
 
     def _for_fortran_order(self, arguments: Arguments, family: _Family) -> list[Variant]:
         """If the layout of an ndarray among the results follows from that of the arguments."""
-        found, _ = family.captures[-1]
-        follows = any(guard.test in (ROW_MAJOR, C_ORDER) for guard in found.signature.guards)
-        if not (follows and any(v.type.ndim > 1 and not v.type.tracking for v in found.compiled.program.outputs)):
+        found, given = family.captures[-1]
+        matrices = [leaf for leaf in _guarded(found, given, (ROW_MAJOR, C_ORDER)) if len(leaf.spec.shape) > 1]
+        if not (matrices and any(v.type.ndim > 1 and not v.type.tracking for v in found.compiled.program.outputs)):
             return []
-        matrices, variants = [leaf for leaf in arguments.leaves if len(leaf.spec.shape) > 1], {}
+        variants = {}
         for chosen in [matrices, *([leaf] for leaf in matrices if len(matrices) == 2)]:
             with contextlib.suppress(ConversionError):
                 variant = self._variant(arguments.stand_ins(fortran=chosen), family)
@@ -171,7 +173,8 @@ class MethodFreezer:
     def _variant(self, given: StandIns, family: _Family) -> Variant:
         labels = argument_names(self.parameters, len(given.args))
         call = Call(self.fn, given.args, given.kwargs, labels, given.specs, is_for_saving=True)
-        found, _ = capture(call, Hints(), "numpy")
+        found, hints = capture(call, Hints(pinned=family.switches), "numpy")
+        family.switches = {choice for choice in hints.pinned if isinstance(choice, str)}
         family.captures.append((found, given))
         return portable_variant(found, given, self.state)
 
@@ -196,10 +199,11 @@ def _for_kinds(variant: Variant, accepted: Sequence[tuple[Kind, ...]]) -> Varian
     return replace(variant, signature=replace(signature, guards=[*guards, *signature.guards]))
 
 
-def _tested(found: Capture, given: StandIns) -> list[Leaf]:
-    paths = [guard.subjects[0].detail for guard in found.signature.guards if guard.test in TRACKING_TESTS]
-    objects = set(map(id, found.signature.find(paths, given.args, given.kwargs))) if paths else ()  # type: ignore[arg-type]
-    return [leaf for leaf, stand_in in given.leaves.items() if id(stand_in) in objects]
+def _guarded(found: Capture, given: StandIns, tests: Collection[Test]) -> list[Leaf]:
+    """The arguments that one of these tests is applied to."""
+    paths = [guard.subjects[0].detail for guard in found.signature.guards if guard.test in tests]
+    objects = set(map(id, found.signature.find(paths, given.args, given.kwargs))) if paths else set()  # type: ignore[arg-type]
+    return [leaf for leaf, stand_in in given.leaves.items() if objects & {id(stand_in), id(data_of(stand_in))}]
 
 
 def _served(variant: Variant) -> Any:
