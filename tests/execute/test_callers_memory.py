@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import tostatic as ts
 from tostatic_runtime.backends import interpreter
 from tostatic_runtime.backends.native import layouts
-from tostatic_runtime.ops.stores import STORES
+from tostatic_runtime.ops.primitives.stores import STORES
 
 SHAPE = 6, 20
 MASK = np.arange(120).reshape(SHAPE) % 7 == 0

@@ -11,10 +11,9 @@ import scipy.special
 from ops.harness import arguments, function, outcome, traced
 from ops.samples import SAMPLES
 from ops.worlds import WORLDS
-from tostatic_runtime import ops
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Op
-from tostatic_runtime.ops.elementwise import UFUNCS
+from tostatic_runtime.ops.primitives.elementwise import UFUNCS
 from tostatic_runtime.signature import Input
 
 pytest.importorskip("onnx")
@@ -23,6 +22,7 @@ pytest.importorskip("onnxruntime")
 from export.running import assert_agrees, session_of  # noqa: E402
 from tostatic.onnx.model import model_of  # noqa: E402
 from tostatic.onnx.rules import RULES  # noqa: E402
+from tostatic_runtime.ops import primitives
 
 
 def exported(program):
@@ -60,9 +60,16 @@ def test_sample(sample):
 
 
 def test_no_op_on_arrays_is_refused_by_oversight():
-    families = [ops.indexing, ops.lists, ops.reductions, ops.shapes, ops.signals, ops.sorting]
+    families = [
+        primitives.indexing,
+        primitives.lists,
+        primitives.reductions,
+        primitives.shapes,
+        primitives.signals,
+        primitives.sorting,
+    ]
     found = {op for family in families for op in vars(family).values() if isinstance(op, Op)}
-    found |= {ops.special.erf, ops.special.expit}
+    found |= {primitives.special.erf, primitives.special.expit}
     lacking = {op.name for op in found if op.name not in RULES and not op.lowering}
     assert lacking == {"list_new", "partition", "argpartition"}
 

@@ -14,7 +14,7 @@ from fuzz.campaign import distinct_cases, shrunk
 from fuzz.case import Case
 from fuzz.trial import judge
 from fuzz.worker import Worker
-from tostatic_runtime.ops.indexing import ALL, REVERSED, update
+from tostatic_runtime.ops.primitives.indexing import ALL, REVERSED, update
 from tostatic_runtime.passes.rewrites import REWRITES
 
 HERE = Path(__file__).parent

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tostatic_runtime.ir import INT, sizes, weak
-from tostatic_runtime.ops.symbolic import trace
+from tostatic_runtime.ops.staging.symbolic import trace
 
 M, N = sizes.fresh(), sizes.fresh()
 SIGNED = sizes.fresh(nonnegative=False)

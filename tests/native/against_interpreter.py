@@ -4,7 +4,7 @@ import numpy as np
 
 from tostatic_runtime.backends import compile_program
 from tostatic_runtime.ir import MAX_INT, Kind, active, describe, sizes
-from tostatic_runtime.ops.symbolic import Symbolic, trace
+from tostatic_runtime.ops.staging.symbolic import Symbolic, trace
 
 
 def program_of(fn, *args, run_time_sizes=False):

@@ -19,9 +19,9 @@ from native.fences import fenced
 from tostatic_runtime.backends import compile_program
 from tostatic_runtime.errors import Source
 from tostatic_runtime.ir import FLOAT, OBJECT, Kind, active, describe
-from tostatic_runtime.ops import effects, indexing, lists, shapes
-from tostatic_runtime.ops.indexing import SLOT
-from tostatic_runtime.ops.symbolic import trace
+from tostatic_runtime.ops.primitives import effects, indexing, lists, shapes
+from tostatic_runtime.ops.primitives.indexing import SLOT
+from tostatic_runtime.ops.staging.symbolic import trace
 
 X = np.arange(2400.0).reshape(40, 60)
 

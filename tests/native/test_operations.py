@@ -11,9 +11,9 @@ from numpy_versions import needs_numpy
 from tostatic_runtime.backends.native import arithmetic, jit
 from tostatic_runtime.backends.native.extents import guess
 from tostatic_runtime.ir import INT, Kind, sizes
-from tostatic_runtime.ops import elementwise, indexing, reductions, shapes
-from tostatic_runtime.ops.conversion import cast
-from tostatic_runtime.ops.indexing import SLOT
+from tostatic_runtime.ops.primitives import elementwise, indexing, reductions, shapes
+from tostatic_runtime.ops.primitives.conversion import cast
+from tostatic_runtime.ops.primitives.indexing import SLOT
 
 DTYPES = [np.dtype(code) for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16"]]
 rng = np.random.default_rng(0)

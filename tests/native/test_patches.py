@@ -6,7 +6,7 @@ import pytest
 import tostatic as ts
 from native.against_interpreter import assert_agree, check, program_of
 from native.fences import fenced
-from tostatic_runtime.ops.indexing import SLOT, index, update
+from tostatic_runtime.ops.primitives.indexing import SLOT, index, update
 
 ONE_PASS = "several writes to it are made in one pass"
 SLICES = [(None, None, None), (1, -1, None), (2, None, None), (None, -2, None), (1, None, None), (None, -1, None)]

@@ -8,9 +8,9 @@ import pytest
 
 from native.against_interpreter import assert_agree, branch, loop, program_of
 from tostatic_runtime.ir import FLOAT, INT, Kind
-from tostatic_runtime.ops import indexing, lists, reductions, shapes
-from tostatic_runtime.ops.conversion import cast
-from tostatic_runtime.ops.indexing import ALL, SLOT
+from tostatic_runtime.ops.primitives import indexing, lists, reductions, shapes
+from tostatic_runtime.ops.primitives.conversion import cast
+from tostatic_runtime.ops.primitives.indexing import ALL, SLOT
 
 PROGRAMS = int(os.environ.get("TOSTATIC_TEST_PROGRAMS", 24))
 SIZES = [(5, 7), (1, 9), (16, 16), (3, 70), (190, 130), (900, 33)]

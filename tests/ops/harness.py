@@ -19,7 +19,7 @@ from tostatic_runtime import ops
 from tostatic_runtime.eager import Tensor, wrap
 from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import Block, Program, Value, describe, sizes
-from tostatic_runtime.ops.symbolic import Staging, Symbolic
+from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic
 
 LIBRARIES = {"np": np, "math": math, "operator": operator, "scipy": scipy}
 _TOLERANCES = {"float16": 2e-2, "float32": 2e-5, "complex64": 2e-5}

@@ -14,7 +14,7 @@ import operator
 from dataclasses import dataclass
 
 from numpy_versions import has_numpy
-from tostatic_runtime.ops.elementwise import UFUNCS
+from tostatic_runtime.ops.primitives.elementwise import UFUNCS
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ops import harness
 from ops.samples import FAMILIES
 from tostatic_runtime.backends import compile_program
 from tostatic_runtime.ir import CONST, active
-from tostatic_runtime.ops.symbolic import trace
+from tostatic_runtime.ops.staging.symbolic import trace
 from tostatic_runtime.passes import optimize
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"

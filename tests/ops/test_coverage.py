@@ -7,7 +7,8 @@ from ops.samples import SAMPLES
 from ops.test_gradients import ON_TENSORS, check_gradients
 from tostatic_runtime import ops
 from tostatic_runtime.ir import Op
-from tostatic_runtime.ops.dispatch import COMPOSITIONS
+from tostatic_runtime.ops import primitives
+from tostatic_runtime.ops.operands.dispatch import COMPOSITIONS
 
 pytestmark = needs_numpy("2.4", "some samples are left out")
 
@@ -18,11 +19,11 @@ WITHOUT_SPELLING = {"overwrite", "sum_to", "track", "transfer", "with_part"}
 
 def test_every_op_and_composition_has_a_sample(monkeypatch):
     ops.has_composition(print)  # a miss registers SciPy's
-    defined = [x for family in FAMILIES for x in vars(getattr(ops, family)).values() if isinstance(x, Op)]
+    defined = [x for family in FAMILIES for x in vars(getattr(primitives, family)).values() if isinstance(x, Op)]
     unused_ops = {
-        op.name for op in [*defined, *ops.elementwise.UFUNCS.values(), *ops.special.SCIPY_NAMES.values()]
+        op.name for op in [*defined, *primitives.elementwise.UFUNCS.values(), *primitives.special.SCIPY_NAMES.values()]
     } - WITHOUT_SPELLING
-    unused = {composition: fn for fn, composition in COMPOSITIONS.items() if fn not in ops.elementwise.UFUNCS}
+    unused = {composition: fn for fn, composition in COMPOSITIONS.items() if fn not in primitives.elementwise.UFUNCS}
 
     def noting(run, note):
         return lambda *args, **kwargs: (note(*args), run(*args, **kwargs))[1]

@@ -18,8 +18,8 @@ from tostatic_runtime import ops
 from tostatic_runtime.backends.interpreter import interpret
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ops.dispatch import COMPOSITIONS
-from tostatic_runtime.ops.purity import resolve
+from tostatic_runtime.ops.operands.dispatch import COMPOSITIONS
+from tostatic_runtime.ops.primitives.purity import resolve
 
 
 def run(fn, *args, then=None):

@@ -5,8 +5,8 @@ import pytest
 
 from ops.harness import traced
 from tostatic_runtime.backends.interpreter import interpret
-from tostatic_runtime.ops.elementwise import UFUNCS
-from tostatic_runtime.ops.lowerings import FORMULAS
+from tostatic_runtime.ops.primitives.decompositions import FORMULAS
+from tostatic_runtime.ops.primitives.elementwise import UFUNCS
 
 MAGNITUDES = [0, 1e-300, 1e-30, 1e-9, 0.01, 0.5, 0.999, 1, 1.5, 19.9, 21, 89.2, 710.2, 1e8, 2e8, 1e30, 1e300, np.inf]
 

@@ -20,7 +20,7 @@ from ops.samples import SAMPLES
 from tostatic.saving import freeze
 from tostatic_runtime.archive import limits
 from tostatic_runtime.eager import merged_momentum
-from tostatic_runtime.ops import conversion, lists, reductions, shapes, signals
+from tostatic_runtime.ops.primitives import conversion, lists, reductions, shapes, signals
 
 FOLDER = Path(__file__).parent / f"golden_v{limits.VERSION}"
 X = np.array([0.5, -1.5, 2.0, 0.25])

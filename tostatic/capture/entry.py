@@ -14,7 +14,7 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.execute import Compiled, run_program
 from tostatic_runtime.execute.trackings import add_flags
 from tostatic_runtime.ir import Kind, MalformedProgram, Program, Size, Tracking, verify
-from tostatic_runtime.ops.conversion import detach
+from tostatic_runtime.ops.primitives.conversion import detach
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature import Entry, Input, Miss, Signature, Store, Tree
 from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_history, refill

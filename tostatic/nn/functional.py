@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.eager import no_grad, stop_gradient
-from tostatic_runtime.ops.special import erf, expit
+from tostatic_runtime.ops.primitives.special import erf, expit
 
 from . import random
 from .checks import Pair, as_array, check_flag, check_indices, check_probability, is_tanh_form, padding_row, pair

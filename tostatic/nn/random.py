@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tostatic_runtime.eager import Parameter
-from tostatic_runtime.ops.draws import STREAMS
+from tostatic_runtime.ops.primitives.draws import STREAMS
 
 generator: np.random.Generator = STREAMS["layers"]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.ir import INT, MAX_INT, Dim, Node
-from tostatic_runtime.ops.indexing import ALL, fill
+from tostatic_runtime.ops.primitives.indexing import ALL, fill
 
 from .arithmetic import maximum, minimum
 from .arrays import (

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tostatic_runtime.ir import IF, INT, WHILE, Descriptor, DType, Kind, Node, Program, Value, sizes
-from tostatic_runtime.ops.lists import list_drop, list_has, list_put
+from tostatic_runtime.ops.primitives.lists import list_drop, list_has, list_put
 
 from .arithmetic import maximum
 from .arrays import expand, iota, length, reshape, shape, unsqueeze, vector, where, zeros

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tostatic_runtime.ir import IF, Block, Dim, Node, Value
-from tostatic_runtime.ops.lists import list_get, list_put
+from tostatic_runtime.ops.primitives.lists import list_get, list_put
 
 from .arrays import iota, last_writes, length, reshape, shape, unsqueeze, zeros
 from .graph import Wire, branch, constant, of_rank, op

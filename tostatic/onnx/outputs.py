@@ -12,11 +12,11 @@ from tostatic_runtime.archive.model import Variant
 from tostatic_runtime.backends.interpreter import run_block
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import INT, Block, DType, Kind, Program, Value, promoted, rename
-from tostatic_runtime.ops.conversion import cast
-from tostatic_runtime.ops.effects import certain_failure, check, error_text
-from tostatic_runtime.ops.elementwise import UFUNCS
-from tostatic_runtime.ops.lists import list_get
-from tostatic_runtime.ops.symbolic import Staging
+from tostatic_runtime.ops.primitives.conversion import cast
+from tostatic_runtime.ops.primitives.effects import certain_failure, check, error_text
+from tostatic_runtime.ops.primitives.elementwise import UFUNCS
+from tostatic_runtime.ops.primitives.lists import list_get
+from tostatic_runtime.ops.staging.symbolic import Staging
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature import Tree
 

@@ -11,9 +11,9 @@ import numpy as np
 from tostatic_runtime.distributed import collectives
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import BOOL, CONST, IF, INT, WHILE, Block, Dim, Kind, Node, Program, Value
-from tostatic_runtime.ops.effects import check, error_text
-from tostatic_runtime.ops.lists import list_get, list_new, list_put
-from tostatic_runtime.ops.symbolic import Staging, Symbolic
+from tostatic_runtime.ops.primitives.effects import check, error_text
+from tostatic_runtime.ops.primitives.lists import list_get, list_new, list_put
+from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic
 
 from . import arithmetic, functions, indexing, linalg, lists, logs, reductions  # noqa: F401  (they fill RULES)
 from .arrays import length

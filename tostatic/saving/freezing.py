@@ -13,7 +13,7 @@ from tostatic_runtime.archive.loaded import LoadedModel
 from tostatic_runtime.archive.model import EVAL, MAIN, MIXED, TRAIN, Model
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError
-from tostatic_runtime.ops.effects import certain_failure, error_text
+from tostatic_runtime.ops.primitives.effects import certain_failure, error_text
 
 from ..capture.boundary.hints import Hints
 from ..capture.capture import Call, capture

@@ -15,11 +15,11 @@ from tostatic_runtime.eager import grad_enabled
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, sizes
-from tostatic_runtime.ops.compositions import basics
-from tostatic_runtime.ops.conversion import cast, detach, overwrite
-from tostatic_runtime.ops.lists import list_get
-from tostatic_runtime.ops.operand import kind_of
-from tostatic_runtime.ops.shapes import reshape
+from tostatic_runtime.ops.numpy import basics
+from tostatic_runtime.ops.operands.operand import kind_of
+from tostatic_runtime.ops.primitives.conversion import cast, detach, overwrite
+from tostatic_runtime.ops.primitives.lists import list_get
+from tostatic_runtime.ops.primitives.shapes import reshape
 from tostatic_runtime.signature import Container, Guard, Input
 from tostatic_runtime.signature import guards as tests
 from tostatic_runtime.signature.rendering import Renderer, tuple_of, view_of

@@ -15,8 +15,8 @@ from tostatic_runtime.distributed import collectives
 from tostatic_runtime.eager import Parameter, Tensor
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Block, Program
-from tostatic_runtime.ops.draws import GENERATORS
-from tostatic_runtime.ops.effects import host
+from tostatic_runtime.ops.primitives.draws import GENERATORS
+from tostatic_runtime.ops.primitives.effects import host
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature import Container, Guard, Input, Miss, Path, Signature, Store, Tree
 from tostatic_runtime.signature.guards import InFile

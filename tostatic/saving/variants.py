@@ -17,7 +17,7 @@ from tostatic_runtime.archive.model import Method, Variant, argument_names
 from tostatic_runtime.eager import Parameter
 from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
-from tostatic_runtime.ops.effects import certain_failure
+from tostatic_runtime.ops.primitives.effects import certain_failure
 from tostatic_runtime.signature import Guard, Tree
 from tostatic_runtime.signature.guards import C_ORDER, F_ORDER, F_ORDERED, KIND, TRACKING_TESTS, Test
 from tostatic_runtime.signature.overlap import data_of

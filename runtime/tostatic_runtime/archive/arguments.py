@@ -14,8 +14,8 @@ from ..eager import Tensor, grad_enabled
 from ..eager.boxes import unboxed
 from ..ir import Descriptor, Kind, conform, describe
 from ..ir.descriptor import WEAK_DTYPES
-from ..ops.operand import kind_of
-from ..ops.queries import tracking_of
+from ..ops.operands.operand import kind_of
+from ..ops.operands.queries import tracking_of
 from ..signature import Container, Input, Tree
 from ..signature.overlap import data_of
 from .data import NotPlain, encode

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, INT, MAX_INT, REGISTRY, Attrs, Descriptor, Kind, Tracking
-from ..ops.draws import GENERATORS, MAKERS
-from ..ops.elementwise import UFUNCS
-from ..ops.indexing import SLOT
-from ..ops.purity import resolve
+from ..ops.primitives.draws import GENERATORS, MAKERS
+from ..ops.primitives.elementwise import UFUNCS
+from ..ops.primitives.indexing import SLOT
+from ..ops.primitives.purity import resolve
 
 Operands = Sequence[Descriptor]
 Rule = Callable[[Any, Operands], bool]  # whether an attribute suits the operands

@@ -10,7 +10,7 @@ import numpy as np
 from ..eager.custom_call import Call
 from ..errors import Source
 from ..ir import CONST, IF, OBJECT, REGISTRY, WHILE, Block, Dim, Kind, Node, Program, Value, describe
-from ..ops.queries import tracking_of
+from ..ops.operands.queries import tracking_of
 from ..signature import Input
 from ..signature.overlap import data_of
 from . import limits

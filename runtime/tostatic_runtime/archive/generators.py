@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.draws import GENERATORS, STREAMS
+from ..ops.primitives.draws import GENERATORS, STREAMS
 from .data import NotPlain
 
 _BITS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")}

@@ -19,8 +19,8 @@ from ..errors import UnsupportedError, without_library_frames
 from ..execute import Compiled, run_program
 from ..execute.trackings import Doubts, add_flags
 from ..ir import Program, Tracking, active
-from ..ops.draws import STREAMS
-from ..ops.queries import tracking_of
+from ..ops.operands.queries import tracking_of
+from ..ops.primitives.draws import STREAMS
 from ..signature.rendering import Renderer
 from .arguments import Binding, Misfit
 from .model import EVAL, MAIN, MIXED, TENSOR_ROLES, TRAIN, Model, Variant, argument_names

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..ir import BOOL, CONST, INT, MAX_INT, Attrs, Descriptor, Dim, Kind, Node, Op, Program, Value, sizes
 from ..ir.descriptor import WEAK_DTYPES
-from ..ops.effects import check
-from ..ops.symbolic import Staging, Symbolic
+from ..ops.primitives.effects import check
+from ..ops.staging.symbolic import Staging, Symbolic
 from . import limits
 from .contracts import CONTRACTS
 from .data import DTYPES

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..ir import OBJECT, Attrs, Descriptor, Kind, Op
 from ..ir.descriptor import join
-from ..ops.conversion import detach, overwrite
+from ..ops.primitives.conversion import detach, overwrite
 from ..signature import Container, Guard, Tree
 from .contracts import CONTRACTS, is_text_template
 from .model import Variant

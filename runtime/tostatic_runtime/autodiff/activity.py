@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ..ir import IF, WHILE, Node, Value
-from ..ops.conversion import detach
+from ..ops.primitives.conversion import detach
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..ir import INT, WHILE, Block, Dim, Kind, Node, Size, Value, sizes
 from ..ir.sizes import Atom, terms_of
-from ..ops.shapes import size
+from ..ops.primitives.shapes import size
 
 Owners = dict[Block, tuple[Node, Block]]  # for each inner block, its node and the block round that
 

@@ -5,8 +5,8 @@ A gradient that no path reached is not the same as a zero one: the ops behind it
 holds. A dead one still holds real zeros, so it can be added to. A tensor array's gradient is always live, and
 has empty slots instead.
 
-A mask says the same element by element (see `ops.masks`). That of a dead gradient is all False. That of a tensor
-array is a tensor array with the same slots filled.
+A mask says the same element by element (see `ops.backward.masks`). That of a dead gradient is all False. That of a
+tensor array is a tensor array with the same slots filled.
 """
 
 from __future__ import annotations
@@ -17,10 +17,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..ir import BOOL, Kind, Value
-from ..ops.conversion import cast
-from ..ops.gradients import add_gradient, zeros_like
-from ..ops.shapes import filled
-from ..ops.symbolic import Symbolic
+from ..ops.backward.gradients import add_gradient, zeros_like
+from ..ops.primitives.conversion import cast
+from ..ops.primitives.shapes import filled
+from ..ops.staging.symbolic import Symbolic
 from . import lists
 from .coverage import Part, is_whole
 from .residuals import Backward

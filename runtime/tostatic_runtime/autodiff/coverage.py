@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ..ir import Dim, Node, Shape
-from ..ops.indexing import ALL, Key, fill, index, key_operands, update
+from ..ops.primitives.indexing import ALL, Key, fill, index, key_operands, update
 
 
 class Part(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..ir import IF, WHILE, Block, Dim, Node, Shape, Value, sizes
-from ..ops.indexing import Key, fill, index, key_operands, update
+from ..ops.primitives.indexing import Key, fill, index, key_operands, update
 from .bounds import Moment, Owners, is_counted, keeps_up_with
 
 _MOST_WASTE = 3  # how many times larger an array may be than the stack that it stands in for

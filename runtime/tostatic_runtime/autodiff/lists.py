@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import BOOL, Block, Descriptor, Kind, Node, Value
-from ..ops.conversion import cast
-from ..ops.lists import (
+from ..ops.primitives.conversion import cast
+from ..ops.primitives.lists import (
     list_attrs,
     list_concatenate,
     list_drop,
@@ -23,8 +23,8 @@ from ..ops.lists import (
     list_sizes,
     list_stack,
 )
-from ..ops.shapes import filled
-from ..ops.symbolic import Staging, Symbolic
+from ..ops.primitives.shapes import filled
+from ..ops.staging.symbolic import Staging, Symbolic
 
 # A contribution to a gradient array: a whole array, or a function that adds itself to the one so far.
 Addition = Callable[[Symbolic], Symbolic]

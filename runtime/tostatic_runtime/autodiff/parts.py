@@ -6,8 +6,8 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 from ..ir import IF, MAX_INT, WHILE, Block, Dim, Value, sizes
-from ..ops.indexing import index, scatter, update
-from ..ops.shapes import reshape, transpose
+from ..ops.primitives.indexing import index, scatter, update
+from ..ops.primitives.shapes import reshape, transpose
 
 _FEW_ELEMENTS = 2**17  # quick to copy
 _LONG_AXIS = 2**10  # stands for one whose length is known only at run time

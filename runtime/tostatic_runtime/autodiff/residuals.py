@@ -18,14 +18,14 @@ from typing import Any
 import numpy as np
 
 from ..ir import CONST, INT, WHILE, Attrs, Block, Descriptor, Dim, Kind, Node, Op, Value, clone_node, sizes, weak
-from ..ops.chains import join_reads, join_writes
-from ..ops.conversion import cast
-from ..ops.effects import hook
-from ..ops.elementwise import CHEAP
-from ..ops.indexing import gather, index, key_operands, scatter, update
-from ..ops.lists import list_attrs, list_get, list_new, list_put, list_sizes
-from ..ops.shapes import broadcast, reshape, size, transpose
-from ..ops.symbolic import Staged, Staging, Symbolic
+from ..ops.primitives.conversion import cast
+from ..ops.primitives.effects import hook
+from ..ops.primitives.elementwise import CHEAP
+from ..ops.primitives.indexing import gather, index, key_operands, scatter, update
+from ..ops.primitives.lists import list_attrs, list_get, list_new, list_put, list_sizes
+from ..ops.primitives.shapes import broadcast, reshape, size, transpose
+from ..ops.staging.chains import join_reads, join_writes
+from ..ops.staging.symbolic import Staged, Staging, Symbolic
 from .bounds import outer_size, sized_like
 from .lasting import Lasting, Place
 from .parts import small_parts

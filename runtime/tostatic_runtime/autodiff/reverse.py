@@ -9,12 +9,12 @@ from typing import Any
 
 from ..errors import GradientError
 from ..ir import IF, WHILE, Block, Kind, Node, Value
-from ..ops.effects import check, hook
-from ..ops.gradients import Patch
-from ..ops.lists import list_concatenate, list_get, list_has, list_put, list_stack
-from ..ops.masks import Step, operand_masks
-from ..ops.symbolic import Symbolic
-from ..ops.unused import used_gradients
+from ..ops.backward.gradients import Patch
+from ..ops.backward.masks import Step, operand_masks
+from ..ops.backward.unused import used_gradients
+from ..ops.primitives.effects import check, hook
+from ..ops.primitives.lists import list_concatenate, list_get, list_has, list_put, list_stack
+from ..ops.staging.symbolic import Symbolic
 from . import lists
 from .activity import active_values
 from .bounds import is_counted

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..errors import located
 from ..ir import IF, WHILE, Block, Kind, Node, Program, Value, conform, tracing
-from ..ops.effects import check
-from ..ops.stores import STORES, first_writes, refuse_self_overlap
+from ..ops.primitives.effects import check
+from ..ops.primitives.stores import STORES, first_writes, refuse_self_overlap
 from .snapshots import with_snapshots
 
 Values = dict[Value, Any]

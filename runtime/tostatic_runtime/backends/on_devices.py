@@ -8,12 +8,12 @@ from typing import Any
 
 from ..devices import Device, DeviceArray, dispatch, on_host, placed
 from ..ir import Descriptor, Kind, Node, Op, Program, conform
-from ..ops import lists
-from ..ops.conversion import cast
-from ..ops.draws import draw
-from ..ops.effects import host
-from ..ops.shapes import size
-from ..ops.stores import first_writes, load, refuse_self_overlap
+from ..ops.primitives import lists
+from ..ops.primitives.conversion import cast
+from ..ops.primitives.draws import draw
+from ..ops.primitives.effects import host
+from ..ops.primitives.shapes import size
+from ..ops.primitives.stores import first_writes, load, refuse_self_overlap
 from . import Executable
 from .interpreter import call_kernel, run_block, run_kernel
 from .snapshots import with_snapshots

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..ir import WHILE, Block, Kind, Node, Program, Value
-from ..ops.conversion import cast, transfer
-from ..ops.shapes import size
-from ..ops.stores import STORES, load, references
+from ..ops.primitives.conversion import cast, transfer
+from ..ops.primitives.shapes import size
+from ..ops.primitives.stores import STORES, load, references
 
 
 def with_snapshots(program: Program) -> Program:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, final
 import numpy as np
 
 from ..ir import Attrs, Described, Descriptor, Dispatching, DType, Kind, Op, conform
-from ..ops.indexing import index, update
-from ..ops.operand import Operand, kind_of
-from ..ops.shapes import broadcast, refuse_write
+from ..ops.operands.operand import Operand, kind_of
+from ..ops.primitives.indexing import index, update
+from ..ops.primitives.shapes import broadcast, refuse_write
 from . import dispatch
 from .device import Device, Raw
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..ir import MAX_INT, Attrs, Descriptor, DType, Kind, Op
-from ..ops import lists, reductions
+from ..ops.primitives import lists, reductions
 from .device import Device
 from .kernels import KERNELS, Kernel
 

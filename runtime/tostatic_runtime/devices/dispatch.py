@@ -9,11 +9,11 @@ import numpy as np
 
 from ..ir import OBJECT, Attrs, Descriptor, DType, Kind, Op, describe
 from ..ir.descriptor import WEAK_DTYPES
-from ..ops.conversion import cast, detach, overwrite, track, transfer
-from ..ops.indexing import diagonal_of
-from ..ops.queries import dtype_of
-from ..ops.shapes import broadcast, contiguous, reshape
-from ..ops.signals import windows
+from ..ops.operands.queries import dtype_of
+from ..ops.primitives.conversion import cast, detach, overwrite, track, transfer
+from ..ops.primitives.indexing import diagonal_of
+from ..ops.primitives.shapes import broadcast, contiguous, reshape
+from ..ops.primitives.signals import windows
 from . import array
 from .choice import Fallback, Launch, Lowering, cast_fallback, choose
 from .device import Device

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import INT, Op
-from ..ops import reductions, shapes, sorting
-from ..ops.elementwise import UFUNCS, where
+from ..ops.primitives import reductions, shapes, sorting
+from ..ops.primitives.elementwise import UFUNCS, where
 from .device import Device, Raw
 
 Run = Callable[..., Any]

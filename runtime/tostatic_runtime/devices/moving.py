@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import INT
-from ..ops import conversion, indexing, shapes
+from ..ops.primitives import conversion, indexing, shapes
 from .device import Device, Raw
 from .kernels import doubling, kernel, positions
 

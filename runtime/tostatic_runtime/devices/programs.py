@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from ..errors import JoinError, located
 from ..ir import IF, WHILE, Block, Builder, Node, Program, Tracking, Value
-from ..ops.conversion import transfer
-from ..ops.effects import host
+from ..ops.primitives.conversion import transfer
+from ..ops.primitives.effects import host
 from .choice import op_name
 from .device import Device, DeviceError, mixed_devices
 

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from ..ir import FLOAT, INT, Descriptor, Op, active, array, computed, weak
-from ..ops import Operand, reductions
-from ..ops.compositions.basics import as_size, astype, require, strong
+from ..ops import Operand
+from ..ops.numpy.basics import as_size, astype, require, strong
+from ..ops.primitives import reductions
 from .world import Group, world
 
 FORWARD = 0  # in the place of a ticket: this is no gradient

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..ir import INT, Attrs, Descriptor, Kind, Op, Size, Value, describe, weak
-from ..ops import generic, indexing, reductions, shapes
-from ..ops.symbolic import Staging
+from ..ops.primitives import generic, indexing, reductions, shapes
+from ..ops.staging.symbolic import Staging
 from . import collectives
 from .placements import Layout, Partial, Placement, ProcessMesh, Replicate, Shard, replicated
 from .shards import Shards, moved

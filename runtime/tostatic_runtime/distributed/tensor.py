@@ -20,10 +20,10 @@ from ..eager.tape import Buffer, Edge, Masks, needs_gradient
 from ..eager.writes import check_writable
 from ..errors import UnsupportedError
 from ..ir import Attrs, Kind, Op, active
-from ..ops.conversion import detach, track
-from ..ops.gradients import add_gradient
-from ..ops.masks import Step, operand_masks
-from ..ops.unused import used_gradients
+from ..ops.backward.gradients import add_gradient
+from ..ops.backward.masks import Step, operand_masks
+from ..ops.backward.unused import used_gradients
+from ..ops.primitives.conversion import detach, track
 from . import rules, spmd
 from .placements import Layout, Placement, ProcessMesh, checked_layout, replicated
 from .shards import NOT_CONVERTED, Flags, Shards, moved, on_every_rank

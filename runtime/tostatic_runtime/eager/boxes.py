@@ -16,8 +16,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..ir import FLOAT, Attrs, Kind, Op, describe, weak
-from ..ops.conversion import cast
-from ..ops.operand import Method, Operand
+from ..ops.operands.operand import Method, Operand
+from ..ops.primitives.conversion import cast
 from . import recording, refusals
 from .tape import Edge, GradNode, needs_gradient
 from .tensor import Tensor, wrap

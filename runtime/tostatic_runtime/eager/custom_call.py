@@ -17,11 +17,11 @@ import numpy as np
 from ..errors import GradientError, RunTimeValueError
 from ..ir import Descriptor, DType, Kind, Op, Size, array, computed, conform, describe, sizes
 from ..ir.descriptor import WEAK_DTYPES
-from ..ops.compositions.basics import assign
-from ..ops.gradients import zeros_like
-from ..ops.queries import dtype_of, ndim_of, shape_of
-from ..ops.shapes import shape_from
-from ..ops.symbolic import Staged
+from ..ops.backward.gradients import zeros_like
+from ..ops.numpy.basics import assign
+from ..ops.operands.queries import dtype_of, ndim_of, shape_of
+from ..ops.primitives.shapes import shape_from
+from ..ops.staging.symbolic import Staged
 from . import slots
 from .inplace import check_targets, naming
 from .recording import OpNode

@@ -12,9 +12,9 @@ import numpy as np
 from ..devices import Device, DeviceArray, device_of, placed
 from ..errors import GradientError
 from ..ir import DType, Kind, conform
-from ..ops.conversion import cast
-from ..ops.gradients import Patch, add_gradient
-from ..ops.operand import Operand
+from ..ops.backward.gradients import Patch, add_gradient
+from ..ops.operands.operand import Operand
+from ..ops.primitives.conversion import cast
 from . import recording, refusals, tensor
 from .masks import UsedElements
 from .mode import grad_mode, mode

@@ -14,10 +14,10 @@ import optree
 
 from ..errors import ConversionError, GradientError, without_library_frames
 from ..ir import FLOAT, Kind
-from ..ops.compositions.basics import without_gradient
-from ..ops.conversion import cast
-from ..ops.operand import Operand, kind_of
-from ..ops.queries import dtype_of
+from ..ops.numpy.basics import without_gradient
+from ..ops.operands.operand import Operand, kind_of
+from ..ops.operands.queries import dtype_of
+from ..ops.primitives.conversion import cast
 from . import engine, refusals
 from .boxes import Box, FloatBox, boxed, open_transforms, transforming, unboxed
 from .mode import grad_mode, mode

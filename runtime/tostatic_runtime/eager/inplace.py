@@ -11,7 +11,7 @@ import numpy as np
 from ..devices import DeviceArray
 from ..errors import GradientError
 from ..ir import Kind
-from ..ops.operand import Operand, kind_of
+from ..ops.operands.operand import Operand, kind_of
 from .recording import check_one_device
 from .tensor import Tensor
 from .writes import check_writable

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.gradients import Patch, add_gradient
-from ..ops.queries import PLAIN
+from ..ops.backward.gradients import Patch, add_gradient
+from ..ops.operands.queries import PLAIN
 from . import tensor
 from .tape import Edge, GradNode, Masks
 

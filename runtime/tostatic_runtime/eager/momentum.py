@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..ir import Kind
-from ..ops import momentum
-from ..ops.compositions.basics import assign
-from ..ops.conversion import cast
-from ..ops.operand import Operand
+from ..ops.numpy.basics import assign
+from ..ops.operands.operand import Operand
+from ..ops.primitives import momentum
+from ..ops.primitives.conversion import cast
 from .inplace import check_targets
 from .mode import no_grad
 from .recording import check_one_device

@@ -10,11 +10,11 @@ import numpy as np
 from ..devices import Device, DeviceArray, device_of, mixed_devices, op_name, shares_memory
 from ..errors import GradientError
 from ..ir import Attrs, Dispatching, DType, Kind, Op
-from ..ops.conversion import detach
-from ..ops.gradients import operand_gradients
-from ..ops.masks import SELECTING, Step, operand_masks
-from ..ops.operand import Operand
-from ..ops.unused import used_gradients
+from ..ops.backward.gradients import operand_gradients
+from ..ops.backward.masks import SELECTING, Step, operand_masks
+from ..ops.backward.unused import used_gradients
+from ..ops.operands.operand import Operand
+from ..ops.primitives.conversion import detach
 from . import tensor
 from .mode import mode
 from .tape import Buffer, Edge, GradNode, Masks

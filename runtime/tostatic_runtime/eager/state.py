@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..devices import find_device
-from ..ops.queries import tracking_of
+from ..ops.operands.queries import tracking_of
 from .boxes import unboxed
 from .mode import no_grad
 from .tensor import Tensor

@@ -11,9 +11,9 @@ import numpy as np
 from ..devices import Device, DeviceArray, device_holding, device_of, find_device, on_host, placed, public_name
 from ..errors import GradientError, without_library_frames
 from ..ir import Attrs, Dispatching, DType, Kind, Op, active
-from ..ops.conversion import cast, track
-from ..ops.elementwise import UFUNCS
-from ..ops.operand import Method, Operand, kind_of
+from ..ops.operands.operand import Method, Operand, kind_of
+from ..ops.primitives.conversion import cast, track
+from ..ops.primitives.elementwise import UFUNCS
 from . import engine, recording, refusals, tape, writes
 from .mode import mode
 

@@ -16,8 +16,8 @@ from numpy.lib.array_utils import byte_bounds
 from ..devices import DeviceArray
 from ..errors import UnsupportedError
 from ..ir import Attrs, Op, active, tracing
-from ..ops.compositions import basics
-from ..ops.indexing import numpy_key, update
+from ..ops.numpy import basics
+from ..ops.primitives.indexing import numpy_key, update
 from . import recording, refusals, tensor
 from .mode import grad_mode, mode
 from .tape import Accumulator, Edge, GradNode, Masks, ancestry

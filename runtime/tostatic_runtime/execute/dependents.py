@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from ..autodiff import active_values
 from ..ir import IF, WHILE, Block, Kind, Node, Program, Value
-from ..ops.conversion import track
-from ..ops.lists import list_drop, list_get, list_put
+from ..ops.primitives.conversion import track
+from ..ops.primitives.lists import list_drop, list_get, list_put
 from .trackings import handed_on
 
 

@@ -15,8 +15,8 @@ from ..eager import Tensor
 from ..eager.boxes import boxed
 from ..ir import BOOL, IF, WHILE, Block, Descriptor, Kind, Node, Tracking, Value, conform, weak
 from ..ir.op import InternalOp
-from ..ops.conversion import cast, detach
-from ..ops.lists import (
+from ..ops.primitives.conversion import cast, detach
+from ..ops.primitives.lists import (
     list_attrs,
     list_concatenate,
     list_drop,
@@ -26,7 +26,7 @@ from ..ops.lists import (
     list_put,
     list_stack,
 )
-from ..ops.symbolic import Staging, Symbolic
+from ..ops.staging.symbolic import Staging, Symbolic
 from ..passes import remove_dead_code
 
 Fact = tuple[Value, Tracking]  # that the value reaches this level

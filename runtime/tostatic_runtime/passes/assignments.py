@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..ir import CONST, Kind, Node, Value
-from ..ops.conversion import cast, part_of, with_part
-from ..ops.elementwise import where
-from ..ops.indexing import ALL, diagonal_of, gather, index, scatter, scatter_extreme, scatter_with, update
-from ..ops.shapes import inverse_order, iota, reshape, size, transpose
+from ..ops.primitives.conversion import cast, part_of, with_part
+from ..ops.primitives.elementwise import where
+from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, scatter, scatter_extreme, scatter_with, update
+from ..ops.primitives.shapes import inverse_order, iota, reshape, size, transpose
 
 
 @dataclass(frozen=True)

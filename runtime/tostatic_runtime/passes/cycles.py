@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, WHILE, Block, Node, Value
-from ..ops.replacing import staged_for
+from ..ops.staging.replacing import staged_for
 from .evaluation import evaluate
 
 _MOST_VALUES, _MOST_TRIPS = 6, 32  # A carry that takes more values is a counter, and is followed no further.

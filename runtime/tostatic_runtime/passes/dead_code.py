@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..ir import IF, MAX_INT, WHILE, Block, Node, Value
-from ..ops.effects import hook
+from ..ops.primitives.effects import hook
 
 Item = Value | Node
 

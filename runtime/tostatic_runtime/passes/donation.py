@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from ..ir import IF, WHILE, Block, Node, Program, Value, rename
-from ..ops.conversion import detach, overwrite, part_of, track, with_part
-from ..ops.elementwise import where
-from ..ops.indexing import ALL, diagonal_of, gather, index, key_operands, nonzero, unravelled, update
-from ..ops.replacing import staged_for
-from ..ops.shapes import broadcast, iota, reshape
-from ..ops.stores import is_contiguous, load, snapshot, store, store_at, store_where
-from ..ops.symbolic import Staging, Symbolic
+from ..ops.primitives.conversion import detach, overwrite, part_of, track, with_part
+from ..ops.primitives.elementwise import where
+from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, key_operands, nonzero, unravelled, update
+from ..ops.primitives.shapes import broadcast, iota, reshape
+from ..ops.primitives.stores import is_contiguous, load, snapshot, store, store_at, store_where
+from ..ops.staging.replacing import staged_for
+from ..ops.staging.symbolic import Staging, Symbolic
 from .assignments import Assignment, find_assignment
 
 _LONG_AXIS = 2**20  # stands for one whose length is known only at run time

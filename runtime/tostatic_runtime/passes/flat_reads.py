@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ..ir import IF, Block, Kind, Node
-from ..ops.indexing import SLOT, fill, index, unravelled
-from ..ops.replacing import staged_for
-from ..ops.shapes import broadcast, reshape
-from ..ops.symbolic import Symbolic
+from ..ops.primitives.indexing import SLOT, fill, index, unravelled
+from ..ops.primitives.shapes import broadcast, reshape
+from ..ops.staging.replacing import staged_for
+from ..ops.staging.symbolic import Symbolic
 
 
 def unravel_flat_reads(block: Block) -> None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ..ir import Block, Node, Value
-from ..ops.elementwise import CHEAP, where
-from ..ops.indexing import gather, nonzero, scatter
-from ..ops.replacing import staged_for
-from ..ops.stores import store_at, store_where
+from ..ops.primitives.elementwise import CHEAP, where
+from ..ops.primitives.indexing import gather, nonzero, scatter
+from ..ops.primitives.stores import store_at, store_where
+from ..ops.staging.replacing import staged_for
 
 _CHEAP_ON_REALS = {"sqrt", "exp", "log", "tanh", "sin", "cos", "power", "isnan", "sign", "floor"}
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, INT, Kind, Node, Value
-from ..ops.conversion import cast
-from ..ops.elementwise import COMPARISONS
-from ..ops.indexing import ALL
-from ..ops.shapes import transpose
+from ..ops.primitives.conversion import cast
+from ..ops.primitives.elementwise import COMPARISONS
+from ..ops.primitives.indexing import ALL
+from ..ops.primitives.shapes import transpose
 
 Rewrite = Callable[[Node], Any]
 REWRITES: dict[str, list[Rewrite]] = {}

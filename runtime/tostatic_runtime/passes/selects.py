@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..ir import CONST, IF, Block, Descriptor, Kind, Node, Value, rename
-from ..ops.conversion import cast
-from ..ops.elementwise import CHEAP, where
-from ..ops.replacing import Replacement, staged_for
+from ..ops.primitives.conversion import cast
+from ..ops.primitives.elementwise import CHEAP, where
+from ..ops.staging.replacing import Replacement, staged_for
 
 _MOST_OPS = 6  # in both arms together
 _SAFE_WITH_ZERO = ("add", "subtract")  # as their last operand

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, CONST, IF, WHILE, Block, Kind, Node, Value, rename, sizes
-from ..ops.effects import check, hook
-from ..ops.replacing import staged_for
+from ..ops.primitives.effects import check, hook
+from ..ops.staging.replacing import staged_for
 from .dead_code import keep_results
 from .evaluation import evaluate
 from .rewrites import REWRITES

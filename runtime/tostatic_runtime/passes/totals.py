@@ -7,9 +7,9 @@ from collections import Counter
 import numpy as np
 
 from ..ir import WHILE, Block, Node, Value
-from ..ops.elementwise import UFUNCS
-from ..ops.indexing import key_operands, update
-from ..ops.replacing import staged_for
+from ..ops.primitives.elementwise import UFUNCS
+from ..ops.primitives.indexing import key_operands, update
+from ..ops.staging.replacing import staged_for
 
 
 def total_in_scalars(block: Block) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from ..ir import Block, Node, Value
-from ..ops.chains import join_writes
-from ..ops.elementwise import UFUNCS
-from ..ops.indexing import update
-from ..ops.replacing import staged_for
+from ..ops.primitives.elementwise import UFUNCS
+from ..ops.primitives.indexing import update
+from ..ops.staging.chains import join_writes
+from ..ops.staging.replacing import staged_for
 
 Edits = dict[Node, list[Node]]
 

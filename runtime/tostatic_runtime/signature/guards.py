@@ -14,8 +14,8 @@ import numpy as np
 from ..eager import grad_enabled
 from ..eager.boxes import unboxed
 from ..ir import MAX_INT, Tracking
-from ..ops.operand import kind_of
-from ..ops.queries import tracking_of
+from ..ops.operands.operand import kind_of
+from ..ops.operands.queries import tracking_of
 from .overlap import overlapping, overlapping_anywhere
 from .trees import Tree
 

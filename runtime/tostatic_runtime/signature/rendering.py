@@ -12,8 +12,8 @@ from typing import Any
 
 from ..eager.tape import needs_gradient
 from ..ir import Attrs, Op
-from ..ops.conversion import detach, overwrite
-from ..ops.effects import render
+from ..ops.primitives.conversion import detach, overwrite
+from ..ops.primitives.effects import render
 from ..tracebacks import GENERATED
 from .guards import Guard, Miss
 from .stores import Store

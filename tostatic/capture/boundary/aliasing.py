@@ -11,9 +11,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Value
-from tostatic_runtime.ops.conversion import overwrite
-from tostatic_runtime.ops.shapes import contiguous, inverse_order, transpose
-from tostatic_runtime.ops.symbolic import Symbolic
+from tostatic_runtime.ops.primitives.conversion import overwrite
+from tostatic_runtime.ops.primitives.shapes import contiguous, inverse_order, transpose
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.trees import outer
 

@@ -14,8 +14,8 @@ from tostatic_runtime.eager.boxes import Box
 from tostatic_runtime.eager.tape import needs_gradient
 from tostatic_runtime.errors import GradientError, UnsupportedError
 from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Tracking, Value, conform
-from tostatic_runtime.ops.conversion import detach, track
-from tostatic_runtime.ops.effects import host
+from tostatic_runtime.ops.primitives.conversion import detach, track
+from tostatic_runtime.ops.primitives.effects import host
 from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.rendering import Renderer
 

@@ -13,8 +13,8 @@ from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.boxes import Box, unboxed
 from tostatic_runtime.errors import AliasError, RunTimeValueError
 from tostatic_runtime.ir import MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking, Value, describe, sizes
-from tostatic_runtime.ops.indexing import gather
-from tostatic_runtime.ops.stores import refuse_self_overlap
+from tostatic_runtime.ops.primitives.indexing import gather
+from tostatic_runtime.ops.primitives.stores import refuse_self_overlap
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
 from tostatic_runtime.signature.overlap import data_of, memory_of, placement

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import tracing
-from tostatic_runtime.ops.draws import STREAMS
+from tostatic_runtime.ops.primitives.draws import STREAMS
 from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.trees import constant
 

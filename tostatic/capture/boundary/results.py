@@ -16,7 +16,7 @@ from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.execute.trackings import reaches
 from tostatic_runtime.ir import Kind, Tracking, Value, conform
-from tostatic_runtime.ops.conversion import detach
+from tostatic_runtime.ops.primitives.conversion import detach
 from tostatic_runtime.signature import Path, Tree
 from tostatic_runtime.signature.trees import constant, outer, rewriter
 

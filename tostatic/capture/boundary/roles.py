@@ -17,7 +17,7 @@ import numpy as np
 
 from tostatic_runtime.devices import device_holding, is_device_object
 from tostatic_runtime.eager import CustomOp, Tensor, ValueAndGrad
-from tostatic_runtime.ops.draws import GENERATORS
+from tostatic_runtime.ops.primitives.draws import GENERATORS
 
 from ...spec import InputSpec
 from ...static_function import StaticFunction

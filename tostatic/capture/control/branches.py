@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tostatic_runtime.ir import BOOL, Block, Kind, Value
-from tostatic_runtime.ops.conversion import cast
-from tostatic_runtime.ops.effects import check
+from tostatic_runtime.ops.primitives.conversion import cast
+from tostatic_runtime.ops.primitives.effects import check
 
 from ..joining.joins import Join
 from ..joining.patterns import Roots, Side

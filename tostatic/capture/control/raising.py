@@ -9,7 +9,7 @@ from types import MemberDescriptorType
 from typing import Any, NoReturn
 
 from tostatic_runtime.errors import ConversionError, Source, located
-from tostatic_runtime.ops.effects import check
+from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.tracebacks import calling_line, is_users
 
 from ...convert import is_converted

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tostatic_runtime.ir import INT, Block, Descriptor, Value, array, sizes, weak
-from tostatic_runtime.ops.symbolic import Symbolic
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from ..state.aliases import TRACKED_ALIASES, UNTRACKED, Alias, Aliases, Step, folded
 from ..state.arrays import Buffer, Traced, handle, layouts_of

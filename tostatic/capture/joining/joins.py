@@ -13,7 +13,7 @@ import numpy as np
 from tostatic_runtime.errors import JoinError
 from tostatic_runtime.ir import MAX_INT, Descriptor, Kind, promoted, sizes
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
-from tostatic_runtime.ops.symbolic import Staged, Symbolic
+from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic
 
 from ...convert import is_generated
 from ..state.arrays import Traced

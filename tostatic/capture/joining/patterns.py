@@ -15,10 +15,10 @@ import numpy as np
 
 from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import INT, Block, Descriptor, Kind, Value, array, sizes, weak
-from tostatic_runtime.ops.conversion import cast
-from tostatic_runtime.ops.lists import list_attrs, list_get, list_new, list_put, list_stack
-from tostatic_runtime.ops.shapes import broadcast
-from tostatic_runtime.ops.symbolic import Symbolic
+from tostatic_runtime.ops.primitives.conversion import cast
+from tostatic_runtime.ops.primitives.lists import list_attrs, list_get, list_new, list_put, list_stack
+from tostatic_runtime.ops.primitives.shapes import broadcast
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from ..state.arrays import Buffer, Traced, handle
 from ..state.forms import Form, parts_of, table_parts

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.ir import INT, Descriptor, DType, Kind, Value, describe, promoted, weak
-from tostatic_runtime.ops.conversion import cast
-from tostatic_runtime.ops.symbolic import Staged, Symbolic
+from tostatic_runtime.ops.primitives.conversion import cast
+from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic
 
 from ..state.arrays import Traced, handle
 from ..state.trace import Trace, current

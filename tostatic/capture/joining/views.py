@@ -11,8 +11,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from tostatic_runtime.ir import BOOL, INT, MAX_INT, Block, Descriptor, Value, sizes, weak
-from tostatic_runtime.ops.indexing import ALL, SLOT, fill, gather, index
-from tostatic_runtime.ops.symbolic import Symbolic
+from tostatic_runtime.ops.primitives.indexing import ALL, SLOT, fill, gather, index
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from ..state.aliases import Aliases, Step, folded
 from ..state.arrays import Buffer, Traced, handle, view

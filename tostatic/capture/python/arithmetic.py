@@ -13,9 +13,9 @@ import numpy as np
 from tostatic_runtime import ops
 from tostatic_runtime.errors import AliasError, UnsupportedError
 from tostatic_runtime.ir import Kind
-from tostatic_runtime.ops.operand import kind_of
-from tostatic_runtime.ops.purity import HOST_CALL
-from tostatic_runtime.ops.queries import dtype_of
+from tostatic_runtime.ops.operands.operand import kind_of
+from tostatic_runtime.ops.operands.queries import dtype_of
+from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
 from ..control.branches import as_condition, each_case, if_
 from ..joining.views import JoinedView

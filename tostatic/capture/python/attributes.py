@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from tostatic_runtime.eager import Tensor, refusals
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Tracking
-from tostatic_runtime.ops.draws import GENERATORS
+from tostatic_runtime.ops.primitives.draws import GENERATORS
 
 from ..boundary.guards import Unread
 from ..boundary.roles import is_library

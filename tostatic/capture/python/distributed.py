@@ -18,7 +18,7 @@ from tostatic_runtime.distributed.replicas import (
 )
 from tostatic_runtime.eager import no_grad
 from tostatic_runtime.ir import Node, Tracking, Value
-from tostatic_runtime.ops.conversion import detach, track
+from tostatic_runtime.ops.primitives.conversion import detach, track
 
 from ..control.branches import as_condition, cases, if_
 from ..state.arrays import Traced

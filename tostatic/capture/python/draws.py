@@ -13,8 +13,8 @@ import optree
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import INT, OBJECT, Descriptor, Kind, Value, conform, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
-from tostatic_runtime.ops.draws import GENERATORS, MAKERS, STREAMS, draw, new_generator
-from tostatic_runtime.ops.generic import Template, template_of
+from tostatic_runtime.ops.primitives.draws import GENERATORS, MAKERS, STREAMS, draw, new_generator
+from tostatic_runtime.ops.primitives.generic import Template, template_of
 
 from ..boundary.host import as_numpy, call_on_host
 from ..state.arrays import Traced, handle

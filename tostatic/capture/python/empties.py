@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.ir import FLOAT, Kind
-from tostatic_runtime.ops.compositions.basics import refuse_unless
+from tostatic_runtime.ops.numpy.basics import refuse_unless
 
 from ..control.branches import as_condition, if_
 from ..joining.patterns import has_an_item

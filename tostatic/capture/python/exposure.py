@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ops.purity import HOST_CALL
+from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
 from ...convert import is_converted
 from ...convert.source import nested_code

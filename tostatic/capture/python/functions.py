@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.errors import LimitError, UnsupportedError
-from tostatic_runtime.ops.purity import HOST_CALL
+from tostatic_runtime.ops.primitives.purity import HOST_CALL
 from tostatic_runtime.signature.guards import IS
 
 from ...convert import GLOBALS, OPERATORS, NoSource, convert

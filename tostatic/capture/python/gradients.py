@@ -19,9 +19,9 @@ from tostatic_runtime.eager.functional import as_numpy_float, listed
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError, GradientError
 from tostatic_runtime.ir import Block, Kind, Node, Tracking, Value
-from tostatic_runtime.ops.compositions.basics import without_gradient
-from tostatic_runtime.ops.conversion import cast, detach, track
-from tostatic_runtime.ops.gradients import zeros_like
+from tostatic_runtime.ops.backward.gradients import zeros_like
+from tostatic_runtime.ops.numpy.basics import without_gradient
+from tostatic_runtime.ops.primitives.conversion import cast, detach, track
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature.guards import NO_HOOKS
 from tostatic_runtime.tracebacks import is_users

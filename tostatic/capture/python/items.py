@@ -11,7 +11,7 @@ import numpy as np
 
 from tostatic_runtime import ops
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ops.operand import Flat
+from tostatic_runtime.ops.operands.operand import Flat
 
 from ..boundary.guards import Unread
 from ..boundary.roles import is_library

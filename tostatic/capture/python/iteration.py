@@ -12,9 +12,9 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind, sizes
-from tostatic_runtime.ops.compositions.basics import as_size
-from tostatic_runtime.ops.elementwise import UFUNCS
-from tostatic_runtime.ops.operand import Flat
+from tostatic_runtime.ops.numpy.basics import as_size
+from tostatic_runtime.ops.operands.operand import Flat
+from tostatic_runtime.ops.primitives.elementwise import UFUNCS
 
 from ..boundary.roles import is_library
 from ..control.branches import as_condition, cases, if_, require

@@ -14,7 +14,7 @@ from typing import Any
 import optree
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ops.purity import impure
+from tostatic_runtime.ops.primitives.purity import impure
 
 from ..boundary.host import call_on_host
 from ..boundary.roles import Role, is_library, role_of

@@ -20,8 +20,8 @@ import optree
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Block, Descriptor, Kind, Tracking, Value, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
-from tostatic_runtime.ops.effects import check, host
-from tostatic_runtime.ops.generic import exact_test
+from tostatic_runtime.ops.primitives.effects import check, host
+from tostatic_runtime.ops.primitives.generic import exact_test
 
 from ..boundary.hints import Hints
 from ..boundary.host import Flatten, call_on_host, checked_results, staged_results

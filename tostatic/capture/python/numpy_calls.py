@@ -13,7 +13,7 @@ import optree
 
 from tostatic_runtime import ops
 from tostatic_runtime.ir import tracing
-from tostatic_runtime.ops.purity import impure, reaches_outside
+from tostatic_runtime.ops.primitives.purity import impure, reaches_outside
 
 from ..boundary.float_errors import refuse_reporting
 from ..boundary.host import call_on_host, staged_results

@@ -13,7 +13,7 @@ from tostatic_runtime import ops
 from tostatic_runtime.errors import JoinError
 from tostatic_runtime.ir import Kind
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
-from tostatic_runtime.ops.operand import Flat
+from tostatic_runtime.ops.operands.operand import Flat
 
 from ..control.branches import cases
 from ..joining.patterns import Run

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ops.compositions.basics import refuse_unless
-from tostatic_runtime.ops.compositions.subscripts import Subscript
-from tostatic_runtime.ops.indexing import index
-from tostatic_runtime.ops.queries import known_of
-from tostatic_runtime.ops.shapes import iota, reshape
-from tostatic_runtime.ops.symbolic import Symbolic
+from tostatic_runtime.ops.numpy.basics import refuse_unless
+from tostatic_runtime.ops.numpy.subscripts import Subscript
+from tostatic_runtime.ops.operands.queries import known_of
+from tostatic_runtime.ops.primitives.indexing import index
+from tostatic_runtime.ops.primitives.shapes import iota, reshape
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 from tostatic_runtime.signature.overlap import data_of
 
 from ..control.branches import as_condition

@@ -12,7 +12,7 @@ from typing import Any
 
 from tostatic_runtime.eager.tensor import device_note
 from tostatic_runtime.ir import BOOL, FLOAT, OBJECT, Kind, Tracking, weak
-from tostatic_runtime.ops.effects import formatted, print_
+from tostatic_runtime.ops.primitives.effects import formatted, print_
 
 from ..boundary.host import call_on_host, text_operands
 from ..control.branches import cases

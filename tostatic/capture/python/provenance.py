@@ -13,7 +13,7 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind
-from tostatic_runtime.ops.purity import HOST_CALL
+from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
 from ..boundary.roles import MEMOISED, Role, is_library, is_library_function, role_of
 from ..state.arrays import Buffer, Traced, layouts_of

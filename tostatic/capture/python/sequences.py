@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.errors import JoinError
-from tostatic_runtime.ops.effects import check
-from tostatic_runtime.ops.lists import list_drop, list_get, list_put
-from tostatic_runtime.ops.symbolic import Symbolic
+from tostatic_runtime.ops.primitives.effects import check
+from tostatic_runtime.ops.primitives.lists import list_drop, list_get, list_put
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from ..control.branches import as_condition, if_, require
 from ..joining.joins import Join

@@ -13,9 +13,9 @@ from tostatic_runtime.eager import Parameter, Tensor, refusals
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import RunTimeValueError, UnsupportedError
 from tostatic_runtime.ir import Block, Kind, Tracking, Value
-from tostatic_runtime.ops.compositions.basics import without_gradient
-from tostatic_runtime.ops.conversion import detach, overwrite, track
-from tostatic_runtime.ops.effects import hook
+from tostatic_runtime.ops.numpy.basics import without_gradient
+from tostatic_runtime.ops.primitives.conversion import detach, overwrite, track
+from tostatic_runtime.ops.primitives.effects import hook
 from tostatic_runtime.signature.guards import IS_TENSOR, NEEDS_GRADIENT
 
 from ..boundary.host import call_on_host

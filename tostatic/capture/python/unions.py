@@ -10,7 +10,7 @@ import numpy as np
 
 from tostatic_runtime.ir import BOOL, FLOAT, INT, DType, Kind, promoted
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
-from tostatic_runtime.ops.compositions.basics import as_size
+from tostatic_runtime.ops.numpy.basics import as_size
 
 from ..control.branches import cases, each_case
 from ..joining.scalars import (

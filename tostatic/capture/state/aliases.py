@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tostatic_runtime.ir import INT, Attrs, Kind, Op, Value
-from tostatic_runtime.ops.conversion import cast, detach, part_of
-from tostatic_runtime.ops.indexing import ALL, SLOT, fill, index
-from tostatic_runtime.ops.shapes import broadcast, contiguous, reshape, transpose
-from tostatic_runtime.ops.symbolic import Symbolic
+from tostatic_runtime.ops.primitives.conversion import cast, detach, part_of
+from tostatic_runtime.ops.primitives.indexing import ALL, SLOT, fill, index
+from tostatic_runtime.ops.primitives.shapes import broadcast, contiguous, reshape, transpose
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from .trace import Trace
 

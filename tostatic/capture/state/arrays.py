@@ -13,12 +13,12 @@ from tostatic_runtime.devices import Device, find_device, mixed_devices, public_
 from tostatic_runtime.eager import Tensor, grad_enabled, refusals
 from tostatic_runtime.errors import GradientError, UnsupportedError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Shape, Tracking, Value, active, python_type, sizes
-from tostatic_runtime.ops.conversion import cast, detach, overwrite, track, transfer
-from tostatic_runtime.ops.indexing import diagonal_of, gather, scatter
-from tostatic_runtime.ops.queries import dims_of
-from tostatic_runtime.ops.shapes import broadcast, contiguous, reshape
-from tostatic_runtime.ops.signals import windows
-from tostatic_runtime.ops.symbolic import Staged, Symbolic, fitted
+from tostatic_runtime.ops.operands.queries import dims_of
+from tostatic_runtime.ops.primitives.conversion import cast, detach, overwrite, track, transfer
+from tostatic_runtime.ops.primitives.indexing import diagonal_of, gather, scatter
+from tostatic_runtime.ops.primitives.shapes import broadcast, contiguous, reshape
+from tostatic_runtime.ops.primitives.signals import windows
+from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic, fitted
 from tostatic_runtime.signature import Path
 
 from .aliases import Alias, Aliases, Step

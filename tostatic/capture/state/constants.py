@@ -9,8 +9,8 @@ from tostatic_runtime.backends.interpreter import run_node
 from tostatic_runtime.eager import grad_enabled
 from tostatic_runtime.errors import GradientError, RunTimeValueError
 from tostatic_runtime.ir import WHILE, Kind, Node, Value
-from tostatic_runtime.ops.conversion import detach
-from tostatic_runtime.ops.symbolic import Staged
+from tostatic_runtime.ops.primitives.conversion import detach
+from tostatic_runtime.ops.staging.symbolic import Staged
 
 from .trace import Trace
 

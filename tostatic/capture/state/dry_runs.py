@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tostatic_runtime.ir import Kind, tracing
-from tostatic_runtime.ops.elementwise import UFUNCS
-from tostatic_runtime.ops.generic import leaves_of, rebuilt, sample_numbers
-from tostatic_runtime.ops.operand import Flat, Operand, kind_of
-from tostatic_runtime.ops.queries import dims_of, known_of
-from tostatic_runtime.ops.shapes import broadcast
+from tostatic_runtime.ops.operands.operand import Flat, Operand, kind_of
+from tostatic_runtime.ops.operands.queries import dims_of, known_of
+from tostatic_runtime.ops.primitives.elementwise import UFUNCS
+from tostatic_runtime.ops.primitives.generic import leaves_of, rebuilt, sample_numbers
+from tostatic_runtime.ops.primitives.shapes import broadcast
 
 from .arrays import Buffer, Traced, layouts_of
 from .layouts import Layout, combined, laid_out

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tostatic_runtime.ir import Attrs, Descriptor, Dim, Op, Shape, Value, sizes
-from tostatic_runtime.ops.conversion import part_of
-from tostatic_runtime.ops.indexing import diagonal_of, fill, index
-from tostatic_runtime.ops.shapes import broadcast, inverse_order, transpose
-from tostatic_runtime.ops.signals import windows
-from tostatic_runtime.ops.symbolic import Symbolic
+from tostatic_runtime.ops.primitives.conversion import part_of
+from tostatic_runtime.ops.primitives.indexing import diagonal_of, fill, index
+from tostatic_runtime.ops.primitives.shapes import broadcast, inverse_order, transpose
+from tostatic_runtime.ops.primitives.signals import windows
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from .trace import current
 

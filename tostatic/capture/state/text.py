@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import Tracking
-from tostatic_runtime.ops.conversion import detach
-from tostatic_runtime.ops.effects import render
+from tostatic_runtime.ops.primitives.conversion import detach
+from tostatic_runtime.ops.primitives.effects import render
 
 from .arrays import Traced, handle
 from .constants import constant, require_constant

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tostatic_runtime.errors import ConversionError, Source, UnsupportedError
 from tostatic_runtime.ir import Attrs, Block, Node, Op, Tracking, Value, active, tracing
 from tostatic_runtime.ir.op import Tracer
-from tostatic_runtime.ops.symbolic import Staging, Symbolic
+from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic
 from tostatic_runtime.tracebacks import OWN_FOLDERS as OWN_FOLDERS
 from tostatic_runtime.tracebacks import is_users as is_users
 from tostatic_runtime.tracebacks import user_frame

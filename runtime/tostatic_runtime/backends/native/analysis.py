@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from ...ir import IF, WHILE, Block, Kind, Node, Value
-from ...ops.stores import STORES, references
+from ...ops.primitives.stores import STORES, references
 from .borrowing import strided_joins
 
 _WRITES = ("update", "scatter")

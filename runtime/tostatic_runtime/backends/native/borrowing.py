@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from ...ir import IF, WHILE, Block, Kind, Node, Value
-from ...ops.indexing import ALL, index
-from ...ops.shapes import transpose
+from ...ops.primitives.indexing import ALL, index
+from ...ops.primitives.shapes import transpose
 
 
 def strided_joins(body: Block, strided: Collection[Value], written: Collection[Value]) -> set[Value]:

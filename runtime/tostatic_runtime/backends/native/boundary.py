@@ -17,7 +17,7 @@ from ... import ir
 from ...errors import located
 from ...ir import Descriptor, Kind, Node, conform, tracing
 from ...ir.descriptor import WEAK_DTYPES
-from ...ops.stores import STORES
+from ...ops.primitives.stores import STORES
 from ..interpreter import is_foreseen, run_kernel
 from . import heap as memory
 from . import runtime, slots

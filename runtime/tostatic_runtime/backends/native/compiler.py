@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import WHILE, Block, Descriptor, Kind, Node, Program
-from ...ops.stores import first_writes
+from ...ops.primitives.stores import first_writes
 from .. import Executable
 from ..interpreter import interpret
 from . import boundary, jit, runtime, slots, workspace

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ir import WHILE, Descriptor, Kind, Program, tracing
 from ...locking import compiler_lock
-from ...ops.stores import first_writes, overlaps_itself
+from ...ops.primitives.stores import first_writes, overlaps_itself
 from ..interpreter import interpret
 from .sweeps import swept_inputs
 

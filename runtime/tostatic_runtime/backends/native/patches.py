@@ -11,8 +11,8 @@ from collections import Counter
 from ...ir import Block, Node, Shape, Value
 from ...ir.graph import structural
 from ...ir.op import InternalOp
-from ...ops.indexing import ALL, SLOT, Key, key_operands, update
-from ...ops.shapes import broadcast
+from ...ops.primitives.indexing import ALL, SLOT, Key, key_operands, update
+from ...ops.primitives.shapes import broadcast
 from .extents import guess
 
 _MOST_WRITES = 32

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...ir import INT, Block, Node, Value, active
-from ...ops import elementwise, indexing, reductions, shapes
-from ...ops.replacing import staged_for
-from ...ops.symbolic import Staging, Symbolic
+from ...ops.primitives import elementwise, indexing, reductions, shapes
+from ...ops.staging.replacing import staged_for
+from ...ops.staging.symbolic import Staging, Symbolic
 from .elements import HALF
 from .patches import gather_patches
 from .rules import rule_for

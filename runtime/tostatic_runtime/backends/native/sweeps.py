@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from ...ir import MAX_INT, WHILE, Block, Dim, Node, Program, Value
-from ...ops.indexing import fill
-from ...ops.stores import references, store, store_where
+from ...ops.primitives.indexing import fill
+from ...ops.primitives.stores import references, store, store_where
 
 _FEWEST_SWEEPS = 4
 _LONG_AXIS = 2**10  # stands for one whose length is known only at run time

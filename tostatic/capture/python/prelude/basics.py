@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ops.compositions.basics import refuse_unless
+from tostatic_runtime.ops.numpy.basics import refuse_unless
 
 from ...state.values import OMITTED, is_one_object
 

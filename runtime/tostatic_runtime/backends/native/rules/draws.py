@@ -15,8 +15,8 @@ import numpy as np
 
 from .... import ir
 from ....ir import FLOAT, INT, Node, sizes, weak
-from ....ops.draws import checked_draw
-from ....ops.generic import filler, is_fixed
+from ....ops.primitives.draws import checked_draw
+from ....ops.primitives.generic import filler, is_fixed
 from .. import boundary, runtime
 from ..arrays import Array
 from ..elements import part_type

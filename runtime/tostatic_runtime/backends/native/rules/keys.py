@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .... import ir
 from ....ir import Dim, Shape, sizes
-from ....ops import indexing
+from ....ops.primitives import indexing
 from ..arrays import Array
 from ..extents import Extents
 from ..frame import Frame

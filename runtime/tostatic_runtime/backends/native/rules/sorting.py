@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ....ir import Node
-from ....ops.shapes import inverse_order
+from ....ops.primitives.shapes import inverse_order
 from .. import heap, runtime
 from ..arrays import Array, positions
 from ..frame import Frame, Held

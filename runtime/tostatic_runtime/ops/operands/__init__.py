@@ -1,0 +1,1 @@
+"""What stands in for an ndarray, and how NumPy's calls on one find their compositions."""

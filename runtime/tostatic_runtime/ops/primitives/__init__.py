@@ -1,0 +1,35 @@
+"""One record for each op. Importing a module registers its ops."""
+
+from . import (
+    conversion,
+    draws,
+    effects,
+    elementwise,
+    generic,
+    indexing,
+    linalg,
+    lists,
+    momentum,
+    reductions,
+    shapes,
+    signals,
+    sorting,
+    special,
+)
+
+__all__ = [
+    "conversion",
+    "draws",
+    "effects",
+    "elementwise",
+    "generic",
+    "indexing",
+    "linalg",
+    "lists",
+    "momentum",
+    "reductions",
+    "shapes",
+    "signals",
+    "sorting",
+    "special",
+]

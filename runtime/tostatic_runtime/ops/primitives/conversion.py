@@ -1,0 +1,73 @@
+"""Ops that change what a value is rather than what it holds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...ir import INT, Descriptor, DType, Errors, Kind, Node, Op, conform, real_dtype
+from ...ir.descriptor import WEAK_DTYPES
+
+
+def _cast(x: Any, *, dtype: DType, kind: Kind, order: Any = "C") -> Any:
+    if kind is Kind.WEAK and dtype == INT:
+        x = int(x)  # as strict as Python: NaN and infinity raise
+    return conform(np.array(x, dtype) if type(x) in WEAK_DTYPES else np.asarray(x).astype(dtype, order), kind)
+
+
+def _infer_cast(x: Descriptor, *, dtype: DType, kind: Kind, order: str = "C") -> Descriptor:
+    if x.shape and kind is not Kind.ARRAY:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    keeps_value = x.known is not None and np.can_cast(x.dtype, dtype) and dtype.kind in "iu"
+    return Descriptor(kind, dtype, x.shape, known=x.known if keeps_value else None)
+
+
+def _cast_errors(node: Node) -> Errors:
+    x, result = node.inputs[0].type, node.output.type
+    if Kind.WEAK in (x.kind, result.kind) and result.dtype.kind in "iu" and not np.can_cast(x.dtype, result.dtype):
+        return (OverflowError, ValueError) if x.dtype.kind == "f" else (OverflowError,)
+    return ()
+
+
+# `astype`, and the way between kinds; always a copy. To or from a Python number, an integer that does not fit raises.
+# The copy is in C order unless `order` is "K", which matters only to whether a reshape of it is a view.
+cast = Op("cast", _cast, _infer_cast, lambda wanted, g, out, x, **_: [g], raises=_cast_errors, elementwise=True)
+
+# Its operand with the given `tracking`, cut from the gradient of what came before.
+detach = Op("detach", lambda x, tracking: x, lambda x, tracking: x, lambda *_, **__: [None])
+
+# Its operand as a value of its own with the given `tracking`. Gradients pass.
+track = Op("track", lambda x, tracking: x, lambda x, tracking: x, lambda wanted, g, *_, **__: [g])
+
+# Its operand as a value that belongs to `device`, which is None for the CPU. Only programs have it.
+transfer: Op = Op(
+    "transfer",
+    lambda x, device: x,
+    lambda x, device: x,
+    lambda wanted, g, out, x, **_: [transfer(g, device=x.type.device)],
+)
+
+# The data of `new` in the place of `old` in the gradient's graph: a write under `no_grad`.
+overwrite = Op("overwrite", lambda old, new: new, lambda old, new: new, lambda wanted, g, *_: [g, None])
+
+
+def _with_part(x: Any, part: Any, *, imaginary: bool) -> Any:
+    result = np.array(x)
+    (result.imag if imaginary else result.real)[...] = part
+    return result
+
+
+with_part = Op("with_part", _with_part, lambda x, part, imaginary: x.but(kind=Kind.ARRAY))
+
+# The real or the imaginary part of complex numbers.
+part_of = Op(
+    "part_of",
+    lambda x, imaginary: x.imag if imaginary else x.real,
+    lambda x, imaginary: x.but(dtype=real_dtype(x.dtype)),
+    lambda wanted, g, out, x, imaginary: [None],
+    write_back=with_part,
+)
+
+# Python's `round(x, digits)`, which rounds the exact decimal value where NumPy scales.
+round_decimal = Op("round_decimal", round, lambda x, digits: x.but(), lambda wanted, g, *_: [g * 0, None])

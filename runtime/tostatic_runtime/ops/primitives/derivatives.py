@@ -1,0 +1,147 @@
+"""The gradient rules of NumPy's ufuncs: for each operand, a function of `(g, out, *operands)`.
+
+An operand may be a Python number, whose `/` and `**` can raise; `g` never is. At kinks the first derivatives are
+torch's, and a `cusp` keeps such a convention from passing for the truth in a higher one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir import Op, Tracking, active
+from ..operands.queries import constant_of, tracking_of
+
+Partial = Callable[..., Any] | None
+_LN2, _LN10 = math.log(2), math.log(10)
+
+
+def rule_from(*partials: Partial) -> Callable[..., Sequence[Any]]:
+    """An op's gradient rule from one function for each operand, of which only the wanted ones run."""
+
+    def gradient(wanted: Sequence[bool], g: Any, out: Any, *operands: Any, **attrs: Any) -> list[Any]:
+        return [partial(g, out, *operands) if partial and wanted[k] else None for k, partial in enumerate(partials)]
+
+    return gradient
+
+
+def _cusp_gradient(g: Any, out: Any, gradient: Any, x: Any, at: Any) -> Any:
+    return np.where(at & (g != 0), np.nan, np.zeros_like(g))
+
+
+# Its first operand, a gradient for `x`. Where `at` holds, its own slope in any direction that moves `x` is NaN.
+cusp = Op(
+    "cusp",
+    lambda gradient, x, at: gradient,
+    lambda gradient, x, at: gradient,
+    rule_from(lambda g, *_: g, _cusp_gradient, None),
+    lowering=lambda gradient, x, at: gradient,
+    elementwise=True,
+    arity=3,
+)
+
+
+def with_cusp(gradient: Any, x: Any, at: Callable[[], Any]) -> Any:
+    """Mark where `gradient` is only a convention, if it may be differentiated in turn."""
+    return cusp(gradient, x, at()) if active.tracer or tracking_of(x) is Tracking.GRADIENT else gradient
+
+
+def _same(g: Any, *_: Any) -> Any:
+    return g
+
+
+def _flat(g: Any, *_: Any) -> Any:
+    return np.zeros_like(g)
+
+
+def _power_base(g: Any, out: Any, x: Any, y: Any) -> Any:
+    exponent = constant_of(y)
+    if exponent is None:
+        return g * y * np.power(x, np.where((y == 0) & (x == 0), 1, y) - 1.0)
+    exponent = float(exponent)
+    if exponent in (0, 1):
+        return g if exponent else _flat(g)
+    return g * exponent * (x if exponent == 2 else np.power(x, exponent - 1))
+
+
+def _power_exponent(g: Any, out: Any, x: Any, y: Any) -> Any:
+    return with_cusp(g * out * np.log(np.where(x == 0, 1.0, x)), x, lambda: (x == 0) & (y <= 1))
+
+
+def _absolute(g: Any, out: Any, x: Any) -> Any:
+    """Where `g` is 0 too, as in `abs(x) ** 2`, there may be no kink, and so a true second derivative."""
+    return with_cusp(g * np.sign(x), x, lambda: (x == 0) & (g == 0))
+
+
+def _leg(g: Any, out: Any, x: Any) -> Any:
+    return with_cusp(g * x / np.where(out == 0, 1, out), x, lambda: out == 0)
+
+
+def _shared(g: Any, x: Any, y: Any, loses: Any) -> Any:
+    return np.where(loses, 0, np.where(x == y, g * 0.5, g))
+
+
+def _share_of_sum(exp: np.ufunc) -> tuple[Partial, Partial]:
+    def first(g: Any, out: Any, x: Any, y: Any) -> Any:
+        return g * exp(np.where(np.isinf(out) & (x == out), 0, x - out))
+
+    return first, lambda g, out, x, y: first(g, out, y, x)
+
+
+PARTIALS: dict[np.ufunc, tuple[Partial, ...]] = {
+    np.add: (_same, _same),
+    np.subtract: (_same, lambda g, out, x, y: -g),
+    np.multiply: (lambda g, out, x, y: g * y, lambda g, out, x, y: g * x),
+    np.divide: (lambda g, out, x, y: g / y, lambda g, out, x, y: -(g / y) * out),
+    np.power: (_power_base, _power_exponent),
+    np.float_power: (_power_base, _power_exponent),
+    np.remainder: (_same, lambda g, out, x, y: -g * np.floor_divide(x, y)),
+    np.fmod: (_same, lambda g, out, x, y: -g * np.rint(np.divide(x - out, y))),
+    np.maximum: (lambda g, out, x, y: _shared(g, x, y, x < y), lambda g, out, x, y: _shared(g, x, y, y < x)),
+    np.minimum: (lambda g, out, x, y: _shared(g, x, y, x > y), lambda g, out, x, y: _shared(g, x, y, y > x)),
+    np.fmax: (lambda g, out, x, y: _shared(g, x, y, x != out), lambda g, out, x, y: _shared(g, x, y, y != out)),
+    np.fmin: (lambda g, out, x, y: _shared(g, x, y, x != out), lambda g, out, x, y: _shared(g, x, y, y != out)),
+    np.arctan2: (lambda g, out, y, x: g * x / (x * x + y * y), lambda g, out, y, x: -g * y / (x * x + y * y)),
+    np.hypot: (lambda g, out, x, y: _leg(g, out, x), lambda g, out, x, y: _leg(g, out, y)),
+    np.logaddexp: _share_of_sum(np.exp),
+    np.logaddexp2: _share_of_sum(np.exp2),
+    np.copysign: (lambda g, out, x, y: g * np.sign(x) * np.sign(out), _flat),
+    np.heaviside: (_flat, lambda g, out, x, y: np.where(x == 0, g, 0)),
+    np.ldexp: (lambda g, out, x, n: np.ldexp(g, n), None),
+    np.nextafter: (_same, _flat),
+    np.floor_divide: (_flat, _flat),
+    np.negative: (lambda g, out, x: -g,),
+    np.positive: (_same,),
+    np.conjugate: (_same,),
+    np.absolute: (_absolute,),
+    np.fabs: (_absolute,),
+    np.square: (lambda g, out, x: g * (x + x),),
+    np.reciprocal: (lambda g, out, x: -g * out * out,),
+    np.sqrt: (lambda g, out, x: g / (out + out),),
+    np.cbrt: (lambda g, out, x: g / (3 * out * out),),
+    np.exp: (lambda g, out, x: g * out,),
+    np.exp2: (lambda g, out, x: g * out * _LN2,),
+    np.expm1: (lambda g, out, x: g * (out + 1),),
+    np.log: (lambda g, out, x: g / x,),
+    np.log2: (lambda g, out, x: g / (x * _LN2),),
+    np.log10: (lambda g, out, x: g / (x * _LN10),),
+    np.log1p: (lambda g, out, x: g / (x + 1),),
+    np.sin: (lambda g, out, x: g * np.cos(x),),
+    np.cos: (lambda g, out, x: -g * np.sin(x),),
+    np.tan: (lambda g, out, x: g * (1 + out * out),),
+    np.arcsin: (lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)),),
+    np.arccos: (lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)),),
+    np.arctan: (lambda g, out, x: g / (1 + x * x),),
+    np.sinh: (lambda g, out, x: g * np.cosh(x),),
+    np.cosh: (lambda g, out, x: g * np.sinh(x),),
+    np.tanh: (lambda g, out, x: g * (1 - out * out),),
+    np.arcsinh: (lambda g, out, x: g / np.sqrt(x * x + 1),),
+    np.arccosh: (lambda g, out, x: g / np.sqrt((x - 1) * (x + 1)),),
+    np.arctanh: (lambda g, out, x: g / ((1 - x) * (1 + x)),),
+    **dict.fromkeys([np.deg2rad, np.radians], (lambda g, out, x: g * (math.pi / 180),)),
+    **dict.fromkeys([np.rad2deg, np.degrees], (lambda g, out, x: g * (180 / math.pi),)),
+    **dict.fromkeys([np.sign, np.floor, np.ceil, np.trunc, np.rint, np.spacing], (_flat,)),
+}

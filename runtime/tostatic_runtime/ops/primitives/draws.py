@@ -1,0 +1,79 @@
+"""Random draws. Each calls a method of a real generator, so the stream is the one that eager code gets.
+
+`template` and `results` are as for the generic op.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ...errors import GradientError
+from ...ir import OBJECT, Descriptor, Op, conform, sizes
+from .generic import Result, Template, exact_test, filler, is_as_foretold
+
+MAKERS: dict[str, Callable[..., Any]] = {
+    "Generator": np.random.default_rng,
+    "RandomState": np.random.RandomState,
+    "Random": random.Random,
+}
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+# Those that belong to the process. The last is behind initial weights and dropout.
+STREAMS: dict[str, Any] = {
+    "numpy": np.random.random.__self__,  # type: ignore[attr-defined]
+    "python": random.random.__self__,  # type: ignore[attr-defined]
+    "layers": np.random.default_rng(),
+}
+
+
+def _call(function: Callable[..., Any], template: Template, operands: Sequence[Any]) -> Any:
+    args, kwargs = filler(template)([x.copy() if isinstance(x, np.ndarray) else x for x in operands])
+    return function(*args, **dict(kwargs))
+
+
+def _draw(generator: Any, *operands: Any, method: str, template: Template, results: Sequence[Result]) -> Any:
+    return checked_draw(_call(getattr(generator, method), template, operands), method, results)
+
+
+def _bind_draw(*, method: str, template: Template, results: Sequence[Result]) -> Callable[..., Any]:
+    fill, is_exact = filler(template), exact_test(results[0]) if results else lambda drawn: False
+
+    def run(generator: Any, *operands: Any) -> Any:
+        args, kwargs = fill(operands)
+        drawn = getattr(generator, method)(*args, **dict(kwargs))
+        return (drawn,) if is_exact(drawn) else checked_draw(drawn, method, results)
+
+    return run
+
+
+def checked_draw(drawn: Any, method: str, results: Sequence[Result]) -> tuple[Any, ...]:
+    found = tuple(conform(drawn, kind) for kind, _, _ in results)
+    if not all(map(is_as_foretold, found, results)):
+        raise TypeError(f"the type of what `{method}` draws depends on the data: now it is {drawn!r:.60}")
+    return found
+
+
+def _infer_draw(*operands: Descriptor, results: Sequence[Result], **_: Any) -> list[Descriptor]:
+    return [Descriptor(k, dtype, tuple(sizes.fresh() if n is None else n for n in dims)) for k, dtype, dims in results]
+
+
+def _no_gradient(*_: Any, method: str, **__: Any) -> NoReturn:
+    raise GradientError(
+        f"A draw of `{method}` has no gradient in this parameter: only a shift, a scale and a reordering have one.",
+        "transform a standard draw with NumPy operations, or apply `ts.stop_gradient` to the parameter.",
+    )
+
+
+# `draw(generator, *operands)` has one result, or none if it only seeds.
+draw = Op("draw", _draw, _infer_draw, _no_gradient, effect=True, many=True, bind=_bind_draw)
+
+new_generator = Op(
+    "new_generator",
+    lambda *operands, maker, template: _call(MAKERS[maker], template, operands),
+    lambda *_, **__: OBJECT,
+    effect=True,
+)

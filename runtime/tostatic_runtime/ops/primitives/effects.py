@@ -1,0 +1,76 @@
+"""Ops that are seen from outside the program.
+
+A template is a tuple of strings and `(operand number, conversion, format spec)` fields, as in an f-string.
+The conversion "%" makes the spec a printf-style one.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from ...errors import GradientError
+from ...ir import Descriptor, Node, Op, Program, sizes
+from ...ir.graph import structural
+
+Template = tuple[str | tuple[int, str, str], ...]
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}
+
+
+def render(template: Template, operands: Sequence[Any]) -> str:
+    return "".join(part if isinstance(part, str) else formatted(operands[part[0]], *part[1:]) for part in template)
+
+
+def formatted(value: Any, conversion: str, spec: str) -> str:
+    return spec % (value,) if conversion == "%" else format(_CONVERSIONS[conversion](value), spec)
+
+
+def _print(*operands: Any, template: Template, stream: str, flush: bool) -> tuple[()]:
+    print(render(template, operands), end="", file=sys.stderr if stream == "stderr" else sys.stdout, flush=flush)
+    return ()
+
+
+print_ = Op("print", _print, lambda *_, **__: (), effect=True, many=True)
+
+
+def _check(holds: Any, *operands: Any, error: type[BaseException], message: Template | None) -> tuple[()]:
+    if holds:
+        return ()
+    args = () if message is None else (render(message, operands),)
+    if error.__module__ == "builtins":
+        raise error(*args)
+    raise error.__new__(error, *args)  # its own __init__ ran while tracing, and made the message
+
+
+# Raises unless its first operand holds. With a constant False it is a `raise` statement.
+check = Op("check", _check, lambda *_, **__: (), raises=lambda node: (node.attrs["error"],), many=True)
+
+
+def error_text(node: Node) -> str:
+    """What a `check` raises, with `{}` for each run-time value."""
+    message = "".join(part if isinstance(part, str) else "{}" for part in node.attrs["message"] or ())
+    return f"{node.attrs['error'].__name__}{': ' if message else ''}{message}"
+
+
+def certain_failure(program: Program) -> Node | None:
+    """A `raise` that every call reaches."""
+    return next((node for node in program.body.nodes if node.op is check and node.inputs[0].constant is False), None)
+
+
+def _infer_host(*operands: Descriptor, fn: Any, returns: tuple[Descriptor, ...]) -> list[Descriptor]:
+    return [r.but(shape=tuple(sizes.fresh() if dim == sizes.RAGGED else dim for dim in r.shape)) for r in returns]
+
+
+def _no_gradient(*_: Any, fn: Any, returns: Any) -> NoReturn:
+    raise GradientError(
+        f"`{fn.__name__}` runs on the host, which gives it no gradient.",
+        "give it one with `ts.custom_op`, or apply `ts.stop_gradient` to its result if it needs none.",
+    )
+
+
+# Any Python. `fn` returns a tuple that it has checked against `returns`, where RAGGED stands for any size.
+host = Op("host", lambda *operands, fn, returns: fn(*operands), _infer_host, _no_gradient, effect=True, many=True)
+
+# Owns a block that maps the gradient of its operand to the one to use instead. It does nothing forwards.
+hook = Op("hook", structural, lambda x: (), many=True)

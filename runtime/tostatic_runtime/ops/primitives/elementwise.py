@@ -1,0 +1,122 @@
+"""NumPy's ufuncs as ops. Each is named after its ufunc.
+
+With `weak=True` the operands are Python numbers and so is the result; an integer past int64 raises OverflowError.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...ir import BOOL, INT, Descriptor, DType, Errors, Kind, Node, Op, array, computed, promoted, sizes
+from ...ir import weak as weak_scalar
+from .conversion import cast
+from .decompositions import FORMULAS
+from .derivatives import PARTIALS, rule_from
+from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
+
+COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+# The names of the ops of an instruction or two.
+CHEAP = {"add", "subtract", "multiply", "negative", "absolute", "square", "minimum", "maximum", "where"}
+CHEAP |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "left_shift", "right_shift"}
+CHEAP |= {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "logical_and", "logical_or", "logical_not"}
+_PYTHON_TYPES = {"b": BOOL, "i": int, "f": float, "c": complex}
+# Python's own arithmetic, for the integer ops that can overflow.
+_EXACT: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.negative: operator.neg,
+}
+_ON_SIZES: dict[np.ufunc, Callable[..., Any]] = {**_EXACT, np.floor_divide: sizes.floor_divide}
+
+
+def _loop_dtypes(ufunc: np.ufunc, operands: tuple[Descriptor, ...]) -> tuple[DType, ...]:
+    """The dtypes that NumPy computes in: the operands', then the result's."""
+    all_weak = all(x.kind is Kind.WEAK for x in operands)
+    # A comparison takes a Python int at its full width, where arithmetic would make it fit or raise.
+    exact = ufunc in COMPARISONS and all(x.dtype.kind in "iu" for x in operands)
+    given = [
+        _PYTHON_TYPES[x.dtype.kind] if x.kind is Kind.WEAK and not (all_weak or exact) else x.dtype for x in operands
+    ]
+    return ufunc.resolve_dtypes((*given, None))  # type: ignore[arg-type]
+
+
+def broadcast_errors(node: Node) -> Errors:
+    shape = node.outputs[0].type.shape
+    return value_error_unless(all(broadcasts_statically(x.type.shape, shape) for x in node.inputs))
+
+
+def _is_small(n: sizes.Dim | None) -> bool:
+    """Whether `n` is a few sizes and loop indices, which memory and time keep far below the limit of int64."""
+    return n is not None and all(
+        len(atoms) <= 1 and all(a.nonnegative and not a.operands for a in atoms) and abs(k) < (2**8 if atoms else 2**48)
+        for atoms, k in sizes.terms_of(n)
+    )
+
+
+def _is_plain_ufunc(x: Any) -> bool:
+    return isinstance(x, np.ufunc) and x.nout == 1 and not x.signature
+
+
+def _ufunc_op(ufunc: np.ufunc) -> Op:
+    def kernel(*operands: Any, weak: bool = False) -> Any:
+        if weak and ufunc in _EXACT and all(isinstance(x, int | np.integer) for x in operands):
+            return int(np.int64(_EXACT[ufunc](*map(int, operands))))
+        return ufunc(*operands).item() if weak else ufunc(*operands)
+
+    def infer(*operands: Descriptor, weak: bool = False) -> Descriptor:
+        dtype, known = _loop_dtypes(ufunc, operands)[-1], None
+        if dtype == INT and ufunc in _ON_SIZES and all(x.known is not None for x in operands):
+            known = _ON_SIZES[ufunc](*(x.known for x in operands))
+            known = known if sizes.is_short(known) else None
+        shape = broadcast_shapes(*(x.shape for x in operands))
+        return weak_scalar(dtype, known) if weak else computed(dtype, shape).but(known=known)
+
+    def raises(node: Node) -> Errors:
+        integers = node.output.type.dtype.kind == "i"
+        overflows = (
+            integers and ufunc in _EXACT and node.attrs.get("weak", False) and not _is_small(node.output.type.known)
+        )
+        negative_power = integers and ufunc is np.power
+        return broadcast_errors(node) + (OverflowError,) * overflows + (ValueError,) * negative_power
+
+    def operand_dtypes(*operands: Descriptor, weak: bool = False) -> tuple[DType, ...]:
+        return _loop_dtypes(ufunc, operands)[:-1]
+
+    def lowering(*operands: Any, weak: bool = False) -> Any:
+        dtype = _loop_dtypes(ufunc, tuple(x.type for x in operands))[-1]
+        result = FORMULAS[ufunc](*(x if x.ndim else cast(x, dtype=dtype, kind=Kind.SCALAR) for x in operands))
+        return result if result.ndim else cast(result, dtype=dtype, kind=Kind.WEAK if weak else Kind.SCALAR)
+
+    return Op(
+        ufunc.__name__,
+        kernel,
+        infer,
+        rule_from(*PARTIALS[ufunc]) if ufunc in PARTIALS else None,
+        lowering if ufunc in FORMULAS else None,
+        raises,
+        operand_dtypes,
+        elementwise=True,
+    )
+
+
+UFUNCS = {u: _ufunc_op(u) for u in dict.fromkeys(filter(_is_plain_ufunc, vars(np).values()))}
+
+
+def _where_dtypes(condition: Descriptor, *choices: Descriptor) -> list[DType]:
+    return [BOOL, *[promoted(*choices)] * 2]
+
+
+where: Op = Op(
+    "where",
+    np.where,
+    lambda c, a, b: array(a.dtype, broadcast_shapes(c.shape, a.shape, b.shape)),
+    rule_from(None, lambda g, out, c, a, b: where(c, g, 0), lambda g, out, c, a, b: where(c, 0, g)),
+    raises=broadcast_errors,
+    operand_dtypes=_where_dtypes,
+    elementwise=True,
+)

@@ -1,0 +1,41 @@
+"""Ops that order elements. `algorithm` is NumPy's `kind`, which decides the order of ties."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...ir import INT, Op, array, computed
+from .indexing import Patch, along_axis, gather, scatter
+
+
+def _sort_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axis: int) -> list[Any]:
+    order = argsort(x, axis=axis, algorithm="stable")
+    return [Patch(x.shape, g, scatter, tuple(along_axis(x.shape, order, axis)), {})]
+
+
+sort = Op("sort", np.sort, lambda x, axis: array(x.dtype, x.shape), _sort_gradient)
+
+argsort = Op("argsort", lambda x, axis, algorithm: np.argsort(x, axis, algorithm), lambda x, **_: array(INT, x.shape))
+
+argpartition = Op(
+    "argpartition", np.argpartition, lambda x, kth, axis: array(INT, x.shape), raises=lambda node: (ValueError,)
+)
+
+searchsorted = Op("searchsorted", np.searchsorted, lambda edges, x, side: computed(INT, x.shape))
+
+
+def _partition_gradient(wanted: Any, g: Any, out: Any, x: Any, kth: Any, *, axis: int) -> list[Any]:
+    """Sorted, the result and the operand line up."""
+    order = along_axis(x.shape, argsort(out, axis=axis, algorithm="stable"), axis)
+    return [*_sort_gradient(wanted, gather(g, *order), out, x, axis=axis), None]
+
+
+partition = Op(
+    "partition",
+    np.partition,
+    lambda x, kth, axis: array(x.dtype, x.shape),
+    _partition_gradient,
+    raises=lambda node: (ValueError,),
+)
