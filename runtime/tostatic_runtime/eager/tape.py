@@ -13,9 +13,7 @@ from .mode import mode
 
 Edge = tuple["GradNode", int]  # a node, and which of its outputs
 Hook = Callable[[Any], Any]
-Masks = (
-    Sequence[Any] | None
-)  # which elements are used (see `ops.masks`), for each gradient; None if all of all are
+Masks = Sequence[Any] | None  # which elements are used (see `ops.masks`), for each gradient; None if all of all are
 serials = itertools.count()
 
 
