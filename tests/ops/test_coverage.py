@@ -3,6 +3,7 @@
 from numpy_versions import needs_numpy
 from ops import support_table
 from ops.harness import arguments, function, outcome, tensors, traced
+from ops.registry import registered_ops
 from ops.samples import SAMPLES
 from ops.test_gradients import ON_TENSORS, check_gradients
 from tostatic_runtime import ops
@@ -12,17 +13,19 @@ from tostatic_runtime.ops.operands.dispatch import COMPOSITIONS
 
 pytestmark = needs_numpy("2.4", "some samples are left out")
 
-FAMILIES = ["conversion", "generic", "indexing", "linalg", "reductions", "shapes", "signals", "sorting", "special"]
-# These have no NumPy spelling. The tests of capture and of gradients through programs reach them.
-WITHOUT_SPELLING = {"overwrite", "sum_to", "track", "transfer", "with_part"}
+# No line of NumPy reaches these, so each has tests of its own, in the folder that is named.
+WITHOUT_SAMPLE = {
+    "capture": """const if while draw new_generator print host hook cusp overwrite sum_to track with_part
+        list_concatenate list_drop list_get list_has list_length list_new list_put list_sizes list_stack""",
+    "devices": "transfer",
+    "distributed": "all_gather all_reduce average_gradients barrier broadcast_from get_rank others_average",
+    "nn": "custom merged_momentum",
+}
 
 
 def test_every_op_and_composition_has_a_sample(monkeypatch):
     ops.has_composition(print)  # a miss registers SciPy's
-    defined = [x for family in FAMILIES for x in vars(getattr(primitives, family)).values() if isinstance(x, Op)]
-    unused_ops = {
-        op.name for op in [*defined, *primitives.elementwise.UFUNCS.values(), *primitives.special.SCIPY_NAMES.values()]
-    } - WITHOUT_SPELLING
+    unused_ops = set(registered_ops())
     unused = {composition: fn for fn, composition in COMPOSITIONS.items() if fn not in primitives.elementwise.UFUNCS}
 
     def noting(run, note):
@@ -36,7 +39,8 @@ def test_every_op_and_composition_has_a_sample(monkeypatch):
         outcome(function(sample, on_ops=True), *tensors(arguments(sample, "float64")))
     for sample in ON_TENSORS:
         check_gradients(sample, function(sample, on_ops=True), second_order=False)
-    assert (sorted(unused_ops), list(unused.values())) == ([], [])
+    assert unused_ops == set(" ".join(WITHOUT_SAMPLE.values()).split())
+    assert list(unused.values()) == []
 
 
 def test_the_manual_is_current():
