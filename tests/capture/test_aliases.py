@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import VECTORS, X, assert_same_steps, matches, matches_or_refuses, outcome, scenario
+from differential import (
+    VECTORS,
+    X,
+    assert_refused_at_step,
+    assert_same_steps,
+    matches,
+    outcome,
+    refused,
+    scenario,
+)
 
 MATRICES = [np.outer(x[:3], x) + np.arange(4) for x in VECTORS]
 
@@ -138,7 +147,7 @@ def test_views_of_different_dtypes_do_not_join(jit):
         jit(fn)(X)
 
 
-@matches_or_refuses
+@refused(ts.AliasError)
 def test_two_names_for_a_joined_view(x):
     if x[0] > 0:
         one = other = x[:2]
@@ -148,7 +157,7 @@ def test_two_names_for_a_joined_view(x):
     return one is other
 
 
-@matches_or_refuses
+@refused(ts.AliasError)
 def test_slice_shrinks_round_a_loop(x):
     rest = x
     while len(rest) > 1 and rest[0] > 0:
@@ -225,10 +234,13 @@ def test_write_is_seen_where_numpy_shares_memory(name, side, jit):
             m = MATRICES[0].copy(order)
             yield outcome(static, m), m
 
-    assert_same_steps(steps, jit, may_refuse=True)
+    if name in ("view_as_integers", "require"):
+        assert_refused_at_step(steps, jit, ts.UnsupportedError)
+    else:
+        assert_same_steps(steps, jit)
 
 
-@matches_or_refuses(calls=[np.asfortranarray(m) for m in MATRICES], gradients=False)
+@matches(calls=[np.asfortranarray(m) for m in MATRICES], gradients=False)
 def test_result_of_a_ufunc_keeps_the_order_of_its_operand(m):
     doubled = m * 2
     doubled.ravel()[0] = 99

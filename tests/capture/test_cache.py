@@ -42,14 +42,14 @@ def test_recursion_on_data_meets_a_limit(jit):
         jit(fibonacci)(np.array(5))
 
 
-def test_loop_over_an_endless_iterator_meets_a_limit(jit):
+def test_loop_over_an_endless_iterator_is_refused(jit):
     def f(x):
         for step in itertools.cycle([np.sin, np.cos]):
             x = step(x)
             if x[0] > 0.7:
                 return x
 
-    with pytest.raises(ts.ConversionError):
+    with pytest.raises(ts.UnsupportedError, match="iterator"):
         jit(f)(X)
 
 

@@ -6,7 +6,8 @@ import heapq
 
 import numpy as np
 
-from differential import matches, matches_or_refuses, scenario, scenario_or_refusal
+import tostatic as ts
+from differential import matches, refused, scenario
 
 KEYS = [np.array(keys) for keys in ([3, 1, 3, 2, 1], [0, 0, 0, 0, 0], [5, 4, 3, 2, 1], [1, 2, 2, 0, 7])]
 
@@ -24,7 +25,7 @@ def test_missing_key_is_a_key_error(keys):
     return {int(key): key * 2 for key in keys}[3]
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_keys_are_deleted_and_added_again(keys):
     table = {}
     for key in keys.tolist():
@@ -34,7 +35,7 @@ def test_keys_are_deleted_and_added_again(keys):
     return list(table), table.pop(3, -1), len(table)
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_dict_that_grows_while_it_is_looped_over_is_an_error(keys):
     table = {int(key): 0 for key in keys}
     for key in table:
@@ -43,7 +44,7 @@ def test_dict_that_grows_while_it_is_looped_over_is_an_error(keys):
     return len(table)
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.RunTimeValueError, given=KEYS[0])
 def test_view_of_a_dict_follows_it(keys):
     table = {int(keys[0]): 1}
     names = table.keys()
@@ -51,14 +52,14 @@ def test_view_of_a_dict_follows_it(keys):
     return len(names)
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_equal_keys_of_two_types_are_one_key(keys):
     table = {3: "int"}
     table[float(keys[0])] = "float"
     return len(table), table[3]
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.UnsupportedError, given=KEYS[0])
 def test_tuples_as_keys(keys):
     seen = collections.Counter()
     for pair in zip(keys[:-1].tolist(), keys[1:].tolist(), strict=True):
@@ -66,7 +67,7 @@ def test_tuples_as_keys(keys):
     return seen[0, 0], len(seen), seen.most_common(1)
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.AliasError, given=KEYS[0])
 def test_groups(keys):
     groups = collections.defaultdict(list)
     for place, key in enumerate(keys.tolist()):
@@ -74,7 +75,7 @@ def test_groups(keys):
     return dict(groups)
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.AliasError, given=KEYS[0])
 def test_arrays_in_a_dict_are_written_in_place(keys):
     sums = {}
     for key in keys.tolist():
@@ -91,18 +92,18 @@ def test_set_remembers_what_was_seen(keys):
     return repeats, len(seen), sorted(seen)
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.UnsupportedError, given=KEYS[0])
 def test_order_of_a_set(keys):
     return list(set(keys.tolist()))
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_algebra_of_sets(keys):
     found = set(keys.tolist())
     return len(found & {1, 2}), len(found | {1}), len(found - {3}), found == {0}, found <= {0, 1}, {0} == found
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_set_is_returned(keys):
     found = set(keys.tolist())
     found.discard(3)
@@ -110,7 +111,7 @@ def test_set_is_returned(keys):
     return found
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.RunTimeValueError, given=KEYS[0])
 def test_dicts_are_compared_copied_and_merged(keys):
     table = {int(key): 1 for key in keys}
     twin = table.copy()
@@ -129,7 +130,7 @@ def test_heap_of_tuples(keys):
     return layout, order
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_heapify_and_insort_leave_the_same_lists(keys):
     heap, ordered = keys.tolist(), []
     heapq.heapify(heap)
@@ -144,7 +145,7 @@ def test_lists_of_run_time_lists(keys):
     return rows, [len(row) for row in rows]
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.AliasError, given=KEYS[0])
 def test_inner_list_grows_after_it_was_appended(keys):
     runs, run = [], []
     for key in keys[keys > 0]:
@@ -155,7 +156,7 @@ def test_inner_list_grows_after_it_was_appended(keys):
     return runs
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_list_shrinks_while_it_is_looped_over(keys):
     items = keys[keys > 0].tolist()
     for item in items:
@@ -164,7 +165,7 @@ def test_list_shrinks_while_it_is_looped_over(keys):
     return items
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_list_is_written_while_it_is_looped_over_backwards(keys):
     items, seen = keys[keys > 0].tolist(), []
     for item in reversed(items):
@@ -173,7 +174,7 @@ def test_list_is_written_while_it_is_looped_over_backwards(keys):
     return seen
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_sum_of_no_arrays_is_the_number_that_it_started_as(keys):
     total = 0
     for key in keys[keys > 0]:
@@ -181,7 +182,7 @@ def test_sum_of_no_arrays_is_the_number_that_it_started_as(keys):
     return total
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_sum_that_starts_as_a_number_is_not_written_in_place_on_its_first_trip(keys):
     total = 0
     for key in keys[keys >= 0]:
@@ -189,7 +190,7 @@ def test_sum_that_starts_as_a_number_is_not_written_in_place_on_its_first_trip(k
     return total, keys
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.RunTimeValueError, given=KEYS[0])
 def test_generator_stops_where_its_reader_does(keys):
     def loud():
         try:
@@ -206,7 +207,7 @@ def test_generator_stops_where_its_reader_does(keys):
     return keys
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.UnsupportedError, given=KEYS[0])
 def test_handler_in_a_generator_does_not_see_the_errors_of_its_reader(keys):
     def guarded():
         try:
@@ -218,13 +219,13 @@ def test_handler_in_a_generator_does_not_see_the_errors_of_its_reader(keys):
         raise KeyError
 
 
-@matches_or_refuses(calls=KEYS)
+@refused(ts.UnsupportedError, given=KEYS[0])
 def test_generator_is_resumed(keys):
     items = (key for key in keys if key > 0)
     return next(items, 0), next(items, 0)
 
 
-@matches_or_refuses(calls=KEYS)
+@matches(calls=KEYS)
 def test_sum_runs_its_generator_once(keys):
     def loud(key):
         print(key)
@@ -233,7 +234,7 @@ def test_sum_runs_its_generator_once(keys):
     return sum(loud(key) for key in keys[keys >= 0])
 
 
-@scenario_or_refusal
+@scenario
 def test_outer_dict_gains_run_time_keys(jit):
     counts = {}
 

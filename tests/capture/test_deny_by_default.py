@@ -154,12 +154,12 @@ def test_a_class_gets_other_bases_and_an_inherited_attribute_is_deleted(jit):
 
 def test_a_library_that_needs_real_numbers(jit):
     assert jit(lambda: statistics.mean([np.ones(2).sum(), 4.0]))() == 3
-    for fn in (
-        lambda x: statistics.stdev([x[0], x[1]]),
-        lambda x: scipy.stats.pearsonr(x, -x),
-        lambda x: np.float64(str(x[0])),
-    ):
-        with pytest.raises(ts.ConversionError):
+    for fn, error in [
+        (lambda x: statistics.stdev([x[0], x[1]]), ts.RunTimeValueError),
+        (lambda x: scipy.stats.pearsonr(x, -x), ts.UnsupportedError),
+        (lambda x: np.float64(str(x[0])), ts.RunTimeValueError),
+    ]:
+        with pytest.raises(error):
             jit(fn)(X)
 
 
@@ -313,7 +313,7 @@ def redirects_by_hand(x):
     + [raises_warnings, records_warnings, redirects, redirects_by_hand],
 )
 def test_changes_that_a_program_cannot_follow_are_refused(fn, jit):
-    with pytest.raises(ts.ConversionError):
+    with pytest.raises(ts.AliasError if fn is writes_through_an_attribute else ts.UnsupportedError):
         jit(fn)(X)
 
 

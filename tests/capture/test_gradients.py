@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import VECTORS, X, leaf, matches, outcome, scenario, scenario_or_refusal
+from differential import VECTORS, X, leaf, matches, outcome, refused_scenario, scenario
 
 
 def energy(x):
@@ -147,14 +147,14 @@ def test_grad_inside_of_an_input_that_may_be_unused(jit):
         yield f(leaf(x), leaf())
 
 
-@scenario_or_refusal
+@refused_scenario(ts.GradientError)
 def test_grad_inside_between_arguments_that_are_related_outside(jit):
     f = jit(lambda t, u: ts.grad((t * u).sum(), [t]))
     t = leaf()
     yield f(t, t * 2)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.GradientError)
 def test_grad_inside_with_a_hook_outside(jit):
     t = leaf()
     t.register_hook(lambda g: g * 2)

@@ -1,4 +1,4 @@
-"""State and behaviour that lie where conversion cannot see them: each is reproduced or refused."""
+"""State and behaviour that lie where conversion cannot see them: what is reproduced, and what is refused."""
 
 import collections
 import dataclasses
@@ -15,10 +15,10 @@ import scipy.sparse
 import scipy.stats
 
 import tostatic as ts
-from differential import X, matches_or_refuses, outcome, scenario_or_refusal
+from differential import X, matches, outcome, refused, refused_scenario, scenario
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_host_call_reads_outer_state_written_before(jit):
     state = {"k": 1.0}
     arr = np.zeros(2)
@@ -35,7 +35,7 @@ def test_host_call_reads_outer_state_written_before(jit):
     yield f(X), f(-X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_outer_object_is_printed_after_a_write(jit):
     @dataclasses.dataclass
     class C:
@@ -51,7 +51,7 @@ def test_outer_object_is_printed_after_a_write(jit):
     yield f(X), f(-X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_outer_list_is_shown_after_an_append(jit):
     log = []
 
@@ -64,7 +64,7 @@ def test_outer_list_is_shown_after_an_append(jit):
     yield f(X), f(-X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_program_and_host_append_to_one_list(jit):
     log = []
 
@@ -77,7 +77,7 @@ def test_program_and_host_append_to_one_list(jit):
     yield f(X), log
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_errstate_raise_around_the_call(jit):
     f = jit(lambda x: 1 / x)
     f(X)
@@ -85,7 +85,7 @@ def test_errstate_raise_around_the_call(jit):
         yield outcome(f, X * 0)
 
 
-@scenario_or_refusal
+@scenario
 def test_cached_array_is_written(jit):
     @functools.lru_cache
     def table(n):
@@ -100,7 +100,7 @@ def test_cached_array_is_written(jit):
     yield f(X), f(X)
 
 
-@scenario_or_refusal
+@scenario
 def test_cache_is_asked_by_keyword(jit):
     @functools.lru_cache
     def table(n):
@@ -111,7 +111,7 @@ def test_cache_is_asked_by_keyword(jit):
     yield f(X), f(X)
 
 
-@scenario_or_refusal
+@scenario
 def test_generator_is_made_on_the_first_call(jit):
     class M:
         rng = None
@@ -126,20 +126,20 @@ def test_generator_is_made_on_the_first_call(jit):
     yield f(X), f(X), f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_scipy_draws(jit):
     np.random.seed(0)
     f = jit(lambda x: x + scipy.stats.norm.rvs(size=4))
     yield f(X), f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_frozen_distribution(jit):
     f = jit(lambda x, d: d.logpdf(x))
     yield f(X, scipy.stats.norm(0, 1)), f(X, scipy.stats.norm(1, 2))
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_sparse_matrix_changes(jit):
     A = scipy.sparse.eye(4).tocsr()
     f = jit(lambda x: A @ x)
@@ -148,7 +148,7 @@ def test_sparse_matrix_changes(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_scipy_writes_to_an_argument(jit):
     @jit
     def f(x):
@@ -159,7 +159,7 @@ def test_scipy_writes_to_an_argument(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_scipy_calls_back(jit):
     k = [1.0]
     f = jit(lambda x: x * scipy.integrate.quad(lambda t: t * k[0], 0, 1)[0])
@@ -168,7 +168,7 @@ def test_scipy_calls_back(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_metaclass(jit):
     class Meta(type):
         scale = 2
@@ -186,7 +186,7 @@ def test_metaclass(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_named_tuple_with_its_own_new(jit):
     k = [2]
 
@@ -200,7 +200,7 @@ def test_named_tuple_with_its_own_new(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@scenario
 def test_attribute_of_an_enum_member(jit):
     class E(enum.Enum):
         A = 1
@@ -214,7 +214,7 @@ def test_attribute_of_an_enum_member(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@scenario
 def test_key_with_its_own_hash(jit):
     @dataclasses.dataclass(unsafe_hash=True)
     class K:
@@ -227,7 +227,7 @@ def test_key_with_its_own_hash(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@scenario
 def test_search_among_outer_objects(jit):
     @dataclasses.dataclass
     class K:
@@ -240,7 +240,7 @@ def test_search_among_outer_objects(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_callable_object_is_given_to_a_library(jit):
     class F:
         k = 1
@@ -261,7 +261,7 @@ def test_callable_object_is_given_to_a_library(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_object_as_an_index(jit):
     class Place:
         k = 1
@@ -276,14 +276,14 @@ def test_object_as_an_index(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@scenario
 def test_returned_bytearray_is_fresh(jit):
     f = jit(lambda x: bytearray(2))
     f(X)[0] = 1
     yield f(X)[0]
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_bytearray_written_in_a_branch(x):
     b = bytearray(2)
     if x[0] > 0:
@@ -291,7 +291,7 @@ def test_bytearray_written_in_a_branch(x):
     return b[0]
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_array_of_strings_written_in_a_branch(x):
     b = np.array(["a", "b"])
     if x[0] > 0:
@@ -299,7 +299,7 @@ def test_array_of_strings_written_in_a_branch(x):
     return str(b[0])
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_text_buffer_written_in_a_branch(x):
     s = io.StringIO()
     if x[0] > 0:
@@ -307,7 +307,7 @@ def test_text_buffer_written_in_a_branch(x):
     return s.getvalue()
 
 
-@matches_or_refuses
+@matches
 def test_function_attribute_written_in_a_branch(x):
     def g():
         pass
@@ -318,7 +318,7 @@ def test_function_attribute_written_in_a_branch(x):
     return g.n
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_library_containers_written_in_a_branch(x):
     u = collections.UserList([1])
     c = collections.ChainMap({"a": 1})
@@ -328,7 +328,7 @@ def test_library_containers_written_in_a_branch(x):
     return len(u), c["a"]
 
 
-@matches_or_refuses
+@refused(ts.RunTimeValueError)
 def test_dict_reordered_in_a_branch(x):
     d = collections.OrderedDict(a=1, b=2)
     if x[0] > 0:
@@ -336,7 +336,7 @@ def test_dict_reordered_in_a_branch(x):
     return next(iter(d))
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_cycle_advanced_in_a_branch(x):
     c = itertools.cycle([1, 2, 3])
     if x[0] > 0:
@@ -344,7 +344,7 @@ def test_cycle_advanced_in_a_branch(x):
     return next(c)
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_generator_is_sent_to_in_a_branch(x):
     def acc():
         t = 0
@@ -358,7 +358,7 @@ def test_generator_is_sent_to_in_a_branch(x):
     return g.send(1)
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_iterator_advanced_by_a_library_in_a_branch(x):
     c = itertools.cycle([1, 2, 3])
     if x[0] > 0:
@@ -366,14 +366,14 @@ def test_iterator_advanced_by_a_library_in_a_branch(x):
     return next(c)
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_shape_is_assigned(x):
     y = x.copy()
     y.shape = (2, 2)
     return y
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_array_is_made_read_only(x):
     y = x.copy()
     y.setflags(write=False)
@@ -381,26 +381,26 @@ def test_array_is_made_read_only(x):
     return y
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_shares_memory(x):
     return np.shares_memory(x, x[1:]), np.may_share_memory(x, x * 1)
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_id_of_an_array_chosen_by_data(x):
     a = x * 1
     b = a if x[0] > 0 else x * 2
     return id(a) == id(b)
 
 
-@matches_or_refuses
+@matches
 def test_nan_is_found_by_identity(x):
     v = np.sqrt(x[0] * -1)
     items = [v]
     return v in items, items == items, items.count(v), (v, 1) == (v, 1)
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_error_of_int_is_caught(x):
     try:
         return int(np.sqrt(x[0]))
@@ -408,7 +408,7 @@ def test_error_of_int_is_caught(x):
         return -1
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_error_of_math_is_caught(x):
     try:
         return math.exp(x[0] * 1000) + math.sqrt(x[0])
@@ -416,7 +416,7 @@ def test_error_of_math_is_caught(x):
         return -1.0
 
 
-@matches_or_refuses
+@matches
 def test_exception_group(x):
     try:
         raise ExceptionGroup("a", [KeyError()])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import X, leaf, matches, matches_or_refuses, scenario
+from differential import X, leaf, matches, scenario
 
 
 @matches
@@ -59,7 +59,7 @@ def test_dict_and_tuple_join_leaf_by_leaf(x):
     return {"a": (x, 1), "b": None} if x[0] > 0 else {"a": (x[:2], 2), "b": x}
 
 
-@matches_or_refuses
+@matches
 def test_key_added_on_one_path(x):
     table = {}
     if x[0] > 0:
@@ -67,7 +67,7 @@ def test_key_added_on_one_path(x):
     return table.get("a", -x), len(table)
 
 
-@matches_or_refuses
+@matches
 def test_keys_in_another_order(x):
     return list({"a": x, "b": -x} if x[0] > 0 else {"b": x, "a": -x})
 
@@ -77,7 +77,7 @@ def test_signed_zero_survives(x):
     return np.copysign(1, 0.0 if x[0] > 0 else -0.0)
 
 
-@matches_or_refuses
+@matches
 def test_list_chosen_by_data_is_appended_to(x):
     low, high = [], []
     for v in x:
@@ -85,7 +85,7 @@ def test_list_chosen_by_data_is_appended_to(x):
     return low, high
 
 
-@matches_or_refuses
+@matches
 def test_object_chosen_by_data_is_written(x):
     a, b = {"v": x[0]}, {"v": x[1]}
     (a if x[0] > 0 else b)["v"] = x[2]

@@ -5,7 +5,8 @@ import collections
 import numpy as np
 import pytest
 
-from differential import matches, matches_or_refuses
+import tostatic as ts
+from differential import matches, refused
 
 
 def test_a_list_repeated_past_all_memory_fails_at_once(jit):
@@ -74,14 +75,14 @@ def test_searches(x):
     return 1 in places, places.count(2), places.index(3)
 
 
-@matches_or_refuses
+@matches
 def test_remove(x):
     places = [0, 1, 2, 3]
     places.remove(int(np.argmax(x)))
     return places
 
 
-@matches_or_refuses
+@matches
 def test_insert_at_a_run_time_place(x):
     items = [x[0], x[1]]
     items.insert(int(x[0] > 0), x[2])
@@ -109,7 +110,7 @@ def test_queue_of_tuples(x):
     return leaves
 
 
-@matches_or_refuses
+@matches
 def test_window_of_fixed_length(x):
     recent = collections.deque(maxlen=2)
     for v in x[x > 0]:
@@ -179,7 +180,7 @@ def test_nested_table_of_known_size(x):
     return table[3][3]
 
 
-@matches_or_refuses
+@matches
 def test_nested_table_is_written_at_run_time_places(x):
     table = [[0, 0], [0, 0]]
     for v in x:
@@ -187,14 +188,14 @@ def test_nested_table_is_written_at_run_time_places(x):
     return table
 
 
-@matches_or_refuses
+@matches
 def test_one_row_repeated(x):
     table = [[0.0] * 2] * int(abs(x[1]) + 2)
     table[0][0] = x[0]
     return table[1][0]
 
 
-@matches_or_refuses
+@matches
 def test_write_after_append_is_seen_in_the_list(x):
     states = []
     while np.abs(x).max() > 0.4:
@@ -203,7 +204,7 @@ def test_write_after_append_is_seen_in_the_list(x):
     return np.stack(states)
 
 
-@matches_or_refuses
+@refused(ts.AliasError)
 def test_write_to_an_item_is_seen_in_the_list(x):
     rows = [x * v for v in x[x > -1]]
     rows[0][1] = 9
@@ -212,7 +213,7 @@ def test_write_to_an_item_is_seen_in_the_list(x):
     return np.stack(rows)
 
 
-@matches_or_refuses
+@refused(ts.AliasError)
 def test_write_to_a_dict_in_a_list(x):
     rows = [{"v": v} for v in x[x > -1]]
     rows[-1]["v"] = x[0]
@@ -245,7 +246,7 @@ def test_strings_among_items(x):
     return ["up" if v > 0 else "down" for v in x[x > -1]]
 
 
-@matches_or_refuses
+@refused(ts.JoinError)
 def test_items_of_two_dtypes(x):
     items = [x.astype(np.float32)]
     for v in positive(x):

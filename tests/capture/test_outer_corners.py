@@ -326,5 +326,5 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_a_program_would_miss_is_refused(name, jit):
     fn, given = REFUSED[name]
-    with pytest.raises(ts.ConversionError):
+    with pytest.raises(ts.AliasError if name == "namespace_as_a_dict" else ts.UnsupportedError):
         jit(fn)(X, given)

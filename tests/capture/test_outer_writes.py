@@ -6,7 +6,15 @@ import random
 import numpy as np
 import pytest
 
-from differential import VECTORS, X, assert_same_steps, outcome, scenario, scenario_or_refusal
+import tostatic as ts
+from differential import (
+    VECTORS,
+    X,
+    assert_refused_at_step,
+    assert_same_steps,
+    outcome,
+    scenario,
+)
 
 calls = 0
 
@@ -121,7 +129,7 @@ def test_outer_buffers_are_swapped(jit):
         yield step(x), a, b, state["now"] is a
 
 
-@scenario_or_refusal
+@scenario
 def test_outer_array_replaced_on_some_paths_keeps_its_identity_on_the_others(jit):
     first = np.zeros(4)
     state = {"w": first}
@@ -210,7 +218,6 @@ def test_returned_closure_keeps_working(jit):
     yield first(2), second(2)
 
 
-@scenario_or_refusal
 def test_refusal_leaves_outer_state_alone(jit):
     log = []
 
@@ -221,12 +228,9 @@ def test_refusal_leaves_outer_state_alone(jit):
         return x if x[0] > 0 else "text"
 
     x = X.copy()
-    try:
+    with pytest.raises(ts.JoinError):
         f(x)
-    except Exception:
-        assert not log and np.array_equal(x, X)
-        raise
-    yield log
+    assert not log and np.array_equal(x, X)
 
 
 DRAWS = {
@@ -249,23 +253,26 @@ DRAWS = {
     "reseeded": lambda rng, x: (np.random.seed(3), np.random.rand()),
     "standard_library": lambda rng, x: (random.random(), random.randint(1, 6), random.gauss(0, 1)),
     "choice_from_a_list": lambda rng, x: (random.choice([1, 2, 3]), rng.choice([-1.0, 1.0])),
-}
-ODD_DRAWS = {
     "shuffled_list": lambda rng, x: (rng.shuffle(order := [0, 1, 2, 3]), order),
+}
+REFUSED_DRAWS = {
     "out": lambda rng, x: (rng.random(out=x), x),
     "spawned": lambda rng, x: rng.spawn(1)[0].random(),
     "state": lambda rng, x: (rng.random(), rng.bit_generator.state["state"]["state"] % 1000),
 }
 
 
-@pytest.mark.parametrize("name", DRAWS | ODD_DRAWS)
+@pytest.mark.parametrize("name", DRAWS | REFUSED_DRAWS)
 def test_draws_are_those_of_eager_code(name, jit):
     def steps(jit):
-        draw = jit((DRAWS | ODD_DRAWS)[name])
+        draw = jit((DRAWS | REFUSED_DRAWS)[name])
         np.random.seed(0)
         random.seed(0)
         for seed, x in enumerate(VECTORS):
             rng = np.random.default_rng(seed)
             yield outcome(draw, rng, x.copy()), rng.random(), np.random.rand(), random.random()
 
-    assert_same_steps(steps, jit, may_refuse=name in ODD_DRAWS)
+    if name in REFUSED_DRAWS:
+        assert_refused_at_step(steps, jit, ts.UnsupportedError)
+    else:
+        assert_same_steps(steps, jit)

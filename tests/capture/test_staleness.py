@@ -16,7 +16,14 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import X, assert_same_steps, outcome, scenario, scenario_or_refusal
+from differential import (
+    X,
+    assert_refused_at_step,
+    assert_same_steps,
+    outcome,
+    refused_scenario,
+    scenario,
+)
 
 
 class Model:
@@ -67,8 +74,8 @@ SEQUELS = {
     "dict_view": (lambda x, v: x * sum(v), [{"a": k}.values() for k in (1, 2)]),
     "big_endian": (lambda x, v: v + 1, [X, X.astype(">f8")]),
 }
-MAY_REFUSE = {"equal_dataclass", "bytearray", "poly1d", "polynomial_on_a_constant", "masked_array"}
-MAY_REFUSE |= {"mapping_proxy", "dict_view", "big_endian"}
+REFUSED_STEP = dict.fromkeys(["bytearray", "poly1d", "polynomial_on_a_constant", "mapping_proxy", "dict_view"], 0)
+REFUSED_STEP |= {"masked_array": 1, "big_endian": 1}
 
 
 @pytest.mark.parametrize("name", SEQUELS)
@@ -79,7 +86,10 @@ def test_argument_changes(name, jit):
         static = jit(fn)
         return (static(X, value) for value in values)
 
-    assert_same_steps(steps, jit, may_refuse=name in MAY_REFUSE)
+    if name in REFUSED_STEP:
+        assert_refused_at_step(steps, jit, ts.UnsupportedError, REFUSED_STEP[name])
+    else:
+        assert_same_steps(steps, jit)
 
 
 @scenario
@@ -214,7 +224,7 @@ def test_computed_attributes(jit):
     yield f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_getattribute(jit):
     class Doubling:
         scale = 1.0
@@ -225,7 +235,7 @@ def test_getattribute(jit):
     yield jit(lambda x, d: x * d.scale)(X, Doubling())
 
 
-@scenario_or_refusal
+@scenario
 def test_dict_whose_keys_are_attributes(jit):
     class Options(dict):
         __getattr__ = dict.__getitem__
@@ -246,7 +256,10 @@ def test_other_mappings(cls, read, jit):
         options.update(rate=2.0, more=1.0)
         yield f(X)
 
-    assert_same_steps(steps, jit, may_refuse=True)
+    if not issubclass(cls, dict):
+        assert_refused_at_step(steps, jit, ts.UnsupportedError)
+    else:
+        assert_same_steps(steps, jit)
 
 
 @pytest.mark.parametrize("read", [lambda o: o[0], sum, np.array, lambda o: [*o][0]])
@@ -257,10 +270,10 @@ def test_subclass_of_list(read, jit):
         for items[0] in (1.0, 2.0):
             yield f(X)
 
-    assert_same_steps(steps, jit, may_refuse=True)
+    assert_same_steps(steps, jit)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_object_that_turns_into_an_array(jit):
     class Wrapped:
         data = np.ones(4)
@@ -274,7 +287,7 @@ def test_object_that_turns_into_an_array(jit):
         yield f(X)
 
 
-@scenario_or_refusal
+@scenario
 def test_objects_inside_a_list_that_a_library_reads(jit):
     import operator
 
@@ -284,7 +297,7 @@ def test_objects_inside_a_list_that_a_library_reads(jit):
         yield f(X)
 
 
-@scenario_or_refusal
+@scenario
 def test_attribute_in_a_format_string(jit):
     config = Config()
     f = jit(lambda: "{c.rate}".format(c=config))  # noqa: UP032
@@ -292,7 +305,7 @@ def test_attribute_in_a_format_string(jit):
         yield f()
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_environment_variable(jit):
     f = jit(lambda x: x * float(os.environ.get("TOSTATIC_TEST_SCALE", "1")))
     with pytest.MonkeyPatch.context() as patch:
@@ -301,7 +314,7 @@ def test_environment_variable(jit):
             yield f(X)
 
 
-@scenario_or_refusal
+@refused_scenario(ts.UnsupportedError)
 def test_iterator_from_outside(jit):
     batches = iter([1.0, 2.0, 3.0])
     f = jit(lambda x: x * next(batches))
@@ -317,17 +330,15 @@ def test_iterator_from_outside(jit):
         lambda: np.datetime64("now", "ns").astype(float) + time.monotonic_ns(),
         lambda: os.urandom(8),
         lambda: uuid.uuid4().int % 2**40,
-        lambda: np.random.default_rng().random(),
         lambda: np.random.Generator(np.random.PCG64()).random(),
         lambda: sys.getallocatedblocks() + time.time_ns(),
     ],
 )
-def test_clocks_and_entropy_are_fresh_or_refused(read, jit):
-    static = jit(read)
-    try:
-        first = static()
-    except ts.UnsupportedError as error:
-        assert "host_call" in str(error)
-    else:
-        time.sleep(0.001)
-        assert static() != first
+def test_clocks_and_entropy_are_refused(read, jit):
+    with pytest.raises(ts.UnsupportedError, match="host_call"):
+        jit(read)()
+
+
+def test_an_unseeded_generator_is_fresh_on_each_call(jit):
+    static = jit(lambda: np.random.default_rng().random())
+    assert static() != static()

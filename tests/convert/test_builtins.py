@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import X, assert_same_steps, matches, matches_or_refuses, outcome
+from differential import X, assert_same_steps, matches, outcome, refused
 
 FLOATS = [2.5, -3.5, 0.0, -0.0, 1e308, math.inf, math.nan, 0.5]
 ON_FLOATS = {
@@ -123,7 +123,7 @@ def test_sorted_is_stable_in_both_directions(x):
     return sorted(range(4), key=lambda k: keys[k]), sorted(range(4), key=lambda k: keys[k], reverse=True), sorted(x)
 
 
-@matches_or_refuses
+@matches
 def test_sorted_tuples(x):
     return sorted((np.sign(v), -k) for k, v in enumerate(x))
 
@@ -150,18 +150,18 @@ def test_itertools(x):
     return pairs, list(itertools.accumulate(x)), list(itertools.chain(x[:1], x[2:])), list(itertools.islice(x, 2))
 
 
-@matches_or_refuses
+@matches
 def test_itertools_on_a_list_of_run_time_length(x):
     kept = [v for v in x if v > 0]
     return len(list(itertools.chain.from_iterable([kept, kept])))
 
 
-@matches_or_refuses
+@refused(ts.RunTimeValueError)
 def test_takewhile(x):
     return list(itertools.takewhile(lambda v: v > 0, x))
 
 
-@matches_or_refuses
+@matches
 def test_heap(x):
     heap = []
     for v in x:
@@ -169,27 +169,27 @@ def test_heap(x):
     return heapq.heappop(heap)
 
 
-@matches_or_refuses(gradients=False)
+@matches(gradients=False)
 def test_bisect(x):
     return bisect.bisect([-1.0, 0.0, 1.0], x[0])
 
 
-@matches_or_refuses(gradients=False)
+@matches(gradients=False)
 def test_statistics(x):
     return statistics.fmean(x), math.fsum(x)
 
 
-@matches_or_refuses(gradients=False)
+@matches(gradients=False)
 def test_set_of_run_time_values(x):
     return len({int(v) for v in x})
 
 
-@matches_or_refuses
+@matches
 def test_set_of_run_time_elements(x):
     return len(set(np.sign(x)))
 
 
-@matches_or_refuses
+@matches
 def test_dict_keyed_by_run_time_values(x):
     counts = {}
     for v in np.sign(x):
@@ -202,7 +202,7 @@ def test_tuples_compare_in_order(x):
     return bool((x[0] > 0, x[1]) < (x[2] > 0, x[3])), [x[0], 1] == [abs(x[0]), 1], x[0] in [0.5, 3.0]
 
 
-@matches_or_refuses
+@refused(ts.RunTimeValueError)
 def test_dicts_compare_by_value(x):
     return {"a": x[0]} == {"a": abs(x[0])}
 

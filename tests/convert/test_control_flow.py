@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 
-from differential import matches, matches_or_refuses
+import tostatic as ts
+from differential import matches, refused
 from numpy_versions import needs_numpy
 
 
@@ -297,7 +298,7 @@ def test_else_of_try_is_skipped_by_a_return(x):
     return -x
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_own_raise_caught_by_own_handler(x):
     try:
         if x[0] > 0:
@@ -307,7 +308,7 @@ def test_own_raise_caught_by_own_handler(x):
     return x
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_index_error_caught(x):
     try:
         return x[int(x[0] * 3)]
@@ -315,7 +316,7 @@ def test_index_error_caught(x):
         return x[0]
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_singular_matrix_caught(x):
     try:
         return np.linalg.cholesky(np.diag(x))
@@ -323,7 +324,7 @@ def test_singular_matrix_caught(x):
         return np.diag(x)
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_error_suppressed(x):
     y = 0.0
     with contextlib.suppress(ZeroDivisionError):
@@ -331,7 +332,7 @@ def test_error_suppressed(x):
     return y
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_error_swallowed_by_a_generator_context(x):
     @contextlib.contextmanager
     def quiet():
@@ -354,7 +355,7 @@ def test_a_refusal_closes_the_generator_of_a_context(jit, monkeypatch):
     assert not ignored
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_return_in_finally_swallows_an_error(x):
     y = x[0]
     try:
@@ -363,7 +364,7 @@ def test_return_in_finally_swallows_an_error(x):
         return y  # noqa: B012
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_unbound_name_caught(x):
     if x[0] > 0:
         y = x
@@ -373,7 +374,7 @@ def test_unbound_name_caught(x):
         return -x
 
 
-@matches_or_refuses
+@refused(ts.RunTimeValueError)
 def test_bare_except_does_not_hide_a_refusal(x):
     try:
         return x * len(str(x[0]).split("."))

@@ -10,7 +10,8 @@ import typing
 
 import numpy as np
 
-from differential import VECTORS, matches, matches_or_refuses
+import tostatic as ts
+from differential import VECTORS, matches, refused
 
 double, halve = (lambda v: v * 2 if v[0] > 0 else v), (lambda v: v / 2 if v[0] > 0 else -v)
 
@@ -161,7 +162,7 @@ def test_dataclass_carried_round_a_loop(x):
     return p, dataclasses.asdict(p)
 
 
-@matches_or_refuses
+@refused(ts.RunTimeValueError)
 def test_dataclasses_compare_by_their_fields(x):
     a, b = Point(x[0], x[1]), Point(np.abs(x[0]), x[1])
     return bool(a == b), bool(a < b)
@@ -183,7 +184,7 @@ def test_named_tuple_as_loop_state(x):
     return state, state._asdict()
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_namespace_written_in_a_branch(x):
     box = types.SimpleNamespace(v=x)
     if x[0] > 0:
@@ -203,7 +204,7 @@ def test_int_enum_as_number_and_index(x):
     return x[Level.HIGH] * Level.HIGH, x * (Level.HIGH if x[0] > 0 else Level.LOW)
 
 
-@matches_or_refuses
+@matches
 def test_dispatch_on_the_type_of_an_array(x):
     return size_of(x)
 
@@ -277,7 +278,7 @@ def test_generator_function(x):
     return sum(powers(x, 3))
 
 
-@matches_or_refuses
+@matches
 def test_generator_function_that_branches_on_data(x):
     def positive():
         for v in x:
@@ -287,7 +288,7 @@ def test_generator_function_that_branches_on_data(x):
     return list(positive())
 
 
-@matches_or_refuses
+@matches
 def test_generator_expression_is_lazy_under_zip(x):
     def loud(v):
         print("made")
@@ -297,7 +298,7 @@ def test_generator_expression_is_lazy_under_zip(x):
         print("used")
 
 
-@matches_or_refuses
+@matches
 def test_generator_expression_is_lazy_under_enumerate(x):
     y, out = x.copy(), []
     for i, v in enumerate(y[k] for k in range(3)):
@@ -306,13 +307,13 @@ def test_generator_expression_is_lazy_under_enumerate(x):
     return out
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_generator_is_spent_after_one_pass(x):
     squares = (v * v for v in x)
     return sum(squares), sum(squares)
 
 
-@matches_or_refuses
+@matches
 def test_map_runs_its_function_once_for_each_item(x):
     def loud(v):
         print(v)
@@ -322,7 +323,7 @@ def test_map_runs_its_function_once_for_each_item(x):
     return max(map(loud, x)) + a + b
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_one_iterator_zipped_with_itself(x):
     items = iter(x)
     return [a * b for a, b in zip(items, items, strict=False)]
@@ -408,7 +409,7 @@ def test_imports_annotations_and_shadowed_builtins(x):
     return sum
 
 
-@matches_or_refuses
+@matches
 def test_class_defined_inside(x):
     class Local:
         scale = x[0]
@@ -419,7 +420,7 @@ def test_class_defined_inside(x):
     return Local().apply()
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_locals(x):
     y = x * 2  # noqa: F841
     return sorted(locals())
@@ -433,7 +434,7 @@ def test_recursion_under_a_run_time_test_with_a_known_depth(x, depth):
     return descend(x, depth)
 
 
-@matches_or_refuses
+@refused(ts.SourceError)
 def test_names_like_the_generated_ones(x):
     _ts_, then_1, body_1, _ts_result = x, 1, 2, 3
     for _ in range(int(abs(x[1]) * 2)):

@@ -92,10 +92,11 @@ def test_small_edit_gives_the_loaded_answer_or_a_refusal(before, after, tmp_path
     path, layout = tmp_path / "edited.py", "import numpy as np\ndef f(x):\n    {}\n"
     f = imported(path, layout.format(before).encode()).f
     path.write_text(layout.format(after))
-    try:
+    if " if " in before:  # it cannot be traced without its source
+        with pytest.raises(ts.SourceError, match="changed"):
+            jit(f)(X)
+    else:
         assert_converts(jit(f))
-    except ts.SourceError:
-        assert " if " in before
 
 
 def test_file_imported_again_after_an_edit(tmp_path, jit):
@@ -116,36 +117,39 @@ def test_without_source_straight_code_is_traced_and_guarded(jit):
 @pytest.mark.parametrize(
     "body",
     [
-        "return x if x[0] > 0 else -x",
-        "return x * float(x[0])",
         "return x * isinstance(x, np.ndarray)",
         "return x * (type(x) is np.ndarray)",
         "print(x[0]); return x",
         "z = np.zeros(4); z[0] = x[0]; return z",
         "return x * np.random.default_rng(0).random()",
         "return len(x[x > 0])",
-        "import math; return x * math.sin(x[0])",
     ],
 )
-def test_without_source_the_rest_is_right_or_refused(body, jit):
-    try:
-        assert_converts(jit(without_source(f"def f(x):\n {body}", np=np)))
-    except ts.SourceError as error:
-        assert "source cannot be found" in str(error)
+def test_without_source_builtins_and_numpy_still_convert(body, jit):
+    assert_converts(jit(without_source(f"def f(x):\n {body}", np=np)))
 
 
-@pytest.mark.parametrize("body", ["return Settings.scale * x", "import tostatic; return x * tostatic.scale"])
-def test_without_source_nothing_goes_stale(body, jit, monkeypatch):
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return x if x[0] > 0 else -x",
+        "return x * float(x[0])",
+        "import math; return x * math.sin(x[0])",
+        "import numpy; return x * numpy.pi",
+    ],
+)
+def test_without_source_branches_numbers_and_imports_are_refused(body, jit):
+    with pytest.raises(ts.SourceError, match="source cannot be found"):
+        jit(without_source(f"def f(x):\n {body}"))(X)
+
+
+def test_without_source_nothing_goes_stale(jit):
     class Settings:
         pass
 
-    static = jit(without_source(f"def f(x):\n {body}", Settings=Settings))
+    static = jit(without_source("def f(x):\n return Settings.scale * x", Settings=Settings))
     for Settings.scale in (1.0, 2.0):
-        monkeypatch.setattr(ts, "scale", Settings.scale, raising=False)
-        try:
-            assert_converts(static)
-        except ts.SourceError as error:
-            assert "source cannot be found" in str(error)
+        assert_converts(static)
 
 
 def test_ipython_cells(tmp_path):

@@ -8,7 +8,8 @@ import warnings
 import numpy as np
 import pytest
 
-from differential import VECTORS, X, leaf, matches, matches_or_refuses, scenario
+import tostatic as ts
+from differential import VECTORS, X, leaf, matches, refused, scenario
 
 
 class Diverged(ArithmeticError):
@@ -59,7 +60,7 @@ def test_join_of_formatted_values(x):
     print(", ".join(f"{v:.1f}" for v in x))
 
 
-@matches_or_refuses
+@matches
 def test_bar_of_run_time_length(x):
     print("#" * int(abs(x[0]) * 4))
 
@@ -72,7 +73,7 @@ def test_text_built_up_in_a_loop(x):
     return text
 
 
-@matches_or_refuses
+@refused(ts.UnsupportedError)
 def test_print_options_hold_while_printing(x):
     with np.printoptions(precision=1):
         print(x / 3)

@@ -210,12 +210,8 @@ def test_write_after_forward_is_caught(written, jit):
     b = a * 1
     y = jit(lambda t: np.exp(t * t))(b)
     (b if written == "input" else y)[0] = 10
-    try:
-        (g,) = ts.grad(y[1:].sum() + y[0] * (written == "input"), [a])
-    except ts.GradientError as error:
-        assert "modified in place" in str(error)
-    else:  # it kept a value of its own
-        np.testing.assert_allclose(g.numpy(), 2 * X * np.exp(X * X) * [written == "input", 1, 1, 1])
+    with pytest.raises(ts.GradientError, match="modified in place"):
+        ts.grad(y[1:].sum() + y[0] * (written == "input"), [a])
 
 
 @scenario

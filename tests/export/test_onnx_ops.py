@@ -9,11 +9,12 @@ import pytest
 import scipy.special
 
 from ops.harness import arguments, function, outcome, traced
+from ops.registry import registered_ops
 from ops.samples import SAMPLES
 from ops.worlds import WORLDS
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Op
 from tostatic_runtime.ops.primitives.elementwise import UFUNCS
+from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature import Input
 
 pytest.importorskip("onnx")
@@ -21,8 +22,6 @@ pytest.importorskip("onnxruntime")
 
 from export.running import assert_agrees, session_of  # noqa: E402
 from tostatic.onnx.model import model_of  # noqa: E402
-from tostatic.onnx.rules import RULES  # noqa: E402
-from tostatic_runtime.ops import primitives
 
 
 def exported(program):
@@ -33,14 +32,35 @@ def exported(program):
     return model_of(program, inputs, range(len(inputs)), {}, [f"y{k}" for k in range(len(program.outputs))])
 
 
+_LACKING = """
+    argpartition partition generic nextafter spacing round_decimal eigh eigh_pencil expm qr solve_banded svd svdvals
+    beta betainc betaln chdtr chdtrc dawsn erfcinv erfcx erfinv exp1 expi fresnel gamma gammainc gammaincc gammaln
+    i0 i1 iv j0 j1 jv k0 k1 kv log_ndtr ndtri polygamma stdtr y0 y1 yv
+"""
+LACKING = set(_LACKING.split())
+
+
+def is_beyond_onnx(program):
+    """Whether it needs complex numbers or an op that ONNX lacks."""
+    program = program.clone()
+    remove_dead_code(program.body)
+    nodes = list(program.body.walk())
+    values = [*program.inputs, *(value for node in nodes for value in node.outputs)]
+    return any(value.type.dtype.kind == "c" for value in values) or any(node.op.name in LACKING for node in nodes)
+
+
 def check(sample, world, run_time_sizes):
     args = arguments(sample, world)
     expected = outcome(function(sample), *arguments(sample, world))
     program = outcome(traced, function(sample, on_ops=True), args, run_time_sizes)
-    if isinstance(program, Exception) or not program[0].outputs:
-        return
-    model = exported(program[0])
-    assert_agrees(outcome(lambda: session_of(model)(*args)), expected, world)
+    if isinstance(program, Exception):
+        assert isinstance(expected, Exception), program
+    elif is_beyond_onnx(program[0]):
+        with pytest.raises(UnsupportedError, match="ONNX"):
+            exported(program[0])
+    elif program[0].outputs:
+        model = exported(program[0])
+        assert_agrees(outcome(lambda: session_of(model)(*args)), expected, world)
 
 
 # LAPACK's pivots among NaNs are its own.
@@ -51,27 +71,15 @@ KNOWN_GAPS = {("np.linalg.inv(a * 0)", "edges")}
 def test_sample(sample):
     """In float64 with fixed sizes, and in one of the other worlds, in turn, with run-time sizes."""
     others = [w for w in WORLDS[1:] if not {"f64", f"-{w}"} & sample.marks and (sample.code, w) not in KNOWN_GAPS]
-    try:
-        check(sample, "float64", run_time_sizes=False)
-        if others := [world for world in others if world != "complex128"]:
-            check(sample, others[zlib.crc32(sample.code.encode()) % len(others)], "fixed" not in sample.marks)
-    except UnsupportedError as refusal:
-        assert "complex" in refusal.args[0] or "ONNX has no op" in refusal.args[0] or "partition" in refusal.args[0]
+    check(sample, "float64", run_time_sizes=False)
+    if others := [world for world in others if world != "complex128"]:
+        check(sample, others[zlib.crc32(sample.code.encode()) % len(others)], "fixed" not in sample.marks)
 
 
-def test_no_op_on_arrays_is_refused_by_oversight():
-    families = [
-        primitives.indexing,
-        primitives.lists,
-        primitives.reductions,
-        primitives.shapes,
-        primitives.signals,
-        primitives.sorting,
-    ]
-    found = {op for family in families for op in vars(family).values() if isinstance(op, Op)}
-    found |= {primitives.special.erf, primitives.special.expit}
-    lacking = {op.name for op in found if op.name not in RULES and not op.lowering}
-    assert lacking == {"list_new", "partition", "argpartition"}
+def test_no_op_on_lists_is_refused_by_oversight():
+    """No sample reaches these."""
+    on_lists = [op for name, op in registered_ops().items() if name.startswith("list_")]
+    assert {op.name for op in on_lists if op.name not in RULES and not op.lowering} == {"list_new"}
 
 
 def edge_values(dtype):
