@@ -22,6 +22,7 @@ pytest.importorskip("onnxruntime")
 
 from export.running import assert_agrees, session_of  # noqa: E402
 from tostatic.onnx.model import model_of  # noqa: E402
+from tostatic.onnx.rules import RULES  # noqa: E402
 
 
 def exported(program):
