@@ -68,13 +68,6 @@ def swapped_rows() -> GradientError:
     )
 
 
-def reads_own_writes() -> GradientError:
-    return GradientError(
-        "These two views overlap with unequal strides, so NumPy would read elements that it has overwritten.",
-        "assign a `.copy()` of the view.",
-    )
-
-
 def no_attribute(cls: type, name: str) -> AttributeError:
     hint = ". To stop its gradient, use `ts.stop_gradient`" * (name in ("detach", "numpy"))
     return AttributeError(f"{cls.__name__!r} object has no attribute {name!r}{hint}")

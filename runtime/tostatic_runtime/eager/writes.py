@@ -11,14 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from ..devices import DeviceArray
-from ..errors import UnsupportedError
+from ..errors import GradientError, UnsupportedError
 from ..ir import Attrs, Op, active, tracing
 from ..ops.numpy import basics
 from ..ops.primitives.indexing import numpy_key, update
-from . import recording, refusals, tensor
+from . import overlaps, recording, refusals, tensor
 from .mode import grad_mode, mode
 from .tape import Accumulator, Edge, GradNode, Masks, ancestry
 
@@ -141,25 +140,10 @@ def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) 
     edge = None
     if edges and array.dtype.kind in "fc":
         is_line = op is update and not on_device and np.ndim(new) == 1 and np.may_share_memory(array, new)
-        if is_line and _reads_own_writes(array[numpy_key(attrs["key"], indices)], new):
-            raise refusals.reads_own_writes()
+        if is_line and overlaps.has_hazard(array[numpy_key(attrs["key"], indices)], new):
+            raise GradientError(overlaps.CAUSE, overlaps.CURE)
         edge = recording.OpNode(op, attrs, edges, [*values, target], [*data, array]), 0
     _commit(target, edge, store)
-
-
-def _reads_own_writes(target: Any, source: np.ndarray[Any, Any]) -> bool:
-    """Whether `target[:] = source` would, on one axis. NumPy is asked, with the same views of numbered elements."""
-    if np.shape(target) != source.shape or target.strides == source.strides or not np.shares_memory(target, source):
-        return False
-    bounds = [bound for view in (target, source) for bound in byte_bounds(view)]
-    numbers = np.arange((max(bounds) - min(bounds)) // target.itemsize)
-    written, read = (
-        numbers[(view.ctypes.data - min(bounds)) // view.itemsize :: view.strides[0] // view.itemsize or 1][: len(view)]
-        for view in (target, source)
-    )
-    expected = read.copy()
-    written[:] = read
-    return not np.array_equal(written, expected)
 
 
 def check_writable(target: tensor.Tensor) -> None:

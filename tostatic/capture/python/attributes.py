@@ -18,7 +18,7 @@ from tostatic_runtime.ops.primitives.draws import GENERATORS
 from ..boundary.guards import Unread
 from ..boundary.roles import is_library
 from ..control.branches import cases
-from ..state.arrays import Traced, eager_type, plain_type
+from ..state.arrays import Traced, eager_type, may_overlap, plain_type
 from ..state.journal import Field
 from ..state.storage import will_write
 from ..state.text import Text
@@ -276,7 +276,7 @@ def _require_own(owner: Any, name: str) -> None:
 
 
 def _store_on_array(array: Traced, name: str, value: Any) -> None:
-    if name == "flat" and items.may_overlap(array, value):
+    if name == "flat" and may_overlap(array, value):
         calls.invoke(basics.set_flat_in_turn, array, value)
     elif name in ("flat", "real", "imag"):
         setattr(array, name, value)

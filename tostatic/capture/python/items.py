@@ -16,7 +16,7 @@ from tostatic_runtime.ops.operands.operand import Flat
 from ..boundary.guards import Unread
 from ..boundary.roles import is_library
 from ..control.branches import cases, each_case
-from ..state.arrays import Traced
+from ..state.arrays import Traced, may_overlap
 from ..state.constants import constant
 from ..state.journal import CONTAINERS
 from ..state.storage import new, will_write
@@ -27,7 +27,6 @@ from . import calls, sequences, tables, unions
 from .exposure import will_compare
 from .iteration import StagedRange, greater, list_of
 from .operands import as_array, as_operand, holds_traced, map_eithers, nested_cases
-from .overlaps import refuse_reading_own_writes
 from .prelude import basics, searching
 from .provenance import adopted, holds_instance, is_convertible, refuse_if_outer, will_use
 from .slots import InstanceDict
@@ -152,12 +151,6 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         _store_operand(holder, key, value)
 
 
-def may_overlap(array: Any, value: Any) -> bool:
-    """Whether `value` is an array with axes that may share memory with `array`."""
-    are_traced = isinstance(array, Traced) and isinstance(value, Traced)
-    return bool(are_traced and value.ndim and value.buffer.roots & array.buffer.roots)
-
-
 def _store_in_array(array: Traced, key: Any, value: Any) -> None:
     mask = key[0] if isinstance(key, tuple) and len(key) == 1 else key
     if may_overlap(array, value) and value.ndim == 1 and isinstance(mask, Traced | list):
@@ -169,11 +162,7 @@ def _store_in_array(array: Traced, key: Any, value: Any) -> None:
 
 
 def _store_operand(holder: Any, key: Any, value: Any) -> None:
-    def store(pair: tuple[Any, Any]) -> None:
-        refuse_reading_own_writes(holder, *pair)
-        operator.setitem(holder, *pair)
-
-    nested_cases((as_operand(key), as_operand(value)), store)
+    nested_cases((as_operand(key), as_operand(value)), lambda pair: operator.setitem(holder, *pair))
 
 
 def _store_in_container(holder: Any, key: Any, value: Any) -> None:

@@ -25,7 +25,7 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind
 
 from ..control.branches import each_case
-from ..state.arrays import Traced
+from ..state.arrays import Traced, may_overlap
 from ..state.constants import constant
 from ..state.storage import new
 from ..state.text import Text
@@ -36,7 +36,6 @@ from .exposure import will_compare
 from .iteration import Generator, Indexed, list_of, negation
 from .library_calls import LOG_METHODS, call_library, log
 from .operands import call_by_case, holds_traced
-from .overlaps import refuse_reading_own_writes
 from .prelude import basics, callbacks, searching
 from .provenance import adopted, refuse_if_outer
 from .replacements import replaces
@@ -113,16 +112,9 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
 
 @replaces(np.fill_diagonal)
 def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
-    if items.may_overlap(a, val) and wrap is False:
+    if may_overlap(a, val) and wrap is False:
         return calls.invoke(basics.fill_diagonal_in_turn, a, val)
     return call_library(np.fill_diagonal, (a, val, wrap), {})
-
-
-@replaces(np.copyto)
-def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Any:
-    if where is True:
-        refuse_reading_own_writes(dst, ..., src)
-    return call_library(np.copyto, (dst, src, casting, where), {})
 
 
 def _vectorized(function: Any, otypes: Any = None, **others: Any) -> Any:

@@ -54,7 +54,7 @@ def folded(trace: Trace, base: Value, steps: Sequence[Step]) -> tuple[Step, ...]
     with trace.on_values(), trace.unchecked():
         selection: Selection | None = Selection(Symbolic(base).shape)
         for step in steps:
-            operands = list(map(_weak_int, step.operands))
+            operands = list(map(weak_int, step.operands))
             if selection and step.op is transpose:
                 selection.transpose(step.attrs["axes"])
             elif selection and step.op is index and None not in step.attrs["key"]:
@@ -72,41 +72,12 @@ def folded(trace: Trace, base: Value, steps: Sequence[Step]) -> tuple[Step, ...]
     return tuple(found)
 
 
-class Line(NamedTuple):
-    """The elements of an array that a view with one axis takes."""
-
-    first: Sequence[Any]  # a position on each axis
-    axis: int
-    step: Any
-    length: Any
-
-
 class Selection:
     """A position or a slice on each axis of an array, and an order of the axes that are left."""
 
     def __init__(self, shape: Sequence[Any]) -> None:
         self.shape, self.axes = shape, list(range(len(shape)))
         self.entries: list[Any] = [ALL] * len(shape)
-
-    @classmethod
-    def by(cls, shape: Sequence[Any], steps: Sequence[Step]) -> Selection | None:
-        """None unless the steps only index and transpose."""
-        selection = cls(shape)
-        for op, operands, attrs in steps:
-            if op is transpose:
-                selection.transpose(attrs["axes"])
-            elif op is index and None not in attrs["key"]:
-                selection.index(fill(attrs["key"], map(_weak_int, operands)))
-            elif op is not detach:
-                return None
-        return selection
-
-    def line(self) -> Line:
-        (axis,) = self.axes
-        along = _Range.of(self.entries[axis], self.shape[axis])
-        pairs = enumerate(zip(self.entries, self.shape, strict=True))
-        first = [along.first if k == axis else entry + n * (entry < 0) for k, (entry, n) in pairs]
-        return Line(first, axis, 1 if along.step is None else along.step, along.length)
 
     def transpose(self, axes: Sequence[int]) -> None:
         self.axes = [self.axes[axis] for axis in axes]
@@ -116,12 +87,14 @@ class Selection:
             if self.entries[axis] is ALL:
                 self.entries[axis] = ALL if _is_all(entry) else entry
             elif not _is_all(entry):
-                self.entries[axis] = _within(_Range.of(self.entries[axis], self.shape[axis]), entry, self.shape[axis])
+                self.entries[axis] = _within(
+                    SliceIndices.of(self.entries[axis], self.shape[axis]), entry, self.shape[axis]
+                )
         self.axes = [axis for axis in self.axes if type(self.entries[axis]) is tuple]
 
     def rest(self) -> Selection:
         """One that starts from what this one gives."""
-        return Selection([_Range.of(self.entries[axis], self.shape[axis]).length for axis in self.axes])
+        return Selection([SliceIndices.of(self.entries[axis], self.shape[axis]).length for axis in self.axes])
 
     def steps(self, trace: Trace) -> list[Step]:
         key, operands = [], []
@@ -134,7 +107,7 @@ class Selection:
         return steps * bool(operands) + [Step(transpose, (), {"axes": axes})] * (self.axes != sorted(self.axes))
 
 
-def _weak_int(value: Value) -> Any:
+def weak_int(value: Value) -> Any:
     return cast(Symbolic(value), dtype=INT, kind=Kind.WEAK)
 
 
@@ -142,7 +115,7 @@ def _is_all(entry: Any) -> bool:
     return type(entry) is tuple and all(part is None for part in entry)
 
 
-class _Range(NamedTuple):
+class SliceIndices(NamedTuple):
     """The positions that a slice takes. Each is an int or a weak integer, so there is no `if` on them."""
 
     first: Any
@@ -150,7 +123,7 @@ class _Range(NamedTuple):
     length: Any
 
     @classmethod
-    def of(cls, entry: tuple[Any, ...], n: Any) -> _Range:
+    def of(cls, entry: tuple[Any, ...], n: Any) -> SliceIndices:
         """As `slice.indices`."""
         start, stop, given = entry
         step = 1 if given is None else given + (given == 0)  # 0 is a placeholder, on a path that has no such view
@@ -171,11 +144,11 @@ def _larger(a: Any, b: Any) -> Any:
     return a * (a >= b) + b * (a < b)
 
 
-def _within(outer: _Range, entry: Any, n: Any) -> Any:
+def _within(outer: SliceIndices, entry: Any, n: Any) -> Any:
     """The position or the slice, on an axis of size `n`, that `entry` takes of `outer`."""
     if type(entry) is not tuple:
         return outer.at(entry + outer.length * (entry < 0))
-    inner = _Range.of(entry, outer.length)
+    inner = SliceIndices.of(entry, outer.length)
     step = inner.step if outer.step is None else outer.step if inner.step is None else outer.step * inner.step
     start = outer.at(inner.first) * (inner.length > 0)
     stop = start + inner.length * (1 if step is None else step)

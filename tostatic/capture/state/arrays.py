@@ -15,7 +15,7 @@ from tostatic_runtime.errors import GradientError, UnsupportedError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Shape, Tracking, Value, active, python_type, sizes
 from tostatic_runtime.ops.operands.queries import dims_of
 from tostatic_runtime.ops.primitives.conversion import cast, detach, overwrite, track, transfer
-from tostatic_runtime.ops.primitives.indexing import diagonal_of, gather, scatter
+from tostatic_runtime.ops.primitives.indexing import diagonal_of, gather, index, scatter, update
 from tostatic_runtime.ops.primitives.shapes import broadcast, contiguous, reshape
 from tostatic_runtime.ops.primitives.signals import windows
 from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic, fitted
@@ -36,6 +36,7 @@ from .layouts import (
     of_view,
     reshapes_in_place,
 )
+from .overlaps import refuse_hazard
 from .storage import Storage, alias_conflict
 from .trace import Trace, current
 from .trackings import if_tensor
@@ -210,6 +211,11 @@ class Traced(Staged):
                 result = transfer(result, device=values[0].type.device)  # and stays where it is
         self.buffer.write(trace, result)
 
+    def _write(self, op: Op, new: Any, /, *operands: Any, **attrs: Any) -> None:
+        if op is update and not attrs.get("add") and may_overlap(self, new) and new.ndim == 1 and not new.type.device:
+            refuse_hazard(current(), lambda: index(self, *operands, key=attrs["key"]), new)
+        super()._write(op, new, *operands, **attrs)
+
     def _axes_in_memory(self) -> tuple[tuple[int, ...], bool | None]:
         layout, *others = self.layouts.options
         if others or not rely_on_layout(self) or layout.is_broadcast:
@@ -339,6 +345,12 @@ def view(base: Traced, steps: Sequence[Step], value: Value) -> Traced:
     else:
         result.layouts = base.layouts.each(lambda layout: of_view(layout, op, types, attrs, shape))
     return result
+
+
+def may_overlap(array: Any, value: Any) -> bool:
+    """Whether `value` is an array with axes that may share memory with `array`."""
+    are_traced = isinstance(array, Traced) and isinstance(value, Traced)
+    return bool(are_traced and value.ndim and value.buffer.roots & array.buffer.roots)
 
 
 def layouts_of(operand: Any) -> Layouts:
