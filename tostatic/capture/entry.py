@@ -20,7 +20,8 @@ from tostatic_runtime.signature import Entry, Input, Miss, Signature, Store, Tre
 from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_history, refill
 from tostatic_runtime.signature.trees import constant, outer
 
-from .boundary.results import Describer, numbered
+from .boundary.identities import IdentityDescriber
+from .boundary.results import numbered
 from .control.branches import RAISED
 from .state.arrays import handle
 from .state.trace import Trace
@@ -52,7 +53,7 @@ class Capture:
 class Finisher:
     def __init__(self, trace: Trace, name: str, backend: str) -> None:
         self.trace, self.outside, self.name, self.backend = trace, trace.outside, name, backend
-        self.describer = Describer(trace)
+        self.describer = IdentityDescriber(trace)
         self._changed: list[tuple[str, Any]] = []  # the label and the owner of each piece of Python state
 
     def finish(self, positional: int, arguments: Tree, result: Any) -> Capture:

@@ -10,6 +10,7 @@ import contextlib
 import math
 import operator
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -20,20 +21,39 @@ from ..ops.operands.operand import Method, Operand
 from ..ops.primitives.conversion import cast
 from . import recording, refusals
 from .tape import Edge, GradNode, needs_gradient
-from .tensor import Tensor, wrap
+from .tensor import Tensor, TensorClass, wrap
 
 _LIBRARY = ("tostatic", "tostatic_runtime")
 _EDGE: Any = vars(Tensor)["_edge"]  # the slot
 open_transforms: list[float] = []  # of all threads: the serial of each one's first node
 
 
+_opening = threading.Lock()
+
+
 @contextlib.contextmanager
 def transforming(entry: GradNode) -> Iterator[None]:
-    open_transforms.append(entry.serial)
+    """The hook for `isinstance` would slow every eager op, so it is in place only while some transform is open."""
+    with _opening:
+        open_transforms.append(entry.serial)
+        TensorClass.__instancecheck__ = _is_instance  # type: ignore[method-assign]
     try:
         yield
     finally:
-        open_transforms.remove(entry.serial)
+        with _opening:
+            open_transforms.remove(entry.serial)
+            if not open_transforms:
+                del TensorClass.__instancecheck__
+
+
+def _is_instance(cls: type, x: Any) -> bool:
+    bases = type(x).__mro__
+    return cls in bases and (Box not in bases or _is_called_by_library())
+
+
+def _is_called_by_library() -> bool:
+    """Whether the caller's caller is our own code."""
+    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] in _LIBRARY
 
 
 class Box(Tensor):
@@ -44,7 +64,7 @@ class Box(Tensor):
 
     def __getattribute__(self, name: str) -> Any:
         is_private = name[0] == "_" and (name[1:2] != "_" or name in ("__array__", "__deepcopy__"))
-        if is_private or sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] in _LIBRARY:
+        if is_private or _is_called_by_library():
             return object.__getattribute__(self, name)
         if not hasattr(self._value, name) and hasattr(Tensor, name):
             raise refusals.no_attribute(type(self._value), name)
@@ -183,6 +203,20 @@ class _Digits(str):
 
     def __float__(self) -> NoReturn:
         raise refusals.lost_under_transform("text and back")
+
+
+def _keeping_digits(name: str) -> Method:
+    def run(text: str, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(str, name)(text, *args, **kwargs)
+        return _Digits(result) if isinstance(result, str) else type(result)(map(_Digits, result))
+
+    return run
+
+
+for _name in ("strip", "lstrip", "rstrip", "replace", "removeprefix", "removesuffix", "lower", "upper", "__getitem__"):
+    setattr(_Digits, _name, _keeping_digits(_name))
+for _name in ("split", "rsplit", "splitlines", "partition", "rpartition"):
+    setattr(_Digits, _name, _keeping_digits(_name))
 
 
 def boxed(x: Any, kind: Kind | None = None) -> Any:

@@ -29,7 +29,11 @@ def _arithmetic(ufunc: np.ufunc, name: str) -> tuple[Method, Method]:
     )
 
 
-class Tensor(Operand, Dispatching):
+class TensorClass(type):
+    """The metaclass of Tensor. While a function transform runs, `boxes` gives it an `__instancecheck__`."""
+
+
+class Tensor(Operand, Dispatching, metaclass=TensorClass):
     """An ndarray or NumPy scalar with a gradient. It has ndarray's operators and methods, and works with `np.*`."""
 
     __slots__ = ("__weakref__", "_buffer", "_data", "_edge", "_grad", "_view")

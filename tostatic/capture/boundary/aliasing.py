@@ -8,21 +8,25 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Value
 from tostatic_runtime.ops.primitives.conversion import overwrite
-from tostatic_runtime.ops.primitives.shapes import contiguous, inverse_order, transpose
+from tostatic_runtime.ops.primitives.shapes import broadcast, contiguous, inverse_order, transpose
+from tostatic_runtime.ops.primitives.signals import windows
 from tostatic_runtime.ops.staging.symbolic import Symbolic
-from tostatic_runtime.signature import Tree
+from tostatic_runtime.signature import Path, Tree
 from tostatic_runtime.signature.trees import outer
 
 from ..joining.views import JoinedView
-from ..state.aliases import TRACKED_ALIASES, Alias, Step
+from ..state.aliases import Alias, Step, require_tracking
 from ..state.arrays import Buffer, Traced
 from ..state.layouts import Layout
 from ..state.storage import Storage
-from ..state.trace import Restart, Trace
+from ..state.trace import Trace
 from .uses import Uses
 
 
@@ -53,7 +57,7 @@ class Placer:
         if not (_outer_roots(buffer) or self._is_shared(buffer) or self._is_item(buffer)):
             return self._alone(array)
         options, which = array.aliases
-        return _chosen(which, {k: self._as_alias(array, option) for k, option in enumerate(options)})
+        return chosen(which, {k: self._as_alias(array, option) for k, option in enumerate(options)})
 
     def _is_item(self, buffer: Buffer) -> bool:
         return isinstance(buffer.state, Symbolic) and buffer.state.value in self.items
@@ -67,19 +71,24 @@ class Placer:
             raise self._untracked(array)
         base, steps = alias
         if base.path:
-            return _viewed(outer(base.path), steps)
+            return self._outer_view(array, base.path, steps)
         options: dict[int, Tree] = {}
         if isinstance(base.identity, Value):
             alike = (root for root in _outer_roots(base) if root.form == base.form)
-            options = {root.serial: _viewed(outer(root.path), steps) for root in alike if root.path}
+            options = {root.serial: self._outer_view(array, root.path, steps) for root in alike if root.path}
         if not (base.is_outer and options):
             options[0] = self._in_new_memory(array, alias)
-        return _chosen(base.number(self.trace), options)
+        return chosen(base.number(self.trace), options)
+
+    def _outer_view(self, array: Traced, path: Path, steps: Sequence[Step]) -> Tree:
+        view, is_joined = _viewed(outer(path), steps), not array.buffer.path
+        keeps_class = array.is_memmap or (is_joined and not any(step.op in (broadcast, windows) for step in steps))
+        if path.type is np.memmap and steps and keeps_class and not self.trace.outside.inputs.is_for_saving:
+            return Tree("call", _as_memmap, (view, outer(path)))
+        return view
 
     def _untracked(self, array: Traced) -> BaseException:
-        if not self.trace.outside.is_pinned(TRACKED_ALIASES):
-            self.trace.outside.hints.pinned.add(TRACKED_ALIASES)
-            return Restart()
+        require_tracking(self.trace)
         maker = array.first_value.producer
         return AliasError(
             "An array that leaves this function may be a view of another, by more steps than a program can follow.",
@@ -89,8 +98,8 @@ class Placer:
 
     def _in_new_memory(self, array: Traced, alias: Alias) -> Tree:
         base, steps = alias
-        # Views in a list do not keep the arrays of past trips alive for each other's sake.
-        repeats = self._is_item(array.buffer) and not (steps and self._is_item(base))
+        # Views in a list keep the arrays of past iterations alive only if several may overlap.
+        repeats = self._is_item(array.buffer) and (self.trace.items_overlap or not (steps and self._is_item(base)))
         if not (repeats or self._is_shared(array.buffer)):
             return self._alone(array)
         if not steps and base is not array.buffer and isinstance(base.identity, Value):
@@ -120,12 +129,19 @@ class Placer:
         self.trace.outside.inputs.order_matters(layouts)
         if layouts.which or value in self.items:
             dense = computed(value)
-            return _chosen(layouts.which, {k: _reordered(dense, each) for k, each in enumerate(layouts.options)})
+            return chosen(layouts.which, {k: _reordered(dense, each) for k, each in enumerate(layouts.options)})
         (layout,) = layouts.options
         if layout.is_c_ordered:
             return computed(value)
         there, back = _transposes(layout)
         return _viewed(computed(self.trace.emit(transpose, [value], there.attrs)[0]), [back])
+
+
+def _as_memmap(view: Any, base: Any) -> Any:
+    """Ops give plain ndarrays, where NumPy's view of a memmap is one too, and can flush it."""
+    mapped = view.view(np.memmap)
+    mapped.__array_finalize__(base)
+    return mapped
 
 
 def _outer_roots(buffer: Buffer) -> list[Buffer]:
@@ -136,7 +152,7 @@ def _inner_roots(buffer: Buffer) -> frozenset[Storage]:
     return buffer.roots.difference(_outer_roots(buffer))
 
 
-def _chosen(which: Value | None, options: Mapping[int, Tree]) -> Tree:
+def chosen(which: Value | None, options: Mapping[int, Tree]) -> Tree:
     """The option with that key, or else the last."""
     if which is None or len(options) == 1:
         return next(iter(options.values()))

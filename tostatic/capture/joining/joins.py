@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -16,7 +16,8 @@ from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic
 
 from ...convert import is_generated
-from ..state.arrays import Traced
+from ..state.aliases import TRACKED_ALIASES
+from ..state.arrays import Buffer, Traced
 from ..state.forms import DICTS, Form, table_parts
 from ..state.journal import Entries, Field
 from ..state.storage import MERGED_VIEWS, Storage, storage_of
@@ -24,7 +25,7 @@ from ..state.text import Text, pieces_of
 from ..state.trace import Trace
 from ..state.values import DEAD, MISSING, Conflict, Either, ScalarUnion, identity, is_primitive
 from .arrays import array_pattern
-from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct, Words, has_an_item
+from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct, WithIdentity, Words, has_an_item
 from .scalars import Scalars, descriptor_of, options_of, scalar_type
 from .views import View, operands_of, view_family
 
@@ -243,6 +244,8 @@ class Join:
             raise _Mismatch("has different lengths on different paths")
         if form.is_mutable and form.cls is not Text:
             self.sharers[pattern] = {root for value, _ in samples for root in storage_of(value).roots}
+            if self.trace.outside.is_pinned(TRACKED_ALIASES) and not isinstance(pattern, Same):
+                return WithIdentity(pattern)
         return pattern
 
     def _is_aligned(self, column: Sequence[Any]) -> bool:
@@ -295,7 +298,15 @@ class Join:
         shared = [each.buffer.roots for each in handles if each.kind is Kind.ARRAY]
         if shared:
             self.sharers[leaf] = set().union(*shared)
+            self.trace.items_overlap |= self._in_list and self._repeats_a_temporary(samples)
         return leaf
+
+    def _repeats_a_temporary(self, samples: Sequence[Sample]) -> bool:
+        """Whether one path gives several arrays that may be views of one which the innermost loop's body has made."""
+        loops = [section.start for section in self.trace.sections if section.block.args]
+        start = self.start if self.before_loop else max(loops, default=self.start)
+        roots = ((id(side), root) for x, side in samples if isinstance(x, Traced) for root in x.buffer.roots)
+        return any(n > 1 and isinstance(root, Buffer) and root.born > start for (_, root), n in Counter(roots).items())
 
 
 def _options(samples: Sequence[Sample]) -> list[Sample]:

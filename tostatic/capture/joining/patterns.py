@@ -23,10 +23,10 @@ from tostatic_runtime.ops.staging.symbolic import Symbolic
 from ..state.arrays import Buffer, Traced, handle
 from ..state.forms import Form, parts_of, table_parts
 from ..state.journal import Field, Location, Writes
-from ..state.storage import ObjectStorage, Storage
+from ..state.storage import ObjectStorage, Storage, storage_of
 from ..state.text import Text, joined, pieces_of
 from ..state.trace import Trace, current
-from ..state.values import DEAD, Conflict, Either, ScalarUnion, identity
+from ..state.values import BEFORE_TRACING, DEAD, Conflict, Either, ScalarUnion, identity
 
 
 @dataclass(frozen=True)
@@ -204,8 +204,31 @@ class Struct(Pattern):
 def _made(form: Form, children: Sequence[Any], roots: Sequence[Storage]) -> Any:
     made = form.make(children)
     if form.is_mutable:
-        ObjectStorage(made, roots)
+        ObjectStorage(made, roots).identity = None
     return made
+
+
+class WithIdentity(Pattern):
+    """A mutable container or an instance, followed by its run-time identity."""
+
+    def __init__(self, contents: Pattern) -> None:
+        self.children = [contents]
+
+    def types(self) -> list[Descriptor]:
+        return [*super().types(), weak(INT)]
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        storage = storage_of(value)
+        number = storage.number(trace)
+        if storage.born == BEFORE_TRACING and not trace.outside.holds(value):  # each iteration may have made its own
+            with trace.on_values(), trace.unchecked():
+                number = trace.lift(side.read(Field(trace, "clock", BEFORE_TRACING)) + storage.serial)
+        return [*self.children[0].flatten(trace, value, side), number]
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        made = self.children[0].build(values, roots)
+        storage_of(made).identity = next(values)
+        return made
 
 
 class OneOf(Pattern):

@@ -8,7 +8,7 @@ import itertools
 import logging
 import operator
 from collections.abc import Mapping, Sequence
-from types import FunctionType, MappingProxyType, MethodType, MethodWrapperType
+from types import FunctionType, MappingProxyType, MethodType, MethodWrapperType, new_class
 from typing import Any
 
 import optree
@@ -35,6 +35,8 @@ LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
 _REARRANGING = {"itertools", "functools", "collections", "dataclasses", "typing", "abc", "types", "optree"}
 _PURE_MODULES = _REARRANGING | {"builtins", "operator", "enum", "string", "re", "textwrap"}
 _PURE_MODULES |= {"fractions", "decimal", "statistics"}
+# These declare classes and fields. Apart from `new_class`, they only keep or inspect the callables that they are given.
+_DECLARING = {"dataclasses", "typing", "abc", "types", "enum"}
 # The exceptions in those, and in our own package.
 _IMPURE = {"open", "input", "exec", "eval", "compile", "globals", "locals", "breakpoint", "__import__", "dir"}
 _IMPURE |= {"__subclasses__", "setcontext", "getcontext", "localcontext", "samples", "kde_random", "register"}
@@ -126,9 +128,10 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
         current().outside.guard_decimal_context()
     if any(fn is keeper for keeper in _KEEPERS):
         return adopted(fn(*args, **kwargs))
-    takes_classes = fn is issubclass or getattr(fn, "__name__", "") == "__new__"
-    if module not in ("dataclasses", "typing", "abc", "types", "enum") and not takes_classes:
-        args, kwargs = tuple(map(_callback, args)), {key: _callback(value) for key, value in kwargs.items()}
+    if module not in _DECLARING or fn is new_class:
+        kept = len(args) if fn is issubclass else int(name == "__new__")  # these take classes, and do not call them
+        args = (*args[:kept], *map(_callback, args[kept:]))
+        kwargs = {key: _callback(value) for key, value in kwargs.items()}
     for value in [*args, *kwargs.values()]:
         (refuse_if_outer if module in _REARRANGING else will_read)(value, f"passed to `{name}`")
         sequences.require_plain(value)

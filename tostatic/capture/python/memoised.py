@@ -27,7 +27,7 @@ from ..boundary.hints import Hints
 from ..boundary.host import Flatten, call_on_host, checked_results, staged_results
 from ..boundary.outside import Outside
 from ..boundary.roles import exact_value, role_of
-from ..state.arrays import Traced, handle
+from ..state.arrays import Traced, eager_type, handle
 from ..state.constants import constant
 from ..state.forms import parts_of
 from ..state.trace import NOT_THE_USERS, Restart, Trace, current
@@ -74,6 +74,8 @@ class _Behaviour:
     has_effects: bool
     reads_state: bool
     reads: frozenset[Hashable]  # its `Outside.footprint`
+    writes: set[Hashable]  # the part of that which it writes
+    writes_to_a_cache: bool  # to an array that another memoised function has given it
 
 
 def call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -135,9 +137,14 @@ def _with_constants(trace: Trace, call: _Call) -> Any:
     before = {node.op for block in trace.open for node in block.walk()}
     is_in_turn = trace.scope() is None and not any(op.effect for op in before)
     is_sure, written = trace.scope() is None and check not in before, outside.written()
-    if is_in_turn and is_sure and not written:
+    read = _arrays_in_use(trace, call)
+    if is_in_turn and is_sure and not written and not read:
         return _asked_beforehand(trace, call)
     behaviour = _behaviour(trace, call)
+    if behaviour and read and (behaviour.writes & read or (behaviour.writes_to_a_cache and outside.memoised)):
+        call.refuse("writes to an array that the converted function has read")
+    if is_in_turn and is_sure and not written:
+        return _asked_beforehand(trace, call)
     if behaviour is None and is_in_turn:
         _note_what_it_names(outside, call)
         return _asked_beforehand(trace, call)
@@ -149,6 +156,14 @@ def _with_constants(trace: Trace, call: _Call) -> Any:
         outside.optional.add(_ON_HOST)
         return _on_host(trace, call, behaviour)
     return _asked_beforehand(trace, call)
+
+
+def _arrays_in_use(trace: Trace, call: _Call) -> set[Hashable]:
+    """The outer arrays that the program reads before this call, and that the call could reach and overwrite first."""
+    used = {value for block in trace.open for node in block.walk() for value in node.reads()}
+    arrays = (each for each in trace.outside.inputs.all if each.value in used and each.value.type.kind is Kind.ARRAY)
+    is_given_objects = any(map(is_outer, call.leaves))
+    return {id(each.example) for each in arrays if each.path.step != "argument" or is_given_objects}
 
 
 def _asked_beforehand(trace: Trace, call: _Call) -> Any:
@@ -196,7 +211,8 @@ def _on_host(trace: Trace, call: _Call, behaviour: _Behaviour | None) -> Any:
         call.refuse("cannot be converted, so it can be called only with constants, outside branches and long loops")
     leaves, structure = optree.tree_flatten(behaviour.result, is_leaf=lambda x: not isinstance(x, tuple | None))
     is_immutable = all(is_primitive(x) or isinstance(x, Traced) and x.kind is not Kind.ARRAY for x in leaves)
-    if is_immutable and not (behaviour.has_effects or behaviour.reads_state):
+    is_pure = is_immutable and not (behaviour.has_effects or behaviour.reads_state)
+    if is_pure and (_has_exact_key(call) or not all(map(_is_numeric, leaves))):
         return _inlined(trace, call)
     types = [_type_of(leaf, call) for leaf in leaves]
     trace.outside.read_by_caches |= dict.fromkeys(behaviour.reads, call.fn.__name__)
@@ -207,6 +223,20 @@ def _on_host(trace: Trace, call: _Call, behaviour: _Behaviour | None) -> Any:
     return _from_cache(call, structure.unflatten(staged_results(values)))
 
 
+def _has_exact_key(call: _Call) -> bool:
+    """Whether an equal key is the same value. To a cache `np.int64(3)` is `np.float64(3)`, and 0.0 is -0.0."""
+    numbers = _traced(call.leaves)
+    if not numbers or not all(x.dtype.kind in "biu" for x in numbers):
+        return not numbers
+    is_lone_int = len(call.given) == 1 and not call.kwargs and eager_type(call.args[0]) is int
+    return is_lone_int or (call.fn.cache_parameters()["typed"] and not any(isinstance(x, tuple) for x in call.given))
+
+
+def _is_numeric(leaf: Any) -> bool:
+    is_number = type(leaf) in WEAK_DTYPES or isinstance(leaf, np.number | np.bool)
+    return is_number or (isinstance(leaf, Traced) and not leaf.tracking)
+
+
 def _stage_asking(trace: Trace, call: _Call, types: Sequence[Descriptor], flatten: Flatten) -> list[Value]:
     """A host call with no container to rebuild or watch, since it may be in a tight loop."""
     outside, name, ask = trace.outside, call.fn.__name__, _asker(call, lambda x: not _is_constant(x))
@@ -214,7 +244,12 @@ def _stage_asking(trace: Trace, call: _Call, types: Sequence[Descriptor], flatte
 
     def run(*operands: Any) -> tuple[Any, ...]:
         results = flatten(ask(*operands))
-        return tuple(results) if all(map(operator.call, tests, results)) else checked_results(run, results, types)
+        if all(map(operator.call, tests, results)):
+            return tuple(results)
+        if any(np.asarray(x).dtype != type_.dtype for x, type_ in zip(results, types, strict=False)):
+            cause = f"The cache of `{name}` holds a result of another type for this key, or for an equal one."
+            raise UnsupportedError(cause, "make it with `lru_cache(typed=True)`, or give it arguments of one type.")
+        return checked_results(run, results, types)
 
     run.__name__ = name
     gaps = [call.fn, *(x for x in call.given if not _is_constant(x))]
@@ -223,10 +258,9 @@ def _stage_asking(trace: Trace, call: _Call, types: Sequence[Descriptor], flatte
 
 
 def _type_of(leaf: Any, call: _Call) -> Descriptor:
-    is_number = type(leaf) in WEAK_DTYPES or isinstance(leaf, np.number | np.bool)
-    if not (is_number or isinstance(leaf, Traced) and not leaf.tracking):
+    if not _is_numeric(leaf):
         call.refuse("here it must give arrays or numbers of one type, or a tuple of them")
-    type_ = describe(leaf) if is_number else leaf.first_value.type
+    type_ = leaf.first_value.type if isinstance(leaf, Traced) else describe(leaf)
     return type_.but(shape=(sizes.RAGGED,) * type_.ndim, tracking=Tracking.PLAIN)
 
 
@@ -240,7 +274,9 @@ def _call_inner(trace: Trace, call: _Call) -> Any:
     if is_keyed and trace.rehearsed is not None:
         key = call.fn, tuple(call.args), tuple(call.kwargs.items())
         if key not in trace.rehearsed or not is_primitive(trace.rehearsed[key]):
-            trace.rehearsed[key] = calls.invoke(call.fn.__wrapped__, *call.args, **call.kwargs)
+            trace.rehearsed[key] = result = calls.invoke(call.fn.__wrapped__, *call.args, **call.kwargs)
+            arrays = _traced(optree.tree_leaves(result))
+            trace.cached_states += [(array.buffer, array.buffer.state) for array in arrays]
         return trace.rehearsed[key]
     born = trace.births.get(id(call.fn), [-1])[0]
     if not is_keyed or (trace.scope() or -1) > born:
@@ -279,7 +315,10 @@ def _behaviour(caller: Trace, call: _Call) -> _Behaviour | None:
                     trace.outside.root(real)
                 own = types.map(lambda x, to=trace.block: handle(to.add_arg(x)) if isinstance(x, Descriptor) else x)
                 result, has_effects = _traced_call(trace, own)
-            return _Behaviour(result, has_effects, trace.outside.has_read_state(), trace.outside.footprint())
+            outside, changed = trace.outside, any(buffer.state is not first for buffer, first in trace.cached_states)
+            return _Behaviour(
+                result, has_effects, outside.has_read_state(), outside.footprint(), outside.written(), changed
+            )
         except Restart:
             continue
         except Exception:  # a refusal, or an error of its own

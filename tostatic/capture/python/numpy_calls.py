@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import pickle
@@ -23,6 +24,7 @@ from ..state.arrays import Traced
 from ..state.text import Text
 from .empties import unless_empty
 from .exposure import will_read
+from .library_output import replayed_output
 from .operands import as_array, call_on_operands, holds_traced, promoted_where_unseen
 from .provenance import adopted, has_hidden_state, is_outer, module_of, will_use
 from .rehearsal import rehearse
@@ -58,7 +60,8 @@ def _call_now(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         refuse_reporting(kwargs.values())
     will_read(given, f"passed to `{name}`")
     before, stream = _state_of(owner), None if inspect.isbuiltin(fn) else pickle.dumps(np.random.get_state())
-    with tracing(None), np.errstate(all="ignore"):
+    is_silent = isinstance(fn, np.ufunc) or module_of(fn) in ("math", "cmath")
+    with contextlib.nullcontext() if is_silent else replayed_output(), tracing(None), np.errstate(all="ignore"):
         result = fn(*args, **kwargs)
     if stream and stream != pickle.dumps(np.random.get_state()):
         np.random.set_state(pickle.loads(stream))

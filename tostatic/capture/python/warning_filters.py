@@ -61,7 +61,7 @@ def _filter(change: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
         trace.warning_scopes[-1].filters.append((change, args, kwargs))
 
 
-def _warn(*args: Any, **kwargs: Any) -> None:
+def stage_warning(*args: Any, **kwargs: Any) -> None:
     filters = [each for scope in current().warning_scopes for each in scope.filters]
     call_on_host(_warn_under, (filters, *args), kwargs) if filters else call_on_host(warnings.warn, args, kwargs)
 
@@ -74,6 +74,6 @@ def _warn_under(filters: Sequence[Filter], /, *args: Any, **kwargs: Any) -> None
 
 
 replaces(warnings.catch_warnings)(_Scope)
-replaces(warnings.warn)(_warn)
+replaces(warnings.warn)(stage_warning)
 for _change in (warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings):
     replaces(_change)(functools.partial(_filter, _change))

@@ -14,12 +14,19 @@ from tostatic_runtime.ops.primitives.indexing import ALL, SLOT, fill, index
 from tostatic_runtime.ops.primitives.shapes import broadcast, contiguous, reshape, transpose
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
-from .trace import Trace
+from .trace import Restart, Trace
 
 if TYPE_CHECKING:
     from .arrays import Buffer
 
 TRACKED_ALIASES = "tracked aliases"  # pinned once a result is found to need them; until then joins do not keep them
+
+
+def require_tracking(trace: Trace) -> None:
+    """Restart the capture with aliases and identities carried across joins, unless they are already."""
+    if not trace.outside.is_pinned(TRACKED_ALIASES):
+        trace.outside.hints.pinned.add(TRACKED_ALIASES)
+        raise Restart
 
 
 class Step(NamedTuple):

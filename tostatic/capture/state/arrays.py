@@ -37,7 +37,7 @@ from .layouts import (
     reshapes_in_place,
 )
 from .overlaps import refuse_hazard
-from .storage import Storage, alias_conflict
+from .storage import NumberedStorage, Storage, alias_conflict
 from .trace import Trace, current
 from .trackings import if_tensor
 from .values import Conflict, Either, next_serial
@@ -47,7 +47,7 @@ _OTHER_VIEWS: dict[Op, Callable[..., Any]] = {detach: lambda base, new, **_: ove
 _SAME_DATA = (detach, track)
 
 
-class Buffer(Storage):
+class Buffer(NumberedStorage):
     """The memory behind an array. `state` is its value now."""
 
     path: Path | None = None  # where it came from, if from outside
@@ -60,11 +60,7 @@ class Buffer(Storage):
     ) -> None:
         super().__init__(roots, born)
         self.state: Symbolic | Conflict = Symbolic(value)
-        self.layouts, trace = layouts or c_order(value.type.ndim), current()
-        self.serial = trace.next_identity() * (1 if born is None else -1)
-        self._clock: Any = trace.clock if born is None else 0
-        # Two buffers with overlapping roots are the same memory just when these are equal. None: they may share part.
-        self.identity: int | Value | None = self.serial
+        self.layouts = layouts or c_order(value.type.ndim)
         self.written: Any = False
         self._aliases: tuple[Aliases, Symbolic | Conflict] | None = None  # and the state that they were true of
         self.form = value.type.dtype, value.type.ndim
@@ -94,11 +90,6 @@ class Buffer(Storage):
                 other._write_if_same(trace, self, new)
             else:
                 other.invalidate(trace, alias_conflict(trace))
-
-    def number(self, trace: Trace) -> Value:
-        """Its identity as a value, which no other memory has in the same call. That of an input is negative."""
-        with trace.on_values(), trace.unchecked():
-            return trace.lift(self.identity if isinstance(self.identity, Value) else self._clock + self.serial)
 
     def is_same(self, trace: Trace, other: Buffer) -> Symbolic:
         with trace.on_values():

@@ -24,9 +24,9 @@ from tostatic_runtime.ops.primitives.signals import windows
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 from tostatic_runtime.signature.overlap import data_of
 
-from .aliases import TRACKED_ALIASES, Alias, SliceIndices, Step, weak_int
+from .aliases import Alias, SliceIndices, Step, require_tracking, weak_int
 from .constants import constant
-from .trace import Restart, Trace
+from .trace import Trace
 
 if TYPE_CHECKING:
     from .arrays import Buffer, Traced
@@ -72,11 +72,9 @@ def _aliases(trace: Trace, array: Traced) -> Iterator[tuple[Alias, Any]]:
     for k, alias in enumerate(options):
         if alias and isinstance(alias.base.state, Symbolic):
             yield alias, True if which is None else Symbolic(which) == k
-        elif trace.outside.is_pinned(TRACKED_ALIASES):
-            raise UnsupportedError("These two views may overlap, by more steps than a program can follow.", CURE)
         else:
-            trace.outside.hints.pinned.add(TRACKED_ALIASES)
-            raise Restart
+            require_tracking(trace)
+            raise UnsupportedError("These two views may overlap, by more steps than a program can follow.", CURE)
 
 
 def _are_one(trace: Trace, a: Buffer, b: Buffer) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 from tostatic_runtime.errors import AliasError
+from tostatic_runtime.ir import Value
 
 from .journal import CONTAINERS, Contents, Field
 from .trace import Trace, current
@@ -41,6 +42,23 @@ class Storage:
             other.invalidate(trace, alias_conflict(trace))
 
 
+class NumberedStorage(Storage):
+    """Storage with a run-time identity: an integer that no other has in the same call. An outer one's is negative."""
+
+    def __init__(self, roots: Iterable[Storage] = (), born: int | None = None) -> None:
+        super().__init__(roots, born)
+        trace = current()
+        self.serial = trace.next_identity() * (1 if born is None else -1)
+        self._clock: Any = trace.clock if born is None else 0
+        # Two whose roots overlap are the same storage just when these are equal. None: the program does not carry it.
+        self.identity: int | Value | None = self.serial
+
+    def number(self, trace: Trace) -> Value:
+        """Its identity as an IR value."""
+        with trace.on_values(), trace.unchecked():
+            return trace.lift(self.identity if isinstance(self.identity, Value) else self._clock + self.serial)
+
+
 class Borrowed(Storage):
     """Memory that belongs to something outside the program, which has only a copy of it."""
 
@@ -66,7 +84,7 @@ def alias_conflict(trace: Trace) -> Conflict:
     )
 
 
-class ObjectStorage(Storage):
+class ObjectStorage(NumberedStorage):
     """That of a container or an instance."""
 
     def __init__(self, held: Any, roots: Iterable[Storage] = (), born: int | None = None) -> None:
@@ -90,7 +108,7 @@ def _is_slot(member: Any) -> bool:
     return type(member).__name__ == "member_descriptor" and not member.__name__.startswith("__")
 
 
-def storage_of(held: Any) -> Storage:
+def storage_of(held: Any) -> ObjectStorage:
     """What was not seen being made counts as older than every block."""
     return current().storages.get(id(held)) or ObjectStorage(held, born=BEFORE_TRACING)
 

@@ -24,7 +24,7 @@ from .values import BEFORE_TRACING, next_serial
 
 if TYPE_CHECKING:
     from ..boundary.outside import Outside
-    from .storage import Storage
+    from .storage import ObjectStorage, Storage
 
 
 _MOST_IDENTITIES = 2**24  # more buffers than a capture makes
@@ -90,7 +90,7 @@ class Trace(Staging):
         self.journal = Journal()
         self.sections: list[Section] = []
         self.sharing: list[Storage] = []  # storage that may be, or may hold, some other storage
-        self.storages: dict[int, Storage] = {}  # of containers and objects, by id
+        self.storages: dict[int, ObjectStorage] = {}  # of containers and objects, by id
         self.births: dict[int, tuple[int, Any]] = {}  # of cells and iterators, by id
         self.handlers: list[tuple[type[BaseException], ...]] = []
         self.loops: dict[Value, tuple[Any, ...]] = {}  # a loop's arguments and results: its site and its inputs
@@ -103,10 +103,12 @@ class Trace(Staging):
         self.spent: set[Value] = set()  # a backward() has freed their history
         self.placeholders: set[Value] = set()  # for paths on which nothing reads them
         self.assumed: list[tuple[Value, Tracking, Any]] = []  # taken to reach a level on every path, and by what site
-        self.next_identity = itertools.count(1).__next__  # of buffers
+        self.next_identity = itertools.count(1).__next__
         self.has_runs = False  # until then, no list needs to be searched for one
+        self.items_overlap = False  # one iteration has put several views of its own array in a run-time list
         self.warning_scopes: list[Any] = []  # the open `catch_warnings` blocks
         self.rehearsed: dict[Any, Any] | None = None  # in a trace that only examines a memoised function: its cache
+        self.cached_states: list[tuple[Any, Any]] = []  # there, each buffer that a cache gave, and its first state
         self.trips = 0  # made in Python
         self.recursion: dict[int, Recursion] = {}  # by the id of a function's code
         self._lines: dict[int, _Lines] = {}  # by the id of a code object, whose hash takes time in its length
