@@ -15,7 +15,7 @@ SLICES = [(None, None, None), (1, -1, None), (2, None, None), (None, -2, None), 
 def waived(program):
     """As in a backward program, where the sizes of the parts are known to fit."""
     for node in program.body.nodes:
-        node.infallible = True
+        node.checked, node.reassoc = False, True
     return program
 
 

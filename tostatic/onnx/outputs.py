@@ -84,7 +84,7 @@ class _Flattener:
         body = self.program.body.clone(renamed)
         alone = Block([], body.nodes, rename([self._value(length)], renamed))
         for node in alone.walk():
-            node.infallible = True
+            node.checked, node.finite = False, True
         remove_dead_code(alone)
         if alone.free_values() or any(node.op.effect for node in alone.walk()):
             self._refuse(length, "returns a list whose length is known only at run time")

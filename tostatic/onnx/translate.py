@@ -99,14 +99,14 @@ class _Translator:
         if node.op.name in RULES:
             results = RULES[node.op.name](node, *operands)
             return results if node.op.many else [results]
-        if not node.op.lowering:
+        if not node.op.decomposition:
             raise NotImplementedError(f"`{node.attrs.get('function') or node.attrs.get('name') or node.op.name}`")
         staging = Staging()
         with staging.active():
             operands = [Symbolic(value) for value in node.inputs]
             if node.op.elementwise:  # a formula's steps may overflow float16 where its result does not
                 operands = [x.astype(np.float32) if x.dtype == np.float16 else x for x in operands]
-            results = node.op.lowering(*operands, **node.attrs)
+            results = node.op.decomposition(*operands, **node.attrs)
             staging.block.yields = list(map(staging.lift, results if node.op.many else [results]))
         return self.block(staging.block)
 

@@ -36,13 +36,13 @@ class _Checking(Staging):
         super().__init__()
         self.budget = min(budget, 4 * limits.MOST_OPS)
 
-    def _replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
+    def replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
         self.budget -= 1
         expect(self.budget >= 0, "its loops are nested so that checking them would take too long")
         operands = [values[value] for value in node.inputs]
         if node.blocks:
             _expect_scalars(operands, [BOOL] if len(node.blocks) == 2 else [INT, BOOL])
-            results = super()._replay_node(node, values)
+            results = super().replay_node(node, values)
             expect(all(value.type.kind is not Kind.OBJECT for value in results), "a block yields an object")
             if len(node.blocks) == 1:
                 _expect_scalars(self.block.nodes[-1].blocks[0].yields, [BOOL])

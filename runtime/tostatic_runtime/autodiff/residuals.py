@@ -17,10 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import CONST, INT, WHILE, Attrs, Block, Descriptor, Dim, Kind, Node, Op, Value, clone_node, sizes, weak
+from ..ir import CONST, INT, WHILE, Attrs, Block, Cost, Descriptor, Dim, Kind, Node, Op, Value, clone_node, sizes, weak
 from ..ops.primitives.conversion import cast
 from ..ops.primitives.effects import hook
-from ..ops.primitives.elementwise import CHEAP
 from ..ops.primitives.indexing import gather, index, key_operands, scatter, update
 from ..ops.primitives.lists import list_attrs, list_get, list_new, list_put, list_sizes
 from ..ops.primitives.shapes import broadcast, reshape, size, transpose
@@ -30,8 +29,6 @@ from .bounds import outer_size, sized_like
 from .lasting import Lasting, Place
 from .parts import small_parts
 
-_COSTLY = {"exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power", "erf", "sqrt"}
-_CHEAP = CHEAP | {"divide", "cast", "track", "index", "transpose", "reshape", "broadcast"}
 _CACHED_BYTES = 32 * 1024  # below this, reading a stored result beats computing an exponential again
 _DEEPEST_RECOMPUTATION = 8
 _TYPICAL_SIZE, _TYPICAL_SLICE = 32, 8
@@ -131,7 +128,15 @@ class Forward:
         if (node, position) not in self._finals:
             held = node.outputs[position]
             block, own = self.home[held], Value(held.type, node)
-            copy = Node(cast, [own], {"dtype": own.type.dtype, "kind": Kind.ARRAY}, [], node.source, True, [held])
+            copy = Node(
+                cast,
+                [own],
+                {"dtype": own.type.dtype, "kind": Kind.ARRAY},
+                [],
+                node.source,
+                checked=False,
+                outputs=[held],
+            )
             block.nodes.insert(block.nodes.index(node) + 1, copy)
             node.outputs[position], held.producer, self.home[own] = own, copy, block
             self._finals[node, position] = own
@@ -169,8 +174,8 @@ class Forward:
         if place := self.place(value):
             return self._share(place, value) | self._sources(key_operands(place.access), depth)
         node = value.producer
-        is_cheap = node is not None and node.op.name in _CHEAP
-        is_large = node is not None and node.op.name in _COSTLY and _bytes(value) >= _CACHED_BYTES
+        is_cheap = node is not None and node.op.cost <= Cost.MODERATE
+        is_large = node is not None and node.op.cost is Cost.COSTLY and _bytes(value) >= _CACHED_BYTES
         if node is None or depth > _DEEPEST_RECOMPUTATION or not (is_cheap or is_large):
             return {value}
         sources = self._sources(node.inputs, depth)
@@ -196,7 +201,7 @@ class Forward:
 
     def _insert(self, block: Block, at: int, build: Callable[[], Staged]) -> Value:
         staging = Staging()
-        staging.infallible = True
+        staging.checked = False
         with staging.active():
             result = build().value
         block.nodes[at:at] = staging.block.nodes
@@ -259,7 +264,8 @@ class Backward(Staging):
 
     def __init__(self, forward: Forward, open_blocks: Sequence[Block]) -> None:
         super().__init__()
-        self.open, self.forward, self.infallible = list(open_blocks), forward, True
+        self.open, self.forward = list(open_blocks), forward
+        self.checked, self.reassoc, self.finite = False, True, True
         self._frames: list[_Frame] = []
         self._fetched: dict[Value, tuple[Value, Block]] = {}
         self._stand_ins: dict[Value, tuple[Value, Block]] = {}
@@ -317,7 +323,7 @@ class Backward(Staging):
             return self.append(index, inputs, place.access.attrs).add_output(value.type, value.name)
         if value.producer and self.forward.is_recomputed(value):
             node = clone_node(value.producer, {v: self.lift(v) for v in value.producer.inputs})
-            node.infallible = True
+            node.checked = False
             self.block.nodes.append(node)
             return node.output
         node = self.append(list_get, [self.forward.stack(value), frame.position], {})

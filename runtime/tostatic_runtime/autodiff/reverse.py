@@ -148,7 +148,7 @@ class _Reverse:
             # As on the tape, it is an error only if a gradient really arrives here.
             error.source = node.source
             check(False, error=GradientError, message=(str(error),))
-            self.builder.block.nodes[-1].infallible = False
+            self.builder.block.nodes[-1].checked = True
             return
         inputs, masks = list(node.inputs), operand_masks(step, wanted, found)
         views = self.builder.forward.whole_views(node) if wanted[0] else []

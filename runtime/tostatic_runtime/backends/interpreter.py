@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import located
-from ..ir import IF, WHILE, Block, Kind, Node, Program, Value, conform, tracing
+from ..ir import CALL, Block, Kind, Node, Program, Value, callee_of, conform, tracing, view_of
+from ..ir.regions import Execution
 from ..ops.primitives.effects import check
 from ..ops.primitives.stores import STORES, first_writes, refuse_self_overlap
 from .snapshots import with_snapshots
@@ -39,24 +41,59 @@ def _owned(data: Any, kind: Kind) -> Any:
 def run_block(block: Block, args: Sequence[Any], values: Values, run: Runner | None = None) -> list[Any]:
     """`run` takes the place of `run_kernel`."""
     values.update(zip(block.args, args, strict=True))
-    for node in block.nodes:
-        run_node(node, values, run)
+    _run_nodes(block.nodes, values, run or run_kernel)
     return [values[value] for value in block.yields]
 
 
 def run_node(node: Node, values: Values, run: Runner | None = None) -> None:
-    operands = [values[value] for value in node.inputs]
-    if node.op is IF:
-        results = run_block(node.blocks[0 if operands[0] else 1], (), values, run)
-    elif node.op is WHILE:
-        limit, go, *results = operands
-        for index in range(limit):
-            if not go:
+    _run_nodes([node], values, run or run_kernel)
+
+
+class _Suspended(NamedTuple):
+    """A region op or a call that waits for one of its blocks, with the state of the block that it stands in."""
+
+    node: Node
+    execution: Execution
+    rest: Iterator[Node]
+    yields: Sequence[Value]
+    values: Values
+    depth: int
+
+
+def _run_nodes(nodes: Sequence[Node], values: Values, run: Runner) -> None:
+    """It keeps a stack of its own, so that calls nest as deeply as Python's do."""
+    stack: list[_Suspended] = []
+    rest, depth = iter(nodes), 0
+    yields: Sequence[Value] = ()
+    while True:
+        yielded: Any = None
+        for node in rest:
+            operands = [values[value] for value in node.inputs]
+            if node.blocks or node.op is CALL:
+                execution = view_of(node).execute(operands) if node.blocks else _calling(node, operands, depth)
+                stack.append(_Suspended(node, execution, rest, yields, values, depth))
                 break
-            go, *results = run_block(node.blocks[0], (index, *results), values, run)
-    else:
-        results = (run or run_kernel)(node, operands)
-    values.update(zip(node.outputs, results, strict=True))
+            values.update(zip(node.outputs, run(node, operands), strict=True))
+        else:
+            if not stack:
+                return
+            yielded = [values[value] for value in yields]
+        node, execution, rest, yields, values, depth = stack[-1]
+        try:
+            block, args = execution.send(yielded)
+        except StopIteration as end:
+            values.update(zip(stack.pop().node.outputs, end.value, strict=True))
+            continue
+        if node.op is CALL:
+            values, depth = {}, depth + 1
+        values.update(zip(block.args, args, strict=True))
+        rest, yields = iter(block.nodes), block.yields
+
+
+def _calling(call: Node, operands: Sequence[Any], depth: int) -> Execution:
+    if depth >= sys.getrecursionlimit():
+        raise located(RecursionError("maximum recursion depth exceeded"), call.source)
+    return (yield callee_of(call).body, operands)
 
 
 def run_kernel(node: Node, operands: Sequence[Any]) -> list[Any]:

@@ -39,7 +39,7 @@ class Recipe(NamedTuple):
 
 @final
 class DeviceArray(Described, Operand, Dispatching):
-    """Behaves as the ndarray or NumPy scalar that it stands for, so that gradient rules and lowerings run on it.
+    """Behaves as the ndarray or NumPy scalar that it stands for, so that gradient rules and decompositions run on it.
 
     `raw` is the library's array. For a dtype that the device lacks it is an ndarray, kept on the device's behalf.
     """

@@ -28,7 +28,7 @@ class Launch(NamedTuple):
     results: Sequence[Descriptor]
 
 
-class Lowering(NamedTuple):
+class Decomposition(NamedTuple):
     run: Callable[..., Any]
     dtypes: Sequence[DType]
 
@@ -54,11 +54,11 @@ def op_name(op: Op, attrs: Attrs) -> str:
     return attrs[_NAMED_BY[op.name]] if op.name in _NAMED_BY else op.name
 
 
-def choose(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) -> Launch | Lowering | Fallback:
-    """The device's kernel for operands like these, or else a lowering that stays there, or else the CPU."""
+def choose(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) -> Launch | Decomposition | Fallback:
+    """The device's kernel for operands like these, or else a decomposition that stays there, or else the CPU."""
     name, kernels = op_name(op, attrs), KERNELS.get(op, [])
-    lowering = op.kernel if op in _WRITTEN_IN_OPS else op.lowering
-    if not kernels and lowering is None:
+    decomposition = op.kernel if op in _WRITTEN_IN_OPS else op.decomposition
+    if not kernels and decomposition is None:
         return Fallback(name, device, "kernel for it")
     if op.operand_dtypes:
         types = list(map(_cast, types, op.operand_dtypes(*types, **attrs)))
@@ -71,8 +71,10 @@ def choose(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) ->
     for kernel in kernels:
         if all(dtype.kind in kernel.kinds for dtype in dtypes):
             return Launch(kernel, dtypes, results)
-    if lowering and not (op.elementwise and any(dtype.kind == "c" for dtype in dtypes)):  # those are for real numbers
-        return Lowering(lowering, dtypes)
+    if decomposition and not (
+        op.elementwise and any(dtype.kind == "c" for dtype in dtypes)
+    ):  # those are for real numbers
+        return Decomposition(decomposition, dtypes)
     return Fallback(name, device, f"kernel for it on {' and '.join(dict.fromkeys(map(str, dtypes)))}")
 
 

@@ -15,7 +15,7 @@ from ..ops.primitives.indexing import diagonal_of
 from ..ops.primitives.shapes import broadcast, contiguous, reshape
 from ..ops.primitives.signals import windows
 from . import array
-from .choice import Fallback, Launch, Lowering, cast_fallback, choose
+from .choice import Decomposition, Fallback, Launch, cast_fallback, choose
 from .device import Device
 from .kernels import KERNELS
 from .moving import copy_of
@@ -75,7 +75,7 @@ def _as_chosen(op: Op, operands: Sequence[Any], attrs: Attrs, device: Device) ->
     choice = choose(op, list(map(_describe, operands)), attrs, device)
     if isinstance(choice, Launch):
         return _launch(op, choice, operands, attrs, device)
-    if isinstance(choice, Lowering):
+    if isinstance(choice, Decomposition):
         if op.elementwise:
             operands = [array.converted(x, dtype, device) for x, dtype in zip(operands, choice.dtypes, strict=True)]
         return choice.run(*(array.placed(x, device) for x in operands), **attrs)

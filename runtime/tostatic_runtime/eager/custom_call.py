@@ -163,6 +163,7 @@ custom = Op(
     lambda wanted, g, out, *operands, **attrs: Call(**attrs).gradients(wanted, g, out, operands),
     effect=True,
     many=True,
+    named_by="name",
 )
 
 

@@ -122,7 +122,7 @@ class _Flags(Staging):
 
     def __init__(self, doubts: Doubts) -> None:
         super().__init__()
-        self.doubts, self.infallible = doubts, True
+        self.doubts, self.checked = doubts, False
         self.flags: dict[Fact, Value] = {}
 
     def extend(self, block: Block, yielded: Sequence[Fact]) -> None:

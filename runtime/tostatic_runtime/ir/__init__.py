@@ -23,8 +23,12 @@ from .descriptor import (
     real_dtype,
     weak,
 )
-from .graph import CONST, IF, WHILE, Block, Node, Program, Value, clone_node, rename
-from .op import REGISTRY, Attrs, Dispatching, Errors, Op, active, tracing
+from .functions import CALL, Function, callee_of
+from .graph import CONST, Block, Node, Value, clone_node, rename
+from .op import REGISTRY, Attrs, Cost, Dispatching, Errors, Op, active, tracing
+from .program import Program
+from .regions import IF, WHILE, Flow, If, Loop, LoopCarry, RegionView, flows, view_of
+from .rewriter import Forwarded, Replacement, Rewriter, rewrite_nodes
 from .sizes import Dim, Shape, Size
 from .verifier import MalformedProgram, verify
 
@@ -33,8 +37,10 @@ __all__ = [
     "BOOL",
     "Block",
     "Builder",
+    "CALL",
     "COMPLEX",
     "CONST",
+    "Cost",
     "DType",
     "Described",
     "Descriptor",
@@ -42,9 +48,15 @@ __all__ = [
     "Dispatching",
     "Errors",
     "FLOAT",
+    "Flow",
+    "Forwarded",
+    "Function",
     "IF",
     "INT",
+    "If",
     "Kind",
+    "Loop",
+    "LoopCarry",
     "MAX_INT",
     "MalformedProgram",
     "Node",
@@ -52,6 +64,9 @@ __all__ = [
     "Op",
     "Program",
     "REGISTRY",
+    "RegionView",
+    "Replacement",
+    "Rewriter",
     "Shape",
     "Size",
     "Tracking",
@@ -59,17 +74,21 @@ __all__ = [
     "WHILE",
     "active",
     "array",
+    "callee_of",
     "clone_node",
     "computed",
     "conform",
     "describe",
+    "flows",
     "join",
     "loop_block",
     "promoted",
     "python_type",
     "real_dtype",
     "rename",
+    "rewrite_nodes",
     "tracing",
     "verify",
+    "view_of",
     "weak",
 ]

@@ -10,17 +10,26 @@ from typing import Any
 from ..errors import Source
 from . import sizes
 from .descriptor import INT, Descriptor, Kind, Tracking, join, weak, widen
-from .graph import CONST, IF, WHILE, Block, Node, Value
+from .functions import CALL, Function, callee_of, with_any_sizes
+from .graph import CONST, Block, Node, Value, rename
 from .op import Attrs, Op
+from .regions import IF, WHILE, view_of
 
 
 class Builder:
-    """Appends to the innermost of its open blocks."""
+    """Appends to the innermost of its open blocks. Each new node takes the builder's line and flags."""
+
+    trusts_waivers = False  # whether `replay` leaves a node unchecked; that is right only on operands like its own
 
     def __init__(self, root: Block | None = None) -> None:
         self.open = [root or Block()]
         self.source: Source | None = None
-        self.infallible = False
+        self.checked, self.reassoc, self.finite = True, False, False
+        self._generalised: dict[Function, Function] = {}
+
+    def imitate(self, node: Node) -> None:
+        """Give new nodes the line and the flags of this one."""
+        self.source, self.checked, self.reassoc, self.finite = node.source, node.checked, node.reassoc, node.finite
 
     @property
     def block(self) -> Block:
@@ -35,7 +44,7 @@ class Builder:
             self.open.pop()
 
     def append(self, op: Op, inputs: Sequence[Value], attrs: Attrs, blocks: Sequence[Block] = ()) -> Node:
-        node = Node(op, list(inputs), attrs, list(blocks), self.source, self.infallible)
+        node = Node(op, list(inputs), attrs, list(blocks), self.source, self.checked, self.reassoc, self.finite)
         self.block.nodes.append(node)
         return node
 
@@ -54,8 +63,8 @@ class Builder:
         node = self.append(IF, [condition], {}, [then, otherwise])
         return [node.add_output(join(a.type, b.type)) for a, b in zip(then.yields, otherwise.yields, strict=True)]
 
-    def make_while(self, limit: Value, go: Value, starts: Sequence[Value], body: Block) -> list[Value]:
-        node = self.append(WHILE, [limit, go, *starts], {}, [body])
+    def make_while(self, limit: Value, condition: Value, starts: Sequence[Value], body: Block) -> list[Value]:
+        node = self.append(WHILE, [limit, condition, *starts], {}, [body])
         return [node.add_output(join(s.type, arg.type), arg.name) for s, arg in zip(starts, body.args[1:], strict=True)]
 
     def branch(self, condition: Value, *arms: Callable[[], Sequence[Value]]) -> list[Value]:
@@ -67,9 +76,9 @@ class Builder:
         return self.make_if(condition, *blocks)
 
     def loop(
-        self, limit: Value, go: Value, starts: Sequence[Value], body: Callable[..., Sequence[Value]]
+        self, limit: Value, condition: Value, starts: Sequence[Value], body: Callable[..., Sequence[Value]]
     ) -> list[Value]:
-        """A `while`. `body(index, *carries)` returns `(go, *carries)`, and runs again until their types are stable."""
+        """A `while`. `body(index, *carries)` returns `(condition, *carries)`, and runs until their types are stable."""
         types = [start.type.but() for start in starts]
         while True:
             with self.inside(loop_block(types)) as block:
@@ -77,29 +86,50 @@ class Builder:
             flows = zip(types, starts, block.yields[1:], strict=True)
             widened = [widen(type, start.type, yielded.type) for type, start, yielded in flows]
             if widened == types:
-                return self.make_while(limit, go, starts, block)
+                return self.make_while(limit, condition, starts, block)
             types = widened
+
+    def make_call(self, callee: Function, operands: Sequence[Value]) -> list[Value]:
+        results = callee.results_for([value.type for value in operands])
+        tracking = max((value.type.tracking for value in operands), default=Tracking.PLAIN)
+        node, device = self.append(CALL, operands, {"callee": callee}), _device_among(operands)
+        return [node.add_output(_tracked(x, max(x.tracking, tracking), x.device or device)) for x in results]
+
+    def define(self, function: Function, body: Callable[..., Sequence[Value]]) -> Function:
+        """Fill a declared function with what `body(*arguments)` builds and returns."""
+        with self.inside(function.body) as block:
+            block.yields = list(body(*block.args))
+        return function
 
     def replay(self, block: Block, args: Sequence[Value], outer: dict[Value, Value] | None = None) -> list[Value]:
         """Build the nodes of `block` again on other arguments, trusting none of its descriptors."""
         values = {} if outer is None else outer
         values.update(zip(block.args, args, strict=True))
         for node in block.nodes:
-            self.source = node.source or self.source
-            values.update(zip(node.outputs, self._replay_node(node, values), strict=True))
-        return [values.get(value, value) for value in block.yields]
+            self.source, count = node.source or self.source, len(self.block.nodes)
+            values.update(zip(node.outputs, self.replay_node(node, values), strict=True))
+            if len(self.block.nodes) > count and (copy := self.block.nodes[-1]).op is node.op:
+                copy.source = node.source or copy.source
+                copy.reassoc, copy.finite = copy.reassoc or node.reassoc, copy.finite or node.finite
+                copy.checked = copy.checked and (node.checked or not self.trusts_waivers)
+        return rename(block.yields, values)
 
-    def _replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
-        inputs = [values.get(value, value) for value in node.inputs]
-        arms = [lambda *args, block=block: self.replay(block, args, values) for block in node.blocks]
-        if node.op is IF:
-            return self.branch(inputs[0], *arms)
-        if node.op is WHILE:
-            return self.loop(inputs[0], inputs[1], inputs[2:], *arms)
+    def replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
         if node.blocks:
-            self.append(node.op, inputs, node.attrs, [block.clone(values) for block in node.blocks])
-            return []
-        return self.emit(node.op, inputs, node.attrs)
+            return view_of(node).replay(self, values)
+        inputs = rename(node.inputs, values)
+        if node.op is not CALL:
+            return self.emit(node.op, inputs, node.attrs)
+        fits = callee_of(node).accepts([value.type for value in inputs])
+        return self.make_call(callee_of(node) if fits else self._generalise(callee_of(node)), inputs)
+
+    def _generalise(self, function: Function) -> Function:
+        """The same function for operands of any sizes."""
+        if function not in self._generalised:
+            signature = ([*map(with_any_sizes, types)] for types in (function.parameters, function.results))
+            copy = self._generalised[function] = Function.declare(function.name, *signature)
+            self.define(copy, lambda *args: self.replay(function.body, args))
+        return self._generalised[function]
 
 
 def loop_block(carries: Sequence[Descriptor]) -> Block:

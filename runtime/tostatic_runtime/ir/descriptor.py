@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,8 +61,10 @@ class Descriptor:
 
     def but(self, **changes: Any) -> Descriptor:
         """A descriptor for another value: this one with `changes`, and nothing known of the value itself."""
-        changes.setdefault("known", None)
-        return replace(self, **changes)
+        if not changes and self.known is None:
+            return self
+        kept = {"kind": self.kind, "dtype": self.dtype, "shape": self.shape, "tracking": self.tracking}
+        return Descriptor(**{**kept, "item_kind": self.item_kind, "device": self.device, **changes})
 
     def item(self) -> Descriptor:
         """The descriptor of one item read from this tensor array."""
@@ -118,18 +120,18 @@ def array(dtype: DType, shape: Shape) -> Descriptor:
     return Descriptor(Kind.ARRAY, dtype, shape)
 
 
-def computed(dtype: DType, shape: Shape) -> Descriptor:
+def computed(dtype: DType, shape: Shape, known: Dim | None = None) -> Descriptor:
     """The result of a ufunc or a reduction, which is a NumPy scalar when it has no axes."""
-    return Descriptor(Kind.ARRAY if shape else Kind.SCALAR, dtype, shape)
+    return Descriptor(Kind.ARRAY if shape else Kind.SCALAR, dtype, shape, known=known)
 
 
 def describe(data: Any) -> Descriptor:
     """The descriptor of an ndarray, a NumPy scalar or a Python number."""
     if isinstance(data, np.ndarray | np.generic):
-        found = Descriptor(Kind.ARRAY if isinstance(data, np.ndarray) else Kind.SCALAR, data.dtype, data.shape)
+        kind, dtype, shape = Kind.ARRAY if isinstance(data, np.ndarray) else Kind.SCALAR, data.dtype, data.shape
     else:
-        found = weak(WEAK_DTYPES[type(data)])
-    return replace(found, known=int(data)) if found.is_integer else found
+        kind, dtype, shape = Kind.WEAK, WEAK_DTYPES[type(data)], ()
+    return Descriptor(kind, dtype, shape, known=int(data) if not shape and dtype.kind in "iu" else None)
 
 
 def python_type(dtype: DType) -> type:

@@ -7,10 +7,13 @@ import itertools
 import re
 import shutil
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .graph import Block, Node, Program, Value
-from .printer import format_attribute, is_literal, renumber_sizes
+from .graph import Block, Node, Value
+from .printer import format_attribute, function_names, is_literal, renumber_sizes, titled_blocks
+
+if TYPE_CHECKING:
+    from .program import Program
 
 _STYLE = {"fontname": "Helvetica", "fontsize": "10"}
 _LONGEST_LINE = 48
@@ -27,6 +30,9 @@ def draw(program: Program) -> Any:
     graph = graphviz.Digraph(graph_attr={**_STYLE, "labelloc": "t"}, node_attr=nodes, edge_attr=_STYLE)
     drawing = _Drawing()
     drawing.block(graph, program.body, program.name, "return")
+    for function, name in function_names(program).items():
+        with graph.subgraph(name=f"cluster_{next(drawing.names)}") as cluster:
+            drawing.block(cluster, function.body, name, "return")
     for tail, head, style in drawing.edges:  # declared last, since an edge would pull its ends into a cluster
         graph.edge(tail, head, style=style)
     return graphviz.Source(renumber_sizes(graph.source))
@@ -72,8 +78,8 @@ class _Drawing:
         attrs = ", ".join(f"{key}={format_attribute(value)}" for key, value in node.attrs.items())
         lines = [_call(node.op.name, node.inputs), attrs, ", ".join(str(value.type) for value in node.outputs)]
         name = self.box(graph, lines, node.inputs, **({"fillcolor": "#fef3c7"} if node.blocks else {}))
-        titles = ["then", "else"] if len(node.blocks) == 2 else [f"body of {node.op.name}"]
-        for title, block in zip(titles, node.blocks, strict=False):
+        for title, block in titled_blocks(node):
+            title = title if len(node.blocks) > 1 else f"{title} of {node.op.name}"
             with graph.subgraph(name=f"cluster_{next(self.names)}") as cluster:
                 cluster.attr(style="rounded", color="#d97706")
                 self.edges.append((self.block(cluster, block, title, "yield"), name, "dashed"))

@@ -1,36 +1,21 @@
-"""The program: values in SSA form, made by nodes, in blocks that nest. Nothing in it is ever written to.
+"""The graph: values in SSA form, made by nodes, in blocks that nest. No value is ever written to.
 
-Three ops give it structure.
-
-`const`: its `data` attribute.
-
-`if(condition)`: runs the first of its two blocks or the second, and gives what that one yields.
-
-`while(limit, go, *starts)`: runs its block at most `limit` times, for as long as `go` holds. The block takes
-`(index, *carries)`, with the index counting from 0, and yields `(go, *carries)`. The results are the carries.
-
-A block may read any value of the blocks around it.
+A block may read any value of the blocks around it. The ops that own blocks are in `regions.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import Source
 from . import sizes
 from .descriptor import Descriptor, describe
 from .op import Attrs, Errors, Op
 
-
-def structural(*operands: Any, **attrs: Any) -> NoReturn:
-    raise TypeError("an op that owns blocks is built by the Builder and run by a back end")
-
-
+# Gives its `data` attribute.
 CONST = Op("const", kernel=lambda data: data, infer=lambda data: describe(data))
-IF = Op("if", structural, structural, many=True)
-WHILE = Op("while", structural, structural, many=True)
 
 
 class Value:
@@ -38,7 +23,7 @@ class Value:
 
     def __init__(self, type: Descriptor, producer: Node | None = None, name: str = "") -> None:
         if type.known is None and type.is_integer:
-            type = replace(type, known=sizes.fresh(nonnegative=False))
+            type = type.but(known=sizes.fresh(nonnegative=False))
         self.type, self.producer, self.name = type, producer, name
 
     @property
@@ -52,12 +37,21 @@ class Value:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
+    """One use of an op. Each of its three flags lets a pass do more than the op alone allows.
+
+    checked: it tests its operands, and may raise. False where those tests are known to pass, as in a backward program.
+    reassoc: its float sums may be added in another order, as a gradient's may.
+    finite: it is a loop that is known to end, so it may be dropped if nothing uses it.
+    """
+
     op: Op
     inputs: list[Value]
     attrs: Attrs = field(default_factory=dict)
     blocks: list[Block] = field(default_factory=list)
     source: Source | None = None
-    infallible: bool = False  # its checks are known to pass, as in a backward program
+    checked: bool = True
+    reassoc: bool = False
+    finite: bool = False
     outputs: list[Value] = field(default_factory=list)
 
     @property
@@ -72,7 +66,7 @@ class Node:
     @property
     def errors(self) -> Errors:
         """What this node itself may raise."""
-        return () if self.infallible else self.op.raises(self)
+        return self.op.raises(self) if self.checked else ()
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -102,6 +96,12 @@ class Block:
         for node in self.nodes:
             yield from node.walk()
 
+    def walk_blocks(self) -> Iterator[Block]:
+        """This block, then every block inside it."""
+        yield self
+        for node in self.walk():
+            yield from node.blocks
+
     def own_values(self) -> list[Value]:
         return [*self.args, *(value for node in self.nodes for value in node.outputs)]
 
@@ -126,35 +126,7 @@ def rename(values: Sequence[Value], renamed: dict[Value, Value]) -> list[Value]:
 
 def clone_node(node: Node, renamed: dict[Value, Value]) -> Node:
     blocks = [block.clone(renamed) for block in node.blocks]
-    copy = Node(node.op, rename(node.inputs, renamed), node.attrs, blocks, node.source, node.infallible)
+    inputs = rename(node.inputs, renamed)
+    copy = Node(node.op, inputs, node.attrs, blocks, node.source, node.checked, node.reassoc, node.finite)
     renamed.update({value: copy.add_output(value.type, value.name) for value in node.outputs})
     return copy
-
-
-@dataclass(eq=False, repr=False)
-class Program:
-    """A named block that reads nothing but its arguments."""
-
-    name: str
-    body: Block
-
-    @property
-    def inputs(self) -> list[Value]:
-        return self.body.args
-
-    @property
-    def outputs(self) -> list[Value]:
-        return self.body.yields
-
-    def clone(self) -> Program:
-        return Program(self.name, self.body.clone({}))
-
-    def __str__(self) -> str:
-        from .printer import format_program
-
-        return format_program(self)
-
-    def _repr_svg_(self) -> str | None:
-        from .drawing import notebook_picture
-
-        return notebook_picture(self)

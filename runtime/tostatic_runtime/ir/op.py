@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import enum
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from .descriptor import Descriptor, DType
 
 if TYPE_CHECKING:
     from .graph import Node
+    from .regions import RegionView
 
 Attrs = dict[str, Any]
 Errors = tuple[type[Exception], ...]
@@ -63,44 +65,93 @@ def never(node: Node) -> Errors:
     return ()
 
 
+def structural(*operands: Any, **attrs: Any) -> NoReturn:
+    """The kernel and the descriptor rule of an op that has none."""
+    raise TypeError("this op is built by the Builder and run by a back end")
+
+
+class Cost(enum.IntEnum):
+    """The work for each element of an op's result."""
+
+    FREE = 0  # a view, a size or a formula of the position
+    CHEAP = 1  # an instruction or two
+    MODERATE = 2  # a division, or a few instructions
+    COSTLY = 3  # a root, or a polynomial that vectorises on real numbers, such as that of `exp`
+    HEAVY = 4  # anything else
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """One primitive. Operands are positional values; attributes are keywords that are fixed when it is traced.
+
+    Its rules:
 
     kernel(*operands, **attrs): computes it with NumPy, and writes to no operand.
     infer(*descriptors, **attrs): its result's descriptor; raises NumPy's error if it must fail.
     gradient(wanted, g, out, *operands, **attrs): a gradient or None for each operand, in ordinary NumPy code.
         `wanted` says which ones will be used. The caller undoes broadcasting and casts. An op without
         this rule refuses to pass a gradient; a float result that has none returns Nones.
-    lowering(*operands, **attrs): the op in terms of simpler ones, for a back end that lacks it.
+    decomposition(*operands, **attrs): the op in terms of simpler ones, for a back end that lacks it.
     raises(node): the errors that this node may still raise when it runs. Such a node is never dropped.
     operand_dtypes(*descriptors, **attrs): the dtype that each operand is cast to before the op enters a
         program (None: as it is), so that no back end knows NumPy's promotion rules.
     write_back(base, new, *other operands, **attrs): marks an op whose array result NumPy gives as a view of
         its first operand, and gives that operand's value after `new` is written through the view.
     bind(**attrs): a quicker kernel for calling many times, on operands that nothing else holds. It gives a tuple.
+    axes(shapes, result's shape, **attrs): its axis signature, or None if it has none here. See `ir/axes.py`.
+    on_integers(*operands): the same op on Python ints and on sizes, if it keeps polynomials polynomials.
+
+    Its facts, which passes ask for in place of its name:
+
+    schema: what it may be given. An op without one cannot be saved.
+    regions: the view of an op that owns blocks. See `ir/regions.py`.
+    cost: the work for each element of its result.
+    combiner: the elementwise op by which a reduction or a scan joins two elements.
     elementwise: each result element depends on the matching elements of the broadcast operands alone.
-    arity: how many numbers or arrays it takes, if any will do. Such an op can be saved with no contract of its own.
+    linear: it is linear in its float operands together, so its gradient rule reads none of their values.
+    updates: it gives its first operand with a part replaced, so a back end may work in place.
+    reads_elements: False if it looks only at sizes, lengths or layout.
     effect: it is seen from outside, so it runs once each time that it is reached, in order.
     many: the kernel, `infer`, a call, `g` and `out` are all tuples, with None in `g` for an unused result.
+    named_by: the attribute that holds the name which a user knows it by, if that is not `name`.
+    stands_for: the functions and ufunc methods of NumPy that mean this op. See `ops/numpy/declared.py`.
     """
 
     name: str
     kernel: Callable[..., Any]
     infer: Callable[..., Any]
     gradient: Callable[..., Sequence[Any]] | None = None
-    lowering: Callable[..., Any] | None = None
+    _: KW_ONLY
+    decomposition: Callable[..., Any] | None = None
     raises: Callable[[Node], Errors] = never
     operand_dtypes: Callable[..., Sequence[DType | None]] | None = None
     write_back: Callable[..., Any] | None = None
+    bind: Callable[..., Callable[..., Any]] | None = None
+    on_integers: Callable[..., Any] | None = None
+    regions: type[RegionView] | None = None
+    cost: Cost = Cost.HEAVY
+    combiner: Op | None = None
     elementwise: bool = False
+    linear: bool = False
+    updates: bool = False
+    reads_elements: bool = True
     effect: bool = False
     many: bool = False
+    named_by: str = ""
     arity: int = 0
-    bind: Callable[..., Callable[..., Any]] | None = None
 
     def __post_init__(self) -> None:
-        REGISTRY[self.name] = self
+        if REGISTRY.setdefault(self.name, self) is not self:
+            raise ValueError(f"there is already an op named `{self.name}`, and saved programs find ops by name")
+
+    @property
+    def is_view(self) -> bool:
+        """Whether NumPy gives its array result as a view of its first operand."""
+        return self.write_back is not None
+
+    def label(self, attrs: Attrs) -> str:
+        """Its name in a message for the user."""
+        return attrs[self.named_by] if self.named_by else self.name
 
     def __call__(self, /, *operands: Any, **attrs: Any) -> Any:
         if active.tracer is not None:

@@ -6,16 +6,40 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .descriptor import MAX_INT
-from .graph import CONST, Block, Node, Program, Value
+from .functions import CALL, Function, callee_of
+from .graph import CONST, Block, Node, Value
+
+if TYPE_CHECKING:
+    from .program import Program
 
 
 def format_program(program: Program) -> str:
-    return renumber_sizes("\n".join(_Printer().block(program.body, f"program {program.name}", "")))
+    names = function_names(program)
+    lines = [*_Printer(names).block(program.body, f"program {program.name}", "")]
+    for function, name in names.items():
+        results = f" -> ({', '.join(map(str, function.results))})"
+        lines += _Printer(names).block(function.body, f"function {name}", "", results)
+    return renumber_sizes("\n".join(lines))
+
+
+def function_names(program: Program) -> dict[Function, str]:
+    """A name of its own for each function."""
+    names, taken = {}, Counter[str]()
+    for function in program.functions:
+        names[function] = f"@{function.name}.{taken[function.name]}".removesuffix(".0")
+        taken[function.name] += 1
+    return names
+
+
+def titled_blocks(node: Node) -> Iterator[tuple[str, Block]]:
+    """A malformed node prints too, since the verifier shows it."""
+    titles = node.op.regions.titles if node.op.regions else ()
+    return zip((*titles, *["block"] * len(node.blocks)), node.blocks, strict=False)
 
 
 def renumber_sizes(text: str) -> str:
@@ -37,7 +61,8 @@ def is_literal(node: Node) -> bool:
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, functions: dict[Function, str]) -> None:
+        self.functions = functions
         self.names: dict[Value, str] = {}
         self.taken: Counter[str] = Counter()
 
@@ -53,8 +78,9 @@ class _Printer:
     def declare(self, values: Iterable[Value]) -> str:
         return ", ".join(f"{self.name(value)}: {value.type}" for value in values)
 
-    def block(self, block: Block, title: str, indent: str) -> Iterator[str]:
-        yield f"{indent}{title}({self.declare(block.args)}) {{" if block.args else f"{indent}{title} {{"
+    def block(self, block: Block, title: str, indent: str, results: str = "") -> Iterator[str]:
+        arguments = f"({self.declare(block.args)})" if block.args else ""
+        yield f"{indent}{title}{arguments}{results} {{"
         for node in block.nodes:
             if not is_literal(node):
                 yield from self.node(node, indent + "  ")
@@ -62,9 +88,10 @@ class _Printer:
         yield f"{indent}}}"
 
     def node(self, node: Node, indent: str) -> Iterator[str]:
-        operands = [*map(self.name, node.inputs), *(f"{key}={format_attribute(v)}" for key, v in node.attrs.items())]
+        op, attrs = (f"call {self.functions[callee_of(node)]}", {}) if node.op is CALL else (node.op.name, node.attrs)
+        operands = [*map(self.name, node.inputs), *(f"{key}={format_attribute(v)}" for key, v in attrs.items())]
         results = f"{self.declare(node.outputs)} = " if node.outputs else ""
         where = f"  # {os.path.basename(str(node.source))}" if node.source else ""
-        yield f"{indent}{results}{node.op.name}({', '.join(operands)}){where}"
-        for title, block in zip(["then", "else"] if len(node.blocks) == 2 else ["body"], node.blocks, strict=False):
+        yield f"{indent}{results}{op}({', '.join(operands)}){where}"
+        for title, block in titled_blocks(node):
             yield from self.block(block, title, indent + "  ")

@@ -43,7 +43,7 @@ class Size:
 
     def __mul__(self, other: Dim) -> Dim:
         pairs = itertools.product(self.terms, terms_of(other))
-        return _collect((tuple(sorted(a + b, key=_rank)) if a and b else a + b, m * n) for (a, m), (b, n) in pairs)
+        return _collect((tuple(sorted(a + b, key=rank)) if a and b else a + b, m * n) for (a, m), (b, n) in pairs)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -66,9 +66,9 @@ Shape = tuple[Dim, ...]
 
 
 @functools.lru_cache(maxsize=4096)
-def _rank(atom: Atom) -> tuple[str, int]:
+def rank(atom: Atom) -> tuple[str, int]:
     """An order that is the same in every process. The text would do, but it doubles with each level of nesting."""
-    parts = [sorted((list(map(_rank, atoms)), n) for atoms, n in terms_of(dim or 0)) for dim in atom.operands]
+    parts = [sorted((list(map(rank, atoms)), n) for atoms, n in terms_of(dim or 0)) for dim in atom.operands]
     return atom.name, zlib.crc32(repr(parts).encode())
 
 
@@ -101,6 +101,12 @@ RAGGED, UNSET = function_of("ragged"), function_of("unset")
 def is_nonnegative(dim: Dim) -> bool:
     """Whether `dim >= 0` is proved."""
     return all(n >= 0 and all(atom.nonnegative for atom in atoms) for atoms, n in terms_of(dim))
+
+
+def is_symbol(dim: Dim) -> bool:
+    """Whether it is one fresh symbol, rather than a number or a formula."""
+    (atoms, coefficient), *others = terms_of(dim)
+    return not others and coefficient == 1 and len(atoms) == 1 and not atoms[0].operands
 
 
 def is_short(dim: Dim) -> bool:

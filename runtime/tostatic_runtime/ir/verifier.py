@@ -1,71 +1,102 @@
-"""Checks that a program is well formed: scopes, descriptors and the signatures of blocks."""
+"""The verifier: checks a program's scopes, descriptors, regions and calls."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from . import sizes
-from .descriptor import BOOL, INT, Descriptor, Kind
-from .graph import IF, WHILE, Block, Node, Program, Value
+from .descriptor import Descriptor
+from .functions import CALL, callee_of
+from .graph import Block, Node, Value
+from .program import Program
+from .regions import view_of
 
 
 class MalformedProgram(Exception):
     """A fault in tostatic itself, or in a file that claims to hold a program."""
 
 
-def verify(program: Program, after: str = "building") -> None:
-    try:
-        _verify_block(program.body, set())
-    except MalformedProgram as fault:
-        raise MalformedProgram(f"after {after}: {fault}\n{program}") from None
+class Verifier:
+    """Verifies a program after each of several passes, and infers again only the nodes that have changed."""
 
+    def __init__(self) -> None:
+        self._sound: dict[Node, tuple[Any, ...]] = {}
 
-def _verify_block(block: Block, visible: set[Value]) -> None:
-    visible.update(block.args)
-    for node in block.nodes:
-        where = f"`{node}` at {node.source}"
-        _expect(visible.issuperset(node.inputs), f"{where} reads a value that is not in scope")
+    def verify(self, program: Program, after: str = "building") -> None:
+        try:
+            for body in program.bodies:
+                self._block(body, set())
+            for function in program.functions:
+                if fault := function.result_fault():
+                    raise MalformedProgram(f"`{function}` {fault}")
+        except MalformedProgram as error:
+            raise MalformedProgram(f"after {after}: {error}\n{program}") from None
+
+    def _block(self, block: Block, visible: set[Value]) -> None:
+        visible.update(block.args)
+        for node in block.nodes:
+            if fault := self._fault(node, visible):
+                raise MalformedProgram(f"`{node}` at {node.source} {fault}")
+            visible.update(node.outputs)
+        if not visible.issuperset(block.yields):
+            raise MalformedProgram("a block yields a value that is not in scope")
+        visible.difference_update(block.own_values())
+
+    def _fault(self, node: Node, visible: set[Value]) -> str | None:
+        if not visible.issuperset(node.inputs):
+            return "reads a value that is not in scope"
         for inner in node.blocks:
-            _verify_block(inner, visible)
-        _verify_node(node, where)
-        _expect(all(v.producer is node and v not in visible for v in node.outputs), f"{where} redefines a value")
-        visible.update(node.outputs)
-    _expect(visible.issuperset(block.yields), "a block yields a value that is not in scope")
-    visible.difference_update(block.own_values())
+            self._block(inner, visible)
+        for value in node.outputs:
+            if value.producer is not node or value in visible:
+                return "redefines a value"
+        if node.blocks or node.op.regions:
+            return _region_fault(node)
+        operands = [value.type for value in node.inputs]
+        state = node.op, operands, [value.type for value in node.outputs], id(node.attrs), node.attrs
+        if node.op is CALL or self._sound.get(node) != state:
+            if fault := _op_fault(node, operands):
+                return fault
+            self._sound[node] = state  # it holds the attributes, so that no other dict takes their id
+        return None
 
 
-def _verify_node(node: Node, where: str) -> None:
-    if node.op is IF:
-        _expect(_is_scalar(node.inputs[0], BOOL), f"{where} needs a boolean")
-        for block in node.blocks:
-            _expect_types(block.yields, node.outputs, where)
-    elif node.op is WHILE:
-        (body,), (limit, go, *starts) = node.blocks, node.inputs
-        _expect(_is_scalar(limit, INT) and _is_scalar(body.args[0], INT), f"{where} needs an integer limit and index")
-        _expect(_is_scalar(go, BOOL) and _is_scalar(body.yields[0], BOOL), f"{where} needs a boolean")
-        for flowing in (starts, body.yields[1:]):
-            _expect_types(flowing, body.args[1:], where)
-            _expect_types(flowing, node.outputs, where)
-    else:
-        inferred = node.op.results([value.type for value in node.inputs], node.attrs)
-        _expect_types([Value(type) for type in inferred], node.outputs, where)
+def verify(program: Program, after: str = "building") -> None:
+    Verifier().verify(program, after)
 
 
-def _is_scalar(value: Value, dtype: object) -> bool:
-    return value.type.kind is not Kind.LIST and value.type.dtype == dtype and not value.type.shape
+def _op_fault(node: Node, operands: Sequence[Descriptor]) -> str | None:
+    if node.op is CALL and not callee_of(node).accepts(operands):
+        return "does not fit its callee"
+    return _type_fault(node.op.results(operands, node.attrs), [value.type for value in node.outputs])
+
+
+def _region_fault(node: Node) -> str | None:
+    if node.op.regions is None:
+        return "owns blocks, but is no region op"
+    view, sources = view_of(node), defaultdict(list)
+    if fault := view.count_fault() or view.type_fault():
+        return fault
+    for source, target in view.flows():
+        sources[target].append(source)
+    for target, direct in sources.items():  # What reaches a result through a block's argument must fit it too.
+        for source in (*direct, *(earlier for value in direct for earlier in sources.get(value, ()))):
+            if not _agree(source.type, target.type):
+                return _type_fault([source.type], [target.type])
+    return None
 
 
 def _agree(a: Descriptor, b: Descriptor) -> bool:
+    if a is b or a == b:
+        return True
     alike = (a.kind, a.item_kind, a.dtype, a.ndim) == (b.kind, b.item_kind, b.dtype, b.ndim)
     return alike and all(sizes.same(m, n) is not False for m, n in zip(a.shape, b.shape, strict=True))
 
 
-def _expect_types(given: Sequence[Value], declared: Sequence[Value], where: str) -> None:
-    if len(given) != len(declared) or not all(_agree(a.type, b.type) for a, b in zip(given, declared, strict=True)):
-        found, wanted = (", ".join(str(value.type) for value in values) for values in (given, declared))
-        raise MalformedProgram(f"{where} gives ({found}) where ({wanted}) is declared")
-
-
-def _expect(holds: bool, fault: str) -> None:
-    if not holds:
-        raise MalformedProgram(fault)
+def _type_fault(given: Sequence[Descriptor], declared: Sequence[Descriptor]) -> str | None:
+    if len(given) == len(declared) and all(map(_agree, given, declared)):
+        return None
+    found, wanted = (", ".join(map(str, types)) for types in (given, declared))
+    return f"gives ({found}) where ({wanted}) is declared"

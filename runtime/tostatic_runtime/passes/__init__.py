@@ -1,6 +1,7 @@
 """Rewrites a program into one that computes the same with less work."""
 
-from ..ir import Program, verify
+from ..ir import Program
+from ..ir.verifier import Verifier
 from .cycles import settle_cyclic_tests
 from .dead_code import remove_dead_code
 from .flat_reads import unravel_flat_reads
@@ -31,11 +32,13 @@ verify_each_pass = False  # the tests switch this on
 
 def optimize(program: Program) -> Program:
     """A program to run. It has lost the marks that gradients need, so differentiate first."""
-    program = program.clone()
+    program, verifier = program.clone(), Verifier()
+    bodies = program.bodies
     for run in PASSES:
-        run(program.body)
+        for body in bodies:
+            run(body)
         if verify_each_pass:
-            verify(program, after=run.__name__)
+            verifier.verify(program, after=run.__name__)
     return program
 
 

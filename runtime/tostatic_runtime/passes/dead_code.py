@@ -50,7 +50,7 @@ def _link(block: Block, owner: Node | None, needs: dict[Item, list[Item]], roots
 
 def _may_never_end(node: Node) -> bool:
     """To drop such a loop would return where Python does not."""
-    return node.op is WHILE and not node.infallible and node.inputs[0].constant == MAX_INT
+    return node.op is WHILE and not node.finite and node.inputs[0].constant == MAX_INT
 
 
 def _sweep(block: Block, live: set[Item]) -> None:

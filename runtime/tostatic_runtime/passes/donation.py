@@ -132,7 +132,7 @@ class _Donor:
         for inner in assignment.inner:
             if self.uses[inner.output] > 1 or inner.op is where:
                 break
-            inner.infallible = True  # The store makes its checks, so it is dead code.
+            inner.checked = False  # The store makes its checks, so it is dead code.
 
     def _store_in_branch(self, memory: Value, branch: Node, version: Value) -> None:
         position = branch.outputs.index(version)
@@ -245,7 +245,7 @@ def _assign(staging: Staging, memory: Symbolic, assignment: Assignment) -> None:
         return
     halves = [node.attrs["imaginary"] for node in (*assignment.views, write) if node.op in (part_of, with_part)]
     part = {"part": "imag" if halves[0] else "real"} if halves else {}
-    staging.source, staging.infallible = write.source, write.infallible
+    staging.imitate(write)
     _through(staging, memory, [view for view in assignment.views if view.op is not part_of], write, part)
 
 
@@ -271,7 +271,7 @@ def _viewed(staging: Staging, array: Symbolic, views: Sequence[Node]) -> Symboli
     for view in views:
         array = Symbolic(staging.emit(view.op, [array.value, *view.inputs[1:]], view.attrs)[0])
         assert array.value.producer
-        array.value.producer.infallible = view.infallible
+        array.value.producer.checked = view.checked
     return array
 
 

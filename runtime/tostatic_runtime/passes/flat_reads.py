@@ -27,7 +27,7 @@ def _unravelled_read(read: Node) -> list[Node]:
         return []
     with staged_for(read) as staging:
         index(broadcast(False, length), *read.inputs[1:], **read.attrs)  # for its error
-        staging.infallible = True
+        staging.checked = False
         (position,) = fill(read.attrs["key"], map(Symbolic, read.inputs[1:]))
         staging.give(read.output, index(array, *unravelled(position % length, array.shape), key=(SLOT,) * array.ndim))
     return staging.block.nodes

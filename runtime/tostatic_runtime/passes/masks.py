@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from ..ir import Block, Node, Value
-from ..ops.primitives.elementwise import CHEAP, where
+from ..ir import Block, Cost, Node, Value
+from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import gather, nonzero, scatter
 from ..ops.primitives.stores import store_at, store_where
 from ..ops.staging.replacing import staged_for
-
-_CHEAP_ON_REALS = {"sqrt", "exp", "log", "tanh", "sin", "cos", "power", "isnan", "sign", "floor"}
 
 
 def blend_masked_writes(block: Block) -> None:
@@ -18,7 +16,7 @@ def blend_masked_writes(block: Block) -> None:
         for inner in node.blocks:
             blend_masked_writes(inner)
         if mask := _mask_of_result(node, picked):
-            picked[node.output], node.infallible = mask, True  # Its indices are in range, and its sizes agree.
+            picked[node.output], node.checked = mask, False  # Its indices are in range, and its sizes agree.
         mask = picked.get(node.inputs[1]) if node.op in (scatter, store_at) and not node.attrs else None
         block.nodes += (
             _blended(node, mask) if mask and mask is _mask_behind(node.inputs[0], node.inputs[2:]) else [node]
@@ -43,7 +41,7 @@ def _suits_every_element(node: Node) -> bool:
     name, kind = node.op.name, node.output.type.dtype.kind
     if name == "power" and kind == "c":
         return node.inputs[1].constant in (2, 3)
-    return name in CHEAP or name in ("cast", "divide") or (name in _CHEAP_ON_REALS and kind in "fb")
+    return node.op.cost <= (Cost.COSTLY if kind in "fb" else Cost.MODERATE)
 
 
 def _blended(write: Node, mask: Value) -> list[Node]:

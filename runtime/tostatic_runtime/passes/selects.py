@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..ir import CONST, IF, Block, Descriptor, Kind, Node, Value, rename
+from ..ir import CONST, IF, Block, Cost, Descriptor, Kind, Node, Value, rename
 from ..ops.primitives.conversion import cast
-from ..ops.primitives.elementwise import CHEAP, where
-from ..ops.staging.replacing import Replacement, staged_for
+from ..ops.primitives.elementwise import where
+from ..ops.staging.replacing import NodeStaging, staged_for
 
 _MOST_OPS = 6  # in both arms together
 _SAFE_WITH_ZERO = ("add", "subtract")  # as their last operand
@@ -28,7 +28,7 @@ def _is_light(branch: Node) -> bool:
 
 def _is_cheap(node: Node) -> bool:
     # A check that was waived holds only inside its arm, so `raises` is asked rather than `errors`.
-    return node.op.name in CHEAP and (node.op.name in _SAFE_WITH_ZERO or not node.op.raises(node))
+    return node.op.cost is Cost.CHEAP and (node.op.name in _SAFE_WITH_ZERO or not node.op.raises(node))
 
 
 def _fits_a_register(type: Descriptor) -> bool:
@@ -44,7 +44,7 @@ def _selects(branch: Node) -> list[Node]:
     return staging.block.nodes
 
 
-def _run_anyway(staging: Replacement, branch: Node, arm: Block) -> list[Value]:
+def _run_anyway(staging: NodeStaging, branch: Node, arm: Block) -> list[Value]:
     """What an arm yields. Where it is not taken, an op that could overflow gets a zero instead."""
     renamed: dict[Value, Value] = {}
     for node in arm.nodes:

@@ -41,7 +41,7 @@ def _fixed_sums(loop: Node) -> list[tuple[int, Node]]:
 
 
 def _adds_to_gradient(node: Node) -> bool:
-    return node.op is update and node.infallible and bool(node.attrs.get("add")) and node.output.type.dtype.kind == "f"
+    return node.op is update and node.reassoc and bool(node.attrs.get("add")) and node.output.type.dtype.kind == "f"
 
 
 def _take_out(loop: Node, position: int, write: Node) -> tuple[list[Node], list[Node]]:

@@ -63,7 +63,7 @@ def _chains(block: Block, uses: Counter[Value]) -> Iterator[list[Node]]:
     """Runs of writes to a gradient or a mask, where each adds to the one before and is alone in reading it."""
     by_result: dict[Value, list[Node]] = {}
     for node in block.nodes:
-        if node.op is update and node.infallible and node.output.type.dtype.kind in "fb":
+        if node.op is update and node.reassoc and node.output.type.dtype.kind in "fb":
             continues = node.attrs.get("add") and uses[node.inputs[0]] == 1
             by_result[node.output] = [*(by_result.pop(node.inputs[0], []) if continues else []), node]
     yield from by_result.values()

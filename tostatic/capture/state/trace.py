@@ -153,11 +153,11 @@ class Trace(Staging):
     @contextlib.contextmanager
     def unchecked(self) -> Iterator[None]:
         """For nodes whose checks are known to pass."""
-        before, self.infallible = self.infallible, True
+        before, self.checked = self.checked, False
         try:
             yield
         finally:
-            self.infallible = before
+            self.checked = before
 
     def where(self) -> Source | None:
         """The user's line that is being traced."""

@@ -75,7 +75,7 @@ class Analysis:
         for start, carry, end in zip(node.inputs[2:], body.args[1:], body.yields[1:], strict=True):
             if carry in self.written or (carry.type.kind is Kind.ARRAY and self._adds_to(carry, end)):
                 self.written.update((start, carry))
-            if node.infallible and (last := end.producer) and last.op.name == "add" and carry in last.inputs:
+            if node.reassoc and (last := end.producer) and last.op.name == "add" and carry in last.inputs:
                 is_float = not end.type.shape and end.type.dtype.char in "fd"
                 self.unordered.update([last] if is_float and self._uses[carry] == self._uses[end] == 1 else [])
 

@@ -9,8 +9,7 @@ import math
 from collections import Counter
 
 from ...ir import Block, Node, Shape, Value
-from ...ir.graph import structural
-from ...ir.op import InternalOp
+from ...ir.op import InternalOp, structural
 from ...ops.primitives.indexing import ALL, SLOT, Key, key_operands, update
 from ...ops.primitives.shapes import broadcast
 from .extents import guess

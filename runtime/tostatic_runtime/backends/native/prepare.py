@@ -45,18 +45,18 @@ def _mark_scratch(block: Block) -> None:
 
 
 def _expanded(node: Node) -> list[Node]:
-    lowering = _lowering(node)
-    if lowering is None:
+    decomposition = _decomposition(node)
+    if decomposition is None:
         return [node]
     with staged_for(node) as staging:
-        found = lowering(*map(Symbolic, node.inputs), **node.attrs)
+        found = decomposition(*map(Symbolic, node.inputs), **node.attrs)
         for output, result in zip(node.outputs, found if node.op.many else [found], strict=True):
             staging.give(output, result)
     prepare(staging.block)
     return staging.block.nodes
 
 
-def _lowering(node: Node) -> Callable[..., Any] | None:
+def _decomposition(node: Node) -> Callable[..., Any] | None:
     if node.blocks or any(value.type.dtype == HALF for value in node.inputs):
         return None
     if node.op.name == "power" and (exponent := _plain_exponent(node)):
@@ -69,7 +69,7 @@ def _lowering(node: Node) -> Callable[..., Any] | None:
         return None
     if node.op.name in ("argmax", "argmin"):
         return functools.partial(_position_of, reductions.max_ if node.op.name == "argmax" else reductions.min_)
-    return node.op.lowering
+    return node.op.decomposition
 
 
 def _plain_exponent(node: Node) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, Descriptor, DType, Errors, Kind, Node, Op, conform, real_dtype
+from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, conform, real_dtype
 from ...ir.descriptor import WEAK_DTYPES
 
 
@@ -32,13 +32,24 @@ def _cast_errors(node: Node) -> Errors:
 
 # `astype`, and the way between kinds; always a copy. To or from a Python number, an integer that does not fit raises.
 # The copy is in C order unless `order` is "K", which matters only to whether a reshape of it is a view.
-cast = Op("cast", _cast, _infer_cast, lambda wanted, g, out, x, **_: [g], raises=_cast_errors, elementwise=True)
+cast = Op(
+    "cast",
+    _cast,
+    _infer_cast,
+    lambda wanted, g, out, x, **_: [g],
+    raises=_cast_errors,
+    elementwise=True,
+    cost=Cost.CHEAP,
+    linear=True,
+)
 
 # Its operand with the given `tracking`, cut from the gradient of what came before.
 detach = Op("detach", lambda x, tracking: x, lambda x, tracking: x, lambda *_, **__: [None])
 
 # Its operand as a value of its own with the given `tracking`. Gradients pass.
-track = Op("track", lambda x, tracking: x, lambda x, tracking: x, lambda wanted, g, *_, **__: [g])
+track = Op(
+    "track", lambda x, tracking: x, lambda x, tracking: x, lambda wanted, g, *_, **__: [g], cost=Cost.FREE, linear=True
+)
 
 # Its operand as a value that belongs to `device`, which is None for the CPU. Only programs have it.
 transfer: Op = Op(
@@ -46,6 +57,7 @@ transfer: Op = Op(
     lambda x, device: x,
     lambda x, device: x,
     lambda wanted, g, out, x, **_: [transfer(g, device=x.type.device)],
+    linear=True,
 )
 
 # The data of `new` in the place of `old` in the gradient's graph: a write under `no_grad`.
@@ -58,7 +70,7 @@ def _with_part(x: Any, part: Any, *, imaginary: bool) -> Any:
     return result
 
 
-with_part = Op("with_part", _with_part, lambda x, part, imaginary: x.but(kind=Kind.ARRAY))
+with_part = Op("with_part", _with_part, lambda x, part, imaginary: x.but(kind=Kind.ARRAY), updates=True)
 
 # The real or the imaginary part of complex numbers.
 part_of = Op(

@@ -38,7 +38,7 @@ cusp = Op(
     lambda gradient, x, at: gradient,
     lambda gradient, x, at: gradient,
     rule_from(lambda g, *_: g, _cusp_gradient, None),
-    lowering=lambda gradient, x, at: gradient,
+    decomposition=lambda gradient, x, at: gradient,
     elementwise=True,
     arity=3,
 )

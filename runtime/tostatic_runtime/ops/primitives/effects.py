@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ...errors import GradientError
-from ...ir import Descriptor, Node, Op, Program, sizes
-from ...ir.graph import structural
+from ...ir import Builder, Descriptor, Flow, Node, Op, Program, RegionView, Value, rename, sizes
+from ...ir.op import structural
+from ...ir.regions import Execution
 
 Template = tuple[str | tuple[int, str, str], ...]
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}
@@ -72,5 +73,23 @@ def _no_gradient(*_: Any, fn: Any, returns: Any) -> NoReturn:
 # Any Python. `fn` returns a tuple that it has checked against `returns`, where RAGGED stands for any size.
 host = Op("host", lambda *operands, fn, returns: fn(*operands), _infer_host, _no_gradient, effect=True, many=True)
 
-# Owns a block that maps the gradient of its operand to the one to use instead. It does nothing forwards.
-hook = Op("hook", structural, lambda x: (), many=True)
+
+class HookView(RegionView):
+    """The block of a `hook` maps the gradient of its operand to the one to use instead. It does nothing forwards."""
+
+    __slots__ = ()
+    titles = ("body",)
+
+    def flows(self) -> list[Flow]:
+        return []
+
+    def replay(self, builder: Builder, values: dict[Value, Value]) -> list[Value]:
+        builder.append(hook, rename(self.node.inputs, values), {}, [self.node.blocks[0].clone(values)])
+        return []
+
+    def execute(self, operands: Sequence[Any]) -> Execution:
+        yield from ()
+        return ()
+
+
+hook = Op("hook", structural, structural, many=True, regions=HookView)

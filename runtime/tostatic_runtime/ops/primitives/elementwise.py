@@ -5,13 +5,14 @@ With `weak=True` the operands are Python numbers and so is the result; an intege
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL, INT, Descriptor, DType, Errors, Kind, Node, Op, array, computed, promoted, sizes
+from ...ir import BOOL, INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, array, computed, promoted, sizes
 from ...ir import weak as weak_scalar
 from .conversion import cast
 from .decompositions import FORMULAS
@@ -19,10 +20,14 @@ from .derivatives import PARTIALS, rule_from
 from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
-# The names of the ops of an instruction or two.
-CHEAP = {"add", "subtract", "multiply", "negative", "absolute", "square", "minimum", "maximum", "where"}
-CHEAP |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "left_shift", "right_shift"}
-CHEAP |= {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "logical_and", "logical_or", "logical_not"}
+_COSTS: dict[np.ufunc, Cost] = {
+    **dict.fromkeys([np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square], Cost.CHEAP),
+    **dict.fromkeys([np.minimum, np.maximum, np.left_shift, np.right_shift, *COMPARISONS], Cost.CHEAP),
+    **dict.fromkeys([np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert], Cost.CHEAP),
+    **dict.fromkeys([np.logical_and, np.logical_or, np.logical_not], Cost.CHEAP),
+    **dict.fromkeys([np.divide, np.isnan, np.sign, np.floor], Cost.MODERATE),
+    **dict.fromkeys([np.sqrt, np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos, np.power], Cost.COSTLY),
+}
 _PYTHON_TYPES = {"b": BOOL, "i": int, "f": float, "c": complex}
 # Python's own arithmetic, for the integer ops that can overflow.
 _EXACT: dict[np.ufunc, Callable[..., Any]] = {
@@ -36,12 +41,16 @@ _ON_SIZES: dict[np.ufunc, Callable[..., Any]] = {**_EXACT, np.floor_divide: size
 
 def _loop_dtypes(ufunc: np.ufunc, operands: tuple[Descriptor, ...]) -> tuple[DType, ...]:
     """The dtypes that NumPy computes in: the operands', then the result's."""
-    all_weak = all(x.kind is Kind.WEAK for x in operands)
+    return _resolved(ufunc, *[(x.dtype, x.kind is Kind.WEAK, x.dtype.num) for x in operands])
+
+
+@functools.cache
+def _resolved(ufunc: np.ufunc, *operands: tuple[DType, bool, int]) -> tuple[DType, ...]:
+    """Each operand is its dtype, whether it is weak, and the number that tells `long` from `longlong`."""
+    all_weak = all(is_weak for _, is_weak, _ in operands)
     # A comparison takes a Python int at its full width, where arithmetic would make it fit or raise.
-    exact = ufunc in COMPARISONS and all(x.dtype.kind in "iu" for x in operands)
-    given = [
-        _PYTHON_TYPES[x.dtype.kind] if x.kind is Kind.WEAK and not (all_weak or exact) else x.dtype for x in operands
-    ]
+    exact = ufunc in COMPARISONS and all(dtype.kind in "iu" for dtype, _, _ in operands)
+    given = [_PYTHON_TYPES[x.kind] if is_weak and not (all_weak or exact) else x for x, is_weak, _ in operands]
     return ufunc.resolve_dtypes((*given, None))  # type: ignore[arg-type]
 
 
@@ -74,7 +83,7 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
             known = _ON_SIZES[ufunc](*(x.known for x in operands))
             known = known if sizes.is_short(known) else None
         shape = broadcast_shapes(*(x.shape for x in operands))
-        return weak_scalar(dtype, known) if weak else computed(dtype, shape).but(known=known)
+        return weak_scalar(dtype, known) if weak else computed(dtype, shape, known)
 
     def raises(node: Node) -> Errors:
         integers = node.output.type.dtype.kind == "i"
@@ -87,7 +96,7 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
     def operand_dtypes(*operands: Descriptor, weak: bool = False) -> tuple[DType, ...]:
         return _loop_dtypes(ufunc, operands)[:-1]
 
-    def lowering(*operands: Any, weak: bool = False) -> Any:
+    def decomposition(*operands: Any, weak: bool = False) -> Any:
         dtype = _loop_dtypes(ufunc, tuple(x.type for x in operands))[-1]
         result = FORMULAS[ufunc](*(x if x.ndim else cast(x, dtype=dtype, kind=Kind.SCALAR) for x in operands))
         return result if result.ndim else cast(result, dtype=dtype, kind=Kind.WEAK if weak else Kind.SCALAR)
@@ -97,14 +106,23 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
         kernel,
         infer,
         rule_from(*PARTIALS[ufunc]) if ufunc in PARTIALS else None,
-        lowering if ufunc in FORMULAS else None,
-        raises,
-        operand_dtypes,
+        decomposition=decomposition if ufunc in FORMULAS else None,
+        raises=raises,
+        operand_dtypes=operand_dtypes,
+        on_integers=_EXACT.get(ufunc),
+        cost=_COSTS.get(ufunc, Cost.HEAVY),
         elementwise=True,
+        linear=ufunc in (np.add, np.subtract, np.negative, np.positive),
     )
 
 
 UFUNCS = {u: _ufunc_op(u) for u in dict.fromkeys(filter(_is_plain_ufunc, vars(np).values()))}
+
+# Those that passes and back ends look for most, as in `node.op is add`.
+add, subtract, multiply, divide = (UFUNCS[u] for u in (np.add, np.subtract, np.multiply, np.divide))
+negative, power, floor_divide, remainder = (UFUNCS[u] for u in (np.negative, np.power, np.floor_divide, np.remainder))
+minimum, maximum, equal, not_equal = (UFUNCS[u] for u in (np.minimum, np.maximum, np.equal, np.not_equal))
+less, less_equal, greater, greater_equal = (UFUNCS[u] for u in (np.less, np.less_equal, np.greater, np.greater_equal))
 
 
 def _where_dtypes(condition: Descriptor, *choices: Descriptor) -> list[DType]:
@@ -119,4 +137,5 @@ where: Op = Op(
     raises=broadcast_errors,
     operand_dtypes=_where_dtypes,
     elementwise=True,
+    cost=Cost.CHEAP,
 )

@@ -180,7 +180,7 @@ def _raises(node: Node) -> Errors:
     return broadcast_errors(node) if _is_elementwise(node.attrs["function"], node.attrs["template"]) else (Exception,)
 
 
-generic = Op("generic", _kernel, _infer, raises=_raises, many=True, bind=_bind)
+generic = Op("generic", _kernel, _infer, raises=_raises, many=True, bind=_bind, named_by="function")
 
 
 def _sample(x: Any, attempt: int, rng: np.random.Generator) -> Any:

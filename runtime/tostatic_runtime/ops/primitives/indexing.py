@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, Attrs, Descriptor, DType, Errors, Kind, Node, Op, Shape, Value, array, computed, sizes
+from ...ir import INT, Attrs, Cost, Descriptor, DType, Errors, Kind, Node, Op, Shape, Value, array, computed, sizes
 from ...ir.sizes import Dim
 from .shapes import (
     broadcast_shapes,
@@ -135,6 +135,8 @@ index = Op(
     raises=_key_errors,
     operand_dtypes=lambda x, *operands, **_: [None, *[INT] * len(operands)],
     write_back=lambda base, new, *operands, key, view=False: update(base, new, *operands, key=key),
+    cost=Cost.FREE,
+    linear=True,
 )
 
 
@@ -172,7 +174,16 @@ def _update_gradient(
 
 
 # `x` with `new` broadcast into the keyed part, or with `add` added to it.
-update: Op = Op("update", _update, _infer_update, _update_gradient, raises=_update_errors, operand_dtypes=_write_dtypes)
+update: Op = Op(
+    "update",
+    _update,
+    _infer_update,
+    _update_gradient,
+    raises=_update_errors,
+    operand_dtypes=_write_dtypes,
+    linear=True,
+    updates=True,
+)
 
 
 def key_operands(node: Node) -> list[Value]:
@@ -197,6 +208,7 @@ gather = Op(
     lambda wanted, g, out, x, *indices: [Patch(x.shape, g, scatter, indices, {}), *[None] * len(indices)],
     raises=lambda node: (IndexError,),
     operand_dtypes=lambda x, *indices: [None, *[INT] * len(indices)],
+    linear=True,
 )
 
 
@@ -242,6 +254,8 @@ scatter: Op = Op(
     _scatter_gradient,
     raises=lambda node: (IndexError, ValueError),
     operand_dtypes=_write_dtypes,
+    linear=True,
+    updates=True,
 )
 
 
@@ -258,8 +272,10 @@ def _extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, new: Any, *indices:
 
 
 # `ufunc.at`, for the ufunc named `function`; the second for `maximum` and `minimum`, which have a gradient.
-scatter_with = Op("scatter_with", _scatter_with, _infer_scatter, raises=scatter.raises)
-scatter_extreme = Op("scatter_extreme", _scatter_with, _infer_scatter, _extreme_gradient, raises=scatter.raises)
+scatter_with = Op("scatter_with", _scatter_with, _infer_scatter, raises=scatter.raises, updates=True)
+scatter_extreme = Op(
+    "scatter_extreme", _scatter_with, _infer_scatter, _extreme_gradient, raises=scatter.raises, updates=True
+)
 
 
 def positions(n: Any, axis: int, ndim: int) -> Any:
@@ -317,6 +333,7 @@ diagonal_of = Op(
     lambda x, writable=False: np.einsum("...ii->...i", x) if writable else np.diagonal(x, 0, -2, -1),
     lambda x, **_: array(x.dtype, (*x.shape[:-2], shorter_side(x))),
     lambda wanted, g, out, x, **_: [_with_diagonal(filled(0, g.dtype, x.shape), g)],
-    lowering=_gathered_diagonal,
+    decomposition=_gathered_diagonal,
     write_back=lambda base, new, writable=False: _with_diagonal(base, new) if writable else refuse_write(),
+    linear=True,
 )

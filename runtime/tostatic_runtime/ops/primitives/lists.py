@@ -29,9 +29,14 @@ def list_attrs(item: Descriptor) -> dict[str, Any]:
     return {"dtype": item.dtype, "shape": shape, "kind": item.item_kind or item.kind}
 
 
-list_length = Op("list_length", len, lambda items: weak(INT, sizes.fresh()))
+list_length = Op("list_length", len, lambda items: weak(INT, sizes.fresh()), reads_elements=False)
 
-list_has = Op("list_has", lambda items, i: 0 <= i < len(items) and items[i] is not None, lambda items, i: weak(BOOL))
+list_has = Op(
+    "list_has",
+    lambda items, i: 0 <= i < len(items) and items[i] is not None,
+    lambda items, i: weak(BOOL),
+    reads_elements=False,
+)
 
 
 def _get(items: Items, i: int) -> Any:
@@ -52,7 +57,9 @@ def _put(items: Items, i: int, item: Any) -> Items:
 
 
 # Fills slot i, growing the list to reach it: putting at the length appends.
-list_put = Op("list_put", _put, lambda items, i, item: join(items, item.but(kind=Kind.LIST, item_kind=item.kind)))
+list_put = Op(
+    "list_put", _put, lambda items, i, item: join(items, item.but(kind=Kind.LIST, item_kind=item.kind)), updates=True
+)
 
 
 def _drop(items: Items, i: int) -> Items:
@@ -62,7 +69,7 @@ def _drop(items: Items, i: int) -> Items:
 
 
 # Empties slot i, if there is one. The last slot goes altogether, which is a pop.
-list_drop = Op("list_drop", _drop, lambda items, i: items)
+list_drop = Op("list_drop", _drop, lambda items, i: items, updates=True)
 
 
 def _infer_stack(items: Descriptor) -> Descriptor:
@@ -86,4 +93,5 @@ list_sizes = Op(
     "list_sizes",
     lambda items: np.array([len(item) for item in items], INT),
     lambda items: array(INT, (sizes.fresh(),)),
+    reads_elements=False,
 )

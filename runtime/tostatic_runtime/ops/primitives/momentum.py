@@ -40,4 +40,4 @@ def _infer(mu: Descriptor, rescale: Descriptor, *operands: Descriptor, **_: Any)
 
 
 # `merged_momentum(mu, rescale, *groups)` gives each parameter's new weights and new velocity.
-merged_momentum = Op("merged_momentum", _step, _infer, lowering=_step, many=True)
+merged_momentum = Op("merged_momentum", _step, _infer, decomposition=_step, many=True)

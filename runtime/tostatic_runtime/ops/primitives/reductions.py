@@ -11,6 +11,7 @@ import numpy as np
 from ...ir import INT, Descriptor, Errors, Kind, Node, Op, Shape, array, computed, sizes
 from .conversion import cast
 from .derivatives import with_cusp
+from .elementwise import UFUNCS
 from .indexing import ALL, REVERSED, Patch, along_axis, index, keep_axes, positions, scatter, update
 from .shapes import (
     broadcast,
@@ -41,6 +42,7 @@ def _reduction(name: str, ufunc: np.ufunc, **fields: Any) -> Op:
         lambda x, axes: ufunc.reduce(x, axis=axes, dtype=x.dtype),
         lambda x, axes: computed(x.dtype, _without(x, axes)),
         raises=lambda node: _empty_errors(node, node.attrs["axes"]) if ufunc.identity is None else (),
+        combiner=UFUNCS[ufunc],
         **fields,
     )
 
@@ -65,7 +67,7 @@ def _extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axes: tuple[int,
 
 
 # On booleans, `sum` is `any` and `prod` is `all`.
-sum_ = _reduction("sum", np.add, gradient=_sum_gradient)
+sum_ = _reduction("sum", np.add, gradient=_sum_gradient, linear=True)
 prod = _reduction("prod", np.multiply, gradient=_prod_gradient)
 max_ = _reduction("max", np.maximum, gradient=_extreme_gradient)
 min_ = _reduction("min", np.minimum, gradient=_extreme_gradient)
@@ -85,7 +87,9 @@ def _norm_gradient(wanted: Any, g: Any, out: Any, x: Any, divisor: Any, *, axes:
 
 
 # `sqrt(sum(x ** 2) / divisor)` of real floats. It is one op for its gradient at 0, which is 0 as in torch.
-norm = Op("norm", _norm, lambda x, divisor, axes: computed(x.dtype, _without(x, axes)), _norm_gradient, lowering=_norm)
+norm = Op(
+    "norm", _norm, lambda x, divisor, axes: computed(x.dtype, _without(x, axes)), _norm_gradient, decomposition=_norm
+)
 
 
 def _position(name: str) -> Op:
@@ -114,9 +118,14 @@ def _delayed(x: Any, axis: int, first: int) -> Any:
     return update(filled(first, x.dtype, x.shape), head, key=_on_axis(x, axis, (1, None, None)))
 
 
-def _scan(name: str, ufunc: np.ufunc, gradient: Any) -> Op:
+def _scan(name: str, ufunc: np.ufunc, gradient: Any, **fields: Any) -> Op:
     return Op(
-        name, lambda x, axis: ufunc.accumulate(x, axis, x.dtype), lambda x, axis: array(x.dtype, x.shape), gradient
+        name,
+        lambda x, axis: ufunc.accumulate(x, axis, x.dtype),
+        lambda x, axis: array(x.dtype, x.shape),
+        gradient,
+        combiner=UFUNCS[ufunc],
+        **fields,
     )
 
 
@@ -147,7 +156,10 @@ def _recurrence_gradient(wanted: Sequence[bool], g: Any, out: Any, factors: Any,
 recurrence = Op("recurrence", _recurrence, lambda a, b, axis: array(b.dtype, b.shape), _recurrence_gradient)
 
 cumsum: Op = _scan(
-    "cumsum", np.add, lambda wanted, g, out, x, axis: [_flipped(cumsum(_flipped(g, axis), axis=axis), axis)]
+    "cumsum",
+    np.add,
+    lambda wanted, g, out, x, axis: [_flipped(cumsum(_flipped(g, axis), axis=axis), axis)],
+    linear=True,
 )
 cumprod = _scan(
     "cumprod", np.multiply, lambda wanted, g, out, x, axis: [_carried_back(g, x, axis) * _delayed(out, axis, 1)]

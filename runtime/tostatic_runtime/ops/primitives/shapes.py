@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...ir import INT, Descriptor, DType, Errors, Kind, Node, Op, Shape, array, sizes, weak
+from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Shape, array, sizes, weak
 from ...ir.sizes import Dim
 from .conversion import cast
 
@@ -31,7 +31,9 @@ def integer_sizes(x: Descriptor, *dims: Descriptor) -> list[DType | None]:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes), default=0)
+    if len(distinct := set(shapes) - {()}) < 2:
+        return distinct.pop() if distinct else ()
+    rank = max(map(len, shapes))
     result: list[Dim] = []
     for axis in range(-rank, 0):
         dims = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
@@ -64,7 +66,13 @@ def _has_valid_sizes(node: Node) -> bool:
     return all(map(sizes.is_nonnegative, node.output.type.shape))
 
 
-size = Op("size", lambda x, axis: x.shape[axis], lambda x, axis: weak(INT, x.shape[axis]))
+size = Op(
+    "size",
+    lambda x, axis: x.shape[axis],
+    lambda x, axis: weak(INT, x.shape[axis]),
+    cost=Cost.FREE,
+    reads_elements=False,
+)
 
 # The int64 array 0, 1, ..., n - 1; empty if n is negative.
 iota = Op(
@@ -72,6 +80,7 @@ iota = Op(
     lambda n: np.arange(n, dtype=INT),
     lambda n: array(INT, (sizes.at_least_zero(n.known),)),
     operand_dtypes=lambda n: [INT],
+    cost=Cost.FREE,
 )
 
 
@@ -94,6 +103,8 @@ broadcast = Op(
     ),
     operand_dtypes=integer_sizes,
     write_back=refuse_write,
+    cost=Cost.FREE,
+    linear=True,
 )
 
 
@@ -114,6 +125,7 @@ sum_to = Op(
     lambda x, *dims: array(x.dtype, shape_from(dims)),
     lambda wanted, g, out, x, *dims: [broadcast(g, *x.shape), *[None] * len(dims)],
     operand_dtypes=integer_sizes,
+    linear=True,
 )
 
 
@@ -141,6 +153,8 @@ reshape: Op = Op(
     ),
     operand_dtypes=integer_sizes,
     write_back=lambda base, new, *dims: reshape(new, *base.shape),
+    cost=Cost.FREE,
+    linear=True,
 )
 
 
@@ -151,6 +165,7 @@ contiguous = Op(
     lambda x: x,
     lambda wanted, g, out, x: [g],
     write_back=lambda base, new: new,
+    linear=True,
 )
 
 
@@ -170,6 +185,8 @@ transpose: Op = Op(
     _infer_transpose,
     lambda wanted, g, out, x, axes: [transpose(g, axes=inverse_order(axes))],
     write_back=lambda base, new, axes: transpose(new, axes=inverse_order(axes)),
+    cost=Cost.FREE,
+    linear=True,
 )
 
 
@@ -202,4 +219,5 @@ concatenate = Op(
     _concatenate_gradient,
     raises=_concatenate_errors,
     operand_dtypes=lambda *parts, axis: [np.result_type(*(part.dtype for part in parts))] * len(parts),
+    linear=True,
 )

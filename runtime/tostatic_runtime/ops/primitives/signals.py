@@ -62,6 +62,7 @@ windows = Op(
     np.lib.stride_tricks.sliding_window_view,
     _infer_windows,
     _windows_gradient,
-    lowering=_gathered_windows,
+    decomposition=_gathered_windows,
     write_back=refuse_write,
+    linear=True,
 )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import GradientError
-from ...ir import Descriptor, DType, Op, computed
+from ...ir import Cost, Descriptor, DType, Op, computed
 from .elementwise import broadcast_errors
 from .shapes import broadcast_shapes
 
@@ -21,11 +21,13 @@ SCIPY_NAMES: dict[str, Op] = {}  # the ops that a call of `scipy.special.<name>`
 _SLOPE, _ROOT_TAU = 2 / math.sqrt(math.pi), math.sqrt(math.tau)
 
 
-def real_function(name: str, kernel: Callable[..., Any], *slopes: Slope, lowering: Any = None) -> Op:
+def real_function(
+    name: str, kernel: Callable[..., Any], *slopes: Slope, decomposition: Any = None, cost: Cost = Cost.HEAVY
+) -> Op:
     """An elementwise op that computes in floats, with one operand for each of `slopes`.
 
     A slope is a function of `(result, *operands)` in ordinary NumPy code, or None if there is no such gradient.
-    A `lowering` spells the op in simpler ones, so that native code fuses it and ONNX can hold it.
+    A `decomposition` spells the op in simpler ones, so that native code fuses it and ONNX can hold it.
     """
 
     def in_floats(*operands: Any, **attrs: Any) -> Any:
@@ -50,9 +52,10 @@ def real_function(name: str, kernel: Callable[..., Any], *slopes: Slope, lowerin
         in_floats,
         infer,
         gradient,
-        lowering,
-        broadcast_errors,
-        operand_dtypes,
+        decomposition=decomposition,
+        raises=broadcast_errors,
+        operand_dtypes=operand_dtypes,
+        cost=cost,
         elementwise=True,
         arity=len(slopes),
     )
@@ -62,8 +65,8 @@ def _float_dtype(*operands: Any) -> DType:
     return np.result_type(np.float16, *(x.dtype for x in operands))
 
 
-def _special(name: str, *slopes: Slope, fallback: Callable[[float], float] | None = None) -> Op:
-    SCIPY_NAMES[name] = real_function(name, lambda *operands: _kernel(name, fallback)(*operands), *slopes)
+def _special(name: str, *slopes: Slope, fallback: Callable[[float], float] | None = None, **facts: Any) -> Op:
+    SCIPY_NAMES[name] = real_function(name, lambda *operands: _kernel(name, fallback)(*operands), *slopes, **facts)
     return SCIPY_NAMES[name]
 
 
@@ -108,8 +111,10 @@ def _student_density(out: Any, df: Any, t: Any) -> Any:
 
 
 # As a composition, its gradient would be inf / inf far to the left.
-expit = SCIPY_NAMES["expit"] = real_function("expit", _logistic, lambda out, x: out * (1 - out), lowering=_logistic)
-erf = _special("erf", lambda out, x: np.exp(-x * x) * _SLOPE, fallback=math.erf)
+expit = SCIPY_NAMES["expit"] = real_function(
+    "expit", _logistic, lambda out, x: out * (1 - out), decomposition=_logistic
+)
+erf = _special("erf", lambda out, x: np.exp(-x * x) * _SLOPE, fallback=math.erf, cost=Cost.COSTLY)
 erfc = _special("erfc", lambda out, x: np.exp(-x * x) * -_SLOPE, fallback=math.erfc)
 erfinv = _special("erfinv", lambda out, x: np.exp(out * out) / _SLOPE)
 gamma = _special("gamma", lambda out, x: out * _digamma(x), fallback=math.gamma)

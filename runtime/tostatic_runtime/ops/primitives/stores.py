@@ -24,7 +24,7 @@ load = InternalOp("load", lambda x: x, lambda x: x, effect=True)
 snapshot = InternalOp("snapshot", lambda x: np.array(x, order="C"), lambda x: x, effect=True)
 
 # Whether a reference lies in C order, so that any reshape of it is a view.
-is_contiguous = InternalOp("is_contiguous", lambda x: x.flags.c_contiguous, lambda x: weak(BOOL))
+is_contiguous = InternalOp("is_contiguous", lambda x: x.flags.c_contiguous, lambda x: weak(BOOL), reads_elements=False)
 
 
 def _store(x: Any, new: Any, *operands: Any, key: Key, add: bool = False, part: str = "") -> tuple[()]:

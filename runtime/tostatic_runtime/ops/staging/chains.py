@@ -41,7 +41,7 @@ def join_writes(block: Block) -> None:
             key, slots = _joined(staging, outer, inner, part)
         if _may_be_in_range(outer.inputs[0], key, slots):
             outer.inputs, outer.attrs = [outer.inputs[0], new, *slots], {**inner.attrs, "key": key}
-            outer.infallible = inner.infallible = True
+            outer.checked = inner.checked = False
 
 
 def join_reads(block: Block) -> None:
@@ -56,7 +56,7 @@ def join_reads(block: Block) -> None:
             key, slots = _joined(staging, first, second, part)
         if _may_be_in_range(first.inputs[0], key, slots):
             second.inputs, second.attrs = [first.inputs[0], *slots], {**second.attrs, "key": key}
-            second.infallible = True
+            second.checked = False
 
 
 @contextlib.contextmanager
@@ -111,7 +111,7 @@ def _entries(node: Node) -> Key:
 
 def _joined(staging: Staging, first: Node, second: Node, part: Symbolic) -> tuple[Key, list[Value]]:
     """The key and operands that pick `part`, which `second` picks from what `first` does."""
-    staging.infallible = True
+    staging.checked = False
     base, view = Symbolic(first.inputs[0]), Symbolic(second.inputs[0])
     seconds, counts = zip(_entries(second), view.shape, strict=True), iter(part.shape)
     entries, slots = [], []

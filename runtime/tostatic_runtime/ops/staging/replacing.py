@@ -11,7 +11,7 @@ from ..primitives.conversion import cast
 from .symbolic import Staging
 
 
-class Replacement(Staging):
+class NodeStaging(Staging):
     def give(self, output: Value, result: Any) -> None:
         """Make `output` the value of `result`. It keeps its descriptor, whose sizes later nodes may refer to."""
         copy = self.append(cast, [self.lift(result)], {"dtype": output.type.dtype, "kind": output.type.kind})
@@ -19,9 +19,9 @@ class Replacement(Staging):
 
 
 @contextlib.contextmanager
-def staged_for(node: Node) -> Iterator[Replacement]:
-    """Ops called inside are added to a new block, with this node's line and its waiver of checks."""
-    staging = Replacement()
-    staging.source, staging.infallible = node.source, node.infallible
+def staged_for(node: Node) -> Iterator[NodeStaging]:
+    """Ops called inside are added to a new block, with this node's line and its flags."""
+    staging = NodeStaging()
+    staging.imitate(node)
     with staging.active():
         yield staging

@@ -1,4 +1,4 @@
-"""Runs NumPy code on IR values, so that gradient rules and lowerings add nodes to a program."""
+"""Runs NumPy code on IR values, so that gradient rules and decompositions add nodes to a program."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ from ...ir.descriptor import WEAK_DTYPES
 from ...ir.op import Tracer
 from ..operands.operand import ValueOperand
 from ..primitives.conversion import cast, track
+from ..primitives.elementwise import divide
 from ..primitives.shapes import size
 
 
@@ -126,7 +127,7 @@ def fitted(op: Op, operands: Sequence[Any], attrs: Attrs) -> Sequence[Any]:
     if not any(type(x) is int and not -MAX_INT - 1 <= x <= MAX_INT for x in operands):
         return operands
     dtypes = [x.type.dtype if isinstance(x, Value | Staged) else np.asarray(x).dtype for x in operands]
-    if op.name == "divide" or any(dtype.kind in "fc" for dtype in dtypes):
+    if op is divide or any(dtype.kind in "fc" for dtype in dtypes):
         return [float(x) if type(x) is int else x for x in operands]
     if attrs.get("weak"):
         raise OverflowError("a Python int in a converted function must fit in 64 bits")

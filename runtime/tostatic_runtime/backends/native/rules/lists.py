@@ -88,7 +88,7 @@ def _shape_in(frame: Frame, slot: Value, described: Shape) -> Shape:
 def _put(frame: Frame, node: Node) -> Held:
     fn, (items, where, item), type = frame.fn, node.inputs, node.output.type
     position = frame.register(where)
-    if not (node.infallible or frame.extents.holds(frame.dim(where))):
+    if node.checked and not frame.extents.holds(frame.dim(where)):
         boundary.require(frame, position >= 0)
     first_word = _item_block(frame, item).cast(U64) if type.shape else 1
     block, stride = frame.take(_buffer(frame, items))[0], slot_words(type)

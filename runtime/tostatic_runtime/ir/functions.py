@@ -1,0 +1,149 @@
+"""Functions, and the `call` op. A program holds the functions that its calls reach, so they may be recursive.
+
+The size symbols of a function belong to one call of it. Those of its parameters stand for the operands' sizes, so a
+symbol that two parameters share says that their sizes are equal, which each call must prove. A declared result keeps a
+size that is fixed or is a parameter's; any other is unknown to the caller.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from . import sizes
+from .descriptor import Descriptor, Kind
+from .graph import Block, Node, Value
+from .op import Errors, InternalOp, structural
+from .sizes import RAGGED, UNSET, Dim
+
+
+@dataclass(eq=False, repr=False)
+class Function:
+    """A named block that reads nothing but its arguments. Its results are declared, so that its body can call it."""
+
+    name: str
+    body: Block
+    results: list[Descriptor]
+
+    @classmethod
+    def declare(cls, name: str, parameters: Sequence[Descriptor], results: Sequence[Descriptor]) -> Function:
+        """A function with an empty body, which `Builder.define` fills."""
+        return cls(name, Block([Value(type.but()) for type in parameters]), [type.but() for type in results])
+
+    @property
+    def parameters(self) -> list[Descriptor]:
+        return [arg.type for arg in self.body.args]
+
+    @property
+    def is_recursive(self) -> bool:
+        return self in functions_called(self.body)
+
+    def results_for(self, operands: Sequence[Descriptor]) -> list[Descriptor]:
+        """The descriptors of a call's results. Raises TypeError unless the operands are proved to fit."""
+        bound = _bound_sizes(self.parameters, operands)
+        if bound is None:
+            raise TypeError(f"`{self.name}` takes ({_listed(self.parameters)}), not ({_listed(operands)})")
+        return [_with_sizes(result, bound) for result in self.results]
+
+    def accepts(self, operands: Sequence[Descriptor]) -> bool:
+        return _bound_sizes(self.parameters, operands) is not None
+
+    def result_fault(self) -> str | None:
+        """Whether its body yields something that the declared results do not describe."""
+        found, own = [value.type for value in self.body.yields], {dim for x in self.parameters for dim in _dims(x)}
+        if _are_alike(self.results, found):
+            pairs = (pair for a, b in zip(self.results, found, strict=True) for pair in _size_pairs(a, b))
+            if all(a == b or not (isinstance(a, int) or a in own or a == UNSET) for a, b in pairs):
+                return None
+        return f"yields ({_listed(found)}) where ({_listed(self.results)}) is declared"
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _call_errors(node: Node) -> Errors:
+    return (RecursionError,) if callee_of(node).is_recursive else ()
+
+
+# `call(*operands, callee=function)`. It counts as an effect, so that a pass which does not look into the callee leaves
+# it in place. A file holds none: calls are inlined before saving.
+CALL = InternalOp(
+    "call",
+    structural,
+    lambda *operands, callee: callee.results_for(operands),
+    raises=_call_errors,
+    effect=True,
+    many=True,
+)
+
+
+def callee_of(call: Node) -> Function:
+    return call.attrs["callee"]  # type: ignore[no-any-return]
+
+
+def calls_in(block: Block) -> Iterator[Node]:
+    return (node for node in block.walk() if node.op is CALL)
+
+
+def functions_called(block: Block) -> list[Function]:
+    """Every function that running the block may reach, each once."""
+    found = list(dict.fromkeys(map(callee_of, calls_in(block))))
+    seen = set(found)
+    for function in found:
+        for callee in map(callee_of, calls_in(function.body)):
+            if callee not in seen:
+                seen.add(callee)
+                found.append(callee)
+    return found
+
+
+def with_any_sizes(type: Descriptor) -> Descriptor:
+    return type.but(shape=tuple(_unknown_size(type) for _ in type.shape))
+
+
+def _unknown_size(type: Descriptor) -> Dim:
+    return RAGGED if type.kind is Kind.LIST else sizes.fresh()
+
+
+def _dims(type: Descriptor) -> list[Dim]:
+    return [dim for dim in (*type.shape, type.known) if dim is not None and dim != RAGGED]
+
+
+def _are_alike(declared: Sequence[Descriptor], given: Sequence[Descriptor]) -> bool:
+    first, second = ([(x.kind, x.item_kind, x.dtype, x.ndim) for x in types] for types in (declared, given))
+    return first == second
+
+
+def _size_pairs(declared: Descriptor, given: Descriptor) -> list[tuple[Dim, Dim]]:
+    """The declared sizes that claim something, each with the given one. An empty tensor array fits any."""
+    pairs = [(a, b) for a, b in zip(declared.shape, given.shape, strict=True) if a != RAGGED and b != UNSET]
+    if declared.known is None:
+        return pairs
+    return [*pairs, (declared.known, sizes.fresh(nonnegative=False) if given.known is None else given.known)]
+
+
+def _bound_sizes(parameters: Sequence[Descriptor], operands: Sequence[Descriptor]) -> dict[Dim, Dim] | None:
+    """The operand's size for each size of a parameter, or None unless the operands are proved to fit."""
+    if not _are_alike(parameters, operands):
+        return None
+    bound: dict[Dim, Dim] = {}
+    for parameter, operand in zip(parameters, operands, strict=True):
+        for own, given in _size_pairs(parameter, operand):
+            may_be_negative = parameter.is_integer and sizes.is_nonnegative(own) and not sizes.is_nonnegative(given)
+            is_fixed = isinstance(own, int) or own == UNSET
+            if given == RAGGED or may_be_negative or (own if is_fixed else bound.setdefault(own, given)) != given:
+                return None
+    # A formula such as `n + 1` holds only among the caller's own symbols, as in a block that was outlined.
+    is_proved = all(map(sizes.is_symbol, bound)) or all(own == given for own, given in bound.items())
+    return bound if is_proved else None
+
+
+def _with_sizes(result: Descriptor, bound: dict[Dim, Dim]) -> Descriptor:
+    def seen_by_caller(dim: Dim) -> Dim:
+        return dim if isinstance(dim, int) or dim == UNSET else bound.get(dim, _unknown_size(result))
+
+    return replace(result, shape=tuple(map(seen_by_caller, result.shape)), known=None)
+
+
+def _listed(types: Sequence[Descriptor]) -> str:
+    return ", ".join(map(str, types))

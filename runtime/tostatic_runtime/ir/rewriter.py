@@ -1,0 +1,70 @@
+"""The rewrite driver: visits each node once, in order, and puts in its place what a rewrite gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .graph import Block, Node, Value, rename
+
+
+class Forwarded(NamedTuple):
+    """A replacement by other values: uses of the node's results become uses of `values`, which `nodes` may define."""
+
+    values: Sequence[Value]
+    nodes: Sequence[Node] = ()
+
+
+# A list of nodes must define the old node's results, and may include that node. An empty one erases it.
+Replacement = list[Node] | Forwarded
+Rewrite = Callable[[Node], Replacement | None]
+
+
+def rewrite_nodes(block: Block, *rewrites: Rewrite, enters: Callable[[Node], bool] = lambda node: True) -> None:
+    """Replace each node by what the first rewrite that does not give None gives. Inner blocks go first."""
+    Rewriter(*rewrites, enters=enters).block(block)
+
+
+class Rewriter:
+    """A subclass can keep state for each scope, in `block`, or look at a node before its blocks, in `rewrite`."""
+
+    revisits = False  # whether the nodes of a replacement are rewritten in turn
+
+    def __init__(self, *rewrites: Rewrite, enters: Callable[[Node], bool] = lambda node: True) -> None:
+        self.rewrites, self.enters = rewrites, enters
+        self.forwarded: dict[Value, Value] = {}
+
+    def block(self, block: Block) -> None:
+        nodes, block.nodes = block.nodes, []
+        for node in nodes:
+            self._visit(node, block)
+        block.yields = rename(block.yields, self.forwarded)
+
+    def rewrite(self, node: Node) -> Replacement | None:
+        for inner in node.blocks:
+            if self.enters(node):
+                self.block(inner)
+            elif self.forwarded:
+                self._forward_into(inner)
+        for rewrite in self.rewrites:
+            if (found := rewrite(node)) is not None:
+                return found
+        return None
+
+    def _visit(self, node: Node, into: Block) -> None:
+        if self.forwarded:
+            node.inputs = rename(node.inputs, self.forwarded)
+        if (found := self.rewrite(node)) is None:
+            return into.nodes.append(node)
+        for new in found.nodes if isinstance(found, Forwarded) else found:
+            if self.revisits and new is not node:
+                self._visit(new, into)
+            else:
+                into.nodes.append(new)
+        if isinstance(found, Forwarded):
+            self.forwarded.update(zip(node.outputs, rename(found.values, self.forwarded), strict=True))
+
+    def _forward_into(self, block: Block) -> None:
+        renamer = Rewriter()
+        renamer.forwarded = self.forwarded
+        renamer.block(block)
