@@ -1,8 +1,7 @@
 """From a forward program to a backward one."""
 
-from .activity import active_values
 from .cotangents import ALWAYS, Cotangent
 from .residuals import Forward
 from .reverse import pull_back
 
-__all__ = ["ALWAYS", "Cotangent", "Forward", "active_values", "pull_back"]
+__all__ = ["ALWAYS", "Cotangent", "Forward", "pull_back"]

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..analysis.activity import active_values
 from ..errors import GradientError
 from ..ir import IF, WHILE, Block, Kind, Node, Value
 from ..ops.backward.gradients import Patch
@@ -16,7 +17,6 @@ from ..ops.primitives.effects import check, hook
 from ..ops.primitives.lists import list_concatenate, list_get, list_has, list_put, list_stack
 from ..ops.staging.symbolic import Symbolic
 from . import lists
-from .activity import active_values
 from .bounds import is_counted
 from .cotangents import ALWAYS, Cotangent, Cotangents, Form, Live, either, is_masked, unpack
 from .coverage import part_used_by

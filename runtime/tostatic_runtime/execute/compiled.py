@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..autodiff import active_values
+from ..analysis.activity import active_values
 from ..backends import Executable, compile_program
 from ..backends.on_devices import compile_for_devices
 from ..devices.programs import uses_devices

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..autodiff import active_values
+from ..analysis.activity import active_values
 from ..ir import IF, WHILE, Block, Kind, Node, Program, Value
 from ..ops.primitives.conversion import track
 from ..ops.primitives.lists import list_drop, list_get, list_put

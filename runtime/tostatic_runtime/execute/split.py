@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..autodiff import ALWAYS, Cotangent, Forward, active_values, pull_back
+from ..analysis.activity import active_values
+from ..autodiff import ALWAYS, Cotangent, Forward, pull_back
 from ..ir import BOOL, Block, Descriptor, Kind, Node, Program, Tracking, Value, weak
 from ..passes import remove_dead_code
 from .dependents import dependents_past_cuts, insert_cuts

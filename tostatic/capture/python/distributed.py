@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime import ops
-from tostatic_runtime.autodiff import active_values
+from tostatic_runtime.analysis.activity import active_values
 from tostatic_runtime.distributed.replicas import (
     Offer,
     average_gradients,

@@ -13,7 +13,8 @@ import numpy as np
 import optree
 
 from tostatic_runtime import ops
-from tostatic_runtime.autodiff import ALWAYS, Cotangent, Forward, active_values, pull_back
+from tostatic_runtime.analysis.activity import active_values
+from tostatic_runtime.autodiff import ALWAYS, Cotangent, Forward, pull_back
 from tostatic_runtime.eager import ValueAndGrad, grad_enabled, refusals, stop_gradient
 from tostatic_runtime.eager.functional import as_numpy_float, listed
 from tostatic_runtime.eager.mode import grad_mode
