@@ -257,3 +257,20 @@ def test_a_type_test_sees_each_calls_arguments(fn, route, reloaded):
         yield from (run(x, y) for x in forms for y in forms)
 
     assert_same_steps(steps, saved)
+
+
+@pytest.mark.parametrize("inlined", [False, True])
+def test_a_python_bool_stays_one(inlined, reloaded):
+    def flagged(x, flag, other):
+        return x * (2 if flag is True else 3), ~flag, flag + other, flag, np.False_
+
+    def saved(fn):
+        loaded = reloaded(fn, input_spec=[X, *[ts.InputSpec([], "bool")] * 2])
+        return ts.to_static(lambda *args: loaded(*args), backend="numpy") if inlined else loaded
+
+    def steps(jit):
+        run = jit(flagged)
+        for flag in (True, False, np.True_, np.array(True)):
+            yield from (run(X, flag, other) for other in (True, np.True_))
+
+    assert_same_steps(steps, saved)

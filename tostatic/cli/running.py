@@ -62,7 +62,7 @@ def call(method: Any, variants: Sequence[Variant], given: Sequence[Any]) -> dict
 
 
 def _positions(variant: Variant) -> list[int]:
-    return [k for k, each in enumerate(variant.signature.inputs) if each.state is None]
+    return [k for k, each in enumerate(variant.signature.inputs) if each.is_argument]
 
 
 def _arguments(variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, Any]:

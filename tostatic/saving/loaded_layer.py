@@ -17,22 +17,25 @@ from tostatic_runtime.errors import AliasError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, sizes
 from tostatic_runtime.ops.numpy import basics
 from tostatic_runtime.ops.operands.operand import kind_of
+from tostatic_runtime.ops.operands.queries import dims_of
 from tostatic_runtime.ops.primitives.conversion import cast, detach, overwrite
 from tostatic_runtime.ops.primitives.lists import list_get
 from tostatic_runtime.ops.primitives.shapes import reshape
 from tostatic_runtime.signature import Container, Guard, Input
 from tostatic_runtime.signature import guards as tests
+from tostatic_runtime.signature.layouts import LayoutTable
 from tostatic_runtime.signature.rendering import Renderer, tuple_of, view_of
 from tostatic_runtime.signature.stores import overwrite_with_history, refill
 
+from ..capture.boundary.open_layouts import as_stride_order
 from ..capture.control.branches import as_condition, cases, if_, require
 from ..capture.python import attributes, calls
 from ..capture.python.arithmetic import is_
 from ..capture.python.gradients import require_self_contained
 from ..capture.python.prelude.basics import mapped
 from ..capture.python.provenance import adopted
-from ..capture.state.arrays import Buffer, Traced, handle, rely_on_layout
-from ..capture.state.layouts import Layout
+from ..capture.state.arrays import Buffer, Traced, handle, layouts_of, rely_on_layout
+from ..capture.state.layouts import Layout, Layouts, looked_up
 from ..capture.state.storage import will_write
 from ..capture.state.text import Text
 from ..capture.state.trace import current
@@ -84,6 +87,11 @@ class _TracedBinding(Binding):
     def converted(self, value: Any, wanted: Input) -> Any:
         return cast(value, dtype=wanted.dtype, kind=wanted.kind)
 
+    def layout_position(self, array: Any, table: LayoutTable) -> Any:
+        layouts = _guarded_layouts(array)
+        positions = [table.position(as_stride_order(layout, dims_of(array))) for layout in layouts.options]
+        return handle(looked_up(positions, {layouts.which: len(positions)})) if layouts.which else positions[0]
+
     def failed_guard(self) -> str | None:
         return next((guard.description for guard in self.signature.guards if not self._holds(guard)), None)
 
@@ -97,9 +105,10 @@ class _TracedBinding(Binding):
             return all(is_(a, b) is False for a, b in itertools.combinations(subjects, 2))
         if test is tests.C_ORDER:
             return rely_on_layout(subjects[0]) and subjects[0].layouts.is_c_contiguous
+        if test is tests.ROW_MAJOR:
+            return all(layout.is_row_major for layout in _guarded_layouts(subjects[0]).options)
         if test in (tests.F_ORDER, tests.F_ORDERED):
-            layouts = subjects[0].layouts
-            current().outside.inputs.order_matters(layouts)
+            layouts = _guarded_layouts(subjects[0])
             fortran = Layout.dense(range(subjects[0].ndim)[::-1], subjects[0].type.shape)
             return layouts.options == (fortran,) and not fortran.is_c_ordered and rely_on_layout(subjects[0])
         if test is tests.NOT_NEGATIVE:
@@ -140,6 +149,13 @@ class _TracedBinding(Binding):
         for same in unproved:
             require(same, ValueError, f"`{wanted.name}` of a loaded model must be {wanted}")
         return reshape(x, *shape).value if unproved else x.value
+
+
+def _guarded_layouts(array: Any) -> Layouts:
+    """The layouts of an argument, with guards on the caller's inputs that they follow from."""
+    layouts = layouts_of(array)
+    current().outside.inputs.order_matters(layouts)
+    return layouts
 
 
 class _TracedRenderer(Renderer):
@@ -213,6 +229,5 @@ def _reaches(subject: Any, test: tests.Test) -> bool | Value:
     """A value, if it depends on the path. Then no variant fits."""
     if not isinstance(subject, Traced):
         return False
-    if (inputs := current().outside.inputs).is_for_saving:
-        inputs.tracking_matters(subject.value, test)
+    current().outside.inputs.tracking_matters(subject.value, test)
     return has_tracking(current(), subject.value, tests.TRACKING_TESTS[test])

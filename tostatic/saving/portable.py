@@ -19,7 +19,8 @@ from tostatic_runtime.ops.primitives.draws import GENERATORS
 from tostatic_runtime.ops.primitives.effects import host
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature import Container, Guard, Input, Miss, Path, Signature, Store, Tree
-from tostatic_runtime.signature.guards import InFile
+from tostatic_runtime.signature.guards import NOT_NEGATIVE, InFile
+from tostatic_runtime.signature.layouts import LayoutTable
 from tostatic_runtime.signature.overlap import data_of
 from tostatic_runtime.signature.stores import refill
 from tostatic_runtime.signature.trees import constant, rewriter
@@ -114,12 +115,15 @@ class _Detacher:
             raise UnsupportedError(f"As soon as it is captured, it is no longer true that {objects.guard}.", cure)
         self.objects: dict[Path, Any] = dict(zip(paths, objects, strict=True))
         self.inputs = objects[: len(signature.inputs)]
+        steps = {k: each.path for k, each in enumerate(signature.inputs) if each.path}
+        self.layout_inputs = {k: path for k, path in steps.items() if isinstance(path.detail, LayoutTable)}
         arguments = preorder((given.args, tuple(given.kwargs.values())))
         mutable = (x for x in arguments if type(x) in PLAIN_CONTAINERS)
         # What a loaded program is given too, by id.
         self.given = {id(x): Tree("argument", k) for k, x in enumerate(mutable)}
         for k, real in reversed([*enumerate(self.inputs)]):
-            self.given[id(real)] = self.given[id(data_of(real))] = Tree("input", k)
+            if k not in self.layout_inputs:
+                self.given[id(real)] = self.given[id(data_of(real))] = Tree("input", k)
         self.tree = rewriter(self._detached)
 
     def variant(self, program: Program, state: State) -> Variant:
@@ -134,7 +138,7 @@ class _Detacher:
         renumber = rewriter(lambda tree: numbers[tree.detail] if tree.sort == "input" else None)
         passed = _inputs_among([arguments])
         signature = Signature(
-            [self._input(k, None if k in passed else state) for k in kept],
+            [self._input(k, None if k in passed else state, kept) for k in kept],
             renumber(arguments),
             [guard._replace(subjects=tuple(map(renumber, guard.subjects))) for guard in self._guards(set(kept))],
             [Store(renumber(target), renumber(new), renumber(when), write) for target, new, when, write in stores],
@@ -142,8 +146,11 @@ class _Detacher:
         )
         return Variant(program, signature)
 
-    def _input(self, k: int, state: State | None) -> Input:
+    def _input(self, k: int, state: State | None, kept: Sequence[int]) -> Input:
         each = self.signature.inputs[k]
+        if path := self.layout_inputs.get(k):
+            array = self.given[id(self.objects[path.parents[0]])].detail
+            return replace(each, path=None, layout_of=(kept.index(array), path.detail))
         return replace(each, path=None, state=None if state is None else state.position(self.inputs[k], each.name))
 
     def _guards(self, inputs: set[int]) -> Iterator[Guard]:
@@ -160,6 +167,9 @@ class _Detacher:
                 raise UnsupportedError(cause, "do that step outside the function that you save.")
             if subjects or not paths:
                 yield guard._replace(subjects=subjects)
+        for k in sorted(inputs & self.layout_inputs.keys()):
+            says = f"{self.layout_inputs[k].parents[0].label} is in C order, or in another layout that was saved"
+            yield Guard(NOT_NEGATIVE, (Tree("input", k),), None, says)
 
     def _store(self, store: Store) -> Store:
         target = store.target if store.is_to_array else self.given.get(id(self.objects[store.target.detail]))

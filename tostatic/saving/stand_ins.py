@@ -32,15 +32,22 @@ class Leaf:
 
     @property
     def is_number(self) -> bool:
-        """Whether a call may give a Python number for it. A bool is always a constant."""
-        return not self.spec.shape and self.spec.dtype.kind != "b"
+        """Whether a call may give a Python number for it."""
+        return not self.spec.shape
 
-    def stand_in(self, serial: int, differentiable: bool, strided: bool, is_fortran: bool) -> Any:
+    @property
+    def is_bool_scalar(self) -> bool:
+        """Stand-ins are told apart by id, and all equal bools are one object. So a 0-d array stands in for it."""
+        return self.spec.dtype.kind == "b" and (self.kind is Kind.WEAK or (self.is_number and not self.tracking))
+
+    def stand_in(self, serial: int, differentiable: bool, is_fortran: bool) -> Any:
         dtype = self.spec.dtype
+        if self.is_bool_scalar:
+            return np.array(False)
         if self.kind is Kind.WEAK:  # specs go by id, so no constant of the user's may be this very object
             return python_type(dtype)(7_919_000 + serial)
         zeros = np.zeros([dim if type(dim) is int else 2 for dim in self.spec.shape], dtype, "F" if is_fortran else "C")
-        data = conform(np.flip(zeros) if strided and zeros.ndim else zeros, self.kind)
+        data = conform(zeros, self.kind)
         differentiable = differentiable and dtype.kind == "f" and not self.keeps_tracking
         if not (self.tracking or differentiable):
             return data
@@ -58,6 +65,11 @@ class StandIns:
     @property
     def specs(self) -> dict[int, InputSpec]:
         return {id(stand_in): leaf.spec for leaf, stand_in in self.leaves.items()}
+
+    @property
+    def kinds(self) -> dict[int, Kind]:
+        """By id, the kinds of the scalars that 0-d arrays stand in for."""
+        return {id(stand_in): leaf.kind for leaf, stand_in in self.leaves.items() if leaf.is_bool_scalar}
 
 
 @dataclass(frozen=True)
@@ -108,14 +120,9 @@ class Arguments:
             new = {x: replace(x, tracking=to, keeps_tracking=True) for x, to in zip(leaves, trackings, strict=True)}
             yield self._with_leaves(lambda leaf, new=new: new.get(leaf, leaf))  # type: ignore[misc]
 
-    def stand_ins(
-        self, *, differentiable: bool = False, strided: bool = False, fortran: Collection[Leaf] = ()
-    ) -> StandIns:
-        """`strided` arrays are not dense. Else those of `fortran` are in that order."""
-        made = {
-            leaf: leaf.stand_in(serial, differentiable, strided, leaf in fortran)
-            for serial, leaf in enumerate(self.leaves)
-        }
+    def stand_ins(self, *, differentiable: bool = False, fortran: Collection[Leaf] = ()) -> StandIns:
+        """The arrays are in C order, but for those of `fortran`."""
+        made = {leaf: leaf.stand_in(serial, differentiable, leaf in fortran) for serial, leaf in enumerate(self.leaves)}
         filled = self._with_leaves(made.__getitem__)
         return StandIns(tuple(filled.args), dict(filled.kwargs), made)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -19,11 +19,10 @@ from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
 from tostatic_runtime.ops.primitives.effects import certain_failure
 from tostatic_runtime.signature import Guard, Tree
-from tostatic_runtime.signature.guards import C_ORDER, F_ORDER, F_ORDERED, KIND, TRACKING_TESTS, Test
+from tostatic_runtime.signature.guards import C_ORDER, KIND, ROW_MAJOR, TRACKING_TESTS, Test
 from tostatic_runtime.signature.overlap import data_of
 
 from ..capture.boundary.hints import Hints
-from ..capture.boundary.inputs import ROW_MAJOR
 from ..capture.capture import Call, capture
 from ..capture.entry import Capture
 from ..static_function import _innermost
@@ -44,7 +43,7 @@ class _Family:
     variants: list[Variant] = field(default_factory=list)
     captures: list[tuple[Capture, StandIns]] = field(default_factory=list)
     modes: list[str] = field(default_factory=list)  # besides the one that it was captured in
-    switches: set[Hashable] = field(default_factory=set)  # what capture had to start again for, whatever the numbers
+    hints: Hints = field(default_factory=Hints)  # what its captures so far had to restart for
 
     def still_holds(self) -> bool:
         """Of its first capture, for the outer state as it is now."""
@@ -137,44 +136,42 @@ class MethodFreezer:
 
     def _with_and_without_gradients(self, arguments: Arguments, family: _Family) -> list[Variant]:
         """A capture leaves out `no_grad` where nothing needs a gradient, so differentiating more takes a second."""
-        given = self._for_each_layout(arguments, family, differentiable=False)
-        fortran = self._for_fortran_order(arguments, family)
-        inputs = given[0].signature.inputs
-        values = [self.state.entries[each.state].value for each in inputs if each.state is not None]
+        given = self._variant(arguments.stand_ins(), family)
+        laid_out = _with_layout_guards(*family.captures[-1])
+        values = [self.state.entries[each.state].value for each in given.signature.inputs if each.state is not None]
         frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind == "f"]
         floats = [leaf for leaf in arguments.leaves if leaf.spec.dtype.kind == "f" and leaf.kind is not Kind.WEAK]
+        wide: list[Variant] = []
         if frozen or any(leaf.tracking < Tracking.GRADIENT for leaf in floats):
             with _trainable(frozen), contextlib.suppress(ConversionError):
-                return [*fortran, *_either(given, self._for_each_layout(arguments, family, differentiable=True))]
-        return [*fortran, *given]
+                dense = self._variant(arguments.stand_ins(differentiable=True), family)
+                wide = self._for_each_layout(dense, _with_layout_guards(*family.captures[-1]), arguments, family, True)
+                if _behaviour(dense) == _behaviour(given):
+                    return wide
+        return [*self._for_each_layout(given, laid_out, arguments, family, False), *wide]
 
-    def _for_each_layout(self, arguments: Arguments, family: _Family, differentiable: bool) -> list[Variant]:
-        dense = self._variant(arguments.stand_ins(differentiable=differentiable), family)
-        if any(guard.test is C_ORDER for guard in dense.signature.guards):
+    def _for_each_layout(
+        self, dense: Variant, leaves: Sequence[Leaf], arguments: Arguments, family: _Family, differentiable: bool
+    ) -> list[Variant]:
+        """`dense` needs `leaves` in C order. Add one variant for any layout or, failing that, for Fortran order."""
+        variants = [dense]
+        if leaves:
             with contextlib.suppress(ConversionError):
-                strided = arguments.stand_ins(differentiable=differentiable, strided=True)
-                return _either([dense], [self._variant(strided, family)])
-        return [dense]
-
-    def _for_fortran_order(self, arguments: Arguments, family: _Family) -> list[Variant]:
-        """If the layout of an ndarray among the results follows from that of the arguments."""
-        found, given = family.captures[-1]
-        matrices = [leaf for leaf in _guarded(found, given, (ROW_MAJOR, C_ORDER)) if len(leaf.spec.shape) > 1]
-        if not (matrices and any(v.type.ndim > 1 and not v.type.tracking for v in found.compiled.program.outputs)):
-            return []
-        variants = {}
-        for chosen in [matrices, *([leaf] for leaf in matrices if len(matrices) == 2)]:
+                wide = self._variant(arguments.stand_ins(differentiable=differentiable), family, open_layouts=leaves)
+                variants = [wide] if _behaviour(wide) == _behaviour(dense) else [dense, wide]
+                leaves = _with_layout_guards(*family.captures[-1])
+        if matrices := [leaf for leaf in leaves if sum(n != 1 for n in leaf.spec.shape) > 1]:
             with contextlib.suppress(ConversionError):
-                variant = self._variant(arguments.stand_ins(fortran=chosen), family)
-                guards = (guard for guard in variant.signature.guards if guard.test in (F_ORDER, F_ORDERED))
-                variants[tuple(guard.description for guard in guards)] = variant
-        return [variant for guards, variant in variants.items() if guards]
+                given = arguments.stand_ins(differentiable=differentiable, fortran=matrices)
+                variants.append(self._variant(given, family))
+        return variants
 
-    def _variant(self, given: StandIns, family: _Family) -> Variant:
+    def _variant(self, given: StandIns, family: _Family, open_layouts: Sequence[Leaf] = ()) -> Variant:
         labels = argument_names(self.parameters, len(given.args))
         call = Call(self.fn, given.args, given.kwargs, labels, given.specs, is_for_saving=True)
-        found, hints = capture(call, Hints(pinned=family.switches), "numpy")
-        family.switches = {choice for choice in hints.pinned if isinstance(choice, str)}
+        opened = frozenset(id(given.leaves[leaf]) for leaf in open_layouts)
+        found, hints = capture(call, replace(family.hints, open_layouts=opened, kinds=given.kinds), "numpy")
+        family.hints = hints.for_other_arguments()
         family.captures.append((found, given))
         return portable_variant(found, given, self.state)
 
@@ -192,7 +189,7 @@ def _for_kinds(variant: Variant, accepted: Sequence[tuple[Kind, ...]]) -> Varian
     """With a guard for each open number, in the order of the arguments."""
     signature, guards = variant.signature, []
     given = dict.fromkeys(tree.detail for tree in signature.arguments.walk() if tree.sort == "input")
-    numbers = [k for k in given if not signature.inputs[k].shape and signature.inputs[k].dtype.kind != "b"]
+    numbers = [k for k in given if not signature.inputs[k].shape]
     for k, kinds in zip(numbers, accepted, strict=True):
         says = f"{signature.inputs[k].name} is {' or '.join(_KIND_NAMES[kind] for kind in kinds)}"
         guards.append(Guard(KIND, (Tree("input", k),), kinds, says))
@@ -206,15 +203,14 @@ def _guarded(found: Capture, given: StandIns, tests: Collection[Test]) -> list[L
     return [leaf for leaf, stand_in in given.leaves.items() if objects & {id(stand_in), id(data_of(stand_in))}]
 
 
+def _with_layout_guards(found: Capture, given: StandIns) -> list[Leaf]:
+    return _guarded(found, given, (ROW_MAJOR, C_ORDER))
+
+
 def _served(variant: Variant) -> Any:
     """What tells its calls from those of other variants for the same arguments."""
     signature = variant.signature
     return {guard.description for guard in signature.guards}, [each.differentiable for each in signature.inputs]
-
-
-def _either(narrow: list[Variant], wide: list[Variant]) -> list[Variant]:
-    """`wide` serves every call that `narrow` does. If it does the same, it is enough."""
-    return wide if list(map(_behaviour, narrow)) == list(map(_behaviour, wide)) else [*narrow, *wide]
 
 
 def _behaviour(variant: Variant) -> Any:

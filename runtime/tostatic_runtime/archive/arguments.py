@@ -17,6 +17,7 @@ from ..ir.descriptor import WEAK_DTYPES
 from ..ops.operands.operand import kind_of
 from ..ops.operands.queries import tracking_of
 from ..signature import Container, Input, Tree
+from ..signature.layouts import LayoutTable
 from ..signature.overlap import data_of
 from .data import NotPlain, encode
 from .model import Variant
@@ -45,6 +46,9 @@ class Binding:
         for position, each in enumerate(self.signature.inputs):
             if each.state is not None:
                 self._bind(position, state[each.state], each.name)
+            elif each.layout_of:
+                array, table = each.layout_of
+                self.inputs[position] = self.operands[position] = self.layout_position(self.inputs[array], table)
         for k in self.signature.written:
             if kind_of(self.inputs[k]) is not Kind.ARRAY:
                 raise Misfit(TypeError, f"`{self.signature.inputs[k].name}` is written to, so it must be an array")
@@ -118,6 +122,9 @@ class Binding:
     def converted(self, value: Any, wanted: Input) -> Any:
         """A number, a NumPy scalar or a 0-d array as another of those. `run_program` sees to Tensors."""
         return value if isinstance(value, Tensor) else conform(np.array(value, wanted.dtype), wanted.kind)
+
+    def layout_position(self, array: Any, table: LayoutTable) -> Any:
+        return table(array)
 
     def failed_guard(self) -> str | None:
         miss = self.signature.checker(self.inputs, self.containers)

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from ..ir import OBJECT, Attrs, Descriptor, Kind, Op
+from ..ir import INT, OBJECT, Attrs, Descriptor, Kind, Op
 from ..ir.descriptor import join
 from ..ops.primitives.conversion import detach, overwrite
-from ..signature import Container, Guard, Tree
+from ..signature import Container, Guard, Input, Tree
 from .contracts import CONTRACTS, is_text_template
 from .model import Variant
-from .validity import expect
+from .validity import at, expect
 
 _SEQUENCES = (tuple, list, collections.deque)
 
@@ -28,11 +28,22 @@ def check_signature(variant: Variant) -> None:
     for tree in [root, *signature.trees(), *(tree for guard in signature.guards for tree in guard.subjects)]:
         checker.check(tree)
     given = {tree.detail for tree in arguments if tree.sort == "input"}
-    expect(given == {k for k, each in enumerate(signature.inputs) if each.state is None}, "an input has no argument")
+    expect(given == {k for k, each in enumerate(signature.inputs) if each.is_argument}, "an input has no argument")
+    expect(all(_has_a_valid_table(each, signature.inputs) for each in signature.inputs), "a bad table of layouts")
     for store in signature.stores:
         expect(store.target.sort == ("input" if store.is_to_array else "argument"), "a store has no target")
         expect(store.new.sort == "output" or not store.is_to_array, "an array takes what is no output")
     expect(all(map(_has_its_subjects, signature.guards)), "a guard has the wrong subjects")
+
+
+def _has_a_valid_table(each: Input, inputs: Sequence[Input]) -> bool:
+    if not each.layout_of:
+        return True
+    position, table = each.layout_of
+    array = at(inputs, position)
+    is_integer = (each.kind, each.dtype, each.shape, each.state) == (Kind.WEAK, INT, (), None)
+    fits = bool(array.shape) and all(len(order.ranks) == len(array.shape) for order in table.orders)
+    return is_integer and array.is_argument and array.kind is Kind.ARRAY and fits
 
 
 def _has_its_subjects(guard: Guard) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from ..ir import OBJECT, REGISTRY, Kind
 from ..signature import Container, Guard, Input, Signature, Store, Tree
 from ..signature.guards import KEPT_TESTS
+from ..signature.layouts import LayoutTable, StrideOrder
 from ..signature.stores import overwrite, overwrite_with_history, refill
 from . import limits
 from .data import DTYPES, decode, dtype_name, encode
@@ -72,7 +73,7 @@ def encode_signature(signature: Signature) -> Json:
 
 
 def _encode_input(each: Input) -> Json:
-    return {
+    encoded: Json = {
         "name": each.name,
         "kind": each.kind.value,
         "dtype": None if each.kind is Kind.OBJECT else dtype_name(each.dtype),
@@ -80,6 +81,10 @@ def _encode_input(each: Input) -> Json:
         "differentiable": each.differentiable,
         "state": each.state,
     }
+    if each.layout_of:
+        position, table = each.layout_of
+        encoded["layout_of"] = [position, [[order.is_dense, *order.ranks] for order in table.orders]]
+    return encoded
 
 
 class _TreeEncoder:
@@ -114,7 +119,16 @@ def _decode_input(encoded: Json) -> Input:
     kind, shape = Kind(encoded["kind"]), tuple(typed(encoded["shape"], list))
     name, dtype = printable(encoded["name"]), OBJECT.dtype if kind is Kind.OBJECT else DTYPES[encoded["dtype"]]
     expect(kind is not Kind.LIST and all(dim is None or type(dim) in (int, str) for dim in shape), "a bad input")
-    return Input(name, kind, dtype, shape, typed(encoded["differentiable"], bool), encoded["state"])
+    layout_of = _decode_layout_of(*encoded["layout_of"]) if "layout_of" in encoded else None
+    return Input(name, kind, dtype, shape, typed(encoded["differentiable"], bool), encoded["state"], None, layout_of)
+
+
+def _decode_layout_of(position: Any, entries: Any) -> tuple[int, LayoutTable]:
+    orders = (
+        StrideOrder(typed(is_dense, bool), tuple(None if rank is None else typed(rank, int) for rank in ranks))
+        for is_dense, *ranks in typed(entries, list)
+    )
+    return typed(position, int), LayoutTable(tuple(orders))
 
 
 class _TreeDecoder:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..ir import Descriptor, DType, Kind, Tracking, sizes
 from .guards import Guard, Miss
+from .layouts import LayoutTable
 from .overlap import data_of
 from .rendering import Renderer
 from .stores import Store
@@ -30,6 +31,13 @@ class Input:
     differentiable: bool  # whether it needed a gradient when the program was captured, and so may need one again
     state: int | None = None  # in a saved model, its position in the state; None for an argument
     path: Path | None = None  # in a converted function, where each call finds it
+    # In a saved model, for an integer that gives the layout of another input: that input's position, and the table.
+    layout_of: tuple[int, LayoutTable] | None = None
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether the caller of a saved model passes it."""
+        return self.state is None and self.layout_of is None
 
     def descriptor(self, tracking: Tracking, symbols: dict[str, sizes.Dim]) -> Descriptor:
         def size(dim: int | str | None) -> sizes.Dim:

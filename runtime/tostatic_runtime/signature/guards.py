@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import enum
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from ..eager.boxes import unboxed
 from ..ir import MAX_INT, Tracking
 from ..ops.operands.operand import kind_of
 from ..ops.operands.queries import tracking_of
+from .layouts import is_column_major, is_row_major
 from .overlap import overlapping, overlapping_anywhere
 from .trees import Tree
 
@@ -72,12 +72,6 @@ def _numpy_settings() -> contextvars.ContextVar[Any]:
 _settings = _numpy_settings().get
 
 
-def has_rising_strides(array: Any) -> bool:
-    """Whether it has two or more axes in Fortran order, with or without gaps."""
-    strides = [abs(stride) for n, stride in zip(array.shape, getattr(array, "strides", ()), strict=False) if n > 1]
-    return len(strides) > 1 and all(a < b for a, b in itertools.pairwise([0, *strides]))
-
-
 _IMPLIED, _KEPT = InFile.IMPLIED, InFile.KEPT
 
 ARITY = Test("arity", "len(args) == {expected}", _IMPLIED)
@@ -120,7 +114,8 @@ TRACKING_TESTS = {IS_TENSOR: Tracking.TENSOR, NEEDS_GRADIENT: Tracking.GRADIENT}
 NOT_NEGATIVE = Test("not_negative", "{0} >= 0", _KEPT, on_data=True)
 C_ORDER = Test("c_order", "{0}.flags.c_contiguous", _KEPT, on_data=True)
 F_ORDER = Test("f_order", "{0}.flags.fnc", _KEPT, on_data=True)  # and not also in C order
-F_ORDERED = Test("f_ordered", "{rises}({0})", _KEPT, {"rises": has_rising_strides}, on_data=True)
+ROW_MAJOR = Test("row_major", "{0}.flags.c_contiguous or {falls}({0})", _KEPT, {"falls": is_row_major}, on_data=True)
+F_ORDERED = Test("f_ordered", "{rises}({0})", _KEPT, {"rises": is_column_major}, on_data=True)
 WRITABLE = Test("writable", "{0}.flags.writeable is {expected}", _KEPT, on_data=True)
 IS_LEAF = Test("is_leaf", "getattr({0}, 'is_leaf', True) is {expected}", _KEPT)
 NO_HOOKS = Test("no_hooks", "not getattr({0}, '_hooks', None)", _KEPT)
@@ -138,6 +133,7 @@ KEPT_TESTS = {
         NOT_NEGATIVE,
         C_ORDER,
         F_ORDER,
+        ROW_MAJOR,
         F_ORDERED,
         WRITABLE,
         IS_LEAF,

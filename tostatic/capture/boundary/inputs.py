@@ -12,11 +12,12 @@ from tostatic_runtime.devices import Device, DeviceArray
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.boxes import Box, unboxed
 from tostatic_runtime.errors import AliasError, RunTimeValueError
-from tostatic_runtime.ir import MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking, Value, describe, sizes
+from tostatic_runtime.ir import INT, MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking, Value, describe, sizes, weak
 from tostatic_runtime.ops.primitives.indexing import gather
 from tostatic_runtime.ops.primitives.stores import refuse_self_overlap
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
+from tostatic_runtime.signature.layouts import LayoutTable
 from tostatic_runtime.signature.overlap import data_of, memory_of, placement
 
 from ...spec import InputSpec
@@ -27,8 +28,10 @@ from ..state.storage import Storage
 from ..state.trace import Restart, Trace
 from ..state.values import BEFORE_TRACING
 from .guards import Guards
-from .hints import Hints, choices_behind
+from .hints import Hints, choices_behind, inputs_behind
+from .open_layouts import as_layout, layout_table
 
+_LARGEST_TABLE = 2500  # combinations of the layouts of one op's operands
 _ON_DEVICE = tests.Test("on_device", "({0}._device, {0}.kind) == {expected}", tests.InFile.IMPLIED)
 
 
@@ -57,11 +60,7 @@ def _layout_of(data: Any) -> Layout:
     return Layout(tuple(range(data.ndim)), None if data.flags.c_contiguous else (None,) * data.ndim)
 
 
-# A saved program takes its arguments in any order.
-ROW_MAJOR = tests.Test(
-    "row_major", "{0}.flags.c_contiguous or {layout}({0}).is_row_major", tests.InFile.IMPLIED, {"layout": _layout_of}
-)
-_LAYOUT = tests.Test("layout", "{layout}({0}) == {expected}", tests.InFile.IMPLIED, {"layout": _layout_of})
+_LAYOUT = tests.Test("layout", "{layout}({0}) == {expected}", uses={"layout": _layout_of})
 
 
 class Inputs:
@@ -75,6 +74,7 @@ class Inputs:
         self._bases: dict[int, Traced] = {}
         self.windows: dict[Value, Buffer] = {}  # by its positions in the memory that it shares, an array as it came
         self._window_arrays: dict[Value, np.ndarray[Any, Any]] = {}
+        self._open: set[Storage] = set()  # the arguments whose layout is a run-time value
         self._order_matters: set[Storage] = set()
         self._strides_matter: set[Storage] = set()
 
@@ -123,12 +123,23 @@ class Inputs:
         shape, keys = self._guarded_shape(self._data_path(path, array), data, self.specs.get(id(array)))
         seen = unboxed(array) if isinstance(array, Box) else data
         found = seen.type if isinstance(seen, DeviceArray) else describe(seen)
-        type_ = found.but(shape=shape, tracking=tracking, device=self.device_of(array))
+        kind = self.hints.kinds.get(id(array), found.kind)
+        type_ = found.but(kind=kind, shape=shape, tracking=tracking, device=self.device_of(array))
         traced = self._add(path, array, type_, _layout_of(data))
         self.optional[traced.value] = keys
+        if id(array) in self.hints.open_layouts and (table := layout_table(shape, self.hints.most_layouts)):
+            self._open_layout(traced, path, table)
         if isinstance(array, Box):
             self.trace.differentiated.add(traced.value)
         return traced
+
+    def _open_layout(self, array: Traced, path: Path, table: LayoutTable) -> None:
+        """Give an argument every layout in the table, and add the input that picks one."""
+        position = self.guards.follow("call", table, path, label=f"the layout of {path.label}")
+        which = self._add(position, None, weak(INT)).value
+        layouts = array.layouts._replace(options=tuple(map(as_layout, table.orders)), which=which)
+        array.layouts = array.buffer.layouts = layouts
+        self._open.add(array.buffer)
 
     def _data_path(self, path: Path, array: Any) -> Path:
         return self.guards.attribute(path, "_data") if isinstance(array, Tensor) else path
@@ -278,6 +289,13 @@ class Inputs:
             return [each.buffer for each in self.all if each.buffer and each.value.type.ndim > 1]
         return [each for each in layouts.inputs if isinstance(each, Buffer) and each.form[1] > 1]
 
+    def will_tabulate_layouts(self, entries: int) -> None:
+        """Restart with fewer layouts for the arguments of a saved function, if they need too large a table."""
+        most = max((len(each.buffer.layouts.options) for each in self.all if each.buffer), default=1)
+        if entries > _LARGEST_TABLE and most > 1:
+            self.hints.most_layouts = most - 1
+            raise Restart
+
     def order_matters(self, layouts: Layouts) -> None:
         """A result is handed out in these layouts, so guard the order of the inputs that they follow from."""
         self._order_matters.update(self._behind(layouts))
@@ -288,35 +306,30 @@ class Inputs:
         exact = [*roots, *(self._behind(layouts) if self.is_for_saving else ())]
         self._strides_matter.update(exact)
         inputs = (each for each in exact if isinstance(each, Buffer) and each.path)
-        return not self.is_for_saving or all(each.layouts.options[0].strides is None for each in inputs)
+        return not self.is_for_saving or all(
+            each not in self._open and each.layouts.options[0].strides is None for each in inputs
+        )
 
     def tracking_matters(self, value: Value, test: tests.Test) -> None:
         """The code acts on this test of `value`. A live program guards each input's class, but a file only these."""
+        if not self.is_for_saving:
+            return
         what = "a Tensor" if test is tests.IS_TENSOR else "a Tensor that needs a gradient"
-        for each in self._sources(value):
+        sources = inputs_behind(value, [each.value for each in self.all])
+        for each in (x for x in self.all if x.value in sources and x.value.type.kind in (Kind.ARRAY, Kind.SCALAR)):
             holds = each.value.type.tracking >= tests.TRACKING_TESTS[test]
             says = f"{each.path.label} is {'' if holds else 'not '}{what}"
             self.guards.require(test, each.path, expected=holds, says=says)
 
-    def _sources(self, value: Value) -> list[Input]:
-        """The arrays and NumPy scalars among the inputs that `value` may be computed from."""
-        inputs, seen, waiting = {each.value: each for each in self.all}, {value}, [value]
-        while waiting:
-            current = waiting.pop()
-            if current not in inputs:  # what a loop carries has no producer, and is not known yet
-                new = set(current.producer.reads() if current.producer else inputs) - seen
-                waiting += new
-                seen |= new
-        return [each for each in self.all if each.value in seen and each.value.type.kind in (Kind.ARRAY, Kind.SCALAR)]
-
     def guard_layouts(self) -> None:
         for each in self.all:
             is_exact = each.buffer in self._strides_matter
-            if not (each.buffer and each.value.type.ndim and (is_exact or each.buffer in self._order_matters)):
+            matters = (is_exact or each.buffer in self._order_matters) and each.buffer not in self._open
+            if not (each.buffer and each.value.type.ndim and matters):
                 continue
             (layout,), data = each.buffer.layouts.options, self._data_path(each.path, each.example)
             if layout.is_row_major:
-                test = tests.C_ORDER if is_exact and layout.is_c_contiguous else ROW_MAJOR
+                test = tests.C_ORDER if is_exact and layout.is_c_contiguous else tests.ROW_MAJOR
                 self.guards.require(test, data, says=f"{each.path.label} is in C order")
             elif layout.strides is None and data_of(each.example).flags.fnc:
                 test = tests.F_ORDERED if self.is_for_saving and not is_exact else tests.F_ORDER

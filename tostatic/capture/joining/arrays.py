@@ -64,10 +64,10 @@ class _Orders:
     """The layouts that meet. If their axes are in several orders, the program carries which."""
 
     def __init__(self, met: Sequence[Layouts]) -> None:
-        by_order: dict[tuple[int, ...], list[Layout]] = defaultdict(list)
+        by_order: dict[Hashable, list[Layout]] = defaultdict(list)
         for layout in (layout for each in met for layout in each.options):
-            by_order[layout.order].append(layout)
-        self.orders = sorted(by_order)
+            by_order[layout.order, layout.special_strides].append(layout)
+        self.orders = sorted(by_order, key=repr)
         self.options = tuple(merged_layout(by_order[order]) for order in self.orders)
 
     def types(self) -> list[Descriptor]:
@@ -76,11 +76,11 @@ class _Orders:
     def row(self, layouts: Layouts) -> list[Value]:
         if len(self.orders) == 1:
             return []
-        table = [self.orders.index(layout.order) for layout in layouts.options]
+        table = [self.orders.index((layout.order, layout.special_strides)) for layout in layouts.options]
         return [looked_up(table, {layouts.which: len(table)} if layouts.which else {})]
 
     def build(self, values: Iterator[Value]) -> Layouts:
-        inputs = None if len(self.orders[0]) > 1 else frozenset[Any]()
+        inputs = None if len(self.options[0].order) > 1 else frozenset[Any]()
         return Layouts(self.options, next(values) if len(self.orders) > 1 else None, inputs)
 
 

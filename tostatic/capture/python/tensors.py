@@ -38,17 +38,15 @@ def by_tracking(array: Traced, level: Tracking, then: Callable[[], Any], otherwi
 def by_class(array: Traced, answer: Callable[[type], Any]) -> Any:
     """`answer(cls)`, for the class that the undecorated function would see on each path."""
     as_tensor, as_plain = answer(eager_type(array)), answer(plain_type(array))
-    inputs = current().outside.inputs
-    if inputs.is_for_saving and array.kind is not Kind.WEAK and answer(Tensor) is not as_plain:
-        inputs.tracking_matters(array.value, IS_TENSOR)
+    if array.kind is not Kind.WEAK and answer(Tensor) is not as_plain:
+        current().outside.inputs.tracking_matters(array.value, IS_TENSOR)
     if as_tensor is as_plain:
         return as_tensor
     return by_tracking(array, Tracking.TENSOR, lambda: as_tensor, lambda: as_plain)
 
 
 def _stops_gradient(tensor: Traced) -> Any:
-    if (inputs := current().outside.inputs).is_for_saving:
-        inputs.tracking_matters(tensor.value, NEEDS_GRADIENT)
+    current().outside.inputs.tracking_matters(tensor.value, NEEDS_GRADIENT)
     return by_tracking(tensor, Tracking.GRADIENT, lambda: False, lambda: True)
 
 

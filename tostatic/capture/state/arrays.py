@@ -439,9 +439,16 @@ def _on_every_path(array: Traced, is_view: Callable[[Layout], bool | None]) -> b
 
 def _view_or_not(base: Traced, steps: Sequence[Step], value: Value) -> Traced:
     """An array of its own, that may share memory with `base`."""
-    order = tuple(range(value.type.ndim))
-    layout = Layout(order, None if steps[-1].op is contiguous else (None,) * len(order))
-    buffer = Buffer(value, base.buffer.roots, layouts=Layouts((layout,), None, base.layouts.inputs))
+    order, old, new = tuple(range(value.type.ndim)), base.type.shape, value.type.shape
+
+    def rule(given: Sequence[Layout]) -> Layout:
+        if steps[-1].op is contiguous:
+            return Layout(order)
+        view = of_reshaped_view(given[0], old, new) if reshapes_in_place(given[0], old, new) else Layout(order)
+        return Layout(view.order, view.special_strides)
+
+    layouts = combined([base.layouts], rule)._replace(inputs=base.layouts.inputs)
+    buffer = Buffer(value, base.buffer.roots, layouts=layouts)
     buffer.shares(base.aliases.through(steps))
     return Traced(buffer)
 

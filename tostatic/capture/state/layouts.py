@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tostatic_runtime.ir import Attrs, Descriptor, Dim, Op, Shape, Value, sizes
-from tostatic_runtime.ops.primitives.conversion import part_of
+from tostatic_runtime.ir import INT, Attrs, Descriptor, Dim, Kind, Op, Shape, Value, sizes
+from tostatic_runtime.ops.primitives.conversion import cast, part_of
 from tostatic_runtime.ops.primitives.indexing import diagonal_of, fill, index
 from tostatic_runtime.ops.primitives.shapes import broadcast, inverse_order, transpose
 from tostatic_runtime.ops.primitives.signals import windows
@@ -24,6 +25,8 @@ from .trace import current
 
 if TYPE_CHECKING:
     from .storage import Storage
+
+_MOST_COMPARISONS = 8  # a longer table is an array, which the program indexes
 
 Strides = tuple[Dim | None, ...]  # in elements; None is one that is not known
 
@@ -80,6 +83,12 @@ class Layout(NamedTuple):
         known = [stride for stride in self.strides or () if stride is not None]
         return self.is_c_ordered and not self.is_broadcast and len(set(known)) == len(known)
 
+    @property
+    def special_strides(self) -> Strides:
+        """The strides that are 0 or equal to another, and None for the rest. They affect the order of results."""
+        strides = self.strides or (None,) * len(self.order)
+        return tuple(s if s == 0 or (type(s) is int and strides.count(s) > 1) else None for s in strides)
+
     def repeats(self, axis: int) -> bool:
         return self.strides is not None and self.strides[axis] == 0
 
@@ -115,6 +124,8 @@ def combined(operands: Sequence[Layouts], rule: Callable[[list[Layout]], Layout]
     sources = [each.inputs for each in operands if len(each.options[0].order) > 1]
     inputs = None if None in sources else frozenset().union(*filter(None, sources))
     counts = {each.which: len(each.options) for each in operands if each.which}
+    if counts:
+        current().outside.inputs.will_tabulate_layouts(math.prod(counts.values()))
     found = []
     for picks in itertools.product(*map(range, counts.values())):
         chosen = dict(zip(counts, picks, strict=True))
@@ -127,11 +138,16 @@ def combined(operands: Sequence[Layouts], rule: Callable[[list[Layout]], Layout]
 
 def looked_up(table: Sequence[int], selectors: dict[Value, int]) -> Value:
     """An entry of a table in C order that has an axis, of the given size, for each selector."""
+    if len(selectors) == 1 and list(table) == list(range(len(table))):
+        return next(iter(selectors))
     trace = current()
     with trace.on_values(), trace.unchecked():
         place: Any = 0
         for which, count in selectors.items():
             place = place * count + Symbolic(which)
+        if len(table) > _MOST_COMPARISONS:
+            entry = Symbolic(trace.const(np.array(table, INT)))[place]
+            return trace.lift(cast(entry, dtype=INT, kind=Kind.WEAK))
         return trace.lift(sum((place == k) * entry for k, entry in enumerate(table) if entry))
 
 
@@ -140,7 +156,8 @@ def merged_layout(layouts: Sequence[Layout]) -> Layout:
     order = layouts[0].order
     if all(layout.strides is None for layout in layouts):
         return Layout(order)
-    return Layout(order, tuple(0 if all(each.repeats(axis) for each in layouts) else None for axis in sorted(order)))
+    by_axis = zip(*(layout.special_strides for layout in layouts), strict=True)
+    return Layout(order, tuple(strides[0] if len(set(strides)) == 1 else None for strides in by_axis))
 
 
 def laid_out(data: np.ndarray[Any, Any], layout: Layout) -> np.ndarray[Any, Any]:
