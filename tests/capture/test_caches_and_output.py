@@ -85,3 +85,25 @@ def test_the_body_of_a_new_class_is_converted(jit, capsys):
     static = jit(fn)
     static(X), static(X)
     assert capsys.readouterr().out == "made\n" * 2
+
+
+@pytest.mark.parametrize("maxsize", [0, 1, 2])
+def test_a_cache_that_evicts_runs_its_function_as_often(maxsize, jit):
+    def draws(convert):
+        rng = np.random.default_rng(0)
+        noise = functools.lru_cache(maxsize)(lambda k: rng.random())
+        fn = convert(lambda: (noise(1), noise(2), noise(1)))
+        return [fn() for _ in range(3)]
+
+    assert draws(jit) == draws(lambda fn: fn)
+
+
+def test_a_write_to_an_array_that_may_be_evicted_is_refused(jit):
+    table = functools.lru_cache(1)(lambda k: np.zeros(2))
+
+    def fn():
+        table(0)[0] = 1
+        return table(1) + table(0)
+
+    with pytest.raises(ts.AliasError, match="cache"):
+        jit(fn)()

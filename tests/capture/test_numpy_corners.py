@@ -121,3 +121,11 @@ def test_a_chain_of_products_goes_in_numpys_order(dims, jit):
 def test_arguments_that_numpy_rejects(fn, jit):
     assert isinstance(outcome(fn, X.copy()), type)
     assert_same_calls(fn, [(X,)], jit)
+
+
+@pytest.mark.parametrize("view", [np.transpose, lambda m: m[::-1], lambda m: np.zeros((2, 4))[:, ::2]])
+def test_dot_takes_only_a_c_array_as_out(view, jit):
+    static = jit(lambda m, view: np.dot(m, m, out=view(np.zeros((2, 2)))))
+    assert static(np.ones((2, 2)), lambda m: m[:]).tolist() == [[2, 2], [2, 2]]
+    with pytest.raises(ValueError, match="C-Array"):
+        static(np.ones((2, 2)), view)

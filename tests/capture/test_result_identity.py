@@ -6,6 +6,8 @@ import types
 import numpy as np
 import pytest
 
+import tostatic as ts
+
 SETTINGS = [1.0]
 
 
@@ -88,3 +90,10 @@ def test_a_view_of_a_memmap_is_a_memmap(jit, tmp_path):
     found = jit(views)(table)
     assert list(map(type, found)) == list(map(type, views(table)))
     assert found[0].filename == table.filename
+
+
+def test_the_class_of_a_chosen_memmap_is_not_guessed(jit, tmp_path):
+    table = np.memmap(tmp_path / "table", float, "w+", shape=(2, 2))
+    assert jit(lambda x: isinstance(x[0] if x[0, 0] > 0 else x[1], np.memmap))(table)
+    with pytest.raises(ts.UnsupportedError, match="memmap"):
+        jit(lambda x: isinstance(x if x[0, 0] > 0 else np.zeros((2, 2)), np.memmap))(table)

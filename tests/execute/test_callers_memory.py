@@ -483,6 +483,30 @@ def test_a_tensor_is_written_in_place_and_its_version_moves(backend):
         loss.backward()
 
 
+@pytest.mark.parametrize("device", ["cpu", array_api_strict.Device("device1")])
+@pytest.mark.parametrize("rows", [slice(None), slice(2), slice(1)])
+def test_a_store_of_a_whole_tensor_loses_no_write(device, rows, backend, monkeypatch):
+    weight = ts.to_tensor(np.ones(2), stop_gradient=device != "cpu", device=device)
+    table = ts.to_tensor(np.zeros((3, 2)), device=device)
+
+    @ts.to_static(backend=backend)
+    def fill(part):
+        part[0] = weight * 2
+        print(end="written")
+
+    class Other:
+        def write(self, text):
+            table[1] = 3.0
+
+    monkeypatch.setattr("sys.stdout", Other())
+    if rows == slice(1):
+        fill(table[rows])
+    else:
+        with pytest.raises(ts.AliasError, match="Another thread"):
+            fill(table[rows])
+    assert table.numpy()[:, 0].tolist() == [2 * (rows == slice(1)), 3, 0]
+
+
 def test_a_write_with_a_gradient_does_not_undo_another(backend, monkeypatch):
     weight, table = ts.Parameter(np.ones(2)), ts.to_tensor(np.zeros((2, 2)))
 
@@ -496,7 +520,7 @@ def test_a_write_with_a_gradient_does_not_undo_another(backend, monkeypatch):
             table[1] = weight * 3
 
     monkeypatch.setattr("sys.stdout", Other())
-    with pytest.raises(ts.GradientError, match="Another thread"):
+    with pytest.raises(ts.AliasError, match="Another thread"):
         fill(table)
     fill(table[:1])
     table.sum().backward()

@@ -73,6 +73,8 @@ class Outline(RouteExpressions):
         bases = [self.visit(base) for base in node.bases]
         node.bases = [base if isinstance(base, ast.Starred) else apply("base_class", base) for base in bases]
         node.keywords = list(map(self.visit, node.keywords))
+        for keyword in node.keywords:
+            keyword.value = apply("base_class", keyword.value) if keyword.arg == "metaclass" else keyword.value
         node.decorator_list = [apply("call", self.visit(decorator)) for decorator in node.decorator_list]
         outer, self.scope = self.scope, class_scope(node, self.scope)
         node.body, self.scope = self.statements(node.body), outer

@@ -23,6 +23,8 @@ class Buffer:
     version = 0
     first_reader: float | None = None  # the serial of the oldest node that saved this version
     scope: int | None = None  # the tracer's, if it was made while tracing
+    watches: Sequence[Any] = ()  # weak references to each `races.WriteWatch` on it
+    replaces: Any = None  # for the new value of a Tensor that a converted call stores whole: the watch on that
 
 
 class GradNode:

@@ -16,8 +16,8 @@ from ..devices import DeviceArray
 from ..errors import GradientError, UnsupportedError
 from ..ir import Attrs, Op, active, tracing
 from ..ops.numpy import basics
-from ..ops.primitives.indexing import numpy_key, update
-from . import overlaps, recording, refusals, tensor
+from ..ops.primitives.indexing import index, numpy_key, update
+from . import overlaps, races, recording, refusals, tensor
 from .mode import grad_mode, mode
 from .tape import Accumulator, Edge, GradNode, Masks, ancestry
 
@@ -103,6 +103,8 @@ def hand_over(target: tensor.Tensor, data: Any) -> None:
     If no view or saved value shares its memory, nobody can tell a copy from an exchange, which costs nothing.
     A program that has written in place gives the Tensor's own memory.
     """
+    if target._buffer.watches:
+        races.report_write(target._buffer, target._data)
     is_alone = sys.getrefcount(target._buffer) == 2  # the Tensor's reference, and the argument's
     if type(target._data) is DeviceArray:
         target._data._assign(data._data)
@@ -113,8 +115,10 @@ def hand_over(target: tensor.Tensor, data: Any) -> None:
     note_write(target)
 
 
-def note_write(target: tensor.Tensor) -> None:
-    """What was saved of it for a gradient is now out of date."""
+def note_write(target: tensor.Tensor, part: Any = None) -> None:
+    """Bump its version, after a write to `part` or to all of it. What was saved for a gradient is now out of date."""
+    if target._buffer.watches:
+        races.report_write(target._buffer, target._data if part is None else part)
     target._buffer.version += 1
     target._buffer.first_reader = None
 
@@ -143,7 +147,8 @@ def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) 
         if is_line and overlaps.has_hazard(array[numpy_key(attrs["key"], indices)], new):
             raise GradientError(overlaps.CAUSE, overlaps.CURE)
         edge = recording.OpNode(op, attrs, edges, [*values, target], [*data, array]), 0
-    _commit(target, edge, store)
+    is_watched_part = target._buffer.watches and op is update
+    _commit(target, edge, store, index(array, *indices, key=attrs["key"], view=True) if is_watched_part else None)
 
 
 def check_writable(target: tensor.Tensor) -> None:
@@ -162,15 +167,17 @@ def check_writable(target: tensor.Tensor) -> None:
         raise ValueError("assignment destination is read-only")
 
 
-def _commit(target: tensor.Tensor, new: Edge | None, store: Callable[[], None]) -> None:
+def _commit(target: tensor.Tensor, new: Edge | None, store: Callable[[], None], part: Any = None) -> None:
     """Run `store`, after which `target` holds the value whose history is `new`."""
     check_writable(target)
     buffer = target._buffer
     if new and buffer.first_reader is not None:
         for node in ancestry([new[0]], buffer.first_reader):  # as in `y *= z`, whose gradient needs the old `y`
             node.preserve(buffer)
+    if buffer.watches:
+        races.report_write(buffer, target._data if part is None else part)
     store()
-    note_write(target)
+    note_write(target, part)
     base, path = (target, ()) if target._view is None else (target._view.base, target._view.path)
     if mode.enabled and (new or base._edge):
         base._edge = WriteNode(base._edge, new, path), 0

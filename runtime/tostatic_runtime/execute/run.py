@@ -15,6 +15,7 @@ from ..devices import DeviceArray
 from ..eager import GradNode, Tensor, wrap
 from ..eager.boxes import Box, boxed, open_transforms
 from ..eager.mode import mode
+from ..eager.races import WriteWatch
 from ..eager.tape import Edge, Masks
 from ..eager.writes import note_write
 from ..errors import GradientError
@@ -36,8 +37,9 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
     if mode.enabled:
         edges = [x._edge if isinstance(x, Tensor) and x._view is None else _edges(x) for x in inputs]
         parts = compiled.differentiated(tuple([found is not None for found in edges]))
+    watches = _watch_whole_stores(compiled, parts.forward if parts else compiled, inputs) if compiled.written else {}
     if parts is None:
-        return _with_tensors(compiled, inputs, list(_run(compiled, inputs, data)))
+        return _with_tensors(compiled, inputs, list(_run(compiled, inputs, data)), watches)
 
     results = _run(parts.forward, inputs, data)
     node = RunProgramNode.over(parts, [found for found in edges if found is not None], from_saved=False)
@@ -45,7 +47,13 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
     node.scope = StepScope(parts.split, [*inputs, *outputs], [*data, *results])
     if open_transforms and any(isinstance(x, Box) for x in inputs):
         outputs = [_as_boxes(x, value.type) for x, value in zip(outputs, compiled.program.outputs, strict=True)]
-    return _with_tensors(compiled, inputs, outputs)
+    return _with_tensors(compiled, inputs, outputs, watches)
+
+
+def _watch_whole_stores(compiled: Compiled, running: Compiled, inputs: Sequence[Any]) -> dict[int, WriteWatch]:
+    """A watch on each Tensor that is written but not donated, by the output that is its new value."""
+    stored = {output: inputs[k] for k, output in compiled.written.items() if k not in running.donated}
+    return {output: WriteWatch(x._buffer, x._data) for output, x in stored.items() if isinstance(x, Tensor)}
 
 
 def _run(compiled: Compiled, inputs: Sequence[Any], data: Sequence[Any]) -> tuple[Any, ...]:
@@ -93,7 +101,9 @@ def _settled(x: Any, kind: Kind) -> Any:
     return x if type(x) is DeviceArray else conform(x, kind)
 
 
-def _with_tensors(compiled: Compiled, inputs: Sequence[Any], outputs: list[Any]) -> list[Any]:
+def _with_tensors(
+    compiled: Compiled, inputs: Sequence[Any], outputs: list[Any], watches: dict[int, WriteWatch]
+) -> list[Any]:
     for k in compiled.tensor_outputs:
         if isinstance(data := outputs[k], _ARRAYS):
             outputs[k] = wrap(data)
@@ -101,6 +111,9 @@ def _with_tensors(compiled: Compiled, inputs: Sequence[Any], outputs: list[Any])
             outputs[k] = [item if item is None else wrap(item) for item in data]
     if compiled.flagged:
         lower(outputs, compiled.program.outputs, compiled.flagged, has_boxes=any(isinstance(x, Box) for x in inputs))
+    for k, watch in watches.items():
+        if isinstance(outputs[k], Tensor):
+            outputs[k]._buffer.replaces = watch
     return outputs
 
 

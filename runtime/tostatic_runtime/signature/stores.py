@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..eager import Tensor, no_grad
+from ..eager.races import WriteWatch, refusing_lost_writes
 from ..eager.tape import needs_gradient
 from ..eager.writes import hand_over
-from ..errors import GradientError
 from .trees import Tree
 
 _history_lock = threading.Lock()
@@ -36,33 +36,27 @@ def overwrite(target: Any, new: Any) -> None:
     if not isinstance(target, Tensor):
         is_plain = isinstance(new, Tensor) and new.stop_gradient and not new._device
         np.copyto(target, new._data if is_plain else np.asarray(new))  # free, if the program wrote in place
-    elif isinstance(new, Tensor) == bool(target._device):
-        hand_over(target, new)
-    else:  # a loaded program, on another device than it was saved on
-        with no_grad():
-            target._assign(new)
+        return
+    with refusing_lost_writes(_watch_of(new)):
+        if isinstance(new, Tensor) == bool(target._device):
+            hand_over(target, new)
+        else:  # a loaded program, on another device than it was saved on
+            with no_grad():
+                target._assign(new)
 
 
 def overwrite_with_history(target: Any, new: Any) -> None:
     """The same, as a step that gradients go back through."""
     if not isinstance(target, Tensor):
-        overwrite(target, new)
-    elif target._view is not None or not needs_gradient(new):
+        return overwrite(target, new)
+    with _history_lock, refusing_lost_writes(_watch_of(new)):
         target._assign(new)
-    else:
-        _replace_history(target, new)
+        if target._view is None and needs_gradient(new):
+            target._edge = new._edge  # it is that output of the call, which others may depend on
 
 
-def _replace_history(target: Tensor, new: Any) -> None:
-    """All of `target` is stored, which would undo a write that it has taken since the call read it."""
-    with _history_lock:
-        if target._edge and target._edge not in new._edge[0].edges:
-            raise GradientError(
-                "Another thread wrote to a Tensor while a converted function was making a write that has a gradient.",
-                "pass each thread a slice of its own part, or let it return the part.",
-            )
-        target._assign(new)
-        target._edge = new._edge  # it is that output of the call, which others may depend on
+def _watch_of(new: Any) -> WriteWatch | None:
+    return vars(new._buffer).pop("replaces", None) if isinstance(new, Tensor) else None
 
 
 def flush(memmap: Any, _: None) -> None:

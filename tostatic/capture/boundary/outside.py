@@ -36,7 +36,7 @@ from ..state.values import BEFORE_TRACING, MISSING, Conflict, identity
 from .guards import Guards, Unread
 from .hints import Hints
 from .inputs import Inputs
-from .roles import Role, exact_value, is_library, role_of
+from .roles import Role, exact_value, is_library_class, role_of
 from .shadows import Shadows
 
 _SAME_VALUE = tests.Test(
@@ -149,7 +149,7 @@ class Outside:
             self.guard_type(path)
             return self.read("call", _referent, path, label=path.label, found=_referent(real))
         role = role_of(real)
-        if role is Role.VALUE and is_library(type(real).__module__):
+        if role is Role.VALUE and is_library_class(type(real)):
             return self._adopt_value(path, real)
         if id(real) in self._seen:
             first, _, stand_in = self._seen[id(real)]

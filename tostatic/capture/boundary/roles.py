@@ -64,6 +64,12 @@ def is_library(module_name: str | None) -> bool:
     )
 
 
+def is_library_class(cls: type) -> bool:
+    """`make_dataclass`, `new_class` and `ABCMeta` put their own module's name on the classes that the user makes."""
+    module = cls.__module__
+    return is_library(module) and (module not in ("types", "abc") or _is_exported(cls, cls))
+
+
 def is_library_function(fn: types.FunctionType) -> bool:
     module = str(fn.__globals__.get("__name__"))
     is_namesake = module in sys.stdlib_module_names and not fn.__code__.co_filename.startswith((_STANDARD_LIBRARY, "<"))
@@ -126,7 +132,7 @@ def _is_container(value: Any) -> bool:
 
 
 def _is_instance(value: Any) -> bool:
-    is_users = not is_library(type(value).__module__) and not isinstance(value, set | frozenset | collections.deque)
+    is_users = not is_library_class(type(value)) and not isinstance(value, set | frozenset | collections.deque)
     return is_users or type(value) is types.SimpleNamespace
 
 

@@ -15,8 +15,9 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Tracking
 from tostatic_runtime.ops.primitives.draws import GENERATORS
 
+from ...convert import is_converted
 from ..boundary.guards import Unread
-from ..boundary.roles import is_library
+from ..boundary.roles import is_library, is_library_class
 from ..control.branches import cases
 from ..state.arrays import Traced, eager_type, may_overlap, plain_type
 from ..state.journal import Field
@@ -37,14 +38,14 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
     """What the class or a base defines, before any binding. With `after`, only later bases are searched."""
     outside = current().outside
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    if not is_library(cls.__module__):
+    if not is_library_class(cls):
         outside.guard_bases(cls)
     return next((found for base in bases if (found := _held_by_class(base, name)) is not MISSING), MISSING)
 
 
 def _held_by_class(cls: type, name: str) -> Any:
     outside = current().outside
-    if is_library(cls.__module__):
+    if is_library_class(cls):
         return vars(cls).get(name, MISSING)
     if name not in vars(cls) and (id(cls), name) not in outside.slots:
         outside.guard_absent(cls, name)
@@ -93,11 +94,15 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
         return _module_attribute(owner, name, peek)
     if inspect.isclass(owner):
         return _attribute_of_class(owner, name)
+    if name == "__annotations__" and isinstance(owner, FunctionType) and is_converted(owner.__code__):
+        raise UnsupportedError(
+            "A function that is defined in converted code keeps no annotations.", "define it outside."
+        )
     if _is_stray(owner):
         current().outside.root(owner)
     if name == "__dict__":
         return InstanceDict(owner) if is_outer(owner) else _fresh_dict(owner)
-    if name == "__class__" or (is_library(type(owner).__module__) and not is_outer(owner)):
+    if name == "__class__" or (is_library_class(type(owner)) and not is_outer(owner)):
         found = adopted(if_set(getattr(owner, name), lambda: getattr(object(), name)))
         return borrowed(found, f"a {type(owner).__name__}") if id(owner) in current().births else found
     return _instance_attribute(owner, name, peek)
@@ -105,12 +110,12 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
 
 def _is_stray(owner: Any) -> bool:
     """Whether it is older than the trace, and yet came by no path, as a member of an enum does from its class."""
-    is_users = not is_library(type(owner).__module__) and not isinstance(owner, BaseException | tuple)
+    is_users = not is_library_class(type(owner)) and not isinstance(owner, BaseException | tuple)
     return is_users and id(owner) not in current().storages
 
 
 def _attribute_of_class(cls: type, name: str) -> Any:
-    if is_library(cls.__module__):
+    if is_library_class(cls):
         return getattr(cls, name)
     if name == "__dict__":
         return InstanceDict(cls)
@@ -122,7 +127,7 @@ def _attribute_of_class(cls: type, name: str) -> Any:
     found = MISSING if name in vars(type) else class_attribute(cls, name)
     if found is not MISSING:
         return _bind(found, None, cls)
-    found = MISSING if is_library(type(cls).__module__) else class_attribute(type(cls), name)
+    found = MISSING if is_library_class(type(cls)) else class_attribute(type(cls), name)
     if found is not MISSING:
         return _bind(found, cls, type(cls))
     if (fallback := calls.special_method(cls, "__getattr__")) and name not in vars(type):

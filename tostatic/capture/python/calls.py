@@ -13,7 +13,7 @@ from tostatic_runtime.eager import ValueAndGrad
 
 from ...convert import is_converted
 from ...static_function import StaticFunction
-from ..boundary.roles import GETTERS, MEMOISED, is_library
+from ..boundary.roles import GETTERS, MEMOISED, is_library_class
 from ..control.branches import cases
 from ..state.trace import current
 from ..state.values import Conflict, Either
@@ -44,7 +44,7 @@ def invoke(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_converted_class(cls: type) -> bool:
-    return cls.__module__ == "contextlib" or not is_library(cls.__module__)
+    return cls.__module__ == "contextlib" or not is_library_class(cls)
 
 
 def special_method(owner: Any, name: str) -> Callable[..., Any] | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 
-from ..boundary.roles import is_library
+from ..boundary.roles import is_library_class
 from ..state.trace import NOT_THE_USERS, Restart, current
 from . import calls
 from .provenance import is_outer
@@ -80,7 +80,7 @@ class context:
 
 def _is_entered_now(manager: Any) -> bool:
     """Whether it changes only how tracing goes on: as `no_grad` does, and an `errstate` that was checked when made."""
-    is_ours = is_library(type(manager).__module__) and type(manager).__module__.startswith("tostatic")
+    is_ours = is_library_class(type(manager)) and type(manager).__module__.startswith("tostatic")
     return is_ours or (type(manager) is np.errstate and not is_outer(manager))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tostatic_runtime.errors import UnsupportedError
 
-from ..boundary.roles import is_library
+from ..boundary.roles import is_library_class
 from ..control.branches import each_case
 from ..joining.patterns import Run
 from ..state.aliases import TRACKED_ALIASES
@@ -81,7 +81,7 @@ def _deep_copies(child: Any, memo: dict[int, Any]) -> list[Any]:
 
 
 def _parts(value: Any) -> tuple[Form, Sequence[Any]] | None:
-    if is_library(type(value).__module__) or isinstance(value, tuple | enum.Enum) or inspect.isclass(value):
+    if is_library_class(type(value)) or isinstance(value, tuple | enum.Enum) or inspect.isclass(value):
         return container_parts(value)
     if hook := next((name for name in _HOOKS if calls.special_method(value, name)), None):
         cure = "give the class a `__copy__` and a `__deepcopy__`, or make the copy outside."

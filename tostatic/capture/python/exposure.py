@@ -14,7 +14,7 @@ from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
 from ...convert import is_converted
 from ...convert.source import nested_code
-from ..boundary.roles import Role, is_library, role_of
+from ..boundary.roles import Role, is_library, is_library_class, role_of
 from ..state.arrays import Traced
 from ..state.forms import container_parts
 from ..state.journal import Variable
@@ -63,9 +63,7 @@ class _Exposure:
             return [*parts[0].keys, *parts[1]]
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
-        is_plain = role_of(value) is Role.INSTANCE and all(
-            not is_library(c.__module__) for c in type(value).__mro__[:-1]
-        )
+        is_plain = role_of(value) is Role.INSTANCE and all(not is_library_class(c) for c in type(value).__mro__[:-1])
         if not is_plain or type(value).__module__.startswith("tostatic.capture"):
             refuse_if_outer(value, self.use)
             return [value.__self__] if inspect.isbuiltin(value) else []

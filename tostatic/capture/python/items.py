@@ -14,7 +14,7 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.operands.operand import Flat
 
 from ..boundary.guards import Unread
-from ..boundary.roles import is_library
+from ..boundary.roles import is_library_class
 from ..control.branches import cases, each_case
 from ..state.arrays import Traced, may_overlap
 from ..state.constants import constant
@@ -69,7 +69,7 @@ def _load(holder: Any, key: Any) -> Any:
         return nested_cases(as_operand(key), lambda each: ops.call_numpy(operator.getitem, (holder, each), {}))
     if method := calls.special_method(holder, "__getitem__"):
         return method(key)
-    if isinstance(holder, type) and not is_library(holder.__module__) and hasattr(holder, "__class_getitem__"):
+    if isinstance(holder, type) and not is_library_class(holder) and hasattr(holder, "__class_getitem__"):
         method = calls.invoke(getattr, holder, "__class_getitem__")
         return calls.invoke(method, key) if is_convertible(getattr(method, "__func__", None)) else method(key)
     sequences.check_readable(holder)

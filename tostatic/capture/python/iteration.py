@@ -16,7 +16,7 @@ from tostatic_runtime.ops.numpy.basics import as_size
 from tostatic_runtime.ops.operands.operand import Flat
 from tostatic_runtime.ops.primitives.elementwise import UFUNCS
 
-from ..boundary.roles import is_library
+from ..boundary.roles import is_library_class
 from ..control.branches import as_condition, cases, if_, require
 from ..control.loops import Loop
 from ..state.arrays import Traced
@@ -175,7 +175,7 @@ def indexed(iterable: Any) -> Indexed | None:
     if isinstance(iterable, Generator):
         return None if iterable.start else iterable.by_position() or _elements(list_of(iterable))
     sequences.check_readable(iterable)
-    if is_library(type(iterable).__module__):
+    if is_library_class(type(iterable)):
         refuse_if_outer(iterable, "iterated")
     elif _defines_iteration(iterable):
         return None
@@ -186,7 +186,7 @@ def indexed(iterable: Any) -> Indexed | None:
     if (
         isinstance(iterable, dict)
         or isinstance(iterable, (str, bytes, np.ndarray, set, frozenset, Mapping, KeysView, ValuesView, ItemsView))
-        and is_library(type(iterable).__module__)
+        and is_library_class(type(iterable))
     ):
         return _elements(tuple(iterable))
     return None

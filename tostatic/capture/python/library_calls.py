@@ -8,7 +8,7 @@ import itertools
 import logging
 import operator
 from collections.abc import Mapping, Sequence
-from types import FunctionType, MappingProxyType, MethodType, MethodWrapperType, new_class
+from types import FunctionType, MappingProxyType, MethodType, MethodWrapperType
 from typing import Any
 
 import optree
@@ -17,7 +17,7 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.primitives.purity import impure
 
 from ..boundary.host import call_on_host
-from ..boundary.roles import Role, is_library, role_of
+from ..boundary.roles import Role, is_library_class, role_of
 from ..control.branches import each_case
 from ..state.arrays import Traced
 from ..state.constants import require_constant
@@ -25,6 +25,7 @@ from ..state.journal import CONTAINERS
 from ..state.text import Text
 from ..state.trace import current
 from . import calls, items, numpy_calls, operands, printing, sequences
+from .declarations import refuse_decorating_outer
 from .exposure import will_read
 from .prelude.basics import add_note
 from .provenance import adopted, is_outer, is_outer_data, module_of, refuse_if_outer, will_use
@@ -35,22 +36,15 @@ LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
 _REARRANGING = {"itertools", "functools", "collections", "dataclasses", "typing", "abc", "types", "optree"}
 _PURE_MODULES = _REARRANGING | {"builtins", "operator", "enum", "string", "re", "textwrap"}
 _PURE_MODULES |= {"fractions", "decimal", "statistics"}
-# These declare classes and fields. Apart from `new_class`, they only keep or inspect the callables that they are given.
+# These declare classes and fields. They do not call the classes and functions that they are given.
 _DECLARING = {"dataclasses", "typing", "abc", "types", "enum"}
 # The exceptions in those, and in our own package.
 _IMPURE = {"open", "input", "exec", "eval", "compile", "globals", "locals", "breakpoint", "__import__", "dir"}
 _IMPURE |= {"__subclasses__", "setcontext", "getcontext", "localcontext", "samples", "kde_random", "register"}
+_IMPURE |= {"reveal_type", "get_overloads", "clear_overloads", "get_cache_token", "evaluate_forward_ref"}
 _IMPURE |= {"cache_clear", "cache_info", "save", "load", "export_onnx", "enable_to_static", "explain"}
-# These only keep what they are given, or copy a function's name.
-_KEEPERS = {
-    functools.wraps,
-    functools.update_wrapper,
-    property,
-    staticmethod,
-    classmethod,
-    MethodType,
-    itertools.repeat,
-}
+# These only keep what they are given.
+_KEEPERS = (functools.wraps, property, staticmethod, classmethod, MethodType, itertools.repeat)
 _BUILT_IN_CONTAINERS = (*CONTAINERS, tuple, MappingProxyType)
 
 
@@ -128,8 +122,9 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
         current().outside.guard_decimal_context()
     if any(fn is keeper for keeper in _KEEPERS):
         return adopted(fn(*args, **kwargs))
-    if module not in _DECLARING or fn is new_class:
-        kept = len(args) if fn is issubclass else int(name == "__new__")  # these take classes, and do not call them
+    refuse_decorating_outer(name, *args)
+    if module not in _DECLARING and fn is not functools.total_ordering:
+        kept = int(name == "__new__")  # it takes a class, and does not call it
         args = (*args[:kept], *map(_callback, args[kept:]))
         kwargs = {key: _callback(value) for key, value in kwargs.items()}
     for value in [*args, *kwargs.values()]:
@@ -154,8 +149,8 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
 
 def _callback(value: Any) -> Any:
     """What a library will call is converted, staged or refused all the same."""
-    is_library_class = inspect.isclass(value) and is_library(value.__module__)
-    if not callable(value) or is_library_class or (role_of(value) is Role.INSTANCE and not is_outer(value)):
+    is_librarys = inspect.isclass(value) and is_library_class(value)
+    if not callable(value) or is_librarys or (role_of(value) is Role.INSTANCE and not is_outer(value)):
         return value
     converted: Any = functools.partial(calls.invoke, value)
     converted.__name__ = getattr(value, "__name__", "function")

@@ -37,6 +37,7 @@ from .exposure import will_compare
 from .provenance import adopted, advance, borrowed, is_outer
 
 _ON_HOST = "memoised calls on the host"  # a choice that capture takes back if their results must be outer objects
+_EVICTS = "evicting cache"  # with the id of a cache that must be asked in the order of the code
 _CURE = "call it outside the converted function and pass the result in, or take the cache off it."
 
 
@@ -76,6 +77,13 @@ class _Behaviour:
     reads: frozenset[Hashable]  # its `Outside.footprint`
     writes: set[Hashable]  # the part of that which it writes
     writes_to_a_cache: bool  # to an array that another memoised function has given it
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether no code could tell a cached result from a new one."""
+        leaves = optree.tree_leaves(self.result, is_leaf=lambda x: not isinstance(x, tuple | None))
+        is_immutable = all(is_primitive(x) or isinstance(x, Traced) and x.kind is not Kind.ARRAY for x in leaves)
+        return is_immutable and not (self.has_effects or self.reads_state)
 
 
 def call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -134,6 +142,11 @@ def _with_constants(trace: Trace, call: _Call) -> Any:
     outside = trace.outside
     if call.key in outside.memoised:
         return outside.memoised[call.key][0]
+    if _may_evict(outside, call) and not ((behaviour := _behaviour(trace, call)) and behaviour.is_pure):
+        if not outside.is_pinned((_EVICTS, id(call.fn))):
+            outside.hints.pinned.add((_EVICTS, id(call.fn)))
+            raise Restart
+        return _on_host(trace, call, behaviour)
     before = {node.op for block in trace.open for node in block.walk()}
     is_in_turn = trace.scope() is None and not any(op.effect for op in before)
     is_sure, written = trace.scope() is None and check not in before, outside.written()
@@ -156,6 +169,12 @@ def _with_constants(trace: Trace, call: _Call) -> Any:
         outside.optional.add(_ON_HOST)
         return _on_host(trace, call, behaviour)
     return _asked_beforehand(trace, call)
+
+
+def _may_evict(outside: Outside, call: _Call) -> bool:
+    """Whether one call uses more keys than the cache holds. Asking it twice for one may then run the function twice."""
+    limit, used = call.fn.cache_parameters()["maxsize"], sum(c.fn is call.fn for _, c in outside.memoised.values())
+    return limit is not None and (used >= limit or outside.is_pinned((_EVICTS, id(call.fn))))
 
 
 def _arrays_in_use(trace: Trace, call: _Call) -> set[Hashable]:
@@ -210,9 +229,7 @@ def _on_host(trace: Trace, call: _Call, behaviour: _Behaviour | None) -> Any:
     if behaviour is None:
         call.refuse("cannot be converted, so it can be called only with constants, outside branches and long loops")
     leaves, structure = optree.tree_flatten(behaviour.result, is_leaf=lambda x: not isinstance(x, tuple | None))
-    is_immutable = all(is_primitive(x) or isinstance(x, Traced) and x.kind is not Kind.ARRAY for x in leaves)
-    is_pure = is_immutable and not (behaviour.has_effects or behaviour.reads_state)
-    if is_pure and (_has_exact_key(call) or not all(map(_is_numeric, leaves))):
+    if behaviour.is_pure and (_has_exact_key(call) or not all(map(_is_numeric, leaves))):
         return _inlined(trace, call)
     types = [_type_of(leaf, call) for leaf in leaves]
     trace.outside.read_by_caches |= dict.fromkeys(behaviour.reads, call.fn.__name__)

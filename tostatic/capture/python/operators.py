@@ -36,16 +36,16 @@ from . import (  # noqa: F401
 )
 from .arithmetic import in_, is_, truth
 from .contexts import catching, cleanup, context, mark
+from .declarations import base_class
 from .iteration import Generator, for_, list_of, negation, python_iter, unpack, while_
 from .matching import has_fields, has_keys, is_sequence, matched, matched_field, other_items
 from .printing import field, text
-from .provenance import is_convertible
 from .slots import Globals, load_global, read
 
 # The operators that other modules define.
 __all__ = ["DEAD", "NOT_THE_USERS", "catching", "cleanup", "context", "field", "for_", "has_fields", "has_keys"]
 __all__ += ["is_sequence", "mark", "matched", "matched_field", "new", "other_items", "python_iter", "text", "unpack"]
-__all__ += ["while_"]
+__all__ += ["base_class", "while_"]
 
 Cells = Callable[[], Any]
 ANY_ERROR = BaseException
@@ -131,14 +131,6 @@ def as_lambda(function: FunctionType, defaults: tuple[Any, ...], keyword_default
 
 def module(name: str, package: str | None) -> Any:
     return importlib.import_module(name, package)
-
-
-def base_class(cls: Any) -> Any:
-    """Python would run its hook for subclasses once, unconverted."""
-    hook = attributes.class_attribute(cls, "__init_subclass__") if isinstance(cls, type) else None
-    if is_convertible(getattr(hook, "__func__", None)):
-        refuse(f"A subclass of `{cls.__name__}`, which defines `__init_subclass__`,")
-    return cls
 
 
 def refuse(what: str) -> NoReturn:

@@ -15,7 +15,7 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind
 from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
-from ..boundary.roles import MEMOISED, Role, is_library, is_library_function, role_of
+from ..boundary.roles import MEMOISED, Role, is_library_class, is_library_function, role_of
 from ..state.arrays import Buffer, Traced, layouts_of
 from ..state.forms import PLAIN_CONTAINERS, container_parts, parts_of
 from ..state.storage import Borrowed, new, storage_of
@@ -137,4 +137,4 @@ def holds_instance(value: Any) -> bool:
     """Whether comparing it would run the user's own `__eq__`."""
     if parts := container_parts(value):
         return any(map(holds_instance, parts[1]))
-    return not is_library(type(value).__module__) and has_own_equality(value) and not isinstance(value, enum.Enum)
+    return not is_library_class(type(value)) and has_own_equality(value) and not isinstance(value, enum.Enum)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
+import typing
 from types import FunctionType
 from typing import Any
 
-import optree
-
 from tostatic_runtime.errors import UnsupportedError
 
+from ..boundary.roles import is_library_class
 from ..control.branches import as_condition, cases, each_case, if_
 from ..state.arrays import Traced, eager_type
 from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING, Opaque
 from . import attributes, calls, functions, tensors
+from .declarations import make_class
 from .iteration import StagedRange
 from .provenance import is_outer_data
 from .replacements import Function, replaces
@@ -29,7 +31,7 @@ _DISPATCHING = functools.singledispatch(print).__code__  # type: ignore[attr-def
 @each_case
 def _type(value: Any, *rest: Any) -> Any:
     if rest:
-        return type(value, *rest)
+        return make_class(type, rest[0], value, *rest)
     if isinstance(value, Opaque):
         return value.cls
     if isinstance(value, Traced):
@@ -45,12 +47,42 @@ def _isinstance(value: Any, classes: Any) -> Any:
     if check := calls.special_method(classes, "__instancecheck__"):
         return check(value)
     if isinstance(value, Traced):
-        return tensors.by_class(value, lambda cls: issubclass(cls, classes))
-    if is_outer_data(value) and any(type(cls) is not type for cls in optree.tree_leaves(classes)):
-        outside = current().outside  # an ABC or a protocol may come to answer otherwise
+        return tensors.by_class(value, lambda cls: _guarded_issubclass(cls, classes))
+    if is_outer_data(value) and _may_change(classes):
+        outside = current().outside
         path, fixed = outside.root(value), outside.guards.follow("object", classes, label="classes")
         return outside.read("call", isinstance, path, fixed, label=path.label, found=isinstance(value, classes))
-    return isinstance(value, classes) if _type(value) is type(value) else issubclass(_type(value), classes)
+    if _type(value) is not type(value):
+        return _guarded_issubclass(_type(value), classes)
+    with contextlib.suppress(TypeError):  # as from a protocol with data members
+        _guarded_issubclass(type(value), classes)
+    return isinstance(value, classes)
+
+
+@replaces(issubclass)
+@each_case
+def _issubclass(cls: Any, classes: Any) -> Any:
+    if isinstance(classes, tuple):
+        return any(_issubclass(cls, each) for each in classes)
+    if check := calls.special_method(classes, "__subclasscheck__"):
+        return as_condition(check(cls))
+    return _guarded_issubclass(cls, classes)
+
+
+def _may_change(classes: Any) -> bool:
+    """Whether one of them is an ABC or a protocol, which may come to have other subclasses."""
+    parts = classes if isinstance(classes, tuple) else typing.get_args(classes)
+    return any(map(_may_change, parts)) if parts else type(classes) not in (type, tuple)
+
+
+def _guarded_issubclass(cls: Any, classes: Any) -> bool:
+    outside, found = current().outside, issubclass(cls, classes)
+    if not is_library_class(cls):
+        outside.guard_bases(cls)
+    if _may_change(classes) and not found:  # nothing unregisters a class
+        paths = (outside.guards.follow("object", x, label="classes") for x in (cls, classes))
+        outside.read("call", issubclass, *paths, label=f"issubclass({cls.__name__}, {classes})", found=found)
+    return found
 
 
 def dispatcher(fn: Any) -> Function | None:

@@ -38,11 +38,19 @@ def by_tracking(array: Traced, level: Tracking, then: Callable[[], Any], otherwi
 def by_class(array: Traced, answer: Callable[[type], Any]) -> Any:
     """`answer(cls)`, for the class that the undecorated function would see on each path."""
     as_tensor, as_plain = answer(eager_type(array)), answer(plain_type(array))
+    if _may_be_memmap(array) and answer(np.memmap) is not as_plain:
+        cure = "test the type of the array that it comes from."
+        raise UnsupportedError("This array may be a memmap, which a program cannot tell.", cure)
     if array.kind is not Kind.WEAK and answer(Tensor) is not as_plain:
         current().outside.inputs.tracking_matters(array.value, IS_TENSOR)
     if as_tensor is as_plain:
         return as_tensor
     return by_tracking(array, Tracking.TENSOR, lambda: as_tensor, lambda: as_plain)
+
+
+def _may_be_memmap(array: Traced) -> bool:
+    paths = (root.path for root in array.buffer.roots if isinstance(root, Buffer) and root is not array.buffer)
+    return any(path and path.type is np.memmap for path in paths)
 
 
 def _stops_gradient(tensor: Traced) -> Any:

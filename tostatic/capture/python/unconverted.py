@@ -15,7 +15,7 @@ from typing import Any
 from tostatic_runtime.errors import RunTimeValueError, SourceError
 
 from ...convert.source import nested_code
-from ..boundary.roles import is_library
+from ..boundary.roles import is_library_class
 from ..state.arrays import Traced
 from ..state.forms import PLAIN_CONTAINERS, container_parts
 from ..state.journal import Variable
@@ -94,9 +94,7 @@ def _stand_in(value: Any) -> Any:
 def _is_needed_as_it_is(value: Any) -> bool:
     """A class that serves as a dtype or in an `except`."""
     return (
-        inspect.isclass(value)
-        and value is not type
-        and (is_library(value.__module__) or issubclass(value, BaseException))
+        inspect.isclass(value) and value is not type and (is_library_class(value) or issubclass(value, BaseException))
     )
 
 

@@ -35,7 +35,7 @@ from .basics import (
     unwrapped,
     with_rank,
 )
-from .shaping import broadcast_shapes, conj, moveaxis
+from .shaping import axes_in_memory, broadcast_shapes, conj, moveaxis
 from .subscripts import getitem, permuted
 
 _ALL = slice(None)
@@ -75,10 +75,22 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
         result = dot(a, b)
         fits = not (a.ndim and b.ndim) or getattr(out, "dtype", result.dtype) == result.dtype
         require(fits, ValueError, "output array is not acceptable (must have the right datatype)")
+        if a.ndim and b.ndim and ndim_of(out):
+            _require_c_array(out)
         return store(out, result, exact_shape=True)
     if not a.ndim or not b.ndim:
         return np.multiply(a, b)
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+
+
+def _require_c_array(out: Any) -> None:
+    axes, is_dense = axes_in_memory(out)
+    if is_dense is None:
+        raise UnsupportedError(
+            "`np.dot` rejects an `out` that has gaps, and this one may have some.", "write `out[...] = np.dot(a, b)`."
+        )
+    order = [axis for axis in axes if dims_of(out)[axis] != 1]
+    require(is_dense and order == sorted(order), ValueError, "output array is not acceptable (must be a C-Array)")
 
 
 @composes(np.inner)

@@ -46,7 +46,7 @@ def _resolved(x: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
     return (*before, weak(np.floor_divide, total, product(others)) if others else total, *after)
 
 
-def _axes_in_memory(x: Any) -> tuple[tuple[int, ...], bool | None]:
+def axes_in_memory(x: Any) -> tuple[tuple[int, ...], bool | None]:
     if isinstance(x, Staged):
         return x._axes_in_memory()
     data = getattr(x, "_data", x)  # a Tensor's own, since `numpy()` gives a copy in C order
@@ -57,7 +57,7 @@ def _axes_in_memory(x: Any) -> tuple[tuple[int, ...], bool | None]:
 
 @composes(np.isfortran)
 def _isfortran(a: Any) -> bool:
-    axes, is_dense = _axes_in_memory(a) if ndim_of(a) > 1 else ((), True)
+    axes, is_dense = axes_in_memory(a) if ndim_of(a) > 1 else ((), True)
     long = [axis for axis in axes if dims_of(a)[axis] != 1]
     if len(long) < 2 or long != sorted(long, reverse=True):
         return False
@@ -99,7 +99,7 @@ def _in_c_order(x: Any, order: Any) -> Any:
     order = _spelled_out(x, order)
     if ndim_of(x) < 2 or order == "C":
         return x
-    return reversed_axes(x) if order == "F" else permuted(x, _axes_in_memory(x)[0])
+    return reversed_axes(x) if order == "F" else permuted(x, axes_in_memory(x)[0])
 
 
 @composes(np.ravel)
