@@ -24,8 +24,7 @@ def write_index(path, index, like=None):
 
 
 def variant_of(index):
-    """The first that takes arrays in C order."""
-    return next(each for each in index["methods"]["forward"]["variants"] if "f_order" not in str(each.get("guards")))
+    return index["methods"]["forward"]["variants"][0]
 
 
 def write_program(path, *nodes):

@@ -103,6 +103,51 @@ class Tagger(ts.nn.Layer):
         return both, both
 
 
+Ends = collections.namedtuple("Ends", "first last")
+
+
+class Signatures(ts.nn.Layer):
+    """Its methods have the guards, trees and state entries that `Tagger` lacks."""
+
+    def __init__(self):
+        self.table, self.drop = np.arange(6.0).reshape(3, 2).T, ts.nn.Dropout()
+        self.table.flags.writeable = False
+
+    def either(self, x, y):
+        first, second = x * 2, x * 3
+        return (x[1:] if x[0] > 0 else y[:3]), (first if x[0] > 0 else second), first
+
+    def by_class(self, x):
+        return "plain" if isinstance(x, np.ndarray) else "constant" if x.stop_gradient else "variable"
+
+    @ts.to_static(backend="numpy")  # `input_spec` cannot name keywords, so it is saved by way of a call
+    def stacked(self, **rows):
+        return np.stack(list(rows.values()))
+
+    def laid_out(self, x):
+        return x + 1, self.table
+
+    def flattened(self, x):
+        return x.ravel("A") + 1
+
+    def slope(self, x):
+        return None if x.stop_gradient else (ts.grad((x * x).sum(), x), x.is_leaf)
+
+    def halvings(self, x):
+        seen = []
+        while x[0] > 0.1:
+            x = x / 2
+            seen.append(Ends(x[0], x[-1]))
+        return seen, f"{x[0]:.2f}"
+
+
+def write_signatures(path):
+    layer, matrix = Signatures(), ts.InputSpec([None, None], "float64")
+    layer.stacked(a=X, b=X + 1)
+    specs = {"either": [X, X], "by_class": [X], "laid_out": [matrix], "flattened": [matrix], "halvings": [X]}
+    ts.save(layer, path, specs | {"slope": [ts.to_tensor(X)]})
+
+
 def observed(fn):
     """The leaves of its result, and what it printed."""
 
@@ -145,6 +190,8 @@ def main(name):
     if not (FOLDER / "layer.tsp").exists():
         batch = {"x": ts.InputSpec(["rows", 4], "float64"), "scale": ts.InputSpec([], "float64")}
         ts.save(Tagger(), FOLDER / "layer.tsp", {"forward": [batch, []], "total": []})
+    if not (FOLDER / "signatures.tsp").exists():
+        write_signatures(FOLDER / "signatures.tsp")
     with tempfile.TemporaryDirectory() as folder:
         usable = [sample for sample in SAMPLES if "raises" not in sample.marks]
         samples = [_as_function(sample, Path(folder, f"sample{k}.py")) for k, sample in enumerate(usable)]

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from saving.golden import X, covered, observed
+from saving.golden import FOLDER, X, covered, observed
 from tostatic_runtime.archive.contracts import CONTRACTS
+from tostatic_runtime.archive.files import read_model
 from tostatic_runtime.ir import REGISTRY
+from tostatic_runtime.signature.guards import KEPT_TESTS
 
 FILES = sorted(Path(__file__).parent.glob("golden_v*/*.npz"))
 NEED_PYTHON = {"host", "hook", "transfer"}
@@ -57,6 +59,58 @@ def test_golden_layer_of_version_2():
     tail.backward()
     np.testing.assert_array_equal(layer.state_dict()["weight"].grad.numpy(), [0, 0, 1, 1])
     assert layer.train().total()[0][2] is True
+
+
+@pytest.fixture(scope="module")
+def signatures():
+    return ts.load(Path(__file__).parent / "golden_v2" / "signatures.tsp", backend="numpy")
+
+
+def test_golden_views_and_shared_results(signatures):
+    y = X + 10
+    for x, source, factor in [(X, X[1:], 2), (-X, y[:3], 3)]:
+        view, picked, first = signatures.either(x, y)
+        np.testing.assert_array_equal([picked, first], [x * factor, x * 2])
+        assert view.tolist() == source.tolist() and np.shares_memory(view, source)
+        assert (picked is first) is (factor == 2)
+
+
+def test_golden_guards_on_tensors(signatures):
+    variable = ts.to_tensor(X, stop_gradient=False)
+    assert list(map(signatures.by_class, [X, ts.to_tensor(X), variable])) == ["plain", "constant", "variable"]
+    gradient, is_leaf = signatures.slope(variable)
+    assert is_leaf and observed(lambda: gradient)[0].tolist() == (2 * X).tolist()
+    variable.register_hook(lambda gradient: gradient * 2)
+    with pytest.raises(ValueError, match="x has no hooks"):
+        signatures.slope(variable)
+
+
+def test_golden_layouts(signatures):
+    grid = np.arange(6.0).reshape(2, 3)
+    for x in (grid, grid.T, grid.T[::2]):
+        result, table = signatures.laid_out(x)
+        assert (result.tolist(), result.strides) == ((x + 1).tolist(), (x + 1).strides)
+    assert (table.tolist(), table.strides, table.flags.writeable) == ([[0, 2, 4], [1, 3, 5]], (8, 16), False)
+    assert signatures.flattened(grid).tolist() == signatures.flattened(grid.T).tolist() == [1, 2, 3, 4, 5, 6]
+    with pytest.raises(ValueError, match="x is in C order"):
+        signatures.flattened(grid.T[::2])
+
+
+def test_golden_keywords_runs_and_sublayers(signatures):
+    np.testing.assert_array_equal(signatures.stacked(a=X, b=-X), [X, -X])
+    with pytest.raises(ValueError, match="in the order a, b"):
+        signatures.stacked(b=X, a=X)
+    seen, text = signatures.halvings(X)
+    assert ([each.first for each in seen], seen[0].last, text) == ([0.25, 0.125, 0.0625], 0.125, "0.06")
+    with pytest.raises(AttributeError, match="has no sublayers"):
+        signatures.drop.eval()
+
+
+def test_every_guard_is_in_a_golden_file():
+    paths = FOLDER.parent.glob("golden_v*/*.tsp")
+    methods = [method for path in paths for method in read_model(path).methods.values()]
+    guards = [guard for method in methods for variant in method.variants for guard in variant.signature.guards]
+    assert KEPT_TESTS.keys() - {guard.test.name for guard in guards} == set()
 
 
 def test_every_op_is_in_a_golden_file():

@@ -88,6 +88,28 @@ def test_tensors_keep_their_layout_and_gradient(reloaded):
         np.testing.assert_allclose(leaf.grad.numpy(), 2 / np.cosh(CUBE) ** 2)
 
 
+@pytest.mark.parametrize("route", ["loaded", "saved again"])
+@pytest.mark.parametrize("held", [*MATRICES, CUBE[:, :, 1], CUBE[:, ::2].T], ids=lambda held: str(held.strides))
+def test_an_outer_array_that_is_returned_keeps_its_memory(held, route, reloaded, backend):
+    row = held[1]
+
+    def fn():
+        return held, row, held.T, held + 1, held.ravel(), held.T.reshape(-1)
+
+    def facts(results):
+        shared = [np.shares_memory(a, b) for a, b in itertools.combinations(results, 2)]
+        return seen(results), [(x.strides, x.flags.writeable) for x in results], shared
+
+    loaded = reloaded(fn, input_spec=[], backend=backend)
+    assert facts((reloaded(loaded, backend=backend) if route == "saved again" else loaded)()) == facts(fn())
+
+
+def test_an_outer_array_that_is_only_read_is_saved_without_its_gaps(path):
+    column = np.ones((100, 1000))[:, 0]
+    ts.save(lambda: column * 2, path, [])
+    assert path.stat().st_size < 10_000
+
+
 def test_one_program_is_enough_if_no_result_depends_on_the_layout(reloaded):
     loaded = reloaded(lambda x: (x * 2).copy(), input_spec=[any_size(3)])
     assert [len(program.inputs) for program in loaded.programs] == [1]

@@ -187,16 +187,74 @@ def test_saving_does_not_run_an_eval_that_changes_weights(reloaded):
         loaded.eval()(X)
 
 
-def test_a_train_that_keeps_a_sublayer_frozen(reloaded):
-    class PartlyFrozen(nn.Sequential):
-        def train(self):
-            super().train()
-            self[1].eval()
-            return self
+class PartlyFrozen(nn.Sequential):
+    def train(self):
+        super().train()
+        self[1].eval()
+        return self
 
+
+def test_a_train_that_keeps_a_sublayer_frozen(reloaded):
     model = PartlyFrozen(nn.Linear(3, 40), nn.Dropout(0.5), nn.Dropout(0.25)).eval()
     loaded = reloaded(model, input_spec=[ROWS])
     np.testing.assert_allclose(seeded(loaded.train(), ROWS), seeded(model.train(), ROWS), 1e-5)
+
+
+@pytest.mark.parametrize("inlined", [False, True])
+def test_a_parent_does_not_call_a_train_of_the_originals_own(inlined, reloaded):
+    model = PartlyFrozen(nn.Linear(3, 40), nn.Dropout(0.5), nn.Dropout(0.25)).eval()
+    loaded = reloaded(reloaded(model, input_spec=[ROWS]), input_spec=[ROWS])
+    parent = nn.Sequential(loaded).train()
+    run = ts.to_static(lambda x: parent(x), backend="numpy") if inlined else parent
+    assert loaded.training
+    with pytest.raises(ValueError, match=r"call `train\(\)` or `eval\(\)` of the loaded model too"):
+        run(ROWS)
+    loaded.train()
+    np.testing.assert_allclose(seeded(run, ROWS), seeded(model.train(), ROWS), 1e-5)
+
+
+class Noisy(nn.Layer):
+    def __init__(self):
+        self.drop = nn.Dropout(0.5)
+
+    def forward(self, x):
+        return self.drop(ts.to_tensor(x))
+
+
+@pytest.mark.parametrize("route", ["loaded", "saved again", "converted"])
+@pytest.mark.parametrize(
+    "switch",
+    [
+        lambda model: model.drop.eval(),
+        lambda model: [layer.eval() for layer in model.sublayers()],
+        lambda model: setattr(model, "drop", nn.ReLU()),
+        lambda model: setattr(model, "training", False),
+    ],
+)
+def test_a_part_of_a_loaded_model_cannot_be_switched(switch, route, reloaded):
+    loaded = reloaded(Noisy(), input_spec=[ROWS])
+    if route == "saved again":
+        loaded = reloaded(loaded, input_spec=[ROWS])
+    with pytest.raises((AttributeError, TypeError), match="switch that part before you save"):
+        (ts.to_static(switch, backend="numpy") if route == "converted" else switch)(loaded)
+    np.testing.assert_array_equal(seeded(loaded, ROWS), seeded(Noisy(), ROWS))
+
+
+@pytest.mark.parametrize("through_parent", [False, True])
+def test_a_converted_function_switches_a_loaded_model_on_every_call(through_parent, reloaded):
+    loaded = reloaded(Noisy(), input_spec=[ROWS])
+    model = nn.Sequential(loaded) if through_parent else loaded
+    switch = ts.to_static(lambda: hasattr(model.eval(), "absent"), backend="numpy")
+    for _ in range(3):
+        assert loaded.train().training and not switch() and not loaded.training
+        np.testing.assert_array_equal(loaded(ROWS).numpy(), ROWS)
+
+
+def test_the_flag_of_a_loaded_model_without_sublayers_can_be_set(reloaded):
+    loaded = reloaded(nn.Dropout(0.5), input_spec=[ROWS])
+    loaded.training = False
+    np.testing.assert_array_equal(loaded(ROWS), ROWS)
+    assert loaded.sublayers() == []
 
 
 def test_a_weight_of_a_loaded_model_cannot_be_replaced(reloaded):
@@ -211,17 +269,19 @@ def test_two_generators_on_one_stream_are_refused(path):
         ts.save(lambda: first.random() + second.random(), path, [])
 
 
-def test_gathered_keywords_keep_their_order(reloaded):
+@pytest.mark.parametrize("inlined", [False, True])
+def test_gathered_keywords_keep_their_order(inlined, reloaded):
     @ts.to_static
     def stacked(*, gain, shift, **rows):
         return np.stack(list(rows.values())) * gain + shift
 
     stacked(gain=X, shift=X, a=X + 1, b=X + 2)
-    loaded = reloaded(stacked)
+    model = reloaded(stacked)
+    loaded = ts.to_static(lambda **named: model(**named), backend="numpy") if inlined else model
     np.testing.assert_array_equal(
         loaded(a=X, shift=X + 1, b=X * 0, gain=X + 2), np.stack([X, X * 0]) * (X + 2) + (X + 1)
     )
-    with pytest.raises(TypeError, match="in the order that was saved: a, b"):
+    with pytest.raises(ValueError, match="keywords come in the order a, b"):
         loaded(gain=X, shift=X, b=X + 2, a=X + 1)
 
 

@@ -91,8 +91,12 @@ class Layer:
     def _set_training(self, training: bool) -> Self:
         self.training = training
         for layer in self.sublayers():
-            layer.training = training
+            layer._inherit_mode(training)
         return self
+
+    def _inherit_mode(self, training: bool) -> None:
+        """Follow a parent's `train` or `eval`. This layer's own is not called, as in Paddle."""
+        self.training = training
 
     def clear_gradients(self) -> None:
         for parameter in self.parameters():

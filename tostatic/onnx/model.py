@@ -14,7 +14,6 @@ from tostatic_runtime.archive.model import MAIN, Model, Variant
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.ir import INT, Dim, Kind, Program
 from tostatic_runtime.signature import Input
-from tostatic_runtime.signature.guards import F_ORDER, F_ORDERED
 
 from .arrays import length, reshape, shape
 from .graph import Scope, Wire, add_node, constant, require_scalar, scope
@@ -44,8 +43,7 @@ def _chosen_variant(frozen: Model) -> Variant:
         raise ValueError(f"an ONNX model is one function: export one of the methods {', '.join(frozen.methods)}")
     method = frozen.methods.get(MAIN) or next(iter(frozen.methods.values()))
     for variant in method.variants:
-        is_fortran = any(guard.test in (F_ORDER, F_ORDERED) for guard in variant.signature.guards)
-        if frozen.mode in variant.modes and not is_fortran:
+        if frozen.mode in variant.modes:  # the first is for arguments in C order
             return variant
     raise ValueError(f"`{frozen.name}` was saved with no program for {frozen.mode} mode")
 

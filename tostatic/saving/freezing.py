@@ -57,17 +57,34 @@ def freeze(obj: Any, input_spec: Any = None) -> Model:
             error = f"{error_text(node)} ({node.source})"
             raise ValueError(f"input_spec does not fit: on such arguments, every call raises {error}")
     name = getattr(_innermost(_callee(obj)), "__name__", type(obj).__name__)
-    return Model(name, methods, state.entries, state.tensor_names, training, mode)
+    return Model(name, methods, state.entries, state.tensor_names, training, mode, *_outline(layer))
+
+
+def _outline(layer: Layer | None) -> tuple[Sequence[str], bool]:
+    """The names of its sublayers, and whether it has a `train` or `eval` of its own."""
+    if layer is None:
+        return [], False
+    if isinstance(layer, LoadedModel):
+        return layer._model.sublayers, layer._model.overrides_modes
+    return [name for name, _ in layer.named_sublayers()], any(_overrides(layer, mode) for mode in (TRAIN, EVAL))
+
+
+def _overrides(layer: Layer, mode: str) -> bool:
+    return getattr(type(layer), mode) not in (Layer.train, Layer.eval, LoadedModel.train, LoadedModel.eval)
+
+
+def _sublayers(layer: Layer) -> list[Layer]:
+    return [] if isinstance(layer, LoadedModel) else layer.sublayers()
 
 
 def _outermost(layers: Sequence[Layer]) -> list[Layer]:
-    inner = {id(sublayer) for layer in layers for sublayer in layer.sublayers()}
+    inner = {id(sublayer) for layer in layers for sublayer in _sublayers(layer)}
     return [layer for layer in layers if id(layer) not in inner] or list(layers)
 
 
 def _add_other_modes(layers: Sequence[Layer], freezers: Sequence[MethodFreezer]) -> tuple[str, ...]:
     """Capture in each mode that the layers are not in. Returns the names of the one that they are in."""
-    every = [each for layer in layers for each in [layer, *layer.sublayers()]]
+    every = [each for layer in layers for each in [layer, *_sublayers(layer)]]
     before, present = _modes(every), []
     for mode in (TRAIN, EVAL):
         if not all(_can_switch(layer, mode, every) for layer in layers):
@@ -86,7 +103,7 @@ def _add_other_modes(layers: Sequence[Layer], freezers: Sequence[MethodFreezer])
 
 def _can_switch(layer: Layer, mode: str, every: Sequence[Layer]) -> bool:
     """Whether its method for that mode only sets attributes of layers, which can be undone. It may merge weights."""
-    if getattr(type(layer), mode) in (Layer.train, Layer.eval, LoadedModel.train, LoadedModel.eval):
+    if not _overrides(layer, mode):
         return True
     try:
         signature = capture(Call(getattr(layer, mode), (), {}, [], {}), Hints(), "numpy")[0].signature

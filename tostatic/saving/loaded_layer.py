@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tostatic_runtime.archive.arguments import Binding
-from tostatic_runtime.archive.loaded import LoadedMethod, LoadedModel
+from tostatic_runtime.archive.loaded import NO_SUBLAYERS, LoadedMethod, LoadedModel
 from tostatic_runtime.archive.rebuilding import check_preconditions
 from tostatic_runtime.devices.programs import with_new_tensors_on
 from tostatic_runtime.eager import grad_enabled
@@ -49,6 +49,12 @@ class LoadedLayer(LoadedModel, Layer):
 
     def _walk(self, prefix: str = "", outer: tuple[Layer, ...] = ()) -> list[tuple[str, Any]]:
         return [(prefix + name, tensor) for name, tensor in self.state_dict().items()]
+
+    def named_sublayers(self) -> list[tuple[str, Layer]]:
+        """Raises if the original had any, since a loop over none would silently do nothing."""
+        if self._model.sublayers:
+            raise TypeError(f"the sublayers of {self._model.name} cannot be listed: {NO_SUBLAYERS}")
+        return []
 
     def _inline(self, method: LoadedMethod, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         outside = current().outside
@@ -107,13 +113,15 @@ class _TracedBinding(Binding):
             return rely_on_layout(subjects[0]) and subjects[0].layouts.is_c_contiguous
         if test is tests.ROW_MAJOR:
             return all(layout.is_row_major for layout in _guarded_layouts(subjects[0]).options)
-        if test in (tests.F_ORDER, tests.F_ORDERED):
+        if test is tests.F_ORDER:
             layouts = _guarded_layouts(subjects[0])
             fortran = Layout.dense(range(subjects[0].ndim)[::-1], subjects[0].type.shape)
             return layouts.options == (fortran,) and not fortran.is_c_ordered and rely_on_layout(subjects[0])
         if test is tests.NOT_NEGATIVE:
             require(subjects[0] >= 0, ValueError, f"a loaded model needs it to be true that {guard.description}")
             return True
+        if test is tests.KEYWORD_ORDER:
+            return tests.keywords_in_order(self.keywords, guard.expected)
         if test is tests.KIND:
             return kind_of(subjects[0]) in guard.expected
         if test in tests.TRACKING_TESTS:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ir import Kind, Tracking
 from tostatic_runtime.ops.primitives.effects import certain_failure
 from tostatic_runtime.signature import Guard, Tree
-from tostatic_runtime.signature.guards import C_ORDER, KIND, ROW_MAJOR, TRACKING_TESTS, Test
+from tostatic_runtime.signature.guards import C_ORDER, KEYWORD_ORDER, KIND, ROW_MAJOR, TRACKING_TESTS, Test
 from tostatic_runtime.signature.overlap import data_of
 
 from ..capture.boundary.hints import Hints
@@ -90,8 +90,7 @@ class MethodFreezer:
         variants = [replace(v, modes=(*present, *family.modes)) for family in self.present for v in family.variants]
         variants += [replace(v, modes=tuple(family.modes)) for family in self.others for v in family.variants]
         variants.sort(key=lambda variant: bool(certain_failure(variant.program)))
-        keywords = {name for family in self.present for name in family.arguments.kwargs}
-        return Method(self.parameters, variants, sorted(keywords - self.named))
+        return Method(self.parameters, variants)
 
     def _family(self, arguments: Arguments) -> _Family:
         family = _Family(arguments)
@@ -173,7 +172,13 @@ class MethodFreezer:
         found, hints = capture(call, replace(family.hints, open_layouts=opened, kinds=given.kinds), "numpy")
         family.hints = hints.for_other_arguments()
         family.captures.append((found, given))
-        return portable_variant(found, given, self.state)
+        return _with_guards(portable_variant(found, given, self.state), self._keyword_guards(given))
+
+    def _keyword_guards(self, given: StandIns) -> Iterator[Guard]:
+        """The function sees the order of the keywords that its `**kwargs` gathers."""
+        gathered = tuple(name for name in given.kwargs if name not in self.named)
+        if len(gathered) > 1:
+            yield Guard(KEYWORD_ORDER, (), gathered, f"the `**` keywords come in the order {', '.join(gathered)}")
 
 
 def _combinations(kinds: Sequence[Kind], count: int) -> Iterator[tuple[Kind, ...]]:
@@ -193,7 +198,11 @@ def _for_kinds(variant: Variant, accepted: Sequence[tuple[Kind, ...]]) -> Varian
     for k, kinds in zip(numbers, accepted, strict=True):
         says = f"{signature.inputs[k].name} is {' or '.join(_KIND_NAMES[kind] for kind in kinds)}"
         guards.append(Guard(KIND, (Tree("input", k),), kinds, says))
-    return replace(variant, signature=replace(signature, guards=[*guards, *signature.guards]))
+    return _with_guards(variant, guards)
+
+
+def _with_guards(variant: Variant, guards: Iterable[Guard]) -> Variant:
+    return replace(variant, signature=replace(variant.signature, guards=[*guards, *variant.signature.guards]))
 
 
 def _guarded(found: Capture, given: StandIns, tests: Collection[Test]) -> list[Leaf]:

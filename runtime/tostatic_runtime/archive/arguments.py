@@ -25,14 +25,17 @@ from .showing import show
 
 
 class Misfit(Exception):
-    """Why a call does not fit one program: the class of the error to raise if none fits, and its message."""
+    """Why a call does not fit one variant. If it fits none, the one that reached the most guards is reported."""
+
+    def __init__(self, error: type[Exception], cause: str, guards_reached: int = 0) -> None:
+        self.error, self.cause, self.guards_reached = error, cause, guards_reached
 
 
 class Binding:
     """A program's inputs, as they came, and the mutable containers among the arguments."""
 
     def __init__(self, variant: Variant, arguments: Mapping[str, Any], state: Sequence[Any]) -> None:
-        self.variant, self.signature = variant, variant.signature
+        self.variant, self.signature, self.keywords = variant, variant.signature, arguments.keys()
         self.inputs: list[Any] = [None] * len(self.signature.inputs)
         self.operands: list[Any] = self.inputs.copy()  # the inputs as the program takes them
         self.containers: list[Any] = []
@@ -53,7 +56,8 @@ class Binding:
             if kind_of(self.inputs[k]) is not Kind.ARRAY:
                 raise Misfit(TypeError, f"`{self.signature.inputs[k].name}` is written to, so it must be an array")
         if failed := self.failed_guard():
-            raise Misfit(ValueError, f"it must be true that {failed}")
+            position = [guard.description for guard in self.signature.guards].index(failed)
+            raise Misfit(ValueError, f"it must be true that {failed}", position + 1)
 
     def _match(self, tree: Tree, value: Any, label: str) -> None:
         detail, parts = tree.detail, tree.parts
@@ -127,7 +131,7 @@ class Binding:
         return table(array)
 
     def failed_guard(self) -> str | None:
-        miss = self.signature.checker(self.inputs, self.containers)
+        miss = self.signature.checker(self.inputs, self.containers, self.keywords)
         return miss.guard if miss else None
 
 

@@ -79,12 +79,18 @@ class _Decoder:
         names = [name for entry in state if entry.role in TENSOR_ROLES for name in entry.names]
         expect(sorted(typed(listed, list)) == sorted(set(names)) == sorted(names), "its state_dict has other names")
         return Model(
-            printable(index["name"]), methods, state, listed, typed(index["training"], bool), _mode(index["mode"])
+            printable(index["name"]),
+            methods,
+            state,
+            listed,
+            typed(index["training"], bool),
+            _mode(index["mode"]),
+            [typed(name, str) for name in typed(index.get("sublayers", []), list)],
+            typed(index.get("overrides_modes", False), bool),
         )
 
     def _method(self, encoded: Json) -> Method:
-        parameters, gathered = (list(map(printable, x)) for x in (encoded["parameters"], encoded.get("gathered", [])))
-        return Method(parameters, list(map(self._variant, encoded["variants"])), gathered)
+        return Method(list(map(printable, encoded["parameters"])), list(map(self._variant, encoded["variants"])))
 
     def _state_behind(self, each: Input) -> Any:
         entry = None if each.state is None else at(self.state.entries, each.state)

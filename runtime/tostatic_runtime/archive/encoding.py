@@ -32,12 +32,13 @@ def encode_model(model: Model) -> tuple[Json, list[np.ndarray[Any, Any]]]:
         "name": model.name,
         "training": model.training,
         "mode": model.mode,
+        "sublayers": list(model.sublayers),
+        "overrides_modes": model.overrides_modes,
         "state": encoder.state(model),
         "state_dict": list(model.state_dict),
         "methods": {
             name: {
                 "parameters": list(method.parameters),
-                "gathered": list(method.gathered),
                 "variants": list(map(encoder.variant, method.variants)),
             }
             for name, method in model.methods.items()

@@ -23,9 +23,14 @@ from ..ops.operands.queries import tracking_of
 from ..ops.primitives.draws import STREAMS
 from ..signature.rendering import Renderer
 from .arguments import Binding, Misfit
-from .model import EVAL, MAIN, MIXED, TENSOR_ROLES, TRAIN, Model, Variant, argument_names
+from .model import EVAL, INHERITED, MAIN, TENSOR_ROLES, TRAIN, Model, Variant, argument_names
 from .rebuilding import rebuild
 from .showing import show_signature
+
+NO_SUBLAYERS = (
+    "a loaded model has no sublayers, and `train()` and `eval()` switch it as a whole. "
+    "To keep a part in another mode, switch that part before you save, or save it on its own"
+)
 
 
 class LoadedMethod:
@@ -62,24 +67,22 @@ class LoadedMethod:
         named = dict(zip(argument_names(self._method.parameters, len(args)), args, strict=True), **kwargs)
         if len(named) < len(args) + len(kwargs):
             raise TypeError(f"{self.__name__}() got an argument both by position and by name")
+        if mode == INHERITED:
+            raise ValueError(
+                f"{self.__self__._model.name} has a `train` or `eval` of its own, which a parent layer's does not "
+                "call, and was not saved for what that leaves: call `train()` or `eval()` of the loaded model too"
+            )
         misfits = []
         for variant in self._method.variants:
             if mode in variant.modes:
                 try:
-                    binding = match(variant, named)
-                    if self._method.gathered:
-                        self._check_order(kwargs, variant)
-                    return binding
+                    return match(variant, named)
                 except Misfit as misfit:
-                    misfits.append(misfit.args)
-        error, cause = misfits[0] if misfits else (ValueError, f"it was not saved for {mode}()")
-        raise error(f"This call does not fit the saved program: {cause}.\nIt was saved as:\n{self._signatures()}")
-
-    def _check_order(self, kwargs: Mapping[str, Any], variant: Variant) -> None:
-        keys = variant.signature.arguments.detail.keys
-        given, saved = ([name for name in names if name in self._method.gathered] for names in (kwargs, keys))
-        if given != saved:
-            raise Misfit(TypeError, f"its `**` keywords must come in the order that was saved: {', '.join(saved)}")
+                    misfits.append(misfit.with_traceback(None))  # a traceback would hold this frame in a cycle
+        unsaved = Misfit(ValueError, f"it was not saved for {mode}()")
+        nearest = max(misfits, key=lambda misfit: misfit.guards_reached, default=unsaved)
+        cause = f"This call does not fit the saved program: {nearest.cause}."
+        raise nearest.error(f"{cause}\nIt was saved as:\n{self._signatures()}")
 
     def _specialised(self, variant: Variant, trackings: tuple[Tracking, ...], device: Device | None) -> Compiled:
         """Which results are Tensors follows from which inputs are. They are all on `device`."""
@@ -114,7 +117,7 @@ class LoadedModel:
     def __init__(self, model: Model, backend: str) -> None:
         if backend not in BACKENDS:
             raise ValueError(f"backend is one of {BACKENDS}, not {backend!r}")
-        self._model, self._backend, self._mode = model, backend, model.mode
+        self._model, self._backend, self._mode, self._training = model, backend, model.mode, model.training
         self._state = tuple(entry.value for entry in model.state)
         self._methods = {name: LoadedMethod(self, name) for name in model.methods}
         for name, method in self._methods.items():
@@ -127,11 +130,24 @@ class LoadedModel:
         return getattr(self, MAIN)(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        self._check_assignable(name)
+        super().__setattr__(name, value)
+
+    def _check_assignable(self, name: str) -> None:
         """Its programs would not see a new weight or sublayer under one of the original's names."""
         saved = vars(self).get("_model")
         if saved and name not in saved.methods and any(key.partition(".")[0] == name for key in saved.state_dict):
             raise AttributeError(f"`{name}` of a loaded model cannot be replaced: use `set_state_dict`")
-        super().__setattr__(name, value)
+        if self._was_sublayer(name):
+            raise AttributeError(f"`{name}` cannot be replaced: {NO_SUBLAYERS}")
+
+    def __getattr__(self, name: str) -> Any:
+        why = f": {NO_SUBLAYERS}" if self._was_sublayer(name) else ""
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{why}")
+
+    def _was_sublayer(self, name: str) -> bool:
+        saved = vars(self).get("_model")
+        return bool(saved and name not in saved.methods and any(x.partition(".")[0] == name for x in saved.sublayers))
 
     def _inline(self, method: LoadedMethod, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise UnsupportedError("A converted function calls a model of `tostatic_runtime.load`.", "use `ts.load`.")
@@ -141,11 +157,19 @@ class LoadedModel:
 
     @property
     def training(self) -> bool:
-        return self._model.training if self._mode == MIXED else self._mode == TRAIN
+        return self._training
 
     @training.setter
     def training(self, training: bool) -> None:
-        self._mode = TRAIN if training else EVAL
+        """In the original this switches no sublayer. `Layer.__new__` also sets it, before there is a model."""
+        if "_model" in vars(self) and training != self._training:
+            if self._model.sublayers:
+                raise AttributeError(f"`training` cannot be set on its own: {NO_SUBLAYERS}")
+            self._inherit_mode(training)
+
+    def _inherit_mode(self, training: bool) -> None:
+        self._mode = INHERITED if self._model.overrides_modes else TRAIN if training else EVAL
+        self._training = training
 
     @property
     def programs(self) -> list[Program]:
@@ -178,11 +202,11 @@ class LoadedModel:
         return [value for value in self._state if isinstance(value, Tensor)]
 
     def train(self) -> Self:
-        self.training = True
+        self._mode, self._training = TRAIN, True
         return self
 
     def eval(self) -> Self:
-        self.training = False
+        self._mode, self._training = EVAL, False
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

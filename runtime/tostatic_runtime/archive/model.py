@@ -12,7 +12,8 @@ from ..signature import Signature
 MAIN = "forward"  # the method that calling the model runs
 TENSOR_ROLES = ("parameter", "buffer")
 # MIXED is the mode of a model that was saved with its layers in neither of the others, until it is switched.
-MODES = TRAIN, EVAL, MIXED = "train", "eval", "mixed"
+# INHERITED, which no program serves, is that of a model whose own `train` or `eval` a parent layer has bypassed.
+MODES = TRAIN, EVAL, MIXED, INHERITED = "train", "eval", "mixed", "inherited"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class Variant:
 class Method:
     parameters: Sequence[str]  # the names of those that can be given by position
     variants: Sequence[Variant]  # a call runs the first that fits
-    gathered: Sequence[str] = ()  # the names that go to `**kwargs`, which shows the function their order
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Model:
     state_dict: Sequence[str]  # the names of its parameters and buffers, in order
     training: bool
     mode: str
+    sublayers: Sequence[str]  # the names of the original's, which a loaded model lacks
+    overrides_modes: bool  # whether the original has a `train` or `eval` of its own
 
 
 def argument_names(parameters: Sequence[str], count: int) -> list[str]:

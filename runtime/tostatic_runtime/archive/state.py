@@ -13,6 +13,7 @@ from ..eager.mode import grad_mode
 from ..eager.tape import Buffer
 from ..ir import REGISTRY, describe
 from ..ir.descriptor import WEAK_DTYPES
+from ..signature import Signature
 from ..signature.overlap import Array, data_of, overlapping_pairs
 from .data import DTYPES, decode, dtype_name, encode
 from .generators import decode_generator, encode_generator
@@ -30,15 +31,16 @@ class StateEncoder:
         self.arrays = arrays
         self.positions = {id(entry.value): k for k, entry in enumerate(model.state)}
         self.windows: dict[int, Json] = {}  # by the id of an entry's value
-        for group in _sharing_memory(model):
-            self._add_shared(group)
+        for group in _needing_windows(model):
+            self._add_windows(group)
 
     def entry(self, entry: Entry) -> Json:
         value, encoded = entry.value, {"names": list(entry.names), "role": entry.role}
         if entry.role == "generator":
             return encoded | {"generator": encode_generator(value)}
         if not isinstance(value, Tensor):
-            return encoded | (self.windows.get(id(value)) or self._data(value))
+            flags = {"read_only": True} if isinstance(value, np.ndarray) and not value.flags.writeable else {}
+            return encoded | (self.windows.get(id(value)) or self._data(value)) | flags
         if view := value._view:
             steps = [(op.name, tuple(map(int, operands)), tuple(attrs.items())) for op, operands, attrs in view.path]
             return encoded | {"view_of": self.positions[id(view.base)], "steps": encode(tuple(steps))}
@@ -52,7 +54,7 @@ class StateEncoder:
         self.arrays.append(data)
         return {"array": len(self.arrays) - 1}
 
-    def _add_shared(self, group: Sequence[Any]) -> None:
+    def _add_windows(self, group: Sequence[Any]) -> None:
         """One run of bytes for all. What lies between their elements is not theirs, and is left zero."""
         starts, ends = zip(*(np.lib.array_utils.byte_bounds(data_of(value)) for value in group), strict=True)
         start = min(starts) // _ALIGNMENT * _ALIGNMENT
@@ -66,20 +68,35 @@ class StateEncoder:
             self.windows[id(value)] = place | {"window": window}
 
 
-def _sharing_memory(model: Model) -> list[list[Any]]:
-    """The groups of entries that overlap, where one may change: a Tensor, or an array that a program writes."""
+def _needing_windows(model: Model) -> list[list[Any]]:
+    """The groups of entries whose strides must be kept. Any other is saved as a copy in C order.
+
+    A caller sees the layout of a Tensor, and of an array that a program hands out. Those may change, as may an array
+    that a program writes, so what overlaps them goes on doing so.
+    """
     signatures = [variant.signature for method in model.methods.values() for variant in method.variants]
     written = {signature.inputs[k].state for signature in signatures for k in signature.written}
-    changing, others = list[Any](), list[Any]()
+    visible = {k for signature in signatures for k in _handed_out(signature)}
+    visible |= {k for k, entry in enumerate(model.state) if isinstance(entry.value, Tensor)}
+    changing, others, strided = list[Any](), list[Any](), set[int]()
     for k, entry in enumerate(model.state):
         if isinstance(data_of(entry.value), np.ndarray) and not getattr(entry.value, "_view", None):
-            (changing if k in written or isinstance(entry.value, Tensor) else others).append(entry.value)
+            (changing if k in written or k in visible else others).append(entry.value)
+            if k in visible and not data_of(entry.value).flags.c_contiguous:
+                strided.add(id(entry.value))
     values = [*changing, *others]
     groups = {k: {k} for k in range(len(values))}
     for first, second in overlapping_pairs(list(map(data_of, values)), len(changing)):
         merged = groups[first] | groups[second]
         groups.update(dict.fromkeys(merged, merged))
-    return [[values[k] for k in sorted(group)] for k, group in groups.items() if len(group) > 1 and k == min(group)]
+    found = ([values[k] for k in sorted(group)] for k, group in groups.items() if k == min(group))
+    return [group for group in found if len(group) > 1 or id(group[0]) in strided]
+
+
+def _handed_out(signature: Signature) -> set[int | None]:
+    """The positions in the state of the arrays that a call returns or puts in a container, or makes views of."""
+    trees = [signature.result, *(store.new for store in signature.stores)]
+    return {signature.inputs[part.detail].state for tree in trees for part in tree.walk() if part.sort == "input"}
 
 
 class StateDecoder:
@@ -111,6 +128,8 @@ class StateDecoder:
         if "array" in encoded:
             self.owned.setdefault(encoded["array"], Buffer())
         if not is_tensor:
+            if typed(encoded.get("read_only", False), bool):
+                data.flags.writeable = False
             return data
         tensor = Parameter(0.0, stop_gradient=True) if role == "parameter" else wrap(None)
         tensor._data = data  # the constructor would copy it

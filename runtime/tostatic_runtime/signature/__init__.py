@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,16 +89,16 @@ class Signature:
         return code.compile(["args", "kwargs"], f"[{', '.join(map(code.path, paths))}]")(args, kwargs)  # type: ignore[no-any-return]
 
     @functools.cached_property
-    def checker(self) -> Callable[[Sequence[Any], Sequence[Any]], Miss | None]:
-        """The guards of a loaded program, as a function of its inputs and its mutable arguments."""
+    def checker(self) -> Callable[[Sequence[Any], Sequence[Any], Iterable[str]], Miss | None]:
+        """The guards of a loaded program, as a function of its inputs, its mutable arguments and the keywords."""
         code = Renderer()
         for guard in self.guards:
             subjects = map(code.tree, guard.subjects)
             code.check(guard, [code.call(data_of, x) if guard.test.on_data else x for x in subjects])
-        return code.compile(["inputs", "containers"], "None")
+        return code.compile(["inputs", "containers", "kwargs"], "None")
 
     def finisher(self, count: int, code: Renderer) -> Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]:
-        """The stores and the result of a loaded program, as a function of the same and its `count` outputs."""
+        """The stores and the result of a loaded program, as a function of its inputs, containers and outputs."""
         code.unpack_outputs(count, "outputs")
         return code.compile(["inputs", "containers", "outputs"], code.finish(self.stores, self.result))
 

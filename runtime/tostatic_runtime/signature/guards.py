@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from ..eager.boxes import unboxed
 from ..ir import MAX_INT, Tracking
 from ..ops.operands.operand import kind_of
 from ..ops.operands.queries import tracking_of
-from .layouts import is_column_major, is_row_major
+from .layouts import is_row_major
 from .overlap import overlapping, overlapping_anywhere
 from .trees import Tree
 
@@ -72,6 +72,11 @@ def _numpy_settings() -> contextvars.ContextVar[Any]:
 _settings = _numpy_settings().get
 
 
+def keywords_in_order(keywords: Iterable[str], expected: tuple[str, ...]) -> bool:
+    """Whether the names in `expected` come in that order among `keywords`."""
+    return tuple(name for name in keywords if name in expected) == expected
+
+
 _IMPLIED, _KEPT = InFile.IMPLIED, InFile.KEPT
 
 ARITY = Test("arity", "len(args) == {expected}", _IMPLIED)
@@ -104,6 +109,7 @@ SILENT_FLOAT_ERRORS = Test(
         "geterr": np.geterr,
     },
 )
+KEYWORD_ORDER = Test("keyword_order", "{in_order}(kwargs, {expected})", _KEPT, {"in_order": keywords_in_order})
 KIND = Test("kind", "{kind}({0}) in {expected}", _KEPT, {"kind": lambda x: kind_of(unboxed(x))})
 _TRACKING = {"tracking": lambda x: tracking_of(unboxed(x))}
 IS_TENSOR = Test("is_tensor", f"({{tracking}}({{0}}) >= {Tracking.TENSOR:d}) is {{expected}}", _KEPT, _TRACKING)
@@ -115,7 +121,6 @@ NOT_NEGATIVE = Test("not_negative", "{0} >= 0", _KEPT, on_data=True)
 C_ORDER = Test("c_order", "{0}.flags.c_contiguous", _KEPT, on_data=True)
 F_ORDER = Test("f_order", "{0}.flags.fnc", _KEPT, on_data=True)  # and not also in C order
 ROW_MAJOR = Test("row_major", "{0}.flags.c_contiguous or {falls}({0})", _KEPT, {"falls": is_row_major}, on_data=True)
-F_ORDERED = Test("f_ordered", "{rises}({0})", _KEPT, {"rises": is_column_major}, on_data=True)
 WRITABLE = Test("writable", "{0}.flags.writeable is {expected}", _KEPT, on_data=True)
 IS_LEAF = Test("is_leaf", "getattr({0}, 'is_leaf', True) is {expected}", _KEPT)
 NO_HOOKS = Test("no_hooks", "not getattr({0}, '_hooks', None)", _KEPT)
@@ -128,13 +133,13 @@ KEPT_TESTS = {
     test.name: test
     for test in (
         SILENT_FLOAT_ERRORS,
+        KEYWORD_ORDER,
         KIND,
         *TRACKING_TESTS,
         NOT_NEGATIVE,
         C_ORDER,
         F_ORDER,
         ROW_MAJOR,
-        F_ORDERED,
         WRITABLE,
         IS_LEAF,
         NO_HOOKS,

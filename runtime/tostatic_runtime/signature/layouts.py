@@ -68,9 +68,3 @@ class LayoutTable:
 
 def is_row_major(array: Any) -> bool:
     return StrideOrder.of(array).is_row_major
-
-
-def is_column_major(array: Any) -> bool:
-    """Whether it has two or more axes in Fortran order, with or without gaps."""
-    ranks = [rank for rank in StrideOrder.of(array).ranks if rank is not None]
-    return len(ranks) > 1 and ranks == list(range(1, len(ranks) + 1))

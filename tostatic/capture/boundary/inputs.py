@@ -332,8 +332,7 @@ class Inputs:
                 test = tests.C_ORDER if is_exact and layout.is_c_contiguous else tests.ROW_MAJOR
                 self.guards.require(test, data, says=f"{each.path.label} is in C order")
             elif layout.strides is None and data_of(each.example).flags.fnc:
-                test = tests.F_ORDERED if self.is_for_saving and not is_exact else tests.F_ORDER
-                self.guards.require(test, data, says=f"{each.path.label} is in Fortran order")
+                self.guards.require(tests.F_ORDER, data, says=f"{each.path.label} is in Fortran order")
             else:
                 says = f"{each.path.label} has its axes in the order {layout.order}"
                 self.guards.require(_LAYOUT, data, expected=layout, says=says)

@@ -10,6 +10,7 @@ import sys
 from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
+from tostatic_runtime.archive.loaded import LoadedModel
 from tostatic_runtime.eager import Tensor, refusals
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Tracking
@@ -248,6 +249,8 @@ def _store(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, Traced):
         _store_on_array(owner, name, value)
         return
+    if isinstance(owner, LoadedModel):  # its `__setattr__` is a library's, and so is not called below
+        calls.invoke(owner._check_assignable, name)
     in_class = MISSING if inspect.isclass(owner) else class_attribute(type(owner), name)
     values = [] if value is MISSING else [value]
     if custom := calls.special_method(owner, "__setattr__" if values else "__delattr__"):

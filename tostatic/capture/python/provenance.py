@@ -24,7 +24,9 @@ from ..state.values import BEFORE_TRACING, has_own_equality, is_primitive, next_
 
 # Library code that calls the user's, or reads state that the user can change, and must be converted to see that.
 _CONVERTED_MODULES = ("contextlib", "tostatic_runtime.eager.mode")
-_CONVERTED_METHODS = re.compile(r"Loaded(Model|Layer)\.(\w*parameters|state_dict|train\w*|eval|_walk)")
+_CONVERTED_METHODS = re.compile(
+    r"Loaded(Model|Layer)\.(\w*parameters|state_dict|train\w*|eval|_inherit_mode|_walk|__getattr__|_was_sublayer)"
+)
 
 
 def is_convertible(fn: Any) -> bool:
