@@ -80,7 +80,7 @@ def test_sample(sample):
 def test_no_op_on_lists_is_refused_by_oversight():
     """No sample reaches these."""
     on_lists = [op for name, op in registered_ops().items() if name.startswith("list_")]
-    assert {op.name for op in on_lists if op.name not in RULES and not op.decomposition} == {"list_new"}
+    assert {op.name for op in on_lists if op not in RULES and not op.decomposition} == {"list_new"}
 
 
 def edge_values(dtype):

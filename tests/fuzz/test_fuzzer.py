@@ -14,7 +14,7 @@ from fuzz.campaign import distinct_cases, shrunk
 from fuzz.case import Case
 from fuzz.trial import judge
 from fuzz.worker import Worker
-from tostatic_runtime.ops.primitives.indexing import ALL, REVERSED, update
+from tostatic_runtime.ops.primitives.indexing import ALL, REVERSED, index, update
 from tostatic_runtime.passes.rewrites import REWRITES
 
 HERE = Path(__file__).parent
@@ -51,7 +51,7 @@ def test_a_fault_in_a_pass_is_found_and_shrunk(cases, monkeypatch):
     def skip_reversal(node):
         return node.inputs[0] if set(node.attrs["key"]) <= {ALL, REVERSED} else None
 
-    monkeypatch.setitem(REWRITES, "index", [skip_reversal])
+    monkeypatch.setitem(REWRITES, index, [skip_reversal])
     found, verdict = first_fault(cases, "interpreter")
     case, verdict = shrunk(found, verdict, judge)
     assert verdict.status == "wrong" and len(case.calls) < len(found.calls) and len(case.source) < len(found.source)

@@ -43,10 +43,10 @@ FAULTS = {
     "yields a value that is not in scope": lambda p: p.outputs.append(first(p, "tanh").output),
     "`tanh`.*not in scope": lambda p: first(p, "tanh").inputs.__setitem__(0, first(p, "divide").output),
     "redefines": lambda p: p.body.nodes.append(p.body.nodes[0]),
-    "`if`.*needs a boolean": lambda p: first(p, "if").inputs.__setitem__(0, p.inputs[0]),
+    "`if`.*cannot take": lambda p: first(p, "if").inputs.__setitem__(0, p.inputs[0]),
     "`if`.*gives": lambda p: first(p, "if").blocks[0].yields.pop(),
     "`while`.*gives": lambda p: first(p, "while").blocks[0].yields.pop(),
-    "integer limit": lambda p: first(p, "while").inputs.__setitem__(0, p.inputs[0]),
+    "`while`.*cannot take": lambda p: first(p, "while").inputs.__setitem__(0, p.inputs[0]),
     r"`tanh`.*where \(f64\[3\]\)": lambda p: setattr(first(p, "tanh").output, "type", ir.array(ir.FLOAT, (3,))),
 }
 

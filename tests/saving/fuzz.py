@@ -21,7 +21,7 @@ import numpy as np
 import tostatic as ts
 from saving.editing import index_of, variant_of, write_index
 from saving.golden import FOLDER, observed
-from tostatic_runtime.archive.contracts import CONTRACTS
+from tostatic_runtime.ir import REGISTRY
 
 ODD_VALUES = [None, True, -1, 0, 1, 2, 7, 2**31, -(2**63), 2**70, 0.5, "", "?", "os.system", [], [0], [[]], {}]
 ODD_VALUES += [{"dtype": "int8"}, {"dtype": "complex64"}, {"kind": "weak"}, {"kind": "list"}, {"float": "nan"}]
@@ -57,11 +57,8 @@ def mutate_program(index, rng):
             rng.choice([0, max(count - 12, 0)]), count - node["out"]
         )
     elif choice < 0.75 or not node.get("attrs"):
-        alike = (own := CONTRACTS.get(node["op"])) and (own.operands, own.attrs.keys())
-        node["op"] = rng.choice(
-            [name for name, contract in CONTRACTS.items() if (contract.operands, contract.attrs.keys()) == alike]
-            or ["size"]
-        )
+        forms = {name: (op.schema.operands, op.schema.attrs.keys()) for name, op in REGISTRY.items() if op.schema}
+        node["op"] = rng.choice([name for name, form in forms.items() if form == forms.get(node["op"])] or ["size"])
     else:
         holder, key = rng.choice(list(places(node["attrs"])))
         holder[key] = rng.choice([*ODD_VALUES, *range(-4, 5)])

@@ -7,7 +7,6 @@ import pytest
 
 import tostatic as ts
 from saving.golden import FOLDER, X, covered, observed
-from tostatic_runtime.archive.contracts import CONTRACTS
 from tostatic_runtime.archive.files import read_model
 from tostatic_runtime.ir import REGISTRY
 from tostatic_runtime.signature.guards import KEPT_TESTS
@@ -114,5 +113,5 @@ def test_every_guard_is_in_a_golden_file():
 
 
 def test_every_op_is_in_a_golden_file():
-    assert REGISTRY.keys() - NEED_PYTHON - NEED_RANKS - {"const", "if", "while"} == CONTRACTS.keys()
+    assert {name for name, op in REGISTRY.items() if op.schema is None} == NEED_PYTHON | NEED_RANKS
     assert REGISTRY.keys() - NEED_PYTHON - NEED_RANKS - NEEDS_DATES - covered() == set()

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.ir import BOOL, FLOAT, INT, Node
+from tostatic_runtime.ir import BOOL, FLOAT, INT, REGISTRY, Node, Op
+from tostatic_runtime.ops.primitives import elementwise as ufuncs
+from tostatic_runtime.ops.primitives.conversion import cast
 
 from .arrays import expand, is_inf, is_nan, shape, where, widened
 from .graph import Wire, constant, lift, loop, op, require, require_scalar
@@ -18,7 +20,7 @@ from .rules import RULES, rule
 _TOO_LARGE = "OverflowError: the integer does not fit"
 
 
-def elementwise(name: str, function: Callable[..., Wire], on_booleans: Callable[..., Wire] | None = None) -> None:
+def elementwise(primitive: Op, function: Callable[..., Wire], on_booleans: Callable[..., Wire] | None = None) -> None:
     """Make `function` of wires the rule of an op. It sees float16 as float32, and booleans as integers."""
 
     def apply(node: Node, *operands: Wire) -> Wire:
@@ -26,10 +28,10 @@ def elementwise(name: str, function: Callable[..., Wire], on_booleans: Callable[
             return on_booleans(*operands)
         result = function(*(widened(x) if x.dtype in (BOOL, np.float16) else x for x in operands))
         if OverflowError in node.errors:
-            require_scalar(~_OVERFLOWS[name](result, *operands), _TOO_LARGE)
+            require_scalar(~_OVERFLOWS[primitive](result, *operands), _TOO_LARGE)
         return result
 
-    RULES[name] = apply
+    RULES[primitive] = apply
 
 
 def _product_overflows(product: Wire, a: Wire, b: Wire) -> Wire:
@@ -38,11 +40,11 @@ def _product_overflows(product: Wire, a: Wire, b: Wire) -> Wire:
     return abs(rough - product.cast(FLOAT)) > 2.0**62
 
 
-_OVERFLOWS: dict[str, Callable[..., Wire]] = {
-    "add": lambda result, a, b: (result < a) ^ (b < 0),
-    "subtract": lambda result, a, b: (result > a) ^ (b < 0),
-    "multiply": _product_overflows,
-    "negative": lambda result, a: (result < 0) & (a < 0),
+_OVERFLOWS: dict[Op, Callable[..., Wire]] = {
+    ufuncs.add: lambda result, a, b: (result < a) ^ (b < 0),
+    ufuncs.subtract: lambda result, a, b: (result > a) ^ (b < 0),
+    ufuncs.multiply: _product_overflows,
+    ufuncs.negative: lambda result, a: (result < 0) & (a < 0),
 }
 
 
@@ -218,14 +220,14 @@ _FUNCTIONS: dict[str, Callable[..., Wire]] = {
     "bitwise_count": _bitwise_count,
 }
 for _name, _function in _FUNCTIONS.items():
-    elementwise(_name, _function)
+    elementwise(REGISTRY[_name], _function)
 for _name, _logic in _LOGIC.items():
-    elementwise("invert" if _name == "not" else f"bitwise_{_name}", _node(f"Bitwise{_name.title()}"), _logic)
-    RULES[f"logical_{_name}"] = _logical(_logic)
-RULES["where"] = lambda node, condition, a, b: where(condition, a, b)
+    elementwise(REGISTRY["invert" if _name == "not" else f"bitwise_{_name}"], _node(f"Bitwise{_name.title()}"), _logic)
+    RULES[REGISTRY[f"logical_{_name}"]] = _logical(_logic)
+RULES[ufuncs.where] = lambda node, condition, a, b: where(condition, a, b)
 
 
-@rule("cast")
+@rule(cast)
 def _cast(node: Node, x: Wire) -> Wire:
     dtype = node.output.type.dtype
     if node.errors:

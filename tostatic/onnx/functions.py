@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.ir import FLOAT
+from tostatic_runtime.ir import FLOAT, REGISTRY
 
 from .arithmetic import elementwise, is_negative, maximum, minimum, with_sign
 from .arrays import is_inf, where
@@ -122,4 +122,4 @@ _FUNCTIONS: dict[str, Callable[..., Wire]] = {
     "erfc": _in_float64(_erfc),
 }
 for _name, _function in _FUNCTIONS.items():
-    elementwise(_name, _function)
+    elementwise(REGISTRY[_name], _function)

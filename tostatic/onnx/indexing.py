@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.ir import INT, MAX_INT, Dim, Node
+from tostatic_runtime.ops.primitives import indexing, shapes
 from tostatic_runtime.ops.primitives.indexing import ALL, fill
 
 from .arithmetic import maximum, minimum
@@ -35,21 +36,21 @@ from .rules import RULES, rule
 OUT_OF_BOUNDS = "IndexError: index out of bounds"
 _REDUCTIONS = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 
-RULES["size"] = lambda node, x: length(x, node.attrs["axis"])
-RULES["iota"] = lambda node, n: iota(n)
-RULES["contiguous"] = lambda node, x: x
-RULES["transpose"] = lambda node, x: op("Transpose", x, perm=node.attrs["axes"]) if node.attrs["axes"] else x
+RULES[shapes.size] = lambda node, x: length(x, node.attrs["axis"])
+RULES[shapes.iota] = lambda node, n: iota(n)
+RULES[shapes.contiguous] = lambda node, x: x
+RULES[shapes.transpose] = lambda node, x: op("Transpose", x, perm=node.attrs["axes"]) if node.attrs["axes"] else x
 
 
-@rule("reshape", "broadcast")
+@rule(shapes.reshape, shapes.broadcast)
 def _reshape_or_broadcast(node: Node, x: Wire, *sizes: Wire) -> Wire:
     target = vector(*sizes)
     if node.errors and target.constant is None:
         require(target >= 0, "ValueError: negative dimensions are not allowed")
-    return reshape(x, target) if node.op.name == "reshape" else (broadcast_to if node.errors else expand)(x, target)
+    return reshape(x, target) if node.op is shapes.reshape else (broadcast_to if node.errors else expand)(x, target)
 
 
-@rule("concatenate")
+@rule(shapes.concatenate)
 def _concatenate(node: Node, *parts: Wire) -> Wire:
     axis = node.attrs["axis"]
     if node.errors:  # a runtime may skip an empty part, whatever its other sizes
@@ -96,7 +97,7 @@ def _check_integers(node: Node, x: Wire, entries: Sequence[Any]) -> None:
             require_scalar(_within(lift(entry), length(x, axis)), OUT_OF_BOUNDS)
 
 
-@rule("index")
+@rule(indexing.index)
 def _index(node: Node, x: Wire, *operands: Wire) -> Wire:
     key = _entries(node, operands)
     entries, sizes = [entry for entry in key if entry is not None], node.inputs[0].type.shape
@@ -123,7 +124,7 @@ def _sliced(x: Wire, axis: int, size: Dim, entry: tuple[Any, ...]) -> Wire:
     return op("Slice", x, vector(start or 0), vector(MAX_INT if stop is None else stop), [axis], vector(step or 1))
 
 
-@rule("update")
+@rule(indexing.update)
 def _update(node: Node, x: Wire, new: Wire, *operands: Wire) -> Wire:
     key, sizes = _entries(node, operands), node.inputs[0].type.shape
     entries = [entry for entry in key if entry is not None]
@@ -157,12 +158,12 @@ def _as_rows(node: Node, x: Wire, indices: Sequence[Wire]) -> tuple[Wire, Wire]:
     return reshape(x, functools.reduce(operator.mul, sizes), shape(x, len(indices))), places
 
 
-@rule("gather")
+@rule(indexing.gather)
 def _gather(node: Node, x: Wire, *indices: Wire) -> Wire:
     return op("Gather", *_as_rows(node, x, indices))
 
 
-@rule("scatter", "scatter_with", "scatter_extreme")
+@rule(indexing.scatter, indexing.scatter_with, indexing.scatter_extreme)
 def _scatter(node: Node, x: Wire, new: Wire, *indices: Wire) -> Wire:
     function = node.attrs.get("function", "add" if node.attrs.get("add") else None)
     if function and (function not in _REDUCTIONS or not np.can_cast(new.dtype, x.dtype)):
@@ -188,7 +189,7 @@ def _combined(reduction: str, rows: Wire, places: Wire, new: Wire) -> Wire:
     return unranked(result, rows.dtype)
 
 
-@rule("nonzero")
+@rule(indexing.nonzero)
 def _nonzero(node: Node, mask: Wire) -> list[Wire]:
     found = op("NonZero", mask, dtype=INT)
     return [op("Gather", found, axis) for axis in range(len(node.outputs))]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tostatic_runtime.ir import INT, Node
+from tostatic_runtime.ops.primitives import linalg
 
 from .arrays import expand, iota, length, shape, unsqueeze, where, zeros
 from .graph import Wire, constant, loop, op, require, require_scalar
@@ -85,24 +86,24 @@ def _stacked_alike(a: Wire, b: Wire) -> tuple[Wire, Wire]:
     return expand(a, shape(b, 0, -2), 1, 1), expand(b, shape(a, 0, -2), 1, 1)
 
 
-@rule("solve")
+@rule(linalg.solve)
 def _solve(node: Node, a: Wire, b: Wire) -> Wire:
     """In float64, as NumPy does."""
     rows = _eliminated(op("Concat", *_stacked_alike(a.cast(np.float64), b.cast(np.float64)), axis=-1)).rows
     return _substituted(rows, op("Slice", rows, shape(a, -1), shape(rows, -1), [-1]), lower=False)
 
 
-@rule("solve_triangular")
+@rule(linalg.solve_triangular)
 def _solve_triangular(node: Node, a: Wire, b: Wire) -> Wire:
     return _substituted(*_stacked_alike(a, b), lower=node.attrs["lower"])
 
 
-@rule("inv")
+@rule(linalg.inv)
 def _inv(node: Node, a: Wire) -> Wire:
     return _solve(node, a, _identity(a))
 
 
-@rule("det", "slogdet")
+@rule(linalg.det, linalg.slogdet)
 def _determinant(node: Node, a: Wire) -> Any:
     _order(a)
     rows, sign = _eliminated(a.cast(np.float64))
@@ -112,7 +113,7 @@ def _determinant(node: Node, a: Wire) -> Any:
     return [sign, log] if node.op.many else sign * op("Exp", log)
 
 
-@rule("cholesky")
+@rule(linalg.cholesky)
 def _cholesky(node: Node, a: Wire) -> Wire:
     numbers, n = _row_numbers(a), _order(a)
 

@@ -7,11 +7,11 @@ Inside a loop, a `Log` may stand for a stack.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tostatic_runtime.ir import IF, INT, WHILE, Descriptor, DType, Kind, Node, Program, Value, sizes
-from tostatic_runtime.ops.primitives.lists import list_drop, list_has, list_put
+from tostatic_runtime.ir import INT, Descriptor, DType, Kind, Node, Program, Value, flows, sizes
+from tostatic_runtime.ops.primitives import lists
 
 from .arithmetic import maximum
 from .arrays import expand, iota, length, reshape, shape, unsqueeze, vector, where, zeros
@@ -26,28 +26,23 @@ class Pool(NamedTuple):
     slots: Wire  # for each slot, where its item is, counting from 1; 0 if it is empty
 
 
-def flows(node: Node) -> Iterator[tuple[Value, ...]]:
-    """Groups of values that must have one form."""
-    if node.op is IF:
-        yield from zip(node.outputs, *(block.yields for block in node.blocks), strict=True)
-    elif node.op is WHILE:
-        yield from zip(node.outputs, node.inputs[2:], node.blocks[0].args[1:], node.blocks[0].yields[1:], strict=True)
-    elif node.op in (list_put, list_drop):
-        yield node.output, node.inputs[0]
+def _links(node: Node) -> Sequence[tuple[Value, Value]]:
+    """Pairs of values that must have one form."""
+    return [(node.inputs[0], node.output)] if node.op in (lists.list_put, lists.list_drop) else flows(node)
 
 
 def pooled_lists(program: Program) -> set[Value]:
     """The tensor arrays that cannot be stacks."""
     nodes = list(program.body.walk())
     families: dict[Value, set[Value]] = {}
-    for group in (group for node in nodes for group in flows(node) if group[0].type.kind is Kind.LIST):
+    for group in (group for node in nodes for group in _links(node) if group[0].type.kind is Kind.LIST):
         family = set().union(*(families.get(value, {value}) for value in group))
         families.update(dict.fromkeys(family, family))
     lasting = {dim for value in program.inputs for dim in value.type.shape}
-    holed = {node.inputs[0] for node in nodes if node.op is list_has}
+    holed = {node.inputs[0] for node in nodes if node.op is lists.list_has}
 
     def is_uniform(family: set[Value]) -> bool:
-        shapes = {v.producer.inputs[2].type.shape for v in family if v.producer and v.producer.op is list_put}
+        shapes = {v.producer.inputs[2].type.shape for v in family if v.producer and v.producer.op is lists.list_put}
         if len(shapes) == 1 and all(isinstance(dim, int) or dim in lasting for dim in shapes.pop()):
             return True
         return not any(sizes.RAGGED in value.type.shape for value in family)
@@ -75,7 +70,7 @@ def written(stack: Wire, positions: Wire, rows: Wire, needed: Wire) -> Wire:
     return op("ScatterND", grown, unsqueeze(positions, 1), rows)
 
 
-@rule("list_put")
+@rule(lists.list_put)
 def _put(node: Node, items: Wire | Pool, position: Wire, item: Wire) -> Wire | Pool:
     if isinstance(items, Wire):
         return written(items, vector(position), unsqueeze(item, 0), position + 1)
@@ -85,7 +80,7 @@ def _put(node: Node, items: Wire | Pool, position: Wire, item: Wire) -> Wire | P
     )
 
 
-@rule("list_length")
+@rule(lists.list_length)
 def _length(node: Node, items: Wire | Pool) -> Wire:
     return length(items.slots if isinstance(items, Pool) else items)
 
@@ -96,7 +91,7 @@ def _slot(pool: Pool, position: Wire) -> Wire:
     return op("Gather", vector(pool.slots, 0), where((position >= 0) & (position < n), position, n))
 
 
-@rule("list_has")
+@rule(lists.list_has)
 def _has(node: Node, pool: Pool, position: Wire) -> Wire:
     return _slot(pool, position) > 0
 
@@ -107,7 +102,7 @@ def _item(items: Wire | Pool, position: Wire) -> Wire:
     return op("SequenceAt", items.items, op("Gather", items.slots, position) - 1)
 
 
-@rule("list_get")
+@rule(lists.list_get)
 def _get(node: Node, items: Wire | Pool, position: Wire) -> Wire:
     if node.errors:
         exists = _slot(items, position) > 0 if isinstance(items, Pool) else (position >= 0) & (position < length(items))
@@ -115,7 +110,7 @@ def _get(node: Node, items: Wire | Pool, position: Wire) -> Wire:
     return _item(items, position)
 
 
-@rule("list_drop")
+@rule(lists.list_drop)
 def _drop(node: Node, items: Wire | Pool, position: Wire) -> Wire | Pool:
     def popped(stack: Wire) -> Wire:
         n = length(stack)
@@ -126,7 +121,7 @@ def _drop(node: Node, items: Wire | Pool, position: Wire) -> Wire | Pool:
     return Pool(items.items, popped(where(iota(length(items.slots)).equals(position), 0, items.slots)))
 
 
-@rule("list_sizes")
+@rule(lists.list_sizes)
 def _sizes(node: Node, items: Wire | Pool) -> Wire:
     n = _length(node, items)
     if isinstance(items, Wire):
@@ -134,9 +129,9 @@ def _sizes(node: Node, items: Wire | Pool) -> Wire:
     return reshape(loop(n, True, (), lambda i, _: (True, (), of_rank(length(_item(items, i)), 0)))[1], n)
 
 
-@rule("list_stack", "list_concatenate")
+@rule(lists.list_stack, lists.list_concatenate)
 def _join(node: Node, items: Wire | Pool) -> Wire:
-    n, stacks = _length(node, items), node.op.name == "list_stack"
+    n, stacks = _length(node, items), node.op is lists.list_stack
     require_scalar(n > 0, _NO_ITEMS)
     if isinstance(items, Wire):
         return items if stacks else reshape(items, n * length(items, 1), shape(items, 2))

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tostatic_runtime.ir import IF, Block, Dim, Node, Value
+from tostatic_runtime.ir import IF, Block, Dim, If, Loop, LoopCarry, Node, Value
 from tostatic_runtime.ops.primitives.lists import list_get, list_put
 
 from .arrays import iota, last_writes, length, reshape, shape, unsqueeze, zeros
 from .graph import Wire, branch, constant, of_rank, op
-from .lists import flows, written
+from .lists import written
 
 _FURTHEST_READ = 8
 
@@ -45,7 +45,7 @@ class Uses:
     puts: list[Node] = field(default_factory=list)
     gets: list[Node] = field(default_factory=list)
     skips: bool = False  # whether a trip may leave a write out
-    counter: int = 0  # the body's argument that holds the list's length, if there are reads
+    counter: int = 0  # the position of the carry that holds the list's length, if there are reads
 
     @property
     def needs_sizes(self) -> bool:
@@ -61,16 +61,21 @@ class Uses:
         return Log(writes, tuple(op("Gather", padded, count + (depth - 1 - k)) for k in range(depth)))
 
 
-def uses_of(body: Block, carry: int) -> Uses | None:
-    """None unless a log can stand for the list that is this argument of the body."""
-    uses, versions = Uses(), {body.args[carry]}
+def uses_of(loop: Loop, carry: LoopCarry) -> Uses | None:
+    """None unless a log can stand for the list that this carry holds."""
+    body, uses, versions = loop.body, Uses(), {carry.arg}
     if not _follow(body, versions, uses) or not uses.puts:
         return None
-    if [k for k, value in enumerate(body.yields) if value in versions] != [carry]:
+    if [each for each in loop.carries if each.next in versions] != [carry]:
         return None
     uses.keys, uses.skips = {put: k for k, put in enumerate(uses.puts)}, not set(body.nodes).issuperset(uses.puts)
-    counters = (k for k, arg in enumerate(body.args) if k and arg.type.known is not None)
-    return uses if not uses.gets or any(_counts_items(body, carry, k, uses) for k in counters) else None
+    counters = (k for k, arg in enumerate(loop.args) if arg.type.known is not None)
+    return uses if not uses.gets or any(_counts_items(loop, carry, k, uses) for k in counters) else None
+
+
+def _joins(branch: Node) -> list[tuple[Value, ...]]:
+    """Each result of an `if`, with what its blocks yield for it."""
+    return [(result, *If(branch).choices(result)) for result in branch.outputs]
 
 
 def _follow(block: Block, versions: set[Value], uses: Uses) -> bool:
@@ -83,7 +88,7 @@ def _follow(block: Block, versions: set[Value], uses: Uses) -> bool:
         elif node.op is IF:
             if not all(_follow(inner, versions, uses) for inner in node.blocks):
                 return False
-            for output, *yielded in flows(node):
+            for output, *yielded in _joins(node):
                 if versions.issuperset(yielded):
                     versions.add(output)
                 elif not versions.isdisjoint(yielded):
@@ -93,9 +98,9 @@ def _follow(block: Block, versions: set[Value], uses: Uses) -> bool:
     return True
 
 
-def _counts_items(body: Block, carry: int, counter: int, uses: Uses) -> bool:
+def _counts_items(loop: Loop, carry: LoopCarry, counter: int, uses: Uses) -> bool:
     """Whether it is proved that each write appends at this counter, and that each read is just before it."""
-    lengths: dict[Value, Dim | None] = {body.args[carry]: body.args[counter].type.known}
+    lengths: dict[Value, Dim | None] = {carry.arg: loop.args[counter].type.known}
 
     def is_length(number: Value, items: Value) -> bool:
         return lengths.get(items) is not None and number.type.known == lengths[items]
@@ -107,11 +112,11 @@ def _counts_items(body: Block, carry: int, counter: int, uses: Uses) -> bool:
             elif node.op is IF:
                 for inner in node.blocks:
                     measure(inner)
-                for (output, *lists), (count, *numbers) in itertools.product(flows(node), repeat=2):
+                for (output, *lists), (count, *numbers) in itertools.product(_joins(node), repeat=2):
                     if all(map(is_length, numbers, lists)):
                         lengths[output] = count.type.known
 
-    measure(body)
+    measure(loop.body)
     for get in uses.gets:
         end, position = lengths.get(get.inputs[0]), get.inputs[1].type.known
         distance = None if end is None or position is None else end - position
@@ -119,7 +124,7 @@ def _counts_items(body: Block, carry: int, counter: int, uses: Uses) -> bool:
             return False
         uses.keys[get] = distance - 1
     uses.counter = counter
-    return is_length(body.yields[counter], body.yields[carry])
+    return is_length(loop.nexts[counter], carry.next)
 
 
 def replayed(stack: Wire, writes: Writes) -> Wire:

@@ -12,7 +12,7 @@ import onnx
 from tostatic_runtime import passes
 from tostatic_runtime.archive.model import MAIN, Model, Variant
 from tostatic_runtime.eager import Tensor
-from tostatic_runtime.ir import INT, Dim, Kind, Program
+from tostatic_runtime.ir import INT, Dim, Kind, Program, inline_calls
 from tostatic_runtime.signature import Input
 
 from .arrays import length, reshape, shape
@@ -57,7 +57,7 @@ def model_of(
     weights: dict[str, Any] | None = None,
 ) -> onnx.ModelProto:
     """`given` lists the inputs that are the graph's, in its order. `state` holds the data of the others."""
-    program, taken = passes.optimize(program), set[str]()
+    program, taken = passes.optimize(inline_calls(program)), set[str]()
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="tostatic", opset_import=opsets)
     model.graph.name = program.name

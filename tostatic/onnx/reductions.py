@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.ir import BOOL, INT, Node
+from tostatic_runtime.ir import BOOL, INT, Node, Op
+from tostatic_runtime.ops.primitives import reductions, shapes, signals, sorting
 
 from .arithmetic import maximum, minimum
 from .arrays import (
@@ -30,11 +31,11 @@ from .arrays import (
 from .graph import Wire, add_node, branch, constant, loop, of_rank, op, require, require_scalar, scope
 from .rules import rule
 
-_STEPS: dict[str, Callable[..., Wire]] = {
-    "cumprod": operator.mul,
-    "cummax": maximum,
-    "cummin": minimum,
-    "recurrence": lambda total, factor, term: factor * total + term,
+_STEPS: dict[Op, Callable[..., Wire]] = {
+    reductions.cumprod: operator.mul,
+    reductions.cummax: maximum,
+    reductions.cummin: minimum,
+    reductions.recurrence: lambda total, factor, term: factor * total + term,
 }
 
 
@@ -55,18 +56,18 @@ def _sum(x: Wire, axes: Sequence[int]) -> Wire:
     return x
 
 
-@rule("sum")
+@rule(reductions.sum_)
 def _sum_rule(node: Node, x: Wire) -> Wire:
     return _sum(x, node.attrs["axes"]) if node.attrs["axes"] else x
 
 
-@rule("sum_to")
+@rule(shapes.sum_to)
 def _sum_to(node: Node, x: Wire, *sizes: Wire) -> Wire:
     axes = op("Compress", iota(len(sizes)), ~shape(x).equals(vector(*sizes)))
     return op("ReduceSum", widened(x), axes, noop_with_empty_axes=1)
 
 
-@rule("prod")
+@rule(reductions.prod)
 def _prod(node: Node, x: Wire) -> Wire:
     if not (axes := node.attrs["axes"]):
         return x
@@ -86,33 +87,33 @@ def _has_nan(x: Wire, axes: Sequence[int]) -> Wire:
     return op("ReduceMax", is_nan(x).cast(np.uint8), axes, keepdims=0).cast(BOOL)
 
 
-@rule("max", "min")
+@rule(reductions.max_, reductions.min_)
 def _extreme(node: Node, x: Wire) -> Wire:
     if not (axes := node.attrs["axes"]):
         return x
     _require_elements(node, x, axes)
-    found = op(f"Reduce{node.op.name.title()}", ranked(x), axes, keepdims=0)
+    found = op("ReduceMax" if node.op is reductions.max_ else "ReduceMin", ranked(x), axes, keepdims=0)
     return where(_has_nan(x, axes), np.nan, found) if x.dtype.kind == "f" else unranked(found, x.dtype)
 
 
-@rule("argmax", "argmin")
+@rule(reductions.argmax, reductions.argmin)
 def _position(node: Node, x: Wire) -> Wire:
     axis = node.attrs["axis"]
     _require_elements(node, x, [axis])
-    found = op("ArgMax" if node.op.name == "argmax" else "ArgMin", ranked(x), axis=axis, keepdims=0, dtype=INT)
+    found = op("ArgMax" if node.op is reductions.argmax else "ArgMin", ranked(x), axis=axis, keepdims=0, dtype=INT)
     if x.dtype.kind != "f":
         return found
     return where(_has_nan(x, [axis]), op("ArgMax", is_nan(x).cast(np.uint8), axis=axis, keepdims=0, dtype=INT), found)
 
 
-@rule("cumsum")
+@rule(reductions.cumsum)
 def _cumsum(node: Node, x: Wire) -> Wire:
     return op("CumSum", widened(x), node.attrs["axis"])
 
 
 @rule(*_STEPS)
 def _scan(node: Node, *operands: Wire) -> Wire:
-    axis, ndim, combine = node.attrs["axis"], node.output.type.ndim, _STEPS[node.op.name]
+    axis, ndim, combine = node.attrs["axis"], node.output.type.ndim, _STEPS[node.op]
     is_ordered = combine in (maximum, minimum)
     columns = [_in_rows(ranked(x) if is_ordered else widened(x), ndim, [axis]) for x in operands]
 
@@ -126,12 +127,12 @@ def _scan(node: Node, *operands: Wire) -> Wire:
     return unranked(result, operands[0].dtype) if is_ordered else result
 
 
-@rule("matmul")
+@rule(reductions.matmul)
 def _matmul(node: Node, a: Wire, b: Wire) -> Wire:
     return op("MatMul", widened(a), widened(b))
 
 
-@rule("convolve")
+@rule(signals.convolve)
 def _convolve(node: Node, a: Wire, v: Wire) -> Wire:
     if node.errors:
         require_scalar((length(a) > 0) & (length(v) > 0), "ValueError: an array to convolve cannot be empty")
@@ -161,18 +162,18 @@ def _order(x: Wire, axis: int) -> Wire:
     return op("GatherElements", order, nans_last, axis=axis)
 
 
-@rule("sort", "argsort")
+@rule(sorting.sort, sorting.argsort)
 def _sort(node: Node, x: Wire) -> Wire:
     axis = node.attrs["axis"]
     order = branch(op("Size", x, dtype=INT) > 0, lambda: _order(x, axis), lambda: zeros(INT, shape(x)))
-    return order if node.op.name == "argsort" else op("GatherElements", x, order, axis=axis)
+    return order if node.op is sorting.argsort else op("GatherElements", x, order, axis=axis)
 
 
 def _sorts_before(a: Wire, b: Wire) -> Wire:
     return (a < b) | (is_nan(b) & ~is_nan(a)) if a.dtype.kind == "f" else a < b
 
 
-@rule("searchsorted")
+@rule(sorting.searchsorted)
 def _searchsorted(node: Node, edges: Wire, x: Wire) -> Wire:
     """Bisects for all of `x` at once: `low` counts the edges that are known to come before each element."""
     edges, x = (ranked(wire.cast(np.result_type(edges.dtype, x.dtype))) for wire in (edges, x))

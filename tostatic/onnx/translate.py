@@ -1,4 +1,4 @@
-"""Walks a program, and adds the nodes that say it to the open graph."""
+"""Translates a program to ONNX nodes in the open graph. An op with no rule and no decomposition is refused."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import numpy as np
 
 from tostatic_runtime.distributed import collectives
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import BOOL, CONST, IF, INT, WHILE, Block, Dim, Kind, Node, Program, Value
-from tostatic_runtime.ops.primitives.effects import check, error_text
+from tostatic_runtime.ir import BOOL, CALL, CONST, IF, INT, WHILE, Block, Dim, If, Kind, Loop, Node, Program, Value
+from tostatic_runtime.ops.primitives.draws import draw, new_generator
+from tostatic_runtime.ops.primitives.effects import check, error_text, print_
 from tostatic_runtime.ops.primitives.lists import list_get, list_new, list_put
+from tostatic_runtime.ops.primitives.sorting import argpartition, partition
 from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic
 
 from . import arithmetic, functions, indexing, linalg, lists, logs, reductions  # noqa: F401  (they fill RULES)
@@ -22,14 +24,15 @@ from .rules import RULES
 
 _OUTSIDE = "do that outside the exported function, or ship it with `ts.save`."
 _REFUSALS = {
-    **{op.name: collectives.NOT_PORTABLE for op in collectives.OPS},
-    "print": ("ONNX cannot print.", "remove the `print`, or return the value."),
+    **dict.fromkeys(collectives.OPS, collectives.NOT_PORTABLE),
+    CALL: ("ONNX has no recursion.", "write it as a loop, or ship it with `ts.save`."),
+    print_: ("ONNX cannot print.", "remove the `print`, or return the value."),
     **dict.fromkeys(
-        ["draw", "new_generator"],
+        [draw, new_generator],
         ("ONNX cannot follow NumPy's random streams.", "pass the draws in, or export a Layer after `.eval()`."),
     ),
     **dict.fromkeys(
-        ["partition", "argpartition"],
+        [partition, argpartition],
         ("ONNX cannot reproduce the order that NumPy's partition leaves.", "use `np.sort` or `np.argsort`."),
     ),
 }
@@ -76,10 +79,10 @@ class _Translator:
         if node.op is CONST:
             return [constant(node.attrs["data"])]
         if node.op is IF:
-            then, otherwise = node.blocks
+            then, otherwise = If(node).then, If(node).otherwise
             return branch(operands[0].cast(BOOL), lambda: self.block(then), lambda: self.block(otherwise))  # type: ignore[no-any-return]
         if node.op is WHILE:
-            return self._loop(node, *operands)
+            return self._loop(Loop(node), *operands)
         if node.op is check:
             require_scalar(operands[0].cast(BOOL), error_text(node))
             return []
@@ -92,15 +95,15 @@ class _Translator:
         try:
             return self._by_rule(node, operands)
         except NotImplementedError as missing:
-            cause, cure = _REFUSALS.get(node.op.name, (f"ONNX has no op for {missing}.", _OUTSIDE))
+            cause, cure = _REFUSALS.get(node.op, (f"ONNX has no op for {missing}.", _OUTSIDE))
             raise UnsupportedError(cause, cure, source=scope().source) from None
 
     def _by_rule(self, node: Node, operands: list[Any]) -> Sequence[Any]:
-        if node.op.name in RULES:
-            results = RULES[node.op.name](node, *operands)
+        if node.op in RULES:
+            results = RULES[node.op](node, *operands)
             return results if node.op.many else [results]
         if not node.op.decomposition:
-            raise NotImplementedError(f"`{node.attrs.get('function') or node.attrs.get('name') or node.op.name}`")
+            raise NotImplementedError(f"`{node.op.label(node.attrs)}`")
         staging = Staging()
         with staging.active():
             operands = [Symbolic(value) for value in node.inputs]
@@ -110,28 +113,27 @@ class _Translator:
             staging.block.yields = list(map(staging.lift, results if node.op.many else [results]))
         return self.block(staging.block)
 
-    def _loop(self, node: Node, limit: Wire, go: Wire, *starts: Any) -> list[Any]:
-        (body,) = node.blocks
-        logged = {k: log for k in range(len(starts)) if (log := self._first_log(node, starts, k))}
+    def _loop(self, region: Loop, limit: Wire, condition: Wire, *starts: Any) -> list[Any]:
+        logged = {k: log for k in range(len(starts)) if (log := self._first_log(region, starts, k))}
 
         def step(index: Wire, carries: list[Any]) -> Any:
             args = [logged[k]._replace(recent=held) if k in logged else held for k, held in enumerate(carries)]
-            again, *ends = self.block(body, [index, *args])
-            records = {k: ends[k].record(node.outputs[k].type.ndim) for k in logged}
+            again, *ends = self.block(region.body, [index, *args])
+            records = {k: ends[k].record(region.results[k].type.ndim) for k in logged}
             return again.cast(BOOL), [end.recent if k in logged else end for k, end in enumerate(ends)], records
 
         carried = [logged[k].recent if k in logged else start for k, start in enumerate(starts)]
-        finals, records = loop(limit.cast(INT), go.cast(BOOL), carried, step)
+        finals, records = loop(limit.cast(INT), condition.cast(BOOL), carried, step)
         return [logs.replayed(starts[k], records[k]) if k in logged else final for k, final in enumerate(finals)]
 
-    def _first_log(self, node: Node, starts: Sequence[Any], k: int) -> logs.Log | None:
+    def _first_log(self, region: Loop, starts: Sequence[Any], k: int) -> logs.Log | None:
         """What stands for a loop's carry on its first trip, if a log can."""
-        is_stack = node.outputs[k].type.kind is Kind.LIST and isinstance(starts[k], Wire)
-        if not is_stack or not (uses := logs.uses_of(node.blocks[0], k + 1)):
+        is_stack = region.results[k].type.kind is Kind.LIST and isinstance(starts[k], Wire)
+        if not is_stack or not (uses := logs.uses_of(region, region.carries[k])):
             return None
         dims = uses.puts[0].inputs[2].type.shape if uses.needs_sizes else ()
         if not all(isinstance(dim, int) or dim in self.measurable for dim in dims):
             return None
         self.log_keys |= uses.keys
         sizes = [dim if isinstance(dim, int) else length(*self.measurable[dim]) for dim in dims]
-        return uses.first_log(starts[k], starts[uses.counter - 1], sizes)
+        return uses.first_log(starts[k], starts[uses.counter], sizes)

@@ -9,12 +9,31 @@ import numpy as np
 
 from ..eager.custom_call import Call
 from ..errors import Source
-from ..ir import CONST, IF, OBJECT, REGISTRY, WHILE, Block, Dim, Kind, Node, Program, Value, describe
+from ..ir import (
+    CALL,
+    CONST,
+    OBJECT,
+    REGISTRY,
+    Attrs,
+    Block,
+    Descriptor,
+    Dim,
+    Function,
+    Kind,
+    Node,
+    Op,
+    Program,
+    Tracking,
+    Value,
+    describe,
+    view_of,
+)
+from ..ir.schema import is_count, is_dtype, is_kind, of_type, one_of, or_none, row
+from ..ir.sizes import RAGGED
 from ..ops.operands.queries import tracking_of
 from ..signature import Input
 from ..signature.overlap import data_of
 from . import limits
-from .contracts import CONTRACTS
 from .data import decode
 from .model import MODES, TENSOR_ROLES, Method, Model, Variant
 from .rebuilding import rebuild
@@ -24,6 +43,7 @@ from .state import StateDecoder
 from .validity import Invalid, at, expect, printable, typed
 
 Json = dict[str, Any]
+_is_declaration = row(one_of(*Kind), or_none(is_kind), is_dtype, is_count, of_type(Tracking))
 
 
 def check_header(index: Any) -> None:
@@ -32,7 +52,8 @@ def check_header(index: Any) -> None:
     version = typed(index["version"], int)
     expect(version <= limits.VERSION, f"its format version, {version}, is newer than this tostatic reads: upgrade it")
     expect(version >= 1, f"there is no format version {version}")
-    waiting = [(variant["body"], 0) for method in index["methods"].values() for variant in method["variants"]]
+    variants = [variant for method in index["methods"].values() for variant in method["variants"]]
+    waiting = [(part["body"], 0) for variant in variants for part in (variant, *variant.get("functions", ()))]
     count = 0
     while waiting:
         block, depth = waiting.pop()
@@ -62,6 +83,14 @@ def _mode(mode: Any) -> str:
     return mode  # type: ignore[no-any-return]
 
 
+def _declared(encoded: Any) -> Descriptor:
+    """A function's parameter or result. Its sizes are left to `rebuild`."""
+    expect(_is_declaration(parts := decode(encoded), ()), "a function's declaration is not valid")
+    kind, item_kind, dtype, ndim, tracking = parts
+    expect(ndim <= limits.MOST_AXES and (kind is Kind.LIST) == bool(item_kind), "a function's declaration is not valid")
+    return OBJECT if kind is Kind.OBJECT else Descriptor(kind, dtype, (RAGGED,) * ndim, tracking, item_kind)
+
+
 class _Decoder:
     def __init__(self, index: Json, arrays: Sequence[np.ndarray[Any, Any]]) -> None:
         self.index, self.state = index, StateDecoder(arrays)
@@ -70,6 +99,7 @@ class _Decoder:
             self.state.add(entry)
         self.visible: dict[int, Value] = {}
         self.count = 0
+        self.functions: list[Function] = []
 
     def model(self) -> Model:
         index, state = self.index, self.state.entries
@@ -103,15 +133,28 @@ class _Decoder:
 
     def _variant(self, encoded: Json) -> Variant:
         signature, symbols = decode_signature(encoded), dict[str, Dim]()
-        self.visible, self.count = {}, 0
+        self._decode_functions(encoded.get("functions", []))
         expect(encoded["body"]["args"] == len(signature.inputs), "a program does not take its inputs")
-        skeleton = Program(printable(encoded["name"]), self._block(encoded["body"]))
+        skeleton = Program(printable(encoded["name"]), self._body(encoded["body"]))
         for value, each in zip(skeleton.inputs, signature.inputs, strict=True):
             value.name = each.name if each.name.isidentifier() else ""
         types = [each.descriptor(tracking_of(self._state_behind(each)), symbols) for each in signature.inputs]
         variant = Variant(rebuild(skeleton, types), signature, tuple(map(_mode, encoded["modes"])))
         check_signature(variant)
         return variant
+
+    def _decode_functions(self, entries: list[Json]) -> None:
+        """All are declared before any body is read, since they may call each other."""
+        self.functions = [Function(printable(x["name"]), Block(), list(map(_declared, x["results"]))) for x in entries]
+        for function, entry in zip(self.functions, entries, strict=True):
+            function.body = self._body(entry["body"])
+            expect(len(function.body.args) == len(entry["parameters"]), "a function does not take its parameters")
+            for arg, parameter in zip(function.body.args, entry["parameters"], strict=True):
+                arg.type = _declared(parameter)
+
+    def _body(self, encoded: Json) -> Block:
+        self.visible, self.count = {}, 0
+        return self._block(encoded)
 
     def _define(self, count: Any) -> list[Value]:
         """Values take their numbers in the order of their definitions."""
@@ -135,14 +178,20 @@ class _Decoder:
 
     def _node(self, encoded: Json) -> Node:
         name, inputs = encoded["op"], self._read(encoded["in"])
-        expect(name in CONTRACTS or name in ("const", "if", "while"), f"there is no op {name!r:.40}")
-        op = REGISTRY[name]
+        op = CALL if name == "call" else REGISTRY.get(name)
+        if op is None or not (op.schema or op is CALL):
+            raise Invalid(f"there is no op {name!r:.40}")
         blocks = list(map(self._block, encoded.get("blocks", ())))
-        expected = {IF: [0, 0], WHILE: [len(inputs) - 1]}.get(op, [])
-        expect([len(block.args) for block in blocks] == expected, f"`{name}` has the wrong blocks")
-        expect(len(inputs) == {CONST: 0, IF: 1}.get(op, len(inputs)), f"`{name}` has the wrong number of operands")
-        attrs = {key: decode(value) for key, value in encoded.get("attrs", {}).items()}
         source = at(self.sources, encoded["source"]) if "source" in encoded else None
-        node = Node(op, inputs, {"data": self.state.data(encoded)} if op is CONST else attrs, blocks, source)
-        node.outputs = self._define(encoded["out"])
+        node = Node(op, inputs, self._attrs(op, encoded), blocks, source)
+        node.reassoc, node.outputs = typed(encoded.get("reassoc", False), bool), self._define(encoded["out"])
+        fault = view_of(node).count_fault() if op.regions else blocks and "has the wrong blocks"
+        expect(not fault, f"`{name}` {fault}")
         return node
+
+    def _attrs(self, op: Op, encoded: Json) -> Attrs:
+        if op is CONST:
+            return {"data": self.state.data(encoded)}
+        if op is CALL:
+            return {"callee": at(self.functions, encoded["callee"])}
+        return {key: decode(value) for key, value in encoded.get("attrs", {}).items()}

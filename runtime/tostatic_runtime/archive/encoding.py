@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..eager.custom_call import Call
+from ..eager.custom_call import Call, custom
 from ..errors import Source, UnsupportedError
-from ..ir import CONST, IF, WHILE, Block, Node, Value
+from ..ir import CALL, CONST, Block, Descriptor, Function, Node, Value, callee_of
 from . import limits
-from .contracts import CONTRACTS
 from .data import NotPlain, dtype_name, encode
 from .model import Model, Variant
 from .signatures import encode_signature
@@ -54,6 +53,11 @@ def _file_name(path: str) -> str:
     return "".join(c if c.isprintable() else "?" for c in os.path.basename(path).strip("<>"))
 
 
+def _declared(type: Descriptor) -> Any:
+    """A function's parameter or result, without its sizes."""
+    return encode((type.kind, type.item_kind, type.dtype, type.ndim, type.tracking))
+
+
 @contextlib.contextmanager
 def _refusing(where: str, source: Source | None = None) -> Iterator[None]:
     try:
@@ -70,6 +74,7 @@ class _Encoder:
         self.sources: dict[Source, int] = {}
         self._positions: dict[Hashable, int] = {}
         self._numbers: dict[Value, int] = {}
+        self._functions: dict[Function, int] = {}
 
     def _constant(self, data: Any) -> Json:
         if not isinstance(data, np.ndarray):
@@ -90,11 +95,21 @@ class _Encoder:
         return entries
 
     def variant(self, variant: Variant) -> Json:
-        self._numbers = {}
+        self._functions = {function: k for k, function in enumerate(variant.program.functions)}
         with _refusing("An argument"):
             signature = encode_signature(variant.signature)
-        program = {"name": variant.program.name, "body": self._block(variant.program.body)}
-        return {"modes": list(variant.modes), **signature, **program}
+        program = {"name": variant.program.name, "body": self._body(variant.program.body)}
+        functions = {"functions": list(map(self._function, self._functions))} if self._functions else {}
+        return {"modes": list(variant.modes), **signature, **program, **functions}
+
+    def _function(self, function: Function) -> Json:
+        with _refusing(f"`{function}`"):
+            parameters, results = ([*map(_declared, types)] for types in (function.parameters, function.results))
+        return {"name": function.name, "parameters": parameters, "results": results, "body": self._body(function.body)}
+
+    def _body(self, body: Block) -> Json:
+        self._numbers = {}
+        return self._block(body)
 
     def _define(self, values: Sequence[Value]) -> int:
         self._numbers.update({value: k for k, value in enumerate(values, start=len(self._numbers))})
@@ -111,6 +126,8 @@ class _Encoder:
         encoded: Json = {"op": node.op.name, "in": [self._numbers[value] for value in node.inputs]}
         with _refusing("The program", node.source):
             encoded |= self._contents(node)
+        if node.reassoc:
+            encoded["reassoc"] = True
         if node.source:
             encoded["source"] = self.sources.setdefault(node.source, len(self.sources))
         return encoded | {"out": self._define(node.outputs)}
@@ -118,10 +135,14 @@ class _Encoder:
     def _contents(self, node: Node) -> Json:
         if node.op is CONST:
             return self._constant(node.attrs["data"])
-        if node.op in (IF, WHILE):
-            return {"blocks": list(map(self._block, node.blocks))}
-        if node.op.name not in CONTRACTS:
+        if node.op is CALL:
+            return {"callee": self._functions[callee_of(node)]}
+        if node.op.schema is None:
             raise NotPlain(f"the op `{node.op.name}`")
-        if node.op.name == "custom":
+        if node.op is custom:
             self.custom_ops[node.attrs["name"]] = str(getattr(Call(**node.attrs).op.kernel, "__module__", "__main__"))
-        return {"attrs": {name: encode(value) for name, value in node.attrs.items()}} if node.attrs else {}
+        contents = {
+            "attrs": {name: encode(value) for name, value in node.attrs.items()},
+            "blocks": list(map(self._block, node.blocks)),
+        }
+        return {key: part for key, part in contents.items() if part}

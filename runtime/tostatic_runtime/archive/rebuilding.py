@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ..ir import BOOL, CONST, INT, MAX_INT, Attrs, Descriptor, Dim, Kind, Node, Op, Program, Value, sizes
+from ..ir import CALL, Attrs, Descriptor, Dim, Function, Kind, Node, Op, Program, Value, callee_of, sizes, view_of
 from ..ir.descriptor import WEAK_DTYPES
+from ..ir.functions import with_any_sizes
+from ..ops.primitives.draws import draw
 from ..ops.primitives.effects import check
+from ..ops.primitives.shapes import reshape
 from ..ops.staging.symbolic import Staging, Symbolic
 from . import limits
-from .contracts import CONTRACTS
 from .data import DTYPES
 from .validity import Invalid, expect
 
@@ -23,41 +24,50 @@ _MOST_TERMS = 4096
 
 
 def rebuild(program: Program, inputs: Sequence[Descriptor]) -> Program:
-    """`program`, whose own descriptors are not looked at, for inputs like these."""
-    builder = _Checking(limits.REBUILDS_PER_OP * sum(1 for _ in program.body.walk()))
+    """`program`, whose own descriptors are not looked at, for inputs like these. Every node is checked."""
+    functions = {old: _declared_for_any_sizes(old) for old in program.functions}
+    builder = _Checking(limits.REBUILDS_PER_OP * sum(1 for body in program.bodies for _ in body.walk()), functions)
     for type, given in zip(inputs, program.inputs, strict=True):
         builder.block.add_arg(_well_formed(type), given.name)
     builder.block.yields = builder.replay(program.body, builder.block.args)
+    for old, new in functions.items():
+        builder.define(new, lambda *args, body=old.body: builder.replay(body, args))
+        expect(not (fault := new.result_fault()), f"`{new}` {fault}")
     return Program(program.name, builder.block)
 
 
+def _declared_for_any_sizes(function: Function) -> Function:
+    expect(all(type.kind is not Kind.OBJECT for type in function.results), "a function gives an object")
+    signature = ([_well_formed(with_any_sizes(x)) for x in types] for types in (function.parameters, function.results))
+    return Function.declare(function.name, *signature)
+
+
 class _Checking(Staging):
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, functions: dict[Function, Function]) -> None:
         super().__init__()
-        self.budget = min(budget, 4 * limits.MOST_OPS)
+        self.budget, self.functions = min(budget, 4 * limits.MOST_OPS), functions
 
     def replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
         self.budget -= 1
         expect(self.budget >= 0, "its loops are nested so that checking them would take too long")
         operands = [values[value] for value in node.inputs]
-        if node.blocks:
-            _expect_scalars(operands, [BOOL] if len(node.blocks) == 2 else [INT, BOOL])
-            results = super().replay_node(node, values)
-            expect(all(value.type.kind is not Kind.OBJECT for value in results), "a block yields an object")
-            if len(node.blocks) == 1:
-                _expect_scalars(self.block.nodes[-1].blocks[0].yields, [BOOL])
-            return results
-        try:
-            return self._checked(node.op, operands, node.attrs)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, Invalid) as error:
-            raise Invalid(f"`{node.op.name}` is not valid: {error}") from None
+        with _blaming(node.op):
+            if node.op is CALL:
+                return self.make_call(self.functions[callee_of(node)], operands)
+            assert node.op.schema, "the decoder lets no other op through"
+            if fault := node.op.schema.fault([value.type for value in operands], node.attrs):
+                raise Invalid(fault)
+            if not node.blocks:
+                return self._staged(node.op, operands, node.attrs)
+        results = super().replay_node(node, values)
+        expect(all(value.type.kind is not Kind.OBJECT for value in results), "a block yields an object")
+        expect(not (fault := view_of(self.block.nodes[-1]).type_fault()), f"`{node}` {fault}")
+        return results
 
-    def _checked(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> list[Value]:
-        if op is CONST:
-            _expect_number(attrs["data"])
-        elif fault := CONTRACTS[op.name].fault([value.type for value in operands], attrs):
-            raise Invalid(fault)
-        if op.name == "reshape":
+    def _staged(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> list[Value]:
+        # NumPy indexes with the position in such a state unchecked.
+        expect(op is not draw or attrs["method"] != "set_state", "a file may not call `set_state`")
+        if op is reshape:
             _expect_few_terms(value.type.known or 1 for value in operands[1:])
         with self.active():
             check_preconditions(op, list(map(Symbolic, operands)), attrs)
@@ -67,40 +77,18 @@ class _Checking(Staging):
         return results
 
 
-def _same_shapes(*operands: Any, **_: Any) -> list[Any]:
-    return [m == n for x in operands[1:] for m, n in zip(operands[0].shape, x.shape, strict=True)]
-
-
-def _own_size_or_one(x: Any, *dims: Any) -> list[Any]:
-    pairs = zip(dims, x.shape, strict=True)
-    return [(dim == n) is True or (dim == 1) is True or (dim == n) | (dim == 1) for dim, n in pairs]
-
-
-# What these ops leave to their callers, as tests that the program makes when it runs, unless they are proved.
-_PRECONDITIONS: dict[str, Callable[..., Iterable[Any]]] = {
-    "overwrite": _same_shapes,
-    "recurrence": _same_shapes,
-    "sum_to": _own_size_or_one,
-    "windows": lambda x, width, axis: [width >= 0, width <= x.shape[axis]],
-    "with_part": lambda x, part, imaginary: _same_shapes(x, part),
-    "merged_momentum": lambda *xs, **_: [same for k in range(2, len(xs), 5) for same in _same_shapes(*xs[k : k + 3])],
-}
+@contextlib.contextmanager
+def _blaming(op: Op) -> Iterator[None]:
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, Invalid) as error:
+        raise Invalid(f"`{op.name}` is not valid: {error}") from None
 
 
 def check_preconditions(op: Op, operands: Sequence[Any], attrs: Attrs) -> None:
-    for holds in _PRECONDITIONS[op.name](*operands, **attrs) if op.name in _PRECONDITIONS else ():
+    for holds in op.schema.preconditions(*operands, **attrs) if op.schema else ():
         if holds is not True:
             check(holds, error=ValueError, message=(f"the sizes given to {op.name} do not fit",))
-
-
-def _expect_scalars(values: Sequence[Value], dtypes: Sequence[Any]) -> None:
-    found = [(v.type.dtype, v.type.shape, v.type.kind is Kind.LIST) for v in values[: len(dtypes)]]
-    expect(found == [(dtype, (), False) for dtype in dtypes], "a condition or a loop's limit has the wrong type")
-
-
-def _expect_number(data: Any) -> None:
-    is_number = type(data) in WEAK_DTYPES and not (type(data) is int and not -MAX_INT - 1 <= data <= MAX_INT)
-    expect(is_number or isinstance(data, np.ndarray | np.generic), f"{data!r:.40} is not a number or an array")
 
 
 def _well_formed(type: Descriptor) -> Descriptor:

@@ -11,8 +11,8 @@ from typing import Any
 from ..ir import INT, OBJECT, Attrs, Descriptor, Kind, Op
 from ..ir.descriptor import join
 from ..ops.primitives.conversion import detach, overwrite
+from ..ops.primitives.effects import is_text_template
 from ..signature import Container, Guard, Input, Tree
-from .contracts import CONTRACTS, is_text_template
 from .model import Variant
 from .validity import at, expect
 
@@ -53,9 +53,9 @@ def _has_its_subjects(guard: Guard) -> bool:
 
 
 def view_type(op: Op, operands: Sequence[Descriptor], attrs: Attrs) -> Descriptor:
-    """A view is held to its op's contract, as a node is."""
+    """A view is held to its op's schema, as a node is."""
     is_view = op.write_back or op in (detach, overwrite)
-    expect(is_view and not CONTRACTS[op.name].fault(operands, attrs), "a view is not valid")
+    expect(is_view and op.schema and not op.schema.fault(operands, attrs), "a view is not valid")
     return op.results(operands, attrs)[0]
 
 

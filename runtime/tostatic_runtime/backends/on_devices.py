@@ -6,8 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ..devices import Device, DeviceArray, dispatch, on_host, placed
-from ..ir import Descriptor, Kind, Node, Op, Program, conform
+from ..devices import Device, DeviceArray, on_host, placed
+from ..devices.array import compute, fallback_of
+from ..ir import CALL, Descriptor, Kind, Node, Op, Program, conform
 from ..ops.primitives import lists
 from ..ops.primitives.conversion import cast
 from ..ops.primitives.draws import draw
@@ -34,15 +35,15 @@ def compile_for_devices(program: Program, outputs: Sequence[Descriptor]) -> Exec
         results = zip(run_block(program.body, arguments, {}, _run_node), program.outputs, outputs, strict=True)
         return tuple(data if value in given_back else _owned(data, type) for data, value, type in results)
 
-    nodes = [(node, device) for node in program.body.walk() if (device := _device_of(node))]
+    nodes = [(node, device) for body in program.bodies for node in body.walk() if (device := _device_of(node))]
     places = " and ".join(dict.fromkeys(repr(device.name) for _, device in nodes)) or "the CPU"
-    found = [dispatch.fallback_of(n.op, [value.type for value in n.inputs], n.attrs, device) for n, device in nodes]
+    found = [fallback_of(n.op, [value.type for value in n.inputs], n.attrs, device) for n, device in nodes]
     return Executable(run, (f"ops run one by one on {places}", *dict.fromkeys(map(str, filter(None, found)))))
 
 
 def _device_of(node: Node) -> Device | None:
     """Where it computes. Python numbers are the CPU's business, and so are host calls and random draws."""
-    if node.blocks or node.op in _BLIND or node.op in (host, draw, load):
+    if node.blocks or node.op in _BLIND or node.op in (CALL, host, draw, load):
         return None
     return next((value.type.device for value in node.outputs if value.type.kind is not Kind.WEAK), None)
 
@@ -56,7 +57,7 @@ def _run_node(node: Node, operands: Sequence[Any]) -> list[Any]:
 
 
 def _compute(op: Op, device: Device, /, *operands: Any, **attrs: Any) -> Any:
-    return dispatch.compute(op, operands, attrs, device)
+    return compute(op, operands, attrs, device)
 
 
 def _of_kind(data: Any, type: Descriptor) -> Any:

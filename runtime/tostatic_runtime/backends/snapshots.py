@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..ir import WHILE, Block, Kind, Node, Program, Value
+from ..ir import Block, Kind, Node, Program, Value, rewrite_nodes, view_of
 from ..ops.primitives.conversion import cast, transfer
 from ..ops.primitives.shapes import size
 from ..ops.primitives.stores import STORES, load, references
@@ -25,7 +25,7 @@ class _Snapshots:
         for node in body.walk():
             if node.op is load:
                 self.views[node.output] = node.inputs[0]
-            elif (node.op.write_back or node.op is transfer) and node.inputs[0] in self.views:
+            elif (node.op.is_view or node.op is transfer) and node.inputs[0] in self.views:
                 self.views |= {node.output: self.views[node.inputs[0]]} if node.output.type.kind is Kind.ARRAY else {}
         self._find_overwritten(body, set())
         self._insert_copies(body)
@@ -35,7 +35,7 @@ class _Snapshots:
         live = live_after | (self.views.keys() & block.yields)
         for node in reversed(block.nodes):
             live.difference_update(node.outputs)
-            if node.op is WHILE:
+            if node.blocks and view_of(node).repeats:
                 live |= self._read_by(node) - {value for inner in node.walk() for value in inner.outputs}
             live = live.union(*(self._find_overwritten(inner, live) for inner in node.blocks), self._operands(node))
             if node.op in STORES:
@@ -45,35 +45,37 @@ class _Snapshots:
     def _operands(self, node: Node) -> set[Value]:
         return set() if node.op is size else self.views.keys() & node.inputs
 
-    def _read_by(self, loop: Node) -> set[Value]:
-        inside = [*loop.blocks[0].walk()]
-        yields = [value for node in (loop, *inside) for block in node.blocks for value in block.yields]
-        return (self.views.keys() & yields).union(*map(self._operands, inside))
+    def _read_by(self, region: Node) -> set[Value]:
+        blocks = [block for outer in region.blocks for block in outer.walk_blocks()]
+        yields = [value for block in blocks for value in block.yields]
+        return (self.views.keys() & yields).union(*(self._operands(node) for block in blocks for node in block.nodes))
 
-    def _insert_copies(self, block: Block) -> None:
-        nodes, block.nodes = block.nodes, []
-        for node in nodes:
-            for inner in node.blocks:
-                self._insert_copies(inner)
-            if _may_keep_operands(node):
-                node.inputs = [self._passed_on(value, block) for value in node.inputs]
-            block.nodes.append(node)
-            if not self.overwritten.isdisjoint(node.outputs):
-                copy, node.outputs = node.output, [Value(node.output.type, node)]
-                _copy(node.output, copy, block)
-        block.yields = [self._passed_on(value, block) for value in block.yields]
+    def _insert_copies(self, body: Block) -> None:
+        rewrite_nodes(body, self._with_copies)
+        for block in body.walk_blocks():
+            block.yields = [self._passed_on(value, block.nodes) for value in block.yields]
 
-    def _passed_on(self, value: Value, block: Block) -> Value:
+    def _with_copies(self, node: Node) -> list[Node]:
+        nodes: list[Node] = []
+        if _may_keep_operands(node):
+            node.inputs = [self._passed_on(value, nodes) for value in node.inputs]
+        nodes.append(node)
+        if not self.overwritten.isdisjoint(node.outputs):
+            copy, node.outputs = node.output, [Value(node.output.type, node)]
+            _copy(node.output, copy, nodes)
+        return nodes
+
+    def _passed_on(self, value: Value, nodes: list[Node]) -> Value:
         is_view = value in self.views and value not in self.overwritten
-        return _copy(value, Value(value.type), block) if is_view else value
+        return _copy(value, Value(value.type), nodes) if is_view else value
 
 
 def _may_keep_operands(node: Node) -> bool:
-    """Loops and lists do, and so may a user's function."""
+    """Regions, calls and lists do, and so may a user's function."""
     return (node.op.many and node.op not in STORES) or any(value.type.kind is Kind.LIST for value in node.outputs)
 
 
-def _copy(view: Value, copy: Value, block: Block) -> Value:
+def _copy(view: Value, copy: Value, nodes: list[Node]) -> Value:
     copy.producer = Node(cast, [view], {"dtype": view.type.dtype, "kind": view.type.kind}, outputs=[copy])
-    block.nodes.append(copy.producer)
+    nodes.append(copy.producer)
     return copy

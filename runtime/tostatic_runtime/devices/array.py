@@ -1,82 +1,40 @@
-"""The array that a Tensor on a device holds, and the ways there and back."""
+"""The array that a Tensor on a device holds, and how an op runs on it, for eager code and for programs alike."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, final
+from typing import Any, final
 
 import numpy as np
 
-from ..ir import Attrs, Described, Descriptor, Dispatching, DType, Kind, Op, conform
+from ..ir import OBJECT, Attrs, Descriptor, Dispatching, DType, Kind, Op, describe
+from ..ir.descriptor import WEAK_DTYPES
 from ..ops.operands.operand import Operand, kind_of
-from ..ops.primitives.indexing import index, update
-from ..ops.primitives.shapes import broadcast, refuse_write
-from . import dispatch
-from .device import Device, Raw
+from ..ops.operands.queries import dtype_of
+from ..ops.primitives.conversion import cast, detach, overwrite, track, transfer
+from ..ops.primitives.indexing import diagonal_of, index, update
+from ..ops.primitives.shapes import broadcast, contiguous, refuse_write, reshape
+from ..ops.primitives.signals import windows
+from .choice import Decomposition, Fallback, Launch, cast_fallback, choose
+from .device import Device
+from .kernels import KERNELS
+from .moving import copy_of
+from .storage import DeviceStorage, Recipe, device_of, on_host, raw_of, shares_memory
 
-
-class Flags(NamedTuple):
-    writeable: bool
-    c_contiguous: bool
-
-
-class Recipe(NamedTuple):
-    """A view that the standard cannot express, such as a diagonal. Each read computes it from its source again."""
-
-    op: Op
-    source: DeviceArray
-    operands: Sequence[Any]
-    attrs: Attrs
-
-    def read(self) -> Raw:
-        return dispatch.compute(self.op, [self.source, *self.operands], self.attrs, self.source.device).raw
-
-    def write(self, new: DeviceArray) -> None:
-        assert self.op.write_back is not None
-        self.source._assign(self.op.write_back(self.source, new, *self.operands, **self.attrs))
+_PASSING = frozenset([detach, track, overwrite, transfer])
 
 
 @final
-class DeviceArray(Described, Operand, Dispatching):
-    """Behaves as the ndarray or NumPy scalar that it stands for, so that gradient rules and decompositions run on it.
+class DeviceArray(DeviceStorage, Operand, Dispatching):
+    """Behaves as an ndarray or a NumPy scalar, so that gradient rules and decompositions run on it."""
 
-    `raw` is the library's array. For a dtype that the device lacks it is an ndarray, kept on the device's behalf.
-    """
-
-    __slots__ = ("_raw", "device", "recipe", "type", "writable")
-
-    type: Descriptor
-
-    def __init__(self, raw: Raw, device: Device, dtype: DType, kind: Kind, writable: bool = True) -> None:
-        self._raw, self.device, self.writable = raw, device, writable
-        self.type = Descriptor(kind, dtype, tuple(raw.shape))
-        self.recipe: Recipe | None = None
-
-    @property
-    def raw(self) -> Raw:
-        return self._raw if self.recipe is None else self.recipe.read()
-
-    @property
-    def is_native(self) -> bool:
-        """Whether the device has its dtype."""
-        return self.dtype in self.device.dtypes
-
-    @property
-    def memory(self) -> Any:
-        if self.recipe:
-            return self.recipe.source.memory
-        return self.device.memory(self.raw) if self.is_native else self.raw
-
-    @property
-    def flags(self) -> Flags:
-        return Flags(self.writable and self.kind is Kind.ARRAY, not self.recipe and self.memory.flags.c_contiguous)
+    __slots__ = ()
 
     def _apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         for x in operands:
             if isinstance(x, Dispatching) and not isinstance(x, DeviceArray):
                 return x._apply(op, operands, attrs)
-        return dispatch.run(op, operands, attrs, self.device)
+        return run(op, operands, attrs, self.device)
 
     def _assign(self, new: Any) -> None:
         if not self.writable:
@@ -98,56 +56,8 @@ class DeviceArray(Described, Operand, Dispatching):
         else:
             self._assign(op(self, new, *operands, **attrs))
 
-    def numpy(self) -> Any:
-        """A copy on the CPU."""
-        return conform(self.device.download(self.raw) if self.is_native else np.array(self.raw), self.kind)
-
-    def item(self, *position: Any) -> Any:
-        return self.numpy().item(*position)
-
-    def tolist(self) -> Any:
-        return self.numpy().tolist()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.asarray(self.numpy(), dtype)
-
-    def __bool__(self) -> bool:
-        return bool(self.numpy())
-
-    def __int__(self) -> int:
-        return int(self.numpy())
-
-    def __index__(self) -> int:
-        return operator.index(self.numpy())
-
-    def __float__(self) -> float:
-        return float(self.numpy())
-
-    def __complex__(self) -> complex:
-        return complex(self.numpy())
-
-    def __format__(self, spec: str) -> str:
-        return format(self.numpy(), spec)
-
-    def __str__(self) -> str:
-        return str(self.numpy())
-
-    def __repr__(self) -> str:
-        return f"<{self.type} on {self.device.name}>"
-
     def __reduce__(self) -> tuple[Any, ...]:
         return placed, (self.numpy(), self.device)
-
-
-def device_of(data: Any) -> Device | None:
-    return data.device if isinstance(data, DeviceArray) else None
-
-
-def on_host(data: Any) -> Any:
-    """`data` as NumPy has it: itself, unless it or an item of it is on a device."""
-    if isinstance(data, DeviceArray):
-        return data.numpy()
-    return tuple(map(on_host, data)) if type(data) is tuple else data
 
 
 def placed(data: Any, device: Device | None) -> Any:
@@ -168,24 +78,114 @@ def converted(data: Any, dtype: DType, device: Device) -> DeviceArray:
         return DeviceArray(raw_of(data, dtype, device), device, dtype, kind)
 
 
-def raw_of(data: Any, dtype: DType, device: Device) -> Raw:
-    """What a `DeviceArray` of this dtype would hold for any operand."""
-    if device_of(data) is device and data.is_native and dtype in device.dtypes:
-        raw, xp = data.raw, device.xp
-        if data.dtype.kind == "c" and dtype.kind != "c":  # a cast that the standard forbids
-            raw = xp.not_equal(raw, device.constant(0, raw)) if dtype.kind == "b" else xp.real(raw)
-        return xp.astype(raw, device.dtypes[dtype], copy=data.dtype != dtype)
-    host = on_host(data)
-    host = np.array(host, dtype) if kind_of(host) is Kind.WEAK else np.asarray(host).astype(dtype)
-    return device.upload(host) if dtype in device.dtypes else host
+def fallback_of(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) -> Fallback | None:
+    """Whether `compute` will go to the CPU. A view needs no kernel, wherever its array is kept."""
+    if op is cast:
+        return cast_fallback(types[0].dtype, attrs["dtype"], device)
+    choice = None if op in _PASSING or op.write_back is not None else choose(op, types, attrs, device)
+    return choice if isinstance(choice, Fallback) else None
 
 
-def shares_memory(a: Any, b: Any, *, exactly: bool = True) -> bool:
-    """`np.shares_memory`, or else `np.may_share_memory`, for arrays that may be on devices."""
-    if device_of(a) is not device_of(b):
-        return False
-    if isinstance(a, DeviceArray):
-        a, b = a.memory, b.memory
-        if type(a) is not type(b):
-            return False
-    return bool((np.shares_memory if exactly else np.may_share_memory)(a, b))
+def run(op: Op, operands: Sequence[Any], attrs: Attrs, device: Device) -> Any:
+    """As `compute`, for eager code: where NumPy gives a view, writes are seen through it."""
+    result = compute(op, operands, attrs, device)
+    if op.write_back is not None and result.kind is Kind.ARRAY:
+        source, *others = operands
+        if _is_array_on(source, device):
+            if _needs_recipe(op, source, result):
+                result.recipe = _recipe(op, source, list(map(int, others)), attrs)
+            result.writable = source.writable or not shares_memory(result, source, exactly=False)
+        result.writable &= not (op in (broadcast, windows) or (op is diagonal_of and not attrs.get("writable")))
+    return result
+
+
+def _recipe(op: Op, source: DeviceArray, numbers: Sequence[int], attrs: Attrs) -> Recipe:
+    def write(new: DeviceArray) -> None:
+        assert op.write_back is not None
+        source._assign(op.write_back(source, new, *numbers, **attrs))
+
+    return Recipe(source, lambda: compute(op, [source, *numbers], attrs, source.device).raw, write)
+
+
+def _is_array_on(x: Any, device: Device) -> bool:
+    return device_of(x) is device and x.kind is Kind.ARRAY
+
+
+def _needs_recipe(op: Op, source: DeviceArray, result: DeviceArray) -> bool:
+    """Whether NumPy would give a view where the device gave a copy, or a view of one."""
+    if source.recipe is None:
+        return source.is_native and op not in KERNELS
+    if op is reshape:  # NumPy cannot merge the axes of a diagonal or of windows either
+        return sum(n != 1 for n in source.shape) < 2 or source.shape == result.shape
+    return op is not contiguous
+
+
+def compute(op: Op, operands: Sequence[Any], attrs: Attrs, device: Device) -> Any:
+    """What `op.kernel` gives, with its arrays on `device`. The operands may be anywhere."""
+    if op in _PASSING:
+        return placed(op.kernel(*operands, **attrs), device)
+    if op is cast:
+        return _cast(operands[0], device, **attrs)
+    if op.write_back is not None:
+        return _view(op, operands[0], list(map(int, operands[1:])), attrs, device)
+    count = KERNELS[op][0].arrays if op in KERNELS else None
+    return _as_chosen(
+        op, operands if count is None else [*operands[:count], *map(int, operands[count:])], attrs, device
+    )
+
+
+def _as_chosen(op: Op, operands: Sequence[Any], attrs: Attrs, device: Device) -> Any:
+    choice = choose(op, list(map(_describe, operands)), attrs, device)
+    if isinstance(choice, Launch):
+        return _launch(op, choice, operands, attrs, device)
+    if isinstance(choice, Decomposition):
+        if op.elementwise:
+            operands = [converted(x, dtype, device) for x, dtype in zip(operands, choice.dtypes, strict=True)]
+        return choice.run(*(placed(x, device) for x in operands), **attrs)
+    choice.warn_once()  # first, since a warning may be an error
+    results = op.kernel(*map(on_host, operands), **attrs)
+    return placed(tuple(results) if op.many else results, device)
+
+
+def _launch(op: Op, launch: Launch, operands: Sequence[Any], attrs: Attrs, device: Device) -> Any:
+    results = []
+    with device.current():
+        arrays = [raw_of(x, dtype, device) for x, dtype in zip(operands, launch.dtypes, strict=False)]
+        found = launch.kernel.run(device, *arrays, *operands[len(arrays) :], **attrs)
+        for raw, type in zip(found if op.many else [found], launch.results, strict=True):
+            is_element = op.write_back is not None and type.kind is Kind.SCALAR  # which NumPy copies out
+            raw = device.xp.astype(raw, device.dtypes[type.dtype], copy=is_element)
+            results.append(DeviceArray(raw, device, type.dtype, type.kind))
+    return tuple(results) if op.many else results[0]
+
+
+def _cast(x: Any, device: Device, *, dtype: DType, kind: Kind, order: str = "C") -> Any:
+    if kind is not Kind.WEAK and (fallback := cast_fallback(dtype_of(x), dtype, device)):
+        fallback.warn_once()
+    if kind is Kind.WEAK or device_of(x) is not device or not (x.is_native and dtype in device.dtypes):
+        return placed(cast.kernel(on_host(x), dtype=dtype, kind=kind, order=order), device)
+    cast.infer(x.type, dtype=dtype, kind=kind)
+    with device.current():
+        raw = raw_of(x, dtype, device)
+        raw = copy_of(device, raw) if order == "C" else device.xp.astype(raw, raw.dtype, copy=True)
+    return DeviceArray(raw, device, dtype, kind)
+
+
+def _view(op: Op, source: Any, numbers: Sequence[int], attrs: Attrs, device: Device) -> Any:
+    if not _is_array_on(source, device):  # a scalar is copied too, so that no write reaches it
+        source = _cast(source, device, dtype=dtype_of(source), kind=Kind.ARRAY)
+    if source.is_native:
+        return _as_chosen(op, [source, *numbers], attrs, device)
+    data = op.kernel(source.raw, *numbers, **attrs)
+    if data.dtype in device.dtypes or not isinstance(data, np.ndarray):
+        return placed(data, device)
+    return DeviceArray(data, device, data.dtype, Kind.ARRAY)
+
+
+def _describe(x: Any) -> Descriptor:
+    if isinstance(x, DeviceArray):
+        return x.type
+    if type(x) is tuple:  # a tensor array
+        item = _describe(x[0] if x else np.zeros(0))
+        return item.but(kind=Kind.LIST, item_kind=item.kind)
+    return describe(x) if isinstance(x, (np.ndarray, np.generic, *WEAK_DTYPES)) else OBJECT

@@ -12,7 +12,6 @@ from ..ops.primitives import lists, reductions
 from .device import Device
 from .kernels import KERNELS, Kernel
 
-_NAMED_BY = {"custom": "name", "generic": "function"}
 _WRITTEN_IN_OPS = frozenset([lists.list_stack, lists.list_concatenate, reductions.recurrence])
 _LIBRARIES = ("tostatic", "tostatic_runtime", "numpy")
 _warned: set[tuple[Any, ...]] = set()
@@ -49,14 +48,9 @@ class Fallback(NamedTuple):
             _warned.update([key, (self.lacking, self.device)])
 
 
-def op_name(op: Op, attrs: Attrs) -> str:
-    """A custom or a generic op has a name of its own."""
-    return attrs[_NAMED_BY[op.name]] if op.name in _NAMED_BY else op.name
-
-
 def choose(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) -> Launch | Decomposition | Fallback:
     """The device's kernel for operands like these, or else a decomposition that stays there, or else the CPU."""
-    name, kernels = op_name(op, attrs), KERNELS.get(op, [])
+    name, kernels = op.label(attrs), KERNELS.get(op, [])
     decomposition = op.kernel if op in _WRITTEN_IN_OPS else op.decomposition
     if not kernels and decomposition is None:
         return Fallback(name, device, "kernel for it")

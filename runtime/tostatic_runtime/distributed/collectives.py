@@ -57,7 +57,15 @@ def _collective(
     def gradients(wanted: Any, g: Any, out: Any, x: Any, gradient_of: Any, *ranks: Any, **attrs: Any) -> list[Any]:
         return [gradient(g[0], *out, x, *ranks, **attrs), None, *(None for _ in ranks)]
 
-    return Op(name, kernel, lambda x, *numbers, **attrs: (infer(x), weak(INT)), gradients, effect=True, many=True)
+    return Op(
+        name,
+        kernel,
+        lambda x, *numbers, **attrs: (infer(x), weak(INT)),
+        gradients,
+        effect=True,
+        communicates=True,
+        many=True,
+    )
 
 
 def _summed(g: Any, ticket: Any) -> Any:

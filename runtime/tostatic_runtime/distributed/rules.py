@@ -1,7 +1,7 @@
 """Runs an op on distributed arrays: chooses the layouts that its kernel can work on, and runs it on the local parts.
 
-A rule labels the axes of the operands and the result, as `einsum` does. Along each axis of the mesh one label may stay
-sharded; if the result lacks it, the result is partial. An axis labelled None must be whole.
+It goes by the op's axis signature (`ir/axes.py`). Along each axis of the mesh one label may stay sharded; if the result
+lacks it, the result is partial. An op with no signature runs on whole arrays.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from ..ir import INT, Attrs, Descriptor, Kind, Op, Size, Value, describe, weak
+from ..ir.axes import Labels
 from ..ops.primitives import generic, indexing, reductions, shapes
+from ..ops.primitives.elementwise import divide, multiply
 from ..ops.staging.symbolic import Staging
 from . import collectives
 from .placements import Layout, Partial, Placement, ProcessMesh, Replicate, Shard, replicated
 from .shards import Shards, moved
 
-Labels = Sequence[Hashable]
-_LINEAR = {"add", "subtract", "negative", "positive", "cast", "track", "sum", "transpose", "index", "broadcast"}
 _IN_TWO_STAGES = (reductions.max_, reductions.min_, reductions.prod, reductions.norm)
 
 
@@ -29,10 +29,10 @@ def run(op: Op, operands: Sequence[Any], attrs: Attrs, mesh: ProcessMesh) -> lis
         raise TypeError(f"`{op.name}` takes a rank's own array, not a distributed tensor: use `reshard` or `.local()`")
     if op in _IN_TWO_STAGES:
         operands = [_reduced_locally(op, operands[0], attrs["axes"]), *operands[1:]]
-    if not _has_rule(op, operands, attrs):
+    if (found := _axis_labels(op, operands, attrs)) is None:
         return _on_whole_arrays(op, operands, attrs, replicated(mesh))
-    (result,) = described(op, operands, attrs)
-    *needed, layout = _layouts(op, operands, result, _labels(op, operands, result, attrs), mesh)
+    result, labels = found
+    *needed, layout = _layouts(op, operands, result, labels, mesh)
     if layout.coordinates is None:
         return [Shards(None, result, layout)]
     parts = [moved(x, own).local if isinstance(x, Shards) else x for x, own in zip(operands, needed, strict=True)]
@@ -76,44 +76,13 @@ def _reduced_locally(op: Op, x: Shards, axes: tuple[int, ...]) -> Shards:
     return Shards(local, x.type.but(shape=shape), x.layout)
 
 
-def _has_rule(op: Op, operands: Sequence[Any], attrs: Attrs) -> bool:
-    if op is indexing.update:
-        return all(entry == indexing.ALL for entry in attrs["key"])
-    if op is indexing.index:
-        return len(operands) == 1
-    others = (shapes.broadcast, shapes.contiguous, shapes.transpose, reductions.matmul, reductions.sum_)
-    is_known = op.elementwise or op in others or op in _IN_TWO_STAGES or op in (reductions.argmax, reductions.argmin)
-    return is_known and not op.many and attrs.get("kind") is not Kind.WEAK
-
-
-def _labels(op: Op, operands: Sequence[Any], result: Descriptor, attrs: Attrs) -> list[Labels]:
-    """For each operand, then for the result."""
-    given = [x.shape if isinstance(x, Shards) else () for x in operands]
-    axes = range(len(given[0]))
-    if op is reductions.matmul:
-        a, b, out = (_aligned(shape[:-2], result.shape[:-2]) for shape in (*given, result.shape))
-        return [[*a, "row", "inner"], [*b, "inner", "column"], [*out, "row", "column"]]
-    if op is shapes.transpose:
-        return [axes, attrs["axes"]]
-    if op is indexing.index:
-        return _index_labels(attrs["key"])
-    if op is reductions.sum_ or op in _IN_TWO_STAGES or op in (reductions.argmax, reductions.argmin):
-        reduced = attrs["axes"] if "axes" in attrs else (attrs["axis"],)
-        own = [None if k in reduced and op is not reductions.sum_ else k for k in axes]
-        kept = [k for k in axes if k not in reduced]
-        return [own, *(kept if shape else [] for shape in given[1:]), kept]
-    return [_aligned(shape, result.shape) for shape in (*given, result.shape)]
-
-
-def _aligned(shape: Sequence[Any], target: Sequence[Any]) -> Labels:
-    """Axes by their place from the end. One that is stretched must be whole."""
-    return [k if k >= -len(target) and shape[k] == target[k] else None for k in range(-len(shape), 0)]
-
-
-def _index_labels(key: indexing.Key) -> list[Labels]:
-    labelled = [(entry, k if entry == indexing.ALL else None) for k, entry in enumerate(key)]
-    read = [label for entry, label in labelled if entry is not None]
-    return [read, [label for entry, label in labelled if entry is None or type(entry) is tuple]]
+def _axis_labels(op: Op, operands: Sequence[Any], attrs: Attrs) -> tuple[Descriptor, Sequence[Labels]] | None:
+    """The result's descriptor and the axis signature, if the op has one."""
+    if not (op.elementwise or op.axes) or op.many or attrs.get("kind") is Kind.WEAK:
+        return None
+    (result,) = described(op, operands, attrs)
+    labels = op.axis_signature([x.shape if isinstance(x, Shards) else () for x in operands], result.shape, attrs)
+    return None if labels is None else (result, labels)
 
 
 def _layouts(
@@ -141,7 +110,7 @@ def _is_linear(op: Op, operands: Sequence[Any], result: Descriptor, along: int) 
     arrays, numbers = [x for x in operands if isinstance(x, Shards)], [x for x in operands if type(x) is not Shards]
     if not all(x.layout.placements[along].is_partial() and x.dtype == result.dtype for x in arrays):
         return False
-    if op.name == "multiply" or (op.name == "divide" and isinstance(operands[0], Shards)):
+    if op is multiply or (op is divide and isinstance(operands[0], Shards)):
         # Parts that are 0 or differ in sign would make NaN of what is infinite.
         return len(numbers) == 1 and bool(0 < abs(numbers[0]) < np.inf)
-    return op.name in _LINEAR and (not numbers or op is shapes.broadcast)
+    return op.linear and op is not indexing.update and (not numbers or op is shapes.broadcast)

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import GradientError, RunTimeValueError
-from ..ir import Descriptor, DType, Kind, Op, Size, array, computed, conform, describe, sizes
+from ..ir import Descriptor, DType, Kind, Op, Schema, Size, array, computed, conform, describe, sizes
 from ..ir.descriptor import WEAK_DTYPES
+from ..ir.schema import Operands, each, is_count, is_dtype, is_flag, is_text, or_none, row
 from ..ops.backward.gradients import zeros_like
 from ..ops.numpy.basics import assign
 from ..ops.operands.queries import dtype_of, ndim_of, shape_of
@@ -155,6 +156,18 @@ class Call:
         return gradient
 
 
+def _is_layout(layout: Any, _: Operands) -> bool:
+    return layout is None or is_count(layout) or each(_is_layout)(layout, ())
+
+
+_ATTRIBUTES = {
+    "name": is_text,
+    "attributes": each(row(is_text, lambda *_: True)),
+    "inputs": each(_is_layout),
+    "outputs": each(_is_layout),
+    "like": or_none(each(row(is_dtype, is_count, is_flag))),
+}
+
 # An effect, since a kernel may raise anything: it is neither dropped nor moved, and keeps its own traceback.
 custom = Op(
     "custom",
@@ -164,6 +177,7 @@ custom = Op(
     effect=True,
     many=True,
     named_by="name",
+    schema=Schema("N*", _ATTRIBUTES),
 )
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..devices import Device, DeviceArray, device_of, mixed_devices, op_name, shares_memory
+from ..devices import Device, DeviceArray, device_of, mixed_devices, shares_memory
 from ..errors import GradientError
 from ..ir import Attrs, Dispatching, DType, Kind, Op
 from ..ops.backward.gradients import operand_gradients
@@ -19,11 +19,6 @@ from . import tensor
 from .mode import mode
 from .tape import Buffer, Edge, GradNode, Masks
 
-# The rules of these ops read no floating-point value, so those need neither a copy nor a version check.
-_LINEAR = frozenset(
-    {"add", "subtract", "negative", "positive", "cast", "track", "sum", "sum_to", "cumsum", "concatenate"}
-    | {"index", "update", "gather", "scatter", "reshape", "transpose", "broadcast"}
-)
 _ARRAYS = (np.ndarray, DeviceArray)
 _VALUES = (*_ARRAYS, np.generic)
 HOST_TYPES = frozenset([np.ndarray, *np.ScalarType])
@@ -38,7 +33,7 @@ def apply(op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         if type(x) not in HOST_TYPES:
             if special := _with_own_ops(operands):
                 return special[0]._apply(op, operands, attrs)
-            check_one_device(f"`{op_name(op, attrs)}`", operands)
+            check_one_device(f"`{op.label(attrs)}`", operands)
             run = op
             break
     result = run(*data, **attrs) if attrs else run(*data)
@@ -116,7 +111,7 @@ class OpNode(GradNode):
         self.connect(edges, len(saved) - len(edges))
         self.op, self.attrs, self.saved = op, attrs, saved
         self.stamps: dict[int, tuple[Buffer, int]] = {}  # by position in `saved`: the version that was read
-        linear = op.name in _LINEAR
+        linear = op.linear  # Its rule reads no float, so those need neither a copy nor a version check.
         if linear and op.elementwise:
             return
         for position, data in enumerate(saved):

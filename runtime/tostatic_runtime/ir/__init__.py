@@ -25,12 +25,14 @@ from .descriptor import (
 )
 from .functions import CALL, Function, callee_of
 from .graph import CONST, Block, Node, Value, clone_node, rename
+from .inlining import inline_calls
 from .op import REGISTRY, Attrs, Cost, Dispatching, Errors, Op, active, tracing
 from .program import Program
 from .regions import IF, WHILE, Flow, If, Loop, LoopCarry, RegionView, flows, view_of
 from .rewriter import Forwarded, Replacement, Rewriter, rewrite_nodes
+from .schema import Schema
 from .sizes import Dim, Shape, Size
-from .verifier import MalformedProgram, verify
+from .verifier import MalformedProgram, Verifier, verify
 
 __all__ = [
     "Attrs",
@@ -67,10 +69,12 @@ __all__ = [
     "RegionView",
     "Replacement",
     "Rewriter",
+    "Schema",
     "Shape",
     "Size",
     "Tracking",
     "Value",
+    "Verifier",
     "WHILE",
     "active",
     "array",
@@ -80,6 +84,7 @@ __all__ = [
     "conform",
     "describe",
     "flows",
+    "inline_calls",
     "join",
     "loop_block",
     "promoted",

@@ -66,7 +66,7 @@ def _call_errors(node: Node) -> Errors:
 
 
 # `call(*operands, callee=function)`. It counts as an effect, so that a pass which does not look into the callee leaves
-# it in place. A file holds none: calls are inlined before saving.
+# it in place.
 CALL = InternalOp(
     "call",
     structural,

@@ -9,13 +9,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ..errors import Source
 from . import sizes
-from .descriptor import Descriptor, describe
+from .descriptor import MAX_INT, WEAK_DTYPES, Descriptor, describe
 from .op import Attrs, Errors, Op
+from .schema import Schema
+
+
+def _is_data(data: Any, _: Any) -> bool:
+    is_number = type(data) in WEAK_DTYPES and not (type(data) is int and not -MAX_INT - 1 <= data <= MAX_INT)
+    return is_number or isinstance(data, np.ndarray | np.generic)
+
 
 # Gives its `data` attribute.
-CONST = Op("const", kernel=lambda data: data, infer=lambda data: describe(data))
+CONST = Op("const", kernel=lambda data: data, infer=lambda data: describe(data), schema=Schema("", {"data": _is_data}))
 
 
 class Value:

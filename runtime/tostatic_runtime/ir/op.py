@@ -8,11 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from .axes import Labels, Shapes, broadcasting
 from .descriptor import Descriptor, DType
 
 if TYPE_CHECKING:
     from .graph import Node
     from .regions import RegionView
+    from .schema import Schema
 
 Attrs = dict[str, Any]
 Errors = tuple[type[Exception], ...]
@@ -40,7 +42,10 @@ active = _Active()
 
 
 class tracing:
-    """Not a generator: one that Ctrl-C had left suspended would bring its dead tracer back when it was collected."""
+    """Sets this thread's tracer for the length of a `with` block.
+
+    Not a generator: one that Ctrl-C had left suspended would bring its dead tracer back when it was collected.
+    """
 
     def __init__(self, tracer: Tracer | None) -> None:
         self.tracer = tracer
@@ -98,7 +103,7 @@ class Op:
     write_back(base, new, *other operands, **attrs): marks an op whose array result NumPy gives as a view of
         its first operand, and gives that operand's value after `new` is written through the view.
     bind(**attrs): a quicker kernel for calling many times, on operands that nothing else holds. It gives a tuple.
-    axes(shapes, result's shape, **attrs): its axis signature, or None if it has none here. See `ir/axes.py`.
+    axes(shapes, result's shape, **attrs): its axis signature, or None if it has none for these. See `ir/axes.py`.
     on_integers(*operands): the same op on Python ints and on sizes, if it keeps polynomials polynomials.
 
     Its facts, which passes ask for in place of its name:
@@ -112,9 +117,9 @@ class Op:
     updates: it gives its first operand with a part replaced, so a back end may work in place.
     reads_elements: False if it looks only at sizes, lengths or layout.
     effect: it is seen from outside, so it runs once each time that it is reached, in order.
+    communicates: it exchanges data with other ranks, and so does its gradient.
     many: the kernel, `infer`, a call, `g` and `out` are all tuples, with None in `g` for an unused result.
     named_by: the attribute that holds the name which a user knows it by, if that is not `name`.
-    stands_for: the functions and ufunc methods of NumPy that mean this op. See `ops/numpy/declared.py`.
     """
 
     name: str
@@ -127,7 +132,9 @@ class Op:
     operand_dtypes: Callable[..., Sequence[DType | None]] | None = None
     write_back: Callable[..., Any] | None = None
     bind: Callable[..., Callable[..., Any]] | None = None
+    axes: Callable[..., Sequence[Labels] | None] | None = None
     on_integers: Callable[..., Any] | None = None
+    schema: Schema | None = None
     regions: type[RegionView] | None = None
     cost: Cost = Cost.HEAVY
     combiner: Op | None = None
@@ -136,9 +143,9 @@ class Op:
     updates: bool = False
     reads_elements: bool = True
     effect: bool = False
+    communicates: bool = False
     many: bool = False
     named_by: str = ""
-    arity: int = 0
 
     def __post_init__(self) -> None:
         if REGISTRY.setdefault(self.name, self) is not self:
@@ -148,6 +155,11 @@ class Op:
     def is_view(self) -> bool:
         """Whether NumPy gives its array result as a view of its first operand."""
         return self.write_back is not None
+
+    def axis_signature(self, shapes: Shapes, result: Sequence[Any], attrs: Attrs) -> Sequence[Labels] | None:
+        """The labels of each operand, then of the result."""
+        rule = broadcasting if self.elementwise else self.axes
+        return rule(shapes, result, **attrs) if rule else None
 
     def label(self, attrs: Attrs) -> str:
         """Its name in a message for the user."""
@@ -170,5 +182,7 @@ class Op:
 
 
 class InternalOp(Op):
+    """An op that no file names, such as one that a pass adds."""
+
     def __post_init__(self) -> None:
-        """Only a program that is about to run has it, so it stays out of the registry."""
+        """It stays out of the registry."""

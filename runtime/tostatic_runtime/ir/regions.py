@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 from .descriptor import BOOL, INT, MAX_INT, Descriptor, DType, Kind
 from .graph import Block, Node, Value, rename
 from .op import Op, structural
+from .schema import Schema
 
 if TYPE_CHECKING:
     from .builder import Builder
@@ -64,14 +65,14 @@ class RegionView(abc.ABC):
         return None if len(self.node.blocks) == len(self.titles) else "has the wrong blocks"
 
     def type_fault(self) -> str | None:
-        """What is wrong with the types of its controls. The verifier checks the flows."""
+        """What is wrong with the types in its blocks. Its schema covers the operands, and the verifier the flows."""
         return None
 
     def controls(self) -> list[Value]:
         """The operands and yields that it needs even if no result is used."""
         return [*self.node.inputs, *(value for block in self.node.blocks for value in block.yields)]
 
-    def prune(self, live: Container[Value]) -> None:  # noqa: B027
+    def prune(self, live: Container[object]) -> None:  # noqa: B027
         """Remove the results and arguments that are not live. Whoever narrows `controls` must do this too."""
 
     @property
@@ -105,6 +106,10 @@ class If(RegionView):
         position = self.results.index(result)
         return [arm.yields[position] for arm in self.node.blocks]
 
+    def set_result(self, old: Value, new: Value) -> None:
+        """Uses of the old one are left to the caller."""
+        self.results[self.results.index(old)] = new
+
     def keep_results(self, kept: Sequence[bool]) -> None:
         self.node.outputs = _only(self.results, kept)
         for arm in self.node.blocks:
@@ -125,13 +130,10 @@ class If(RegionView):
             return "has the wrong number of operands"
         return _blocks_fault(self.node, blocks=2, args=0, yields=len(self.results))
 
-    def type_fault(self) -> str | None:
-        return None if _is_scalar(self.condition, BOOL) else "needs a boolean"
-
     def controls(self) -> list[Value]:
         return [self.condition]
 
-    def prune(self, live: Container[Value]) -> None:
+    def prune(self, live: Container[object]) -> None:
         self.keep_results([value in live for value in self.results])
 
     @property
@@ -251,14 +253,14 @@ class Loop(RegionView):
         return _blocks_fault(self.node, blocks=1, args=count + 1, yields=count + 1)
 
     def type_fault(self) -> str | None:
-        if not (_is_scalar(self.limit, INT) and _is_scalar(self.index, INT)):
-            return "needs an integer limit and index"
-        return None if _is_scalar(self.condition, BOOL) and _is_scalar(self.next_condition, BOOL) else "needs a boolean"
+        if not _is_scalar(self.index, INT):
+            return "needs an integer index"
+        return None if _is_scalar(self.next_condition, BOOL) else "needs a boolean condition"
 
     def controls(self) -> list[Value]:
         return [self.limit, self.condition, self.next_condition]
 
-    def prune(self, live: Container[Value]) -> None:
+    def prune(self, live: Container[object]) -> None:
         self.keep_carries([arg in live for arg in self.args])
 
     @property
@@ -267,8 +269,8 @@ class Loop(RegionView):
         return not self.node.finite and bool(self.limit.constant == MAX_INT)
 
 
-IF = Op("if", structural, structural, many=True, regions=If)
-WHILE = Op("while", structural, structural, many=True, regions=Loop)
+IF = Op("if", structural, structural, many=True, regions=If, schema=Schema("b"))
+WHILE = Op("while", structural, structural, many=True, regions=Loop, schema=Schema("ib(N|l)*"))
 
 
 def view_of(node: Node) -> RegionView:

@@ -1,4 +1,4 @@
-"""The verifier: checks a program's scopes, descriptors, regions and calls."""
+"""The verifier: checks a program's scopes, schemas, descriptors, regions and calls."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ class MalformedProgram(Exception):
 class Verifier:
     """Verifies a program after each of several passes, and infers again only the nodes that have changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, schemas: bool = True) -> None:
+        """Without `schemas`, only region ops are held to theirs."""
+        self._schemas = schemas
         self._sound: dict[Node, tuple[Any, ...]] = {}
 
     def verify(self, program: Program, after: str = "building") -> None:
@@ -57,7 +59,7 @@ class Verifier:
         operands = [value.type for value in node.inputs]
         state = node.op, operands, [value.type for value in node.outputs], id(node.attrs), node.attrs
         if node.op is CALL or self._sound.get(node) != state:
-            if fault := _op_fault(node, operands):
+            if fault := (_schema_fault(node) if self._schemas else None) or _op_fault(node, operands):
                 return fault
             self._sound[node] = state  # it holds the attributes, so that no other dict takes their id
         return None
@@ -73,11 +75,16 @@ def _op_fault(node: Node, operands: Sequence[Descriptor]) -> str | None:
     return _type_fault(node.op.results(operands, node.attrs), [value.type for value in node.outputs])
 
 
+def _schema_fault(node: Node) -> str | None:
+    fault = node.op.schema.fault([value.type for value in node.inputs], node.attrs) if node.op.schema else None
+    return fault and f"is not valid: {fault}"
+
+
 def _region_fault(node: Node) -> str | None:
     if node.op.regions is None:
         return "owns blocks, but is no region op"
     view, sources = view_of(node), defaultdict(list)
-    if fault := view.count_fault() or view.type_fault():
+    if fault := view.count_fault() or _schema_fault(node) or view.type_fault():
         return fault
     for source, target in view.flows():
         sources[target].append(source)

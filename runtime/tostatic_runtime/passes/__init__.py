@@ -1,28 +1,28 @@
-"""Rewrites a program into one that computes the same with less work."""
+"""The optimiser: passes that rewrite a program into one that computes the same with less work."""
 
 from ..ir import Program
 from ..ir.verifier import Verifier
-from .cycles import settle_cyclic_tests
-from .dead_code import remove_dead_code
+from .dce import remove_dead_code
 from .flat_reads import unravel_flat_reads
-from .hoist import hoist_invariants
+from .if_convert import convert_ifs
+from .licm import hoist_invariants
 from .masks import blend_masked_writes
-from .selects import select_instead_of_branching
+from .periodic_constants import fold_periodic_tests
+from .scalar_promotion import promote_sums
 from .simplify import simplify
-from .totals import total_in_scalars
 from .writes import merge_writes
 
 PASSES = (
     remove_dead_code,
     simplify,
     remove_dead_code,
-    select_instead_of_branching,
+    convert_ifs,
     blend_masked_writes,
     merge_writes,
     unravel_flat_reads,
     hoist_invariants,
-    total_in_scalars,
-    settle_cyclic_tests,
+    promote_sums,
+    fold_periodic_tests,
     simplify,
     remove_dead_code,
 )

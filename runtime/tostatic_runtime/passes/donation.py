@@ -1,7 +1,8 @@
 """Buffer donation: makes a program write to its caller's arrays in place, and only where the user's code does.
 
 The *versions* of a written input are the values that lead from it to its final one, through assignments, branches
-and loops. Each assignment among them becomes a store, and each version a `load` of the one memory.
+and loops. Each assignment among them becomes a store, and each version a `load` of the one memory. A value that
+comes out of any other op, be it another region or a recursive call, is stored whole.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import IF, WHILE, Block, Node, Program, Value, rename
+from ..ir import IF, WHILE, Block, Forwarded, If, Loop, Node, Program, Value, inline_calls, rewrite_nodes
 from ..ops.primitives.conversion import detach, overwrite, part_of, track, with_part
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, key_operands, nonzero, unravelled, update
@@ -34,12 +35,13 @@ def donate(program: Program, finals: Mapping[int, int]) -> Program:
     """
     if not finals:
         return program
-    program = program.clone()
+    program = inline_calls(program).clone()
     body = program.body
-    _drop_gradient_marks(body, {})
+    rewrite_nodes(body, _without_gradient_mark)
     donor = _Donor(body, [body.args[k] for k in finals])
     for position, output in finals.items():
-        first, memory = _swapped(body.args, position)
+        first = body.args[position]
+        memory = body.args[position] = _twin(first)
         donor.before[body].append(_loading(memory, first))
         donor.store_versions(memory, body, first, body.yields[output])
         body.yields[output] = memory
@@ -47,24 +49,15 @@ def donate(program: Program, finals: Mapping[int, int]) -> Program:
     return program
 
 
-def _drop_gradient_marks(block: Block, renamed: dict[Value, Value]) -> None:
-    nodes, block.nodes = block.nodes, []
-    for node in nodes:
-        node.inputs = rename(node.inputs, renamed)
-        for inner in node.blocks:
-            _drop_gradient_marks(inner, renamed)
-        if node.op in (detach, track, overwrite):
-            renamed[node.output] = node.inputs[-1]
-        else:
-            block.nodes.append(node)
-    block.yields = rename(block.yields, renamed)
+def _without_gradient_mark(node: Node) -> Forwarded | None:
+    return Forwarded(node.inputs[-1:]) if node.op in (detach, track, overwrite) else None
 
 
 class _Donor:
     def __init__(self, body: Block, inputs: Sequence[Value]) -> None:
         self.assignments: dict[Value, Assignment] = {}
         self.previous: dict[Value, Value | None] = dict.fromkeys(inputs)  # for each value that may be a version
-        self.home: dict[Value, Block] = {}
+        self.defining_block: dict[Value, Block] = {}
         self.uses: Counter[Value] = Counter()
         self.before: dict[Block, list[Node]] = defaultdict(list)  # the nodes to go at the start of each block
         self.ahead: dict[Node, list[Node]] = defaultdict(list)
@@ -72,12 +65,10 @@ class _Donor:
         self.dropped: set[Node] = set()
         self._find_versions(body)
 
-    def apply(self, block: Block) -> None:
-        for inner in (inner for node in block.nodes for inner in node.blocks):
-            self.apply(inner)
-        nodes, block.nodes = block.nodes, self.before[block]
-        for node in nodes:
-            block.nodes += [*self.ahead[node], *[node] * (node not in self.dropped), *self.after[node]]
+    def apply(self, body: Block) -> None:
+        rewrite_nodes(body, lambda node: [*self.ahead[node], *[node] * (node not in self.dropped), *self.after[node]])
+        for block, nodes in self.before.items():
+            block.nodes[:0] = nodes
 
     # Finding versions
 
@@ -85,17 +76,16 @@ class _Donor:
         self.uses.update(block.yields)
         for node in block.nodes:
             self.uses.update(node.inputs)
-            self.home.update(dict.fromkeys(node.outputs, block))
-            if node.op is WHILE:
-                for start, carry, output in zip(node.inputs[2:], node.blocks[0].args[1:], node.outputs, strict=True):
-                    self.previous |= {carry: None, output: start} if start in self.previous else {}
+            self.defining_block.update(dict.fromkeys(node.outputs, block))
+            for carry in Loop(node).carries if node.op is WHILE else ():
+                self.previous |= {carry.arg: None, carry.result: carry.start} if carry.start in self.previous else {}
             for inner in node.blocks:
                 self._find_versions(inner)
             if node.op is IF:
-                for k, output in enumerate(node.outputs):
-                    firsts = (self._versions(arm, arm.yields[k])[0] for arm in reversed(node.blocks))
+                for result in node.outputs:
+                    firsts = (self._versions(arm, last)[0] for arm, last in _arms(If(node), result)[::-1])
                     if first := next((value for value in firsts if value in self.previous), None):
-                        self.previous[output] = first
+                        self.previous[result] = first
             elif found := find_assignment(node, self.assignments):
                 self.assignments[node.output] = found
                 self.previous |= {node.output: found.base} if found.base in self.previous else {}
@@ -103,7 +93,7 @@ class _Donor:
     def _versions(self, block: Block, last: Value) -> list[Value]:
         """Those that lead to `last` within a block, after the one that they start from."""
         found = [last]
-        while self.home.get(found[-1]) is block and (previous := self.previous.get(found[-1])):
+        while self.defining_block.get(found[-1]) is block and (previous := self.previous.get(found[-1])):
             found.append(previous)
         return found[::-1]
 
@@ -118,9 +108,9 @@ class _Donor:
             node = version.producer
             assert node is not None
             if node.op is IF:
-                self._store_in_branch(memory, node, version)
+                self._store_in_branch(memory, If(node), version)
             elif node.op is WHILE:
-                self._store_in_loop(memory, node, version)
+                self._store_in_loop(memory, Loop(node), version)
             else:
                 self._store_assignment(memory, node, self.assignments[version])
 
@@ -134,32 +124,33 @@ class _Donor:
                 break
             inner.checked = False  # The store makes its checks, so it is dead code.
 
-    def _store_in_branch(self, memory: Value, branch: Node, version: Value) -> None:
-        position = branch.outputs.index(version)
-        for arm in branch.blocks:
-            if assignment := self._assignment_to_alias(arm, arm.yields[position]):
+    def _store_in_branch(self, memory: Value, branch: If, version: Value) -> None:
+        for arm, last in _arms(branch, version):
+            if assignment := self._assignment_to_alias(arm, last):
                 with self._staged_after(arm.nodes[-1]) as staging:
                     _assign(staging, Symbolic(memory), assignment)
             else:
-                self.store_versions(memory, arm, self.previous[version], arm.yields[position])
-        self.after[branch].append(_loading(memory, _swapped(branch.outputs, position)[0]))
+                self.store_versions(memory, arm, self.previous[version], last)
+        branch.set_result(version, _twin(version))
+        self.after[branch.node].append(_loading(memory, version))
 
     def _assignment_to_alias(self, arm: Block, last: Value) -> Assignment | None:
         """A write to an array that may be this one is made outside, and copied here by the arm in which it is."""
-        if self.home.get(last) is not arm or last.producer is None or last.producer.op is not reshape:
+        if self.defining_block.get(last) is not arm or last.producer is None or last.producer.op is not reshape:
             return None
         alias = last.producer.inputs[0]
-        found = None if self.home.get(alias) is arm else self.assignments.get(alias)
+        found = None if self.defining_block.get(alias) is arm else self.assignments.get(alias)
         is_doubtful = found and found.write and found.write.op is where and found.base not in self.previous
         return None if is_doubtful else found
 
-    def _store_in_loop(self, memory: Value, loop: Node, version: Value) -> None:
-        (body,), position = loop.blocks, loop.outputs.index(version)
+    def _store_in_loop(self, memory: Value, loop: Loop, version: Value) -> None:
         if self._is_mostly_new(version):
             return self._store_changes(memory, loop, version)
-        self.store_versions(memory, body, body.args[position + 1], body.yields[position + 1])
-        self.before[body].append(_loading(memory, _swapped(body.args, position + 1)[0]))
-        self.after[loop].append(_loading(memory, _swapped(loop.outputs, position)[0]))
+        carry = loop.carry_of(version)
+        self.store_versions(memory, loop.body, carry.arg, carry.next)
+        loop.set_carry(carry, arg=_twin(carry.arg), result=_twin(version))
+        self.before[loop.body].append(_loading(memory, carry.arg))
+        self.after[loop.node].append(_loading(memory, version))
 
     def _rewrites_most(self, block: Block, first: Value | None, last: Value) -> bool:
         """Whether a block may compute most of the array anew. A reset, such as `if full: a[:] = 0`, does not count."""
@@ -173,19 +164,19 @@ class _Donor:
         node = version.producer
         if node is None or not node.blocks:
             return _replaces_most(self.assignments[version])
-        k = node.outputs.index(version)
         if node.op is IF:
-            return any(self._rewrites_most(arm, self.previous[version], arm.yields[k]) for arm in node.blocks)
-        (body,) = node.blocks
-        return self._rewrites_most(body, body.args[k + 1], body.yields[k + 1])
+            arms = _arms(If(node), version)
+            return any(self._rewrites_most(arm, self.previous[version], last) for arm, last in arms)
+        carry = Loop(node).carry_of(version)
+        return self._rewrites_most(Loop(node).body, carry.arg, carry.next)
 
-    def _store_changes(self, memory: Value, loop: Node, version: Value) -> None:
-        """Run a loop on a copy. A stencil can then swap two buffers, where in place it would copy on each trip."""
-        with staged_for(loop) as staging:
+    def _store_changes(self, memory: Value, loop: Loop, version: Value) -> None:
+        """Run a loop on a copy. A stencil can then swap two buffers, where in place it would copy in each iteration."""
+        with staged_for(loop.node) as staging:
             old = snapshot(memory)
-        self.ahead[loop] += staging.block.nodes
-        loop.inputs[2 + loop.outputs.index(version)] = old.value
-        with self._staged_after(loop):
+        self.ahead[loop.node] += staging.block.nodes
+        loop.set_carry(loop.carry_of(version), start=old.value)
+        with self._staged_after(loop.node):
             store_where(memory, version, _differs(Symbolic(version), old))
 
     def _store_whole(self, memory: Value, block: Block, last: Value) -> None:
@@ -203,11 +194,13 @@ class _Donor:
         self.after[node] += staging.block.nodes
 
 
-def _swapped(values: list[Value], position: int) -> tuple[Value, Value]:
-    """Put a new value in the place of an argument or a result. Gives the old one and the new."""
-    old = values[position]
-    values[position] = Value(old.type, old.producer, old.name)
-    return old, values[position]
+def _arms(branch: If, result: Value) -> list[tuple[Block, Value]]:
+    return list(zip((branch.then, branch.otherwise), branch.choices(result), strict=True))
+
+
+def _twin(value: Value) -> Value:
+    """A new argument or result to take the place of `value`, which a `load` will then define."""
+    return Value(value.type, value.producer, value.name)
 
 
 def _loading(memory: Value, version: Value) -> Node:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..ir import IF, Block, Kind, Node
+from ..ir import Block, Kind, Node, rewrite_nodes, view_of
 from ..ops.primitives.indexing import SLOT, fill, index, unravelled
 from ..ops.primitives.shapes import broadcast, reshape
 from ..ops.staging.replacing import staged_for
@@ -11,20 +11,16 @@ from ..ops.staging.symbolic import Symbolic
 
 def unravel_flat_reads(block: Block) -> None:
     """Not in loops, where one copy may cost less than the divisions."""
-    nodes, block.nodes = block.nodes, []
-    for node in nodes:
-        for arm in node.blocks if node.op is IF else ():
-            unravel_flat_reads(arm)
-        block.nodes += _unravelled_read(node) or [node]
+    rewrite_nodes(block, _unravelled_read, enters=lambda node: not view_of(node).repeats)
 
 
-def _unravelled_read(read: Node) -> list[Node]:
+def _unravelled_read(read: Node) -> list[Node] | None:
     view = read.inputs[0].producer if read.op is index and read.output.type.kind is Kind.SCALAR else None
     if view is None or view.op is not reshape or view.output.type.ndim != 1 or view.inputs[0].type.ndim < 2:
-        return []
+        return None
     array, length = map(Symbolic, view.inputs)
     if 0 in array.type.shape:
-        return []
+        return None
     with staged_for(read) as staging:
         index(broadcast(False, length), *read.inputs[1:], **read.attrs)  # for its error
         staging.checked = False

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..ir import Block, Cost, Node, Value
-from ..ops.primitives.elementwise import where
+from ..ir import Block, Cost, Node, Value, rewrite_nodes
+from ..ops.primitives.elementwise import power, where
 from ..ops.primitives.indexing import gather, nonzero, scatter
 from ..ops.primitives.stores import store_at, store_where
 from ..ops.staging.replacing import staged_for
@@ -11,16 +11,14 @@ from ..ops.staging.replacing import staged_for
 
 def blend_masked_writes(block: Block) -> None:
     picked: dict[Value, Value] = {}  # for each value that holds just the elements under a mask, that mask
-    nodes, block.nodes = block.nodes, []
-    for node in nodes:
-        for inner in node.blocks:
-            blend_masked_writes(inner)
+
+    def blended(node: Node) -> list[Node] | None:
         if mask := _mask_of_result(node, picked):
             picked[node.output], node.checked = mask, False  # Its indices are in range, and its sizes agree.
         mask = picked.get(node.inputs[1]) if node.op in (scatter, store_at) and not node.attrs else None
-        block.nodes += (
-            _blended(node, mask) if mask and mask is _mask_behind(node.inputs[0], node.inputs[2:]) else [node]
-        )
+        return _blended(node, mask) if mask and mask is _mask_behind(node.inputs[0], node.inputs[2:]) else None
+
+    rewrite_nodes(block, blended)
 
 
 def _mask_of_result(node: Node, picked: dict[Value, Value]) -> Value | None:
@@ -38,8 +36,8 @@ def _mask_behind(array: Value, indices: list[Value]) -> Value | None:
 
 def _suits_every_element(node: Node) -> bool:
     """Whether it can neither fail nor cost much on the elements that the mask leaves out."""
-    name, kind = node.op.name, node.output.type.dtype.kind
-    if name == "power" and kind == "c":
+    kind = node.output.type.dtype.kind
+    if node.op is power and kind == "c":
         return node.inputs[1].constant in (2, 3)
     return node.op.cost <= (Cost.COSTLY if kind in "fb" else Cost.MODERATE)
 

@@ -10,20 +10,31 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, INT, Kind, Node, Value
-from ..ops.primitives.conversion import cast
-from ..ops.primitives.elementwise import COMPARISONS
-from ..ops.primitives.indexing import ALL
-from ..ops.primitives.shapes import transpose
+from ..ir import BOOL, INT, Kind, Node, Op, Value
+from ..ops.primitives.conversion import cast, detach, overwrite, track
+from ..ops.primitives.derivatives import cusp
+from ..ops.primitives.elementwise import (
+    COMPARISONS,
+    UFUNCS,
+    add,
+    divide,
+    floor_divide,
+    multiply,
+    negative,
+    power,
+    subtract,
+)
+from ..ops.primitives.indexing import ALL, index, update
+from ..ops.primitives.shapes import broadcast, reshape, size, sum_to, transpose
 
-Rewrite = Callable[[Node], Any]
-REWRITES: dict[str, list[Rewrite]] = {}
+Rule = Callable[[Node], Any]
+REWRITES: dict[Op, list[Rule]] = {}
 
 
-def rewrite(*names: str) -> Callable[[Rewrite], Rewrite]:
-    def register(rule: Rewrite) -> Rewrite:
-        for name in names:
-            REWRITES.setdefault(name, []).append(rule)
+def rewrite(*ops: Op) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for op in ops:
+            REWRITES.setdefault(op, []).append(rule)
         return rule
 
     return register
@@ -39,98 +50,98 @@ def _is_number(value: Value, number: float) -> bool:
     return value.constant is not None and not value.type.shape and bool(value.constant == number)
 
 
-def _made_by(value: Value, name: str) -> Node | None:
-    return value.producer if value.producer and value.producer.op.name == name else None
+def _made_by(value: Value, op: Op) -> Node | None:
+    return value.producer if value.producer and value.producer.op is op else None
 
 
-@rewrite("detach", "track", "overwrite")
+@rewrite(detach, track, overwrite)
 def forget_gradient_marks(node: Node) -> Value:
     return node.inputs[-1]
 
 
-@rewrite("cusp")
+@rewrite(cusp)
 def forget_cusp(node: Node) -> Value:
     return node.inputs[0]
 
 
-@rewrite("cast", "reshape", "broadcast", "sum_to")
+@rewrite(cast, reshape, broadcast, sum_to)
 def skip_when_nothing_changes(node: Node) -> Value | None:
     return _if_alike(node.inputs[0], node)
 
 
-@rewrite("cast")
+@rewrite(cast)
 def merge_changes_of_kind(node: Node) -> Any:
-    inner = _made_by(node.inputs[0], "cast")
+    inner = _made_by(node.inputs[0], cast)
     if inner and inner.inputs[0].type.dtype == inner.output.type.dtype == node.output.type.dtype:
         return _if_alike(inner.inputs[0], node) or cast(inner.inputs[0], **node.attrs)
     return None
 
 
-@rewrite("index")
+@rewrite(index)
 def skip_index_of_everything(node: Node) -> Value | None:
     return _if_alike(node.inputs[0], node) if all(entry == ALL for entry in node.attrs["key"]) else None
 
 
-@rewrite("update")
+@rewrite(update)
 def skip_update_of_everything(node: Node) -> Value | None:
     whole = all(entry == ALL for entry in node.attrs["key"]) and not node.attrs.get("add")
     return _if_alike(node.inputs[1], node) if whole else None
 
 
-@rewrite("update")
+@rewrite(update)
 def skip_write_of_what_was_just_written(node: Node) -> Value | None:
     """`a[i] += b` writes through the view `a[i]`, and then assigns that view to `a[i]`."""
     base, new, *operands = node.inputs
-    read = _made_by(new, "index")
+    read = _made_by(new, index)
     same_part = read and read.inputs == [base, *operands] and read.attrs["key"] == node.attrs["key"]
     return base if same_part and not node.attrs.get("add") else None
 
 
-@rewrite("transpose")
+@rewrite(transpose)
 def merge_transposes(node: Node) -> Any:
-    axes, inner = node.attrs["axes"], _made_by(node.inputs[0], "transpose")
+    axes, inner = node.attrs["axes"], _made_by(node.inputs[0], transpose)
     if inner:
         return transpose(inner.inputs[0], axes=tuple(inner.attrs["axes"][axis] for axis in axes))
     return _if_alike(node.inputs[0], node) if list(axes) == sorted(axes) else None
 
 
-@rewrite("multiply", "divide", "power")
+@rewrite(multiply, divide, power)
 def skip_one(node: Node) -> Value | None:
     a, b = node.inputs
     if node.output.type.dtype.kind == "c":
         return None
     if _is_number(b, 1):
         return _if_alike(a, node)
-    return _if_alike(b, node) if node.op.name == "multiply" and _is_number(a, 1) else None
+    return _if_alike(b, node) if node.op is multiply and _is_number(a, 1) else None
 
 
-@rewrite("add", "subtract")
+@rewrite(add, subtract)
 def skip_integer_zero(node: Node) -> Value | None:
     a, b = node.inputs
     if node.output.type.dtype.kind not in "iu":
         return None
     if _is_number(b, 0):
         return _if_alike(a, node)
-    return _if_alike(b, node) if node.op.name == "add" and _is_number(a, 0) else None
+    return _if_alike(b, node) if node.op is add and _is_number(a, 0) else None
 
 
-@rewrite("negative")
+@rewrite(negative)
 def cancel_double_negation(node: Node) -> Value | None:
-    inner = _made_by(node.inputs[0], "negative")
+    inner = _made_by(node.inputs[0], negative)
     return _if_alike(inner.inputs[0], node) if inner else None
 
 
-@rewrite("conjugate")
+@rewrite(UFUNCS[np.conjugate])
 def skip_conjugate_of_real_numbers(node: Node) -> Value | None:
     return None if node.output.type.dtype.kind == "c" else _if_alike(node.inputs[0], node)
 
 
-@rewrite(*(ufunc.__name__ for ufunc in COMPARISONS))
+@rewrite(*(UFUNCS[ufunc] for ufunc in COMPARISONS))
 def compare_without_widening(node: Node) -> Any:
     """Integers are cast to int64 to meet a Python int, which costs vector lanes and is needless if that fits them."""
     for order in (1, -1):
         array, number = node.inputs[::order]
-        widening = _made_by(array, "cast")
+        widening = _made_by(array, cast)
         if widening and array.type.shape and array.type.dtype == INT and isinstance(number.type.known, int):
             dtype = widening.inputs[0].type.dtype
             is_narrow = dtype.kind in "iu" and dtype.itemsize < INT.itemsize
@@ -139,11 +150,11 @@ def compare_without_widening(node: Node) -> Any:
     return None
 
 
-@rewrite("bitwise_or", "bitwise_and", "logical_or", "logical_and")
+@rewrite(UFUNCS[np.bitwise_or], UFUNCS[np.bitwise_and], UFUNCS[np.logical_or], UFUNCS[np.logical_and])
 def simplify_logic(node: Node) -> Value | None:
     if node.inputs[0].type.dtype != BOOL:
         return None
-    neutral = node.op.name.endswith("and")
+    neutral = node.op in (UFUNCS[np.bitwise_and], UFUNCS[np.logical_and])
     for a, b in (node.inputs, node.inputs[::-1]):
         if a is b or _is_number(b, neutral):
             return _if_alike(a, node)
@@ -152,7 +163,7 @@ def simplify_logic(node: Node) -> Value | None:
     return None
 
 
-@rewrite("size", "add", "subtract", "multiply", "floor_divide")
+@rewrite(size, add, subtract, multiply, floor_divide)
 def use_known_integer(node: Node) -> Any:
     type = node.output.type
     if not isinstance(type.known, int) or node.errors:

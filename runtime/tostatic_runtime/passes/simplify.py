@@ -1,4 +1,4 @@
-"""One forward sweep that folds constants, applies rewrites, shares equal nodes and trims control flow."""
+"""Simplification: one sweep of constant folding, local rewrites, common subexpressions and trivial control flow."""
 
 from __future__ import annotations
 
@@ -8,101 +8,95 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, CONST, IF, WHILE, Block, Kind, Node, Value, rename, sizes
+from ..ir import BOOL, CONST, IF, WHILE, Block, Forwarded, If, Kind, Loop, Node, Replacement, Rewriter, Value, sizes
 from ..ops.primitives.effects import check, hook
+from ..ops.primitives.shapes import broadcast
 from ..ops.staging.replacing import staged_for
-from .dead_code import keep_results
 from .evaluation import evaluate
 from .rewrites import REWRITES
 
 _LARGEST_FOLDED = 64  # elements; a bigger constant is better left as a formula that fuses
-Seen = ChainMap[Hashable, list[Value]]
 
 
 def simplify(block: Block) -> None:
-    _Simplifier().block(block, ChainMap())
+    _Simplifier().block(block)
 
 
-class _Simplifier:
+class _Simplifier(Rewriter):
+    revisits = True
+
     def __init__(self) -> None:
-        self.replaced: dict[Value, Value] = {}
+        super().__init__()
+        self.seen: ChainMap[Hashable, list[Value]] = ChainMap()  # the results of each pure node in scope
 
-    def block(self, block: Block, seen: Seen) -> None:
-        nodes, block.nodes = block.nodes, []
-        for node in nodes:
-            self.node(node, block, seen)
-        block.yields = rename(block.yields, self.replaced)
+    def block(self, block: Block) -> None:
+        self.seen = self.seen.new_child()
+        super().block(block)
+        self.seen = self.seen.parents
 
-    def node(self, node: Node, into: Block, seen: Seen) -> None:
-        node.inputs = rename(node.inputs, self.replaced)
+    def rewrite(self, node: Node) -> Replacement | None:
         if node.op is IF:
-            self.branch(node, into, seen)
-        elif node.op is WHILE:
-            self.loop(node, into, seen)
-        elif node.op is hook or (node.op is check and node.inputs[0].constant):
-            return
-        elif node.op.effect:
-            into.nodes.append(node)
-        elif (key := _identity(node)) in seen:
-            self.replaced.update(zip(node.outputs, seen[key], strict=True))
-        elif not self.rewritten(node, into, seen):
-            seen[key] = node.outputs
-            into.nodes.append(node)
+            return self._branch(If(node))
+        if node.op is WHILE:
+            return self._loop(Loop(node))
+        if node.op is hook or (node.op is check and node.inputs[0].constant):
+            return []
+        if node.blocks or node.op.effect:
+            return super().rewrite(node)
+        if (key := _identity(node)) in self.seen:
+            return Forwarded(self.seen[key])
+        if (found := _rewritten(node)) is None:
+            self.seen[key] = node.outputs
+        return found
 
-    def rewritten(self, node: Node, into: Block, seen: Seen) -> bool:
-        if node.op is CONST or node.op.many:
-            return False
-        with staged_for(node) as staging:
-            results = (rule(node) for rule in [_fold, *REWRITES.get(node.op.name, [])])
-            if (result := next((found for found in results if found is not None), None)) is None:
-                return False
-            value = staging.lift(result)
-        for added in staging.block.nodes:
-            self.node(added, into, seen)
-        self.replaced[node.output] = self.replaced.get(value, value)
-        return True
-
-    def branch(self, node: Node, into: Block, seen: Seen) -> None:
-        (condition,) = node.inputs
+    def _branch(self, branch: If) -> Replacement | None:
+        condition = branch.condition
         if condition.constant is not None:
-            taken = node.blocks[0 if condition.constant else 1]
-            for inner in taken.nodes:
-                self.node(inner, into, seen)
-            self.replaced.update(zip(node.outputs, rename(taken.yields, self.replaced), strict=True))
-            return
-        for block in node.blocks:
-            self.block(block, seen.new_child())
-        results: dict[tuple[Value, Value], Value] = {}
-        for output, a, b in zip(node.outputs, *(block.yields for block in node.blocks), strict=True):
+            taken = branch.then if condition.constant else branch.otherwise
+            return Forwarded(taken.yields, taken.nodes)
+        self.block(branch.then)
+        self.block(branch.otherwise)
+        firsts: dict[tuple[Value, Value], Value] = {}
+        for result, a, b in zip(branch.results, branch.then.yields, branch.otherwise.yields, strict=True):
             is_condition = a.type.dtype == BOOL and a.constant is True and b.constant is False
             if a is b or (is_condition and condition.type.kind is Kind.WEAK):
-                self.replaced[output] = a if a is b else condition
-            elif results.setdefault((a, b), output) is not output:
-                self.replaced[output] = results[a, b]
-        keep_results(node, [output not in self.replaced for output in node.outputs])
-        into.nodes.append(node)
+                self.forwarded[result] = a if a is b else condition
+            elif firsts.setdefault((a, b), result) is not result:
+                self.forwarded[result] = firsts[a, b]
+        branch.keep_results([result not in self.forwarded for result in branch.results])
+        return None
 
-    def loop(self, node: Node, into: Block, seen: Seen) -> None:
-        self.drop_constant_carries(node)
-        self.block(node.blocks[0], seen.new_child())
-        while self.drop_constant_carries(node):
-            self.block(node.blocks[0], seen.new_child())
-        into.nodes.append(node)
+    def _loop(self, loop: Loop) -> Replacement | None:
+        self._drop_constant_carries(loop)
+        self.block(loop.body)
+        while self._drop_constant_carries(loop):
+            self.block(loop.body)
+        return None
 
-    def drop_constant_carries(self, node: Node) -> bool:
-        """Whether there were any."""
-        (body,), kept = node.blocks, []
-        for start, arg, end, output in zip(node.inputs[2:], body.args[1:], body.yields[1:], node.outputs, strict=True):
-            kept.append(end is not arg and self.replaced.get(end, end) is not start)
+    def _drop_constant_carries(self, loop: Loop) -> bool:
+        """Returns whether there were any."""
+        kept = []
+        for start, arg, end, result in loop.carries:
+            kept.append(end is not arg and self.forwarded.get(end, end) is not start)
             if not kept[-1]:
-                self.replaced[arg] = self.replaced[output] = start
-        keep_results(node, kept)
+                self.forwarded[arg] = self.forwarded[result] = start
+        loop.keep_carries(kept)
         return not all(kept)
+
+
+def _rewritten(node: Node) -> Forwarded | None:
+    if node.op is CONST or node.op.many:
+        return None
+    with staged_for(node) as staging:
+        for rule in [_fold, *REWRITES.get(node.op, [])]:
+            if (result := rule(node)) is not None:
+                return Forwarded([staging.lift(result)], staging.block.nodes)
+    return None
 
 
 def _fold(node: Node) -> Any:
     type = node.output.type
-    if not node.inputs or any(value.constant is None for value in node.inputs) or node.op.name == "broadcast":
+    if not node.inputs or any(value.constant is None for value in node.inputs) or node.op is broadcast:
         return None
     count = sizes.product(type.shape)
     if type.kind is Kind.LIST or not isinstance(count, int) or count > _LARGEST_FOLDED:

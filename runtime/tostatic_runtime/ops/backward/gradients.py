@@ -47,7 +47,7 @@ def operand_gradients(
     """
     if op.gradient is None:
         raise GradientError(
-            f"`{attrs.get('function', op.name)}` has no gradient.",
+            f"`{op.label(attrs)}` has no gradient.",
             "write it in functions that have one, give it one with `ts.custom_op`, or use `ts.stop_gradient`.",
         )
     for result in out if op.many else (out,):

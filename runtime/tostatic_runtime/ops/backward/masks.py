@@ -191,7 +191,7 @@ def _any_result(step: Step, rank: int) -> Any:
 
 def _all_or_nothing(step: Step, needed: Sequence[bool]) -> list[Any]:
     """For an op of which nothing is known. The gradient of a collective comes from the other ranks too."""
-    used = None if step.op.effect and step.op.name != "custom" else _any_result(step, 0)
+    used = None if step.op.communicates else _any_result(step, 0)
     if used is None:
         return []
     return [_spread(used, shape_of(x)) if on else None for x, on in zip(step.operands, needed, strict=True)]

@@ -88,8 +88,10 @@ def _scanning_from_identity(ufunc: np.ufunc) -> Callable[..., Any]:
     return scan
 
 
-cumsum = composes(np.cumsum)(_scanning(np.add))
-cumprod = composes(np.cumprod)(_scanning(np.multiply))
+for _ufunc, _scan in reductions.SCANS.items():  # A scan stands for NumPy's function of its name, if there is one.
+    if hasattr(np, _scan.name):
+        composes(getattr(np, _scan.name))(_scanning(_ufunc))
+cumsum, cumprod = _scanning(np.add), _scanning(np.multiply)
 composes("numpy.cumulative_sum")(_scanning_from_identity(np.add))
 composes("numpy.cumulative_prod")(_scanning_from_identity(np.multiply))
 

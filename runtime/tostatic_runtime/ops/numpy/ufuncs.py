@@ -108,20 +108,7 @@ def _chosen_loop(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]
     return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature, casting=casting)
 
 
-_REDUCTIONS: dict[np.ufunc, Op] = {
-    np.add: reductions.sum_,
-    np.multiply: reductions.prod,
-    np.maximum: reductions.max_,
-    np.minimum: reductions.min_,
-    np.logical_or: reductions.sum_,
-    np.logical_and: reductions.prod,
-}
-_SCANS: dict[np.ufunc, Op] = {
-    np.add: reductions.cumsum,
-    np.multiply: reductions.cumprod,
-    np.maximum: reductions.cummax,
-    np.minimum: reductions.cummin,
-}
+_REDUCTIONS = {**reductions.REDUCTIONS, np.logical_or: reductions.sum_, np.logical_and: reductions.prod}
 
 
 def _accumulator(ufunc: np.ufunc, x: Any, dtype: Any) -> Any:
@@ -197,12 +184,12 @@ def accumulate(ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None,
     (out,) = out if isinstance(out, tuple) else (out,)
     if out is not None:
         return accumulate_into(out, lambda own: accumulate(ufunc, array, axis, own), dtype)
-    if ufunc not in _SCANS or axis is None:
+    if ufunc not in reductions.SCANS or axis is None:
         raise NotComposed
     x = _accumulator(ufunc, strong(array), dtype)
     if not x.ndim:
         raise TypeError("cannot accumulate on a scalar")
-    return _SCANS[ufunc](x, axis=normalize_axis_index(axis, x.ndim))
+    return reductions.SCANS[ufunc](x, axis=normalize_axis_index(axis, x.ndim))
 
 
 @composes(np.ufunc.outer)

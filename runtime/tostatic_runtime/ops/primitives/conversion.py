@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, conform, real_dtype
+from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, Tracking, conform, real_dtype
 from ...ir.descriptor import WEAK_DTYPES
+from ...ir.schema import are_alike, is_dtype, is_flag, is_kind, of_type, one_of, same_shapes
 
 
 def _cast(x: Any, *, dtype: DType, kind: Kind, order: Any = "C") -> Any:
@@ -41,14 +42,23 @@ cast = Op(
     elementwise=True,
     cost=Cost.CHEAP,
     linear=True,
+    schema=Schema("N", {"dtype": is_dtype, "kind": is_kind}, {"order": one_of("C", "F", "K", "A")}),
 )
 
+_MARK = Schema("N|l", {"tracking": of_type(Tracking)})
+
 # Its operand with the given `tracking`, cut from the gradient of what came before.
-detach = Op("detach", lambda x, tracking: x, lambda x, tracking: x, lambda *_, **__: [None])
+detach = Op("detach", lambda x, tracking: x, lambda x, tracking: x, lambda *_, **__: [None], schema=_MARK)
 
 # Its operand as a value of its own with the given `tracking`. Gradients pass.
 track = Op(
-    "track", lambda x, tracking: x, lambda x, tracking: x, lambda wanted, g, *_, **__: [g], cost=Cost.FREE, linear=True
+    "track",
+    lambda x, tracking: x,
+    lambda x, tracking: x,
+    lambda wanted, g, *_, **__: [g],
+    cost=Cost.FREE,
+    linear=True,
+    schema=_MARK,
 )
 
 # Its operand as a value that belongs to `device`, which is None for the CPU. Only programs have it.
@@ -61,7 +71,13 @@ transfer: Op = Op(
 )
 
 # The data of `new` in the place of `old` in the gradient's graph: a write under `no_grad`.
-overwrite = Op("overwrite", lambda old, new: new, lambda old, new: new, lambda wanted, g, *_: [g, None])
+overwrite = Op(
+    "overwrite",
+    lambda old, new: new,
+    lambda old, new: new,
+    lambda wanted, g, *_: [g, None],
+    schema=Schema("NN", holds=are_alike, preconditions=same_shapes),
+)
 
 
 def _with_part(x: Any, part: Any, *, imaginary: bool) -> Any:
@@ -70,7 +86,17 @@ def _with_part(x: Any, part: Any, *, imaginary: bool) -> Any:
     return result
 
 
-with_part = Op("with_part", _with_part, lambda x, part, imaginary: x.but(kind=Kind.ARRAY), updates=True)
+def _is_complex(x: Descriptor, *_: Any, **__: Any) -> bool:
+    return x.dtype.kind == "c"
+
+
+with_part = Op(
+    "with_part",
+    _with_part,
+    lambda x, part, imaginary: x.but(kind=Kind.ARRAY),
+    updates=True,
+    schema=Schema("NN", {"imaginary": is_flag}, holds=_is_complex, preconditions=same_shapes),
+)
 
 # The real or the imaginary part of complex numbers.
 part_of = Op(
@@ -79,7 +105,10 @@ part_of = Op(
     lambda x, imaginary: x.but(dtype=real_dtype(x.dtype)),
     lambda wanted, g, out, x, imaginary: [None],
     write_back=with_part,
+    schema=Schema("N", {"imaginary": is_flag}, holds=_is_complex),
 )
 
 # Python's `round(x, digits)`, which rounds the exact decimal value where NumPy scales.
-round_decimal = Op("round_decimal", round, lambda x, digits: x.but(), lambda wanted, g, *_: [g * 0, None])
+round_decimal = Op(
+    "round_decimal", round, lambda x, digits: x.but(), lambda wanted, g, *_: [g * 0, None], schema=Schema("[bis][bis]")
+)

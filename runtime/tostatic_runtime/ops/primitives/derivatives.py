@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Op, Tracking, active
+from ...ir import Op, Schema, Tracking, active
 from ..operands.queries import constant_of, tracking_of
 
 Partial = Callable[..., Any] | None
@@ -40,7 +40,7 @@ cusp = Op(
     rule_from(lambda g, *_: g, _cusp_gradient, None),
     decomposition=lambda gradient, x, at: gradient,
     elementwise=True,
-    arity=3,
+    schema=Schema("NNN"),
 )
 
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import inspect
 import random
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -12,8 +13,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...errors import GradientError
-from ...ir import OBJECT, Descriptor, Op, conform, sizes
-from .generic import Result, Template, exact_test, filler, is_as_foretold
+from ...ir import OBJECT, Descriptor, Op, Schema, conform, sizes
+from ...ir.schema import Operands, one_of
+from .generic import Result, Template, are_results, exact_test, filler, is_as_foretold, is_call_template
 
 MAKERS: dict[str, Callable[..., Any]] = {
     "Generator": np.random.default_rng,
@@ -68,12 +70,30 @@ def _no_gradient(*_: Any, method: str, **__: Any) -> NoReturn:
     )
 
 
+def _is_draw(method: Any, _: Operands) -> bool:
+    return not method.startswith("_") and any(inspect.isroutine(getattr(cls, method, None)) for cls in GENERATORS)
+
+
+def _is_draw_template(template: Any, operands: Operands) -> bool:
+    return is_call_template(template, operands[1:])
+
+
 # `draw(generator, *operands)` has one result, or none if it only seeds.
-draw = Op("draw", _draw, _infer_draw, _no_gradient, effect=True, many=True, bind=_bind_draw)
+draw = Op(
+    "draw",
+    _draw,
+    _infer_draw,
+    _no_gradient,
+    effect=True,
+    many=True,
+    bind=_bind_draw,
+    schema=Schema("o(N|l)*", {"method": _is_draw, "template": _is_draw_template, "results": are_results}),
+)
 
 new_generator = Op(
     "new_generator",
     lambda *operands, maker, template: _call(MAKERS[maker], template, operands),
     lambda *_, **__: OBJECT,
     effect=True,
+    schema=Schema("N*", {"maker": one_of(*MAKERS), "template": is_call_template}),
 )

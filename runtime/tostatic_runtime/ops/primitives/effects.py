@@ -11,12 +11,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ...errors import GradientError
-from ...ir import Builder, Descriptor, Flow, Node, Op, Program, RegionView, Value, rename, sizes
+from ...ir import Builder, Descriptor, Flow, Node, Op, Program, RegionView, Schema, Value, rename, sizes
 from ...ir.op import structural
 from ...ir.regions import Execution
+from ...ir.schema import Operands, each, is_flag, is_operand, is_text, one_of, row
 
 Template = tuple[str | tuple[int, str, str], ...]
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}
+_is_field = row(is_operand, one_of(*_CONVERSIONS, "%"), is_text)
+is_text_template = each(lambda part, operands: isinstance(part, str) or _is_field(part, operands))
 
 
 def render(template: Template, operands: Sequence[Any]) -> str:
@@ -32,7 +35,14 @@ def _print(*operands: Any, template: Template, stream: str, flush: bool) -> tupl
     return ()
 
 
-print_ = Op("print", _print, lambda *_, **__: (), effect=True, many=True)
+print_ = Op(
+    "print",
+    _print,
+    lambda *_, **__: (),
+    effect=True,
+    many=True,
+    schema=Schema(".*", {"template": is_text_template, "stream": one_of("stdout", "stderr"), "flush": is_flag}),
+)
 
 
 def _check(holds: Any, *operands: Any, error: type[BaseException], message: Template | None) -> tuple[()]:
@@ -44,8 +54,23 @@ def _check(holds: Any, *operands: Any, error: type[BaseException], message: Temp
     raise error.__new__(error, *args)  # its own __init__ ran while tracing, and made the message
 
 
+def _is_error(error: Any, _: Operands) -> bool:
+    return isinstance(error, type) and issubclass(error, BaseException)
+
+
+def _is_message(message: Any, operands: Operands) -> bool:
+    return message is None or is_text_template(message, operands[1:])
+
+
 # Raises unless its first operand holds. With a constant False it is a `raise` statement.
-check = Op("check", _check, lambda *_, **__: (), raises=lambda node: (node.attrs["error"],), many=True)
+check = Op(
+    "check",
+    _check,
+    lambda *_, **__: (),
+    raises=lambda node: (node.attrs["error"],),
+    many=True,
+    schema=Schema("b.*", {"error": _is_error, "message": _is_message}),
+)
 
 
 def error_text(node: Node) -> str:

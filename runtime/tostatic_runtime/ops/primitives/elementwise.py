@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL, INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, array, computed, promoted, sizes
+from ...ir import BOOL, INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, array, computed, promoted, sizes
 from ...ir import weak as weak_scalar
+from ...ir.schema import is_flag
 from .conversion import cast
 from .decompositions import FORMULAS
 from .derivatives import PARTIALS, rule_from
@@ -67,6 +68,10 @@ def _is_small(n: sizes.Dim | None) -> bool:
     )
 
 
+def _weak_only_without_axes(*operands: Descriptor, weak: bool = False) -> bool:
+    return not (weak and any(x.shape for x in operands))
+
+
 def _is_plain_ufunc(x: Any) -> bool:
     return isinstance(x, np.ufunc) and x.nout == 1 and not x.signature
 
@@ -113,6 +118,7 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
         cost=_COSTS.get(ufunc, Cost.HEAVY),
         elementwise=True,
         linear=ufunc in (np.add, np.subtract, np.negative, np.positive),
+        schema=Schema("N" * ufunc.nin, optional={"weak": is_flag}, holds=_weak_only_without_axes),
     )
 
 
@@ -138,4 +144,5 @@ where: Op = Op(
     operand_dtypes=_where_dtypes,
     elementwise=True,
     cost=Cost.CHEAP,
+    schema=Schema("NNN"),
 )

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...ir import Descriptor, DType, Errors, Kind, Node, Op, active, computed, conform, describe, sizes, tracing
+from ...ir import Descriptor, DType, Errors, Kind, Node, Op, Schema, active, computed, conform, describe, sizes, tracing
 from ...ir.descriptor import WEAK_DTYPES, python_type
+from ...ir.schema import Operands, each, is_dtype, is_kind, is_operand, is_shape, row
 from ..operands.operand import Flat, Operand, ValueOperand, kind_of
 from ..operands.queries import dims_of, dtype_of, known_of
 from .conversion import cast
@@ -26,6 +27,14 @@ from .shapes import broadcast_shapes
 Template = tuple[Any, ...]
 Result = tuple[Kind, DType, tuple[int | None, ...]]
 _CONTAINERS: dict[str, Callable[..., Any]] = {"list": list, "tuple": tuple, "slice": lambda parts: slice(*parts)}
+are_results = each(row(is_kind, is_dtype, is_shape))
+
+
+def is_call_template(template: Any, operands: Operands) -> bool:
+    tag, *parts = template
+    if tag in ("operand", "value"):
+        return len(parts) == 1 and (tag == "value" or is_operand(parts[0], operands))
+    return tag in _CONTAINERS and all(is_call_template(part, operands) for part in parts)
 
 
 def template_of(x: Any, operands: list[Any], function: str) -> Template:
@@ -180,7 +189,18 @@ def _raises(node: Node) -> Errors:
     return broadcast_errors(node) if _is_elementwise(node.attrs["function"], node.attrs["template"]) else (Exception,)
 
 
-generic = Op("generic", _kernel, _infer, raises=_raises, many=True, bind=_bind, named_by="function")
+_ATTRIBUTES = {"function": lambda name, _: bool(resolve(name)), "template": is_call_template, "results": are_results}
+
+generic = Op(
+    "generic",
+    _kernel,
+    _infer,
+    raises=_raises,
+    many=True,
+    bind=_bind,
+    named_by="function",
+    schema=Schema("(N|l)*", _ATTRIBUTES),
+)
 
 
 def _sample(x: Any, attempt: int, rng: np.random.Generator) -> Any:

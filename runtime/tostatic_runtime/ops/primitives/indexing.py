@@ -14,8 +14,27 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, Attrs, Cost, Descriptor, DType, Errors, Kind, Node, Op, Shape, Value, array, computed, sizes
+from ...ir import (
+    INT,
+    Attrs,
+    Cost,
+    Descriptor,
+    DType,
+    Errors,
+    Kind,
+    Node,
+    Op,
+    Schema,
+    Shape,
+    Value,
+    array,
+    computed,
+    sizes,
+)
+from ...ir.axes import Labels, Shapes, broadcasting
+from ...ir.schema import AttributeTest, each, integers_after, is_flag, is_integer, one_of, row
 from ...ir.sizes import Dim
+from .elementwise import UFUNCS
 from .shapes import (
     broadcast_shapes,
     broadcasts_statically,
@@ -45,6 +64,20 @@ def fill(key: Key, operands: Iterable[Any]) -> Key:
 def numpy_key(key: Key, operands: Sequence[Any]) -> Key:
     entries = fill(key, map(int, operands)) if operands else key
     return tuple([slice(*entry) if type(entry) is tuple else entry for entry in entries])
+
+
+def _is_bound(bound: Any, _: Any) -> bool:
+    return bound is None or bound == SLOT or is_integer(bound)
+
+
+def _key_after(leading: int) -> AttributeTest:
+    """Tests for a key whose slots take all the operands after the `leading` ones."""
+    is_key = each(lambda entry, _: (row(*[_is_bound] * 3) if type(entry) is tuple else _is_bound)(entry, ()))
+
+    def slots(key: Key) -> int:
+        return sum(entry.count(SLOT) if type(entry) is tuple else entry == SLOT for entry in key)
+
+    return lambda key, operands: is_key(key, ()) and slots(key) == len(operands) - leading
 
 
 def _slice_length(n: Dim, start: Dim | None, stop: Dim | None, step: Dim | None) -> Dim:
@@ -126,6 +159,13 @@ def _infer_index(x: Descriptor, *operands: Descriptor, key: Key, view: bool = Fa
     return (array if view else computed)(x.dtype, _indexed_shape(x, operands, key))
 
 
+def _index_axes(shapes: Shapes, result: Any, *, key: Key, view: bool = False) -> list[Labels] | None:
+    labelled = [(entry, k if entry == ALL else None) for k, entry in enumerate(key)]
+    read = [label for entry, label in labelled if entry is not None]
+    kept = [label for entry, label in labelled if entry is None or type(entry) is tuple]
+    return [read, kept] if len(shapes) == 1 else None
+
+
 # One element is a NumPy scalar, or with `view` a 0-d array.
 index = Op(
     "index",
@@ -137,6 +177,8 @@ index = Op(
     write_back=lambda base, new, *operands, key, view=False: update(base, new, *operands, key=key),
     cost=Cost.FREE,
     linear=True,
+    axes=_index_axes,
+    schema=Schema("N[is]*", {"key": _key_after(1)}, {"view": is_flag}, integers_after(1)),
 )
 
 
@@ -173,6 +215,10 @@ def _update_gradient(
     return [kept, index(g, *operands, key=key) if wanted[1] else None, *[None] * len(operands)]
 
 
+def _update_axes(shapes: Shapes, result: Any, *, key: Key, add: bool = False) -> list[Labels] | None:
+    return broadcasting(shapes, result) if all(entry == ALL for entry in key) else None
+
+
 # `x` with `new` broadcast into the keyed part, or with `add` added to it.
 update: Op = Op(
     "update",
@@ -183,6 +229,8 @@ update: Op = Op(
     operand_dtypes=_write_dtypes,
     linear=True,
     updates=True,
+    axes=_update_axes,
+    schema=Schema("NN[is]*", {"key": _key_after(2)}, {"add": is_flag}, integers_after(2)),
 )
 
 
@@ -209,6 +257,7 @@ gather = Op(
     raises=lambda node: (IndexError,),
     operand_dtypes=lambda x, *indices: [None, *[INT] * len(indices)],
     linear=True,
+    schema=Schema("[vm]N+", holds=integers_after(1)),
 )
 
 
@@ -256,6 +305,7 @@ scatter: Op = Op(
     operand_dtypes=_write_dtypes,
     linear=True,
     updates=True,
+    schema=Schema("[vm]NN+", optional={"add": is_flag}, holds=integers_after(2)),
 )
 
 
@@ -271,10 +321,22 @@ def _extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, new: Any, *indices:
     return [np.where(stays, share, 0), np.where(arrives, gather(share, *indices), 0), *[None] * len(indices)]
 
 
+def _at_schema(*ufuncs: np.ufunc) -> Schema:
+    return Schema("[vm]NN+", {"function": one_of(*(ufunc.__name__ for ufunc in ufuncs))}, holds=integers_after(2))
+
+
 # `ufunc.at`, for the ufunc named `function`; the second for `maximum` and `minimum`, which have a gradient.
-scatter_with = Op("scatter_with", _scatter_with, _infer_scatter, raises=scatter.raises, updates=True)
+scatter_with = Op(
+    "scatter_with", _scatter_with, _infer_scatter, raises=scatter.raises, updates=True, schema=_at_schema(*UFUNCS)
+)
 scatter_extreme = Op(
-    "scatter_extreme", _scatter_with, _infer_scatter, _extreme_gradient, raises=scatter.raises, updates=True
+    "scatter_extreme",
+    _scatter_with,
+    _infer_scatter,
+    _extreme_gradient,
+    raises=scatter.raises,
+    updates=True,
+    schema=_at_schema(np.maximum, np.minimum),
 )
 
 
@@ -302,7 +364,9 @@ def _infer_nonzero(x: Descriptor) -> tuple[Descriptor, ...]:
     return (array(INT, (sizes.fresh(),)),) * x.ndim
 
 
-nonzero = Op("nonzero", np.nonzero, _infer_nonzero, operand_dtypes=lambda x: [np.dtype(bool)], many=True)
+nonzero = Op(
+    "nonzero", np.nonzero, _infer_nonzero, operand_dtypes=lambda x: [np.dtype(bool)], many=True, schema=Schema("[vm]")
+)
 
 
 def shorter_side(x: Descriptor) -> Dim:
@@ -336,4 +400,5 @@ diagonal_of = Op(
     decomposition=_gathered_diagonal,
     write_back=lambda base, new, writable=False: _with_diagonal(base, new) if writable else refuse_write(),
     linear=True,
+    schema=Schema("m", optional={"writable": is_flag}),
 )

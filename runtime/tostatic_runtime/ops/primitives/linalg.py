@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import GradientError
-from ...ir import Descriptor, DType, Errors, Node, Op, array, computed, real_dtype, sizes
+from ...ir import Descriptor, DType, Errors, Node, Op, Schema, array, computed, real_dtype, sizes
+from ...ir.schema import AttributeTest, is_count, is_flag
 from ..operands.queries import dims_of
 from .indexing import positions, shorter_side
 from .shapes import broadcast_shapes
@@ -27,8 +28,21 @@ def _may_fail(node: Node) -> Errors:
     return np.linalg.LinAlgError, ValueError
 
 
-def _lapack(name: str, kernel: Callable[..., Any], infer: Callable[..., Any], gradient: Any, many: bool = False) -> Op:
-    return Op(name, kernel, infer, gradient, raises=_may_fail, many=many)
+def _suits_lapack(*operands: Descriptor, **_: Any) -> bool:
+    return operands[0].dtype.char in "fdFD" and operands[0].dtype == operands[-1].dtype
+
+
+def _lapack(
+    name: str,
+    kernel: Callable[..., Any],
+    infer: Callable[..., Any],
+    gradient: Any,
+    many: bool = False,
+    operands: str = "m",
+    **attrs: AttributeTest,
+) -> Op:
+    schema = Schema(operands, attrs, holds=_suits_lapack)
+    return Op(name, kernel, infer, gradient, raises=_may_fail, schema=schema, many=many)
 
 
 def _each(x: Any) -> Any:
@@ -77,7 +91,7 @@ def _solve_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, b: Any) ->
 
 
 # The right-hand side is a stack of matrices too.
-solve = _lapack("solve", np.linalg.solve, _infer_solve, _solve_gradient)
+solve = _lapack("solve", np.linalg.solve, _infer_solve, _solve_gradient, operands="mm")
 inv = _lapack("inv", np.linalg.inv, _square, lambda wanted, g, out, a: [-(out.mT @ g @ out.mT)])
 
 
@@ -174,6 +188,7 @@ eigh = _lapack(
     lambda a, lower: (array(real_dtype(a.dtype), a.shape[:-1]), _square(a)),
     _eigh_gradient,
     many=True,
+    lower=is_flag,
 )
 
 
@@ -183,6 +198,7 @@ eigvalsh = _lapack(
     lambda a, lower: np.linalg.eigvalsh(a, "L" if lower else "U"),
     lambda a, lower: eigh.infer(a, lower)[0],
     _eigvalsh_gradient,
+    lower=is_flag,
 )
 
 
@@ -259,6 +275,8 @@ solve_triangular = _lapack(
     lambda a, b, lower: _scipy().solve_triangular(a, b, lower=lower, check_finite=False),
     lambda a, b, lower: _infer_solve(a, b),
     _triangular_gradient,
+    operands="mm",
+    lower=is_flag,
 )
 expm = _lapack("expm", lambda a: _scipy().expm(a), _square, _expm_gradient)
 
@@ -280,6 +298,8 @@ eigh_pencil = _lapack(
     lambda a, *b, lower: eigh.infer(a, lower),
     _pencil_gradient,
     many=True,
+    operands="mm?",
+    lower=is_flag,
 )
 
 
@@ -296,6 +316,9 @@ solve_banded: Op = _lapack(
     lambda bands, b, below, above: _scipy().solve_banded((below, above), bands, b, check_finite=False),
     lambda bands, b, **_: array(b.dtype, b.shape),
     _banded_gradient,
+    operands="mm",
+    below=is_count,
+    above=is_count,
 )
 
 # The ops whose gradient rules take the mask of their result, as `used`.

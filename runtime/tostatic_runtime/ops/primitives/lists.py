@@ -11,16 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL, INT, Descriptor, DType, Kind, Op, array, join, sizes, weak
+from ...ir import BOOL, INT, Descriptor, DType, Kind, Op, Schema, array, join, sizes, weak
+from ...ir.schema import is_dtype, is_kind, is_shape
 
 Items = Sequence[Any]
+_OF_ARRAYS = Schema("l", holds=lambda items: items.ndim > 0)
 
 
 def _infer_new(*, dtype: DType, shape: tuple[int | None, ...], kind: Kind) -> Descriptor:
     return Descriptor(Kind.LIST, dtype, tuple(sizes.UNSET if dim is None else dim for dim in shape), item_kind=kind)
 
 
-list_new = Op("list_new", lambda **_: (), _infer_new)
+list_new = Op(
+    "list_new", lambda **_: (), _infer_new, schema=Schema("", {"dtype": is_dtype, "shape": is_shape, "kind": is_kind})
+)
 
 
 def list_attrs(item: Descriptor) -> dict[str, Any]:
@@ -29,13 +33,14 @@ def list_attrs(item: Descriptor) -> dict[str, Any]:
     return {"dtype": item.dtype, "shape": shape, "kind": item.item_kind or item.kind}
 
 
-list_length = Op("list_length", len, lambda items: weak(INT, sizes.fresh()), reads_elements=False)
+list_length = Op("list_length", len, lambda items: weak(INT, sizes.fresh()), reads_elements=False, schema=Schema("l"))
 
 list_has = Op(
     "list_has",
     lambda items, i: 0 <= i < len(items) and items[i] is not None,
     lambda items, i: weak(BOOL),
     reads_elements=False,
+    schema=Schema("li"),
 )
 
 
@@ -46,7 +51,7 @@ def _get(items: Items, i: int) -> Any:
 
 
 # No list op takes a negative index.
-list_get = Op("list_get", _get, lambda items, i: items.item(), raises=lambda node: (IndexError,))
+list_get = Op("list_get", _get, lambda items, i: items.item(), raises=lambda node: (IndexError,), schema=Schema("li"))
 
 
 def _put(items: Items, i: int, item: Any) -> Items:
@@ -58,7 +63,11 @@ def _put(items: Items, i: int, item: Any) -> Items:
 
 # Fills slot i, growing the list to reach it: putting at the length appends.
 list_put = Op(
-    "list_put", _put, lambda items, i, item: join(items, item.but(kind=Kind.LIST, item_kind=item.kind)), updates=True
+    "list_put",
+    _put,
+    lambda items, i, item: join(items, item.but(kind=Kind.LIST, item_kind=item.kind)),
+    updates=True,
+    schema=Schema("liN"),
 )
 
 
@@ -69,7 +78,7 @@ def _drop(items: Items, i: int) -> Items:
 
 
 # Empties slot i, if there is one. The last slot goes altogether, which is a pop.
-list_drop = Op("list_drop", _drop, lambda items, i: items, updates=True)
+list_drop = Op("list_drop", _drop, lambda items, i: items, updates=True, schema=Schema("li"))
 
 
 def _infer_stack(items: Descriptor) -> Descriptor:
@@ -83,9 +92,19 @@ def _infer_concatenate(items: Descriptor) -> Descriptor:
 
 
 # Both join along the first axis, and raise ValueError if there are no items or their sizes do not fit.
-list_stack = Op("list_stack", lambda items: np.stack(list(items)), _infer_stack, raises=lambda node: (ValueError,))
+list_stack = Op(
+    "list_stack",
+    lambda items: np.stack(list(items)),
+    _infer_stack,
+    raises=lambda node: (ValueError,),
+    schema=Schema("l"),
+)
 list_concatenate = Op(
-    "list_concatenate", lambda items: np.concatenate(list(items)), _infer_concatenate, raises=lambda node: (ValueError,)
+    "list_concatenate",
+    lambda items: np.concatenate(list(items)),
+    _infer_concatenate,
+    raises=lambda node: (ValueError,),
+    schema=_OF_ARRAYS,
 )
 
 # The first size of each item.
@@ -94,4 +113,5 @@ list_sizes = Op(
     lambda items: np.array([len(item) for item in items], INT),
     lambda items: array(INT, (sizes.fresh(),)),
     reads_elements=False,
+    schema=_OF_ARRAYS,
 )

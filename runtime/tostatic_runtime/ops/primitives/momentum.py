@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Descriptor, Kind, Op, array
+from ...ir import Descriptor, Kind, Op, Schema, array
+from ...ir.schema import each, is_flag, same_shapes
 from .conversion import cast
 
 # Each parameter's operands: its weights (the master's, if it has one), gradient, velocity, rate and decay coefficient.
@@ -39,5 +40,12 @@ def _infer(mu: Descriptor, rescale: Descriptor, *operands: Descriptor, **_: Any)
     return [array(x.dtype, x.shape) for weights, _, velocity, *_ in _groups(operands) for x in (weights, velocity)]
 
 
+_SCHEMA = Schema(
+    "[bis]{2}(NNN[bis]{2})*",
+    {"nesterov": is_flag, "decayed": each(is_flag)},
+    holds=lambda mu, rescale, *operands, decayed, **_: len(operands) == _GROUP * len(decayed),
+    preconditions=lambda mu, rescale, *xs, **_: [same for group in _groups(xs) for same in same_shapes(*group[:3])],
+)
+
 # `merged_momentum(mu, rescale, *groups)` gives each parameter's new weights and new velocity.
-merged_momentum = Op("merged_momentum", _step, _infer, decomposition=_step, many=True)
+merged_momentum = Op("merged_momentum", _step, _infer, decomposition=_step, many=True, schema=_SCHEMA)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, Descriptor, Errors, Kind, Node, Op, Shape, array, computed, sizes
+from ...ir import INT, Descriptor, Errors, Kind, Node, Op, Schema, Shape, array, computed, sizes
+from ...ir.axes import Labels, Shapes, aligned, reducing
+from ...ir.schema import AXES, AXIS, are_alike, same_shapes
 from .conversion import cast
 from .derivatives import with_cusp
 from .elementwise import UFUNCS
@@ -24,6 +26,10 @@ from .shapes import (
     value_error_unless,
 )
 
+# For each ufunc, the op that its `reduce` means, and the op that its `accumulate` means.
+REDUCTIONS: dict[np.ufunc, Op] = {}
+SCANS: dict[np.ufunc, Op] = {}
+
 
 def _without(x: Descriptor, axes: tuple[int, ...]) -> Shape:
     if list(axes) != sorted(set(axes) & set(range(x.ndim))):
@@ -37,14 +43,17 @@ def _empty_errors(node: Node, axes: tuple[int, ...]) -> Errors:
 
 
 def _reduction(name: str, ufunc: np.ufunc, **fields: Any) -> Op:
-    return Op(
+    REDUCTIONS[ufunc] = Op(
         name,
         lambda x, axes: ufunc.reduce(x, axis=axes, dtype=x.dtype),
         lambda x, axes: computed(x.dtype, _without(x, axes)),
         raises=lambda node: _empty_errors(node, node.attrs["axes"]) if ufunc.identity is None else (),
+        axes=lambda shapes, result, axes: reducing(shapes, axes, is_sum=ufunc is np.add),
+        schema=Schema("N", AXES),
         combiner=UFUNCS[ufunc],
         **fields,
     )
+    return REDUCTIONS[ufunc]
 
 
 def _sum_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axes: tuple[int, ...]) -> list[Any]:
@@ -86,9 +95,19 @@ def _norm_gradient(wanted: Any, g: Any, out: Any, x: Any, divisor: Any, *, axes:
     return [for_x, g * out / (divisor * -2) if wanted[1] else None]
 
 
+def _divides_its_norms(x: Descriptor, divisor: Descriptor, *, axes: tuple[int, ...]) -> bool:
+    return x.dtype.kind == "f" and divisor.dtype.kind != "c" and divisor.ndim in (0, x.ndim - len(axes))
+
+
 # `sqrt(sum(x ** 2) / divisor)` of real floats. It is one op for its gradient at 0, which is 0 as in torch.
 norm = Op(
-    "norm", _norm, lambda x, divisor, axes: computed(x.dtype, _without(x, axes)), _norm_gradient, decomposition=_norm
+    "norm",
+    _norm,
+    lambda x, divisor, axes: computed(x.dtype, _without(x, axes)),
+    _norm_gradient,
+    decomposition=_norm,
+    axes=lambda shapes, result, axes: reducing(shapes, axes),
+    schema=Schema("NN", AXES, holds=_divides_its_norms),
 )
 
 
@@ -98,6 +117,8 @@ def _position(name: str) -> Op:
         getattr(np, name),
         lambda x, axis: computed(INT, _without(x, (axis,))),
         raises=lambda node: _empty_errors(node, (node.attrs["axis"],)),
+        axes=lambda shapes, result, axis: reducing(shapes, [axis]),
+        schema=Schema("N", AXIS),
     )
 
 
@@ -119,14 +140,16 @@ def _delayed(x: Any, axis: int, first: int) -> Any:
 
 
 def _scan(name: str, ufunc: np.ufunc, gradient: Any, **fields: Any) -> Op:
-    return Op(
+    SCANS[ufunc] = Op(
         name,
         lambda x, axis: ufunc.accumulate(x, axis, x.dtype),
         lambda x, axis: array(x.dtype, x.shape),
         gradient,
+        schema=Schema("N", AXIS),
         combiner=UFUNCS[ufunc],
         **fields,
     )
+    return SCANS[ufunc]
 
 
 def _running_extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axis: int) -> list[Any]:
@@ -153,7 +176,13 @@ def _recurrence_gradient(wanted: Sequence[bool], g: Any, out: Any, factors: Any,
 
 
 # `y[k] = factors[k] * y[k - 1] + terms[k]`, on operands of one shape: what the gradient of `cumprod` is made of.
-recurrence = Op("recurrence", _recurrence, lambda a, b, axis: array(b.dtype, b.shape), _recurrence_gradient)
+recurrence = Op(
+    "recurrence",
+    _recurrence,
+    lambda a, b, axis: array(b.dtype, b.shape),
+    _recurrence_gradient,
+    schema=Schema("NN", AXIS, holds=are_alike, preconditions=same_shapes),
+)
 
 cumsum: Op = _scan(
     "cumsum",
@@ -194,6 +223,11 @@ def _matmul_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, b: Any) -
     return [_product(g, b.mT) if wanted[0] else None, for_b]
 
 
+def _matmul_axes(shapes: Shapes, result: Sequence[Any]) -> list[Labels]:
+    a, b, out = (aligned(shape[:-2], result[:-2]) for shape in (*shapes, result))
+    return [[*a, "row", "inner"], [*b, "inner", "column"], [*out, "row", "column"]]
+
+
 # Both operands have two axes or more; the leading ones broadcast.
 matmul = Op(
     "matmul",
@@ -202,4 +236,6 @@ matmul = Op(
     _matmul_gradient,
     raises=_matmul_errors,
     operand_dtypes=lambda a, b: [np.result_type(a.dtype, b.dtype)] * 2,
+    axes=_matmul_axes,
+    schema=Schema("NN"),
 )

@@ -8,7 +8,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Shape, array, sizes, weak
+from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, Shape, array, sizes, weak
+from ...ir.axes import broadcasting
+from ...ir.schema import AXES, AXIS, integers_after
 from ...ir.sizes import Dim
 from .conversion import cast
 
@@ -72,6 +74,7 @@ size = Op(
     lambda x, axis: weak(INT, x.shape[axis]),
     cost=Cost.FREE,
     reads_elements=False,
+    schema=Schema("N", AXIS),
 )
 
 # The int64 array 0, 1, ..., n - 1; empty if n is negative.
@@ -81,6 +84,7 @@ iota = Op(
     lambda n: array(INT, (sizes.at_least_zero(n.known),)),
     operand_dtypes=lambda n: [INT],
     cost=Cost.FREE,
+    schema=Schema("[is]", holds=integers_after(0)),
 )
 
 
@@ -105,6 +109,8 @@ broadcast = Op(
     write_back=refuse_write,
     cost=Cost.FREE,
     linear=True,
+    axes=broadcasting,
+    schema=Schema("N[is]*"),
 )
 
 
@@ -118,6 +124,11 @@ def _sum_to(x: Any, *dims: int) -> Any:
     return np.sum(x, axis=tuple(k for k, dim in enumerate(dims) if dim != x.shape[k]), keepdims=True, dtype=x.dtype)
 
 
+def _own_size_or_one(x: Any, *dims: Any) -> list[Any]:
+    pairs = zip(dims, x.shape, strict=True)
+    return [(dim == n) is True or (dim == 1) is True or (dim == n) | (dim == 1) for dim, n in pairs]
+
+
 # Undoes a broadcast that was decided at run time: each size is the operand's own, or 1. The rank stays.
 sum_to = Op(
     "sum_to",
@@ -126,6 +137,7 @@ sum_to = Op(
     lambda wanted, g, out, x, *dims: [broadcast(g, *x.shape), *[None] * len(dims)],
     operand_dtypes=integer_sizes,
     linear=True,
+    schema=Schema("Ni*", holds=lambda x, *dims: len(dims) == x.ndim, preconditions=_own_size_or_one),
 )
 
 
@@ -155,6 +167,7 @@ reshape: Op = Op(
     write_back=lambda base, new, *dims: reshape(new, *base.shape),
     cost=Cost.FREE,
     linear=True,
+    schema=Schema("N[is]*"),
 )
 
 
@@ -166,6 +179,8 @@ contiguous = Op(
     lambda wanted, g, out, x: [g],
     write_back=lambda base, new: new,
     linear=True,
+    axes=broadcasting,
+    schema=Schema("N"),
 )
 
 
@@ -187,6 +202,8 @@ transpose: Op = Op(
     write_back=lambda base, new, axes: transpose(new, axes=inverse_order(axes)),
     cost=Cost.FREE,
     linear=True,
+    axes=lambda shapes, result, axes: [range(len(axes)), axes],
+    schema=Schema("N", AXES),
 )
 
 
@@ -220,4 +237,5 @@ concatenate = Op(
     raises=_concatenate_errors,
     operand_dtypes=lambda *parts, axis: [np.result_type(*(part.dtype for part in parts))] * len(parts),
     linear=True,
+    schema=Schema("[vm]+", AXIS),
 )

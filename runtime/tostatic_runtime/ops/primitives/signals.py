@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Descriptor, Errors, Node, Op, array, sizes
+from ...ir import Descriptor, Errors, Node, Op, Schema, array, sizes
+from ...ir.schema import AXIS, are_alike, integers_after, one_of
 from .indexing import gather, keep_axes, scatter
 from .shapes import filled, iota, refuse_write, value_error_unless
 
@@ -32,7 +33,14 @@ def _errors_unless_static(node: Node) -> Errors:
 
 
 # Two vectors of one dtype; `mode` is "full" or "valid".
-convolve = Op("convolve", np.convolve, _infer_convolve, _convolve_gradient, raises=_errors_unless_static)
+convolve = Op(
+    "convolve",
+    np.convolve,
+    _infer_convolve,
+    _convolve_gradient,
+    raises=_errors_unless_static,
+    schema=Schema("vv", {"mode": one_of("full", "valid")}, holds=are_alike),
+)
 
 
 def _infer_windows(x: Descriptor, width: Any, *, axis: int) -> Descriptor:
@@ -56,6 +64,10 @@ def _windows_gradient(wanted: Any, g: Any, out: Any, x: Any, width: Any, *, axis
     return [np.moveaxis(total, 0, axis), None]
 
 
+def _width_fits(x: Any, width: Any, *, axis: int) -> list[Any]:
+    return [width >= 0, width <= x.shape[axis]]
+
+
 # `sliding_window_view` on one axis. Its caller checks a width that is known only at run time.
 windows = Op(
     "windows",
@@ -65,4 +77,5 @@ windows = Op(
     decomposition=_gathered_windows,
     write_back=refuse_write,
     linear=True,
+    schema=Schema("N[is]", AXIS, holds=integers_after(1), preconditions=_width_fits),
 )

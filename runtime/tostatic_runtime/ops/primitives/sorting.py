@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, Op, array, computed
+from ...ir import INT, Op, Schema, array, computed
+from ...ir.schema import AXIS, integers_after, is_text, one_of, or_none
 from .indexing import Patch, along_axis, gather, scatter
+
+_PARTITIONING = Schema("NN", AXIS, holds=integers_after(1))
 
 
 def _sort_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axis: int) -> list[Any]:
@@ -15,15 +18,29 @@ def _sort_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axis: int) -> list[
     return [Patch(x.shape, g, scatter, tuple(along_axis(x.shape, order, axis)), {})]
 
 
-sort = Op("sort", np.sort, lambda x, axis: array(x.dtype, x.shape), _sort_gradient)
+sort = Op("sort", np.sort, lambda x, axis: array(x.dtype, x.shape), _sort_gradient, schema=Schema("N", AXIS))
 
-argsort = Op("argsort", lambda x, axis, algorithm: np.argsort(x, axis, algorithm), lambda x, **_: array(INT, x.shape))
-
-argpartition = Op(
-    "argpartition", np.argpartition, lambda x, kth, axis: array(INT, x.shape), raises=lambda node: (ValueError,)
+argsort = Op(
+    "argsort",
+    lambda x, axis, algorithm: np.argsort(x, axis, algorithm),
+    lambda x, **_: array(INT, x.shape),
+    schema=Schema("N", {**AXIS, "algorithm": or_none(is_text)}),
 )
 
-searchsorted = Op("searchsorted", np.searchsorted, lambda edges, x, side: computed(INT, x.shape))
+argpartition = Op(
+    "argpartition",
+    np.argpartition,
+    lambda x, kth, axis: array(INT, x.shape),
+    raises=lambda node: (ValueError,),
+    schema=_PARTITIONING,
+)
+
+searchsorted = Op(
+    "searchsorted",
+    np.searchsorted,
+    lambda edges, x, side: computed(INT, x.shape),
+    schema=Schema("vN", {"side": one_of("left", "right")}),
+)
 
 
 def _partition_gradient(wanted: Any, g: Any, out: Any, x: Any, kth: Any, *, axis: int) -> list[Any]:
@@ -38,4 +55,5 @@ partition = Op(
     lambda x, kth, axis: array(x.dtype, x.shape),
     _partition_gradient,
     raises=lambda node: (ValueError,),
+    schema=_PARTITIONING,
 )

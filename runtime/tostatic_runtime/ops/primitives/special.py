@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import GradientError
-from ...ir import Cost, Descriptor, DType, Op, computed
+from ...ir import Cost, Descriptor, DType, Op, Schema, computed
+from ...ir.schema import is_count
 from .elementwise import broadcast_errors
 from .shapes import broadcast_shapes
 
@@ -22,12 +23,18 @@ _SLOPE, _ROOT_TAU = 2 / math.sqrt(math.pi), math.sqrt(math.tau)
 
 
 def real_function(
-    name: str, kernel: Callable[..., Any], *slopes: Slope, decomposition: Any = None, cost: Cost = Cost.HEAVY
+    name: str,
+    kernel: Callable[..., Any],
+    *slopes: Slope,
+    decomposition: Any = None,
+    cost: Cost = Cost.HEAVY,
+    schema: Schema | None = None,
 ) -> Op:
     """An elementwise op that computes in floats, with one operand for each of `slopes`.
 
     A slope is a function of `(result, *operands)` in ordinary NumPy code, or None if there is no such gradient.
     A `decomposition` spells the op in simpler ones, so that native code fuses it and ONNX can hold it.
+    Only an op with attributes needs a `schema`.
     """
 
     def in_floats(*operands: Any, **attrs: Any) -> Any:
@@ -57,7 +64,7 @@ def real_function(
         operand_dtypes=operand_dtypes,
         cost=cost,
         elementwise=True,
-        arity=len(slopes),
+        schema=schema or Schema("N" * len(slopes)),
     )
 
 
@@ -120,7 +127,10 @@ erfinv = _special("erfinv", lambda out, x: np.exp(out * out) / _SLOPE)
 gamma = _special("gamma", lambda out, x: out * _digamma(x), fallback=math.gamma)
 gammaln: Op = _special("gammaln", lambda out, x: _digamma(x), fallback=math.lgamma)
 polygamma: Op = real_function(
-    "polygamma", lambda x, order: _kernel("polygamma")(order, x), lambda out, x, order: polygamma(x, order=order + 1)
+    "polygamma",
+    lambda x, order: _kernel("polygamma")(order, x),
+    lambda out, x, order: polygamma(x, order=order + 1),
+    schema=Schema("N", {"order": is_count}),
 )
 betaln: Op = _special(
     "betaln", lambda out, a, b: _digamma(a) - _digamma(a + b), lambda out, a, b: _digamma(b) - _digamma(a + b)
@@ -173,4 +183,5 @@ fresnel = Op(
     lambda x: (computed(x.dtype, x.shape),) * 2,
     _fresnel_gradient,
     many=True,
+    schema=Schema("N"),
 )

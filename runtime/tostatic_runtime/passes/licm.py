@@ -1,21 +1,12 @@
-"""Moves work that is the same on every trip out of a loop."""
+"""Loop-invariant code motion: moves work that is the same in every iteration out of its loop."""
 
 from __future__ import annotations
 
-from ..ir import CONST, WHILE, Block, Kind, Node, sizes
-
-# Views and fills cost nothing where they stand, and would have to be stored if they were moved.
-_FREE = {"index", "transpose", "reshape", "broadcast", "iota"}
+from ..ir import CONST, WHILE, Block, Cost, Kind, Loop, Node, rewrite_nodes, sizes
 
 
 def hoist_invariants(block: Block) -> None:
-    nodes, block.nodes = block.nodes, []
-    for node in nodes:
-        for inner in node.blocks:
-            hoist_invariants(inner)
-        if node.op is WHILE:
-            block.nodes += _take_invariants(node.blocks[0])
-        block.nodes.append(node)
+    rewrite_nodes(block, lambda node: [*_take_invariants(Loop(node).body), node] if node.op is WHILE else None)
 
 
 def _take_invariants(body: Block) -> list[Node]:
@@ -27,7 +18,8 @@ def _take_invariants(body: Block) -> list[Node]:
             varying.update(node.outputs)
     wanted, taken = set(), set()
     for node in reversed(invariant):
-        if node.op.name not in _FREE or not node.output.type.shape or node.output in wanted:
+        # Views and fills cost nothing where they stand, and would have to be stored if they were moved.
+        if node.op.cost is not Cost.FREE or not node.output.type.shape or node.output in wanted:
             taken.add(node)
             wanted.update(node.inputs)
     body.nodes = [node for node in body.nodes if node not in taken]
@@ -35,7 +27,7 @@ def _take_invariants(body: Block) -> list[Node]:
 
 
 def _may_move(node: Node) -> bool:
-    """Whether it is safe to run even if the loop makes no trip. A check that was waived holds only in place."""
+    """Whether it is safe to run even if the loop makes no iteration. A check that was waived holds only in place."""
     if node.blocks or node.op.effect or node.op.many or node.op.raises(node):
         return False
     type = node.output.type
