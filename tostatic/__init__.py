@@ -5,9 +5,10 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tostatic_runtime.custom import custom_op
 from tostatic_runtime.devices import DeviceError, FallbackWarning
 from tostatic_runtime.distributed.world import watch_for_failure
-from tostatic_runtime.eager import Parameter, Tensor, custom_op, grad, no_grad, stop_gradient, to_tensor, value_and_grad
+from tostatic_runtime.eager import Parameter, Tensor, grad, no_grad, stop_gradient, to_tensor, value_and_grad
 from tostatic_runtime.errors import (
     AliasError,
     ConversionError,

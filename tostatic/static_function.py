@@ -22,10 +22,11 @@ from tostatic_runtime.signature import Miss
 
 from .autoreload import register_with_autoreload
 from .capture.boundary.hints import Hints
+from .capture.static_callable import StaticCallable
 from .spec import match_specs
 
 if TYPE_CHECKING:
-    from .capture.capture import Call
+    from .capture.capture import CaptureRequest
     from .capture.entry import Capture
     from .nn import Layer
 
@@ -54,7 +55,7 @@ def enable_to_static(flag: bool) -> None:
     _Switch.on = bool(flag)
 
 
-class StaticFunction(Generic[P, R]):
+class StaticFunction(StaticCallable, Generic[P, R]):
     """A converted function. Each call runs the first program whose guards hold, or captures another."""
 
     _captures: tuple[tuple[Capture, str], ...] = ()  # each with the reason for it
@@ -85,7 +86,7 @@ class StaticFunction(Generic[P, R]):
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active.tracer is not None:  # called by code that is traced without being converted
-            from .capture.python.operators import call
+            from .capture.operators import call
 
             return call(self.__wrapped__)(*args, **kwargs)
         if not _Switch.on or self._runs_eagerly:
@@ -111,15 +112,15 @@ class StaticFunction(Generic[P, R]):
         bound = inspect.signature(_innermost(self.__wrapped__)).bind(*args, **kwargs)
         return bound.args, bound.kwargs
 
-    def _describe_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        from .capture.capture import Call
+    def _describe_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CaptureRequest:
+        from .capture.capture import CaptureRequest
 
         fn = _innermost(self.__wrapped__)
         code = getattr(inspect.unwrap(fn), "__code__", None)
         names = code.co_varnames[isinstance(fn, MethodType) : code.co_argcount] if code else ()
         labels = [*names, *(f"args[{k}]" for k in range(len(names), len(args)))][: len(args)]
         specs = match_specs(self._options.input_spec or (), args[self._is_method :], labels[self._is_method :])
-        return Call(self.__wrapped__, args, kwargs, labels, specs)
+        return CaptureRequest(self.__wrapped__, args, kwargs, labels, specs)
 
     def _add_capture(self, args: tuple[Any, ...], kwargs: dict[str, Any], missed: Miss | None) -> bool:
         """False if the function is to run eagerly instead."""

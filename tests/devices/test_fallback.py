@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tostatic as ts
-from tostatic_runtime.eager import merged_momentum
+from tostatic_runtime.optim import merged_momentum
 
 DATA = np.array([1.0, 8.0, 27.0])
 

@@ -19,8 +19,8 @@ from ops.harness import LIBRARIES, arguments, parse
 from ops.samples import SAMPLES
 from tostatic.saving import freeze
 from tostatic_runtime.archive import limits
-from tostatic_runtime.eager import merged_momentum
 from tostatic_runtime.ops.primitives import conversion, lists, reductions, shapes, signals
+from tostatic_runtime.optim import merged_momentum
 
 FOLDER = Path(__file__).parent / f"golden_v{limits.VERSION}"
 X = np.array([0.5, -1.5, 2.0, 0.25])

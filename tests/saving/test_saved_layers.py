@@ -5,7 +5,7 @@ import pytest
 
 import tostatic as ts
 from tostatic import nn
-from tostatic_runtime.eager import custom_call
+from tostatic_runtime.custom import calls
 
 BATCH = np.random.default_rng(0).normal(size=(6, 3)).astype("float32")
 SPEC = [ts.InputSpec(["batch", 3])]
@@ -180,6 +180,6 @@ def test_a_custom_op_is_found_by_name(reloaded, path, monkeypatch):
     x = ts.to_tensor(BATCH, stop_gradient=False)
     reloaded(lambda x: cube(x, scale=2.0), input_spec=SPEC)(x).sum().backward()
     np.testing.assert_allclose(x.grad.numpy(), 6 * BATCH**2, 1e-5)
-    monkeypatch.delitem(custom_call._REGISTERED, "saved_cube")
+    monkeypatch.delitem(calls._REGISTERED, "saved_cube")
     with pytest.raises(ts.LoadError, match=f"`saved_cube`.*import {__name__} first"):
         ts.load(path)

@@ -8,7 +8,7 @@ import pytest
 import tostatic as ts
 from tostatic import static_function
 from tostatic.capture.control import loops
-from tostatic.capture.python import functions
+from tostatic.capture.semantics import calls
 
 X = np.ones(4)
 
@@ -16,10 +16,10 @@ X = np.ones(4)
 @pytest.fixture
 def low_limits(monkeypatch):
     """Reaching the real ones takes a few seconds."""
-    for module in (loops, functions):
+    for module in (loops, calls):
         monkeypatch.setattr(module, "MOST_NODES", 1000)
         monkeypatch.setattr(module, "MOST_OPEN_STEPS", 3000)
-    monkeypatch.setattr(loops, "MOST_OPEN_TRIPS_WITH_OPS", 300)
+    monkeypatch.setattr(loops, "MOST_OPEN_ITERATIONS_WITH_OPS", 300)
 
 
 def counted(x):
@@ -99,8 +99,8 @@ def test_a_runaway_is_refused_at_the_users_line(fn, error, cause, jit, low_limit
 
 
 def test_a_hopeless_loop_is_refused_long_before_the_limit(jit, monkeypatch):
-    trips, original = [], loops.Loop._check_size
-    monkeypatch.setattr(loops.Loop, "_check_size", lambda *args: trips.append(1) or original(*args))
+    trips, original = [], loops.PythonLoop._check_size
+    monkeypatch.setattr(loops.PythonLoop, "_check_size", lambda *args: trips.append(1) or original(*args))
     with pytest.raises(ts.ConversionError, match="more than 100,000 ops"):
         jit(counted)(X)
     assert len(trips) < 3000

@@ -15,21 +15,23 @@ from tostatic_runtime.signature.guards import ARITY, KEYWORDS, NO_KEYWORDS
 from tostatic_runtime.signature.trees import constant, outer
 
 from ..spec import InputSpec
+from . import dispatch, operators  # noqa: F401  (`dispatch` registers itself)
+from .boundary.environment import Environment
 from .boundary.float_errors import guard_error_state
 from .boundary.hints import Hints, choices_behind
-from .boundary.outside import Outside
+from .boundary.tracer import CaptureTrace
 from .control.branches import trace_block
 from .control.raising import for_the_user
 from .entry import Capture, Finisher
-from .python import gradients, operators
-from .python.unions import as_returned
+from .semantics.unions import as_returned
 from .state.arrays import Traced
 from .state.forms import container_parts
-from .state.trace import Restart, Trace
+from .state.trace import Restart
+from .tensors import gradients
 
 
 @dataclass(frozen=True)
-class Call:
+class CaptureRequest:
     """A call to capture. `labels` name its positional arguments."""
 
     fn: Any
@@ -44,13 +46,12 @@ class Call:
         return getattr(getattr(self.fn, "fn", self.fn), "__name__", "function")
 
 
-def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
+def capture(call: CaptureRequest, hints: Hints, backend: str) -> tuple[Capture, Hints]:
     """Run-time numbers and staged loops are tried first. Where the code needs constants, it is traced again."""
     hints, first_error, mode = hints.copy(), None, grad_enabled()
     while True:
-        trace = Trace()
-        trace.outside = Outside(trace, hints, call.specs)
-        trace.outside.inputs.is_for_saving = call.is_for_saving
+        trace = CaptureTrace(hints, call.specs)
+        trace.environment.inputs.is_for_saving = call.is_for_saving
         try:
             with trace.active(), grad_mode(mode):
                 return Finisher(trace, call.name, backend).finish(len(call.args), *_run(trace, call)), hints
@@ -63,40 +64,42 @@ def capture(call: Call, hints: Hints, backend: str) -> tuple[Capture, Hints]:
         except ConversionError as error:
             gradients.mend_cure(trace, error)
             first_error = first_error or error
-            if not _pin_something(trace.outside, error):
+            if not _specialise_further(trace, error):
                 raise for_the_user(first_error if isinstance(error, LimitError) else error, call.fn) from None
 
 
-def _pin_something(outside: Outside, error: ConversionError) -> bool:
-    numbers = outside.inputs.possible_constants()
-    blamed = choices_behind(error.values, {**outside.inputs.optional, **outside.trace.loops})
-    for choices in (blamed & (numbers | outside.optional), numbers, outside.optional):
-        if not choices <= outside.hints.pinned:
-            outside.hints.pinned |= choices
+def _specialise_further(trace: CaptureTrace, error: ConversionError) -> bool:
+    """Take back the speculations that `error` blames, or else all numbers, or else all. False if none is left."""
+    env = trace.environment
+    numbers = env.inputs.possible_constants()
+    blamed = choices_behind(error.values, {**env.inputs.optional, **trace.loops})
+    for choices in (blamed & (numbers | trace.speculated), numbers, trace.speculated):
+        if not choices <= trace.specialised:
+            trace.specialised |= choices
             return True
     return False
 
 
-def _run(trace: Trace, call: Call) -> tuple[Tree, Any]:
+def _run(trace: CaptureTrace, call: CaptureRequest) -> tuple[Tree, Any]:
     """The tree of the arguments, and the result."""
-    outside, names = trace.outside, tuple(call.kwargs)
+    env, names = trace.environment, tuple(call.kwargs)
     says = f"the arguments are ({', '.join([*call.labels, *(f'{name}=' for name in names)])})"
-    outside.guards.require(ARITY, expected=len(call.args), says=says)
-    outside.guards.require(KEYWORDS if names else NO_KEYWORDS, expected=names, says=says)
-    guard_error_state(outside.guards)
-    args = [outside.read("argument", k, label=call.labels[k], found=arg) for k, arg in enumerate(call.args)]
-    kwargs = {key: outside.read("argument", key, label=key, found=arg) for key, arg in call.kwargs.items()}
-    positions = {each.value: k for k, each in enumerate(outside.inputs.all)}
-    given = tuple(_as_given(outside, arg, positions, set()) for arg in [*args, *kwargs.values()])
-    fn, arguments = outside.fixed(call.fn), Tree("container", Container(dict, (*call.labels, *names)), given)
+    env.guards.require(ARITY, expected=len(call.args), says=says)
+    env.guards.require(KEYWORDS if names else NO_KEYWORDS, expected=names, says=says)
+    guard_error_state(env.guards)
+    args = [env.read("argument", k, label=call.labels[k], found=arg) for k, arg in enumerate(call.args)]
+    kwargs = {key: env.read("argument", key, label=key, found=arg) for key, arg in call.kwargs.items()}
+    positions = {each.value: k for k, each in enumerate(env.inputs.all)}
+    given = tuple(_as_given(env, arg, positions, set()) for arg in [*args, *kwargs.values()])
+    fn, arguments = env.fixed(call.fn), Tree("container", Container(dict, (*call.labels, *names)), given)
     return arguments, trace_block(trace, lambda: as_returned(operators.call(fn)(*args, **kwargs)))
 
 
-def _as_given(outside: Outside, value: Any, positions: dict[Value, int], above: set[int]) -> Tree:
+def _as_given(env: Environment, value: Any, positions: dict[Value, int], above: set[int]) -> Tree:
     if isinstance(value, Traced):  # one that overlaps another is a view of an input
         is_input = value.value in positions
         return Tree("input", positions[value.value]) if is_input else constant(InputSpec(value.shape, value.dtype))
     if id(value) not in above and (parts := container_parts(value)):
-        children = (_as_given(outside, child, positions, {*above, id(value)}) for child in parts[1])
+        children = (_as_given(env, child, positions, {*above, id(value)}) for child in parts[1])
         return Tree("container", parts[0], tuple(children))
-    return outer(path) if (path := outside.path_of(value)) else constant(value)
+    return outer(path) if (path := env.path_of(value)) else constant(value)

@@ -20,13 +20,14 @@ from tostatic_runtime.signature import Entry, Input, Miss, Signature, Store, Tre
 from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_history, refill
 from tostatic_runtime.signature.trees import constant, outer
 
+from .boundary.environment import environment_of
 from .boundary.identities import IdentityDescriber
 from .boundary.results import numbered
 from .control.branches import RAISED
 from .state.arrays import handle
 from .state.trace import Trace
 from .state.trackings import checked_doubts
-from .state.values import Conflict
+from .state.values import Poison
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Capture:
 
 class Finisher:
     def __init__(self, trace: Trace, name: str, backend: str) -> None:
-        self.trace, self.outside, self.name, self.backend = trace, trace.outside, name, backend
+        self.trace, self.env, self.name, self.backend = trace, environment_of(trace), name, backend
         self.describer = IdentityDescriber(trace)
         self._changed: list[tuple[str, Any]] = []  # the label and the owner of each piece of Python state
 
@@ -64,8 +65,8 @@ class Finisher:
         trees, self.trace.block.yields = numbered(trees)
         stores = [Store(*trees[3 * k : 3 * k + 3], store.write) for k, store in enumerate(stores)]  # type: ignore[call-arg,arg-type]
         self._guard_writes()
-        found = Signature(self._inputs(), arguments, self.outside.guards.all, stores, trees[-1])
-        needs_gradient = tuple(self.outside.grad_enabled and each.differentiable for each in found.inputs)
+        found = Signature(self._inputs(), arguments, self.env.guards.all, stores, trees[-1])
+        needs_gradient = tuple(self.env.inputs.grad_enabled and each.differentiable for each in found.inputs)
         program = self._program()
         flagged = add_flags(checked_doubts(self.trace), found.written.values())
         remove_dead_code(program.body)
@@ -74,7 +75,7 @@ class Finisher:
 
     def _inputs(self) -> Sequence[Input]:
         """A run-time size has its declared name, or gets one if two axes share it."""
-        inputs, found = self.outside.inputs, []
+        inputs, found = self.env.inputs, []
         uses = Counter(dim for each in inputs.all for dim in each.value.type.shape if isinstance(dim, Size))
         names = dict(zip((dim for dim in uses if uses[dim] > 1), map("n{}".format, itertools.count()), strict=False))
         for each in inputs.all:
@@ -87,13 +88,13 @@ class Finisher:
 
     def _guard_writes(self) -> None:
         """A write must not be seen through anything that the trace took to be distinct from its target."""
-        inputs = self.outside.inputs
+        inputs = self.env.inputs
         arrays = [each.path.label for each in inputs.all if each.buffer and each.buffer.written is not False]
-        self.outside.refuse_unseen_writes()
-        self.outside.refuse_writes_seen_by_host([*arrays, *(label for label, _ in self._changed)])
+        self.env.refuse_unseen_writes()
+        self.env.refuse_writes_seen_by_host([*arrays, *(label for label, _ in self._changed)])
         inputs.guard_overlap()
         inputs.guard_layouts()
-        self.outside.guard_distinct([owner for _, owner in self._changed])
+        self.env.guard_distinct([owner for _, owner in self._changed])
 
     def _program(self) -> Program:
         program = Program(self.name, self.trace.block)
@@ -113,26 +114,26 @@ class Finisher:
 
     def _array_stores(self) -> list[Store]:
         stores, describe = [], self.describer.describe
-        for k, each in enumerate(list(self.outside.inputs.all)):
+        for k, each in enumerate(list(self.env.inputs.all)):
             if (buffer := each.buffer) and buffer.written is not False:
-                if isinstance(buffer.state, Conflict):
+                if isinstance(buffer.state, Poison):
                     buffer.state.fail()
                 tracking = Tracking.TENSOR if each.value.type.device else Tracking.PLAIN  # or it would come to the CPU
                 new = handle(buffer.state.value) if buffer.tracked_write else detach(buffer.state, tracking=tracking)
                 write = overwrite_with_history if buffer.tracked_write else overwrite
                 stores.append(Store(Tree("input", k), describe(new), describe(buffer.written), write))
-            if each.path in self.outside.inputs.flushed:
+            if each.path in self.env.inputs.flushed:
                 stores.append(Store(outer(each.path), constant(None), constant(True), flush))
         return stores
 
     def _object_stores(self) -> list[Store]:
         stores = []
-        for shadow in list(self.outside.shadows.all.values()):
+        for shadow in list(self.env.shadows.all.values()):
             if shadow.has_changed:
                 contents, write = self.describer.contents(shadow.container), list.extend if shadow.is_tail else refill
                 stores.append(Store(outer(shadow.path), contents, constant(True), write))
                 self._changed.append((shadow.path.label, shadow.container))
-        for slot in list(self.outside.slots.values()):
+        for slot in list(self.env.slots.values()):
             if slot.has_changed:
                 new = self.describer.describe(slot.cell.get())
                 stores.append(Store(outer(slot.holder), new, constant(True), slot.write))

@@ -8,7 +8,7 @@ import textwrap
 import astor
 
 
-class _Generator(astor.SourceGenerator):  # type: ignore[misc]
+class _SourceGenerator(astor.SourceGenerator):  # type: ignore[misc]
     """astor predates `except*`, and prints constants through classes that Python 3.14 removed."""
 
     def visit_Constant(self, node: ast.Constant) -> None:
@@ -20,4 +20,4 @@ class _Generator(astor.SourceGenerator):  # type: ignore[misc]
 
 
 def to_source(tree: ast.AST) -> str:
-    return astor.to_source(tree, source_generator_class=_Generator)  # type: ignore[no-any-return]
+    return astor.to_source(tree, source_generator_class=_SourceGenerator)  # type: ignore[no-any-return]

@@ -1,6 +1,6 @@
 """Optimisers that update parameters in place, eagerly or as part of a converted training step."""
 
-from tostatic_runtime.eager import merged_momentum
+from tostatic_runtime.optim import merged_momentum
 
 from .clip import ClipGradByGlobalNorm
 from .optimizer import Optimizer

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.eager import Tensor, merged_momentum, to_tensor
+from tostatic_runtime.eager import Tensor, to_tensor
+from tostatic_runtime.optim import merged_momentum
 
 from .clip import at_least_float32
 from .optimizer import Clip, Optimizer, Trained

@@ -16,8 +16,8 @@ from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ops.primitives.effects import certain_failure, error_text
 
 from ..capture.boundary.hints import Hints
-from ..capture.capture import Call, capture
-from ..capture.python.slots import Assignment
+from ..capture.capture import CaptureRequest, capture
+from ..capture.semantics.variables import WriteBack
 from ..nn import Layer
 from ..static_function import StaticFunction, _BoundMethod, _innermost
 from .portable import State
@@ -106,10 +106,10 @@ def _can_switch(layer: Layer, mode: str, every: Sequence[Layer]) -> bool:
     if not _overrides(layer, mode):
         return True
     try:
-        signature = capture(Call(getattr(layer, mode), (), {}, [], {}), Hints(), "numpy")[0].signature
+        signature = capture(CaptureRequest(getattr(layer, mode), (), {}, [], {}), Hints(), "numpy")[0].signature
     except ConversionError:
         return False
-    holders = [store.target.detail for store in signature.stores if isinstance(store.write, Assignment)]
+    holders = [store.target.detail for store in signature.stores if isinstance(store.write, WriteBack)]
     found = signature.find(holders, (), {})
     are_attributes = isinstance(found, list) and all(any(x is vars(each) for each in every) for x in found)
     return are_attributes and len(holders) == len(signature.stores)

@@ -27,20 +27,21 @@ from tostatic_runtime.signature.layouts import LayoutTable
 from tostatic_runtime.signature.rendering import Renderer, tuple_of, view_of
 from tostatic_runtime.signature.stores import overwrite_with_history, refill
 
+from ..capture.boundary.environment import current_environment, environment_of
 from ..capture.boundary.open_layouts import as_stride_order
 from ..capture.control.branches import as_condition, cases, if_, require
-from ..capture.python import attributes, calls
-from ..capture.python.arithmetic import is_
-from ..capture.python.gradients import require_self_contained
-from ..capture.python.prelude.basics import mapped
-from ..capture.python.provenance import adopted
-from ..capture.state.arrays import Buffer, Traced, handle, layouts_of, rely_on_layout
-from ..capture.state.layouts import Layout, Layouts, looked_up
+from ..capture.prelude.basics import mapped
+from ..capture.semantics import attributes, calls
+from ..capture.semantics.arithmetic import is_
+from ..capture.semantics.provenance import adopted
+from ..capture.state.arrays import Traced, TracedBuffer, handle, layouts_of, rely_on_layout
+from ..capture.state.layouts import ArrayLayout, Layouts, looked_up
 from ..capture.state.storage import will_write
 from ..capture.state.text import Text
 from ..capture.state.trace import current
 from ..capture.state.trackings import has_tracking
-from ..capture.state.values import Either
+from ..capture.state.values import TaggedUnion
+from ..capture.tensors.gradients import require_self_contained
 from ..nn import Layer
 
 
@@ -57,9 +58,9 @@ class LoadedLayer(LoadedModel, Layer):
         return []
 
     def _inline(self, method: LoadedMethod, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        outside = current().outside
-        outside.root(self)
-        outside.pin_identity(self)
+        env = current_environment()
+        env.root(self)
+        env.guard_identity(self)
         state, mode = (attributes.load_attribute(self, name) for name in ("_state", "_mode"))
         binding: Any = method.bind(args, kwargs, mode, functools.partial(_TracedBinding, state=state))
         outputs = _replayed(binding)
@@ -115,7 +116,7 @@ class _TracedBinding(Binding):
             return all(layout.is_row_major for layout in _guarded_layouts(subjects[0]).options)
         if test is tests.F_ORDER:
             layouts = _guarded_layouts(subjects[0])
-            fortran = Layout.dense(range(subjects[0].ndim)[::-1], subjects[0].type.shape)
+            fortran = ArrayLayout.dense(range(subjects[0].ndim)[::-1], subjects[0].type.shape)
             return layouts.options == (fortran,) and not fortran.is_c_ordered and rely_on_layout(subjects[0])
         if test is tests.NOT_NEGATIVE:
             require(subjects[0] >= 0, ValueError, f"a loaded model needs it to be true that {guard.description}")
@@ -147,7 +148,7 @@ class _TracedBinding(Binding):
     def _value(self, operand: Any, wanted: Input, named: dict[str, Any]) -> Value:
         trace = current()
         if wanted.kind is Kind.OBJECT:
-            return trace.outside.inputs.opaque(trace.outside.root(operand))
+            return environment_of(trace).inputs.opaque(environment_of(trace).root(operand))
         x = handle(trace.lift(operand))
         if x.tracking is Tracking.GRADIENT and not grad_enabled():
             x = detach(x, tracking=Tracking.TENSOR)
@@ -162,7 +163,7 @@ class _TracedBinding(Binding):
 def _guarded_layouts(array: Any) -> Layouts:
     """The layouts of an argument, with guards on the caller's inputs that they follow from."""
     layouts = layouts_of(array)
-    current().outside.inputs.order_matters(layouts)
+    current_environment().inputs.order_matters(layouts)
     return layouts
 
 
@@ -207,7 +208,7 @@ def _store(write: Callable[[Any, Any], None], target: Any, new: Any, happened: A
 
 def _choice(which: Traced, keys: Sequence[int], options: Sequence[Callable[[], Any]]) -> Any:
     which = sum(((which == key) * (k - len(keys)) for k, key in enumerate(keys)), which * 0 + len(keys))
-    return cases(Either(which.value, options=range(len(options))), lambda k: options[k]())
+    return cases(TaggedUnion(which.value, options=range(len(options))), lambda k: options[k]())
 
 
 def _run(item: Callable[..., Any], length: Any, *columns: Any) -> Any:
@@ -227,7 +228,7 @@ def _with_history(output: Traced, view: Traced) -> Traced:
     if view.steps:
         view.read_as(output.value)
     elif view.buffer.identity is None:  # a view on some paths
-        buffer = Buffer(output.value, view.buffer.roots, layouts=view.layouts)
+        buffer = TracedBuffer(output.value, view.buffer.roots, layouts=view.layouts)
         buffer.shares(view.aliases)
         return Traced(buffer)
     return view
@@ -237,5 +238,5 @@ def _reaches(subject: Any, test: tests.Test) -> bool | Value:
     """A value, if it depends on the path. Then no variant fits."""
     if not isinstance(subject, Traced):
         return False
-    current().outside.inputs.tracking_matters(subject.value, test)
+    current_environment().inputs.tracking_matters(subject.value, test)
     return has_tracking(current(), subject.value, tests.TRACKING_TESTS[test])

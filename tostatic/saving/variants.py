@@ -23,7 +23,7 @@ from tostatic_runtime.signature.guards import C_ORDER, KEYWORD_ORDER, KIND, ROW_
 from tostatic_runtime.signature.overlap import data_of
 
 from ..capture.boundary.hints import Hints
-from ..capture.capture import Call, capture
+from ..capture.capture import CaptureRequest, capture
 from ..capture.entry import Capture
 from ..static_function import _innermost
 from .portable import State, portable_variant
@@ -167,7 +167,7 @@ class MethodFreezer:
 
     def _variant(self, given: StandIns, family: _Family, open_layouts: Sequence[Leaf] = ()) -> Variant:
         labels = argument_names(self.parameters, len(given.args))
-        call = Call(self.fn, given.args, given.kwargs, labels, given.specs, is_for_saving=True)
+        call = CaptureRequest(self.fn, given.args, given.kwargs, labels, given.specs, is_for_saving=True)
         opened = frozenset(id(given.leaves[leaf]) for leaf in open_layouts)
         found, hints = capture(call, replace(family.hints, open_layouts=opened, kinds=given.kinds), "numpy")
         family.hints = hints.for_other_arguments()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..eager.custom_call import Call
+from ..custom.calls import CustomCall
 from ..errors import Source
 from ..ir import (
     CALL,
@@ -63,7 +63,7 @@ def check_header(index: Any) -> None:
         waiting += [(inner, depth + 1) for node in block["nodes"] for inner in node.get("blocks", ())]
     for name, module in index["custom_ops"].items():
         try:
-            Call(name, (), (), ()).op  # noqa: B018
+            CustomCall(name, (), (), ()).op  # noqa: B018
         except LookupError:
             cure = "define it, as the script that saved it did," if module == "__main__" else f"import {module}"
             raise Invalid(f"it uses the custom op `{name}`, which is not registered: {cure} first") from None

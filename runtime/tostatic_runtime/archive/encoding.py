@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..eager.custom_call import Call, custom
+from ..custom.calls import CustomCall, custom
 from ..errors import Source, UnsupportedError
 from ..ir import CALL, CONST, Block, Descriptor, Function, Node, Value, callee_of
 from . import limits
@@ -140,7 +140,9 @@ class _Encoder:
         if node.op.schema is None:
             raise NotPlain(f"the op `{node.op.name}`")
         if node.op is custom:
-            self.custom_ops[node.attrs["name"]] = str(getattr(Call(**node.attrs).op.kernel, "__module__", "__main__"))
+            self.custom_ops[node.attrs["name"]] = str(
+                getattr(CustomCall(**node.attrs).op.kernel, "__module__", "__main__")
+            )
         contents = {
             "attrs": {name: encode(value) for name, value in node.attrs.items()},
             "blocks": list(map(self._block, node.blocks)),

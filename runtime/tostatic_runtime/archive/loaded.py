@@ -13,8 +13,8 @@ from ..devices import Device
 from ..devices.programs import with_all_tensors_on
 from ..eager import Parameter, Tensor
 from ..eager.boxes import unboxed
-from ..eager.recording import check_one_device
 from ..eager.state import load_state, move
+from ..eager.tensor import check_one_device
 from ..errors import UnsupportedError, without_library_frames
 from ..execute import Compiled, run_program
 from ..execute.trackings import Doubts, add_flags

@@ -10,7 +10,7 @@ import numpy as np
 from ..devices import on_host
 from ..eager import Parameter, Tensor, wrap
 from ..eager.mode import grad_mode
-from ..eager.tape import Buffer
+from ..eager.tape import TensorStorage
 from ..ir import REGISTRY, describe
 from ..ir.descriptor import WEAK_DTYPES
 from ..signature import Signature
@@ -103,7 +103,7 @@ class StateDecoder:
     def __init__(self, arrays: Sequence[Array]) -> None:
         self.arrays = arrays
         self.entries: list[Entry] = []
-        self.owned: dict[int, Buffer] = {}  # the arrays that may be written to, and so are no program's constant
+        self.owned: dict[int, TensorStorage] = {}  # the arrays that may be written to, and so are no program's constant
 
     def data(self, encoded: Json) -> Any:
         if "array" not in encoded:
@@ -126,7 +126,7 @@ class StateDecoder:
         is_number = type(data) in WEAK_DTYPES and not is_tensor
         expect(is_number or isinstance(data, np.ndarray | np.generic), f"`{name}` is not an array")
         if "array" in encoded:
-            self.owned.setdefault(encoded["array"], Buffer())
+            self.owned.setdefault(encoded["array"], TensorStorage())
         if not is_tensor:
             if typed(encoded.get("read_only", False), bool):
                 data.flags.writeable = False

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..eager import slots
-from ..eager.custom_call import Call, custom
+from ..custom import arguments
+from ..custom.calls import CustomCall, custom
 from ..ir import Descriptor, DType, describe
 from .placements import Layout, Placement, ProcessMesh, Shard, checked_layout, replicated
 from .rules import described
@@ -25,7 +25,7 @@ class Placed:
     placements: list[Placement]
 
 
-def run(call: Call, operands: Sequence[Any], mesh: ProcessMesh) -> list[Shards]:
+def run(call: CustomCall, operands: Sequence[Any], mesh: ProcessMesh) -> list[Shards]:
     """The operands in slots are `Shards` on `mesh`. After them come the sizes of a gradient's results."""
     inputs = [x for x in operands if isinstance(x, Shards)]
     results = described(custom, operands, vars(call))
@@ -48,16 +48,16 @@ def _completed(result: Descriptor, part: Descriptor) -> Descriptor:
 
 
 def _layouts(
-    call: Call, inputs: Sequence[Shards], results: Sequence[Descriptor], mesh: ProcessMesh
+    call: CustomCall, inputs: Sequence[Shards], results: Sequence[Descriptor], mesh: ProcessMesh
 ) -> tuple[list[Layout], list[Layout]]:
     op = call.op
     if op.spmd is None:
         return [replicated(mesh)] * len(inputs), [replicated(mesh)] * len(results)
     seen = [Placed(x.shape, x.ndim, x.dtype, mesh, list(x.layout.placements)) for x in inputs]
-    answer = op.spmd(*slots.regroup(call.inputs, seen.__getitem__), **call.keywords)
+    answer = op.spmd(*arguments.regroup(call.inputs, seen.__getitem__), **call.keywords)
     try:
         if not (isinstance(answer, tuple | list) and len(answer) == 2):
-            raise ValueError(f"it must return (for the inputs, for the outputs), not {slots.sketch(answer)}")
+            raise ValueError(f"it must return (for the inputs, for the outputs), not {arguments.sketch(answer)}")
         return (
             _checked(op.inputs, call.inputs, answer[0], [x.type for x in inputs], mesh),
             _checked(op.outputs, call.outputs, answer[1], results, mesh),
@@ -67,7 +67,7 @@ def _layouts(
 
 
 def _checked(
-    names: Sequence[str], layout: slots.Layout, given: Any, types: Sequence[Descriptor], mesh: ProcessMesh
+    names: Sequence[str], layout: arguments.Layout, given: Any, types: Sequence[Descriptor], mesh: ProcessMesh
 ) -> list[Layout]:
     if not (isinstance(given, tuple | list) and len(given) == len(names)):
         raise ValueError(f"it must give a list with an entry for each of ({', '.join(names)}), not {given!r:.80}")
@@ -79,7 +79,7 @@ def _checked(
     return layouts
 
 
-def _spread(slot: slots.Layout, entry: Any) -> list[Any]:
+def _spread(slot: arguments.Layout, entry: Any) -> list[Any]:
     """The placements of each array in a slot. One entry may stand for all the members of a list."""
     if not isinstance(slot, tuple):
         return [] if slot is None else [entry.placements if isinstance(entry, Placed) else entry]

@@ -13,10 +13,11 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from ..custom import arguments
+from ..custom.calls import CustomCall, custom
 from ..devices import Device, DeviceError
-from ..eager import GradNode, Parameter, Tensor, slots, to_tensor, wrap
-from ..eager.custom_call import Call, custom
-from ..eager.tape import Buffer, Edge, Masks, needs_gradient
+from ..eager import GradNode, Parameter, Tensor, to_tensor, wrap
+from ..eager.tape import Edge, Masks, TensorStorage, needs_gradient
 from ..eager.writes import check_writable
 from ..errors import UnsupportedError
 from ..ir import Attrs, Kind, Op, active
@@ -143,7 +144,7 @@ def _holding(
     data: Shards, edge: Edge | None = None, cls: type[DistributedTensor] = DistributedTensor
 ) -> DistributedTensor:
     tensor = cls.__new__(cls)
-    tensor._data, tensor._buffer, tensor._edge = data, Buffer(), edge
+    tensor._data, tensor._buffer, tensor._edge = data, TensorStorage(), edge
     tensor._view = tensor._grad = None
     return tensor
 
@@ -200,9 +201,9 @@ class _Reshard(GradNode):
 
 
 def _apply(op: Op, operands: Sequence[Any], attrs: Attrs, mesh: ProcessMesh) -> Any:
-    call = Call(**attrs) if op is custom else None
+    call = CustomCall(**attrs) if op is custom else None
     _check_mesh(f"`{call.name if call else op.name}`", operands)
-    in_slots = slots.labels(call.op.inputs, call.inputs) if call else ()
+    in_slots = arguments.labels(call.op.inputs, call.inputs) if call else ()
     operands = [
         _laid_out(x, replicated(mesh))
         if (isinstance(x, Tensor | np.ndarray) or k in in_slots) and not isinstance(x, DistributedTensor)

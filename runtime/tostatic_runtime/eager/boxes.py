@@ -19,9 +19,9 @@ import numpy as np
 from ..ir import FLOAT, Attrs, Kind, Op, describe, weak
 from ..ops.operands.operand import Method, Operand
 from ..ops.primitives.conversion import cast
-from . import recording, refusals
+from . import refusals
 from .tape import Edge, GradNode, needs_gradient
-from .tensor import Tensor, TensorClass, wrap
+from .tensor import HOST_TYPES, Tensor, TensorClass, wrap
 
 _LIBRARY = ("tostatic", "tostatic_runtime")
 _EDGE: Any = vars(Tensor)["_edge"]  # the slot
@@ -93,7 +93,7 @@ class Box(Tensor):
             return op(*map(unboxed, operands), **attrs)
         has_tensors = any(isinstance(x, Tensor) and not isinstance(x, Box) for x in operands)
         operands = _promoted(op, operands, attrs)
-        if not all(type(getattr(x, "_data", x)) in recording.HOST_TYPES for x in operands):
+        if not all(type(getattr(x, "_data", x)) in HOST_TYPES for x in operands):
             # Or the tape would hand the op back to the box, as it does to a distributed tensor.
             operands = [wrap(x._data, x._current_edge()) if isinstance(x, Box) else x for x in operands]
         result = Tensor._apply(self, op, operands, attrs)

@@ -15,7 +15,7 @@ from ..ir import DType, Kind, conform
 from ..ops.backward.gradients import Patch, add_gradient
 from ..ops.operands.operand import Operand
 from ..ops.primitives.conversion import cast
-from . import recording, refusals, tensor
+from . import refusals, tensor
 from .masks import UsedElements
 from .mode import grad_mode, mode
 from .tape import Accumulator, Edge, GradNode, Masks, ancestry
@@ -120,7 +120,7 @@ class BackwardPass:
 
     def _checked(self, g: Any, like: tensor.Tensor, role: str) -> Any:
         """The user's `g`, as a gradient for `like`."""
-        recording.check_one_device(role, [g, like])
+        tensor.check_one_device(role, [g, like])
         if not (self.create_graph and isinstance(g, tensor.Tensor)):
             g = g._as_gradient() if isinstance(g, tensor.Tensor) else g
             g = placed(g if isinstance(g, Operand) else np.asarray(g), like._device)
@@ -198,3 +198,6 @@ def gradients(run: BackwardPass, edges: Sequence[Edge], prune: bool = True) -> l
     """What reaches each of `edges` in a pass that has been seeded, or None."""
     found = run.run(set(edges), prune)
     return [found[node][index] if node in found else None for node, index in edges]
+
+
+tensor.kernels.backward = backward

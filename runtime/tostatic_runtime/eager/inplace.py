@@ -12,8 +12,7 @@ from ..devices import DeviceArray
 from ..errors import GradientError
 from ..ir import Kind
 from ..ops.operands.operand import Operand, kind_of
-from .recording import check_one_device
-from .tensor import Tensor
+from .tensor import Tensor, check_one_device
 from .writes import check_writable
 
 

@@ -14,19 +14,19 @@ from typing import Any
 
 from ..devices import shares_memory
 from ..errors import AliasError
-from .tape import Buffer
+from .tape import TensorStorage
 
 
 class WriteWatch:
     """Records the threads that write to `data`, a part of `buffer`, for as long as it lives."""
 
-    def __init__(self, buffer: Buffer, data: Any) -> None:
+    def __init__(self, buffer: TensorStorage, data: Any) -> None:
         self.data, self.writers = data, set[int]()
         watches = vars(buffer).setdefault("watches", [])
         watches.append(weakref.ref(self, watches.remove))
 
 
-def report_write(buffer: Buffer, part: Any) -> None:
+def report_write(buffer: TensorStorage, part: Any) -> None:
     """Call before and after `part` of a watched buffer is written, so that no switch of threads can hide the write."""
     for reference in list(buffer.watches):
         if (watch := reference()) and shares_memory(watch.data, part):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ..devices import Device, DeviceArray, device_of, mixed_devices, shares_memory
+from ..devices import DeviceArray, shares_memory
 from ..errors import GradientError
 from ..ir import Attrs, Dispatching, DType, Kind, Op
 from ..ops.backward.gradients import operand_gradients
@@ -17,11 +17,11 @@ from ..ops.operands.operand import Operand
 from ..ops.primitives.conversion import detach
 from . import tensor
 from .mode import mode
-from .tape import Buffer, Edge, GradNode, Masks
+from .tape import Edge, GradNode, Masks, TensorStorage
+from .tensor import HOST_TYPES, check_one_device
 
 _ARRAYS = (np.ndarray, DeviceArray)
 _VALUES = (*_ARRAYS, np.generic)
-HOST_TYPES = frozenset([np.ndarray, *np.ScalarType])
 
 
 def apply(op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
@@ -69,14 +69,6 @@ def split(operands: Sequence[Any]) -> tuple[list[Any], list[Edge | None] | None]
     return data, edges if recorded and mode.enabled else None
 
 
-def check_one_device(what: str, values: Iterable[Any]) -> Device | None:
-    """The device that the Tensors among `values` must share. Plain values have none, and go with any."""
-    devices = list(dict.fromkeys(device_of(x._data) for x in values if isinstance(x, tensor.Tensor)))
-    if len(devices) > 1:
-        raise mixed_devices(what, *devices[:2])
-    return devices[0] if devices else None
-
-
 def _is_view(result: Any, source: Any) -> bool:
     if not (isinstance(result, _ARRAYS) and isinstance(source, tensor.Tensor)):
         return False
@@ -110,7 +102,7 @@ class OpNode(GradNode):
     ) -> None:
         self.connect(edges, len(saved) - len(edges))
         self.op, self.attrs, self.saved = op, attrs, saved
-        self.stamps: dict[int, tuple[Buffer, int]] = {}  # by position in `saved`: the version that was read
+        self.stamps: dict[int, tuple[TensorStorage, int]] = {}  # by position in `saved`: the version that was read
         linear = op.linear  # Its rule reads no float, so those need neither a copy nor a version check.
         if linear and op.elementwise:
             return
@@ -169,7 +161,7 @@ class OpNode(GradNode):
         else:
             self.saved, self.stamps = [], {}
 
-    def preserve(self, buffer: Buffer) -> None:
+    def preserve(self, buffer: TensorStorage) -> None:
         for position, stamp in list(self.stamps.items()):
             if stamp == (buffer, buffer.version):
                 self.saved[position] = self.saved[position].copy(order="K")
@@ -204,3 +196,6 @@ class Overwritten(Operand, Dispatching):
         )
 
     __array__ = __bool__ = _apply
+
+
+tensor.kernels.apply = apply

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..devices import placed
-from . import tensor
+from ..devices import Device, placed
 from .mode import mode
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
 
 Edge = tuple["GradNode", int]  # a node, and which of its outputs
 Hook = Callable[[Any], Any]
@@ -17,7 +19,7 @@ Masks = Sequence[Any] | None  # which elements are used (see `ops.masks`), for e
 serials = itertools.count()
 
 
-class Buffer:
+class TensorStorage:
     """What all the Tensors on one piece of memory share."""
 
     version = 0
@@ -25,6 +27,18 @@ class Buffer:
     scope: int | None = None  # the tracer's, if it was made while tracing
     watches: Sequence[Any] = ()  # weak references to each `races.WriteWatch` on it
     replaces: Any = None  # for the new value of a Tensor that a converted call stores whole: the watch on that
+
+
+class OnTape:
+    """What the tape needs of a Tensor."""
+
+    __slots__ = ()
+
+    def _current_edge(self) -> Edge | None:
+        raise NotImplementedError
+
+    def _on(self, device: Device | None) -> Tensor:
+        raise NotImplementedError
 
 
 class GradNode:
@@ -35,7 +49,7 @@ class GradNode:
     gives_fresh_arrays = False  # whether nothing else holds what `backward` returns, so that a leaf can keep it
 
     def __init__(self, inputs: Iterable[Any], output_count: int) -> None:
-        self.connect([x._current_edge() if isinstance(x, tensor.Tensor) else None for x in inputs], output_count)
+        self.connect([x._current_edge() if isinstance(x, OnTape) else None for x in inputs], output_count)
 
     def connect(self, edges: Sequence[Edge | None], output_count: int) -> None:
         self.edges = edges
@@ -65,7 +79,7 @@ class GradNode:
     def release(self) -> None:
         """Let go of what `backward` reads. `released` is already set; a node that can run again clears it."""
 
-    def preserve(self, buffer: Buffer) -> None:
+    def preserve(self, buffer: TensorStorage) -> None:
         """Copy what was saved from `buffer`, which is about to be overwritten by a value computed from this node."""
 
 
@@ -74,7 +88,7 @@ class Accumulator(GradNode):
 
     __slots__ = ("leaf",)
 
-    def __init__(self, leaf: tensor.Tensor) -> None:
+    def __init__(self, leaf: Tensor) -> None:
         self.connect((), 1)
         self.leaf = weakref.ref(leaf)
 
@@ -95,7 +109,7 @@ class Transfer(GradNode):
 
     __slots__ = ("source",)
 
-    def __init__(self, source: tensor.Tensor) -> None:
+    def __init__(self, source: Tensor) -> None:
         super().__init__([source], 1)
         self.source = source._device
 
@@ -103,7 +117,7 @@ class Transfer(GradNode):
         self, grads: Sequence[Any], used: Masks, wanted: Sequence[bool], create_graph: bool
     ) -> tuple[Sequence[Any], Masks]:
         (g,) = grads
-        moved = g._on(self.source) if isinstance(g, tensor.Tensor) else placed(g, self.source)
+        moved = g._on(self.source) if isinstance(g, OnTape) else placed(g, self.source)
         return [moved], used and [placed(used[0], self.source)]
 
     def release(self) -> None:
@@ -112,7 +126,7 @@ class Transfer(GradNode):
 
 def needs_gradient(x: Any) -> bool:
     """Whether an op on `x` would be recorded now."""
-    return mode.enabled and isinstance(x, tensor.Tensor) and x._current_edge() is not None
+    return mode.enabled and isinstance(x, OnTape) and x._current_edge() is not None
 
 
 def ancestry(roots: Iterable[GradNode], oldest: float) -> set[GradNode]:
@@ -127,7 +141,7 @@ def ancestry(roots: Iterable[GradNode], oldest: float) -> set[GradNode]:
     return found
 
 
-def spent(result: tensor.Tensor) -> tensor.Tensor:
+def spent(result: Tensor) -> Tensor:
     """`result`, as a Tensor whose history a backward pass has already freed."""
     node = GradNode((), 1)
     node.edges, node.released = [(GradNode((), 1), 0)], True

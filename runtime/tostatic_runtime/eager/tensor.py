@@ -3,21 +3,46 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..devices import Device, DeviceArray, device_holding, device_of, find_device, on_host, placed, public_name
+from ..devices import (
+    Device,
+    DeviceArray,
+    device_holding,
+    device_of,
+    find_device,
+    mixed_devices,
+    on_host,
+    placed,
+    public_name,
+)
 from ..errors import GradientError, without_library_frames
 from ..ir import Attrs, Dispatching, DType, Kind, Op, active
 from ..ops.operands.operand import Method, Operand, kind_of
 from ..ops.primitives.conversion import cast, track
 from ..ops.primitives.elementwise import UFUNCS
-from . import engine, recording, refusals, tape, writes
+from . import refusals, tape, views
 from .mode import mode
 
 TensorType = TypeVar("TensorType", bound="Tensor")
+
+
+HOST_TYPES = frozenset([np.ndarray, *np.ScalarType])
+
+
+class TensorKernels:
+    """The dispatch table of Tensor's methods. Its entries make Tensors themselves, so they register from above."""
+
+    apply: Callable[[Op, Sequence[Any], Attrs], Any]  # recording.py
+    assign: Callable[[Tensor, Any], None]  # writes.py
+    write: Callable[[Tensor, Op, Sequence[Any], Attrs], None]  # writes.py
+    backward: Callable[[Tensor, Any, bool], None]  # engine.py
+
+
+kernels = TensorKernels()
 
 
 def _arithmetic(ufunc: np.ufunc, name: str) -> tuple[Method, Method]:
@@ -33,19 +58,19 @@ class TensorClass(type):
     """The metaclass of Tensor. While a function transform runs, `boxes` gives it an `__instancecheck__`."""
 
 
-class Tensor(Operand, Dispatching, metaclass=TensorClass):
+class Tensor(Operand, Dispatching, tape.OnTape, metaclass=TensorClass):
     """An ndarray or NumPy scalar with a gradient. It has ndarray's operators and methods, and works with `np.*`."""
 
     __slots__ = ("__weakref__", "_buffer", "_data", "_edge", "_grad", "_view")
 
     _data: Any
-    _buffer: tape.Buffer
+    _buffer: tape.TensorStorage
     _edge: tape.Edge | None  # where its gradient goes; a view's may be out of date: see `_current_edge`
-    _view: writes.View | None
+    _view: views.View | None
     _grad: Tensor | None
 
     def __init__(self, data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> None:
-        self._data, self._buffer = _copied(data, dtype, device), tape.Buffer()
+        self._data, self._buffer = _copied(data, dtype, device), tape.TensorStorage()
         self._edge = self._view = self._grad = None
         self.stop_gradient = stop_gradient
         if tape.needs_gradient(data):
@@ -101,7 +126,7 @@ class Tensor(Operand, Dispatching, metaclass=TensorClass):
         if device is not self._device:
             data, grad = placed(self._data, device), None if self._grad is None else self._grad.detach()._on(device)
             self._edge, self._view = self._edge if self.is_leaf else (tape.Transfer(self), 0), None
-            self._data, self._buffer, self._grad = data, tape.Buffer(), grad
+            self._data, self._buffer, self._grad = data, tape.TensorStorage(), grad
 
     # Gradients
 
@@ -132,7 +157,7 @@ class Tensor(Operand, Dispatching, metaclass=TensorClass):
     def grad(self, g: Any) -> None:
         if g is not None:
             g = g if isinstance(g, Tensor) else Tensor(g, self.dtype, device=self.device)
-            recording.check_one_device("Setting `.grad`", [self, g])
+            check_one_device("Setting `.grad`", [self, g])
             if (g.shape, g.dtype) != (self.shape, self.dtype):
                 raise ValueError(f"a .grad must be {self.dtype} with shape {self.shape}, not {g.dtype} with {g.shape}")
         self._grad = g
@@ -143,7 +168,7 @@ class Tensor(Operand, Dispatching, metaclass=TensorClass):
     @without_library_frames
     def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
         """Add the gradient of `sum(self * grad)` to the `.grad` of every leaf that needs one. None stands for ones."""
-        engine.backward(self, grad, retain_graph)
+        kernels.backward(self, grad, retain_graph)
 
     def detach(self) -> Tensor:
         """A Tensor on the same memory that needs no gradient."""
@@ -189,7 +214,7 @@ class Tensor(Operand, Dispatching, metaclass=TensorClass):
     def _apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         if op is track and not isinstance(operands[0], Tensor):  # a Tensor like this one, from a plain value
             return wrap(placed(np.array(operands[0])[()], self._device))
-        return recording.apply(op, operands, attrs)
+        return kernels.apply(op, operands, attrs)
 
     __add__, __radd__ = _arithmetic(np.add, "add")
     __sub__, __rsub__ = _arithmetic(np.subtract, "sub")
@@ -197,19 +222,19 @@ class Tensor(Operand, Dispatching, metaclass=TensorClass):
     __truediv__, __rtruediv__ = _arithmetic(np.divide, "truediv")
 
     def _assign(self, new: Any) -> None:
-        writes.assign(self, new)
+        kernels.assign(self, new)
 
     def _write(self, op: Op, new: Any, /, *operands: Any, **attrs: Any) -> None:
-        writes.write(self, op, (new, *operands), attrs)
+        kernels.write(self, op, (new, *operands), attrs)
 
     def _restart(self, data: Any) -> None:
         """Become a leaf on other memory, with no `.grad`. Whoever holds this Tensor sees the new data."""
         Tensor.__init__(self, data, stop_gradient=self.stop_gradient, device=self.device)
 
-    def _become_view(self, source: Tensor, step: writes.Step) -> None:
+    def _become_view(self, source: Tensor, step: views.Step) -> None:
         self._buffer = source._buffer
         if mode.enabled or source._edge is None:  # under `no_grad`, a view of what needs a gradient is detached
-            self._view = writes.View(source, step)
+            self._view = views.View(source, step)
 
     # Leaving the tape
 
@@ -309,9 +334,17 @@ class HookHandle:
 def wrap(data: Any, edge: tape.Edge | None = None) -> Tensor:
     """A Tensor on `data` itself."""
     tensor = _allocate(Tensor)
-    tensor._data, tensor._buffer, tensor._edge = data, tape.Buffer(), edge
+    tensor._data, tensor._buffer, tensor._edge = data, tape.TensorStorage(), edge
     tensor._view = tensor._grad = None
     return tensor
+
+
+def check_one_device(what: str, values: Iterable[Any]) -> Device | None:
+    """The device that the Tensors among `values` must share. Plain values have none, and go with any."""
+    devices = list(dict.fromkeys(device_of(x._data) for x in values if isinstance(x, Tensor)))
+    if len(devices) > 1:
+        raise mixed_devices(what, *devices[:2])
+    return devices[0] if devices else None
 
 
 def device_note(device: Device | None) -> str:
@@ -322,7 +355,7 @@ def device_note(device: Device | None) -> str:
 def _copied(data: Any, dtype: Any, name: Any) -> Any:
     """The array of a new Tensor, on the device of this name, or else on the one where `data` is."""
     source = data._data if isinstance(data, Tensor) else data
-    home = None if type(source) in recording.HOST_TYPES else _home(source)
+    home = None if type(source) in HOST_TYPES else _home(source)
     device = home if name is None else find_device(name)
     if type(source) is DeviceArray and device is home:
         return cast(source, dtype=source.dtype if dtype is None else np.dtype(dtype), kind=Kind.ARRAY)

@@ -1,7 +1,6 @@
-"""Views and in-place writes.
+"""In-place writes to Tensors.
 
-A view is a base and a path of ops. A write through either gives the base a new history; each view rebuilds its own
-from the base's when it next finds that the version has moved.
+A write through a view gives its base a new history. Each view rebuilds its own once the version has moved.
 """
 
 from __future__ import annotations
@@ -14,49 +13,20 @@ import numpy as np
 
 from ..devices import DeviceArray
 from ..errors import GradientError, UnsupportedError
-from ..ir import Attrs, Op, active, tracing
+from ..ir import Attrs, Op, active
 from ..ops.numpy import basics
 from ..ops.primitives.indexing import index, numpy_key, update
 from . import overlaps, races, recording, refusals, tensor
-from .mode import grad_mode, mode
+from .mode import mode
 from .tape import Accumulator, Edge, GradNode, Masks, ancestry
-
-Step = tuple[Op, Sequence[Any], Attrs]  # an op with `write_back`, its other operands, and its attributes
-
-
-class View:
-    __slots__ = ("base", "earlier", "step", "version")
-
-    def __init__(self, source: tensor.Tensor, step: Step) -> None:
-        self.earlier, self.step = source._view, step
-        self.base: tensor.Tensor = source if source._view is None else source._view.base
-        self.version = self.base._buffer.version  # when the view's history was last built
-
-    @property
-    def path(self) -> list[Step]:
-        steps, view = [self.step], self.earlier
-        while view is not None:
-            steps.append(view.step)
-            view = view.earlier
-        return steps[::-1]
-
-    def rebuild_edge(self) -> Edge | None:
-        self.version = self.base._buffer.version
-        with grad_mode(True), tracing(None):
-            return _follow(self.base, self.path)._edge  # type: ignore[no-any-return]
-
-
-def _follow(base: Any, path: Sequence[Step]) -> Any:
-    for op, operands, attrs in path:
-        base = op(base, *operands, **attrs)
-    return base
+from .views import Step, follow_path
 
 
 def _written(base: Any, path: Sequence[Step], new: Any) -> Any:
     """A copy of `base` with `new` at the end of `path`."""
     stages = [base]
     for step in path[:-1]:
-        stages.append(_follow(stages[-1], [step]))
+        stages.append(follow_path(stages[-1], [step]))
     for stage, (op, operands, attrs) in zip(stages[::-1], path[::-1], strict=False):
         assert op.write_back is not None
         new = op.write_back(stage, new, *operands, **attrs)
@@ -82,7 +52,7 @@ class WriteNode(GradNode):
 
     def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
         (g,) = grads
-        part = _follow(g, self.path)
+        part = follow_path(g, self.path)
         keeps_some = wanted[0] and self.path
         return [_written(g, self.path, np.zeros_like(part)) if keeps_some else None, part]
 
@@ -92,7 +62,7 @@ def assign(target: tensor.Tensor, new: Any) -> None:
     (data,), edges = recording.split([new])
     on_device = type(target._data) is DeviceArray or type(data) is DeviceArray
     if on_device:
-        recording.check_one_device("An assignment", [target, new])
+        tensor.check_one_device("An assignment", [target, new])
     copy = basics.assign if on_device else np.copyto
     _commit(target, edges[0] if edges else None, lambda: copy(target._data, data))
 
@@ -130,7 +100,7 @@ def write(target: tensor.Tensor, op: Op, operands: Sequence[Any], attrs: Attrs) 
     array, new, *indices = data
     on_device = DeviceArray in map(type, data)
     if on_device:
-        recording.check_one_device("An assignment", values)
+        tensor.check_one_device("An assignment", values)
 
     def store() -> None:
         where = numpy_key(attrs["key"], indices) if op is update else tuple(indices)
@@ -181,3 +151,6 @@ def _commit(target: tensor.Tensor, new: Edge | None, store: Callable[[], None], 
     base, path = (target, ()) if target._view is None else (target._view.base, target._view.path)
     if mode.enabled and (new or base._edge):
         base._edge = WriteNode(base._edge, new, path), 0
+
+
+tensor.kernels.assign, tensor.kernels.write = assign, write

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..eager import Tensor
-from ..eager.tape import Buffer
+from ..eager.tape import TensorStorage
 from ..errors import GradientError
 from .split import Split
 
@@ -18,7 +18,7 @@ class StepScope:
 
     __slots__ = ("_watched", "values")
 
-    _watched: list[tuple[Buffer, int]]
+    _watched: list[tuple[TensorStorage, int]]
 
     def __init__(self, split: Split, held: Sequence[Any], data: Sequence[Any]) -> None:
         """Both are the forward program's inputs and then its outputs: as the caller holds them, and as data."""

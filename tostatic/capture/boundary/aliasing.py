@@ -22,12 +22,13 @@ from tostatic_runtime.signature import Path, Tree
 from tostatic_runtime.signature.trees import outer
 
 from ..joining.views import JoinedView
-from ..state.aliases import Alias, Step, require_tracking
-from ..state.arrays import Buffer, Traced
-from ..state.layouts import Layout
+from ..state.aliases import Alias, ViewStep, require_tracking
+from ..state.arrays import Traced, TracedBuffer
+from ..state.layouts import ArrayLayout
 from ..state.storage import Storage
 from ..state.trace import Trace
-from .uses import Uses
+from .environment import environment_of
+from .uses import LeavingUses
 
 
 def computed(value: Value) -> Tree:
@@ -43,8 +44,8 @@ class Placer:
         self._users = Counter(root for array in arrays for root in _inner_roots(array.buffer))
         self._buffers = Counter(root for buffer in {array.buffer for array in arrays} for root in _inner_roots(buffer))
         self._leaving = {array.buffer for array in arrays}
-        self._wholes: dict[Buffer, Tree] = {}
-        self._uses = Uses(trace)
+        self._wholes: dict[TracedBuffer, Tree] = {}
+        self._uses = LeavingUses(trace)
 
     def place(self, array: Traced) -> Tree:
         """A view is made after the run. If other results may depend on it, it takes an output's history."""
@@ -59,10 +60,10 @@ class Placer:
         options, which = array.aliases
         return chosen(which, {k: self._as_alias(array, option) for k, option in enumerate(options)})
 
-    def _is_item(self, buffer: Buffer) -> bool:
+    def _is_item(self, buffer: TracedBuffer) -> bool:
         return isinstance(buffer.state, Symbolic) and buffer.state.value in self.items
 
-    def _is_shared(self, buffer: Buffer) -> bool:
+    def _is_shared(self, buffer: TracedBuffer) -> bool:
         """Whether another array that leaves may be in the same new memory."""
         return any(self._users[root] > 1 for root in _inner_roots(buffer))
 
@@ -80,10 +81,10 @@ class Placer:
             options[0] = self._in_new_memory(array, alias)
         return chosen(base.number(self.trace), options)
 
-    def _outer_view(self, array: Traced, path: Path, steps: Sequence[Step]) -> Tree:
+    def _outer_view(self, array: Traced, path: Path, steps: Sequence[ViewStep]) -> Tree:
         view, is_joined = _viewed(outer(path), steps), not array.buffer.path
         keeps_class = array.is_memmap or (is_joined and not any(step.op in (broadcast, windows) for step in steps))
-        if path.type is np.memmap and steps and keeps_class and not self.trace.outside.inputs.is_for_saving:
+        if path.type is np.memmap and steps and keeps_class and not environment_of(self.trace).inputs.is_for_saving:
             return Tree("call", _as_memmap, (view, outer(path)))
         return view
 
@@ -110,7 +111,7 @@ class Placer:
             self._wholes[base] = self._shared(base, whole) if others or self._is_item(base) else whole
         return _viewed(self._wholes[base], steps)
 
-    def _shared(self, base: Buffer, whole: Tree) -> Tree:
+    def _shared(self, base: TracedBuffer, whole: Tree) -> Tree:
         return Tree("shared", None, (computed(base.number(self.trace)), whole))
 
     def _alone(self, array: Traced) -> Tree:
@@ -126,7 +127,7 @@ class Placer:
         layouts = array.layouts
         if value.type.device:
             return computed(value)
-        self.trace.outside.inputs.order_matters(layouts)
+        environment_of(self.trace).inputs.order_matters(layouts)
         if layouts.which or value in self.items:
             dense = computed(value)
             return chosen(layouts.which, {k: _reordered(dense, each) for k, each in enumerate(layouts.options)})
@@ -144,11 +145,13 @@ def _as_memmap(view: Any, base: Any) -> Any:
     return mapped
 
 
-def _outer_roots(buffer: Buffer) -> list[Buffer]:
-    return sorted((root for root in buffer.roots if isinstance(root, Buffer) and root.path), key=lambda x: -x.serial)
+def _outer_roots(buffer: TracedBuffer) -> list[TracedBuffer]:
+    return sorted(
+        (root for root in buffer.roots if isinstance(root, TracedBuffer) and root.path), key=lambda x: -x.serial
+    )
 
 
-def _inner_roots(buffer: Buffer) -> frozenset[Storage]:
+def _inner_roots(buffer: TracedBuffer) -> frozenset[Storage]:
     return buffer.roots.difference(_outer_roots(buffer))
 
 
@@ -159,17 +162,17 @@ def chosen(which: Value | None, options: Mapping[int, Tree]) -> Tree:
     return Tree("choice", tuple(options)[:-1], (computed(which), *options.values()))
 
 
-def _viewed(base: Tree, steps: Sequence[Step]) -> Tree:
+def _viewed(base: Tree, steps: Sequence[ViewStep]) -> Tree:
     for op, operands, attrs in steps:
         base = Tree("view", (op, attrs), (base, *map(computed, operands)))
     return base
 
 
-def _transposes(layout: Layout) -> list[Step]:
-    return [Step(transpose, (), {"axes": axes}) for axes in (layout.order, inverse_order(layout.order))]
+def _transposes(layout: ArrayLayout) -> list[ViewStep]:
+    return [ViewStep(transpose, (), {"axes": axes}) for axes in (layout.order, inverse_order(layout.order))]
 
 
-def _reordered(dense: Tree, layout: Layout) -> Tree:
+def _reordered(dense: Tree, layout: ArrayLayout) -> Tree:
     """By a copy, where the program cannot give the transpose."""
     there, back = _transposes(layout)
-    return dense if layout.is_c_ordered else _viewed(dense, [there, Step(contiguous, (), {}), back])
+    return dense if layout.is_c_ordered else _viewed(dense, [there, ViewStep(contiguous, (), {}), back])

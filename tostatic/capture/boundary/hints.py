@@ -15,7 +15,7 @@ class Hints:
 
     first_seen: dict[Hashable, Hashable] = field(default_factory=dict)
     varied: set[Hashable] = field(default_factory=set)
-    pinned: set[Hashable] = field(default_factory=set)  # kept constant, or unrolled, because the code needs it so
+    specialised: set[Hashable] = field(default_factory=set)  # kept constant, or unrolled, because the code needs it so
     read_whole: set[str] = field(default_factory=set)  # outer lists that are more than appended to
     overlapping: set[str] = field(default_factory=set)  # for the capture at hand: arrays that are views of one base
     # For saving. The stand-ins, by id, whose layout is a run-time value, and how many layouts each may have.
@@ -30,11 +30,11 @@ class Hints:
 
     def for_other_arguments(self) -> Hints:
         """What holds for any arguments: the switches, which have names and apply to a whole capture, and the limit."""
-        switches: set[Hashable] = {choice for choice in self.pinned if isinstance(choice, str)}
-        return Hints(pinned=switches, most_layouts=self.most_layouts)
+        switches: set[Hashable] = {choice for choice in self.specialised if isinstance(choice, str)}
+        return Hints(specialised=switches, most_layouts=self.most_layouts)
 
     def copy(self) -> Hints:
-        sets = {"varied": set(self.varied), "pinned": set(self.pinned), "read_whole": set(self.read_whole)}
+        sets = {"varied": set(self.varied), "specialised": set(self.specialised), "read_whole": set(self.read_whole)}
         return replace(self, first_seen=dict(self.first_seen), overlapping=set(), **sets)  # type: ignore[arg-type]
 
 

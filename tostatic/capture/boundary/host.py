@@ -23,6 +23,7 @@ from ...convert import is_converted, original_code
 from ..state.arrays import handle
 from ..state.text import Deferred, Text
 from ..state.trace import current, is_users
+from .environment import environment_of
 from .results import Describer, numbered
 
 Flatten = Callable[[Any], Sequence[Any]]
@@ -38,8 +39,8 @@ def call_on_host(
     """Stage `flatten(fn(*args, **kwargs))`, which must give one value for each of `returns`."""
     trace, code = current(), Renderer()
     called = Describer(trace, for_host=True).describe((fn, tuple(args), dict(kwargs)))
-    trace.outside.seen_by_host |= _labels([called], fn)
-    (called,), values = numbered([called], trace.outside.inputs.opaque)
+    environment_of(trace).seen_by_host |= _labels([called], fn)
+    (called,), values = numbered([called], environment_of(trace).inputs.opaque)
     build = code.compile([f"o{k}" for k in range(len(values))], code.finish([], called))
     types, name = [value.type for value in values], getattr(fn, "__name__", "host")
 

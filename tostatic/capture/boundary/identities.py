@@ -14,11 +14,12 @@ from typing import Any
 from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.trees import outer, rewriter
 
-from ..joining.patterns import Run
+from ..joining.patterns import ListSegment
 from ..state.aliases import require_tracking
 from ..state.storage import ObjectStorage
 from ..state.trace import Trace
 from .aliasing import chosen, computed
+from .environment import environment_of
 from .results import Describer
 
 
@@ -32,10 +33,14 @@ class IdentityDescriber(Describer):
         self._open_lists = 0
 
     def _describe(self, value: Any) -> Tree:
-        self._open_lists += isinstance(value, Run)
+        self._open_lists += isinstance(value, ListSegment)
         tree, storage = super()._describe(value), self.trace.storages.get(id(value))
-        self._open_lists -= isinstance(value, Run)
-        if storage and not self.trace.outside.holds(value) and not self.trace.outside.inputs.is_for_saving:
+        self._open_lists -= isinstance(value, ListSegment)
+        if (
+            storage
+            and not environment_of(self.trace).holds(value)
+            and not environment_of(self.trace).inputs.is_for_saving
+        ):
             self._objects[tree] = storage
             self._items.update([tree] if self._open_lists else [])
         return tree
@@ -60,5 +65,5 @@ class IdentityDescriber(Describer):
     def _outer_objects(self, storage: ObjectStorage) -> dict[int, Tree]:
         """Those that it may be, by their identities."""
         roots = [root for root in storage.roots if isinstance(root, ObjectStorage)]
-        paths = {root.serial: self.trace.outside.path_of(root.held) for root in roots}
+        paths = {root.serial: environment_of(self.trace).path_of(root.held) for root in roots}
         return {serial: outer(path) for serial in sorted(paths) if (path := paths[serial])}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.devices import Device, DeviceArray
-from tostatic_runtime.eager import Tensor
+from tostatic_runtime.eager import Tensor, grad_enabled
 from tostatic_runtime.eager.boxes import Box, unboxed
 from tostatic_runtime.errors import AliasError, RunTimeValueError
 from tostatic_runtime.ir import INT, MAX_INT, OBJECT, Descriptor, Dim, Kind, Tracking, Value, describe, sizes, weak
@@ -21,9 +21,9 @@ from tostatic_runtime.signature.layouts import LayoutTable
 from tostatic_runtime.signature.overlap import data_of, memory_of, placement
 
 from ...spec import InputSpec
-from ..state.aliases import Step
-from ..state.arrays import Buffer, Traced, layouts_of, view
-from ..state.layouts import Layout, Layouts
+from ..state.aliases import ViewStep
+from ..state.arrays import Traced, TracedBuffer, layouts_of, view
+from ..state.layouts import ArrayLayout, Layouts
 from ..state.storage import Storage
 from ..state.trace import Restart, Trace
 from ..state.values import BEFORE_TRACING
@@ -40,7 +40,7 @@ class Input:
     path: Path
     example: Any
     value: Value
-    buffer: Buffer | None
+    buffer: TracedBuffer | None
 
 
 def _are_parts_of_one_array(arrays: list[Any]) -> bool:
@@ -54,10 +54,10 @@ def _flat(owner: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return owner.ravel("K")
 
 
-def _layout_of(data: Any) -> Layout:
+def _layout_of(data: Any) -> ArrayLayout:
     if not isinstance(data, DeviceArray):
-        return Layout.of(np.asarray(data))
-    return Layout(tuple(range(data.ndim)), None if data.flags.c_contiguous else (None,) * data.ndim)
+        return ArrayLayout.of(np.asarray(data))
+    return ArrayLayout(tuple(range(data.ndim)), None if data.flags.c_contiguous else (None,) * data.ndim)
 
 
 _LAYOUT = tests.Test("layout", "{layout}({0}) == {expected}", uses={"layout": _layout_of})
@@ -68,19 +68,21 @@ class Inputs:
         self.trace, self.guards, self.hints, self.specs = trace, guards, hints, specs
         self.all: list[Input] = []
         self.optional: dict[Value, list[Hashable]] = {}  # for an input, the numbers or sizes that could be constants
-        self.is_for_saving = False
+        self.is_for_saving, self.grad_enabled = False, grad_enabled()
         self.flushed: set[Path] = set()  # the memmaps that the code flushes on some path
         self._symbols: dict[Hashable, tuple[Dim, Path]] = {}
         self._bases: dict[int, Traced] = {}
-        self.windows: dict[Value, Buffer] = {}  # by its positions in the memory that it shares, an array as it came
+        self.windows: dict[
+            Value, TracedBuffer
+        ] = {}  # by its positions in the memory that it shares, an array as it came
         self._window_arrays: dict[Value, np.ndarray[Any, Any]] = {}
         self._open: set[Storage] = set()  # the arguments whose layout is a run-time value
         self._order_matters: set[Storage] = set()
         self._strides_matter: set[Storage] = set()
 
-    def _add(self, path: Path, example: Any, type: Descriptor, layout: Layout | None = None) -> Traced:
+    def _add(self, path: Path, example: Any, type: Descriptor, layout: ArrayLayout | None = None) -> Traced:
         value = self.trace.open[0].add_arg(type, path.label if path.label.isidentifier() else "")
-        buffer = Buffer(value, born=BEFORE_TRACING)
+        buffer = TracedBuffer(value, born=BEFORE_TRACING)
         buffer.path, buffer.is_outer = path, True
         if layout:
             buffer.layouts = Layouts((layout,), None, frozenset([buffer]))
@@ -97,7 +99,7 @@ class Inputs:
     def number(self, path: Path, number: Any, fingerprint: Hashable) -> Traced | None:
         """None if it is to be a constant: a Python number that has not varied, or any that the code needs so."""
         key, is_numpy = (path.label, type(number).__name__), isinstance(number, np.generic)
-        if key in self.hints.pinned or type(number) is bool or (type(number) is int and abs(number) > MAX_INT):
+        if key in self.hints.specialised or type(number) is bool or (type(number) is int and abs(number) > MAX_INT):
             return None
         if not (is_numpy or id(number) in self.specs or self.hints.has_varied(key, fingerprint)):
             return None
@@ -173,10 +175,10 @@ class Inputs:
                     raise RunTimeValueError("The type of this power depends on its operands.", values=(each.value,))
                 self.guards.require(tests.NOT_NEGATIVE, each.path, says=f"{each.path.label} is not negative")
 
-    def example_of(self, buffer: Buffer) -> Any:
+    def example_of(self, buffer: TracedBuffer) -> Any:
         return next(each.example for each in self.all if each.buffer is buffer)
 
-    def is_leaf(self, buffer: Buffer) -> bool:
+    def is_leaf(self, buffer: TracedBuffer) -> bool:
         """Whether an input is a Tensor without history."""
         path, example = buffer.path, self.example_of(buffer)
         if path is None or not isinstance(example, Tensor):
@@ -185,7 +187,7 @@ class Inputs:
         self.guards.require(tests.IS_LEAF, path, expected=example.is_leaf, says=says)
         return example.is_leaf
 
-    def require_writable(self, buffer: Buffer, steps: Sequence[Step]) -> None:
+    def require_writable(self, buffer: TracedBuffer, steps: Sequence[ViewStep]) -> None:
         path, example = buffer.path, self.example_of(buffer)
         if steps and steps[0].op is gather:
             path, example = self.windows[steps[0].operands[0]].path, self._window_arrays[steps[0].operands[0]]
@@ -198,7 +200,7 @@ class Inputs:
             refuse_self_overlap([example], {0: self.trace.where()})
 
     def guard_grad_mode(self) -> None:
-        enabled = self.trace.outside.grad_enabled
+        enabled = self.grad_enabled
         self.guards.require(tests.GRAD_MODE, expected=enabled, says=f"no_grad is {'off' if enabled else 'on'}")
 
     def _guarded_shape(self, path: Path, data: Any, spec: InputSpec | None) -> tuple[sizes.Shape, list[Hashable]]:
@@ -228,7 +230,7 @@ class Inputs:
         if spec:
             declared = spec.shape[key[-1]]
             return None if isinstance(declared, int) else declared or key
-        if not self.hints.has_varied(key, size) or key in self.hints.pinned:
+        if not self.hints.has_varied(key, size) or key in self.hints.specialised:
             return None
         keys.append(key)
         return size, self.hints.first_seen[key]  # sizes that have varied together are taken to be one
@@ -254,9 +256,9 @@ class Inputs:
         with self.trace.inside(self.trace.open[0]), self.trace.unchecked():
             index = self.trace.const(positions)
             (value,) = self.trace.emit(gather, [base.first_value, index], {})
-        window = view(base, [Step(gather, (index,), {})], value)
+        window = view(base, [ViewStep(gather, (index,), {})], value)
         window.born, window.seen_state, window.layouts = BEFORE_TRACING, base.seen_state, layouts_of(array)
-        self.windows[index] = Buffer(value, born=BEFORE_TRACING)
+        self.windows[index] = TracedBuffer(value, born=BEFORE_TRACING)
         self.windows[index].path, self._window_arrays[index] = path, array
         return window
 
@@ -287,7 +289,7 @@ class Inputs:
     def _behind(self, layouts: Layouts) -> Iterable[Storage]:
         if layouts.inputs is None:
             return [each.buffer for each in self.all if each.buffer and each.value.type.ndim > 1]
-        return [each for each in layouts.inputs if isinstance(each, Buffer) and each.form[1] > 1]
+        return [each for each in layouts.inputs if isinstance(each, TracedBuffer) and each.form[1] > 1]
 
     def will_tabulate_layouts(self, entries: int) -> None:
         """Restart with fewer layouts for the arguments of a saved function, if they need too large a table."""
@@ -305,7 +307,7 @@ class Inputs:
         self.order_matters(layouts)
         exact = [*roots, *(self._behind(layouts) if self.is_for_saving else ())]
         self._strides_matter.update(exact)
-        inputs = (each for each in exact if isinstance(each, Buffer) and each.path)
+        inputs = (each for each in exact if isinstance(each, TracedBuffer) and each.path)
         return not self.is_for_saving or all(
             each not in self._open and each.layouts.options[0].strides is None for each in inputs
         )

@@ -16,6 +16,7 @@ from tostatic_runtime.signature.trees import constant
 
 from ...convert import is_converted
 from ..state.trace import Trace
+from .environment import environment_of
 from .roles import role_of
 
 
@@ -25,7 +26,7 @@ def constant_or_copy(trace: Trace, value: Any) -> Tree:
         return constant(value)
     is_copied = not isinstance(value, FunctionType)
     for part in _contents(value):
-        if hasattr(value, "__next__") or _belongs_to_capture(part) or (is_copied and trace.outside.holds(part)):
+        if hasattr(value, "__next__") or _belongs_to_capture(part) or (is_copied and environment_of(trace).holds(part)):
             refuse_to_leave(value)
     try:
         with tracing(None):

@@ -14,7 +14,7 @@ import numpy as np
 from tostatic_runtime.ir import Shape
 from tostatic_runtime.signature.layouts import LayoutTable, StrideOrder
 
-from ..state.layouts import Layout
+from ..state.layouts import ArrayLayout
 
 _Entry = tuple[bool, tuple[int, ...]]  # a `StrideOrder`, less the axes of size 1
 
@@ -50,14 +50,14 @@ def _dense_c_and_fortran(ndim: int) -> Iterator[_Entry]:
     return iter([(True, tuple(range(ndim, 0, -1))), (True, tuple(range(1, ndim + 1)))])
 
 
-def as_layout(order: StrideOrder) -> Layout:
+def as_layout(order: StrideOrder) -> ArrayLayout:
     """By way of a small array that is laid out so."""
     shape = [1 if rank is None else 2 for rank in order.ranks]
     strides = [(2 ** (rank - 1) if order.is_dense else 3**rank) if rank else 0 for rank in order.ranks]
-    return Layout.of(np.lib.stride_tricks.as_strided(np.empty(1, bool), shape, strides))  # which is never read
+    return ArrayLayout.of(np.lib.stride_tricks.as_strided(np.empty(1, bool), shape, strides))  # which is never read
 
 
-def as_stride_order(layout: Layout, shape: Shape) -> StrideOrder:
+def as_stride_order(layout: ArrayLayout, shape: Shape) -> StrideOrder:
     special, strides = layout.special_strides, list[int | None]()
     for axis, n in enumerate(shape):
         place = layout.order.index(axis if special[axis] is None else special.index(special[axis]))

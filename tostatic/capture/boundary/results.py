@@ -21,17 +21,18 @@ from tostatic_runtime.signature import Path, Tree
 from tostatic_runtime.signature.trees import constant, outer, rewriter
 
 from ...convert import is_converted, original_code
-from ..joining.patterns import Roots, Run
+from ..joining.patterns import ListSegment, Roots
 from ..joining.views import JoinedView
 from ..state.arrays import Traced
-from ..state.forms import Form, container_parts, parts_of
-from ..state.journal import Variable
+from ..state.forms import ContainerForm, container_parts, parts_of
+from ..state.journal import CellVariable
 from ..state.storage import Borrowed
 from ..state.text import Deferred, Text
 from ..state.trace import Trace
 from ..state.trackings import has_tracking
-from ..state.values import Conflict, Either, Opaque
+from ..state.values import Opaque, Poison, TaggedUnion
 from .aliasing import Placer, computed
+from .environment import environment_of
 from .guards import Unread
 from .leaving import constant_or_copy, refuse_to_leave
 from .roles import is_library
@@ -80,36 +81,40 @@ class Describer:
         if form.is_table:
             return _call(functools.partial(_from_rows, form), self.describe(tuple(children)))
         for key in form.keys:
-            if isinstance(key, Conflict):
+            if isinstance(key, Poison):
                 key.fail()
         if any(isinstance(key, Traced | Text) for key in form.keys):
             pairs = [self.describe(item) for pair in zip(form.keys, children, strict=False) for item in pair]
-            keys = Tree("container", Form(tuple), tuple(pairs[::2] if children else map(self.describe, form.keys)))
-            return _call(lambda keys, *items: Form(form.cls, keys, form.option).make(items), keys, *pairs[1::2])
+            keys = Tree(
+                "container", ContainerForm(tuple), tuple(pairs[::2] if children else map(self.describe, form.keys))
+            )
+            return _call(
+                lambda keys, *items: ContainerForm(form.cls, keys, form.option).make(items), keys, *pairs[1::2]
+            )
         return Tree("container", form, tuple(map(self.describe, children)))
 
     def _describe(self, value: Any) -> Tree:
-        outside = self.trace.outside
+        env = environment_of(self.trace)
         if isinstance(value, Unread):
             return self.describe(value.adopted) if value.is_adopted else outer(value.path)
-        if isinstance(value, Conflict):
+        if isinstance(value, Poison):
             value.fail()
         self._refuse_borrowed(value)
         if isinstance(value, JoinedView) and self.for_host:
             value = value.copy_where_it_exists()
         if isinstance(value, Traced):
             return self._array(value)
-        if path := outside.path_of(value):
+        if path := env.path_of(value):
             return outer(path)
         if isinstance(value, Opaque):
             return computed(value.value)
-        if isinstance(value, Either):
+        if isinstance(value, TaggedUnion):
             return Tree("choice", None, (computed(value.which), *map(self.describe, value.options)))
         if isinstance(value, Text):
             return Tree("text", value.template, tuple(map(self.describe, value.operands)))
         if isinstance(value, Deferred):
             return _call(value.make, *map(self.describe, value.args))
-        if isinstance(value, Run):
+        if isinstance(value, ListSegment):
             return self._run(value)
         if isinstance(value, FunctionType) and is_converted(value.__code__):
             return self._with_attributes(value, self._closure(value))
@@ -128,7 +133,7 @@ class Describer:
         if self.for_host:
             is_tensor = value in self._columns or has_tracking(trace, value, Tracking.TENSOR)
             return _call(_tensor_if, own, computed(is_tensor)) if isinstance(is_tensor, Value) else own
-        if path := trace.outside.path_of(array):
+        if path := environment_of(trace).path_of(array):
             return outer(path)
         if value in trace.spent:
             (had_history,) = trace.emit(reaches, [value], {"level": Tracking.GRADIENT})
@@ -144,7 +149,7 @@ class Describer:
             if isinstance(root, Borrowed):
                 root.refuse("returned or stored")
 
-    def _run(self, run: Run) -> Tree:
+    def _run(self, run: ListSegment) -> Tree:
         if run.fault is not None:
             run.fault.fail()
         row = run.row(0)
@@ -176,10 +181,12 @@ class Describer:
         return _call(_given, made, self.describe(attributes)) if attributes else made
 
     def _is_traced_receiver(self, owner: Any) -> bool:
-        return id(owner) in self.trace.storages or self.trace.outside.holds(owner) and not inspect.ismodule(owner)
+        return (
+            id(owner) in self.trace.storages or environment_of(self.trace).holds(owner) and not inspect.ismodule(owner)
+        )
 
     def _refuse_lost_writes(self, value: Any) -> None:
-        if id(value) in self.trace.storages and not self.trace.outside.holds(value):
+        if id(value) in self.trace.storages and not environment_of(self.trace).holds(value):
             raise UnsupportedError(
                 f"A host call gets a copy of a {type(value).__name__} that was made inside the converted function, "
                 "so a change to it would be lost.",
@@ -203,10 +210,10 @@ class Describer:
         return _call(lambda *made: _function(code, namespace, *made), *parts)
 
     def _cell(self, cell: CellType, name: str) -> Tree:
-        for slot in self.trace.outside.slots.values():
+        for slot in environment_of(self.trace).slots.values():
             if slot.cell.cell is cell and not (self.for_host and slot.has_changed):
-                return outer(self.trace.outside.real_cells[id(cell)])
-        value = Variable(cell, name, 0).get()
+                return outer(environment_of(self.trace).real_cells[id(cell)])
+        value = CellVariable(cell, name, 0).get()
         if self.for_host:
             self._refuse_lost_writes(value)
         return _call(CellType, self.describe(value))
@@ -259,8 +266,8 @@ def _unstacked(kind: Kind, rows: Any) -> list[Any]:
     return list(rows) if isinstance(rows, Tensor) else [conform(row.copy(), kind) for row in rows]
 
 
-def _from_rows(form: Form, rows: Sequence[tuple[Any, Any]]) -> Any:
-    return Form(form.cls, tuple(key for key, _ in rows), form.option).make([value for _, value in rows])
+def _from_rows(form: ContainerForm, rows: Sequence[tuple[Any, Any]]) -> Any:
+    return ContainerForm(form.cls, tuple(key for key, _ in rows), form.option).make([value for _, value in rows])
 
 
 def _function(

@@ -15,14 +15,15 @@ from typing import Any
 
 import numpy as np
 
+from tostatic_runtime.custom import CustomOp
 from tostatic_runtime.devices import device_holding, is_device_object
-from tostatic_runtime.eager import CustomOp, Tensor, ValueAndGrad
+from tostatic_runtime.eager import Tensor, ValueAndGrad
 from tostatic_runtime.ops.primitives.draws import GENERATORS
 
 from ...spec import InputSpec
-from ...static_function import StaticFunction
 from ..state.forms import PLAIN_CONTAINERS
 from ..state.values import identity, is_primitive
+from ..static_callable import StaticCallable
 
 
 class Role(enum.Enum):
@@ -42,12 +43,12 @@ class Role(enum.Enum):
 GETTERS = operator.itemgetter, operator.attrgetter, operator.methodcaller
 MEMOISED: Any = type(functools.cache(len))
 _BOUND = types.MethodType, types.BuiltinMethodType, types.MethodWrapperType
-_WRAPPERS = functools.partial, ValueAndGrad, StaticFunction, MEMOISED, *GETTERS
+_WRAPPERS = functools.partial, ValueAndGrad, StaticCallable, MEMOISED, *GETTERS
 _DESCRIPTORS = (property, classmethod, staticmethod, functools.cached_property, functools.partialmethod)
 _DESCRIPTORS += (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)  # type: ignore[assignment]
 
 # Ours, but plain NumPy code.
-_CONVERTED_PARTS = ("tostatic.nn", "tostatic.optim", "tostatic.distributed", "tostatic.capture.python.prelude")
+_CONVERTED_PARTS = ("tostatic.nn", "tostatic.optim", "tostatic.distributed", "tostatic.capture.prelude")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 # Their hashable objects are immutable, and `==` and `repr` together tell them apart.
 _VALUE_MODULES = {"pathlib", "fractions", "decimal", "datetime", "zoneinfo", "re", "typing", "uuid"}

@@ -10,7 +10,7 @@ from tostatic_runtime.eager import Tensor
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
 
-from ..state.forms import Form, container_parts
+from ..state.forms import ContainerForm, container_parts
 from ..state.journal import Contents
 from ..state.storage import ObjectStorage
 from ..state.trace import Restart
@@ -19,7 +19,7 @@ from .guards import Unread
 from .roles import exact_value
 
 if TYPE_CHECKING:
-    from .outside import Outside
+    from .environment import Environment
 
 _BULK = 32  # a longer container of plain numbers or strings is guarded as a whole
 _BULK_TYPES = {int, float, str, bool, type(None)}
@@ -41,8 +41,8 @@ class Shadow:
 
 
 class Shadows:
-    def __init__(self, outside: Outside) -> None:
-        self.outside, self.guards, self.hints = outside, outside.guards, outside.hints
+    def __init__(self, env: Environment) -> None:
+        self.env, self.guards, self.hints = env, env.guards, env.hints
         self.all: dict[int, Shadow] = {}  # by the id of the real container
         self._peeked: dict[int, str] = {}  # the labels of those that were only appended to, or looked into for that
 
@@ -56,16 +56,16 @@ class Shadows:
 
     def _adopt_attributes(self, path: Path, real: Any, shadow: Any) -> None:
         if hasattr(real, "__dict__"):
-            attributes = self.outside.read("call", vars, path, label=f"vars({path.label})", found=vars(real))
+            attributes = self.env.read("call", vars, path, label=f"vars({path.label})", found=vars(real))
             object.__setattr__(shadow, "__dict__", attributes)
 
-    def _adopt_container(self, path: Path, real: Any, form: Form, children: Any) -> Any:
+    def _adopt_container(self, path: Path, real: Any, form: ContainerForm, children: Any) -> Any:
         if id(real) in self._peeked:
             self.hints.read_whole.add(self._peeked[id(real)])
             raise Restart
         shadow = None
         if form.is_mutable:  # made first, since it may hold itself
-            shadow = self.outside.note(path, real, Form(form.cls, (), form.option).make([]))
+            shadow = self.env.note(path, real, ContainerForm(form.cls, (), form.option).make([]))
             ObjectStorage(shadow, born=BEFORE_TRACING)
         if (
             form.cls in (list, tuple, dict)
@@ -77,7 +77,7 @@ class Shadows:
         else:
             form, children = self._adopt_children(path, real, form, children)
         if shadow is None:
-            return self.outside.note(path, real, form.make(children)) if children else real
+            return self.env.note(path, real, form.make(children)) if children else real
         contents = Contents(shadow, BEFORE_TRACING)
         contents.set(Contents(form.make(children), BEFORE_TRACING).get())
         self.all[id(real)] = Shadow(path, shadow, contents.get())
@@ -86,17 +86,19 @@ class Shadows:
     def _adopt_subclass(self, path: Path, real: Any) -> Any:
         """Of dict or list, such as a configuration whose keys are attributes."""
         base: Any = dict if isinstance(real, dict) else list
-        shadow = self.outside.note(path, real, base.__new__(type(real)))
+        shadow = self.env.note(path, real, base.__new__(type(real)))
         ObjectStorage(shadow, born=BEFORE_TRACING)
-        plain = self.outside.read("call", base.copy, path, label=path.label, found=base.copy(real))
+        plain = self.env.read("call", base.copy, path, label=path.label, found=base.copy(real))
         contents = Contents(shadow, BEFORE_TRACING)
         contents.set(Contents(plain, BEFORE_TRACING).get())
         self.all[id(real)] = Shadow(path, shadow, contents.get())
         self._adopt_attributes(path, real, shadow)
         return shadow
 
-    def _adopt_children(self, path: Path, real: Any, form: Form, children: Any) -> tuple[Form, list[Any]]:
-        guards, read, keys = self.guards, self.outside.read, form.keys
+    def _adopt_children(
+        self, path: Path, real: Any, form: ContainerForm, children: Any
+    ) -> tuple[ContainerForm, list[Any]]:
+        guards, read, keys = self.guards, self.env.read, form.keys
         if form.cls is slice:
             parts = zip(("start", "stop", "step"), children, strict=True)
             return form, [read("attribute", name, path, label=f"{path.label}.{name}", found=x) for name, x in parts]
@@ -110,12 +112,12 @@ class Shadows:
             keys, labels = self._adopt_keys(path, keys), [f"{path.label}[{key!r:.30}]" for key in keys]
             items = guards.follow("values", None, path)
         adopted = [read("item", k, items, label=labels[k], found=child) for k, child in enumerate(children)]
-        return Form(form.cls, keys, form.option), adopted
+        return ContainerForm(form.cls, keys, form.option), adopted
 
     def _adopt_keys(self, path: Path, keys: tuple[Any, ...]) -> tuple[Any, ...]:
         listed, says = self.guards.follow("keys", None, path), f"{path.label} has the same keys"
         if any(isinstance(key, Tensor) for key in keys):
-            read = self.outside.read
+            read = self.env.read
             return tuple(read("item", k, listed, label=f"key {k} of {path.label}", found=x) for k, x in enumerate(keys))
         self.guards.require(tests.EQUALS, listed, expected=keys, says=says)
         if not all(type(key) is str for key in keys):  # 1 == 1.0 == True
@@ -127,20 +129,20 @@ class Shadows:
         """The instances among keys are outer objects too, whose attributes are guarded where they are read."""
         for k, key in enumerate(keys):
             if exact_value(key) is None:
-                found = self.outside.reach("item", k, path, label=f"key {k} of {path.label}", found=key)
-                self._note_objects(found.path, key) if isinstance(key, tuple) else self.outside.resolved(found)
+                found = self.env.reach("item", k, path, label=f"key {k} of {path.label}", found=key)
+                self._note_objects(found.path, key) if isinstance(key, tuple) else self.env.resolved(found)
 
     def tail_of(self, unread: Unread) -> Any:
         """The list to append to for an outer one. While nothing else is done to that, its items are not guarded."""
         real, path = unread.real, unread.path
-        if type(real) is not list or self.outside.has_seen(real) or path.label in self.hints.read_whole:
-            return self.outside.resolved(unread)
+        if type(real) is not list or self.env.has_seen(real) or path.label in self.hints.read_whole:
+            return self.env.resolved(unread)
         if id(real) not in self.all:
-            self.outside.guard_type(path)
+            self.env.guard_type(path)
             self._peeked[id(real)] = path.label
             self.all[id(real)] = Shadow(path, ObjectStorage([], born=BEFORE_TRACING).held, (), is_tail=True)
         else:
-            self.outside.guard_same(path, self.all[id(real)].path)
+            self.env.guard_same(path, self.all[id(real)].path)
         return self.all[id(real)].container
 
     def peek_item(self, unread: Any, key: Any) -> Unread | None:
@@ -148,15 +150,11 @@ class Shadows:
         if not (isinstance(unread, Unread) and type(unread.real) is dict and type(key) in (str, int)):
             return None
         real, path = unread.real, unread.path
-        if (
-            self.outside.has_seen(real)
-            or path.label in self.hints.read_whole
-            or type(real.get(key)) not in (list, dict)
-        ):
+        if self.env.has_seen(real) or path.label in self.hints.read_whole or type(real.get(key)) not in (list, dict):
             return None
-        self.outside.guard_type(path)
+        self.env.guard_type(path)
         self._peeked[id(real)] = path.label
-        return self.outside.reach("lookup", (key,), path, label=f"{path.label}[{key!r}]", found=real[key])
+        return self.env.reach("lookup", (key,), path, label=f"{path.label}[{key!r}]", found=real[key])
 
 
 def _bulk(container: Any) -> bytes | None:

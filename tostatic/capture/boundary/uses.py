@@ -21,7 +21,7 @@ class _Use(NamedTuple):
     operands: list[Value]  # its own, or some that are inside it
 
 
-class Uses:
+class LeavingUses:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
 

@@ -11,13 +11,14 @@ from tostatic_runtime.ir import BOOL, Block, Kind, Value
 from tostatic_runtime.ops.primitives.conversion import cast
 from tostatic_runtime.ops.primitives.effects import check
 
+from ..boundary.environment import current_environment
 from ..joining.joins import Join
 from ..joining.patterns import Roots, Side
 from ..joining.scalars import is_exact_in
 from ..state.arrays import Traced, handle
 from ..state.constants import constant
-from ..state.trace import NOT_THE_USERS, Section, Trace, current
-from ..state.values import Conflict, Either, ScalarUnion, next_serial
+from ..state.trace import NOT_THE_USERS, Trace, Transaction, current
+from ..state.values import Poison, ScalarUnion, TaggedUnion, next_serial
 from .raising import stage_raise
 
 Thunk = Callable[[], Any]
@@ -40,26 +41,26 @@ def if_(condition: bool | Traced, then: Thunk, otherwise: Thunk = lambda: None, 
     if isinstance(condition, bool):
         return then() if condition else otherwise()
     trace, start, test = current(), next_serial(), condition.value
-    with trace.section(staged=True) as first:
+    with trace.transaction(staged=True) as first:
         first_result = trace_block(trace, then)
     if first_result is RAISED:
         trace.make_if(test, first.block, Block())
         return otherwise()
-    with trace.section(staged=True) as second:
+    with trace.transaction(staged=True) as second:
         second_result = trace_block(trace, otherwise)
     if second_result is RAISED:
         trace.make_if(test, Block(), second.block)
-        trace.adopt_section(first)
+        trace.redo(first)
         return first_result
     join = Join(trace, start, (test,))
     join.is_among_cases = is_among_cases
     result = _join(trace, join, test, [first, second], [first_result, second_result])
-    if isinstance(result, Conflict):
+    if isinstance(result, Poison):
         result.fail()
     return result
 
 
-def _join(trace: Trace, join: Join, test: Value, arms: list[Section], results: list[Any]) -> Any:
+def _join(trace: Trace, join: Join, test: Value, arms: list[Transaction], results: list[Any]) -> Any:
     sides = [Side(arm.block, arm.finals) for arm in arms]
     locations = [location for location, _ in (arms[0].finals | arms[1].finals).values()]
     rows = [
@@ -83,11 +84,11 @@ def _join(trace: Trace, join: Join, test: Value, arms: list[Section], results: l
 
 
 def cases(value: Any, use: Callable[[Any], Any]) -> Any:
-    """`use(value)`. For an `Either`, that is a branch on which of its options it is."""
-    value = current().outside.resolved(value)
-    if isinstance(value, Conflict):
+    """`use(value)`. For a `TaggedUnion`, that is a branch on which of its options it is."""
+    value = current_environment().resolved(value)
+    if isinstance(value, Poison):
         value.fail()
-    if not isinstance(value, Either):
+    if not isinstance(value, TaggedUnion):
         return use(value)
 
     def use_option(k: int) -> Any:
@@ -104,12 +105,12 @@ def cases(value: Any, use: Callable[[Any], Any]) -> Any:
 
 
 def each_case(operation: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes an operation accept an `Either` for any positional argument."""
+    """Makes an operation accept a `TaggedUnion` for any positional argument."""
 
     @functools.wraps(operation)
     def run(*args: Any, **kwargs: Any) -> Any:
         for k, arg in enumerate(args):
-            if isinstance(arg, Either | Conflict):
+            if isinstance(arg, TaggedUnion | Poison):
                 return cases(arg, lambda option, k=k: run(*args[:k], option, *args[k + 1 :], **kwargs))  # type: ignore[misc]
         return operation(*args, **kwargs)
 
@@ -120,7 +121,7 @@ def as_condition(value: Any) -> bool | Traced:
     """The truth of a number or an array: a bool if that is known now."""
     if isinstance(value, ScalarUnion) and is_exact_in(value.promoted.dtype, value):
         value = value.promoted
-    if isinstance(value, Either):
+    if isinstance(value, TaggedUnion):
         return cases(value, as_condition)  # type: ignore[no-any-return]
     if not isinstance(value, Traced):
         return bool(value)

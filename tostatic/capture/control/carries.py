@@ -14,28 +14,28 @@ from ..joining.patterns import Pattern, Roots, Same, Side
 from ..state.arrays import Traced, handle
 from ..state.journal import Location
 from ..state.trace import Trace
-from ..state.values import DEAD, Conflict, next_serial
+from ..state.values import DEAD, Poison, next_serial
 from .branches import RAISED, trace_block
 
 _MOST_PASSES = 48
 
 
 @dataclass(frozen=True)
-class Carry:
+class CarriedLocation:
     location: Location
     pattern: Pattern
     # Why its first value cannot be carried. That does no harm if the loop is sure to run and overwrite it unread.
-    unusable_start: Conflict | None = None
+    unusable_start: Poison | None = None
 
 
 @dataclass(frozen=True)
-class Plan:
-    carries: Sequence[Carry] = ()
+class CarryPlan:
+    carries: Sequence[CarriedLocation] = ()
     signature: Hashable = ((), ())
 
 
 class _Widened(Exception):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: CarryPlan) -> None:
         self.plan = plan
 
 
@@ -43,14 +43,14 @@ class _Widened(Exception):
 class StagedLoop:
     trace: Trace
     site: Any
-    trip: Callable[[Traced], bool | Traced]  # traces one trip, given its index; says whether to go on
+    iteration: Callable[[Traced], bool | Traced]  # traces one trip, given its index; says whether to go on
     is_sure_to_run: bool
     start: int = field(default_factory=next_serial)
-    plan: Plan = field(default_factory=Plan)
+    plan: CarryPlan = field(default_factory=CarryPlan)
 
-    def stage(self, limit: Any, go: bool | Traced) -> None:
+    def stage(self, limit: Any, condition: bool | Traced) -> None:
         trace = self.trace
-        self.before, self.inputs = Side(trace.block), (trace.lift(limit), trace.lift(go))
+        self.before, self.inputs = Side(trace.block), (trace.lift(limit), trace.lift(condition))
         for _ in range(_MOST_PASSES):
             starts = self._flatten(self.before, lambda c: DEAD if c.unusable_start is not None else c.location.get())
             try:
@@ -66,33 +66,33 @@ class StagedLoop:
         for carry, value in zip(self.plan.carries, self._build(results, self.is_sure_to_run), strict=True):
             trace.journal.write(carry.location, value)
 
-    def _flatten(self, side: Side, value_of: Callable[[Carry], Any]) -> list[Value]:
+    def _flatten(self, side: Side, value_of: Callable[[CarriedLocation], Any]) -> list[Value]:
         return [flat for c in self.plan.carries for flat in c.pattern.flatten(self.trace, value_of(c), side)]
 
-    def _build(self, values: Sequence[Value], follow_a_trip: bool = False) -> list[Any]:
-        remaining, roots = iter(values), Roots(follow_a_trip=follow_a_trip)
+    def _build(self, values: Sequence[Value], follow_an_iteration: bool = False) -> list[Any]:
+        remaining, roots = iter(values), Roots(follow_an_iteration=follow_an_iteration)
         return [carry.pattern.build(remaining, roots) for carry in self.plan.carries]
 
     def _body(self, index: Value, *carried: Value) -> list[Value]:
         trace = self.trace
         trace.loops.update(dict.fromkeys([index, *carried], (self.site, *self.inputs)))
-        with trace.section(staged=True, block=trace.block, start=self.start) as section:
+        with trace.transaction(staged=True, block=trace.block, start=self.start) as transaction:
             for carry, value in zip(self.plan.carries, self._build(carried), strict=True):
                 trace.journal.write(carry.location, value if carry.unusable_start is None else carry.unusable_start)
-            trace.begin_trip()
-            go = trace_block(trace, lambda: self.trip(handle(index)))
-        if go is RAISED:
+            trace.begin_iteration()
+            condition = trace_block(trace, lambda: self.iteration(handle(index)))
+        if condition is RAISED:
             return [trace.const(False), *carried]
-        end = Side(trace.block, section.finals)
+        end = Side(trace.block, transaction.finals)
         if (plan := self._widen(carried, end)).signature != self.plan.signature:
             raise _Widened(plan)
         self.plan = plan  # which flattens and builds alike, and knows how this trip ends
-        return [trace.lift(go), *self._flatten(end, lambda carry: end.read(carry.location))]
+        return [trace.lift(condition), *self._flatten(end, lambda carry: end.read(carry.location))]
 
-    def _widen(self, carried: Sequence[Value], end: Side) -> Plan:
+    def _widen(self, carried: Sequence[Value], end: Side) -> CarryPlan:
         """The plan that fits the values before the loop, those at the top of a trip, and those at its end."""
         join, top = Join(self.trace, self.start, (self.site, *self.inputs), self.before), Side(Block())
-        join.first_trip_follows, join.trip_end = self.before if self.is_sure_to_run else None, end
+        join.first_iteration_follows, join.iteration_end = self.before if self.is_sure_to_run else None, end
         shared = len(self.trace.sharing)
         known = {c.location.key: (c.location, v) for c, v in zip(self.plan.carries, self._build(carried), strict=True)}
         carries = []
@@ -100,10 +100,10 @@ class StagedLoop:
             known | {k: (at, DEAD) for k, (at, _) in end.finals.items() if k not in known}
         ).values():
             samples = [(location.get(), self.before), (at_top, top), (end.read(location), end)]
-            carry = Carry(location, join.pattern(location.name, samples))
-            if self.is_sure_to_run and isinstance(carry.pattern, Same) and isinstance(carry.pattern.value, Conflict):
-                carry = Carry(location, join.pattern(location.name, samples[1:]), carry.pattern.value)
+            carry = CarriedLocation(location, join.pattern(location.name, samples))
+            if self.is_sure_to_run and isinstance(carry.pattern, Same) and isinstance(carry.pattern.value, Poison):
+                carry = CarriedLocation(location, join.pattern(location.name, samples[1:]), carry.pattern.value)
             carries.append(carry)
         del self.trace.sharing[shared:]
         signatures = tuple((c.location.key, c.pattern.signature(), c.unusable_start is None) for c in carries)
-        return Plan(carries, (signatures, join.finish()))
+        return CarryPlan(carries, (signatures, join.finish()))

@@ -16,112 +16,114 @@ from .branches import if_
 from .carries import StagedLoop
 
 MOST_NODES = 100_000  # of one unrolled loop or recursion
-MOST_TRIPS = 1_000_000
+MOST_ITERATIONS = 1_000_000
 MOST_OPEN_STEPS = 200_000  # trips or recursive calls, where their number is not known beforehand
-MOST_OPEN_TRIPS_WITH_OPS = 25_000
+MOST_OPEN_ITERATIONS_WITH_OPS = 25_000
 _SAMPLE = 20  # A loop with a count is judged once it has used this fraction of its allowance.
-_SHORT_NODES, _SHORT_TRIPS, _SHORT_PYTHON_TRIPS = 256, 32, 2000
-_TRIPS_TO_OVERFLOW = 100  # enough for anything that grows as fast as Fibonacci's numbers
+_SHORT_NODES, _SHORT_ITERATIONS, _SHORT_PYTHON_ITERATIONS = 256, 32, 2000
+_ITERATIONS_TO_OVERFLOW = 100  # enough for anything that grows as fast as Fibonacci's numbers
 _INT = weak(INT)
 _MOST_PEELED = 2  # first trips often differ: `total = 0` becomes an array, `previous = None` a tuple
 
 
 @dataclass
-class Loop:
+class PythonLoop:
     site: Any
-    trip: Callable[[Any], None]
-    goes_on: Callable[[Any], bool | Traced]  # whether the trip with this index happens, `count` aside
+    iteration: Callable[[Any], None]
+    continues: Callable[[Any], bool | Traced]  # whether the trip with this index happens, `count` aside
     count: int | Traced | None = None  # the most trips; None for a `while`
-    is_count_fixed: bool = True  # if not, it is a guess, and `goes_on` decides
+    is_count_fixed: bool = True  # if not, it is a guess, and `continues` decides
     can_stage: bool = True
 
     def run(self) -> None:
         trace = current()
         self.site = self.site, trace.where()
         if isinstance(self.count, Traced):
-            self._stage(trace, 0, self.goes_on(0))
+            self._stage(trace, 0, self.continues(0))
             return
-        done, go = 0, None
-        if (
-            self.can_stage
-            and not trace.outside.is_pinned(self.site)
-            and (self.site, self.count) not in trace.long_loops
-        ):
-            done, go = self._run_if_short(trace)
-        if go is not False:
-            self._stage_or_unroll(trace, done, self._test(0) if go is None else go)
+        done, condition = 0, None
+        if self.can_stage and self.site not in trace.specialised and (self.site, self.count) not in trace.long_loops:
+            done, condition = self._run_if_short(trace)
+        if condition is not False:
+            self._stage_or_unroll(trace, done, self._test(0) if condition is None else condition)
 
     def _test(self, index: int) -> bool | Traced:
         ended = self.is_count_fixed and isinstance(self.count, int) and index >= self.count
-        return not ended and self.goes_on(index)
+        return not ended and self.continues(index)
 
     def _run_if_short(self, trace: Trace) -> tuple[int, bool | Traced | None]:
         """The trips made and the next test; no trips and None if it proved long, and was undone."""
-        done, work, trips = 0, trace.work, trace.trips
-        with trace.section(staged=False) as attempt:
-            while (go := self._test(done)) is True and self._is_short(done, trace.work - work, trace.trips - trips):
-                self.trip(done)
-                done, trace.trips = done + 1, trace.trips + 1
-            if go is False or attempt.irreversible:
-                return done, go
+        done, work, iterations = 0, trace.work, trace.iterations
+        with trace.transaction(staged=False) as attempt:
+            while (condition := self._test(done)) is True and self._is_short(
+                done, trace.work - work, trace.iterations - iterations
+            ):
+                self.iteration(done)
+                done, trace.iterations = done + 1, trace.iterations + 1
+            if condition is False or attempt.irreversible:
+                return done, condition
             attempt.keep = False
         trace.long_loops.add((self.site, self.count))
         return 0, None
 
-    def _is_short(self, done: int, nodes: int, all_trips: int) -> bool:
-        """Judged by what `done` trips have cost: `nodes`, and `all_trips` with those of inner loops."""
-        trips = max(self.count if isinstance(self.count, int) else 0, done + 1)
+    def _is_short(self, done: int, nodes: int, all_iterations: int) -> bool:
+        """Judged by what `done` trips have cost: `nodes`, and `all_iterations` with those of inner loops."""
+        iterations = max(self.count if isinstance(self.count, int) else 0, done + 1)
         if not nodes:
-            return max(all_trips, 1) * trips <= _SHORT_PYTHON_TRIPS * max(done, 1)
-        return trips <= _SHORT_TRIPS and nodes * trips <= _SHORT_NODES * max(done, 1)
+            return max(all_iterations, 1) * iterations <= _SHORT_PYTHON_ITERATIONS * max(done, 1)
+        return iterations <= _SHORT_ITERATIONS and nodes * iterations <= _SHORT_NODES * max(done, 1)
 
-    def _stage_or_unroll(self, trace: Trace, done: int, go: bool | Traced) -> None:
+    def _stage_or_unroll(self, trace: Trace, done: int, condition: bool | Traced) -> None:
         failure: ConversionError | None = None
         first, work = done, trace.work
-        while go is not False:
-            must_stage = isinstance(go, Traced) and (
+        while condition is not False:
+            must_stage = isinstance(condition, Traced) and (
                 self.count is None or (not self.is_count_fixed and done >= self.count)
             )
-            may_stage = done - first <= _MOST_PEELED and not trace.outside.is_pinned(self.site)
+            may_stage = done - first <= _MOST_PEELED and self.site not in trace.specialised
             if self.can_stage and (must_stage or may_stage):
-                with trace.section(staged=False) as attempt:
+                with trace.transaction(staged=False) as attempt:
                     try:
-                        self._stage(trace, done, go)
+                        self._stage(trace, done, condition)
                         if not must_stage:
                             _require_ints_to_fit(attempt.block)
-                            trace.outside.optional.add(self.site)
+                            trace.speculated.add(self.site)
                         return
                     except ConversionError as error:
                         attempt.keep, failure = False, error if must_stage else failure or error
                         if must_stage:
                             raise
                 work = trace.work
-            if_(go, lambda index=done: self.trip(index))  # type: ignore[misc]
+            if_(condition, lambda index=done: self.iteration(index))  # type: ignore[misc]
             done += 1
             self._check_size(done - first, trace.work - work, failure)
-            go = self._test(done)
+            condition = self._test(done)
         if failure:
-            trace.outside.hints.pinned.add(self.site)  # or an enclosing loop would try to stage it on every pass
+            trace.specialised.add(self.site)  # or an enclosing loop would try to stage it on every pass
 
     def _check_size(self, done: int, nodes: int, failure: ConversionError | None) -> None:
         count = self.count if isinstance(self.count, int) and self.count >= done else None
-        most_trips = MOST_TRIPS if count else MOST_OPEN_TRIPS_WITH_OPS if nodes >= done else MOST_OPEN_STEPS
+        most_iterations = (
+            MOST_ITERATIONS if count else MOST_OPEN_ITERATIONS_WITH_OPS if nodes >= done else MOST_OPEN_STEPS
+        )
         is_sampled = done > 1 and (_SAMPLE * nodes > MOST_NODES or _SAMPLE * done > MOST_OPEN_STEPS)
-        trips = count if count and is_sampled else done
-        if nodes * trips > MOST_NODES * done or trips > most_trips:
-            excess = f"{most_trips:,} trips" if trips > most_trips else f"{MOST_NODES:,} ops"
+        iterations = count if count and is_sampled else done
+        if nodes * iterations > MOST_NODES * done or iterations > most_iterations:
+            excess = f"{most_iterations:,} trips" if iterations > most_iterations else f"{MOST_NODES:,} ops"
             raise _too_long(excess, failure)
 
-    def _stage(self, trace: Trace, done: int, go: bool | Traced) -> None:
-        def trip(index: Traced) -> bool | Traced:
+    def _stage(self, trace: Trace, done: int, condition: bool | Traced) -> None:
+        def iteration(index: Traced) -> bool | Traced:
             with trace.unchecked():
                 index = index + done if done else index
                 following = index + 1
-            self.trip(index)
-            return self.goes_on(following)
+            self.iteration(index)
+            return self.continues(following)
 
         limit = self.count - done if self.count is not None and self.is_count_fixed else MAX_INT
-        StagedLoop(trace, self.site, trip, go is True and not isinstance(limit, Traced)).stage(limit, go)
+        StagedLoop(trace, self.site, iteration, condition is True and not isinstance(limit, Traced)).stage(
+            limit, condition
+        )
 
 
 def _too_long(excess: str, failure: ConversionError | None) -> ConversionError:
@@ -147,7 +149,7 @@ def _require_ints_to_fit(block: Block) -> None:
         if not n.blocks and not n.op.effect and all(v.type == _INT for v in [*n.inputs, *n.outputs])
     ]
     outer = {value: value.constant for node in on_ints for value in node.inputs if value.constant is not None}
-    for index in range(min(limit or 0, _TRIPS_TO_OVERFLOW)):
+    for index in range(min(limit or 0, _ITERATIONS_TO_OVERFLOW)):
         known = {arg: x for arg, x in zip(body.args, [index, *carries], strict=True) if x is not None} | outer
         for node in on_ints:
             if all(value in known for value in node.inputs):

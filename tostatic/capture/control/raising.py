@@ -13,9 +13,10 @@ from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.tracebacks import calling_line, is_users
 
 from ...convert import is_converted
+from ..boundary.environment import current_environment, environment_of
 from ..boundary.host import call_on_host, text_operands
 from ..state.text import Deferred, Text
-from ..state.trace import Trace, current
+from ..state.trace import Trace
 from ..state.values import MISSING, is_primitive
 
 # A failed lookup's object is only a hint for "Did you mean", and `__new__` sets what an ExceptionGroup holds.
@@ -57,7 +58,7 @@ def stage_raise(trace: Trace, error: BaseException) -> None:
         trace.refuse_if_caught([type(error)])
         has_message = len(error.args) == 1 and isinstance(error.args[0], str | Text)
         has_more = _fields(error) or _chain(error) or inspect.isfunction(type(error).__new__)
-        has_more = has_more or trace.outside.holds(error)
+        has_more = has_more or environment_of(trace).holds(error)
         if (error.args and not has_message) or has_more:
             call_on_host(
                 raise_in_full, (_deferred(error), trace.source), {}
@@ -101,7 +102,7 @@ def _deferred(value: Any, above: tuple[int, ...] = ()) -> Any:
     """`value`, where each exception that the function made is made anew whenever the program raises."""
     if type(value) in (list, tuple) and any(isinstance(item, BaseException | list | tuple) for item in value):
         return value if id(value) in above else type(value)(_deferred(item, (*above, id(value))) for item in value)
-    if not isinstance(value, BaseException) or current().outside.holds(value):
+    if not isinstance(value, BaseException) or current_environment().holds(value):
         return value
     if id(value) in above:
         return None

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from tostatic_runtime.ir import INT, Block, Descriptor, Value, array, sizes, weak
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
-from ..state.aliases import TRACKED_ALIASES, UNTRACKED, Alias, Aliases, Step, folded
-from ..state.arrays import Buffer, Traced, handle, layouts_of
-from ..state.layouts import Layout, Layouts, looked_up, merged_layout
+from ..state.aliases import TRACKED_ALIASES, UNTRACKED, Alias, Aliases, ViewStep, folded
+from ..state.arrays import Traced, TracedBuffer, handle, layouts_of
+from ..state.layouts import ArrayLayout, Layouts, looked_up, merged_layout
 from ..state.trace import Trace, current
-from .patterns import Leaf, Pattern, Roots, Side, placeholder
+from .patterns import LeafPattern, Pattern, Roots, Side, placeholder
 from .views import Narrowed
 
 Sample = tuple[Any, Side]
@@ -22,18 +22,18 @@ _MOST_STEPS, _MOST_OLD_BASES = 6, 16
 
 def array_pattern(type: Descriptor, name: str, samples: Sequence[Sample], start: int, *, in_list: bool) -> Pattern:
     """What was born before `start` is visible on all the paths."""
-    tracks = current().outside.is_pinned(TRACKED_ALIASES)
+    tracks = TRACKED_ALIASES in current().specialised
     handles = [value for value, _ in samples if isinstance(value, Traced)]
     orders = _Orders([layouts_of(value) for value, _ in samples])
     if (tracks or not in_list) and all(not each.steps and each.buffer.identity is not None for each in handles):
         is_outer = len(handles) == len(samples) and all(each.buffer.is_outer for each in handles)
-        return ArrayLeaf(type, name, orders, _Identity(is_outer))
+        return ArrayLeaf(type, name, orders, _WholeBuffer(is_outer))
     if tracks and not in_list and (narrowed := Narrowed.fitting(type, samples, start)):
         return narrowed
-    return ArrayLeaf(type, name, orders, _Aliases(samples, start) if tracks else _Memory())
+    return ArrayLeaf(type, name, orders, _AliasFamilies(samples, start) if tracks else _Memory())
 
 
-class ArrayLeaf(Leaf):
+class ArrayLeaf(LeafPattern):
     def __init__(self, type: Descriptor, name: str, orders: _Orders, memory: _Memory) -> None:
         super().__init__(type, is_state=False, name=name)
         self.orders, self.memory = orders, memory
@@ -55,7 +55,7 @@ class ArrayLeaf(Leaf):
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         value = next(values)
         value.name = value.name or self.name
-        buffer = Buffer(value, roots.of(self), layouts=self.orders.build(values))
+        buffer = TracedBuffer(value, roots.of(self), layouts=self.orders.build(values))
         self.memory.describe(buffer, values)
         return Traced(buffer)
 
@@ -64,7 +64,7 @@ class _Orders:
     """The layouts that meet. If their axes are in several orders, the program carries which."""
 
     def __init__(self, met: Sequence[Layouts]) -> None:
-        by_order: dict[Hashable, list[Layout]] = defaultdict(list)
+        by_order: dict[Hashable, list[ArrayLayout]] = defaultdict(list)
         for layout in (layout for each in met for layout in each.options):
             by_order[layout.order, layout.special_strides].append(layout)
         self.orders = sorted(by_order, key=repr)
@@ -96,11 +96,11 @@ class _Memory:
     def row(self, trace: Trace, array: Traced, side: Side) -> list[Value]:
         return []
 
-    def describe(self, buffer: Buffer, values: Iterator[Value]) -> None:
+    def describe(self, buffer: TracedBuffer, values: Iterator[Value]) -> None:
         buffer.shares(UNTRACKED)
 
 
-class _Identity(_Memory):
+class _WholeBuffer(_Memory):
     """It is a whole buffer on every path, and the program carries which."""
 
     def __init__(self, is_outer: bool) -> None:
@@ -115,22 +115,22 @@ class _Identity(_Memory):
     def row(self, trace: Trace, array: Traced, side: Side) -> list[Value]:
         return [array.buffer.number(trace)]
 
-    def describe(self, buffer: Buffer, values: Iterator[Value]) -> None:
+    def describe(self, buffer: TracedBuffer, values: Iterator[Value]) -> None:
         buffer.identity, buffer.is_outer = next(values), self.is_outer
 
 
-class _Family(NamedTuple):
+class _AliasFamily(NamedTuple):
     """Aliases that differ only in integers, and in their bases if those are younger than the join."""
 
-    base: Buffer | ArrayLeaf
-    steps: tuple[Step, ...]
+    base: TracedBuffer | ArrayLeaf
+    steps: tuple[ViewStep, ...]
 
     def types(self) -> list[Descriptor]:
         integers = [weak(INT)] * sum(len(step.operands) for step in self.steps)
-        return integers if isinstance(self.base, Buffer) else [*self.base.types(), *integers]
+        return integers if isinstance(self.base, TracedBuffer) else [*self.base.types(), *integers]
 
 
-class _Aliases(_Memory):
+class _AliasFamilies(_Memory):
     """It is a view on some paths. The program carries of which family, then a row for each family."""
 
     def __init__(self, samples: Sequence[Sample], start: int) -> None:
@@ -156,18 +156,18 @@ class _Aliases(_Memory):
         base = alias.base if alias.base in self.old else (state.dtype, state.ndim)
         return (base, tuple((step.op, repr(step.attrs)) for step in steps)), Alias(alias.base, steps)
 
-    def _family(self, members: Sequence[tuple[Alias, Side]]) -> _Family | None:
+    def _family(self, members: Sequence[tuple[Alias, Side]]) -> _AliasFamily | None:
         if not members:
             return None
         (base, steps), _ = members[0]
         if base in self.old:
-            return _Family(base, steps)
+            return _AliasFamily(base, steps)
         types = [side.state_of(alias.base).type for alias, side in members]
         dims = zip(*(type.shape for type in types), strict=True)
         shape = tuple(d[0] if isinstance(d[0], int) and len(set(d)) == 1 else sizes.RAGGED for d in dims)
         orders = _Orders([alias.base.layouts for alias, _ in members])
-        identity = _Identity(all(alias.base.is_outer for alias, _ in members))
-        return _Family(ArrayLeaf(array(types[0].dtype, shape), "", orders, identity), steps)
+        identity = _WholeBuffer(all(alias.base.is_outer for alias, _ in members))
+        return _AliasFamily(ArrayLeaf(array(types[0].dtype, shape), "", orders, identity), steps)
 
     def types(self) -> list[Descriptor]:
         return [weak(INT), *(type for family in self.families.values() if family for type in family.types())]
@@ -201,20 +201,20 @@ class _Aliases(_Memory):
                 row += [placeholder(trace, type) for type in family.types()]
         return row
 
-    def describe(self, buffer: Buffer, values: Iterator[Value]) -> None:
+    def describe(self, buffer: TracedBuffer, values: Iterator[Value]) -> None:
         which, roots = next(values), Roots(buffer.roots)
         options: list[Alias | None] = []
         for family in self.families.values():
             if family is None:
                 options.append(None)
                 continue
-            base = family.base if isinstance(family.base, Buffer) else family.base.build(values, roots).buffer
-            steps = (Step(op, tuple(next(values) for _ in old), attrs) for op, old, attrs in family.steps)
+            base = family.base if isinstance(family.base, TracedBuffer) else family.base.build(values, roots).buffer
+            steps = (ViewStep(op, tuple(next(values) for _ in old), attrs) for op, old, attrs in family.steps)
             options.append(Alias(base, tuple(steps)))
         buffer.shares(Aliases(options, which))
 
 
-def _base_row(trace: Trace, pattern: Buffer | ArrayLeaf, base: Buffer, side: Side) -> list[Value]:
-    if isinstance(pattern, Buffer):
+def _base_row(trace: Trace, pattern: TracedBuffer | ArrayLeaf, base: TracedBuffer, side: Side) -> list[Value]:
+    if isinstance(pattern, TracedBuffer):
         return []
     return [side.state_of(base).value, *pattern.orders.row(base.layouts), base.number(trace)]

@@ -17,17 +17,30 @@ from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic
 
 from ...convert import is_generated
 from ..state.aliases import TRACKED_ALIASES
-from ..state.arrays import Buffer, Traced
-from ..state.forms import DICTS, Form, table_parts
+from ..state.arrays import Traced, TracedBuffer
+from ..state.forms import DICTS, ContainerForm, table_parts
 from ..state.journal import Entries, Field
 from ..state.storage import MERGED_VIEWS, Storage, storage_of
 from ..state.text import Text, pieces_of
 from ..state.trace import Trace
-from ..state.values import DEAD, MISSING, Conflict, Either, ScalarUnion, identity, is_primitive
+from ..state.values import DEAD, MISSING, Poison, ScalarUnion, TaggedUnion, identity, is_primitive
 from .arrays import array_pattern
-from .patterns import InnerItems, Items, Leaf, OneOf, Pattern, Run, Same, Side, Struct, WithIdentity, Words, has_an_item
+from .patterns import (
+    InnerItems,
+    Items,
+    LeafPattern,
+    ListSegment,
+    OneOf,
+    Pattern,
+    Same,
+    Side,
+    Struct,
+    WithIdentity,
+    Words,
+    has_an_item,
+)
 from .scalars import Scalars, descriptor_of, options_of, scalar_type
-from .views import View, operands_of, view_family
+from .views import ViewPattern, operands_of, view_family
 
 Sample = tuple[Any, Side]
 Family = Callable[[Any, Side], Hashable]
@@ -45,9 +58,9 @@ class Join:
 
     def __init__(self, trace: Trace, start: int, blamed: tuple[Any, ...], before_loop: Side | None = None) -> None:
         self.trace, self.start, self.blamed, self.before_loop = trace, start, blamed, before_loop
-        self.is_among_cases = False  # it joins what one operation gave for each option of an `Either`
-        self.first_trip_follows: Side | None = None  # a loop that is sure to run is better off peeling that trip
-        self.trip_end: Side | None = None
+        self.is_among_cases = False  # it joins what one operation gave for each option of a `TaggedUnion`
+        self.first_iteration_follows: Side | None = None  # a loop that is sure to run is better off peeling that trip
+        self.iteration_end: Side | None = None
         self.sharers: dict[Pattern, set[Storage]] = {}
         self._place = "round this loop" if before_loop else "after this branch"
         self._name, self._depth, self._in_list = "", 0, False
@@ -59,7 +72,7 @@ class Join:
     def one_list(self, elements: Sequence[Any], side: Side) -> Pattern:
         """The pattern that makes one tensor array of `elements`."""
         self._name, self._place = "an item", "in a list that is indexed or measured at run time"
-        pattern = self._items(Form(list), [(element, side) for element in elements])
+        pattern = self._items(ContainerForm(list), [(element, side) for element in elements])
         self.finish()
         return pattern
 
@@ -81,31 +94,33 @@ class Join:
         if not samples:
             return Same(DEAD)
         if len({identity(value) for value, _ in samples}) > 1:
-            samples = [(self.trace.outside.resolved(value), side) for value, side in samples]
+            samples = [(self.trace.environment.resolved(value), side) for value, side in samples]
         first = samples[0][0]
         if all(identity(value) == identity(first) for value, _ in samples) and self._is_old(first):
             return Same(first)
         options = _options(samples)
         for option in options:
-            if (conflict := _conflict_in(*option)) is not None:
-                return Same(conflict)
+            if (poison := _poison_in(*option)) is not None:
+                return Same(poison)
         self._depth += 1
         try:
             return self._of_families(options, self._with_views_apart(options, self._way_to_tell_apart(samples)))
         except _Mismatch as mismatch:
-            return Same(self._conflict(mismatch))
+            return Same(self._poison(mismatch))
         finally:
             self._depth -= 1
 
     def _way_to_tell_apart(self, samples: Sequence[Sample]) -> Family:
         """Arrays of different types are refused, unless they stem from options that were already apart."""
         if self.is_among_cases or any(
-            isinstance(value, Either) and _has_several_numbers(value, side) for value, side in samples
+            isinstance(value, TaggedUnion) and _has_several_numbers(value, side) for value, side in samples
         ):
             return _family_by_type
         # A sum that starts from a plain 0 becomes an array only if something is added to it.
         scalars = [(value, side) for value, side in _options(samples) if _family_by_rank(value, side) == _NUMBER]
-        are_plain = all(type(value) in WEAK_DTYPES and side is not self.first_trip_follows for value, side in scalars)
+        are_plain = all(
+            type(value) in WEAK_DTYPES and side is not self.first_iteration_follows for value, side in scalars
+        )
         return _family_by_rank if are_plain else family_of
 
     def _with_views_apart(self, options: Sequence[Sample], family: Family) -> Family:
@@ -113,25 +128,25 @@ class Join:
         types = {_family_by_type(*option) for option in options if family_of(*option) == _NUMBER}
         if len(types) > 1 or not any(self._view_family(value) for value, _ in options):
             return family
-        if not self.trace.outside.is_pinned(MERGED_VIEWS):
-            self.trace.outside.optional.add(MERGED_VIEWS)
+        if MERGED_VIEWS not in self.trace.specialised:
+            self.trace.speculated.add(MERGED_VIEWS)
             return family
         return lambda value, side: view_family(value, self.start) or family(value, side)
 
     def _view_family(self, value: Any) -> Hashable | None:
         return None if self._in_list else view_family(value, self.start)
 
-    def _conflict(self, mismatch: _Mismatch) -> Conflict:
+    def _poison(self, mismatch: _Mismatch) -> Poison:
         name = self._name
         subject = "The result" if is_generated(name) or not name else name.capitalize() if " " in name else f"`{name}`"
         if self._depth > 1:
             subject = f"A part of {subject[0].lower()}{subject[1:]}"
-        return Conflict(
+        return Poison(
             JoinError, f"{subject} {mismatch.what}, {self._place}.", mismatch.cure, self.trace.where(), self.blamed
         )
 
     def _is_old(self, value: Any) -> bool:
-        if isinstance(value, Traced | Run | Either | Text):
+        if isinstance(value, Traced | ListSegment | TaggedUnion | Text):
             return value.born < self.start
         if id(value) in self.trace.storages:
             return self.trace.storages[id(value)].born < self.start
@@ -139,8 +154,8 @@ class Join:
 
     def _is_stable(self, value: Any) -> bool:
         """Whether it holds nothing that was traced, and is the same object each time that a block is traced."""
-        lasting = is_primitive(value) or isinstance(value, enum.Enum | Conflict | np.ufunc) or inspect.isbuiltin(value)
-        return lasting or inspect.isclass(value) or inspect.ismodule(value) or self.trace.outside.holds(value)
+        lasting = is_primitive(value) or isinstance(value, enum.Enum | Poison | np.ufunc) or inspect.isbuiltin(value)
+        return lasting or inspect.isclass(value) or inspect.ismodule(value) or self.trace.environment.holds(value)
 
     def _of_families(self, options: Sequence[Sample], family: Family) -> Pattern:
         if self._depth > _DEEPEST:
@@ -157,7 +172,9 @@ class Join:
             raise _Mismatch(f"is {_sort_of(present[0][0])} on one path and {_sort_of(present[1][0])} on another")
         are_many = len(families) > _MOST_OBJECTS or any(map(_is_built_up, options))
         if are_many and not self._in_list and all(isinstance(value, str | Text) for value, _ in options):
-            pieces = self._items(Form(tuple), [(piece, side) for value, side in options for piece in pieces_of(value)])
+            pieces = self._items(
+                ContainerForm(tuple), [(piece, side) for value, side in options for piece in pieces_of(value)]
+            )
             return Words(pieces) if isinstance(pieces, Items) else pieces
         if len(families) > (_MOST_OBJECTS if self.before_loop and not self._in_list else _MOST_OPTIONS):
             raise _Mismatch("takes too many different values that are not numbers")
@@ -170,7 +187,7 @@ class Join:
 
     def _last_of(self, groups: dict[Any, list[Sample]]) -> Any:
         """The key of the one group that a loop's trip ends in, if there is one."""
-        keys = [key for key, samples in groups.items() if any(side is self.trip_end for _, side in samples)]
+        keys = [key for key, samples in groups.items() if any(side is self.iteration_end for _, side in samples)]
         return keys[0] if len(keys) == 1 else None
 
     def _old_objects(self, options: Sequence[Sample]) -> dict[int, Any]:
@@ -184,7 +201,7 @@ class Join:
         first = samples[0][0]
         if all(identity(value) == identity(first) for value, _ in samples) and self._is_old(first):
             return Same(first)
-        if self.trace.outside.is_pinned(MERGED_VIEWS) and (views := self._views(samples)):
+        if MERGED_VIEWS in self.trace.specialised and (views := self._views(samples)):
             return views
         if family_of(*samples[0]) == _NUMBER:
             return self._numbers(samples)
@@ -213,16 +230,16 @@ class Join:
     def _variable(self) -> str:
         return self._name if self._name.isidentifier() and not is_generated(self._name) else ""
 
-    def _views(self, samples: Sequence[Sample]) -> View | None:
+    def _views(self, samples: Sequence[Sample]) -> ViewPattern | None:
         """If all are views of one family."""
         views, side = [view for view, _ in samples], samples[0][1]
         family, *others = set(map(self._view_family, views))
         if family is None or others:
             return None
         operands = zip(*map(operands_of, views), strict=True)
-        return View(views, family, [self._leaf([(operand, side) for operand in each]) for each in operands])
+        return ViewPattern(views, family, [self._leaf([(operand, side) for operand in each]) for each in operands])
 
-    def _container(self, samples: Sequence[Sample], parts: Sequence[tuple[Form, Sequence[Any]]]) -> Pattern:
+    def _container(self, samples: Sequence[Sample], parts: Sequence[tuple[ContainerForm, Sequence[Any]]]) -> Pattern:
         is_keyed = parts[0][0].cls in (Entries, set, *DICTS)
         if is_keyed and (parts[0][0].is_table or len({each.identity() for each, _ in parts}) > 1):
             parts = [table_parts(*each) for each in parts]
@@ -239,20 +256,23 @@ class Join:
             )
             if isinstance(pattern, Items):
                 empty = [side for (_, children), side in zip(parts, sides, strict=True) if not has_an_item(children)]
-                pattern.is_filled, pattern.ends_filled = not empty, all(side is not self.trip_end for side in empty)
+                pattern.is_filled, pattern.ends_filled = (
+                    not empty,
+                    all(side is not self.iteration_end for side in empty),
+                )
         else:
             raise _Mismatch("has different lengths on different paths")
         if form.is_mutable and form.cls is not Text:
             self.sharers[pattern] = {root for value, _ in samples for root in storage_of(value).roots}
-            if self.trace.outside.is_pinned(TRACKED_ALIASES) and not isinstance(pattern, Same):
+            if TRACKED_ALIASES in self.trace.specialised and not isinstance(pattern, Same):
                 return WithIdentity(pattern)
         return pattern
 
     def _is_aligned(self, column: Sequence[Any]) -> bool:
-        runs = [element for element in column if isinstance(element, Run)]
-        return not runs or (all(element is runs[0] for element in column) and self._is_old(runs[0]))
+        segments = [element for element in column if isinstance(element, ListSegment)]
+        return not segments or (all(element is segments[0] for element in column) and self._is_old(segments[0]))
 
-    def _items(self, form: Form, elements: Sequence[Sample]) -> Pattern:
+    def _items(self, form: ContainerForm, elements: Sequence[Sample]) -> Pattern:
         """The pattern of a sequence that may hold any of `elements`, any number of times."""
         is_inner = self._in_list
         outer, self.sharers, self._in_list = self.sharers, {}, True
@@ -260,14 +280,14 @@ class Join:
             samples = []
             for element, side in elements:
                 with self.trace.inside(side.block):
-                    is_run = isinstance(element, Run) and _conflict_in(element, side) is None
-                    samples.append((element.at(0) if is_run else element, side))
+                    is_segment = isinstance(element, ListSegment) and _poison_in(element, side) is None
+                    samples.append((element.at(0) if is_segment else element, side))
             item = self._infer(samples)
-            if form.is_table and _conflicts(item):
+            if form.is_table and _poisoned_parts(item):
                 item = self._rows_by_key(samples)
         finally:
             held, self.sharers, self._in_list = self.sharers, outer, is_inner
-        if broken := _conflicts(item):
+        if broken := _poisoned_parts(item):
             return broken[0]
         if is_inner and not all(sizes.is_static(type.shape) for type in item.types()):
             raise _Mismatch(
@@ -294,7 +314,7 @@ class Join:
         if type_.kind is Kind.ARRAY and not is_state:
             leaf = array_pattern(type_, name, samples, self.start, in_list=self._in_list)
         else:
-            leaf = Leaf(type_, is_state=is_state, name=name)
+            leaf = LeafPattern(type_, is_state=is_state, name=name)
         shared = [each.buffer.roots for each in handles if each.kind is Kind.ARRAY]
         if shared:
             self.sharers[leaf] = set().union(*shared)
@@ -303,15 +323,17 @@ class Join:
 
     def _repeats_a_temporary(self, samples: Sequence[Sample]) -> bool:
         """Whether one path gives several arrays that may be views of one which the innermost loop's body has made."""
-        loops = [section.start for section in self.trace.sections if section.block.args]
+        loops = [transaction.start for transaction in self.trace.transactions if transaction.block.args]
         start = self.start if self.before_loop else max(loops, default=self.start)
         roots = ((id(side), root) for x, side in samples if isinstance(x, Traced) for root in x.buffer.roots)
-        return any(n > 1 and isinstance(root, Buffer) and root.born > start for (_, root), n in Counter(roots).items())
+        return any(
+            n > 1 and isinstance(root, TracedBuffer) and root.born > start for (_, root), n in Counter(roots).items()
+        )
 
 
 def _options(samples: Sequence[Sample]) -> list[Sample]:
     """A union of scalars stays whole, as one number."""
-    return [(option, side) for v, side in samples for option in (v.options if type(v) is Either else [v])]
+    return [(option, side) for v, side in samples for option in (v.options if type(v) is TaggedUnion else [v])]
 
 
 def _grouped(samples: Sequence[Sample], family: Family) -> dict[Any, list[Sample]]:
@@ -322,11 +344,11 @@ def _grouped(samples: Sequence[Sample], family: Family) -> dict[Any, list[Sample
 
 
 def _is_built_up(sample: Sample) -> bool:
-    return isinstance(sample[0], Text) and any(isinstance(piece, Run) for piece in pieces_of(sample[0]))
+    return isinstance(sample[0], Text) and any(isinstance(piece, ListSegment) for piece in pieces_of(sample[0]))
 
 
-def _conflicts(pattern: Pattern) -> list[Pattern]:
-    return [part for part in pattern.walk() if isinstance(part, Same) and isinstance(part.value, Conflict)]
+def _poisoned_parts(pattern: Pattern) -> list[Pattern]:
+    return [part for part in pattern.walk() if isinstance(part, Same) and isinstance(part.value, Poison)]
 
 
 def _key_of(row: tuple[Any, Any], side: Side) -> Hashable:
@@ -368,8 +390,8 @@ def _family_by_mutability(number: Any, side: Side) -> Hashable:
     return (number.dtype, 0) if is_array else _NUMBER
 
 
-def _has_several_numbers(either: Either, side: Side) -> bool:
-    numbers = [option for option in either.options if family_of(option, side) == _NUMBER]
+def _has_several_numbers(union: TaggedUnion, side: Side) -> bool:
+    numbers = [option for option in union.options if family_of(option, side) == _NUMBER]
     return len(numbers) > 1 and any(map(_has_axes, numbers))
 
 
@@ -378,14 +400,14 @@ def _is_data(value: Any, side: Side) -> bool:
     return not isinstance(value, Text) and (_family_by_rank(value, side) == _ARRAY or side.parts(value) is not None)
 
 
-def _conflict_in(value: Any, side: Side) -> Conflict | None:
+def _poison_in(value: Any, side: Side) -> Poison | None:
     if isinstance(value, Traced):
         value = side.state_of(value.buffer)
-    elif isinstance(value, Run):
+    elif isinstance(value, ListSegment):
         value = side.read(Field(value, "fault", value.born))
     elif isinstance(value, Entries) and value.keys:
         value = value.keys[0]
-    return value if isinstance(value, Conflict) else None
+    return value if isinstance(value, Poison) else None
 
 
 def _common_type(types: Sequence[Descriptor]) -> Descriptor:

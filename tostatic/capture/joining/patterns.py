@@ -20,13 +20,13 @@ from tostatic_runtime.ops.primitives.lists import list_attrs, list_get, list_new
 from tostatic_runtime.ops.primitives.shapes import broadcast
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
-from ..state.arrays import Buffer, Traced, handle
-from ..state.forms import Form, parts_of, table_parts
+from ..state.arrays import Traced, TracedBuffer, handle
+from ..state.forms import ContainerForm, parts_of, table_parts
 from ..state.journal import Field, Location, Writes
 from ..state.storage import ObjectStorage, Storage, storage_of
 from ..state.text import Text, joined, pieces_of
 from ..state.trace import Trace, current
-from ..state.values import BEFORE_TRACING, DEAD, Conflict, Either, ScalarUnion, identity
+from ..state.values import BEFORE_TRACING, DEAD, Poison, ScalarUnion, TaggedUnion, identity
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ class Side:
     def read(self, location: Location) -> Any:
         return self.finals[location.key][1] if location.key in self.finals else location.get()
 
-    def state_of(self, buffer: Buffer) -> Any:
+    def state_of(self, buffer: TracedBuffer) -> Any:
         return self.read(Field(buffer, "state", buffer.born))
 
-    def parts(self, value: Any) -> tuple[Form, Sequence[Any]] | None:
+    def parts(self, value: Any) -> tuple[ContainerForm, Sequence[Any]] | None:
         if isinstance(value, Text):
-            return Form(Text, value.template), value.operands
+            return ContainerForm(Text, value.template), value.operands
         return parts_of(value, self.read)
 
 
@@ -52,10 +52,10 @@ class Roots:
     """Tells each part of a value that is being built what else it may be."""
 
     def __init__(
-        self, for_all: Iterable[Storage] | None = None, *, keeps_stacks: bool = False, follow_a_trip: bool = False
+        self, for_all: Iterable[Storage] | None = None, *, keeps_stacks: bool = False, follow_an_iteration: bool = False
     ) -> None:
         self.for_all, self.keeps_stacks = for_all, keeps_stacks
-        self.follow_a_trip = follow_a_trip  # the values come from a loop that is sure to have run
+        self.follow_an_iteration = follow_an_iteration  # the values come from a loop that is sure to have run
         self._between: dict[frozenset[Pattern], Storage] = {}
 
     def of(self, pattern: Pattern) -> list[Storage]:
@@ -87,21 +87,21 @@ class Pattern:
             return [placeholder(trace, type) for type in self.types()]
         if isinstance(self, Same):
             return []
-        value = trace.outside.resolved(value)
-        if isinstance(value, Either) and not isinstance(value, ScalarUnion):
+        value = trace.environment.resolved(value)
+        if isinstance(value, TaggedUnion) and not isinstance(value, ScalarUnion):
             return self._flatten_among(trace, value, 0, side)
         return self._flatten(trace, value, side)
 
-    def _flatten_among(self, trace: Trace, either: Either, k: int, side: Side) -> list[Value]:
+    def _flatten_among(self, trace: Trace, union: TaggedUnion, k: int, side: Side) -> list[Value]:
         """The row of whichever option it is, from the kth on."""
-        if k == len(either.options) - 1:
-            return self.flatten(trace, either.options[k], side)
+        if k == len(union.options) - 1:
+            return self.flatten(trace, union.options[k], side)
         with trace.on_values():
-            chosen = trace.lift(Symbolic(either.which) == k)
+            chosen = trace.lift(Symbolic(union.which) == k)
         return trace.branch(
             chosen,
-            lambda: self.flatten(trace, either.options[k], side),
-            lambda: self._flatten_among(trace, either, k + 1, side),
+            lambda: self.flatten(trace, union.options[k], side),
+            lambda: self._flatten_among(trace, union, k + 1, side),
         )
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
@@ -134,7 +134,7 @@ class Same(Pattern):
         self.value = value
 
     def signature(self) -> Hashable:
-        return Conflict if isinstance(self.value, Conflict) else identity(self.value)
+        return Poison if isinstance(self.value, Poison) else identity(self.value)
 
     def layout(self) -> Hashable:
         return self.signature()
@@ -143,7 +143,7 @@ class Same(Pattern):
         return self.value
 
 
-class Leaf(Pattern):
+class LeafPattern(Pattern):
     """A number, or the state of a buffer."""
 
     def __init__(self, type: Descriptor, *, is_state: bool, name: str) -> None:
@@ -180,7 +180,7 @@ class Leaf(Pattern):
 class Struct(Pattern):
     """A container or an instance of one form."""
 
-    def __init__(self, form: Form, children: Sequence[Pattern]) -> None:
+    def __init__(self, form: ContainerForm, children: Sequence[Pattern]) -> None:
         self.form, self.children = form, children
 
     def signature(self) -> Hashable:
@@ -201,7 +201,7 @@ class Struct(Pattern):
         )
 
 
-def _made(form: Form, children: Sequence[Any], roots: Sequence[Storage]) -> Any:
+def _made(form: ContainerForm, children: Sequence[Any], roots: Sequence[Storage]) -> Any:
     made = form.make(children)
     if form.is_mutable:
         ObjectStorage(made, roots).identity = None
@@ -220,7 +220,9 @@ class WithIdentity(Pattern):
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         storage = storage_of(value)
         number = storage.number(trace)
-        if storage.born == BEFORE_TRACING and not trace.outside.holds(value):  # each iteration may have made its own
+        if storage.born == BEFORE_TRACING and not trace.environment.holds(
+            value
+        ):  # each iteration may have made its own
             with trace.on_values(), trace.unchecked():
                 number = trace.lift(side.read(Field(trace, "clock", BEFORE_TRACING)) + storage.serial)
         return [*self.children[0].flatten(trace, value, side), number]
@@ -248,11 +250,11 @@ class OneOf(Pattern):
         return [trace.const(which), *itertools.chain.from_iterable(rows)]
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
-        either = Either(next(values), [child.build(values, roots) for child in self.children])
-        return either.options[self.last] if roots.follow_a_trip and self.last is not None else either
+        union = TaggedUnion(next(values), [child.build(values, roots) for child in self.children])
+        return union.options[self.last] if roots.follow_an_iteration and self.last is not None else union
 
 
-class Run(Storage):
+class ListSegment(Storage):
     """Stands, inside a real list or tuple, for a run-time number of items: a tensor array for each leaf."""
 
     is_stacked = False  # its columns are arrays, as those of an inner run are on their way out of the program
@@ -261,11 +263,11 @@ class Run(Storage):
     def __init__(self, item: Pattern, length: Value, columns: Sequence[Value], roots: Iterable[Storage]) -> None:
         super().__init__(roots)
         self.item, self.length, self.columns = item, length, columns
-        self.fault: Conflict | None = None
-        current().has_runs = True
+        self.fault: Poison | None = None
+        current().has_segments = True
 
-    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
-        trace.journal.write(Field(self, "fault", self.born), conflict)
+    def invalidate(self, trace: Trace, poison: Poison) -> None:
+        trace.journal.write(Field(self, "fault", self.born), poison)
 
     def row(self, position: Any) -> list[Value]:
         """The IR values of the item at a position that is known to exist."""
@@ -293,7 +295,7 @@ class Run(Storage):
 
 def has_an_item(elements: Iterable[Any]) -> bool:
     """Whether that is known of a sequence with these elements."""
-    return any(not isinstance(element, Run) or element.is_filled for element in elements)
+    return any(not isinstance(element, ListSegment) or element.is_filled for element in elements)
 
 
 class Items(Pattern):
@@ -301,7 +303,7 @@ class Items(Pattern):
 
     is_filled = ends_filled = False  # it has an item on every path; at the end of a loop's trip
 
-    def __init__(self, form: Form, item: Pattern) -> None:
+    def __init__(self, form: ContainerForm, item: Pattern) -> None:
         self.form, self.item, self.held = form, item, Pattern()  # `held` is what the items may share memory with
 
     def types(self) -> list[Descriptor]:
@@ -321,14 +323,14 @@ class Items(Pattern):
     def pack(self, trace: Trace, elements: Sequence[Any], side: Side) -> list[Value]:
         row = [placeholder(trace, type) for type in self.types()]
         for k, element in enumerate(elements):
-            if not isinstance(element, Run):
+            if not isinstance(element, ListSegment):
                 row = self._append(trace, row, element, side)
             elif k == 0 and _layout(element.item) == _layout(self.item):
                 row = [element.length, *element.columns]
             else:
 
-                def copy(i: Value, *row: Value, run: Run = element) -> list[Value]:
-                    return [trace.const(True), *self._append(trace, row, run.at(i), side)]
+                def copy(i: Value, *row: Value, segment: ListSegment = element) -> list[Value]:
+                    return [trace.const(True), *self._append(trace, row, segment.at(i), side)]
 
                 row = trace.loop(element.length, trace.const(True), row, copy)
         return row
@@ -341,9 +343,9 @@ class Items(Pattern):
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         length, *columns = itertools.islice(values, len(self.types()))
-        run = Run(self.item, length, columns, roots.of(self.held))
-        run.is_filled = self.is_filled or (roots.follow_a_trip and self.ends_filled)
-        return _made(self.form, [run], roots.of(self))
+        segment = ListSegment(self.item, length, columns, roots.of(self.held))
+        segment.is_filled = self.is_filled or (roots.follow_an_iteration and self.ends_filled)
+        return _made(self.form, [segment], roots.of(self))
 
 
 class Words(Pattern):

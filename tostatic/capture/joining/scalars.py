@@ -18,7 +18,7 @@ from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic
 from ..state.arrays import Traced, handle
 from ..state.trace import Trace, current
 from ..state.values import DEAD, ScalarUnion
-from .patterns import Leaf, Pattern, Roots, Side
+from .patterns import LeafPattern, Pattern, Roots, Side
 
 ScalarType = tuple[str, str]
 
@@ -126,7 +126,7 @@ class Scalars(Pattern):
 
     def _is_promoted(self, option: Pattern, in_list: bool) -> bool:
         """A list that is returned is built from its columns as they are, so there the kind must agree too."""
-        has_dtype = isinstance(option, Leaf) and option.type.dtype == self.type.dtype
+        has_dtype = isinstance(option, LeafPattern) and option.type.dtype == self.type.dtype
         return has_dtype and not (in_list and option.types()[0].kind is not self.type.kind)
 
     def types(self) -> list[Descriptor]:
@@ -157,11 +157,11 @@ class Scalars(Pattern):
             else handle(in_type(common, common.dtype, option.types()[0].kind))
             for key, option in self.options.items()
         }
-        if roots.follow_a_trip and self.last:
+        if roots.follow_an_iteration and self.last:
             return options[self.last]
         return ScalarUnion(which, list(options.values()), promoted=common)
 
 
 def _example(option: Any) -> Any:
     """A number that the pattern of one option fits."""
-    return Symbolic(Value(option.type)) if isinstance(option, Leaf) else option.value
+    return Symbolic(Value(option.type)) if isinstance(option, LeafPattern) else option.value

@@ -14,11 +14,11 @@ from tostatic_runtime.ir import BOOL, INT, MAX_INT, Block, Descriptor, Value, si
 from tostatic_runtime.ops.primitives.indexing import ALL, SLOT, fill, gather, index
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
-from ..state.aliases import Aliases, Step, folded
-from ..state.arrays import Buffer, Traced, handle, view
+from ..state.aliases import Aliases, ViewStep, folded
+from ..state.arrays import Traced, TracedBuffer, handle, view
 from ..state.layouts import Layouts, merged_layout
 from ..state.trace import Trace, current
-from ..state.values import Conflict
+from ..state.values import Poison
 from .patterns import Pattern, Roots, Side, placeholder
 
 _MOST_STEPS = 4  # `rest = rest[1:]` in a loop has no last form
@@ -42,7 +42,7 @@ def merged(value: Any) -> Any:
     """A view as an array that may share memory with its base, which joins with others into one."""
     if not (isinstance(value, Traced) and value.steps):
         return value
-    buffer = Buffer(value.value, value.buffer.roots, layouts=value.layouts)
+    buffer = TracedBuffer(value.value, value.buffer.roots, layouts=value.layouts)
     buffer.shares(value.aliases)
     return Traced(buffer)
 
@@ -52,7 +52,7 @@ class JoinedView(Traced):
 
     __slots__ = ("exists", "is_whole")
 
-    def __init__(self, buffer: Buffer, steps: tuple[Step, ...], exists: Value, layouts: Layouts) -> None:
+    def __init__(self, buffer: TracedBuffer, steps: tuple[ViewStep, ...], exists: Value, layouts: Layouts) -> None:
         super().__init__(buffer, steps)
         self.exists, self.layouts = exists, layouts
         self.is_whole: Value | None = None  # 1 on the paths where it is its buffer's own array
@@ -67,7 +67,7 @@ class JoinedView(Traced):
             return as_view
         return Aliases([*as_view.options, *self.buffer.aliases.options], self.is_whole)
 
-    def value_to_pass_on(self, state: Symbolic | Conflict) -> Value:
+    def value_to_pass_on(self, state: Symbolic | Poison) -> Value:
         if state is self.seen_state:
             return self.first_value
         trace = current()
@@ -77,7 +77,7 @@ class JoinedView(Traced):
         return handle(self.value_to_pass_on(self.buffer.state))
 
 
-class View(Pattern):
+class ViewPattern(Pattern):
     """Views of one family. Its children are the patterns of their operands."""
 
     def __init__(self, views: Sequence[Traced], family: Hashable, children: Sequence[Pattern]) -> None:
@@ -99,16 +99,16 @@ class View(Pattern):
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         exists = next(values)
         operands = iter([child.build(values, roots).value for child in self.children])
-        if isinstance(self.buffer.state, Conflict):
+        if isinstance(self.buffer.state, Poison):
             return self.buffer.state
-        steps = tuple(Step(op, tuple(next(operands) for _ in old), attrs) for op, old, attrs in self.steps)
+        steps = tuple(ViewStep(op, tuple(next(operands) for _ in old), attrs) for op, old, attrs in self.steps)
         return JoinedView(self.buffer, steps, exists, self.layouts)
 
 
 class Narrowed(Pattern):
     """Slices of one older buffer. Carrying their bounds saves a copy on each trip of a loop."""
 
-    def __init__(self, buffer: Buffer, key: tuple[Any, ...]) -> None:
+    def __init__(self, buffer: TracedBuffer, key: tuple[Any, ...]) -> None:
         self.buffer, self.key = buffer, key
 
     @classmethod
@@ -141,9 +141,9 @@ class Narrowed(Pattern):
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         exists, is_whole, *operands = itertools.islice(values, len(self.types()))
-        if isinstance(self.buffer.state, Conflict):
+        if isinstance(self.buffer.state, Poison):
             return self.buffer.state
-        step = Step(index, tuple(operands), {"key": self.key})
+        step = ViewStep(index, tuple(operands), {"key": self.key})
         joined = JoinedView(self.buffer, (step,), exists, self.buffer.layouts)
         joined.layouts = view(Traced(self.buffer), [step], joined.first_value).layouts
         joined.is_whole = None if SLOT in self.key else is_whole
@@ -152,10 +152,10 @@ class Narrowed(Pattern):
 
 def _may_lose_sizes(type: Descriptor) -> bool:
     """Bounds that are carried make run-time sizes. For a small array, known ones are worth the copy."""
-    outside, size = current().outside, sizes.product(type.shape)
-    if outside.is_pinned(_NARROWED) or (isinstance(size, int) and size <= _SMALL):
+    trace, size = current(), sizes.product(type.shape)
+    if _NARROWED in trace.specialised or (isinstance(size, int) and size <= _SMALL):
         return False
-    outside.optional.add(_NARROWED)
+    trace.speculated.add(_NARROWED)
     return True
 
 

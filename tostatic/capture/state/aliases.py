@@ -14,22 +14,20 @@ from tostatic_runtime.ops.primitives.indexing import ALL, SLOT, fill, index
 from tostatic_runtime.ops.primitives.shapes import broadcast, contiguous, reshape, transpose
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
-from .trace import Restart, Trace
+from .trace import Trace
 
 if TYPE_CHECKING:
-    from .arrays import Buffer
+    from .arrays import TracedBuffer
 
 TRACKED_ALIASES = "tracked aliases"  # pinned once a result is found to need them; until then joins do not keep them
 
 
 def require_tracking(trace: Trace) -> None:
     """Restart the capture with aliases and identities carried across joins, unless they are already."""
-    if not trace.outside.is_pinned(TRACKED_ALIASES):
-        trace.outside.hints.pinned.add(TRACKED_ALIASES)
-        raise Restart
+    trace.require_specialised(TRACKED_ALIASES)
 
 
-class Step(NamedTuple):
+class ViewStep(NamedTuple):
     """One view on the way from a buffer to a handle."""
 
     op: Op
@@ -38,8 +36,8 @@ class Step(NamedTuple):
 
 
 class Alias(NamedTuple):
-    base: Buffer
-    steps: tuple[Step, ...] = ()
+    base: TracedBuffer
+    steps: tuple[ViewStep, ...] = ()
 
 
 class Aliases(NamedTuple):
@@ -48,18 +46,18 @@ class Aliases(NamedTuple):
     options: Sequence[Alias | None]
     which: Value | None = None
 
-    def through(self, steps: Sequence[Step]) -> Aliases:
+    def through(self, steps: Sequence[ViewStep]) -> Aliases:
         return Aliases([each and Alias(each.base, (*each.steps, *steps)) for each in self.options], self.which)
 
 
 UNTRACKED = Aliases([None])
 
 
-def folded(trace: Trace, base: Value, steps: Sequence[Step]) -> tuple[Step, ...]:
+def folded(trace: Trace, base: Value, steps: Sequence[ViewStep]) -> tuple[ViewStep, ...]:
     """Steps from `base` to the same view. Their ops and attributes do not depend on the integers in `steps`."""
-    found: list[Step] = []
+    found: list[ViewStep] = []
     with trace.on_values(), trace.unchecked():
-        selection: Selection | None = Selection(Symbolic(base).shape)
+        selection: FoldedIndex | None = FoldedIndex(Symbolic(base).shape)
         for step in steps:
             operands = list(map(weak_int, step.operands))
             if selection and step.op is transpose:
@@ -68,18 +66,18 @@ def folded(trace: Trace, base: Value, steps: Sequence[Step]) -> tuple[Step, ...]
                 selection.index(fill(step.attrs["key"], operands))
             else:
                 found += selection.steps(trace) if selection else ()
-                found.append(Step(step.op, tuple(operand.value for operand in operands), step.attrs))
+                found.append(ViewStep(step.op, tuple(operand.value for operand in operands), step.attrs))
                 if step.op in (reshape, broadcast):
-                    selection = Selection(operands)
+                    selection = FoldedIndex(operands)
                 elif selection:
                     selection = selection.rest() if step.op in (contiguous, detach, part_of) else None
         found += selection.steps(trace) if selection else ()
     if steps and not found:  # `x.T.T` is still another object than `x`
-        found.append(Step(transpose, (), {"axes": tuple(range(base.type.ndim))}))
+        found.append(ViewStep(transpose, (), {"axes": tuple(range(base.type.ndim))}))
     return tuple(found)
 
 
-class Selection:
+class FoldedIndex:
     """A position or a slice on each axis of an array, and an order of the axes that are left."""
 
     def __init__(self, shape: Sequence[Any]) -> None:
@@ -99,19 +97,19 @@ class Selection:
                 )
         self.axes = [axis for axis in self.axes if type(self.entries[axis]) is tuple]
 
-    def rest(self) -> Selection:
+    def rest(self) -> FoldedIndex:
         """One that starts from what this one gives."""
-        return Selection([SliceIndices.of(self.entries[axis], self.shape[axis]).length for axis in self.axes])
+        return FoldedIndex([SliceIndices.of(self.entries[axis], self.shape[axis]).length for axis in self.axes])
 
-    def steps(self, trace: Trace) -> list[Step]:
+    def steps(self, trace: Trace) -> list[ViewStep]:
         key, operands = [], []
         for entry in self.entries:
             parts = entry if type(entry) is tuple else (entry,)
             operands += [trace.lift(part) for part in parts if part is not None]
             key.append(tuple(None if part is None else SLOT for part in parts) if type(entry) is tuple else SLOT)
-        steps = [Step(index, tuple(operands), {"key": tuple(key), **({} if self.axes else {"view": True})})]
+        steps = [ViewStep(index, tuple(operands), {"key": tuple(key), **({} if self.axes else {"view": True})})]
         axes = tuple(map(sorted(self.axes).index, self.axes))
-        return steps * bool(operands) + [Step(transpose, (), {"axes": axes})] * (self.axes != sorted(self.axes))
+        return steps * bool(operands) + [ViewStep(transpose, (), {"axes": axes})] * (self.axes != sorted(self.axes))
 
 
 def weak_int(value: Value) -> Any:

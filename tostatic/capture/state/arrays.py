@@ -21,11 +21,11 @@ from tostatic_runtime.ops.primitives.signals import windows
 from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic, fitted
 from tostatic_runtime.signature import Path
 
-from .aliases import Alias, Aliases, Step
+from .aliases import Alias, Aliases, ViewStep
 from .constants import require_constant
 from .journal import Field
 from .layouts import (
-    Layout,
+    ArrayLayout,
     Layouts,
     c_order,
     combined,
@@ -37,17 +37,17 @@ from .layouts import (
     reshapes_in_place,
 )
 from .overlaps import refuse_hazard
-from .storage import NumberedStorage, Storage, alias_conflict
+from .storage import NumberedStorage, Storage, alias_poison
 from .trace import Trace, current
 from .trackings import if_tensor
-from .values import Conflict, Either, next_serial
+from .values import Poison, TaggedUnion, next_serial
 
 # Views that no op makes by itself: `.detach()`, and an argument that overlaps another.
 _OTHER_VIEWS: dict[Op, Callable[..., Any]] = {detach: lambda base, new, **_: overwrite(base, new), gather: scatter}
 _SAME_DATA = (detach, track)
 
 
-class Buffer(NumberedStorage):
+class TracedBuffer(NumberedStorage):
     """The memory behind an array. `state` is its value now."""
 
     path: Path | None = None  # where it came from, if from outside
@@ -59,10 +59,10 @@ class Buffer(NumberedStorage):
         self, value: Value, roots: Iterable[Storage] = (), *, layouts: Layouts | None = None, born: int | None = None
     ) -> None:
         super().__init__(roots, born)
-        self.state: Symbolic | Conflict = Symbolic(value)
+        self.state: Symbolic | Poison = Symbolic(value)
         self.layouts = layouts or c_order(value.type.ndim)
         self.written: Any = False
-        self._aliases: tuple[Aliases, Symbolic | Conflict] | None = None  # and the state that they were true of
+        self._aliases: tuple[Aliases, Symbolic | Poison] | None = None  # and the state that they were true of
         self.form = value.type.dtype, value.type.ndim
 
     def shares(self, aliases: Aliases) -> None:
@@ -74,30 +74,30 @@ class Buffer(NumberedStorage):
         """Once it has been written, all that it shared memory with is unreadable, and so it stands alone."""
         return self._aliases[0] if self._aliases and self._aliases[1] is self.state else Aliases([Alias(self)])
 
-    def store(self, trace: Trace, state: Symbolic | Conflict, written: Any = True) -> None:
+    def store(self, trace: Trace, state: Symbolic | Poison, written: Any = True) -> None:
         trace.journal.write(Field(self, "state", self.born, "an array"), state)
         if self.path:
             self.tracked_write |= grad_enabled()
             trace.journal.write(Field(self, "written", self.born), written)
 
-    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
-        self.store(trace, conflict)
+    def invalidate(self, trace: Trace, poison: Poison) -> None:
+        self.store(trace, poison)
 
     def write(self, trace: Trace, new: Symbolic) -> None:
         self.store(trace, new)
         for other in self.others(trace) if trace.sharing else ():
-            if isinstance(other, Buffer) and None not in (self.identity, other.identity):
+            if isinstance(other, TracedBuffer) and None not in (self.identity, other.identity):
                 other._write_if_same(trace, self, new)
             else:
-                other.invalidate(trace, alias_conflict(trace))
+                other.invalidate(trace, alias_poison(trace))
 
-    def is_same(self, trace: Trace, other: Buffer) -> Symbolic:
+    def is_same(self, trace: Trace, other: TracedBuffer) -> Symbolic:
         with trace.on_values():
             return Symbolic(trace.lift(Symbolic(self.number(trace)) == Symbolic(other.number(trace))))
 
-    def _write_if_same(self, trace: Trace, writer: Buffer, new: Symbolic) -> None:
+    def _write_if_same(self, trace: Trace, writer: TracedBuffer, new: Symbolic) -> None:
         old = self.state
-        if isinstance(old, Conflict) or (old.dtype, old.ndim) != (new.dtype, new.ndim):
+        if isinstance(old, Poison) or (old.dtype, old.ndim) != (new.dtype, new.ndim):
             return
         if any(sizes.same(m, n) is False for m, n in zip(old.type.shape, new.type.shape, strict=True)):
             return
@@ -113,12 +113,12 @@ class Traced(Staged):
 
     __slots__ = ("born", "buffer", "first_value", "is_memmap", "layouts", "origin", "rereads", "seen_state", "steps")
 
-    def __init__(self, buffer: Buffer, steps: tuple[Step, ...] = (), value: Value | None = None) -> None:
+    def __init__(self, buffer: TracedBuffer, steps: tuple[ViewStep, ...] = (), value: Value | None = None) -> None:
         assert isinstance(buffer.state, Symbolic)
         self.buffer, self.steps, self.born = buffer, steps, next_serial() if steps else buffer.born
         self.seen_state, self.first_value = buffer.state, value or buffer.state.value  # good until a write
         self.layouts = buffer.layouts
-        self.rereads: list[tuple[Symbolic | Conflict, Value]] = []  # its later values, each with its buffer's state
+        self.rereads: list[tuple[Symbolic | Poison, Value]] = []  # its later values, each with its buffer's state
         self.is_memmap = buffer.path is not None and buffer.path.type is np.memmap
         self.origin: tuple[Any, Any] | None = None  # the array and the key that it was read with
 
@@ -126,7 +126,7 @@ class Traced(Staged):
     def value(self) -> Value:
         return self.value_given(self.buffer.state)
 
-    def value_given(self, state: Symbolic | Conflict) -> Value:
+    def value_given(self, state: Symbolic | Poison) -> Value:
         if state is self.seen_state:
             return self.first_value
         value = self._along_path(state)[-1].value
@@ -143,12 +143,12 @@ class Traced(Staged):
         """A view that has been joined, or whose buffer has been written, is computed again at each use."""
         return [value for state, value in self.rereads if state is self.buffer.state]
 
-    def value_to_pass_on(self, state: Symbolic | Conflict) -> Value:
+    def value_to_pass_on(self, state: Symbolic | Poison) -> Value:
         """The same for a join, which also lies on paths where the user's code would not read it."""
         return self.value_given(state)
 
-    def _along_path(self, state: Symbolic | Conflict) -> list[Symbolic]:
-        if isinstance(state, Conflict):
+    def _along_path(self, state: Symbolic | Poison) -> list[Symbolic]:
+        if isinstance(state, Poison):
             state.fail_for(current().variable_holding(lambda held: held is self))
         values = [state]
         if self.steps:
@@ -170,7 +170,7 @@ class Traced(Staged):
     @property
     def aliases(self) -> Aliases:
         if self.steps and self.steps[0].op is gather:
-            window = current().outside.inputs.windows.get(self.steps[0].operands[0])
+            window = current().environment.inputs.windows.get(self.steps[0].operands[0])
             return Aliases([Alias(window, self.steps[1:]) if window else None])
         return self.buffer.aliases.through(self.steps)
 
@@ -183,7 +183,7 @@ class Traced(Staged):
         trace = current()
         values = self._along_path(self.buffer.state)
         if self.buffer.path:
-            trace.outside.inputs.require_writable(self.buffer, self.steps)
+            trace.environment.inputs.require_writable(self.buffer, self.steps)
         if grad_enabled() and not any(step.op is detach for step in self.steps):
             whole = Traced(self.buffer)
             if not whole.stop_gradient and whole.is_leaf:
@@ -289,7 +289,7 @@ class Traced(Staged):
         return handle(if_tensor(trace, self.value, lambda: track(value, tracking=Tracking.TENSOR), lambda: value))
 
     def detach(self) -> Traced:
-        step = Step(detach, (), {"tracking": Tracking.TENSOR})
+        step = ViewStep(detach, (), {"tracking": Tracking.TENSOR})
         return view(self, [step], current().emit(detach, [self.value], step.attrs)[0])
 
     @property
@@ -301,7 +301,7 @@ class Traced(Staged):
         trace = current()
         if self.stop_gradient or self.steps:
             return self.stop_gradient
-        return trace.outside.inputs.is_leaf(self.buffer) if self.buffer.path else self.buffer in trace.leaves
+        return trace.environment.inputs.is_leaf(self.buffer) if self.buffer.path else self.buffer in trace.leaves
 
     @property
     def device(self) -> Any:
@@ -323,10 +323,10 @@ class Traced(Staged):
 
 def handle(value: Value) -> Traced:
     """A handle on a value that nothing else holds."""
-    return Traced(Buffer(value))
+    return Traced(TracedBuffer(value))
 
 
-def view(base: Traced, steps: Sequence[Step], value: Value) -> Traced:
+def view(base: Traced, steps: Sequence[ViewStep], value: Value) -> Traced:
     result = Traced(base.buffer, (*base.steps, *steps), value)
     op, operands, attrs = steps[-1]
     result.is_memmap = base.is_memmap and op not in (broadcast, windows)
@@ -349,17 +349,17 @@ def layouts_of(operand: Any) -> Layouts:
         return operand.layouts
     data = operand._data if isinstance(operand, Tensor) else operand
     if isinstance(data, np.ndarray):
-        return Layouts((Layout.of(data),))
+        return Layouts((ArrayLayout.of(data),))
     return c_order(operand.type.ndim if isinstance(operand, Value) else getattr(operand, "ndim", 0))
 
 
 def rely_on_layout(array: Traced) -> bool:
     """Guard what its layouts follow from. False if that cannot be done."""
-    return current().outside.inputs.rely_on(array.layouts, array.buffer.roots)
+    return current().environment.inputs.rely_on(array.layouts, array.buffer.roots)
 
 
 def _operand_value(trace: Trace, operand: Any) -> Value:
-    if isinstance(operand, Conflict):
+    if isinstance(operand, Poison):
         operand.fail()
     if isinstance(operand, Tensor):
         if not operand.stop_gradient:
@@ -368,9 +368,9 @@ def _operand_value(trace: Trace, operand: Any) -> Value:
                 "make it, or its layer, outside the converted function, and pass it as an argument.",
             )
         made = trace.emit(detach, [trace.lift(operand.numpy())], {"tracking": Tracking.TENSOR})
-        device = trace.outside.inputs.device_of(operand)
+        device = trace.environment.inputs.device_of(operand)
         return (trace.emit(transfer, made, {"device": device}) if device else made)[0]
-    if isinstance(operand, Either):
+    if isinstance(operand, TaggedUnion):
         raise UnsupportedError("A value that may be None is used as a number.", "test it with `is not None` first.")
     value = trace.lift(operand)
     if not grad_enabled() and trace.may_need_gradient(value):
@@ -396,7 +396,7 @@ def apply_to_handles(trace: Trace, op: Op, operands: Sequence[Any], attrs: Attrs
     base = operands[0] if operands else None
     if op.write_back and isinstance(base, Traced) and base.kind is outputs[0].type.kind is Kind.ARRAY:
         return _view_or_copy(trace, base, op, outputs[0], attrs)
-    results = [Traced(Buffer(value, layouts=_of_new(op, operands, value.type.shape))) for value in outputs]
+    results = [Traced(TracedBuffer(value, layouts=_of_new(op, operands, value.type.shape))) for value in outputs]
     return tuple(results) if op.many else results[0]
 
 
@@ -411,9 +411,9 @@ def _of_new(op: Op, operands: Sequence[Any], shape: Shape) -> Layouts:
 def _view_or_copy(trace: Trace, base: Traced, op: Op, value: Value, attrs: Attrs) -> Traced:
     assert value.producer
     source, *operands = value.producer.inputs
-    steps = [Step(op, tuple(operands), attrs)]
+    steps = [ViewStep(op, tuple(operands), attrs)]
     if not grad_enabled() and source.producer and source.producer.op is detach:
-        steps.insert(0, Step(detach, (), source.producer.attrs))
+        steps.insert(0, ViewStep(detach, (), source.producer.attrs))
     old, new = base.type.shape, value.type.shape
     is_view: bool | None = True
     if op is reshape and sum(n != 1 for n in old) > 1 and old != new:
@@ -427,28 +427,28 @@ def _contiguous(array: Any, value: Value) -> Traced:
     """The program needs no op for this: a copy is another handle on the same value."""
     is_itself = isinstance(array, Traced) and _on_every_path(array, lambda each: is_contiguous(each, array.type.shape))
     if is_itself is None:
-        return _view_or_not(array, [Step(contiguous, (), {})], value)
+        return _view_or_not(array, [ViewStep(contiguous, (), {})], value)
     return array if is_itself else handle(value)
 
 
-def _on_every_path(array: Traced, is_view: Callable[[Layout], bool | None]) -> bool | None:
+def _on_every_path(array: Traced, is_view: Callable[[ArrayLayout], bool | None]) -> bool | None:
     """Whether NumPy gives a view and not a copy. None if that is not known, or depends on the path."""
     answer, *others = set(map(is_view, array.layouts.options)) if rely_on_layout(array) else [None]
     return None if others or (array.type.device and not answer) else answer  # a device has layouts of its own
 
 
-def _view_or_not(base: Traced, steps: Sequence[Step], value: Value) -> Traced:
+def _view_or_not(base: Traced, steps: Sequence[ViewStep], value: Value) -> Traced:
     """An array of its own, that may share memory with `base`."""
     order, old, new = tuple(range(value.type.ndim)), base.type.shape, value.type.shape
 
-    def rule(given: Sequence[Layout]) -> Layout:
+    def rule(given: Sequence[ArrayLayout]) -> ArrayLayout:
         if steps[-1].op is contiguous:
-            return Layout(order)
-        view = of_reshaped_view(given[0], old, new) if reshapes_in_place(given[0], old, new) else Layout(order)
-        return Layout(view.order, view.special_strides)
+            return ArrayLayout(order)
+        view = of_reshaped_view(given[0], old, new) if reshapes_in_place(given[0], old, new) else ArrayLayout(order)
+        return ArrayLayout(view.order, view.special_strides)
 
     layouts = combined([base.layouts], rule)._replace(inputs=base.layouts.inputs)
-    buffer = Buffer(value, base.buffer.roots, layouts=layouts)
+    buffer = TracedBuffer(value, base.buffer.roots, layouts=layouts)
     buffer.shares(base.aliases.through(steps))
     return Traced(buffer)
 

@@ -20,8 +20,8 @@ from tostatic_runtime.ops.primitives.elementwise import UFUNCS
 from tostatic_runtime.ops.primitives.generic import leaves_of, rebuilt, sample_numbers
 from tostatic_runtime.ops.primitives.shapes import broadcast
 
-from .arrays import Buffer, Traced, layouts_of
-from .layouts import Layout, combined, laid_out
+from .arrays import Traced, TracedBuffer, layouts_of
+from .layouts import ArrayLayout, combined, laid_out
 
 _MOST_AXES = 8
 _ELEMENTWISE_OPERATORS = {fn for fn in vars(operator).values() if callable(fn)} - {operator.getitem, operator.matmul}
@@ -61,7 +61,7 @@ def with_numpys_layout(result: Any, start: int, fn: Any, args: Sequence[Any], kw
     for k in new:
         if (found := run.result(k, [layouts.options[0] for layouts in run.layouts])) is not None:
             layouts = combined(run.layouts, lambda given, k=k, found=found: run.result(k, given) or found)  # type: ignore[misc]
-            made = Traced(Buffer(leaves[k].value, layouts=layouts))
+            made = Traced(TracedBuffer(leaves[k].value, layouts=layouts))
             leaves[k] = broadcast(made, *made.shape) if leaves[k].is_read_only else made
     return rebuilt(result, iter(leaves))
 
@@ -90,18 +90,18 @@ class _DryRun:
         arrays = {id(x): x for x in leaves_of(self.arguments) if isinstance(x, Operand | np.ndarray)}
         self.places = {key: k for k, key in enumerate(arrays)}
         self.layouts = list(map(layouts_of, arrays.values()))
-        self._results: dict[tuple[Layout, ...], list[Any] | None] = {}
+        self._results: dict[tuple[ArrayLayout, ...], list[Any] | None] = {}
 
-    def result(self, k: int, given: Sequence[Layout]) -> Layout | None:
+    def result(self, k: int, given: Sequence[ArrayLayout]) -> ArrayLayout | None:
         """The layout of the kth result. None if no small arguments are valid."""
         if (key := tuple(given)) not in self._results:
             self._results[key] = next(filter(None, (self._attempt(scale, given) for scale in _SCALES)), None)
         results = self._results[key]
         if results is None:
             return None
-        return Layout.dense(Layout.of(results[k]).order, self.traced[k].type.shape)
+        return ArrayLayout.dense(ArrayLayout.of(results[k]).order, self.traced[k].type.shape)
 
-    def _attempt(self, scale: _Scale, given: Sequence[Layout]) -> list[Any] | None:
+    def _attempt(self, scale: _Scale, given: Sequence[ArrayLayout]) -> list[Any] | None:
         try:
             args, kwargs = self._shrunk(self.arguments, scale, given)
             with tracing(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -111,7 +111,7 @@ class _DryRun:
         except Exception:
             return None
 
-    def _shrunk(self, x: Any, scale: _Scale, given: Sequence[Layout]) -> Any:
+    def _shrunk(self, x: Any, scale: _Scale, given: Sequence[ArrayLayout]) -> Any:
         if isinstance(x, tuple):
             return tuple(self._shrunk(item, scale, given) for item in x)
         if isinstance(x, list | range):
@@ -124,7 +124,7 @@ class _DryRun:
             return scale.of_int(n)
         return self._sample(x, scale, given[self.places[id(x)]]) if id(x) in self.places else x
 
-    def _sample(self, x: Any, scale: _Scale, layout: Layout) -> Any:
+    def _sample(self, x: Any, scale: _Scale, layout: ArrayLayout) -> Any:
         if x.ndim > _MOST_AXES:
             raise ValueError("even a small array of this rank is large")
         data = sample_numbers(tuple(map(scale.of_size, dims_of(x))), x.dtype, scale.style, np.random.default_rng(0))

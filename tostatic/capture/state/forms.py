@@ -35,7 +35,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Form(Container):
+class ContainerForm(Container):
     """A container as tracing knows it, whose keys may be run-time values."""
 
     is_table: bool = False  # its children are `Rows.pairs`
@@ -55,7 +55,7 @@ class Form(Container):
 
     def make(self, children: Sequence[Any]) -> Any:
         if self.is_table:
-            return Form(self.cls, (Rows(tuple(children)),), self.option).make([None])
+            return ContainerForm(self.cls, (Rows(tuple(children)),), self.option).make([None])
         return Entries(self.keys, tuple(children)) if self.cls is Entries else super().make(children)
 
 
@@ -63,37 +63,39 @@ DICTS = (dict, collections.OrderedDict, collections.defaultdict, collections.Cou
 PLAIN_CONTAINERS = (*SEQUENCES, *DICTS, set)
 
 
-def container_parts(value: Any, contents: Any = None) -> tuple[Form, Sequence[Any]] | None:
+def container_parts(value: Any, contents: Any = None) -> tuple[ContainerForm, Sequence[Any]] | None:
     """Of a tuple, slice, list, deque, dict or set. `contents` replaces what a mutable one holds now."""
     cls = type(value)
     if cls is Entries:
-        return _keyed_parts(Form(cls), value)
+        return _keyed_parts(ContainerForm(cls), value)
     if isinstance(value, tuple) and not hasattr(cls, "n_sequence_fields"):  # only C can make the likes of `struct_time`
-        return Form(cls), value
+        return ContainerForm(cls), value
     if cls is slice:
-        return Form(cls), (value.start, value.stop, value.step)
+        return ContainerForm(cls), (value.start, value.stop, value.step)
     if cls not in PLAIN_CONTAINERS:
         return None
     contents = Contents(value, 0).get() if contents is None else contents
     if cls in SEQUENCES:
-        return Form(cls, option=getattr(value, "maxlen", None)), contents
-    return _keyed_parts(Form(cls, option=getattr(value, "default_factory", None)), contents)
+        return ContainerForm(cls, option=getattr(value, "maxlen", None)), contents
+    return _keyed_parts(ContainerForm(cls, option=getattr(value, "default_factory", None)), contents)
 
 
-def _keyed_parts(form: Form, entries: Entries) -> tuple[Form, Sequence[Any]]:
+def _keyed_parts(form: ContainerForm, entries: Entries) -> tuple[ContainerForm, Sequence[Any]]:
     if entries.keys and isinstance(entries.keys[0], Rows):
         return replace(form, is_table=True), entries.keys[0].pairs
     return replace(form, keys=entries.keys), entries.values
 
 
-def table_parts(form: Form, children: Sequence[Any]) -> tuple[Form, Sequence[Any]]:
+def table_parts(form: ContainerForm, children: Sequence[Any]) -> tuple[ContainerForm, Sequence[Any]]:
     """The parts of a dict or a set as rows, whether or not its keys are known."""
     if form.is_table:
         return form, children
     return replace(form, keys=(), is_table=True), tuple(itertools.zip_longest(form.keys, children))
 
 
-def parts_of(value: Any, read: Callable[[Location], Any] = lambda at: at.get()) -> tuple[Form, Sequence[Any]] | None:
+def parts_of(
+    value: Any, read: Callable[[Location], Any] = lambda at: at.get()
+) -> tuple[ContainerForm, Sequence[Any]] | None:
     """Of a container, or of an instance that was made while tracing. None for anything else."""
     if type(value) in PLAIN_CONTAINERS:
         return container_parts(value, read(Contents(value, storage_of(value).born)))
@@ -102,4 +104,4 @@ def parts_of(value: Any, read: Callable[[Location], Any] = lambda at: at.get()) 
     if id(value) not in current().storages or isinstance(value, (*PLAIN_CONTAINERS, BaseException)):
         return None
     names = attribute_names(value)
-    return Form(type(value), tuple(names)), [read(Field(value, name, 0)) for name in names]
+    return ContainerForm(type(value), tuple(names)), [read(Field(value, name, 0)) for name in names]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tostatic_runtime.signature.stores import fill
 
-from .values import MISSING, Conflict, next_serial
+from .values import MISSING, Poison, next_serial
 
 SEQUENCES = (list, collections.deque)
 CONTAINERS = (*SEQUENCES, dict, set)
@@ -35,7 +35,7 @@ class Location:
         return old is new
 
 
-class Variable(Location):
+class CellVariable(Location):
     def __init__(self, cell: CellType, name: str, born: int) -> None:
         self.cell, self.key, self.name, self.born = cell, id(cell), name, born
 
@@ -92,7 +92,7 @@ class Contents(Location):
 
     def set(self, value: Any) -> None:
         held = self.container
-        if isinstance(value, Conflict):
+        if isinstance(value, Poison):
             value = (value,) if isinstance(held, SEQUENCES) else Entries((value,), (value,))
         fill(held, *(value if isinstance(value, Entries) else (value, ())))
 
@@ -105,7 +105,7 @@ Writes = dict[Hashable, tuple[Location, Any]]
 
 
 @dataclass
-class Frame:
+class UndoLog:
     """The writes of one block to what is older than it, with the values that they replaced."""
 
     start: int = field(default_factory=next_serial)
@@ -114,7 +114,7 @@ class Frame:
 
 class Journal:
     def __init__(self) -> None:
-        self.frames: list[Frame] = []
+        self.frames: list[UndoLog] = []
 
     def record(self, location: Location) -> None:
         """Call before `location` is written."""

@@ -31,18 +31,18 @@ _MOST_COMPARISONS = 8  # a longer table is an array, which the program indexes
 Strides = tuple[Dim | None, ...]  # in elements; None is one that is not known
 
 
-class Layout(NamedTuple):
+class ArrayLayout(NamedTuple):
     order: tuple[int, ...]  # the axes, from the longest stride to the shortest
     strides: Strides | None = None  # None if the elements are dense in that order
 
     @classmethod
-    def dense(cls, order: Sequence[int], shape: Shape) -> Layout:
+    def dense(cls, order: Sequence[int], shape: Shape) -> ArrayLayout:
         """An axis of size 1 has no say in the order, and stays in its place."""
         others = (axis for axis in order if shape[axis] != 1)
         return cls(tuple(axis if n == 1 else next(others) for axis, n in enumerate(shape)))
 
     @classmethod
-    def strided(cls, order: Sequence[int], strides: Sequence[Dim | None], shape: Shape) -> Layout:
+    def strided(cls, order: Sequence[int], strides: Sequence[Dim | None], shape: Shape) -> ArrayLayout:
         """Axes of equal stride, as sliding windows have, count as in C order."""
         ranks = {strides[axis]: place for place, axis in enumerate(order) if strides[axis] and shape[axis] != 1}
         ranked = sorted((strides[axis] == 0, ranks.get(strides[axis], place), axis) for place, axis in enumerate(order))
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
         return cls(dense.order, tuple(None if n == 1 else stride for n, stride in zip(shape, strides, strict=True)))
 
     @classmethod
-    def of(cls, array: np.ndarray[Any, Any]) -> Layout:
+    def of(cls, array: np.ndarray[Any, Any]) -> ArrayLayout:
         """Strides that are not dense, 0 or equal stay unknown, so that one program serves them all."""
         if array.flags.c_contiguous:
             return cls(tuple(range(array.ndim)))
@@ -102,7 +102,7 @@ class Layout(NamedTuple):
 class Layouts(NamedTuple):
     """The layouts that an array may have, where paths have met. The running program knows `which`."""
 
-    options: tuple[Layout, ...]
+    options: tuple[ArrayLayout, ...]
     which: Value | None = None
     inputs: frozenset[Storage] | None = frozenset()  # those whose order they follow from; None for any of them
 
@@ -110,22 +110,22 @@ class Layouts(NamedTuple):
     def is_c_contiguous(self) -> bool:
         return all(option.is_c_contiguous for option in self.options)
 
-    def each(self, rule: Callable[[Layout], Layout]) -> Layouts:
+    def each(self, rule: Callable[[ArrayLayout], ArrayLayout]) -> Layouts:
         return self._replace(options=tuple(map(rule, self.options)))
 
 
 @functools.cache
 def c_order(ndim: int) -> Layouts:
-    return Layouts((Layout(tuple(range(ndim))),))
+    return Layouts((ArrayLayout(tuple(range(ndim))),))
 
 
-def combined(operands: Sequence[Layouts], rule: Callable[[list[Layout]], Layout]) -> Layouts:
+def combined(operands: Sequence[Layouts], rule: Callable[[list[ArrayLayout]], ArrayLayout]) -> Layouts:
     """The layouts that `rule` gives for each combination of those of the operands."""
     sources = [each.inputs for each in operands if len(each.options[0].order) > 1]
     inputs = None if None in sources else frozenset().union(*filter(None, sources))
     counts = {each.which: len(each.options) for each in operands if each.which}
     if counts:
-        current().outside.inputs.will_tabulate_layouts(math.prod(counts.values()))
+        current().environment.inputs.will_tabulate_layouts(math.prod(counts.values()))
     found = []
     for picks in itertools.product(*map(range, counts.values())):
         chosen = dict(zip(counts, picks, strict=True))
@@ -151,16 +151,16 @@ def looked_up(table: Sequence[int], selectors: dict[Value, int]) -> Value:
         return trace.lift(sum((place == k) * entry for k, entry in enumerate(table) if entry))
 
 
-def merged_layout(layouts: Sequence[Layout]) -> Layout:
+def merged_layout(layouts: Sequence[ArrayLayout]) -> ArrayLayout:
     """What is true of all of these, which have one order, whatever their sizes."""
     order = layouts[0].order
     if all(layout.strides is None for layout in layouts):
-        return Layout(order)
+        return ArrayLayout(order)
     by_axis = zip(*(layout.special_strides for layout in layouts), strict=True)
-    return Layout(order, tuple(strides[0] if len(set(strides)) == 1 else None for strides in by_axis))
+    return ArrayLayout(order, tuple(strides[0] if len(set(strides)) == 1 else None for strides in by_axis))
 
 
-def laid_out(data: np.ndarray[Any, Any], layout: Layout) -> np.ndarray[Any, Any]:
+def laid_out(data: np.ndarray[Any, Any], layout: ArrayLayout) -> np.ndarray[Any, Any]:
     """A real array of these elements in such a layout. On an axis that repeats, it has the first of them."""
     spacing = 1 if layout.strides is None else 2
     spaced = np.empty([*(data.shape[axis] for axis in layout.order), spacing], data.dtype)[..., 0]
@@ -171,21 +171,23 @@ def laid_out(data: np.ndarray[Any, Any], layout: Layout) -> np.ndarray[Any, Any]
     return np.broadcast_to(result[tuple(slice(1 if layout.repeats(k) else None) for k in range(data.ndim))], data.shape)
 
 
-def of_elementwise(operands: Sequence[Layout], shapes: Sequence[Shape], shape: Shape) -> Layout:
+def of_elementwise(operands: Sequence[ArrayLayout], shapes: Sequence[Shape], shape: Shape) -> ArrayLayout:
     """A ufunc keeps the order of its operands, as far as they agree."""
     if all(layout.is_c_ordered for layout in operands):
-        return Layout(tuple(range(len(shape))))
+        return ArrayLayout(tuple(range(len(shape))))
     small = [tuple(1 if n == 1 else 2 for n in each) for each in (*shapes, shape)]
-    return Layout.dense(_iteration_order(tuple(zip(operands, small, strict=False)), small[-1]), shape)
+    return ArrayLayout.dense(_iteration_order(tuple(zip(operands, small, strict=False)), small[-1]), shape)
 
 
 @functools.lru_cache(maxsize=1024)
-def _iteration_order(operands: tuple[tuple[Layout, tuple[int, ...]], ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+def _iteration_order(
+    operands: tuple[tuple[ArrayLayout, tuple[int, ...]], ...], shape: tuple[int, ...]
+) -> tuple[int, ...]:
     arrays = [np.broadcast_to(laid_out(np.zeros(own, bool), layout), shape) for layout, own in operands]
-    return Layout.of(np.nditer([*arrays, None]).operands[-1]).order
+    return ArrayLayout.of(np.nditer([*arrays, None]).operands[-1]).order
 
 
-def of_view(base: Layout, op: Op, operands: Sequence[Descriptor], attrs: Attrs, shape: Shape) -> Layout:
+def of_view(base: ArrayLayout, op: Op, operands: Sequence[Descriptor], attrs: Attrs, shape: Shape) -> ArrayLayout:
     """For any view but a reshape. The first of the operands is the base."""
     if op not in _VIEWS:
         return base
@@ -193,7 +195,7 @@ def of_view(base: Layout, op: Op, operands: Sequence[Descriptor], attrs: Attrs, 
     old, places = base.strides_for(operands[0].shape), inverse_order(base.order)
     strides = [0 if axis is None else _times(old[axis], step) for axis, step in axes]
     order = sorted(range(len(shape)), key=lambda k: 0 if (axis := axes[k][0]) is None else places[axis])
-    return Layout.strided(order, strides, shape)
+    return ArrayLayout.strided(order, strides, shape)
 
 
 def _times(stride: Dim | None, step: Dim | None) -> Dim | None:
@@ -230,7 +232,7 @@ _VIEWS: dict[Op, Callable[..., _Axes]] = {
 }
 
 
-def is_dense(layout: Layout, shape: Shape) -> bool | None:
+def is_dense(layout: ArrayLayout, shape: Shape) -> bool | None:
     """Whether the elements leave no gaps in their order; None if that is not known."""
     if layout.strides is None or 0 in shape:
         return True
@@ -244,14 +246,14 @@ def is_dense(layout: Layout, shape: Shape) -> bool | None:
     )
 
 
-def is_contiguous(layout: Layout, shape: Shape) -> bool | None:
+def is_contiguous(layout: ArrayLayout, shape: Shape) -> bool | None:
     """`flags.c_contiguous`; None if it is not known, as where a size may be 1."""
     if layout.is_c_ordered or 0 in shape:
         return is_dense(layout, shape)
     return False if sizes.is_static(shape) else None
 
 
-def reshapes_in_place(base: Layout, old: Shape, new: Shape) -> bool | None:
+def reshapes_in_place(base: ArrayLayout, old: Shape, new: Shape) -> bool | None:
     """Whether NumPy's reshape is a view; None if that is not known. Axes that it merges must lie end to end."""
     if base.is_c_contiguous or 0 in old:
         return True
@@ -269,9 +271,9 @@ def reshapes_in_place(base: Layout, old: Shape, new: Shape) -> bool | None:
     return is_known or None
 
 
-def of_reshaped_view(base: Layout, old: Shape, new: Shape) -> Layout:
+def of_reshaped_view(base: ArrayLayout, old: Shape, new: Shape) -> ArrayLayout:
     if base.is_c_contiguous or 0 in old:
-        return Layout(tuple(range(len(new))))
+        return ArrayLayout(tuple(range(len(new))))
     old_strides = base.strides_for(old)
     strides: list[Dim | None] = [None] * len(new)
     places = [0] * len(new)
@@ -279,7 +281,7 @@ def of_reshaped_view(base: Layout, old: Shape, new: Shape) -> Layout:
         for k, axis in enumerate(split if merged else ()):
             strides[axis] = _times(old_strides[merged[-1]], sizes.product(new[inner] for inner in split[k + 1 :]))
             places[axis] = base.order.index(merged[0])
-    return Layout.strided(sorted(range(len(new)), key=places.__getitem__), strides, new)
+    return ArrayLayout.strided(sorted(range(len(new)), key=places.__getitem__), strides, new)
 
 
 def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:

@@ -22,14 +22,13 @@ from tostatic_runtime.ops.primitives.indexing import diagonal_of, fill, gather, 
 from tostatic_runtime.ops.primitives.shapes import broadcast, iota, reshape, transpose
 from tostatic_runtime.ops.primitives.signals import windows
 from tostatic_runtime.ops.staging.symbolic import Symbolic
-from tostatic_runtime.signature.overlap import data_of
 
-from .aliases import Alias, SliceIndices, Step, require_tracking, weak_int
+from .aliases import Alias, SliceIndices, ViewStep, require_tracking, weak_int
 from .constants import constant
 from .trace import Trace
 
 if TYPE_CHECKING:
-    from .arrays import Buffer, Traced
+    from .arrays import Traced, TracedBuffer
 
 Numbers = Sequence[Any]  # one for each axis: ints, or weak integers
 
@@ -37,7 +36,7 @@ Numbers = Sequence[Any]  # one for each axis: ints, or weak integers
 def refuse_hazard(trace: Trace, make_target: Callable[[], Traced], source: Traced) -> None:
     """Call before the 1-D `source` is assigned to the view that `make_target` gives."""
     work = trace.work
-    with trace.section(staged=False) as attempt:
+    with trace.transaction(staged=False) as attempt:
         with trace.unchecked():
             target = make_target()
             with trace.on_values():
@@ -77,7 +76,7 @@ def _aliases(trace: Trace, array: Traced) -> Iterator[tuple[Alias, Any]]:
             raise UnsupportedError("These two views may overlap, by more steps than a program can follow.", CURE)
 
 
-def _are_one(trace: Trace, a: Buffer, b: Buffer) -> Any:
+def _are_one(trace: Trace, a: TracedBuffer, b: TracedBuffer) -> Any:
     if a is b or a.form != b.form or a.roots.isdisjoint(b.roots) or None in (a.identity, b.identity):
         return a is b
     return a.is_same(trace, b)
@@ -155,7 +154,7 @@ class _Reshaped(NamedTuple):
         return position[::-1]
 
 
-def _line_in_base(shape: Numbers, steps: Sequence[Step]) -> tuple[_Line, Any]:
+def _line_in_base(shape: Numbers, steps: Sequence[ViewStep]) -> tuple[_Line, Any]:
     """The line that these steps take from a base of this shape, and its length."""
     views = []
     for op, operands, attrs in steps:
@@ -246,17 +245,12 @@ def _dense_strides(shape: Numbers, order: Sequence[int] = ()) -> list[Any]:
     return strides
 
 
-def _strides(trace: Trace, base: Buffer, shape: Numbers) -> Numbers:
+def _strides(trace: Trace, base: TracedBuffer, shape: Numbers) -> Numbers:
     """Those of a dense array whose elements are in the same order in memory as those of `base`."""
-    outside, (layout, *_) = trace.outside, base.layouts.options
-    outside.inputs.rely_on(base.layouts, base.roots)
+    env, (layout, *_) = trace.environment, base.layouts.options
+    env.inputs.rely_on(base.layouts, base.roots)
     strides = _dense_strides(shape, layout.order)
-    if not base.path or layout.strides is None or outside.inputs.is_for_saving:
+    if not base.path or layout.strides is None or env.inputs.is_for_saving:
         return strides  # only an argument that is not dense can run backwards
-    found, label = _reversed_axes(outside.inputs.example_of(base)), f"the reversed axes of {base.path.label}"
-    signs = outside.read("call", _reversed_axes, base.path, label=label, found=found)
+    signs = env.reversed_axes(base)
     return [-stride if sign == "-" else stride for stride, sign in zip(strides, signs, strict=True)]
-
-
-def _reversed_axes(array: Any) -> str:
-    return "".join("-" if stride < 0 else "+" for stride in data_of(array).strides)

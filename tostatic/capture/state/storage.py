@@ -14,7 +14,7 @@ from tostatic_runtime.ir import Value
 
 from .journal import CONTAINERS, Contents, Field
 from .trace import Trace, current
-from .values import BEFORE_TRACING, Conflict, next_serial
+from .values import BEFORE_TRACING, Poison, next_serial
 
 MERGED_VIEWS = "merged views"  # a choice that capture takes back if it leads to a conflict
 
@@ -34,12 +34,12 @@ class Storage:
         found = dict.fromkeys([*sorted(self.roots, key=lambda root: root.born), *overlapping])
         return (other for other in found if other is not self)
 
-    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
+    def invalidate(self, trace: Trace, poison: Poison) -> None:
         """Make any later read of this fail."""
 
     def invalidate_others(self, trace: Trace) -> None:
         for other in self.others(trace):
-            other.invalidate(trace, alias_conflict(trace))
+            other.invalidate(trace, alias_poison(trace))
 
 
 class NumberedStorage(Storage):
@@ -66,15 +66,15 @@ class Borrowed(Storage):
         super().__init__()
         self.owner = owner
 
-    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
+    def invalidate(self, trace: Trace, poison: Poison) -> None:
         self.refuse("written to")
 
     def refuse(self, use: str) -> NoReturn:
         raise AliasError(f"A value that belongs to {self.owner} is {use}.", "take a `.copy()` of it first.")
 
 
-def alias_conflict(trace: Trace) -> Conflict:
-    return Conflict(
+def alias_poison(trace: Trace) -> Poison:
+    return Poison(
         AliasError,
         "This write may also change an array or a list that is read later under another name: one that it is on "
         "some paths only, a list of run-time length that holds it, or a reshape that may or may not be a view.",
@@ -92,11 +92,11 @@ class ObjectStorage(NumberedStorage):
         self.held = held
         current().storages[id(held)] = self
 
-    def invalidate(self, trace: Trace, conflict: Conflict) -> None:
+    def invalidate(self, trace: Trace, poison: Poison) -> None:
         if isinstance(self.held, CONTAINERS):
-            trace.journal.write(Contents(self.held, self.born), conflict)
+            trace.journal.write(Contents(self.held, self.born), poison)
         for name in attribute_names(self.held):
-            trace.journal.write(Field(self.held, name, self.born), conflict)
+            trace.journal.write(Field(self.held, name, self.born), poison)
 
 
 def attribute_names(held: Any) -> list[str]:

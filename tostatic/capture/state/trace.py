@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -19,11 +19,11 @@ from tostatic_runtime.tracebacks import is_users as is_users
 from tostatic_runtime.tracebacks import user_frame
 
 from ...convert import is_generated
-from .journal import Field, Frame, Journal, Writes
-from .values import BEFORE_TRACING, next_serial
+from .journal import Field, Journal, UndoLog, Writes
+from .outer import OuterState
+from .values import BEFORE_TRACING
 
 if TYPE_CHECKING:
-    from ..boundary.outside import Outside
     from .storage import ObjectStorage, Storage
 
 
@@ -60,7 +60,7 @@ def current() -> Trace:
 
 
 @dataclass(eq=False)
-class Section:
+class Transaction:
     """A stretch of tracing whose nodes and writes are kept apart: a staged block, or an attempt that may be undone."""
 
     block: Block
@@ -82,13 +82,17 @@ class Recursion:
 
 
 class Trace(Staging):
-    outside: Outside
+    """The program so far, and what tracing must remember. `boundary/tracer.py` has the class that capture runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: OuterState, specialised: set[Hashable]) -> None:
         super().__init__()
+        self.environment = environment
+        # Speculation: capture first tries the general form of each choice, such as a staged loop or a run-time size.
+        self.speculated: set[Hashable] = set()  # the choices that this trace made so, and that an error may take back
+        self.specialised = specialised  # those that an earlier attempt took back
         self.trace = self
         self.journal = Journal()
-        self.sections: list[Section] = []
+        self.transactions: list[Transaction] = []
         self.sharing: list[Storage] = []  # storage that may be, or may hold, some other storage
         self.storages: dict[int, ObjectStorage] = {}  # of containers and objects, by id
         self.births: dict[int, tuple[int, Any]] = {}  # of cells and iterators, by id
@@ -104,45 +108,33 @@ class Trace(Staging):
         self.placeholders: set[Value] = set()  # for paths on which nothing reads them
         self.assumed: list[tuple[Value, Tracking, Any]] = []  # taken to reach a level on every path, and by what site
         self.next_identity = itertools.count(1).__next__
-        self.has_runs = False  # until then, no list needs to be searched for one
+        self.has_segments = False  # until then, no list needs to be searched for one
         self.items_overlap = False  # one iteration has put several views of its own array in a run-time list
         self.warning_scopes: list[Any] = []  # the open `catch_warnings` blocks
         self.rehearsed: dict[Any, Any] | None = None  # in a trace that only examines a memoised function: its cache
         self.cached_states: list[tuple[Any, Any]] = []  # there, each buffer that a cache gave, and its first state
-        self.trips = 0  # made in Python
+        self.iterations = 0  # made in Python
         self.recursion: dict[int, Recursion] = {}  # by the id of a function's code
         self._lines: dict[int, _Lines] = {}  # by the id of a code object, whose hash takes time in its length
-        self._is_composing = False
         self.clock = Symbolic(self.const(0))  # added to an identity, it tells apart the buffers of different trips
 
-    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
-        from .arrays import apply_to_handles
+    def require_specialised(self, *choices: Hashable) -> None:
+        """Restart the capture with these choices taken back, unless they are already."""
+        if not self.specialised.issuperset(choices):
+            self.specialised.update(choices)
+            raise Restart
 
-        return apply_to_handles(self, op, operands, attrs)
-
-    def call(self, compose: Callable[..., Any], fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        from .dry_runs import with_numpys_layout
-
-        if self._is_composing:
-            return compose(fn, args, kwargs)
-        self._is_composing, start = True, next_serial()
-        try:
-            result = compose(fn, args, kwargs)
-        finally:
-            self._is_composing = False
-        return with_numpys_layout(result, start, fn, args, kwargs)
-
-    def begin_trip(self) -> None:
+    def begin_iteration(self) -> None:
         """Call at the top of a staged loop's body."""
         with self.on_values(), self.unchecked():
             self.journal.write(Field(self, "clock", BEFORE_TRACING, "a count"), self.clock + _MOST_IDENTITIES)
 
     def scope(self) -> int | None:
-        return next((section.start for section in reversed(self.sections) if section.staged), None)
+        return next((transaction.start for transaction in reversed(self.transactions) if transaction.staged), None)
 
     def may_need_gradient(self, value: Value) -> bool:
         """A NumPy value may too: under a function transform, or in a saved program, which may come under one."""
-        if self.differentiated or self.outside.inputs.is_for_saving:
+        if self.differentiated or self.environment.inputs.is_for_saving:
             return value.type.dtype.kind in "fc"
         return not value.type.stop_gradient
 
@@ -208,30 +200,32 @@ class Trace(Staging):
                 )
 
     @contextlib.contextmanager
-    def section(self, *, staged: bool, block: Block | None = None, start: int | None = None) -> Iterator[Section]:
+    def transaction(
+        self, *, staged: bool, block: Block | None = None, start: int | None = None
+    ) -> Iterator[Transaction]:
         """A staged section is undone when it ends. Any other is kept, unless its `keep` has been cleared."""
-        frame = Frame() if start is None else Frame(start)
-        section = Section(block or Block(), staged, start=frame.start, keep=not staged)
+        frame = UndoLog() if start is None else UndoLog(start)
+        transaction = Transaction(block or Block(), staged, start=frame.start, keep=not staged)
         shared = len(self.sharing)
         self.journal.frames.append(frame)
-        self.sections.append(section)
+        self.transactions.append(transaction)
         try:
-            with self.inside(section.block):
-                yield section
+            with self.inside(transaction.block):
+                yield transaction
         finally:
-            self.sections.pop()
-            if section.keep:
+            self.transactions.pop()
+            if transaction.keep:
                 self.journal.keep()
-                self.block.nodes += section.block.nodes
+                self.block.nodes += transaction.block.nodes
             else:
-                section.finals, section.sharing = self.journal.undo(), self.sharing[shared:]
+                transaction.finals, transaction.sharing = self.journal.undo(), self.sharing[shared:]
                 del self.sharing[shared:]
 
-    def adopt_section(self, section: Section) -> None:
+    def redo(self, transaction: Transaction) -> None:
         """Go on as if a section that was undone had run right here."""
-        self.block.nodes += section.block.nodes
-        self.sharing += section.sharing
-        for location, value in section.finals.values():
+        self.block.nodes += transaction.block.nodes
+        self.sharing += transaction.sharing
+        for location, value in transaction.finals.values():
             self.journal.write(location, value)
 
 

@@ -12,14 +12,14 @@ from typing import Any
 from tostatic_runtime.execute.trackings import Doubts, reaches
 from tostatic_runtime.ir import Tracking, Value
 
-from .trace import Restart, Trace
+from .trace import Trace
 
 
 def has_tracking(trace: Trace, value: Value, level: Tracking) -> bool | Value:
     if value.type.tracking < level:
         return False
     site = reaches, trace.where()
-    if trace.outside.is_pinned(site):
+    if site in trace.specialised:
         return trace.emit(reaches, [value], {"level": level})[0]
     trace.assumed.append((value, level, site))
     return True
@@ -36,7 +36,5 @@ def if_tensor(trace: Trace, value: Value, then: Callable[[], Any], otherwise: Ca
 def checked_doubts(trace: Trace) -> Doubts:
     """Those of a finished trace, none of which it has taken for a fact."""
     doubts = Doubts(trace.block, trace.placeholders)
-    if sites := {site for value, level, site in trace.assumed if (value, level) in doubts}:
-        trace.outside.hints.pinned |= sites
-        raise Restart
+    trace.require_specialised(*(site for value, level, site in trace.assumed if (value, level) in doubts))
     return doubts

@@ -29,7 +29,7 @@ DEAD, MISSING, OMITTED = Marker
 
 
 @dataclass(frozen=True, eq=False)
-class Conflict:
+class Poison:
     """A value that no program can hold. That is an error only if something reads it."""
 
     error: type[ConversionError]
@@ -50,7 +50,7 @@ class Conflict:
 
 
 @dataclass(frozen=True, eq=False)
-class Either:
+class TaggedUnion:
     """One of a few values that cannot merge, such as None or an array. The running program knows `which`."""
 
     which: Value
@@ -68,7 +68,7 @@ class Either:
 
 
 @dataclass(frozen=True, eq=False)
-class ScalarUnion(Either):
+class ScalarUnion(TaggedUnion):
     """Scalars of different types. `promoted` is whichever it is, cast to the type that they would add up in."""
 
     promoted: Any = field(kw_only=True)

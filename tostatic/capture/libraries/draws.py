@@ -1,0 +1,196 @@
+"""Stages calls on random generators, finding the type of each draw from a scratch generator."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import optree
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import INT, OBJECT, Descriptor, Kind, Value, conform, describe, sizes, tracing
+from tostatic_runtime.ir.descriptor import WEAK_DTYPES
+from tostatic_runtime.ops.primitives.draws import GENERATORS, MAKERS, STREAMS, draw, new_generator
+from tostatic_runtime.ops.primitives.generic import Template, template_of
+
+from ..boundary.environment import current_environment, environment_of
+from ..boundary.host import as_numpy, call_on_host
+from ..semantics import calls, operands
+from ..semantics.iteration import StagedRange
+from ..semantics.replacements import loads_attributes
+from ..state.arrays import Traced, handle
+from ..state.constants import constant
+from ..state.storage import new
+from ..state.trace import current
+from ..state.values import Opaque
+from .reparameterize import reparameterized
+
+_LARGEST_POPULATION = 100_000
+
+
+class Draw:
+    """A method of a generator, as converted code holds it."""
+
+    def __init__(self, generator: Any, name: str) -> None:
+        self.generator, self.name = generator, name
+
+    @property
+    def cls(self) -> type:
+        return self.generator.cls if isinstance(self.generator, Opaque) else type(self.generator)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        current().refuse_if_caught([ValueError])
+        if function := reparameterized(self.cls, self.name, args, kwargs):
+            return calls.invoke(function, self.generator, *args, **kwargs)
+        return self.as_it_is(*args, **kwargs)
+
+    def as_it_is(self, *args: Any, **kwargs: Any) -> Any:
+        """One call of the method, which refuses to pass a gradient."""
+        args = tuple(operands.as_operand(arg) if isinstance(arg, StagedRange) else arg for arg in args)
+        return operands.call_by_case(self._call, *args, **kwargs)
+
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
+        if self.name in ("seed", "set_state", "setstate"):
+            self._stage(args, kwargs, [])
+            return None
+        type_, sizes_given = self._describe(args, kwargs)
+        (value,) = self._stage(args, kwargs, [type_])
+        return self._sized(as_numpy(value), sizes_given)
+
+    def positions(self, count: Any, k: Any) -> list[Any]:
+        """Those that `random.sample` picks."""
+        count, k = operator.index(count), operator.index(k)
+        if count > _LARGEST_POPULATION:
+            raise UnsupportedError(
+                f"`sample` draws from {count} items, and a program would have to list them.",
+                "use NumPy's `choice` with `replace=False`.",
+            )
+        if k == 0:
+            return new([])  # type: ignore[no-any-return]
+        (value,) = self._stage((range(count), k), {}, [Descriptor(Kind.ARRAY, INT, (max(k, 0),))])
+        return new([position.item() for position in handle(value)])  # type: ignore[no-any-return]
+
+    def _stage(self, args: Sequence[Any], kwargs: Mapping[str, Any], types: Sequence[Descriptor]) -> list[Value]:
+        trace, generator, plain = current(), self.generator, _as_plain_data(args, kwargs)
+        if plain is None:
+            called = (generator, self.name, *args)
+            return call_on_host(_call_method, called, kwargs, types, lambda result: [result] * len(types))
+        env, (template, given) = environment_of(trace), plain
+        source = generator.value if isinstance(generator, Opaque) else env.inputs.opaque(env.root(generator))
+        results = tuple((t.kind, t.dtype, tuple(n if isinstance(n, int) else None for n in t.shape)) for t in types)
+        return trace.stage(draw, [source, *given], {"method": self.name, "template": template, "results": results})
+
+    @staticmethod
+    def _sized(drawn: Traced, given: Sequence[Any]) -> Any:
+        """Say which run-time sizes it has, so that it fuses with the array that it was drawn for."""
+        if all(size is None for size in given):
+            return drawn
+        return drawn.reshape(
+            [dim if size is None else size for size, dim in zip(given, drawn.shape, strict=True)]
+        ).copy()
+
+    def _describe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Descriptor, list[Any]]:
+        """Draw twice from a scratch generator, with different numbers for what is unknown, and compare."""
+        leaves, structure = optree.tree_flatten((list(args), dict(kwargs)))  # type: ignore[arg-type,var-annotated]
+        for style in range(4):
+            probes = [list(_examples(leaves, style, round)) for round in range(2)]
+            try:
+                first, second = (self._on_scratch(*structure.unflatten(probe)) for probe in probes)
+                break
+            except (ValueError, TypeError, IndexError):
+                if style == 3:
+                    raise
+        numeric = type(first) in WEAK_DTYPES or getattr(first, "dtype", np.dtype(object)).kind in "biufc"
+        if not numeric or "out" in kwargs:
+            raise UnsupportedError(
+                f"`{self.name}` is not a draw of numbers here.",
+                "draw indices with `permutation` or `integers`, and index with them.",
+            )
+        type_, given = describe(first).but(), []
+        for m, n in zip(np.shape(first), np.shape(second), strict=True):
+            numbers = (
+                x
+                for x, a, b in zip(leaves, *probes, strict=True)
+                if isinstance(x, Traced) and not x.ndim and (a, b) == (m, n)
+            )
+            given.append(None if m == n else next(numbers, None))
+        shape = tuple(m if m == n else sizes.RAGGED for m, n in zip(np.shape(first), np.shape(second), strict=True))
+        return type_.but(shape=shape), given
+
+    def _on_scratch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with tracing(None):
+            scratch = np.random.default_rng(0) if self.cls is np.random.Generator else self.cls(0)
+            return getattr(scratch, self.name)(*args, **kwargs)
+
+
+@loads_attributes(Opaque, *GENERATORS)
+def _generator_method(generator: Any, name: str) -> Draw:
+    method = Draw(generator, name)
+    if not inspect.isroutine(getattr(method.cls, name)):
+        raise UnsupportedError(f"`.{name}` of a {method.cls.__name__} cannot be converted.", "use `ts.host_call`.")
+    return method
+
+
+def _examples(leaves: Sequence[Any], style: int, round: int) -> Iterator[Any]:
+    """Values that a distribution is likely to accept. By style: rising, probabilities, large counts, equal sizes."""
+    symbols: dict[Any, int] = {}
+    for position, leaf in enumerate(leaves):
+        if not isinstance(leaf, Traced):
+            yield leaf
+        elif (known := constant(current(), leaf.value)) is not None:
+            yield known
+        else:
+            shape = [
+                n if isinstance(n, int) else symbols.setdefault(n, 40 + round + 2 * len(symbols) * (style < 3))
+                for n in leaf.type.shape
+            ]
+            if leaf.dtype.kind in "iu":
+                count = 2 + round + 2 * position if style < 2 else 1000 * (len(leaves) - position) + round
+                count = 40 + round if style == 3 else count
+                data = np.full(shape, min(symbols.get(leaf.type.known, count), np.iinfo(leaf.dtype).max))
+            elif style == 0:
+                data = np.full(shape, 1.0 + position)
+            else:
+                data = (
+                    np.eye(shape[0])
+                    if len(shape) == 2 == shape.count(shape[0])
+                    else np.full(shape, 1 / (shape or [2])[-1])
+                )
+            yield conform(data.astype(leaf.dtype), leaf.kind if leaf.kind is not Kind.LIST else Kind.ARRAY)
+
+
+def _as_plain_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Template, list[Any]] | None:
+    """None if the arguments hold other objects: then it takes a host call, which cannot be saved."""
+    found: list[Any] = []
+    try:
+        return template_of((tuple(args), tuple(kwargs.items())), found, "a draw"), found
+    except UnsupportedError:
+        return None
+
+
+def _call_method(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(generator, name)(*args, **kwargs)
+
+
+def _new_generator(cls: type, /, *args: Any, **kwargs: Any) -> Opaque:
+    if (plain := _as_plain_data(args, kwargs)) is None:
+        (value,) = call_on_host(MAKERS[cls.__name__], args, kwargs, [OBJECT], lambda made: [made])
+    else:
+        (value,) = current().stage(new_generator, plain[1], {"maker": cls.__name__, "template": plain[0]})
+    return Opaque(value, cls)
+
+
+def random_call(fn: Any) -> Any:
+    """What to call instead of `fn`, if it draws numbers, seeds a generator or makes one; else None."""
+    if isinstance(fn, Draw):
+        return fn
+    owner = STREAMS["numpy"] if fn is np.random.seed else getattr(fn, "__self__", None)
+    if isinstance(owner, GENERATORS):
+        current_environment().root(owner)
+        return Draw(owner, fn.__name__)
+    made = next((cls for cls in GENERATORS if fn is MAKERS[cls.__name__]), None)
+    return made and functools.partial(operands.call_by_case, _new_generator, made)

@@ -1,0 +1,214 @@
+"""The builtins and the parts of `itertools` that make or advance iterators, in forms that a staged loop can index."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import MAX_INT
+
+from ..control.branches import cases, each_case, require
+from ..joining.patterns import ListSegment
+from ..joining.scalars import options_of
+from ..prelude import basics
+from ..semantics import calls, items, sequences
+from ..semantics.iteration import (
+    Cursor,
+    Indexed,
+    StagedGenerator,
+    StagedRange,
+    combined,
+    greater,
+    indexed,
+    lesser,
+    list_of,
+    python_iter,
+)
+from ..semantics.operands import call_by_case
+from ..semantics.provenance import adopted
+from ..semantics.replacements import replaces
+from ..semantics.unions import as_integer
+from ..state.arrays import Traced
+from ..state.constants import constant
+from ..state.storage import new
+from ..state.trace import current
+from ..state.values import TaggedUnion
+from . import library_calls
+
+
+def _each_iterable(make: Callable[..., Any]) -> Callable[..., Any]:
+    """As `each_case`, but iterators cannot be joined: a choice among arrays is made anew for each row."""
+    run = each_case(make)
+    return functools.wraps(make)(lambda *args, **kwargs: run(*map(_rows_of_union, args), **kwargs))
+
+
+def _rows_of_union(value: Any) -> Any:
+    if not (isinstance(value, TaggedUnion) and all(isinstance(each, Traced) and each.ndim for each in value.options)):
+        return value
+    count = cases(value, lambda array: array.shape[0])
+    return Indexed(lambda: count, lambda k: cases(value, lambda array: _source(array).at(k)))
+
+
+@replaces(range)
+def _range(*bounds: Any) -> Any:
+    numbers = list(map(as_integer, bounds))
+    known = [constant(current(), n.value) if isinstance(n, Traced) else n for n in numbers]
+    return StagedRange(*numbers) if any(n is None for n in known) else range(*known)
+
+
+replaces(enumerate)(lambda iterable, start=0: _enumerate(iterable, as_integer(start)))
+
+
+@_each_iterable
+def _enumerate(iterable: Any, start: Any) -> Any:
+    if isinstance(iterable, StagedGenerator):
+        return calls.invoke(basics.numbered, iterable, start)
+    if (source := indexed(iterable)) is None:
+        return adopted(enumerate(python_iter(iterable), start))
+    return combined([source], lambda k: (k if (start == 0) is True else k + start, source.at(k)))
+
+
+@replaces(zip)
+@_each_iterable
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    if any(isinstance(each, ListSegment) for each in iterables):  # zip(*pairs)
+        rows = new(list(iterables))
+        width = len(sequences.packed(rows).at(0))
+        require(sequences.length(rows) > 0, ValueError, f"not enough values to unpack (expected {width}, got 0)")
+        return _iter(tuple(tuple(calls.invoke(basics.mapped, operator.itemgetter(k), rows)) for k in range(width)))
+    if any(isinstance(each, StagedGenerator) and not (each.is_one_to_one or each.start) for each in iterables):
+        raise UnsupportedError("`zip` is given a generator expression that filters.", "write it as a list: `[...]`.")
+    sources = list(map(indexed, iterables))
+    found = [source for source in sources if source]
+    if len(found) < len(sources):
+        iterators = (
+            iter(source) if source else python_iter(each) for source, each in zip(sources, iterables, strict=True)
+        )
+        return adopted(zip(*iterators, strict=strict))
+    for position, source in enumerate(found[1:] if strict else (), start=2):
+        require(
+            source.length() == found[0].length(),
+            ValueError,
+            f"zip() argument {position} has a different length than argument 1",
+        )
+    return combined(found, lambda k: tuple(source.at(k) for source in found))
+
+
+@replaces(map)
+def _map(function: Any, *iterables: Any) -> Any:
+    if len(iterables) == 1 and isinstance(iterables[0], StagedGenerator):
+        return calls.invoke(basics.lazily_mapped, function, iterables[0])
+    rows = _zip(*iterables)
+    if not isinstance(rows, Cursor):
+        return adopted(calls.invoke(function, *row) for row in rows)
+    source = rows.take()
+    return combined([source], lambda k: calls.invoke(function, *source.at(k)))
+
+
+@replaces(reversed)
+@_each_iterable
+def _reversed(sequence: Any) -> Any:
+    if method := calls.special_method(sequence, "__reversed__"):
+        return method()
+    if isinstance(sequence, Cursor | StagedGenerator):
+        raise TypeError("an iterator is not reversible")
+    source = _source(sequence)
+    count = source.length()
+    return Cursor(Indexed(lambda: count, lambda k: source.at(count - 1 - k), source.can_stage))
+
+
+@replaces(iter)
+@_each_iterable
+def _iter(iterable: Any) -> Any:
+    if isinstance(iterable, Cursor) or (isinstance(iterable, StagedGenerator) and not iterable.is_one_to_one):
+        return iterable
+    source = indexed(iterable)
+    return Cursor(source) if source else adopted(python_iter(iterable))
+
+
+@replaces(next)
+def _next(iterator: Any, *default: Any) -> Any:
+    if isinstance(iterator, StagedGenerator) and not iterator.start:
+        return calls.invoke(basics.first, iterator, *default)
+    with current().catching(*[StopIteration] * len(default)):
+        return next(python_iter(iterator), *default)
+
+
+def _source(iterable: Any) -> Indexed:
+    source = indexed(iterable) or indexed(list_of(iterable))
+    assert source
+    return source
+
+
+@replaces(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    options = [option for number in (start, step) for option in options_of(number)]
+    if not all(calls.invoke(isinstance, option, (int, np.int64)) for option in options):
+        return call_by_case(lambda *numbers: adopted(itertools.count(*numbers)), start, step)  # floats are added up
+    return Cursor(Indexed(lambda: MAX_INT, functools.partial(calls.invoke, basics.counted, start, step)))
+
+
+@replaces(itertools.islice)
+def _islice(iterable: Any, *bounds: Any) -> Any:
+    return cases(iterable, lambda each: _sliced(each, [n if n is None else as_integer(n) for n in bounds]))
+
+
+def _sliced(iterable: Any, bounds: list[Any]) -> Any:
+    """Python's own takes no more from an iterator than it needs, so it serves wherever the bounds are known."""
+    is_staged = any(isinstance(n, Traced) and constant(current(), n.value) is None for n in bounds)
+    is_lazy = isinstance(iterable, StagedGenerator) and not iterable.is_one_to_one
+    if not is_staged or is_lazy or (source := indexed(iterable)) is None:
+        known = [n if n is None else operator.index(n) for n in bounds]
+        return library_calls.call_library(itertools.islice, [iterable, *known], {})
+    given = slice(*bounds)
+    start, step = 0 if given.start is None else given.start, 1 if given.step is None else given.step
+    stop = MAX_INT if given.stop is None else given.stop
+    require((start >= 0) & (stop >= 0), ValueError, "Indices for islice() must be None or not negative.")
+    require(step > 0, ValueError, "Step for islice() must be a positive integer or None.")
+
+    def length() -> Any:
+        return StagedRange(start, lesser(stop, source.length()), step).length()
+
+    at = StagedRange(start, stop, step).at
+    return Cursor(Indexed(length, lambda k: source.at(at(k)), source.can_stage, source.follows_list))
+
+
+@replaces(itertools.pairwise)
+def _pairwise(iterable: Any) -> Any:
+    source = _source(iterable)
+    count = greater(source.length() - 1, 0)
+    return Cursor(Indexed(lambda: count, lambda k: (source.at(k), source.at(k + 1)), source.can_stage))
+
+
+@replaces(itertools.product)
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    sources = list(map(_source, iterables)) * repeat
+    lengths = [source.length() for source in sources]
+
+    def at(k: Any) -> tuple[Any, ...]:
+        row = []
+        for source, length in zip(reversed(sources), reversed(lengths), strict=True):
+            with current().unchecked():
+                k, position = k // length, k % length
+            row.append(source.at(position))
+        return tuple(reversed(row))
+
+    count = functools.reduce(operator.mul, lengths, 1)
+    return Cursor(Indexed(lambda: count, at, all(source.can_stage for source in sources)))
+
+
+@replaces(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    return _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+
+
+@replaces(np.ndenumerate)
+def _ndenumerate(array: Any) -> Any:
+    array = calls.invoke(np.asarray, array)
+    return _map(lambda position: (position, items.load_item(array, position)), _ndindex(array.shape))

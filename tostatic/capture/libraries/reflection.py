@@ -1,0 +1,149 @@
+"""The builtins that ask what an object is, or reach its attributes by name. They answer as they would eagerly."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import typing
+from types import FunctionType
+from typing import Any
+
+from tostatic_runtime.errors import UnsupportedError
+
+from ..boundary.environment import current_environment
+from ..boundary.roles import is_library_class
+from ..control.branches import as_condition, cases, each_case, if_
+from ..semantics import attributes, calls
+from ..semantics.array_types import by_class
+from ..semantics.iteration import StagedRange
+from ..semantics.provenance import is_outer_data
+from ..semantics.replacements import Function, replaces
+from ..semantics.variables import guard_code, local_id
+from ..state.arrays import Traced, eager_type
+from ..state.text import Text
+from ..state.trace import current
+from ..state.values import MISSING, Opaque
+from .declarations import make_class
+
+_DISPATCHING = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
+
+
+@replaces(type)
+@each_case
+def _type(value: Any, *rest: Any) -> Any:
+    if rest:
+        return make_class(type, rest[0], value, *rest)
+    if isinstance(value, Opaque):
+        return value.cls
+    if isinstance(value, Traced):
+        return by_class(value, lambda cls: cls)
+    return str if isinstance(value, Text) else range if isinstance(value, StagedRange) else type(value)
+
+
+@replaces(isinstance)
+@each_case
+def _isinstance(value: Any, classes: Any) -> Any:
+    if isinstance(classes, tuple) and any(calls.special_method(cls, "__instancecheck__") for cls in classes):
+        return any(_isinstance(value, cls) for cls in classes)
+    if check := calls.special_method(classes, "__instancecheck__"):
+        return check(value)
+    if isinstance(value, Traced):
+        return by_class(value, lambda cls: _guarded_issubclass(cls, classes))
+    if is_outer_data(value) and _may_change(classes):
+        env = current_environment()
+        path, fixed = env.root(value), env.guards.follow("object", classes, label="classes")
+        return env.read("call", isinstance, path, fixed, label=path.label, found=isinstance(value, classes))
+    if _type(value) is not type(value):
+        return _guarded_issubclass(_type(value), classes)
+    with contextlib.suppress(TypeError):  # as from a protocol with data members
+        _guarded_issubclass(type(value), classes)
+    return isinstance(value, classes)
+
+
+@replaces(issubclass)
+@each_case
+def _issubclass(cls: Any, classes: Any) -> Any:
+    if isinstance(classes, tuple):
+        return any(_issubclass(cls, each) for each in classes)
+    if check := calls.special_method(classes, "__subclasscheck__"):
+        return as_condition(check(cls))
+    return _guarded_issubclass(cls, classes)
+
+
+def _may_change(classes: Any) -> bool:
+    """Whether one of them is an ABC or a protocol, which may come to have other subclasses."""
+    parts = classes if isinstance(classes, tuple) else typing.get_args(classes)
+    return any(map(_may_change, parts)) if parts else type(classes) not in (type, tuple)
+
+
+def _guarded_issubclass(cls: Any, classes: Any) -> bool:
+    env, found = current_environment(), issubclass(cls, classes)
+    if not is_library_class(cls):
+        env.guard_bases(cls)
+    if _may_change(classes) and not found:  # nothing unregisters a class
+        paths = (env.guards.follow("object", x, label="classes") for x in (cls, classes))
+        env.read("call", issubclass, *paths, label=f"issubclass({cls.__name__}, {classes})", found=found)
+    return found
+
+
+def dispatcher(fn: Any) -> Function | None:
+    """What to call instead of `fn`, if `functools.singledispatch` made it; else None."""
+    if not isinstance(fn, FunctionType) or fn.__code__ is not _DISPATCHING:
+        return None
+
+    def chosen_for(cls: type) -> Any:
+        env = current_environment()
+        ask, label = operator.methodcaller("dispatch", cls), f"{fn.__name__}.dispatch({cls.__name__})"
+        return env.read("call", ask, env.root(fn), label=label, found=ask(fn))
+
+    def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        guard_code(fn)
+        return cases(_type(first), lambda cls: calls.invoke(chosen_for(cls), first, *args, **kwargs))
+
+    return lambda first, /, *args, **kwargs: cases(first, lambda each: call(each, *args, **kwargs))
+
+
+@replaces(getattr)
+def _getattr(owner: Any, name: Any, default: Any = MISSING) -> Any:
+    if default is MISSING:
+        return attributes.load_attribute(owner, str(name))
+    if isinstance(owner, Traced) and hasattr(eager_type(owner), str(name)):
+        return if_(as_condition(_hasattr(owner, str(name))), lambda: _getattr(owner, name), lambda: default)
+    try:
+        with current().catching(AttributeError):
+            return attributes.load_attribute(owner, str(name))
+    except AttributeError:
+        return default
+
+
+@replaces(hasattr)
+@each_case
+def _hasattr(owner: Any, name: str) -> Any:
+    if isinstance(owner, Traced):
+        return by_class(owner, lambda cls: hasattr(cls, name))
+    return _getattr(owner, name, _hasattr) is not _hasattr
+
+
+@replaces(id)
+@each_case
+def _id(value: Any) -> Any:
+    if isinstance(value, Traced) and len(value.buffer.roots) > 1:
+        raise UnsupportedError("This array is one object on some paths and another on others.", "compare with `is`.")
+    env = current_environment()
+    if (path := env.path_of(value)) is None:
+        return id(value)
+    return env.read("call", id, path, label=f"id({path.label})", found=id(env.real_object(value)))
+
+
+@replaces(callable)
+@each_case
+def _callable(value: Any) -> bool:
+    return bool(calls.special_method(value, "__call__")) or callable(value)
+
+
+replaces(local_id)(local_id)
+replaces(setattr)(lambda owner, name, value: attributes.store_attribute(owner, str(name), value))
+replaces(delattr)(lambda owner, name: attributes.store_attribute(owner, str(name), MISSING))
+replaces(object.__setattr__)(lambda owner, name, value: attributes.store_plainly(owner, name, value))
+replaces(vars)(lambda owner: attributes.load_attribute(owner, "__dict__"))

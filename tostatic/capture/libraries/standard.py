@@ -1,0 +1,199 @@
+"""What converted code calls in the place of builtins, and of library functions that must see traced values."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import copy
+import dataclasses
+import functools
+import heapq
+import itertools
+import logging
+import math
+import operator
+import statistics
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime import ops
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Kind
+
+from ..control.branches import each_case
+from ..prelude import basics, callbacks, searching
+from ..semantics import arithmetic, calls, items, printing, sequences, tables, unions
+from ..semantics.exposure import will_compare
+from ..semantics.iteration import Indexed, StagedGenerator, list_of, negation
+from ..semantics.operands import holds_traced
+from ..semantics.provenance import adopted, refuse_if_outer
+from ..semantics.replacements import replaces
+from ..state.arrays import Traced, may_overlap
+from ..state.constants import constant
+from ..state.storage import new
+from ..state.text import Text
+from ..state.trace import current
+from ..state.values import MISSING
+from . import copying
+from .library_calls import LOG_METHODS, call_library, log
+
+
+def _staged(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: calls.invoke(function, *args, **kwargs)
+
+
+for _original, _python in {
+    sum: basics.total,
+    heapq.nsmallest: searching.smallest,
+    heapq.nlargest: searching.largest,
+    any: basics.any_of,
+    all: basics.all_of,
+    filter: basics.filtered,
+    statistics.fmean: basics.float_mean,
+    math.prod: basics.product,
+    functools.reduce: basics.reduce,
+    itertools.accumulate: basics.accumulate,
+    np.apply_along_axis: callbacks.apply_along_axis,
+    np.piecewise: callbacks.piecewise,
+    np.rot90: callbacks.rot90,
+    np.fromfunction: callbacks.from_function,
+    heapq.heappush: searching.heap_push,
+    heapq.heapify: searching.heapify,
+    heapq.heapreplace: searching.heap_replace,
+    heapq.heappushpop: searching.heap_push_pop,
+    bisect.insort_left: searching.insort_left,
+    bisect.insort_right: searching.insort_right,
+    heapq.heappop: searching.heap_pop,
+    bisect.bisect_left: searching.bisect_left,
+    bisect.bisect_right: searching.bisect_right,
+}.items():
+    replaces(_original)(_staged(_python))  # type: ignore[arg-type]
+
+for _name in arithmetic.BINARY_OPERATORS:
+    replaces(getattr(operator, _name))(arithmetic.binary(_name))
+for _name in arithmetic.UNARY_OPERATORS:
+    replaces(getattr(operator, _name))(arithmetic.unary(_name))
+
+replaces(operator.getitem)(items.load_item)
+replaces(operator.setitem)(items.store_item)
+replaces(operator.delitem)(lambda holder, key: items.store_item(holder, key, MISSING))
+replaces(operator.contains)(lambda container, item: arithmetic.in_(item, container))
+replaces(operator.not_)(lambda value: negation(arithmetic.truth(value)))
+replaces(print)(lambda *args, **kwargs: printing.print_values(*args, **kwargs))
+replaces(repr)(lambda value: printing.field(value, "r"))
+replaces(format)(lambda value, spec="": printing.field(value, "", spec))
+replaces(str)(lambda value="", *rest: str(value, *rest) if rest else printing.field(value, "s"))
+replaces(bool, operator.truth)(lambda value=False: arithmetic.truth(value))
+replaces(list)(lambda iterable=(): list_of(iterable))
+replaces(tuple)(lambda iterable=(): tuple(list_of(iterable)))
+replaces(np.vectorize)(lambda pyfunc, **options: _vectorized(pyfunc, **options))
+replaces(slice)(slice)
+replaces(super)(super)
+replaces(sys.exit)(sys.exit)
+replaces(sys.exc_info)(sys.exc_info)
+replaces(functools.partial)(functools.partial)
+for _effect in (getattr(logging, name) for name in LOG_METHODS):
+    replaces(_effect)(functools.partial(log, _effect))
+
+
+@replaces(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    if np.dtype(dtype).kind in "biufc":
+        return calls.invoke(callbacks.from_iterable, iter, dtype, count)
+    return call_library(np.fromiter, (list_of(iter) if isinstance(iter, StagedGenerator) else iter, dtype, count), {})
+
+
+@replaces(np.fill_diagonal)
+def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
+    if may_overlap(a, val) and wrap is False:
+        return calls.invoke(basics.fill_diagonal_in_turn, a, val)
+    return call_library(np.fill_diagonal, (a, val, wrap), {})
+
+
+def _vectorized(function: Any, otypes: Any = None, **others: Any) -> Any:
+    if others or (otypes is not None and len(otypes) != 1):
+        raise UnsupportedError("`np.vectorize` is converted only with one result and no options.", "write a loop.")
+    return functools.partial(callbacks.vectorized, function, otypes and otypes[0])
+
+
+def _number_function(function: Any, special: str) -> None:
+    @each_case
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        if args and (method := calls.special_method(args[0], special)):
+            return method(*args[1:])
+        if not holds_traced([args, kwargs]):
+            return function(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs)
+        if function is pow and len(args) == 3:
+            return calls.invoke(basics.modular_power, *args)
+        result = ops.call_numpy(function, args, kwargs)
+        known = constant(current(), result.value) if isinstance(result, Traced) and result.kind is Kind.WEAK else None
+        return result if known is None or result.tracking else known
+
+    if function is abs:
+        replaces(function)(unions.operator_on_cases("abs", apply))
+    elif function in (int, float, complex):
+        replaces(function)(lambda *args, **kwargs: apply(*map(unions.by_value, args), **kwargs))
+    else:
+        replaces(function)(apply)
+
+
+for _function in (int, float, complex, abs, round, divmod, pow):
+    _number_function(_function, f"__{_function.__name__}__")
+
+
+@replaces(len)
+@each_case
+def _length(value: Any) -> Any:
+    if isinstance(value, Traced):
+        return value.shape[0] if value.ndim else len(value)
+    if method := calls.special_method(value, "__len__"):
+        return method()
+    if isinstance(value, Indexed):
+        return value.length()
+    sequences.check_readable(value)
+    if tables.is_table(value):
+        return tables.length(value)
+    refuse_if_outer(value, "measured")
+    return (
+        sequences.length(value)
+        if sequences.is_sequence(value)
+        else len(str(value) if isinstance(value, Text) else value)
+    )
+
+
+def _collection(cls: Any) -> None:
+    def make(iterable: Any = (), /, *args: Any, **kwargs: Any) -> Any:
+        refuse_if_outer(iterable if isinstance(iterable, Mapping) else None, f"passed to `{cls.__name__}`")
+        elements = iterable if isinstance(iterable, Mapping) or tables.is_table(iterable) else list_of(iterable)
+        are_pairs = cls in (dict, collections.OrderedDict)
+        is_keyed = cls not in (collections.deque, frozenset) and not kwargs
+        if is_keyed and (
+            tables.is_table(elements) or (isinstance(elements, list) and tables.has_run_time_keys(elements, are_pairs))
+        ):
+            return tables.fill(new(cls()), elements)
+        if cls is not collections.deque or args or kwargs:
+            sequences.require_plain(elements)
+        if cls is not collections.deque and isinstance(elements, list):
+            for element in elements:
+                will_compare(element[0] if are_pairs and sequences.is_sequence(element) and element else element)
+        return adopted(cls(elements, *args, **kwargs))
+
+    replaces(cls)(make)
+
+
+for _cls in (set, frozenset, dict, collections.OrderedDict, collections.deque, collections.Counter):
+    _collection(_cls)
+
+replaces(collections.defaultdict)(lambda *args, **kwargs: new(collections.defaultdict(*args, **kwargs)))
+
+
+replaces(copy.copy)(lambda value: copying.copy_of(value, None))
+replaces(copy.deepcopy)(lambda value, memo=None: copying.copy_of(value, {}))
+replaces(dataclasses.replace)(lambda instance, /, **changes: copying.replace(instance, changes))
+replaces(dataclasses.asdict)(lambda instance: copying.as_dict(instance))
+replaces(dataclasses.fields)(dataclasses.fields)
+replaces(dataclasses.is_dataclass)(lambda value: copying.is_dataclass(value))
+replaces(dataclasses.astuple)(lambda instance: tuple(copying.as_dict(instance).values()))

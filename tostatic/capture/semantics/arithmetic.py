@@ -1,0 +1,234 @@
+"""Python's operators and truth tests, on any mix of traced values, containers and the user's own objects."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime import ops
+from tostatic_runtime.errors import AliasError, UnsupportedError
+from tostatic_runtime.ir import Kind
+from tostatic_runtime.ops.operands.operand import kind_of
+from tostatic_runtime.ops.operands.queries import dtype_of
+from tostatic_runtime.ops.primitives.purity import HOST_CALL
+
+from ..boundary.environment import current_environment, environment_of
+from ..control.branches import as_condition, each_case, if_
+from ..joining.views import JoinedView
+from ..prelude import basics
+from ..state.arrays import Traced, handle
+from ..state.journal import CONTAINERS, SEQUENCES
+from ..state.storage import new, storage_of, will_write
+from ..state.text import Text
+from ..state.trace import current
+from ..state.values import ScalarUnion
+from . import calls, items, printing, sequences, tables, unions
+from .exposure import will_compare, will_read
+from .iteration import Cursor, Indexed, StagedGenerator, negation
+from .operands import call_on_operands, holds_traced
+from .provenance import adopted, holds_instance, refuse_if_outer, will_use
+
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
+_ARITHMETIC += ["lshift", "rshift", "and_", "or_", "xor"]
+BINARY_OPERATORS = [*_MIRRORED, *_ARITHMETIC, *(f"i{name.rstrip('_')}" for name in _ARITHMETIC)]
+UNARY_OPERATORS = ["neg", "pos", "invert"]
+
+
+def truth(value: Any) -> bool | Traced:
+    return as_condition(value) if isinstance(value, bool | Traced | ScalarUnion) else _truth_of_object(value)
+
+
+@each_case
+def _truth_of_object(value: Any) -> bool | Traced:
+    if isinstance(value, bool | Traced):
+        return as_condition(value)
+    if method := calls.special_method(value, "__bool__") or calls.special_method(value, "__len__"):
+        return as_condition(method())
+    sequences.check_readable(value)
+    value = tables.rows_of(value) if tables.is_table(value) else value
+    if isinstance(value, Indexed) or sequences.has_segment(value):
+        return as_condition((value.length() if isinstance(value, Indexed) else sequences.length(value)) > 0)
+    if hasattr(type(value), "__len__") or hasattr(type(value), "__bool__"):
+        refuse_if_outer(value, "tested")
+    return printing.is_not_empty(value) if isinstance(value, Text) else bool(value)
+
+
+def binary(name: str) -> Callable[[Any, Any], Any]:
+    """The operator with this name in the `operator` module, which may be an in-place one."""
+    function, stem = getattr(operator, name), name.rstrip("_")
+    in_place = name.startswith("i")
+    plain = stem[1:] if in_place else stem
+    reflected = _MIRRORED.get(plain, f"r{plain}")
+
+    def apply(a: Any, b: Any) -> Any:
+        if type(a) in (int, float) and type(b) in (int, float):
+            return function(a, b)
+        for owner, method, other in [(a, stem, b), *[(a, plain, b)] * in_place, (b, reflected, a)]:
+            user = calls.special_method(owner, f"__{method}__")
+            if user and (result := user(other)) is not NotImplemented:
+                return result
+        if plain == "ne" and (equal := calls.special_method(a, "__eq__")):
+            return negation(truth(equal(b)))
+        if isinstance(a, str) and plain == "mod":
+            return printing.percent_format(a, b)
+        if _is_array_operation(a, b, plain):
+            return _on_arrays(function, a, b, in_place)
+        return _on_objects(function, plain, a, b, in_place)
+
+    return unions.operator_on_cases(plain, apply)
+
+
+def _is_array_operation(a: Any, b: Any, name: str) -> bool:
+    if not (isinstance(a, Traced | np.ndarray | np.generic) or isinstance(b, Traced | np.ndarray | np.generic)):
+        return False
+    sequence, other = (a, b) if isinstance(a, (str, Text, tuple, *SEQUENCES)) else (b, a)
+    repeats = (
+        name == "mul" and isinstance(sequence, (str, Text, tuple, *SEQUENCES)) and not isinstance(other, np.ndarray)
+    )
+    return not (repeats and getattr(other, "kind", None) is not Kind.ARRAY)
+
+
+def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
+    if in_place and isinstance(a, SEQUENCES):
+        return _on_objects(function, function.__name__[1:], a, b, in_place)
+    if not holds_traced([a, b]):
+        return adopted(function(a, b))
+    operands = [handle(current().lift(x)) if isinstance(x, np.ndarray) else x for x in (a, b)]
+    return call_on_operands(functools.partial(_on_operands, function, in_place), operands, {})
+
+
+def _on_operands(function: Any, in_place: bool, a: Any, b: Any) -> Any:
+    if function in (operator.pow, operator.ipow) and kind_of(a) is kind_of(b) is Kind.WEAK:
+        # The type of a Python power depends on signs, so a number that has merely varied must keep to one.
+        is_delicate = [x.value for x in (a, b) if isinstance(x, Traced) and not (x is a and type(b) is int)]
+        current_environment().inputs.keep_nonnegative(
+            is_delicate, or_constant=not isinstance(a, Traced) and a.real < 0 and dtype_of(b).kind == "f"
+        )
+    if function is operator.pow and isinstance(b, Traced) and _may_square_a_mask(a, b):
+        powers = (functools.partial(ops.call_numpy, function, (a, n), {}) for n in (2, b))
+        return if_(as_condition(b == 2), *powers, is_among_cases=True)
+    result = NotImplemented if in_place and (a is None or isinstance(a, str)) else ops.call_numpy(function, (a, b), {})
+    if result is not NotImplemented:
+        return result
+    if function in (operator.eq, operator.ne):
+        return function is operator.ne
+    for opaque in (x for x in (a, b) if type(x).__module__.startswith(("numpy.", "scipy."))):
+        raise UnsupportedError(f"An array is combined with a {type(opaque).__name__}.", HOST_CALL)
+    names = (repr(calls.invoke(type, x).__name__) for x in (a, b))
+    raise TypeError(f"unsupported operand type(s) for {function.__name__}: {' and '.join(names)}")
+
+
+def _may_square_a_mask(base: Any, exponent: Traced) -> bool:
+    """NumPy gives int8 for that, and int64 for any other Python int."""
+    is_python_int = exponent.kind is Kind.WEAK and exponent.dtype.kind == "i"
+    return is_python_int and isinstance(base, Traced) and base.kind is Kind.ARRAY and base.dtype.kind == "b"
+
+
+def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any:
+    for value in (a, b):
+        sequences.check_readable(value)
+    if tables.is_table(a) or tables.is_table(b):
+        if isinstance(a, set) and isinstance(b, set) and name in _MIRRORED:
+            return tables.compare_sets(a, b, name)
+        if isinstance(a, collections.Counter) and name in tables.COUNTER_OPERATORS and not in_place:
+            return tables.combine_counts(a, b, name)
+        if not (isinstance(a, set) and name in tables.SET_OPERATORS) or (in_place and name != "or"):
+            sequences.require_plain(a if tables.is_table(a) else b)
+        return tables.fill(a, b) if in_place else tables.call_method(a, tables.SET_OPERATORS[name], [b])
+    if in_place and isinstance(a, SEQUENCES) and name == "add":
+        items.call_method(a, "extend", [b], {})
+        return a
+    sequence, count = (b, a) if isinstance(a, Traced) else (a, b)
+    if name == "mul" and isinstance(count, Traced) and not (in_place and isinstance(a, SEQUENCES)):
+        if isinstance(sequence, str | Text):
+            return printing.repeated(sequence, count)
+        sequences.require_room(sequence, count)
+        repeated = calls.invoke(basics.repeated, sequence, count)
+        return tuple(repeated) if isinstance(sequence, tuple) else repeated
+    if (
+        name in _MIRRORED
+        and sequences.is_sequence(a)
+        and isinstance(b, type(a))
+        and (holds_traced([a, b]) or holds_instance([a, b]))
+    ):
+        return calls.invoke(basics.compare, a, b, function)
+    for value in (a, b):
+        if name in ("eq", "ne"):
+            will_compare(value)
+        elif name in _MIRRORED:
+            will_read(value, "compared")
+        else:
+            refuse_if_outer(value, f"an operand of `{name}`")
+    if in_place:
+        will_write(a) if isinstance(a, CONTAINERS) else will_use(a)
+    result = function(a, b)
+    return new(result) if isinstance(result, CONTAINERS) else adopted(result)
+
+
+def unary(name: str) -> Callable[[Any], Any]:
+    def apply(value: Any) -> Any:
+        method = calls.special_method(value, f"__{name}__")
+        if not method:
+            refuse_if_outer(value, f"an operand of `{name}`")
+        return method() if method else adopted(getattr(operator, name)(value))
+
+    return unions.operator_on_cases(name, apply)
+
+
+@each_case
+def is_(a: Any, b: Any) -> bool | Traced:
+    trace = current()
+    if isinstance(a, bool) and isinstance(b, Traced):
+        a, b = b, a
+    if isinstance(a, Traced) and isinstance(b, bool):
+        return (a.kind, a.dtype) == (Kind.WEAK, np.dtype(bool)) and as_condition(a == b)
+    if a is None or b is None or (type(a) is not type(b) and not (isinstance(a, Traced) and isinstance(b, Traced))):
+        return a is b
+    environment_of(trace).guard_identity(a)
+    environment_of(trace).guard_identity(b)
+    if a is b or not (isinstance(a, Traced) or id(a) in trace.storages):
+        return a is b
+    first, second = (x.buffer if isinstance(x, Traced) else storage_of(x) for x in (a, b))
+    if (first is second and JoinedView not in map(type, (a, b))) or first.roots.isdisjoint(second.roots):
+        return False
+    if isinstance(a, Traced) and not (a.steps or b.steps) and None not in (a.buffer.identity, b.buffer.identity):
+        return as_condition(handle(a.buffer.is_same(trace, b.buffer).value))
+    raise AliasError("These two are one object on some paths only.", "compare their values, or keep a flag.")
+
+
+@each_case
+def in_(item: Any, container: Any) -> Any:
+    if method := calls.special_method(container, "__contains__"):
+        return truth(method(item))
+    if isinstance(container, Traced):
+        return truth(call_on_operands(lambda wanted: ops.call_numpy(np.any, (container == wanted,), {}), [item], {}))
+    sequences.check_readable(container)
+    if sequences.is_sequence(container) and holds_instance([item, container]):
+        return truth(calls.invoke(basics.contains, container, item))
+    will_compare((item, *container) if sequences.is_sequence(container) and not holds_traced(item) else item)
+    if tables.is_table(container):
+        return truth(tables.contains(container, item))
+    if sequences.is_sequence(container) and any(element is item for element in container):
+        return True
+    is_tensor_key = isinstance(item, Traced) and item.is_hashed_by_identity and isinstance(container, dict | set)
+    if isinstance(container, range) and isinstance(item, Traced):
+        offset = item - container.start
+        return if_(
+            truth(offset % container.step == 0),
+            lambda: truth((offset // container.step >= 0) & (offset // container.step < len(container))),
+            lambda: False,
+        )
+    if (
+        not is_tensor_key
+        and (holds_traced(item) or holds_traced(container) and not isinstance(container, dict))
+        or isinstance(container, StagedGenerator | Cursor)
+    ):
+        return truth(calls.invoke(basics.contains, container, item))
+    refuse_if_outer(container, "searched")
+    return (str(item) if isinstance(item, Text) else item) in container

@@ -1,0 +1,223 @@
+"""Loads and stores of attributes, as Python resolves them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import operator
+import sys
+from types import FunctionType, MethodType
+from typing import Any
+
+from tostatic_runtime.archive.loaded import LoadedModel
+from tostatic_runtime.errors import UnsupportedError
+
+from ...convert import is_converted
+from ..boundary.environment import current_environment
+from ..boundary.roles import is_library, is_library_class
+from ..control.branches import cases
+from ..state.journal import Field
+from ..state.storage import will_write
+from ..state.trace import current
+from ..state.values import MISSING
+from . import calls
+from .classes import class_attribute
+from .provenance import adopted, borrowed, is_outer, will_use
+from .replacements import attribute_loader, attribute_storer
+from .variables import InstanceDict, attribute_slot, if_set, module_attribute, native_slot
+
+
+def _bind(found: Any, instance: Any, cls: type) -> Any:
+    if isinstance(found, FunctionType):
+        return found if instance is None else MethodType(found, instance)
+    if isinstance(found, staticmethod | classmethod):
+        return found.__func__ if isinstance(found, staticmethod) else MethodType(found.__func__, cls)
+    if isinstance(found, property) and instance is not None and found.fget:
+        return calls.invoke(found.fget, instance)
+    if isinstance(found, functools.cached_property) and instance is not None and found.attrname:
+        store_plainly(instance, found.attrname, value := calls.invoke(found.func, instance))
+        return value
+    if get := calls.special_method(found, "__get__"):
+        return get(instance, cls)
+    return found.__get__(instance, cls) if hasattr(type(found), "__get__") else found
+
+
+def load_attribute(owner: Any, name: str, *, peek: bool = False) -> Any:
+    return cases(owner, lambda each: _load(each, name, peek))
+
+
+def _load(owner: Any, name: str, peek: bool) -> Any:
+    if (load := attribute_loader(owner)) and (found := load(owner, name)) is not NotImplemented:
+        return found
+    if isinstance(owner, super):
+        return _from_super(owner, name)
+    if inspect.ismodule(owner):
+        return _module_attribute(owner, name, peek)
+    if inspect.isclass(owner):
+        return _attribute_of_class(owner, name)
+    if name == "__annotations__" and isinstance(owner, FunctionType) and is_converted(owner.__code__):
+        raise UnsupportedError(
+            "A function that is defined in converted code keeps no annotations.", "define it outside."
+        )
+    if _is_stray(owner):
+        current_environment().root(owner)
+    if name == "__dict__":
+        return InstanceDict(owner) if is_outer(owner) else _fresh_dict(owner)
+    if name == "__class__" or (is_library_class(type(owner)) and not is_outer(owner)):
+        found = adopted(if_set(getattr(owner, name), lambda: getattr(object(), name)))
+        return borrowed(found, f"a {type(owner).__name__}") if id(owner) in current().births else found
+    return _instance_attribute(owner, name, peek)
+
+
+def _is_stray(owner: Any) -> bool:
+    """Whether it is older than the trace, and yet came by no path, as a member of an enum does from its class."""
+    is_users = not is_library_class(type(owner)) and not isinstance(owner, BaseException | tuple)
+    return is_users and id(owner) not in current().storages
+
+
+def _attribute_of_class(cls: type, name: str) -> Any:
+    if is_library_class(cls):
+        return getattr(cls, name)
+    if name == "__dict__":
+        return InstanceDict(cls)
+    if name in ("__name__", "__qualname__", "__doc__", "__annotations__"):
+        return if_set(
+            native_slot(cls, current_environment().root(cls), name, f"{cls.__name__}.{name}").get(),
+            lambda: getattr(cls, name),
+        )
+    found = MISSING if name in vars(type) else class_attribute(cls, name)
+    if found is not MISSING:
+        return _bind(found, None, cls)
+    found = MISSING if is_library_class(type(cls)) else class_attribute(type(cls), name)
+    if found is not MISSING:
+        return _bind(found, cls, type(cls))
+    if (fallback := calls.special_method(cls, "__getattr__")) and name not in vars(type):
+        return fallback(name)
+    return getattr(cls, name)
+
+
+def _fresh_dict(owner: Any) -> Any:
+    for name in vars(owner):
+        will_write(owner, name)  # it may be written through the dict, unseen
+    return vars(owner)
+
+
+def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
+    cls = type(owner)
+    in_class = class_attribute(cls, name)
+    if calls.special_method(owner, "__getattribute__"):
+        raise UnsupportedError(f"`{cls.__name__}` defines `__getattribute__`.", "use `__getattr__` or properties.")
+
+    from_class = functools.partial(_inherited, owner, name, in_class)
+    overrides_instance = hasattr(type(in_class), "__set__")
+    if overrides_instance and not calls.special_method(in_class, "__get__") and not _is_own_property(in_class):
+        if not is_outer(owner):
+            return if_set(getattr(owner, name, MISSING), from_class)
+        path = current_environment().root(owner)
+        return if_set(native_slot(owner, path, name, f"{path.label}.{name}").get(), from_class, peek=peek)
+    if overrides_instance or not hasattr(owner, "__dict__"):
+        return from_class()
+    held = attribute_slot(owner, name).get() if is_outer(owner) else vars(owner).get(name, MISSING)
+    return if_set(held, from_class, peek=peek)
+
+
+def _inherited(owner: Any, name: str, in_class: Any) -> Any:
+    """`__getattr__` has the last word, also after a property that raises AttributeError."""
+    cls, is_defined = type(owner), in_class is not MISSING and not inspect.ismemberdescriptor(in_class)
+    fallback = MISSING if is_defined and not isinstance(in_class, property) else class_attribute(cls, "__getattr__")
+    if fallback is MISSING and is_defined:
+        return _bind(in_class, owner, cls)
+    if fallback is MISSING:
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+    if is_defined:
+        with contextlib.suppress(AttributeError), current().catching(AttributeError):
+            return _bind(in_class, owner, cls)
+    return calls.invoke(fallback, owner, name)
+
+
+def _is_own_property(found: Any) -> bool:
+    return isinstance(found, property) and not is_library(getattr(found.fget, "__module__", "builtins"))
+
+
+def _from_super(owner: Any, name: str) -> Any:
+    instance, cls = owner.__self__, owner.__self_class__
+    found = class_attribute(cls, name, after=owner.__thisclass__)
+    if found is object.__setattr__:
+        return functools.partial(found, instance)
+    return getattr(owner, name) if found is MISSING else _bind(found, None if instance is cls else instance, cls)
+
+
+def _module_attribute(module: Any, name: str, peek: bool) -> Any:
+    if is_library(module.__name__):
+        found = getattr(module, name, MISSING)  # which may import it
+        return module_attribute(module, name, lambda: getattr(module, name) if found is MISSING else found, peek=peek)
+
+    def computed() -> Any:
+        fallback = if_set(attribute_slot(module, "__getattr__").get(), lambda: None)
+        return calls.invoke(fallback, name) if fallback else object.__getattribute__(module, name)
+
+    return module_attribute(module, name, computed, peek=peek)
+
+
+def store_attribute(owner: Any, name: str, value: Any) -> None:
+    """MISSING deletes it."""
+    cases(owner, lambda each: _store(each, name, value))
+
+
+def _store(owner: Any, name: str, value: Any) -> None:
+    if store := attribute_storer(owner):
+        store(owner, name, value)
+        return
+    if isinstance(owner, LoadedModel):  # its `__setattr__` is a library's, and so is not called below
+        calls.invoke(owner._check_assignable, name)
+    in_class = MISSING if inspect.isclass(owner) else class_attribute(type(owner), name)
+    values = [] if value is MISSING else [value]
+    if custom := calls.special_method(owner, "__setattr__" if values else "__delattr__"):
+        custom(name, *values)
+    elif isinstance(owner, dict) and (vars(owner) is owner or type(owner).__setattr__ is dict.__setitem__):
+        if not values:
+            load_attribute(owner, name)  # raises if it is not there
+        calls.invoke(operator.setitem, owner, name, value)
+    elif isinstance(in_class, property):
+        if (accessor := in_class.fset if values else in_class.fdel) is None:
+            raise AttributeError(f"property {name!r} of {type(owner).__name__!r} object has no setter")
+        calls.invoke(accessor, owner, *values)
+    elif setter := calls.special_method(in_class, "__set__" if values else "__delete__"):
+        setter(owner, *values)
+    elif getattr(getattr(type(owner), "__dataclass_params__", None), "frozen", False) or isinstance(owner, tuple):
+        setattr(owner, name, value)  # raises
+    else:
+        if not values:
+            _require_own(owner, name)
+        store_plainly(owner, name, value)
+
+
+def _require_own(owner: Any, name: str) -> None:
+    """Only what an object itself holds can be deleted."""
+
+    def absent() -> None:
+        raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
+
+    is_inner = id(owner) in current().storages or isinstance(owner, BaseException)
+    if_set((Field(owner, name, 0) if is_inner else attribute_slot(owner, name)).get(), absent)
+
+
+def store_plainly(owner: Any, name: str, value: Any) -> None:
+    """As `object.__setattr__` does."""
+    if owner is sys and name.startswith("std"):
+        raise UnsupportedError(f"`sys.{name}` is redirected.", "do that outside, or give `print` a `file`.")
+    if name in ("__class__", "__bases__") or (name == "__dict__" and is_outer(owner)):
+        raise UnsupportedError(f"`{name}` is set.", "do that outside the converted function.")
+    if _is_stray(owner) and not inspect.isclass(owner):
+        current_environment().root(owner)
+    if is_outer(owner) or inspect.isclass(owner) or inspect.ismodule(owner):
+        current().journal.write(attribute_slot(owner, name), value)
+    elif current_environment().holds(owner):
+        raise UnsupportedError(
+            f"An attribute of a {type(owner).__name__} from outside is set.", "set one of its items."
+        )
+    else:
+        will_use(owner)
+        will_write(owner, name)
+        Field(owner, name, 0).set(value)

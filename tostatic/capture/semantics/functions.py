@@ -1,0 +1,132 @@
+"""Calls of the user's own functions and classes."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+from collections.abc import Mapping, Sequence
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.primitives.purity import HOST_CALL
+
+from ...convert import GLOBALS, OPERATORS, NoSource, convert
+from ..boundary.environment import current_environment
+from ..state.journal import CONTAINERS
+from ..state.storage import new
+from ..state.trace import OWN_FOLDERS
+from ..state.values import MISSING, is_primitive
+from . import attributes, calls, unconverted, variables
+from .classes import class_attribute
+from .provenance import adopted, is_convertible
+from .variables import guard_code
+
+
+def converted(fn: FunctionType, operators: ModuleType) -> Any:
+    """`fn` as this trace runs it, with what it reads through its closure and its defaults guarded."""
+    env = current_environment()
+    if id(fn) not in env.converted:
+        path = env.root(fn)
+        is_ours = path.is_fixed and fn.__code__.co_filename.startswith(OWN_FOLDERS) and not fn.__closure__
+        if not is_ours:
+            guard_code(fn)
+        env.converted[id(fn)] = result = _instantiate(fn, operators)
+        for field in ("__defaults__", "__kwdefaults__"):
+            if getattr(fn, field):
+                setattr(result, field, getattr(fn, field) if is_ours else env.part(fn, field))
+    return env.converted[id(fn)]
+
+
+def _instantiate(fn: FunctionType, operators: ModuleType) -> Any:
+    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+        raise UnsupportedError(f"`{fn.__name__}` is asynchronous.", HOST_CALL)
+    cells = {name: variables.free_variable(fn, k) for k, name in enumerate(fn.__code__.co_freevars)}
+    if getattr(fn, "__not_to_static__", False):
+        return unconverted.Unconverted(fn, cells, "it is marked `not_to_static`")
+    try:
+        rewritten = convert(fn)
+    except NoSource as reason:
+        return unconverted.Unconverted(fn, cells, str(reason))
+    given = {OPERATORS: operators, GLOBALS: variables.Globals(fn.__globals__)}
+    return rewritten.instantiate(fn, cells | {name: CellType(value) for name, value in given.items()})
+
+
+def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    make = class_attribute(cls, "__new__")
+    if calls.special_method(cls, "__call__"):
+        raise UnsupportedError(
+            f"`{cls.__name__}` has a metaclass that defines `__call__`.", "make the instance outside."
+        )
+    if class_attribute(cls, "__del__") is not MISSING:
+        raise UnsupportedError(
+            f"`{cls.__name__}` defines `__del__`, which a program would not run.", "make the instance outside."
+        )
+    if issubclass(cls, enum.Enum):
+        return _member(cls, *args, **kwargs)
+    if issubclass(cls, tuple) and _is_namedtuple_new(make):
+        given = inspect.signature(make.__func__).bind(cls, *args, **kwargs)
+        _add_defaults(given)
+        return cls(*given.args[1:], **given.kwargs)
+    if issubclass(cls, tuple):
+        raise UnsupportedError(
+            f"`{cls.__name__}` is a tuple with its own `__new__`.", "use a plain namedtuple or a dataclass."
+        )
+    if issubclass(cls, (*CONTAINERS, np.ndarray)):
+        raise UnsupportedError(
+            f"`{cls.__name__}` subclasses a built-in container.", "hold the container as an attribute."
+        )
+    if isinstance(make, staticmethod):
+        instance = new(calls.invoke(make.__func__, cls, *args, **kwargs))
+    else:
+        instance = new(cls.__new__(cls, *(args if issubclass(cls, BaseException) else ())))
+    if initialise := calls.special_method(instance, "__init__"):
+        initialise(*args, **kwargs)
+    elif dataclasses.is_dataclass(cls):
+        _initialise_dataclass(instance, args, kwargs)
+    else:
+        instance.__init__(*args, **kwargs)
+    return instance
+
+
+def _outer(value: Any, label: str) -> Any:
+    """An object that a class holds where no attribute leads to it, as it does a default."""
+    return value if is_primitive(value) else current_environment().read("object", value, label=label, found=value)
+
+
+def _add_defaults(given: inspect.BoundArguments) -> None:
+    for name, parameter in given.signature.parameters.items():
+        if name not in given.arguments and parameter.default is not parameter.empty:
+            given.arguments[name] = _outer(parameter.default, name)
+
+
+def _member(cls: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+    missing = attributes.load_attribute(cls, "_missing_")
+    if args or kwargs or not is_convertible(missing.__func__) or any(member.value == value for member in cls):
+        return cls(value, *args, **kwargs)
+    if (member := calls.invoke(missing, value)) is None:
+        raise ValueError(f"{value!r} is not a valid {cls.__qualname__}")
+    return member
+
+
+def _is_namedtuple_new(make: Any) -> bool:
+    return isinstance(make, staticmethod) and make.__func__.__globals__["__name__"].startswith("namedtuple_")
+
+
+def _initialise_dataclass(instance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Its generated `__init__` has no source, so run that on a stand-in, and convert what it calls."""
+    later: list[Any] = []
+    stand_in = type("StandIn", (), {"__post_init__": lambda self, *values: later.append(values)})()
+    given = inspect.signature(type(instance).__init__).bind(stand_in, *args, **kwargs)
+    for field in dataclasses.fields(instance):
+        if field.init and field.name not in given.arguments and field.default_factory is not dataclasses.MISSING:
+            given.arguments[field.name] = calls.invoke(_outer(field.default_factory, field.name))
+    _add_defaults(given)
+    type(instance).__init__(*given.args, **given.kwargs)
+    for name, value in vars(stand_in).items():
+        object.__setattr__(instance, name, adopted(value))
+    for values in later:
+        calls.invoke(attributes.load_attribute(instance, "__post_init__"), *values)

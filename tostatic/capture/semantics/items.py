@@ -1,0 +1,270 @@
+"""Subscripts, and the methods of lists, dicts and their kin."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime import ops
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.operands.operand import Flat
+
+from ..boundary.environment import current_environment
+from ..boundary.guards import Unread
+from ..boundary.roles import is_library_class
+from ..control.branches import cases, each_case
+from ..prelude import basics, searching
+from ..state.arrays import Traced, may_overlap
+from ..state.constants import constant
+from ..state.journal import CONTAINERS
+from ..state.storage import new, will_write
+from ..state.text import Text
+from ..state.trace import current
+from ..state.values import MISSING, Poison, TaggedUnion
+from . import calls, sequences, tables, unions
+from .exposure import will_compare
+from .iteration import StagedRange, greater, list_of
+from .operands import as_array, as_operand, holds_traced, map_unions, nested_cases
+from .provenance import adopted, holds_instance, is_convertible, refuse_if_outer, will_use
+from .variables import InstanceDict
+
+_READERS = {"copy", "count", "get", "index", "items", "keys", "values", "most_common", "total", "elements", "fromkeys"}
+_READERS |= {"union", "intersection", "difference", "symmetric_difference", "issubset", "issuperset", "isdisjoint"}
+
+
+def _known(index: Any) -> Any:
+    """An index as a Python value, where it is a constant."""
+    if isinstance(index, slice):
+        return slice(*map(_known, (index.start, index.stop, index.step)))
+    if isinstance(index, Traced) and not index.ndim and (data := constant(current(), index.value)) is not None:
+        return data
+    return index
+
+
+def load_item(holder: Any, key: Any, *, peek: bool = False) -> Any:
+    env = current_environment()
+    if peek and (found := env.shadows.peek_item(holder, key)):
+        return found
+    holder = env.resolved(holder)
+    return _load(holder, _as_key(holder, key))
+
+
+def _as_key(holder: Any, key: Any) -> Any:
+    """Integers of different types index alike."""
+    is_indexed = isinstance(holder, Traced | np.ndarray) or sequences.is_sequence(holder)
+    return map_unions(unions.as_index, key) if is_indexed else key
+
+
+@each_case
+def _load(holder: Any, key: Any) -> Any:
+    if isinstance(holder, Traced):
+        item = nested_cases(as_operand(key), holder.__getitem__)
+        if isinstance(item, Traced):
+            item.origin = holder, key
+        return item
+    if isinstance(holder, np.ndarray | np.generic) and holds_traced(key):
+        return nested_cases(as_operand(key), lambda each: ops.call_numpy(operator.getitem, (holder, each), {}))
+    if method := calls.special_method(holder, "__getitem__"):
+        return method(key)
+    if isinstance(holder, type) and not is_library_class(holder) and hasattr(holder, "__class_getitem__"):
+        method = calls.invoke(getattr, holder, "__class_getitem__")
+        return calls.invoke(method, key) if is_convertible(getattr(method, "__func__", None)) else method(key)
+    sequences.check_readable(holder)
+    if isinstance(holder, range | StagedRange):
+        return _load(list_of(holder), key) if holds_traced(key) or isinstance(holder, StagedRange) else holder[key]
+    if isinstance(holder, str) and isinstance(_known(key), Traced):
+        holder = tuple(holder)
+    if sequences.is_sequence(holder):
+        key = _known(key)
+        return _slice(holder, key) if isinstance(key, slice) else _readable(sequences.get_item(holder, key))
+    if isinstance(holder, dict):
+        return _readable(_dict_item(holder, _known(key)))
+    if ops.has_composition(getattr(holder, "__getitem__", None)):  # np.r_ and its kin
+        return nested_cases(as_operand(key), lambda each: adopted(ops.call_numpy(holder.__getitem__, (each,), {})))
+    refuse_if_outer(holder, "indexed")
+    return adopted((str(holder) if isinstance(holder, Text) else holder)[key])
+
+
+def _readable(value: Any) -> Any:
+    return value.fail() if isinstance(value, Poison) else value
+
+
+def _dict_item(mapping: dict[Any, Any], key: Any) -> Any:
+    will_compare(key)
+    if tables.applies(mapping, key):
+        return tables.get_item(mapping, key)
+    if isinstance(mapping, collections.defaultdict) and mapping.default_factory and key not in mapping:
+        store_item(mapping, key, calls.invoke(mapping.default_factory))
+    return mapping[key]
+
+
+def _is_whole(key: slice) -> bool:
+    return key.start is key.stop is key.step is None
+
+
+def _slice(sequence: Any, key: slice) -> Any:
+    if _is_whole(key) or not (sequences.has_segment(sequence) or holds_traced(key)):
+        return adopted(sequence[key])
+    count, step = sequences.length(sequence), 1 if key.step is None else operator.index(key.step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, count) if step > 0 else (-1, count - 1)
+
+    def clamped(bound: Any, default: Any) -> Any:
+        if bound is None:
+            return default
+        bound = unions.as_integer(bound)
+        return -greater(-greater(bound + count * (bound < 0), low), -high)
+
+    start, stop = clamped(key.start, low if step > 0 else high), clamped(key.stop, high if step > 0 else low)
+    picked = calls.invoke(basics.picked, new([sequences.packed(sequence)]), StagedRange(start, stop, step))
+    return tuple(picked) if isinstance(sequence, tuple) else picked
+
+
+def store_item(holder: Any, key: Any, value: Any) -> None:
+    """MISSING deletes it."""
+    cases(holder, lambda each: cases(_as_key(each, key), lambda index: _store(each, index, value)))
+
+
+def _store(holder: Any, key: Any, value: Any) -> None:
+    if isinstance(holder, Traced):
+        origin = getattr(value, "origin", None)
+        # After `a[i] += b` the view has been written through, and assigning it to itself changes nothing.
+        if not (origin and origin[0] is holder and origin[1] is key and value.buffer is holder.buffer):
+            _store_in_array(holder, key, value)
+    elif isinstance(holder, Flat) and may_overlap(holder.base, value):
+        calls.invoke(basics.store_flat_in_turn, holder.base, key, value)
+    elif method := calls.special_method(holder, "__delitem__" if value is MISSING else "__setitem__"):
+        method(*([key] if value is MISSING else [key, value]))
+    elif isinstance(holder, InstanceDict):
+        holder.__delitem__(str(key)) if value is MISSING else holder.__setitem__(str(key), value)
+    elif isinstance(holder, CONTAINERS):
+        _store_in_container(holder, _known(key), value)
+    elif isinstance(holder, np.ndarray | np.void):
+        raise UnsupportedError("This ndarray was made by code that is not converted.", "write to a `.copy()` of it.")
+    else:
+        refuse_if_outer(holder, "written to")
+        will_use(holder)
+        _store_operand(holder, key, value)
+
+
+def _store_in_array(array: Traced, key: Any, value: Any) -> None:
+    mask = key[0] if isinstance(key, tuple) and len(key) == 1 else key
+    if may_overlap(array, value) and value.ndim == 1 and isinstance(mask, Traced | list):
+        mask = as_array(mask)
+        if isinstance(mask, Traced) and mask.dtype == bool and mask.ndim == array.ndim:
+            calls.invoke(basics.store_own_elements, array, mask, value)
+            return
+    _store_operand(array, key, unions.for_elements_of(array.dtype, value))
+
+
+def _store_operand(holder: Any, key: Any, value: Any) -> None:
+    nested_cases((as_operand(key), as_operand(value)), lambda pair: operator.setitem(holder, *pair))
+
+
+def _store_in_container(holder: Any, key: Any, value: Any) -> None:
+    sequences.check_readable(holder)
+    if sequences.is_sequence(holder) and not isinstance(key, slice):
+        sequences.pop(holder, key) if value is MISSING else sequences.set_item(holder, key, value)
+        return
+    if tables.applies(holder, key):
+        tables.call_method(holder, "pop", [key]) if value is MISSING else tables.set_item(holder, key, value)
+        return
+    if isinstance(key, slice):
+        value = value if value is MISSING else list_of(value)
+        if not _is_whole(key):
+            sequences.require_plain(holder)
+    will_compare(key)
+    will_write(holder)
+    holder.__delitem__(key) if value is MISSING else holder.__setitem__(key, value)
+
+
+def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A method of a built-in container, or of an outer list that is only appended to."""
+    if isinstance(holder, Unread):
+        holder = current_environment().shadows.tail_of(holder)
+    sequences.check_readable(holder)
+    refuse_if_outer(holder, f"asked for `{name}`")
+    if sequences.is_sequence(holder) and name in _SEQUENCE_METHODS:
+        return _SEQUENCE_METHODS[name](holder, *args, **kwargs)
+    if isinstance(holder, dict | set) and name not in ("copy", "clear"):
+        if args and isinstance(args[0], TaggedUnion):
+            return cases(args[0], lambda key: call_method(holder, name, [key, *args[1:]], kwargs))
+        if (
+            tables.applies(holder, *args[:1])
+            or any(map(tables.is_table, args))
+            or (name == "update" and _may_hold_run_time_keys(*args))
+        ):
+            return tables.call_method(holder, name, args, **kwargs)
+    if (
+        name == "insert"
+        and isinstance(holder, list)
+        and (holds_traced(_known(args[0])) or (sequences.has_segment(holder) and _known(args[0]) != 0))
+    ):
+        return calls.invoke(searching.insert, holder, *args)
+    at_front = name == "appendleft" or (name == "insert" and isinstance(args[0], int) and args[0] == 0)
+    if name not in ("copy", "clear") and not (at_front and getattr(holder, "maxlen", None) is None):
+        sequences.require_plain(holder)
+    if args and not sequences.is_sequence(holder):
+        refuse_if_outer(args[0] if name == "update" else None, "passed to `update`")
+        will_compare(tuple(args[0]) if isinstance(args[0], dict) else args[0])
+    if name not in _READERS:
+        will_write(holder)
+    return adopted(getattr(holder, name)(*args, **kwargs))
+
+
+def _may_hold_run_time_keys(source: Any = ()) -> bool:
+    return not isinstance(source, Mapping) and (
+        holds_traced(source) or not isinstance(source, (str, range, tuple, *CONTAINERS))
+    )
+
+
+def _extend(sequence: Any, items: Any) -> None:
+    for element in list_of(items):
+        sequences.append(sequence, element)
+
+
+def _replace_with(make: Callable[..., Any]) -> Callable[..., None]:
+    def method(sequence: Any, **options: Any) -> None:
+        elements = list_of(make(sequence, **options))
+        will_write(sequence)
+        sequence.clear()
+        sequence.extend(elements)
+
+    return method
+
+
+def _searching(name: str, staged: Callable[..., Any]) -> Callable[..., Any]:
+    def method(sequence: Any, *args: Any) -> Any:
+        if (
+            len(args) == 1
+            and (holds_traced([sequence, args]) or holds_instance([sequence, args]))
+            and not any(item is args[0] for item in sequence)
+        ):
+            return calls.invoke(staged, sequence, *args)
+        sequences.require_plain(sequence)
+        will_compare((*sequence, *args))
+        return getattr(sequence, name)(*args)
+
+    return method
+
+
+def _remove(sequence: Any, value: Any) -> None:
+    sequences.pop(sequence, _SEQUENCE_METHODS["index"](sequence, value))
+
+
+_SEQUENCE_METHODS: dict[str, Callable[..., Any]] = {
+    "append": sequences.append,
+    "extend": _extend,
+    "pop": sequences.pop,
+    "popleft": lambda queue: sequences.pop(queue, 0),
+    "reverse": _replace_with(lambda sequence: calls.invoke(reversed, sequence)),
+    "sort": _replace_with(lambda sequence, **options: calls.invoke(sorted, sequence, **options)),
+    "remove": _remove,
+    "index": _searching("index", basics.index),
+    "count": _searching("count", basics.count),
+}

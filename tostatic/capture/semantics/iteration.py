@@ -1,0 +1,368 @@
+"""What a `for` can run over. Anything with a length and an index can be staged; other iterators are unrolled."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Kind, sizes
+from tostatic_runtime.ops.numpy.basics import as_size
+from tostatic_runtime.ops.operands.operand import Flat
+from tostatic_runtime.ops.primitives.elementwise import UFUNCS
+
+from ..boundary.environment import current_environment
+from ..boundary.roles import is_library_class
+from ..control.branches import as_condition, cases, if_, require
+from ..control.loops import PythonLoop
+from ..state.arrays import Traced
+from ..state.journal import SEQUENCES
+from ..state.storage import new
+from ..state.trace import current
+from ..state.values import BEFORE_TRACING, next_serial
+from . import sequences, tables
+from .calls import special_method
+from .provenance import advance, is_outer, refuse_if_outer
+from .replacements import loads_attributes
+
+Test = Callable[[], bool | Traced]
+
+
+@dataclass(eq=False)
+class Indexed:
+    """Items by position. `length` may change while a loop runs, if it `follows_list`."""
+
+    length: Callable[[], Any]
+    at: Callable[[Any], Any]
+    can_stage: bool = True
+    follows_list: bool = False
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.at, itertools.takewhile(lambda k: k < self.length(), itertools.count()))
+
+
+class StagedRange(Indexed):
+    def __init__(self, *bounds: Any) -> None:
+        numbers = list(map(as_size, bounds))
+        start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+        require(step != 0, ValueError, "range() arg 3 must not be zero")
+        self.bounds = start, stop, step
+        span = stop - start if (start == 0) is not True else stop
+        count = span if (step == 1) is True else -span if (step == -1) is True else -(-span // step)
+        count = greater(count, 0)
+
+        def at(k: Any) -> Any:
+            with current().unchecked():
+                offset = k if (step == 1) is True else k * step
+                return offset if (start == 0) is True else start + offset
+
+        super().__init__(lambda: count, at)
+
+
+def greater(a: Any, b: Any) -> Any:
+    """Of two Python ints."""
+    if not (isinstance(a, Traced) or isinstance(b, Traced)):
+        return max(a, b)
+    known = a.type.known if isinstance(a, Traced) else None
+    if known is not None and isinstance(b, int) and sizes.is_nonnegative(known - b):
+        return a
+    return UFUNCS[np.maximum](a, b, weak=True)
+
+
+def lesser(a: Any, b: Any) -> Any:
+    return if_(as_condition(b < a), lambda: b, lambda: a)
+
+
+@dataclass(eq=False)
+class Cursor:
+    """An iterator over `Indexed` items, as `enumerate`, `zip` and their kin give."""
+
+    items: Indexed
+    position: int | None = 0  # None once a loop has run over it
+    born: int = field(default_factory=next_serial)
+
+    def take(self) -> Indexed:
+        """What is left of it."""
+        advance(self.born)
+        items, start, self.position = self.items, _require_unspent(self.position), None
+        if not start:
+            return items
+        return Indexed(
+            lambda: greater(items.length() - start, 0),
+            lambda k: items.at(k + start),
+            items.can_stage,
+            items.follows_list,
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        advance(self.born)
+        position = _require_unspent(self.position)
+        if not position < self.items.length():
+            raise StopIteration
+        self.position = position + 1
+        return self.items.at(position)
+
+
+def _require_unspent(position: int | None) -> int:
+    if position is None:
+        raise UnsupportedError("This iterator has already been looped over.", "make it a list, if you need it twice.")
+    return position
+
+
+@dataclass(eq=False)
+class StagedGenerator:
+    """A generator. `produce(items, emit)` calls `emit` on each element, until that returns True."""
+
+    produce: Callable[[Any, Callable[[Any], Any]], None]
+    items: Any
+    is_one_to_one: bool  # it has one `for` and no `if`
+    start: Callable[[], Iterator[Any]] | None = None  # for a generator function: makes Python's own generator
+    started: Iterator[Any] | None = None
+    position: int | None = 0
+    born: int = field(default_factory=next_serial)
+
+    def by_position(self) -> Indexed | None:
+        """Its elements, each computed only when it is asked for; None if their positions are not known."""
+        if not self.is_one_to_one or (source := indexed(self.items)) is None:
+            return None
+        self._spend()
+
+        def at(k: Any) -> Any:
+            emitted: list[Any] = []
+            self.produce((source.at(k),), emitted.append)
+            return emitted[0]
+
+        return Indexed(source.length, at, source.can_stage, source.follows_list)
+
+    def pulled(self) -> Any:
+        """Python's own generator, for a consumer that takes the items one at a time. Its loops are not staged."""
+        assert self.start
+        if self.started is None:
+            self._spend()
+            self.started = self.start()
+            current().births[id(self.started)] = self.born, self.started
+        return self.started
+
+    def _spend(self) -> None:
+        advance(self.born)
+        _require_unspent(self.position)
+        self.position = None
+
+    def each(self, emit: Callable[[Any], Any]) -> None:
+        self._spend()
+        self.produce(self.items, emit)
+
+    def __iter__(self) -> Iterator[Any]:
+        return python_iter(self.pulled() if self.start else list_of(self))
+
+
+@loads_attributes(StagedGenerator)
+def _generator_attribute(generator: StagedGenerator, name: str) -> Any:
+    return getattr(generator.pulled(), name) if generator.start else NotImplemented
+
+
+def indexed(iterable: Any) -> Indexed | None:
+    if isinstance(iterable, Indexed):
+        return iterable
+    if isinstance(iterable, Cursor):
+        return iterable.take()
+    if isinstance(iterable, range):
+        return StagedRange(iterable.start, iterable.stop, iterable.step)
+    if isinstance(iterable, Flat):
+        iterable = iterable.base.ravel()
+    if isinstance(iterable, Traced):
+        return _rows(iterable)
+    if isinstance(iterable, StagedGenerator):
+        return None if iterable.start else iterable.by_position() or _elements(list_of(iterable))
+    sequences.check_readable(iterable)
+    if is_library_class(type(iterable)):
+        refuse_if_outer(iterable, "iterated")
+    elif _defines_iteration(iterable):
+        return None
+    if tables.is_table(iterable):
+        return _elements(tables.keys_of(iterable))
+    if sequences.is_sequence(iterable):
+        return _elements(iterable)
+    if (
+        isinstance(iterable, dict)
+        or isinstance(iterable, (str, bytes, np.ndarray, set, frozenset, Mapping, KeysView, ValuesView, ItemsView))
+        and is_library_class(type(iterable))
+    ):
+        return _elements(tuple(iterable))
+    return None
+
+
+def _defines_iteration(value: Any) -> bool:
+    return special_method(value, "__iter__") is not None
+
+
+def _rows(array: Traced) -> Indexed:
+    if not array.ndim:
+        raise TypeError(
+            f"'{array.type}' object is not iterable" if array.kind is not Kind.ARRAY else "iteration over a 0-d array"
+        )
+    count = array.shape[0]
+
+    def at(k: Any) -> Any:
+        with current().unchecked():
+            return array[k]
+
+    return Indexed(lambda: count, at)
+
+
+def _elements(sequence: Any) -> Indexed:
+    def at(k: Any) -> Any:
+        with current().unchecked():
+            return sequences.get_item(sequence, k)
+
+    can_stage = sequences.has_segment(sequence) or sequences.is_long_table(sequence)
+    return Indexed(lambda: sequences.length(sequence), at, can_stage, isinstance(sequence, SEQUENCES))
+
+
+def combined(parts: Sequence[Indexed], at: Callable[[Any], Any]) -> Cursor:
+    """An iterator that ends with the shortest of `parts`."""
+
+    def length() -> Any:
+        return functools.reduce(lesser, [part.length() for part in parts]) if parts else 0
+
+    return Cursor(Indexed(length, at, all(part.can_stage for part in parts), any(part.follows_list for part in parts)))
+
+
+def for_(iterable: Any, body: Callable[[Any], None], continues: Test = lambda: True) -> None:
+    cases(iterable, lambda each: _for(each, body, continues))
+
+
+def _for(iterable: Any, body: Callable[[Any], Any], continues: Test) -> None:
+    if isinstance(iterable, StagedGenerator) and iterable.started is None:
+        iterable.each(lambda item: body(item) or negation(continues()))
+        return
+    items = indexed(iterable)
+    if items is None:
+        _for_over_iterator(python_iter(iterable), body, continues)
+        return
+
+    def test(index: Any) -> bool | Traced:
+        if not items.follows_list:
+            return continues()
+        count = items.length()
+        loop.can_stage |= isinstance(count, Traced)  # the body has added to it
+        return if_(continues(), lambda: index < count, lambda: False)  # type: ignore[no-any-return]
+
+    loop = PythonLoop(body.__code__, lambda k: body(items.at(k)), lambda k: as_condition(test(k)), items.length())
+    loop.is_count_fixed, loop.can_stage = not items.follows_list, items.can_stage
+    size = tables.length(iterable) if isinstance(iterable, dict | set) else None
+    loop.run()
+    if size is not None:
+        require(
+            tables.length(iterable) == size, RuntimeError, f"{type(iterable).__name__} changed size during iteration"
+        )
+
+
+def _for_over_iterator(iterator: Iterator[Any], body: Callable[[Any], None], continues: Test) -> None:
+    pending: list[Any] = []
+
+    def pull() -> bool:
+        pending[:] = itertools.islice(iterator, 1)
+        return bool(pending)
+
+    PythonLoop(
+        body.__code__, lambda k: body(pending[0]), lambda k: if_(continues(), pull, lambda: False), can_stage=False
+    ).run()
+
+
+def while_(test: Test, body: Callable[[], None], continues: Test = lambda: True) -> None:
+    PythonLoop(body.__code__, lambda k: body(), lambda k: as_condition(if_(continues(), test, lambda: False))).run()
+
+
+def negation(condition: bool | Traced) -> bool | Traced:
+    return not condition if isinstance(condition, bool) else condition ^ True
+
+
+def list_of(iterable: Any) -> list[Any]:
+    """The items of anything iterable. It may hold runs."""
+    if sequences.is_sequence(iterable) and not _defines_iteration(iterable):
+        sequences.check_readable(iterable)
+        return new(list(iterable))  # type: ignore[no-any-return]
+    items: list[Any] = new([])
+    for_(iterable, lambda item: sequences.append(items, item))
+    return items
+
+
+def python_iter(iterable: Any) -> Iterator[Any]:
+    """An iterator for Python itself to run, which needs its length now."""
+    iterable = current_environment().resolved(iterable)
+    if isinstance(iterable, Cursor):
+        return iterable
+    if items := indexed(iterable):
+        return iter(items)
+    if isinstance(iterable, StagedGenerator):
+        iterable = iterable.pulled()
+    if start := special_method(iterable, "__iter__"):
+        if (iterator := start()) is not iterable:
+            return python_iter(iterator)
+        step = special_method(iterable, "__next__")
+        assert step
+        return iter(step, object())
+    if get := special_method(iterable, "__getitem__"):
+        return _until_index_error(get)
+    if is_outer(iterable) and isinstance(iterable, Iterable):
+        raise UnsupportedError(
+            f"A {type(iterable).__name__} from outside the function is iterated, which a program cannot repeat.",
+            "pass a list or an array, or use `ts.host_call`.",
+        )
+    return _watched(iter(iterable), current().births.get(id(iterable), (BEFORE_TRACING,))[0])
+
+
+def _until_index_error(get: Callable[[int], Any]) -> Iterator[Any]:
+    for k in itertools.count():
+        try:
+            with current().catching(IndexError):
+                item = get(k)
+        except IndexError:
+            return
+        yield item
+
+
+def _watched(iterator: Iterator[Any], born: int) -> Iterator[Any]:
+    def step() -> Any:
+        advance(born)
+        return next(iterator)
+
+    return iter(step, object())
+
+
+def unpack(value: Any, layout: Any) -> Any:
+    """`value` as nested tuples that fit a target. `layout` is None for a name, "*" for a star, else a tuple."""
+    if layout is None or layout == "*":
+        return value
+    return cases(value, lambda each: tuple(map(unpack, _unpack_level(each, layout), layout)))
+
+
+def _unpack_level(value: Any, layout: tuple[Any, ...]) -> Sequence[Any]:
+    star, wanted = layout.index("*") if "*" in layout else None, len(layout)
+    value = list_of(value) if isinstance(value, StagedGenerator | Cursor) else value
+    items = indexed(value) or _elements(
+        tuple(itertools.islice(python_iter(value), None if star is not None else wanted + 1))
+    )
+    count = items.length()
+    if star is not None:
+        found = list(items)
+        require(
+            len(found) >= wanted - 1,
+            ValueError,
+            f"not enough values to unpack (expected at least {wanted - 1}, got {len(found)})",
+        )
+        after = len(found) - (wanted - star - 1)
+        return [*found[:star], new(found[star:after]), *found[after:]]
+    got = f", got {count}" if isinstance(count, int) else ""
+    require(count >= wanted, ValueError, f"not enough values to unpack (expected {wanted}{got})")
+    require(count <= wanted, ValueError, f"too many values to unpack (expected {wanted})")
+    return [items.at(k) for k in range(wanted)]

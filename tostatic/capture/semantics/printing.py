@@ -1,0 +1,227 @@
+"""Formatting and `print`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from string import Formatter
+from typing import Any
+
+from tostatic_runtime.eager.tensor import device_note
+from tostatic_runtime.ir import BOOL, FLOAT, OBJECT, Kind, Tracking, weak
+from tostatic_runtime.ops.primitives.effects import formatted, print_
+
+from ..boundary.environment import current_environment
+from ..boundary.host import call_on_host, text_operands
+from ..control.branches import cases
+from ..joining.patterns import ListSegment
+from ..joining.scalars import in_type
+from ..state.arrays import Traced, handle
+from ..state.forms import container_parts
+from ..state.text import Deferred, Text, concatenate, traced_field
+from ..state.trace import current
+from ..state.values import Opaque, Poison, ScalarUnion, TaggedUnion
+from . import calls, sequences, tables
+from .array_types import by_tracking
+from .iteration import StagedRange, list_of
+from .operands import holds_traced
+from .provenance import adopted
+from .replacements import loads_attributes
+from .unions import by_value
+
+_GIVE_TEXT = {"join", "upper", "lower", "title", "capitalize", "strip", "lstrip", "rstrip", "replace", "zfill"}
+_GIVE_TEXT |= {"ljust", "rjust", "center", "removeprefix", "removesuffix"}
+_BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}")}
+
+
+def field(value: Any, conversion: str = "", spec: Any = "") -> Any:
+    """One `{value!conversion:spec}` of an f-string."""
+    return cases(_formatted_alike(value, conversion, str(spec)), lambda each: _field(each, conversion, str(spec)))
+
+
+def _formatted_alike(value: Any, conversion: str, spec: str) -> Any:
+    """A union of real numbers as one, if all of them give the same text."""
+    if not isinstance(value, ScalarUnion) or value.promoted.dtype.kind not in "iuf":
+        return value
+    if conversion in ("", "%") and spec.endswith(tuple("eEfFgG%")):
+        return handle(in_type(value, FLOAT))
+    return value if conversion in ("r", "a") else by_value(value)
+
+
+def _array_field(array: Traced, conversion: str, spec: str) -> Any:
+    def plain() -> Any:
+        return traced_field(array, conversion, spec)
+
+    def of_tensor() -> Any:
+        return concatenate(["Tensor(", traced_field(array, "s", ""), f"{device_note(array._device)})"])
+
+    shows_class = conversion in ("r", "a") and array.kind is not Kind.WEAK
+    return by_tracking(array, Tracking.TENSOR, of_tensor, plain) if shows_class else plain()
+
+
+def _field(value: Any, conversion: str, spec: str) -> Any:
+    if isinstance(value, Traced):
+        return _array_field(value, conversion, spec)
+    if isinstance(value, StagedRange) and not spec:
+        return _deferred(_range_text, *value.bounds)
+    if isinstance(value, Text) and not spec and conversion in ("", "s"):
+        return value
+    if sequences.has_segment(value) or tables.is_table(value) or isinstance(value, Text):
+        return _formatted_on_host(value, conversion, spec)
+    if type(value) in _BRACKETS and not spec:
+        return _container_text(value)
+    if (
+        isinstance(value, BaseException)
+        and len(value.args) == 1
+        and isinstance(value.args[0], Text)
+        and conversion != "r"
+    ):
+        return _field(value.args[0], conversion, spec)
+    names = {"": ["__format__", "__str__", "__repr__"], "s": ["__str__", "__repr__"]}.get(conversion, ["__repr__"])
+    for name in names:
+        if method := calls.special_method(value, name):
+            return method(spec) if name == "__format__" else field(method(), "", spec)
+    if current_environment().holds(value) or id(value) in current().storages or container_parts(value):
+        return _formatted_on_host(value, conversion, spec)
+    return formatted(value, conversion, spec)
+
+
+def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
+    """Text that only Python can make, from an object that is rebuilt on each call, as it is now."""
+    if isinstance(value, Text):
+        return _deferred(formatted, value, conversion, spec)
+    (made,) = call_on_host(formatted, (value, conversion, spec), {}, [OBJECT], lambda result: [result])
+    return Text(((0, "", ""),), (Opaque(made, str),))
+
+
+def _range_text(*bounds: int) -> str:
+    return repr(range(*bounds))
+
+
+def _deferred(make: Callable[..., str], *args: Any) -> Text:
+    return Text(((0, "", ""),), (Deferred(make, args),))
+
+
+def _container_text(container: Any) -> Any:
+    if isinstance(container, dict):
+        items = [text(field(key, "r"), ": ", field(value, "r")) for key, value in container.items()]
+    else:
+        items = [field(item, "r") for item in container]
+    opening, closing = _BRACKETS[type(container)]
+    lone_comma = "," * (type(container) is tuple and len(items) == 1)
+    return text(opening, join(", ", items), lone_comma, closing)
+
+
+def text(*pieces: Any) -> Any:
+    """The pieces of an f-string, put together."""
+    if sum(isinstance(piece, TaggedUnion) for piece in pieces) > 2:  # too many combinations to stage each
+        return _deferred(str.join, "", pieces)
+    for k, piece in enumerate(pieces):
+        if isinstance(piece, TaggedUnion | Poison):
+            return cases(piece, lambda option, k=k: text(*pieces[:k], option, *pieces[k + 1 :]))  # type: ignore[misc]
+    return concatenate(pieces)
+
+
+def join(separator: str | Text, pieces: Any) -> Any:
+    return text(*[part for piece in pieces for part in (separator, piece)][1:])
+
+
+def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: bool = False) -> None:
+    if any(isinstance(value, ListSegment) for value in values) or (
+        file is not None and file is not calls.invoke(getattr, sys, "stderr")
+    ):
+        call_on_host(print, values, {"sep": sep, "end": end, "file": file, "flush": flush})
+        return
+    line = text(
+        join(" " if sep is None else sep, [field(value, "s") for value in values]), "\n" if end is None else end
+    )
+
+    def emit(line: Any) -> None:
+        template = line.template if isinstance(line, Text) else (line,)
+        print_(
+            *text_operands(line),
+            template=template,
+            stream="stdout" if file is None else "stderr",
+            flush=bool(flush),
+        )
+
+    cases(line, emit)
+
+
+def call_string_method(string: str | Text, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if name == "format":
+        return _format_method(str(string), args, kwargs)
+    if name == "join":
+        args = [tuple(list_of(args[0]))]
+        if not sequences.has_segment(args[0]):
+            return join(string, args[0])
+    is_unknown = holds_traced(args) or any(isinstance(value, Text) for value in [string, *args])
+    if is_unknown and name in _GIVE_TEXT and not kwargs:
+        return _deferred(getattr(str, name), string, *args)
+    return adopted(getattr(str(string), name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))
+
+
+def is_not_empty(string: Text) -> bool | Traced:
+    if any(part if isinstance(part, str) else isinstance(string.operands[part[0]], Traced) for part in string.template):
+        return True
+    return handle(call_on_host(bool, [string], {}, [weak(BOOL)], lambda result: [result])[0])
+
+
+def repeated(string: str | Text, count: Any) -> Text:
+    return _deferred(operator.mul, string, count)
+
+
+def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`layout.format(*args, **kwargs)`."""
+    formatter, pieces, automatic = Formatter(), [], iter(range(len(layout)))
+    for literal, name, spec, conversion in formatter.parse(layout):
+        pieces.append(literal)
+        if name is not None:
+            first, rest = re.fullmatch(r"([^.[]*)(.*)", name).groups()  # type: ignore[union-attr]
+            value = kwargs[first] if first.isidentifier() else args[int(first or next(automatic))]
+            for attribute, key in re.findall(r"\.([^.[]+)|\[([^]]+)]", rest):
+                value = (
+                    calls.invoke(getattr, value, attribute)
+                    if attribute
+                    else calls.invoke(operator.getitem, value, int(key) if key.isdigit() else key)
+                )
+            spec = re.sub(r"\{\}", lambda _: f"{{{next(automatic)}}}", spec or "").format(*args, **kwargs)
+            pieces.append(field(value, conversion or "", spec))
+    return text(*pieces)
+
+
+def percent_format(layout: str, values: Any) -> Any:
+    """`layout % values`."""
+    remaining = list(values) if isinstance(values, tuple) else [values]
+    pieces = re.split(r"(%(?:\([^)]*\))?[-+ #0]*\d*(?:\.\d*)?[a-zA-Z%])", layout)
+    for k in range(1, len(pieces), 2):
+        name, spec = re.fullmatch(r"%(?:\((.*)\))?(.*)", pieces[k]).groups()  # type: ignore[union-attr]
+        if spec == "%":
+            pieces[k] = "%"
+            continue
+        if name is None and not remaining:
+            raise TypeError("not enough arguments for format string")
+        value = remaining.pop(0) if name is None else values[name]
+        if spec in ("s", "r", "a"):
+            pieces[k] = field(value, spec, "")
+        else:
+            pieces[k] = cases(_formatted_alike(value, "%", spec), functools.partial(_percent_field, f"%{spec}"))
+    if remaining and not isinstance(values, Mapping):
+        raise TypeError("not all arguments converted during string formatting")
+    return text(*pieces)
+
+
+def _percent_field(spec: str, value: Any) -> Any:
+    return traced_field(value, "%", spec) if isinstance(value, Traced) else spec % (value,)
+
+
+@loads_attributes(Text)
+def _text_attribute(text: Text, name: str) -> Any:
+    return functools.partial(_text_method, text, name) if callable(getattr(str, name)) else NotImplemented
+
+
+def _text_method(text: Text, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return call_string_method(text, name, args, kwargs)

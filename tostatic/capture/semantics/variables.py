@@ -1,0 +1,230 @@
+"""The slots that stand for outer globals, free variables and attributes: how each is read and written back."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import keyword
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from dataclasses import dataclass
+from types import CellType, FunctionType
+from typing import Any
+
+from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.signature import Path
+from tostatic_runtime.signature.guards import EQUALS, IS
+
+from ..boundary.environment import current_environment
+from ..boundary.guards import Unread
+from ..boundary.roles import Role, is_library, role_of
+from ..control.branches import cases
+from ..state.arrays import Traced
+from ..state.journal import CellVariable, Field
+from ..state.trace import current
+from ..state.values import MISSING, Marker, Poison, TaggedUnion
+
+
+@dataclass(frozen=True)
+class WriteBack:
+    """Writes a slot back: to a namespace, a class, an instance or a cell."""
+
+    name: str
+    label: str
+
+    def __call__(self, holder: Any, value: Any) -> None:
+        if type(holder) is dict:
+            holder.pop(self.name, None) if value is MISSING else holder.__setitem__(self.name, value)
+        elif inspect.isclass(holder):
+            delattr(holder, self.name) if value is MISSING else setattr(holder, self.name, value)
+        else:
+            Field(holder, self.name, 0).set(value)
+
+
+def _dict_slot(namespace: Mapping[str, Any], path: Path, name: str, label: str, owner: Any) -> CellVariable:
+    """`path` leads to `namespace`."""
+    env, is_class = current_environment(), inspect.isclass(owner)
+    first = env.reach("lookup", (name, MISSING), path, label=label, found=namespace.get(name, MISSING))
+    key, holder = (id(owner if is_class else namespace), name), env.root(owner) if is_class else path
+    return env.slot(key, owner, first, holder, WriteBack(name, label))
+
+
+def native_slot(owner: Any, path: Path, name: str, label: str) -> CellVariable:
+    """Of an attribute that is not kept in a `__dict__`."""
+    env = current_environment()
+    operands = path, *(env.guards.follow("object", x, label=label) for x in (name, MISSING))
+    first = env.reach("call", getattr, *operands, label=label, found=getattr(owner, name, MISSING))
+    return env.slot((id(owner), name), owner, first, path, WriteBack(name, label))
+
+
+def attribute_slot(owner: Any, name: str) -> CellVariable:
+    """Of what an instance, a class or a module itself holds under `name`."""
+    env = current_environment()
+    path = env.root(owner)
+    label = f"{path.label}.{name}"
+    if hasattr(owner, "__dict__") and not inspect.ismemberdescriptor(inspect.getattr_static(type(owner), name, None)):
+        return _dict_slot(vars(owner), env.namespace_of(owner), name, label, owner)
+    return native_slot(owner, path, name, label)
+
+
+def module_attribute(module: Any, name: str, otherwise: Callable[[], Any], *, peek: bool = False) -> Any:
+    env, found = current_environment(), vars(module).get(name, MISSING)
+    is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and found is not MISSING
+    is_code = is_plain and is_library(module.__name__) and role_of(found) in (Role.VALUE, Role.SINGLETON, Role.ROUTINE)
+    if is_code and (id(vars(module)), name) not in env.slots:  # `module.name` is the quickest test that Python has
+        path = env.guards.attribute(env.guards.follow("object", module, label=module.__name__), name)
+        env.guards.require(IS, path, expected=found, says=f"{module.__name__} is not patched")
+        if type(found).__module__.startswith("scipy.stats"):  # a distribution, whose methods may be patched too
+            env.root(found)
+        return found
+    return if_set(attribute_slot(module, name).get(), otherwise, peek=peek)
+
+
+class InstanceDict(MutableMapping[str, Any]):
+    """`vars` of an outer instance or class, whose items are its slots."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        def absent() -> None:
+            raise KeyError(name)
+
+        return if_set(self._slot(name).get(), absent)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if inspect.isclass(self.owner):
+            raise TypeError("'mappingproxy' object does not support item assignment")
+        current().journal.write(self._slot(name), value)
+
+    def __delitem__(self, name: str) -> None:
+        self[name]
+        self[name] = MISSING
+
+    def __iter__(self) -> Iterator[str]:
+        env, real = current_environment(), vars(self.owner)
+        keys = env.guards.follow("keys", None, env.namespace_of(self.owner))
+        says = f"{env.root(self.owner).label} has the same attributes"
+        env.guards.require(EQUALS, keys, expected=tuple(real), says=says)
+        added = [key[1] for key, slot in env.slots.items() if slot.owner is self.owner and isinstance(key, tuple)]
+        return iter([name for name in dict.fromkeys([*real, *added]) if self._held(name) is not MISSING])
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def __repr__(self) -> str:
+        raise UnsupportedError("The `__dict__` of an outer object is made into text.", "take a `dict` of it first.")
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def _held(self, name: str) -> Any:
+        return current_environment().resolved(self._slot(name).get())
+
+    def _slot(self, name: str) -> CellVariable:
+        env = current_environment()
+        label = f"{env.root(self.owner).label}.{name}"
+        return _dict_slot(vars(self.owner), env.namespace_of(self.owner), name, label, self.owner)
+
+
+def free_variable(function: FunctionType, position: int) -> CellType:
+    """The cell that stands for one of an outer function's."""
+    env, real = current_environment(), (function.__closure__ or ())[position]
+    guards, name = env.guards, function.__code__.co_freevars[position]
+    reached = guards.follow("item", position, guards.attribute(env.root(function), "__closure__"), label=name)
+    first = env.reach("call", _contents, reached, label=name, found=_contents(real))
+    cell = env.slot(id(real), real, first, reached, WriteBack("cell_contents", name)).cell
+    env.guard_same(reached, env.real_cells.setdefault(id(cell), reached))
+    return cell
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def if_set(value: Any, otherwise: Callable[[], Any], *, peek: bool = False) -> Any:
+    """What a slot or variable holds, on the paths where it is set. With `peek`, an outer list or dict stays unread."""
+    if peek and isinstance(value, Unread) and not value.is_adopted and type(value.real) in (list, dict):
+        return value
+    value = current_environment().resolved(value)
+    options = value.options if isinstance(value, TaggedUnion) else [value]
+    if any(option is MISSING or isinstance(option, Poison) for option in options):
+        return cases(value, lambda option: otherwise() if option is MISSING else option)
+    return value
+
+
+def read(value: Any, name: str, peek: bool = False) -> Any:
+    """A local or free variable that a block may have left unbound."""
+
+    def unbound() -> Any:
+        raise UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
+
+    return if_set(value, unbound, peek=peek)
+
+
+class Globals:
+    """A module's namespace as converted code sees it: each global is an attribute."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        object.__setattr__(self, "namespace", namespace)
+
+    def __getattribute__(self, name: str) -> Any:
+        return load_global(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        current().journal.write(_global_slot(object.__getattribute__(self, "namespace"), name), value)
+
+    def __delattr__(self, name: str) -> None:
+        setattr(self, name, MISSING)
+
+
+def _global_slot(namespace: dict[str, Any], name: str) -> CellVariable:
+    return _dict_slot(
+        namespace, current_environment().guards.follow("object", namespace, label="globals"), name, name, None
+    )
+
+
+def local_id(value: Any) -> int:
+    """`id` for our own code, which only tells objects apart with it. Any instances then share a program."""
+    current_environment().identity_matters = True
+    return id(value)
+
+
+def load_global(holder: Globals, name: str, *, peek: bool = False) -> Any:
+    namespace = object.__getattribute__(holder, "namespace")
+    if str(namespace.get("__name__")).startswith("tostatic."):  # our own functions are not rebound
+        found = namespace.get(name, local_id if name == "id" else getattr(builtins, name, None))
+        if callable(found) or inspect.ismodule(found) or isinstance(found, Marker):
+            return found
+
+    def builtin() -> Any:
+        if hasattr(builtins, name):
+            return module_attribute(builtins, name, lambda: getattr(builtins, name))
+        raise NameError(f"name {name!r} is not defined")
+
+    return if_set(_global_slot(namespace, name).get(), builtin, peek=peek)
+
+
+def tensor_slot(tensor: Traced, name: str) -> CellVariable:
+    """The slot of a Tensor's `._grad`, or of an attribute of the user's."""
+    buffer = tensor.buffer
+    if buffer.path and not tensor.steps:
+        example = current_environment().inputs.example_of(buffer)
+        return native_slot(example, buffer.path, name, f"{buffer.path.label}.{name.lstrip('_')}")
+    if name != "_grad" or (len(buffer.roots) > 1 and buffer not in current().leaves):
+        raise UnsupportedError(
+            f"`.{name.lstrip('_')}` of this Tensor cannot be used here.", "use it on the leaf itself."
+        )
+    buffer.grad = buffer.grad or CellType(None)
+    return CellVariable(buffer.grad, ".grad", buffer.born)
+
+
+def guard_code(fn: FunctionType) -> None:
+    """By its code rather than its identity, so that a lambda made afresh for each call captures nothing new."""
+    env = current_environment()
+    path, guards = env.root(fn), env.guards
+    for part in ("__code__",) if path.is_fixed else ("__code__", "__globals__"):
+        says = f"{path.label} is the function {fn.__qualname__}"
+        guards.require(IS, guards.attribute(path, part), expected=getattr(fn, part), says=says)

@@ -1,0 +1,36 @@
+"""The interface through which `state/` and `joining/` ask about outer objects. `boundary/` implements it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tostatic_runtime.devices import Device
+from tostatic_runtime.ir import Value
+
+if TYPE_CHECKING:
+    from .aliases import ViewStep
+    from .arrays import TracedBuffer
+    from .layouts import Layouts
+    from .storage import Storage
+
+
+class OuterArrays(Protocol):
+    """The arrays that are inputs of the program. A method guards what its answer depends on."""
+
+    is_for_saving: bool
+    windows: dict[Value, TracedBuffer]
+
+    def device_of(self, array: Any) -> Device | None: ...
+    def is_leaf(self, buffer: TracedBuffer) -> bool: ...
+    def rely_on(self, layouts: Layouts, roots: Iterable[Storage]) -> bool: ...
+    def require_writable(self, buffer: TracedBuffer, steps: Sequence[ViewStep]) -> None: ...
+    def will_tabulate_layouts(self, count: int, /) -> None: ...
+
+
+class OuterState(Protocol):
+    @property
+    def inputs(self) -> OuterArrays: ...
+    def holds(self, value: Any) -> bool: ...
+    def resolved(self, value: Any) -> Any: ...
+    def reversed_axes(self, buffer: TracedBuffer) -> str: ...

@@ -1,0 +1,164 @@
+"""What a traced Tensor has that an array lacks: `.grad`, `.stop_gradient`, `.backward()` and hooks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime import eager, ops
+from tostatic_runtime.eager import Parameter, Tensor, refusals
+from tostatic_runtime.eager.mode import grad_mode
+from tostatic_runtime.errors import RunTimeValueError, UnsupportedError
+from tostatic_runtime.ir import Block, Kind, Tracking, Value
+from tostatic_runtime.ops.numpy.basics import without_gradient
+from tostatic_runtime.ops.primitives.conversion import detach, overwrite, track
+from tostatic_runtime.ops.primitives.effects import hook
+from tostatic_runtime.signature.guards import NEEDS_GRADIENT
+
+from ..boundary.environment import current_environment, environment_of
+from ..boundary.host import call_on_host
+from ..control.branches import cases, if_
+from ..semantics import operands
+from ..semantics.array_types import by_tracking
+from ..semantics.replacements import replaces
+from ..semantics.variables import if_set, tensor_slot
+from ..state.arrays import Traced, TracedBuffer, handle
+from ..state.constants import carries_gradient
+from ..state.trace import Trace, current
+from . import data_parallel, gradients
+
+
+def _stops_gradient(tensor: Traced) -> Any:
+    current_environment().inputs.tracking_matters(tensor.value, NEEDS_GRADIENT)
+    return by_tracking(tensor, Tracking.GRADIENT, lambda: False, lambda: True)
+
+
+def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> None:
+    trace = current()
+    outer = [
+        each.buffer
+        for each in environment_of(trace).inputs.all
+        if each.buffer and each.value.type.tracking is Tracking.GRADIENT
+    ]
+    leaves = [Traced(buffer) for buffer in [*outer, *trace.leaves]]
+    against = [_before_updates(leaf.value) for leaf in leaves]
+    found = gradients.pull_back_here([output], [grad], against)
+    if not retain_graph:
+        _note_spent(trace, output.value)
+    for leaf, (g, live) in zip(leaves, found, strict=True):
+        if g is not None:
+            gradients.require_self_contained(leaf.buffer, may_have_history=False)
+            if_(live, lambda leaf=leaf, g=g: _accumulate(leaf, g))  # type: ignore[misc]
+    data_parallel.after_backward(gradients.open_nodes(trace), output.value, list(zip(leaves, against, strict=True)))
+
+
+def _note_spent(trace: Trace, output: Value) -> None:
+    waiting = [output]
+    while waiting:
+        value = waiting.pop()
+        node = value.producer
+        if node and node.op not in (detach, overwrite) and not value.type.stop_gradient and value not in trace.spent:
+            trace.spent.add(value)
+            waiting += node.reads()
+
+
+def _before_updates(value: Value) -> Value:
+    while value.producer and value.producer.op is overwrite:
+        value = value.producer.inputs[0]
+    return value
+
+
+def _accumulate(leaf: Traced, g: Traced) -> None:
+    slot = tensor_slot(leaf, "_grad")
+    with grad_mode(False):
+        total = cases(slot.get(), lambda old: gradients.as_tensor(g if old is None else old + g, leaf, False))
+    current().journal.write(slot, total)
+
+
+def _register_hook(tensor: Traced, function: Callable[[Any], Any]) -> None:
+    trace, value = current(), tensor.value
+    if tensor.stop_gradient:
+        raise refusals.idle_hook()
+    staged = [k for k, block in enumerate(trace.open) if any(s.staged and s.block is block for s in trace.transactions)]
+    if not any(value.producer in block.nodes for block in trace.open[max(staged, default=0) :]):
+        raise UnsupportedError(
+            "A hook can be registered here only on a Tensor that was computed in the same block.",
+            "register it outside the converted function, or on `x * 1`.",
+        )
+    block = Block()
+    gradient = block.add_arg(value.type.but(tracking=Tracking.TENSOR, kind=Kind.ARRAY if tensor.ndim else Kind.SCALAR))
+    with trace.inside(block):
+        block.yields = call_on_host(
+            _run_hook, (function, handle(gradient)), {}, [gradient.type], lambda result: [result]
+        )
+    trace.append(hook, [value], {}, [block])
+
+
+def _run_hook(function: Callable[[Any], Any], gradient: Tensor) -> Any:
+    replaced = function(gradient)
+    return gradient if replaced is None else replaced
+
+
+def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> Traced:
+    array = ops.call_numpy(np.array, (operands.as_operand(data), dtype), {})
+    # Only a copy of a Tensor is a leaf. NumPy values keep the gradient that a function transform takes of them.
+    tensor: Traced = track(without_gradient(array) if array.tracking else array, tracking=Tracking.TENSOR)
+    if not stop_gradient and not array.tracking and carries_gradient(current(), array.value):
+        raise refusals.new_leaf()
+    tensor = tensor if device is None else tensor.to(device)
+    if not stop_gradient:
+        set_attribute(tensor, "stop_gradient", False)
+    return tensor
+
+
+def parameter(*args: Any, **kwargs: Any) -> Any:
+    try:
+        return operands.call_on_operands(Parameter, args, kwargs)
+    except RunTimeValueError as error:
+        raise UnsupportedError(
+            "A Parameter cannot be made here from run-time values, such as a layer's random weights.",
+            "make it, or its layer, outside the converted function.",
+            values=error.values,
+        ) from None
+
+
+def _as_grad_of(tensor: Traced, g: Any) -> Any:
+    return g if g is None or getattr(g, "tracking", None) else to_tensor(g, tensor.dtype, device=tensor.device)
+
+
+def set_attribute(tensor: Traced, name: str, value: Any) -> None:
+    trace, buffer = current(), tensor.buffer
+    if name == "grad":
+        trace.journal.write(tensor_slot(tensor, "_grad"), cases(value, lambda g: _as_grad_of(tensor, g)))
+    elif name != "stop_gradient":
+        trace.journal.write(tensor_slot(tensor, name), value)
+    elif bool(value) != tensor.stop_gradient:
+        if buffer.path and not tensor.steps:
+            raise UnsupportedError(
+                f"`{buffer.path.label}.stop_gradient` cannot be set here.", "set it outside, or on a `.detach()`."
+            )
+        environment_of(trace).inputs.guard_grad_mode()
+        (marked,) = trace.emit(detach, [tensor.value], {"tracking": Tracking.TENSOR if value else Tracking.GRADIENT})
+        if any(transaction.staged and tensor.born < transaction.start for transaction in trace.transactions):
+            raise UnsupportedError("`.stop_gradient` cannot be set on some paths only.", "set it on a `.detach()`.")
+        own = TracedBuffer(marked, buffer.roots)
+        own.identity = None
+        Traced.__init__(tensor, own)
+        if not value:
+            trace.leaves.append(tensor.buffer)
+
+
+ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {
+    "grad": lambda tensor: if_set(tensor_slot(tensor, "_grad").get(), lambda: None),
+    "stop_gradient": _stops_gradient,
+    "is_leaf": lambda tensor: tensor.is_leaf or _stops_gradient(tensor),
+    "clear_grad": lambda tensor: lambda: set_attribute(tensor, "grad", None),
+    "backward": lambda tensor: lambda *args, **kwargs: _backward(tensor, *args, **kwargs),
+    "register_hook": lambda tensor: lambda function: _register_hook(tensor, function),
+}
+
+replaces(Parameter)(parameter)
+replaces(eager.to_tensor, Tensor)(functools.partial(operands.call_by_case, to_tensor))
