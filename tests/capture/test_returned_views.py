@@ -126,10 +126,25 @@ def in_two_orders(table, key):
     return result + 1, [result.T * 2 for _ in range(int(key) % 3)]
 
 
+def column_of_a_temporary(table, key):
+    return (table + 1)[:, 0] if key > 5 else (table * 2)[0]
+
+
+def column_of_either(table, key):
+    if key > 5:
+        table = table + 1
+    return max(table.T, key=lambda column: column[1])
+
+
+def columns_in_a_list(table, key):
+    return [(table + k)[:, 0] if k % 2 else (table + k)[::2, 1] for k in range(int(key) % 4)]
+
+
 FUNCTIONS = [
     *(search, search_or_default, one_of_two, halved, narrowed, trimmed, spiralled, thinned, collected),
     *(collected_wholes, rows_of_a_temporary, twins, parts_of_the_last_state, parts_and_the_state),
     *(reshaped, reshaped_after_a_write, reshaped_on_one_path, deep_copied, in_two_orders),
+    *(column_of_a_temporary, column_of_either, columns_in_a_list),
 ]
 KEYS = [-1.0, 0.0, 4.0, 6.0, 9.0, 13.0, 27.0, 118.0, 500.0]
 LAYOUTS = {
@@ -241,6 +256,16 @@ def test_folded_slices_take_the_same_elements(jit):
         bounds[rng.random(len(bounds)) < 0.5, :2] *= [[0, 2]]
         found, expected = sliced(x, bounds), sliced.__wrapped__(x, bounds)
         assert found.tolist() == expected.tolist() and (not found.size or np.shares_memory(found, x))
+
+
+def test_a_joined_view_of_a_temporary_is_read_only_where_numpys_is(jit):
+    def line(x, k):
+        return (x + 1).diagonal() if k > 1 else np.broadcast_to(x[0, 0] * 2, 3) if k else x[0] * 2
+
+    for k in np.arange(3):
+        found, expected = (fn(np.eye(3), k) for fn in (jit(line), line))
+        assert (found.tolist(), found.strides) == (expected.tolist(), expected.strides)
+        assert found.flags.writeable == expected.flags.writeable
 
 
 def test_a_view_by_ever_more_steps_is_refused(jit):

@@ -55,7 +55,7 @@ class Placer:
 
     def _in_memory(self, array: Traced) -> Tree:
         buffer = array.buffer
-        if not (_outer_roots(buffer) or self._is_shared(buffer) or self._is_item(buffer)):
+        if not (_outer_roots(buffer) or self._needs_its_base(array) or self._is_item(buffer)):
             return self._alone(array)
         options, which = array.aliases
         return chosen(which, {k: self._as_alias(array, option) for k, option in enumerate(options)})
@@ -63,9 +63,14 @@ class Placer:
     def _is_item(self, buffer: TracedBuffer) -> bool:
         return isinstance(buffer.state, Symbolic) and buffer.state.value in self.items
 
-    def _is_shared(self, buffer: TracedBuffer) -> bool:
-        """Whether another array that leaves may be in the same new memory."""
-        return any(self._users[root] > 1 for root in _inner_roots(buffer))
+    def _needs_its_base(self, array: Traced) -> bool:
+        """Whether another array that leaves may be in the same new memory, or it may be a joined view with gaps.
+
+        Only the path taken knows such a view's strides, and whether it is read-only.
+        """
+        buffer = array.buffer
+        has_gaps = any(layout.strides is not None for layout in buffer.layouts.options) and not array.type.device
+        return (has_gaps and buffer.identity is None) or any(self._users[root] > 1 for root in _inner_roots(buffer))
 
     def _as_alias(self, array: Traced, alias: Alias | None) -> Tree:
         if alias is None:
@@ -101,7 +106,7 @@ class Placer:
         base, steps = alias
         # Views in a list keep the arrays of past iterations alive only if several may overlap.
         repeats = self._is_item(array.buffer) and (self.trace.items_overlap or not (steps and self._is_item(base)))
-        if not (repeats or self._is_shared(array.buffer)):
+        if not (repeats or self._needs_its_base(array)):
             return self._alone(array)
         if not steps and base is not array.buffer and isinstance(base.identity, Value):
             return self._shared(base, self._new(array))  # so that the program need not carry the same elements twice
