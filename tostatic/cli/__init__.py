@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parse(arguments: Sequence[str]) -> Options:
-    """argparse takes `-1e-3` for an option unless it starts with a space, and leaves over inputs that follow one."""
+    """Parse the command line. A negative number gets a leading space, or argparse would take it for an option."""
     parser = _parser()
     spaced = [f" {text}" if text[:1] == "-" and running.parse_number(text) is not None else text for text in arguments]
     options, others = parser.parse_known_args(spaced)

@@ -44,7 +44,7 @@ def read_input(text: str) -> Any:
 
 
 def call(method: Any, variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, Array]:
-    """The leaves of the result, and then the arguments that it wrote to."""
+    """Call the method. Gives the leaves of the result, and then the arguments that it wrote to."""
     fitting = [variant for variant in variants if len(_positions(variant)) == len(given)]
     if not fitting:
         raise TypeError(f"{len(given)} inputs were given for {show_signature(method.__name__, variants[0])}")
@@ -66,7 +66,7 @@ def _positions(variant: Variant) -> list[int]:
 
 
 def _arguments(variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, Any]:
-    """By name. Those that were saved as constants are filled in."""
+    """The arguments by name. Those that were saved as constants are filled in."""
     saved = zip(*([variant.signature.inputs[k] for k in _positions(variant)] for variant in variants), strict=True)
     inputs: Any = dict(zip(_positions(variants[0]), map(_as_declared, given, saved), strict=True))
     code = Renderer()
@@ -74,7 +74,7 @@ def _arguments(variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, A
 
 
 def _as_declared(value: Any, saved: Sequence[Input]) -> Any:
-    """On a command line, `2` may stand for a float and `1e3` for an integer."""
+    """Convert a number to the saved type: on a command line, `2` may stand for a float and `1e3` for an int."""
     kinds = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
     declared = [each for each in saved if each.kind is not Kind.WEAK] or saved  # a float also has a variant for ints
     wanted = [kinds[each.dtype.kind] for each in declared if each.dtype.kind in kinds]
@@ -99,7 +99,7 @@ def _written(variant: Variant) -> set[str]:
 
 
 def _named_leaves(result: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Array]]:
-    """Each under the keys or positions that lead to it; a lone result is `out`."""
+    """The arrays in a result, named by the keys or positions that lead to them. A lone result is `out`."""
     result = result._asdict() if hasattr(result, "_asdict") else result
     result = vars(result) if isinstance(result, SimpleNamespace) else result
     if isinstance(result, dict | list | tuple):

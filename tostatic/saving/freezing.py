@@ -20,8 +20,8 @@ from ..capture.capture import CaptureRequest, capture
 from ..capture.semantics.variables import WriteBack
 from ..nn import Layer
 from ..static_function import StaticFunction, _BoundMethod, _innermost
-from .portable import State
-from .stand_ins import Arguments, captured_arguments, declared_arguments
+from .portable import StateCollector
+from .stand_ins import CallSpec, captured_arguments, declared_arguments
 from .variants import MethodFreezer
 
 
@@ -36,7 +36,7 @@ def freeze(obj: Any, input_spec: Any = None) -> Model:
     functions = _methods_of(obj, specs)
     layer = obj if isinstance(obj, Layer) else getattr(_callee(obj), "__self__", None)
     layer = layer if isinstance(layer, Layer) else None
-    state = State(list(layer.state_dict().items()) if layer is not None else [])
+    state = StateCollector(list(layer.state_dict().items()) if layer is not None else [])
     calls = {
         name: [declared_arguments(specs[name])] if name in specs else _known_calls(fn) for name, fn in functions.items()
     }
@@ -102,7 +102,7 @@ def _add_other_modes(layers: Sequence[Layer], freezers: Sequence[MethodFreezer])
 
 
 def _can_switch(layer: Layer, mode: str, every: Sequence[Layer]) -> bool:
-    """Whether its method for that mode only sets attributes of layers, which can be undone. It may merge weights."""
+    """Whether its `train` or `eval` only sets attributes of layers, which can be undone, and merges no weights."""
     if not _overrides(layer, mode):
         return True
     try:
@@ -154,8 +154,8 @@ def _callee(fn: Any) -> Any:
     return fn.__wrapped__ if isinstance(fn, StaticFunction) else fn
 
 
-def _known_calls(fn: Any) -> list[Arguments]:
-    """Those captured so far, the latest first, or else the one that its own `input_spec` declares."""
+def _known_calls(fn: Any) -> list[CallSpec]:
+    """The calls captured so far, the latest first, or else the one that its own `input_spec` declares."""
     is_bound = isinstance(fn, _BoundMethod)
     static = fn.func if is_bound else fn
     if not isinstance(static, StaticFunction):

@@ -81,6 +81,8 @@ def _replayed(binding: _TracedBinding) -> list[Traced]:
 
 
 class _TracedBinding(Binding):
+    """Binds traced arguments, where a converted function calls a loaded model."""
+
     def describe(self, value: Any) -> Descriptor | None:
         return value.value.type if isinstance(value, Traced) else super().describe(value)
 
@@ -103,7 +105,7 @@ class _TracedBinding(Binding):
         return next((guard.description for guard in self.signature.guards if not self._holds(guard)), None)
 
     def _holds(self, guard: Guard) -> bool:
-        """Whether it is proved now, or is left to a guard or a check of the caller's."""
+        """Whether a guard of the saved program holds. It may add a guard or a run-time check to the caller's."""
         test = guard.test
         subjects = [(self.inputs if x.sort == "input" else self.containers)[x.detail] for x in guard.subjects]
         if test.name == tests.DISJOINT.name:
@@ -193,7 +195,7 @@ class _TracedRenderer(Renderer):
 
 
 def _store(write: Callable[[Any, Any], None], target: Any, new: Any, happened: Any) -> None:
-    """An array takes `new` itself, and not a copy, so that the caller's program stores only what this one writes."""
+    """Stage a store. An array takes `new` and not a copy, so that the caller stores only the written elements."""
 
     def store() -> None:
         if write is refill:
@@ -235,7 +237,7 @@ def _with_history(output: Traced, view: Traced) -> Traced:
 
 
 def _reaches(subject: Any, test: tests.Test) -> bool | Value:
-    """A value, if it depends on the path. Then no variant fits."""
+    """Whether `subject` is a Tensor or needs a gradient. If that depends on the path, a value, which fits no guard."""
     if not isinstance(subject, Traced):
         return False
     current_environment().inputs.tracking_matters(subject.value, test)

@@ -1,4 +1,4 @@
-"""Cuts a capture loose from the user's objects: what its signature finds by a path becomes state, or a constant."""
+"""Turns a capture into a variant that refers to no object of the user's: each becomes state or a constant."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tostatic_runtime.archive.data import NotPlain, encode
-from tostatic_runtime.archive.model import TENSOR_ROLES, Entry, Variant
+from tostatic_runtime.archive.model import TENSOR_ROLES, StateEntry, Variant
 from tostatic_runtime.archive.signatures import portable
 from tostatic_runtime.distributed import collectives
 from tostatic_runtime.eager import Parameter, Tensor
@@ -33,11 +33,11 @@ from .stand_ins import ARGUMENT_CURE, StandIns, preorder
 _RESULT_CURE = "return arrays, numbers, strings, None, and containers or dataclasses of them."
 
 
-class State:
-    """What a model's programs read from outside, each object once."""
+class StateCollector:
+    """Collects the state of a model: the outer objects that its programs read, each once."""
 
     def __init__(self, named: Sequence[tuple[str, Tensor]] = ()) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[StateEntry] = []
         self._positions: dict[int, int] = {}
         self._bits: dict[int, Any] = {}  # each Generator, by the id of its bit generator
         self._layer_names = [name for name, _ in named]
@@ -75,11 +75,11 @@ class State:
     def _add(self, name: str, role: str, value: Any) -> None:
         self._positions[id(value)] = len(self.entries)
         self._taken.add(name)
-        self.entries.append(Entry([name], role, value))
+        self.entries.append(StateEntry([name], role, value))
 
 
-def _leave_python_out(block: Block) -> None:
-    """An error keeps just its class and its message. Any other host call is refused, as are collectives."""
+def _remove_host_calls(block: Block) -> None:
+    """Drop the host calls that rebuild an error, which keeps its class and message. Refuse others, and collectives."""
     block.nodes = [n for n in block.nodes if n.op is not host or n.attrs["fn"].__name__ != raise_in_full.__name__]
     for node in block.nodes:
         if node.op is host:
@@ -91,19 +91,21 @@ def _leave_python_out(block: Block) -> None:
         if node.op in collectives.OPS:
             raise UnsupportedError(*collectives.NOT_PORTABLE, source=node.source)
         for inner in node.blocks:
-            _leave_python_out(inner)
+            _remove_host_calls(inner)
 
 
-def portable_variant(found: Capture, given: StandIns, state: State) -> Variant:
-    """`given` are the arguments that it was captured on. `state` gains what it reads from outside."""
+def portable_variant(found: Capture, given: StandIns, state: StateCollector) -> Variant:
+    """The variant for a capture that was made on `given`. `state` gains what it reads from outside."""
     program = found.compiled.program.clone()
     del program.outputs[len(program.outputs) - len(found.compiled.flagged) :]  # a loader makes its own flags
-    _leave_python_out(program.body)
+    _remove_host_calls(program.body)
     remove_dead_code(program.body)
-    return _Detacher(found.signature, given).variant(program, state)
+    return _SignatureFreezer(found.signature, given).variant(program, state)
 
 
-class _Detacher:
+class _SignatureFreezer:
+    """Replaces each path of a live signature by an input, an argument, an entry of the state or a constant."""
+
     def __init__(self, signature: Signature, given: StandIns) -> None:
         self.signature = signature
         trees = [*signature.trees(), *(subject for guard in signature.guards for subject in guard.subjects)]
@@ -124,9 +126,9 @@ class _Detacher:
         for k, real in reversed([*enumerate(self.inputs)]):
             if k not in self.layout_inputs:
                 self.given[id(real)] = self.given[id(data_of(real))] = Tree("input", k)
-        self.tree = rewriter(self._detached)
+        self.tree = rewriter(self._frozen_tree)
 
-    def variant(self, program: Program, state: State) -> Variant:
+    def variant(self, program: Program, state: StateCollector) -> Variant:
         live = self.signature
         arguments = replace(
             live.arguments, parts=tuple(map(_argument, live.arguments.parts, live.arguments.detail.keys))
@@ -146,7 +148,7 @@ class _Detacher:
         )
         return Variant(program, signature)
 
-    def _input(self, k: int, state: State | None, kept: Sequence[int]) -> Input:
+    def _input(self, k: int, state: StateCollector | None, kept: Sequence[int]) -> Input:
         each = self.signature.inputs[k]
         if path := self.layout_inputs.get(k):
             array = self.given[id(self.objects[path.parents[0]])].detail
@@ -154,7 +156,7 @@ class _Detacher:
         return replace(each, path=None, state=None if state is None else state.position(self.inputs[k], each.name))
 
     def _guards(self, inputs: set[int]) -> Iterator[Guard]:
-        """One on outer objects alone holds for good, since they are frozen. Any other is implied, kept or refused."""
+        """The guards that the file keeps. Those on outer objects alone go, since the objects are frozen."""
         for guard in self.signature.guards:
             paths = [subject.detail for subject in guard.subjects]
             steps = {step.step for path in paths if _is_from_argument(path) for step in path.ancestry()}
@@ -181,7 +183,7 @@ class _Detacher:
             )
         return Store(target, self.tree(store.new), self.tree(store.happened), store.write)
 
-    def _detached(self, tree: Tree) -> Tree | None:
+    def _frozen_tree(self, tree: Tree) -> Tree | None:
         if tree.sort == "call":
             _refuse_result("a function, a dict with run-time keys, or an array that is not numbers")
         if tree.sort == "container":
@@ -203,7 +205,7 @@ def _is_from_argument(path: Path) -> bool:
 
 
 def _needed(program: Program, trees: Sequence[Tree]) -> list[int]:
-    """Not an array that merely sits in a container beside those that are read. Every Tensor stays."""
+    """The positions of the inputs to keep: those that the program or a tree uses, and every Tensor."""
     read, mentioned = set(Block([], program.body.nodes, program.outputs).free_values()), _inputs_among(trees)
     return [k for k, value in enumerate(program.inputs) if value in read or k in mentioned or value.type.tracking]
 

@@ -1,4 +1,4 @@
-"""The arguments that a saved program will take, and stand-ins to capture it on."""
+"""The arguments that a saved program will take, and stand-ins for them: the example values that it is captured on."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ ARGUMENT_CURE = "a saved program takes arrays, numbers, strings, None and contai
 
 
 @dataclass(frozen=True, eq=False)
-class Leaf:
+class ArgumentLeaf:
     """An array or a run-time number among the arguments."""
 
     spec: InputSpec
@@ -37,7 +37,7 @@ class Leaf:
 
     @property
     def is_bool_scalar(self) -> bool:
-        """Stand-ins are told apart by id, and all equal bools are one object. So a 0-d array stands in for it."""
+        """Whether it is a bool, whose stand-in is a 0-d array: specs go by id, and equal bools are one object."""
         return self.spec.dtype.kind == "b" and (self.kind is Kind.WEAK or (self.is_number and not self.tracking))
 
     def stand_in(self, serial: int, differentiable: bool, is_fortran: bool) -> Any:
@@ -58,9 +58,11 @@ class Leaf:
 
 @dataclass(frozen=True)
 class StandIns:
+    """The example arguments of one capture."""
+
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    leaves: Mapping[Leaf, Any]
+    leaves: Mapping[ArgumentLeaf, Any]
 
     @property
     def specs(self) -> dict[int, InputSpec]:
@@ -73,35 +75,35 @@ class StandIns:
 
 
 @dataclass(frozen=True)
-class Arguments:
-    """Those of a call, with a `Leaf` in the place of each array."""
+class CallSpec:
+    """The arguments of a call, with an `ArgumentLeaf` in the place of each array."""
 
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
 
     @property
-    def leaves(self) -> list[Leaf]:
-        return [x for x in preorder((self.args, self.kwargs)) if isinstance(x, Leaf)]
+    def leaves(self) -> list[ArgumentLeaf]:
+        return [x for x in preorder((self.args, self.kwargs)) if isinstance(x, ArgumentLeaf)]
 
     @property
-    def numbers(self) -> list[Leaf]:
+    def numbers(self) -> list[ArgumentLeaf]:
         return [leaf for leaf in dict.fromkeys(self.leaves) if leaf.is_number]
 
     @property
     def is_fixed(self) -> bool:
         return all(type(dim) is int for leaf in self.leaves for dim in leaf.spec.shape)
 
-    def generalised(self) -> list[Arguments]:
-        """An array that was passed twice need not be, next time."""
+    def generalised(self) -> list[CallSpec]:
+        """This call and, if it passes one array twice, first a call that passes two."""
         return [self] if len(set(self.leaves)) == len(self.leaves) else [self._with_leaves(replace), self]
 
-    def with_kinds(self, kinds: Sequence[Kind]) -> Arguments:
-        """With one of `kinds` for each of its numbers."""
+    def with_kinds(self, kinds: Sequence[Kind]) -> CallSpec:
+        """This call with one of `kinds` for each of its numbers."""
         changed = {leaf: replace(leaf, kind=kind) for leaf, kind in zip(self.numbers, kinds, strict=True)}
         return self._with_leaves(lambda leaf: changed.get(leaf, leaf))
 
-    def with_ints(self) -> Iterator[Arguments]:
-        """With Python numbers, and an int for some of those that were declared as floats: the fewest first."""
+    def with_ints(self) -> Iterator[CallSpec]:
+        """Calls with Python numbers, and ints for some of those declared as floats: the fewest ints first."""
         weak = self.with_kinds([Kind.WEAK] * len(self.numbers))
         floats = [
             new
@@ -113,22 +115,22 @@ class Arguments:
                 ints = {leaf: replace(leaf, spec=InputSpec([], "int64", leaf.spec.name)) for leaf in chosen}
                 yield weak._with_leaves(lambda leaf, ints=ints: ints.get(leaf, leaf))  # type: ignore[misc]
 
-    def with_trackings(self, leaves: Sequence[Leaf]) -> Iterator[Arguments]:
-        """With each of `leaves` as an ndarray, a Tensor and, if it can be, a Tensor that needs a gradient."""
+    def with_trackings(self, leaves: Sequence[ArgumentLeaf]) -> Iterator[CallSpec]:
+        """Calls with each of `leaves` as an ndarray, a Tensor and, if it can be, a Tensor that needs a gradient."""
         options = [list(Tracking)[: 3 if leaf.spec.dtype.kind == "f" else 2] for leaf in leaves]
         for trackings in itertools.product(*options):
             new = {x: replace(x, tracking=to, keeps_tracking=True) for x, to in zip(leaves, trackings, strict=True)}
             yield self._with_leaves(lambda leaf, new=new: new.get(leaf, leaf))  # type: ignore[misc]
 
-    def stand_ins(self, *, differentiable: bool = False, fortran: Collection[Leaf] = ()) -> StandIns:
-        """The arrays are in C order, but for those of `fortran`."""
+    def stand_ins(self, *, differentiable: bool = False, fortran: Collection[ArgumentLeaf] = ()) -> StandIns:
+        """New example values. The arrays of `fortran` are in Fortran order, and the others in C order."""
         made = {leaf: leaf.stand_in(serial, differentiable, leaf in fortran) for serial, leaf in enumerate(self.leaves)}
         filled = self._with_leaves(made.__getitem__)
         return StandIns(tuple(filled.args), dict(filled.kwargs), made)
 
-    def _with_leaves(self, change: Callable[[Leaf], Any]) -> Arguments:
+    def _with_leaves(self, change: Callable[[ArgumentLeaf], Any]) -> CallSpec:
         given = tuple(self.args), dict(self.kwargs)
-        return Arguments(*_mapped(lambda x: change(x) if isinstance(x, Leaf) else x, given))
+        return CallSpec(*_mapped(lambda x: change(x) if isinstance(x, ArgumentLeaf) else x, given))
 
 
 def preorder(value: Any) -> Iterator[Any]:
@@ -143,21 +145,21 @@ def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _declared(entry: Any) -> Any:
-    """An example array stands for its own shape and dtype, and any other value for itself."""
+    """The leaf for an `InputSpec` or an example array. Any other entry of an `input_spec` is a constant."""
     if isinstance(entry, np.ndarray | Tensor):
-        return Leaf(InputSpec(entry.shape, entry.dtype), tracking=Tracking(isinstance(entry, Tensor)))
-    return Leaf(entry) if isinstance(entry, InputSpec) else entry
+        return ArgumentLeaf(InputSpec(entry.shape, entry.dtype), tracking=Tracking(isinstance(entry, Tensor)))
+    return ArgumentLeaf(entry) if isinstance(entry, InputSpec) else entry
 
 
-def declared_arguments(input_spec: Any) -> Arguments:
+def declared_arguments(input_spec: Any) -> CallSpec:
     if not isinstance(input_spec, list | tuple):
         raise TypeError(f"input_spec is a list with an entry for each argument, not a {type(input_spec).__name__}")
-    return Arguments(_mapped(_declared, input_spec), {})
+    return CallSpec(_mapped(_declared, input_spec), {})
 
 
-def captured_arguments(found: Capture, skipped: int) -> Arguments:
-    """Those of an earlier capture, less the first `skipped`."""
-    signature, leaves = found.signature, dict[int, Leaf]()
+def captured_arguments(found: Capture, skipped: int) -> CallSpec:
+    """The arguments of an earlier capture, less the first `skipped`."""
+    signature, leaves = found.signature, dict[int, ArgumentLeaf]()
 
     def rebuilt(tree: Tree) -> Any:
         if tree.sort == "outer":
@@ -168,8 +170,8 @@ def captured_arguments(found: Capture, skipped: int) -> Arguments:
         if tree.sort == "constant":
             return _declared(tree.detail)
         each, tracking = signature.inputs[tree.detail], found.compiled.program.inputs[tree.detail].type.tracking
-        return leaves.setdefault(tree.detail, Leaf(InputSpec(each.shape, each.dtype), each.kind, tracking))
+        return leaves.setdefault(tree.detail, ArgumentLeaf(InputSpec(each.shape, each.dtype), each.kind, tracking))
 
     names, trees, count = signature.arguments.detail.keys, signature.arguments.parts, found.positional
     named = dict(zip(names[count:], map(rebuilt, trees[count:]), strict=True))
-    return Arguments(list(map(rebuilt, trees[skipped:count])), named)
+    return CallSpec(list(map(rebuilt, trees[skipped:count])), named)

@@ -2,6 +2,9 @@
 
 A loaded program cannot capture again. So where a live function would, the file holds a variant beforehand: for each
 mode, for numbers of each kind, for Tensors and their gradients, and for arrays that are not in C order.
+
+For `f(x, k) = x * k` with a matrix and an open int, each kind of `k` that behaves differently gives two variants: one
+for `x` in C order, and one that takes the layout of `x` as an input. A call runs the first whose guards hold.
 """
 
 from __future__ import annotations
@@ -26,8 +29,8 @@ from ..capture.boundary.hints import Hints
 from ..capture.capture import CaptureRequest, capture
 from ..capture.entry import Capture
 from ..static_function import _innermost
-from .portable import State, portable_variant
-from .stand_ins import Arguments, Leaf, StandIns
+from .portable import StateCollector, portable_variant
+from .stand_ins import ArgumentLeaf, CallSpec, StandIns
 
 T = TypeVar("T")
 MOST_KINDS = 16  # combinations of the kinds of a call's open numbers
@@ -36,153 +39,164 @@ _KIND_NAMES = {Kind.WEAK: "a Python number", Kind.SCALAR: "a NumPy scalar", Kind
 
 
 @dataclass
-class _Family:
+class _VariantGroup:
     """The variants for one call's arguments, and the captures behind them with the stand-ins of each."""
 
-    arguments: Arguments
+    arguments: CallSpec
     variants: list[Variant] = field(default_factory=list)
     captures: list[tuple[Capture, StandIns]] = field(default_factory=list)
     modes: list[str] = field(default_factory=list)  # besides the one that it was captured in
     hints: Hints = field(default_factory=Hints)  # what its captures so far had to restart for
 
     def still_holds(self) -> bool:
-        """Of its first capture, for the outer state as it is now."""
+        """Whether the guards of its first capture hold for the outer state as it is now."""
         found, given = self.captures[0]
         return not found.miss(given.args, given.kwargs)
 
 
 class MethodFreezer:
-    def __init__(self, fn: Any, calls: Sequence[Arguments], state: State) -> None:
+    """Captures the variants of one method: at once for the present mode, and for others by `add_mode`."""
+
+    def __init__(self, fn: Any, calls: Sequence[CallSpec], state: StateCollector) -> None:
         self.fn, self.state = fn, state
         parameters = inspect.signature(_innermost(fn)).parameters.values()
         self.parameters = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
         self.named = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-        self.present: list[_Family] = []  # in the mode that the layers are in
-        self.others: list[_Family] = []
+        self.present: list[_VariantGroup] = []  # in the mode that the layers are in
+        self.others: list[_VariantGroup] = []
         for arguments in calls:
             if not self._is_served(arguments):
-                self.present.append(self._family(arguments))
+                self.present.append(self._group(arguments))
 
-    def _is_served(self, arguments: Arguments) -> bool:
-        """Stand-ins have one size, so only for fixed sizes do they show it."""
+    def _is_served(self, arguments: CallSpec) -> bool:
+        """Whether an earlier capture accepts these arguments. Stand-ins can show that only for fixed sizes."""
         given = arguments.stand_ins()
         return arguments.is_fixed and any(not f.captures[0][0].miss(given.args, given.kwargs) for f in self.present)
 
     def reached(self, cls: type[T]) -> list[T]:
-        """The outer objects of this class that it looks into."""
+        """The outer objects of this class that the method reads."""
         objects: dict[int, T] = {}
-        for found, given in (family.captures[0] for family in self.present):
+        for found, given in (group.captures[0] for group in self.present):
             subjects = (subject.detail for guard in found.signature.guards for subject in guard.subjects)
             paths = dict.fromkeys(step for path in subjects for step in path.ancestry() if issubclass(step.type, cls))
             objects.update((id(x), x) for x in found.signature.find(list(paths), given.args, given.kwargs))  # type: ignore[union-attr]
         return list(objects.values())
 
     def add_mode(self, mode: str) -> None:
-        """The layers are in this one for now. It is saved if it can be."""
-        for family in self.present:
-            if family.still_holds():
-                family.modes.append(mode)
+        """Add variants for `mode`, which the caller has put the layers in. One that fails to convert is left out."""
+        for group in self.present:
+            if group.still_holds():
+                group.modes.append(mode)
                 continue
             with contextlib.suppress(ConversionError):
-                self.others.append(replace(self._family(family.arguments), modes=[mode]))
+                self.others.append(replace(self._group(group.arguments), modes=[mode]))
 
     def method(self, present: tuple[str, ...]) -> Method:
-        variants = [replace(v, modes=(*present, *family.modes)) for family in self.present for v in family.variants]
-        variants += [replace(v, modes=tuple(family.modes)) for family in self.others for v in family.variants]
+        variants = [replace(v, modes=(*present, *group.modes)) for group in self.present for v in group.variants]
+        variants += [replace(v, modes=tuple(group.modes)) for group in self.others for v in group.variants]
         variants.sort(key=lambda variant: bool(certain_failure(variant.program)))
         return Method(self.parameters, variants)
 
-    def _family(self, arguments: Arguments) -> _Family:
-        family = _Family(arguments)
+    def _group(self, arguments: CallSpec) -> _VariantGroup:
+        """The variants for each combination of the kinds of the open numbers: Python's, NumPy's or 0-d arrays."""
+        group = _VariantGroup(arguments)
         own = tuple(leaf.kind for leaf in arguments.numbers)
-        by_kinds = {own: self._for_each_tracking(arguments, family)}
+        by_kinds = {own: self._for_each_tracking(arguments, group)}
 
         def variants(kinds: tuple[Kind, ...]) -> list[Variant]:
             if kinds not in by_kinds:
                 by_kinds[kinds] = []
                 with contextlib.suppress(ConversionError):
-                    by_kinds[kinds] = self._for_each_tracking(arguments.with_kinds(kinds), family)
+                    by_kinds[kinds] = self._for_each_tracking(arguments.with_kinds(kinds), group)
             return by_kinds[kinds]
 
         weak, scalars, arrays = (variants((kind,) * len(own)) for kind in _KIND_NAMES)
         if not own or not weak or certain_failure(weak[0].program):  # then a call converts its numbers
-            return replace(family, variants=by_kinds[own])
+            return replace(group, variants=by_kinds[own])
         groups: dict[Kind, tuple[Kind, ...]] = {kind: (kind,) for kind in _KIND_NAMES}
         if list(map(_behaviour, scalars)) == list(map(_behaviour, arrays)):
             kept = next((kind for kind in own if kind is not Kind.WEAK), Kind.ARRAY)
             groups = {Kind.WEAK: (Kind.WEAK,), kept: (Kind.ARRAY, Kind.SCALAR)}
         for kinds in dict.fromkeys([own, *itertools.islice(_combinations(list(groups), len(own)), MOST_KINDS)]):
             accepted = [groups.get(kind, (kind,)) for kind in kinds]
-            family.variants += [_for_kinds(variant, accepted) for variant in variants(kinds)]
+            group.variants += [_for_kinds(variant, accepted) for variant in variants(kinds)]
         for each in itertools.islice(arguments.with_ints(), MOST_KINDS // 2):
             with contextlib.suppress(ConversionError):
-                family.variants += [
-                    _for_kinds(v, [(Kind.WEAK,)] * len(own)) for v in self._for_each_tracking(each, family)
+                group.variants += [
+                    _for_kinds(v, [(Kind.WEAK,)] * len(own)) for v in self._for_each_tracking(each, group)
                 ]
-        return family
+        return group
 
-    def _for_each_tracking(self, arguments: Arguments, family: _Family) -> list[Variant]:
-        """Where the code tests whether an argument is a Tensor, or needs a gradient, each answer has its own."""
-        start = len(family.captures)
-        variants = self._with_and_without_gradients(arguments, family)
-        tested = {leaf for found, given in family.captures[start:] for leaf in _guarded(found, given, TRACKING_TESTS)}
+    def _for_each_tracking(self, arguments: CallSpec, group: _VariantGroup) -> list[Variant]:
+        """The variants for each answer, where the code tests whether an argument is a Tensor or needs a gradient."""
+        start = len(group.captures)
+        variants = self._with_and_without_gradients(arguments, group)
+        tested = {leaf for found, given in group.captures[start:] for leaf in _guarded(found, given, TRACKING_TESTS)}
         leaves = [leaf for leaf in dict.fromkeys(arguments.leaves) if leaf in tested]
         for each in itertools.islice(arguments.with_trackings(leaves), MOST_TRACKINGS if leaves else 0):
             with contextlib.suppress(ConversionError):
                 served = list(map(_served, variants))
-                variants += [v for v in self._with_and_without_gradients(each, family) if _served(v) not in served]
+                variants += [v for v in self._with_and_without_gradients(each, group) if _served(v) not in served]
         return variants
 
-    def _with_and_without_gradients(self, arguments: Arguments, family: _Family) -> list[Variant]:
-        """A capture leaves out `no_grad` where nothing needs a gradient, so differentiating more takes a second."""
-        given = self._variant(arguments.stand_ins(), family)
-        laid_out = _with_layout_guards(*family.captures[-1])
+    def _with_and_without_gradients(self, arguments: CallSpec, group: _VariantGroup) -> list[Variant]:
+        """The variants for the arguments as given, and for all floats needing a gradient if that differs.
+
+        It may, since a capture leaves out `no_grad` where nothing needs a gradient.
+        """
+        given = self._variant(arguments.stand_ins(), group)
+        laid_out = _with_layout_guards(*group.captures[-1])
         values = [self.state.entries[each.state].value for each in given.signature.inputs if each.state is not None]
         frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind == "f"]
         floats = [leaf for leaf in arguments.leaves if leaf.spec.dtype.kind == "f" and leaf.kind is not Kind.WEAK]
         wide: list[Variant] = []
         if frozen or any(leaf.tracking < Tracking.GRADIENT for leaf in floats):
             with _trainable(frozen), contextlib.suppress(ConversionError):
-                dense = self._variant(arguments.stand_ins(differentiable=True), family)
-                wide = self._for_each_layout(dense, _with_layout_guards(*family.captures[-1]), arguments, family, True)
+                dense = self._variant(arguments.stand_ins(differentiable=True), group)
+                wide = self._for_each_layout(dense, _with_layout_guards(*group.captures[-1]), arguments, group, True)
                 if _behaviour(dense) == _behaviour(given):
                     return wide
-        return [*self._for_each_layout(given, laid_out, arguments, family, False), *wide]
+        return [*self._for_each_layout(given, laid_out, arguments, group, False), *wide]
 
     def _for_each_layout(
-        self, dense: Variant, leaves: Sequence[Leaf], arguments: Arguments, family: _Family, differentiable: bool
+        self,
+        dense: Variant,
+        leaves: Sequence[ArgumentLeaf],
+        arguments: CallSpec,
+        group: _VariantGroup,
+        differentiable: bool,
     ) -> list[Variant]:
-        """`dense` needs `leaves` in C order. Add one variant for any layout or, failing that, for Fortran order."""
+        """`dense`, which needs `leaves` in C order, and a variant for any layout or else for Fortran order."""
         variants = [dense]
         if leaves:
             with contextlib.suppress(ConversionError):
-                wide = self._variant(arguments.stand_ins(differentiable=differentiable), family, open_layouts=leaves)
+                wide = self._variant(arguments.stand_ins(differentiable=differentiable), group, open_layouts=leaves)
                 variants = [wide] if _behaviour(wide) == _behaviour(dense) else [dense, wide]
-                leaves = _with_layout_guards(*family.captures[-1])
+                leaves = _with_layout_guards(*group.captures[-1])
         if matrices := [leaf for leaf in leaves if sum(n != 1 for n in leaf.spec.shape) > 1]:
             with contextlib.suppress(ConversionError):
                 given = arguments.stand_ins(differentiable=differentiable, fortran=matrices)
-                variants.append(self._variant(given, family))
+                variants.append(self._variant(given, group))
         return variants
 
-    def _variant(self, given: StandIns, family: _Family, open_layouts: Sequence[Leaf] = ()) -> Variant:
+    def _variant(self, given: StandIns, group: _VariantGroup, open_layouts: Sequence[ArgumentLeaf] = ()) -> Variant:
         labels = argument_names(self.parameters, len(given.args))
         call = CaptureRequest(self.fn, given.args, given.kwargs, labels, given.specs, is_for_saving=True)
         opened = frozenset(id(given.leaves[leaf]) for leaf in open_layouts)
-        found, hints = capture(call, replace(family.hints, open_layouts=opened, kinds=given.kinds), "numpy")
-        family.hints = hints.for_other_arguments()
-        family.captures.append((found, given))
+        found, hints = capture(call, replace(group.hints, open_layouts=opened, kinds=given.kinds), "numpy")
+        group.hints = hints.for_other_arguments()
+        group.captures.append((found, given))
         return _with_guards(portable_variant(found, given, self.state), self._keyword_guards(given))
 
     def _keyword_guards(self, given: StandIns) -> Iterator[Guard]:
-        """The function sees the order of the keywords that its `**kwargs` gathers."""
+        """A guard on the order of the keywords that go to `**kwargs`, since the function can see it."""
         gathered = tuple(name for name in given.kwargs if name not in self.named)
         if len(gathered) > 1:
             yield Guard(KEYWORD_ORDER, (), gathered, f"the `**` keywords come in the order {', '.join(gathered)}")
 
 
 def _combinations(kinds: Sequence[Kind], count: int) -> Iterator[tuple[Kind, ...]]:
-    """Of `count` kinds, the first of which is WEAK: all alike, and then those with the most Python numbers."""
+    """Tuples of `count` of `kinds`, whose first is WEAK: those all alike, then those with the most Python numbers."""
     yield from ((kind,) * count for kind in kinds)
     for others in range(1, count + 1):
         for places in itertools.combinations(range(count), others):
@@ -191,7 +205,7 @@ def _combinations(kinds: Sequence[Kind], count: int) -> Iterator[tuple[Kind, ...
 
 
 def _for_kinds(variant: Variant, accepted: Sequence[tuple[Kind, ...]]) -> Variant:
-    """With a guard for each open number, in the order of the arguments."""
+    """`variant` with a guard on the kind of each open number. `accepted` is in the order of the arguments."""
     signature, guards = variant.signature, []
     given = dict.fromkeys(tree.detail for tree in signature.arguments.walk() if tree.sort == "input")
     numbers = [k for k in given if not signature.inputs[k].shape]
@@ -205,25 +219,25 @@ def _with_guards(variant: Variant, guards: Iterable[Guard]) -> Variant:
     return replace(variant, signature=replace(variant.signature, guards=[*guards, *variant.signature.guards]))
 
 
-def _guarded(found: Capture, given: StandIns, tests: Collection[Test]) -> list[Leaf]:
+def _guarded(found: Capture, given: StandIns, tests: Collection[Test]) -> list[ArgumentLeaf]:
     """The arguments that one of these tests is applied to."""
     paths = [guard.subjects[0].detail for guard in found.signature.guards if guard.test in tests]
     objects = set(map(id, found.signature.find(paths, given.args, given.kwargs))) if paths else set()  # type: ignore[arg-type]
     return [leaf for leaf, stand_in in given.leaves.items() if objects & {id(stand_in), id(data_of(stand_in))}]
 
 
-def _with_layout_guards(found: Capture, given: StandIns) -> list[Leaf]:
+def _with_layout_guards(found: Capture, given: StandIns) -> list[ArgumentLeaf]:
     return _guarded(found, given, (ROW_MAJOR, C_ORDER))
 
 
 def _served(variant: Variant) -> Any:
-    """What tells its calls from those of other variants for the same arguments."""
+    """A key that is equal for two variants of one group if they accept the same calls."""
     signature = variant.signature
     return {guard.description for guard in signature.guards}, [each.differentiable for each in signature.inputs]
 
 
 def _behaviour(variant: Variant) -> Any:
-    """What it computes, whatever the types of its inputs."""
+    """A key that is equal for two variants if they have the same ops and trees, whatever the types of the inputs."""
     signature, body = variant.signature, variant.program.body
     blocks = [body, *(block for node in body.walk() for block in node.blocks)]
     numbers = {value: k for k, value in enumerate(value for block in blocks for value in block.own_values())}

@@ -24,7 +24,7 @@ from .model import Variant
 from .showing import show
 
 
-class Misfit(Exception):
+class CallMismatch(Exception):
     """Why a call does not fit one variant. If it fits none, the one that reached the most guards is reported."""
 
     def __init__(self, error: type[Exception], cause: str, guards_reached: int = 0) -> None:
@@ -32,7 +32,7 @@ class Misfit(Exception):
 
 
 class Binding:
-    """A program's inputs, as they came, and the mutable containers among the arguments."""
+    """The arguments of one call, matched to a variant's inputs and mutable containers. Raises `CallMismatch`."""
 
     def __init__(self, variant: Variant, arguments: Mapping[str, Any], state: Sequence[Any]) -> None:
         self.variant, self.signature, self.keywords = variant, variant.signature, arguments.keys()
@@ -43,7 +43,7 @@ class Binding:
         self.uses_devices = False
         names = self.signature.arguments.detail.keys
         if arguments.keys() != set(names):
-            raise Misfit(TypeError, f"it takes ({', '.join(map(str, names))}), but got ({', '.join(arguments)})")
+            raise CallMismatch(TypeError, f"it takes ({', '.join(map(str, names))}), but got ({', '.join(arguments)})")
         for name, tree in zip(names, self.signature.arguments.parts, strict=True):
             self._match(tree, arguments[name], name)
         for position, each in enumerate(self.signature.inputs):
@@ -54,10 +54,12 @@ class Binding:
                 self.inputs[position] = self.operands[position] = self.layout_position(self.inputs[array], table)
         for k in self.signature.written:
             if kind_of(self.inputs[k]) is not Kind.ARRAY:
-                raise Misfit(TypeError, f"`{self.signature.inputs[k].name}` is written to, so it must be an array")
+                raise CallMismatch(
+                    TypeError, f"`{self.signature.inputs[k].name}` is written to, so it must be an array"
+                )
         if failed := self.failed_guard():
             position = [guard.description for guard in self.signature.guards].index(failed)
-            raise Misfit(ValueError, f"it must be true that {failed}", position + 1)
+            raise CallMismatch(ValueError, f"it must be true that {failed}", position + 1)
 
     def _match(self, tree: Tree, value: Any, label: str) -> None:
         detail, parts = tree.detail, tree.parts
@@ -65,23 +67,25 @@ class Binding:
             return self._bind(detail, value, label)
         if tree.sort == "constant":
             if not _is_same(self.concrete(value), detail):
-                raise Misfit(ValueError, f"`{label}` must be {detail!r:.60}, as when it was saved, not {value!r:.60}")
+                raise CallMismatch(
+                    ValueError, f"`{label}` must be {detail!r:.60}, as when it was saved, not {value!r:.60}"
+                )
             return None
         if not _is_a(value, detail):
-            raise Misfit(TypeError, f"`{label}` must be {show(tree, self.variant):.200}, not {_sketch(value)}")
+            raise CallMismatch(TypeError, f"`{label}` must be {show(tree, self.variant):.200}, not {_sketch(value)}")
         if detail.is_mutable:
             self.containers.append(value)
         items = value.values() if isinstance(value, dict) else () if isinstance(value, set) else value
         items = [value.start, value.stop, value.step] if isinstance(value, slice) else items
         if len(items) != len(parts):
-            raise Misfit(ValueError, f"`{label}` must have {len(parts)} items, not {len(items)}")
+            raise CallMismatch(ValueError, f"`{label}` must have {len(parts)} items, not {len(items)}")
         for key, part, item in zip(detail.keys or range(len(parts)), parts, items, strict=False):
             self._match(part, item, f"{label}[{key!r}]")
 
     def _bind(self, position: int, value: Any, label: str) -> None:
         wanted, earlier = self.signature.inputs[position], self.inputs[position]
         if earlier is not None and earlier is not value:
-            raise Misfit(ValueError, f"`{label}` must be the same array as `{wanted.name}`, as when it was saved")
+            raise CallMismatch(ValueError, f"`{label}` must be the same array as `{wanted.name}`, as when it was saved")
         self.inputs[position] = self.operands[position] = value
         if wanted.kind is not Kind.OBJECT:
             self._check(position, wanted, self.describe(value), label)
@@ -89,12 +93,12 @@ class Binding:
     def _check(self, position: int, wanted: Input, given: Descriptor | None, label: str) -> None:
         is_number = given is not None and given.kind is Kind.WEAK and given.dtype.kind == wanted.dtype.kind
         if given is None or given.dtype != wanted.dtype and not is_number:
-            raise Misfit(TypeError, f"`{label}` must be {wanted}, not {_sketch(self.inputs[position])}")
+            raise CallMismatch(TypeError, f"`{label}` must be {wanted}, not {_sketch(self.inputs[position])}")
         if given.shape != wanted.shape and not self._fits(given.shape, wanted.shape):
             known = "".join(f", where {dim} is {self.sizes[dim]}" for dim in wanted.shape if dim in self.sizes)
-            raise Misfit(ValueError, f"`{label}` must be {wanted}{known}, but has shape {given.shape}")
+            raise CallMismatch(ValueError, f"`{label}` must be {wanted}{known}, but has shape {given.shape}")
         if not (given.stop_gradient or wanted.differentiable) and grad_enabled():
-            raise Misfit(TypeError, f"`{label}` needs a gradient, which the saved program cannot give: detach it")
+            raise CallMismatch(TypeError, f"`{label}` needs a gradient, which the saved program cannot give: detach it")
         if given.kind is not wanted.kind:
             self.operands[position] = self.converted(self.inputs[position], wanted)
 
@@ -124,7 +128,7 @@ class Binding:
         return size == wanted  # type: ignore[no-any-return]
 
     def converted(self, value: Any, wanted: Input) -> Any:
-        """A number, a NumPy scalar or a 0-d array as another of those. `run_program` sees to Tensors."""
+        """Convert between a Python number, a NumPy scalar and a 0-d array. `run_program` converts Tensors."""
         return value if isinstance(value, Tensor) else conform(np.array(value, wanted.dtype), wanted.kind)
 
     def layout_position(self, array: Any, table: LayoutTable) -> Any:

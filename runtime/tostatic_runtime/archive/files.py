@@ -27,7 +27,7 @@ from .migrations import migrate
 from .model import Model
 from .validity import Invalid, expect
 
-Path = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 Array = np.ndarray[Any, Any]
 
 INDEX = "model.json"
@@ -36,7 +36,7 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` only once it is whole and on the disk."""
     target = os.path.realpath(path)
     folder, name = os.path.split(target)
@@ -61,7 +61,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             os.unlink(partial)
 
 
-def write_model(model: Model, path: Path) -> None:
+def write_model(model: Model, path: FilePath) -> None:
     index, arrays = encode_model(model)
     try:  # so that no file is written which cannot be read
         check_header(index)
@@ -85,7 +85,7 @@ def _bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: FilePath) -> Model:
     """Raises OSError if the file cannot be opened, and LoadError if what it holds is at fault."""
     with open(os.fspath(path), "rb") as file, tracing(None):
         try:

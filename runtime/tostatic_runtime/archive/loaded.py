@@ -22,7 +22,7 @@ from ..ir import Program, Tracking, active
 from ..ops.operands.queries import tracking_of
 from ..ops.primitives.draws import STREAMS
 from ..signature.rendering import Renderer
-from .arguments import Binding, Misfit
+from .arguments import Binding, CallMismatch
 from .model import EVAL, INHERITED, MAIN, TENSOR_ROLES, TRAIN, Model, Variant, argument_names
 from .rebuilding import rebuild
 from .showing import show_signature
@@ -72,20 +72,20 @@ class LoadedMethod:
                 f"{self.__self__._model.name} has a `train` or `eval` of its own, which a parent layer's does not "
                 "call, and was not saved for what that leaves: call `train()` or `eval()` of the loaded model too"
             )
-        misfits = []
+        mismatches = []
         for variant in self._method.variants:
             if mode in variant.modes:
                 try:
                     return match(variant, named)
-                except Misfit as misfit:
-                    misfits.append(misfit.with_traceback(None))  # a traceback would hold this frame in a cycle
-        unsaved = Misfit(ValueError, f"it was not saved for {mode}()")
-        nearest = max(misfits, key=lambda misfit: misfit.guards_reached, default=unsaved)
+                except CallMismatch as mismatch:
+                    mismatches.append(mismatch.with_traceback(None))  # a traceback would hold this frame in a cycle
+        unsaved = CallMismatch(ValueError, f"it was not saved for {mode}()")
+        nearest = max(mismatches, key=lambda mismatch: mismatch.guards_reached, default=unsaved)
         cause = f"This call does not fit the saved program: {nearest.cause}."
         raise nearest.error(f"{cause}\nIt was saved as:\n{self._signatures()}")
 
     def _specialised(self, variant: Variant, trackings: tuple[Tracking, ...], device: Device | None) -> Compiled:
-        """Which results are Tensors follows from which inputs are. They are all on `device`."""
+        """The program for inputs with these trackings, which decide those of the results, and Tensors on `device`."""
         key = id(variant), trackings, device
         if key not in self._compiled:
             program, written = variant.program.clone(), variant.signature.written
@@ -134,7 +134,7 @@ class LoadedModel:
         super().__setattr__(name, value)
 
     def _check_assignable(self, name: str) -> None:
-        """Its programs would not see a new weight or sublayer under one of the original's names."""
+        """Refuse to replace a weight or a sublayer of the original's, since the programs would not see the new one."""
         saved = vars(self).get("_model")
         if saved and name not in saved.methods and any(key.partition(".")[0] == name for key in saved.state_dict):
             raise AttributeError(f"`{name}` of a loaded model cannot be replaced: use `set_state_dict`")
@@ -161,7 +161,7 @@ class LoadedModel:
 
     @training.setter
     def training(self, training: bool) -> None:
-        """In the original this switches no sublayer. `Layer.__new__` also sets it, before there is a model."""
+        """Refused if the original has sublayers, which this would not switch. `Layer.__new__` sets it too early."""
         if "_model" in vars(self) and training != self._training:
             if self._model.sublayers:
                 raise AttributeError(f"`training` cannot be set on its own: {NO_SUBLAYERS}")
@@ -173,7 +173,7 @@ class LoadedModel:
 
     @property
     def programs(self) -> list[Program]:
-        """Those of all its methods."""
+        """The programs of all its methods."""
         return [program for method in self._methods.values() for program in method.programs]
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:

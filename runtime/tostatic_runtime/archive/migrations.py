@@ -30,7 +30,7 @@ def _variant_from_version_1(variant: Json) -> None:
 
 
 def _guards_of_version_1(variant: Json) -> Iterator[list[Any]]:
-    """It had two flags, and its loader knew the rest."""
+    """The guards that version 1 gave by its flags `c_order` and `distinct`, or left to its loader."""
     arrays = {k: each for k, each in enumerate(variant["inputs"]) if each["kind"] == "array"}
     written = [store[0][1] for store in variant["stores"] if store[0][0] == "input"]
     for k, each in arrays.items():

@@ -32,7 +32,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Entry:
+class StateEntry:
     """Something that the function read from outside: a Tensor, an ndarray, a number or a random generator."""
 
     names: Sequence[str]  # several if it is shared
@@ -44,7 +44,7 @@ class Entry:
 class Model:
     name: str
     methods: Mapping[str, Method]
-    state: Sequence[Entry]
+    state: Sequence[StateEntry]
     state_dict: Sequence[str]  # the names of its parameters and buffers, in order
     training: bool
     mode: str

@@ -93,7 +93,7 @@ class _Checker:
         return not parts and (sort == "constant" or sort == "argument" and _is_position(detail, self.containers))
 
     def _type(self, tree: Tree) -> Descriptor:
-        """Of a tree that stands for one value of the program."""
+        """The type of a tree that stands for one value of the program."""
         if tree.sort == "view":
             return view_type(tree.detail[0], list(map(self._type, tree.parts)), tree.detail[1])
         if tree.sort == "shared" or (tree.sort == "choice" and tree.detail is not None):
@@ -109,7 +109,7 @@ class _Checker:
 
 
 def _holds(container: Container, count: int) -> bool:
-    """Whether it can be made of so many items."""
+    """Whether `container` can be built from `count` items."""
     cls, keys = container.cls, container.keys
     if hasattr(cls, "_fields"):
         return len(cls._fields) == count

@@ -35,7 +35,7 @@ _WRITES = {"elements": overwrite, "history": overwrite_with_history, "items": re
 
 
 def portable(container: Container) -> Container:
-    """What it is when it is loaded, with none of the user's classes."""
+    """The container as it will be loaded, with a built-in class in the place of one of the user's."""
     return _container(*_spelling(container))
 
 

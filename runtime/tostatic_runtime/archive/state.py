@@ -17,7 +17,7 @@ from ..signature import Signature
 from ..signature.overlap import Array, data_of, overlapping_pairs
 from .data import DTYPES, decode, dtype_name, encode
 from .generators import decode_generator, encode_generator
-from .model import TENSOR_ROLES, Entry, Model
+from .model import TENSOR_ROLES, Model, StateEntry
 from .signature_checks import view_type
 from .validity import at, expect, printable, typed
 
@@ -34,7 +34,7 @@ class StateEncoder:
         for group in _needing_windows(model):
             self._add_windows(group)
 
-    def entry(self, entry: Entry) -> Json:
+    def entry(self, entry: StateEntry) -> Json:
         value, encoded = entry.value, {"names": list(entry.names), "role": entry.role}
         if entry.role == "generator":
             return encoded | {"generator": encode_generator(value)}
@@ -55,7 +55,7 @@ class StateEncoder:
         return {"array": len(self.arrays) - 1}
 
     def _add_windows(self, group: Sequence[Any]) -> None:
-        """One run of bytes for all. What lies between their elements is not theirs, and is left zero."""
+        """Save these entries as strided windows on one array of bytes. The gaps between their elements are zero."""
         starts, ends = zip(*(np.lib.array_utils.byte_bounds(data_of(value)) for value in group), strict=True)
         start = min(starts) // _ALIGNMENT * _ALIGNMENT
         memory = np.zeros(max(ends) - start, np.uint8)
@@ -102,7 +102,7 @@ def _handed_out(signature: Signature) -> set[int | None]:
 class StateDecoder:
     def __init__(self, arrays: Sequence[Array]) -> None:
         self.arrays = arrays
-        self.entries: list[Entry] = []
+        self.entries: list[StateEntry] = []
         self.owned: dict[int, TensorStorage] = {}  # the arrays that may be written to, and so are no program's constant
 
     def data(self, encoded: Json) -> Any:
@@ -118,7 +118,7 @@ class StateDecoder:
             value = decode_generator(encoded["generator"])
         else:
             value = self._view(encoded) if "view_of" in encoded else self._numbers(encoded, names[0], role)
-        self.entries.append(Entry(names, role, value))
+        self.entries.append(StateEntry(names, role, value))
 
     def _numbers(self, encoded: Json, name: str, role: str) -> Any:
         data = self._window(encoded["array"], *encoded["window"]) if "window" in encoded else self.data(encoded)

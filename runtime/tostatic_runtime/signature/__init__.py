@@ -53,6 +53,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Signature:
+    """How a call checks its arguments, finds the inputs, makes the stores and builds the result."""
+
     inputs: Sequence[Input]
     arguments: Tree  # a dict, by parameter name
     guards: Sequence[Guard]  # in order: each may rely on those before it
@@ -60,7 +62,7 @@ class Signature:
     result: Tree
 
     def trees(self) -> Iterator[Tree]:
-        """Those that are built once the program has run."""
+        """The trees that are built once the program has run."""
         for store in self.stores:
             yield from store[:3]
         yield self.result

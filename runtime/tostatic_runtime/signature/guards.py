@@ -30,7 +30,7 @@ class InFile(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Test:
-    """`source` is a Python expression over `{0}`, `{1}` or `{all}` of the subjects, `{expected}`, and its `uses`."""
+    """A guard's predicate: Python over `{0}`, `{1}` or `{all}` of the subjects, `{expected}`, and its `uses`."""
 
     name: str
     source: str

@@ -57,7 +57,7 @@ class LayoutTable:
     _positions: dict[StrideOrder, int] = field(default_factory=dict, compare=False, repr=False)
 
     def position(self, found: StrideOrder) -> int:
-        """The first entry that covers it, or -1."""
+        """The position of the first entry that covers `found`, or -1."""
         if found not in self._positions:
             self._positions[found] = next((k for k, order in enumerate(self.orders) if order.covers(found)), -1)
         return self._positions[found]

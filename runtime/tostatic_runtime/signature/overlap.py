@@ -26,7 +26,7 @@ def memory_of(array: Any) -> Array:
 
 
 def overlapping_pairs(arrays: Sequence[Array], written: int) -> Iterator[tuple[int, int]]:
-    """The positions of those that share memory, one of which is among the first `written`."""
+    """The pairs of positions of arrays that share memory, where one of the two is among the first `written`."""
     spans = sorted((*np.lib.array_utils.byte_bounds(array), k) for k, array in enumerate(arrays) if array.size)
     for position, (_, end, first) in enumerate(spans):
         for start, _, second in spans[position + 1 :]:
@@ -37,7 +37,7 @@ def overlapping_pairs(arrays: Sequence[Array], written: int) -> Iterator[tuple[i
 
 
 def overlapping(written: int, *arrays: Any) -> tuple[int, int] | None:
-    """The first such pair among ndarrays and Tensors on the CPU."""
+    """The first of `overlapping_pairs` among ndarrays and Tensors on the CPU."""
     owners = [memory_of(array) for array in arrays]
     if len(set(map(id, owners))) == len(owners) and all(owner.base is None for owner in owners):
         return None

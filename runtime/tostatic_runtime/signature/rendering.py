@@ -1,4 +1,4 @@
-"""Writes the Python that follows paths, checks guards and builds trees.
+"""Generates the Python source that follows paths, checks guards and builds trees.
 
 Nothing of the user's, and nothing from a file, goes into its text: names, keys and functions are constants.
 """
@@ -105,7 +105,7 @@ class Renderer:
         self.lines += [self.store(store.write, *names) for store, names in zip(stores, operands, strict=True)]
 
     def build_shared(self, trees: Iterable[Tree]) -> None:
-        """What is mentioned twice must be one object, even if an option of a choice is the first to mention it."""
+        """Build each tree that is mentioned twice, so that it is one object whichever option of a choice is taken."""
         for tree, count in _mentions(trees).items():
             if count > 1 and tree.sort != "run" and not _mentions_column(tree):
                 self.tree(tree)
@@ -189,7 +189,7 @@ def _mentions(trees: Iterable[Tree]) -> Counter[Tree]:
 
 
 def _mentions_column(tree: Tree) -> bool:
-    """Whether each item of the run around it has its own."""
+    """Whether the tree differs for each item of the run around it."""
     return tree.sort == "column" or any(map(_mentions_column, tree.parts[tree.sort == "run" :]))
 
 

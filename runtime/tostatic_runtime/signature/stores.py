@@ -46,7 +46,7 @@ def overwrite(target: Any, new: Any) -> None:
 
 
 def overwrite_with_history(target: Any, new: Any) -> None:
-    """The same, as a step that gradients go back through."""
+    """Give an array or a Tensor new elements, as a step that gradients go back through."""
     if not isinstance(target, Tensor):
         return overwrite(target, new)
     with _history_lock, refusing_lost_writes(_watch_of(new)):
@@ -69,7 +69,7 @@ def refill(container: Any, like: Any) -> None:
 
 
 def fill(container: Any, keys: Iterable[Any], values: Iterable[Any]) -> None:
-    """`keys` are the items of any container but a dict. A subclass's own methods are the user's code, and not run."""
+    """Replace a container's items, past any methods of a subclass. For all but a dict, `keys` are the items."""
     base: Any = next(cls for cls in type(container).__mro__ if cls.__module__ in ("builtins", "collections"))
     base.clear(container)
     if isinstance(container, dict):

@@ -33,12 +33,12 @@ class Guards:
         return list(self._guards.values())
 
     def follow(self, step: str, detail: Any, *parents: Path, label: str = "", found: Any = None) -> Path:
-        """The same step from the same parents is one path, which a call follows once."""
+        """The path one step from `parents`. Equal steps give one path, which a call follows once."""
         path = Path(step, detail, parents, label or parents[0].label, type(found))
         return self._paths.setdefault((step, _key(detail), parents), path)
 
     def attribute(self, path: Path, name: str) -> Path:
-        """Of a built-in type. `name` is ours, not the user's."""
+        """The path to an attribute of a built-in type. `name` goes into generated code, so it is never the user's."""
         return self.follow("attribute", name, path)
 
     def require(self, test: Test, *subjects: Path, expected: Any = None, says: str) -> None:

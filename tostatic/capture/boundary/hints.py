@@ -1,4 +1,4 @@
-"""What earlier captures of a function have taught, and what a capture that failed should do differently."""
+"""Specialisation hints: which numbers and sizes have varied, and what a capture that restarts must keep constant."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Hints:
         return key in self.varied
 
     def for_other_arguments(self) -> Hints:
-        """What holds for any arguments: the switches, which have names and apply to a whole capture, and the limit."""
+        """The hints that hold for any arguments: the named switches of a whole capture, and the limit on layouts."""
         switches: set[Hashable] = {choice for choice in self.specialised if isinstance(choice, str)}
         return Hints(specialised=switches, most_layouts=self.most_layouts)
 

@@ -36,7 +36,7 @@ _ON_DEVICE = tests.Test("on_device", "({0}._device, {0}.kind) == {expected}", te
 
 
 @dataclass(frozen=True)
-class Input:
+class TracedInput:
     path: Path
     example: Any
     value: Value
@@ -64,9 +64,11 @@ _LAYOUT = tests.Test("layout", "{layout}({0}) == {expected}", uses={"layout": _l
 
 
 class Inputs:
+    """The inputs of the program being captured, and the guards on their types, sizes, layouts and overlap."""
+
     def __init__(self, trace: Trace, guards: Guards, hints: Hints, specs: dict[int, InputSpec]) -> None:
         self.trace, self.guards, self.hints, self.specs = trace, guards, hints, specs
-        self.all: list[Input] = []
+        self.all: list[TracedInput] = []
         self.optional: dict[Value, list[Hashable]] = {}  # for an input, the numbers or sizes that could be constants
         self.is_for_saving, self.grad_enabled = False, grad_enabled()
         self.flushed: set[Path] = set()  # the memmaps that the code flushes on some path
@@ -86,18 +88,18 @@ class Inputs:
         buffer.path, buffer.is_outer = path, True
         if layout:
             buffer.layouts = Layouts((layout,), None, frozenset([buffer]))
-        self.all.append(Input(path, example, value, buffer))
+        self.all.append(TracedInput(path, example, value, buffer))
         return Traced(buffer)
 
     def opaque(self, path: Path) -> Value:
-        """Any object, for a host call."""
+        """An input that takes any object, for a host call."""
         if found := next((each for each in self.all if each.path is path and not each.buffer), None):
             return found.value
-        self.all.append(Input(path, None, self.trace.open[0].add_arg(OBJECT), None))
+        self.all.append(TracedInput(path, None, self.trace.open[0].add_arg(OBJECT), None))
         return self.all[-1].value
 
     def number(self, path: Path, number: Any, fingerprint: Hashable) -> Traced | None:
-        """None if it is to be a constant: a Python number that has not varied, or any that the code needs so."""
+        """An input for a number. None if it is a constant: a Python number that has not varied, or specialised."""
         key, is_numpy = (path.label, type(number).__name__), isinstance(number, np.generic)
         if key in self.hints.specialised or type(number) is bool or (type(number) is int and abs(number) > MAX_INT):
             return None
@@ -112,7 +114,7 @@ class Inputs:
         return traced
 
     def array(self, path: Path, array: Any) -> Traced:
-        """An ndarray or a Tensor."""
+        """An input for an ndarray or a Tensor, with its guards."""
         data, tracking = array._data if isinstance(array, Tensor) else array, Tracking.PLAIN
         self.guards.require(tests.TYPE, path, expected=type(array), says=f"type({path.label}) is {path.type.__name__}")
         if isinstance(array, Box):  # an eager transform's stand-in for a NumPy value
@@ -147,7 +149,7 @@ class Inputs:
         return self.guards.attribute(path, "_data") if isinstance(array, Tensor) else path
 
     def _guard_tensor(self, path: Path, tensor: Tensor) -> None:
-        """Whether it needs a gradient, where it is, and whether it holds an array or a scalar."""
+        """Guard whether it needs a gradient, its device, and whether it holds an array or a scalar."""
         self.guard_grad_mode()
         require, stops = self.guards.require, tensor.stop_gradient
         require(tests.STOPS_GRADIENT, path, expected=stops, says=f"{path.label}.stop_gradient is {stops}")
@@ -226,7 +228,7 @@ class Inputs:
         return tuple(shape), keys
 
     def _symbol(self, key: tuple[str, int, int], size: int, spec: InputSpec | None, keys: list[Hashable]) -> Hashable:
-        """What names a run-time size; None for a constant one. `keys` gains it if it could have been constant."""
+        """The name of a run-time size, or None for a constant. `keys` gains one that could be specialised."""
         if spec:
             declared = spec.shape[key[-1]]
             return None if isinstance(declared, int) else declared or key
@@ -263,7 +265,7 @@ class Inputs:
         return window
 
     def guard_overlap(self) -> None:
-        """An array that is written must share no memory with another."""
+        """Guard that no array that is written shares memory with another."""
         arrays = [each for each in self.all if each.buffer and each.value.type.kind is Kind.ARRAY]
         arrays.sort(key=lambda each: each.buffer.written is False)  # type: ignore[union-attr]
         written = sum(each.buffer.written is not False for each in arrays)  # type: ignore[union-attr]
@@ -276,7 +278,7 @@ class Inputs:
         says = "no array that is written overlaps another"
         self.guards.require(test, *(each.path for each in arrays), expected=written, says=says)
 
-    def _restart_with_windows(self, pair: list[Input]) -> None:
+    def _restart_with_windows(self, pair: list[TracedInput]) -> None:
         labels = {each.path.label for each in pair}
         if not _are_parts_of_one_array([each.example for each in pair]) or labels <= self.hints.overlapping:
             raise AliasError(
@@ -299,11 +301,11 @@ class Inputs:
             raise Restart
 
     def order_matters(self, layouts: Layouts) -> None:
-        """A result is handed out in these layouts, so guard the order of the inputs that they follow from."""
+        """Guard the axis order of the inputs that these layouts follow from, since a result is given in them."""
         self._order_matters.update(self._behind(layouts))
 
     def rely_on(self, layouts: Layouts, roots: Iterable[Storage]) -> bool:
-        """The same for an array whose layout decides what the code does. False if a saved program leaves it open."""
+        """Guard the exact layout behind an array, since the code depends on it. False if a file leaves it open."""
         self.order_matters(layouts)
         exact = [*roots, *(self._behind(layouts) if self.is_for_saving else ())]
         self._strides_matter.update(exact)
@@ -313,7 +315,7 @@ class Inputs:
         )
 
     def tracking_matters(self, value: Value, test: tests.Test) -> None:
-        """The code acts on this test of `value`. A live program guards each input's class, but a file only these."""
+        """Guard `test` on the inputs behind `value`, when saving. A live program guards every input's class anyway."""
         if not self.is_for_saving:
             return
         what = "a Tensor" if test is tests.IS_TENSOR else "a Tensor that needs a gradient"

@@ -51,7 +51,7 @@ def _dense_c_and_fortran(ndim: int) -> Iterator[_Entry]:
 
 
 def as_layout(order: StrideOrder) -> ArrayLayout:
-    """By way of a small array that is laid out so."""
+    """The layout that capture follows for `order`, read from a small array with such strides."""
     shape = [1 if rank is None else 2 for rank in order.ranks]
     strides = [(2 ** (rank - 1) if order.is_dense else 3**rank) if rank else 0 for rank in order.ranks]
     return ArrayLayout.of(np.lib.stride_tricks.as_strided(np.empty(1, bool), shape, strides))  # which is never read

@@ -52,7 +52,7 @@ def numbered(trees: Iterable[Tree], as_value: Callable[[Path], Value] | None = N
 
 
 class Describer:
-    """With `for_host`, arrays are passed by value, and closures may be rebuilt."""
+    """Builds the tree of each value that leaves. With `for_host`, arrays go by value and closures may be rebuilt."""
 
     def __init__(self, trace: Trace, *, for_host: bool = False) -> None:
         self.trace, self.for_host = trace, for_host
@@ -175,7 +175,7 @@ class Describer:
         return constant_or_copy(self.trace, value)
 
     def _with_attributes(self, function: Any, made: Tree) -> Tree:
-        """Its own, and those that `functools.wraps` has given it."""
+        """`made` with the function's attributes: its own, and those that `functools.wraps` has given it."""
         wrapped = functools.WRAPPER_ASSIGNMENTS if hasattr(function, "__wrapped__") else ()
         attributes = {name: getattr(function, name) for name in wrapped if hasattr(function, name)} | vars(function)
         return _call(_given, made, self.describe(attributes)) if attributes else made
@@ -233,7 +233,7 @@ def _call(function: Callable[..., Any], *parts: Tree) -> Tree:
 
 
 def _tensor_if(given: Any, is_tensor: bool) -> Any:
-    """Like any array of a host call's, it is read-only."""
+    """`given` on the paths where it is a Tensor, and else its data, read-only as any array of a host call is."""
     if is_tensor or not isinstance(given, Tensor):
         return given
     if isinstance(data := given.numpy(), np.ndarray):
