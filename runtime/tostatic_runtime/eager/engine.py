@@ -12,7 +12,7 @@ import numpy as np
 from ..devices import Device, DeviceArray, device_of, placed
 from ..errors import GradientError
 from ..ir import DType, Kind, conform
-from ..ops.backward.gradients import Patch, add_gradient
+from ..ops.backward.gradients import SparseCotangent, add_gradient
 from ..ops.operands.operand import Operand
 from ..ops.primitives.conversion import cast
 from . import refusals, tensor
@@ -44,7 +44,7 @@ class BackwardPass:
         total = totals[index]
         if used is not None or node in self.masks:
             self.masks.add(edge, used, is_first=total is None)
-        if type(g) is not Patch:
+        if type(g) is not SparseCotangent:
             totals[index] = g if total is None else total + g
         elif self.create_graph:
             totals[index] = add_gradient(total, g)

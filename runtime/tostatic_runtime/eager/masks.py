@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.backward.gradients import Patch, add_gradient
+from ..ops.backward.gradients import SparseCotangent, add_gradient
 from ..ops.operands.queries import PLAIN
 from . import tensor
 from .tape import Edge, GradNode, Masks
@@ -28,12 +28,17 @@ class UsedElements(dict[GradNode, list[Any]]):
         masks = self[node]
         if used is None or (masks[index] is None and not is_first):
             masks[index] = None
-        elif type(used) is Patch and edge in self._owned and type(masks[index]) is np.ndarray and _is_plain(used):
+        elif (
+            type(used) is SparseCotangent
+            and edge in self._owned
+            and type(masks[index]) is np.ndarray
+            and _is_plain(used)
+        ):
             used.add_in_place(masks[index])
         else:
             total = add_gradient(masks[index], used)
             masks[index] = total._data if type(total) is tensor.Tensor else total
-            if type(used) is Patch:
+            if type(used) is SparseCotangent:
                 self._owned.add(edge)
 
     def take(self, node: GradNode) -> Masks:
@@ -47,5 +52,5 @@ class UsedElements(dict[GradNode, list[Any]]):
         return masks if is_partial else None
 
 
-def _is_plain(patch: Patch) -> bool:
-    return all(isinstance(x, (*PLAIN, int)) for x in (patch.part, *patch.operands))
+def _is_plain(sparse: SparseCotangent) -> bool:
+    return all(isinstance(x, (*PLAIN, int)) for x in (sparse.part, *sparse.operands))

@@ -13,7 +13,7 @@ from ..ir import Descriptor, Kind, Program, Tracking, tracing
 from ..locking import compiler_lock
 from ..passes import optimize
 from ..passes.donation import donate
-from .split import Backward, Split, split
+from ..transforms.split import BackwardProgram, Split, split
 from .trackings import Flagged
 
 
@@ -21,9 +21,9 @@ from .trackings import Flagged
 class Differentiated:
     split: Split
     forward: Compiled
-    _backwards: dict[tuple[Backward, tuple[int, ...]], Compiled] = field(default_factory=dict)
+    _backwards: dict[tuple[BackwardProgram, tuple[int, ...]], Compiled] = field(default_factory=dict)
 
-    def backward(self, which: Backward, asked: tuple[int, ...] = ()) -> Compiled:
+    def backward(self, which: BackwardProgram, asked: tuple[int, ...] = ()) -> Compiled:
         """One of the split's backward programs, which also gives the masks of the inputs at `asked`."""
         if (which, asked) not in self._backwards:
             program = which.program(self.forward.program.name, asked)

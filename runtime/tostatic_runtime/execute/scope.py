@@ -10,7 +10,7 @@ import numpy as np
 from ..eager import Tensor
 from ..eager.tape import TensorStorage
 from ..errors import GradientError
-from .split import Split
+from ..transforms.split import Split
 
 
 class StepScope:

@@ -6,16 +6,18 @@ A descriptor has the highest tracking of any path. Where the path that is taken 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..analysis.aliases import passed_along
 from ..eager import Tensor
 from ..eager.boxes import boxed
-from ..ir import BOOL, IF, WHILE, Block, Descriptor, Kind, Node, Tracking, Value, conform, weak
+from ..ir import BOOL, IF, WHILE, Block, Descriptor, Kind, Loop, Node, Tracking, Value, conform, weak
 from ..ir.op import InternalOp
 from ..ops.primitives.conversion import cast, detach
+from ..ops.primitives.effects import hook
 from ..ops.primitives.lists import (
     list_attrs,
     list_concatenate,
@@ -61,10 +63,13 @@ class Doubts:
 
     def _visit(self, block: Block, level: Tracking) -> None:
         for node in block.nodes:
-            for inner in node.blocks if node.op in (IF, WHILE) else ():
-                self.may_fail.update((index, level) for index in inner.args[:1])
+            if node.op is WHILE:
+                self.may_fail.add((Loop(node).index, level))
+            elif node.blocks and node.op not in (IF, hook):
+                raise NotImplementedError(f"the tracking of values cannot be followed through `{node}`")
+            for inner in node.blocks if node.op is not hook else ():
                 self._visit(inner, level)
-            if joins := list(handed_on(node)):
+            if joins := passed_along(node).items():
                 failing = [value for value, met in joins if any((each, level) in self.may_fail for each in met)]
             else:
                 failing = [value for value in node.outputs if self._may_be_below(value, level)]
@@ -77,20 +82,6 @@ class Doubts:
             return True
         causes = _causes(value, level)
         return bool(causes) and self.may_fail.issuperset(causes)
-
-
-def handed_on(node: Node) -> Iterator[tuple[Value, Sequence[Value]]]:
-    """Each value that `node` only passes along, with the values that it, or an item of it, may be."""
-    if node.op is IF:
-        yield from ((value, [arm.yields[k] for arm in node.blocks]) for k, value in enumerate(node.outputs))
-    elif node.op is WHILE:
-        (body,), (limit, go, *starts) = node.blocks, node.inputs
-        makes_a_trip = go.constant and (limit.constant or 0) > 0
-        for output, arg, start, last in zip(node.outputs, body.args[1:], starts, body.yields[1:], strict=True):
-            yield output, [last] if makes_a_trip else [start, last]
-            yield arg, [start, last]
-    elif node.op in (list_put, list_get, list_drop):
-        yield node.output, [node.inputs[0], *node.inputs[2:]]
 
 
 def _causes(value: Value, level: Tracking) -> list[Fact]:
@@ -112,7 +103,7 @@ def add_flags(doubts: Doubts, written: Collection[int]) -> Flagged:
     facts = ((k, level) for k in range(len(body.yields)) for level in _LEVELS[k in written :])
     flagged = [(k, level) for k, level in facts if (body.yields[k], level) in doubts]
     if flagged or any(node.op is reaches for node in body.walk()):
-        _Flags(doubts).extend(body, [(body.yields[k], level) for k, level in flagged])
+        body.yields = [*body.yields, *_Flags(doubts).extend(body, [(body.yields[k], level) for k, level in flagged])]
         remove_dead_code(body)
     return flagged
 
@@ -125,13 +116,14 @@ class _Flags(Staging):
         self.doubts, self.checked = doubts, False
         self.flags: dict[Fact, Value] = {}
 
-    def extend(self, block: Block, yielded: Sequence[Fact]) -> None:
+    def extend(self, block: Block, wanted: Sequence[Fact]) -> list[Value]:
+        """Add the flags of a block's values to it, and give those that are wanted at its end."""
         nodes, block.nodes = block.nodes, []
         with self.inside(block), self.active():
             for node in nodes:
                 self.source = node.source
                 self._add(node)
-            block.yields = [*block.yields, *map(self._flag, yielded)]
+            return [*map(self._flag, wanted)]
 
     def _add(self, node: Node) -> None:
         facts = [(k, level) for k, v in enumerate(node.outputs) for level in _LEVELS if (v, level) in self.doubts]
@@ -140,24 +132,24 @@ class _Flags(Staging):
             node.op, node.inputs, node.attrs = cast, [flag], {"dtype": BOOL, "kind": Kind.WEAK}
         elif node.op is IF:
             for arm in node.blocks:
-                self.extend(arm, [(arm.yields[k], level) for k, level in facts])
+                arm.yields += self.extend(arm, [(arm.yields[k], level) for k, level in facts])
         elif node.op is WHILE:
-            facts = self._carry(node)
+            self._carry(Loop(node))
         self.block.nodes.append(node)
-        for k, level in facts:
+        for k, level in facts if node.op is not WHILE else ():
             value = node.outputs[k]
-            is_yielded = node.op in (IF, WHILE)
-            self.flags[value, level] = node.add_output(_flag_type(value)) if is_yielded else self._of_op(value, level)
+            self.flags[value, level] = (
+                node.add_output(_flag_type(value)) if node.op is IF else self._of_op(value, level)
+            )
 
-    def _carry(self, loop: Node) -> list[tuple[int, Tracking]]:
-        (body,) = loop.blocks
-        args, starts, lasts = body.args[1:], loop.inputs[2:], body.yields[1:]
-        facts = [(k, level) for k, arg in enumerate(args) for level in _LEVELS if (arg, level) in self.doubts]
-        for k, level in facts:
-            loop.inputs.append(self._flag((starts[k], level)))
-            self.flags[args[k], level] = body.add_arg(_flag_type(args[k]))
-        self.extend(body, [(lasts[k], level) for k, level in facts])
-        return facts
+    def _carry(self, loop: Loop) -> None:
+        doubted = [(carry, level) for carry in loop.carries for level in _LEVELS if (carry.arg, level) in self.doubts]
+        added = [loop.add_carry(self._flag((carry.start, level)), _flag_type(carry.arg)) for carry, level in doubted]
+        for (carry, level), flag in zip(doubted, added, strict=True):
+            self.flags[carry.arg, level], self.flags[carry.result, level] = flag.arg, flag.result
+        lasts = self.extend(loop.body, [(carry.next, level) for carry, level in doubted])
+        for flag, last in zip(added, lasts, strict=True):
+            loop.set_carry(flag, next=last)
 
     def _of_op(self, value: Value, level: Tracking) -> Value:
         node = value.producer

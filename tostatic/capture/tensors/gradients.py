@@ -14,7 +14,6 @@ import optree
 
 from tostatic_runtime import eager, ops
 from tostatic_runtime.analysis.activity import active_values
-from tostatic_runtime.autodiff import ALWAYS, Cotangent, Forward, pull_back
 from tostatic_runtime.eager import ValueAndGrad, grad_enabled, refusals, stop_gradient
 from tostatic_runtime.eager.functional import as_numpy_float, listed
 from tostatic_runtime.eager.mode import grad_mode
@@ -26,6 +25,8 @@ from tostatic_runtime.ops.primitives.conversion import cast, detach, track
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature.guards import NO_HOOKS
 from tostatic_runtime.tracebacks import is_users
+from tostatic_runtime.transforms.reverse_mode import ReverseMode
+from tostatic_runtime.transforms.vjp.reverse import Gradient
 
 from ..boundary.environment import current_environment, environment_of
 from ..control.branches import cases, if_, require
@@ -45,14 +46,9 @@ def _differentiate(
     trace: Trace, nodes: Sequence[Node], seeds: Sequence[tuple[Traced, Any]], against: Sequence[Value]
 ) -> list[Found]:
     with grad_mode(True):
-        given = [(y.value, Cotangent(_seed(y, g).value, ALWAYS)) for y, g in seeds]
-    found = pull_back(Forward(trace.open), nodes, given, against, trace.open)
-    results: list[Found] = []
-    with found.builder.active():
-        bits = [found.bit(c) if c and c.live != ALWAYS else None for c in map(found.get, against)]
-    for cotangent, bit in zip(map(found.get, against), bits, strict=True):
-        results.append((handle(cotangent.value) if cotangent else None, handle(bit) if bit else cotangent is not None))
-    return results
+        given = [(y.value, Gradient(_seed(y, g).value)) for y, g in seeds]
+    found = ReverseMode(trace.open).pull_back(nodes, given, against, trace.block, gives_masks=False)
+    return [(handle(g.value), handle(g.live) if g.live else True) if g else (None, False) for g in found]
 
 
 def _seed(output: Traced, given: Any) -> Traced:

@@ -12,11 +12,11 @@ from ...ir import Attrs, DType, Kind, Op
 from ..operands.operand import kind_of
 from ..operands.queries import PLAIN, dims_of, dtype_of, ndim_of, shape_of
 from ..primitives.conversion import cast
-from ..primitives.indexing import Patch, keep_axes
+from ..primitives.indexing import SparseCotangent, keep_axes
 from ..primitives.reductions import sum_
 from ..primitives.shapes import filled, sum_to
 
-__all__ = ["Patch", "add_gradient", "operand_gradients", "unbroadcast", "zeros_like"]
+__all__ = ["SparseCotangent", "add_gradient", "operand_gradients", "unbroadcast", "zeros_like"]
 
 
 def zeros_like(x: Any) -> Any:
@@ -25,7 +25,7 @@ def zeros_like(x: Any) -> Any:
 
 def add_gradient(total: Any, contribution: Any) -> Any:
     """The dense sum of a total so far, which may be None, and one entry of `operand_gradients`."""
-    if isinstance(contribution, Patch):
+    if isinstance(contribution, SparseCotangent):
         return contribution.dense() if total is None else contribution.add_to(total)
     if total is None or contribution is None:
         return contribution if total is None else total
@@ -41,7 +41,7 @@ def operand_gradients(
     attrs: Attrs,
     adjust: Callable[[int, Any], Any] | None = None,
 ) -> list[Any]:
-    """For each operand None, a `Patch`, or a value of its dtype and shape, given the gradient `g` of the result.
+    """For each operand None, a `SparseCotangent`, or a value of its dtype and shape, from the result's gradient `g`.
 
     `adjust(position, gradient)` may replace what the rule gives, before broadcasting is undone.
     """
@@ -76,7 +76,7 @@ def _cast(x: Any, dtype: DType) -> Any:
 
 
 def _fitted(gradient: Any, x: Any, broadcast: Any) -> Any:
-    if gradient is None or type(gradient) is Patch:
+    if gradient is None or type(gradient) is SparseCotangent:
         return gradient
     if type(gradient) is type(x) is np.ndarray and broadcast.shape == x.shape and gradient.dtype == x.dtype:
         return gradient

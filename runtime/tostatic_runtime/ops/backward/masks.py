@@ -1,7 +1,7 @@
 """Which elements of an op's operands are used, given which elements of its result are.
 
-A mask is a boolean array of its value's shape, a `Patch` of one, or None if every element is used. It follows from
-what an op selects and moves, and never from a gradient that happens to be zero.
+A mask is a boolean array of its value's shape, a `SparseCotangent` of one, or None if every element is used. It
+follows from what an op selects and moves, and never from a gradient that happens to be zero.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from ..primitives import conversion, indexing, linalg, reductions, shapes, signa
 from ..primitives.elementwise import UFUNCS, where
 from ..primitives.indexing import keep_axes
 from ..primitives.shapes import broadcast, filled
-from .gradients import Patch, unbroadcast
+from .gradients import SparseCotangent, unbroadcast
 
 
 class Step(NamedTuple):
@@ -43,10 +43,13 @@ def operand_masks(step: Step, needed: Sequence[bool], gradients: Sequence[Any]) 
     if True not in needed or (step.used is None and step.op not in SELECTING):
         return [None] * len(needed)
     if step.op in (indexing.index, indexing.gather):  # the mask goes where the gradient went
-        patch = gradients[0]
-        if type(patch) is Patch:
+        sparse = gradients[0]
+        if type(sparse) is SparseCotangent:
             part = np.True_ if step.used is None else step.used
-            return [Patch(patch.shape, part, patch.write, patch.operands, patch.attrs), *[None] * (len(needed) - 1)]
+            return [
+                SparseCotangent(sparse.shape, part, sparse.write, sparse.operands, sparse.attrs),
+                *[None] * (len(needed) - 1),
+            ]
         if step.used is None:
             return [None] * len(needed)
     return masks_by_rule(step, needed)
@@ -60,7 +63,7 @@ def masks_by_rule(step: Step, needed: Sequence[bool]) -> list[Any]:
 
 
 def _fitted(mask: Any, x: Any) -> Any:
-    if mask is None or type(mask) is Patch:
+    if mask is None or type(mask) is SparseCotangent:
         return mask
     return unbroadcast(mask if dtype_of(mask) == BOOL else mask != 0, x)
 

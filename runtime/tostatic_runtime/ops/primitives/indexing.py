@@ -120,7 +120,7 @@ def _key_errors(node: Node) -> Errors:
 
 
 @dataclass(frozen=True, slots=True)
-class Patch:
+class SparseCotangent:
     """A gradient that is zero except in the part that `index` or `gather` read, kept as just that part."""
 
     shape: tuple[Any, ...]
@@ -148,7 +148,7 @@ def _index_gradient(wanted: Any, g: Any, out: Any, x: Any, *operands: Any, key: 
     if all(entry in (ALL, REVERSED) or (entry == 0 and isinstance(n, int) and n == 1) for entry, n in entries):
         # Every element is read once: only unit axes came or went.
         return [index(g, key=tuple(0 if entry is None else None if entry == 0 else entry for entry in key))]
-    return [Patch(shape, g, update, operands, {"key": key}), *[None] * len(operands)]
+    return [SparseCotangent(shape, g, update, operands, {"key": key}), *[None] * len(operands)]
 
 
 def _index(x: Any, *operands: Any, key: Key, view: bool = False) -> Any:
@@ -253,7 +253,7 @@ gather = Op(
     "gather",
     lambda x, *indices: x[tuple(map(np.asarray, indices))].copy(),
     lambda x, *indices: computed(x.dtype, _gathered_shape(x, indices)),
-    lambda wanted, g, out, x, *indices: [Patch(x.shape, g, scatter, indices, {}), *[None] * len(indices)],
+    lambda wanted, g, out, x, *indices: [SparseCotangent(x.shape, g, scatter, indices, {}), *[None] * len(indices)],
     raises=lambda node: (IndexError,),
     operand_dtypes=lambda x, *indices: [None, *[INT] * len(indices)],
     linear=True,

@@ -1,7 +1,7 @@
 """Tensor arrays: the Python lists that a staged block touches, and the stacks of a loop's gradient.
 
 A kernel's tensor array is a tuple. None marks an empty slot, which only a gradient has.
-Their gradients need control flow, so the rules are in `autodiff`.
+Their gradients need control flow, so the rules are in `transforms/vjp/lists.py`.
 """
 
 from __future__ import annotations

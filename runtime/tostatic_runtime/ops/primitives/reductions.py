@@ -14,7 +14,7 @@ from ...ir.schema import AXES, AXIS, are_alike, same_shapes
 from .conversion import cast
 from .derivatives import with_cusp
 from .elementwise import UFUNCS
-from .indexing import ALL, REVERSED, Patch, along_axis, index, keep_axes, positions, scatter, update
+from .indexing import ALL, REVERSED, SparseCotangent, along_axis, index, keep_axes, positions, scatter, update
 from .shapes import (
     broadcast,
     broadcast_shapes,
@@ -154,7 +154,7 @@ def _scan(name: str, ufunc: np.ufunc, gradient: Any, **fields: Any) -> Op:
 
 def _running_extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axis: int) -> list[Any]:
     records = cummax(np.where(x == out, positions(x.shape[axis], axis, x.ndim), 0), axis=axis)
-    return [Patch(x.shape, g, scatter, tuple(along_axis(x.shape, records, axis)), {})]
+    return [SparseCotangent(x.shape, g, scatter, tuple(along_axis(x.shape, records, axis)), {})]
 
 
 def _recurrence(factors: Any, terms: Any, *, axis: int) -> Any:

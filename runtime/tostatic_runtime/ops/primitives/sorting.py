@@ -8,14 +8,14 @@ import numpy as np
 
 from ...ir import INT, Op, Schema, array, computed
 from ...ir.schema import AXIS, integers_after, is_text, one_of, or_none
-from .indexing import Patch, along_axis, gather, scatter
+from .indexing import SparseCotangent, along_axis, gather, scatter
 
 _PARTITIONING = Schema("NN", AXIS, holds=integers_after(1))
 
 
 def _sort_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axis: int) -> list[Any]:
     order = argsort(x, axis=axis, algorithm="stable")
-    return [Patch(x.shape, g, scatter, tuple(along_axis(x.shape, order, axis)), {})]
+    return [SparseCotangent(x.shape, g, scatter, tuple(along_axis(x.shape, order, axis)), {})]
 
 
 sort = Op("sort", np.sort, lambda x, axis: array(x.dtype, x.shape), _sort_gradient, schema=Schema("N", AXIS))

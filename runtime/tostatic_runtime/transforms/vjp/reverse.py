@@ -1,44 +1,62 @@
-"""Reverse mode: walks forward nodes from last to first, and builds the nodes that compute their gradients."""
+"""The vector-Jacobian product: walks forward nodes from last to first, and builds the nodes of their gradients."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..analysis.activity import active_values
-from ..errors import GradientError
-from ..ir import IF, WHILE, Block, Kind, Node, Value
-from ..ops.backward.gradients import Patch
-from ..ops.backward.masks import Step, operand_masks
-from ..ops.backward.unused import used_gradients
-from ..ops.primitives.effects import check, hook
-from ..ops.primitives.lists import list_concatenate, list_get, list_has, list_put, list_stack
-from ..ops.staging.symbolic import Symbolic
+from ...analysis.activity import active_values
+from ...analysis.nesting import Nesting
+from ...errors import GradientError
+from ...ir import IF, WHILE, Block, If, Kind, Loop, Node, Value
+from ...ops.backward.gradients import SparseCotangent
+from ...ops.backward.masks import Step, operand_masks
+from ...ops.backward.unused import used_gradients
+from ...ops.primitives.effects import check, hook
+from ...ops.primitives.indexing import gather, index, scatter, update
+from ...ops.primitives.lists import list_concatenate, list_get, list_has, list_put, list_stack
+from ...ops.primitives.shapes import reshape, transpose
+from ...ops.staging.symbolic import Symbolic
+from ..residual_nodes import Reversal, iteration_count, mark
 from . import lists
-from .bounds import is_counted
-from .cotangents import ALWAYS, Cotangent, Cotangents, Form, Live, either, is_masked, unpack
+from .builder import BackwardBuilder
+from .cotangents import ALWAYS, Cotangent, CotangentForm, Cotangents, Live, either, is_masked, unpack
 from .coverage import part_used_by
-from .residuals import Backward, Forward
 
 _MOST_BITS = 8  # More live bits than this are merged into one, or a long chain would gather them all at every node.
 
 
-def pull_back(
-    forward: Forward,
+class Gradient(NamedTuple):
+    """A gradient that goes into backward code, or comes out of it. See `cotangents.py`."""
+
+    value: Value
+    live: Value | None = None  # whether any path reached it; None if one always does
+    used: Value | None = None  # its mask; None if every element is used
+
+
+def vjp(
+    forward: Nesting,
     nodes: Sequence[Node],
-    seeds: Sequence[tuple[Value, Cotangent]],
+    seeds: Sequence[tuple[Value, Gradient]],
     against: Sequence[Value],
-    open_blocks: Sequence[Block],
-) -> Cotangents:
-    """Add the backward nodes to the last of `open_blocks`. The result has the gradients of `against`, if reached."""
-    builder = Backward(forward, open_blocks)
+    *,
+    may_bypass: bool,
+) -> tuple[Block, list[Gradient | None]]:
+    """Backward code with abstract residuals, and in it the gradient of each of `against` that some path reaches.
+
+    With `may_bypass`, the gradient of a part of a transposed or reshaped view goes straight to the view's base.
+    """
+    builder = BackwardBuilder(forward)
+    given = [(primal, Cotangent(g.value, (g.live,) if g.live else ALWAYS, g.used)) for primal, g in seeds]
     with builder.active():
-        return _Reverse(builder, active_values(nodes, against)).block(nodes, seeds, {}, kept=set(against))
+        state = _Reverse(builder, active_values(nodes, against), may_bypass).block(nodes, given, {}, kept=set(against))
+        found = {v: Gradient(g.value, state.bit(g) if g.live else None, g.used) for v in against if (g := state.get(v))}
+    return builder.block, list(map(found.get, against))
 
 
-class _Region:
+class _GuardedRun:
     """A run of backward nodes under one `if`, which the same live bits guard."""
 
     def __init__(self, state: Cotangents, live: Live) -> None:
@@ -47,16 +65,15 @@ class _Region:
         self.before: dict[Value, Cotangent | None] = {}
         state.builder.open.append(Block())
 
-    def admit(self, node: Node) -> None:
+    def admit(self, node: Node, bypassed: Sequence[Node]) -> None:
         """Note the gradients that reversing `node` may change."""
-        bases = [view.inputs[0] for view in self.state.builder.forward.whole_views(node)]
-        for primal in [*node.outputs, *node.inputs, *bases]:
+        for primal in [*node.outputs, *node.inputs, *(view.inputs[0] for view in bypassed)]:
             self.before.setdefault(primal, self.state.get(primal))
 
     def close(self) -> None:
         state, builder = self.state, self.state.builder
         changed = [primal for primal, old in self.before.items() if (new := state.get(primal)) and new is not old]
-        forms = {primal: Form(mask=is_masked(state.known[primal])) for primal in changed}
+        forms = {primal: CotangentForm(mask=is_masked(state.known[primal])) for primal in changed}
         builder.block.yields = [x for v in changed for x in state.pack(v, state.known[v], forms[v])]
         taken = builder.open.pop()
         with builder.inside(Block()) as skipped:
@@ -70,11 +87,11 @@ class _MoreCarries(Exception):
 
 
 class _Reverse:
-    def __init__(self, builder: Backward, active: set[Value]) -> None:
-        self.builder, self.active = builder, active
+    def __init__(self, builder: BackwardBuilder, active: set[Value], may_bypass: bool) -> None:
+        self.builder, self.active, self.may_bypass = builder, active, may_bypass
         # For each loop: the values whose gradients its backward loop carries, and in what form.
-        self.carried: dict[Node, dict[Value, Form]] = defaultdict(dict)
-        self.read_back: dict[Node, bool] = {}  # for a `list_put`: whether its slot is sure to have a gradient
+        self.carried: dict[Node, dict[Value, CotangentForm]] = defaultdict(dict)
+        self.is_filled: dict[Node, bool] = {}  # for a `list_put`: whether its slot is sure to have a gradient
 
     def block(
         self,
@@ -88,7 +105,7 @@ class _Reverse:
             if primal in self.active:
                 state.add(primal, seed.value, seed.live, seed.used)
         hooks: dict[Value, list[Block]] = defaultdict(list)
-        region: _Region | None = None
+        run: _GuardedRun | None = None
         for node in reversed(list(nodes)):
             if node.op is hook:
                 hooks[node.inputs[0]].insert(0, node.blocks[0])
@@ -99,23 +116,23 @@ class _Reverse:
             # Control flow hands its live bits on to its blocks. Any other node is skipped where they are clear.
             live = either(*(state.known[value].live for value in reached))
             guard = ALWAYS if node.blocks and not any(value in hooks for value in reached) else live
-            if region and set(region.live) != set(guard):
-                region.close()
-                region = None
+            if run and set(run.live) != set(guard):
+                run.close()
+                run = None
             if guard != ALWAYS:
-                region = region or _Region(state, guard)
-                region.admit(node)
-                live = region.live
+                run = run or _GuardedRun(state, guard)
+                run.admit(node, self._bypassed_views(node))
+                live = run.live
             for value in reached:
                 self._run_hooks(state, value, hooks.get(value, []))
-            if region and node.blocks:
-                region.close()
-                region = None
+            if run and node.blocks:
+                run.close()
+                run = None
             incoming = {value: state.known[value] if value in kept else state.known.pop(value) for value in reached}
             if not self.active.isdisjoint(node.reads()):
                 self._node(state, node, incoming, live)
-        if region:
-            region.close()
+        if run:
+            run.close()
         return state
 
     def _run_hooks(self, state: Cotangents, primal: Value, blocks: Sequence[Block]) -> None:
@@ -129,16 +146,32 @@ class _Reverse:
 
     def _node(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent], live: Live) -> None:
         if node.blocks:
-            sure = [value for value, g in incoming.items() if set(either(g.live, live)) == set(g.live)]
-            self.builder.forward.reached[node] = {node.outputs.index(value) for value in sure}
-        if node.op is IF:
-            self._branch(state, node, incoming)
-        elif node.op is WHILE:
-            self._loop(state, node, incoming)
+            self._region(state, node, incoming, live)
         elif node.inputs[0].type.kind is Kind.LIST and not node.op.many:
             self._list_op(state, node, incoming[node.output], live)
         else:
             self._op(state, node, incoming, live)
+
+    def _region(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent], live: Live) -> None:
+        reached = frozenset(value for value, g in incoming.items() if set(either(g.live, live)) == set(g.live))
+        if node.op is IF:
+            self._branch(state, If(node), incoming, Reversal(node, reached))
+        elif node.op is WHILE:
+            self._loop(state, Loop(node), incoming, Reversal(node, reached))
+        else:
+            error = GradientError(f"`{node}` has no gradient.", "apply `ts.stop_gradient` to its results.")
+            error.source = node.source
+            raise error
+
+    def _bypassed_views(self, node: Node) -> list[Node]:
+        """The transposes and reshapes, in its own inner block, through which a node reads or writes a part."""
+        forward, views = self.builder.forward, list[Node]()
+        if self.may_bypass and node.op in (index, update, gather, scatter) and forward.is_inner(node.output):
+            block, view = forward.block_of(node.output), node.inputs[0].producer
+            while view and view.op in (transpose, reshape) and forward.block_of(view.output) is block:
+                views.append(view)
+                view = view.inputs[0].producer
+        return views
 
     def _op(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent], live: Live) -> None:
         step, wanted = _step(node, incoming), [value in self.active for value in node.inputs]
@@ -151,7 +184,7 @@ class _Reverse:
             self.builder.block.nodes[-1].checked = True
             return
         inputs, masks = list(node.inputs), operand_masks(step, wanted, found)
-        views = self.builder.forward.whole_views(node) if wanted[0] else []
+        views = self._bypassed_views(node) if wanted[0] else []
         for view in views:
             inputs[0], found[0], masks[0] = view.inputs[0], _through(view, found[0]), _through(view, masks[0])
         part = part_used_by(node) if step.used is None and not views else None
@@ -173,7 +206,7 @@ class _Reverse:
 
     def _hand_to_item(self, state: Cotangents, write: Node, g: Cotangent) -> None:
         _, slot, item = write.inputs
-        if self.read_back.get(write):
+        if self.is_filled.get(write):
             state.add(item, list_get(g.value, slot), ALWAYS, g.used and list_get(g.used, slot))
             return
         filled, choose = list_has(g.value, slot), self.builder.choose
@@ -181,77 +214,75 @@ class _Reverse:
         used = g.used and choose(filled, lambda: list_get(g.used, slot), lambda: state.mask(item, None))
         state.add(item, handed, (filled.value,), used)
 
-    def _branch(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent]) -> None:
-        builder, arms, ends = self.builder, [Block(), Block()], []
+    def _branch(self, state: Cotangents, branch: If, incoming: dict[Value, Cotangent], reversal: Reversal) -> None:
+        builder, node, arms, ends = self.builder, branch.node, [Block(), Block()], []
         known = {value: state.known[value] for value in node.reads() if value in state.known}
-        arriving = {k: incoming[out] for k, out in enumerate(node.outputs) if out in incoming}
         for block, arm in zip(node.blocks, arms, strict=True):
-            seeds = [(block.yields[k], cotangent) for k, cotangent in arriving.items()]
-            position = builder.lift(builder.forward.counter(block).before)
-            with builder.inside(arm), builder.reversing(block, position):
+            seeds = [(v, incoming[out]) for v, out in zip(block.yields, branch.results, strict=True) if out in incoming]
+            with builder.inside(arm):
                 ends.append(self.block(block.nodes, seeds, known))
         changed = [
             v for v in dict.fromkeys([*ends[0], *ends[1]]) if any(end.get(v) is not state.get(v) for end in ends)
         ]
         lives = {v: _common_live(v, ends) for v in changed}
-        forms = {v: Form(lives[v] is None, is_masked(*(end.get(v) for end in ends))) for v in changed}
+        forms = {v: CotangentForm(lives[v] is None, is_masked(*(end.get(v) for end in ends))) for v in changed}
         for end, arm in zip(ends, arms, strict=True):
             with builder.inside(arm):
                 arm.yields = [x for v in changed for x in end.pack(v, end.get(v), forms[v])]
         builder.source = node.source
-        for primal, found in unpack(builder.make_if(builder.lift(node.inputs[0]), *arms), forms).items():
+        results = builder.make_if(builder.lift(branch.condition), *arms)
+        mark(builder.block.nodes[-1], reversal)
+        for primal, found in unpack(results, forms).items():
             state.known[primal] = replace(found, live=lives[primal] or found.live)
 
-    def _loop(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent]) -> None:
-        (body,), carried = node.blocks, self.carried[node]
-        entering = {arg: incoming[out] for arg, out in zip(body.args[1:], node.outputs, strict=True) if out in incoming}
-        for arg, out in zip(body.args[1:], node.outputs, strict=True):
-            if write := lists.append_of(body, arg):
-                self.read_back[write] = out in state.stacked
+    def _loop(self, state: Cotangents, loop: Loop, incoming: dict[Value, Cotangent], reversal: Reversal) -> None:
+        carried, carries = self.carried[loop.node], {carry.arg: carry for carry in loop.carries}
+        entering = {arg: incoming[carry.result] for arg, carry in carries.items() if carry.result in incoming}
+        for carry in carries.values():
+            if write := lists.append_of(loop, carry):
+                self.is_filled[write] = carry.result in state.stacked
         while True:
-            starts = {v: entering.get(v) if v in body.args else state.get(v) for v in [*carried, *entering]}
+            starts = {v: entering.get(v) if v in carries else state.get(v) for v in [*carried, *entering]}
             _note_carries(carried, starts)
             try:
-                finals = self._backward_loop(state, node, starts)
+                finals = self._backward_loop(state, loop, starts)
                 break
             except _MoreCarries:
                 continue
-        first_values = dict(zip(body.args[1:], node.inputs[2:], strict=True))
-        state.known.update({primal: final for primal, final in finals.items() if primal not in first_values})
-        for arg, first in first_values.items():
-            if arg in finals and first in self.active:
-                state.add(first, finals[arg].value, finals[arg].live, finals[arg].used)
+        mark(self.builder.block.nodes[-1], reversal)
+        state.known.update({primal: final for primal, final in finals.items() if primal not in carries})
+        for arg, carry in carries.items():
+            if arg in finals and carry.start in self.active:
+                state.add(carry.start, finals[arg].value, finals[arg].live, finals[arg].used)
 
     def _backward_loop(
-        self, state: Cotangents, node: Node, starts: dict[Value, Cotangent | None]
+        self, state: Cotangents, loop: Loop, starts: dict[Value, Cotangent | None]
     ) -> dict[Value, Cotangent]:
-        builder, (body,), carried = self.builder, node.blocks, self.carried[node]
-        counter = builder.forward.counter(body)
-        yielded = dict(zip(body.args[1:], body.yields[1:], strict=True))
-        before = Symbolic(builder.lift(counter.before))
-        # A limit gives the index a known range.
-        trips = Symbolic(builder.lift(node.inputs[0])) if is_counted(node) else Symbolic(counter.after) - before
+        builder, carried = self.builder, self.carried[loop.node]
+        nexts = dict(zip(loop.args, loop.nexts, strict=True))
+        if loop.is_counted and loop.limit.type.kind is Kind.WEAK:
+            count = builder.lift(loop.limit)  # which gives the index a known range
+        else:
+            (count,) = builder.emit(iteration_count, [], {"of": loop.node})
 
         def pack(source: Cotangents, found: dict[Value, Cotangent | None], like: dict[Value, Value]) -> list[Value]:
             return [x for v, form in carried.items() for x in source.pack(like.get(v, v), found[v], form)]
 
-        def step(done: Value, *values: Value) -> list[Value]:
-            index, current = trips - 1 - Symbolic(done), unpack(values, carried)
-            index.value.type = index.type.but(known=body.args[0].type.known)  # so sizes are as they were forwards
-            with builder.reversing(body, (index + before).value, index.value):
-                seeds = [(yielded[v], cotangent) for v, cotangent in current.items() if v in yielded]
-                end = self.block(body.nodes, seeds, {v: c for v, c in current.items() if v not in yielded})
-                found = {v: end.get(v) for v in [*carried, *end]}
-                if _note_carries(carried, found):
-                    raise _MoreCarries
-                return [builder.const(True), *pack(end, found, {})]
+        def step(_: Value, *values: Value) -> list[Value]:
+            current = unpack(values, carried)
+            seeds = [(nexts[v], cotangent) for v, cotangent in current.items() if v in nexts]
+            end = self.block(loop.body.nodes, seeds, {v: c for v, c in current.items() if v not in nexts})
+            found = {v: end.get(v) for v in [*carried, *end]}
+            if _note_carries(carried, found):
+                raise _MoreCarries
+            return [builder.const(True), *pack(end, found, {})]
 
-        first = pack(state, starts, dict(zip(body.args[1:], node.outputs, strict=True)))
-        return unpack(builder.loop(trips.value, builder.const(True), first, step), carried)
+        first = pack(state, starts, dict(zip(loop.args, loop.results, strict=True)))
+        return unpack(builder.loop(count, builder.const(True), first, step), carried)
 
 
 def _through(view: Node, gradient: Any) -> Any:
-    """The gradient or mask of a whole view as one of its base, so that a patch is added in place to one total."""
+    """The gradient or mask of a whole view as one of its base, so that a sparse one is added in place."""
     if gradient is None:
         return None
     base, *operands = map(Symbolic, view.inputs)
@@ -263,7 +294,7 @@ def _through(view: Node, gradient: Any) -> Any:
     def write(total: Any, *parts: Any, **attrs: Any) -> Any:
         return back(gradient.write(view.op(total, *operands, **view.attrs), *parts, **attrs))
 
-    return replace(gradient, shape=base.shape, write=write) if isinstance(gradient, Patch) else back(gradient)
+    return replace(gradient, shape=base.shape, write=write) if isinstance(gradient, SparseCotangent) else back(gradient)
 
 
 def _step(node: Node, incoming: dict[Value, Cotangent]) -> Step:
@@ -288,11 +319,11 @@ def _common_live(primal: Value, ends: Sequence[Cotangents]) -> Live | None:
     return first.live if first and second and set(first.live) == set(second.live) else None
 
 
-def _note_carries(carried: dict[Value, Form], found: dict[Value, Cotangent | None]) -> bool:
+def _note_carries(carried: dict[Value, CotangentForm], found: dict[Value, Cotangent | None]) -> bool:
     """Widen `carried` to hold what was found, and say whether it had to be."""
     before = dict(carried)
     for primal, cotangent in found.items():
         uncertain = primal.type.kind is not Kind.LIST and (cotangent is None or cotangent.live != ALWAYS)
-        form = carried.get(primal, Form())
-        carried[primal] = Form(form.bit or uncertain, form.mask or is_masked(cotangent))
+        form = carried.get(primal, CotangentForm())
+        carried[primal] = CotangentForm(form.bit or uncertain, form.mask or is_masked(cotangent))
     return carried != before

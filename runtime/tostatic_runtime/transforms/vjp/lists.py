@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir import BOOL, Block, Descriptor, Kind, Node, Value
-from ..ops.primitives.conversion import cast
-from ..ops.primitives.lists import (
+from ...analysis.integers import induction_step
+from ...ir import BOOL, Descriptor, Kind, Loop, LoopCarry, Node
+from ...ops.primitives.conversion import cast, track
+from ...ops.primitives.lists import (
     list_attrs,
     list_concatenate,
     list_drop,
@@ -23,8 +24,8 @@ from ..ops.primitives.lists import (
     list_sizes,
     list_stack,
 )
-from ..ops.primitives.shapes import filled
-from ..ops.staging.symbolic import Staging, Symbolic
+from ...ops.primitives.shapes import filled
+from ...ops.staging.symbolic import Staging, Symbolic
 
 # A contribution to a gradient array: a whole array, or a function that adds itself to the one so far.
 Addition = Callable[[Symbolic], Symbolic]
@@ -66,15 +67,13 @@ def all_used(builder: Staging, gradient: Symbolic) -> Symbolic:
     return builder.repeat(list_length(gradient), [empty(gradient.type.but(dtype=BOOL))], step)[0]
 
 
-def append_of(body: Block, items: Value) -> Node | None:
-    """The one write of a loop to a carried tensor array, if it goes to the next slot on each trip."""
-    yielded = dict(zip(body.args[1:], body.yields[1:], strict=True))
-    write = yielded[items].producer
-    if write is None or write.op is not list_put or write.inputs[0] is not items or write.inputs[1] not in yielded:
+def append_of(loop: Loop, items: LoopCarry) -> Node | None:
+    """The one write of a loop to a carried tensor array, if it goes to the next slot in each iteration."""
+    write = items.next.producer
+    if write is None or write.op is not list_put:
         return None
-    count = yielded[write.inputs[1]].producer
-    advances = count and count.op.name == "add" and count.inputs[0] is write.inputs[1] and count.inputs[1].constant == 1
-    return write if advances else None
+    target, slot, _ = write.inputs
+    return write if target is items.arg and slot in loop.args and induction_step(loop.carry_of(slot)) == 1 else None
 
 
 def _add_at(builder: Staging, total: Symbolic, i: Any, gradient: Any) -> Symbolic:
@@ -87,6 +86,8 @@ def _add_at(builder: Staging, total: Symbolic, i: Any, gradient: Any) -> Symboli
 def gradient_of_read(builder: Staging, node: Node, g: Symbolic) -> Symbolic | Addition:
     """What the gradient `g` of a node's result gives to the tensor array that is its first operand."""
     items, *rest = map(Symbolic, node.inputs)
+    if node.op is track:
+        return g
     if node.op is list_get:
         return lambda total: _add_at(builder, total, rest[0], g)
     if node.op is list_stack:

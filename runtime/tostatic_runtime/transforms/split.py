@@ -8,14 +8,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..analysis.activity import active_values
-from ..autodiff import ALWAYS, Cotangent, Forward, pull_back
-from ..ir import BOOL, Block, Descriptor, Kind, Node, Program, Tracking, Value, weak
+from ..ir import BOOL, Block, Builder, Descriptor, Kind, Node, Program, Tracking, Value, inline_calls, weak
 from ..passes import remove_dead_code
-from .dependents import dependents_past_cuts, insert_cuts
+from .cuts import dependents_past_cuts, insert_cuts
+from .reverse_mode import ReverseMode
+from .vjp.reverse import Gradient
 
 
 @dataclass(frozen=True, eq=False)
-class Backward:
+class BackwardProgram:
     """A program from `(*saved, gradient, live, gradient, live, ..., *masks)` to the same for the inputs."""
 
     body: Block
@@ -25,7 +26,7 @@ class Backward:
     partial: tuple[int, ...]  # the inputs that it has a mask for; the others are wholly used
 
     def program(self, name: str, asked: Collection[int] = ()) -> Program:
-        """With only the masks of the inputs at `asked`, since the others would cost time."""
+        """A program that gives only the masks of the inputs at `asked`, since the others would cost time."""
         body = self.body.clone({})
         count = len(body.yields) - len(self.partial)
         body.yields[count:] = [mask for k, mask in zip(self.partial, body.yields[count:], strict=True) if k in asked]
@@ -38,11 +39,11 @@ class Split:
     forward: Program  # its outputs are the program's own, then the saved values that are not among them
     saved: tuple[int, ...]  # each saved value's position in (*inputs, *forward outputs)
     shared: tuple[tuple[int, int], ...]  # the items of `enumerate(saved)` that the caller holds too
-    from_outputs: Backward
-    from_parts: Backward  # for outputs that are only partly used
+    from_outputs: BackwardProgram
+    from_parts: BackwardProgram  # for outputs that are only partly used
     # These two stop at each cut, and give its gradient after those of the inputs.
-    from_saved: Backward  # under `create_graph`, the saved values are further outputs
-    between_cuts: Backward | None  # from the outputs, and then from each cut
+    from_saved: BackwardProgram  # under `create_graph`, the saved values are further outputs
+    between_cuts: BackwardProgram | None  # from the outputs, and then from each cut
     cuts: tuple[int | None, ...]  # for each seed of `from_outputs`: the number of its cut, if it has one
     dependents: Callable[[int], set[int]]  # of an output: `dependents_past_cuts`
     groups: tuple[int, ...]  # of the seeds of `from_outputs`, if there are several that share no computation
@@ -50,22 +51,23 @@ class Split:
 
 def split(program: Program, needs_gradient: Sequence[bool], written: Collection[int]) -> Split:
     """The inputs at `written` are overwritten after the call, so what is needed of them is saved as a copy."""
+    program = inline_calls(program)  # so that cuts see into the callees too
     body = program.clone().body
     against = [value for value, needed in zip(body.args, needs_gradient, strict=True) if needed]
     cuts = insert_cuts(body, active_values(body.nodes, against))
     copies = {cut.inputs[0]: cut.output for cut in cuts}
     unwatched = {value for k, value in enumerate(body.args) if k in written or not value.type.tracking}
-    forward, active = Forward([body], unwatched.difference(against)), active_values(body.nodes, against)
+    reverse, active = ReverseMode([body], unwatched.difference(against)), active_values(body.nodes, against)
     outputs, is_cut = list(body.yields), set(cuts).__contains__
     seeds = [k for k, value in enumerate(outputs) if value in active]
     groups = _independent_groups(body, [outputs[k] for k in seeds], active)
 
-    def to_cuts(values: Sequence[Value], positions: Sequence[int], more: Sequence[Value] = ()) -> Backward:
+    def to_cuts(values: Sequence[Value], positions: Sequence[int], more: Sequence[Value] = ()) -> BackwardProgram:
         nodes, starts = list(itertools.filterfalse(is_cut, body.nodes)), [copies.get(v, v) for v in values]
         positions = [*positions, *range(len(values), len(values) + len(more))]
-        return _backward(forward, nodes, [*starts, *more], positions, [*against, *copies.values()], takes_masks=True)
+        return _backward(reverse, nodes, [*starts, *more], positions, [*against, *copies.values()], takes_masks=True)
 
-    whole, masked = (_backward(forward, body.nodes, outputs, seeds, against, takes_masks=on) for on in (False, True))
+    whole, masked = (_backward(reverse, body.nodes, outputs, seeds, against, takes_masks=on) for on in (False, True))
     between = [to_cuts(outputs, seeds, list(copies))] if cuts else []
     saved = list(dict.fromkeys(value for each in (whole, masked, *between) for value in each.body.free_values()))
     count = -1
@@ -106,8 +108,8 @@ def _place(
     return tuple(places[value] for value in saved), shared
 
 
-def _taking(saved: Sequence[Value], backward: Backward) -> Backward:
-    """With the forward values that it reads as its first arguments."""
+def _taking(saved: Sequence[Value], backward: BackwardProgram) -> BackwardProgram:
+    """A copy that takes the saved values as its first arguments, where this one reads them from the forward block."""
     renamed = {value: Value(value.type, name=value.name) for value in saved}
     arguments, block = list(renamed.values()), backward.body.clone(renamed)
     block.args[:0] = arguments
@@ -115,31 +117,29 @@ def _taking(saved: Sequence[Value], backward: Backward) -> Backward:
 
 
 def _backward(
-    forward: Forward,
+    reverse: ReverseMode,
     nodes: Sequence[Node],
     values: Sequence[Value],
     seeds: Sequence[int],
     against: Sequence[Value],
     *,
     takes_masks: bool,
-) -> Backward:
-    """From the `values` at `seeds`. Its body still reads forward values."""
+) -> BackwardProgram:
+    """The backward program from the `values` at `seeds`. Its body still reads forward values."""
     block, types = Block(), tuple(_gradient_type(values[k].type) for k in seeds)
     pairs = [(block.add_arg(type, "gradient"), block.add_arg(weak(BOOL), "live")) for type in types]
     masks = [block.add_arg(type.but(dtype=BOOL), "used") if takes_masks else None for type in types]
     given = [
-        (values[k], Cotangent(gradient, ALWAYS if len(seeds) == 1 else (live,), mask))
+        (values[k], Gradient(gradient, None if len(seeds) == 1 else live, mask))
         for k, (gradient, live), mask in zip(seeds, pairs, masks, strict=True)
     ]
-    found = pull_back(forward, nodes, given, against, [block])
-    cotangents = list(map(found.get, against))
-    with found.builder.active():
-        for cotangent in cotangents:
-            block.yields += [cotangent.value if cotangent else found.builder.const(0.0), found.bit(cotangent)]
-    partial = {k: cotangent.used for k, cotangent in enumerate(cotangents) if cotangent and cotangent.used}
+    found, const = reverse.pull_back(nodes, given, against, block, gives_masks=True), Builder(block).const
+    for g in found:
+        block.yields += [g.value, g.live or const(True)] if g else [const(0.0), const(False)]
+    partial = {k: g.used for k, g in enumerate(found) if g and g.used}
     block.yields += partial.values()
     remove_dead_code(block)
-    return Backward(block, tuple(seeds), types, takes_masks, tuple(partial))
+    return BackwardProgram(block, tuple(seeds), types, takes_masks, tuple(partial))
 
 
 def _gradient_type(primal: Descriptor) -> Descriptor:

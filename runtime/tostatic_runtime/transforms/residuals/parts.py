@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from ..ir import IF, MAX_INT, WHILE, Block, Dim, Value, sizes
-from ..ops.primitives.indexing import index, scatter, update
-from ..ops.primitives.shapes import reshape, transpose
+from ...analysis.cost import Guess, likely_elements
+from ...ir import IF, MAX_INT, WHILE, Block, Dim, If, Loop, Value, sizes
+from ...ops.primitives.indexing import index, scatter, update
+from ...ops.primitives.shapes import reshape, transpose
 
 _FEW_ELEMENTS = 2**17  # quick to copy
-_LONG_AXIS = 2**10  # stands for one whose length is known only at run time
+_LONG_AXES = Guess(size=2**10, slice=2**10)
 
 
 def small_parts(top: Sequence[Block], inputs: Collection[Value]) -> set[Value]:
@@ -19,14 +20,16 @@ def small_parts(top: Sequence[Block], inputs: Collection[Value]) -> set[Value]:
 
     def visit(block: Block, limits: list[Dim | None]) -> None:
         for node in block.nodes:
-            if node.op is WHILE:
-                for start, *later in zip(node.inputs[2:], node.blocks[0].args[1:], node.outputs, strict=True):
-                    wholes.update(dict.fromkeys(later, wholes[start]) if start in wholes else {})
+            loop = Loop(node) if node.op is WHILE else None
+            for carry in loop.carries if loop else ():
+                if carry.start in wholes:
+                    wholes[carry.arg] = wholes[carry.result] = wholes[carry.start]
             for inner in node.blocks:
-                visit(inner, [*limits, node.inputs[0].type.known] if node.op is WHILE else limits)
+                visit(inner, [*limits, loop.limit.type.known] if loop else limits)
             if node.op is IF:
-                for output, *ends in zip(node.outputs, *(arm.yields for arm in node.blocks), strict=True):
-                    wholes.update({output: wholes[ends[0]]} if all(end in wholes for end in ends) else {})
+                for result in node.outputs:
+                    if all(choice in wholes for choice in If(node).choices(result)):
+                        wholes[result] = wholes[If(node).choices(result)[0]]
             elif node.op in (index, transpose, reshape, update, scatter) and node.inputs[0] in wholes:
                 wholes[node.output] = whole = wholes[node.inputs[0]]
                 found.update([node.output] if node.op is index and _is_little(node.output, limits, whole) else [])
@@ -37,13 +40,13 @@ def small_parts(top: Sequence[Block], inputs: Collection[Value]) -> set[Value]:
 
 
 def _is_little(part: Value, limits: Sequence[Dim | None], whole: Value) -> bool:
-    """`limits` are those of the loops round the read."""
+    """`limits` are those of the loops around the read."""
     swept = {atom for dim in whole.type.shape for atom in _atoms(dim)}
     if len(limits) > 1 or any(swept.intersection(_atoms(limit)) for limit in limits):
         return False
-    trips = math.prod(limit for limit in limits if isinstance(limit, int) and limit < MAX_INT)
+    iterations = math.prod(limit for limit in limits if isinstance(limit, int) and limit < MAX_INT)
     is_large = not sizes.is_static(whole.type.shape) or _elements(whole) > _FEW_ELEMENTS
-    return is_large and 2 * trips * _elements(part) < _elements(whole)
+    return is_large and 2 * iterations * _elements(part) < _elements(whole)
 
 
 def _atoms(dim: Dim | None) -> Iterator[sizes.Atom]:
@@ -54,4 +57,4 @@ def _atoms(dim: Dim | None) -> Iterator[sizes.Atom]:
 
 
 def _elements(value: Value) -> int:
-    return math.prod(dim if isinstance(dim, int) else _LONG_AXIS for dim in value.type.shape)
+    return likely_elements(value.type.shape, _LONG_AXES)

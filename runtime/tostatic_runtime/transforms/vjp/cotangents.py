@@ -1,4 +1,4 @@
-"""The gradients found so far, each with its live bit and its mask.
+"""Cotangents: the gradients found so far, each with its live bit and its mask.
 
 A gradient that no path reached is not the same as a zero one: the ops behind it must be skipped, or an unused
 `sqrt(0)` would give NaN. Where only the running program knows, the gradient carries booleans, and is live if any
@@ -16,14 +16,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..ir import BOOL, Kind, Value
-from ..ops.backward.gradients import add_gradient, zeros_like
-from ..ops.primitives.conversion import cast
-from ..ops.primitives.shapes import filled
-from ..ops.staging.symbolic import Symbolic
+from ...ir import BOOL, Kind, Value
+from ...ops.backward.gradients import add_gradient, zeros_like
+from ...ops.primitives.conversion import cast
+from ...ops.primitives.shapes import filled
+from ...ops.staging.symbolic import Symbolic
 from . import lists
-from .coverage import Part, is_whole
-from .residuals import Backward
+from .builder import BackwardBuilder
+from .coverage import UsedPart, is_whole
 
 Live = tuple[Value, ...]
 ALWAYS: Live = ()
@@ -35,10 +35,10 @@ class Cotangent:
     value: Value
     live: Live = ALWAYS
     used: Value | None = None  # None if every element is, whenever it is live
-    parts: tuple[Part, ...] = ()  # those that are known to be used whenever it is live
+    parts: tuple[UsedPart, ...] = ()  # those that are known to be used whenever it is live
 
 
-class Form(NamedTuple):
+class CotangentForm(NamedTuple):
     """What a gradient needs beside its value, to pass through the edge of a block."""
 
     bit: bool = False
@@ -56,7 +56,7 @@ def is_masked(*cotangents: Cotangent | None) -> bool:
 class Cotangents:
     """Maps forward values to their gradients, and builds the ops that combine them."""
 
-    def __init__(self, builder: Backward, known: dict[Value, Cotangent] | None = None) -> None:
+    def __init__(self, builder: BackwardBuilder, known: dict[Value, Cotangent] | None = None) -> None:
         self.builder, self.known = builder, dict(known or {})
         self.stacked: set[Value] = set()  # the tensor arrays whose gradients are sure to have no empty slot
 
@@ -67,7 +67,7 @@ class Cotangents:
         return self.known.get(primal)
 
     def add(
-        self, primal: Value, contribution: Any, live: Live = ALWAYS, used: Any = None, part: Part | None = None
+        self, primal: Value, contribution: Any, live: Live = ALWAYS, used: Any = None, part: UsedPart | None = None
     ) -> None:
         """`used` is the mask of the contribution, and `part` what that is known to hold."""
         contribution, used = (Symbolic(x) if isinstance(x, Value) else x for x in (contribution, used))
@@ -125,13 +125,13 @@ class Cotangents:
             return self.normalized(filled(Symbolic(self.bit(cotangent)), BOOL, like.shape))
         return (lists.all_used(self.builder, like) if cotangent else lists.empty(like.type.but(dtype=BOOL))).value
 
-    def pack(self, primal: Value, cotangent: Cotangent | None, form: Form) -> list[Value]:
+    def pack(self, primal: Value, cotangent: Cotangent | None, form: CotangentForm) -> list[Value]:
         """The values that stand for a gradient among the yields or the carries of a block."""
         bit = [self.bit(cotangent)] if form.bit else []
         return [self.data(primal, cotangent), *bit, *([self.mask(primal, cotangent)] if form.mask else [])]
 
 
-def unpack(values: Sequence[Value], forms: dict[Value, Form]) -> dict[Value, Cotangent]:
+def unpack(values: Sequence[Value], forms: dict[Value, CotangentForm]) -> dict[Value, Cotangent]:
     """The inverse of `pack`, for several gradients in a row."""
     row = iter(values)
     return {

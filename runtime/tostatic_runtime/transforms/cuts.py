@@ -1,4 +1,4 @@
-"""Outputs of a program that its other outputs depend on, as a loss does on a hidden state.
+"""Cuts, for the outputs of a program that its other outputs depend on, as a loss does on a hidden state.
 
 The caller may ask for the gradient of such an output, or put a hook on it. So the program reads it through a *cut*: a
 node that copies it, and at which a backward program can stop.
@@ -9,14 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..analysis.activity import active_values
-from ..ir import IF, WHILE, Block, Kind, Node, Program, Value
+from ..analysis.aliases import aliases_of, passed_along
+from ..ir import Block, Kind, Node, Program, Value
 from ..ops.primitives.conversion import track
-from ..ops.primitives.lists import list_drop, list_get, list_put
-from .trackings import handed_on
 
 
 def insert_cuts(body: Block, active: set[Value]) -> list[Node]:
-    """In the order of the program."""
+    """Put a cut after each such output, and give the cuts in the order of the program."""
     read = {value for node in body.nodes if not active.isdisjoint(node.outputs) for value in node.reads()}
     outputs = {value for value in body.yields if value in active and value in read and value.type.kind is not Kind.LIST}
     nodes: list[Node] = []
@@ -46,26 +45,9 @@ def dependents_past_cuts(program: Program, needs_gradient: Sequence[bool], posit
     output = body.yields[position]
     active = active_values(body.nodes, (arg for arg, needed in zip(body.args, needs_gradient, strict=True) if needed))
     cuts = [cut for cut in insert_cuts(body, active) if cut.inputs[0] is output]
-    aliases = _aliases(body, output) & active
+    aliases = aliases_of(output, body.nodes) & active
     reached = active_values([node for node in body.nodes if node not in cuts], aliases)
     found = {k for k, value in enumerate(body.yields) if value in reached and value is not output}
-    makers = [value.producer for value in aliases if value.producer and not _hands_on(value.producer)]
+    makers = [value.producer for value in aliases if value.producer and not passed_along(value.producer)]
     is_chained = output.type.kind is Kind.LIST and any(not reached.isdisjoint(node.inputs) for node in makers)
     return found | {position} if is_chained else found
-
-
-def _hands_on(node: Node) -> bool:
-    return node.op in (IF, WHILE, list_put, list_get, list_drop)
-
-
-def _aliases(body: Block, output: Value) -> set[Value]:
-    """The values that, on the tape, may be the very Tensor that `output` is, or one of its items."""
-    sources: dict[Value, Sequence[Value]] = {}
-    for node in body.walk():
-        sources.update(handed_on(node))
-    found, waiting = {output}, [output]
-    while waiting:
-        new = set(sources.get(waiting.pop(), ())) - found
-        waiting += new
-        found |= new
-    return found

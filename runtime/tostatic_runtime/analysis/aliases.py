@@ -1,0 +1,37 @@
+"""Alias analysis: the values that regions and tensor arrays pass along, and so may be the very same object."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ..ir import WHILE, Loop, Node, Value, flows
+from ..ops.primitives.lists import list_drop, list_get, list_put
+
+
+def passed_along(node: Node) -> dict[Value, list[Value]]:
+    """Each value that `node` only passes along, with the values that it, or an item of it, may be."""
+    found: dict[Value, list[Value]] = defaultdict(list)
+    if node.op is WHILE:
+        loop = Loop(node)
+        must_iterate = loop.condition.constant and (loop.limit.constant or 0) > 0
+        for carry in loop.carries:
+            found[carry.result] = [carry.next] if must_iterate else [carry.start, carry.next]
+            found[carry.arg] = [carry.start, carry.next]
+    elif node.op in (list_put, list_get, list_drop):
+        items, _, *item = node.inputs
+        found[node.output] = [items, *item]
+    else:
+        for source, target in flows(node):
+            found[target].append(source)
+    return found
+
+
+def aliases_of(value: Value, nodes: list[Node]) -> set[Value]:
+    """The values of these nodes, at any depth, that may be passed along to become `value` or an item of it."""
+    sources = {target: some for top in nodes for node in top.walk() for target, some in passed_along(node).items()}
+    found, waiting = {value}, [value]
+    while waiting:
+        new = set(sources.get(waiting.pop(), ())) - found
+        waiting += new
+        found |= new
+    return found

@@ -1,0 +1,1 @@
+"""Transforms: from a program to one that computes something else, such as its gradient."""

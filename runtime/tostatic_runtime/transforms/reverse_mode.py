@@ -1,0 +1,56 @@
+"""The pipeline of reverse mode: normalise, differentiate, plan the residuals, and materialise them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from ..analysis.nesting import Nesting
+from ..ir import Block, Node, Value
+from ..passes import remove_dead_code
+from .normal_form import has_inner_hooks, inline_in_place, join_subscripts
+from .residual_nodes import REQUESTS
+from .residuals.materialise import materialise
+from .residuals.parts import small_parts
+from .residuals.planning import ResidualPlanner
+from .residuals.storage import ResidualStorage
+from .vjp.reverse import Gradient, vjp
+
+
+class ReverseMode:
+    """Builds backward code for the nodes of some top-level blocks, and adds to those what that code needs.
+
+    All the backward code that one instance builds shares one plan, and so one set of stacks.
+    """
+
+    def __init__(self, top: Sequence[Block], copied: Collection[Value] = ()) -> None:
+        """`copied` are the inputs that a step scope has to copy if backward code reads them."""
+        self._inlined = inline_in_place(top)
+        # A hook must see every gradient of its value, so then no gradient may take a short cut round a value.
+        self._may_bypass = not has_inner_hooks(top)
+        if self._may_bypass:
+            join_subscripts(top)
+        self._nesting = Nesting(top)
+        self._planner = ResidualPlanner(self._nesting, small_parts(top, copied), reads_back=self._may_bypass)
+        self._storage = ResidualStorage(self._nesting)
+
+    def pull_back(
+        self,
+        nodes: Sequence[Node],
+        seeds: Sequence[tuple[Value, Gradient]],
+        against: Sequence[Value],
+        into: Block,
+        *,
+        gives_masks: bool,
+    ) -> list[Gradient | None]:
+        """Append backward code to a block. Gives the gradient of each of `against`, or None if no path reaches it."""
+        nodes = [each for node in nodes for each in self._inlined.get(node, [node])]
+        backward, gradients = vjp(self._nesting, nodes, seeds, against, may_bypass=self._may_bypass)
+        if not gives_masks:
+            gradients = [gradient and gradient._replace(used=None) for gradient in gradients]
+        backward.yields = results = [value for gradient in gradients for value in gradient or () if value]
+        if any(node.blocks or node.op in REQUESTS for node in backward.nodes):
+            remove_dead_code(backward)  # so that nothing is kept for code that will not run
+            materialise(backward, self._planner.plan_for(backward), self._storage)
+        into.nodes += backward.nodes
+        final = dict(zip(results, backward.yields, strict=True))
+        return [gradient and Gradient._make(value and final[value] for value in gradient) for gradient in gradients]
