@@ -25,11 +25,16 @@ class LoadError(ValueError):
     """A file that is damaged, foreign, too new or past the loader's limits, or that needs a missing custom op."""
 
 
+class HostCallCure(str):
+    """A cure that recommends `ts.host_call`. It is replaced where a gradient is wanted, since that passes none."""
+
+
 class ConversionError(Exception):
     """Code that cannot become a static program. The message gives the user's line, the cause and a cure."""
 
     _cure = ""
     source: Source | None = None
+    mentions_unrolling = False  # its cause already says that a loop was too long to unroll
     values: tuple[Any, ...] = ()  # the IR values at fault, so that capture can try again with them constant
 
     def __init__(self, cause: str, cure: str = "", *, source: Source | None = None, values: tuple[Any, ...] = ()):

@@ -389,3 +389,15 @@ def test_a_cure_does_not_recommend_a_host_call_where_a_gradient_is_wanted(way, f
 def test_a_host_call_is_still_the_cure_for_a_clock():
     with pytest.raises(ts.UnsupportedError, match="host_call"):
         inside(lambda x: x.sum() * time.time())(X)
+
+
+@pytest.mark.parametrize(
+    "arguments, error", [(lambda x: (x, np.ones(2)), TypeError), (lambda x: (x, x, [x, x]), ValueError)]
+)
+def test_grad_checks_its_arguments_as_eager_code_does(arguments, error, jit):
+    def fn(x):
+        return ts.grad(*arguments(x * 2))
+
+    for version in (fn, jit(fn)):
+        with pytest.raises(error, match="ts.grad"):
+            version(ts.Parameter(np.ones(2)))

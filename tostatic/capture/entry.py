@@ -13,7 +13,7 @@ from tostatic_runtime.devices.programs import check_devices, uses_devices
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.execute import Compiled, run_program
 from tostatic_runtime.execute.trackings import add_flags
-from tostatic_runtime.ir import Kind, MalformedProgram, Program, Size, Tracking, Verifier
+from tostatic_runtime.ir import Kind, Program, Size, Tracking, Verifier
 from tostatic_runtime.ops.primitives.conversion import detach
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature import Entry, Input, Miss, Signature, Store, Tree
@@ -98,16 +98,13 @@ class Finisher:
 
     def _program(self) -> Program:
         program = Program(self.name, self.trace.block)
-        try:
-            # A schema says what a file may hold, and code that cannot be saved must still run.
-            Verifier(schemas=False).verify(program, after="capture")
-        except MalformedProgram as fault:
-            if "not in scope" not in str(fault):
-                raise
+        if program.body.free_values():
             raise UnsupportedError(
                 "A value that was computed inside a branch or a loop got out through code that is not converted.",
                 "hand it out through a variable, an attribute, a list or a dict.",
-            ) from None
+            )
+        # A schema says what a file may hold, and code that cannot be saved must still run.
+        Verifier(schemas=False).verify(program, after="capture")
         if uses_devices(program):
             check_devices(program)
         return program

@@ -6,14 +6,14 @@ import ast
 from typing import Any
 
 from .desugar import BINARY
-from .scopes import Scope
+from .scopes import LexicalScope
 from .syntax import GLOBALS, OPERATORS, apply, cells, is_generated, is_operator, load, thunk
 
 _UNARY: dict[type[ast.AST], str] = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 
 
 class RouteExpressions(ast.NodeTransformer):
-    scope: Scope
+    scope: LexicalScope
 
     def visit(self, node: ast.AST) -> Any:
         result = super().visit(node)

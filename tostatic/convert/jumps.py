@@ -11,7 +11,7 @@ Flags = dict[str, None]  # an ordered set of names
 
 
 @dataclass(frozen=True)
-class _Loop:
+class _LoopFlags:
     broke: str
     continued: str
 
@@ -65,7 +65,7 @@ class _Lowering:
         self.names, self.returns_early = names, returns_early
         self.result, self.returned = names.fresh("result"), names.fresh("returned")
 
-    def block(self, body: list[ast.stmt], loop: _Loop | None) -> tuple[list[ast.stmt], Flags]:
+    def block(self, body: list[ast.stmt], loop: _LoopFlags | None) -> tuple[list[ast.stmt], Flags]:
         """The lowered statements, and the flags that they may set."""
         done: list[ast.stmt] = []
         for position, node in enumerate(body):
@@ -88,7 +88,7 @@ class _Lowering:
                 return True
         return False
 
-    def statement(self, node: ast.stmt, loop: _Loop | None) -> tuple[list[ast.stmt], Flags]:
+    def statement(self, node: ast.stmt, loop: _LoopFlags | None) -> tuple[list[ast.stmt], Flags]:
         if isinstance(node, ast.Return) and self.returns_early:
             result = assign(self.result, node.value or ast.Constant(None))
             return [result, _set(self.returned, True), ast.Expr(apply("forget"))], {self.returned: None}
@@ -115,8 +115,8 @@ class _Lowering:
                     flags |= found
         return [node], flags
 
-    def loop(self, node: ast.For | ast.While, outer: _Loop | None) -> tuple[list[ast.stmt], Flags]:
-        own = _Loop(self.names.fresh("broke"), self.names.fresh("continued"))
+    def loop(self, node: ast.For | ast.While, outer: _LoopFlags | None) -> tuple[list[ast.stmt], Flags]:
+        own = _LoopFlags(self.names.fresh("broke"), self.names.fresh("continued"))
         node.body, flags = self.block(node.body, own)
         if own.continued in flags:
             node.body[:0] = placed([_set(own.continued, False)], node)

@@ -8,7 +8,7 @@ from typing import Any
 
 from .expressions import RouteExpressions
 from .jumps import lower_jumps
-from .scopes import Scope, class_scope, function_scope, stored_names
+from .scopes import LexicalScope, class_scope, function_scope, stored_names
 from .syntax import (
     Names,
     all_parameters,
@@ -28,7 +28,7 @@ from .syntax import (
 
 
 class Outline(RouteExpressions):
-    def __init__(self, names: Names, closure: Scope) -> None:
+    def __init__(self, names: Names, closure: LexicalScope) -> None:
         self.names, self.scope = names, closure
 
     def statements(self, nodes: Sequence[ast.stmt]) -> list[ast.stmt]:

@@ -34,8 +34,8 @@ def _walrus_targets(body: Iterable[ast.AST]) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Scope:
-    parent: Scope | None
+class LexicalScope:
+    parent: LexicalScope | None
     own: frozenset[str]
     shared: tuple[str, ...]  # own names that a block or a nested function writes: their cells are journalled
     globals: frozenset[str] = frozenset()
@@ -43,9 +43,9 @@ class Scope:
     outlines: bool = False  # a generator or a class body keeps Python's own control flow
     is_class: bool = False
 
-    def owner(self, name: str) -> Scope | None:
+    def owner(self, name: str) -> LexicalScope | None:
         """The scope that binds `name` as seen from here; None for a global."""
-        scope: Scope | None = self
+        scope: LexicalScope | None = self
         while scope and name not in scope.globals:
             if name in scope.own and (scope is self or not scope.is_class):
                 return scope
@@ -53,15 +53,17 @@ class Scope:
         return None
 
 
-def closure_scope(names: Iterable[str]) -> Scope:
-    return Scope(None, frozenset(names), tuple(names))
+def closure_scope(names: Iterable[str]) -> LexicalScope:
+    return LexicalScope(None, frozenset(names), tuple(names))
 
 
-def class_scope(node: ast.ClassDef, parent: Scope) -> Scope:
-    return Scope(Scope(parent, frozenset(["__class__"]), ()), frozenset(stored_names(node.body)), (), is_class=True)
+def class_scope(node: ast.ClassDef, parent: LexicalScope) -> LexicalScope:
+    return LexicalScope(
+        LexicalScope(parent, frozenset(["__class__"]), ()), frozenset(stored_names(node.body)), (), is_class=True
+    )
 
 
-def function_scope(node: ast.FunctionDef, parent: Scope) -> Scope:
+def function_scope(node: ast.FunctionDef, parent: LexicalScope) -> LexicalScope:
     nodes, walrus = list(walk_scope(node.body)), set(_walrus_targets(node.body))
     in_globals = _declared(nodes, ast.Global)
     own = {*(parameter.arg for parameter in all_parameters(node.args)), *stored_names(node.body)}
@@ -76,4 +78,4 @@ def function_scope(node: ast.FunctionDef, parent: Scope) -> Scope:
     has_cleanup = any(isinstance(item, ast.Try | ast.TryStar) and item.finalbody for item in nodes)
     captured = {item.id for item in nested if isinstance(item, ast.Name)}
     forgotten = () if has_cleanup else tuple(name for name in shared if name not in captured)
-    return Scope(parent, frozenset(own), shared, frozenset(in_globals), forgotten, outlines)
+    return LexicalScope(parent, frozenset(own), shared, frozenset(in_globals), forgotten, outlines)

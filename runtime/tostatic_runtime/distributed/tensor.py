@@ -214,7 +214,7 @@ def _apply(op: Op, operands: Sequence[Any], attrs: Attrs, mesh: ProcessMesh) -> 
     results = spmd.run(call, data, mesh) if call else rules.run(op, data, attrs, mesh)
     if op.write_back is not None and results[0].type.kind is Kind.ARRAY:
         results = [_read_only(results[0])]
-    node = _OpNode(op, attrs, operands, [*data, *results]) if any(map(needs_gradient, operands)) else None
+    node = _ShardedOpNode(op, attrs, operands, [*data, *results]) if any(map(needs_gradient, operands)) else None
     outputs = [_tracked(x, (node, k) if node else None) for k, x in enumerate(results)]
     return tuple(outputs) if op.many else outputs[0]
 
@@ -223,7 +223,7 @@ def _tracked(data: Any, edge: Edge | None) -> Any:
     return _holding(data, edge if data.dtype.kind in "fc" else None) if isinstance(data, Shards) else data
 
 
-class _OpNode(GradNode):
+class _ShardedOpNode(GradNode):
     """Keeps the operands, then the results. A write gives a tensor new data, so there are no versions to check."""
 
     __slots__ = ("attrs", "op", "saved")
@@ -242,7 +242,8 @@ class _OpNode(GradNode):
         step = Step(op, g, used if op.many or used is None else used[0], out, values[:count], self.attrs)
         gradients = used_gradients(step, wanted)
         needed = [
-            on and edge is not None and type(edge[0]) is _OpNode for on, edge in zip(wanted, self.edges, strict=True)
+            on and edge is not None and type(edge[0]) is _ShardedOpNode
+            for on, edge in zip(wanted, self.edges, strict=True)
         ]
         return list(map(_gradient_for, self.saved, gradients)), operand_masks(step, needed, gradients)
 

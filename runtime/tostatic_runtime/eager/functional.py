@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 import optree
 
 from ..errors import ConversionError, GradientError, without_library_frames
-from ..ir import FLOAT, Kind
+from ..ir import FLOAT, DType, Kind
 from ..ops.numpy.basics import without_gradient
 from ..ops.operands.operand import Operand, kind_of
 from ..ops.operands.queries import dtype_of
@@ -27,22 +28,31 @@ from .tensor import Tensor, wrap
 Tree = TypeVar("Tree")
 
 
-def listed(values: Any) -> list[Any]:
+def _listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, list | tuple) else [values]
 
 
-def _tensors(values: Any, role: str) -> list[Tensor]:
-    for value in listed(values):
-        if not _is_users_tensor(value):
-            found = type(unboxed(value)).__name__
-            raise TypeError(f"the {role} of ts.grad must be Tensors, not {found}; see ts.to_tensor")
-    return listed(values)
+def grad_arguments(
+    outputs: Any, inputs: Any, grad_outputs: Any, class_of: Callable[[Any], type]
+) -> tuple[list[Any], list[Any], list[Any]]:
+    """The checked arguments of an eager or a staged `ts.grad`, as lists. `class_of` gives the class that users see."""
+    outputs, inputs = _listed(outputs), _listed(inputs)
+    for role, values in (("outputs", outputs), ("inputs", inputs)):
+        for cls in map(class_of, values):
+            if not issubclass(cls, Tensor):
+                raise TypeError(f"the {role} of ts.grad must be Tensors, not {cls.__name__}; see ts.to_tensor")
+    seeds = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    if len(seeds) != len(outputs):
+        raise ValueError(f"ts.grad got {len(seeds)} grad_outputs for {len(outputs)} outputs")
+    for position, x in enumerate(inputs):
+        if x.stop_gradient:
+            raise refusals.constant_input(position)
+    return outputs, inputs, seeds
 
 
-def _observed(x: Tensor, position: int) -> tuple[Edge, list[Edge]]:
+def _observed(x: Tensor) -> tuple[Edge, list[Edge]]:
     edge = x._current_edge()
-    if edge is None:
-        raise refusals.constant_input(position)
+    assert edge
     x._edge, unseen = edge[0].observe(edge[1])
     return x._edge, unseen
 
@@ -62,11 +72,8 @@ def grad(
     No `.grad` changes. With `create_graph` the results have a history, and can be differentiated in turn.
     With `allow_unused`, an input that the outputs do not depend on gets None.
     """
-    outputs, inputs = _tensors(outputs, "outputs"), _tensors(inputs, "inputs")
-    seeds = [None] * len(outputs) if grad_outputs is None else listed(grad_outputs)
-    if len(seeds) != len(outputs):
-        raise ValueError(f"ts.grad got {len(seeds)} grad_outputs for {len(outputs)} outputs")
-    observed = [_observed(x, position) for position, x in enumerate(inputs)]
+    outputs, inputs, seeds = grad_arguments(outputs, inputs, grad_outputs, lambda x: type(unboxed(x)))
+    observed = list(map(_observed, inputs))
     run = engine.BackwardPass(create_graph if retain_graph is None else retain_graph, create_graph)
     for output, seed in zip(outputs, seeds, strict=True):
         run.seed(output, seed)
@@ -93,55 +100,147 @@ class ValueAndGrad:
 
     @without_library_frames
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        return _OnTheTape(self).run(args, kwargs)
+
+
+class Differentiation(ABC):
+    """One call of a `ValueAndGrad`, as a template method. A subclass does each step on the tape, or in a trace."""
+
+    as_tensors: bool  # whether the results are Tensors
+    has_history: bool  # whether they need a gradient in their turn, outside `no_grad`
+
+    def __init__(self, spec: ValueAndGrad) -> None:
+        self.spec = spec
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
         positions = self.positions(len(args))
         leaves, structure = optree.tree_flatten(tuple(args[k] for k in positions))  # type: ignore[arg-type,var-annotated]
-        entry = Identity(leaves, len(leaves))
-        with transforming(entry):
-            inputs = [_float_copy(leaf, (entry, index)) for index, leaf in enumerate(leaves)]
-            replaced = dict(zip(positions, structure.unflatten(inputs), strict=True))
-            with grad_mode(True), _curing():
-                result = self.fn(*(replaced.get(k, arg) for k, arg in enumerate(args)), **kwargs)
-
-            others = _with_other_history(result, entry)
-            has_history = any(entry.edges) or bool(others)
-            grads: Any = _gradients(self.value_of(result), entry, inputs, has_history)
-            as_tensors = any(map(_is_users_tensor, [*leaves, *others]))
-            finish = functools.partial(_finished, as_tensors=as_tensors, has_history=has_history, entry=entry)
-            result, grads = optree.tree_map(finish, (result, structure.unflatten(grads)))  # type: ignore[arg-type]
-        return self.map_value(as_numpy_float, result), self.as_asked(grads)
+        with self.inputs_for(leaves) as inputs:
+            replaced = dict(zip(positions, self.rebuilt(structure, inputs), strict=True))
+            result = self.call([replaced.get(k, arg) for k, arg in enumerate(args)], kwargs)
+            value, others = self.scalar_of(result), self.other_history(result)
+            self.as_tensors = any(map(self.is_tensor, [*leaves, *others]))
+            self.has_history = bool(others) or any(map(self.needs_gradient, leaves))
+            grads = self.rebuilt(structure, self.gradients(value, inputs))
+            result = (self.as_numpy_float(result[0]), result[1]) if self.spec.has_aux else self.as_numpy_float(result)
+            result, grads = self.finish(result, grads)
+        return result, grads[0] if isinstance(self.spec.argnums, int) else grads
 
     def positions(self, count: int) -> list[int]:
         """Which of `count` positional arguments are differentiated."""
-        numbers = listed(self.argnums)
+        argnums, numbers = self.spec.argnums, _listed(self.spec.argnums)
         if not all(-count <= k < count for k in numbers):
-            raise TypeError(f"value_and_grad has argnums={self.argnums}, but got {count} positional arguments")
+            raise TypeError(f"value_and_grad has argnums={argnums}, but got {count} positional arguments")
         if len({k % count for k in numbers}) < len(numbers):
-            raise ValueError(f"argnums={self.argnums} names an argument twice")
+            raise ValueError(f"argnums={argnums} names an argument twice")
         return [k % count for k in numbers]
 
-    def as_asked(self, grads: Any) -> Any:
-        """One gradient for an int in `argnums`, else all of them."""
-        return grads[0] if isinstance(self.argnums, int) else grads
-
-    def map_value(self, function: Callable[[Any], Any], result: Any) -> Any:
-        """What `fn` returned, with `function` applied to its value."""
-        return (function(result[0]), result[1]) if self.has_aux else function(result)
-
-    def value_of(self, result: Any) -> Any:
-        """The scalar to differentiate, out of what `fn` returned."""
-        if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+    def scalar_of(self, result: Any) -> Any:
+        """The scalar to differentiate, out of what the function returned."""
+        if self.spec.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(f"with has_aux=True the function must return (value, aux), not a {type(result).__name__}")
-        value = result[0] if self.has_aux else result
+        value = result[0] if self.spec.has_aux else result
         if not isinstance(value, int | float) and getattr(value, "shape", None) != ():
             found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
             raise TypeError(f"value_and_grad needs a function that returns a scalar, but it returned {found}")
         return value
 
+    def rebuilt(self, structure: optree.PyTreeSpec, leaves: Sequence[Any]) -> Any:
+        return structure.unflatten(leaves)
 
-def as_numpy_float(value: Any) -> Any:
-    """A transform's value is a NumPy scalar, even where its function gives a Python float."""
-    is_python_float = kind_of(unboxed(value)) is Kind.WEAK and dtype_of(value) == FLOAT
-    return cast(value, dtype=FLOAT, kind=Kind.SCALAR) if is_python_float else value
+    def as_numpy_float(self, value: Any) -> Any:
+        """The value is a NumPy scalar, even where the function gives a Python float."""
+        is_python_float = kind_of(unboxed(value)) is Kind.WEAK and dtype_of(value) == FLOAT
+        return cast(value, dtype=FLOAT, kind=Kind.SCALAR) if is_python_float else value
+
+    @abstractmethod
+    def inputs_for(self, leaves: list[Any]) -> contextlib.AbstractContextManager[list[Any]]:
+        """Gives a copy of each leaf to differentiate by. The transform lasts as long as the block."""
+
+    @abstractmethod
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run the function, and record its ops."""
+
+    @abstractmethod
+    def other_history(self, result: Any) -> list[Any]:
+        """Values that show that `result` needs a gradient other than through the inputs. Empty if it does not."""
+
+    @abstractmethod
+    def is_tensor(self, x: Any) -> bool: ...
+
+    @abstractmethod
+    def needs_gradient(self, x: Any) -> bool: ...
+
+    @abstractmethod
+    def gradients(self, value: Any, inputs: list[Any]) -> list[Any]:
+        """One for each input: zeros, if `value` does not depend on it."""
+
+    @abstractmethod
+    def finish(self, result: Any, grads: Any) -> tuple[Any, Any]:
+        """Both, as Tensors or NumPy values, with or without a history."""
+
+
+def require_float(dtype: DType, leaf: Any) -> None:
+    if dtype.kind not in "fc":
+        found = f"a {type(leaf).__name__}" if dtype.kind == "O" else dtype
+        raise TypeError(
+            f"value_and_grad differentiates floats, arrays of floats and lists, tuples and dicts of them, not {found}"
+        )
+
+
+class _OnTheTape(Differentiation):
+    @contextlib.contextmanager
+    def inputs_for(self, leaves: list[Any]) -> Iterator[list[Any]]:
+        self.entry = Identity(leaves, len(leaves))
+        with transforming(self.entry):
+            yield [_float_copy(leaf, (self.entry, index)) for index, leaf in enumerate(leaves)]
+
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with grad_mode(True), _curing():
+            return self.spec.fn(*args, **kwargs)
+
+    def other_history(self, result: Any) -> list[Any]:
+        tensors = [leaf for leaf in optree.tree_leaves(result) if isinstance(leaf, Tensor)]
+        edges = [x._current_edge() for x in tensors]
+        seen: set[GradNode] = {self.entry}
+        for edge in edges:  # which grows
+            if edge and (node := edge[0]) not in seen:
+                if node.serial < self.entry.serial or not node.edges:
+                    return [x for x in tensors if not x.stop_gradient]
+                seen.add(node)
+                edges += node.edges
+        return []
+
+    def is_tensor(self, x: Any) -> bool:
+        return isinstance(x, Tensor) and not isinstance(x, Box)
+
+    def needs_gradient(self, x: Any) -> bool:
+        return isinstance(x, Tensor) and not x.stop_gradient
+
+    def gradients(self, value: Any, inputs: list[Any]) -> list[Any]:
+        create_graph = self.has_history and mode.enabled
+        run = engine.BackwardPass(create_graph, create_graph)
+        if self.needs_gradient(value):
+            run.seed(value, None)
+        found = engine.gradients(run, [(self.entry, index) for index in range(len(inputs))], prune=self.has_history)
+        pairs = zip(found, inputs, strict=True)
+        return [engine.own(np.zeros_like(x) if g is None else g, x.kind, x._device) for g, x in pairs]
+
+    def finish(self, result: Any, grads: Any) -> tuple[Any, Any]:
+        return optree.tree_map(self._finished, (result, grads))  # type: ignore[arg-type,return-value]
+
+    def _finished(self, x: Any) -> Any:
+        """A result as the caller gets it: a Tensor, a box for the transform around this one, or a NumPy value."""
+        if not isinstance(x, Tensor):
+            return x
+        keeps_history = self.has_history and mode.enabled
+        if self.as_tensors and not isinstance(x, Box):
+            return x if keeps_history else x.detach()
+        if self.as_tensors or keeps_history:
+            kept = wrap(x.numpy(), x._current_edge() if keeps_history else None)
+            is_nested = min(open_transforms) < self.entry.serial
+            return boxed(kept, kind_of(unboxed(x))) if is_nested and not self.as_tensors else kept
+        return unboxed(x) if type(x) is FloatBox else x.numpy()
 
 
 @contextlib.contextmanager
@@ -158,65 +257,16 @@ def _curing() -> Iterator[None]:
         raise
 
 
-def _is_users_tensor(x: Any) -> bool:
-    return isinstance(x, Tensor) and not isinstance(x, Box)
-
-
 def _float_copy(leaf: Any, edge: Edge) -> Tensor:
     """A copy whose gradient goes to `edge`. That of a Tensor keeps its device or its shards."""
     leaf = unboxed(leaf)
     x: Any = leaf.detach().copy(order="K") if isinstance(leaf, Tensor) else np.array(leaf)
-    if x.dtype.kind not in "fc":
-        found = f"a {type(leaf).__name__}" if x.dtype == object else x.dtype
-        raise TypeError(
-            f"value_and_grad differentiates floats, arrays of floats and lists, tuples and dicts of them, not {found}"
-        )
+    require_float(x.dtype, leaf)
     copy: Tensor = (
         x if isinstance(x, Tensor) else boxed(wrap(x if isinstance(leaf, np.ndarray) else x[()]), kind_of(leaf))
     )
     copy._edge = edge
     return copy
-
-
-def _gradients(value: Any, entry: Identity, inputs: Sequence[Tensor], has_history: bool) -> list[Tensor]:
-    create_graph = has_history and mode.enabled
-    run = engine.BackwardPass(create_graph, create_graph)
-    if isinstance(value, Tensor) and not value.stop_gradient:
-        run.seed(value, None)
-    found = engine.gradients(run, [(entry, index) for index in range(len(inputs))], prune=has_history)
-    return [
-        engine.own(np.zeros_like(x) if g is None else g, x.kind, x._device) for g, x in zip(found, inputs, strict=True)
-    ]
-
-
-def _finished(x: Any, *, as_tensors: bool, has_history: bool, entry: Identity) -> Any:
-    """A result as the caller gets it: a Tensor, a box for the transform around this one, or a NumPy value."""
-    if not isinstance(x, Tensor):
-        return x
-    keeps_history = has_history and mode.enabled
-    if as_tensors and not isinstance(x, Box):
-        return x if keeps_history else x.detach()
-    if as_tensors or keeps_history:
-        kept, is_nested = (
-            wrap(x.numpy(), x._current_edge() if keeps_history else None),
-            min(open_transforms) < entry.serial,
-        )
-        return boxed(kept, kind_of(unboxed(x))) if is_nested and not as_tensors else kept
-    return unboxed(x) if type(x) is FloatBox else x.numpy()
-
-
-def _with_other_history(result: Any, entry: Identity) -> list[Tensor]:
-    """The Tensors in `result` that need a gradient, if any needs one other than through `entry`."""
-    tensors = [leaf for leaf in optree.tree_leaves(result) if isinstance(leaf, Tensor)]
-    edges = [x._current_edge() for x in tensors]
-    seen: set[GradNode] = {entry}
-    for edge in edges:  # which grows
-        if edge and (node := edge[0]) not in seen:
-            if node.serial < entry.serial or not node.edges:
-                return [x for x in tensors if not x.stop_gradient]
-            seen.add(node)
-            edges += node.edges
-    return []
 
 
 def stop_gradient(x: Tree) -> Tree:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..errors import ConversionError, GradientError
+from ..errors import ConversionError, GradientError, HostCallCure
 
 
 class WrittenToPlainArray(GradientError, ValueError):
@@ -75,7 +75,7 @@ def no_attribute(cls: type, name: str) -> AttributeError:
 
 def without_host_call(error: ConversionError) -> None:
     """For a refusal where a gradient is wanted: a host call would pass none, so it is no cure."""
-    if "host_call" in error._cure:
+    if isinstance(error._cure, HostCallCure):
         error._cure = (
             "write this step in NumPy operations, or give it a gradient with `ts.custom_op`. "
             "If it needs none, apply `ts.stop_gradient` to its arguments."

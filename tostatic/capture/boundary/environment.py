@@ -23,7 +23,7 @@ from tostatic_runtime.devices import device_holding
 from tostatic_runtime.distributed.shards import NOT_CONVERTED
 from tostatic_runtime.distributed.tensor import DistributedTensor
 from tostatic_runtime.eager import Tensor
-from tostatic_runtime.errors import AliasError, UnsupportedError
+from tostatic_runtime.errors import AliasError, HostCallCure, UnsupportedError
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
 from tostatic_runtime.signature.overlap import data_of
@@ -292,7 +292,9 @@ class Environment:
             if any(re.match(re.escape(seen) + r"($|[.[])", label) for seen in self.seen_by_host):
                 raise UnsupportedError(
                     f"`{label}` is written by the converted function, and a host call or a print can reach it.",
-                    "pass the values that are needed instead of the object, or do the write in `ts.host_call` too.",
+                    HostCallCure(
+                        "pass the values that are needed instead of the object, or do the write in `ts.host_call` too."
+                    ),
                 )
 
     def guard_distinct(self, written: list[Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tostatic_runtime.backends.interpreter import run_node
 from tostatic_runtime.errors import ConversionError, LimitError
-from tostatic_runtime.ir import INT, MAX_INT, WHILE, Block, weak
+from tostatic_runtime.ir import INT, MAX_INT, WHILE, Block, Loop, weak
 
 from ..state.arrays import Traced
 from ..state.trace import Trace, current
@@ -130,19 +130,19 @@ def _too_long(excess: str, failure: ConversionError | None) -> ConversionError:
     """`failure` is why the loop could not be staged, if that was tried. Its line and its cure are the ones to give."""
     if failure is None:
         cure = "loop over an array or a range, and index only arrays with the loop's variable."
-        return LimitError(f"This loop cannot stay a loop, and unrolling it takes more than {excess}.", cure)
-    if "unrolling" not in failure.args[0]:
-        failure.args = (
-            f"{failure.args[0]} So the loop cannot stay a loop, and unrolling it takes more than {excess}.",
-        )
+        failure = LimitError(f"This loop cannot stay a loop, and unrolling it takes more than {excess}.", cure)
+    elif not failure.mentions_unrolling:
+        reason = f"So the loop cannot stay a loop, and unrolling it takes more than {excess}."
+        failure.args = (f"{failure.args[0]} {reason}",)
+    failure.mentions_unrolling = True
     return failure
 
 
 def _require_ints_to_fit(block: Block) -> None:
     """A Python int that a loop grows by itself, like a factorial, may pass 64 bits. Unrolled, it stays in Python."""
-    loop = next(node for node in reversed(block.nodes) if node.op is WHILE)
-    (body,), limit = loop.blocks, loop.inputs[0].constant
-    carries = [start.constant for start in loop.inputs[2:]]
+    loop = Loop(next(node for node in reversed(block.nodes) if node.op is WHILE))
+    body, limit = loop.body, loop.limit.constant
+    carries = [start.constant for start in loop.starts]
     on_ints = [
         n
         for n in body.nodes
@@ -150,11 +150,13 @@ def _require_ints_to_fit(block: Block) -> None:
     ]
     outer = {value: value.constant for node in on_ints for value in node.inputs if value.constant is not None}
     for index in range(min(limit or 0, _ITERATIONS_TO_OVERFLOW)):
-        known = {arg: x for arg, x in zip(body.args, [index, *carries], strict=True) if x is not None} | outer
+        known = {
+            arg: x for arg, x in zip([loop.index, *loop.args], [index, *carries], strict=True) if x is not None
+        } | outer
         for node in on_ints:
             if all(value in known for value in node.inputs):
                 try:
                     run_node(node, known)
                 except OverflowError:
                     raise LimitError("A Python int passes 64 bits in this loop.", "make it a float.") from None
-        carries = [known.get(value) for value in body.yields[1:]]
+        carries = [known.get(value) for value in loop.nexts]

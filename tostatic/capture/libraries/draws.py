@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import optree
 
-from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.errors import HostCallCure, UnsupportedError
 from tostatic_runtime.ir import INT, OBJECT, Descriptor, Kind, Value, conform, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.primitives.draws import GENERATORS, MAKERS, STREAMS, draw, new_generator
@@ -131,7 +131,9 @@ class Draw:
 def _generator_method(generator: Any, name: str) -> Draw:
     method = Draw(generator, name)
     if not inspect.isroutine(getattr(method.cls, name)):
-        raise UnsupportedError(f"`.{name}` of a {method.cls.__name__} cannot be converted.", "use `ts.host_call`.")
+        raise UnsupportedError(
+            f"`.{name}` of a {method.cls.__name__} cannot be converted.", HostCallCure("use `ts.host_call`.")
+        )
     return method
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.errors import HostCallCure, UnsupportedError
 from tostatic_runtime.ir import Kind, sizes
 from tostatic_runtime.ops.numpy.basics import as_size
 from tostatic_runtime.ops.operands.operand import Flat
@@ -316,7 +316,7 @@ def python_iter(iterable: Any) -> Iterator[Any]:
     if is_outer(iterable) and isinstance(iterable, Iterable):
         raise UnsupportedError(
             f"A {type(iterable).__name__} from outside the function is iterated, which a program cannot repeat.",
-            "pass a list or an array, or use `ts.host_call`.",
+            HostCallCure("pass a list or an array, or use `ts.host_call`."),
         )
     return _watched(iter(iterable), current().births.get(id(iterable), (BEFORE_TRACING,))[0])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tostatic_runtime.backends.interpreter import run_node
 from tostatic_runtime.eager import grad_enabled
-from tostatic_runtime.errors import GradientError, RunTimeValueError
+from tostatic_runtime.errors import GradientError, HostCallCure, RunTimeValueError
 from tostatic_runtime.ir import WHILE, Kind, Node, Value
 from tostatic_runtime.ops.primitives.conversion import detach
 from tostatic_runtime.ops.staging.symbolic import Staged
@@ -42,7 +42,7 @@ def require_constant(trace: Trace, value: Value, use: str, *, is_discrete: bool 
         named = f"`{name or value.name}`" if name or value.name else "a value"
         raise RunTimeValueError(
             f"Python needs {named} {use}, but it is known only when the program runs.",
-            "keep it in NumPy operations, pass it as a Python number, or do this step in `ts.host_call`.",
+            HostCallCure("keep it in NumPy operations, pass it as a Python number, or do this step in `ts.host_call`."),
             values=(value,),
         )
     if not is_discrete and carries_gradient(trace, value):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tostatic_runtime.errors import RunTimeValueError
+from tostatic_runtime.errors import HostCallCure, RunTimeValueError
 from tostatic_runtime.ir import Tracking
 from tostatic_runtime.ops.primitives.conversion import detach
 from tostatic_runtime.ops.primitives.effects import render
@@ -35,7 +35,7 @@ class Text:
     def __str__(self) -> str:
         if not all(isinstance(operand, Traced) for operand in self.operands):
             raise RunTimeValueError(
-                "Python needs a string that is made only when the program runs.", "use `ts.host_call`."
+                "Python needs a string that is made only when the program runs.", HostCallCure("use `ts.host_call`.")
             )
         return render(self.template, [require_constant(current(), x.value, "as text") for x in self.operands])
 

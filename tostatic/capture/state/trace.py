@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tostatic_runtime.errors import ConversionError, Source, UnsupportedError
+from tostatic_runtime.errors import ConversionError, HostCallCure, Source, UnsupportedError
 from tostatic_runtime.ir import Attrs, Block, Node, Op, Tracking, Value, active, tracing
 from tostatic_runtime.ir.op import Tracer
 from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic
@@ -54,7 +54,7 @@ def current() -> Trace:
     if trace is None:
         raise UnsupportedError(
             "An array or a function from inside a converted function is being used after its capture has ended.",
-            "return what you need, or pass it to `ts.host_call`.",
+            HostCallCure("return what you need, or pass it to `ts.host_call`."),
         )
     return trace
 

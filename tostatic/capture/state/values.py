@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tostatic_runtime.errors import ConversionError, RunTimeValueError, Source
+from tostatic_runtime.errors import ConversionError, HostCallCure, RunTimeValueError, Source
 from tostatic_runtime.ir import Value
 
 # Everything made while tracing takes a serial, so that a block can tell what is older than itself.
@@ -76,7 +76,7 @@ class ScalarUnion(TaggedUnion):
     def __bool__(self) -> NoReturn:
         raise RunTimeValueError(
             "Python needs a number whose type is known only when the program runs.",
-            "keep it in NumPy operations, or do this step in `ts.host_call`.",
+            HostCallCure("keep it in NumPy operations, or do this step in `ts.host_call`."),
             values=(self.which, self.promoted.value),
         )
 

@@ -7,7 +7,7 @@ import operator
 from typing import Any, NoReturn
 
 from tostatic_runtime.eager import Tensor, refusals
-from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.errors import HostCallCure, UnsupportedError
 from tostatic_runtime.ir import Tracking
 
 from ..boundary.environment import current_environment
@@ -44,7 +44,9 @@ def _array_attribute(array: Traced, name: str) -> Any:
     if name in ("tolist", "bit_length"):
         return functools.partial(basics.to_list if name == "tolist" else basics.bit_length, array)
     if not hasattr(Traced, name):
-        raise UnsupportedError(f"`.{name}` of a {cls.__name__} cannot be converted.", "use it inside `ts.host_call`.")
+        raise UnsupportedError(
+            f"`.{name}` of a {cls.__name__} cannot be converted.", HostCallCure("use it inside `ts.host_call`.")
+        )
     return getattr(array, name)
 
 

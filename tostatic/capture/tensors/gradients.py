@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -15,7 +15,7 @@ import optree
 from tostatic_runtime import eager, ops
 from tostatic_runtime.analysis.activity import active_values
 from tostatic_runtime.eager import ValueAndGrad, grad_enabled, refusals, stop_gradient
-from tostatic_runtime.eager.functional import as_numpy_float, listed
+from tostatic_runtime.eager.functional import Differentiation, grad_arguments, require_float
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError, GradientError
 from tostatic_runtime.ir import Block, Kind, Node, Tracking, Value
@@ -34,7 +34,7 @@ from ..prelude import basics
 from ..semantics import calls, operands, sequences, unions
 from ..semantics.provenance import adopted, is_convertible
 from ..semantics.replacements import replaces
-from ..state.arrays import Traced, TracedBuffer, handle
+from ..state.arrays import Traced, TracedBuffer, eager_type, handle
 from ..state.text import Deferred, Text
 from ..state.trace import Trace, current
 from ..state.values import Poison, TaggedUnion
@@ -74,38 +74,64 @@ replaces(eager.value_and_grad)(eager.value_and_grad)
 
 
 def value_and_grad(spec: ValueAndGrad, /, *args: Any, **kwargs: Any) -> Any:
-    trace, positions = current(), spec.positions(len(args))
-    leaves, structure = optree.tree_flatten(tuple(args[k] for k in positions))  # type: ignore[arg-type,var-annotated]
-    if any(isinstance(leaf, TaggedUnion) for leaf in leaves):
+    staged = _InTheTrace(spec)
+    differentiated: Any = [args[k] for k in staged.positions(len(args))]
+    if any(isinstance(leaf, TaggedUnion) for leaf in optree.tree_leaves(differentiated)):
         return operands.call_by_case(value_and_grad, spec, *args, **kwargs)
-    given = [_float_operand(leaf) for leaf in leaves]
-    inputs = [track(x, tracking=Tracking.GRADIENT if x.tracking else Tracking.PLAIN) for x in given]
-    against = [x.value for x in inputs]
-    replaced = dict(zip(positions, adopted(structure.unflatten(inputs)), strict=True))
-    with trace.transaction(staged=False) as transaction, _differentiating(trace, against):
-        result = calls.invoke(spec.fn, *(replaced.get(k, arg) for k, arg in enumerate(args)), **kwargs)
-        promoted = operands.map_unions(unions.as_promoted, result)
-        value = spec.value_of(promoted)
-        returned = [leaf.value for leaf in optree.tree_leaves(promoted) if isinstance(leaf, Traced)]
-    other_history = _has_other_history(transaction.block, returned, against)
-    as_tensors = other_history or any(isinstance(x, Traced) and x.tracking for x in leaves)
-    keep_history = grad_enabled() and (other_history or not all(x.stop_gradient for x in given))
+    return staged.run(args, kwargs)
 
-    def finished(x: Traced) -> Traced:
-        if keep_history and not x.stop_gradient:
-            return track(x, tracking=Tracking.GRADIENT)  # type: ignore[no-any-return]
-        # A transform round this one differentiates NumPy values too, so they are cut only under `no_grad`.
-        tracking = Tracking.TENSOR if as_tensors else Tracking.PLAIN
-        return track(x if grad_enabled() else detach(x, tracking=tracking), tracking=tracking)  # type: ignore[no-any-return]
 
-    found = _differentiate(
-        trace, transaction.block.nodes, [(value, None)] if isinstance(value, Traced) else [], against
-    )
-    grads = [finished(_like(zeros_like(x) if g is None else g, x)) for x, (g, _) in zip(given, found, strict=True)]
-    result = spec.map_value(lambda value: cases(unions.by_value(value), as_numpy_float), result)
-    if not grad_enabled() or as_tensors or any(value.type.tracking for value in returned):
-        result = _mapped(finished, result)
-    return result, spec.as_asked(adopted(structure.unflatten(grads)))
+class _InTheTrace(Differentiation):
+    @contextlib.contextmanager
+    def inputs_for(self, leaves: list[Any]) -> Iterator[list[Any]]:
+        self.trace, self.given = current(), list(map(_float_operand, leaves))
+        inputs = [track(x, tracking=Tracking.GRADIENT if x.tracking else Tracking.PLAIN) for x in self.given]
+        self.against = [x.value for x in inputs]
+        yield inputs
+
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with self.trace.transaction(staged=False) as transaction, _differentiating(self.trace, self.against):
+            result = calls.invoke(self.spec.fn, *args, **kwargs)
+            promoted = operands.map_unions(unions.as_promoted, result)  # here, so that its casts are among `nodes`
+            self.outputs = [leaf.value for leaf in optree.tree_leaves(promoted) if isinstance(leaf, Traced)]
+        self.nodes, self._promoted = transaction.block.nodes, promoted
+        return result
+
+    def scalar_of(self, result: Any) -> Any:
+        return super().scalar_of(self._promoted)
+
+    def other_history(self, result: Any) -> list[Any]:
+        outer = Block([], self.nodes, self.outputs).free_values()
+        sources = [value for value in outer if value.type.tracking is Tracking.GRADIENT and value not in self.against]
+        return [] if active_values(self.nodes, sources).isdisjoint(self.outputs) else list(map(handle, sources))
+
+    def is_tensor(self, x: Any) -> bool:
+        return isinstance(x, Traced) and bool(x.tracking)
+
+    def needs_gradient(self, x: Any) -> bool:
+        return isinstance(x, Traced) and not x.stop_gradient
+
+    def gradients(self, value: Any, inputs: list[Any]) -> list[Any]:
+        found = _differentiate(self.trace, self.nodes, [(value, None)] * isinstance(value, Traced), self.against)
+        return [_like(zeros_like(x) if g is None else g, x) for x, (g, _) in zip(self.given, found, strict=True)]
+
+    def rebuilt(self, structure: optree.PyTreeSpec, leaves: Sequence[Any]) -> Any:
+        return adopted(super().rebuilt(structure, leaves))
+
+    def finish(self, result: Any, grads: Any) -> tuple[Any, Any]:
+        if not grad_enabled() or self.as_tensors or any(value.type.tracking for value in self.outputs):
+            result = _mapped(self._finished, result)
+        return result, _mapped(self._finished, grads)
+
+    def _finished(self, x: Traced) -> Any:
+        if self.has_history and grad_enabled() and not x.stop_gradient:
+            return track(x, tracking=Tracking.GRADIENT)
+        # A transform around this one differentiates NumPy values too, so they are cut only under `no_grad`.
+        tracking = Tracking.TENSOR if self.as_tensors else Tracking.PLAIN
+        return track(x if grad_enabled() else detach(x, tracking=tracking), tracking=tracking)
+
+    def as_numpy_float(self, value: Any) -> Any:
+        return cases(unions.by_value(value), super().as_numpy_float)
 
 
 @contextlib.contextmanager
@@ -144,15 +170,8 @@ def _may_hold_gradient(trace: Trace, value: Any) -> bool:
 
 def _float_operand(leaf: Any) -> Traced:
     value = leaf if isinstance(leaf, Traced) else handle(current().lift(leaf))
-    if value.dtype.kind not in "fc":
-        raise TypeError(f"value_and_grad differentiates floats and arrays of floats, not {value.dtype}")
+    require_float(value.dtype, leaf)
     return cast(value, dtype=value.dtype, kind=value.kind)  # type: ignore[no-any-return]
-
-
-def _has_other_history(block: Block, returned: list[Value], own: Sequence[Value]) -> bool:
-    outer = Block([], block.nodes, returned).free_values()
-    sources = [value for value in outer if value.type.tracking is Tracking.GRADIENT and value not in own]
-    return not active_values(block.nodes, sources).isdisjoint(returned)
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any, other: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
@@ -207,17 +226,14 @@ def grad(
     create_graph: bool = False,
     allow_unused: bool = False,
 ) -> list[Any]:
-    outputs, inputs = listed(outputs), listed(inputs)
-    for position, x in enumerate(inputs):
-        if not isinstance(x, Traced) or x.stop_gradient:
-            raise refusals.constant_input(position)
+    outputs, inputs, seeds = grad_arguments(outputs, inputs, grad_outputs, _class_on_every_path)
+    for x in inputs:
         if x.current_rereads():
             raise GradientError(
                 "This gradient is for a view whose array has been written to, or which a branch or a loop has chosen.",
                 "make a `.copy()` of the view, compute with that, and take its gradient.",
             )
     _require_no_outer_history(outputs, inputs)
-    seeds = [None] * len(outputs) if grad_outputs is None else listed(grad_outputs)
     results = []
     for position, (x, (g, live)) in enumerate(
         zip(inputs, pull_back_here(outputs, seeds, [x.value for x in inputs]), strict=True)
@@ -228,6 +244,12 @@ def grad(
             owned = None if g is None else as_tensor(g, x, create_graph)
         results.append(if_(live, lambda owned=owned: owned) if allow_unused else owned)  # type: ignore[misc]
     return adopted(results)  # type: ignore[no-any-return]
+
+
+def _class_on_every_path(value: Any) -> type:
+    if isinstance(value, TaggedUnion | Poison):
+        bool(value)  # which refuses
+    return eager_type(value)
 
 
 def _require_no_outer_history(outputs: Sequence[Any], inputs: Sequence[Traced]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...errors import HostCallCure, UnsupportedError
 from ...ir import FLOAT, INT, MAX_INT, DType, Kind, Tracking, active, conform
 from ..operands.dispatch import NotComposed, composes
 from ..operands.operand import Operand, kind_of
@@ -113,7 +113,9 @@ composes(np.astype)(lambda x, dtype, /, *, copy=True: _astype(x, dtype, copy=cop
 @composes(np.ndarray.view)
 def _view(x: Any, /, dtype: Any = None) -> Any:
     if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != x.dtype:
-        raise UnsupportedError("A view in another dtype is not supported.", "use `astype`, or `ts.host_call`.")
+        raise UnsupportedError(
+            "A view in another dtype is not supported.", HostCallCure("use `astype`, or `ts.host_call`.")
+        )
     return x[...] if kind_of(x) is Kind.ARRAY else x
 
 

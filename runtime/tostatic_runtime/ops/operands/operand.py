@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...errors import HostCallCure, UnsupportedError
 from ...ir import Described, Descriptor, DType, Kind, Op, Value, active
 from ...ir.descriptor import WEAK_DTYPES
 from .dispatch import COMPOSITIONS, call_numpy
@@ -61,7 +61,7 @@ def _about_memory(name: str) -> Any:
     def refuse(self: Any) -> NoReturn:
         raise UnsupportedError(
             f"`.{name}` is about an array's memory, which tostatic lays out as it sees fit.",
-            "use it on `.numpy()` of a Tensor, or inside `ts.host_call`.",
+            HostCallCure("use it on `.numpy()` of a Tensor, or inside `ts.host_call`."),
         )
 
     return property(refuse)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...errors import HostCallCure, UnsupportedError
 from ...ir import Descriptor, DType, Errors, Kind, Node, Op, Schema, active, computed, conform, describe, sizes, tracing
 from ...ir.descriptor import WEAK_DTYPES, python_type
 from ...ir.schema import Operands, each, is_dtype, is_kind, is_operand, is_shape, row
@@ -95,7 +95,7 @@ def _run(function: str, template: Template, operands: Sequence[Any]) -> Any:
     if any(x.tobytes() != copy.tobytes() for x, copy in arrays):
         raise UnsupportedError(f"`{function}` writes to an argument here.", "use a form that returns a new array.")
     if any(_is_view(leaf, [copy for _, copy in arrays]) for leaf in leaves_of(result)):
-        cure = "index or reshape the array instead, or use `ts.host_call` if a copy will do."
+        cure = HostCallCure("index or reshape the array instead, or use `ts.host_call` if a copy will do.")
         raise UnsupportedError(f"`{function}` gives a view of its argument, which would become a copy.", cure)
     return result
 
@@ -239,7 +239,7 @@ def _probe(function: str, template: Template, operands: Sequence[Any]) -> Any:
         except Exception as error:
             failure = failure or error
     cause = f"The type of `{function}`'s result could not be found: on sample data it raised {failure!r}."
-    raise UnsupportedError(cause, f"check its arguments, or {HOST_CALL}")
+    raise UnsupportedError(cause, HostCallCure(f"check its arguments, or {HOST_CALL}"))
 
 
 def _foretold(leaf: Any, fixed: bool) -> Result:

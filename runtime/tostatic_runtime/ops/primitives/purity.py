@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...errors import HostCallCure, UnsupportedError
 
-HOST_CALL = "call it through `ts.host_call(fn, *args, returns=...)`, which runs any Python on each call."
+HOST_CALL = HostCallCure("call it through `ts.host_call(fn, *args, returns=...)`, which runs any Python on each call.")
 
 # Of `numpy` itself, those that dispatch on their arguments, and these.
 _UNDISPATCHED = re.compile(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import RunTimeValueError, UnsupportedError
+from ...errors import HostCallCure, RunTimeValueError, UnsupportedError
 from ...ir import (
     MAX_INT,
     Attrs,
@@ -95,7 +95,7 @@ class Staging(Builder, Tracer):
         if data.dtype.kind not in "biufc":
             raise UnsupportedError(
                 f"A program holds numbers and arrays of numbers, not a {type(operand).__name__} of {data.dtype}.",
-                "compute with it outside the converted function, or in `ts.host_call`.",
+                HostCallCure("compute with it outside the converted function, or in `ts.host_call`."),
             )
         return self.const(data)
 
