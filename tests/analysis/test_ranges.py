@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tostatic_runtime.analysis.ranges import SMALL, Ranges, atom_of
+from tostatic_runtime.ir.sizes import SMALL
+from tostatic_runtime.analysis.ranges import Ranges, atom_of
 from tostatic_runtime.ir import sizes
 
 N, M, I, J, K = (sizes.function_of(name) for name in "nmijk")  # noqa: E741

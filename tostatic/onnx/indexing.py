@@ -91,6 +91,12 @@ def _within(index: Wire, n: Wire) -> Wire:
     return (index >= -n) & (index < n)
 
 
+@rule(indexing.bounds_check)
+def _bounds_check(node: Node, position: Wire, n: Wire) -> list[Wire]:
+    require_scalar(_within(position, n), OUT_OF_BOUNDS)
+    return []
+
+
 def _check_integers(node: Node, x: Wire, entries: Sequence[Any]) -> None:
     for axis, entry in enumerate(entries):
         if IndexError in node.errors and not isinstance(entry, tuple):

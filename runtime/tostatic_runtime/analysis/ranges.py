@@ -15,22 +15,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..ir import Dim, Size, sizes
-from ..ir.sizes import Atom, terms_of
+from ..ir.sizes import SMALL, Atom, Interval, terms_of
 
-SMALL = 2**52  # Memory keeps a length below this, and time a loop index.
 _INT64 = 2**63
 _MOST_STEPS = 48  # A check at run time costs less than a long search.
-
-
-class Interval(NamedTuple):
-    """The integers from `low` to `high`, both included."""
-
-    low: int
-    high: int
-
-    def times(self, other: Interval) -> Interval:
-        corners = [a * b for a in self for b in other]
-        return Interval(min(corners), max(corners))
 
 
 class _Bounds(NamedTuple):
@@ -136,13 +124,7 @@ class Ranges:
 
     def interval(self, dim: Dim) -> Interval:
         """Constant bounds on the exact value of `dim`."""
-        low = high = 0
-        for atoms, n in terms_of(dim):
-            term = Interval(n, n)
-            for atom in atoms:
-                term = term.times(self._summary(atom).interval)
-            low, high = low + term.low, high + term.high
-        return Interval(low, high)
+        return sizes.interval(dim, lambda atom: self._summary(atom).interval)
 
     def cannot_overflow(self, dim: Dim) -> bool:
         """Whether `dim` is so far from the limits of int64 that the sum or difference of two such fits too."""
@@ -150,8 +132,7 @@ class Ranges:
 
     def is_exact(self, dim: Dim) -> bool:
         """Whether int64 arithmetic gives the exact value of `dim`."""
-        low, high = self.interval(dim)
-        return (low >= -_INT64 and high < _INT64) or dim in self._exact
+        return self.interval(dim).fits_int64 or dim in self._exact
 
     def maximum(self, a: Dim, b: Dim) -> Dim:
         """The larger of two int64 values: one of them if that is decided, else a `max` atom."""

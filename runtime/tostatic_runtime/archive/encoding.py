@@ -13,6 +13,7 @@ import numpy as np
 from ..custom.calls import CustomCall, custom
 from ..errors import Source, UnsupportedError
 from ..ir import CALL, CONST, Block, Descriptor, Function, Node, Value, callee_of
+from ..ir.op import InternalOp
 from . import limits
 from .data import NotPlain, dtype_name, encode
 from .model import Model, Variant
@@ -137,7 +138,7 @@ class _Encoder:
             return self._constant(node.attrs["data"])
         if node.op is CALL:
             return {"callee": self._functions[callee_of(node)]}
-        if node.op.schema is None:
+        if node.op.schema is None or isinstance(node.op, InternalOp):
             raise NotPlain(f"the op `{node.op.name}`")
         if node.op is custom:
             self.custom_ops[node.attrs["name"]] = str(

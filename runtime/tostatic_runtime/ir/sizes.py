@@ -11,9 +11,11 @@ import itertools
 import math
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+SMALL = 2**52  # Memory keeps a length below this, and time a loop index.
 _serials = itertools.count()
 
 
@@ -114,6 +116,47 @@ def is_short(dim: Dim) -> bool:
     if isinstance(dim, int):
         return dim.bit_length() <= 63
     return len(dim.terms) <= 256 and all(len(atoms) <= 8 for atoms, _ in dim.terms)
+
+
+class Interval(NamedTuple):
+    """The integers from `low` to `high`, both included."""
+
+    low: int
+    high: int
+
+    def times(self, other: Interval) -> Interval:
+        corners = [a * b for a in self for b in other]
+        return Interval(min(corners), max(corners))
+
+    @property
+    def fits_int64(self) -> bool:
+        return self.low >= -(2**63) and self.high < 2**63
+
+
+def _in_any_context(atom: Atom) -> Interval:
+    """In a descriptor, a symbol that is never negative is a length or a loop index."""
+    return Interval(0, SMALL) if atom.nonnegative and not atom.operands else Interval(-(2**63), 2**63 - 1)
+
+
+def interval(dim: Dim, of_atom: Callable[[Atom], Interval] = _in_any_context) -> Interval:
+    """Constant bounds on the exact value of `dim`, from bounds on its atoms."""
+    low = high = 0
+    for atoms, n in terms_of(dim):
+        term = Interval(n, n)
+        for atom in atoms:
+            term = term.times(of_atom(atom))
+        low, high = low + term.low, high + term.high
+    return Interval(low, high)
+
+
+def substitute(dim: Dim, symbol: Dim, replacement: Dim) -> Dim:
+    """`dim` with a polynomial in the place of a symbol. It stays as it is inside the operands of other atoms."""
+
+    def factor(atom: Atom) -> Dim:
+        alone = Size(frozenset([((atom,), 1)]))
+        return replacement if alone == symbol else alone
+
+    return sum(n * product(map(factor, atoms)) for atoms, n in terms_of(dim))
 
 
 def at_least_zero(dim: Dim) -> Dim:

@@ -1,7 +1,7 @@
 """The optimiser: passes that rewrite a program into one that computes the same with less work."""
 
-from ..ir import Program
-from ..ir.verifier import Verifier
+from ..ir import Program, Verifier
+from .checks import expand_checks, remove_proved_checks
 from .dce import remove_dead_code
 from .flat_reads import unravel_flat_reads
 from .if_convert import convert_ifs
@@ -15,6 +15,9 @@ from .writes import merge_writes
 PASSES = (
     remove_dead_code,
     simplify,
+    remove_dead_code,
+    expand_checks,
+    remove_proved_checks,
     remove_dead_code,
     convert_ifs,
     blend_masked_writes,

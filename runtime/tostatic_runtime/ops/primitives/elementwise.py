@@ -30,14 +30,13 @@ _COSTS: dict[np.ufunc, Cost] = {
     **dict.fromkeys([np.sqrt, np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos, np.power], Cost.COSTLY),
 }
 _PYTHON_TYPES = {"b": BOOL, "i": int, "f": float, "c": complex}
-# Python's own arithmetic, for the integer ops that can overflow.
-_EXACT: dict[np.ufunc, Callable[..., Any]] = {
+# For `Op.on_integers`: Python's own arithmetic. These are also the ops on Python ints that can overflow.
+_ON_INTEGERS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
     np.negative: operator.neg,
 }
-_ON_SIZES: dict[np.ufunc, Callable[..., Any]] = {**_EXACT, np.floor_divide: sizes.floor_divide}
 
 
 def _loop_dtypes(ufunc: np.ufunc, operands: tuple[Descriptor, ...]) -> tuple[DType, ...]:
@@ -60,14 +59,6 @@ def broadcast_errors(node: Node) -> Errors:
     return value_error_unless(all(broadcasts_statically(x.type.shape, shape) for x in node.inputs))
 
 
-def _is_small(n: sizes.Dim | None) -> bool:
-    """Whether `n` is a few sizes and loop indices, which memory and time keep far below the limit of int64."""
-    return n is not None and all(
-        len(atoms) <= 1 and all(a.nonnegative and not a.operands for a in atoms) and abs(k) < (2**8 if atoms else 2**48)
-        for atoms, k in sizes.terms_of(n)
-    )
-
-
 def _weak_only_without_axes(*operands: Descriptor, weak: bool = False) -> bool:
     return not (weak and any(x.shape for x in operands))
 
@@ -77,24 +68,27 @@ def _is_plain_ufunc(x: Any) -> bool:
 
 
 def _ufunc_op(ufunc: np.ufunc) -> Op:
+    on_integers = _ON_INTEGERS.get(ufunc)
+    on_sizes = sizes.floor_divide if ufunc is np.floor_divide else on_integers
+
     def kernel(*operands: Any, weak: bool = False) -> Any:
-        if weak and ufunc in _EXACT and all(isinstance(x, int | np.integer) for x in operands):
-            return int(np.int64(_EXACT[ufunc](*map(int, operands))))
+        if weak and on_integers and all(isinstance(x, int | np.integer) for x in operands):
+            return int(np.int64(on_integers(*map(int, operands))))
         return ufunc(*operands).item() if weak else ufunc(*operands)
 
     def infer(*operands: Descriptor, weak: bool = False) -> Descriptor:
         dtype, known = _loop_dtypes(ufunc, operands)[-1], None
-        if dtype == INT and ufunc in _ON_SIZES and all(x.known is not None for x in operands):
-            known = _ON_SIZES[ufunc](*(x.known for x in operands))
+        if dtype == INT and on_sizes and all(x.known is not None for x in operands):
+            known = on_sizes(*(x.known for x in operands))
             known = known if sizes.is_short(known) else None
         shape = broadcast_shapes(*(x.shape for x in operands))
         return weak_scalar(dtype, known) if weak else computed(dtype, shape, known)
 
     def raises(node: Node) -> Errors:
         integers = node.output.type.dtype.kind == "i"
-        overflows = (
-            integers and ufunc in _EXACT and node.attrs.get("weak", False) and not _is_small(node.output.type.known)
-        )
+        known = node.output.type.known
+        is_checked = integers and on_integers is not None and node.attrs.get("weak", False)
+        overflows = is_checked and (known is None or not sizes.interval(known).fits_int64)
         negative_power = integers and ufunc is np.power
         return broadcast_errors(node) + (OverflowError,) * overflows + (ValueError,) * negative_power
 
@@ -114,7 +108,7 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
         decomposition=decomposition if ufunc in FORMULAS else None,
         raises=raises,
         operand_dtypes=operand_dtypes,
-        on_integers=_EXACT.get(ufunc),
+        on_integers=on_integers,
         cost=_COSTS.get(ufunc, Cost.HEAVY),
         elementwise=True,
         linear=ufunc in (np.add, np.subtract, np.negative, np.positive),

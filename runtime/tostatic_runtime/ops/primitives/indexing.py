@@ -32,7 +32,8 @@ from ...ir import (
     sizes,
 )
 from ...ir.axes import Labels, Shapes, broadcasting
-from ...ir.schema import AttributeTest, each, integers_after, is_flag, is_integer, one_of, row
+from ...ir.op import InternalOp
+from ...ir.schema import AttributeTest, each, integers_after, is_count, is_flag, is_integer, one_of, row
 from ...ir.sizes import Dim
 from .elementwise import UFUNCS
 from .shapes import (
@@ -235,8 +236,25 @@ update: Op = Op(
 
 
 def key_operands(node: Node) -> list[Value]:
-    """What fills the slots of an `index` or an `update`."""
-    return node.inputs[2 if node.op is update else 1 :]
+    """What fills the slots of an `index`, an `update` or a `store`."""
+    return node.inputs[1 if node.op is index else 2 :]
+
+
+def _bounds_check(position: Any, length: Any, *, axis: int) -> tuple[()]:
+    if not -length <= position < length:
+        raise IndexError(f"index {position} is out of bounds for axis {axis} with size {length}")
+    return ()
+
+
+# `bounds_check(index, length)` raises as a subscript would. `passes/checks.py` takes these out of the ops above.
+bounds_check = InternalOp(
+    "bounds_check",
+    _bounds_check,
+    lambda position, length, axis: (),
+    raises=lambda node: (IndexError,),
+    schema=Schema("ii", {"axis": is_count}),
+    many=True,
+)
 
 
 def _gathered_shape(x: Descriptor, indices: tuple[Descriptor, ...]) -> Shape:

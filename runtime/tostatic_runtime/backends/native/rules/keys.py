@@ -13,6 +13,7 @@ from ..extents import Extents
 from ..frame import Frame
 from ..values import U64
 from .broadcasting import check
+from .registry import rule
 
 
 class Selection(NamedTuple):
@@ -51,6 +52,12 @@ def select(frame: Frame, x: ir.Value, key: indexing.Key, operands: Sequence[ir.V
         types = [value.type for value in (x, *operands)]
         shape = list(map(frame.extents.define, indexing.index.infer(*types, key=key).shape, shape))
     return Selection(tuple(starts), tuple(shape), tuple(steps))
+
+
+@rule("bounds_check")
+def _bounds_check(frame: Frame, node: ir.Node) -> list[Any]:
+    _position(frame, *map(frame.dim, node.inputs))
+    return []
 
 
 def _from_front(extents: Extents, index: Dim, length: Dim) -> Dim:
