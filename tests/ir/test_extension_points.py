@@ -70,7 +70,9 @@ def test_onnx_refuses_a_new_region_op():
     from tostatic_runtime.signature import Input
 
     with pytest.raises(ts.UnsupportedError, match="ONNX has no op for `twice`"):
-        model_of(with_new_regions(), [Input("x", ir.Kind.ARRAY, X.dtype, X.shape)], [0], {}, ["a", "b"])
+        model_of(
+            with_new_regions(), [Input("x", ir.Kind.ARRAY, X.dtype, X.shape, differentiable=False)], [0], {}, ["a", "b"]
+        )
 
 
 def test_the_verifier_holds_a_node_to_its_schema():
@@ -106,10 +108,9 @@ def lines_going_by_name(tree):
             yield node.lineno
 
 
-
-
 def test_no_code_goes_by_the_name_of_an_op():
     assert list(lines_going_by_name(ast.parse("node.op.name in NAMES\nRULES[op.name]\nprint(op.name)"))) == [1, 2]
     files = [path for package in (ts, tostatic_runtime) for path in Path(package.__file__).parent.rglob("*.py")]
-    texts = {path: text for path in files if "op.name" in (text := path.read_text()) and "native" not in path.parts}
+    files = [path for path in files if "native" not in path.parts]
+    texts = {path: text for path in files if "op.name" in (text := path.read_text())}
     assert [f"{path}:{line}" for path, text in texts.items() for line in lines_going_by_name(ast.parse(text))] == []

@@ -80,9 +80,9 @@ def _erf_and_erfc(x: Wire) -> tuple[Wire, Wire]:
     """Of `x >= 0`: erf by its series of positive terms, and erfc by Laplace's continued fraction."""
     square = x * x
 
-    def step(trip: Wire, state: Any) -> Any:
+    def step(iteration: Wire, state: Any) -> Any:
         series, fraction = state
-        n = (_ERF_TERMS - trip).cast(FLOAT)
+        n = (_ERF_TERMS - iteration).cast(FLOAT)
         return True, (series * square / (n + 0.5) + 1, n * 0.5 / fraction + x), ()
 
     (series, fraction), _ = loop(_ERF_TERMS, True, (constant(1.0), x), step)

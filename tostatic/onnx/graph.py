@@ -42,7 +42,7 @@ class Wire:
     dtype: DType
     is_sequence: bool = False
     constant: Any = None
-    ndim: int | None = None  # stated only for a loop's records, which have no other source for it after no trips
+    ndim: int | None = None  # stated only for a loop's records, which lack it if there is no iteration
 
     __add__ = __radd__ = _operator("Add")
     __mul__ = __rmul__ = _operator("Mul")
@@ -73,7 +73,7 @@ class Wire:
 
 
 @dataclass
-class Scope:
+class GraphScope:
     """A graph that is being built. `entry` gives a True that the runtime cannot compute before it gets here."""
 
     entry: Callable[[], Wire] = lambda: constant(True)
@@ -87,18 +87,18 @@ class Scope:
     constants: dict[tuple[Any, ...], Wire] = field(default_factory=dict)
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[Scope]:
+    def opened(self) -> Iterator[GraphScope]:
         token = _scope.set(self)
         try:
             yield self
         finally:
             _scope.reset(token)
 
-    def inner(self, entry: Callable[[], Wire]) -> Scope:
+    def inner(self, entry: Callable[[], Wire]) -> GraphScope:
         if self.depth == _DEEPEST:
             cause = f"An ONNX file cannot nest more than {_DEEPEST} branches and loops."
             raise LimitError(cause, "use `np.select` for a long chain of cases.", source=self.source)
-        return Scope(entry, self.serials, self.unread, self.source, self.depth + 1, weights=self.weights)
+        return GraphScope(entry, self.serials, self.unread, self.source, self.depth + 1, weights=self.weights)
 
     def new_wire(self, dtype: DType, is_sequence: bool = False) -> Wire:
         return Wire(f"%{next(self.serials)}", dtype, is_sequence)
@@ -119,7 +119,7 @@ class Scope:
         return self.graph
 
 
-_scope: ContextVar[Scope] = ContextVar("scope")
+_scope: ContextVar[GraphScope] = ContextVar("scope")
 scope = _scope.get
 
 
@@ -210,19 +210,20 @@ def branch(condition: Wire, then: Callable[[], Any], otherwise: Callable[[], Any
     if proves:
         yields = [[*wires, inner.proof()] for wires, inner in zip(yields, scopes, strict=True)]
     results = _like(yields[0])
-    first, second = map(Scope.finish, scopes, yields)
+    first, second = map(GraphScope.finish, scopes, yields)
     add_node("If", [condition], results, then_branch=first, else_branch=second)
     if proves:
         outer.passed = results.pop()
     return structure.unflatten(results)
 
 
-def loop(limit: Any, go: Any, start: Any, step: Callable[[Wire, Any], tuple[Any, Any, Any]]) -> tuple[Any, Any]:
-    """The last state, and the records of all trips stacked. `step(index, state)` gives `(go, state, record)`.
+def loop(limit: Any, condition: Any, start: Any, step: Callable[[Wire, Any], tuple[Any, Any, Any]]) -> tuple[Any, Any]:
+    """An ONNX `Loop`. Gives the last state, and the records of all iterations stacked.
 
-    States and records are nests of wires. With no trips, a stack is empty and of no particular shape.
+    `step(index, state)` gives `(condition, state, record)`.
+    States and records are nests of wires. With no iterations, a stack is empty and of no particular shape.
     """
-    outer, go = scope(), after_checks(lift(go, BOOL))
+    outer, condition = scope(), after_checks(lift(condition, BOOL))
     starts, states = _flatten(start)
     index, going, carries = outer.new_wire(INT), outer.new_wire(BOOL), _like(starts)
     with outer.inner(lambda: going).opened() as inner:
@@ -233,7 +234,7 @@ def loop(limit: Any, go: Any, start: Any, step: Callable[[Wire, Any], tuple[Any,
         starts, carries, ends = [*starts, outer.proof()], [*carries, outer.new_wire(BOOL)], [*ends, inner.proof()]
     inner.graph.input.extend([index.declared(()), going.declared(()), *(carry.declared() for carry in carries)])
     finals, stacks = _like(ends), _like(rows)
-    add_node("Loop", [limit, go, *starts], [*finals, *stacks], body=inner.finish([again, *ends, *rows]))
+    add_node("Loop", [limit, condition, *starts], [*finals, *stacks], body=inner.finish([again, *ends, *rows]))
     if proves:
         outer.passed = finals.pop()
     return states.unflatten(finals), records.unflatten(stacks)

@@ -71,8 +71,8 @@ def _substituted(triangle: Wire, b: Wire, *, lower: bool) -> Wire:
     n, numbers = length(b, -2), _row_numbers(b)
     require(~_diagonal(triangle).equals(0), _SINGULAR)
 
-    def step(trip: Wire, x: Wire) -> Any:
-        k = trip if lower else n - 1 - trip
+    def step(iteration: Wire, x: Wire) -> Any:
+        k = iteration if lower else n - 1 - iteration
         column = _column(triangle, k)
         solved = _row(x, k) / _row(column, k)
         rest = where(numbers > k if lower else numbers < k, x - column * solved, x)

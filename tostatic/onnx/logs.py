@@ -1,7 +1,7 @@
 """Keeps a list that a loop appends to linear in time.
 
 A runtime copies a loop's carry whenever it grows. So where a loop only writes to a list, and reads at most its last few
-items, it carries just those. Each trip's writes become scan outputs, and are applied to the list once, afterwards.
+items, it carries just those. Each iteration's writes become scan outputs, and are applied to the list afterwards.
 """
 
 from __future__ import annotations
@@ -38,13 +38,13 @@ class Log(NamedTuple):
 
 
 @dataclass
-class Uses:
+class ListUses:
     """All that a loop's body does with a list."""
 
     keys: dict[Node, int] = field(default_factory=dict)  # of each write in `Writes`, and of each read in `recent`
     puts: list[Node] = field(default_factory=list)
     gets: list[Node] = field(default_factory=list)
-    skips: bool = False  # whether a trip may leave a write out
+    skips: bool = False  # whether an iteration may leave a write out
     counter: int = 0  # the position of the carry that holds the list's length, if there are reads
 
     @property
@@ -61,9 +61,9 @@ class Uses:
         return Log(writes, tuple(op("Gather", padded, count + (depth - 1 - k)) for k in range(depth)))
 
 
-def uses_of(loop: Loop, carry: LoopCarry) -> Uses | None:
+def uses_of(loop: Loop, carry: LoopCarry) -> ListUses | None:
     """None unless a log can stand for the list that this carry holds."""
-    body, uses, versions = loop.body, Uses(), {carry.arg}
+    body, uses, versions = loop.body, ListUses(), {carry.arg}
     if not _follow(body, versions, uses) or not uses.puts:
         return None
     if [each for each in loop.carries if each.next in versions] != [carry]:
@@ -78,7 +78,7 @@ def _joins(branch: Node) -> list[tuple[Value, ...]]:
     return [(result, *If(branch).choices(result)) for result in branch.outputs]
 
 
-def _follow(block: Block, versions: set[Value], uses: Uses) -> bool:
+def _follow(block: Block, versions: set[Value], uses: ListUses) -> bool:
     for node in block.nodes:
         if node.op is list_put and node.inputs[0] in versions:
             versions.add(node.output)
@@ -98,7 +98,7 @@ def _follow(block: Block, versions: set[Value], uses: Uses) -> bool:
     return True
 
 
-def _counts_items(loop: Loop, carry: LoopCarry, counter: int, uses: Uses) -> bool:
+def _counts_items(loop: Loop, carry: LoopCarry, counter: int, uses: ListUses) -> bool:
     """Whether it is proved that each write appends at this counter, and that each read is just before it."""
     lengths: dict[Value, Dim | None] = {carry.arg: loop.args[counter].type.known}
 
@@ -128,12 +128,12 @@ def _counts_items(loop: Loop, carry: LoopCarry, counter: int, uses: Uses) -> boo
 
 
 def replayed(stack: Wire, writes: Writes) -> Wire:
-    """`stack` after the writes of all of a loop's trips, where each wire of `writes` has a row for each trip."""
+    """`stack` after all the writes of a loop. Each wire of `writes` has a row for each iteration."""
     columns = list(zip(*(writes[key] for key in sorted(writes)), strict=True))
 
     def in_order(column: tuple[Wire, ...]) -> Wire:
-        trips = op("Concat", *(unsqueeze(wire, 1) for wire in column), axis=1)
-        return reshape(trips, length(trips) * len(column), shape(trips, 2))
+        iterations = op("Concat", *(unsqueeze(wire, 1) for wire in column), axis=1)
+        return reshape(iterations, length(iterations) * len(column), shape(iterations, 2))
 
     def apply() -> Wire:
         positions, rows = map(in_order, columns)

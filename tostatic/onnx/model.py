@@ -16,7 +16,7 @@ from tostatic_runtime.ir import INT, Dim, Kind, Program, inline_calls
 from tostatic_runtime.signature import Input
 
 from .arrays import length, reshape, shape
-from .graph import Scope, Wire, add_node, constant, require_scalar, scope
+from .graph import GraphScope, Wire, add_node, constant, require_scalar, scope
 from .outputs import flattened
 from .translate import require_real, translate
 
@@ -61,7 +61,7 @@ def model_of(
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="tostatic", opset_import=opsets)
     model.graph.name = program.name
-    with Scope(graph=model.graph, weights=weights).opened():
+    with GraphScope(graph=model.graph, weights=weights).opened():
         wires = {k: Wire(_unique(inputs[k].name, taken), inputs[k].dtype) for k in given}
         labels = _declare_inputs(program, inputs, wires)
         for k, data in state.items():

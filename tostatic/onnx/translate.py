@@ -127,7 +127,7 @@ class _Translator:
         return [logs.replayed(starts[k], records[k]) if k in logged else final for k, final in enumerate(finals)]
 
     def _first_log(self, region: Loop, starts: Sequence[Any], k: int) -> logs.Log | None:
-        """What stands for a loop's carry on its first trip, if a log can."""
+        """What stands for a loop's carry on its first iteration, if a log can."""
         is_stack = region.results[k].type.kind is Kind.LIST and isinstance(starts[k], Wire)
         if not is_stack or not (uses := logs.uses_of(region, region.carries[k])):
             return None

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..ir import MAX_INT, Attrs, Descriptor, DType, Kind, Op
 from ..ops.primitives import lists, reductions
 from .device import Device
-from .kernels import KERNELS, Kernel
+from .kernels import KERNELS, DeviceKernel
 
 _WRITTEN_IN_OPS = frozenset([lists.list_stack, lists.list_concatenate, reductions.recurrence])
 _LIBRARIES = ("tostatic", "tostatic_runtime", "numpy")
@@ -22,7 +22,7 @@ class FallbackWarning(RuntimeWarning):
 
 
 class Launch(NamedTuple):
-    kernel: Kernel
+    kernel: DeviceKernel
     dtypes: Sequence[DType]  # that its arrays are cast to
     results: Sequence[Descriptor]
 

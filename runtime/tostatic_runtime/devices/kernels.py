@@ -19,18 +19,18 @@ from .device import Device, Raw
 Run = Callable[..., Any]
 
 
-class Kernel(NamedTuple):
+class DeviceKernel(NamedTuple):
     run: Run
     kinds: str  # of the dtypes that its arrays may have
     arrays: int | None  # how many operands are arrays, if the rest are sizes or positions and come as ints
 
 
-KERNELS: dict[Op, list[Kernel]] = {}
+KERNELS: dict[Op, list[DeviceKernel]] = {}
 
 
 def kernel(op: Op, kinds: str = "biufc", arrays: int | None = None) -> Callable[[Run], Run]:
     def register(run: Run) -> Run:
-        KERNELS.setdefault(op, []).append(Kernel(run, kinds, arrays))
+        KERNELS.setdefault(op, []).append(DeviceKernel(run, kinds, arrays))
         return run
 
     return register

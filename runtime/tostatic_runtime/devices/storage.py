@@ -13,7 +13,7 @@ from ..ops.operands.operand import kind_of
 from .device import Device, Raw
 
 
-class Flags(NamedTuple):
+class DeviceFlags(NamedTuple):
     writeable: bool
     c_contiguous: bool
 
@@ -54,8 +54,10 @@ class DeviceStorage(Described):
         return self.device.memory(self.raw) if self.is_native else self.raw
 
     @property
-    def flags(self) -> Flags:
-        return Flags(self.writable and self.kind is Kind.ARRAY, not self.recipe and self.memory.flags.c_contiguous)
+    def flags(self) -> DeviceFlags:
+        return DeviceFlags(
+            self.writable and self.kind is Kind.ARRAY, not self.recipe and self.memory.flags.c_contiguous
+        )
 
     def numpy(self) -> Any:
         """A copy on the CPU."""

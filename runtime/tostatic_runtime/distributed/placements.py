@@ -84,7 +84,7 @@ class Partial(Placement):
 Placements = tuple[Placement, ...]
 
 
-class Layout(NamedTuple):
+class MeshLayout(NamedTuple):
     mesh: ProcessMesh
     placements: Placements
 
@@ -105,11 +105,11 @@ class Layout(NamedTuple):
                 local[placement.axis] = len(span(shape[placement.axis], count, at))
         return tuple(local)
 
-    def replacing(self, along: int, placement: Placement) -> Layout:
-        return Layout(self.mesh, (*self.placements[:along], placement, *self.placements[along + 1 :]))
+    def replacing(self, along: int, placement: Placement) -> MeshLayout:
+        return MeshLayout(self.mesh, (*self.placements[:along], placement, *self.placements[along + 1 :]))
 
-    def without_partials(self) -> Layout:
-        return Layout(self.mesh, tuple(Replicate() if p.is_partial() else p for p in self.placements))
+    def without_partials(self) -> MeshLayout:
+        return MeshLayout(self.mesh, tuple(Replicate() if p.is_partial() else p for p in self.placements))
 
 
 def span(size: int, count: int, at: int) -> range:
@@ -118,11 +118,11 @@ def span(size: int, count: int, at: int) -> range:
     return range(at * even + min(at, extra), (at + 1) * even + min(at + 1, extra))
 
 
-def replicated(mesh: ProcessMesh) -> Layout:
-    return Layout(mesh, (Replicate(),) * mesh.ndim)
+def replicated(mesh: ProcessMesh) -> MeshLayout:
+    return MeshLayout(mesh, (Replicate(),) * mesh.ndim)
 
 
-def checked_layout(mesh: Any, placements: Any, ndim: int) -> Layout:
+def checked_layout(mesh: Any, placements: Any, ndim: int) -> MeshLayout:
     """The layout that a user gives for a tensor with `ndim` axes."""
     if not isinstance(mesh, ProcessMesh):
         raise TypeError(f"a mesh is a ProcessMesh, such as ProcessMesh([0, 1]), not a {type(mesh).__name__}")
@@ -139,4 +139,4 @@ def checked_layout(mesh: Any, placements: Any, ndim: int) -> Layout:
     given = [Shard(p.axis % ndim) if isinstance(p, Shard) else p for p in given]
     if any(p.is_shard() and given.count(p) > 1 for p in given):
         raise ValueError(f"{given} shards one axis twice: use a mesh with a single axis for it")
-    return Layout(mesh, tuple(given))
+    return MeshLayout(mesh, tuple(given))

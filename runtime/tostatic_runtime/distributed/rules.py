@@ -17,7 +17,7 @@ from ..ops.primitives import generic, indexing, reductions, shapes
 from ..ops.primitives.elementwise import divide, multiply
 from ..ops.staging.symbolic import Staging
 from . import collectives
-from .placements import Layout, Partial, Placement, ProcessMesh, Replicate, Shard, replicated
+from .placements import MeshLayout, Partial, Placement, ProcessMesh, Replicate, Shard, replicated
 from .shards import Shards, moved
 
 _IN_TWO_STAGES = (reductions.max_, reductions.min_, reductions.prod, reductions.norm)
@@ -49,7 +49,7 @@ def described(op: Op, operands: Sequence[Any], attrs: Attrs) -> list[Descriptor]
     return [value.type.but() for value in Staging().stage(op, values, attrs)]
 
 
-def _on_whole_arrays(op: Op, operands: Sequence[Any], attrs: Attrs, layout: Layout) -> list[Any]:
+def _on_whole_arrays(op: Op, operands: Sequence[Any], attrs: Attrs, layout: MeshLayout) -> list[Any]:
     if layout.coordinates is None:
         if op is generic.generic:
             raise ValueError(
@@ -87,7 +87,7 @@ def _axis_labels(op: Op, operands: Sequence[Any], attrs: Attrs) -> tuple[Descrip
 
 def _layouts(
     op: Op, operands: Sequence[Any], result: Descriptor, labels: Sequence[Labels], mesh: ProcessMesh
-) -> list[Layout]:
+) -> list[MeshLayout]:
     """For each operand, then for the result."""
     columns: list[list[Placement]] = []
     taken: list[Hashable] = [None]
@@ -102,7 +102,7 @@ def _layouts(
             taken.append(label)
             columns.append([Shard(own.index(label)) if label in own else Replicate() for own in labels[:-1]])
             columns[-1].append(Shard(labels[-1].index(label)) if label in labels[-1] else Partial())
-    return [Layout(mesh, placements) for placements in zip(*columns, strict=True)]
+    return [MeshLayout(mesh, placements) for placements in zip(*columns, strict=True)]
 
 
 def _is_linear(op: Op, operands: Sequence[Any], result: Descriptor, along: int) -> bool:

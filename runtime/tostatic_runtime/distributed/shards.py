@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import UnsupportedError
 from ..ir import Described, Descriptor, active, conform, describe
-from .placements import Layout, Partial, ProcessMesh, Replicate, Shard, replicated, span
+from .placements import MeshLayout, Partial, ProcessMesh, Replicate, Shard, replicated, span
 from .world import group_of, world
 
 NOT_CONVERTED = (
@@ -29,7 +29,7 @@ class Shards(Described):
 
     local: Any
     type: Descriptor  # of the whole
-    layout: Layout
+    layout: MeshLayout
     flags: Flags = Flags(writeable=True)  # of the Tensor that holds it
 
     def whole(self) -> Any:
@@ -78,7 +78,7 @@ def on_every_rank(data: Any, mesh: ProcessMesh) -> Shards:
     return Shards(None if layout.coordinates is None else data.copy(), describe(data).but(), layout)
 
 
-def moved(x: Shards, layout: Layout, why: str = "resharding") -> Shards:
+def moved(x: Shards, layout: MeshLayout, why: str = "resharding") -> Shards:
     """The same array in another layout. It is made whole along each axis of the mesh that changes, then cut again."""
     if layout.mesh != x.layout.mesh:
         x = _on_other_mesh(moved(x, replicated(x.layout.mesh), why), layout.mesh)
@@ -108,7 +108,7 @@ def _joined(x: Shards, along: int, why: str) -> Any:
     return np.concatenate([np.moveaxis(piece, 0, placement.axis) for piece in pieces], placement.axis)
 
 
-def _cut(whole: Any, layout: Layout, along: int) -> Any:
+def _cut(whole: Any, layout: MeshLayout, along: int) -> Any:
     placement, line = layout.placements[along], layout.line(along)
     at = line.index(world().position)
     if isinstance(placement, Shard):

@@ -9,7 +9,7 @@ from typing import Any
 from ..custom import arguments
 from ..custom.calls import CustomCall, custom
 from ..ir import Descriptor, DType, describe
-from .placements import Layout, Placement, ProcessMesh, Shard, checked_layout, replicated
+from .placements import MeshLayout, Placement, ProcessMesh, Shard, checked_layout, replicated
 from .rules import described
 from .shards import Shards, moved
 
@@ -49,7 +49,7 @@ def _completed(result: Descriptor, part: Descriptor) -> Descriptor:
 
 def _layouts(
     call: CustomCall, inputs: Sequence[Shards], results: Sequence[Descriptor], mesh: ProcessMesh
-) -> tuple[list[Layout], list[Layout]]:
+) -> tuple[list[MeshLayout], list[MeshLayout]]:
     op = call.op
     if op.spmd is None:
         return [replicated(mesh)] * len(inputs), [replicated(mesh)] * len(results)
@@ -68,7 +68,7 @@ def _layouts(
 
 def _checked(
     names: Sequence[str], layout: arguments.Layout, given: Any, types: Sequence[Descriptor], mesh: ProcessMesh
-) -> list[Layout]:
+) -> list[MeshLayout]:
     if not (isinstance(given, tuple | list) and len(given) == len(names)):
         raise ValueError(f"it must give a list with an entry for each of ({', '.join(names)}), not {given!r:.80}")
     found = [placements for slot, entry in zip(layout, given, strict=True) for placements in _spread(slot, entry)]

@@ -26,7 +26,7 @@ from ..ops.backward.masks import Step, operand_masks
 from ..ops.backward.unused import used_gradients
 from ..ops.primitives.conversion import detach, track
 from . import rules, spmd
-from .placements import Layout, Placement, ProcessMesh, checked_layout, replicated
+from .placements import MeshLayout, Placement, ProcessMesh, checked_layout, replicated
 from .shards import NOT_CONVERTED, Flags, Shards, moved, on_every_rank
 
 _LIKE = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)  # whose results are laid out like their argument
@@ -164,7 +164,7 @@ def _check_mesh(what: str, values: Sequence[Any]) -> None:
         raise ValueError(f"{what} mixes tensors on differing meshes, {meshes[0]} and {meshes[1]}: `reshard` one")
 
 
-def _laid_out(x: Any, layout: Layout) -> DistributedTensor:
+def _laid_out(x: Any, layout: MeshLayout) -> DistributedTensor:
     """A new tensor, whose gradient comes back to `x`. What is not distributed is taken to be the same on all ranks."""
     if isinstance(x, DistributedTensor):
         data, source = x._data, x._data.layout.without_partials()
@@ -176,7 +176,7 @@ def _laid_out(x: Any, layout: Layout) -> DistributedTensor:
     return _holding(moved(data, layout), (_Reshard(x, layout.mesh, source), 0) if needs_gradient(x) else None)
 
 
-def _in_layout(g: Any, layout: Layout) -> DistributedTensor:
+def _in_layout(g: Any, layout: MeshLayout) -> DistributedTensor:
     return g if isinstance(g, DistributedTensor) and g._data.layout == layout else _laid_out(g, layout)
 
 
@@ -185,7 +185,7 @@ class _Reshard(GradNode):
 
     __slots__ = ("mesh", "source")
 
-    def __init__(self, x: Tensor, mesh: ProcessMesh, source: Layout | None) -> None:
+    def __init__(self, x: Tensor, mesh: ProcessMesh, source: MeshLayout | None) -> None:
         super().__init__([x], 1)
         self.mesh, self.source = mesh, source
 

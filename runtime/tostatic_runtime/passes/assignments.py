@@ -18,8 +18,8 @@ from ..ops.primitives.shapes import inverse_order, iota, reshape, size, transpos
 
 
 @dataclass(frozen=True)
-class Assignment:
-    """Gives `base` with one part replaced."""
+class RecoveredAssignment:
+    """An assignment in the user's code: the nodes that give `base` with one part replaced."""
 
     base: Value
     write: Node | None  # None if the part is assigned to itself, as at the end of `a[i] += b`
@@ -27,24 +27,24 @@ class Assignment:
     inner: tuple[Node, ...] = ()  # the write-backs and the write below its last node, outermost first
 
 
-def find_assignment(node: Node, earlier: dict[Value, Assignment]) -> Assignment | None:
+def find_assignment(node: Node, earlier: dict[Value, RecoveredAssignment]) -> RecoveredAssignment | None:
     """The assignment that ends with this node. `earlier` has those that end before it."""
     if node.op is where:
         old, new = node.inputs[2].type, node.output.type
         is_masked = (old.kind, old.dtype, old.ndim) == (Kind.ARRAY, new.dtype, new.ndim)
-        return Assignment(node.inputs[2], node) if is_masked else None
+        return RecoveredAssignment(node.inputs[2], node) if is_masked else None
     if node.op in (scatter_with, scatter_extreme) or (node.op in (update, scatter) and node.attrs.get("add")):
-        return Assignment(node.inputs[0], node)
+        return RecoveredAssignment(node.inputs[0], node)
     if node.op in (transpose, reshape):
         return _through_diagonal(node, earlier) or _written_back(node, node.inputs[0], earlier)
     if node.op not in (update, scatter, with_part):
         return None
     if _undoes(node, node.inputs[1].producer):
-        return Assignment(node.inputs[0], None)
-    return _written_back(node, node.inputs[1], earlier) or Assignment(node.inputs[0], node)
+        return RecoveredAssignment(node.inputs[0], None)
+    return _written_back(node, node.inputs[1], earlier) or RecoveredAssignment(node.inputs[0], node)
 
 
-def _written_back(node: Node, part: Value, earlier: dict[Value, Assignment]) -> Assignment | None:
+def _written_back(node: Node, part: Value, earlier: dict[Value, RecoveredAssignment]) -> RecoveredAssignment | None:
     """The assignment that made `part`, if that went through the view which `node` writes back."""
     if (found := earlier.get(part)) is None or part.producer is None:
         return None
@@ -57,7 +57,7 @@ def _written_back(node: Node, part: Value, earlier: dict[Value, Assignment]) -> 
     return replace(found, base=base, views=(view, *found.views))
 
 
-def _through_diagonal(node: Node, earlier: dict[Value, Assignment]) -> Assignment | None:
+def _through_diagonal(node: Node, earlier: dict[Value, RecoveredAssignment]) -> RecoveredAssignment | None:
     """The same for a diagonal, whose write-back is `transpose(scatter(transpose(base), transpose(part), k, k))`."""
     put = node.inputs[0].producer
     if put is None or put.op is not scatter or put.attrs or not _undoes(node, moved := put.inputs[0].producer):
@@ -75,7 +75,7 @@ def _through_diagonal(node: Node, earlier: dict[Value, Assignment]) -> Assignmen
         return None
     inner = tuple(dict.fromkeys([put, turned or part.producer, part.producer, *found.inner]))
     is_its_own = _same(view.inputs[0], moved.inputs[0])
-    return Assignment(moved.inputs[0], found.write, (view, *found.views), inner) if is_its_own else None
+    return RecoveredAssignment(moved.inputs[0], found.write, (view, *found.views), inner) if is_its_own else None
 
 
 def _undoes(node: Node, view: Node | None) -> bool:
@@ -96,7 +96,7 @@ _VIEWS = {update: index, scatter: gather, with_part: part_of, transpose: transpo
 
 
 def _are_distinct(indices: list[Value]) -> bool:
-    """As the positions of an argument that overlaps another are, in the memory that they share."""
+    """Whether they are constant and distinct, as the positions of an argument inside shared memory are."""
     positions = indices[0].constant if len(indices) == 1 else None
     if positions is None or np.any(positions < 0):
         return False
@@ -105,7 +105,7 @@ def _are_distinct(indices: list[Value]) -> bool:
 
 
 def _same(a: Value, b: Value) -> bool:
-    """Capture spells out a view again each time that it is used."""
+    """Whether two values are equal by construction. Capture spells out a view again each time that it is used."""
     first, second = a.producer, b.producer
     if a is b or first is None or second is None or first.op is not second.op:
         return a is b

@@ -23,7 +23,7 @@ from ..ops.primitives.shapes import broadcast, iota, reshape
 from ..ops.primitives.stores import is_contiguous, load, snapshot, store, store_at, store_where
 from ..ops.staging.replacing import staged_for
 from ..ops.staging.symbolic import Staging, Symbolic
-from .assignments import Assignment, find_assignment
+from .assignments import RecoveredAssignment, find_assignment
 
 _LONG_AXIS = 2**20  # stands for one whose length is known only at run time
 
@@ -55,7 +55,7 @@ def _without_gradient_mark(node: Node) -> Forwarded | None:
 
 class _Donor:
     def __init__(self, body: Block, inputs: Sequence[Value]) -> None:
-        self.assignments: dict[Value, Assignment] = {}
+        self.assignments: dict[Value, RecoveredAssignment] = {}
         self.previous: dict[Value, Value | None] = dict.fromkeys(inputs)  # for each value that may be a version
         self.defining_block: dict[Value, Block] = {}
         self.uses: Counter[Value] = Counter()
@@ -91,7 +91,7 @@ class _Donor:
                 self.previous |= {node.output: found.base} if found.base in self.previous else {}
 
     def _versions(self, block: Block, last: Value) -> list[Value]:
-        """Those that lead to `last` within a block, after the one that they start from."""
+        """The chain of versions in a block that ends at `last`, headed by the value that it starts from."""
         found = [last]
         while self.defining_block.get(found[-1]) is block and (previous := self.previous.get(found[-1])):
             found.append(previous)
@@ -114,7 +114,7 @@ class _Donor:
             else:
                 self._store_assignment(memory, node, self.assignments[version])
 
-    def _store_assignment(self, memory: Value, node: Node, assignment: Assignment) -> None:
+    def _store_assignment(self, memory: Value, node: Node, assignment: RecoveredAssignment) -> None:
         with self._staged_after(node) as staging:
             _assign(staging, Symbolic(memory), assignment)
         self.after[node].append(_loading(memory, node.output))
@@ -134,7 +134,7 @@ class _Donor:
         branch.set_result(version, _twin(version))
         self.after[branch.node].append(_loading(memory, version))
 
-    def _assignment_to_alias(self, arm: Block, last: Value) -> Assignment | None:
+    def _assignment_to_alias(self, arm: Block, last: Value) -> RecoveredAssignment | None:
         """A write to an array that may be this one is made outside, and copied here by the arm in which it is."""
         if self.defining_block.get(last) is not arm or last.producer is None or last.producer.op is not reshape:
             return None
@@ -180,7 +180,7 @@ class _Donor:
             store_where(memory, version, _differs(Symbolic(version), old))
 
     def _store_whole(self, memory: Value, block: Block, last: Value) -> None:
-        """As soon as nothing can fail any more, so that the store may fuse with what computes the value."""
+        """Store all of `last`, as soon as nothing can fail, so that the store may fuse with what computes it."""
         waits = (node for node in reversed(block.nodes) if last in node.outputs or any(map(_may_fail, node.walk())))
         anchor, staging = next(waits, None), Staging()
         staging.source = last.producer.source if last.producer else None
@@ -212,7 +212,7 @@ def _may_fail(node: Node) -> bool:
     return bool(node.op.effect or node.errors)
 
 
-def _replaces_most(assignment: Assignment) -> bool:
+def _replaces_most(assignment: RecoveredAssignment) -> bool:
     write = assignment.write
     if write is None or write.op is not update or assignment.views or key_operands(write):
         return False
@@ -223,7 +223,7 @@ def _replaces_most(assignment: Assignment) -> bool:
 
 
 def _differs(new: Any, old: Any) -> Any:
-    """A NaN that has stayed one does not, and a zero that has changed its sign does."""
+    """The mask of changed elements. A NaN that stays one has not changed, and a zero with a new sign has."""
     if new.dtype.kind == "c":
         real, imag = (_differs(*(part_of(x, imaginary=half) for x in (new, old))) for half in (False, True))
         return real | imag
@@ -232,7 +232,7 @@ def _differs(new: Any, old: Any) -> Any:
     return ((new != old) & ((new == new) | (old == old))) | (np.signbit(new) != np.signbit(old))
 
 
-def _assign(staging: Staging, memory: Symbolic, assignment: Assignment) -> None:
+def _assign(staging: Staging, memory: Symbolic, assignment: RecoveredAssignment) -> None:
     """Make an assignment through a reference. Taking the real or imaginary part commutes with other views."""
     if (write := assignment.write) is None:
         return
@@ -278,7 +278,7 @@ def _store(staging: Staging, target: Symbolic, write: Node, part: dict[str, str]
 
 
 def _scatter(target: Symbolic, places: Any, write: Node, part: dict[str, str]) -> list[Any]:
-    """For a part that no strides describe. `places` holds the flat position in `target` of each of its elements."""
+    """Store into a part that no strides describe. `places` holds its elements' flat positions in `target`."""
     new, *operands = map(Symbolic, write.inputs[1:])
     attrs = {name: write.attrs[name] for name in ("add", "function") if name in write.attrs}
     if write.op is where:

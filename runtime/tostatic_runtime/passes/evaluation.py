@@ -1,4 +1,4 @@
-"""Computes a node while a program is being compiled."""
+"""Constant evaluation: computes a node while a program is being compiled."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from ..ops.staging.symbolic import Symbolic
 
 
 def unravel_flat_reads(block: Block) -> None:
-    """Not in loops, where one copy may cost less than the divisions."""
+    """Rewrite the reads outside loops. In a loop, one copy may cost less than the divisions."""
     rewrite_nodes(block, _unravelled_read, enters=lambda node: not view_of(node).repeats)
 
 

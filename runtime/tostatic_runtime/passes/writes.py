@@ -26,7 +26,7 @@ def merge_writes(body: Block) -> None:
 
 
 def _merge_sums(block: Block, uses: Counter[Value]) -> Edits:
-    """A gradient is often set or added to several times in one part. The terms are summed, and written once."""
+    """Turn `g[i] += a; g[i] += b` into `g[i] += a + b`, where the writes have `reassoc`."""
     edits: Edits = {}
     for chain in _chains(block, uses):
         if len(set(map(_part, chain))) == len(chain):
@@ -48,7 +48,7 @@ def _merge_sums(block: Block, uses: Counter[Value]) -> Edits:
 
 
 def _sum(total: Value | None, term: Value) -> Value:
-    """Adding to the zero that a write left behind would change only the sign of a gradient that is zero."""
+    """`total + term`. A constant zero is left out, which can change only the sign of a gradient that is zero."""
     if total is None or (not total.type.shape and total.constant == 0):
         return term
     return add(total, term).value  # type: ignore[no-any-return]

@@ -69,7 +69,7 @@ def _is_plain_ufunc(x: Any) -> bool:
 
 def _ufunc_op(ufunc: np.ufunc) -> Op:
     on_integers = _ON_INTEGERS.get(ufunc)
-    on_sizes = sizes.floor_divide if ufunc is np.floor_divide else on_integers
+    on_sizes: Callable[..., Any] | None = sizes.floor_divide if ufunc is np.floor_divide else on_integers
 
     def kernel(*operands: Any, weak: bool = False) -> Any:
         if weak and on_integers and all(isinstance(x, int | np.integer) for x in operands):
