@@ -1,4 +1,4 @@
-"""One capture: trace a call, as often as it takes to find what must be constant."""
+"""The capture driver: traces a call, and again after each speculation that fails."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ class CaptureRequest:
 
 
 def capture(call: CaptureRequest, hints: Hints, backend: str) -> tuple[Capture, Hints]:
-    """Run-time numbers and staged loops are tried first. Where the code needs constants, it is traced again."""
+    """Capture a call.
+
+    Run-time numbers and staged loops are tried first, and specialised where the code needs constants.
+    """
     hints, first_error, mode = hints.copy(), None, grad_enabled()
     while True:
         trace = CaptureTrace(hints, call.specs)
@@ -81,7 +84,7 @@ def _specialise_further(trace: CaptureTrace, error: ConversionError) -> bool:
 
 
 def _run(trace: CaptureTrace, call: CaptureRequest) -> tuple[Tree, Any]:
-    """The tree of the arguments, and the result."""
+    """Trace the call. Returns the tree of its arguments, and its result."""
     env, names = trace.environment, tuple(call.kwargs)
     says = f"the arguments are ({', '.join([*call.labels, *(f'{name}=' for name in names)])})"
     env.guards.require(ARITY, expected=len(call.args), says=says)

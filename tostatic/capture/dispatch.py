@@ -48,7 +48,7 @@ def _spread(call: Callable[..., Any], fn: Any) -> Callable[..., Any]:
 
 
 def _wraps(fn: Any) -> Callable[..., Any] | None:
-    """For an object that wraps a function: what calling it comes to."""
+    """The function that a call of a wrapper comes to, such as a partial or a cache. None for other objects."""
     load = functools.partial(attributes.load_attribute, fn)
     if isinstance(fn, functools.partial):
         return lambda *args, **kwargs: invoke(load("func"), *load("args"), *args, **{**load("keywords"), **kwargs})

@@ -1,4 +1,4 @@
-"""A finished trace as a program and its signature."""
+"""Turns a finished trace into a program and its signature."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class Finisher:
         return Capture(compiled, found, positional, needs_gradient, bool(self.trace.differentiated))
 
     def _inputs(self) -> Sequence[Input]:
-        """A run-time size has its declared name, or gets one if two axes share it."""
+        """The inputs of the signature. A run-time size keeps its declared name, or gets one if two axes share it."""
         inputs, found = self.env.inputs, []
         uses = Counter(dim for each in inputs.all for dim in each.value.type.shape if isinstance(dim, Size))
         names = dict(zip((dim for dim in uses if uses[dim] > 1), map("n{}".format, itertools.count()), strict=False))
@@ -87,7 +87,7 @@ class Finisher:
         return found
 
     def _guard_writes(self) -> None:
-        """A write must not be seen through anything that the trace took to be distinct from its target."""
+        """Guard that no write is visible through an object that the trace took to be distinct from its target."""
         inputs = self.env.inputs
         arrays = [each.path.label for each in inputs.all if each.buffer and each.buffer.written is not False]
         self.env.refuse_unseen_writes()

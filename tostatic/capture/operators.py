@@ -67,7 +67,7 @@ def or_else(first: Any, rest: Callable[[], Any]) -> Any:
 
 
 def _whole_or_cases(first: Any, use: Callable[[Any], Any]) -> Any:
-    """A number stays whole, or a chain of tests would be traced once for each combination of their types."""
+    """`cases`, but a scalar union stays whole, or a chain of tests would be traced for each combination of types."""
     return use(first) if isinstance(first, ScalarUnion) else cases(first, use)
 
 
@@ -76,7 +76,7 @@ def _is_bool(value: Any) -> bool:
 
 
 def python_truth(condition: bool | Traced) -> bool:
-    """For a branch that stays in Python, as in a generator."""
+    """The truth test of a branch that is never staged, as in a generator."""
     return bool(condition)
 
 
@@ -89,7 +89,7 @@ def spread(iterable: Any) -> Any:
 
 
 def spread_items(mapping: Any) -> Any:
-    """For `**`, which needs one real dict."""
+    """The operand of `**`, as one real dict."""
 
     def as_dict(option: Any) -> Any:
         sequences.require_plain(option)
@@ -130,7 +130,7 @@ def _variables(cells: Cells) -> Iterator[CellVariable]:
 
 
 def declare(cells: Cells) -> None:
-    """A function has begun, and these variables of its own may be written by its blocks."""
+    """On entry to a function, register those of its variables that its blocks may write."""
     for variable in _variables(cells):
         current().births[id(variable.cell)] = next_serial(), variable.cell
         variable.set(variable.get())
@@ -194,7 +194,7 @@ class at:
 
 
 class peek(at):
-    """`at`, on the way to an `append`: an outer list or dict is left unread."""
+    """`at` on the way to an `append`: it leaves an outer list or dict unread, and so unguarded."""
 
     __slots__ = ()
 

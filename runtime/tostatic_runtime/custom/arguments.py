@@ -1,4 +1,4 @@
-"""The slots of a custom op. Each holds one value, a list of them, or None; an op's operands are the flat sequence."""
+"""Flattens the argument slots of a custom op, each of which holds one value, a list of them or None, into operands."""
 
 from __future__ import annotations
 

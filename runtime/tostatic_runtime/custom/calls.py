@@ -37,7 +37,7 @@ _REGISTERED: dict[str, CustomOp] = {}
 
 
 class OpName(str):
-    """A name that remembers its op, so that a program keeps its own when another takes the same name."""
+    """A name with a reference to its op, so that a program keeps its own when another op takes that name."""
 
     op: CustomOp
 

@@ -33,7 +33,10 @@ _opening = threading.Lock()
 
 @contextlib.contextmanager
 def transforming(entry: GradNode) -> Iterator[None]:
-    """The hook for `isinstance` would slow every eager op, so it is in place only while some transform is open."""
+    """Open a function transform.
+
+    The `isinstance` hook would slow every eager op, so it exists only while one is open.
+    """
     with _opening:
         open_transforms.append(entry.serial)
         TensorClass.__instancecheck__ = _is_instance  # type: ignore[method-assign]
@@ -162,7 +165,7 @@ class ScalarBox(Box):
 
 
 class _Float(np.float64):
-    """Not one of the tape's own types, so that every op on it goes through its box, whichever operand that is."""
+    """A float64 of a type that the tape does not know, so that every op on it goes through its box."""
 
 
 class FloatBox(ScalarBox):

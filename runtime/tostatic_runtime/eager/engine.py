@@ -25,7 +25,7 @@ after_backward: set[Callable[[GradNode], None]] = set()
 
 
 class BackwardPass:
-    """Runs nodes from the newest to the oldest, each once all its consumers have had their say."""
+    """One reverse sweep: runs nodes from the newest to the oldest, so that each runs after all its consumers."""
 
     def __init__(self, retain_graph: bool, create_graph: bool) -> None:
         self.retain_graph, self.create_graph = retain_graph, create_graph

@@ -93,7 +93,7 @@ def _record_many(
 
 
 class OpNode(GradNode):
-    """The node of one op. It keeps the data of its operands, then of its results."""
+    """The grad node of one op. It saves the data of its operands, then of its results."""
 
     __slots__ = ("attrs", "op", "saved", "stamps")
 
@@ -169,7 +169,7 @@ class OpNode(GradNode):
 
 
 class Overwritten(Operand, Dispatching):
-    """Stands for a saved value that was written to since. A rule may still ask for its shape."""
+    """A placeholder for a saved value that has been written to since. A rule may ask only for its shape and dtype."""
 
     __slots__ = ("_like", "_role")
 

@@ -16,7 +16,7 @@ from .tensor import Tensor
 
 
 class Follower(Protocol):
-    """Keeps Tensors of its own beside someone else's, as an optimiser does."""
+    """An observer of moves. It keeps Tensors of its own beside someone else's, as an optimiser does."""
 
     def _follow(self) -> None: ...
 
@@ -25,7 +25,7 @@ _followers: weakref.WeakSet[Follower] = weakref.WeakSet()
 
 
 def follow(follower: Follower) -> None:
-    """Have it told after each `move`, for as long as it lives."""
+    """Notify `follower` after each `move`, for as long as it lives."""
     _followers.add(follower)
 
 

@@ -20,7 +20,7 @@ serials = itertools.count()
 
 
 class TensorStorage:
-    """What all the Tensors on one piece of memory share."""
+    """The version counter that all the Tensors on one piece of memory share."""
 
     version = 0
     first_reader: float | None = None  # the serial of the oldest node that saved this version
@@ -84,7 +84,7 @@ class GradNode:
 
 
 class Accumulator(GradNode):
-    """Where the gradient of a leaf ends up."""
+    """The node of a leaf, where its gradient is summed."""
 
     __slots__ = ("leaf",)
 
@@ -94,7 +94,7 @@ class Accumulator(GradNode):
 
 
 class Identity(GradNode):
-    """Gives each input a place of its own on the tape."""
+    """A node that passes gradients through, so that each input has an edge of its own to collect them at."""
 
     __slots__ = ()
 

@@ -34,7 +34,7 @@ def _written(base: Any, path: Sequence[Step], new: Any) -> Any:
 
 
 class WriteNode(GradNode):
-    """A base after a write. Its inputs are the base as it was, and what was written at the end of the path."""
+    """The grad node of a write. Its inputs are the old base, and the value written at the end of the view's path."""
 
     __slots__ = ("path",)
 
@@ -68,10 +68,10 @@ def assign(target: tensor.Tensor, new: Any) -> None:
 
 
 def hand_over(target: tensor.Tensor, data: Any) -> None:
-    """Overwrite `target` as under `no_grad`, with an array that nothing else will use: a Tensor, on a device.
+    """Overwrite `target` as under `no_grad`, taking ownership of `data`, which on a device is a Tensor.
 
-    If no view or saved value shares its memory, nobody can tell a copy from an exchange, which costs nothing.
-    A program that has written in place gives the Tensor's own memory.
+    If no view or saved value shares the memory of `target`, it swaps buffers instead of copying. A program that has
+    written in place passes the Tensor's own memory.
     """
     if target._buffer.watches:
         races.report_write(target._buffer, target._data)

@@ -37,7 +37,7 @@ def computed(value: Value) -> Tree:
 
 
 class Placer:
-    """`arrays` are all that leave. `items` are the values that stand for each item of a list of run-time length."""
+    """Decides the memory of each array that leaves. `items` are the values that stand for items of list segments."""
 
     def __init__(self, trace: Trace, arrays: Sequence[Traced], items: Collection[Value]) -> None:
         self.trace, self.items = trace, items
@@ -48,7 +48,10 @@ class Placer:
         self._uses = LeavingUses(trace)
 
     def place(self, array: Traced) -> Tree:
-        """A view is made after the run. If other results may depend on it, it takes an output's history."""
+        """The tree that builds `array`.
+
+        A view is made after the run, with the history of an output if others use it.
+        """
         value, tree = self._uses.value_in_use(array), self._in_memory(array)
         is_view = any(part.sort == "view" for part in tree.walk())
         return Tree("view", (overwrite, {}), (computed(value), tree)) if value and is_view else tree
@@ -120,14 +123,17 @@ class Placer:
         return Tree("shared", None, (computed(base.number(self.trace)), whole))
 
     def _alone(self, array: Traced) -> Tree:
-        """A view that nothing else sees is computed by itself, unless its flags would then tell."""
+        """The tree for an array that aliases nothing visible.
+
+        A view is computed densely, unless its flags would show it.
+        """
         is_dense = all(layout.strides is None for layout in array.layouts.options) and not array.is_read_only
         if is_dense or not array.steps or array.type.device:
             return self._new(array)
         return _viewed(self._new(Traced(array.buffer)), array.steps)
 
     def _new(self, array: Traced) -> Tree:
-        """A program gives C order, so for another order it gives the transpose."""
+        """The tree for an array in new memory. A program gives C order, so for another order it gives the transpose."""
         value = array.value_to_pass_on(array.buffer.state) if isinstance(array, JoinedView) else array.value
         layouts = array.layouts
         if value.type.device:
@@ -144,7 +150,7 @@ class Placer:
 
 
 def _as_memmap(view: Any, base: Any) -> Any:
-    """Ops give plain ndarrays, where NumPy's view of a memmap is one too, and can flush it."""
+    """Restore the class of a view of a memmap, which view ops drop."""
     mapped = view.view(np.memmap)
     mapped.__array_finalize__(base)
     return mapped
@@ -161,7 +167,7 @@ def _inner_roots(buffer: TracedBuffer) -> frozenset[Storage]:
 
 
 def chosen(which: Value | None, options: Mapping[int, Tree]) -> Tree:
-    """The option with that key, or else the last."""
+    """A tree that selects the option whose key is `which`, or else the last."""
     if which is None or len(options) == 1:
         return next(iter(options.values()))
     return Tree("choice", tuple(options)[:-1], (computed(which), *options.values()))
@@ -178,6 +184,6 @@ def _transposes(layout: ArrayLayout) -> list[ViewStep]:
 
 
 def _reordered(dense: Tree, layout: ArrayLayout) -> Tree:
-    """By a copy, where the program cannot give the transpose."""
+    """`dense` copied into another axis order, where the program cannot give the transpose."""
     there, back = _transposes(layout)
     return dense if layout.is_c_ordered else _viewed(dense, [there, ViewStep(contiguous, (), {}), back])

@@ -1,4 +1,4 @@
-"""Everything that a function reads from outside itself becomes an input or a guard, so that nothing goes stale.
+"""The captured environment: all that a function reads from outside itself becomes an input or a guard.
 
 The real objects are never written to while tracing. A container gets a shadow, and a global, a free variable or an
 attribute gets a slot; what changed in these is written back after each call.
@@ -98,13 +98,13 @@ class Environment:
         return value.adopted
 
     def root(self, real: Any) -> Path:
-        """The path of an object that is either known, or always this very one, as a class or a module is."""
+        """The path of an outer object. One that has none yet is taken to be fixed, as a class or a module is."""
         if id(real) not in self._paths:
             self.note(self.guards.follow("object", real, label=_name_of(real), found=real), real, real)
         return self._paths[id(real)]
 
     def fixed(self, real: Any) -> Any:
-        """The function that was converted, which is the same one on each call."""
+        """Register the converted function itself, which is the same object on each call."""
         if isinstance(real, MethodType):
             return MethodType(self.fixed(real.__func__), self.fixed(real.__self__))
         self.root(real)
@@ -138,7 +138,7 @@ class Environment:
         return stand_in
 
     def adopt(self, path: Path, real: Any) -> Any:
-        """What converted code holds in the place of `real`."""
+        """Guard an outer object according to its role, and return what converted code holds in its place."""
         if isinstance(real, Traced) or (id(real) in self.trace.storages and id(real) not in self._seen):
             return real  # made while tracing, and put here by code that was not converted
         if type(real) in weakref.ProxyTypes:
@@ -190,7 +190,7 @@ class Environment:
         self.guards.require(tests.IS, order, expected=cls.__mro__, says=f"{cls.__name__} has the same bases")
 
     def guard_absent(self, cls: type, name: str) -> None:
-        """One guard for each class holds all the names that it must lack."""
+        """Guard that a class lacks an attribute. One guard for each class holds all such names."""
         if cls not in self._absent:
             keys = self.guards.follow("object", vars(cls).keys(), label=cls.__name__)
             says = f"{cls.__name__} has gained no attribute"
@@ -251,7 +251,7 @@ class Environment:
         return Poison(UnsupportedError, cause, f"pass {cure}.", self.trace.where())
 
     def guard_identity(self, value: Any) -> None:
-        """The code compares an outer object with others, so another of its type will not do."""
+        """Guard that an outer object is this very one, because the code compares or hashes it."""
         path = self.path_of(value)
         if path is None or isinstance(value, (Traced, tuple, *PLAIN_CONTAINERS)):
             self.identity_matters |= path is not None
@@ -266,7 +266,7 @@ class Environment:
         return frozenset([*self.slots, *self.shadows.all, *arrays])
 
     def has_read_state(self) -> bool:
-        """Whether any of them holds more than code."""
+        """Whether any slot that was read holds data, and not just a function, a class or a module."""
         return any(role_of(slot.first.real) not in (Role.SINGLETON, Role.ROUTINE) for slot in self.slots.values())
 
     def written(self) -> set[Hashable]:
@@ -276,7 +276,7 @@ class Environment:
         return {*arrays, *containers, *(key for key, slot in self.slots.items() if slot.has_changed)}
 
     def refuse_unseen_writes(self) -> None:
-        """Those that a memoised function would miss, and those to a namespace that is also held as a dict."""
+        """Refuse a write that a memoised function would miss, or one to a namespace that is also held as a dict."""
         written = self.written()
         for key in written.intersection(self.read_by_caches):
             cause = f"`{self.read_by_caches[key]}` is memoised, and reads what the converted function writes."
@@ -287,7 +287,7 @@ class Environment:
                 raise AliasError(f"{cause} One of the two is written to.", "reach it in one way only.")
 
     def refuse_writes_seen_by_host(self, written: Iterable[str]) -> None:
-        """Outer state is written back after the call, so a host call would find it as it was before."""
+        """Refuse a write to what a host call can reach, since outer state is written back only after the call."""
         for label in written:
             if any(re.match(re.escape(seen) + r"($|[.[])", label) for seen in self.seen_by_host):
                 raise UnsupportedError(
@@ -298,7 +298,7 @@ class Environment:
                 )
 
     def guard_distinct(self, written: list[Any]) -> None:
-        """Two objects that were traced as different must be, if one of them is written to or compared."""
+        """Guard that objects which were traced as distinct still are, where one of them is written to or compared."""
         kinds = {*map(type, written), *self._identified.values()}
         groups: dict[type, list[Path]] = collections.defaultdict(list)
         tails: list[tuple[Path, Any]] = [(shadow.path, []) for shadow in self.shadows.all.values() if shadow.is_tail]

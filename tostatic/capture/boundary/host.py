@@ -94,7 +94,7 @@ def call_eagerly(fn: Any, args: Sequence[Any], returns: Sequence[Descriptor], fl
 
 
 def _without_gradients(arg: Any) -> Any:
-    """As a program hands it over. A container is rebuilt only if it has to be."""
+    """An argument as a program would hand it to the host. A container is rebuilt only if it has to be."""
 
     def is_tracked(x: Any) -> bool:
         return isinstance(x, Box) or needs_gradient(x)
@@ -122,7 +122,7 @@ def text_operands(text: str | Text | None) -> list[Value]:
 
 
 def staged_results(values: Sequence[Value]) -> tuple[Any, ...]:
-    """The results of a user's host call. Like any function of theirs, it may raise anything."""
+    """Handles on the results of a user's host call. It may raise anything, so an enclosing handler is refused."""
     trace = current()
     trace.refuse_if_caught([caught for handler in trace.handlers for caught in handler])
     return tuple(map(as_numpy, values))
@@ -148,7 +148,7 @@ def _contents(tree: Any, outer: set[int]) -> Any:
 
 
 def read_only(value: Any) -> Any:
-    """A host call's arrays are copies, since a program would not see a write."""
+    """A read-only copy of an array for a host call, since the program would not see a write to it."""
     if not isinstance(value, np.ndarray):
         return value
     value = value.copy()

@@ -1,4 +1,4 @@
-"""What may leave a program that capture cannot take apart: a constant as it is, and a library's object as a copy."""
+"""Results that capture cannot take apart: a constant leaves as it is, and a library's object as a copy."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .roles import role_of
 
 
 def constant_or_copy(trace: Trace, value: Any) -> Tree:
-    """Each call makes its own copy, since the caller may change it."""
+    """The tree for such a result. Each call makes its own copy, since the caller may change it."""
     if _is_shared(value):
         return constant(value)
     is_copied = not isinstance(value, FunctionType)
@@ -40,7 +40,7 @@ def _is_shared(value: Any) -> bool:
 
 
 def _copied(value: Any) -> Any:
-    """A frozen distribution goes on drawing from the process's own stream."""
+    """A deep copy that still shares the process's random streams, as a frozen distribution does."""
     return copy.deepcopy(value, {id(stream): stream for stream in STREAMS.values()})
 
 
@@ -56,7 +56,7 @@ def _belongs_to_capture(part: Any) -> bool:
 
 
 def _contents(value: Any) -> Iterator[Any]:
-    """All that it refers to, short of constants and of the globals of functions."""
+    """The objects reachable from `value`, without constants and the globals of functions."""
     seen, waiting = {id(value)}, [value]
     while waiting:
         yield (part := waiting.pop())

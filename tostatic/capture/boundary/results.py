@@ -58,7 +58,7 @@ class Describer:
         self.trace, self.for_host = trace, for_host
         self._known: dict[int, tuple[Tree, Any]] = {}
         self._arrays: dict[Tree, Traced] = {}
-        self._columns: dict[Value, Tree] = {}  # for the values that stand for each item of a run
+        self._columns: dict[Value, Tree] = {}  # for the values that stand for each item of a segment
         self._open: set[int] = set()
 
     def describe(self, value: Any) -> Tree:

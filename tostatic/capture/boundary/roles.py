@@ -78,7 +78,7 @@ def is_library_function(fn: types.FunctionType) -> bool:
 
 
 def exact_value(value: Any) -> tuple[Any, ...] | None:
-    """Equal for two values only if no code can tell them apart. None for what may change."""
+    """A key that is equal for two values only if no code can tell them apart. None for a mutable value."""
     cls = type(value)
     if is_primitive(value):
         return cls, identity(value), repr(value) if isinstance(value, np.dtype) else None
@@ -95,7 +95,7 @@ def exact_value(value: Any) -> tuple[Any, ...] | None:
 
 
 def _is_singleton(value: Any) -> bool:
-    """It has no state, or only what is guarded where it is read, as a class's attributes are."""
+    """Whether it has no state, or only state that is guarded where it is read, as a class's attributes are."""
     if isinstance(value, types.FunctionType):  # a closure that a library has made may hold anything
         is_ours = str(value.__globals__.get("__name__")).startswith("tostatic")
         return is_library_function(value) and (is_ours or not value.__closure__ or _is_exported(value, value))

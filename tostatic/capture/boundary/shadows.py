@@ -84,7 +84,7 @@ class Shadows:
         return shadow
 
     def _adopt_subclass(self, path: Path, real: Any) -> Any:
-        """Of dict or list, such as a configuration whose keys are attributes."""
+        """The shadow for a subclass of dict or list, such as a configuration whose keys are attributes."""
         base: Any = dict if isinstance(real, dict) else list
         shadow = self.env.note(path, real, base.__new__(type(real)))
         ObjectStorage(shadow, born=BEFORE_TRACING)
@@ -126,7 +126,7 @@ class Shadows:
         return keys
 
     def _note_objects(self, path: Path, keys: tuple[Any, ...]) -> None:
-        """The instances among keys are outer objects too, whose attributes are guarded where they are read."""
+        """Adopt the instances among keys, so that their attributes are guarded where they are read."""
         for k, key in enumerate(keys):
             if exact_value(key) is None:
                 found = self.env.reach("item", k, path, label=f"key {k} of {path.label}", found=key)

@@ -36,7 +36,7 @@ class LeavingUses:
         return found
 
     def value_in_use(self, array: Traced) -> Value | None:
-        """None if it needs no gradient, or nothing reads it."""
+        """The value through which the program uses `array`. None if it needs no gradient, or nothing reads it."""
         if copies := array.current_rereads():
             return self._computed_once(array, copies)
         value = array.value

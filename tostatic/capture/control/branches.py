@@ -26,7 +26,7 @@ RAISED = object()
 
 
 def trace_block(trace: Trace, run: Thunk) -> Any:
-    """What `run` returns. If it raises, the block that may never run raises instead, and the result is RAISED."""
+    """Trace `run` and return its result. An exception becomes a staged raise, and the result is then RAISED."""
     try:
         return run()
     except NOT_THE_USERS:
@@ -37,7 +37,7 @@ def trace_block(trace: Trace, run: Thunk) -> Any:
 
 
 def if_(condition: bool | Traced, then: Thunk, otherwise: Thunk = lambda: None, *, is_among_cases: bool = False) -> Any:
-    """`condition` is what `truth` gave."""
+    """The conditional: a Python `if` on a bool, or a staged `if` on a traced condition."""
     if isinstance(condition, bool):
         return then() if condition else otherwise()
     trace, start, test = current(), next_serial(), condition.value
@@ -84,7 +84,7 @@ def _join(trace: Trace, join: Join, test: Value, arms: list[Transaction], result
 
 
 def cases(value: Any, use: Callable[[Any], Any]) -> Any:
-    """`use(value)`. For a `TaggedUnion`, that is a branch on which of its options it is."""
+    """Case analysis: `use(value)`, in a branch for each option if `value` is a `TaggedUnion`."""
     value = current_environment().resolved(value)
     if isinstance(value, Poison):
         value.fail()

@@ -1,4 +1,12 @@
-"""Stages a loop: traces its body again and again, until the patterns of what it writes are stable."""
+"""Stages a loop by widening: the body is traced until the patterns of its loop-carried values are a fixed point.
+
+For `total = 0` and `for row in x: total = total + row.sum()`, with `x` of float32:
+
+    pass 1  Nothing is carried. The body leaves a float32 in `total`, which was the int 0: widen to their union.
+    pass 2  `total` is carried as that union. The body again leaves a float32, which fits: the plan is stable.
+
+The nodes of the last pass are the loop's body, and those of the others are thrown away.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +51,7 @@ class _Widened(Exception):
 class StagedLoop:
     trace: Trace
     site: Any
-    iteration: Callable[[Traced], bool | Traced]  # traces one trip, given its index; says whether to go on
+    iteration: Callable[[Traced], bool | Traced]  # traces one iteration, given its index; gives the next condition
     is_sure_to_run: bool
     start: int = field(default_factory=next_serial)
     plan: CarryPlan = field(default_factory=CarryPlan)
@@ -60,7 +68,7 @@ class StagedLoop:
                 self.plan = widened.plan
         else:
             raise LimitError(
-                "The variables of this loop change their structure on every trip.", "keep each to one type."
+                "The variables of this loop change their structure on every iteration.", "keep each to one type."
             )
         trace.loops.update(dict.fromkeys(results, (self.site,)))
         for carry, value in zip(self.plan.carries, self._build(results, self.is_sure_to_run), strict=True):
@@ -86,11 +94,11 @@ class StagedLoop:
         end = Side(trace.block, transaction.finals)
         if (plan := self._widen(carried, end)).signature != self.plan.signature:
             raise _Widened(plan)
-        self.plan = plan  # which flattens and builds alike, and knows how this trip ends
+        self.plan = plan  # which flattens and builds alike, and knows how this iteration ends
         return [trace.lift(condition), *self._flatten(end, lambda carry: end.read(carry.location))]
 
     def _widen(self, carried: Sequence[Value], end: Side) -> CarryPlan:
-        """The plan that fits the values before the loop, those at the top of a trip, and those at its end."""
+        """The plan that fits the values before the loop, at the top of an iteration, and at its end."""
         join, top = Join(self.trace, self.start, (self.site, *self.inputs), self.before), Side(Block())
         join.first_iteration_follows, join.iteration_end = self.before if self.is_sure_to_run else None, end
         shared = len(self.trace.sharing)

@@ -1,4 +1,4 @@
-"""Decides how a loop runs: in Python if it is short, else staged, else unrolled."""
+"""Chooses how a loop is traced: unrolled if it is short, else staged, else peeled or unrolled after all."""
 
 from __future__ import annotations
 
@@ -17,21 +17,21 @@ from .carries import StagedLoop
 
 MOST_NODES = 100_000  # of one unrolled loop or recursion
 MOST_ITERATIONS = 1_000_000
-MOST_OPEN_STEPS = 200_000  # trips or recursive calls, where their number is not known beforehand
+MOST_OPEN_STEPS = 200_000  # iterations or recursive calls, where their number is not known beforehand
 MOST_OPEN_ITERATIONS_WITH_OPS = 25_000
 _SAMPLE = 20  # A loop with a count is judged once it has used this fraction of its allowance.
 _SHORT_NODES, _SHORT_ITERATIONS, _SHORT_PYTHON_ITERATIONS = 256, 32, 2000
 _ITERATIONS_TO_OVERFLOW = 100  # enough for anything that grows as fast as Fibonacci's numbers
 _INT = weak(INT)
-_MOST_PEELED = 2  # first trips often differ: `total = 0` becomes an array, `previous = None` a tuple
+_MOST_PEELED = 2  # first iterations often differ: `total = 0` becomes an array, `previous = None` a tuple
 
 
 @dataclass
 class PythonLoop:
     site: Any
     iteration: Callable[[Any], None]
-    continues: Callable[[Any], bool | Traced]  # whether the trip with this index happens, `count` aside
-    count: int | Traced | None = None  # the most trips; None for a `while`
+    continues: Callable[[Any], bool | Traced]  # whether the iteration with this index happens, `count` aside
+    count: int | Traced | None = None  # the most iterations; None for a `while`
     is_count_fixed: bool = True  # if not, it is a guess, and `continues` decides
     can_stage: bool = True
 
@@ -52,7 +52,7 @@ class PythonLoop:
         return not ended and self.continues(index)
 
     def _run_if_short(self, trace: Trace) -> tuple[int, bool | Traced | None]:
-        """The trips made and the next test; no trips and None if it proved long, and was undone."""
+        """Unroll tentatively. Returns the iterations made and the next condition, or (0, None) after a rollback."""
         done, work, iterations = 0, trace.work, trace.iterations
         with trace.transaction(staged=False) as attempt:
             while (condition := self._test(done)) is True and self._is_short(
@@ -67,7 +67,7 @@ class PythonLoop:
         return 0, None
 
     def _is_short(self, done: int, nodes: int, all_iterations: int) -> bool:
-        """Judged by what `done` trips have cost: `nodes`, and `all_iterations` with those of inner loops."""
+        """Whether the whole loop is short, extrapolating from `done` iterations. Both counts include inner loops."""
         iterations = max(self.count if isinstance(self.count, int) else 0, done + 1)
         if not nodes:
             return max(all_iterations, 1) * iterations <= _SHORT_PYTHON_ITERATIONS * max(done, 1)
@@ -109,7 +109,7 @@ class PythonLoop:
         is_sampled = done > 1 and (_SAMPLE * nodes > MOST_NODES or _SAMPLE * done > MOST_OPEN_STEPS)
         iterations = count if count and is_sampled else done
         if nodes * iterations > MOST_NODES * done or iterations > most_iterations:
-            excess = f"{most_iterations:,} trips" if iterations > most_iterations else f"{MOST_NODES:,} ops"
+            excess = f"{most_iterations:,} iterations" if iterations > most_iterations else f"{MOST_NODES:,} ops"
             raise _too_long(excess, failure)
 
     def _stage(self, trace: Trace, done: int, condition: bool | Traced) -> None:
@@ -127,7 +127,7 @@ class PythonLoop:
 
 
 def _too_long(excess: str, failure: ConversionError | None) -> ConversionError:
-    """`failure` is why the loop could not be staged, if that was tried. Its line and its cure are the ones to give."""
+    """The error for a loop that is too long to unroll. It extends `failure`, the reason why staging failed, if any."""
     if failure is None:
         cure = "loop over an array or a range, and index only arrays with the loop's variable."
         failure = LimitError(f"This loop cannot stay a loop, and unrolling it takes more than {excess}.", cure)
@@ -139,7 +139,7 @@ def _too_long(excess: str, failure: ConversionError | None) -> ConversionError:
 
 
 def _require_ints_to_fit(block: Block) -> None:
-    """A Python int that a loop grows by itself, like a factorial, may pass 64 bits. Unrolled, it stays in Python."""
+    """Refuse to stage a loop whose own arithmetic overflows 64 bits, as a factorial does. Unrolled, it is exact."""
     loop = Loop(next(node for node in reversed(block.nodes) if node.op is WHILE))
     body, limit = loop.body, loop.limit.constant
     carries = [start.constant for start in loop.starts]

@@ -33,7 +33,7 @@ def last_user_line(error: BaseException) -> Source | None:
 
 
 def for_the_user(error: ConversionError, fn: Any) -> ConversionError:
-    """With the user's line. Inside an installed package, that is the line that called it."""
+    """`error`, located at the user's line. For a line in an installed package, that is the line that called it."""
     if error.source == calling_line():  # no line of `fn` was running
         error.source = last_user_line(error) or _definition(fn) or error.source
     inner, callers = error.source, [source for source in _user_lines(error) if not _is_installed(source)]
@@ -77,7 +77,7 @@ def _as_text(error: BaseException) -> str | None:
 
 
 def _fields(error: BaseException) -> dict[str, Any]:
-    """Its attributes, with those in slots and those of built-in classes, such as `filename`."""
+    """The attributes of an exception, including slots and those of built-in classes, such as `filename`."""
     fields = dict(vars(error))
     for cls in type(error).__mro__:
         for name, member in vars(cls).items():
@@ -89,7 +89,7 @@ def _fields(error: BaseException) -> dict[str, Any]:
 
 
 def _chain(error: BaseException) -> dict[str, Any]:
-    """Its cause, and the error that the user's code was handling. The caller's own differs from call to call."""
+    """The `__cause__` and `__context__` to restore. A context from the caller is left out: it differs between calls."""
     handler = error.__context__ and error.__context__.__traceback__
     is_own = handler and is_converted(handler.tb_frame.f_code) and is_users(handler.tb_frame.f_code)
     chain = {"__context__": error.__context__} if is_own else {}
@@ -112,7 +112,7 @@ def _deferred(value: Any, above: tuple[int, ...] = ()) -> Any:
 
 
 def _rebuilt(cls: Any, args: tuple[Any, ...], fields: dict[str, Any], source: Source | None) -> Any:
-    """The user's own `__new__` and `__init__` ran while tracing, and their work is in `fields`."""
+    """Rebuild an exception without its `__new__` and `__init__`, which ran while tracing and left `fields`."""
     base = cls
     while base.__module__ != "builtins":
         base = base.__base__

@@ -1,1 +1,1 @@
-"""How the Python values of different paths become one."""
+"""Joins: how the Python values of different paths become one, as a phi node does for IR values."""

@@ -1,4 +1,4 @@
-"""The pattern of an array: its elements, and what the program must know of the memory that they are in."""
+"""The pattern of an array: its elements, and the run-time bookkeeping of its layout and its aliases."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_STEPS, _MOST_OLD_BASES = 6, 16
 
 
 def array_pattern(type: Descriptor, name: str, samples: Sequence[Sample], start: int, *, in_list: bool) -> Pattern:
-    """What was born before `start` is visible on all the paths."""
+    """The pattern for arrays that meet at a join. Whatever was born before `start` is visible on all paths."""
     tracks = TRACKED_ALIASES in current().specialised
     handles = [value for value, _ in samples if isinstance(value, Traced)]
     orders = _Orders([layouts_of(value) for value, _ in samples])
@@ -61,7 +61,7 @@ class ArrayLeaf(LeafPattern):
 
 
 class _Orders:
-    """The layouts that meet. If their axes are in several orders, the program carries which."""
+    """The layouts that meet at a join. If they have several axis orders, the program carries a tag."""
 
     def __init__(self, met: Sequence[Layouts]) -> None:
         by_order: dict[Hashable, list[ArrayLayout]] = defaultdict(list)
@@ -85,7 +85,7 @@ class _Orders:
 
 
 class _Memory:
-    """What the program carries of where an array is. Here, nothing."""
+    """The alias information that a program carries with an array. This base class carries none."""
 
     def types(self) -> list[Descriptor]:
         return []
@@ -101,7 +101,7 @@ class _Memory:
 
 
 class _WholeBuffer(_Memory):
-    """It is a whole buffer on every path, and the program carries which."""
+    """For an array that is a whole buffer on every path: the program carries that buffer's identity."""
 
     def __init__(self, is_outer: bool) -> None:
         self.is_outer = is_outer
@@ -131,7 +131,7 @@ class _AliasFamily(NamedTuple):
 
 
 class _AliasFamilies(_Memory):
-    """It is a view on some paths. The program carries of which family, then a row for each family."""
+    """For an array that is a view on some paths: the program carries a tag, then a row for each alias family."""
 
     def __init__(self, samples: Sequence[Sample], start: int) -> None:
         trace = current()
@@ -147,7 +147,7 @@ class _AliasFamilies(_Memory):
         self.families = {key: self._family(aliases) for key, aliases in members.items()}
 
     def _sorted(self, trace: Trace, alias: Alias | None, side: Side) -> tuple[Hashable, Alias | None]:
-        """The key of its family, and it with its steps folded. Nones if it cannot be followed."""
+        """The key of an alias's family, and the alias with its steps folded. Two Nones if it cannot be tracked."""
         if alias is None or not isinstance(state := side.state_of(alias.base), Symbolic):
             return None, None
         steps = folded(trace, state.value, alias.steps)

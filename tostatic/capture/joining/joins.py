@@ -1,4 +1,14 @@
-"""Finds the patterns for the values that meet after a branch or round a loop, or says why there are none."""
+"""Pattern inference: finds the least general pattern that fits the values which meet at a join.
+
+Values are grouped into *families* that can merge, and containers are joined part by part. For
+
+    best = (k, x[:k]) if c else None
+
+the tuple and None are two families, which gives `OneOf(Struct(tuple, [LeafPattern, ArrayLeaf]), Same(None))`. Each arm
+flattens its value to the same row: a tag, an int, an array and the array's bookkeeping. The arm with None fills in
+placeholders. From the results of the `if`, the pattern builds a `TaggedUnion` of a traced tuple and None. Values that
+no pattern fits become `Poison`.
+"""
 
 from __future__ import annotations
 
@@ -54,12 +64,14 @@ class _Mismatch(Exception):
 
 
 class Join:
-    """One meeting of paths. What was born before `start` is visible on all of them."""
+    """The pattern inference for one join point. Whatever was born before `start` is visible on all of its paths."""
 
     def __init__(self, trace: Trace, start: int, blamed: tuple[Any, ...], before_loop: Side | None = None) -> None:
         self.trace, self.start, self.blamed, self.before_loop = trace, start, blamed, before_loop
         self.is_among_cases = False  # it joins what one operation gave for each option of a `TaggedUnion`
-        self.first_iteration_follows: Side | None = None  # a loop that is sure to run is better off peeling that trip
+        self.first_iteration_follows: Side | None = (
+            None  # a loop that is sure to run is better off peeling that iteration
+        )
         self.iteration_end: Side | None = None
         self.sharers: dict[Pattern, set[Storage]] = {}
         self._place = "round this loop" if before_loop else "after this branch"
@@ -70,14 +82,14 @@ class Join:
         return self._infer(samples)
 
     def one_list(self, elements: Sequence[Any], side: Side) -> Pattern:
-        """The pattern that makes one tensor array of `elements`."""
+        """The pattern that packs `elements` into one list segment."""
         self._name, self._place = "an item", "in a list that is indexed or measured at run time"
         pattern = self._items(ContainerForm(list), [(element, side) for element in elements])
         self.finish()
         return pattern
 
     def finish(self) -> Hashable:
-        """Work out what may share memory with what. Returns a signature of that."""
+        """Give each pattern its may-alias sets. Returns them as a key, so that a loop can test for a fixed point."""
         holders: dict[Storage, list[Pattern]] = defaultdict(list)
         for pattern, roots in self.sharers.items():
             pattern.roots = frozenset(root for root in roots if root.born < self.start)
@@ -111,7 +123,7 @@ class Join:
             self._depth -= 1
 
     def _way_to_tell_apart(self, samples: Sequence[Sample]) -> Family:
-        """Arrays of different types are refused, unless they stem from options that were already apart."""
+        """The family function for these samples. Arrays of different types stay apart only if they already were."""
         if self.is_among_cases or any(
             isinstance(value, TaggedUnion) and _has_several_numbers(value, side) for value, side in samples
         ):
@@ -124,7 +136,7 @@ class Join:
         return _family_by_rank if are_plain else family_of
 
     def _with_views_apart(self, options: Sequence[Sample], family: Family) -> Family:
-        """Where an earlier capture has shown the need."""
+        """`family`, refined to keep views as views, if merging them has led an earlier attempt to poison."""
         types = {_family_by_type(*option) for option in options if family_of(*option) == _NUMBER}
         if len(types) > 1 or not any(self._view_family(value) for value, _ in options):
             return family
@@ -186,12 +198,12 @@ class Join:
         return pattern
 
     def _last_of(self, groups: dict[Any, list[Sample]]) -> Any:
-        """The key of the one group that a loop's trip ends in, if there is one."""
+        """The key of the only group that occurs at the end of a loop's iteration, or None."""
         keys = [key for key, samples in groups.items() if any(side is self.iteration_end for _, side in samples)]
         return keys[0] if len(keys) == 1 else None
 
     def _old_objects(self, options: Sequence[Sample]) -> dict[int, Any]:
-        """A choice among a few lists or instances that exist already needs no merging: each stays itself."""
+        """The options by id, if they are a few lists or instances from before the join. Those need no merging."""
         objects = {id(value): value for value, _ in options}
         alike = len({type(value) for value in objects.values()}) == 1
         are_old = all(key in self.trace.storages and self._is_old(value) for key, value in objects.items())
@@ -208,11 +220,11 @@ class Join:
         if (parts := [side.parts(value) for value, side in samples])[0]:
             return self._container(samples, parts)  # type: ignore[arg-type]
         if self.before_loop and all(side is not self.before_loop for _, side in samples):
-            raise _Mismatch(f"is {_sort_of(first)} that each trip makes anew", "make it before the loop.")
+            raise _Mismatch(f"is {_sort_of(first)} that each iteration makes anew", "make it before the loop.")
         return Same(first)
 
     def _numbers(self, samples: Sequence[Sample]) -> Pattern:
-        """Or arrays. Only those without axes may differ in type."""
+        """The pattern for numbers or arrays. Only those without axes may differ in type."""
         if any(type(value) is int and abs(value) > MAX_INT for value, _ in samples):
             raise _Mismatch("is an int past 64 bits on one path", "make it a float.")
         if any(isinstance(value, Symbolic) or _has_axes(value) for value, _ in samples):
@@ -231,7 +243,7 @@ class Join:
         return self._name if self._name.isidentifier() and not is_generated(self._name) else ""
 
     def _views(self, samples: Sequence[Sample]) -> ViewPattern | None:
-        """If all are views of one family."""
+        """The pattern that keeps the samples as views, if all are views of one family."""
         views, side = [view for view, _ in samples], samples[0][1]
         family, *others = set(map(self._view_family, views))
         if family is None or others:
@@ -298,7 +310,7 @@ class Join:
         return pattern
 
     def _rows_by_key(self, rows: Sequence[Sample]) -> Pattern:
-        """For a dict whose values differ in type: each key makes a family of its own."""
+        """The row pattern for a dict whose values differ in type: each key is a family of its own."""
         families: dict[Hashable, list[Sample]] = defaultdict(list)
         for row, side in _options(rows):
             if not isinstance(row, tuple) or not is_primitive(row[0]):
@@ -332,7 +344,7 @@ class Join:
 
 
 def _options(samples: Sequence[Sample]) -> list[Sample]:
-    """A union of scalars stays whole, as one number."""
+    """The samples, with each tagged union replaced by its options. A union of scalars counts as one number."""
     return [(option, side) for v, side in samples for option in (v.options if type(v) is TaggedUnion else [v])]
 
 
@@ -356,7 +368,7 @@ def _key_of(row: tuple[Any, Any], side: Side) -> Hashable:
 
 
 def family_of(value: Any, side: Side) -> Any:
-    """Values of one family can merge into one."""
+    """The family of a value: a key that is equal for values which can merge into one."""
     if isinstance(value, Staged | ScalarUnion | np.ndarray | np.number | np.bool) or type(value) in WEAK_DTYPES:
         return _NUMBER
     parts = side.parts(value)
@@ -385,7 +397,7 @@ def _has_axes(number: Any) -> bool:
 
 
 def _family_by_mutability(number: Any, side: Side) -> Hashable:
-    """An array without axes can be written to, so it stays apart from scalars."""
+    """The family of a number. An array without axes can be written to, so it stays apart from scalars."""
     is_array = isinstance(number, np.ndarray) or (isinstance(number, Staged) and number.kind is Kind.ARRAY)
     return (number.dtype, 0) if is_array else _NUMBER
 
@@ -396,7 +408,7 @@ def _has_several_numbers(union: TaggedUnion, side: Side) -> bool:
 
 
 def _is_data(value: Any, side: Side) -> bool:
-    """An array or a container. A single number may stand beside a string, as a result that has a status may."""
+    """Whether it is an array or a container, which may not share a variable with another sort of value."""
     return not isinstance(value, Text) and (_family_by_rank(value, side) == _ARRAY or side.parts(value) is not None)
 
 

@@ -1,7 +1,7 @@
-"""The shapes that Python values take when they cross from one block to another.
+"""Patterns: the structure with which Python values cross from one block to another.
 
 A pattern fits all the values that meet at a join. It flattens any of them into the same row of IR values, and
-builds from such a row the one value that stands for them all.
+builds from such a row the one value that stands for them all. `joins.py` has an example.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from ..state.values import BEFORE_TRACING, DEAD, Poison, ScalarUnion, TaggedUnio
 
 @dataclass(frozen=True)
 class Side:
-    """One of the paths that meet: its block, and what it left in the locations that it wrote."""
+    """One predecessor of a join: its block, and the final value of each location that it wrote."""
 
     block: Block
     finals: Writes = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Side:
 
 
 class Roots:
-    """Tells each part of a value that is being built what else it may be."""
+    """Supplies the may-alias roots of each part of a value while a pattern builds it."""
 
     def __init__(
         self, for_all: Iterable[Storage] | None = None, *, keeps_stacks: bool = False, follow_an_iteration: bool = False
@@ -74,15 +74,15 @@ class Pattern:
         return [type for child in self.children for type in child.types()]
 
     def signature(self) -> Hashable:
-        """Equal for two patterns that flatten and build alike."""
+        """A key that is equal for two patterns which flatten and build alike."""
         return type(self), *(child.signature() for child in self.children)
 
     def layout(self) -> Hashable:
-        """What decides its own columns in a tensor array. Sizes do not: a column takes items of any."""
+        """A key for its own columns in a list segment. It leaves out sizes, since a column takes items of any size."""
         return type(self).__name__, len(self.children)
 
     def flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
-        """Adds nodes to the open block, which is that of `side`."""
+        """The row of IR values for `value`. It adds nodes to the open block, which must be that of `side`."""
         if value is DEAD:
             return [placeholder(trace, type) for type in self.types()]
         if isinstance(self, Same):
@@ -93,7 +93,7 @@ class Pattern:
         return self._flatten(trace, value, side)
 
     def _flatten_among(self, trace: Trace, union: TaggedUnion, k: int, side: Side) -> list[Value]:
-        """The row of whichever option it is, from the kth on."""
+        """Flatten a tagged union, with a branch for each option from the kth on."""
         if k == len(union.options) - 1:
             return self.flatten(trace, union.options[k], side)
         with trace.on_values():
@@ -117,7 +117,7 @@ class Pattern:
 
 
 def placeholder(trace: Trace, type: Descriptor) -> Value:
-    """A value for a path on which it is never read."""
+    """An arbitrary value of this type, for a path on which it is never read."""
     with trace.on_values():
         if type.kind is Kind.LIST:
             return trace.lift(list_new(**list_attrs(type)))
@@ -236,7 +236,7 @@ class WithIdentity(Pattern):
 class OneOf(Pattern):
     """Values of different families, such as None and an array."""
 
-    last: int | None = None  # the one family that they are of at the end of a loop's trip, if there is one
+    last: int | None = None  # the one family that they are of at the end of a loop's iteration, if there is one
 
     def __init__(self, families: Sequence[Hashable], children: Sequence[Pattern], family_of: Any) -> None:
         self.families, self.children, self._family_of = families, children, family_of
@@ -255,9 +255,9 @@ class OneOf(Pattern):
 
 
 class ListSegment(Storage):
-    """Stands, inside a real list or tuple, for a run-time number of items: a tensor array for each leaf."""
+    """A run-time number of items, as one element of a real list or tuple. Each leaf of the item has a tensor array."""
 
-    is_stacked = False  # its columns are arrays, as those of an inner run are on their way out of the program
+    is_stacked = False  # its columns are arrays, as those of an inner segment are on their way out of the program
     is_filled = False  # it is known to have an item
 
     def __init__(self, item: Pattern, length: Value, columns: Sequence[Value], roots: Iterable[Storage]) -> None:
@@ -294,14 +294,14 @@ class ListSegment(Storage):
 
 
 def has_an_item(elements: Iterable[Any]) -> bool:
-    """Whether that is known of a sequence with these elements."""
+    """Whether a sequence with these elements is known not to be empty."""
     return any(not isinstance(element, ListSegment) or element.is_filled for element in elements)
 
 
 class Items(Pattern):
     """A list or a tuple whose length differs between the paths."""
 
-    is_filled = ends_filled = False  # it has an item on every path; at the end of a loop's trip
+    is_filled = ends_filled = False  # it has an item on every path; at the end of a loop's iteration
 
     def __init__(self, form: ContainerForm, item: Pattern) -> None:
         self.form, self.item, self.held = form, item, Pattern()  # `held` is what the items may share memory with

@@ -64,13 +64,13 @@ def is_exact_in(dtype: DType, number: Any) -> bool:
 
 
 def promotion_is_unseen(dtype: DType, number: Any) -> bool:
-    """Whether a cast to `dtype` gives the same, to rounding, from the promoted type as from each option."""
+    """Whether casting the promoted value to `dtype` equals, up to rounding, casting the option itself."""
     through = descriptor_of(number).dtype
     return is_exact_in(through, number) or (dtype.kind in "fc" and bool(np.can_cast(dtype, through)))
 
 
 def in_type(number: Any, dtype: DType, kind: Kind = Kind.SCALAR) -> Value:
-    """A number, whichever option it is, after a cast that cannot fail."""
+    """A number or a union of numbers, cast to this type. The cast must be one that cannot fail."""
     trace = current()
     if isinstance(number, ScalarUnion) and not promotion_is_unseen(dtype, number):
         return _selected(trace, number.which, [in_type(option, dtype, kind) for option in number.options])
@@ -104,7 +104,7 @@ def _promoted_type(options: Sequence[Any]) -> Descriptor:
 
 
 def with_promoted(union: ScalarUnion, equal: Traced) -> ScalarUnion:
-    """The union, held in another value of its promoted type that is known to be equal."""
+    """The union with its promoted value replaced by `equal`, which is known to be the same number."""
     options = [
         handle(in_type(equal, equal.dtype, x.kind)) if isinstance(x, Traced) and x.dtype == equal.dtype else x
         for x in union.options
@@ -115,7 +115,7 @@ def with_promoted(union: ScalarUnion, equal: Traced) -> ScalarUnion:
 class Scalars(Pattern):
     """Scalars of different types: a tag, the promoted value, and each option that this value does not hold as it is.
 
-    `last` is the one type that they have at the end of a loop's trip, if there is one.
+    `last` is the one type that they have at the end of a loop's iteration, if there is one.
     """
 
     def __init__(self, options: dict[ScalarType, Pattern], last: ScalarType | None, name: str, in_list: bool) -> None:

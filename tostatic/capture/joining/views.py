@@ -1,7 +1,7 @@
 """Views that stay views across a join, such as `row = m[i] if c else m[j]`, so that a later write reaches their base.
 
 That takes a branch at each use of a variable that may be views of several shapes. So views are first merged like any
-arrays, and are kept only if a write then makes a conflict.
+arrays, and are kept only if a write then makes poison.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _SMALL = 1024  # elements
 
 
 def view_family(value: Any, start: int) -> Hashable | None:
-    """For a view of an array that is older than `start`: what it shares with views that differ in integers alone."""
+    """A key that is equal for views which differ only in integers. None unless the base is older than `start`."""
     if not (isinstance(value, Traced) and 0 < len(value.steps) <= _MOST_STEPS and value.buffer.born < start):
         return None
     return value.buffer, tuple((step.op, repr(step.attrs)) for step in value.steps)
@@ -39,7 +39,7 @@ def operands_of(array: Traced) -> list[Symbolic]:
 
 
 def merged(value: Any) -> Any:
-    """A view as an array that may share memory with its base, which joins with others into one."""
+    """A view as a buffer of its own that may alias its base, so that it can join with any other array."""
     if not (isinstance(value, Traced) and value.steps):
         return value
     buffer = TracedBuffer(value.value, value.buffer.roots, layouts=value.layouts)
@@ -48,7 +48,7 @@ def merged(value: Any) -> Any:
 
 
 class JoinedView(Traced):
-    """On a path where it does not exist its operands are placeholders, so it is computed only where it is read."""
+    """A view after a join. It is computed lazily, since its operands are placeholders on paths where it is absent."""
 
     __slots__ = ("exists", "is_whole")
 
@@ -106,7 +106,7 @@ class ViewPattern(Pattern):
 
 
 class Narrowed(Pattern):
-    """Slices of one older buffer. Carrying their bounds saves a copy on each trip of a loop."""
+    """The pattern for slices of one older buffer. It carries their bounds, which saves a copy in each iteration."""
 
     def __init__(self, buffer: TracedBuffer, key: tuple[Any, ...]) -> None:
         self.buffer, self.key = buffer, key
@@ -151,7 +151,7 @@ class Narrowed(Pattern):
 
 
 def _may_lose_sizes(type: Descriptor) -> bool:
-    """Bounds that are carried make run-time sizes. For a small array, known ones are worth the copy."""
+    """Whether to carry bounds, which makes sizes run-time ones. For a small array, static sizes are worth a copy."""
     trace, size = current(), sizes.product(type.shape)
     if _NARROWED in trace.specialised or (isinstance(size, int) and size <= _SMALL):
         return False

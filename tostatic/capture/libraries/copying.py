@@ -74,7 +74,7 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
 
 
 def _deep_copies(child: Any, memo: dict[int, Any]) -> list[Any]:
-    """Where a run's columns say what memory its items are in, it is copied item by item."""
+    """Deep copies of a child. A segment whose columns track aliases is copied item by item, to get new identities."""
     if isinstance(child, ListSegment) and TRACKED_ALIASES in current().specialised:
         return list(calls.invoke(basics.mapped, lambda item: copy_of(item, {}), new([child])))
     return [copy_of(child, memo)]

@@ -28,7 +28,7 @@ _DECORATORS |= {"no_type_check", "update_abstractmethods", "coroutine"}
 
 
 def refuse_decorating_outer(name: str, target: Any = None, *_: Any) -> None:
-    """A decorator that changes its argument in place would do so once, during capture."""
+    """Refuse a decorator that changes an outer class or function in place, which it would do only once."""
     if name in _DECORATORS and is_outer(target):
         raise UnsupportedError(f"`{name}` would change a class or a function from outside.", _CURE)
 
@@ -68,7 +68,7 @@ def _new_class(name: str, bases: Any = (), kwds: Any = None, exec_body: Any = No
 
 @replaces(typing.get_type_hints)
 def _get_type_hints(obj: Any, *namespaces: Any, include_extras: bool = False, **named: Any) -> Any:
-    """It evaluates strings in the namespace of a module, so each call asks it again."""
+    """`get_type_hints` evaluates strings in a module's namespace, so each call of the program asks it again."""
     env = current_environment()
     is_from_outside = is_outer(obj) or (inspect.isclass(obj) and "<locals>" not in obj.__qualname__)
     rebinds = any(slot.has_changed for slot in env.slots.values() if isinstance(slot.owner, type | None))

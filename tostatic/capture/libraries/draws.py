@@ -49,7 +49,7 @@ class Draw:
         return self.as_it_is(*args, **kwargs)
 
     def as_it_is(self, *args: Any, **kwargs: Any) -> Any:
-        """One call of the method, which refuses to pass a gradient."""
+        """Stage the method as one `draw` op, without reparameterisation. A gradient through it is refused."""
         args = tuple(operands.as_operand(arg) if isinstance(arg, StagedRange) else arg for arg in args)
         return operands.call_by_case(self._call, *args, **kwargs)
 
@@ -62,7 +62,7 @@ class Draw:
         return self._sized(as_numpy(value), sizes_given)
 
     def positions(self, count: Any, k: Any) -> list[Any]:
-        """Those that `random.sample` picks."""
+        """Stage the draw of the positions that `random.sample` picks."""
         count, k = operator.index(count), operator.index(k)
         if count > _LARGEST_POPULATION:
             raise UnsupportedError(
@@ -86,7 +86,7 @@ class Draw:
 
     @staticmethod
     def _sized(drawn: Traced, given: Sequence[Any]) -> Any:
-        """Say which run-time sizes it has, so that it fuses with the array that it was drawn for."""
+        """Give a draw the symbolic sizes of its arguments, so that it fuses with the array that it was drawn for."""
         if all(size is None for size in given):
             return drawn
         return drawn.reshape(
@@ -166,7 +166,7 @@ def _examples(leaves: Sequence[Any], style: int, round: int) -> Iterator[Any]:
 
 
 def _as_plain_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Template, list[Any]] | None:
-    """None if the arguments hold other objects: then it takes a host call, which cannot be saved."""
+    """The template and operands of a draw's arguments. None if they hold objects, which takes a host call."""
     found: list[Any] = []
     try:
         return template_of((tuple(args), tuple(kwargs.items())), found, "a draw"), found

@@ -43,7 +43,7 @@ from . import library_calls
 
 
 def _each_iterable(make: Callable[..., Any]) -> Callable[..., Any]:
-    """As `each_case`, but iterators cannot be joined: a choice among arrays is made anew for each row."""
+    """`each_case` for a maker of iterators. Those cannot be joined, so a union of arrays is split for each row."""
     run = each_case(make)
     return functools.wraps(make)(lambda *args, **kwargs: run(*map(_rows_of_union, args), **kwargs))
 
@@ -160,7 +160,7 @@ def _islice(iterable: Any, *bounds: Any) -> Any:
 
 
 def _sliced(iterable: Any, bounds: list[Any]) -> Any:
-    """Python's own takes no more from an iterator than it needs, so it serves wherever the bounds are known."""
+    """`islice`. Python's own is lazy enough, and is used wherever the bounds are known."""
     is_staged = any(isinstance(n, Traced) and constant(current(), n.value) is None for n in bounds)
     is_lazy = isinstance(iterable, StagedGenerator) and not iterable.is_one_to_one
     if not is_staged or is_lazy or (source := indexed(iterable)) is None:

@@ -92,7 +92,7 @@ def call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
 
 
 def log(method: Any, /, *args: Any, **kwargs: Any) -> None:
-    """A host call from a frame at the user's line, which is where the record then says that it was made."""
+    """Stage a logging call. It runs in a frame at the user's line, so that the record names that line."""
     if kwargs.get("exc_info") or kwargs.get("stack_info"):
         raise UnsupportedError("A program has no traceback to log.", "log the error's message instead.")
     code, source = _forward.__code__, current().where()
@@ -150,7 +150,7 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
 
 
 def _callback(value: Any) -> Any:
-    """What a library will call is converted, staged or refused all the same."""
+    """Wrap a callable that a library will call, so that it is still converted, staged or refused."""
     is_librarys = inspect.isclass(value) and is_library_class(value)
     if not callable(value) or is_librarys or (role_of(value) is Role.INSTANCE and not is_outer(value)):
         return value

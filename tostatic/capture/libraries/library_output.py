@@ -32,7 +32,7 @@ class _Recorder:
         return getattr(self._real, name)
 
     def stop(self) -> None:
-        """A library may have kept it, as a log handler does."""
+        """Stop recording, also for a library that has kept this object, as a log handler does."""
         self._thread = 0
         if getattr(sys, self._name) is self:
             setattr(sys, self._name, self._real)

@@ -70,7 +70,7 @@ class _CacheCall:
 
 @dataclass(frozen=True)
 class _Behaviour:
-    """What tracing the function on its own has shown."""
+    """The effect summary of a memoised function, from tracing it on its own."""
 
     result: Any
     has_effects: bool
@@ -130,7 +130,7 @@ def _constant_if_known(value: Any) -> Any:
 
 
 def _is_constant(value: Any) -> bool:
-    """Or a new key that is made of constants, such as a frozen dataclass."""
+    """Whether it is a constant, or a new key that is made of constants, such as a frozen dataclass."""
     if isinstance(value, Traced):
         return False
     parts = None if is_outer(value) or not has_own_equality(value) else parts_of(value)
@@ -208,7 +208,7 @@ def _asked_beforehand(trace: Trace, call: _CacheCall) -> Any:
 
 
 def _asker(call: _CacheCall, is_gap: Callable[[Any], bool]) -> Callable[..., Any]:
-    """A function of the cache and of the arguments that are gaps, which asks the cache."""
+    """A function that asks the cache. It takes the cache, then the arguments for which `is_gap` holds."""
     if not any(map(is_gap, call.given)):
         return operator.methodcaller("__call__", *call.args, **call.kwargs)
     if all(map(is_gap, call.given)) and not call.kwargs:
@@ -224,7 +224,7 @@ def _ask(given: Sequence[Any], names: Sequence[str], fn: Any, *outer: Any) -> An
 
 
 def _note_what_it_names(env: Environment, call: _CacheCall) -> None:
-    """For a function that cannot be traced. Like a host call, it would miss a write to these."""
+    """Treat the names in an untraceable function as a host call's: a write to one of them is refused."""
     if inspect.isfunction(fn := inspect.unwrap(call.fn)):
         names, owners = fn.__code__.co_names, [env.root(x).label for x in call.leaves if is_outer(x)]
         env.seen_by_host |= {*fn.__code__.co_freevars, *(name for name in names if name in fn.__globals__)}
@@ -261,7 +261,7 @@ def _is_numeric(leaf: Any) -> bool:
 
 
 def _stage_asking(trace: Trace, call: _CacheCall, types: Sequence[Descriptor], flatten: Flatten) -> list[Value]:
-    """A host call with no container to rebuild or watch, since it may be in a tight loop."""
+    """Stage a lean host call of the cache, with no container to rebuild or watch, since it may be in a tight loop."""
     env, name, ask = environment_of(trace), call.fn.__name__, _asker(call, lambda x: not _is_constant(x))
     tests = [exact_test((type_.kind, type_.dtype, (None,) * type_.ndim)) for type_ in types]
 
@@ -292,7 +292,7 @@ def _from_cache(call: _CacheCall, result: Any) -> Any:
 
 
 def _call_inner(trace: Trace, call: _CacheCall) -> Any:
-    """A cache that was made while tracing can do its own work, unless a branch or a loop would have to undo it."""
+    """Call a cache that was made while tracing. It does its own work, unless a staged block would have to undo it."""
     is_keyed = all(map(_is_constant, call.given))
     if is_keyed and trace.rehearsed is not None:
         key = call.fn, tuple(call.args), tuple(call.kwargs.items())
@@ -325,7 +325,7 @@ def _traced_call(trace: Trace, call: _CacheCall) -> tuple[Any, bool]:
 
 
 def _behaviour(caller: Trace, call: _CacheCall) -> _Behaviour | None:
-    """Found in a trace of its own, which is thrown away. None if it cannot be converted."""
+    """Summarise the function in a scratch trace. None if it cannot be converted."""
     environment_of(caller).guard_identity(call.fn)
     outer, hints = [x for x in [call.fn, *call.leaves] if is_outer(x)], Hints()
     types = call.map(lambda x: x.type.but() if isinstance(x, Traced) else x)

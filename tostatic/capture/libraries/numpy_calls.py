@@ -51,7 +51,7 @@ def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
 
 
 def _call_now(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """On constants. It must leave no trace but its result, and the object that it is a method of."""
+    """Run a function on constants during capture. It may change nothing but the object that it is a method of."""
     name, owner = getattr(fn, "__name__", type(fn).__name__), getattr(fn, "__self__", None)
     given: Any = [list(args), dict(kwargs)]
     if reaches_outside(fn) or any(map(_calls_back, optree.tree_leaves(given))):
@@ -97,7 +97,7 @@ def _staged(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    """Of no numbers it is int64, even with weights."""
+    """`np.bincount`, whose result is int64 for an empty input, even with weights."""
     counted = functools.partial(_staged, np.bincount, x, weights, minlength)
     if weights is None or not isinstance(x, Traced):
         return counted()

@@ -82,7 +82,7 @@ def _compare_as_one_array(column: tuple[Any, ...]) -> bool:
 
 
 def _stable_order(keys: list[Any]) -> Any:
-    """By the first of the arrays, then by the second, and so on."""
+    """The stable lexicographic argsort of these keys, the first of which matters most."""
     order = np.argsort(keys[-1], kind="stable")
     for each in reversed(keys[:-1]):
         order = order[np.argsort(each[order], kind="stable")]

@@ -1,4 +1,4 @@
-"""Chooses the draws that are staged as plain Python round a standard draw, rather than as one call of their method."""
+"""Reparameterisation: chooses the draws that are staged as arithmetic on a standard draw, to have gradients."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _ALWAYS = (draws.shuffle, draws.permuted, draws.python_shuffle, draws.python_cho
 
 
 def reparameterized(cls: type, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Function | None:
-    """What stands for this method of a generator of this class. None if it needs no such treatment, or has none."""
+    """The plain Python form of this method of a generator of this class. None if it needs none, or has none."""
     base = next(base for base in (random.Random, np.random.Generator, np.random.RandomState) if issubclass(cls, base))
     function = (_PYTHON if base is random.Random else _NUMPY).get(name)
     if getattr(cls, name, None) is not getattr(base, name, None):  # a subclass has its own

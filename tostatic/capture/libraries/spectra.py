@@ -25,7 +25,10 @@ def is_real_or_complex(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 
 
 def call_real_or_complex(fn: Any, operand: Traced) -> Any:
-    """None if it is not a case of float64 or complex128."""
+    """Stage such a function of a float64 operand, as a union of a real and a complex result.
+
+    None for other operands.
+    """
     ranks = _RANKS[fn.__name__]
     if operand.dtype != FLOAT or operand.ndim != (1 if fn is np.roots else 2):
         return None

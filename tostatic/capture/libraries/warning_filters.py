@@ -1,4 +1,4 @@
-"""`warnings.warn`, and the filters that converted code sets round it."""
+"""`warnings.warn`, and the filters that converted code sets around it."""
 
 from __future__ import annotations
 

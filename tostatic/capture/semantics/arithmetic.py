@@ -125,7 +125,7 @@ def _on_operands(function: Any, in_place: bool, a: Any, b: Any) -> Any:
 
 
 def _may_square_a_mask(base: Any, exponent: Traced) -> bool:
-    """NumPy gives int8 for that, and int64 for any other Python int."""
+    """Whether this may be `bool_array ** 2`, which NumPy makes int8, while any other Python int gives int64."""
     is_python_int = exponent.kind is Kind.WEAK and exponent.dtype.kind == "i"
     return is_python_int and isinstance(base, Traced) and base.kind is Kind.ARRAY and base.dtype.kind == "b"
 

@@ -71,7 +71,7 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
 
 
 def _is_stray(owner: Any) -> bool:
-    """Whether it is older than the trace, and yet came by no path, as a member of an enum does from its class."""
+    """Whether it is an outer instance that has no path yet, as a member of an enum has none."""
     is_users = not is_library_class(type(owner)) and not isinstance(owner, BaseException | tuple)
     return is_users and id(owner) not in current().storages
 
@@ -123,7 +123,7 @@ def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
 
 
 def _inherited(owner: Any, name: str, in_class: Any) -> Any:
-    """`__getattr__` has the last word, also after a property that raises AttributeError."""
+    """Look an attribute up in the class, then through `__getattr__`, also after a property's AttributeError."""
     cls, is_defined = type(owner), in_class is not MISSING and not inspect.ismemberdescriptor(in_class)
     fallback = MISSING if is_defined and not isinstance(in_class, property) else class_attribute(cls, "__getattr__")
     if fallback is MISSING and is_defined:
@@ -161,7 +161,7 @@ def _module_attribute(module: Any, name: str, peek: bool) -> Any:
 
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:
-    """MISSING deletes it."""
+    """`owner.name = value`, or `del owner.name` if `value` is MISSING."""
     cases(owner, lambda each: _store(each, name, value))
 
 
@@ -194,7 +194,7 @@ def _store(owner: Any, name: str, value: Any) -> None:
 
 
 def _require_own(owner: Any, name: str) -> None:
-    """Only what an object itself holds can be deleted."""
+    """Raise AttributeError unless the object itself holds the attribute, as `del` does."""
 
     def absent() -> None:
         raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
@@ -204,7 +204,7 @@ def _require_own(owner: Any, name: str) -> None:
 
 
 def store_plainly(owner: Any, name: str, value: Any) -> None:
-    """As `object.__setattr__` does."""
+    """Store an attribute as `object.__setattr__` does, without hooks."""
     if owner is sys and name.startswith("std"):
         raise UnsupportedError(f"`sys.{name}` is redirected.", "do that outside, or give `print` a `file`.")
     if name in ("__class__", "__bases__") or (name == "__dict__" and is_outer(owner)):

@@ -63,7 +63,7 @@ def call_converted(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _excess(recursion: Recursion, work: int) -> str:
-    """How it has gone too far, if it has."""
+    """The limit that a recursion has passed, as part of a message. Empty if it has passed none."""
     if len(set(recursion.open_calls)) > MOST_STAGED_RECURSION:
         return f"under a test on run-time values, over {MOST_STAGED_RECURSION} levels deep"
     if work - recursion.work_before > MOST_NODES:

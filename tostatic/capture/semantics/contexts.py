@@ -46,7 +46,7 @@ def cleanup(fallible_before: int) -> Iterator[None]:
 
 
 class context:
-    """Stands for the manager of a `with`."""
+    """The wrapper that converted code puts around the manager of a `with`."""
 
     def __init__(self, manager: Any) -> None:
         self.manager = current_environment().resolved(manager)
@@ -80,7 +80,10 @@ class context:
 
 
 def _is_entered_now(manager: Any) -> bool:
-    """Whether it changes only how tracing goes on: as `no_grad` does, and an `errstate` that was checked when made."""
+    """Whether the real manager is entered during capture.
+
+    That suits `no_grad` and `errstate`, which only set a mode.
+    """
     is_ours = is_library_class(type(manager)) and type(manager).__module__.startswith("tostatic")
     return is_ours or (type(manager) is np.errstate and not is_outer(manager))
 

@@ -1,4 +1,4 @@
-"""Where NumPy gives another dtype for what is empty, a program branches on whether it is."""
+"""Branches on emptiness, where NumPy gives another dtype for an empty operand."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BOTH_DTYPES = "empty operands"  # a choice that capture takes back if the code 
 
 
 def call_or_call_on_empty(given: list[Any], operands: list[Any], call: Callable[[list[Any]], Any]) -> Any:
-    """`call(operands)`, which were made from the `given` arguments."""
+    """`call(operands)`, with a branch for each of the `given` arguments whose dtype changes if it is empty."""
     if any(isinstance(value, type | np.dtype | str) for value in given):  # a dtype is given
         return call(operands)
     for k, (value, operand) in enumerate(zip(given, operands, strict=True)):
@@ -32,7 +32,7 @@ def call_or_call_on_empty(given: list[Any], operands: list[Any], call: Callable[
 
 
 def _count_that_matters(value: Any, operand: Any) -> Any:
-    """NumPy takes an empty list or range for float64, whatever it might have held."""
+    """The length of a list or a range whose dtype depends on it, since NumPy makes an empty one float64. Else None."""
     if isinstance(value, StagedRange):
         return value.length()
     if not (sequences.has_segment(value) and isinstance(operand, Traced) and operand.kind is Kind.LIST):

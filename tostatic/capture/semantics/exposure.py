@@ -32,12 +32,12 @@ _EFFECTS = {"print", "random", "open", "time", "environ"}
 
 
 def will_read(value: Any, use: str) -> None:
-    """A library may look at all of `value`, and run the special methods of the user's instances in it."""
+    """Guard all of `value`, or refuse, before a library reads it and runs the special methods of its instances."""
     _Exposure(use, _PROTOCOLS).visit(value)
 
 
 def will_compare(value: Any) -> None:
-    """Python may hash `value`, or test it with `==`."""
+    """Guard what `hash` and `==` read of `value`, or refuse."""
     _Exposure("hashed or compared", _EQUALITY).visit(value)
 
 
@@ -75,7 +75,7 @@ class _Exposure:
         return self._attributes(value)
 
     def _attributes(self, instance: Any) -> list[Any]:
-        """Those of an outer instance must be the constants that it really holds."""
+        """The attribute values of an instance. For an outer one, each must be a guarded constant."""
         if hasattr(instance, "__dict__"):
             list(attributes.load_attribute(instance, "__dict__"))  # which guards that it has no others
         names = attribute_names(instance)
@@ -118,7 +118,7 @@ class _Exposure:
 
 
 def _variables(fn: FunctionType, names: set[str]) -> list[tuple[str, Any, Any]]:
-    """Its free variables, and these globals: each name, what converted code would read, and what is there."""
+    """The name, the traced value and the real value of each free variable of `fn`, and of these globals."""
     env, namespace = current_environment(), fn.__globals__
     found = [
         (n, variables.load_global(variables.Globals(namespace), n), namespace[n])

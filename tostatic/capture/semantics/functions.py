@@ -93,7 +93,7 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 
 def _outer(value: Any, label: str) -> Any:
-    """An object that a class holds where no attribute leads to it, as it does a default."""
+    """Adopt an outer object that no attribute leads to, such as the default of a field."""
     return value if is_primitive(value) else current_environment().read("object", value, label=label, found=value)
 
 
@@ -117,7 +117,7 @@ def _is_namedtuple_new(make: Any) -> bool:
 
 
 def _initialise_dataclass(instance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    """Its generated `__init__` has no source, so run that on a stand-in, and convert what it calls."""
+    """Run a dataclass's generated `__init__`, which has no source, on a stand-in, and convert what it calls."""
     later: list[Any] = []
     stand_in = type("StandIn", (), {"__post_init__": lambda self, *values: later.append(values)})()
     given = inspect.signature(type(instance).__init__).bind(stand_in, *args, **kwargs)

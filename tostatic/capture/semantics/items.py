@@ -54,7 +54,7 @@ def load_item(holder: Any, key: Any, *, peek: bool = False) -> Any:
 
 
 def _as_key(holder: Any, key: Any) -> Any:
-    """Integers of different types index alike."""
+    """The key for a subscript. For an array or a sequence, a union of integer types becomes one integer."""
     is_indexed = isinstance(holder, Traced | np.ndarray) or sequences.is_sequence(holder)
     return map_unions(unions.as_index, key) if is_indexed else key
 
@@ -126,7 +126,7 @@ def _slice(sequence: Any, key: slice) -> Any:
 
 
 def store_item(holder: Any, key: Any, value: Any) -> None:
-    """MISSING deletes it."""
+    """`holder[key] = value`, or `del holder[key]` if `value` is MISSING."""
     cases(holder, lambda each: cases(_as_key(each, key), lambda index: _store(each, index, value)))
 
 
@@ -184,7 +184,7 @@ def _store_in_container(holder: Any, key: Any, value: Any) -> None:
 
 
 def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A method of a built-in container, or of an outer list that is only appended to."""
+    """Call a method of a built-in container, or of an outer list that is only appended to."""
     if isinstance(holder, Unread):
         holder = current_environment().shadows.tail_of(holder)
     sequences.check_readable(holder)

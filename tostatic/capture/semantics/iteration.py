@@ -35,7 +35,7 @@ Test = Callable[[], bool | Traced]
 
 @dataclass(eq=False)
 class Indexed:
-    """Items by position. `length` may change while a loop runs, if it `follows_list`."""
+    """A random-access view of an iterable. If it `follows_list`, its `length` may change while a loop runs."""
 
     length: Callable[[], Any]
     at: Callable[[Any], Any]
@@ -65,7 +65,7 @@ class StagedRange(Indexed):
 
 
 def greater(a: Any, b: Any) -> Any:
-    """Of two Python ints."""
+    """`max` of two Python ints, either of which may be traced."""
     if not (isinstance(a, Traced) or isinstance(b, Traced)):
         return max(a, b)
     known = a.type.known if isinstance(a, Traced) else None
@@ -87,7 +87,7 @@ class Cursor:
     born: int = field(default_factory=next_serial)
 
     def take(self) -> Indexed:
-        """What is left of it."""
+        """Consume the iterator, and return its remaining items."""
         advance(self.born)
         items, start, self.position = self.items, _require_unspent(self.position), None
         if not start:
@@ -119,7 +119,7 @@ def _require_unspent(position: int | None) -> int:
 
 @dataclass(eq=False)
 class StagedGenerator:
-    """A generator. `produce(items, emit)` calls `emit` on each element, until that returns True."""
+    """A generator in push form: `produce(items, emit)` calls `emit` on each element, until that returns True."""
 
     produce: Callable[[Any, Callable[[Any], Any]], None]
     items: Any
@@ -130,7 +130,7 @@ class StagedGenerator:
     born: int = field(default_factory=next_serial)
 
     def by_position(self) -> Indexed | None:
-        """Its elements, each computed only when it is asked for; None if their positions are not known."""
+        """Its elements as a lazy `Indexed`. None if it filters or nests, so that their positions are not known."""
         if not self.is_one_to_one or (source := indexed(self.items)) is None:
             return None
         self._spend()
@@ -287,7 +287,7 @@ def negation(condition: bool | Traced) -> bool | Traced:
 
 
 def list_of(iterable: Any) -> list[Any]:
-    """The items of anything iterable. It may hold runs."""
+    """`list(iterable)`. The result may hold list segments."""
     if sequences.is_sequence(iterable) and not _defines_iteration(iterable):
         sequences.check_readable(iterable)
         return new(list(iterable))  # type: ignore[no-any-return]
@@ -297,7 +297,7 @@ def list_of(iterable: Any) -> list[Any]:
 
 
 def python_iter(iterable: Any) -> Iterator[Any]:
-    """An iterator for Python itself to run, which needs its length now."""
+    """A real iterator, for Python itself to run. The length must be known during capture."""
     iterable = current_environment().resolved(iterable)
     if isinstance(iterable, Cursor):
         return iterable

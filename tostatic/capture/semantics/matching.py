@@ -34,7 +34,7 @@ def other_items(subject: Mapping[Any, Any], keys: tuple[Any, ...]) -> Any:
 
 
 def _attribute(cls: Any, field: int | str) -> str | None:
-    """None for the subject itself, as in `case int(n)`."""
+    """The attribute that a sub-pattern of a class pattern matches. None for the subject itself, as in `case int(n)`."""
     if isinstance(field, str):
         return field
     return (

@@ -137,7 +137,7 @@ def _column(items: list[Any]) -> Traced:
 
 
 def _by_common_dtype(items: list[Any], finish: Callable[[list[Any]], Any]) -> Any:
-    """The items in each dtype that they may come to: one branch, not one for each combination of their types."""
+    """Cast the items to their run-time common dtype, with a branch for each dtype and not for each combination."""
     found = calls.invoke(basics.reduce, _promoted_with, items, None)
     dtypes = found.options if isinstance(found, TaggedUnion) else [found]
     made = {
@@ -161,7 +161,7 @@ def _promoted_with(dtype: Any, item: Any) -> Any:
 
 
 def _cast_if_possible(dtype: Any, item: Any) -> Any:
-    """An option that `dtype` cannot hold is not the one that the item is, or `dtype` would be another."""
+    """Cast an item to the common `dtype`. An option that does not fit cannot be the current one, and becomes 0."""
 
     def fits(option: Any) -> bool:
         return bool(np.can_cast(descriptor_of(option).dtype, dtype))
@@ -186,7 +186,7 @@ def _not_none(option: Any) -> Any:
 
 
 def call_on_operands(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Call code that is written in ops."""
+    """Call a function that is written in ops, with its arguments made operands and a branch for each union."""
     given = [*args, *kwargs.values()]
 
     def call(values: Sequence[Any]) -> Any:

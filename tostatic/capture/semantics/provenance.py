@@ -1,4 +1,4 @@
-"""Whose an object is: the user's, a library's, this trace's own, or something outside that needs guards."""
+"""Provenance: whether an object is the user's, a library's, made by this trace, or an outer one that needs guards."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def is_outer_data(value: Any) -> bool:
 
 
 def refuse_if_outer(value: Any, use: str) -> None:
-    """Code that is not converted would read an outer object without guards."""
+    """Refuse to hand an outer object to unconverted code, which would read it without guards."""
     if is_outer_data(value):
         kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.").removeprefix("__main__.")
         subject = f"`{current_environment().root(value).label}`, a {kind},"
@@ -74,7 +74,7 @@ def refuse_if_outer(value: Any, use: str) -> None:
 
 
 def adopted(result: Any) -> Any:
-    """What native code returned, as converted code holds it: arrays are traced, and what is new is noted."""
+    """Bring a result of unconverted code into the trace: arrays become traced, and new objects are registered."""
     trace = current()
     if type(result) is np.ndarray and result.dtype.kind in "biufc":
         return Traced(TracedBuffer(trace.lift(result), layouts=layouts_of(result)))
@@ -121,7 +121,7 @@ def has_hidden_state(value: Any) -> bool:
 
 
 def advance(born: int) -> None:
-    """Something with hidden state is about to change, which the journal cannot undo."""
+    """Note an irreversible change to an object that was made at `born`. Inside a younger staged block it is refused."""
     for transaction in reversed(current().transactions):
         if born < transaction.start:
             if transaction.staged:

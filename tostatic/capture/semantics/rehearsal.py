@@ -1,4 +1,4 @@
-"""Has NumPy itself judge the types and ranks of a call's arguments, which a composition may be laxer about."""
+"""Argument validation by a dry run: NumPy itself checks types and ranks, which a composition may be laxer about."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def rehearse(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
 
 
 def _stand_in(value: Any) -> Any:
-    """Sizes that are equal stay so."""
+    """A small real value of the same type and rank. Sizes that are equal stay equal."""
     if isinstance(value, list | tuple):
         if len(value) > 2 and not all(isinstance(item, Traced) and item.ndim for item in value):
             raise _NoStandIn  # its length may have to agree with a size

@@ -46,7 +46,7 @@ def is_long_table(sequence: Any) -> bool:
 
 
 def check_readable(container: Any) -> None:
-    """A container that a join or a write has spoilt holds just the reason."""
+    """Raise the error of a poisoned container, which holds a `Poison` as its only element."""
     if isinstance(container, CONTAINERS) and len(container) == 1:
         (only,) = container
         if isinstance(only, ListSegment):
@@ -56,7 +56,7 @@ def check_readable(container: Any) -> None:
 
 
 def require_plain(value: Any) -> None:
-    """For code that would take a run for one element."""
+    """Refuse a container that holds a list segment, before code that would take that for one element."""
     check_readable(value)
     for element in value if isinstance(value, (tuple, *CONTAINERS)) else [value]:
         if isinstance(element, ListSegment | Rows):
@@ -74,7 +74,7 @@ def length(sequence: Any) -> Any:
 
 
 def require_room(sequence: Any, count: Traced) -> None:
-    """For `sequence * count`, which a program builds item by item, where Python asks for all the memory at once."""
+    """Stage Python's MemoryError for a huge `sequence * count`, which a program would build item by item."""
     trace = current()
     if (
         sequence
@@ -99,7 +99,7 @@ def _as_segment(pattern: Items, row: list[Any]) -> ListSegment:
 
 
 def packed(sequence: Any) -> ListSegment:
-    """All the elements of a sequence as one run."""
+    """All the elements of a sequence as one list segment."""
     if len(sequence) == 1 and isinstance(sequence[0], ListSegment) and sequence[0].fault is None:
         return sequence[0]
     trace, pattern = current(), _pattern(*sequence)
@@ -115,7 +115,7 @@ def _position(sequence: Any, index: Any, complaint: str) -> Any:
 
 
 def _plain_position(sequence: Any, index: Any) -> bool:
-    """Whether `sequence[index]` is right as it stands: no run lies between the index and its end."""
+    """Whether Python's own `sequence[index]` is right: no segment lies between the index and its end."""
     if isinstance(index, Traced):
         return False
     if not current().has_segments:
@@ -148,7 +148,7 @@ def _has_identity(element: Any) -> bool:
 
 
 def _select(elements: list[Any], position: Traced, k: int) -> Any:
-    """A few arrays or objects: a branch keeps each one's identity, where a tensor array would copy it."""
+    """Index a few arrays or objects by a branch, which keeps their identities where a tensor array would copy."""
     if k == len(elements) - 1:
         return elements[k]
     return if_(as_condition(position == k), lambda: elements[k], lambda: _select(elements, position, k + 1))
@@ -163,7 +163,7 @@ def append(sequence: Any, value: Any) -> None:
     limit = getattr(sequence, "maxlen", None)
     if limit and (
         has_segment(sequence) or isinstance(value, ListSegment)
-    ):  # the deque itself would count a run as one item
+    ):  # the deque itself would count a segment as one item
         require_plain([value])
         whole = new([*sequence, value])
 
@@ -215,7 +215,7 @@ def pop(sequence: Any, index: Any = -1) -> Any:
 
 
 def column_of(segment: ListSegment) -> Traced | None:
-    """The tensor array of a run of arrays or numbers of one dtype."""
+    """The tensor array of a segment of arrays or numbers of one dtype. None for any other segment."""
     if isinstance(segment.item, Scalars):
         return handle(segment.columns[1]) if has_one_dtype(segment.at(0)) else None
     return handle(segment.columns[0]) if isinstance(segment.item, LeafPattern) else None

@@ -43,7 +43,7 @@ def applies(holder: Any, key: Any = None) -> bool:
 
 
 def rows_of(holder: Any) -> list[Any]:
-    """A list of its pairs. A set's values are None."""
+    """The `(key, value)` pairs of a dict or a set, as a list. A set's values are None."""
     parts = container_parts(holder)
     assert parts
     return new(list(table_parts(*parts)[1]))  # type: ignore[no-any-return]
@@ -82,7 +82,7 @@ def keys_of(holder: Any, *, in_any_order: bool = False) -> list[Any]:
 
 
 def fill(holder: Any, source: Any) -> Any:
-    """Add to it what `update` would."""
+    """`holder.update(source)`, for run-time keys. Returns `holder`."""
     if isinstance(holder, set):
         pairs = calls.invoke(plain.as_keys, keys_of(source, in_any_order=True) if is_table(source) else source)
     elif isinstance(source, Mapping):

@@ -93,7 +93,7 @@ def _stand_in(value: Any) -> Any:
 
 
 def _is_needed_as_it_is(value: Any) -> bool:
-    """A class that serves as a dtype or in an `except`."""
+    """Whether it is a class that may serve as a dtype or in an `except`, where a proxy would not do."""
     return (
         inspect.isclass(value) and value is not type and (is_library_class(value) or issubclass(value, BaseException))
     )
@@ -120,7 +120,7 @@ def _builtin(fn: Any) -> Any:
 
 
 class _Routed:
-    """An object whose every use goes through the operators."""
+    """A proxy that sends each use of its target through the operators."""
 
     def __init__(self, target: Any) -> None:
         object.__setattr__(self, "target", target)

@@ -99,12 +99,12 @@ def _is_exact_comparison(numbers: Sequence[Any], dtype: DType) -> bool:
 
 
 def by_value(value: Any) -> Any:
-    """For a use to which a Python number is as good as NumPy's of the same dtype."""
+    """A union as one number, if its options differ only in being Python's or NumPy's. For uses that ignore that."""
     return value.promoted if isinstance(value, ScalarUnion) and has_one_dtype(value) else value
 
 
 def as_returned(result: Any) -> Any:
-    """Python's float or int may be returned as NumPy's float64 or int64, so that no loop need keep a tag for it."""
+    """A result with each union of float and float64, or int and int64, as NumPy's type, so that it needs no tag."""
     if type(result) is tuple and any(map(_has_union, result)):
         return tuple(map(as_returned, result))
     return by_value(result) if isinstance(result, ScalarUnion) and result.promoted.dtype in (FLOAT, INT) else result

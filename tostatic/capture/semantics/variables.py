@@ -1,4 +1,7 @@
-"""The slots that stand for outer globals, free variables and attributes: how each is read and written back."""
+"""Outer variables: globals, free variables and attributes.
+
+Each has a slot that is read, journalled and written back.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ from ..state.values import MISSING, Marker, Poison, TaggedUnion
 
 @dataclass(frozen=True)
 class WriteBack:
-    """Writes a slot back: to a namespace, a class, an instance or a cell."""
+    """The store of a slot's final value: to a namespace, a class, an instance or a cell."""
 
     name: str
     label: str
@@ -41,7 +44,7 @@ class WriteBack:
 
 
 def _dict_slot(namespace: Mapping[str, Any], path: Path, name: str, label: str, owner: Any) -> CellVariable:
-    """`path` leads to `namespace`."""
+    """The slot of one item of `namespace`, which `path` leads to."""
     env, is_class = current_environment(), inspect.isclass(owner)
     first = env.reach("lookup", (name, MISSING), path, label=label, found=namespace.get(name, MISSING))
     key, holder = (id(owner if is_class else namespace), name), env.root(owner) if is_class else path
@@ -49,7 +52,7 @@ def _dict_slot(namespace: Mapping[str, Any], path: Path, name: str, label: str, 
 
 
 def native_slot(owner: Any, path: Path, name: str, label: str) -> CellVariable:
-    """Of an attribute that is not kept in a `__dict__`."""
+    """The slot of an attribute that is not kept in a `__dict__`."""
     env = current_environment()
     operands = path, *(env.guards.follow("object", x, label=label) for x in (name, MISSING))
     first = env.reach("call", getattr, *operands, label=label, found=getattr(owner, name, MISSING))
@@ -57,7 +60,7 @@ def native_slot(owner: Any, path: Path, name: str, label: str) -> CellVariable:
 
 
 def attribute_slot(owner: Any, name: str) -> CellVariable:
-    """Of what an instance, a class or a module itself holds under `name`."""
+    """The slot of an attribute that an instance, a class or a module itself holds."""
     env = current_environment()
     path = env.root(owner)
     label = f"{path.label}.{name}"
@@ -127,7 +130,7 @@ class InstanceDict(MutableMapping[str, Any]):
 
 
 def free_variable(function: FunctionType, position: int) -> CellType:
-    """The cell that stands for one of an outer function's."""
+    """The slot's cell for a free variable of an outer function."""
     env, real = current_environment(), (function.__closure__ or ())[position]
     guards, name = env.guards, function.__code__.co_freevars[position]
     reached = guards.follow("item", position, guards.attribute(env.root(function), "__closure__"), label=name)
@@ -145,7 +148,7 @@ def _contents(cell: CellType) -> Any:
 
 
 def if_set(value: Any, otherwise: Callable[[], Any], *, peek: bool = False) -> Any:
-    """What a slot or variable holds, on the paths where it is set. With `peek`, an outer list or dict stays unread."""
+    """`value` where it is bound, else `otherwise()`. With `peek`, an outer list or dict stays unread."""
     if peek and isinstance(value, Unread) and not value.is_adopted and type(value.real) in (list, dict):
         return value
     value = current_environment().resolved(value)
@@ -156,7 +159,7 @@ def if_set(value: Any, otherwise: Callable[[], Any], *, peek: bool = False) -> A
 
 
 def read(value: Any, name: str, peek: bool = False) -> Any:
-    """A local or free variable that a block may have left unbound."""
+    """Read a local or free variable that a block may have left unbound."""
 
     def unbound() -> Any:
         raise UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
@@ -222,7 +225,7 @@ def tensor_slot(tensor: Traced, name: str) -> CellVariable:
 
 
 def guard_code(fn: FunctionType) -> None:
-    """By its code rather than its identity, so that a lambda made afresh for each call captures nothing new."""
+    """Guard a function by its code and not its identity, so that a new lambda on each call causes no recapture."""
     env = current_environment()
     path, guards = env.root(fn), env.guards
     for part in ("__code__",) if path.is_fixed else ("__code__", "__globals__"):

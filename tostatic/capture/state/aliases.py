@@ -1,6 +1,7 @@
-"""What a joined array is on each path: a view, by some steps, of some whole buffer.
+"""Must-alias information for joined arrays: on each path, a base buffer and the view steps from it.
 
-Steps that index and transpose are folded into one of each, so that a view which a loop narrows keeps one form.
+Indexing and transposing steps are folded into one of each. So `x[1:][1:]` has the same form as `x[1:]`, and a view that
+a loop keeps narrowing reaches a fixed point.
 """
 
 from __future__ import annotations
@@ -19,7 +20,9 @@ from .trace import Trace
 if TYPE_CHECKING:
     from .arrays import TracedBuffer
 
-TRACKED_ALIASES = "tracked aliases"  # pinned once a result is found to need them; until then joins do not keep them
+TRACKED_ALIASES = (
+    "tracked aliases"  # specialised once a result is found to need them; until then joins do not keep them
+)
 
 
 def require_tracking(trace: Trace) -> None:
@@ -28,7 +31,7 @@ def require_tracking(trace: Trace) -> None:
 
 
 class ViewStep(NamedTuple):
-    """One view on the way from a buffer to a handle."""
+    """One view op on the way from a buffer to a handle."""
 
     op: Op
     operands: tuple[Value, ...]
@@ -41,7 +44,7 @@ class Alias(NamedTuple):
 
 
 class Aliases(NamedTuple):
-    """The running program knows `which` of the options holds. None is one that capture has lost track of."""
+    """The aliases that an array may be, with the run-time tag `which`. None is an alias that is not tracked."""
 
     options: Sequence[Alias | None]
     which: Value | None = None
@@ -54,7 +57,10 @@ UNTRACKED = Aliases([None])
 
 
 def folded(trace: Trace, base: Value, steps: Sequence[ViewStep]) -> tuple[ViewStep, ...]:
-    """Steps from `base` to the same view. Their ops and attributes do not depend on the integers in `steps`."""
+    """Normalise the steps of a view of `base`.
+
+    The resulting ops and attributes do not depend on the integer operands.
+    """
     found: list[ViewStep] = []
     with trace.on_values(), trace.unchecked():
         selection: FoldedIndex | None = FoldedIndex(Symbolic(base).shape)
@@ -78,7 +84,7 @@ def folded(trace: Trace, base: Value, steps: Sequence[ViewStep]) -> tuple[ViewSt
 
 
 class FoldedIndex:
-    """A position or a slice on each axis of an array, and an order of the axes that are left."""
+    """A composition of indexing and transposing: a position or a slice for each axis, and an order of those left."""
 
     def __init__(self, shape: Sequence[Any]) -> None:
         self.shape, self.axes = shape, list(range(len(shape)))
@@ -98,7 +104,7 @@ class FoldedIndex:
         self.axes = [axis for axis in self.axes if type(self.entries[axis]) is tuple]
 
     def rest(self) -> FoldedIndex:
-        """One that starts from what this one gives."""
+        """An empty `FoldedIndex` on the result of this one."""
         return FoldedIndex([SliceIndices.of(self.entries[axis], self.shape[axis]).length for axis in self.axes])
 
     def steps(self, trace: Trace) -> list[ViewStep]:
@@ -121,7 +127,7 @@ def _is_all(entry: Any) -> bool:
 
 
 class SliceIndices(NamedTuple):
-    """The positions that a slice takes. Each is an int or a weak integer, so there is no `if` on them."""
+    """A normalised slice. Its parts may be staged integers, so the arithmetic here has no branches."""
 
     first: Any
     step: Any  # None for 1

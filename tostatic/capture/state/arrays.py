@@ -1,4 +1,8 @@
-"""Traced arrays. Mutation ends here: a handle is a buffer plus a path of views, and a write rebinds the buffer."""
+"""Traced arrays, and their functionalisation: a handle is a buffer plus view steps, and a write rebinds the buffer.
+
+After `row = m[i]`, `row[0] = 1` emits `m1 = update(m0, update(index(m0, i), 1, 0), i)` and makes `m1` the buffer's
+state. The next read of `row`, or of any other view of `m`, follows its steps from `m1`.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +52,7 @@ _SAME_DATA = (detach, track)
 
 
 class TracedBuffer(NumberedStorage):
-    """The memory behind an array. `state` is its value now."""
+    """The memory behind a traced array. `state` is its current SSA value."""
 
     path: Path | None = None  # where it came from, if from outside
     grad: CellType | None = None
@@ -71,7 +75,7 @@ class TracedBuffer(NumberedStorage):
 
     @property
     def aliases(self) -> Aliases:
-        """Once it has been written, all that it shared memory with is unreadable, and so it stands alone."""
+        """What it may be a view of. A write poisons all that it shared memory with, so after one it is only itself."""
         return self._aliases[0] if self._aliases and self._aliases[1] is self.state else Aliases([Alias(self)])
 
     def store(self, trace: Trace, state: Symbolic | Poison, written: Any = True) -> None:
@@ -140,11 +144,11 @@ class Traced(Staged):
         self.seen_state, self.first_value = self.buffer.state, value
 
     def current_rereads(self) -> list[Value]:
-        """A view that has been joined, or whose buffer has been written, is computed again at each use."""
+        """The values that this view has been recomputed as since its buffer's last write, or since a join."""
         return [value for state, value in self.rereads if state is self.buffer.state]
 
     def value_to_pass_on(self, state: Symbolic | Poison) -> Value:
-        """The same for a join, which also lies on paths where the user's code would not read it."""
+        """Its value as the operand of a join, which may run on paths where the user's code would not read it."""
         return self.value_given(state)
 
     def _along_path(self, state: Symbolic | Poison) -> list[Symbolic]:
@@ -160,7 +164,7 @@ class Traced(Staged):
 
     @property
     def type(self) -> Descriptor:
-        """Its tracking may be out of date: `tracking` is not."""
+        """Its descriptor. A view's tracking there may be stale: use `tracking` for that."""
         return self.first_value.type if self.steps else self.value.type
 
     @property
@@ -240,7 +244,7 @@ class Traced(Staged):
 
     @property
     def is_hashed_by_identity(self) -> bool:
-        """As a Tensor is, unless it is an integer scalar."""
+        """True for a Tensor, unless it is an integer scalar."""
         return self.tracking > Tracking.PLAIN and (self.kind is Kind.ARRAY or self.dtype.kind in "fc")
 
     def __hash__(self) -> int:
@@ -354,7 +358,7 @@ def layouts_of(operand: Any) -> Layouts:
 
 
 def rely_on_layout(array: Traced) -> bool:
-    """Guard what its layouts follow from. False if that cannot be done."""
+    """Guard the inputs that determine the layout of `array`. False if that cannot be done."""
     return current().environment.inputs.rely_on(array.layouts, array.buffer.roots)
 
 
@@ -424,7 +428,7 @@ def _view_or_copy(trace: Trace, base: Traced, op: Op, value: Value, attrs: Attrs
 
 
 def _contiguous(array: Any, value: Value) -> Traced:
-    """The program needs no op for this: a copy is another handle on the same value."""
+    """`np.ascontiguousarray`. It needs no op, since a copy is just another handle on the same value."""
     is_itself = isinstance(array, Traced) and _on_every_path(array, lambda each: is_contiguous(each, array.type.shape))
     if is_itself is None:
         return _view_or_not(array, [ViewStep(contiguous, (), {})], value)
@@ -438,7 +442,7 @@ def _on_every_path(array: Traced, is_view: Callable[[ArrayLayout], bool | None])
 
 
 def _view_or_not(base: Traced, steps: Sequence[ViewStep], value: Value) -> Traced:
-    """An array of its own, that may share memory with `base`."""
+    """A new handle for a result that NumPy may give as a view of `base` or as a copy."""
     order, old, new = tuple(range(value.type.ndim)), base.type.shape, value.type.shape
 
     def rule(given: Sequence[ArrayLayout]) -> ArrayLayout:
@@ -464,7 +468,7 @@ def eager_type(value: Any) -> type:
 
 
 def plain_type(value: Traced) -> type:
-    """Its class on the paths where it is not a Tensor."""
+    """The class of `value` on the paths where it is not a Tensor."""
     if value.kind is Kind.WEAK:
         return python_type(value.dtype)
     if value.kind is Kind.ARRAY:

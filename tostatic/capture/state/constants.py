@@ -1,4 +1,4 @@
-"""Computes a traced value now, when Python needs it and it depends on no input."""
+"""Constant evaluation: computes a traced value during capture, when Python needs it and it depends on no input."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .trace import Trace
 
 
 def constant(trace: Trace, value: Value) -> Any:
-    """Its data, or None if only the running program knows it, a loop computes it, or it carries a gradient."""
+    """The data of `value`, or None if it depends on an input, comes from a loop, or carries a gradient."""
     data = _evaluated(trace, value, through_loops=False)
     return None if data is None or carries_gradient(trace, value) else data
 
@@ -33,7 +33,10 @@ def _evaluated(trace: Trace, value: Value, *, through_loops: bool) -> Any:
 
 
 def require_constant(trace: Trace, value: Value, use: str, *, is_discrete: bool = False) -> Any:
-    """`is_discrete`: only an int or a bool is made of it, so no gradient is lost."""
+    """The data of `value`, or a refusal.
+
+    `is_discrete` says that it becomes an int or a bool, so no gradient is lost.
+    """
     data = _evaluated(trace, value, through_loops=True)
     if data is None:
         name = trace.variable_holding(
@@ -70,7 +73,7 @@ def carries_gradient(trace: Trace, value: Value) -> bool:
 
 
 def _unevaluated(trace: Trace, value: Value) -> Iterator[Node]:
-    """The nodes behind `value`, each after those that it reads. Stops early, if it finds that `value` varies."""
+    """The nodes that `value` needs, in topological order. Stops early on finding that `value` is not constant."""
     path: list[tuple[Value, Iterator[Value]]] = [(value, iter([value]))]
     seen: set[Node] = set()
     while path:

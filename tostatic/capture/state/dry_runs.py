@@ -76,7 +76,7 @@ def _is_new_array(leaf: Any, start: int) -> bool:
 
 
 def _follows_rule(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    """Whether the rules for ops are right as they stand. These are most calls."""
+    """Whether the layout rules of the ops already give NumPy's answer, as they do for most calls."""
     if fn is operator.matmul or fn is np.matmul:
         return not kwargs and all(getattr(x, "ndim", 3) < 3 for x in args)
     if isinstance(fn, np.ufunc):

@@ -19,7 +19,7 @@ from .values import identity
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rows:
-    """The one key of a dict or a set whose real keys are known only at run time: its `(key, value)` pairs."""
+    """The placeholder key of a dict or a set whose real keys are run-time values. It holds the `(key, value)` pairs."""
 
     pairs: tuple[Any, ...]
 
@@ -36,7 +36,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class ContainerForm(Container):
-    """A container as tracing knows it, whose keys may be run-time values."""
+    """The structure of a container without its children: its class, keys and options."""
 
     is_table: bool = False  # its children are `Rows.pairs`
 
@@ -64,7 +64,7 @@ PLAIN_CONTAINERS = (*SEQUENCES, *DICTS, set)
 
 
 def container_parts(value: Any, contents: Any = None) -> tuple[ContainerForm, Sequence[Any]] | None:
-    """Of a tuple, slice, list, deque, dict or set. `contents` replaces what a mutable one holds now."""
+    """The form and children of a tuple, slice, list, deque, dict or set. `contents` overrides a mutable one's."""
     cls = type(value)
     if cls is Entries:
         return _keyed_parts(ContainerForm(cls), value)
@@ -96,7 +96,7 @@ def table_parts(form: ContainerForm, children: Sequence[Any]) -> tuple[Container
 def parts_of(
     value: Any, read: Callable[[Location], Any] = lambda at: at.get()
 ) -> tuple[ContainerForm, Sequence[Any]] | None:
-    """Of a container, or of an instance that was made while tracing. None for anything else."""
+    """The form and children of a container, or of an instance made while tracing. None for anything else."""
     if type(value) in PLAIN_CONTAINERS:
         return container_parts(value, read(Contents(value, storage_of(value).born)))
     if isinstance(value, tuple | slice):

@@ -1,4 +1,16 @@
-"""Records every write made while tracing, so that a block's outputs can be found and its writes undone."""
+"""The journal: an undo log of every write made while tracing.
+
+It gives a staged block its outputs, and lets the next block start from the same state. For
+
+    y = 1
+    if c:
+        y = 2
+        t = [y]
+
+the arm opens an `UndoLog`, which records `y -> 1` and `t -> unbound` before each is first written. The new list is
+younger than the arm, so writes to it need no record. `undo` then restores both variables and returns `{y: 2, t: [2]}`,
+which the join merges with what the other arm wrote.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +31,7 @@ CONTAINERS = (*SEQUENCES, dict, set)
 
 
 class Location:
-    """A place that can be written to."""
+    """A place that can be written to: a variable, an attribute, or the contents of a container."""
 
     key: Hashable
     name: str  # for messages
@@ -71,14 +83,14 @@ class Field(Location):
 
 
 class Entries(NamedTuple):
-    """What a dict or a set holds."""
+    """The keys and values of a dict, or the keys of a set."""
 
     keys: tuple[Any, ...]
     values: tuple[Any, ...]
 
 
 class Contents(Location):
-    """All that a container holds: a tuple for a sequence, else `Entries`."""
+    """The whole contents of a container, as one location: a tuple for a sequence, else `Entries`."""
 
     def __init__(self, container: Any, born: int) -> None:
         self.container, self.key, self.born = container, (id(container),), born
@@ -106,7 +118,7 @@ Writes = dict[Hashable, tuple[Location, Any]]
 
 @dataclass
 class UndoLog:
-    """The writes of one block to what is older than it, with the values that they replaced."""
+    """The old value of each location that one transaction has written, and that is older than the transaction."""
 
     start: int = field(default_factory=next_serial)
     old: Writes = field(default_factory=dict)
@@ -117,7 +129,7 @@ class Journal:
         self.frames: list[UndoLog] = []
 
     def record(self, location: Location) -> None:
-        """Call before `location` is written."""
+        """Save the old value of `location`. Call this before writing to it."""
         if self.frames and location.born < self.frames[-1].start and location.key not in self.frames[-1].old:
             self.frames[-1].old[location.key] = location, location.get()
 
@@ -126,14 +138,14 @@ class Journal:
         location.set(value)
 
     def keep(self) -> None:
-        """Close the innermost frame; its writes become its parent's."""
+        """Commit the innermost log: its records become its parent's."""
         closed = self.frames.pop()
         for key, (location, old) in closed.old.items() if self.frames else ():
             if location.born < self.frames[-1].start:
                 self.frames[-1].old.setdefault(key, (location, old))
 
     def undo(self) -> Writes:
-        """Close the innermost frame and restore what it wrote. Returns the values that it had left."""
+        """Roll back the innermost log. Returns the final value of each location that had changed."""
         finals: Writes = {}
         for key, (location, old) in self.frames.pop().old.items():
             if not location.unchanged(old, new := location.get()):

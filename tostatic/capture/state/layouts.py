@@ -100,7 +100,7 @@ class ArrayLayout(NamedTuple):
 
 
 class Layouts(NamedTuple):
-    """The layouts that an array may have, where paths have met. The running program knows `which`."""
+    """The layouts that an array may have after a join, with the run-time tag `which`."""
 
     options: tuple[ArrayLayout, ...]
     which: Value | None = None
@@ -152,7 +152,7 @@ def looked_up(table: Sequence[int], selectors: dict[Value, int]) -> Value:
 
 
 def merged_layout(layouts: Sequence[ArrayLayout]) -> ArrayLayout:
-    """What is true of all of these, which have one order, whatever their sizes."""
+    """The most precise layout that covers all of these, which have one axis order, whatever their sizes."""
     order = layouts[0].order
     if all(layout.strides is None for layout in layouts):
         return ArrayLayout(order)
@@ -172,7 +172,7 @@ def laid_out(data: np.ndarray[Any, Any], layout: ArrayLayout) -> np.ndarray[Any,
 
 
 def of_elementwise(operands: Sequence[ArrayLayout], shapes: Sequence[Shape], shape: Shape) -> ArrayLayout:
-    """A ufunc keeps the order of its operands, as far as they agree."""
+    """The layout of a ufunc's result, which keeps the axis order of its operands as far as they agree."""
     if all(layout.is_c_ordered for layout in operands):
         return ArrayLayout(tuple(range(len(shape))))
     small = [tuple(1 if n == 1 else 2 for n in each) for each in (*shapes, shape)]
@@ -188,7 +188,7 @@ def _iteration_order(
 
 
 def of_view(base: ArrayLayout, op: Op, operands: Sequence[Descriptor], attrs: Attrs, shape: Shape) -> ArrayLayout:
-    """For any view but a reshape. The first of the operands is the base."""
+    """The layout of any view but a reshape. The first operand is the base."""
     if op not in _VIEWS:
         return base
     axes = _VIEWS[op](operands, shape, **attrs)

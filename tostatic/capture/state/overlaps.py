@@ -34,7 +34,7 @@ Numbers = Sequence[Any]  # one for each axis: ints, or weak integers
 
 
 def refuse_hazard(trace: Trace, make_target: Callable[[], Traced], source: Traced) -> None:
-    """Call before the 1-D `source` is assigned to the view that `make_target` gives."""
+    """Refuse, or stage a check for, a hazard in assigning the 1-D `source` to the view that `make_target` gives."""
     work = trace.work
     with trace.transaction(staged=False) as attempt:
         with trace.unchecked():
@@ -52,7 +52,7 @@ def refuse_hazard(trace: Trace, make_target: Callable[[], Traced], source: Trace
 
 
 def _hazards(trace: Trace, target: Traced, source: Traced) -> Iterator[Any]:
-    """A mask for each pair of aliases that the two sides may have."""
+    """A mask of the hazardous elements, for each pair of aliases that the two sides may be."""
     if target.buffer is source.buffer:
         pairs = [((Alias(target.buffer, target.steps), True), (Alias(source.buffer, source.steps), True))]
     elif all(layout.strides is None for side in (target, source) for layout in side.layouts.options):
@@ -83,7 +83,7 @@ def _are_one(trace: Trace, a: TracedBuffer, b: TracedBuffer) -> Any:
 
 
 def _hazard(trace: Trace, written: Alias, read: Alias) -> Any:
-    """None if there is plainly none. Both have the same base."""
+    """The mask of hazardous elements for two views of one base. None if there is provably none."""
     parts = {step.attrs["imaginary"] for step in (*written.steps, *read.steps) if step.op is part_of}
     state = written.base.state
     assert isinstance(state, Symbolic)
@@ -210,7 +210,7 @@ def _windows(shape: Numbers, width: Any, *, axis: int) -> _Affine:
 
 
 def _overlapping_argument(shape: Numbers, positions: Any, **_: Any) -> _Affine:
-    """`positions` are evenly spaced along each axis."""
+    """The view that an overlapping argument is of the shared memory. `positions` are evenly spaced on each axis."""
     steps = [int(np.diff(positions, axis=axis).ravel()[:1].sum()) for axis in range(positions.ndim)]
     return _Affine(positions.shape, [int(positions.ravel()[:1].sum())], [(k, 0, step) for k, step in enumerate(steps)])
 
@@ -246,7 +246,7 @@ def _dense_strides(shape: Numbers, order: Sequence[int] = ()) -> list[Any]:
 
 
 def _strides(trace: Trace, base: TracedBuffer, shape: Numbers) -> Numbers:
-    """Those of a dense array whose elements are in the same order in memory as those of `base`."""
+    """The strides of a dense array whose elements are in the same order in memory as those of `base`."""
     env, (layout, *_) = trace.environment, base.layouts.options
     env.inputs.rely_on(base.layouts, base.roots)
     strides = _dense_strides(shape, layout.order)

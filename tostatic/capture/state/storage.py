@@ -1,7 +1,7 @@
-"""Things that can be written to in place, and which of them may be the same one.
+"""May-alias analysis for mutable things: arrays, containers and instances.
 
-After a join, a name may stand for one array or list on one path and for another on the other. It then has storage
-of its own, whose `roots` say what else it may be. Two storages may overlap if their roots do.
+After `a = x if c else y`, `a` has storage of its own whose `roots` include those of `x` and `y`. Two storages may alias
+if their roots intersect, so a write to `a` must update or poison both `x` and `y`.
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ from .journal import CONTAINERS, Contents, Field
 from .trace import Trace, current
 from .values import BEFORE_TRACING, Poison, next_serial
 
-MERGED_VIEWS = "merged views"  # a choice that capture takes back if it leads to a conflict
+MERGED_VIEWS = "merged views"  # a choice that capture takes back if it leads to poison
 
 
 class Storage:
-    """On its own, it stands for something that no name reaches any more, but that several may be."""
+    """An abstract memory location. A bare one stands for memory that no name reaches, but that several may share."""
 
     def __init__(self, roots: Iterable[Storage] = (), born: int | None = None) -> None:
         self.born = next_serial() if born is None else born
@@ -29,13 +29,13 @@ class Storage:
             current().sharing.append(self)
 
     def others(self, trace: Trace) -> Iterator[Storage]:
-        """What a write to this may also change."""
+        """The storages that may alias this one."""
         overlapping = (other for other in trace.sharing if not other.roots.isdisjoint(self.roots))
         found = dict.fromkeys([*sorted(self.roots, key=lambda root: root.born), *overlapping])
         return (other for other in found if other is not self)
 
     def invalidate(self, trace: Trace, poison: Poison) -> None:
-        """Make any later read of this fail."""
+        """Poison it, so that any later read fails."""
 
     def invalidate_others(self, trace: Trace) -> None:
         for other in self.others(trace):
@@ -60,7 +60,7 @@ class NumberedStorage(Storage):
 
 
 class Borrowed(Storage):
-    """Memory that belongs to something outside the program, which has only a copy of it."""
+    """Memory that an outside owner holds, such as a cache. The program has only a copy, so it may only read it."""
 
     def __init__(self, owner: str) -> None:
         super().__init__()
@@ -85,7 +85,7 @@ def alias_poison(trace: Trace) -> Poison:
 
 
 class ObjectStorage(NumberedStorage):
-    """That of a container or an instance."""
+    """The storage of a container or an instance."""
 
     def __init__(self, held: Any, roots: Iterable[Storage] = (), born: int | None = None) -> None:
         super().__init__(roots, born)
@@ -109,7 +109,7 @@ def _is_slot(member: Any) -> bool:
 
 
 def storage_of(held: Any) -> ObjectStorage:
-    """What was not seen being made counts as older than every block."""
+    """The storage of a container or an instance. One that was not seen being made counts as older than every block."""
     return current().storages.get(id(held)) or ObjectStorage(held, born=BEFORE_TRACING)
 
 

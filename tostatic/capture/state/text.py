@@ -18,7 +18,7 @@ from .values import next_serial
 
 
 class Deferred(NamedTuple):
-    """An operand of a `Text` that Python makes, from immutable arguments, once the text is wanted."""
+    """A lazy operand of a `Text`: `make(*args)`, called on the host when the text is needed."""
 
     make: Callable[..., str]
     args: tuple[Any, ...]
@@ -26,7 +26,7 @@ class Deferred(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Text:
-    """It can be printed, raised, returned and joined to other text. Any other use needs its values now."""
+    """A string with run-time fields. It can be printed, raised, returned and concatenated, but not inspected."""
 
     template: tuple[Any, ...]
     operands: tuple[Any, ...]
@@ -76,7 +76,7 @@ def joined(pieces: tuple[Any, ...]) -> Text:
 
 
 def pieces_of(string: str | Text) -> list[Any]:
-    """What `joined` would make this string from."""
+    """The inverse of `joined`: the pieces of a string."""
     pieces: list[Any] = []
     for part in string.template if isinstance(string, Text) else [string]:
         operand = None if isinstance(part, str) else string.operands[part[0]]  # type: ignore[union-attr]

@@ -1,4 +1,4 @@
-"""The state of one capture: the program so far, the journal, and the blocks that are open."""
+"""The state of one capture: the program so far, the journal, and the open transactions."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ _MOST_IDENTITIES = 2**24  # more buffers than a capture makes
 
 
 class Restart(BaseException):
-    """Capture must begin again, now that it knows more."""
+    """Raised to trace the call again, after a speculation has been taken back or a hint added."""
 
 
 NOT_THE_USERS = (ConversionError, Restart, RecursionError)
 
 
 class _Lines:
-    """The lines of a frame's code. `f_lineno` searches from the top, which is quadratic in a long function."""
+    """A line table for one code object. `f_lineno` searches from the top, which is quadratic in a long function."""
 
     def __init__(self, frame: FrameType) -> None:
         self.code, self.first = frame.f_code, Source.of(frame.f_code)
@@ -61,7 +61,7 @@ def current() -> Trace:
 
 @dataclass(eq=False)
 class Transaction:
-    """A stretch of tracing whose nodes and writes are kept apart: a staged block, or an attempt that may be undone."""
+    """A stretch of tracing whose nodes and writes can be rolled back: a staged block, or a tentative attempt."""
 
     block: Block
     staged: bool
@@ -74,7 +74,7 @@ class Transaction:
 
 @dataclass
 class Recursion:
-    """The outermost call of a function, and the calls of it that this has led to."""
+    """Counters for one recursion: the outermost call of a function, and all its calls below that."""
 
     work_before: int
     calls: int = 0
@@ -116,7 +116,7 @@ class Trace(Staging):
         self.iterations = 0  # made in Python
         self.recursion: dict[int, Recursion] = {}  # by the id of a function's code
         self._lines: dict[int, _Lines] = {}  # by the id of a code object, whose hash takes time in its length
-        self.clock = Symbolic(self.const(0))  # added to an identity, it tells apart the buffers of different trips
+        self.clock = Symbolic(self.const(0))  # added to an identity, it tells apart the buffers of different iterations
 
     def require_specialised(self, *choices: Hashable) -> None:
         """Restart the capture with these choices taken back, unless they are already."""
@@ -125,7 +125,10 @@ class Trace(Staging):
             raise Restart
 
     def begin_iteration(self) -> None:
-        """Call at the top of a staged loop's body."""
+        """Advance the clock, so that each iteration's buffers get new identities.
+
+        Call it first in a staged loop's body.
+        """
         with self.on_values(), self.unchecked():
             self.journal.write(Field(self, "clock", BEFORE_TRACING, "a count"), self.clock + _MOST_IDENTITIES)
 
@@ -133,18 +136,18 @@ class Trace(Staging):
         return next((transaction.start for transaction in reversed(self.transactions) if transaction.staged), None)
 
     def may_need_gradient(self, value: Value) -> bool:
-        """A NumPy value may too: under a function transform, or in a saved program, which may come under one."""
+        """Whether a gradient may flow through `value`. Under a transform or in a saved program, any float qualifies."""
         if self.differentiated or self.environment.inputs.is_for_saving:
             return value.type.dtype.kind in "fc"
         return not value.type.stop_gradient
 
     def on_values(self) -> contextlib.AbstractContextManager[None]:
-        """Within it, ops give immutable `Symbolic`s rather than handles."""
+        """A context in which ops give immutable `Symbolic`s rather than handles."""
         return tracing(_OnValues(self))
 
     @contextlib.contextmanager
     def unchecked(self) -> Iterator[None]:
-        """For nodes whose checks are known to pass."""
+        """A context for nodes whose run-time checks are known to pass."""
         before, self.checked = self.checked, False
         try:
             yield
@@ -183,7 +186,7 @@ class Trace(Staging):
 
     @contextlib.contextmanager
     def catching(self, *errors: type[BaseException]) -> Iterator[None]:
-        """Within it, these errors are caught by Python, which a program cannot reproduce."""
+        """A context in which Python catches these errors. A node that may raise one is refused there."""
         self.handlers.append(errors)
         try:
             yield
@@ -203,7 +206,7 @@ class Trace(Staging):
     def transaction(
         self, *, staged: bool, block: Block | None = None, start: int | None = None
     ) -> Iterator[Transaction]:
-        """A staged section is undone when it ends. Any other is kept, unless its `keep` has been cleared."""
+        """Open a transaction. A staged one is always rolled back; any other commits, unless its `keep` is cleared."""
         frame = UndoLog() if start is None else UndoLog(start)
         transaction = Transaction(block or Block(), staged, start=frame.start, keep=not staged)
         shared = len(self.sharing)
@@ -222,7 +225,7 @@ class Trace(Staging):
                 del self.sharing[shared:]
 
     def redo(self, transaction: Transaction) -> None:
-        """Go on as if a section that was undone had run right here."""
+        """Apply the nodes and writes of a transaction that was rolled back, as if it had run here."""
         self.block.nodes += transaction.block.nodes
         self.sharing += transaction.sharing
         for location, value in transaction.finals.values():

@@ -1,7 +1,7 @@
-"""Answers whether a traced value is a Tensor, or needs a gradient, which may depend on the path.
+"""Tests whether a traced value is a Tensor, or needs a gradient, which may depend on the path.
 
-A loop's later trips are not known while its body is traced. So the descriptor answers at first. If the finished program
-shows that it may be wrong, capture starts again, and on that line of the user's the running program answers.
+A loop's later iterations are not known while its body is traced. So capture speculates that the descriptor is exact. If
+the finished program shows otherwise, capture restarts, and that line of the user's becomes a run-time test.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def has_tracking(trace: Trace, value: Value, level: Tracking) -> bool | Value:
 
 
 def if_tensor(trace: Trace, value: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Value:
-    """One of two values."""
+    """`then()` on the paths where `value` is a Tensor, else `otherwise()`."""
     is_tensor = has_tracking(trace, value, Tracking.TENSOR)
     if isinstance(is_tensor, Value):
         return trace.choose(is_tensor, then, otherwise).value
@@ -34,7 +34,7 @@ def if_tensor(trace: Trace, value: Value, then: Callable[[], Any], otherwise: Ca
 
 
 def checked_doubts(trace: Trace) -> Doubts:
-    """Those of a finished trace, none of which it has taken for a fact."""
+    """The path-dependent trackings of a finished trace. Restarts the capture if it assumed one of them."""
     doubts = Doubts(trace.block, trace.placeholders)
     trace.require_specialised(*(site for value, level, site in trace.assumed if (value, level) in doubts))
     return doubts

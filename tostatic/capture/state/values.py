@@ -1,4 +1,4 @@
-"""What a variable may hold while tracing, besides ordinary objects and traced arrays."""
+"""The special values that a variable may hold while tracing: markers, poison and tagged unions."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ DEAD, MISSING, OMITTED = Marker
 
 @dataclass(frozen=True, eq=False)
 class Poison:
-    """A value that no program can hold. That is an error only if something reads it."""
+    """A value that no program can hold, with the error that reading it raises. If nothing reads it, it is harmless."""
 
     error: type[ConversionError]
     cause: str
@@ -42,7 +42,7 @@ class Poison:
         raise self.error(self.cause, self.cure, source=self.source, values=self.blamed)
 
     def fail_for(self, name: str) -> NoReturn:
-        """`name` is the variable through which it is read, if that is known."""
+        """Raise its error, naming the variable through which it is read, if that is known."""
         cause = f"{self.cause} It is `{name}` that is read." if name and f"`{name}`" not in self.cause else self.cause
         replace(self, cause=cause).fail()
 
@@ -51,7 +51,7 @@ class Poison:
 
 @dataclass(frozen=True, eq=False)
 class TaggedUnion:
-    """One of a few values that cannot merge, such as None or an array. The running program knows `which`."""
+    """One of a few values that cannot merge, such as None or an array. `which` is the run-time tag."""
 
     which: Value
     options: Sequence[Any]
@@ -69,7 +69,7 @@ class TaggedUnion:
 
 @dataclass(frozen=True, eq=False)
 class ScalarUnion(TaggedUnion):
-    """Scalars of different types. `promoted` is whichever it is, cast to the type that they would add up in."""
+    """A tagged union of scalars. `promoted` holds the current option, cast to the common type of all options."""
 
     promoted: Any = field(kw_only=True)
 
@@ -99,7 +99,7 @@ def is_primitive(value: Any) -> bool:
 
 
 def identity(value: Any) -> Any:
-    """Equal for two values only if no code can tell them apart: floats go by their bits."""
+    """A key that is equal for two values only if no code can tell them apart. Floats compare by their bits."""
     if isinstance(value, np.generic):
         return value.dtype, value.tobytes()
     if isinstance(value, range):
@@ -115,5 +115,5 @@ def has_own_equality(value: Any) -> bool:
 
 
 def is_one_object(a: Any, b: Any) -> bool:
-    """The shortcut that Python's containers take before they compare, so that a NaN finds itself."""
+    """`a is b`, the shortcut that Python's containers take before they compare, so that a NaN finds itself."""
     return a is b

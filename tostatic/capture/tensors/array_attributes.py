@@ -51,7 +51,7 @@ def _array_attribute(array: Traced, name: str) -> Any:
 
 
 def _flush(memmap: Traced) -> None:
-    """It is done after the run, when the file has all of the call's writes."""
+    """`memmap.flush()`. It is deferred until after the run, when the file has all of the call's writes."""
     inputs = current_environment().inputs
     if memmap.buffer.path and not inputs.is_for_saving:
         inputs.flushed.add(memmap.buffer.path)

@@ -28,7 +28,7 @@ from ..state.arrays import Traced
 
 
 def after_backward(nodes: Sequence[Node], output: Value, leaves: Sequence[tuple[Traced, Value]]) -> None:
-    """`leaves` are all that the function has read so far, each with its value in the gradient's graph."""
+    """Stage the averaging after a `backward()`. `leaves` are those read so far, each with its differentiated value."""
     values, reached = {id(leaf.buffer): value for leaf, value in leaves}, []
     known = _replicas_among([leaf for leaf, _ in leaves])
     for replicas in known:
@@ -46,7 +46,7 @@ def _wait_for_gradients(parameters: Sequence[Any]) -> None:
 
 
 def _replicas_among(tensors: Sequence[Any]) -> list[Any]:
-    """Asked again on each call, since a layer may be wrapped after the function was captured."""
+    """The replica groups of these Tensors. Each call asks again, since a layer may be wrapped after capture."""
     env = current_environment()
     outer = {x.buffer: x.buffer.path for x in tensors if isinstance(x, Traced) and x.buffer.path}
     found = replicas_among(*map(env.inputs.example_of, outer))
@@ -54,7 +54,7 @@ def _replicas_among(tensors: Sequence[Any]) -> list[Any]:
 
 
 def _average_those_that_do(undecided: list[Any], reached: list[Any] | None, offered: list[Any]) -> None:
-    """Leaves out those inside `no_sync`, which may be known only as the program runs. `reached` is None at a step."""
+    """Average the groups that are not under `no_sync`, with a branch for each. `reached` is None at a step."""
     if undecided:
         first, *rest = undecided
         if_(

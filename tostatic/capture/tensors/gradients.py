@@ -148,7 +148,7 @@ def _differentiating(trace: Trace, inputs: Sequence[Value]) -> Iterator[None]:
 
 
 def mend_cure(trace: Trace, error: ConversionError) -> None:
-    """A host call is a cure only for a step that no gradient can go through, such as reading a clock."""
+    """Replace a cure that recommends a host call, if the failed step may need a gradient."""
     inputs = trace.open[0].args
     if not trace.differentiated and not trace.leaves and all(value.type.stop_gradient for value in inputs):
         return
@@ -209,8 +209,8 @@ def pull_back_here(outputs: Sequence[Traced], seeds: Sequence[Any], against: Seq
         ]
         if not inner.issuperset(against) and not active_values(nodes, carried).isdisjoint(values):
             raise GradientError(
-                "This gradient is taken inside a loop, and would have to go back through its earlier trips.",
-                "take it after the loop, or `.detach()` what one trip hands to the next.",
+                "This gradient is taken inside a loop, and would have to go back through its earlier iterations.",
+                "take it after the loop, or `.detach()` what one iteration hands to the next.",
                 values=tuple(carried),
             )
     return _differentiate(trace, nodes, list(zip(outputs, seeds, strict=True)), against)
@@ -253,7 +253,7 @@ def _class_on_every_path(value: Any) -> type:
 
 
 def _require_no_outer_history(outputs: Sequence[Any], inputs: Sequence[Traced]) -> None:
-    """A gradient for a Tensor from outside would also run its hooks, and the history of any other that is used."""
+    """Refuse a gradient for an outer Tensor if it would run hooks or go through history outside the function."""
     trace, outer = current(), [x.buffer for x in inputs if x.buffer.path]
     values, nodes = [y.value for y in outputs if isinstance(y, Traced)], open_nodes(trace)
     used = Block([], nodes, values).clone({})
