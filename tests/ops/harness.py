@@ -102,6 +102,9 @@ class Variable(Symbolic):
     def _assign(self, new):
         self._value = new.value
 
+    def _axes_in_memory(self):
+        return tuple(range(self.ndim)), True
+
     def __index__(self):
         if isinstance(self.type.known, int):
             return self.type.known

@@ -82,8 +82,8 @@ def forever(x):
     [
         (counted, ts.RunTimeValueError, "as text.* unrolling it takes more than 1,000 ops"),
         (nested, ts.RunTimeValueError, "as text.* unrolling it takes more than 1,000 ops"),
-        (endless, ts.LimitError, "unrolling it takes more than 300 trips"),
-        (endless_without_ops, ts.LimitError, "unrolling it takes more than 3,000 trips"),
+        (endless, ts.LimitError, "unrolling it takes more than 300 iterations"),
+        (endless_without_ops, ts.LimitError, "unrolling it takes more than 3,000 iterations"),
         (growing, ts.ConversionError, "unrolling it takes more than"),
         (tree, ts.LimitError, "`tree` calls itself so often"),
         (fibonacci, ts.LimitError, "`fibonacci` calls itself more than 3,000 times"),
