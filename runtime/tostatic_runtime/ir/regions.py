@@ -6,7 +6,7 @@
 takes `(index, *carries)`, with the index counting from 0, and yields `(condition, *carries)`. The results are the
 carries.
 
-Only this file knows those positions.
+Only this file and the builder know those positions.
 """
 
 from __future__ import annotations

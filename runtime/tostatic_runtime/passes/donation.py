@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..analysis.uses import UseIndex
 from ..ir import IF, WHILE, Block, Forwarded, If, Loop, Node, Program, Value, inline_calls, rewrite_nodes
 from ..ops.primitives.conversion import detach, overwrite, part_of, track, with_part
 from ..ops.primitives.elementwise import where
@@ -58,7 +59,7 @@ class _Donor:
         self.assignments: dict[Value, RecoveredAssignment] = {}
         self.previous: dict[Value, Value | None] = dict.fromkeys(inputs)  # for each value that may be a version
         self.defining_block: dict[Value, Block] = {}
-        self.uses: Counter[Value] = Counter()
+        self.uses = UseIndex(body)
         self.before: dict[Block, list[Node]] = defaultdict(list)  # the nodes to go at the start of each block
         self.ahead: dict[Node, list[Node]] = defaultdict(list)
         self.after: dict[Node, list[Node]] = defaultdict(list)
@@ -73,9 +74,7 @@ class _Donor:
     # Finding versions
 
     def _find_versions(self, block: Block) -> None:
-        self.uses.update(block.yields)
         for node in block.nodes:
-            self.uses.update(node.inputs)
             self.defining_block.update(dict.fromkeys(node.outputs, block))
             for carry in Loop(node).carries if node.op is WHILE else ():
                 self.previous |= {carry.arg: None, carry.result: carry.start} if carry.start in self.previous else {}
@@ -120,7 +119,7 @@ class _Donor:
         self.after[node].append(_loading(memory, node.output))
         self.dropped.add(node)
         for inner in assignment.inner:
-            if self.uses[inner.output] > 1 or inner.op is where:
+            if self.uses.count(inner.output) > 1 or inner.op is where:
                 break
             inner.checked = False  # The store makes its checks, so it is dead code.
 

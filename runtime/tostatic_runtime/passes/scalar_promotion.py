@@ -6,8 +6,7 @@ adds in another order, so it applies only to writes with `reassoc`.
 
 from __future__ import annotations
 
-from collections import Counter
-
+from ..analysis.uses import UseIndex
 from ..ir import WHILE, Block, Loop, Node, Value, rewrite_nodes
 from ..ops.primitives.elementwise import add, greater
 from ..ops.primitives.indexing import key_operands, update
@@ -30,13 +29,13 @@ def _promoted(loop: Loop) -> list[Node]:
 def _fixed_sums(loop: Loop) -> list[tuple[Value, Node]]:
     """The additions to one element of a carry that is only ever added to, each with the carry's argument."""
     body, found = loop.body, []
-    own, uses = set(body.own_values()), Counter([*body.yields, *(v for node in body.nodes for v in node.reads())])
+    own, uses = set(body.own_values()), UseIndex(body)
     for arg, end in zip(loop.args, loop.nexts, strict=True):
         chain = []
-        while end in own and uses[end] == 1 and (node := end.producer) and _is_reorderable_sum(node):
+        while end in own and uses.count(end) == 1 and (node := end.producer) and _is_reorderable_sum(node):
             chain.append(node)
             end = node.inputs[0]
-        if end is arg and uses[arg] == 1:
+        if end is arg and uses.count(arg) == 1:
             fixed = (node for node in chain if own.isdisjoint(key_operands(node)) and not node.inputs[1].type.shape)
             found += [(arg, node) for node in fixed if not node.errors]
     return found

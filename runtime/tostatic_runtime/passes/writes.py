@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from ..analysis.uses import UseIndex
 from ..ir import Block, Node, Value, rewrite_nodes
 from ..ops.primitives.elementwise import add
 from ..ops.primitives.indexing import key_operands, update
-from ..ops.staging.chains import join_writes
 from ..ops.staging.replacing import staged_for
+from .chains import join_writes
 
 Edits = dict[Node, list[Node]]
 
 
 def merge_writes(body: Block) -> None:
     blocks = list(body.walk_blocks())
-    uses = Counter(value for node in body.walk() for value in node.inputs)
-    uses.update(value for block in blocks for value in block.yields)
+    uses = UseIndex(body)
     edits = {node: new for block in blocks for node, new in _merge_sums(block, uses).items()}
     if edits:
         rewrite_nodes(body, edits.get)
@@ -25,7 +24,7 @@ def merge_writes(body: Block) -> None:
         join_writes(block)
 
 
-def _merge_sums(block: Block, uses: Counter[Value]) -> Edits:
+def _merge_sums(block: Block, uses: UseIndex) -> Edits:
     """Turn `g[i] += a; g[i] += b` into `g[i] += a + b`, where the writes have `reassoc`."""
     edits: Edits = {}
     for chain in _chains(block, uses):
@@ -58,11 +57,11 @@ def _part(write: Node) -> Hashable:
     return write.attrs["key"], *key_operands(write)
 
 
-def _chains(block: Block, uses: Counter[Value]) -> Iterator[list[Node]]:
+def _chains(block: Block, uses: UseIndex) -> Iterator[list[Node]]:
     """Runs of writes to a gradient or a mask, where each adds to the one before and is alone in reading it."""
     by_result: dict[Value, list[Node]] = {}
     for node in block.nodes:
         if node.op is update and node.reassoc and not node.errors and node.output.type.dtype.kind in "fb":
-            continues = node.attrs.get("add") and uses[node.inputs[0]] == 1
+            continues = node.attrs.get("add") and uses.count(node.inputs[0]) == 1
             by_result[node.output] = [*(by_result.pop(node.inputs[0], []) if continues else []), node]
     yield from by_result.values()

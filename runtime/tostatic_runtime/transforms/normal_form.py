@@ -8,7 +8,7 @@ from ..ir import CALL, Block, Node, Program, callee_of, clone_node, inline_calls
 from ..ir.functions import calls_in
 from ..ops.primitives.conversion import track
 from ..ops.primitives.effects import hook
-from ..ops.staging.chains import join_reads, join_writes
+from ..passes.chains import join_reads, join_writes
 
 
 def inline_in_place(top: Sequence[Block]) -> dict[Node, list[Node]]:

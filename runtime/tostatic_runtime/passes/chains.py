@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Block, Kind, Node, Value, sizes
-from ..primitives.conversion import cast
-from ..primitives.indexing import ALL, SLOT, Key, fill, index, key_operands, scatter, update
-from ..primitives.shapes import filled, transpose
-from .replacing import staged_for
-from .symbolic import Staging, Symbolic
+from ..ir import Block, Kind, Node, Value, rewrite_nodes, sizes
+from ..ops.primitives.conversion import cast
+from ..ops.primitives.indexing import ALL, SLOT, Key, fill, index, key_operands, scatter, update
+from ..ops.primitives.shapes import filled, transpose
+from ..ops.staging.replacing import staged_for
+from ..ops.staging.symbolic import Staging, Symbolic
 
 _LONGEST_STEP = 2**31  # so that the product of two, added to a position, still has 64 bits
 
 
 def join_writes(block: Block) -> None:
     """`a[i][j] = v` writes to a row and then stores the whole row. It becomes `a[i, j] = v`."""
-    own = set(block.nodes)
+    own, added = set(block.nodes), _Insertions()
     for outer in [node for node in block.nodes if node.op is update]:
         inner = outer.inputs[1].producer
         if _stores_own_scatter(outer):
@@ -33,38 +33,50 @@ def join_writes(block: Block) -> None:
         if inner is None or inner not in own or not _is_write_back(outer, inner) or not _can_join(outer, inner):
             continue
         view, new, *operands = inner.inputs
-        with _before(inner, block):
+        with added.before(inner):
             part = index(view, *operands, key=inner.attrs["key"])
             if part.ndim and ValueError in inner.errors:
                 new = update(filled(0, part.dtype, part.shape), new, key=(ALL,) * part.ndim).value
-        with _before(outer, block) as staging:
+        with added.before(outer) as staging:
             key, slots = _joined(staging, outer, inner, part)
         if _may_be_in_range(outer.inputs[0], key, slots):
             outer.inputs, outer.attrs = [outer.inputs[0], new, *slots], {**inner.attrs, "key": key}
             outer.checked = inner.checked = False
+    added.apply(block)
 
 
 def join_reads(block: Block) -> None:
     """`a[i][j]` becomes `a[i, j]`, whose gradient needs no row of zeros."""
     own, used = set(block.nodes), {*block.yields, *(value for node in block.nodes for value in node.reads())}
+    added = _Insertions()
     for second in [node for node in block.nodes if node.op is index and node.output in used]:
         first = second.inputs[0].producer
         if first is None or first not in own or first.op is not index or not _can_join(first, second):
             continue
-        with _before(second, block) as staging:
+        with added.before(second) as staging:
             part = index(*second.inputs, **second.attrs)
             key, slots = _joined(staging, first, second, part)
         if _may_be_in_range(first.inputs[0], key, slots):
             second.inputs, second.attrs = [first.inputs[0], *slots], {**second.attrs, "key": key}
             second.checked = False
+    added.apply(block)
 
 
-@contextlib.contextmanager
-def _before(node: Node, block: Block) -> Iterator[Staging]:
-    with staged_for(node) as staging:
-        yield staging
-    position = block.nodes.index(node)
-    block.nodes[position:position] = staging.block.nodes
+class _Insertions:
+    """New nodes, each to stand before an old one of the same block."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[Node, list[Node]] = {}
+
+    @contextlib.contextmanager
+    def before(self, node: Node) -> Iterator[Staging]:
+        with staged_for(node) as staging:
+            yield staging
+        self.nodes.setdefault(node, []).extend(staging.block.nodes)
+
+    def apply(self, block: Block) -> None:
+        if self.nodes:
+            rewrite_nodes(block, lambda node: [*self.nodes.get(node, ()), node], enters=lambda node: False)
 
 
 def _stores_own_scatter(write: Node) -> bool:
@@ -82,7 +94,7 @@ def _is_write_back(outer: Node, inner: Node) -> bool:
     read = inner.inputs[0].producer if inner.op is update else None
     if read is None or read.op is not index or outer.attrs.get("add"):
         return False
-    return read.attrs["key"] == outer.attrs["key"] and read.inputs == [outer.inputs[0], *outer.inputs[2:]]
+    return read.attrs["key"] == outer.attrs["key"] and read.inputs == [outer.inputs[0], *key_operands(outer)]
 
 
 def _can_join(first: Node, second: Node) -> bool:
