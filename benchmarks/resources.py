@@ -9,6 +9,8 @@ import sys
 import tempfile
 from typing import NamedTuple
 
+import numpy as np
+
 from . import contenders, workloads
 from .case import Case
 from .loop_nests import LOOP_NESTS
@@ -20,7 +22,7 @@ from .workloads import WORKLOADS
 _TIME_IMPORT = "import time, numpy; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
 # tostatic's first call imports the last two.
 _IMPORTS = {
-    "tostatic": ("tostatic", "tostatic.capture.capture", "tostatic_runtime.backends.native"),
+    "tostatic": ("tostatic", "tostatic.capture.capture", "tostatic_runtime.backends.cpu.adapters.cpython"),
     "torch": ("torch",),
 }
 _SCALES = 1, 10
@@ -83,10 +85,16 @@ def judge_cache(results):
     return table(rows), [Target("Modules that LLVM compiles when the disk cache is warm", again, 0, True, "")]
 
 
+def _small_layer(x):
+    return np.tanh(x @ x).sum(axis=0)
+
+
 def _peak_beyond_imports(name, contender, extra):
     start = peak_memory()
     for module in _IMPORTS[contender]:
         importlib.import_module(module)
+    if contender == "tostatic":  # LLVM's own code is paged in by its first use, and counts as an import.
+        importlib.import_module("tostatic").to_static(_small_layer)(np.ones((16, 16), np.float32))
     imported = peak_memory()
     _, result = timed(contenders.CONTENDERS[contender](WORKLOADS[name], WORKLOADS[name].arguments(extra)), 5)
     return Memory(imported - start, peak_memory() - imported, summary(result))

@@ -6,7 +6,7 @@ from pathlib import Path
 import mpmath as mp
 import numpy as np
 
-OUTPUT = Path(__file__).parents[1] / "runtime/tostatic_runtime/backends/native/coefficients.py"
+OUTPUT = Path(__file__).parents[1] / "runtime/tostatic_runtime/backends/cpu/math/coefficients.py"
 GRID_POINTS = 600
 EXCHANGES = 12
 mp.mp.dps = 70

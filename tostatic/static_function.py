@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, Self, TypeVar, overload
 
-from tostatic_runtime.backends import BACKENDS
+from tostatic_runtime.backends import BACKENDS, compiler_for
 from tostatic_runtime.eager import ValueAndGrad
 from tostatic_runtime.errors import ConversionError, LimitError, hide_library_frames, without_library_frames
 from tostatic_runtime.ir import Program, active
@@ -67,7 +67,7 @@ class StaticFunction(StaticCallable, Generic[P, R]):
         register_with_autoreload()
         if _Switch.on:  # now, so that the first call is quick; not sooner, so that `import tostatic` is
             importlib.import_module(".capture.capture", __package__)
-            importlib.import_module(f"tostatic_runtime.backends.{'native' if backend == 'native' else 'interpreter'}")
+            compiler_for(backend)
         self._entries: tuple[Callable[..., Any], ...] = ()
         self._hints = Hints()
         self._capture_count, self._runs_eagerly, self._is_method = 0, False, False

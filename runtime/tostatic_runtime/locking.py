@@ -6,6 +6,7 @@ import threading
 compiler_lock = threading.RLock()
 
 # A fork waits for the work in hand, so a child inherits neither half of it nor a lock that nobody will release.
-os.register_at_fork(
-    before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
+    )

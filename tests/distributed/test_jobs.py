@@ -38,7 +38,7 @@ def test_a_rank_that_raises_ends_the_job(rank):
 def test_threads_are_shared_and_nobody_waits_for_a_rank_that_has_ended():
     script = """
 import threadpoolctl, tostatic as ts
-from tostatic_runtime.backends.native.threads import thread_count
+from tostatic_runtime.backends.cpu.runtime.threads import thread_count
 if ts.distributed.get_rank() == 0:
     print("threads:", {thread_count(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())})
     ts.distributed.barrier()

@@ -9,8 +9,11 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tostatic as ts
+from native.against_interpreter import optimized, stages, statements
 from tostatic_runtime.backends import interpreter
-from tostatic_runtime.backends.native import layouts
+from tostatic_runtime.backends.cpu.adapters.cpython import layouts
+from tostatic_runtime.backends.loops.ir.expressions import Ownership
+from tostatic_runtime.backends.loops.ir.statements import Allocate
 from tostatic_runtime.ops.primitives.stores import STORES
 
 SHAPE = 6, 20
@@ -471,7 +474,8 @@ def test_a_write_under_a_mask_needs_no_positions():
         a[a > 5] /= 2
 
     halve(start())
-    assert str(halve.explain()).count("stores for") == 1 and "under a mask" in str(halve.explain())
+    (stored,) = [stage for stage in stages(optimized(halve)) if stage.output.ownership is Ownership.DONATED]
+    assert stored.is_masked and not statements(optimized(halve), Allocate)
 
 
 def test_a_tensor_is_written_in_place_and_its_version_moves(backend):

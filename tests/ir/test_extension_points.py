@@ -111,6 +111,5 @@ def lines_going_by_name(tree):
 def test_no_code_goes_by_the_name_of_an_op():
     assert list(lines_going_by_name(ast.parse("node.op.name in NAMES\nRULES[op.name]\nprint(op.name)"))) == [1, 2]
     files = [path for package in (ts, tostatic_runtime) for path in Path(package.__file__).parent.rglob("*.py")]
-    files = [path for path in files if "native" not in path.parts]
     texts = {path: text for path in files if "op.name" in (text := path.read_text())}
     assert [f"{path}:{line}" for path, text in texts.items() for line in lines_going_by_name(ast.parse(text))] == []

@@ -9,6 +9,7 @@ import tostatic as ts
 from saving.editing import index_of, variant_of, write_index
 from tostatic_runtime import ir
 from tostatic_runtime.archive.files import read_model, write_model
+from tostatic_runtime.backends import compile_program
 from tostatic_runtime.backends.interpreter import interpret
 from tostatic_runtime.ops.primitives.elementwise import subtract
 from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic
@@ -58,15 +59,15 @@ def saved(program, path):
     return path
 
 
-def test_a_recursive_program_verifies_prints_and_runs():
+def test_a_recursive_program_verifies_prints_and_runs(backend):
     ir.verify(program := power(3))
     assert "function @times(" in str(program) and str(program).count("call @times(") == 2
-    np.testing.assert_array_equal(interpret(program)(X)[0], X**5)
+    np.testing.assert_array_equal(compile_program(program, backend).run(X)[0], X**5)
 
 
-def test_recursion_has_pythons_limit():
+def test_recursion_has_pythons_limit(backend):
     with pytest.raises(RecursionError):
-        interpret(power(10**6))(X)
+        compile_program(power(10**6), backend).run(X)
 
 
 def test_a_call_must_prove_the_sizes_that_its_callee_takes_to_be_equal():
@@ -97,8 +98,8 @@ def test_inlining_leaves_only_recursive_calls():
     np.testing.assert_array_equal(interpret(program)(X)[0], X**4)
 
 
-def test_functions_are_saved(tmp_path):
-    loaded = ts.load(saved(power(3), tmp_path / "f.tsp"), backend="numpy")
+def test_functions_are_saved(tmp_path, backend):
+    loaded = ts.load(saved(power(3), tmp_path / "f.tsp"), backend=backend)
     assert [function.name for function in loaded.programs[0].functions] == ["square", "times"]
     np.testing.assert_array_equal(loaded(X), X**5)
 

@@ -3,8 +3,13 @@
 import numpy as np
 
 from tostatic_runtime.backends import compile_program
+from tostatic_runtime.backends.cpu.compiler import Cpu
+from tostatic_runtime.backends.loops import lower
+from tostatic_runtime.backends.loops.ir.statements import FusedKernel
 from tostatic_runtime.ir import MAX_INT, Kind, active, describe, sizes
 from tostatic_runtime.ops.staging.symbolic import Symbolic, trace
+from tostatic_runtime.passes import optimize
+from tostatic_runtime.passes.donation import donate
 
 
 def program_of(fn, *args, run_time_sizes=False):
@@ -17,6 +22,22 @@ def program_of(fn, *args, run_time_sizes=False):
 
 def native(fn, *args, **options):
     return compile_program(program_of(fn, *args, **options), "native")
+
+
+def statements(program, kind):
+    """Those of one kind in the program's scheduled loop IR, at any depth."""
+    return [statement for statement in lower(program, Cpu())[0].body.walk() if isinstance(statement, kind)]
+
+
+def optimized(static, *args):
+    """The program that a converted function runs on these arguments."""
+    static.explain(*args)
+    compiled = static._captures[-1][0].compiled
+    return optimize(donate(compiled.program, compiled.donated))
+
+
+def stages(program):
+    return [stage for kernel in statements(program, FusedKernel) for stage in kernel.stages]
 
 
 def loop(limit, body, *starts, go=True):

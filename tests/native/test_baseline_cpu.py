@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from tostatic_runtime.backends.native import emit
-from tostatic_runtime.backends.native.target import generic_target, host_target
+from tostatic_runtime.backends.cpu.llvm import builder
+from tostatic_runtime.backends.cpu.llvm.target import generic_target, host_target
 
 pytestmark = pytest.mark.skipif(not host_target().has("avx2"), reason="there must be something to switch off")
 
@@ -56,7 +56,7 @@ def instructions(pattern, listings):
 @pytest.mark.parametrize(("cpu", "dtype"), [("SSE2", "float32"), ("SSE2", "float64"), ("AVX", "float32")])
 def test_answers_with_every_length_of_tail(fn, cpu, dtype, assembly, monkeypatch):
     target, lacking = OLD_CPUS[cpu]
-    monkeypatch.setattr(emit, "host_target", lambda: target)
+    monkeypatch.setattr(builder, "host_target", lambda: target)
     static, rng = ts.to_static(fn, input_spec=[ts.InputSpec([None, None], dtype)]), np.random.default_rng(0)
     for n in [*range(1, 18), 131]:
         ts.testing.assert_static_matches_eager(static, rng.normal(size=(n + 2, n)).astype(dtype), gradients=False)
@@ -65,7 +65,7 @@ def test_answers_with_every_length_of_tail(fn, cpu, dtype, assembly, monkeypatch
 
 def test_the_disk_cache_tells_cpus_apart(assembly, monkeypatch):
     def compiled_for(target):
-        monkeypatch.setattr(emit, "host_target", lambda: target)
+        monkeypatch.setattr(builder, "host_target", lambda: target)
         assembly.clear()
         assert ts.to_static(lambda x: x * x + 1)(np.full(9, 3.0)).tolist() == [10.0] * 9
         return list(assembly)

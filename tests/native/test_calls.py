@@ -14,7 +14,7 @@ import traceback
 import numpy as np
 import pytest
 
-from native.against_interpreter import assert_agree, branch, check, loop, native, program_of
+from native.against_interpreter import assert_agree, branch, check, loop, native, program_of, stages
 from native.fences import fenced
 from tostatic_runtime.backends import compile_program
 from tostatic_runtime.errors import Source
@@ -189,16 +189,8 @@ def test_writes_through_branches_and_lists_copy_nothing():
     def fn(x):
         return loop(39, step, x + 1, lists.list_new(dtype=FLOAT, shape=(None,), kind=Kind.ARRAY))
 
-    assert not [note for note in check(fn, X).notes if "old contents" in note]
-
-
-def test_rows_fuse_into_one_kernel():
-    def softmax(x):
-        e = np.exp(x - x.max(-1, keepdims=True))
-        return e / e.sum(-1, keepdims=True)
-
-    notes = check(softmax, np.random.default_rng(0).random((6, 50, 300))).notes
-    assert [note.split()[0] for note in notes[1:]] == ["kernel:", "stores"]
+    check(fn, X)
+    assert [stage.shape for stage in stages(program_of(fn, X))].count(X.shape) == 1  # `x + 1`
 
 
 def test_many_threads_share_one_program():

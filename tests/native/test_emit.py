@@ -4,18 +4,20 @@ import operator
 import numpy as np
 import pytest
 
-from tostatic_runtime.backends.native import jit
-from tostatic_runtime.backends.native.emit import Module
-from tostatic_runtime.backends.native.values import F32, F64, I64, scalar_type
+from tostatic_runtime.backends.cpu.jit import linking
+from tostatic_runtime.backends.cpu.llvm.builder import LLModule
+from tostatic_runtime.backends.cpu.llvm.values import F32, F64, I64, scalar_type
 
 
 def run(emit, *arrays):
     """Call `emit(fn, *pointers)` to write a function, and run it on the arrays."""
-    module = Module()
+    module = LLModule()
     pointers = [scalar_type(array.dtype.kind, array.itemsize).pointer for array in arrays]
     with module.function("main", None, pointers, export=True) as fn:
         emit(fn, *fn.arguments)
-    jit.load(module).function("main", None, *[ctypes.c_void_p] * len(arrays))(*(array.ctypes.data for array in arrays))
+    linking.load(module).function("main", None, *[ctypes.c_void_p] * len(arrays))(
+        *(array.ctypes.data for array in arrays)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "float32"])
@@ -70,16 +72,15 @@ def test_branches_and_loops_carry_variables():
     assert x[0] == 111
 
 
-def test_nested_closures_capture_values_and_share_variables():
+def test_nested_closures_capture_values():
     def emit(fn, x):
-        vector, total = x.load(4), fn.variable(0.0)
-        with fn.closure(F64) as outer:
-            with fn.closure() as inner:
-                total.value += vector.lane(2) * outer.arguments[0]
-            fn.call(inner.function, None, inner.context)
+        with fn.closure([x, x[2]], F64) as outer:
+            with outer.fn.closure([*outer.captured, *outer.arguments]) as inner:
+                out, number, factor = inner.captured
+                out[0] += number * factor
+            outer.fn.call(inner.address, None, inner.environment)
         for factor in (10.0, 100.0):
-            fn.call(outer.function, None, outer.context, factor)
-        x[0] = total.value
+            fn.call(outer.address, None, outer.environment, factor)
 
     x = np.arange(4.0)
     run(emit, x)
@@ -87,7 +88,7 @@ def test_nested_closures_capture_values_and_share_variables():
 
 
 def test_mixed_types_and_python_branches_are_refused():
-    with Module().function("main", None, [F32, F64]) as fn:
+    with LLModule().function("main", None, [F32, F64]) as fn:
         single, double = fn.arguments
         with pytest.raises(TypeError, match="expected float"):
             single + double

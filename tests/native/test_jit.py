@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tostatic_runtime.backends.native import jit, object_cache
-from tostatic_runtime.backends.native.emit import Module
-from tostatic_runtime.backends.native.target import generic_target, host_target
-from tostatic_runtime.backends.native.values import F64, I64
+from tostatic_runtime.backends.cpu.jit import linking, object_cache
+from tostatic_runtime.backends.cpu.llvm.builder import LLModule
+from tostatic_runtime.backends.cpu.llvm.target import generic_target, host_target
+from tostatic_runtime.backends.cpu.llvm.values import F64, I64
 
 
 @pytest.fixture(autouse=True)
@@ -20,11 +20,11 @@ def cache(tmp_path, monkeypatch):
 
 
 def load(emit, result=I64, target=None, imports=()):
-    module = Module(target)
+    module = LLModule(target)
     module.imports.update(imports)
     with module.function("main", result, [], export=True) as fn:
         fn.ret(emit(fn))
-    return jit.load(module).function("main", ctypes.c_int64 if result is I64 else ctypes.c_double)
+    return linking.load(module).function("main", ctypes.c_int64 if result is I64 else ctypes.c_double)
 
 
 def returning(number, **options):

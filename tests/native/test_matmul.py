@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from native.fences import fenced
-from tostatic_runtime.backends.native import jit
-from tostatic_runtime.backends.native.emit import Module
-from tostatic_runtime.backends.native.matmul import Matrix, matmul, pack, packed_size, plan
-from tostatic_runtime.backends.native.target import Target, generic_target, host_target
-from tostatic_runtime.backends.native.values import I64, scalar_type
+from tostatic_runtime.backends.cpu.jit import linking
+from tostatic_runtime.backends.cpu.llvm.builder import LLModule
+from tostatic_runtime.backends.cpu.llvm.target import Target, generic_target, host_target
+from tostatic_runtime.backends.cpu.llvm.values import I64, scalar_type
+from tostatic_runtime.backends.cpu.matmul import Matrix, matmul, pack, packed_size, plan
 
 
 class WideTarget(Target):
@@ -50,7 +50,7 @@ def describe(a, b, c):
 def build(a, b, c, known, target=None, accumulate=False, packs=False):
     """Compile for operands like these. `known(i)` says whether the i-th size or stride is fixed at compile time."""
     element, rank = scalar_type("f", c.itemsize), c.ndim
-    module = Module(target)
+    module = LLModule(target)
     with module.function("multiply", None, [element.pointer] * 4 + [I64.pointer], export=True) as fn:
         *pointers, buffer, given = fn.arguments
         numbers = [number if known(i) else given[i] for i, number in enumerate(describe(a, b, c))]
@@ -59,7 +59,7 @@ def build(a, b, c, known, target=None, accumulate=False, packs=False):
         left, right, out = (Matrix(p, s[-2], s[-1], s[:-2]) for p, s in zip(pointers, strides, strict=True))
         right = pack(fn, right, n, k, buffer) if packs else right
         matmul(fn, left, right, out, m, n, k, batch=batch, accumulate=accumulate)
-    function = jit.load(module).function("multiply", None, *[ctypes.c_void_p] * 5)
+    function = linking.load(module).function("multiply", None, *[ctypes.c_void_p] * 5)
 
     def run(a, b, c):
         buffer = fenced(packed_size(module, element, *b.shape[:-3:-1]) if packs else 0, c.dtype, True)

@@ -6,10 +6,12 @@ import math
 import numpy as np
 import pytest
 
-from native.against_interpreter import assert_agree, check, native, program_of
+from native.against_interpreter import assert_agree, check, native, program_of, statements
 from numpy_versions import needs_numpy
-from tostatic_runtime.backends.native import arithmetic, jit
-from tostatic_runtime.backends.native.extents import guess
+from tostatic_runtime.analysis.cost import likely_size
+from tostatic_runtime.backends.cpu.jit import linking
+from tostatic_runtime.backends.cpu.math import arithmetic
+from tostatic_runtime.backends.loops.ir.statements import MatMul
 from tostatic_runtime.ir import INT, Kind, sizes
 from tostatic_runtime.ops.primitives import elementwise, indexing, reductions, shapes
 from tostatic_runtime.ops.primitives.conversion import cast
@@ -30,7 +32,7 @@ def edges(dtype):
 
 def has_native_loop(ufunc, dtype):
     has_loop = any(types.startswith(dtype.char * ufunc.nin + "-") for types in ufunc.types)
-    return has_loop and arithmetic.operation(ufunc.__name__, [dtype] * ufunc.nin) is not None
+    return has_loop and arithmetic.instruction(ufunc.__name__, [dtype] * ufunc.nin) is not None
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -179,15 +181,20 @@ def test_matmul(dtype):
 def test_complex_products_go_to_the_real_kernels(dtype):
     a, b = ((rng.random(shape) + 1j * rng.random(shape)).astype(dtype) for shape in [(3, 19, 7), (7, 22)])
     others = [(a[:1, :1], b[:, :1]), (a[:, :, :1], b[:1]), (a[:, :, :0], b[:0])]
-    found = check(lambda a, b: (a @ b, b.T @ a.mT, a[0] @ b + a[-1, :, ::-1] @ b), a, b, others=others)
-    assert "a complex product is made as a real one" in "".join(found.notes)
+
+    def products(a, b):
+        return a @ b, b.T @ a.mT, a[0] @ b + a[-1, :, ::-1] @ b
+
+    check(products, a, b, others=others)
+    assert [product.accumulates for product in statements(program_of(products, a, b), MatMul)] == [0, 0, 0, 1]
 
 
 @pytest.mark.parametrize("shape", [(96, 1000), (203, 210), (500, 97)], ids=str)
 def test_a_matrix_times_its_transpose_is_half_mirrored(shape):
     a = rng.random(shape)
-    found = check(lambda a: (a @ a.T, a.T @ a + 1, a[1:] @ a[:-1].T, a @ a.T + a[::-1] @ a.T), a)
-    assert "the product is symmetric" in "".join(found.notes)
+    check(lambda a: (a @ a.T, a.T @ a + 1, a[1:] @ a[:-1].T, a @ a.T + a[::-1] @ a.T), a)
+    bands = statements(program_of(lambda a: a @ a.T, a), MatMul)
+    assert 0 < sum(band.result.size for band in bands) <= 0.75 * len(a) ** 2
 
 
 def test_reductions_of_transposed_operands():
@@ -294,13 +301,13 @@ def test_a_slice_of_run_time_length_is_not_guessed_to_be_short():
     """Or the vector lanes would run across the rows of `u[:, 1:]`."""
     n, i = sizes.fresh(), sizes.fresh()
     margin = sizes.function_of("min", 1, n)
-    assert guess(margin) == 1 and min(guess(n - margin), guess(n - i)) >= guess(n) // 2
+    assert likely_size(margin) == 1 and min(likely_size(n - margin), likely_size(n - i)) >= likely_size(n) // 2
 
 
 def test_a_choice_written_in_place_is_stored_whole(monkeypatch):
     """LLVM would turn it into a masked store, which takes nine times as long on some CPUs."""
-    modules, load = [], jit.load
-    monkeypatch.setattr(jit, "load", lambda module, *args: load(modules.append(str(module)) or module, *args))
+    modules, load = [], linking.load
+    monkeypatch.setattr(linking, "load", lambda module, *args: load(modules.append(str(module)) or module, *args))
 
     def clamp(x):
         x, key = x.cumsum(), ((1, None, None),)

@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from tostatic_runtime.backends.native.arrays import Read, lie_apart
+from native.against_interpreter import optimized, stages
+from tostatic_runtime.backends.loops.ir.arrays import lie_apart
+from tostatic_runtime.backends.loops.ir.expressions import Access, Ownership
+
+COUNTED = Ownership.COUNTED
 
 
 def test_views_that_are_said_to_lie_apart_share_no_element():
@@ -14,7 +18,7 @@ def test_views_that_are_said_to_lie_apart_share_no_element():
 
     def view():
         shape = tuple(rng.integers(1, 4, 2).tolist())
-        read = Read(None, int(rng.integers(24)), tuple(rng.choice([-4, 0, 1, 2, 4, 6], 2).tolist()))
+        read = Access(None, int(rng.integers(24)), tuple(rng.choice([-4, 0, 1, 2, 4, 6], 2).tolist()))
         return (read, shape), {read.offset + np.dot(at, read.strides) for at in itertools.product(*map(range, shape))}
 
     for _ in range(3000):
@@ -50,4 +54,5 @@ def test_parts_that_lie_apart_are_written_without_a_copy(fn, shape):
     fn(expected)
     static(found)
     np.testing.assert_allclose(found, expected)
-    assert "would change what it reads" not in str(static.explain(found))
+    temporaries = {stage.output for stage in stages(optimized(static, found)) if stage.output.ownership is COUNTED}
+    assert len(temporaries) <= (fn is rows)  # `old`

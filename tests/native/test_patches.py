@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from native.against_interpreter import assert_agree, check, program_of
+from native.against_interpreter import assert_agree, check, optimized, program_of, stages
 from native.fences import fenced
+from tostatic_runtime.backends.loops.ir.expressions import Predicated
 from tostatic_runtime.ops.primitives.indexing import SLOT, index, update
 
-ONE_PASS = "several writes to it are made in one pass"
 SLICES = [(None, None, None), (1, -1, None), (2, None, None), (None, -2, None), (1, None, None), (None, -1, None)]
+
+
+def passes_of_patches(program):
+    return [stage for stage in stages(program) if isinstance(stage.source.expr, Predicated)]
 
 
 def waived(program):
@@ -39,7 +43,8 @@ def test_any_run_of_writes_agrees_with_the_interpreter(seed):
 
     calls = [(operand(n, n % 2), operand(n, n % 3)) for n in (35, 0, 1, 2, 3, 4, 9, 21, 22)]
     assert_agree(waived(program_of(written, *calls[0], run_time_sizes=True)), *calls)
-    assert ONE_PASS in "".join(assert_agree(program_of(written, *calls[0]), calls[0]).notes)
+    assert_agree(program := program_of(written, *calls[0]), calls[0])
+    assert passes_of_patches(program)
 
 
 @pytest.mark.parametrize("others", [0, 1, -1])
@@ -52,7 +57,8 @@ def test_a_run_of_writes_to_one_row_may_read_any_row(others):
 
     x = np.random.default_rng(0).random((4, 50))
     assert_agree(waived(program_of(written, x, 1, run_time_sizes=True)), (x, 1), (x[:, :3], -2), (x[:, :1], 2))
-    assert ONE_PASS in "".join(assert_agree(waived(program_of(written, x, 1)), (x, 1), (x, -2)).notes)
+    assert_agree(program := waived(program_of(written, x, 1)), (x, 1), (x, -2))
+    assert len(passes_of_patches(program)) == 1
 
 
 def test_elements_outside_a_part_keep_their_bits():
@@ -74,8 +80,8 @@ def test_the_gradient_of_a_stencil_is_one_pass_for_each_sweep():
     grid, both = np.random.default_rng(0).random((300, 301)), ts.value_and_grad(relax)
     static = ts.to_static(both)
     np.testing.assert_allclose(static(grid)[1], both(grid)[1], rtol=1e-12)
-    report = str(static.explain(grid))
-    assert report.count(ONE_PASS) == 1 and "written in place" not in report
+    program = optimized(static, grid)
+    assert len(passes_of_patches(program)) == 1 and not any(stage.store in stage.loads for stage in stages(program))
 
 
 def test_formulas_that_outlive_a_write_share_one_copy_of_what_they_read():
@@ -86,4 +92,6 @@ def test_formulas_that_outlive_a_write_share_one_copy_of_what_they_read():
         x = update(x, 0.0, key=(0, SLICES[0]))
         return x.sum(0) + sum(formulas)
 
-    assert "".join(check(written, np.random.default_rng(0).random((4, 50))).notes).count("outlives a write") <= 1
+    check(written, x := np.random.default_rng(0).random((4, 50)))
+    copies = [stage for stage in stages(program_of(written, x)) if stage.source.is_stored and not stage.combiner]
+    assert [copy.shape for copy in copies] in ([], [(50,)])

@@ -10,24 +10,28 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tostatic_runtime.backends.native import jit
-from tostatic_runtime.backends.native.emit import Module
-from tostatic_runtime.backends.native.threads import parallel_for, thread_count
-from tostatic_runtime.backends.native.values import I64, PTR
+from tostatic_runtime.backends.cpu.jit import linking
+from tostatic_runtime.backends.cpu.llvm.builder import LLModule
+from tostatic_runtime.backends.cpu.llvm.values import I64, PTR
+from tostatic_runtime.backends.cpu.runtime.threads import parallel_for, thread_count
 
 CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
 @functools.cache
 def compiled():
-    module = Module()
+    module = LLModule()
     with module.function("count", None, [I64.pointer, I64, I64, I64], export=True) as fn:
         cells, rounds, rows, columns = fn.arguments
-        with fn.range(0, rounds), parallel_for(fn, rows) as (row, _), parallel_for(fn, columns) as (column, _):
-            cells[row * columns + column] += 1
-    with module.function("each", None, [PTR, I64], export=True) as fn, parallel_for(fn, fn.arguments[1]) as (_, thread):
-        fn.call(fn.arguments[0], None, thread)
-    code = jit.load(module)
+        with fn.range(0, rounds), parallel_for(fn, rows, [cells, columns]) as outer:
+            cells, columns = outer.captured
+            with parallel_for(outer.fn, columns, [cells + outer.arguments[0] * columns]) as inner:
+                inner.captured[0][inner.arguments[0]] += 1
+    with module.function("each", None, [PTR, I64], export=True) as fn:
+        callback, count = fn.arguments
+        with parallel_for(fn, count, [callback]) as task:
+            task.fn.call(task.captured[0], None, task.arguments[1])
+    code = linking.load(module)
     count = code.function("count", None, ctypes.c_void_p, *[ctypes.c_int64] * 3)
     return count, code.function("each", None, CALLBACK, ctypes.c_int64)
 

@@ -6,10 +6,11 @@ import math
 import numpy as np
 import pytest
 
-from tostatic_runtime.backends.native import jit, vector_math
-from tostatic_runtime.backends.native.emit import Module
-from tostatic_runtime.backends.native.target import generic_target, host_target
-from tostatic_runtime.backends.native.values import I64, scalar_type
+from tostatic_runtime.backends.cpu.jit import linking
+from tostatic_runtime.backends.cpu.llvm.builder import LLModule
+from tostatic_runtime.backends.cpu.llvm.target import generic_target, host_target
+from tostatic_runtime.backends.cpu.llvm.values import I64, scalar_type
+from tostatic_runtime.backends.cpu.math import vector_math
 
 NAMES = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf", "power"]
 COUNT = 48_000
@@ -22,12 +23,12 @@ every_target = pytest.mark.parametrize("target", [host_target(), generic_target(
 @functools.cache
 def compiled(name, dtype, lanes, target):
     pointer, arity = scalar_type("f", np.dtype(dtype).itemsize).pointer, 1 + (name == "power")
-    module = Module(target)
+    module = LLModule(target)
     with module.function("apply", None, [I64, *[pointer] * (arity + 1)], export=True) as fn:
         count, out, *inputs = fn.arguments
         with fn.range(0, count, lanes) as i:
             (out + i).store(getattr(vector_math, name)(*[(x + i).load(lanes) for x in inputs]))
-    return jit.load(module).function("apply", None, ctypes.c_int64, *[ctypes.c_void_p] * (arity + 1))
+    return linking.load(module).function("apply", None, ctypes.c_int64, *[ctypes.c_void_p] * (arity + 1))
 
 
 def apply(name, arguments, target, lanes=8):

@@ -13,7 +13,7 @@ import pytest
 
 import tostatic as ts
 from stress.processes import in_own_process
-from tostatic_runtime.backends.native import jit
+from tostatic_runtime.backends.cpu.jit import linking
 from tostatic_runtime.execute import compiled
 
 W = ts.Parameter(np.random.default_rng(0).normal(size=(4, 4)))
@@ -130,7 +130,7 @@ def succeeds_in_child(check):
 def fork_at_awkward_moments():
     expected = waves(LARGE)  # which starts the pool
     assert succeeds_in_child(lambda: waves(LARGE) == expected and succeeds_in_child(lambda: waves(LARGE) == expected))
-    for module, name in [(ts.capture.capture, "_run"), (compiled, "split"), (jit, "_link")]:
+    for module, name in [(ts.capture.capture, "_run"), (compiled, "split"), (linking, "_link")]:
         static, original, reached = ts.to_static(settle), getattr(module, name), threading.Event()
 
         def slowly(*args, original=original, reached=reached):

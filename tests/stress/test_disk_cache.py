@@ -10,7 +10,7 @@ import pytest
 
 import tostatic as ts
 from stress.processes import finish, in_own_process, start
-from tostatic_runtime.backends.native import jit, object_cache
+from tostatic_runtime.backends.cpu.jit import linking, object_cache
 
 X = np.arange(5.0)
 
@@ -31,8 +31,8 @@ def directory(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compilations(directory, monkeypatch):
-    texts, original = [], jit._compile
-    monkeypatch.setattr(jit, "_compile", lambda text, *rest: texts.append(text) or original(text, *rest))
+    texts, original = [], linking._compile
+    monkeypatch.setattr(linking, "_compile", lambda text, *rest: texts.append(text) or original(text, *rest))
     return texts
 
 

@@ -12,7 +12,8 @@ import pytest
 import tostatic as ts
 from stress.long_programs import FORMS, X, branches, chain, layers
 from tostatic_runtime import passes
-from tostatic_runtime.backends.native import jit, pieces
+from tostatic_runtime.backends.cpu.emit import bodies
+from tostatic_runtime.backends.cpu.jit import linking
 
 
 def value_and_gradient(fn):
@@ -112,13 +113,13 @@ def in_a_loop(ops):
 @pytest.mark.parametrize("form", [*FORMS, in_a_loop])
 def test_llvm_is_given_long_functions_in_pieces(form, monkeypatch):
     value_and_gradient(ts.to_static(layers(6)))  # The shared routines are made at the usual size.
-    for name, lines in [("LONGEST_FUNCTION", 60), ("PIECE", 20), ("_LONGEST_OPTIMISED", 400)]:
-        monkeypatch.setattr(pieces, name, lines)
-    texts, original = [], jit.load
-    monkeypatch.setattr(jit, "load", lambda module, *rest: texts.append(str(module)) or original(module, *rest))
+    for name, length in [("LONGEST_BODY", 10), ("PIECE", 20), ("_LONGEST_OPTIMISED", 100)]:
+        monkeypatch.setattr(bodies, name, length)
+    texts, original = [], linking.load
+    monkeypatch.setattr(linking, "load", lambda module, *rest: texts.append(str(module)) or original(module, *rest))
     fn = form(36)
     assert_same_with_gradient(ts.to_static(fn), fn)
-    assert all(re.search(r"define .*\.piece2\(", text) for text in texts)
+    assert all(len(re.findall(r"define .*@piece\.", text)) > 1 for text in texts)
 
 
 def multiplied(x):

@@ -191,7 +191,7 @@ def _draw(options: Options) -> None:
 
 def _cache(options: Options) -> None:
     """show or empty the cache of machine code"""
-    from tostatic_runtime.backends.native.object_cache import cache_directory, cached_files
+    from tostatic_runtime.backends.cpu.jit.object_cache import cache_directory, cached_files
 
     directory = cache_directory()
     files = cached_files(directory)

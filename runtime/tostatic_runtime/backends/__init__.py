@@ -31,10 +31,15 @@ class Executable:
 
 def compile_program(program: Program, backend: str) -> Executable:
     """`program` has been through `passes.optimize`, and is left as it is."""
+    return compiler_for(backend)(program)
+
+
+def compiler_for(backend: str) -> Callable[[Program], Executable]:
+    """Imports the back end, which for the native one loads LLVM."""
     if backend == "numpy":
         from .interpreter import interpret
 
-        return Executable(interpret(program))
-    from .native import compile_native
+        return lambda program: Executable(interpret(program))
+    from .cpu.adapters.cpython import compile_native
 
-    return compile_native(program)
+    return compile_native

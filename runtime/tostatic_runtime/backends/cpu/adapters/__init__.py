@@ -1,0 +1,1 @@
+"""Each adapter lets one kind of host call compiled programs."""

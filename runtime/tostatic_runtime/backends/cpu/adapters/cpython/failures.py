@@ -1,0 +1,78 @@
+"""Turns an error record into an exception. A node's is NumPy's own: its kernel is run on stand-in operands."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .....errors import located
+from .....ir import Descriptor, Dim, conform
+from .....ir.sizes import terms_of
+from ....interpreter import run_kernel
+from ....loops.ir.arrays import LazyArray
+from ....loops.ir.expressions import Access, Buffer, Expr, Immediate, Polynomial, Scalar
+from ....loops.ir.statements import Fault, Name, Passed
+from ...emit.environment import FailureSite
+from ...math.elements import HALF
+from .allocator import new_capsule
+from .lists import NativeList, words_at
+
+
+def raise_failure(sites: Sequence[FailureSite], address: int) -> NoReturn:
+    site = sites[words_at(address, 1)[0]]
+    record, cause = _ErrorRecord(site, address + 8), site.cause
+    if isinstance(cause, Fault):
+        numbers = [record.number(argument) for argument in site.arguments]
+        raise located(cause.error(cause.message.format(*numbers)), cause.source)
+    try:
+        run_kernel(cause, [*map(record.operand, site.arguments, [value.type for value in cause.inputs])])
+    except Exception as error:
+        raise located(error, cause.source) from None
+    raise located((*cause.errors, ValueError)[0](f"invalid operands for {cause}"), cause.source)
+
+
+class _ErrorRecord:
+    """Evaluates the operands of a check, from the values that their names had."""
+
+    def __init__(self, site: FailureSite, address: int) -> None:
+        self.positions, self.address = site.words, address
+
+    def operand(self, item: Passed, type: Descriptor) -> Any:
+        if isinstance(item, Buffer):
+            return tuple(NativeList(new_capsule(self._words(item)[0], None, None), type))
+        shape, expr = ([*map(self._dim, item.shape)], item.expr) if isinstance(item, LazyArray) else ([], item)
+        if isinstance(expr, Access):
+            return conform(self._copied(expr, shape), type.kind)
+        if isinstance(expr, Scalar) and expr.dtype.hasobject:
+            return ctypes.cast(self._words(expr.atom)[0], ctypes.py_object).value
+        # Writable, so that a store fails for the reason that it should.
+        return conform(np.ndarray(shape, expr.dtype, np.array(self.number(expr)), strides=[0] * len(shape)), type.kind)
+
+    def number(self, expr: Expr) -> Any:
+        if isinstance(expr, Immediate):
+            return expr.value
+        if isinstance(expr, Polynomial):
+            return np.int64(self._dim(expr.size))
+        assert isinstance(expr, Scalar)
+        words = np.array(self._words(expr.atom, 1 + (expr.dtype.kind == "c")))
+        if expr.dtype == HALF:
+            return words.astype(np.uint16).view(HALF)[0]
+        return words.view({"f": np.float64, "c": np.complex128}.get(expr.dtype.kind, np.int64)).astype(expr.dtype)[0]
+
+    def _copied(self, dense: Access, shape: Sequence[int]) -> np.ndarray[Any, Any]:
+        assert dense.buffer is not None
+        array = np.empty(shape, dense.dtype)
+        start = self._words(dense.buffer)[0] + self._dim(dense.offset) * array.itemsize
+        ctypes.memmove(array.ctypes.data, start, array.nbytes)
+        return array
+
+    def _dim(self, dim: Dim) -> int:
+        exact = sum(n * math.prod(self._words(atom)[0] for atom in atoms) for atoms, n in terms_of(dim))
+        return (exact + 2**63) % 2**64 - 2**63
+
+    def _words(self, name: Name, count: int = 1) -> list[int]:
+        return list(words_at(self.address + 8 * self.positions[name], count))

@@ -1,0 +1,49 @@
+"""The Python functions that native code calls for the nodes that it leaves to NumPy."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .....errors import located
+from .....ir import Kind, Node, tracing
+from ....interpreter import is_foreseen, run_kernel
+from .lists import NativeList
+
+
+def callback(node: Node) -> Callable[..., tuple[Any, ...]]:
+    """It takes the operands and gives a tuple. It may be called in a tight loop, so all choices are made here."""
+    if any(value.type.kind is Kind.LIST for value in node.inputs):
+        return functools.partial(_run_on_lists, node)
+    kernel = node.op.bind(**node.attrs) if node.op.bind else _untraced(functools.partial(node.op.kernel, **node.attrs))
+    many = node.op.many
+    if node.op.bind and node.op.effect:
+        return kernel
+
+    def run(*operands: Any) -> tuple[Any, ...]:
+        try:
+            return tuple(kernel(*operands)) if many else (kernel(*operands),)
+        except BaseException as error:
+            if not is_foreseen(error, node):
+                raise
+            raise located(error, node.source) from None
+
+    return run
+
+
+def _untraced(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    @np.errstate(all="ignore")
+    def run(*operands: Any) -> Any:
+        with tracing(None):
+            return kernel(*operands)
+
+    return run
+
+
+def _run_on_lists(node: Node, *operands: Any) -> tuple[Any, ...]:
+    pairs = zip(operands, node.inputs, strict=True)
+    given = [tuple(NativeList(x, v.type)) if v.type.kind is Kind.LIST else x for x, v in pairs]
+    return tuple(run_kernel(node, given))

@@ -1,0 +1,85 @@
+"""`nonzero` and `searchsorted`, without the branches that their data would make the CPU mispredict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ....loops.ir.arrays import LazyArray
+from ....loops.ir.statements import Intrinsic
+from ...llvm.builder import Variable
+from ...llvm.values import BOOL, I64, U64, LLValue
+from ..environment import EmitEnv
+from ..expressions import address, real
+from .registry import each_index, intrinsic
+
+_WORD_BITS, _MANY_BITS = 64, 12
+_BITS_OF_NIBBLES = [bit for nibble in range(16) for bit in sorted(range(4), key=lambda bit: ~nibble >> bit & 1)]
+
+
+@intrinsic("nonzero")
+def _nonzero(env: EmitEnv, statement: Intrinsic, mask: LazyArray, *results: LazyArray) -> None:
+    fn, count, found = env.fn, env.value(results[0].shape[0]), env.fn.variable(0)
+
+    def record(index: Sequence[LLValue], is_set: LLValue | bool) -> None:
+        is_kept = (found.value < count) & is_set  # Another thread could be changing an argument.
+        for result, position in zip(results, index, strict=True):
+            # What is not kept is stored too, out of the way.
+            fn.select(is_kept, address(env, result.view, found.value), env.scratch(1)).store(position)
+        found.value += is_kept.cast(I64)
+
+    def record_nibbles(row: Sequence[LLValue], start: LLValue, bits: LLValue) -> None:
+        """Each stores four positions, and keeps as many as it has bits set."""
+        fn.module.table("bits_of_nibbles", I64, _BITS_OF_NIBBLES)
+        with fn.range(0, _WORD_BITS, 4) as first:
+            nibble = (bits >> first & 15).cast(I64)
+            columns = (fn.symbol("bits_of_nibbles", I64.pointer) + 4 * nibble).load(4) + (start + first)
+            for result, position in zip(results, [*row, columns], strict=True):
+                address(env, result.view, found.value).store(position.splat(4))
+            found.value += fn.intrinsic("ctpop", nibble)
+
+    env.safepoint(env.index(mask.size))
+    columns = env.index(mask.shape[-1])
+    with each_index(env, mask.shape[:-1]) as row:
+        with fn.range(0, columns & -_WORD_BITS, _WORD_BITS) as start:
+            bits = fn.variable(address(env, mask.view, *row, start).load(_WORD_BITS).bitcast(U64))
+            with fn.when((fn.intrinsic("ctpop", bits.value) > _MANY_BITS) & (found.value + _WORD_BITS <= count)):
+                record_nibbles(row, start, bits.value)
+                bits.value = 0
+            with fn.loop() as leave_if:
+                leave_if(bits.value.eq(0))
+                record([*row, start + fn.call("llvm.cttz.i64", I64, bits.value, fn.constant(BOOL, 1))], True)
+                bits.value &= bits.value - 1
+        with fn.range(columns & -_WORD_BITS, columns) as column:
+            record([*row, column], real(env, mask.expr, *row, column))
+
+
+@intrinsic("searchsorted")
+def _search(env: EmitEnv, _: Intrinsic, edges: LazyArray, items: LazyArray, result: LazyArray, side: str) -> None:
+    def is_before(a: LLValue, b: LLValue) -> LLValue:
+        return (a < b) | (b.ne(b) & a.eq(a))  # NaN sorts last.
+
+    count, place = env.value(edges.shape[0]), env.fn.variable(0)
+    with each_index(env, items.shape) as index:
+        item = real(env, items.expr, *index)
+
+        def is_above(position: LLValue) -> LLValue:
+            edge = real(env, edges.expr, position)
+            return is_before(edge, item) if side == "left" else ~is_before(item, edge)
+
+        with env.fn.when(count > 0):
+            _bisect(place, count, is_above)
+        address(env, result.view, *index).store(place.value)
+
+
+def _bisect(place: Variable, count: LLValue, is_above: Callable[[LLValue], LLValue]) -> None:
+    """Move `place` to the number of edges that an item is above. For items in order it is often there already."""
+    fn, old = count.fn, place.value
+    stays = (old.eq(0) | is_above(fn.maximum(old - 1, 0))) & (old.eq(count) | ~is_above(fn.minimum(old, count - 1)))
+    with fn.when(~stays):
+        low, length = fn.variable(0), fn.variable(count)
+        with fn.loop() as leave_if:
+            leave_if(length.value <= 1)
+            half = length.value >> 1
+            low.value += half & -is_above(low.value + half - 1).cast(I64)
+            length.value -= half
+        place.value = low.value + is_above(low.value).cast(I64)

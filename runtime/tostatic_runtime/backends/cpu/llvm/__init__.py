@@ -1,0 +1,1 @@
+"""A builder of LLVM IR as plain text, with values whose Python operators emit instructions."""

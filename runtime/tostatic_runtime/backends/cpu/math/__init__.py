@@ -1,0 +1,1 @@
+"""NumPy's elementwise ops on scalars and vectors in registers."""

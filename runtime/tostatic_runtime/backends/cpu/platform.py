@@ -1,0 +1,132 @@
+"""All that the native back end asks of the operating system, from Python and from generated code. This is for POSIX."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import time
+from collections.abc import Callable
+
+from .llvm.builder import LLFunction
+from .llvm.values import I32, I64, PTR, Index, LLValue
+
+MONITOR_WORDS = 32  # a mutex and a condition variable
+_CONDITION = 16
+_ALIGNMENT = 64
+_HUGE_BYTES = 4 * 2**20  # From here on NumPy asks for huge pages too.
+
+
+# The process
+
+
+def after_fork_in_child(callback: Callable[[], object]) -> None:
+    os.register_at_fork(after_in_child=callback)
+
+
+def can_allocate(size: int) -> bool:
+    try:
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
+    except OSError:
+        return False
+    return True
+
+
+def user_id() -> int:
+    return os.geteuid()
+
+
+def is_private(status: os.stat_result) -> bool:
+    """Whether only this user can write to the file."""
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def open_plainly(path: str, flags: int) -> int:
+    """An `opener` that follows no link, and does not wait for the other end of a pipe."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def new_thread_local() -> ctypes.c_int64:
+    """The key of a pointer for each thread, which is given to `free_aligned` when the thread ends."""
+    key, libc = ctypes.c_int64(), ctypes.CDLL(None)
+    if error := libc.pthread_key_create(ctypes.byref(key), libc.free):
+        raise OSError(error, "no key is left for thread-specific data")
+    return key
+
+
+# Memory and time, in generated code
+
+
+def allocate_aligned(fn: LLFunction, size: Index) -> LLValue:
+    """Memory that starts on a cache line, or null."""
+    found = fn.stack(PTR)
+    failed = fn.call("posix_memalign", I32, found, _ALIGNMENT, size).ne(0)
+    return fn.select(failed, fn.constant(PTR, 0), found[0])
+
+
+def free_aligned(memory: LLValue) -> None:
+    memory.fn.call("free", None, memory)
+
+
+def prefer_huge_pages(memory: LLValue, size: LLValue) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with (fn := memory.fn).when(size >= _HUGE_BYTES):
+            page = (memory.cast(I64) + mmap.PAGESIZE) & -mmap.PAGESIZE
+            fn.call("madvise", I32, page.cast(PTR), size - mmap.PAGESIZE, fn.constant(I32, mmap.MADV_HUGEPAGE))
+
+
+def monotonic_nanoseconds(fn: LLFunction) -> LLValue:
+    clock = fn.stack(I64, 2)
+    fn.call("clock_gettime", I32, fn.constant(I32, time.CLOCK_MONOTONIC), clock)
+    return clock[0] * 10**9 + clock[1]
+
+
+# Threads, in generated code
+
+
+def start_thread(function: LLValue, argument: LLValue, stack_bytes: int) -> None:
+    """Nothing happens if the system refuses."""
+    fn = function.fn
+    handle, attributes = fn.stack(PTR), fn.stack(I64, 16)
+    fn.call("pthread_attr_init", I32, attributes)
+    fn.call("pthread_attr_setstacksize", I32, attributes, stack_bytes)
+    fn.call("pthread_create", I32, handle, attributes, function, argument)
+    fn.call("pthread_attr_destroy", I32, attributes)
+
+
+def yield_thread(fn: LLFunction) -> None:
+    fn.call("sched_yield", I32)
+
+
+def get_thread_local(key: LLValue) -> LLValue:
+    return key.fn.call("pthread_getspecific", PTR, key)
+
+
+def set_thread_local(key: LLValue, pointer: LLValue) -> None:
+    key.fn.call("pthread_setspecific", I32, key, pointer)
+
+
+class Monitor:
+    """A mutex and its condition variable, in `MONITOR_WORDS` words."""
+
+    def __init__(self, words: LLValue) -> None:
+        self.fn, self.mutex, self.condition = words.fn, words, words + _CONDITION
+
+    def initialize(self) -> None:
+        self.fn.call("pthread_mutex_init", I32, self.mutex, self.fn.constant(PTR, 0))
+        self.fn.call("pthread_cond_init", I32, self.condition, self.fn.constant(PTR, 0))
+
+    def lock(self) -> None:
+        self.fn.call("pthread_mutex_lock", I32, self.mutex)
+
+    def try_lock(self) -> LLValue:
+        return self.fn.call("pthread_mutex_trylock", I32, self.mutex).eq(0)
+
+    def unlock(self) -> None:
+        self.fn.call("pthread_mutex_unlock", I32, self.mutex)
+
+    def wait(self) -> None:
+        self.fn.call("pthread_cond_wait", I32, self.condition, self.mutex)
+
+    def notify(self) -> None:
+        self.fn.call("pthread_cond_signal", I32, self.condition)

@@ -1,0 +1,30 @@
+"""From the graph to scheduled loops, for any machine: `prepare`, `bufferize`, then `schedule`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ... import passes
+from ...ir import Program, verify
+from .bufferize import bufferize
+from .bufferize.host import StridePattern
+from .ir.statements import Procedure
+from .ir.verifier import verify_procedure
+from .machine import Machine
+from .prepare import prepare
+from .schedule import schedule
+
+
+def lower(program: Program, machine: Machine, patterns: Mapping[int, StridePattern] | None = None) -> list[Procedure]:
+    """The entry, then the procedures that it calls. `patterns` are the strides of the inputs that are not dense."""
+    program = prepare(program, machine)
+    if passes.verify_each_pass:
+        verify(program)
+    procedures = bufferize(program, machine, patterns or {})
+    for procedure in procedures:
+        if passes.verify_each_pass:
+            verify_procedure(procedure, after="bufferize")
+        for name in schedule(procedure, machine, is_entry=procedure is procedures[0]):
+            if passes.verify_each_pass:
+                verify_procedure(procedure, after=name)
+    return procedures

@@ -1,0 +1,47 @@
+"""Bufferization: from a graph of values to statements over buffers, with their references counted."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+
+from ....ir import Block, Function, Program
+from ..ir.builder import StatementBuilder
+from ..ir.statements import Body, Procedure
+from ..machine import Machine
+from .blocks import lower_block
+from .carries import Crossing, hand_over, receive_all
+from .host import StridePattern, give_results, receive_argument
+from .scope import BlockScope, Lowering
+from .usage import Usage
+
+
+def bufferize(program: Program, machine: Machine, patterns: Mapping[int, StridePattern]) -> list[Procedure]:
+    """The entry, then a procedure for each function. `patterns` are those of the inputs that are not dense."""
+    entry = Procedure(program.name, Body(), itertools.count())
+    procedures = {function: Procedure(function.name, Body(), itertools.count()) for function in program.functions}
+
+    def top_scope(procedure: Procedure, usage: Usage) -> BlockScope:
+        builder = StatementBuilder(procedure.numbers, procedure.body.statements)
+        return BlockScope(Lowering(machine, builder, usage, procedures))
+
+    usage = Usage(program.body, [program.inputs[k] for k in patterns])
+    _lower_entry(top_scope(entry, usage), program.body, entry.body, patterns)
+    for function, procedure in procedures.items():
+        _lower_function(top_scope(procedure, Usage(function.body)), function, procedure.body)
+    return [entry, *procedures.values()]
+
+
+def _lower_entry(scope: BlockScope, block: Block, body: Body, patterns: Mapping[int, StridePattern]) -> None:
+    body.arguments = [receive_argument(scope, value, patterns.get(k)) for k, value in enumerate(block.args)]
+    lower_block(scope, block)
+    body.yields = give_results(scope, block.yields)
+    scope.end_node()
+
+
+def _lower_function(scope: BlockScope, function: Function, body: Body) -> None:
+    block = function.body
+    body.arguments = receive_all(scope, block.args, [Crossing(is_shared=True) for _ in block.args])
+    lower_block(scope, block)
+    body.yields = hand_over(scope, block.yields, [Crossing() for _ in block.yields])
+    scope.end_node()

@@ -1,0 +1,100 @@
+"""Values that cross the edge of a body: a branch's results, a loop's carries, and what a procedure takes and gives.
+
+An array crosses as one reference to dense memory. If a loop writes to it, that is the only reference, so that no write
+inside has to ask. A view of an argument that may not be dense crosses with its strides instead.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ....ir import Descriptor, Kind, Value
+from ..ir.arrays import LazyArray, strided, whole
+from ..ir.expressions import UNKNOWN_SPAN, Buffer, Ownership
+from ..ir.statements import Binding, Passed, Reference
+from .scope import BlockScope
+
+_WHY = "it leaves its block"
+
+
+@dataclass(eq=False)
+class Crossing:
+    """The way in which one value crosses."""
+
+    is_written: bool = False
+    is_strided: bool = False
+    is_shared: bool = False  # whether something that may have other references has been handed over
+
+
+def receive(scope: BlockScope, type: Descriptor, crossing: Crossing) -> tuple[Binding, Passed]:
+    """New names for a value that comes in, and the value in terms of them. The scope owns its reference."""
+    builder = scope.builder
+    if type.kind is Kind.LIST:
+        items = scope.adopt(builder.buffer(type.dtype, (), item_rank=type.ndim), is_exclusive=False)
+        return Reference(items), items
+    if not type.shape:
+        scalar = builder.scalar(type.dtype)
+        return scalar, scalar
+    lengths, shape = {}, []
+    for axis, described in enumerate(type.shape):
+        if (length := scope.sizes.resolve(described)) is None:
+            lengths[axis] = builder.scalar()
+            length = scope.sizes.define(described, builder.dim(lengths[axis], is_length=True))
+        shape.append(length)
+    if not crossing.is_strided:
+        buffer = scope.adopt(builder.buffer(type.dtype, tuple(shape)), is_exclusive=not crossing.is_shared)
+        return Reference(buffer, type.ndim, lengths), whole(buffer)
+    buffer = scope.adopt(builder.buffer(type.dtype, UNKNOWN_SPAN), is_exclusive=False)
+    strides = {axis: builder.scalar() for axis in range(type.ndim)}
+    array = strided(buffer, tuple(shape), [*map(builder.dim, strides.values())])
+    return Reference(buffer, type.ndim, lengths, strides), array
+
+
+def receive_all(scope: BlockScope, values: Sequence[Value], crossings: Sequence[Crossing]) -> list[Binding]:
+    bindings = []
+    for value, crossing in zip(values, crossings, strict=True):
+        binding, held = receive(scope, value.type, crossing)
+        scope.define(value, held)
+        bindings.append(binding)
+    return bindings
+
+
+def hand_over(scope: BlockScope, values: Sequence[Value], crossings: Sequence[Crossing]) -> list[Passed]:
+    """What to pass, with a reference taken for each. The scope gives up its own to those that are dying."""
+    pairs = list(zip(crossings, values, strict=True))
+    ordered = sorted(pairs, key=lambda pair: not pair[0].is_written)
+    arrays = {crossing: _laid_out(scope, value, crossing) for crossing, value in ordered if _is_array(value)}
+    uses = Counter(array.buffer for array in arrays.values())
+    was_exclusive = scope.exclusive.intersection(uses)
+    for crossing, value in ordered:
+        if isinstance(held := arrays[crossing].buffer if crossing in arrays else scope.values[value], Buffer):
+            scope.take(held)
+    for crossing, array in arrays.items():
+        if array.buffer in was_exclusive and array.buffer not in scope.owned and uses[array.buffer] == 1:
+            continue
+        if crossing.is_written:
+            arrays[crossing] = whole(scope.unshared(array))
+        else:
+            crossing.is_shared = True
+    return [arrays.get(crossing) or as_passed(scope, value) for crossing, value in pairs]
+
+
+def as_passed(scope: BlockScope, value: Value) -> Passed:
+    held = scope.values[value]
+    return held if isinstance(held, Buffer) or held.shape or value in scope.usage.references else scope.scalar(value)
+
+
+def _is_array(value: Value) -> bool:
+    return value.type.kind is not Kind.LIST and bool(value.type.shape)
+
+
+def _laid_out(scope: BlockScope, value: Value, crossing: Crossing) -> LazyArray:
+    """A part of a buffer is copied: holding on to the rest would make each later write to that a copy of it all."""
+    if crossing.is_strided:
+        return scope.materialize(value, _WHY)
+    array = scope.writable(value) if crossing.is_written else scope.materialize(value, _WHY, dense=True)
+    ownership = array.buffer.ownership
+    is_whole = array.fills_buffer if ownership is Ownership.COUNTED else ownership is Ownership.BORROWED
+    return array if array.is_dense and array.buffer.shape and is_whole else scope.copy(array, _WHY)

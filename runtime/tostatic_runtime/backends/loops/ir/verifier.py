@@ -1,0 +1,150 @@
+"""The verifier: names are defined once and before use, types fit, and each reference is given up once on each path."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ....ir import BOOL, MalformedProgram
+from .arrays import LazyArray
+from .expressions import Buffer, Ownership, Scalar, accesses
+from .printer import show_statement
+from .statements import (
+    Allocate,
+    Binding,
+    Body,
+    CallProcedure,
+    Check,
+    Conditional,
+    For,
+    FusedKernel,
+    Let,
+    Name,
+    Passed,
+    Procedure,
+    Retain,
+    Stage,
+    Statement,
+    buffers_passed,
+    names_defined,
+    names_in,
+)
+
+
+def verify_procedure(procedure: Procedure, after: str = "") -> None:
+    """Raises MalformedProgram, which names the pass that it came `after` and the statement at fault."""
+    try:
+        _LoopVerifier().body(procedure.body)
+    except MalformedProgram as error:
+        raise MalformedProgram(f"in `{procedure.name}`{after and f', after {after}'}: {error}") from None
+
+
+class _LoopVerifier:
+    def __init__(self) -> None:
+        self.defined: set[Name] = set()
+        self.references: Counter[Buffer] = Counter()  # of the counted buffers in scope
+
+    def body(self, body: Body) -> None:
+        own = self._define(body.arguments)
+        for statement in body.statements:
+            try:
+                own += self._statement(statement)
+            except MalformedProgram as error:
+                raise MalformedProgram(f"{error}\n  in: {show_statement(statement).splitlines()[0]}") from None
+        self._use(body.names_at_end())
+        self._consume(buffers_passed(body.yields))
+        for name in own:
+            self.defined.remove(name)
+            _require(not (isinstance(name, Buffer) and self.references.pop(name, 0)), f"{name} is never freed")
+
+    def _statement(self, statement: Statement) -> list[Name]:
+        self._use(names_in(*statement.operands()) if statement.bodies() else statement.free_names())
+        for buffer in statement.written():
+            _require(buffer.ownership is not Ownership.BORROWED, f"{buffer} is borrowed, and is written to")
+        if isinstance(statement, Retain):
+            _require(statement.buffer in self.references, f"{statement.buffer} has no references to count")
+            self.references[statement.buffer] += 1
+        self._consume(statement.consumed())
+        _check_types(statement)
+        self._bodies(statement)
+        return self._define(statement.bindings(), on_stack=isinstance(statement, Allocate) and statement.on_stack)
+
+    def _bodies(self, statement: Statement) -> None:
+        before, outcomes = self.references, []
+        for body in statement.bodies():
+            self.references = before.copy()
+            self.body(body)
+            outcomes.append(self.references)
+        expected = outcomes[:1] if isinstance(statement, Conditional) else [before]
+        _require(all([outcome] == expected for outcome in outcomes), "its paths leave different references")
+
+    def _define(self, bindings: Iterable[Binding], on_stack: bool = False) -> list[Name]:
+        names = list(names_defined(bindings))
+        for name in names:
+            _require(name not in self.defined, f"{name} is defined twice")
+            self.defined.add(name)
+            if isinstance(name, Buffer) and name.ownership is Ownership.COUNTED and not on_stack:
+                self.references[name] = 1
+        return names
+
+    def _use(self, names: Iterable[Name]) -> None:
+        for name in names:
+            _require(name in self.defined, f"{name} is not defined")
+            _require(not isinstance(name, Buffer) or self.references.get(name, 1) > 0, f"{name} is used after its end")
+
+    def _consume(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            _require(buffer.ownership is not Ownership.DONATED, f"a reference to the donated {buffer} is kept")
+            if buffer.ownership is Ownership.COUNTED:
+                _require(self.references[buffer] > 0, f"{buffer} has no reference left to give up")
+                self.references[buffer] -= 1
+
+
+def _check_types(statement: Statement) -> None:
+    match statement:
+        case Let():
+            _require(statement.result.dtype == statement.value.dtype, "its value has another dtype")
+        case Stage():
+            _check_stage(statement)
+        case FusedKernel():
+            for nest in statement.nests:
+                _require(all(stage.shape == nest[0].shape for stage in nest), "the stages of a nest differ in shape")
+                for stage in nest:
+                    _check_stage(stage)
+        case Check():
+            _require(statement.condition.dtype == BOOL, "its condition is not a boolean")
+        case Conditional():
+            _require(statement.condition.dtype == BOOL, "its condition is not a boolean")
+            for body in statement.bodies():
+                _check_flow(body.yields, statement.results)
+        case For():
+            for given in (statement.starts, statement.body.yields):
+                _check_flow(given, statement.body.arguments[1:])
+                _check_flow(given, statement.results)
+        case CallProcedure():
+            _check_flow(statement.arguments, statement.callee.body.arguments)
+            _check_flow(statement.callee.body.yields, statement.results)
+
+
+def _check_stage(stage: Stage) -> None:
+    _require(stage.target.is_stored and stage.target.dtype == stage.source.dtype, "its target does not fit its source")
+    ranks = {len(access.strides) for access in (stage.store, *accesses(stage.source.expr))}
+    _require(ranks == {len(stage.shape)}, "an access lacks a stride for some axis")
+
+
+def _check_flow(given: Sequence[Passed], bindings: Sequence[Binding]) -> None:
+    _require(len(given) == len(bindings), f"{len(given)} values are given for {len(bindings)}")
+    for item, binding in zip(given, bindings, strict=True):
+        if isinstance(binding, Scalar):
+            fits = not isinstance(item, LazyArray | Buffer) and item.dtype == binding.dtype
+        elif isinstance(item, LazyArray):
+            is_laid_out = item.is_stored if binding.strides else item.is_dense
+            fits = is_laid_out and (item.dtype, len(item.shape)) == (binding.buffer.dtype, binding.rank)
+        else:
+            fits = isinstance(item, Buffer) and item.item_rank == binding.buffer.item_rank
+        _require(fits, f"{next(names_defined([binding]))} is given a value of another type")
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise MalformedProgram(fault)

@@ -1,0 +1,39 @@
+"""Scheduling: rewrites of the loop IR that decide how its work runs, and change no result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from ..ir.statements import Body, Procedure
+from ..machine import Machine
+from .defer import fuse_stages
+from .memory import allocate_on_stack, reuse_buffers
+from .order import order_axes
+from .packing import pack_invariant_matrices
+from .parallelize import parallelize
+from .sites import KernelSite, rewrite_kernels
+from .tile import tile
+
+
+def schedule(procedure: Procedure, machine: Machine, *, is_entry: bool) -> Iterator[str]:
+    """Run each pass, and give its name once it has run."""
+
+    def on_bodies(run: Callable[[Body], None]) -> str:
+        for body in procedure.body.walk_bodies():
+            run(body)
+        return run.__name__
+
+    def on_kernels(run: Callable[[KernelSite], None]) -> str:
+        on_bodies(lambda body: rewrite_kernels(body, procedure.numbers, run))
+        return run.__name__
+
+    pack_invariant_matrices(procedure.body, procedure.numbers, machine)
+    yield "pack_invariant_matrices"
+    yield on_bodies(order_axes)
+    yield on_bodies(fuse_stages)
+    yield on_kernels(parallelize)
+    yield on_kernels(tile)
+    if is_entry:
+        allocate_on_stack(procedure.body)
+        yield "allocate_on_stack"
+    yield on_kernels(reuse_buffers)
