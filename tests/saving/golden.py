@@ -112,6 +112,7 @@ class Signatures(ts.nn.Layer):
     def __init__(self):
         self.table, self.drop = np.arange(6.0).reshape(3, 2).T, ts.nn.Dropout()
         self.table.flags.writeable = False
+        self.weight = ts.Parameter(X)
 
     def either(self, x, y):
         first, second = x * 2, x * 3
@@ -133,6 +134,9 @@ class Signatures(ts.nn.Layer):
     def slope(self, x):
         return None if x.stop_gradient else (ts.grad((x * x).sum(), x), x.is_leaf)
 
+    def watchful(self, x):
+        return (x * self.weight).stop_gradient, self.weight.grad, x[0].item()
+
     def halvings(self, x):
         seen = []
         while x[0] > 0.1:
@@ -145,7 +149,7 @@ def write_signatures(path):
     layer, matrix = Signatures(), ts.InputSpec([None, None], "float64")
     layer.stacked(a=X, b=X + 1)
     specs = {"either": [X, X], "by_class": [X], "laid_out": [matrix], "flattened": [matrix], "halvings": [X]}
-    ts.save(layer, path, specs | {"slope": [ts.to_tensor(X)]})
+    ts.save(layer, path, specs | {"slope": [ts.to_tensor(X)], "watchful": [ts.to_tensor(X)]})
 
 
 def observed(fn):

@@ -84,6 +84,16 @@ def test_golden_guards_on_tensors(signatures):
         signatures.slope(variable)
 
 
+def test_golden_guards_on_what_changes_after_loading(signatures):
+    assert signatures.watchful(X) == (False, None, X[0])
+    with ts.no_grad(), pytest.raises(ValueError, match="no_grad is off"):
+        signatures.watchful(X)
+    assert ts.value_and_grad(lambda x: signatures.watchful(x)[2])(X)[1].tolist() == [1, 0, 0, 0]
+    signatures.parameters()[0].sum().backward()
+    with pytest.raises(ValueError, match="grad is None"):
+        signatures.watchful(X)
+
+
 def test_golden_layouts(signatures):
     grid = np.arange(6.0).reshape(2, 3)
     for x in (grid, grid.T, grid.T[::2]):

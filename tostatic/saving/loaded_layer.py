@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tostatic_runtime.analysis.activity import active_values
 from tostatic_runtime.archive.arguments import Binding
 from tostatic_runtime.archive.loaded import NO_SUBLAYERS, LoadedMethod, LoadedModel
 from tostatic_runtime.archive.rebuilding import check_preconditions
@@ -41,7 +42,7 @@ from ..capture.state.text import Text
 from ..capture.state.trace import current
 from ..capture.state.trackings import has_tracking
 from ..capture.state.values import TaggedUnion
-from ..capture.tensors.gradients import require_self_contained
+from ..capture.tensors.gradients import open_nodes, require_self_contained
 from ..nn import Layer
 
 
@@ -129,11 +130,19 @@ class _TracedBinding(Binding):
             return kind_of(subjects[0]) in guard.expected
         if test in tests.TRACKING_TESTS:
             return _reaches(subjects[0], test) is guard.expected
+        if test is tests.GRAD_ENABLED:
+            current_environment().inputs.grad_mode_matters()
+            return grad_enabled() is guard.expected
+        if test is tests.NO_GRADIENT:
+            return not getattr(subjects[0], "tracking", None) or attributes.load_attribute(subjects[0], "grad") is None
+        if test is tests.NOT_TRANSFORMED and isinstance(subjects[0], Traced):
+            current_environment().inputs.require_untransformed(subjects[0].value)
+            return bool(subjects[0].tracking) or not _is_transformed(subjects[0].value)
         if test is tests.IS_LEAF:
             return getattr(subjects[0], "is_leaf", True) is guard.expected
         if test is tests.NO_HOOKS and isinstance(subjects[0], Traced) and not subjects[0].stop_gradient:
             require_self_contained(subjects[0].buffer, may_have_history=True)
-        return test in (tests.NO_HOOKS, tests.WRITABLE, tests.SILENT_FLOAT_ERRORS)
+        return test in (tests.NO_HOOKS, tests.NOT_TRANSFORMED, tests.WRITABLE, tests.SILENT_FLOAT_ERRORS)
 
     def _are_disjoint(self, subjects: Sequence[Any], written: int) -> bool:
         for k, target in enumerate(subjects[:written]):
@@ -234,6 +243,11 @@ def _with_history(output: Traced, view: Traced) -> Traced:
         buffer.shares(view.aliases)
         return Traced(buffer)
     return view
+
+
+def _is_transformed(value: Value) -> bool:
+    trace = current()
+    return value in active_values(open_nodes(trace), trace.differentiated)
 
 
 def _reaches(subject: Any, test: tests.Test) -> bool | Value:

@@ -14,12 +14,12 @@ from tostatic_runtime.archive.signatures import portable
 from tostatic_runtime.distributed import collectives
 from tostatic_runtime.eager import Parameter, Tensor
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Block, Program
+from tostatic_runtime.ir import Block, Kind, Program
 from tostatic_runtime.ops.primitives.draws import GENERATORS
 from tostatic_runtime.ops.primitives.effects import host
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature import Container, Guard, Input, Miss, Path, Signature, Store, Tree
-from tostatic_runtime.signature.guards import NOT_NEGATIVE, InFile
+from tostatic_runtime.signature.guards import IS_LEAF, KIND, NEEDS_GRADIENT, NO_GRADIENT, NO_HOOKS, NOT_NEGATIVE, InFile
 from tostatic_runtime.signature.layouts import LayoutTable
 from tostatic_runtime.signature.overlap import data_of
 from tostatic_runtime.signature.stores import refill
@@ -30,6 +30,7 @@ from ..capture.entry import Capture
 from ..capture.state.forms import PLAIN_CONTAINERS, container_parts
 from .stand_ins import ARGUMENT_CURE, StandIns, preorder
 
+_ON_STATE = (NEEDS_GRADIENT, IS_LEAF, NO_HOOKS)  # what a user can change of a loaded model's own Tensors
 _RESULT_CURE = "return arrays, numbers, strings, None, and containers or dataclasses of them."
 
 
@@ -127,6 +128,7 @@ class _SignatureFreezer:
             if k not in self.layout_inputs:
                 self.given[id(real)] = self.given[id(data_of(real))] = Tree("input", k)
         self.tree = rewriter(self._frozen_tree)
+        self.leaves = set(map(id, given.leaves.values()))
 
     def variant(self, program: Program, state: StateCollector) -> Variant:
         live = self.signature
@@ -156,22 +158,45 @@ class _SignatureFreezer:
         return replace(each, path=None, state=None if state is None else state.position(self.inputs[k], each.name))
 
     def _guards(self, inputs: set[int]) -> Iterator[Guard]:
-        """The guards that the file keeps. Those on outer objects alone go, since the objects are frozen."""
+        """The guards that the file keeps. Most on outer objects alone go, since the objects are frozen."""
         for guard in self.signature.guards:
             paths = [subject.detail for subject in guard.subjects]
             steps = {step.step for path in paths if _is_from_argument(path) for step in path.ancestry()}
-            if (paths and not steps) or (guard.test.in_file is InFile.IMPLIED and steps.isdisjoint(["call", "lookup"])):
+            is_frozen = paths and not steps and guard.test not in _ON_STATE
+            if is_frozen or (guard.test.in_file is InFile.IMPLIED and steps.isdisjoint(["call", "lookup"])):
                 continue
             found = [self.given.get(id(self.objects[path])) for path in paths]
             subjects = tuple(x for x in found if x and (x.sort == "argument" or x.detail in inputs))
+            if guard.test in _ON_STATE and not (subjects or steps):  # an outer array that the program does not read
+                continue
             if guard.test.in_file is not InFile.KEPT or (len(subjects) < len(paths) and not guard.test.is_variadic):
                 cause = f"The function is right only while {guard.description}, which a saved program cannot check."
                 raise UnsupportedError(cause, "do that step outside the function that you save.")
             if subjects or not paths:
                 yield guard._replace(subjects=subjects)
+        yield from self._gradient_guards()
+        yield from self._scalar_guards()
         for k in sorted(inputs & self.layout_inputs.keys()):
             says = f"{self.layout_inputs[k].parents[0].label} is in C order, or in another layout that was saved"
             yield Guard(NOT_NEGATIVE, (Tree("input", k),), None, says)
+
+    def _scalar_guards(self) -> Iterator[Guard]:
+        """A guard for each NumPy scalar of an `input_spec`. It is an input, but has no variants for other kinds."""
+        for k in sorted(_inputs_among([self.signature.arguments])):
+            each = self.signature.inputs[k]
+            if each.kind is Kind.SCALAR and id(self.inputs[k]) not in self.leaves:
+                yield Guard(KIND, (Tree("input", k),), (Kind.SCALAR,), f"{each.name} is a NumPy scalar")
+
+    def _gradient_guards(self) -> Iterator[Guard]:
+        """A guard for each `.grad` that the code reads. A backward pass changes it, so it cannot be frozen."""
+        steps = dict.fromkeys(step for path in self.objects for step in path.ancestry())
+        for step in steps:
+            if step.detail is getattr and step.parents[1].detail == "_grad":
+                tensor = self.objects[step.parents[0]]
+                if tensor._grad is not None:
+                    cause = f"The function reads `{step.label}`, which a saved program cannot follow."
+                    raise UnsupportedError(cause, "pass the gradient as an argument.")
+                yield Guard(NO_GRADIENT, (self.given[id(tensor)],), None, f"{step.label} is None")
 
     def _store(self, store: Store) -> Store:
         target = store.target if store.is_to_array else self.given.get(id(self.objects[store.target.detail]))

@@ -46,6 +46,7 @@ class _VariantGroup:
     variants: list[Variant] = field(default_factory=list)
     captures: list[tuple[Capture, StandIns]] = field(default_factory=list)
     modes: list[str] = field(default_factory=list)  # besides the one that it was captured in
+    tested: list[ArgumentLeaf] = field(default_factory=list)  # those whose class its captures test, with repeats
     hints: Hints = field(default_factory=Hints)  # what its captures so far had to restart for
 
     def still_holds(self) -> bool:
@@ -111,7 +112,7 @@ class MethodFreezer:
             return by_kinds[kinds]
 
         weak, scalars, arrays = (variants((kind,) * len(own)) for kind in _KIND_NAMES)
-        if not own or not weak or certain_failure(weak[0].program):  # then a call converts its numbers
+        if not own:
             return replace(group, variants=by_kinds[own])
         groups: dict[Kind, tuple[Kind, ...]] = {kind: (kind,) for kind in _KIND_NAMES}
         if list(map(_behaviour, scalars)) == list(map(_behaviour, arrays)):
@@ -125,13 +126,15 @@ class MethodFreezer:
                 group.variants += [
                     _for_kinds(v, [(Kind.WEAK,)] * len(own)) for v in self._for_each_tracking(each, group)
                 ]
+        if weak and certain_failure(weak[0].program):  # the last variants have no guard, and so convert the numbers
+            group.variants = [*(v for v in group.variants if not certain_failure(v.program)), *by_kinds[own]]
         return group
 
     def _for_each_tracking(self, arguments: CallSpec, group: _VariantGroup) -> list[Variant]:
         """The variants for each answer, where the code tests whether an argument is a Tensor or needs a gradient."""
-        start = len(group.captures)
+        start = len(group.tested)
         variants = self._with_and_without_gradients(arguments, group)
-        tested = {leaf for found, given in group.captures[start:] for leaf in _guarded(found, given, TRACKING_TESTS)}
+        tested = set(group.tested[start:])
         leaves = [leaf for leaf in dict.fromkeys(arguments.leaves) if leaf in tested]
         for each in itertools.islice(arguments.with_trackings(leaves), MOST_TRACKINGS if leaves else 0):
             with contextlib.suppress(ConversionError):
@@ -154,7 +157,7 @@ class MethodFreezer:
             with _trainable(frozen), contextlib.suppress(ConversionError):
                 dense = self._variant(arguments.stand_ins(differentiable=True), group)
                 wide = self._for_each_layout(dense, _with_layout_guards(*group.captures[-1]), arguments, group, True)
-                if _behaviour(dense) == _behaviour(given):
+                if _behaviour(dense) == _behaviour(given) and _assumed(dense) <= _assumed(given):
                     return wide
         return [*self._for_each_layout(given, laid_out, arguments, group, False), *wide]
 
@@ -186,6 +189,7 @@ class MethodFreezer:
         found, hints = capture(call, replace(group.hints, open_layouts=opened, kinds=given.kinds), "numpy")
         group.hints = hints.for_other_arguments()
         group.captures.append((found, given))
+        group.tested += _guarded(found, given, TRACKING_TESTS)
         return _with_guards(portable_variant(found, given, self.state), self._keyword_guards(given))
 
     def _keyword_guards(self, given: StandIns) -> Iterator[Guard]:
@@ -208,7 +212,8 @@ def _for_kinds(variant: Variant, accepted: Sequence[tuple[Kind, ...]]) -> Varian
     """`variant` with a guard on the kind of each open number. `accepted` is in the order of the arguments."""
     signature, guards = variant.signature, []
     given = dict.fromkeys(tree.detail for tree in signature.arguments.walk() if tree.sort == "input")
-    numbers = [k for k in given if not signature.inputs[k].shape]
+    fixed = {guard.subjects[0].detail for guard in signature.guards if guard.test is KIND}
+    numbers = [k for k in given if not signature.inputs[k].shape and k not in fixed]
     for k, kinds in zip(numbers, accepted, strict=True):
         says = f"{signature.inputs[k].name} is {' or '.join(_KIND_NAMES[kind] for kind in kinds)}"
         guards.append(Guard(KIND, (Tree("input", k),), kinds, says))
@@ -232,8 +237,11 @@ def _with_layout_guards(found: Capture, given: StandIns) -> list[ArgumentLeaf]:
 
 def _served(variant: Variant) -> Any:
     """A key that is equal for two variants of one group if they accept the same calls."""
-    signature = variant.signature
-    return {guard.description for guard in signature.guards}, [each.differentiable for each in signature.inputs]
+    return _assumed(variant), [each.differentiable for each in variant.signature.inputs]
+
+
+def _assumed(variant: Variant) -> set[str]:
+    return {guard.description for guard in variant.signature.guards}
 
 
 def _behaviour(variant: Variant) -> Any:

@@ -122,7 +122,7 @@ class LoadedModel:
         self._methods = {name: LoadedMethod(self, name) for name in model.methods}
         for name, method in self._methods.items():
             if name == MAIN or not hasattr(self, name):
-                setattr(self, name, method)
+                vars(self)[name] = method
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if MAIN not in self._methods:
@@ -134,12 +134,17 @@ class LoadedModel:
         super().__setattr__(name, value)
 
     def _check_assignable(self, name: str) -> None:
-        """Refuse to replace a weight or a sublayer of the original's, since the programs would not see the new one."""
-        saved = vars(self).get("_model")
-        if saved and name not in saved.methods and any(key.partition(".")[0] == name for key in saved.state_dict):
+        """Refuse a new attribute, such as a weight or a setting of the original's: the programs would not see it."""
+        if "_methods" not in vars(self) or name in vars(self) or name == "training":
+            return
+        if any(key.partition(".")[0] == name for key in self._model.state_dict):
             raise AttributeError(f"`{name}` of a loaded model cannot be replaced: use `set_state_dict`")
         if self._was_sublayer(name):
             raise AttributeError(f"`{name}` cannot be replaced: {NO_SUBLAYERS}")
+        raise AttributeError(
+            f"`{name}` cannot be set, since a loaded model's programs would not see it: "
+            "set it before you save, or make it an argument"
+        )
 
     def __getattr__(self, name: str) -> Any:
         why = f": {NO_SUBLAYERS}" if self._was_sublayer(name) else ""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..eager import grad_enabled
-from ..eager.boxes import unboxed
+from ..eager.boxes import Box, unboxed
 from ..ir import MAX_INT, Tracking
 from ..ops.operands.operand import kind_of
 from ..ops.operands.queries import tracking_of
@@ -124,6 +124,9 @@ ROW_MAJOR = Test("row_major", "{0}.flags.c_contiguous or {falls}({0})", _KEPT, {
 WRITABLE = Test("writable", "{0}.flags.writeable is {expected}", _KEPT, on_data=True)
 IS_LEAF = Test("is_leaf", "getattr({0}, 'is_leaf', True) is {expected}", _KEPT)
 NO_HOOKS = Test("no_hooks", "not getattr({0}, '_hooks', None)", _KEPT)
+NO_GRADIENT = Test("no_gradient", "getattr({0}, '_grad', None) is None", _KEPT)
+NOT_TRANSFORMED = Test("not_transformed", "not isinstance({0}, {box})", _KEPT, {"box": Box})
+GRAD_ENABLED = replace(GRAD_MODE, name="grad_enabled", in_file=_KEPT)  # where the code can tell
 DISTINCT = Test("distinct", "len(set(map(id, ({all},)))) == {count}", _KEPT)
 # None of the first `expected` subjects shares memory with another subject.
 DISJOINT = Test("disjoint", "{pair}({expected}, {all}) is None", _KEPT, {"pair": overlapping_anywhere})
@@ -143,6 +146,9 @@ KEPT_TESTS = {
         WRITABLE,
         IS_LEAF,
         NO_HOOKS,
+        NO_GRADIENT,
+        NOT_TRANSFORMED,
+        GRAD_ENABLED,
         DISTINCT,
         DISJOINT,
     )

@@ -295,8 +295,10 @@ class Inputs:
 
     def will_tabulate_layouts(self, entries: int) -> None:
         """Restart with fewer layouts for the arguments of a saved function, if they need too large a table."""
+        if entries <= _LARGEST_TABLE:
+            return
         most = max((len(each.buffer.layouts.options) for each in self.all if each.buffer), default=1)
-        if entries > _LARGEST_TABLE and most > 1:
+        if most > 1:
             self.hints.most_layouts = most - 1
             raise Restart
 
@@ -319,11 +321,34 @@ class Inputs:
         if not self.is_for_saving:
             return
         what = "a Tensor" if test is tests.IS_TENSOR else "a Tensor that needs a gradient"
-        sources = inputs_behind(value, [each.value for each in self.all])
-        for each in (x for x in self.all if x.value in sources and x.value.type.kind in (Kind.ARRAY, Kind.SCALAR)):
+        if test is tests.NEEDS_GRADIENT and not value.type.stop_gradient and value not in self.trace.open[0].args:
+            self.grad_mode_matters()
+        for each in (x for x in self._behind_value(value) if x.value.type.kind in (Kind.ARRAY, Kind.SCALAR)):
             holds = each.value.type.tracking >= tests.TRACKING_TESTS[test]
             says = f"{each.path.label} is {'' if holds else 'not '}{what}"
             self.guards.require(test, each.path, expected=holds, says=says)
+
+    def grad_mode_matters(self) -> None:
+        """Guard whether the call is under `no_grad`, in a way that a file keeps."""
+        says = f"no_grad is {'off' if self.grad_enabled else 'on'}"
+        self.guards.require(tests.GRAD_ENABLED, expected=self.grad_enabled, says=says)
+
+    def stops_because_tensor(self, value: Value) -> None:
+        """The code stops this gradient as it is a Tensor's. Of a NumPy value under a transform, it would not."""
+        behind = self._behind_value(value) if self.is_for_saving else []
+        if any(each.value.type.tracking and id(each.example) in self.specs for each in behind):
+            self.require_untransformed(value)
+
+    def require_untransformed(self, value: Value) -> None:
+        """When saving, guard that no function transform differentiates the arguments behind `value`."""
+        for each in self._behind_value(value) if self.is_for_saving else ():
+            if each.value.type.dtype.kind == "f":
+                says = f"{each.path.label} is no NumPy value under a transform, since it was saved as a Tensor"
+                self.guards.require(tests.NOT_TRANSFORMED, each.path, says=says)
+
+    def _behind_value(self, value: Value) -> list[TracedInput]:
+        sources = inputs_behind(value, [each.value for each in self.all])
+        return [each for each in self.all if each.value in sources]
 
     def guard_layouts(self) -> None:
         for each in self.all:

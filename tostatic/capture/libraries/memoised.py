@@ -103,9 +103,11 @@ def call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         call.refuse("is given an object that holds run-time values")
     if new:
         return _inlined(trace, call)  # what has just been made, and goes by identity, is in no cache
-    if environment_of(trace).inputs.is_for_saving or any(
-        trace.may_need_gradient(x.value) for x in _traced(call.leaves)
-    ):
+    is_for_saving = environment_of(trace).inputs.is_for_saving
+    if is_for_saving and fn.cache_info().currsize and (behaviour := _behaviour(trace, call)) and behaviour.reads_state:
+        cause = f"The cache of `{fn.__name__}` may hold results from earlier values of the variables that it reads."
+        raise UnsupportedError(cause, f"call `{fn.__name__}.cache_clear()` before you save, since no cache is saved.")
+    if is_for_saving or any(trace.may_need_gradient(x.value) for x in _traced(call.leaves)):
         return _inlined(trace, call)
     return _on_host(trace, call, _behaviour(trace, call))
 

@@ -278,6 +278,7 @@ class Traced(Staged):
     def item(self, *position: Any) -> Any:
         element, trace = self.numpy() if self.tracking else self, current()  # only a Tensor's stops the gradient
         if self.tracking and trace.may_need_gradient(element.value):
+            trace.environment.inputs.stops_because_tensor(self.value)
             element = handle(
                 if_tensor(trace, self.value, lambda: element, lambda: track(self, tracking=Tracking.PLAIN))
             )

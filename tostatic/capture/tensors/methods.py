@@ -104,6 +104,8 @@ def _run_hook(function: Callable[[Any], Any], gradient: Tensor) -> Any:
 
 def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, device: Any = None) -> Traced:
     array = ops.call_numpy(np.array, (operands.as_operand(data), dtype), {})
+    if array.tracking:
+        current_environment().inputs.stops_because_tensor(array.value)
     # Only a copy of a Tensor is a leaf. NumPy values keep the gradient that a function transform takes of them.
     tensor: Traced = track(without_gradient(array) if array.tracking else array, tracking=Tracking.TENSOR)
     if not stop_gradient and not array.tracking and carries_gradient(current(), array.value):
