@@ -22,7 +22,7 @@ from tostatic_runtime.signature import Miss
 
 from .autoreload import register_with_autoreload
 from .capture.boundary.hints import Hints
-from .capture.static_callable import StaticCallable
+from .capture.static_callable import StaticCallable, StaticForward
 from .spec import match_specs
 
 if TYPE_CHECKING:
@@ -140,11 +140,14 @@ class StaticFunction(StaticCallable, Generic[P, R]):
                 f"{getattr(self, '__name__', 'A function')} runs eagerly. {error}", RuntimeWarning, stacklevel=4
             )
             return False
-        entry = found.entry()
+        entry = self._entry(found)
         self._capture_count += 1
         self._captures = (*self._captures[1 - MOST_PROGRAMS :], (found, reason))
         self._entries = (*self._entries[1 - MOST_PROGRAMS :], entry)
         return True
+
+    def _entry(self, found: Capture) -> Callable[..., Any]:
+        return found.entry()
 
     @property
     def programs(self) -> list[Program]:
@@ -209,6 +212,44 @@ class StaticFunction(StaticCallable, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<to_static of {getattr(self, '__qualname__', self.__wrapped__)}>"
+
+
+class _LayerForward(StaticFunction[..., Any], StaticForward):
+    """A Layer's converted `forward`. It follows the class, whose own may be replaced later."""
+
+    def __init__(self, layer: Layer, input_spec: Sequence[Any] | None, backend: str, fallback: str) -> None:
+        self.layer = layer
+        super().__init__(self.__wrapped__, input_spec, backend, fallback)
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        cls = type(self.layer)
+        found = next(vars(base)["forward"] for base in cls.__mro__ if "forward" in vars(base))
+        if isinstance(found, StaticFunction):
+            return MethodType(found.__wrapped__, self.layer)
+        return found.__get__(self.layer, cls) if hasattr(type(found), "__get__") else found  # type: ignore[no-any-return]
+
+    @__wrapped__.setter
+    def __wrapped__(self, fn: Callable[..., Any]) -> None:
+        """`update_wrapper` sets it to what it is."""
+
+    def _entry(self, found: Capture) -> Callable[..., Any]:
+        entry, layer, method = found.entry(), self.layer, type(self.layer).forward
+        miss = Miss(f"{type(layer).__name__}.forward is the same function")
+
+        def guarded(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            return entry(args, kwargs) if type(layer).forward == method else miss
+
+        return guarded
+
+    def for_layer(self, layer: Layer) -> _LayerForward:
+        return _LayerForward(layer, *self._options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LayerForward, (self.layer, *self._options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.for_layer(copy.deepcopy(self.layer, memo))
 
 
 class _BoundMethod(functools.partial[Any]):
@@ -287,7 +328,9 @@ def to_static(
     if layers and isinstance(fn, layers.Layer):
         if type(fn).forward is layers.Layer.forward and "forward" not in vars(fn):
             raise TypeError(f"to_static converts a Layer's `forward`, which {type(fn).__name__} does not define")
-        fn.forward = convert(vars(fn).get("forward") or MethodType(_innermost(type(fn).forward), fn))
+        own = vars(fn).get("forward")
+        is_inherited = own is None or (isinstance(own, _LayerForward) and own.layer is fn)
+        fn.forward = _LayerForward(fn, input_spec, backend, fallback) if is_inherited else convert(own)
         return fn
     return StaticFunction(fn.__wrapped__ if isinstance(fn, StaticFunction) else fn, input_spec, backend, fallback)
 

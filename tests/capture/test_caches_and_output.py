@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tostatic as ts
+from differential import scenario
 
 X = np.ones(3)
 
@@ -107,3 +108,14 @@ def test_a_write_to_an_array_that_may_be_evicted_is_refused(jit):
 
     with pytest.raises(ts.AliasError, match="cache"):
         jit(fn)()
+
+
+@scenario
+def test_a_key_that_is_used_again_is_the_last_to_be_evicted(jit):
+    state = {"scale": 1.0}
+    table = functools.lru_cache(maxsize=2)(lambda k: k * state["scale"])
+    f = jit(lambda x: x * (table(1) + table(2) + table(1)))
+    for _ in range(2):
+        yield f(X)
+        state["scale"] *= 10
+        yield table(3), table(1)

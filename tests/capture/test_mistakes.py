@@ -72,3 +72,16 @@ def test_another_librarys_array_is_named_in_full():
 def test_a_malformed_spec_is_named(mistake, message):
     with pytest.raises(TypeError, match=message):
         mistake()
+
+
+def test_a_bug_in_a_join_is_not_taken_for_the_users_error(jit, monkeypatch):
+    def f(x):
+        try:
+            return x if x[0] > 0 else -x
+        except TypeError:
+            return x * 0
+
+    monkeypatch.setattr("tostatic.capture.joining.joins.Join.finish", None)
+    with pytest.raises(ts.UnsupportedError, match="bug in tostatic") as caught:
+        jit(f)(np.ones(2))
+    assert isinstance(caught.value.__cause__, TypeError) and caught.value.source.line == f.__code__.co_firstlineno + 2

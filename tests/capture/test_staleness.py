@@ -1,12 +1,14 @@
 """Whatever a function reads from outside may change between calls."""
 
 import collections
+import copy
 import dataclasses
 import datetime
 import enum
 import functools
 import math
 import os
+import pickle
 import sys
 import time
 import types
@@ -342,3 +344,35 @@ def test_clocks_and_entropy_are_refused(read, jit):
 def test_an_unseeded_generator_is_fresh_on_each_call(jit):
     static = jit(lambda: np.random.default_rng().random())
     assert static() != static()
+
+
+class Tempered(ts.nn.Layer):
+    temperature = 1.0
+
+    def forward(self, x):
+        return x / self.temperature
+
+
+@scenario
+def test_a_copy_of_a_converted_layer_runs_itself(jit):
+    model = jit(Tempered())
+    yield model(X)
+    for clone in (copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), jit(lambda m: copy.copy(m))):
+        other = clone(model)
+        other.temperature = 2.0
+        yield other(X), other.forward(X), model(X)
+
+
+@scenario
+def test_a_converted_layer_follows_its_class(jit):
+    class Model(Tempered):
+        pass
+
+    model = jit(Model())
+    outer = jit(lambda x: model(x) + 1)
+    yield model(X), outer(X)
+    for forward in (lambda self, x: x * 2, staticmethod(lambda x: x * 3), jit(lambda self, x: x * 4)):
+        Model.forward = forward
+        yield model(X), outer(X)
+    del Model.forward
+    yield model(X), outer(X)

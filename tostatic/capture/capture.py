@@ -8,7 +8,7 @@ from typing import Any
 
 from tostatic_runtime.eager import grad_enabled
 from tostatic_runtime.eager.mode import grad_mode
-from tostatic_runtime.errors import ConversionError, LimitError
+from tostatic_runtime.errors import ConversionError, LimitError, UnsupportedError
 from tostatic_runtime.ir import Value
 from tostatic_runtime.signature import Container, Tree
 from tostatic_runtime.signature.guards import ARITY, KEYWORDS, NO_KEYWORDS
@@ -26,7 +26,7 @@ from .entry import Capture, Finisher
 from .semantics.unions import as_returned
 from .state.arrays import Traced
 from .state.forms import container_parts
-from .state.trace import Restart
+from .state.trace import CaptureFault, Restart
 from .tensors import gradients
 
 
@@ -64,6 +64,10 @@ def capture(call: CaptureRequest, hints: Hints, backend: str) -> tuple[Capture, 
             cure = "write the recursion as a loop, or flatten the branches."
             too_deep = LimitError("Calls or blocks are nested too deeply to trace.", cure)
             raise for_the_user(too_deep.with_traceback(error.__traceback__), call.fn) from None
+        except CaptureFault as fault:
+            cure = 'report it as a bug in tostatic. Meanwhile, use `fallback="eager"`.'
+            failed = UnsupportedError(f"Capture failed at this branch or loop, with {fault.__cause__!r}.", cure)
+            raise for_the_user(failed.with_traceback(fault.__traceback__), call.fn) from fault.__cause__
         except ConversionError as error:
             gradients.mend_cure(trace, error)
             first_error = first_error or error

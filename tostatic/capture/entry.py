@@ -22,8 +22,10 @@ from tostatic_runtime.signature.trees import constant, outer
 
 from .boundary.environment import environment_of
 from .boundary.identities import IdentityDescriber
+from .boundary.made_tensors import add_hook, refuse_joined_tensors
 from .boundary.results import numbered
 from .control.branches import RAISED
+from .libraries.memoised import restore_cache_order
 from .state.arrays import handle
 from .state.trace import Trace
 from .state.trackings import checked_doubts
@@ -60,17 +62,20 @@ class Finisher:
     def finish(self, positional: int, arguments: Tree, result: Any) -> Capture:
         returns = result is not RAISED
         returned = self.describer.describe(result if returns else None)
-        stores = [*self._array_stores(), *self._object_stores()] if returns else []
+        stores = [*self._array_stores(), *self._object_stores(), *self._hook_stores()] if returns else []
+        refuse_joined_tensors(self.trace)
         trees = self.describer.placed([*(tree for store in stores for tree in store[:3]), returned])
         trees, self.trace.block.yields = numbered(trees)
         stores = [Store(*trees[3 * k : 3 * k + 3], store.write) for k, store in enumerate(stores)]  # type: ignore[call-arg,arg-type]
         self._guard_writes()
+        restore_cache_order(self.trace)
         found = Signature(self._inputs(), arguments, self.env.guards.all, stores, trees[-1])
         needs_gradient = tuple(self.env.inputs.grad_enabled and each.differentiable for each in found.inputs)
         program = self._program()
         flagged = add_flags(checked_doubts(self.trace), found.written.values())
         remove_dead_code(program.body)
-        compiled = Compiled(program, self.backend, found.written, flagged)
+        leaves = [program.outputs.index(leaf) for leaf in self.describer.leaves]
+        compiled = Compiled(program, self.backend, found.written, flagged, leaves)
         return Capture(compiled, found, positional, needs_gradient, bool(self.trace.differentiated))
 
     def _inputs(self) -> Sequence[Input]:
@@ -122,6 +127,10 @@ class Finisher:
             if each.path in self.env.inputs.flushed:
                 stores.append(Store(outer(each.path), constant(None), constant(True), flush))
         return stores
+
+    def _hook_stores(self) -> list[Store]:
+        describe = self.describer.describe  # a hook may hold Tensors with hooks of their own, which lengthen the list
+        return [Store(describe(on), describe(hook), constant(True), add_hook) for on, hook in self.describer.hooks]
 
     def _object_stores(self) -> list[Store]:
         stores = []

@@ -1,5 +1,38 @@
-"""The base class by which capture knows a function that `to_static` has wrapped."""
+"""The base classes by which capture and `Layer` know what `to_static` has made."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
 
 
 class StaticCallable:
     """Converted code inlines a call of one: it calls `__wrapped__` instead."""
+
+
+class StaticForward(StaticCallable):
+    """The `forward` that `to_static` puts on a Layer. It stands for that of the layer's class."""
+
+    layer: Any
+
+    def for_layer(self, layer: Any) -> StaticForward:
+        """One with the same options, for a copy of its layer."""
+        raise NotImplementedError
+
+
+class _Reduction:
+    """What `copy.copy` would make an object from, if its class had no `__copy__`."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.original.__reduce_ex__(protocol)
+
+
+def copy_layer(layer: Any) -> Any:
+    """The usual shallow copy, whose converted `forward` runs the copy and not the original."""
+    made: Any = copy.copy(_Reduction(layer))
+    if isinstance(forward := vars(made).get("forward"), StaticForward) and forward.layer is layer:
+        made.forward = forward.for_layer(made)
+    return made

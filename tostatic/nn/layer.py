@@ -10,6 +10,8 @@ import numpy as np
 from tostatic_runtime.eager import Parameter, Tensor, to_tensor
 from tostatic_runtime.eager.state import load_state, move
 
+from ..capture.static_callable import copy_layer
+
 
 class Layer:
     """A function with state. Subclasses define `forward`.
@@ -33,6 +35,8 @@ class Layer:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
+
+    __copy__ = copy_layer
 
     def register_buffer(self, name: str, value: Any) -> None:
         """Make the attribute `name` a Tensor that is saved with the parameters, but not trained."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..analysis.activity import active_values
 from ..backends import Executable, compile_program
 from ..backends.on_devices import compile_for_devices
 from ..devices.programs import uses_devices
@@ -13,6 +12,7 @@ from ..ir import Descriptor, Kind, Program, Tracking, tracing
 from ..locking import compiler_lock
 from ..passes import optimize
 from ..passes.donation import donate
+from ..transforms.leaves import outputs_with_history
 from ..transforms.split import BackwardProgram, Split, split
 from .trackings import Flagged
 
@@ -33,13 +33,20 @@ class Differentiated:
 
 class Compiled:
     def __init__(
-        self, program: Program, backend: str, written: Mapping[int, int] | None = None, flagged: Flagged = ()
+        self,
+        program: Program,
+        backend: str,
+        written: Mapping[int, int] | None = None,
+        flagged: Flagged = (),
+        leaves: Sequence[int] = (),
     ) -> None:
         """`written` maps each input that the code writes to, to the output that is its final value.
 
         The caller stores that after each call, unless the input is `donated`: then the output is the input itself.
+        The outputs at `leaves` stand for leaves that the program makes and the caller is to hold.
         """
         self.program, self.backend, self.written, self.flagged = program, backend, written or {}, flagged
+        self.leaves = leaves
         self.donated = {k: output for k, output in self.written.items() if self._can_donate(k, output)}
         # The inputs that may come as another kind of number than the program takes, or as lists of Tensors.
         self.unsettled = [
@@ -74,7 +81,7 @@ class Compiled:
         return uses_devices(self.program)
 
     def differentiated(self, needs_gradient: tuple[bool, ...]) -> Differentiated | None:
-        """None if no output depends on the inputs that need a gradient."""
+        """None if no output has a history, given the inputs that need a gradient."""
         if needs_gradient not in self._differentiated:
             with compiler_lock:
                 if needs_gradient not in self._differentiated:
@@ -83,9 +90,9 @@ class Compiled:
 
     def _differentiate(self, needs_gradient: tuple[bool, ...]) -> Differentiated | None:
         against = [value for value, needed in zip(self.program.inputs, needs_gradient, strict=True) if needed]
-        if active_values(self.program.body.nodes, against).isdisjoint(self.program.outputs):
+        if not outputs_with_history(self.program.body, against):
             return None
-        parts = split(self.program, needs_gradient, self.written)
+        parts = split(self.program, needs_gradient, self.written, self.leaves)
         # A write that has a gradient is left to the tape, which must record it whole or not at all.
         donated = {k: output for k, output in self.donated.items() if output not in parts.from_outputs.seeds}
         return Differentiated(parts, Compiled(parts.forward, self.backend, donated))

@@ -16,7 +16,7 @@ from ..eager import GradNode, Tensor, wrap
 from ..eager.boxes import Box, boxed, open_transforms
 from ..eager.mode import mode
 from ..eager.races import WriteWatch
-from ..eager.tape import Edge, Masks
+from ..eager.tape import Accumulator, Edge, Masks
 from ..eager.writes import note_write
 from ..errors import GradientError
 from ..ir import BOOL, Descriptor, Kind, conform
@@ -42,8 +42,14 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
         return _with_tensors(compiled, inputs, list(_run(compiled, inputs, data)), watches)
 
     results = _run(parts.forward, inputs, data)
-    node = RunProgramNode.over(parts, [found for found in edges if found is not None], from_saved=False)
-    outputs = node.give_history(results[: len(compiled.program.body.yields)], parts.split.from_outputs.seeds)
+    outputs = list(results[: len(compiled.program.body.yields)])
+    for k in compiled.leaves:
+        outputs[k] = leaf = wrap(outputs[k])
+        leaf._edge = Accumulator(leaf), 0
+        edges.append(leaf._edge)
+    edges = [found for found in edges if found is not None] or [(GradNode((), 1), 0)]  # as in `split`
+    node = RunProgramNode.over(parts, edges, from_saved=False)
+    outputs = node.give_history(outputs, parts.split.from_outputs.seeds)
     node.scope = StepScope(parts.split, [*inputs, *outputs], [*data, *results])
     if open_transforms and any(isinstance(x, Box) for x in inputs):
         outputs = [_as_boxes(x, value.type) for x, value in zip(outputs, compiled.program.outputs, strict=True)]

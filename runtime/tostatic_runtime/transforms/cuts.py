@@ -12,6 +12,8 @@ from ..analysis.activity import active_values
 from ..analysis.aliases import aliases_of, passed_along
 from ..ir import Block, Kind, Node, Program, Value
 from ..ops.primitives.conversion import track
+from ..ops.primitives.effects import hook
+from .leaves import inner_leaves
 
 
 def insert_cuts(body: Block, active: set[Value]) -> list[Node]:
@@ -23,7 +25,8 @@ def insert_cuts(body: Block, active: set[Value]) -> list[Node]:
     cuts = []
     for node in body.nodes:
         for inner in node.walk() if copies else ():
-            inner.inputs = [copies.get(value, value) for value in inner.inputs]
+            if inner.op is not hook:  # which is to see the whole gradient, the caller's share too
+                inner.inputs = [copies.get(value, value) for value in inner.inputs]
             for block in inner.blocks:
                 block.yields = [copies.get(value, value) for value in block.yields]
         nodes.append(node)
@@ -43,7 +46,8 @@ def dependents_past_cuts(program: Program, needs_gradient: Sequence[bool], posit
     """
     body = program.clone().body
     output = body.yields[position]
-    active = active_values(body.nodes, (arg for arg, needed in zip(body.args, needs_gradient, strict=True) if needed))
+    inputs = [arg for arg, needed in zip(body.args, needs_gradient, strict=True) if needed]
+    active = active_values(body.nodes, [*inputs, *inner_leaves(body)])
     cuts = [cut for cut in insert_cuts(body, active) if cut.inputs[0] is output]
     aliases = aliases_of(output, body.nodes) & active
     reached = active_values([node for node in body.nodes if node not in cuts], aliases)

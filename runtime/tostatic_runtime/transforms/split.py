@@ -11,6 +11,7 @@ from ..analysis.activity import active_values
 from ..ir import BOOL, Block, Builder, Descriptor, Kind, Node, Program, Tracking, Value, inline_calls, weak
 from ..passes import remove_dead_code
 from .cuts import dependents_past_cuts, insert_cuts
+from .leaves import detach_other_outputs, inner_leaves, leaf_behind
 from .reverse_mode import ReverseMode
 from .vjp.reverse import Gradient
 
@@ -49,30 +50,40 @@ class Split:
     groups: tuple[int, ...]  # of the seeds of `from_outputs`, if there are several that share no computation
 
 
-def split(program: Program, needs_gradient: Sequence[bool], written: Collection[int]) -> Split:
-    """The inputs at `written` are overwritten after the call, so what is needed of them is saved as a copy."""
+def split(
+    program: Program, needs_gradient: Sequence[bool], written: Collection[int], leaves: Sequence[int] = ()
+) -> Split:
+    """The inputs at `written` are overwritten after the call, so what is needed of them is saved as a copy.
+
+    The outputs at `leaves` stand for leaves that the program makes. Their gradients come after those of the inputs.
+    """
     program = inline_calls(program)  # so that cuts see into the callees too
     body = program.clone().body
     against = [value for value, needed in zip(body.args, needs_gradient, strict=True) if needed]
-    cuts = insert_cuts(body, active_values(body.nodes, against))
+    detach_other_outputs(body, against)
+    against += [leaf_behind(body.yields[k]) for k in leaves]
+    against = against or [Value(weak(BOOL))]  # which nothing reaches: the tape runs only a node that has an input
+    sources = [*against, *inner_leaves(body)]
+    cuts = insert_cuts(body, active_values(body.nodes, sources))
     copies = {cut.inputs[0]: cut.output for cut in cuts}
     unwatched = {value for k, value in enumerate(body.args) if k in written or not value.type.tracking}
-    reverse, active = ReverseMode([body], unwatched.difference(against)), active_values(body.nodes, against)
+    reverse, active = ReverseMode([body], unwatched.difference(against)), active_values(body.nodes, sources)
     outputs, is_cut = list(body.yields), set(cuts).__contains__
     seeds = [k for k, value in enumerate(outputs) if value in active]
-    groups = _independent_groups(body, [outputs[k] for k in seeds], active)
+    groups = _independent_groups(body, [outputs[k] for k in seeds], active.difference(sources))
+    backward = functools.partial(_backward, reverse, sources)
 
     def to_cuts(values: Sequence[Value], positions: Sequence[int], more: Sequence[Value] = ()) -> BackwardProgram:
         nodes, starts = list(itertools.filterfalse(is_cut, body.nodes)), [copies.get(v, v) for v in values]
         positions = [*positions, *range(len(values), len(values) + len(more))]
-        return _backward(reverse, nodes, [*starts, *more], positions, [*against, *copies.values()], takes_masks=True)
+        return backward(nodes, [*starts, *more], positions, [*against, *copies.values()], takes_masks=True)
 
-    whole, masked = (_backward(reverse, body.nodes, outputs, seeds, against, takes_masks=on) for on in (False, True))
+    whole, masked = (backward(body.nodes, outputs, seeds, against, takes_masks=on) for on in (False, True))
     between = [to_cuts(outputs, seeds, list(copies))] if cuts else []
     saved = list(dict.fromkeys(value for each in (whole, masked, *between) for value in each.body.free_values()))
     count = -1
     while count != (count := len(saved)):  # to start from a saved value may need more of them
-        active = active_values(body.nodes, against)
+        active = active_values(body.nodes, sources)
         from_saved = to_cuts(saved, [k for k, value in enumerate(saved) if value in active])
         saved = list(dict.fromkeys([*saved, *from_saved.body.free_values()]))
 
@@ -118,6 +129,7 @@ def _taking(saved: Sequence[Value], backward: BackwardProgram) -> BackwardProgra
 
 def _backward(
     reverse: ReverseMode,
+    sources: Sequence[Value],
     nodes: Sequence[Node],
     values: Sequence[Value],
     seeds: Sequence[int],
@@ -125,7 +137,10 @@ def _backward(
     *,
     takes_masks: bool,
 ) -> BackwardProgram:
-    """The backward program from the `values` at `seeds`. Its body still reads forward values."""
+    """The backward program from the `values` at `seeds`. Its body still reads forward values.
+
+    It goes back to all `sources`, for the hooks and errors on the way, and gives the gradients of `against`.
+    """
     block, types = Block(), tuple(_gradient_type(values[k].type) for k in seeds)
     pairs = [(block.add_arg(type, "gradient"), block.add_arg(weak(BOOL), "live")) for type in types]
     masks = [block.add_arg(type.but(dtype=BOOL), "used") if takes_masks else None for type in types]
@@ -133,7 +148,8 @@ def _backward(
         (values[k], Gradient(gradient, None if len(seeds) == 1 else live, mask))
         for k, (gradient, live), mask in zip(seeds, pairs, masks, strict=True)
     ]
-    found, const = reverse.pull_back(nodes, given, against, block, gives_masks=True), Builder(block).const
+    ends = list(dict.fromkeys([*against, *sources]))
+    found, const = reverse.pull_back(nodes, given, ends, block, gives_masks=True)[: len(against)], Builder(block).const
     for g in found:
         block.yields += [g.value, g.live or const(True)] if g else [const(0.0), const(False)]
     partial = {k: g.used for k, g in enumerate(found) if g and g.used}

@@ -72,6 +72,7 @@ class Environment:
         self.seen_by_host: set[str] = set()  # labels
         self.identity_matters = False
         self.memoised: dict[Hashable, Any] = {}  # the answers of caches that each call asks before it runs
+        self.memoised_uses: list[Hashable] = []  # their keys, each time that the code is sure to use one
         self.read_by_caches: dict[Hashable, str] = {}  # parts of the footprints of those that the program asks
         self.converted: dict[int, Any] = {}
         self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one

@@ -30,11 +30,12 @@ from ..state.storage import Borrowed
 from ..state.text import Deferred, Text
 from ..state.trace import Trace
 from ..state.trackings import has_tracking
-from ..state.values import Opaque, Poison, TaggedUnion
+from ..state.values import Opaque, Poison, TaggedUnion, TensorUse
 from .aliasing import Placer, computed
 from .environment import environment_of
 from .guards import Unread
 from .leaving import constant_or_copy, refuse_to_leave
+from .made_tensors import refuse_view_of_shared_leaf, restored
 from .roles import is_library
 
 
@@ -60,6 +61,8 @@ class Describer:
         self._arrays: dict[Tree, Traced] = {}
         self._columns: dict[Value, Tree] = {}  # for the values that stand for each item of a segment
         self._open: set[int] = set()
+        self.leaves: list[Value] = []  # the outputs that stand for the leaves that the caller gets
+        self.hooks: list[tuple[Traced, Any]] = []  # to register after the run
 
     def describe(self, value: Any) -> Tree:
         if id(value) not in self._known:
@@ -129,12 +132,46 @@ class Describer:
 
     def _array(self, array: Traced) -> Tree:
         trace, value = self.trace, array.value  # which fails if a write has made it unreadable
-        own = computed(value)
         if self.for_host:
+            own = computed(value)
             is_tensor = value in self._columns or has_tracking(trace, value, Tracking.TENSOR)
             return _call(_tensor_if, own, computed(is_tensor)) if isinstance(is_tensor, Value) else own
         if path := environment_of(trace).path_of(array):
             return outer(path)
+        array.note_use(TensorUse.LEAVES)
+        self._take_hooks(array)
+        is_made = array.buffer in trace.made_tensors and not array.steps
+        return self._made_tensor(array) if is_made else self._elements(array)
+
+    def _made_tensor(self, tensor: Traced) -> Tree:
+        trace, buffer = self.trace, tensor.buffer
+        if environment_of(trace).inputs.is_for_saving:
+            maker = trace.made_tensors[buffer].producer
+            raise UnsupportedError(
+                "A saved program cannot give back a leaf, a Parameter or a Tensor with a `.grad` that it has made.",
+                "return a `.detach()` of it, and its `.grad` beside that.",
+                source=maker.source if maker else None,
+            )
+        grad = self.describe(buffer.grad.cell_contents if buffer.grad else None)
+        if buffer not in trace.leaves:
+            return _call(restored, constant(buffer.tensor_class), self._elements(tensor), grad, constant(None))
+        self.leaves += trace.emit(detach, [trace.leaves[buffer]], {"tracking": Tracking.TENSOR})
+        data = self._elements(tensor.detach())
+        return _call(restored, constant(buffer.tensor_class), data, grad, computed(self.leaves[-1]))
+
+    def _take_hooks(self, tensor: Traced) -> None:
+        """Take its hooks out of the program. They go on the caller's Tensor, where every later gradient meets them."""
+        trace = self.trace
+        is_leaf = tensor.buffer in trace.leaves and not tensor.steps  # whose hooks outlast a write
+        for on, node, function in () if environment_of(trace).inputs.is_for_saving else trace.hooks:
+            if on is tensor and node in trace.block.nodes and (is_leaf or node.inputs[0] is tensor.value):
+                trace.block.nodes.remove(node)
+                self.hooks.append((tensor, function))
+
+    def _elements(self, array: Traced) -> Tree:
+        trace, value = self.trace, array.value
+        refuse_view_of_shared_leaf(trace, array)
+        own = computed(value)
         if value in trace.spent:
             (had_history,) = trace.emit(reaches, [value], {"level": Tracking.GRADIENT})
             return _call(_spent, self.describe(detach(array, tracking=Tracking.TENSOR)), computed(had_history))

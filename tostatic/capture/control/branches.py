@@ -17,7 +17,7 @@ from ..joining.patterns import Roots, Side
 from ..joining.scalars import is_exact_in
 from ..state.arrays import Traced, handle
 from ..state.constants import constant
-from ..state.trace import NOT_THE_USERS, Trace, Transaction, current
+from ..state.trace import NOT_THE_USERS, Trace, Transaction, bookkeeping, current
 from ..state.values import Poison, ScalarUnion, TaggedUnion, next_serial
 from .raising import stage_raise
 
@@ -60,6 +60,7 @@ def if_(condition: bool | Traced, then: Thunk, otherwise: Thunk = lambda: None, 
     return result
 
 
+@bookkeeping()
 def _join(trace: Trace, join: Join, test: Value, arms: list[Transaction], results: list[Any]) -> Any:
     sides = [Side(arm.block, arm.finals) for arm in arms]
     locations = [location for location, _ in (arms[0].finals | arms[1].finals).values()]

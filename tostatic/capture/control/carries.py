@@ -21,7 +21,7 @@ from ..joining.joins import Join
 from ..joining.patterns import Pattern, Roots, Same, Side
 from ..state.arrays import Traced, handle
 from ..state.journal import Location
-from ..state.trace import Trace
+from ..state.trace import Trace, bookkeeping
 from ..state.values import DEAD, Poison, next_serial
 from .branches import RAISED, trace_block
 
@@ -74,9 +74,11 @@ class StagedLoop:
         for carry, value in zip(self.plan.carries, self._build(results, self.is_sure_to_run), strict=True):
             trace.journal.write(carry.location, value)
 
+    @bookkeeping()
     def _flatten(self, side: Side, value_of: Callable[[CarriedLocation], Any]) -> list[Value]:
         return [flat for c in self.plan.carries for flat in c.pattern.flatten(self.trace, value_of(c), side)]
 
+    @bookkeeping()
     def _build(self, values: Sequence[Value], follow_an_iteration: bool = False) -> list[Any]:
         remaining, roots = iter(values), Roots(follow_an_iteration=follow_an_iteration)
         return [carry.pattern.build(remaining, roots) for carry in self.plan.carries]
@@ -97,6 +99,7 @@ class StagedLoop:
         self.plan = plan  # which flattens and builds alike, and knows how this iteration ends
         return [trace.lift(condition), *self._flatten(end, lambda carry: end.read(carry.location))]
 
+    @bookkeeping()
     def _widen(self, carried: Sequence[Value], end: Side) -> CarryPlan:
         """The plan that fits the values before the loop, at the top of an iteration, and at its end."""
         join, top = Join(self.trace, self.start, (self.site, *self.inputs), self.before), Side(Block())

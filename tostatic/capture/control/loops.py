@@ -11,7 +11,7 @@ from tostatic_runtime.errors import ConversionError, LimitError
 from tostatic_runtime.ir import INT, MAX_INT, WHILE, Block, Loop, weak
 
 from ..state.arrays import Traced
-from ..state.trace import Trace, current
+from ..state.trace import Trace, bookkeeping, current
 from .branches import if_
 from .carries import StagedLoop
 
@@ -138,6 +138,7 @@ def _too_long(excess: str, failure: ConversionError | None) -> ConversionError:
     return failure
 
 
+@bookkeeping()
 def _require_ints_to_fit(block: Block) -> None:
     """Refuse to stage a loop whose own arithmetic overflows 64 bits, as a factorial does. Unrolled, it is exact."""
     loop = Loop(next(node for node in reversed(block.nodes) if node.op is WHILE))

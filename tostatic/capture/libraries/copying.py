@@ -17,12 +17,14 @@ from ..joining.patterns import ListSegment
 from ..prelude import basics
 from ..semantics import attributes, calls
 from ..semantics.provenance import adopted, refuse_if_outer
+from ..semantics.variables import grad_of, tensor_slot
 from ..state.aliases import TRACKED_ALIASES
 from ..state.arrays import Traced
 from ..state.forms import ContainerForm, container_parts
 from ..state.storage import attribute_names, new
 from ..state.text import Text
 from ..state.trace import current
+from ..static_callable import StaticForward
 
 _HOOKS = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
@@ -63,6 +65,8 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
     made: Any
     if isinstance(value, ListSegment):
         made = ListSegment(value.item, value.length, value.columns, ())
+    elif isinstance(value, Traced) and memo is not None:
+        made = _with_grad_of(value, copy.deepcopy(value), memo)
     elif not isinstance(value, Traced) and (parts := _parts(value)):
         form, children = parts
         made = form.make(children if memo is None else [x for child in children for x in _deep_copies(child, memo)])
@@ -71,6 +75,14 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
         refuse_if_outer(value, "copied")
         made = adopted(copy.copy(value) if memo is None else copy.deepcopy(value))
     return made if memo is None else memo.setdefault(id(value), made)
+
+
+def _with_grad_of(original: Traced, made: Traced, memo: dict[int, Any]) -> Traced:
+    may_have_one = original.buffer.path or original.buffer in current().made_tensors
+    if original.tracking and may_have_one and (grad := grad_of(original)) is not None:
+        made.note_made()
+        current().journal.write(tensor_slot(made, "_grad"), copy_of(grad, memo))
+    return made
 
 
 def _deep_copies(child: Any, memo: dict[int, Any]) -> list[Any]:
@@ -87,4 +99,10 @@ def _parts(value: Any) -> tuple[ContainerForm, Sequence[Any]] | None:
         cure = "give the class a `__copy__` and a `__deepcopy__`, or make the copy outside."
         raise UnsupportedError(f"A {type(value).__name__} is copied through its own `{hook}`.", cure)
     names = list(attributes.load_attribute(value, "__dict__")) if hasattr(value, "__dict__") else attribute_names(value)
-    return ContainerForm(type(value), tuple(names)), [attributes.load_attribute(value, name) for name in names]
+    held = {name: attributes.load_attribute(value, name) for name in names}
+    if (
+        isinstance(forward := held.get("forward"), StaticForward)
+        and attributes.load_attribute(forward, "layer") is value
+    ):
+        del held["forward"]  # the copy runs its class's
+    return ContainerForm(type(value), tuple(held)), list(held.values())

@@ -22,6 +22,7 @@ from tostatic_runtime.ir import Block, Descriptor, Kind, Tracking, Value, descri
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.primitives.effects import check, host
 from tostatic_runtime.ops.primitives.generic import exact_test
+from tostatic_runtime.signature.guards import Test
 
 from ..boundary.environment import Environment, environment_of
 from ..boundary.hints import Hints
@@ -40,6 +41,7 @@ from ..state.values import MISSING, has_own_equality, is_primitive
 _ON_HOST = "memoised calls on the host"  # a choice that capture takes back if their results must be outer objects
 _EVICTS = "evicting cache"  # with the id of a cache that must be asked in the order of the code
 _CURE = "call it outside the converted function and pass the result in, or take the cache off it."
+_ASKED = Test("asked", "{0} is {0}")  # it always holds: following the path is what counts
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,8 @@ def _has_effects(block: Block) -> bool:
 
 def _with_constants(trace: Trace, call: _CacheCall) -> Any:
     env = environment_of(trace)
+    if call.key not in env.memoised or trace.scope() is None:
+        env.memoised_uses.append(call.key)
     if call.key in env.memoised:
         return env.memoised[call.key][0]
     if _may_evict(trace, call) and not ((behaviour := _behaviour(trace, call)) and behaviour.is_pure):
@@ -207,6 +211,21 @@ def _asked_beforehand(trace: Trace, call: _CacheCall) -> Any:
     paths = map(env.root, [call.fn, *outer])
     found = env.read("call", ask, *paths, label=f"{call.fn.__name__}({shown})", found=result)
     return env.memoised.setdefault(call.key, (found, call))[0]
+
+
+def restore_cache_order(trace: Trace) -> None:
+    """Ask again in the order of each key's last use, if that is not the order of their first. Eviction goes by it."""
+    env = environment_of(trace)
+    latest = [key for key in dict.fromkeys(reversed(env.memoised_uses)) if key in env.memoised][::-1]
+    caches = {id(call.fn): call.fn for _, call in env.memoised.values()}
+    for fn in () if env.inputs.is_for_saving else caches.values():
+        keys = [key for key in latest if env.memoised[key][1].fn is fn]
+        if fn.cache_parameters()["maxsize"] is None or keys == list(filter(set(keys).__contains__, env.memoised)):
+            continue
+        for call in (env.memoised[key][1] for key in keys):
+            paths = map(env.root, [fn, *filter(is_outer, call.given)])
+            answer = env.guards.follow("call", functools.partial(_asker(call, is_outer)), *paths)  # a path of its own
+            env.guards.require(_ASKED, answer, says=f"the cache of {fn.__name__} is asked in the order of the code")
 
 
 def _asker(call: _CacheCall, is_gap: Callable[[Any], bool]) -> Callable[..., Any]:

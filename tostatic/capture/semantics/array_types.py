@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.eager import Tensor
+from tostatic_runtime.eager import Parameter, Tensor
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind, Tracking, Value
 from tostatic_runtime.signature.guards import IS_TENSOR
@@ -17,6 +17,7 @@ from ..control.branches import if_
 from ..state.arrays import Traced, TracedBuffer, eager_type, handle, plain_type
 from ..state.trace import current
 from ..state.trackings import has_tracking
+from ..state.values import TensorUse
 
 
 def by_tracking(array: Traced, level: Tracking, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -33,6 +34,8 @@ def by_class(array: Traced, answer: Callable[[type], Any]) -> Any:
         raise UnsupportedError("This array may be a memmap, which a program cannot tell.", cure)
     if array.kind is not Kind.WEAK and answer(Tensor) is not as_plain:
         current_environment().inputs.tracking_matters(array.value, IS_TENSOR)
+    if array.tracking and answer(Parameter) is not answer(Tensor):
+        array.note_use(TensorUse.ASKS_CLASS)
     if as_tensor is as_plain:
         return as_tensor
     return by_tracking(array, Tracking.TENSOR, lambda: as_tensor, lambda: as_plain)

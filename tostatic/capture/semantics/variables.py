@@ -24,7 +24,7 @@ from ..control.branches import cases
 from ..state.arrays import Traced
 from ..state.journal import CellVariable, Field
 from ..state.trace import current
-from ..state.values import MISSING, Marker, Poison, TaggedUnion
+from ..state.values import MISSING, Marker, Poison, TaggedUnion, TensorUse
 
 
 @dataclass(frozen=True)
@@ -216,12 +216,18 @@ def tensor_slot(tensor: Traced, name: str) -> CellVariable:
     if buffer.path and not tensor.steps:
         example = current_environment().inputs.example_of(buffer)
         return native_slot(example, buffer.path, name, f"{buffer.path.label}.{name.lstrip('_')}")
-    if name != "_grad" or (len(buffer.roots) > 1 and buffer not in current().leaves):
+    if name != "_grad" or tensor.steps or (len(buffer.roots) > 1 and buffer not in current().made_tensors):
         raise UnsupportedError(
             f"`.{name.lstrip('_')}` of this Tensor cannot be used here.", "use it on the leaf itself."
         )
+    tensor.note_use(TensorUse.ASKS_LEAF)
     buffer.grad = buffer.grad or CellType(None)
     return CellVariable(buffer.grad, ".grad", buffer.born)
+
+
+def grad_of(tensor: Traced) -> Any:
+    """A Tensor's `.grad`. A view has none."""
+    return None if tensor.steps else if_set(tensor_slot(tensor, "_grad").get(), lambda: None)
 
 
 def guard_code(fn: FunctionType) -> None:

@@ -44,7 +44,7 @@ from .overlaps import refuse_hazard
 from .storage import NumberedStorage, Storage, alias_poison
 from .trace import Trace, current
 from .trackings import if_tensor
-from .values import Poison, TaggedUnion, next_serial
+from .values import Poison, TaggedUnion, TensorUse, next_serial
 
 # Views that no op makes by itself: `.detach()`, and an argument that overlaps another.
 _OTHER_VIEWS: dict[Op, Callable[..., Any]] = {detach: lambda base, new, **_: overwrite(base, new), gather: scatter}
@@ -56,6 +56,7 @@ class TracedBuffer(NumberedStorage):
 
     path: Path | None = None  # where it came from, if from outside
     grad: CellType | None = None
+    tensor_class: type[Tensor] = Tensor  # of one that the function made
     is_outer = False  # whether it is an input on every path
     tracked_write = False  # whether a write to it may be part of a gradient
 
@@ -74,9 +75,14 @@ class TracedBuffer(NumberedStorage):
         self.identity, self._aliases = None, (aliases, self.state)
 
     @property
+    def is_shared(self) -> bool:
+        """Whether `shares` was called since its last write."""
+        return self._aliases is not None and self._aliases[1] is self.state
+
+    @property
     def aliases(self) -> Aliases:
         """What it may be a view of. A write poisons all that it shared memory with, so after one it is only itself."""
-        return self._aliases[0] if self._aliases and self._aliases[1] is self.state else Aliases([Alias(self)])
+        return self._aliases[0] if self._aliases and self.is_shared else Aliases([Alias(self)])
 
     def store(self, trace: Trace, state: Symbolic | Poison, written: Any = True) -> None:
         trace.journal.write(Field(self, "state", self.born, "an array"), state)
@@ -265,11 +271,30 @@ class Traced(Staged):
         return cast(self, dtype=self.dtype, kind=self.kind)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        if self.stop_gradient or not self.is_leaf:
+        cls = eager_type(self)
+        if not issubclass(cls, Tensor):
             return self.__copy__()
-        leaf = detach(self, tracking=Tracking.GRADIENT)
-        current().leaves.append(leaf.buffer)
-        return leaf
+        self.note_use(TensorUse.ASKS_LEAF)
+        self.note_use(TensorUse.ASKS_CLASS)
+        is_leaf = not self.stop_gradient and self.is_leaf
+        made = handle((detach(self, tracking=Tracking.GRADIENT) if is_leaf else self.__copy__()).value)  # in C order
+        made.buffer.tensor_class = cls
+        if is_leaf or cls is not Tensor:
+            made.note_made(is_leaf=is_leaf)
+        return made
+
+    def note_made(self, *, is_leaf: bool = False) -> None:
+        """Note that this new Tensor has more than its elements and its history."""
+        current().made_tensors.setdefault(self.buffer, self.first_value)
+        if is_leaf:
+            current().leaves[self.buffer] = self.first_value
+
+    def note_use(self, use: TensorUse) -> None:
+        """Note a use that is right only if a join has not made it of a leaf or a Parameter."""
+        if self.first_value.type.tracking and not (self.steps or self.buffer.path):
+            trace = current()
+            source = None if use is TensorUse.LEAVES else trace.where()
+            trace.tensor_uses.append((trace.made_tensors.get(self.buffer, self.first_value), use, source))
 
     def numpy(self) -> Any:
         data = detach(self, tracking=Tracking.PLAIN)
@@ -463,8 +488,8 @@ def eager_type(value: Any) -> type:
     if not isinstance(value, Traced):
         return type(value)
     if value.tracking > Tracking.PLAIN and value.kind is not Kind.WEAK:
-        path = value.buffer.path
-        return path.type if path and not value.steps and issubclass(path.type, Tensor) else Tensor
+        cls = value.buffer.path.type if value.buffer.path else value.buffer.tensor_class
+        return cls if not value.steps and issubclass(cls, Tensor) else Tensor
     return plain_type(value)
 
 

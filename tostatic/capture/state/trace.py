@@ -21,7 +21,7 @@ from tostatic_runtime.tracebacks import user_frame
 from ...convert import is_generated
 from .journal import Field, Journal, UndoLog, Writes
 from .outer import OuterState
-from .values import BEFORE_TRACING
+from .values import BEFORE_TRACING, TensorUse
 
 if TYPE_CHECKING:
     from .storage import ObjectStorage, Storage
@@ -34,7 +34,22 @@ class Restart(BaseException):
     """Raised to trace the call again, after a speculation has been taken back or a hint added."""
 
 
-NOT_THE_USERS = (ConversionError, Restart, RecursionError)
+class CaptureFault(Exception):
+    """A bug in capture, with the error as its cause. No handler of the user's may take it, nor any program raise it."""
+
+
+NOT_THE_USERS = (ConversionError, Restart, RecursionError, CaptureFault)
+
+
+@contextlib.contextmanager
+def bookkeeping() -> Iterator[None]:
+    """Surrounds work that eager code does not do, such as a join. An error there cannot be the user's."""
+    try:
+        yield
+    except NOT_THE_USERS:
+        raise
+    except Exception as error:
+        raise CaptureFault from error
 
 
 class _Lines:
@@ -102,7 +117,10 @@ class Trace(Staging):
         self.varying: set[Value] = set()  # found not to be constants
         self.constants: dict[Value, Any] = {}
         self.differentiated: set[Value] = set()  # the inputs of the function transforms that are open
-        self.leaves: list[Any] = []  # buffers whose `.grad` a backward() fills
+        self.leaves: dict[Any, Value] = {}  # the buffers whose `.grad` a backward() fills, with their first values
+        self.made_tensors: dict[Any, Value] = {}  # likewise, all that are leaves, Parameters or may have a `.grad`
+        self.tensor_uses: list[tuple[Value, TensorUse, Source | None]] = []  # of values taken to be none of those
+        self.hooks: list[tuple[Any, Node, Any]] = []  # each Tensor that was given one, its node, and the function
         self.work = self.fallible = self.effects = 0  # counts of nodes, those thrown away included
         self.spent: set[Value] = set()  # a backward() has freed their history
         self.placeholders: set[Value] = set()  # for paths on which nothing reads them

@@ -49,6 +49,14 @@ class Poison:
     __bool__ = __iter__ = __len__ = __index__ = __float__ = __array__ = __call__ = __str__ = fail
 
 
+class TensorUse(enum.Enum):
+    """A use of a Tensor that depends on more than its elements and its history."""
+
+    LEAVES = "is returned or stored, and may be a leaf, a Parameter or have a `.grad` that the function made"
+    ASKS_LEAF = "may be a leaf, and is copied or asked for its `.grad` or `.is_leaf`"
+    ASKS_CLASS = "may be a Parameter, and is copied or has its class tested"
+
+
 @dataclass(frozen=True, eq=False)
 class TaggedUnion:
     """One of a few values that cannot merge, such as None or an array. `which` is the run-time tag."""

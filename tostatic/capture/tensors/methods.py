@@ -24,10 +24,11 @@ from ..control.branches import cases, if_
 from ..semantics import operands
 from ..semantics.array_types import by_tracking
 from ..semantics.replacements import replaces
-from ..semantics.variables import if_set, tensor_slot
+from ..semantics.variables import grad_of, tensor_slot
 from ..state.arrays import Traced, TracedBuffer, handle
 from ..state.constants import carries_gradient
 from ..state.trace import Trace, current
+from ..state.values import Poison, TensorUse
 from . import data_parallel, gradients
 
 
@@ -78,7 +79,7 @@ def _accumulate(leaf: Traced, g: Traced) -> None:
     current().journal.write(slot, total)
 
 
-def _register_hook(tensor: Traced, function: Callable[[Any], Any]) -> None:
+def _register_hook(tensor: Traced, function: Callable[[Any], Any]) -> Poison:
     trace, value = current(), tensor.value
     if tensor.stop_gradient:
         raise refusals.idle_hook()
@@ -94,7 +95,9 @@ def _register_hook(tensor: Traced, function: Callable[[Any], Any]) -> None:
         block.yields = call_on_host(
             _run_hook, (function, handle(gradient)), {}, [gradient.type], lambda result: [result]
         )
-    trace.append(hook, [value], {}, [block])
+    trace.hooks.append((tensor, trace.append(hook, [value], {}, [block]), function))
+    cure = "register the hook outside the converted function."
+    return Poison(UnsupportedError, "The handle of a hook that is registered here cannot be used.", cure, trace.where())
 
 
 def _run_hook(function: Callable[[Any], Any], gradient: Tensor) -> Any:
@@ -112,7 +115,7 @@ def to_tensor(data: Any, dtype: Any = None, *, stop_gradient: bool = True, devic
         raise refusals.new_leaf()
     tensor = tensor if device is None else tensor.to(device)
     if not stop_gradient:
-        set_attribute(tensor, "stop_gradient", False)
+        _set_stop_gradient(tensor, False)
     return tensor
 
 
@@ -133,8 +136,12 @@ def _as_grad_of(tensor: Traced, g: Any) -> Any:
 
 def set_attribute(tensor: Traced, name: str, value: Any) -> None:
     trace, buffer = current(), tensor.buffer
+    if name == "grad" and value is None and tensor.steps:
+        return  # a view has none
     if name == "grad":
         trace.journal.write(tensor_slot(tensor, "_grad"), cases(value, lambda g: _as_grad_of(tensor, g)))
+        if value is not None and not buffer.path:
+            tensor.note_made()
     elif name != "stop_gradient":
         trace.journal.write(tensor_slot(tensor, name), value)
     elif bool(value) != tensor.stop_gradient:
@@ -142,21 +149,37 @@ def set_attribute(tensor: Traced, name: str, value: Any) -> None:
             raise UnsupportedError(
                 f"`{buffer.path.label}.stop_gradient` cannot be set here.", "set it outside, or on a `.detach()`."
             )
-        environment_of(trace).inputs.guard_grad_mode()
-        (marked,) = trace.emit(detach, [tensor.value], {"tracking": Tracking.TENSOR if value else Tracking.GRADIENT})
         if any(transaction.staged and tensor.born < transaction.start for transaction in trace.transactions):
             raise UnsupportedError("`.stop_gradient` cannot be set on some paths only.", "set it on a `.detach()`.")
-        own = TracedBuffer(marked, buffer.roots)
-        own.identity = None
-        Traced.__init__(tensor, own)
-        if not value:
-            trace.leaves.append(tensor.buffer)
+        memory = tensor.detach().aliases
+        _set_stop_gradient(tensor, bool(value))
+        tensor.buffer.shares(memory)
+
+
+def _set_stop_gradient(tensor: Traced, stop: bool) -> None:
+    """Give a Tensor a buffer of its own, with a new history or none. It keeps its class and its `.grad`."""
+    trace, old = current(), tensor.buffer
+    environment_of(trace).inputs.guard_grad_mode()
+    (value,) = trace.emit(detach, [tensor.value], {"tracking": Tracking.TENSOR if stop else Tracking.GRADIENT})
+    own = TracedBuffer(value, old.roots)
+    own.identity, was_made = None, not tensor.steps and old in trace.made_tensors
+    if was_made:
+        own.tensor_class, own.grad = old.tensor_class, old.grad
+        trace.leaves.pop(old, None)
+    Traced.__init__(tensor, own)
+    if was_made or not tensor.stop_gradient:
+        tensor.note_made(is_leaf=not tensor.stop_gradient)
+
+
+def _is_leaf(tensor: Traced) -> Any:
+    tensor.note_use(TensorUse.ASKS_LEAF)
+    return tensor.is_leaf or _stops_gradient(tensor)
 
 
 ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {
-    "grad": lambda tensor: if_set(tensor_slot(tensor, "_grad").get(), lambda: None),
+    "grad": grad_of,
     "stop_gradient": _stops_gradient,
-    "is_leaf": lambda tensor: tensor.is_leaf or _stops_gradient(tensor),
+    "is_leaf": _is_leaf,
     "clear_grad": lambda tensor: lambda: set_attribute(tensor, "grad", None),
     "backward": lambda tensor: lambda *args, **kwargs: _backward(tensor, *args, **kwargs),
     "register_hook": lambda tensor: lambda function: _register_hook(tensor, function),
