@@ -67,6 +67,17 @@ def test_a_loop_over_a_clamped_length_has_a_positive_limit():
     assert ranges.proves(N - 3 - I)
 
 
+def test_a_limit_that_may_wrap_is_not_taken_at_its_exact_value():
+    """At x = -2**63, y = 1 the loop runs, although `x - y` is negative."""
+    for limit in (X - Y, sizes.at_least_zero(X - Y)):
+        ranges = Ranges()
+        ranges.assume_index(I, limit)
+        assert not ranges.proves(X - Y - 1 - I)
+        ranges.assume_exact(X - Y)
+        ranges.assume_index(J, limit)
+        assert ranges.proves(X - Y - 1 - J)
+
+
 def test_extremes_are_decided_where_they_can_be():
     ranges = triangle()
     assert (ranges.maximum(I, J), ranges.minimum(I + 1, N), ranges.maximum(X, X)) == (I, I + 1, X)

@@ -95,9 +95,13 @@ class Ranges:
     def assume_index(self, counter: Dim, limit: Dim) -> None:
         """`counter` is the index of a running loop, which makes at most `limit` iterations."""
         atom = atom_of(limit)
-        if atom and atom.name == "max" and atom.operands[1] == 0:  # Inside the loop, the limit is positive.
-            limit = _operands(atom)[0]
-        self.assume(counter, lower=[0], upper=[limit - 1], small=True)
+        if atom and atom.name == "max" and atom.operands[1] == 0 and self._cannot_wrap_up(_operands(atom)[0]):
+            limit = _operands(atom)[0]  # Inside the loop, the limit is positive.
+        self.assume(counter, lower=[0], upper=[limit - 1] if self._cannot_wrap_up(limit) else [], small=True)
+
+    def _cannot_wrap_up(self, dim: Dim) -> bool:
+        """Whether int64 arithmetic gives at most the exact value of `dim`."""
+        return self.interval(dim).low >= -_INT64 or dim in self._exact
 
     def assume_exact(self, dim: Dim) -> None:
         """The value of `dim` fits in int64, as after arithmetic that was checked for overflow."""
