@@ -332,3 +332,26 @@ def test_lists_of_items_with_run_time_sizes(fn, tmp_path):
     for x in [V, -V] if fn is gradient_through_a_loop else [V, V[:1], np.tile(V, 3)]:
         for n in TRIPS:
             assert_agrees(outcome_of(run, x, n), outcome_of(fn, x, n))
+
+
+TINY, NEARLY_ONE = np.finfo(float).tiny, 1 + 1e-8
+WEIGHT = np.array([1e-30, 1e-8])
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: np.log(np.abs(x) + TINY),
+        lambda x: np.log(TINY + np.abs(x)),
+        lambda x: np.log(-(-np.abs(x) - TINY)),
+        lambda x: np.log(np.abs(x) + WEIGHT[0] ** 2),
+        lambda x: np.sin(np.exp(x) * NEARLY_ONE),
+        lambda x: np.sin(np.exp(x) / NEARLY_ONE),
+        lambda x: np.sin(NEARLY_ONE / np.exp(x) * x),
+        lambda x: np.sin(np.exp(x) * (1 + WEIGHT[1:])),
+        lambda x: np.sin(np.exp(x) * (2 + WEIGHT[1])),
+    ],
+)
+def test_the_optimiser_keeps_constants_near_zero_and_one(fn, tmp_path):
+    x = np.arange(4.0)
+    assert_agrees(outcome_of(exported(fn, tmp_path, [ts.InputSpec([4], "float64")]), x), [fn(x)])

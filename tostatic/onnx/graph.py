@@ -21,17 +21,46 @@ from numpy.typing import DTypeLike
 from onnx import GraphProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from tostatic_runtime.errors import LimitError, Source
-from tostatic_runtime.ir import BOOL, INT, DType
+from tostatic_runtime.ir import BOOL, FLOAT, INT, DType
 
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _DEEPEST = 31  # protobuf parses 100 levels of messages, and a nested graph takes three
 
 
 def _operator(name: str, *, reflected: bool = False, dtype: DType | None = None) -> Callable[[Wire, Any], Wire]:
     def apply(self: Wire, other: Any) -> Wire:
         operands = self, lift(other, self.dtype)
-        return op(name, *(operands[::-1] if reflected else operands), dtype=dtype)
+        a, b = operands[::-1] if reflected else operands
+        if self.dtype == FLOAT and name in _NEUTRAL and any(_may_seem(_NEUTRAL[name], x) for x in operands):
+            return _not_eliminated(name, a, b)
+        return op(name, a, b, dtype=dtype)
 
     return apply
+
+
+def _may_seem(neutral: int, x: Wire) -> bool:
+    """Whether onnxruntime may take a float64 for 0 or 1 by mistake, since it compares constants in float32."""
+    if x.constant is None:
+        return x.is_foldable
+    with np.errstate(all="ignore"):
+        return bool(x.constant.size == 1 and x.constant.astype(np.float32) == neutral and x.constant != neutral)
+
+
+def _not_eliminated(name: str, a: Wire, b: Wire) -> Wire:
+    """Exactly the op's result, in a form that the optimiser does not drop as `x + 0` or `x * 1`."""
+    if name in ("Add", "Sub"):
+        return op("Sum", a, b if name == "Add" else -b)
+    flips = {x: _is_nearly_one(x) for x in (a, b) if _may_seem(1, x)}
+    result = op(name, *(op("Where", flips[x], -x, x, dtype=FLOAT) if x in flips else x for x in (a, b)))
+    for flip in (flips[x] for x in (a, b) if x in flips):
+        result = op("Mul", result, op("Where", flip, constant(-1.0), constant(1.0), dtype=FLOAT))
+    return result
+
+
+def _is_nearly_one(x: Wire) -> Wire:
+    """Whether it is one number, and 1 in float32. The optimiser folds this, and the choices that are made by it."""
+    first = op("ReduceSum", op("Slice", op("Reshape", x, [-1]), [0], [1]), keepdims=0)
+    return first.cast(np.float32).equals(1) & op("Size", x, dtype=INT).equals(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +71,7 @@ class Wire:
     dtype: DType
     is_sequence: bool = False
     constant: Any = None
+    is_foldable: bool = False  # it follows from constants alone, so a runtime may make a constant of it
     ndim: int | None = None  # stated only for a loop's records, which lack it if there is no iteration
 
     __add__ = __radd__ = _operator("Add")
@@ -131,7 +161,7 @@ def constant(data: Any, dtype: DTypeLike | None = None, name: str = "") -> Wire:
     data, here = np.asarray(data, dtype), scope()
     key = (data.dtype, data.shape, data.tobytes()) if data.size < 64 and not name else (object(),)
     if key not in here.constants:
-        here.constants[key] = Wire(name or here.new_wire(data.dtype).name, data.dtype, constant=data)
+        here.constants[key] = Wire(name or here.new_wire(data.dtype).name, data.dtype, constant=data, is_foldable=True)
         here.unread[here.constants[key].name] = here.graph
     return here.constants[key]
 
@@ -164,7 +194,8 @@ def op(kind: str, *inputs: Any, dtype: DType | None = None, is_sequence: bool = 
     """The one result of a new node, by default of its first input's dtype."""
     result = scope().new_wire(lift(inputs[0]).dtype if dtype is None else dtype, is_sequence)
     add_node(kind, inputs, [result], **attrs)
-    return result
+    is_foldable = all(x.is_foldable for x in inputs if isinstance(x, Wire))
+    return replace(result, is_foldable=True) if is_foldable else result
 
 
 def require(holds: Wire, error: str) -> None:
