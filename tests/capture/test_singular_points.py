@@ -33,6 +33,11 @@ def best_rank_one(a):
     svd=best_rank_one,
     tall_svd_of_low_rank=lambda a: best_rank_one(np.outer(np.ravel(a)[:4], a[1])),
     pinv_of_low_rank=lambda a: np.sum(np.linalg.pinv(np.outer(np.ravel(a)[:4], a[1]), 1e-10)),
+    pinv=lambda a: np.sum(np.linalg.pinv(a) * WEIGHTS),
+    wide_pinv=lambda a: np.sum(np.linalg.pinv(np.hstack([a, a]))[1:4] * WEIGHTS),
+    truncated_pinv=lambda a: np.sum(np.linalg.pinv(a, 0.7) * WEIGHTS),
+    lstsq=lambda a: np.sum(np.linalg.lstsq(np.vstack([a, a]), np.arange(6.0))[0] ** 2),
+    lstsq_with_a_cutoff=lambda a: np.sum(np.linalg.lstsq(a, a[0] + 1, 1e-8)[0] ** 2),
 )
 def test_unused_vectors_may_share_a_value(fn, a, convert):
     assert_close(convert(ts.value_and_grad(fn))(a)[1], differences(fn, a))
@@ -65,7 +70,7 @@ def matrix_root(a):
 
 @each_way
 @each_matrix
-@each(polar_factor=polar_factor, matrix_root=matrix_root, pinv=lambda a: np.sum(np.linalg.pinv(a) * WEIGHTS))
+@each(polar_factor=polar_factor, matrix_root=matrix_root)
 def test_used_vectors_that_share_a_value(fn, a, convert):
     assert_right_or_nan(convert(ts.value_and_grad(fn))(a)[1], differences(fn, a))
 

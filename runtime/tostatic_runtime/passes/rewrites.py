@@ -25,6 +25,7 @@ from ..ops.primitives.elementwise import (
     subtract,
 )
 from ..ops.primitives.indexing import ALL, index, update
+from ..ops.primitives.linalg import as_pseudoinverse
 from ..ops.primitives.shapes import broadcast, reshape, size, sum_to, transpose
 
 Rule = Callable[[Node], Any]
@@ -54,7 +55,7 @@ def _made_by(value: Value, op: Op) -> Node | None:
     return value.producer if value.producer and value.producer.op is op else None
 
 
-@rewrite(detach, track, overwrite)
+@rewrite(detach, track, overwrite, as_pseudoinverse)
 def forget_gradient_marks(node: Node) -> Value:
     return node.inputs[-1]
 

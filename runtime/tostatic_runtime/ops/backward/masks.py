@@ -211,7 +211,7 @@ SOLVERS = (linalg.solve, linalg.solve_triangular)
 
 @_rule(*_ONE_TRIANGLE, selects=True)
 @_rule(linalg.solve, linalg.inv, linalg.det, linalg.cofactors, linalg.slogdet, linalg.expm)
-@_rule(linalg.svd, linalg.svdvals, linalg.qr)
+@_rule(linalg.svd, linalg.svdvals, linalg.qr, linalg.as_pseudoinverse)
 def _matrices(step: Step, needed: Sequence[bool]) -> list[Any]:
     """Each matrix of a stack is on its own, and so is each column of a right-hand side."""
     rank = max(map(ndim_of, step.operands)) - 2

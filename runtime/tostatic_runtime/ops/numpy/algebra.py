@@ -84,13 +84,19 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
     return factors.R if mode == "r" else factors
 
 
-def pseudoinverse(x: Any, cutoff: Any) -> tuple[Any, Any, Any]:
-    """Also the singular values, and which of them count."""
+def pseudoinverse(x: Any, cutoff: Any, *, may_truncate: bool = False) -> tuple[Any, Any, Any]:
+    """Also the singular values, and which of them count. `may_truncate` if it may cut more than rounding errors."""
     u, s, vh = linalg.svd(x)
-    large = s > cutoff * max_(s, -1, keepdims=True, initial=0)
+    greatest = max_(s, -1, keepdims=True, initial=0)
+    large = s > cutoff * greatest
     kept = large[..., None]  # the other vectors are unused, so their singular values may repeat
     scaled = np.where(kept, (1 / np.where(large, s, 1))[..., None] * adjoint(u), 0)
-    return matmul(adjoint(np.where(kept, vh, 0)), scaled), s, large
+    by_vectors = matmul(adjoint(np.where(kept, vh, 0)), scaled)
+    inverse = linalg.as_pseudoinverse(x, by_vectors)
+    if may_truncate:  # then it inverts another matrix than `x`, which only the vectors describe
+        noise = greatest * (x.shape[-2] + x.shape[-1]) * float(np.finfo(x.dtype).eps)
+        inverse = np.where(np.all(large | (s <= noise), -1)[..., None, None], inverse, by_vectors)
+    return inverse, s, large
 
 
 @composes(np.linalg.pinv)
@@ -98,7 +104,7 @@ def _pinv(a: Any, rcond: Any = None) -> Any:
     x = matrices(a)
     if x.dtype != asarray(a).dtype:
         composed_unless_empty(x.shape[-2] * x.shape[-1], "pinv")
-    return pseudoinverse(x, 1e-15 if rcond is None else rcond)[0]
+    return pseudoinverse(x, 1e-15 if rcond is None else rcond, may_truncate=rcond is not None)[0]
 
 
 @composes(np.linalg.lstsq)
@@ -109,7 +115,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = (astype(x, np.result_type(a.dtype, b.dtype)) for x in (a, b))
     (m, n), epsilon = a.shape, float(np.finfo(a.dtype).eps)
     cutoff = epsilon * np.maximum(m, n) if rcond is None else np.where(rcond < 0, epsilon, rcond)
-    inverse, s, large = pseudoinverse(a, cutoff)
+    inverse, s, large = pseudoinverse(a, cutoff, may_truncate=rcond is not None)
     solution, rank = matmul(inverse, b), sum_(large)
     squares = np.atleast_1d(sum_(squared_magnitude(b - matmul(a, solution)), 0))
     # NumPy gives no residuals unless the system is overdetermined and of full rank.

@@ -242,6 +242,26 @@ svdvals = _lapack(
 )
 
 
+def _pseudoinverse_gradient(wanted: Any, g: Any, out: Any, a: Any, given: Any) -> list[Any]:
+    """Golub and Pereyra's formula, ordered so that each square factor has the shorter side."""
+    if (a.shape[-2] < a.shape[-1]) is True:
+        return [_pseudoinverse_gradient(wanted, g.mT, out.mT, a.mT, given)[0].mT, None]
+    inner = out @ g.mT
+    left, right = g.mT @ (out @ out.mT), out.mT @ inner
+    return [(left - a @ (out @ left)) + (right - right @ (out @ a)) - out.mT @ inner.mT, None]
+
+
+# Its second operand, which is the pseudoinverse of the first, with the derivative that it has at a constant rank.
+# That exists at repeated singular values too, where the vectors that it was computed from have none.
+as_pseudoinverse = Op(
+    "as_pseudoinverse",
+    lambda a, given: given,
+    lambda a, given: array(given.dtype, given.shape),
+    _pseudoinverse_gradient,
+    schema=Schema("mm", holds=lambda a, given: _suits_lapack(a, given) and a.ndim == given.ndim),
+)
+
+
 def _qr_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
     if (a.shape[-2] < a.shape[-1]) is True:
         raise GradientError("`qr` has a gradient only for a matrix with at least as many rows as columns.")
