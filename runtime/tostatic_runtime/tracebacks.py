@@ -7,8 +7,10 @@ import functools
 import importlib.util
 import os
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +47,29 @@ class Source:
         except LookupError as error:
             return error.__traceback__ and error.__traceback__.tb_next
         return None
+
+
+Caller = Callable[[Callable[..., Any], Sequence[Any], Mapping[str, Any]], Any]
+_call: Any = lambda function, args, kwargs: function(*args, **kwargs)  # noqa: E731  (its body must be on its first line)
+
+
+@functools.lru_cache(maxsize=1024)
+def caller_at(source: Source | None) -> Caller:
+    """A function that calls another from a frame at this line, which warnings and log records then name."""
+    return _call if source is None else caller_in(_namespace_of(source.file), source)
+
+
+def caller_in(namespace: dict[str, Any], source: Source) -> Caller:
+    """The same, given the globals of the line. They hold its module's name, and the warnings that it has shown."""
+    code = _call.__code__.replace(co_filename=source.file, co_name=source.function, co_firstlineno=max(source.line, 1))
+    return FunctionType(code, namespace)
+
+
+@functools.lru_cache(maxsize=1024)
+def _namespace_of(file: str) -> dict[str, Any]:
+    """The globals of the module with this file. A notebook's cell has none, and runs as `__main__`."""
+    modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return next((each for each in modules if each.get("__file__") == file), {"__name__": "__main__"})
 
 
 def is_users(code: CodeType) -> bool:

@@ -75,7 +75,8 @@ def support():
     for sample in (sample for samples in FAMILIES.values() for sample in samples if "raises" not in sample.marks):
         for name, nodes, gradient in _calls(sample):
             gradients[name].add(gradient)
-            native[name].add(all(node.op is CONST or _is_native(node) for node in nodes))
+            # The only branch in a composition is the rare one that gives a warning.
+            native[name].add(all(node.op is CONST or node.blocks or _is_native(node) for node in nodes))
     return {name: (_verdict(gradients[name]), _verdict(native[name])) for name in sorted(gradients)}
 
 

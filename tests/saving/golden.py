@@ -82,6 +82,10 @@ def the_same_on_every_machine():
     )
 
 
+def fits():
+    return np.polyfit(X, X**3, 2), ts.value_and_grad(lambda x: np.linalg.pinv(np.diag(x)).sum())(np.ones(2))
+
+
 class Tagger(ts.nn.Layer):
     """Has what a function without arguments lacks: run-time sizes, modes, methods, guards, views and stores."""
 
@@ -183,7 +187,9 @@ def _as_function(sample, path):
 def _chosen(candidates, done):
     """Few functions that between them have every op of the candidates."""
     found = {fn: ops_in(v.program for v in freeze(fn, []).methods["forward"].variants) for fn in candidates}
-    found = {fn: ops for fn, ops in found.items() if fn is the_same_on_every_machine or not ops & MACHINE_DEPENDENT}
+    found = {
+        fn: ops for fn, ops in found.items() if fn in (the_same_on_every_machine, fits) or not ops & MACHINE_DEPENDENT
+    }
     while found[best := max(found, key=lambda fn: len(found[fn] - done))] - done:
         done |= found[best]
         yield best
@@ -201,7 +207,8 @@ def main(name):
         samples = [_as_function(sample, Path(folder, f"sample{k}.py")) for k, sample in enumerate(usable)]
         chosen = list(
             _chosen(
-                [control_flow, effects, ops_without_a_spelling, cusps, the_same_on_every_machine, *samples], covered()
+                [control_flow, effects, ops_without_a_spelling, cusps, fits, the_same_on_every_machine, *samples],
+                covered(),
             )
         )
         for k in range(0, len(chosen), 16):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
+import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 
+from .boundary.environment import current_environment
 from .boundary.guards import Unread
 from .control.branches import cases, if_
 from .libraries.declarations import base_class
@@ -116,7 +118,10 @@ def as_lambda(function: FunctionType, defaults: tuple[Any, ...], keyword_default
 
 
 def module(name: str, package: str | None) -> Any:
-    return importlib.import_module(name, package)
+    """An imported module. Each call looks for it in `sys.modules` again, as `import` does."""
+    name, env = importlib.util.resolve_name(name, package), current_environment()
+    found, modules = importlib.import_module(name), env.guards.follow("object", sys.modules, label="sys.modules")
+    return env.read("lookup", (name, MISSING), modules, label=name, found=found)
 
 
 def refuse(what: str) -> NoReturn:

@@ -141,6 +141,11 @@ class Desugar(ast.NodeTransformer):
         updated = apply("i" + BINARY[type(node.op)].rstrip("_"), current, node.value)
         return self.statements([*steps, assign(target, updated)], node)
 
+    def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
+        """Each name is bound again to a module that is guarded."""
+        bound = [(a.asname, a.name) if a.asname else (a.name.partition(".")[0],) * 2 for a in node.names]
+        return [node, *(assign(name, apply("module", module, load("__package__"))) for name, module in bound)]
+
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
         """What is imported is read from its module like any other attribute, so that it is guarded."""
         module = apply("module", "." * node.level + (node.module or ""), load("__package__"))

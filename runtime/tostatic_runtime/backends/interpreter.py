@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import located
-from ..ir import CALL, Block, Kind, Node, Program, Value, callee_of, conform, tracing, view_of
+from ..ir import CALL, Attrs, Block, Kind, Node, Program, Value, callee_of, conform, tracing, view_of
 from ..ir.regions import Execution
 from ..ops.primitives.effects import check
 from ..ops.primitives.stores import STORES, first_writes, refuse_self_overlap
@@ -106,12 +106,16 @@ def call_kernel(node: Node, kernel: Callable[..., Any], operands: Sequence[Any])
     """Its results in a sequence. An error points at the user's line."""
     try:
         with np.errstate(all="ignore"), tracing(None):
-            results = kernel(*operands, **node.attrs)
+            results = kernel(*operands, **kernel_attrs(node))
     except BaseException as error:
         if not is_foreseen(error, node):
             raise
         raise located(error, node.source) from None
     return results if node.op.many else [results]
+
+
+def kernel_attrs(node: Node) -> Attrs:
+    return {**node.attrs, "source": node.source} if node.op.warns else node.attrs
 
 
 def is_foreseen(error: BaseException, node: Node) -> bool:

@@ -30,6 +30,14 @@ class Tracer(Protocol):
         """A call of one of NumPy's functions, which `compose(fn, args, kwargs)` makes out of ops."""
         return compose(fn, args, kwargs)
 
+    def only_if(self, condition: Any, effect: Callable[[], Any]) -> None:
+        """Stage the ops that `effect` calls under a run-time condition."""
+        raise NotImplementedError
+
+    def hides(self, warning: Warning) -> bool:
+        """Whether the traced code has set a filter that ignores this warning."""
+        return False
+
     def scope(self) -> int | None:
         """Names the innermost branch or loop body that is being traced, if there is one."""
 
@@ -117,6 +125,7 @@ class Op:
     updates: it gives its first operand with a part replaced, so a back end may work in place.
     reads_elements: False if it looks only at sizes, lengths or layout.
     effect: it is seen from outside, so it runs once each time that it is reached, in order.
+    warns: its kernel may give warnings, and takes the user's line for them as `source`.
     communicates: it exchanges data with other ranks, and so does its gradient.
     many: the kernel, `infer`, a call, `g` and `out` are all tuples, with None in `g` for an unused result.
     named_by: the attribute that holds the name which a user knows it by, if that is not `name`.
@@ -143,6 +152,7 @@ class Op:
     updates: bool = False
     reads_elements: bool = True
     effect: bool = False
+    warns: bool = False
     communicates: bool = False
     many: bool = False
     named_by: str = ""

@@ -77,6 +77,11 @@ def keywords_in_order(keywords: Iterable[str], expected: tuple[str, ...]) -> boo
     return tuple(name for name in keywords if name in expected) == expected
 
 
+def is_same_dtype(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
+    """`==` takes `longlong` for `int64`, although their scalars are of different classes."""
+    return a == b and a.num == b.num
+
+
 _IMPLIED, _KEPT = InFile.IMPLIED, InFile.KEPT
 
 ARITY = Test("arity", "len(args) == {expected}", _IMPLIED)
@@ -87,7 +92,7 @@ TYPE = Test("type", "type({0}) is {expected}", _IMPLIED)
 IS = Test("is", "{0} is {expected}", _IMPLIED)
 EQUALS = Test("equals", "{0} == {expected}", _IMPLIED)
 LENGTH = Test("length", "len({0}) == {expected}", _IMPLIED)
-DTYPE = Test("dtype", "{0}.dtype == {expected}", _IMPLIED)
+DTYPE = Test("dtype", "{0}.dtype is {expected} or {same}({0}.dtype, {expected})", _IMPLIED, {"same": is_same_dtype})
 SHAPE = Test("shape", "{0}.shape == {expected}", _IMPLIED)
 RANK = Test("rank", "{0}.ndim == {expected}", _IMPLIED)
 SAME_SIZE = Test("same_size", "{0} == {1}", _IMPLIED)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import itertools
 import re
 import sys
 import weakref
@@ -33,7 +34,7 @@ from ..state.arrays import Traced, TracedBuffer
 from ..state.forms import PLAIN_CONTAINERS
 from ..state.journal import CellVariable
 from ..state.trace import Trace, current
-from ..state.values import BEFORE_TRACING, MISSING, Poison, identity
+from ..state.values import BEFORE_TRACING, MISSING, SHARED_INTS, Poison, identity
 from .guards import Guards, Unread
 from .hints import Hints
 from .inputs import Inputs
@@ -43,6 +44,7 @@ from .shadows import Shadows
 _SAME_VALUE = tests.Test(
     "same_value", "{0} is {expected}[0] or {exact}({0}) == {expected}[1]", tests.InFile.IMPLIED, {"exact": exact_value}
 )
+_IDENTICAL = tests.Test("identical", "({0} is {1}) is {expected}")
 _LACKS = tests.Test("lacks", "{0}.isdisjoint({expected})")
 _STILL_IS = tests.Test("still_is", "{0} is {expected}()")
 
@@ -74,10 +76,13 @@ class Environment:
         self.memoised: dict[Hashable, Any] = {}  # the answers of caches that each call asks before it runs
         self.memoised_uses: list[Hashable] = []  # their keys, each time that the code is sure to use one
         self.read_by_caches: dict[Hashable, str] = {}  # parts of the footprints of those that the program asks
+        self.local_ids: dict[int, Any] = {}  # what `id` gave for objects that are others on each call, kept alive
         self.converted: dict[int, Any] = {}
         self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one
         self._seen: dict[int, tuple[Path, Any, Any]] = {}  # by the id of the real object: its path, it, its stand-in
         self._paths: dict[int, Path] = {}  # by the id of a stand-in
+        self._value_paths: dict[int, list[Path]] = {}  # by the id of a constant that is guarded by its value
+        self._literals: dict[int, Path] = {}  # by id: the path that is always that very constant
         self._identified: dict[int, type] = {}  # by id: the types of the objects whose identity is guarded
         self._namespaces: dict[int, Path] = {}  # by the id of a class or a module
         self._absent: dict[type, set[str]] = {}
@@ -226,6 +231,7 @@ class Environment:
         if real is None or type(real) is bool:
             self.guard_is(path, real)
             return real
+        self._value_paths.setdefault(id(real), []).append(path)
         require, says = self.guards.require, f"{path.label} is {real!r:.60}"
         if type(real) in (int, str, bytes) or (type(real) is float and real and real == real):  # `==` is exact
             require(tests.TYPE, path, expected=type(real), says=says)
@@ -260,6 +266,38 @@ class Environment:
             self._identified[id(value)] = type(value)
             held = weakref.ref(value) if type(value).__weakrefoffset__ else functools.partial(lambda x: x, value)
             self.guards.require(_STILL_IS, path, expected=held, says=f"{path.label} is the same object")
+
+    def are_identical(self, a: Any, b: Any) -> bool:
+        """`a is b`, guarded. Each is a number that is an input, or a constant of which only the value is guarded."""
+        (first, first_paths), (second, second_paths) = map(self._origins, (a, b))
+        answer = first is second
+        if not (answer and type(a) is type(b) is int and a in SHARED_INTS):
+            for p, q in itertools.product(first_paths, second_paths):
+                if p is not q and not {p, q}.issubset(self._literals.values()):
+                    says = f"{p.label} is {'' if answer else 'not '}the object {q.label}"
+                    self.guards.require(_IDENTICAL, p, q, expected=answer, says=says)
+        return answer
+
+    def _origins(self, value: Any) -> tuple[Any, list[Path]]:
+        """The real object, and each place that the code may have got it from. A constant may also be a literal."""
+        if isinstance(value, Traced):
+            assert value.buffer.path
+            return self.inputs.example_of(value.buffer), [value.buffer.path]
+        if id(value) not in self._literals:  # in a tuple, since equal strings and ints would get one path
+            holder = self.guards.follow("object", (value,), label=f"{value!r:.60}")
+            self._literals[id(value)] = self.guards.follow("item", 0, holder)
+        return value, [*self._value_paths.get(id(value), ()), self._literals[id(value)]]
+
+    def refuse_local_id(self, value: Any) -> None:
+        """Such an `id` tells objects apart during capture, but means nothing to a program or to its caller."""
+        if type(value) is tuple and self.local_ids:
+            for item in value:
+                self.refuse_local_id(item)
+        elif type(value) is int and value in self.local_ids:
+            raise UnsupportedError(
+                "The `id` of an object that each call makes anew is returned, stored or chosen at run time.",
+                "take the `id` outside the converted function, or number the objects yourself.",
+            )
 
     def footprint(self) -> frozenset[Hashable]:
         """A key for each variable, attribute, container and array that has been read."""

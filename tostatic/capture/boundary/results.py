@@ -86,6 +86,7 @@ class Describer:
         for key in form.keys:
             if isinstance(key, Poison):
                 key.fail()
+            self._refuse_local_id(key)
         if any(isinstance(key, Traced | Text) for key in form.keys):
             pairs = [self.describe(item) for pair in zip(form.keys, children, strict=False) for item in pair]
             keys = Tree(
@@ -103,6 +104,7 @@ class Describer:
         if isinstance(value, Poison):
             value.fail()
         self._refuse_borrowed(value)
+        self._refuse_local_id(value)
         if isinstance(value, JoinedView) and self.for_host:
             value = value.copy_where_it_exists()
         if isinstance(value, Traced):
@@ -178,6 +180,10 @@ class Describer:
         if array.kind is Kind.ARRAY:
             self._arrays[own] = array
         return own
+
+    def _refuse_local_id(self, value: Any) -> None:
+        if not self.for_host:
+            environment_of(self.trace).refuse_local_id(value)
 
     def _refuse_borrowed(self, value: Any) -> None:
         storage = value.buffer if isinstance(value, Traced) else self.trace.storages.get(id(value))

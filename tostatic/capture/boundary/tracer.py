@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tostatic_runtime.ir import Attrs, Op
+import numpy as np
+
+from tostatic_runtime.ir import Attrs, Descriptor, DType, Kind, Op, Value
+from tostatic_runtime.ops.primitives.conversion import cast, part_of
+from tostatic_runtime.ops.primitives.warning import warn_as
 
 from ...spec import InputSpec
 from ..state.arrays import apply_to_handles
@@ -14,6 +18,12 @@ from ..state.trace import Trace
 from ..state.values import next_serial
 from .environment import Environment
 from .hints import Hints
+
+_DISCARDS = np.exceptions.ComplexWarning("Casting complex values to real discards the imaginary part")
+
+
+def _drops_imaginary_part(given: Descriptor, dtype: DType) -> bool:
+    return given.dtype.kind == "c" and given.kind is not Kind.WEAK and dtype.kind in "iuf"
 
 
 class CaptureTrace(Trace):
@@ -25,6 +35,18 @@ class CaptureTrace(Trace):
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         return apply_to_handles(self, op, operands, attrs)
+
+    def emit(self, op: Op, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
+        if op is cast and _drops_imaginary_part(inputs[0].type, attrs["dtype"]):
+            if self.checked:  # or else it is no cast of the user's
+                with self.on_values():
+                    warn_as(np.ndarray.astype, (np.zeros(0, complex), attrs["dtype"]), {}, like=_DISCARDS)
+            inputs = super().emit(part_of, inputs, {"imaginary": False})
+        return super().emit(op, inputs, attrs)
+
+    def lift(self, operand: Any) -> Value:
+        self.environment.refuse_local_id(operand)
+        return super().lift(operand)
 
     def call(self, compose: Callable[..., Any], fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self._is_composing:

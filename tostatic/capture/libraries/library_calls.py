@@ -8,13 +8,14 @@ import itertools
 import logging
 import operator
 from collections.abc import Mapping, Sequence
-from types import FunctionType, MappingProxyType, MethodType, MethodWrapperType
+from types import MappingProxyType, MethodType, MethodWrapperType
 from typing import Any
 
 import optree
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ops.primitives.purity import impure
+from tostatic_runtime.tracebacks import caller_at
 
 from ..boundary.environment import current_environment
 from ..boundary.host import call_on_host
@@ -95,13 +96,13 @@ def log(method: Any, /, *args: Any, **kwargs: Any) -> None:
     """Stage a logging call. It runs in a frame at the user's line, so that the record names that line."""
     if kwargs.get("exc_info") or kwargs.get("stack_info"):
         raise UnsupportedError("A program has no traceback to log.", "log the error's message instead.")
-    code, source = _forward.__code__, current().where()
-    if source:
-        code = code.replace(co_filename=source.file, co_name=source.function, co_firstlineno=source.line)
-    call_on_host(FunctionType(code, globals(), method.__name__), (method, args, kwargs), {})
+    caller = caller_at(current().where())
 
+    def run(method: Any, args: Any, kwargs: Any) -> None:
+        caller(method, args, kwargs)
 
-_forward = lambda method, args, kwargs: method(*args, **kwargs)  # noqa: E731  (its body must be on its first line)
+    run.__name__ = method.__name__
+    call_on_host(run, (method, args, kwargs), {})
 
 
 def _call_container_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -33,6 +33,7 @@ from .spectra import call_real_or_complex, is_real_or_complex
 MODULES = ("numpy", "scipy", "math", "cmath")
 # Staged even on constants: as formulas they fuse, where a constant array would be stored.
 _FILLS = (np.zeros, np.ones, np.empty, np.full)
+_CLOCK_WORDS = {"now", "today", b"now", b"today"}
 _TO_NDARRAY = (np.array, np.asarray, np.ascontiguousarray, np.asfortranarray)  # they drop a subclass
 
 
@@ -66,9 +67,21 @@ def _call_now(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if stream and stream != pickle.dumps(np.random.get_state()):
         np.random.set_state(pickle.loads(stream))
         raise impure(name)
+    if _reads_clock(name, [given, owner], result):
+        raise impure(name)
     if before != _state_of(owner):
         will_use(owner)
     return adopted(result)
+
+
+def _reads_clock(name: str, given: Any, result: Any) -> bool:
+    """Whether NumPy may have read the text "now" or "today" as a date."""
+    leaves = optree.tree_leaves(given)
+    arrays = (x for x in [*leaves, *optree.tree_leaves(result)] if isinstance(x, np.ndarray | np.generic))
+    if "busday" not in name and not any(x.dtype.kind == "M" for x in arrays):
+        return False
+    texts = (x.ravel().tolist() if isinstance(x, np.ndarray) and x.dtype.kind in "OSTU" else [x] for x in leaves)
+    return any(isinstance(x, str | bytes) and x.lower() in _CLOCK_WORDS for each in texts for x in each)
 
 
 def _calls_back(value: Any) -> bool:

@@ -12,13 +12,14 @@ from typing import Any
 from tostatic_runtime.errors import UnsupportedError
 
 from ..boundary.environment import current_environment
-from ..boundary.roles import is_library_class
+from ..boundary.roles import Role, is_library_class, role_of
 from ..control.branches import as_condition, cases, each_case, if_
 from ..semantics import attributes, calls
 from ..semantics.array_types import by_class
 from ..semantics.iteration import StagedRange
 from ..semantics.provenance import is_outer_data
 from ..semantics.replacements import Function, replaces
+from ..semantics.scalar_identity import is_new_number, is_run_time_number
 from ..semantics.variables import guard_code, local_id
 from ..state.arrays import Traced, eager_type
 from ..state.text import Text
@@ -131,9 +132,18 @@ def _id(value: Any) -> Any:
     if isinstance(value, Traced) and len(value.buffer.roots) > 1:
         raise UnsupportedError("This array is one object on some paths and another on others.", "compare with `is`.")
     env = current_environment()
-    if (path := env.path_of(value)) is None:
-        return id(value)
-    return env.read("call", id, path, label=f"id({path.label})", found=id(env.real_object(value)))
+    if path := env.path_of(value):
+        return env.read("call", id, path, label=f"id({path.label})", found=id(env.real_object(value)))
+    if is_run_time_number(value) and not (value.buffer.path or is_new_number(value.value)):
+        raise UnsupportedError("A program does not know which object this number is.", "use its value or its position.")
+    born = value.born if isinstance(value, Traced) else getattr(current().storages.get(id(value)), "born", None)
+    if born is not None and any(each.staged and each.start < born for each in current().transactions):
+        raise UnsupportedError(
+            "`id` is taken of an object that is made in a run-time loop or branch.", "number the objects yourself."
+        )
+    if value is not None and role_of(value) is not Role.SINGLETON:
+        env.local_ids[id(value)] = value
+    return id(value)
 
 
 @replaces(callable)

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
+import operator
+import sys
+import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
 from typing import Any, NoReturn
 
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.tracebacks import OWN_FOLDERS, Caller, Source, caller_at, caller_in, is_users
 
 from ..boundary.host import call_on_host
+from ..semantics.calls import call_converted
 from ..semantics.replacements import replaces
 from ..state.trace import current
 
@@ -38,6 +46,13 @@ class _WarningScope:
         if self.action:
             _filter(warnings.simplefilter, self.action, **self.options)
 
+    def hides(self, warning: Warning) -> bool:
+        """Whether the filters of the open blocks ignore it."""
+        with warnings.catch_warnings(record=True, action="always") as shown:
+            _apply(each for scope in current().warning_scopes for each in scope.filters)
+            caller_at(current().where())(warnings.warn, (warning,), {})
+        return not shown
+
     def __exit__(self, *error: Any) -> None:
         current().warning_scopes.remove(self)
         self.real.__exit__(*error)
@@ -61,16 +76,48 @@ def _filter(change: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
         trace.warning_scopes[-1].filters.append((change, args, kwargs))
 
 
-def stage_warning(*args: Any, **kwargs: Any) -> None:
+def stage_warning(message: Any, category: Any = None, stacklevel: Any = 1, source: Any = None, **options: Any) -> None:
+    """Stage `warnings.warn`, so that it names the line and the module that it would name in eager code."""
     filters = [each for scope in current().warning_scopes for each in scope.filters]
-    call_on_host(_warn_under, (filters, *args), kwargs) if filters else call_on_host(warnings.warn, args, kwargs)
+    callers, level = _converted_callers(), max(operator.index(stacklevel), 1)
+    traced, further = callers[level - 1] if level <= len(callers) else None, level - len(callers)
+
+    def warn(filters: Sequence[Filter], *args: Any) -> None:
+        caller = traced or _running_caller(further)
+        with warnings.catch_warnings() if filters else contextlib.nullcontext():
+            _apply(filters)
+            caller(warnings.warn, args, options)
+
+    call_on_host(warn, (filters, message, category), {})
 
 
-def _warn_under(filters: Sequence[Filter], /, *args: Any, **kwargs: Any) -> None:
-    with warnings.catch_warnings():
-        for change, positional, named in filters:
-            change(*positional, **named)
-        warnings.warn(*args, **kwargs)  # noqa: B028
+def _apply(filters: Iterable[Filter]) -> None:
+    for change, args, kwargs in filters:
+        change(*args, **kwargs)
+
+
+def _caller_for(frame: FrameType) -> Caller:
+    return caller_in(frame.f_globals, Source.of(frame.f_code, frame.f_lineno))
+
+
+def _converted_callers() -> list[Caller]:
+    """One for each of the user's functions that is being traced, from the innermost. Each has many frames."""
+    callers: list[Caller] = []
+    innermost = None
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is call_converted.__code__:
+            callers += [_caller_for(innermost)] if innermost else []
+            innermost = None
+        elif innermost is None and is_users(frame.f_code):
+            innermost = frame
+    return callers
+
+
+def _running_caller(level: int) -> Caller:
+    """For the frame that is this many calls above the program, which is running."""
+    frames = [f for f, _ in traceback.walk_stack(sys._getframe()) if not f.f_code.co_filename.startswith(OWN_FOLDERS)]
+    outside = list(itertools.dropwhile(lambda frame: not is_users(frame.f_code), frames)) or [sys._getframe()]
+    return _caller_for(outside[min(level, len(outside)) - 1])
 
 
 replaces(warnings.catch_warnings)(_WarningScope)

@@ -142,16 +142,16 @@ def repeated(items: Any, count: Any) -> list[Any]:
 
 
 def contains(items: Any, wanted: Any) -> bool:
-    return any(item == wanted for item in items)
+    return any(is_one_object(item, wanted) or item == wanted for item in items)
 
 
 def count(items: Any, wanted: Any) -> int:
-    return sum(1 for item in items if item == wanted)
+    return sum(1 for item in items if is_one_object(item, wanted) or item == wanted)
 
 
 def index(items: Any, wanted: Any) -> int:
     for k, item in enumerate(items):
-        if item == wanted:
+        if is_one_object(item, wanted) or item == wanted:
             return k
     raise ValueError(f"{wanted} is not in list")
 

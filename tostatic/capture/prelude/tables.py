@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..state.values import OMITTED
+from ..state.values import OMITTED, is_one_object
 
 
 def find(rows: Any, key: Any) -> int:
     for position, (known, _) in enumerate(rows):
-        if known == key:
+        if is_one_object(known, key) or known == key:
             return position
     return -1
 

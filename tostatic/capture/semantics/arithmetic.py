@@ -18,6 +18,7 @@ from tostatic_runtime.ops.operands.queries import dtype_of
 from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
 from ..boundary.environment import current_environment, environment_of
+from ..boundary.roles import Role, exact_value, role_of
 from ..control.branches import as_condition, each_case, if_
 from ..joining.views import JoinedView
 from ..prelude import basics
@@ -32,6 +33,7 @@ from .exposure import will_compare, will_read
 from .iteration import Cursor, Indexed, StagedGenerator, negation
 from .operands import call_on_operands, holds_traced
 from .provenance import adopted, holds_instance, refuse_if_outer, will_use
+from .scalar_identity import are_identical, is_run_time_number
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
@@ -184,12 +186,12 @@ def unary(name: str) -> Callable[[Any], Any]:
 @each_case
 def is_(a: Any, b: Any) -> bool | Traced:
     trace = current()
-    if isinstance(a, bool) and isinstance(b, Traced):
-        a, b = b, a
-    if isinstance(a, Traced) and isinstance(b, bool):
-        return (a.kind, a.dtype) == (Kind.WEAK, np.dtype(bool)) and as_condition(a == b)
+    if is_run_time_number(a) or is_run_time_number(b):
+        return are_identical(a, b)
     if a is None or b is None or (type(a) is not type(b) and not (isinstance(a, Traced) and isinstance(b, Traced))):
         return a is b
+    if role_of(a) is Role.VALUE:
+        return exact_value(a) == exact_value(b) and environment_of(trace).are_identical(a, b)
     environment_of(trace).guard_identity(a)
     environment_of(trace).guard_identity(b)
     if a is b or not (isinstance(a, Traced) or id(a) in trace.storages):

@@ -20,7 +20,7 @@ from ..state.arrays import Traced
 from ..state.forms import container_parts
 from ..state.journal import CellVariable
 from ..state.storage import attribute_names
-from ..state.values import MISSING, has_own_equality, is_primitive
+from ..state.values import MISSING, has_own_equality, is_nan, is_primitive
 from . import attributes, variables
 from .classes import class_attribute
 from .provenance import is_convertible, is_outer, refuse_if_outer
@@ -51,6 +51,8 @@ class _Exposure:
         return is_new
 
     def visit(self, value: Any) -> None:
+        if self.methods is _EQUALITY and is_nan(value):  # it matches only itself
+            current_environment().are_identical(value, value)
         if is_primitive(value) or not self._is_new(value):
             return
         if self.methods is _EQUALITY and (isinstance(value, Traced) or not has_own_equality(value)):

@@ -240,11 +240,7 @@ def _replace_with(make: Callable[..., Any]) -> Callable[..., None]:
 
 def _searching(name: str, staged: Callable[..., Any]) -> Callable[..., Any]:
     def method(sequence: Any, *args: Any) -> Any:
-        if (
-            len(args) == 1
-            and (holds_traced([sequence, args]) or holds_instance([sequence, args]))
-            and not any(item is args[0] for item in sequence)
-        ):
+        if len(args) == 1 and (holds_traced([sequence, args]) or holds_instance([sequence, args])):
             return calls.invoke(staged, sequence, *args)
         sequences.require_plain(sequence)
         will_compare((*sequence, *args))

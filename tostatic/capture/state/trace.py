@@ -153,6 +153,9 @@ class Trace(Staging):
     def scope(self) -> int | None:
         return next((transaction.start for transaction in reversed(self.transactions) if transaction.staged), None)
 
+    def hides(self, warning: Warning) -> bool:
+        return bool(self.warning_scopes) and self.warning_scopes[0].hides(warning)
+
     def may_need_gradient(self, value: Value) -> bool:
         """Whether a gradient may flow through `value`. Under a transform or in a saved program, any float qualifies."""
         if self.differentiated or self.environment.inputs.is_for_saving:
@@ -259,3 +262,9 @@ class _OnValues(Tracer):
 
     def scope(self) -> int | None:
         return self.trace.scope()
+
+    def only_if(self, condition: Any, effect: Callable[[], Any]) -> None:
+        self.trace.only_if(condition, effect)
+
+    def hides(self, warning: Warning) -> bool:
+        return self.trace.hides(warning)

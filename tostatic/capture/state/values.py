@@ -17,6 +17,7 @@ from tostatic_runtime.ir import Value
 # Everything made while tracing takes a serial, so that a block can tell what is older than itself.
 next_serial = itertools.count().__next__
 BEFORE_TRACING = -1
+SHARED_INTS = range(-5, 257)  # CPython has one object for each
 
 
 class Marker(enum.Enum):
@@ -104,6 +105,10 @@ _BY_VALUE = (type(None), bool, int, str, bytes, range, type(...), Marker, np.dty
 
 def is_primitive(value: Any) -> bool:
     return isinstance(value, (*_BY_VALUE, float, complex, np.generic))
+
+
+def is_nan(value: Any) -> bool:
+    return isinstance(value, float | complex | np.inexact) and bool(value != value)
 
 
 def identity(value: Any) -> Any:

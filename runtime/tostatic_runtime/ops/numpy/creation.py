@@ -99,7 +99,8 @@ composes(np.ndarray.copy)(lambda a, /, order="C": _laid_out(a, order))
 def _astype(
     x: Any, /, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
 ) -> Any:
-    np.empty(0, x.dtype).astype(dtype, casting=casting)
+    if not np.can_cast(x.dtype, dtype, casting):
+        np.empty(0, x.dtype).astype(dtype, casting=casting)  # raises
     return _laid_out(x, order, dtype) if copy or x.dtype != dtype else _in_order(x, order)
 
 

@@ -17,6 +17,7 @@ from ..operands.queries import dtype_of, ndim_of
 from ..primitives import signals
 from ..primitives.indexing import keep_axes
 from ..primitives.shapes import concatenate, filled, iota
+from ..primitives.warning import warn_as
 from .algebra import lstsq
 from .basics import (
     as_element,
@@ -310,14 +311,19 @@ def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     return powers if increasing else copied(flip(powers, 1))
 
 
+_POORLY_CONDITIONED = np.exceptions.RankWarning("Polyfit may be poorly conditioned")
+
+
 @composes(np.polyfit)
 def _polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Any:
     x, y, deg = inexact(x), inexact(y), as_size(deg)
     require(deg >= 0, ValueError, "expected deg >= 0")
     require(x.ndim == 1 and y.ndim in (1, 2), TypeError, "expected a 1D vector for x, and a 1D or 2D array for y")
     require((x.shape[0] == y.shape[0]) & (x.shape[0] > 0), TypeError, "expected x and y to have same length, not 0")
-    design, columns = _vander(x, deg + 1), tuple(range(1, y.ndim))
+    design, weighted, columns = _vander(x, deg + 1), y, tuple(range(1, y.ndim))
     if w is not None:
-        design, y = design * keep_axes(asarray(w), (1,)), y * keep_axes(asarray(w), columns)
+        design, weighted = design * keep_axes(asarray(w), (1,)), y * keep_axes(asarray(w), columns)
     scale = np.sqrt(sum_(design * design, 0))
-    return lstsq(design / scale, y, x.shape[0] * float(np.finfo(x.dtype).eps))[0] / keep_axes(scale, columns)
+    solution, _, rank, _ = lstsq(design / scale, weighted, x.shape[0] * float(np.finfo(x.dtype).eps))
+    warn_as(np.polyfit, (x, y, deg), {"w": w}, like=_POORLY_CONDITIONED, when=rank <= deg)
+    return solution / keep_axes(scale, columns)

@@ -15,6 +15,7 @@ from . import (
     signals,
     sorting,
     special,
+    warning,
 )
 
 __all__ = [
@@ -32,4 +33,5 @@ __all__ = [
     "signals",
     "sorting",
     "special",
+    "warning",
 ]

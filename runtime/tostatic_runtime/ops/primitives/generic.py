@@ -17,6 +17,7 @@ from ...errors import HostCallCure, UnsupportedError
 from ...ir import Descriptor, DType, Errors, Kind, Node, Op, Schema, active, computed, conform, describe, sizes, tracing
 from ...ir.descriptor import WEAK_DTYPES, python_type
 from ...ir.schema import Operands, each, is_dtype, is_kind, is_operand, is_shape, row
+from ...tracebacks import Source, caller_at
 from ..operands.operand import Flat, Operand, ValueOperand, kind_of
 from ..operands.queries import dims_of, dtype_of, known_of
 from .conversion import cast
@@ -85,13 +86,13 @@ def rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
     return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
 
 
-def _run(function: str, template: Template, operands: Sequence[Any]) -> Any:
+def _run(function: str, template: Template, operands: Sequence[Any], source: Source | None = None) -> Any:
     """The function's result on copies of the operands, once it is seen to have neither written nor kept them."""
     fn = resolve(function)
     given = operands if isinstance(fn, np.ufunc) else [np.copy(x) if isinstance(x, np.ndarray) else x for x in operands]
     arrays = [(x, copy) for x, copy in zip(operands, given, strict=True) if copy is not x]
     args, kwargs = filler(template)(given)
-    result = fn(*args, **dict(kwargs))
+    result = caller_at(source)(fn, args, dict(kwargs))
     if any(x.tobytes() != copy.tobytes() for x, copy in arrays):
         raise UnsupportedError(f"`{function}` writes to an argument here.", "use a form that returns a new array.")
     if any(_is_view(leaf, [copy for _, copy in arrays]) for leaf in leaves_of(result)):
@@ -132,8 +133,14 @@ def exact_test(result: Result) -> Callable[[Any], bool]:
     return lambda leaf: type(leaf) is np.ndarray and leaf.dtype == dtype and leaf.shape == shape
 
 
-def _kernel(*operands: Any, function: str, template: Template, results: Sequence[Result] | list[Any]) -> Any:
-    result = _run(function, template, operands)
+def _kernel(
+    *operands: Any,
+    function: str,
+    template: Template,
+    results: Sequence[Result] | list[Any],
+    source: Source | None = None,
+) -> Any:
+    result = _run(function, template, operands, source)
     leaves = _numbers_of(function, result)
     if isinstance(results, list):  # eagerly nothing is foretold, and the caller wants to know how they nest
         results.append(result)
@@ -143,9 +150,12 @@ def _kernel(*operands: Any, function: str, template: Template, results: Sequence
     return tuple(np.int64(leaf).item() if type(leaf) is int else leaf for leaf in leaves)
 
 
-def _bind(*, function: str, template: Template, results: Sequence[Result]) -> Callable[..., Any]:
+def _bind(
+    *, function: str, template: Template, results: Sequence[Result], source: Source | None = None
+) -> Callable[..., Any]:
     """Makes operands read-only rather than copy and compare them. `_kernel` looks into anything unusual."""
     fn, fill, tests = resolve(function), filler(template), list(map(exact_test, results))
+    call = caller_at(source)
 
     @np.errstate(all="ignore")
     def run(*operands: Any) -> Any:
@@ -154,14 +164,14 @@ def _bind(*, function: str, template: Template, results: Sequence[Result]) -> Ca
                 x.setflags(write=False)
         args, kwargs = fill(operands)
         try:
-            leaves = leaves_of(fn(*args, **dict(kwargs)))
+            leaves = leaves_of(call(fn, args, dict(kwargs)))
         except Exception:
             pass
         else:
             is_exact = len(leaves) == len(tests) and all(map(operator.call, tests, leaves))
             if is_exact and not any(map(_is_read_only, leaves)):  # as a view of an operand would be
                 return tuple(leaves)
-        return _kernel(*operands, function=function, template=template, results=results)
+        return _kernel(*operands, function=function, template=template, results=results, source=source)
 
     return run
 
@@ -198,6 +208,7 @@ generic = Op(
     raises=_raises,
     many=True,
     bind=_bind,
+    warns=True,
     named_by="function",
     schema=Schema("(N|l)*", _ATTRIBUTES),
 )

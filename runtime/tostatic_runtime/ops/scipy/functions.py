@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..numpy.basics import (
     as_floats,
     asarray,
     astype,
+    copied,
     inexact,
     operand,
     require,
@@ -37,6 +38,7 @@ from ..operands.queries import dtype_of
 from ..primitives import linalg, special
 from ..primitives.indexing import keep_axes
 from ..primitives.shapes import filled, iota
+from ..primitives.warning import warn_as
 
 
 def _ufunc(name: str, formula: Callable[..., Any]) -> None:
@@ -205,17 +207,43 @@ def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Any:
     return _solved(lower.T, _solved(lower, b, True), False)
 
 
+def _norm(x: Any) -> Any:
+    return max_(sum_(np.abs(without_gradient(x)), 0), initial=0)
+
+
+def _warn_if_ill_conditioned(name: str, args: Sequence[Any], kwargs: dict[str, Any], condition: Any) -> None:
+    """SciPy warns if the condition number is past 1 / eps. It is asked only if a rough estimate comes near that."""
+    scipy, eps = sys.modules["scipy.linalg"], float(np.finfo(args[0].dtype).eps)
+    like, is_near = scipy.LinAlgWarning("An ill-conditioned matrix detected"), condition > eps**-0.75
+    warn_as(getattr(scipy, name), args, {**kwargs, "check_finite": False}, like=like, when=is_near)
+
+
 @composes("scipy.linalg.solve")
 def _solve(a: Any, b: Any, lower: Any = False, *, check_finite: Any = True, assume_a: Any = None) -> Any:
     a, b = _checked(check_finite, a, b)
-    if assume_a in ("pos", "positive definite"):
-        return _cho_solve((algebra.cholesky(a, upper=not lower), lower), b, check_finite=False)
-    if assume_a not in (None, "gen", "general"):
+    is_positive = assume_a in ("pos", "positive definite")
+    if not is_positive and assume_a not in (None, "gen", "general"):
         raise NotComposed
-    return algebra.solve(a, b)
+    # One more column, with no pattern that `a` could share: the size of its solution estimates that of the inverse.
+    probe = keep_axes(astype(np.cos(np.square(iota(b.shape[0]) + 1.0)), a.dtype), (1,))
+    sides = np.concatenate([keep_axes(b, (1,)) if b.ndim == 1 else b, probe], 1)
+    if is_positive:
+        found = _cho_solve((algebra.cholesky(a, upper=not lower), lower), sides, check_finite=False)
+    else:
+        found = algebra.solve(a, sides)
+    estimate = _norm(a) * _norm(found[:, -1:])
+    _warn_if_ill_conditioned("solve", (a, b), {"lower": lower, "assume_a": assume_a} if assume_a else {}, estimate)
+    return copied(found[:, 0] if b.ndim == 1 else found[:, :-1])
 
 
-composes("scipy.linalg.inv")(lambda a, *, check_finite=True: algebra.inv(*_checked(check_finite, a)))
+@composes("scipy.linalg.inv")
+def _inv(a: Any, *, check_finite: Any = True) -> Any:
+    (x,) = _checked(check_finite, a)
+    inverse = algebra.inv(x)
+    _warn_if_ill_conditioned("inv", (x,), {}, _norm(x) * _norm(inverse))
+    return inverse
+
+
 composes("scipy.linalg.expm")(lambda A: linalg.expm(*_checked(False, A)))
 
 

@@ -104,6 +104,13 @@ class Staging(Builder, Tracer):
         arms = (lambda: [self.lift(then())]), (lambda: [self.lift(otherwise())])
         return Symbolic(self.branch(self.lift(condition), *arms)[0])
 
+    def only_if(self, condition: Any, effect: Callable[[], Any]) -> None:
+        def then() -> list[Value]:
+            effect()
+            return []
+
+        self.branch(self.lift(condition), then, list)
+
     def repeat(self, count: Any, starts: Sequence[Any], step: Callable[..., Sequence[Any]]) -> list[Symbolic]:
         """`for i in range(count): carries = step(i, *carries)`."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .....errors import located
 from .....ir import Kind, Node, tracing
-from ....interpreter import is_foreseen, run_kernel
+from ....interpreter import is_foreseen, kernel_attrs, run_kernel
 from .lists import NativeList
 
 
@@ -18,7 +18,8 @@ def callback(node: Node) -> Callable[..., tuple[Any, ...]]:
     """It takes the operands and gives a tuple. It may be called in a tight loop, so all choices are made here."""
     if any(value.type.kind is Kind.LIST for value in node.inputs):
         return functools.partial(_run_on_lists, node)
-    kernel = node.op.bind(**node.attrs) if node.op.bind else _untraced(functools.partial(node.op.kernel, **node.attrs))
+    attrs = kernel_attrs(node)
+    kernel = node.op.bind(**attrs) if node.op.bind else _untraced(functools.partial(node.op.kernel, **attrs))
     many = node.op.many
     if node.op.bind and node.op.effect:
         return kernel
