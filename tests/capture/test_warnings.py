@@ -22,6 +22,7 @@ def warned(fn, *args, action="always", times=2):
 def stores_complex(a):
     real = np.zeros(a.shape)
     real[:] = a * 1j
+    real[0] = np.complex128(1j)
     return real
 
 

@@ -123,7 +123,8 @@ class Staging(Builder, Tracer):
         if dtype is None or value.type.dtype == dtype:
             return value
         attrs = {"dtype": dtype, "kind": Kind.ARRAY if value.type.kind is Kind.ARRAY else Kind.SCALAR}
-        if value.constant is not None and not value.type.shape:
+        warns = value.type.dtype.kind == "c" and dtype.kind in "iuf"
+        if value.constant is not None and not value.type.shape and not warns:
             with np.errstate(all="ignore"):
                 return self.const(cast.kernel(value.constant, **attrs))
         return self.emit(cast, [value], attrs)[0]
