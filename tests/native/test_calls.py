@@ -14,6 +14,7 @@ import traceback
 import numpy as np
 import pytest
 
+import tostatic as ts
 from native.against_interpreter import assert_agree, branch, check, loop, native, program_of, stages
 from native.fences import fenced
 from tostatic_runtime.backends import compile_program
@@ -118,6 +119,37 @@ def test_callbacks_keep_what_they_are_given_and_may_call_again():
     assert [x[:3, 0].tolist() for x in seen] == [[0, 60, 120], [120, 60, 120], [120, 120, 120]]
 
 
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_what_was_read_before_a_host_call_does_not_see_its_changes(in_a_loop):
+    x, i = np.arange(10.0)[:3], np.arange(3)
+
+    def refill():
+        x[:], i[:] = 100, 7
+        return ()
+
+    def fn(x, i):
+        doubled, picked, total = x * 2, x[i], x.sum(keepdims=True)
+        if in_a_loop:
+            loop(2, lambda k: effects.host(fn=refill, returns=()) or [])
+        else:
+            effects.host(fn=refill, returns=())
+        return doubled + picked + total
+
+    assert native(fn, x, i).run(x, i)[0].tolist() == [3, 6, 9]
+
+
+def test_stores_before_an_error_are_all_made(backend):
+    def fn(a, b, k):
+        a[:] = 1
+        b[0] = 2
+        return b[k]
+
+    a, b = np.zeros(50), np.zeros(3)
+    with pytest.raises(IndexError):
+        ts.to_static(fn, backend=backend)(a, b, np.int64(9))
+    assert (a.sum(), b[0]) == (50, 2)
+
+
 def test_threads_in_callbacks_drop_each_others_operands():
     kept = collections.deque(maxlen=3)
 
@@ -216,6 +248,7 @@ def test_an_endless_loop_lets_other_threads_run_and_answers_ctrl_c(nested):
 
 SCRIPT = """
 import resource, numpy as np
+import tostatic as ts
 from native.against_interpreter import native
 from native.test_calls import X, ragged_rows
 run = native(lambda x, n: (*ragged_rows(x * 2, n), x + 1), X, 1).run

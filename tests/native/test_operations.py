@@ -316,3 +316,16 @@ def test_a_choice_written_in_place_is_stored_whole(monkeypatch):
 
     check(clamp, rng.integers(0, 3, 400).astype("f4"))
     assert "store volatile" in modules[-1]
+
+
+def test_a_gather_from_an_empty_formula():
+    program = program_of(lambda x, i: (x * 2)[i], np.ones(0), np.arange(2))
+    assert_agree(program, (np.ones(0), np.array([1, 1])))
+
+
+@pytest.mark.parametrize("exponent", [-4, -3.5, -2, -1.5, -1, -0.5])
+def test_a_negative_power_may_be_subnormal(exponent):
+    x = np.array([1e10, 1e11, 1e20, 1e27, -3, 3, 0, -0.0, np.inf, -np.inf, 1e-40], "f4")
+    (found,) = native(lambda x: x**exponent, x).run(x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(found, x ** np.float32(exponent), rtol=1e-6, atol=3e-45)

@@ -159,3 +159,27 @@ def under_a_limit():
 
 def test_an_allocation_that_cannot_succeed_is_a_memory_error():
     in_own_process(under_a_limit, TOSTATIC_NUM_THREADS="4")
+
+
+def squares(x):
+    for _ in range(50):
+        x = x * x
+    return np.sum(x)
+
+
+def give_back_a_nested_calls_heap():
+    large, small, x = ts.to_static(ts.value_and_grad(squares)), ts.to_static(np.sum), np.ones(1_200_000)
+
+    def call_large():
+        for _ in range(3):
+            large(x)
+
+    ts.to_static(lambda: ts.host_call(call_large))()
+    kept = status_bytes("VmRSS")
+    for _ in range(70):
+        small(x[:9])
+    assert kept - status_bytes("VmRSS") > 100 * MB
+
+
+def test_a_heap_that_no_call_uses_any_more_is_trimmed():
+    in_own_process(give_back_a_nested_calls_heap)

@@ -71,4 +71,4 @@ def _is_bulk(statement: Statement) -> bool:
         return not statement.is_fallback and any(isinstance(x, LazyArray) for x in statement.arguments)
     if isinstance(statement, Allocate):
         return bool(statement.buffer.shape)
-    return isinstance(statement, FusedKernel | MatMul) or (isinstance(statement, For) and statement.is_bounded)
+    return isinstance(statement, FusedKernel | MatMul) or (isinstance(statement, For) and not statement.has_safepoints)

@@ -1,4 +1,7 @@
-"""Emission: walks scheduled procedures, and writes their LLVM. It decides nothing but how to use the vector lanes."""
+"""Emission: walks scheduled procedures, and writes their LLVM.
+
+It makes only the choices that are the CPU's: vector lanes, streaming stores, where safepoints go, and outlining.
+"""
 
 from __future__ import annotations
 

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 
 from ...loops.ir.expressions import Scalar
 from ...loops.ir.statements import Body, Conditional, For, Statement
+from ..llvm.indices import least, most
 from ..llvm.values import I64, Index, LLValue
 from ..runtime.context import FIRST_BUDGET
 from .environment import EmitEnv
-from .expressions import real
-from .passing import Registers
+from .expressions import noncomplex
+from .passing import PhiVariables
 from .statements import emit_simple
 
 LONGEST_BODY = 1500  # in statements
@@ -44,18 +45,18 @@ class BodyEmitter:
             if _is_long(rest[-1]):
                 self._statement(env, rest.pop())
             else:
-                self._piece(env, rest, in_haste=length > _LONGEST_OPTIMISED)
+                self._piece(env, rest, skips_optimisation=length > _LONGEST_OPTIMISED)
 
-    def _piece(self, env: EmitEnv, rest: list[Statement], in_haste: bool) -> None:
+    def _piece(self, env: EmitEnv, rest: list[Statement], skips_optimisation: bool) -> None:
         """Outline the next statements, which it pops."""
         assert env.frame is not None
         piece, name = env.new_piece(), f"piece.{len(env.fn.module.declarations)}"
         env.require_ok(env.fn.call(name, I64, env.context, env.frame[1]))
         while rest and piece.fn.length < PIECE and not _is_long(rest[-1]):
-            in_haste = in_haste and not any(isinstance(inner, For) for inner in rest[-1].walk())
+            skips_optimisation = skips_optimisation and not any(isinstance(inner, For) for inner in rest[-1].walk())
             self._statement(piece, rest.pop())
         piece.finish()
-        self.pieces.append((name, piece, "noinline optnone" if in_haste else "noinline"))
+        self.pieces.append((name, piece, "noinline optnone" if skips_optimisation else "noinline"))
 
     def _statement(self, env: EmitEnv, statement: Statement) -> None:
         if isinstance(statement, Conditional):
@@ -66,8 +67,10 @@ class BodyEmitter:
             emit_simple(env, statement)
 
     def _conditional(self, env: EmitEnv, branch: Conditional) -> None:
-        results = Registers(env, branch.results)
-        with env.fn.if_else(real(env, branch.condition), likely=False if branch.is_unlikely else None) as otherwise:
+        results = PhiVariables(env, branch.results)
+        with env.fn.if_else(
+            noncomplex(env, branch.condition), likely=False if branch.is_unlikely else None
+        ) as otherwise:
             self.body(env, branch.then)
             results.put(branch.then.yields)
             otherwise()
@@ -78,7 +81,7 @@ class BodyEmitter:
     def _loop(self, env: EmitEnv, loop: For) -> None:
         body, (index, *arguments) = loop.body, loop.body.arguments
         assert isinstance(index, Scalar)
-        carries = Registers(env, arguments)
+        carries = PhiVariables(env, arguments)
         carries.put(loop.starts)
         with _iterations(env, loop) as (position, leave_if):
             env.bind(index.atom, position)
@@ -86,7 +89,7 @@ class BodyEmitter:
             self.body(env, body)
             carries.put(body.yields)
             if body.proceeds:
-                leave_if(~real(env, body.proceeds))
+                leave_if(~noncomplex(env, body.proceeds))
         carries.bind(loop.results)
 
 
@@ -98,18 +101,18 @@ def _is_long(statement: Statement) -> bool:
 def _iterations(env: EmitEnv, loop: For) -> Iterator[tuple[LLValue, Callable[[LLValue], None]]]:
     """A loop with safepoints. An innermost one is strip-mined and has them between the strips, so it stays tight."""
     fn, count = env.fn, env.index(loop.count)
-    if loop.is_bounded:
+    if not loop.has_safepoints:
         with fn.loop() as leave_if:
             with fn.range(0, count) as index:
                 yield index, leave_if
             leave_if(True)
         return
-    is_innermost = not any(isinstance(inner, For) and not inner.is_bounded for inner in loop.body.walk())
+    is_innermost = not any(isinstance(inner, For) and inner.has_safepoints for inner in loop.body.walk())
     length = length_of(loop)
     strip = min(_ITERATIONS_BETWEEN_POLLS, 1 + _STATEMENTS_BETWEEN_POLLS // length)
     is_short = isinstance(count, int) and count <= strip
     if not env.loop_depth:
-        env.safepoint(count * len(loop.body.statements) if is_short else FIRST_BUDGET + 1)
+        env.safepoint(least(most(count, 0), FIRST_BUDGET + 1) * max(len(loop.body.statements), 1))
     env.loop_depth += 1
     position = fn.variable(0)
     with fn.loop() as leave_if:

@@ -14,8 +14,8 @@ import numpy as np
 from ....analysis.ranges import is_multiple
 from ....ir import Dim, Node, Shape, Size, sizes
 from ....ir.sizes import Atom
-from ...loops.ir.expressions import Buffer
-from ...loops.ir.statements import CallHost, Fault, Name, Passed, Procedure
+from ...loops.ir.expressions import Buffer, wrapped
+from ...loops.ir.statements import CallHost, FixedError, Name, Passed, Procedure
 from ..llvm.builder import Closure, LLFunction
 from ..llvm.values import I32, I64, Index, LLType, LLValue
 from ..runtime import heap
@@ -27,7 +27,7 @@ _SCRATCH_WORDS = 32
 class FailureSite(NamedTuple):
     """A check. The error record has the value of each name in its arguments, from the given word on."""
 
-    cause: Node | Fault
+    cause: Node | FixedError
     arguments: Sequence[Passed]
     words: dict[Name, int]
 
@@ -98,7 +98,7 @@ class EmitEnv:
 
     def index(self, dim: Dim) -> Index:
         if isinstance(dim, int):
-            return (dim + 2**63) % 2**64 - 2**63
+            return wrapped(dim)
         total: Index = 0
         for atoms, n in sorted(dim.terms, key=self._age):
             factors = (self.parts(atom)[0].cast(I64) for atom in self.in_order(atoms))
@@ -112,13 +112,13 @@ class EmitEnv:
     def value(self, dim: Dim) -> LLValue:
         return self.fn.value(self.index(dim))
 
-    def piece(self, total: Dim, start: Index, size: Dim) -> Dim:
+    def chunk_length(self, total: Dim, start: Index, size: Dim) -> Dim:
         """How many of `total` items there are from `start`, up to `size`, spelt so that common factors show."""
         if isinstance(size, int) and is_multiple(total, size):
             return size
         count = self.fn.minimum(self.value(total) - start, self.value(size))
         shift = next(k for k in range(5, -1, -1) if is_multiple(total, 1 << k) and is_multiple(size, 1 << k))
-        self.bind(atom := Atom(f"piece{next(self._serials)}"), count >> shift)
+        self.bind(atom := Atom(f"chunk{next(self._serials)}"), count >> shift)
         return Size(frozenset([((atom,), 1 << shift)]))
 
     def byte_count(self, shape: Shape, itemsize: int) -> Index:

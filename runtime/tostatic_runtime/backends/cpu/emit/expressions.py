@@ -58,7 +58,7 @@ def element(env: EmitEnv, expr: Expr, *index: Index) -> Element:
     return Evaluator(env, cursors, SCALAR, {}).value(expr)
 
 
-def real(env: EmitEnv, expr: Expr, *index: Index) -> LLValue:
+def noncomplex(env: EmitEnv, expr: Expr, *index: Index) -> LLValue:
     """An element that is not complex."""
     found = element(env, expr, *index)
     assert isinstance(found, LLValue)
@@ -87,7 +87,7 @@ class Evaluator(NamedTuple):
         if (found := self.known.get(expr)) is not None:
             return found
         if isinstance(expr, Predicated):
-            return self._shortcut(expr) if expr.is_shortcut else self._masked(expr)
+            return self._fast_path(expr) if expr.is_fast_path else self._masked(expr)
         operands = [*map(self.value, operands_of(expr))]
         found = _applied(expr, operands) if isinstance(expr, Apply) else self._loaded(expr, *operands)  # type: ignore[arg-type]
         self.known[expr] = found
@@ -110,7 +110,7 @@ class Evaluator(NamedTuple):
             at = step(at, access, shift + apart)
         return load(at, access.dtype, stride, self.lanes)
 
-    def _shortcut(self, expr: Predicated) -> Element:
+    def _fast_path(self, expr: Predicated) -> Element:
         if self.lanes.inside is not None:
             return self.value(expr.outside)
         # A box that holds the first lane and the last holds them all.

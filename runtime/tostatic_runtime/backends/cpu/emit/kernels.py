@@ -49,7 +49,7 @@ def _emit_tasks(env: EmitEnv, kernel: FusedKernel) -> None:
             own = advance(inner.data(partial), total.dtype, number * inner.index(total.size))
             task.data[total] = own if isinstance(kernel.tasks, int) else _choose(inner, kernel, inner.data(total), own)
         start = number * inner.index(kernel.span)
-        task.emit(start, inner.piece(kernel.rows, start, kernel.span), thread)
+        task.emit(start, inner.chunk_length(kernel.rows, start, kernel.span), thread)
     is_alone = False if isinstance(kernel.tasks, int) else env.value(kernel.tasks).eq(1)
     with env.fn.if_else(is_alone) as otherwise:
         run_tasks(env.fn, closure.address, closure.environment, 1)
@@ -92,7 +92,7 @@ class _Task:
             yield start, count
             return
         with self.env.fn.range(0, self.env.index(count), tile) as offset:
-            yield start + offset, self.env.piece(count, offset, tile)
+            yield start + offset, self.env.chunk_length(count, offset, tile)
 
     def _nest(self, stages: Sequence[Stage], first: Index, rows: Dim) -> None:
         kernel, shape = self.kernel, (rows, *row_shape(stages[0], self.kernel.rows))
@@ -129,7 +129,12 @@ class _Task:
         Only on x86 is it known what orders such stores.
         """
         size, dtype, output, stages = sizes.product(stage.shape), stage.store.dtype, stage.output, self.kernel.stages
-        if not isinstance(size, int) or size * dtype.itemsize < _CACHE_BYTES or dtype.char not in "fdil":
+        if (
+            not isinstance(size, int)
+            or size * dtype.itemsize < _CACHE_BYTES
+            or dtype.kind not in "fi"
+            or dtype.itemsize < 4
+        ):
             return False
         is_quick = sum(other.cost for other in stages) <= _STREAMED_COST and not stage.combiner
         run = min(likely_size(runs(stage.shape, access.strides)[-1][0]) for access in (stage.store, *stage.loads))

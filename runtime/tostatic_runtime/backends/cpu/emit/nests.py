@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from ....analysis.cost import likely_size
 from ....analysis.ranges import is_multiple
 from ....ir import Dim, Shape, sizes
+from ...loops.ir.arrays import merged_axes
 from ...loops.ir.expressions import Access, Apply, Buffer, Expr, Ownership, Predicated, Uniform, accesses, operands_of
 from ...loops.ir.statements import Stage
 from ..llvm.indices import is_exactly
@@ -45,7 +46,9 @@ class NestEmitter:
         self.reductions = [stage for stage in stages if stage.combiner]
         widest = max(_widest(stage.source.expr) for stage in stages)
         self.width = max(self.fn.module.target.vector_bytes // min(widest, 8), 1)
-        self.shape, self.strides = _merged(shape, strides)
+        merged = merged_axes(shape, set(strides.values()))
+        self.shape = tuple(length for length, _ in merged) or (1,)
+        self.strides = {access: tuple(dims[axis] for _, axis in merged) or (0,) for access, dims in strides.items()}
         self._put_last(min(reversed(range(len(self.shape))), key=self._lane_cost))
         self.accumulating = {stage for stage in self.reductions if self._is_revisited(stage)}
         self._totals: dict[Stage, VectorTotal] = {}
@@ -59,13 +62,13 @@ class NestEmitter:
             return self._level(0, starts)
         # Going down a strip of columns uses up the cache lines of a transposed operand before they are lost.
         with self.fn.range(0, self.env.index(length), _STRIP) as start:
-            self.shape = (*self.shape[:-1], self.env.piece(length, start, _STRIP))
+            self.shape = (*self.shape[:-1], self.env.chunk_length(length, start, _STRIP))
             self._level(0, self._moved(starts, -1, start))
 
     # Planning
 
     def _lane_cost(self, axis: int) -> float:
-        """A likely_size at the instructions for each element if this axis is the one in the lanes."""
+        """The estimated instructions for each element if this axis is the one that is vectorised."""
         length = max(likely_size(self.shape[axis]), 1)
         each, once = float(self.cost), 6
         for strides in self.strides.values():
@@ -232,19 +235,3 @@ def _widest(expr: Expr) -> int:
     operands = (expr.inside,) if isinstance(expr, Predicated) else operands_of(expr)
     is_free = [isinstance(x, Uniform) or (isinstance(x, Access) and x.buffer is None) for x in operands]
     return max([expr.dtype.itemsize, *(_widest(x) for x, free in zip(operands, is_free, strict=True) if not free)])
-
-
-def _merged(shape: Shape, strides: dict[Access, Shape]) -> tuple[Shape, dict[Access, Shape]]:
-    """Drop unit axes, and merge neighbours that every access steps through as one."""
-    layouts = set(strides.values())
-    lengths: list[Dim] = []
-    axes: list[int] = []
-    for axis, dim in enumerate(shape):
-        if dim == 1:
-            continue
-        if axes and all(layout[axes[-1]] == layout[axis] * dim for layout in layouts):
-            lengths[-1], axes[-1] = lengths[-1] * dim, axis
-        else:
-            lengths.append(dim)
-            axes.append(axis)
-    return tuple(lengths) or (1,), {access: tuple(dims[k] for k in axes) or (0,) for access, dims in strides.items()}

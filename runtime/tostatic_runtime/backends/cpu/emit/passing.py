@@ -20,8 +20,8 @@ def bind_block(env: EmitEnv, buffer: Buffer, block: LLValue) -> None:
     env.bind(buffer, *([typed(heap.data_of(block), buffer.dtype)] if buffer.item_rank is None else []), block)
 
 
-class Registers:
-    """The variables through which values of some bindings' types flow."""
+class PhiVariables:
+    """The variables through which values flow to some bindings. LLVM turns them into phi nodes."""
 
     def __init__(self, env: EmitEnv, bindings: Sequence[Binding]) -> None:
         self.env, self.bindings = env, bindings

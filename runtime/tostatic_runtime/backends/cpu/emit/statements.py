@@ -12,7 +12,7 @@ from ...loops.ir.statements import (
     CallProcedure,
     Check,
     ConstantArray,
-    Fault,
+    FixedError,
     Free,
     FusedKernel,
     Intrinsic,
@@ -32,7 +32,7 @@ from ..math.elements import part_type, part_types, parts, store
 from ..runtime import heap
 from ..runtime.context import CALL_HOOK, CONSTANTS, DEPTH_LEFT, call_hook, words
 from .environment import EmitEnv, FailureSite
-from .expressions import address, byte_count, element, real
+from .expressions import address, byte_count, element, noncomplex
 from .intrinsics import emit_intrinsic, emit_matmul
 from .kernels import emit_kernel
 from .passing import bind_block, read_record, record_words, write_record
@@ -47,7 +47,7 @@ def emit_simple(env: EmitEnv, s: Statement) -> None:
         case StoreElement():
             store(address(env, s.target.view), s.target.dtype, element(env, s.value))
         case Check():
-            _fail_unless(env, real(env, s.condition), s.cause, s.arguments)
+            _fail_unless(env, noncomplex(env, s.condition), s.cause, s.arguments)
         case Allocate():
             _allocate(env, s.buffer, s.on_stack)
         case Free():
@@ -86,7 +86,7 @@ def _allocate(env: EmitEnv, buffer: Buffer, on_stack: bool) -> None:
         bind_block(env, buffer, env.require_block(heap.allocate(env.context, size)))
 
 
-def _fail_unless(env: EmitEnv, holds: LLValue, cause: Node | Fault, arguments: Sequence[Passed] = ()) -> None:
+def _fail_unless(env: EmitEnv, holds: LLValue, cause: Node | FixedError, arguments: Sequence[Passed] = ()) -> None:
     with env.fn.when(~holds, unlikely=True):
         values: list[LLValue] = []
         positions: dict[Name, int] = {}
@@ -111,7 +111,7 @@ def _call_host(env: EmitEnv, call: CallHost) -> None:
 
 def _call_procedure(env: EmitEnv, call: CallProcedure) -> None:
     context, depth_left = env.context, env.context[DEPTH_LEFT]
-    _fail_unless(env, depth_left > 0, Fault(RecursionError, "maximum recursion depth exceeded", call.node.source))
+    _fail_unless(env, depth_left > 0, FixedError(RecursionError, "maximum recursion depth exceeded", call.node.source))
     arguments = env.scratch(record_words(call.arguments) + record_words(call.results))
     results = arguments + record_words(call.arguments)
     write_record(env, arguments, call.arguments, gives_references=True)

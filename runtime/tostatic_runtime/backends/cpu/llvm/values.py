@@ -88,8 +88,8 @@ def _float_literal(number: float, bits: int) -> str:
 
 
 BOOL = scalar_type("b", 1)
-I8, I16, I32, I64 = (scalar_type("i", size) for size in (1, 2, 4, 8))
-U8, U16, U32, U64 = (scalar_type("u", size) for size in (1, 2, 4, 8))
+I32, I64 = scalar_type("i", 4), scalar_type("i", 8)
+U8, U16, U64 = (scalar_type("u", size) for size in (1, 2, 8))
 F32, F64 = scalar_type("f", 4), scalar_type("f", 8)
 PTR = U8.pointer
 
@@ -162,7 +162,7 @@ class LLValue:
         if self.type.pointee is None:
             return self._arithmetic("+", self, other)
         offset = self.fn.value(other)
-        if offset.text == "0":
+        if offset.known == 0 and offset.type.lanes == 1:
             return self
         result = self.type.vector(max(self.type.lanes, offset.type.lanes))
         return self.fn.pure(result, f"getelementptr {_stored(self.type.pointee).text}, {self}, {offset}")

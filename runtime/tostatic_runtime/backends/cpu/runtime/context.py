@@ -24,7 +24,7 @@ class Status(enum.IntEnum):
 # The words of a context. The host sets the first row before each call, and the heap's words follow the last.
 (CONSTANTS, POLL_HOOK, CALL_HOOK, GENERATOR_HOOK, DEPTH_LEFT, BUDGET, GENERATOR) = range(7)
 (GENERATOR_STATE, STATUS, ERROR_RECORD, HOST_WORDS) = range(7, 11)
-HEAP_WORDS = HOST_WORDS + 5
+HEAP_WORDS = HOST_WORDS + 4
 
 # CONSTANTS: the address of each constant array.
 # POLL_HOOK(context): called when BUDGET, which safepoints spend, has run out.

@@ -23,9 +23,9 @@ _NEXT_FREE = OWNERS
 ESCAPED = -1
 
 # The heap's words of a context.
-_NEXT_IDLE, _BLOCKS, _BYTES, _LARGE_CALLS, _FREE_LISTS = range(HEAP_WORDS, HEAP_WORDS + 5)
+_NEXT_IDLE, _BLOCKS, _BYTES, _CALLS, _LARGE_CALLS, _FREE_LISTS = range(HEAP_WORDS, HEAP_WORDS + 6)
 _SIZE_CLASSES = 256
-_LENT = _FREE_LISTS + _SIZE_CLASSES  # For each class, how many blocks have escaped and have not been made good.
+_LENT = _FREE_LISTS + _SIZE_CLASSES  # For each class, how many blocks have escaped and not yet come back.
 
 # Past the first size a heap grows only by what one call needs at once. It keeps up to the second, for a few calls.
 _CACHED_BYTES, _MOST_IDLE_BYTES, _CALLS_BETWEEN_TRIMS = 256 * 2**20, 2**30, 64
@@ -115,6 +115,18 @@ def return_context(heap: LLValue, status: LLValue) -> None:
         fn.call("trim", None, heap, fn.select(is_due | failed, _CACHED_BYTES, _MOST_IDLE_BYTES))
         heap[_LARGE_CALLS] += 1
     heap[_NEXT_IDLE], _idle_heaps(fn)[0] = _idle_heaps(fn)[0], heap.cast(I64)
+    heap[_CALLS] += 1
+    with fn.when((heap[_CALLS] % _CALLS_BETWEEN_TRIMS).eq(0), unlikely=True):
+        _trim_those_below(heap)
+
+
+def _trim_those_below(heap: LLValue) -> None:
+    """The idle heaps under this one were made for threads that may never call again."""
+    fn, cursor = heap.fn, heap.fn.variable(heap[_NEXT_IDLE])
+    with fn.loop() as leave_if:
+        leave_if(cursor.value.eq(0))
+        fn.call("trim", None, words(cursor.value), _CACHED_BYTES)
+        cursor.value = words(cursor.value)[_NEXT_IDLE]
 
 
 @contextmanager
@@ -213,7 +225,7 @@ def _unshare(fn: LLFunction, heap: LLValue, block: LLValue, data: LLValue, size:
 
 
 def _disown(fn: LLFunction, block: LLValue) -> None:
-    """When its last owner goes, a block joins a heap at rest that has room, and has lent one of its size."""
+    """On its last release, a block is recycled by an idle heap that has room and gave out one of its size, or freed."""
     block[OWNERS] -= 1
     with fn.when(block[OWNERS].eq(0)):
         with each_item(block) as item:

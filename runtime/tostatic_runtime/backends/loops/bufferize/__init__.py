@@ -10,7 +10,7 @@ from ..ir.builder import StatementBuilder
 from ..ir.statements import Body, Procedure
 from ..machine import Machine
 from .blocks import lower_block
-from .carries import Crossing, hand_over, receive_all
+from .carries import PassingMode, pass_values, receive_all
 from .host import StridePattern, give_results, receive_argument
 from .scope import BlockScope, Lowering
 from .usage import Usage
@@ -41,7 +41,7 @@ def _lower_entry(scope: BlockScope, block: Block, body: Body, patterns: Mapping[
 
 def _lower_function(scope: BlockScope, function: Function, body: Body) -> None:
     block = function.body
-    body.arguments = receive_all(scope, block.args, [Crossing(is_shared=True) for _ in block.args])
+    body.arguments = receive_all(scope, block.args, [PassingMode(is_shared=True) for _ in block.args])
     lower_block(scope, block)
-    body.yields = hand_over(scope, block.yields, [Crossing() for _ in block.yields])
+    body.yields = pass_values(scope, block.yields, [PassingMode() for _ in block.yields])
     scope.end_node()

@@ -9,7 +9,7 @@ from ....ir import IF, WHILE, Block, If, Loop, Node, Value
 from ..ir.arrays import LazyArray
 from ..ir.expressions import Access, Immediate, accesses, cost, subexpressions
 from ..ir.statements import Body, Conditional, For, Passed
-from .carries import Crossing, hand_over, receive_all
+from .carries import PassingMode, pass_values, receive_all
 from .host import call_host
 from .rules import rule_for
 from .scope import BlockScope
@@ -35,6 +35,8 @@ def lower_block(scope: BlockScope, block: Block) -> None:
 
 
 def _lower_node(scope: BlockScope, node: Node) -> None:
+    if node in scope.usage.calling_host:
+        scope.finish_reading_arguments()
     if node.op is IF:
         return _lower_branch(scope, If(node))
     if node.op is WHILE:
@@ -65,7 +67,7 @@ def _lower_branch(scope: BlockScope, branch: If) -> None:
         if value in scope.usage.written and value.type.shape and scope.can_overwrite(value):
             scope.evict_others(value)
     given = scope.give_up_dying()
-    crossings = [Crossing(is_strided=value in scope.usage.strided) for value in branch.results]
+    modes = [PassingMode(is_strided=value in scope.usage.strided) for value in branch.results]
     bodies = Body(), Body()
     for arm, body in zip((branch.then, branch.otherwise), bodies, strict=True):
         with scope.inside(body):
@@ -73,34 +75,34 @@ def _lower_branch(scope: BlockScope, branch: If) -> None:
             for buffer, is_exclusive in given.items():
                 inner.adopt(buffer, is_exclusive=is_exclusive)
             lower_block(inner, arm)
-            body.yields = hand_over(inner, arm.yields, crossings)
+            body.yields = pass_values(inner, arm.yields, modes)
             inner.end_node()
     scope.builder.append(statement := Conditional(condition, *bodies))
-    statement.results = receive_all(scope, branch.results, crossings)
+    statement.results = receive_all(scope, branch.results, modes)
 
 
 def _lower_loop(scope: BlockScope, loop: Loop) -> None:
     builder, usage, free = scope.builder, scope.usage, _free_values(scope, loop.node)
-    crossings = [Crossing(bool(x.type.shape) and x in usage.written, x in usage.strided) for x in loop.args]
+    modes = [PassingMode(bool(x.type.shape) and x in usage.written, x in usage.strided) for x in loop.args]
     limit = scope.dim(loop.limit)
     count = limit if loop.condition.constant else builder.select(scope.scalar(loop.condition), limit, 0)
     dying, scope.dying = scope.dying, {value: None for value in scope.dying if value not in free}
     _materialize_free(scope, free)
     _preserve_readers(scope, loop.node)
-    starts, scope.dying = hand_over(scope, loop.starts, crossings), dying
+    starts, scope.dying = pass_values(scope, loop.starts, modes), dying
     with scope.inside(Body()) as body:
         inner, index = _inner_scope(scope, loop.body), builder.scalar()
         assert loop.index.type.known is not None
         scope.sizes.define(loop.index.type.known, builder.index(index, limit))
         inner.define(loop.index, index)
-        entering = [Crossing(is_strided=x.is_strided, is_shared=not x.is_written) for x in crossings]
+        entering = [PassingMode(is_strided=x.is_strided, is_shared=not x.is_written) for x in modes]
         body.arguments = [index, *receive_all(inner, loop.args, entering)]
         lower_block(inner, loop.body)
-        body.yields = hand_over(inner, loop.nexts, crossings)
+        body.yields = pass_values(inner, loop.nexts, modes)
         body.proceeds = None if loop.next_condition.constant else inner.scalar(loop.next_condition)
         inner.end_node()
     builder.append(statement := For(count, starts, body))
-    statement.results = receive_all(scope, loop.results, crossings)
+    statement.results = receive_all(scope, loop.results, modes)
 
 
 def _free_values(scope: BlockScope, node: Node) -> list[Value]:

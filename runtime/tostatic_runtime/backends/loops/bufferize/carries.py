@@ -20,15 +20,15 @@ _WHY = "it leaves its block"
 
 
 @dataclass(eq=False)
-class Crossing:
-    """The way in which one value crosses."""
+class PassingMode:
+    """How one value is passed."""
 
     is_written: bool = False
     is_strided: bool = False
-    is_shared: bool = False  # whether something that may have other references has been handed over
+    is_shared: bool = False  # whether something that may have other references has been passed
 
 
-def receive(scope: BlockScope, type: Descriptor, crossing: Crossing) -> tuple[Binding, Passed]:
+def receive(scope: BlockScope, type: Descriptor, mode: PassingMode) -> tuple[Binding, Passed]:
     """New names for a value that comes in, and the value in terms of them. The scope owns its reference."""
     builder = scope.builder
     if type.kind is Kind.LIST:
@@ -43,8 +43,8 @@ def receive(scope: BlockScope, type: Descriptor, crossing: Crossing) -> tuple[Bi
             lengths[axis] = builder.scalar()
             length = scope.sizes.define(described, builder.dim(lengths[axis], is_length=True))
         shape.append(length)
-    if not crossing.is_strided:
-        buffer = scope.adopt(builder.buffer(type.dtype, tuple(shape)), is_exclusive=not crossing.is_shared)
+    if not mode.is_strided:
+        buffer = scope.adopt(builder.buffer(type.dtype, tuple(shape)), is_exclusive=not mode.is_shared)
         return Reference(buffer, type.ndim, lengths), whole(buffer)
     buffer = scope.adopt(builder.buffer(type.dtype, UNKNOWN_SPAN), is_exclusive=False)
     strides = {axis: builder.scalar() for axis in range(type.ndim)}
@@ -52,33 +52,33 @@ def receive(scope: BlockScope, type: Descriptor, crossing: Crossing) -> tuple[Bi
     return Reference(buffer, type.ndim, lengths, strides), array
 
 
-def receive_all(scope: BlockScope, values: Sequence[Value], crossings: Sequence[Crossing]) -> list[Binding]:
+def receive_all(scope: BlockScope, values: Sequence[Value], modes: Sequence[PassingMode]) -> list[Binding]:
     bindings = []
-    for value, crossing in zip(values, crossings, strict=True):
-        binding, held = receive(scope, value.type, crossing)
+    for value, mode in zip(values, modes, strict=True):
+        binding, held = receive(scope, value.type, mode)
         scope.define(value, held)
         bindings.append(binding)
     return bindings
 
 
-def hand_over(scope: BlockScope, values: Sequence[Value], crossings: Sequence[Crossing]) -> list[Passed]:
+def pass_values(scope: BlockScope, values: Sequence[Value], modes: Sequence[PassingMode]) -> list[Passed]:
     """What to pass, with a reference taken for each. The scope gives up its own to those that are dying."""
-    pairs = list(zip(crossings, values, strict=True))
+    pairs = list(zip(modes, values, strict=True))
     ordered = sorted(pairs, key=lambda pair: not pair[0].is_written)
-    arrays = {crossing: _laid_out(scope, value, crossing) for crossing, value in ordered if _is_array(value)}
+    arrays = {mode: _laid_out(scope, value, mode) for mode, value in ordered if _is_array(value)}
     uses = Counter(array.buffer for array in arrays.values())
     was_exclusive = scope.exclusive.intersection(uses)
-    for crossing, value in ordered:
-        if isinstance(held := arrays[crossing].buffer if crossing in arrays else scope.values[value], Buffer):
+    for mode, value in ordered:
+        if isinstance(held := arrays[mode].buffer if mode in arrays else scope.values[value], Buffer):
             scope.take(held)
-    for crossing, array in arrays.items():
+    for mode, array in arrays.items():
         if array.buffer in was_exclusive and array.buffer not in scope.owned and uses[array.buffer] == 1:
             continue
-        if crossing.is_written:
-            arrays[crossing] = whole(scope.unshared(array))
+        if mode.is_written:
+            arrays[mode] = whole(scope.unshared(array))
         else:
-            crossing.is_shared = True
-    return [arrays.get(crossing) or as_passed(scope, value) for crossing, value in pairs]
+            mode.is_shared = True
+    return [arrays.get(mode) or as_passed(scope, value) for mode, value in pairs]
 
 
 def as_passed(scope: BlockScope, value: Value) -> Passed:
@@ -90,11 +90,11 @@ def _is_array(value: Value) -> bool:
     return value.type.kind is not Kind.LIST and bool(value.type.shape)
 
 
-def _laid_out(scope: BlockScope, value: Value, crossing: Crossing) -> LazyArray:
+def _laid_out(scope: BlockScope, value: Value, mode: PassingMode) -> LazyArray:
     """A part of a buffer is copied: holding on to the rest would make each later write to that a copy of it all."""
-    if crossing.is_strided:
+    if mode.is_strided:
         return scope.materialize(value, _WHY)
-    array = scope.writable(value) if crossing.is_written else scope.materialize(value, _WHY, dense=True)
+    array = scope.writable(value) if mode.is_written else scope.materialize(value, _WHY, dense=True)
     ownership = array.buffer.ownership
     is_whole = array.fills_buffer if ownership is Ownership.COUNTED else ownership is Ownership.BORROWED
     return array if array.is_dense and array.buffer.shape and is_whole else scope.copy(array, _WHY)

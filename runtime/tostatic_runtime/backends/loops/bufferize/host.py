@@ -9,19 +9,19 @@ from ....ir import Descriptor, Dim, Kind, Node, Shape, Value
 from ....ops.primitives.stores import STORES
 from ..ir.arrays import LazyArray, strided, whole
 from ..ir.expressions import UNKNOWN_SPAN, Buffer, Ownership, Scalar, all_of, equal
-from ..ir.statements import Binding, CallHost, Fault, Passed, Reference
+from ..ir.statements import Binding, CallHost, FixedError, Passed, Reference
 from .carries import as_passed
 from .scope import BlockScope
 
 
-class Above(NamedTuple):
-    """The stride that steps over the whole of another axis."""
+class ContiguousOver(NamedTuple):
+    """The stride that steps over the whole of another axis, as in dense memory."""
 
     axis: int
 
 
-# For each axis, its stride in elements: 0, 1, -1, that above another axis, or None for one that is read at run time.
-StridePattern: TypeAlias = tuple[int | Above | None, ...]
+# For each axis, its stride in elements: 0, 1, -1, a `ContiguousOver`, or None for one that is read at run time.
+StridePattern: TypeAlias = tuple[int | ContiguousOver | None, ...]
 
 
 def receive_argument(scope: BlockScope, value: Value, pattern: StridePattern | None) -> Binding:
@@ -52,7 +52,7 @@ def _argument_array(
 
     def stride(axis: int) -> Dim:
         assert pattern is not None
-        if isinstance(entry := pattern[axis], Above):
+        if isinstance(entry := pattern[axis], ContiguousOver):
             return stride(entry.axis) * shape[entry.axis]
         return builder.dim(strides[axis]) if entry is None else entry
 
@@ -65,7 +65,7 @@ def _checked_shape(scope: BlockScope, type: Descriptor, lengths: Sequence[Scalar
     found = [scope.builder.dim(length, is_length=True) for length in lengths]
     shape = tuple(map(scope.sizes.define, type.shape, found))
     listed = ", ".join(["{}"] * type.ndim) + "," * (type.ndim == 1)
-    fault = Fault(ValueError, f"the program expects {type}, but got an array of shape ({listed})")
+    fault = FixedError(ValueError, f"the program expects {type}, but got an array of shape ({listed})")
     scope.builder.check(all_of(*map(equal, found, shape)), fault, lengths)
     return shape
 
@@ -95,7 +95,7 @@ def call_host(scope: BlockScope, node: Node, *, is_fallback: bool = False) -> li
     if node.op in STORES:
         scope.preserve_readers(scope.array(node.inputs[0]).buffer)
     exposed = [*scope.lowering.donated.values()] if node.op.effect and not is_fallback else []
-    builder.append(call := CallHost(node, arguments, (), exposed, is_fallback))
+    builder.append(call := CallHost(node, arguments, (), exposed, is_fallback, node in scope.usage.calling_host))
     received = [_result_of_host(scope, value.type) for value in node.outputs]
     call.results = [binding for binding, _ in received]
     return [held for _, held in received]

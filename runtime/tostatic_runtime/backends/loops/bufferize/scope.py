@@ -191,7 +191,7 @@ class BlockScope:
         return value in self.dying and array.fills_buffer and array.buffer in self.owned
 
     def is_reusable(self, value: Value) -> bool:
-        """Whether the current node may overwrite this dense array as it is, with no other value the worse."""
+        """Whether it is dense, dying, exclusively owned and read by no other value, so it may be overwritten."""
         array = self.array(value)
         is_free = array.is_dense and self.can_overwrite(value) and array.buffer in self.exclusive
         return is_free and len(self.holders[array.buffer]) == 1
@@ -209,6 +209,13 @@ class BlockScope:
         """Before a store to a donated buffer, give a copy to each value that reads it and is needed afterwards."""
         values = (value for value in self.holders.get(buffer, ()) if value not in self.usage.references)
         self._give_copies(buffer, [value for value in values if value not in self.dying])
+
+    def finish_reading_arguments(self) -> None:
+        """Compute each lazy array that reads the caller's memory, which is about to be open to change."""
+        callers = [buffer for buffer in self.holders if buffer.ownership is not Ownership.COUNTED]
+        for value in dict.fromkeys(value for buffer in callers for value in self.holders[buffer]):
+            if isinstance(self.values[value], LazyArray):
+                self.materialize(value, "a host call may change what it reads")
 
     def _give_copies(self, buffer: Buffer, others: Sequence[Value]) -> None:
         why, arrays = "it outlives a write to the array that it reads", [self.array(other) for other in others]

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from ....analysis.uses import UseIndex
 from ....ir import IF, WHILE, Block, If, Kind, Loop, Node, Value
 from ....ops.primitives.conversion import cast
+from ....ops.primitives.effects import host
 from ....ops.primitives.elementwise import add, subtract
 from ....ops.primitives.indexing import gather, scatter, update
 from ....ops.primitives.lists import list_put
@@ -16,7 +17,7 @@ from ....ops.primitives.stores import STORES, references
 from ..fused_ops import matmul_add, patched
 from .borrowing import strided_joins
 
-_WHOLE_VIEWS = reshape, transpose, contiguous, cast
+_SAME_ELEMENTS = reshape, transpose, contiguous, cast  # Their result can share all of its operand's buffer.
 
 
 class Usage:
@@ -24,6 +25,7 @@ class Usage:
 
     `references`: the views of donated inputs, each with its input.
     `stored_to`: the donated inputs that each block stores to.
+    `calling_host`: the nodes that may run the user's Python, which can change any argument.
     `written`: the arrays that something would like to overwrite.
     `in_memory`: those that will have to be stored, and why. Storing one as soon as it is made lets that fuse.
     `patches`: those that go into the parts of a `patched`, which can compute one at several places in one pass.
@@ -36,6 +38,7 @@ class Usage:
         self.uses = UseIndex(body, ignores=lambda node: node.op is size)
         self.references = references(body)
         self.stored_to: dict[Block, dict[Value, None]] = {}
+        self.calling_host: set[Node] = set()
         self.written: set[Value] = set()
         self.in_memory: dict[Value, str] = {}
         self.patches: set[Value] = set()
@@ -60,6 +63,8 @@ class Usage:
                 raise NotImplementedError(f"the native back end cannot lower `{node}`")
             else:
                 self._visit_op(node)
+            if node.op is host or any(not self.calling_host.isdisjoint(inner.nodes) for inner in node.blocks):
+                self.calling_host.add(node)
             if node.blocks:
                 self.in_memory.update(dict.fromkeys(self.uses.reads(node), "a branch or a loop reads it"))
         self.stored_to[block] = dict.fromkeys(value for node in block.nodes for value in self.stores_of(node))
@@ -101,7 +106,7 @@ class Usage:
             self.written.discard(node.inputs[2])  # A later write must copy it anyway, so a loop need not own it.
         elif op in (matmul, matmul_add) and 1 not in node.output.type.shape[-2:]:
             self.in_memory.update(dict.fromkeys(node.inputs[-2:], "matmul reads each element many times"))
-        elif op in _WHOLE_VIEWS and node.inputs[0].type.dtype == node.output.type.dtype:
+        elif op in _SAME_ELEMENTS and node.inputs[0].type.dtype == node.output.type.dtype:
             if node.output in self.written:
                 self.written.add(node.inputs[0])
             if node.output in self.in_memory and op is not transpose:

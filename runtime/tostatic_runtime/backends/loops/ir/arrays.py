@@ -5,7 +5,7 @@ Views and elementwise ops only build expressions. Nothing is computed until a st
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 from ....analysis.accesses import are_disjoint, view_spans
@@ -115,13 +115,19 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
-def runs(shape: Shape, strides: Shape) -> list[tuple[Dim, Dim]]:
-    """The length and stride of each axis, once neighbours that step as one are merged and unit axes are gone."""
-    merged: list[tuple[Dim, Dim]] = []
-    for dim, stride in zip(shape, strides, strict=True):
+def merged_axes(shape: Shape, layouts: Collection[Shape]) -> list[tuple[Dim, int]]:
+    """Drop unit axes, and merge neighbours that all these strides step through as one. Gives lengths and last axes."""
+    merged: list[tuple[Dim, int]] = []
+    for axis, dim in enumerate(shape):
         if dim != 1:
-            merged.append((merged.pop()[0] * dim if merged and merged[-1][1] == stride * dim else dim, stride))
+            follows = merged and all(strides[merged[-1][1]] == strides[axis] * dim for strides in layouts)
+            merged.append((merged.pop()[0] * dim if follows else dim, axis))
     return merged
+
+
+def runs(shape: Shape, strides: Shape) -> list[tuple[Dim, Dim]]:
+    """The length and stride of each merged axis of one view."""
+    return [(length, strides[axis]) for length, axis in merged_axes(shape, [strides])]
 
 
 def lie_apart(a: Access, a_shape: Shape, b: Access, b_shape: Shape) -> bool:

@@ -21,7 +21,7 @@ from .expressions import (
     apply,
     as_expr,
 )
-from .statements import Binding, Body, Check, Fault, For, Let, Passed, Safepoint, Statement
+from .statements import Binding, Body, Check, FixedError, For, Let, Passed, Safepoint, Statement
 
 
 class StatementBuilder:
@@ -115,7 +115,7 @@ class StatementBuilder:
 
     # Control
 
-    def check(self, condition: Condition, cause: Node | Fault, arguments: Sequence[Passed] = ()) -> None:
+    def check(self, condition: Condition, cause: Node | FixedError, arguments: Sequence[Passed] = ()) -> None:
         if condition is not True and (expr := as_expr(condition)) not in self._checked:
             self._checked[expr] = None
             self.append(Check(expr, cause, arguments))
@@ -127,17 +127,17 @@ class StatementBuilder:
         return index
 
     @contextlib.contextmanager
-    def bounded_loop(self, count: Dim, starts: Sequence[Uniform] = ()) -> Iterator[tuple[Size, Body]]:
+    def array_loop(self, count: Dim, starts: Sequence[Uniform] = ()) -> Iterator[tuple[Size, Body]]:
         """Gives the index and the body, whose other arguments are scalars that the loop carries and then drops."""
         index = self.scalar()
         carries: list[Binding] = [self.scalar(start.dtype) for start in starts]
         with self.inside(Body([index, *carries])) as body:
             yield self.index(index, count), body
-        self.append(For(count, starts, body, [self.scalar(start.dtype) for start in starts], is_bounded=True))
+        self.append(For(count, starts, body, [self.scalar(start.dtype) for start in starts], has_safepoints=False))
 
     @contextlib.contextmanager
     def each_index(self, shape: Shape, work: Dim = 1) -> Iterator[list[Dim]]:
         """Plain loops in C order, for work that cannot be done in any other. `work` is the elements at each index."""
         self.append(Safepoint(sizes.product(shape) * work))
         with contextlib.ExitStack() as loops:
-            yield [loops.enter_context(self.bounded_loop(dim))[0] for dim in shape]
+            yield [loops.enter_context(self.array_loop(dim))[0] for dim in shape]

@@ -96,14 +96,14 @@ class Apply(NamedTuple):
 class Predicated(NamedTuple):
     """`inside` where the integer `test` is negative, else `outside`.
 
-    `inside` loads nothing elsewhere, so there it may stray from its buffers. Under `is_shortcut` it is only a quicker
-    way to what `outside` gives.
+    The loads of `inside` are masked, so elsewhere their addresses may be out of bounds. If it `is_fast_path`,
+    `inside` is only a quicker way to what `outside` gives.
     """
 
     test: Expr
     inside: Expr
     outside: Expr
-    is_shortcut: bool = False
+    is_fast_path: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -122,8 +122,13 @@ def immediate(number: Any, dtype: DType) -> Immediate:
     return Immediate(np.asarray(number, dtype).tobytes(), dtype)
 
 
+def wrapped(number: int) -> int:
+    """What int64 arithmetic gives for an exact result."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
 def integer(dim: Dim) -> Immediate | Polynomial:
-    return immediate((dim + 2**63) % 2**64 - 2**63, INT) if isinstance(dim, int) else Polynomial(dim)
+    return immediate(wrapped(dim), INT) if isinstance(dim, int) else Polynomial(dim)
 
 
 def as_expr(operand: Condition | Dim) -> Expr:
@@ -164,13 +169,11 @@ def _fold(instruction: str, conditions: Sequence[Condition], decisive: bool) -> 
 
 def identity(combiner: str, dtype: DType) -> Immediate:
     """What a reduction starts from."""
-    if combiner in ("add", "multiply"):
-        return immediate(combiner == "multiply", dtype)
     if dtype.kind in "iu":
         ends: tuple[float, float] = np.iinfo(dtype).min, np.iinfo(dtype).max
     else:
         ends = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
-    return immediate(ends[combiner == "minimum"], dtype)
+    return immediate({"add": 0, "multiply": 1, "maximum": ends[0], "minimum": ends[1]}[combiner], dtype)
 
 
 # Reading
@@ -209,7 +212,7 @@ def rewritten(expr: Expr, change: Callable[[Access], Expr]) -> Expr:
         return Apply(expr.instruction, operands, expr.dtype, expr.cost)
     if isinstance(expr, Predicated):
         test, inside, outside = (rewritten(operand, change) for operand in operands_of(expr))
-        return Predicated(test, inside, outside, expr.is_shortcut)
+        return Predicated(test, inside, outside, expr.is_fast_path)
     if isinstance(expr, Access):
         return change(expr if expr.shift is None else expr._replace(shift=rewritten(expr.shift, change)))
     return expr

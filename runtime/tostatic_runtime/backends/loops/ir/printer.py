@@ -156,7 +156,7 @@ def _operand(x: Operand) -> str:
         return _position(x) if x.buffer is None else f"{x.buffer}[{_position(x)}]"
     if isinstance(x, Apply):
         return f"{_dtype(x.dtype) if x.instruction == 'cast' else x.instruction}({_operands(x.operands)})"
-    return f"{'shortcut' if x.is_shortcut else 'predicated'}({_operands([x.test, x.inside, x.outside])})"
+    return f"{'fast_path' if x.is_fast_path else 'predicated'}({_operands([x.test, x.inside, x.outside])})"
 
 
 def _position(access: Access) -> str:

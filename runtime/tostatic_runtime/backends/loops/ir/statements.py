@@ -3,7 +3,7 @@
 Scalars and buffers are each defined once. A counted buffer starts with one reference. `Retain` adds one, and each is
 given up by exactly one statement on every path: by `Free`, or by one that *consumes* it, as a yield does.
 
-Every statement tells what it reads, defines, writes and consumes, so a pass need not know its kind to move it.
+Every statement tells what it reads, defines, writes and consumes, apart from what its bodies do.
 """
 
 from __future__ import annotations
@@ -39,6 +39,9 @@ Operand: TypeAlias = Expr | LazyArray | Buffer | Dim
 
 
 class Statement:
+    may_raise = False  # an error other than running out of memory, after which the caller sees what has been stored
+    is_barrier = False  # No work may be put off past it.
+
     def operands(self) -> Iterable[Operand]:
         return ()
 
@@ -99,7 +102,7 @@ class Body:
 
 @dataclass(eq=False, repr=False)
 class Procedure:
-    """`numbers` has not yet named any of its scalars or buffers."""
+    """`numbers` is the counter from which new scalars and buffers get their names."""
 
     name: str
     body: Body
@@ -184,6 +187,7 @@ class Unshare(Statement):
 
     result: Buffer
     source: LazyArray
+    is_barrier = True  # It tests a count of references, which a `Free` that is put off would leave too high.
 
     def operands(self) -> Iterable[Operand]:
         return (self.source,)
@@ -202,7 +206,7 @@ class Unshare(Statement):
 class Stage(Statement):
     """Stores `source` in `target`. With a `combiner` it is a reduction, along the axes where the target's stride is 0.
 
-    Stages of one `family` are known to write different elements. The source of one that `is_masked` is
+    Stages of one `disjoint_group` are known to write different elements. The source of one that `is_masked` is
     `where(mask, new, target)`, and only the elements under the mask are stored. One that `is_isolated` is never fused.
     """
 
@@ -211,7 +215,7 @@ class Stage(Statement):
     node: Node | None = None
     why: str = ""
     combiner: str = ""
-    family: object = None
+    disjoint_group: object = None
     is_masked: bool = False
     is_isolated: bool = False
 
@@ -260,6 +264,7 @@ class FusedKernel(Statement):
     registers: list[Buffer] = field(default_factory=list)
     tiles: dict[Buffer, TileMemory] = field(default_factory=dict)
     reuses: dict[Buffer, Buffer] = field(default_factory=dict)
+    is_barrier = True
 
     @property
     def stages(self) -> list[Stage]:
@@ -330,7 +335,7 @@ class Intrinsic(Statement):
 # Control
 
 
-class Fault(NamedTuple):
+class FixedError(NamedTuple):
     """An error that no kernel raises. Its message has a `{}` for each operand of the check."""
 
     error: type[Exception]
@@ -343,8 +348,9 @@ class Check(Statement):
     """Fails the call unless `condition` holds. A node's error is the one that its kernel raises on `arguments`."""
 
     condition: Expr
-    cause: Node | Fault
+    cause: Node | FixedError
     arguments: Sequence[Passed] = ()
+    may_raise = True
 
     def operands(self) -> Iterable[Operand]:
         return self.condition, *self.arguments
@@ -382,14 +388,15 @@ class Conditional(Statement):
 class For(Statement):
     """Runs its body on `(index, *carries)` at most `count` times. The body yields the next carries.
 
-    One that `is_bounded` runs over an array, after a safepoint that counts it whole. Any other has its own safepoints.
+    One without safepoints of its own runs over an array, after a safepoint that counts it whole.
     """
 
     count: Dim
     starts: Sequence[Passed]
     body: Body
     results: Sequence[Binding] = ()
-    is_bounded: bool = False
+    has_safepoints: bool = True
+    is_barrier = True
 
     def operands(self) -> Iterable[Operand]:
         return self.count, *self.starts
@@ -412,6 +419,7 @@ class CallProcedure(Statement):
     arguments: Sequence[Passed]
     results: Sequence[Binding]
     node: Node
+    is_barrier = True
 
     def operands(self) -> Iterable[Operand]:
         return self.arguments
@@ -432,6 +440,8 @@ class CallHost(Statement):
     results: Sequence[Binding] = ()
     exposes: Sequence[Buffer] = ()
     is_fallback: bool = False  # it runs only in a case that native code does not handle
+    is_barrier: bool = False
+    may_raise = True
 
     def operands(self) -> Iterable[Operand]:
         return *self.arguments, *self.exposes

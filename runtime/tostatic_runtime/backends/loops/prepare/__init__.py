@@ -8,7 +8,7 @@ from ..machine import Machine
 from .accumulate import accumulate_products
 from .decompose import decompose
 from .patches import gather_patches
-from .postpone import postpone_writes
+from .sink import sink_writes
 
 
 def prepare(program: Program, machine: Machine) -> Program:
@@ -19,5 +19,5 @@ def prepare(program: Program, machine: Machine) -> Program:
         for block in [*body.walk_blocks()]:
             gather_patches(block, uses)
             accumulate_products(block, uses)
-            postpone_writes(block)
+            sink_writes(block)
     return program

@@ -60,6 +60,9 @@ def _plain_exponent(node: Node) -> float:
 
 
 def _plain_power(x: Any, exponent: float) -> Any:
+    if exponent < -1:  # The reciprocal comes first, or a power that overflows would hide a subnormal result.
+        whole = _repeated_product(np.reciprocal(x if exponent.is_integer() else np.absolute(x)), int(-exponent))
+        return whole if exponent.is_integer() else np.multiply(_plain_power(x, -0.5), whole)
     if exponent < 0:
         return np.reciprocal(_plain_power(x, -exponent))
     if exponent.is_integer():

@@ -1,4 +1,4 @@
-"""Scheduling: rewrites of the loop IR that decide how its work runs, and change no result."""
+"""Scheduling: rewrites of the loop IR that decide how its work runs. At most they reassociate a reduction."""
 
 from __future__ import annotations
 

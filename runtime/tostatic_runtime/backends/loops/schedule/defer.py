@@ -1,33 +1,28 @@
 """List scheduling: puts off pure work for as long as nothing needs it, so that there is more to fuse.
 
 Stages and products wait in a queue, and so do the scalars that depend on them. Any other statement keeps its place, so
-errors and effects keep their order. The queue is fused and runs when such a statement depends on it. Each buffer is
-allocated just before its first use, and freed just after its last.
+errors and effects keep their order. The queue is fused and runs when such a statement depends on it, or could raise
+while a store to the caller's memory is waiting. Each buffer is allocated just before its first use, and freed just
+after its last.
 """
 
 from __future__ import annotations
 
-from ..ir.expressions import Buffer
+from ..ir.expressions import Buffer, Ownership
 from ..ir.statements import (
     Allocate,
     Body,
-    CallProcedure,
-    For,
     Free,
-    FusedKernel,
     Let,
     MatMul,
     Name,
     Stage,
     Statement,
-    Unshare,
     buffers_passed,
 )
 from .fuse import fuse
 
 _LONGEST_QUEUE = 192  # Fusing takes time that grows with the square of this.
-# These test counts of references, which a `Free` that waits would leave too high, or they hold much memory meanwhile.
-_BARRIERS = Unshare, For, CallProcedure, FusedKernel, MatMul
 
 
 def fuse_stages(body: Body) -> None:
@@ -47,7 +42,7 @@ class _WorkQueue:
         self.needed: set[Name] = set()
         self.produced: set[Name] = set()
         self.frees: dict[Buffer, Free] = {}
-        self.array_work = 0
+        self.array_work, self.stores_to_caller = 0, False
 
     def add(self, statement: Statement) -> None:
         if isinstance(statement, Allocate):
@@ -76,7 +71,8 @@ class _WorkQueue:
             self.allocate(names)
             ending = _in_order({name for name in names if last[name] == position and name in self.frees})
             self.scheduled += [statement, *map(self.frees.pop, ending)]
-        self.waiting, self.needed, self.produced, self.array_work = {}, set(), set(), 0
+        self.waiting, self.needed, self.produced = {}, set(), set()
+        self.array_work, self.stores_to_caller = 0, False
 
     def allocate(self, names: set[Name]) -> None:
         self.scheduled += map(self.unplaced.pop, _in_order(names.intersection(self.unplaced)))
@@ -93,6 +89,7 @@ class _WorkQueue:
             self.flush()
         self._wait(work, self._names(work), *work.written())
         self.array_work += 1
+        self.stores_to_caller |= any(buffer.ownership is Ownership.DONATED for buffer in work.written())
         if is_isolated or self.array_work > _LONGEST_QUEUE:
             self.flush()
 
@@ -109,7 +106,8 @@ class _WorkQueue:
     def _conflicts(self, statement: Statement) -> bool:
         yielded = buffers_passed(item for body in statement.bodies() for item in body.yields)
         changed = [*statement.written(), *statement.consumed(), *yielded]
-        return isinstance(statement, _BARRIERS) or not self.needed.isdisjoint(changed)
+        shows_stores = statement.may_raise and self.stores_to_caller
+        return statement.is_barrier or shows_stores or not self.needed.isdisjoint(changed)
 
 
 def _in_order(names: set[Name]) -> list[Buffer]:

@@ -17,7 +17,7 @@ from ....ir import Dim
 from ..ir.arrays import lie_apart
 from ..ir.expressions import Access, Buffer
 from ..ir.statements import FusedKernel, Let, MatMul, Name, Stage, Statement
-from .rows import keeps_to_row, row_counts
+from .rows import row_counts, stays_in_row
 
 _MOST_STAGES_IN_NEST, _MOST_NESTS_IN_KERNEL, _MOST_STREAMS = 24, 16, 20
 
@@ -64,7 +64,8 @@ def _place(item: Work, groups: list[_Group], before: Mapping[Work, int], nearby:
 
 
 def _must_follow(item: Work, earlier: Work, needs: Mapping[Work, set[Name]]) -> bool:
-    if isinstance(item, Stage) and isinstance(earlier, Stage) and item.family and item.family is earlier.family:
+    groups = [x.disjoint_group if isinstance(x, Stage) else None for x in (item, earlier)]
+    if groups[0] is groups[1] is not None:
         return False
     produced = [earlier.result.atom] if isinstance(earlier, Let) else earlier.written()
     return not (needs[item].isdisjoint(produced) and needs[earlier].isdisjoint(item.written()))
@@ -76,22 +77,22 @@ def _join(group: _Group, stage: Stage, needed: Sequence[Work]) -> bool:
     if len(earlier) < len(needed) or len(group.nests) >= _MOST_NESTS_IN_KERNEL:
         return False
     counts = [rows for rows in row_counts(stage) if rows in group.row_counts]
-    counts = [rows for rows in counts if all(_row_by_row(stage, other, rows) for other in earlier)]
+    counts = [rows for rows in counts if all(_is_row_local(stage, other, rows) for other in earlier)]
     if not counts:
         return False
     group.row_counts = counts
     first = max((k for k, nest in enumerate(group.nests) if any(other in nest for other in earlier)), default=0)
     for nest in group.nests[first:]:
-        if _has_room(nest, stage) and all(_in_step(stage, other) for other in earlier if other in nest):
+        if _has_room(nest, stage) and all(_has_zero_distance(stage, other) for other in earlier if other in nest):
             nest.append(stage)
             return True
     group.nests.append([stage])
     return True
 
 
-def _clashes(stage: Stage, earlier: Stage) -> Iterator[tuple[Access, Access]]:
+def _conflicts(stage: Stage, earlier: Stage) -> Iterator[tuple[Access, Access]]:
     """Pairs of accesses that may touch one element, of which one or both are stores."""
-    # Steps of a recurrence would wait for each other in one loop, so they get no benefit of a proof.
+    # Steps of a recurrence would stall each other in one loop, so no overlap test may let them share it.
     is_chained = stage.output is earlier.output and earlier.store in stage.loads
     is_strict = is_chained or stage.combiner or earlier.combiner
     for mine in (stage.store, *stage.loads):
@@ -101,18 +102,18 @@ def _clashes(stage: Stage, earlier: Stage) -> Iterator[tuple[Access, Access]]:
                 yield mine, theirs
 
 
-def _in_step(stage: Stage, earlier: Stage) -> bool:
+def _has_zero_distance(stage: Stage, earlier: Stage) -> bool:
     """Whether each index of `stage` depends on no index of `earlier` but the same one."""
     return stage.shape == earlier.shape and all(
         mine == theirs and not (earlier.combiner and theirs.buffer is earlier.output)
-        for mine, theirs in _clashes(stage, earlier)
+        for mine, theirs in _conflicts(stage, earlier)
     )
 
 
-def _row_by_row(stage: Stage, earlier: Stage, rows: Dim) -> bool:
-    return _in_step(stage, earlier) or all(
-        keeps_to_row(mine, stage, rows) and keeps_to_row(theirs, earlier, rows)
-        for mine, theirs in _clashes(stage, earlier)
+def _is_row_local(stage: Stage, earlier: Stage, rows: Dim) -> bool:
+    return _has_zero_distance(stage, earlier) or all(
+        stays_in_row(mine, stage, rows) and stays_in_row(theirs, earlier, rows)
+        for mine, theirs in _conflicts(stage, earlier)
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..ir.expressions import Buffer
 from ..ir.statements import Allocate, Body, Check, Free, FusedKernel, Intrinsic, Retain, buffers_passed
-from .rows import keeps_to_row
+from .rows import stays_in_row
 from .sites import KernelSite
 
 _STACK_BUFFER_BYTES, _STACK_BYTES = 1024, 2**15
@@ -61,7 +61,7 @@ def _can_take_over(kernel: FusedKernel, new: Buffer, old: Buffer) -> bool:
         and (
             access == writer.store._replace(buffer=old)
             if stage in nest
-            else keeps_to_row(access, stage, rows) and keeps_to_row(writer.store, writer, rows)
+            else stays_in_row(access, stage, rows) and stays_in_row(writer.store, writer, rows)
         )
         for stage in stages
         for access in (stage.store, *stage.loads)

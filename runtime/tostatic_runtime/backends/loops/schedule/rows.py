@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....analysis.cost import likely_size
 from ....ir import Dim, Shape, sizes
-from ..ir.arrays import runs
+from ..ir.arrays import merged_axes
 from ..ir.expressions import Access
 from ..ir.statements import FusedKernel, Stage
 
@@ -14,7 +14,7 @@ def row_counts(stage: Stage) -> list[Dim]:
     layouts = {access.strides for access in (stage.store, *stage.loads)}
     counts: list[Dim] = []
     for rank in range(1, len(stage.shape) + 1):
-        if any(len(runs(stage.shape[:rank], strides[:rank])) > 1 for strides in layouts):
+        if len(merged_axes(stage.shape[:rank], layouts)) > 1:
             break
         counts.append(sizes.product(stage.shape[:rank]))
     return counts
@@ -30,8 +30,8 @@ def row_strides(access: Access, stage: Stage, rows: Dim) -> Shape:
     return access.strides[_row_axis(stage, rows) :]
 
 
-def keeps_to_row(access: Access, stage: Stage, rows: Dim) -> bool:
-    """Whether row r touches only the r-th part of its buffer. Being in bounds, it must if the stride says so."""
+def stays_in_row(access: Access, stage: Stage, rows: Dim) -> bool:
+    """Whether row r touches only the r-th part of its buffer, as it does if the rows' stride spans the buffer."""
     assert access.buffer is not None
     return access.shift is None and row_strides(access, stage, rows)[0] * rows == access.buffer.size
 

@@ -6,7 +6,7 @@ from ....analysis.cost import likely_size
 from ....ir import Dim
 from ..ir.expressions import Access, Buffer
 from ..ir.statements import FusedKernel, Intrinsic, Stage, TileMemory
-from .rows import keeps_to_row, likely_row_bytes, row_strides
+from .rows import likely_row_bytes, row_strides, stays_in_row
 from .sites import KernelSite
 
 _TILE_BYTES = 2**13
@@ -40,13 +40,17 @@ def _tile_rows(kernel: FusedKernel) -> int:
 
 
 def _stays_in_registers(kernel: FusedKernel, buffer: Buffer, users: set[Stage]) -> bool:
-    is_summed = any(stage.combiner and stage.output is buffer for stage in users)
-    return not is_summed and any(users.issubset(nest) for nest in kernel.nests)
+    writers = [stage for stage in users if stage.output is buffer]  # An empty array has none.
+    return (
+        bool(writers)
+        and not any(stage.combiner for stage in writers)
+        and any(users.issubset(nest) for nest in kernel.nests)
+    )
 
 
 def _row_size(kernel: FusedKernel, uses: list[tuple[Stage, Access]]) -> Dim:
     """The size of a row of a buffer that is used row by row, else 0."""
-    if kernel.tile and all(keeps_to_row(access, stage, kernel.rows) for stage, access in uses):
+    if kernel.tile and all(stays_in_row(access, stage, kernel.rows) for stage, access in uses):
         stage, access = uses[0]
         return row_strides(access, stage, kernel.rows)[0]
     return 0

@@ -14,8 +14,8 @@ from .....ir import Descriptor, Dim, conform
 from .....ir.sizes import terms_of
 from ....interpreter import run_kernel
 from ....loops.ir.arrays import LazyArray
-from ....loops.ir.expressions import Access, Buffer, Expr, Immediate, Polynomial, Scalar
-from ....loops.ir.statements import Fault, Name, Passed
+from ....loops.ir.expressions import Access, Buffer, Expr, Immediate, Polynomial, Scalar, wrapped
+from ....loops.ir.statements import FixedError, Name, Passed
 from ...emit.environment import FailureSite
 from ...math.elements import HALF
 from .allocator import new_capsule
@@ -25,7 +25,7 @@ from .lists import NativeList, words_at
 def raise_failure(sites: Sequence[FailureSite], address: int) -> NoReturn:
     site = sites[words_at(address, 1)[0]]
     record, cause = _ErrorRecord(site, address + 8), site.cause
-    if isinstance(cause, Fault):
+    if isinstance(cause, FixedError):
         numbers = [record.number(argument) for argument in site.arguments]
         raise located(cause.error(cause.message.format(*numbers)), cause.source)
     try:
@@ -71,8 +71,7 @@ class _ErrorRecord:
         return array
 
     def _dim(self, dim: Dim) -> int:
-        exact = sum(n * math.prod(self._words(atom)[0] for atom in atoms) for atoms, n in terms_of(dim))
-        return (exact + 2**63) % 2**64 - 2**63
+        return wrapped(sum(n * math.prod(self._words(atom)[0] for atom in atoms) for atoms, n in terms_of(dim)))
 
     def _words(self, name: Name, count: int = 1) -> list[int]:
         return list(words_at(self.address + 8 * self.positions[name], count))

@@ -12,7 +12,7 @@ from .....ir import WHILE, Descriptor, Kind, Program, tracing
 from .....locking import compiler_lock
 from .....ops.primitives.stores import first_writes, overlaps_itself
 from ....interpreter import interpret
-from ....loops.bufferize.host import Above, StridePattern
+from ....loops.bufferize.host import ContiguousOver, StridePattern
 from .sweeps import swept_inputs
 
 _MOST_VARIANTS = 6  # One more takes any strides.
@@ -29,7 +29,9 @@ def layout_of(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -
     steps = {axis: stride for axis, stride in enumerate(strides) if shape[axis] > 1}
     if any(stride % itemsize for stride in steps.values()):
         return None
-    known: dict[int, int | Above] = {stride * shape[axis]: Above(axis) for axis, stride in steps.items()}
+    known: dict[int, int | ContiguousOver] = {
+        stride * shape[axis]: ContiguousOver(axis) for axis, stride in steps.items()
+    }
     known |= {0: 0, itemsize: 1, -itemsize: -1}
     return tuple(known.get(steps.get(axis, 0)) for axis in range(len(shape)))
 

@@ -10,7 +10,7 @@ from ...math.elements import Element
 from ...runtime import numpy_c
 from ...runtime.context import GENERATOR, GENERATOR_HOOK, GENERATOR_STATE, call_hook
 from ..environment import EmitEnv
-from ..expressions import address, real
+from ..expressions import address, noncomplex
 from .registry import intrinsic
 
 
@@ -18,7 +18,7 @@ from .registry import intrinsic
 def _draw(env: EmitEnv, statement: Intrinsic, out: LazyArray, *operands: Expr, routine: str) -> list[Element]:
     """Fills `out` and gives true, if the generator has a `bitgen_t` and the parameters are valid."""
     fn, context, count = env.fn, env.context, env.index(out.size)
-    generator, are_valid, *numbers = (real(env, operand) for operand in operands)
+    generator, are_valid, *numbers = (noncomplex(env, operand) for operand in operands)
     fn.module.imports[routine] = numpy_c.routine(routine, out.dtype)
     env.safepoint(count)
     with fn.when(context[GENERATOR].ne(generator.cast(I64)), unlikely=True):

@@ -13,7 +13,7 @@ from ...runtime.context import WORDS, words
 from ...runtime.heap import CAPACITY, HEADER, ITEM_STRIDE, LENGTH, REFERENCES
 from ...runtime.lists import slot_words
 from ..environment import EmitEnv
-from ..expressions import address, byte_count, element, real
+from ..expressions import address, byte_count, element, noncomplex
 from ..passing import bind_block
 from .registry import intrinsic
 
@@ -57,7 +57,7 @@ def _length(env: EmitEnv, statement: Intrinsic, items: Buffer) -> list[Element]:
 
 @intrinsic("list_has")
 def _has(env: EmitEnv, statement: Intrinsic, items: Buffer, where: Expr) -> list[Element]:
-    block, position, found = env.block(items), real(env, where), env.fn.variable(False)
+    block, position, found = env.block(items), noncomplex(env, where), env.fn.variable(False)
     with env.fn.when(_within(block, position)):
         found.value = _slot(block, items, position)[0].ne(0)
     return [found.value]
@@ -65,7 +65,7 @@ def _has(env: EmitEnv, statement: Intrinsic, items: Buffer, where: Expr) -> list
 
 @intrinsic("list_get")
 def _get(env: EmitEnv, statement: Intrinsic, items: Buffer, where: Expr) -> list[Element] | None:
-    slot = _slot(env.block(items), items, real(env, where))
+    slot = _slot(env.block(items), items, noncomplex(env, where))
     if isinstance(statement.results[0], Scalar):
         return [load(typed(slot + 1, items.dtype), items.dtype)]
     for axis, length in _result(statement).lengths.items():
@@ -77,7 +77,7 @@ def _get(env: EmitEnv, statement: Intrinsic, items: Buffer, where: Expr) -> list
 
 @intrinsic("list_put")
 def _put(env: EmitEnv, statement: Intrinsic, items: Buffer, where: Expr, item: LazyArray | Expr) -> None:
-    fn, block, position = env.fn, env.block(items), real(env, where)
+    fn, block, position = env.fn, env.block(items), noncomplex(env, where)
     first_word = _item_block(env, item).cast(I64) if isinstance(item, LazyArray) else 1
     result, has_room = fn.variable(block), 8 * _stride(items) * (position + 1) <= block[CAPACITY]
     with fn.if_else(block[REFERENCES].eq(1) & position.eq(block[LENGTH]) & has_room, likely=True) as otherwise:
@@ -101,7 +101,7 @@ def _item_block(env: EmitEnv, item: LazyArray) -> LLValue:
 
 @intrinsic("list_drop")
 def _drop(env: EmitEnv, statement: Intrinsic, items: Buffer, where: Expr) -> None:
-    fn, block, position = env.fn, env.block(items), real(env, where)
+    fn, block, position = env.fn, env.block(items), noncomplex(env, where)
     result, length = fn.variable(block), block[LENGTH]
     with fn.when(_within(block, position)):
         result.value = _reach(env, block, items, position)

@@ -13,7 +13,7 @@ from ...matmul.layout import on_stack
 from ...runtime import numpy_c
 from ...runtime.context import Status
 from ..environment import EmitEnv
-from ..expressions import address, real
+from ..expressions import address, noncomplex
 from .registry import each_index, intrinsic
 
 _WORK_OF_A_CALL = 256
@@ -34,7 +34,7 @@ def _sort_rows(env: EmitEnv, statement: Intrinsic, *arrays: LazyArray, routine: 
 def _gufunc(env: EmitEnv, statement: Intrinsic, *operands: Any, gufunc: Any) -> list[Element]:
     """Takes its arrays, and then the lengths of its core axes. Gives whether it may have failed."""
     fn, arrays = env.fn, operands[: gufunc.nargs]
-    lengths = [real(env, length) for length in operands[gufunc.nargs :]]
+    lengths = [noncomplex(env, length) for length in operands[gufunc.nargs :]]
     name = f"numpy.{gufunc.__name__}.{arrays[0].dtype.char}"
     fn.module.imports[name] = numpy_c.gufunc_loop(gufunc, arrays[0].dtype)
     may_have_failed = fn.variable(False)

@@ -9,7 +9,7 @@ from ....loops.ir.statements import Intrinsic
 from ...llvm.builder import Variable
 from ...llvm.values import BOOL, I64, U64, LLValue
 from ..environment import EmitEnv
-from ..expressions import address, real
+from ..expressions import address, noncomplex
 from .registry import each_index, intrinsic
 
 _WORD_BITS, _MANY_BITS = 64, 12
@@ -50,7 +50,7 @@ def _nonzero(env: EmitEnv, statement: Intrinsic, mask: LazyArray, *results: Lazy
                 record([*row, start + fn.call("llvm.cttz.i64", I64, bits.value, fn.constant(BOOL, 1))], True)
                 bits.value &= bits.value - 1
         with fn.range(columns & -_WORD_BITS, columns) as column:
-            record([*row, column], real(env, mask.expr, *row, column))
+            record([*row, column], noncomplex(env, mask.expr, *row, column))
 
 
 @intrinsic("searchsorted")
@@ -60,10 +60,10 @@ def _search(env: EmitEnv, _: Intrinsic, edges: LazyArray, items: LazyArray, resu
 
     count, place = env.value(edges.shape[0]), env.fn.variable(0)
     with each_index(env, items.shape) as index:
-        item = real(env, items.expr, *index)
+        item = noncomplex(env, items.expr, *index)
 
         def is_above(position: LLValue) -> LLValue:
-            edge = real(env, edges.expr, position)
+            edge = noncomplex(env, edges.expr, position)
             return is_before(edge, item) if side == "left" else ~is_before(item, edge)
 
         with env.fn.when(count > 0):

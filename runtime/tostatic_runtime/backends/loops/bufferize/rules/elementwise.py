@@ -29,7 +29,7 @@ from ..checks import require
 from ..host import for_host
 from ..scope import BlockScope
 from .broadcasting import common_shape, operand
-from .reductions import extreme
+from .reductions import reduce_all
 from .registry import ANY_ELEMENTWISE, rule
 
 
@@ -97,7 +97,7 @@ def _elementwise(scope: BlockScope, node: Node) -> Passed:
     shape = common_shape(scope, [scope.array(value).shape for value in node.inputs])
     operands = [operand(scope, value, shape) for value in node.inputs]
     if _may_have_negative_power(node):
-        lowest = extreme(scope, operands[1], "minimum")
+        lowest = reduce_all(scope, operands[1], "minimum")
         require(scope, apply("greater_equal", lowest, immediate(0, lowest.dtype)), {node.inputs[1]: lowest})
     result = scope.mapped(_instruction(node), *operands, dtype=type.dtype)
     is_uniform = all(isinstance(array.expr, Uniform) for array in operands)

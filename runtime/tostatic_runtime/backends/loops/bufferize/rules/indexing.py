@@ -15,7 +15,7 @@ from ..checks import require
 from ..scope import BlockScope
 from .broadcasting import broadcast, common_shape, operand
 from .keys import Selection, select
-from .reductions import extreme
+from .reductions import reduce_all
 from .registry import has_binary, rule
 
 _SHORTEST_VECTOR_ROW = 8
@@ -67,11 +67,13 @@ def _new_part(scope: BlockScope, node: Node, base: LazyArray, part: Selection) -
 def _assembled(scope: BlockScope, old: LazyArray, part: Selection, source: LazyArray) -> LazyArray:
     """Write a stencil's result straight into new memory, and copy only the margins round it."""
     result = scope.new_array(old.dtype, old.shape)
-    scope.write(part.of(result), source, "it replaces most of an array that it reads", family=scope.node)
+    scope.write(part.of(result), source, "it replaces most of an array that it reads", disjoint_group=scope.node)
     inside, kept = result, old
     for axis, (start, length) in enumerate(zip(part.starts, part.shape, strict=True)):
         for margin in ((0, start), (start + length, old.shape[axis] - start - length)):
-            scope.write(inside.sliced(axis, *margin), kept.sliced(axis, *margin), "it is a margin", family=scope.node)
+            scope.write(
+                inside.sliced(axis, *margin), kept.sliced(axis, *margin), "it is a margin", disjoint_group=scope.node
+            )
         inside, kept = inside.sliced(axis, start, length), kept.sliced(axis, start, length)
     return result
 
@@ -103,7 +105,7 @@ def _checked_indices(scope: BlockScope, node: Node, indices: Sequence[Value]) ->
         if scope.array(value).buffers:
             scope.materialize(value, "indices are checked before they are used")
     arrays = [broadcast(scope, scope.array(value), shape) for value in indices]
-    ends = [[extreme(scope, array, end) for end in ("minimum", "maximum")] for array in arrays if node.errors]
+    ends = [[reduce_all(scope, array, end) for end in ("minimum", "maximum")] for array in arrays if node.errors]
     for value, (lowest, highest), length in zip(indices, ends, scope.array(node.inputs[0]).shape, strict=False):
         fits = apply("less", highest, length)
         sample = scope.builder.let(apply("where", fits, lowest, highest))

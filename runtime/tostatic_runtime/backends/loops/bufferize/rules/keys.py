@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .....analysis.accesses import from_front
 from .....ir import INT, Dim, Node, Shape, Value, sizes
 from .....ops.primitives import indexing
 from ...ir.arrays import LazyArray, dot
@@ -76,13 +77,16 @@ def _position(scope: BlockScope, index: Dim, length: Dim) -> Dim:
 
 
 def _from_front(scope: BlockScope, index: Dim, length: Dim) -> Dim:
-    if scope.builder.ranges.holds(index):
-        return index
-    if scope.builder.ranges.holds(-1 - index):
-        return index + length
-    if (checked := scope.sizes.resolve(sizes.function_of("position", index, length))) is not None:
-        return checked
+    if (known := _known_position(scope, index, length)) is not None:
+        return known
     return scope.builder.select(apply("less", index, 0), index + length, index)
+
+
+def _known_position(scope: BlockScope, index: Dim, length: Dim) -> Dim | None:
+    """If the index's sign is proved, or it has been checked before."""
+    ranges = scope.builder.ranges
+    found = from_front(index, length, ranges) if ranges.is_exact(index) else None
+    return scope.sizes.resolve(sizes.function_of("position", index, length)) if found is None else found
 
 
 def _position_of_any_sign(scope: BlockScope, index: Dim, length: Dim) -> Dim:

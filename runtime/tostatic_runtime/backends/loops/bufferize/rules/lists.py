@@ -9,7 +9,7 @@ from .....ops.primitives import lists
 from ...ir.arrays import LazyArray
 from ...ir.expressions import Buffer, Uniform
 from ...ir.statements import Intrinsic, Passed, buffers_passed
-from ..carries import Crossing, receive
+from ..carries import PassingMode, receive
 from ..checks import require
 from ..host import for_host
 from ..scope import BlockScope
@@ -18,7 +18,7 @@ from .registry import rule
 
 def _result(scope: BlockScope, node: Node, *arguments: Passed, **fields: Sequence[Buffer]) -> Passed:
     """The result of the intrinsic that has the op's name."""
-    binding, held = receive(scope, node.output.type, Crossing(is_shared=True))
+    binding, held = receive(scope, node.output.type, PassingMode(is_shared=True))
     scope.builder.append(Intrinsic(node.op.name, arguments, [binding], **fields))  # type: ignore[arg-type]
     return held
 

@@ -55,7 +55,7 @@ def _combined(
             anywhere = apply("add", anywhere, _within(scope, shape, [box], expr, nothing))
         else:
             in_all, anywhere = expr, _within(scope, shape, [box], expr, anywhere)
-    return LazyArray(shape, _within(scope, shape, boxes, in_all, anywhere)._replace(is_shortcut=True))
+    return LazyArray(shape, _within(scope, shape, boxes, in_all, anywhere)._replace(is_fast_path=True))
 
 
 def _moved(part: LazyArray, starts: Shape, shape: Shape) -> Expr:

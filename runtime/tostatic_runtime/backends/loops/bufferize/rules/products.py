@@ -70,7 +70,7 @@ def _with_rotated_rows(scope: BlockScope, b: LazyArray) -> LazyArray:
     result = scope.new_array(b.dtype, (*batch, 2 * k, n))
     for first, rows in enumerate([b, scope.mapped("times_i", b)]):
         every_other = result.viewed(b.shape, lambda s, first=first: (first * s[-2], (*s[:-2], 2 * s[-2], s[-1])))  # type: ignore[misc]
-        scope.write(every_other, rows, "a complex product is made as a real one", family=scope.node)
+        scope.write(every_other, rows, "a complex product is made as a real one", disjoint_group=scope.node)
     return result
 
 

@@ -38,7 +38,7 @@ def reduced(scope: BlockScope, array: LazyArray, axes: Sequence[int], combiner: 
     return result
 
 
-def extreme(scope: BlockScope, array: LazyArray, combiner: str) -> Uniform:
+def reduce_all(scope: BlockScope, array: LazyArray, combiner: str) -> Uniform:
     """The reduction of all its elements."""
     return scope.builder.let(reduced(scope, array, range(len(array.shape)), combiner).expr)
 
@@ -57,7 +57,7 @@ def _scan(scope: BlockScope, node: Node) -> LazyArray:
     builder, array, axis = scope.builder, scope.array(node.inputs[0]), node.attrs["axis"]
     result, (*leading, length) = scope.new_array(array.dtype, array.shape), array.shape
     starts = [identity(_combiner(node), array.dtype)] if axis == len(leading) else []
-    with builder.each_index(tuple(leading), length) as row, builder.bounded_loop(length, starts) as (column, body):
+    with builder.each_index(tuple(leading), length) as row, builder.array_loop(length, starts) as (column, body):
         index, carried = [*row, column], body.arguments[-1]
         assert isinstance(carried, Scalar)
         before = carried if starts else result.sliced(axis, -1, array.shape[axis]).at(index).expr

@@ -9,7 +9,7 @@ from .....ir import FLOAT, Dim, Node, Shape, Value, sizes
 from .....ops.primitives import shapes
 from ...ir.arrays import LazyArray, strided
 from ...ir.expressions import Condition, Uniform, apply, converted, equal, immediate, integer
-from ...ir.statements import Fault
+from ...ir.statements import FixedError
 from ..checks import check
 from ..scope import BlockScope
 from .broadcasting import operand
@@ -43,7 +43,7 @@ def _broadcast(scope: BlockScope, node: Node) -> LazyArray:
     shape = _given_shape(scope, node, node.inputs[1:])
     if not all(map(scope.builder.ranges.cannot_overflow, shape)):
         # Nothing may ever allocate it, but counting its elements must not overflow.
-        scope.builder.check(_has_fewer_elements(shape, 2.0**60), Fault(MemoryError))
+        scope.builder.check(_has_fewer_elements(shape, 2.0**60), FixedError(MemoryError))
     return operand(scope, node.inputs[0], shape)
 
 
@@ -79,6 +79,6 @@ def _concatenate(scope: BlockScope, node: Node) -> LazyArray:
     for part in parts:
         target = result.sliced(axis, start, part.shape[axis])
         source = LazyArray(target.shape, part.expr).transposed(range(len(shape)))
-        scope.write(target, source, "its parts are joined", family=node)
+        scope.write(target, source, "its parts are joined", disjoint_group=node)
         start = start + part.shape[axis]
     return result

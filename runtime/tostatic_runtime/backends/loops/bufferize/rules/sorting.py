@@ -13,7 +13,7 @@ from ...ir.expressions import converted
 from ...ir.statements import Intrinsic
 from ...machine import Machine
 from ..scope import BlockScope
-from .reductions import extreme
+from .reductions import reduce_all
 from .registry import rule
 
 _WHY = "it is sorted"
@@ -41,7 +41,7 @@ def _sort(scope: BlockScope, node: Node) -> LazyArray:
 @rule(nonzero)
 def _nonzero(scope: BlockScope, node: Node) -> list[LazyArray]:
     mask = scope.materialize(node.inputs[0], "it is counted and then searched", dense=True)
-    count = extreme(scope, LazyArray(mask.shape, converted(mask.expr, INT)), "add")
+    count = reduce_all(scope, LazyArray(mask.shape, converted(mask.expr, INT)), "add")
     length = scope.sizes.define(node.outputs[0].type.shape[0], scope.builder.dim(count, is_length=True))
     results = [scope.new_array(INT, (length,)) for _ in node.outputs]
     scope.builder.append(Intrinsic("nonzero", [mask, *results], writes=[x.buffer for x in results]))

@@ -7,11 +7,12 @@ the item run, and so cut a kernel in two.
 from __future__ import annotations
 
 from ....ir import Block, Node, Value
+from ....ops.primitives.effects import host
 from ....ops.primitives.indexing import scatter, update
 from ....ops.primitives.lists import list_drop, list_put
 
 
-def postpone_writes(block: Block) -> None:
+def sink_writes(block: Block) -> None:
     last_read = {value: node for node in block.nodes for value in node.inputs}
     ordered: list[Node] = []
     waiting: dict[Node, None] = {}
@@ -19,7 +20,7 @@ def postpone_writes(block: Block) -> None:
         if _can_wait(node, last_read):
             waiting[node] = None
             continue
-        needed = list(waiting) if node.blocks else _ancestors(node, waiting)
+        needed = list(waiting) if node.blocks or node.op is host else _ancestors(node, waiting)
         for earlier in needed:
             del waiting[earlier]
         ordered += [*needed, node]
