@@ -73,7 +73,8 @@ def test_a_limit_that_may_wrap_is_not_taken_at_its_exact_value():
         ranges = Ranges()
         ranges.assume_index(I, limit)
         assert not ranges.proves(X - Y - 1 - I)
-        ranges.assume_exact(X - Y)
+        ranges.assume(X, small=True)
+        ranges.assume(Y, small=True)
         ranges.assume_index(J, limit)
         assert ranges.proves(X - Y - 1 - J)
 
@@ -89,7 +90,7 @@ def test_a_scope_forgets():
     with ranges.scope():
         ranges.assume(X, lower=[2], upper=[N, M])
         ranges.assume(I, lower=[1])
-        ranges.assume_exact(Y * 2)
+        ranges.assume(Y, small=True)
         assert all(map(ranges.holds, [X - 2, N - X, M - X, I - 1])) and ranges.is_exact(Y * 2)
     assert not any(map(ranges.proves, [X - 2, N - X, I - 1])) and not ranges.is_exact(Y * 2)
     assert ranges.holds(N - 1 - I)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from ..ir import Descriptor, Dim, Shape
-from ..ir.sizes import Atom, terms_of
+from ..ir.sizes import Atom, evaluate
 from .ranges import atoms_of
 
-_FUNCTIONS: dict[str, Callable[..., int]] = {
-    "max": max,
-    "min": min,
-    "slice": lambda n, start, stop, step: len(range(n)[start : stop : step or 1]),
-}
+
+def _slice_length(n: int, start: int | None, stop: int | None, step: int | None) -> int:
+    return len(range(n)[start : stop : step or 1])
+
+
+_FUNCTIONS: dict[str, Callable[..., int]] = {"max": max, "min": min, "slice": _slice_length}
 
 
 class Guess(NamedTuple):
@@ -47,6 +48,17 @@ def likely_elements(shape: Shape, guess: Guess = _USUAL) -> int:
     return math.prod(likely_size(dim, guess) for dim in shape)
 
 
+def likely_selected(key: Sequence[Any], shape: Shape, guess: Guess = _USUAL) -> int:
+    """The likely number of elements that a key selects. The bounds of its slices must be numbers."""
+    pairs = zip((entry for entry in key if entry is not None), shape, strict=True)
+    return math.prod(_slice_length(likely_size(dim, guess), *entry) for entry, dim in pairs if type(entry) is tuple)
+
+
+def selects_most(key: Sequence[Any], shape: Shape, guess: Guess = _USUAL) -> bool:
+    """Whether such a key is likely to select more than half of an array."""
+    return 2 * likely_selected(key, shape, guess) > likely_elements(shape, guess)
+
+
 def likely_bytes(type: Descriptor, guess: Guess = _USUAL) -> int:
     """The likely memory of an array, or of one item of a tensor array."""
     return type.dtype.itemsize * likely_elements(type.shape, guess)
@@ -71,4 +83,4 @@ def _evaluate(dim: Dim, sample: dict[Atom, int]) -> int:
             return sample[atom]
         return _FUNCTIONS[atom.name](*(operand and _evaluate(operand, sample) for operand in atom.operands))
 
-    return sum(n * math.prod(map(number, atoms)) for atoms, n in terms_of(dim))
+    return evaluate(dim, number)

@@ -59,8 +59,7 @@ class Ranges:
 
     def __init__(self) -> None:
         self._bounds: dict[Atom, _Bounds] = {}
-        self._exact: set[Dim] = set()
-        self._history: list[tuple[Atom, _Bounds] | Dim] = []  # for `scope` to undo
+        self._history: list[tuple[Atom, _Bounds]] = []  # for `scope` to undo
         self._summaries: dict[Atom, _Summary] = {}
         self._steps_left = 0
 
@@ -72,12 +71,7 @@ class Ranges:
             yield
         finally:
             while len(self._history) > mark:
-                last = self._history.pop()
-                if isinstance(last, tuple):
-                    self._set_bounds(*last)
-                else:
-                    self._exact.remove(last)
-                    self._summaries.clear()
+                self._set_bounds(*self._history.pop())
 
     # Assumptions
 
@@ -101,14 +95,7 @@ class Ranges:
 
     def _cannot_wrap_up(self, dim: Dim) -> bool:
         """Whether int64 arithmetic gives at most the exact value of `dim`."""
-        return self.interval(dim).low >= -_INT64 or dim in self._exact
-
-    def assume_exact(self, dim: Dim) -> None:
-        """The value of `dim` fits in int64, as after arithmetic that was checked for overflow."""
-        if not self.is_exact(dim):
-            self._exact.add(dim)
-            self._history.append(dim)
-            self._summaries.clear()
+        return self.interval(dim).low >= -_INT64
 
     def _set_bounds(self, atom: Atom, bounds: _Bounds) -> None:
         self._bounds[atom] = bounds
@@ -136,7 +123,7 @@ class Ranges:
 
     def is_exact(self, dim: Dim) -> bool:
         """Whether int64 arithmetic gives the exact value of `dim`."""
-        return self.interval(dim).fits_int64 or dim in self._exact
+        return self.interval(dim).fits_int64
 
     def maximum(self, a: Dim, b: Dim) -> Dim:
         """The larger of two int64 values: one of them if that is decided, else a `max` atom."""

@@ -13,7 +13,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 SMALL = 2**52  # Memory keeps a length below this, and time a loop index.
 _serials = itertools.count()
@@ -65,6 +65,7 @@ class Size:
 
 Dim = int | Size
 Shape = tuple[Dim, ...]
+D = TypeVar("D", bound=Dim)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -149,6 +150,11 @@ def interval(dim: Dim, of_atom: Callable[[Atom], Interval] = _in_any_context) ->
     return Interval(low, high)
 
 
+def evaluate(dim: Dim, of_atom: Callable[[Atom], D]) -> D | int:
+    """The value of `dim`, given a number or a polynomial for each atom."""
+    return sum(n * math.prod(map(of_atom, atoms)) for atoms, n in terms_of(dim))  # type: ignore[return-value]
+
+
 def substitute(dim: Dim, symbol: Dim, replacement: Dim) -> Dim:
     """`dim` with a polynomial in the place of a symbol. It stays as it is inside the operands of other atoms."""
 
@@ -156,7 +162,7 @@ def substitute(dim: Dim, symbol: Dim, replacement: Dim) -> Dim:
         alone = Size(frozenset([((atom,), 1)]))
         return replacement if alone == symbol else alone
 
-    return sum(n * product(map(factor, atoms)) for atoms, n in terms_of(dim))
+    return evaluate(dim, factor)
 
 
 def at_least_zero(dim: Dim) -> Dim:

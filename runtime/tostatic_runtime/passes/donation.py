@@ -8,13 +8,13 @@ comes out of any other op, be it another region or a recursive call, is stored w
 from __future__ import annotations
 
 import contextlib
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..analysis.cost import Guess, selects_most
 from ..analysis.uses import UseIndex
 from ..ir import IF, WHILE, Block, Forwarded, If, Loop, Node, Program, Value, inline_calls, rewrite_nodes
 from ..ops.primitives.conversion import detach, overwrite, part_of, track, with_part
@@ -26,7 +26,7 @@ from ..ops.staging.replacing import staged_for
 from ..ops.staging.symbolic import Staging, Symbolic
 from .assignments import RecoveredAssignment, find_assignment
 
-_LONG_AXIS = 2**20  # stands for one whose length is known only at run time
+_LONG_AXES = Guess(size=2**20, slice=2**20)
 
 
 def donate(program: Program, finals: Mapping[int, int]) -> Program:
@@ -215,10 +215,7 @@ def _replaces_most(assignment: RecoveredAssignment) -> bool:
     write = assignment.write
     if write is None or write.op is not update or assignment.views or key_operands(write):
         return False
-    lengths = [dim if isinstance(dim, int) else _LONG_AXIS for dim in write.output.type.shape]
-    entries = zip((entry for entry in write.attrs["key"] if entry is not None), lengths, strict=True)
-    taken = [len(range(n)[slice(*entry)]) if type(entry) is tuple else 1 for entry, n in entries]
-    return bool(write.inputs[1].type.shape) and 2 * math.prod(taken) > math.prod(lengths)
+    return bool(write.inputs[1].type.shape) and selects_most(write.attrs["key"], write.output.type.shape, _LONG_AXES)
 
 
 def _differs(new: Any, old: Any) -> Any:

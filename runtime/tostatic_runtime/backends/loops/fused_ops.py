@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
-
-from ...analysis.cost import likely_size
+from ...analysis.cost import selects_most
 from ...ir import Kind, Shape
 from ...ir.op import InternalOp, structural
 from ...ops.primitives.indexing import ALL, SLOT, Key
@@ -18,11 +16,8 @@ patched = InternalOp("patched", structural, lambda x, *_, writes: x.but(kind=Kin
 
 def is_most(key: Key, shape: Shape) -> bool:
     """Whether a key is fixed slices without steps, which are likely to take more than half of an array."""
-    if not all(type(entry) is tuple and SLOT not in entry and entry[2] in (None, 1) for entry in key):
-        return False
-    lengths = [likely_size(dim) for dim in shape]
-    taken = [len(range(n)[slice(*entry)]) for n, entry in zip(lengths, key, strict=True)]
-    return 2 * math.prod(taken) > math.prod(lengths)
+    is_plain = all(type(entry) is tuple and SLOT not in entry and entry[2] in (None, 1) for entry in key)
+    return is_plain and selects_most(key, shape)
 
 
 def row_key(key: Key) -> Key:

@@ -7,13 +7,14 @@ import operator
 from collections import Counter
 from collections.abc import Callable
 
+from .....analysis.cost import Guess, likely_selected, likely_size
 from .....ir import MAX_INT, WHILE, Block, Dim, Loop, Node, Op, Program, Value
 from .....ops.primitives.elementwise import add, maximum, subtract
 from .....ops.primitives.indexing import fill
 from .....ops.primitives.stores import references, store, store_where
 
 _FEWEST_SWEEPS = 4
-_LONG_AXIS = 2**10  # stands for one whose length is known only at run time
+_GUESS = Guess(size=2**10, slice=2**10)
 _ARITHMETIC: dict[Op, Callable[..., int]] = {add: operator.add, subtract: operator.sub, maximum: max}
 
 
@@ -32,11 +33,11 @@ class _Tally:
         self.stored: Counter[Value] = Counter()
         self._visit(program.body, 1)
 
-    def shape(self, value: Value) -> list[int]:
-        return [self._size(dim) for dim in value.type.shape]
+    def shape(self, value: Value) -> tuple[int, ...]:
+        return tuple(map(self._size, value.type.shape))
 
     def _size(self, dim: Dim | None) -> int:
-        return dim if isinstance(dim, int) else _LONG_AXIS * (dim in self.axes)
+        return likely_size(dim, _GUESS) if dim and (isinstance(dim, int) or dim in self.axes) else 0
 
     def _number(self, value: Value) -> int:
         return self._size(value.type.known) or self.numbers.get(value, 0)
@@ -55,6 +56,4 @@ class _Tally:
         shape = self.shape(write.inputs[0])
         if write.op is store_where:
             return math.prod(shape)
-        entries = (e for e in fill(write.attrs["key"], map(self._number, write.inputs[2:])) if e is not None)
-        slices = ((n, entry) for n, entry in zip(shape, entries, strict=True) if type(entry) is tuple)
-        return math.prod(len(range(n)[start : stop : step or 1]) for n, (start, stop, step) in slices)
+        return likely_selected(fill(write.attrs["key"], map(self._number, write.inputs[2:])), shape)
