@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ..ir import Block, Node, Value
 
@@ -31,7 +31,7 @@ class UseIndex:
         return len(self.users(value)) + self._yielded[value]
 
     def free_values(self, block: Block) -> list[Value]:
-        """The values of enclosing blocks that it reads, in order of first use."""
+        """`Block.free_values`, without another walk."""
         return self._free[block]
 
     def reads(self, node: Node) -> list[Value]:
@@ -52,5 +52,19 @@ class UseIndex:
             for inner in node.blocks:
                 self._visit(inner)
         self._yielded.update(block.yields)
-        own = set(block.own_values())
-        self._free[block] = [value for value in self.last_readers(block) if value not in own]
+        self._free[block] = block.free_values(self.reads)
+
+
+def single_use_runs(
+    nodes: Iterable[Node], uses: UseIndex, continues: Callable[[list[Node], Node], bool] = lambda run, node: True
+) -> list[list[Node]]:
+    """Groups nodes into runs, in which each one's first operand is the result of the one before, and has no other use.
+
+    A node starts a new run unless it `continues` the run so far. The runs are in the order of their last nodes.
+    """
+    runs: dict[Value, list[Node]] = {}  # by their results
+    for node in nodes:
+        base = node.inputs[0]
+        joins = base in runs and uses.count(base) == 1 and continues(runs[base], node)
+        runs[node.output] = [*(runs.pop(base) if joins else []), node]
+    return list(runs.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..analysis.uses import UseIndex
 from ..ir import Block, Kind, Node, Program, Value, rewrite_nodes, view_of
 from ..ops.primitives.conversion import cast, transfer
 from ..ops.primitives.shapes import size
@@ -20,6 +21,7 @@ def with_snapshots(program: Program) -> Program:
 class _Snapshots:
     def __init__(self, body: Block) -> None:
         self.inputs = references(body)
+        self.uses = UseIndex(body, ignores=lambda node: node.op is size)
         self.views: dict[Value, Value] = {}  # with the input that each shows
         self.overwritten: set[Value] = set()
         for node in body.walk():
@@ -36,19 +38,12 @@ class _Snapshots:
         for node in reversed(block.nodes):
             live.difference_update(node.outputs)
             if node.blocks and view_of(node).repeats:
-                live |= self._read_by(node) - {value for inner in node.walk() for value in inner.outputs}
-            live = live.union(*(self._find_overwritten(inner, live) for inner in node.blocks), self._operands(node))
+                live.update(*(self.views.keys() & self.uses.free_values(inner) for inner in node.blocks))
+            inside = [self._find_overwritten(inner, live) for inner in node.blocks]
+            live = live.union(*inside, self.views.keys() & self.uses.reads(node))
             if node.op in STORES:
                 self.overwritten.update(view for view in live if self.views[view] is self.inputs[node.inputs[0]])
         return live
-
-    def _operands(self, node: Node) -> set[Value]:
-        return set() if node.op is size else self.views.keys() & node.inputs
-
-    def _read_by(self, region: Node) -> set[Value]:
-        blocks = [block for outer in region.blocks for block in outer.walk_blocks()]
-        yields = [value for block in blocks for value in block.yields]
-        return (self.views.keys() & yields).union(*(self._operands(node) for block in blocks for node in block.nodes))
 
     def _insert_copies(self, body: Block) -> None:
         rewrite_nodes(body, self._with_copies)

@@ -5,7 +5,7 @@ A block may read any value of the blocks around it. The ops that own blocks are 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -114,10 +114,10 @@ class Block:
     def own_values(self) -> list[Value]:
         return [*self.args, *(value for node in self.nodes for value in node.outputs)]
 
-    def free_values(self) -> list[Value]:
-        """The values of enclosing blocks that it reads, in order of first use."""
+    def free_values(self, reads: Callable[[Node], list[Value]] = Node.reads) -> list[Value]:
+        """The values of enclosing blocks that it reads, in order of first use. `reads` may answer from a cache."""
         own = set(self.own_values())
-        read = [*(value for node in self.nodes for value in node.reads()), *self.yields]
+        read = [*(value for node in self.nodes for value in reads(node)), *self.yields]
         return [value for value in dict.fromkeys(read) if value not in own]
 
     def clone(self, renamed: dict[Value, Value]) -> Block:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..ir import Block, Kind, Node, Value, rewrite_nodes, sizes
 from ..ops.primitives.conversion import cast
-from ..ops.primitives.indexing import ALL, SLOT, Key, fill, index, key_operands, scatter, update
+from ..ops.primitives.indexing import ALL, SLOT, Key, assigns_to_source_of, fill, index, key_operands, scatter, update
 from ..ops.primitives.shapes import filled, transpose
 from ..ops.staging.replacing import staged_for
 from ..ops.staging.symbolic import Staging, Symbolic
@@ -30,7 +30,9 @@ def join_writes(block: Block) -> None:
             attrs = {"dtype": outer.output.type.dtype, "kind": Kind.ARRAY}
             outer.op, outer.inputs, outer.attrs = cast, outer.inputs[1:], attrs
             continue
-        if inner is None or inner not in own or not _is_write_back(outer, inner) or not _can_join(outer, inner):
+        if inner is None or inner not in own or inner.op is not update:
+            continue
+        if not assigns_to_source_of(outer, inner.inputs[0]) or not _can_join(outer, inner):
             continue
         view, new, *operands = inner.inputs
         with added.before(inner):
@@ -88,13 +90,6 @@ def _stores_own_scatter(write: Node) -> bool:
     while value is not base and value.producer and value.producer.op in (transpose, scatter):
         value = value.producer.inputs[0]
     return value is base
-
-
-def _is_write_back(outer: Node, inner: Node) -> bool:
-    read = inner.inputs[0].producer if inner.op is update else None
-    if read is None or read.op is not index or outer.attrs.get("add"):
-        return False
-    return read.attrs["key"] == outer.attrs["key"] and read.inputs == [outer.inputs[0], *key_operands(outer)]
 
 
 def _can_join(first: Node, second: Node) -> bool:
@@ -155,6 +150,7 @@ def _within(outer: Key, length: Any, inner: Any, inner_length: Any, count: Any) 
 
 
 def _is_whole(entry: Any) -> bool:
+    """For a filled key, where `entry == ALL` would stage a comparison."""
     return type(entry) is tuple and all(part is None for part in entry)
 
 

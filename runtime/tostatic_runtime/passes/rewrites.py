@@ -24,7 +24,7 @@ from ..ops.primitives.elementwise import (
     power,
     subtract,
 )
-from ..ops.primitives.indexing import ALL, index, update
+from ..ops.primitives.indexing import ALL, assigns_to_source_of, index, update
 from ..ops.primitives.linalg import as_pseudoinverse
 from ..ops.primitives.shapes import broadcast, reshape, size, sum_to, transpose
 
@@ -92,10 +92,8 @@ def skip_update_of_everything(node: Node) -> Value | None:
 @rewrite(update)
 def skip_write_of_what_was_just_written(node: Node) -> Value | None:
     """`a[i] += b` writes through the view `a[i]`, and then assigns that view to `a[i]`."""
-    base, new, *operands = node.inputs
-    read = _made_by(new, index)
-    same_part = read and read.inputs == [base, *operands] and read.attrs["key"] == node.attrs["key"]
-    return base if same_part and not node.attrs.get("add") else None
+    base, new = node.inputs[:2]
+    return base if assigns_to_source_of(node, new) else None
 
 
 @rewrite(transpose)

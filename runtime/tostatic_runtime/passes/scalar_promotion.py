@@ -6,7 +6,7 @@ adds in another order, so it applies only to writes with `reassoc`.
 
 from __future__ import annotations
 
-from ..analysis.uses import UseIndex
+from ..analysis.uses import UseIndex, single_use_runs
 from ..ir import WHILE, Block, Loop, Node, Value, rewrite_nodes
 from ..ops.primitives.elementwise import add, greater
 from ..ops.primitives.indexing import key_operands, update
@@ -30,13 +30,10 @@ def _fixed_sums(loop: Loop) -> list[tuple[Value, Node]]:
     """The additions to one element of a carry that is only ever added to, each with the carry's argument."""
     body, found = loop.body, []
     own, uses = set(body.own_values()), UseIndex(body)
+    runs = {run[-1].output: run for run in single_use_runs(filter(_is_reorderable_sum, body.nodes), uses)}
     for arg, end in zip(loop.args, loop.nexts, strict=True):
-        chain = []
-        while end in own and uses.count(end) == 1 and (node := end.producer) and _is_reorderable_sum(node):
-            chain.append(node)
-            end = node.inputs[0]
-        if end is arg and uses.count(arg) == 1:
-            fixed = (node for node in chain if own.isdisjoint(key_operands(node)) and not node.inputs[1].type.shape)
+        if (run := runs.get(end)) and run[0].inputs[0] is arg and uses.count(arg) == uses.count(end) == 1:
+            fixed = (node for node in run[::-1] if own.isdisjoint(key_operands(node)) and not node.inputs[1].type.shape)
             found += [(arg, node) for node in fixed if not node.errors]
     return found
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
-from ..analysis.uses import UseIndex
+from ..analysis.uses import UseIndex, single_use_runs
 from ..ir import Block, Node, Value, rewrite_nodes
 from ..ops.primitives.elementwise import add
 from ..ops.primitives.indexing import key_operands, update
@@ -27,7 +27,7 @@ def merge_writes(body: Block) -> None:
 def _merge_sums(block: Block, uses: UseIndex) -> Edits:
     """Turn `g[i] += a; g[i] += b` into `g[i] += a + b`, where the writes have `reassoc`."""
     edits: Edits = {}
-    for chain in _chains(block, uses):
+    for chain in single_use_runs(filter(_is_reorderable_write, block.nodes), uses, _adds):
         if len(set(map(_part, chain))) == len(chain):
             continue
         firsts: dict[Hashable, Node] = {}
@@ -57,11 +57,10 @@ def _part(write: Node) -> Hashable:
     return write.attrs["key"], *key_operands(write)
 
 
-def _chains(block: Block, uses: UseIndex) -> Iterator[list[Node]]:
-    """Runs of writes to a gradient or a mask, where each adds to the one before and is alone in reading it."""
-    by_result: dict[Value, list[Node]] = {}
-    for node in block.nodes:
-        if node.op is update and node.reassoc and not node.errors and node.output.type.dtype.kind in "fb":
-            continues = node.attrs.get("add") and uses.count(node.inputs[0]) == 1
-            by_result[node.output] = [*(by_result.pop(node.inputs[0], []) if continues else []), node]
-    yield from by_result.values()
+def _is_reorderable_write(node: Node) -> bool:
+    """Whether it writes to a gradient or a mask, and cannot fail."""
+    return node.op is update and node.reassoc and not node.errors and node.output.type.dtype.kind in "fb"
+
+
+def _adds(run: list[Node], write: Node) -> bool:
+    return bool(write.attrs.get("add"))

@@ -235,6 +235,14 @@ update: Op = Op(
 )
 
 
+def assigns_to_source_of(write: Node, part: Value) -> bool:
+    """Whether an `update` assigns to the very elements that `part` was read from."""
+    read = part.producer
+    if read is None or read.op is not index or write.attrs.get("add"):
+        return False
+    return read.attrs["key"] == write.attrs["key"] and read.inputs == [write.inputs[0], *key_operands(write)]
+
+
 def key_operands(node: Node) -> list[Value]:
     """What fills the slots of an `index`, an `update` or a `store`."""
     return node.inputs[1 if node.op is index else 2 :]

@@ -6,7 +6,7 @@ The gradient of a stencil is such a run: it adds to the array once for each neig
 from __future__ import annotations
 
 from ....analysis.cost import likely_size
-from ....analysis.uses import UseIndex
+from ....analysis.uses import UseIndex, single_use_runs
 from ....ir import Block, Node, Value
 from ....ops.primitives.indexing import Key, key_operands, update
 from ....ops.primitives.shapes import broadcast
@@ -17,19 +17,18 @@ _MOST_AXES, _SHORTEST_AXIS = 2, 32  # Past these, too many elements lie near an 
 
 
 def gather_patches(block: Block, uses: UseIndex) -> None:
-    runs: dict[Value, list[Node]] = {}  # by their results
-    for node in filter(_is_patch, block.nodes):
-        base = node.inputs[0]
-        has_room = uses.count(base) == 1 and 0 < len(runs.get(base, ())) < _MOST_WRITES
-        continues = has_room and _row(runs[base][0]) == _row(node)
-        runs[node.output] = [*(runs.pop(base, []) if continues else []), node]
+    runs = single_use_runs(filter(_is_patch, block.nodes), uses, _continues)
     absorbed = set()
-    for run in (run for run in runs.values() if len(run) > 1 or _writes_to_fill(run[0])):
+    for run in (run for run in runs if len(run) > 1 or _writes_to_fill(run[0])):
         *earlier, last = run
         last.inputs = [run[0].inputs[0], *(node.inputs[1] for node in run), *key_operands(last)]
         last.op, last.attrs = patched, {"writes": [node.attrs for node in run]}
         absorbed.update(earlier)
     block.nodes = [node for node in block.nodes if node not in absorbed]
+
+
+def _continues(run: list[Node], write: Node) -> bool:
+    return len(run) < _MOST_WRITES and _row(run[0]) == _row(write)
 
 
 def _row(write: Node) -> tuple[Key, list[Value]]:
