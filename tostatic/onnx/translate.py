@@ -79,10 +79,9 @@ class _Translator:
         if node.op is CONST:
             return [constant(node.attrs["data"])]
         if node.op is IF:
-            then, otherwise = If(node).then, If(node).otherwise
-            return branch(operands[0].cast(BOOL), lambda: self.block(then), lambda: self.block(otherwise))  # type: ignore[no-any-return]
+            return self._branch(If(node))
         if node.op is WHILE:
-            return self._loop(Loop(node), *operands)
+            return self._loop(Loop(node))
         if node.op is check:
             require_scalar(operands[0].cast(BOOL), error_text(node))
             return []
@@ -113,7 +112,13 @@ class _Translator:
             staging.block.yields = list(map(staging.lift, results if node.op.many else [results]))
         return self.block(staging.block)
 
-    def _loop(self, region: Loop, limit: Wire, condition: Wire, *starts: Any) -> list[Any]:
+    def _branch(self, region: If) -> list[Any]:
+        condition = self.held[region.condition].cast(BOOL)
+        return branch(condition, lambda: self.block(region.then), lambda: self.block(region.otherwise))  # type: ignore[no-any-return]
+
+    def _loop(self, region: Loop) -> list[Any]:
+        limit, condition = self.held[region.limit], self.held[region.condition]
+        starts = [self.held[start] for start in region.starts]
         logged = {k: log for k in range(len(starts)) if (log := self._first_log(region, starts, k))}
 
         def step(index: Wire, carries: list[Any]) -> Any:

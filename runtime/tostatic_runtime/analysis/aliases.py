@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
-from ..ir import WHILE, Loop, Node, Value, flows
+from ..ir import WHILE, Loop, Node, Value, sources_of
 from ..ops.primitives.lists import list_drop, list_get, list_put
 
 
 def passed_along(node: Node) -> dict[Value, list[Value]]:
     """Each value that `node` only passes along, with the values that it, or an item of it, may be."""
-    found: dict[Value, list[Value]] = defaultdict(list)
-    if node.op is WHILE:
+    if node.op in (list_put, list_get, list_drop):
+        items, _, *item = node.inputs
+        return {node.output: [items, *item]}
+    found = sources_of(node)
+    if node.op is WHILE:  # A result looks past its argument, and cannot be the start if the loop is sure to run.
         loop = Loop(node)
         must_iterate = loop.condition.constant and (loop.limit.constant or 0) > 0
-        for carry in loop.carries:
-            found[carry.result] = [carry.next] if must_iterate else [carry.start, carry.next]
-            found[carry.arg] = [carry.start, carry.next]
-    elif node.op in (list_put, list_get, list_drop):
-        items, _, *item = node.inputs
-        found[node.output] = [items, *item]
-    else:
-        for source, target in flows(node):
-            found[target].append(source)
+        found |= {carry.result: [carry.next] if must_iterate else found[carry.arg] for carry in loop.carries}
     return found
 
 

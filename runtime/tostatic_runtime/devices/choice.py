@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..ir import MAX_INT, Attrs, Descriptor, DType, Kind, Op
 from ..ops.primitives import lists, reductions
+from ..ops.primitives.conversion import cast
 from .device import Device
 from .kernels import KERNELS, DeviceKernel
 
@@ -36,13 +37,14 @@ class Fallback(NamedTuple):
     name: str
     device: Device
     lacking: str
+    is_cast: bool = False
 
     def __str__(self) -> str:
         return f"`{self.name}` falls back to the CPU: {self.device.name!r} has no {self.lacking}"
 
     def warn_once(self) -> None:
         key = self.name, getattr(self.name, "op", None), self.device  # a custom op may be defined anew
-        is_old_news = self.name == "cast" and (self.lacking, self.device) in _warned  # it comes with other ops
+        is_old_news = self.is_cast and (self.lacking, self.device) in _warned  # it comes with other ops
         if key not in _warned and not is_old_news:
             warnings.warn(f"{self}.", FallbackWarning, stacklevel=_users_level())
             _warned.update([key, (self.lacking, self.device)])
@@ -50,18 +52,18 @@ class Fallback(NamedTuple):
 
 def choose(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) -> Launch | Decomposition | Fallback:
     """The device's kernel for operands like these, or else a decomposition that stays there, or else the CPU."""
-    name, kernels = op.label(attrs), KERNELS.get(op, [])
+    kernels = KERNELS.get(op, [])
     decomposition = op.kernel if op in _WRITTEN_IN_OPS else op.decomposition
     if not kernels and decomposition is None:
-        return Fallback(name, device, "kernel for it")
+        return _fallback(op, attrs, device, "kernel for it")
     if op.operand_dtypes:
         types = list(map(_cast, types, op.operand_dtypes(*types, **attrs)))
     dtypes, results = [x.dtype for x in types[: kernels[0].arrays if kernels else None]], op.results(types, attrs)
     for dtype in [*dtypes, *(x.dtype for x in results)]:
         if dtype not in device.dtypes:
-            return Fallback(name, device, str(dtype))
+            return _fallback(op, attrs, device, str(dtype))
     if any(x.dtype.kind in "iu" and isinstance(x.known, int) and abs(x.known) > MAX_INT for x in types):
-        return Fallback(name, device, "integers that large")
+        return _fallback(op, attrs, device, "integers that large")
     for kernel in kernels:
         if all(dtype.kind in kernel.kinds for dtype in dtypes):
             return Launch(kernel, dtypes, results)
@@ -69,13 +71,17 @@ def choose(op: Op, types: Sequence[Descriptor], attrs: Attrs, device: Device) ->
         op.elementwise and any(dtype.kind == "c" for dtype in dtypes)
     ):  # those are for real numbers
         return Decomposition(decomposition, dtypes)
-    return Fallback(name, device, f"kernel for it on {' and '.join(dict.fromkeys(map(str, dtypes)))}")
+    return _fallback(op, attrs, device, f"kernel for it on {' and '.join(dict.fromkeys(map(str, dtypes)))}")
 
 
 def cast_fallback(source: DType, target: DType, device: Device) -> Fallback | None:
     """A mere copy works in every dtype."""
     lacking = [dtype for dtype in (source, target) if dtype not in device.dtypes]
-    return Fallback("cast", device, str(lacking[0])) if lacking and source != target else None
+    return _fallback(cast, {}, device, str(lacking[0])) if lacking and source != target else None
+
+
+def _fallback(op: Op, attrs: Attrs, device: Device, lacking: str) -> Fallback:
+    return Fallback(op.label(attrs), device, lacking, is_cast=op is cast)
 
 
 def _cast(x: Descriptor, dtype: DType | None) -> Descriptor:

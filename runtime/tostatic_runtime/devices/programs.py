@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..errors import JoinError, located
-from ..ir import CALL, Block, Builder, Node, Program, Tracking, Value, flows, inline_calls, rewrite_nodes
+from ..ir import CALL, Block, Builder, Node, Program, Tracking, Value, inline_calls, rewrite_nodes, sources_of
 from ..ops.primitives.conversion import transfer
 from ..ops.primitives.effects import host
 from .device import Device, DeviceError, mixed_devices
@@ -39,13 +38,10 @@ def _nodes(program: Program) -> Iterator[Node]:
 
 
 def _meetings(node: Node) -> Iterable[Sequence[Value]]:
-    """The groups of values that must be on one device: an op's operands, or all that flows into one value."""
+    """The groups of values that must be on one device: an op's operands, or all that sources_of into one value."""
     if not node.blocks:
         return [node.inputs] if node.outputs and node.op not in (host, CALL) else []
-    sources = defaultdict(list)
-    for source, target in flows(node):
-        sources[target].append(source)
-    return sources.values()
+    return sources_of(node).values()
 
 
 def with_all_tensors_on(program: Program, device: Device) -> Program:

@@ -14,7 +14,7 @@ import numpy as np
 from ..analysis.aliases import passed_along
 from ..eager import Tensor
 from ..eager.boxes import boxed
-from ..ir import BOOL, IF, WHILE, Block, Descriptor, Kind, Loop, Node, Tracking, Value, conform, weak
+from ..ir import BOOL, IF, WHILE, Block, Descriptor, If, Kind, Loop, Node, Tracking, Value, conform, weak
 from ..ir.op import InternalOp
 from ..ops.primitives.conversion import cast, detach
 from ..ops.primitives.effects import hook
@@ -126,21 +126,28 @@ class _Flags(Staging):
             return [*map(self._flag, wanted)]
 
     def _add(self, node: Node) -> None:
-        facts = [(k, level) for k, v in enumerate(node.outputs) for level in _LEVELS if (v, level) in self.doubts]
         if node.op is reaches:
             flag = self._flag((node.inputs[0], node.attrs["level"]))
             node.op, node.inputs, node.attrs = cast, [flag], {"dtype": BOOL, "kind": Kind.WEAK}
         elif node.op is IF:
-            for arm in node.blocks:
-                arm.yields += self.extend(arm, [(arm.yields[k], level) for k, level in facts])
+            self._join(If(node))
         elif node.op is WHILE:
             self._carry(Loop(node))
         self.block.nodes.append(node)
-        for k, level in facts if node.op is not WHILE else ():
-            value = node.outputs[k]
-            self.flags[value, level] = (
-                node.add_output(_flag_type(value)) if node.op is IF else self._of_op(value, level)
-            )
+        for fact in () if node.blocks else self._needing_flags(node.outputs):
+            self.flags[fact] = self._of_op(*fact)
+
+    def _needing_flags(self, values: Sequence[Value]) -> list[Fact]:
+        return [(value, level) for value in values for level in _LEVELS if (value, level) in self.doubts]
+
+    def _join(self, branch: If) -> None:
+        facts = self._needing_flags(branch.results)
+        arms = [
+            self.extend(arm, [(branch.choices(result)[k], level) for result, level in facts])
+            for k, arm in enumerate((branch.then, branch.otherwise))
+        ]
+        for (result, level), *choices in zip(facts, *arms, strict=True):
+            self.flags[result, level] = branch.add_result(choices, _flag_type(result))
 
     def _carry(self, loop: Loop) -> None:
         doubted = [(carry, level) for carry in loop.carries for level in _LEVELS if (carry.arg, level) in self.doubts]

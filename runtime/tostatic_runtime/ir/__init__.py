@@ -28,8 +28,8 @@ from .graph import CONST, Block, Node, Value, clone_node, rename
 from .inlining import inline_calls
 from .op import REGISTRY, Attrs, Cost, Dispatching, Errors, Op, active, tracing
 from .program import Program
-from .regions import IF, WHILE, Flow, If, Loop, LoopCarry, RegionView, flows, view_of
-from .rewriter import Forwarded, Replacement, Rewriter, rewrite_nodes
+from .regions import IF, WHILE, Flow, If, Loop, LoopCarry, RegionView, flows, sources_of, view_of
+from .rewriter import Edits, Forwarded, Replacement, Rewriter, rewrite_nodes
 from .schema import Schema
 from .sizes import Dim, Shape, Size
 from .verifier import MalformedProgram, Verifier, verify
@@ -48,6 +48,7 @@ __all__ = [
     "Descriptor",
     "Dim",
     "Dispatching",
+    "Edits",
     "Errors",
     "FLOAT",
     "Flow",
@@ -92,6 +93,7 @@ __all__ = [
     "real_dtype",
     "rename",
     "rewrite_nodes",
+    "sources_of",
     "tracing",
     "verify",
     "view_of",

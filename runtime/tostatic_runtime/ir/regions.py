@@ -106,6 +106,12 @@ class If(RegionView):
         position = self.results.index(result)
         return [arm.yields[position] for arm in self.node.blocks]
 
+    def add_result(self, choices: Sequence[Value], type: Descriptor) -> Value:
+        """A new result, given what each block is to yield for it."""
+        for arm, choice in zip(self.node.blocks, choices, strict=True):
+            arm.yields.append(choice)
+        return self.node.add_output(type)
+
     def set_result(self, old: Value, new: Value) -> None:
         """Uses of the old one are left to the caller."""
         self.results[self.results.index(old)] = new
@@ -283,6 +289,14 @@ def view_of(node: Node) -> RegionView:
 def flows(node: Node) -> list[Flow]:
     """The data-flow edges through a node's blocks; none if it owns no block."""
     return view_of(node).flows() if node.blocks else []
+
+
+def sources_of(node: Node) -> dict[Value, list[Value]]:
+    """Each target of a node's flows, with the values that flow straight into it."""
+    found: dict[Value, list[Value]] = {}
+    for source, target in flows(node):
+        found.setdefault(target, []).append(source)
+    return found
 
 
 def _blocks_fault(node: Node, blocks: int, args: int, yields: int) -> str | None:

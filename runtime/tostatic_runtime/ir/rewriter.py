@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from .graph import Block, Node, Value, rename
@@ -68,3 +69,21 @@ class Rewriter:
         renamer = Rewriter()
         renamer.forwarded = self.forwarded
         renamer.block(block)
+
+
+class Edits:
+    """Deferred insertions and erasures, for a pass that changes other places than the node that it is looking at."""
+
+    def __init__(self) -> None:
+        self.at_start: dict[Block, list[Node]] = defaultdict(list)
+        self.before: dict[Node, list[Node]] = defaultdict(list)
+        self.after: dict[Node, list[Node]] = defaultdict(list)
+        self.erased: set[Node] = set()
+
+    def apply(self, blocks: Iterable[Block]) -> None:
+        """Make the edits that fall in these blocks."""
+        for block in list(blocks):
+            nodes = [*self.at_start.get(block, ())]
+            for node in block.nodes:
+                nodes += *self.before.get(node, ()), *(() if node in self.erased else [node]), *self.after.get(node, ())
+            block.nodes[:] = nodes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from .descriptor import Descriptor
 from .functions import CALL, callee_of
 from .graph import Block, Node, Value
 from .program import Program
-from .regions import view_of
+from .regions import sources_of, view_of
 
 
 class MalformedProgram(Exception):
@@ -83,11 +82,10 @@ def _schema_fault(node: Node) -> str | None:
 def _region_fault(node: Node) -> str | None:
     if node.op.regions is None:
         return "owns blocks, but is no region op"
-    view, sources = view_of(node), defaultdict(list)
+    view = view_of(node)
     if fault := view.count_fault() or _schema_fault(node) or view.type_fault():
         return fault
-    for source, target in view.flows():
-        sources[target].append(source)
+    sources = sources_of(node)
     for target, direct in sources.items():  # What reaches a result through a block's argument must fit it too.
         for source in (*direct, *(earlier for value in direct for earlier in sources.get(value, ()))):
             if not _agree(source.type, target.type):

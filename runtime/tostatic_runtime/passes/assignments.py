@@ -111,8 +111,8 @@ def _same(a: Value, b: Value) -> bool:
         return a is b
     if first.op is CONST:
         return a.type.is_integer and a.type.known == b.type.known and isinstance(a.type.known, int)
-    is_respelt = first.op.write_back or first.op in (size, gather) or (first.op is cast and a.type.is_integer)
-    return bool(is_respelt) and first.attrs == second.attrs and _all_same(first.inputs, second.inputs)
+    is_respelt = first.op.is_view or first.op in (size, gather) or (first.op is cast and a.type.is_integer)
+    return is_respelt and first.attrs == second.attrs and _all_same(first.inputs, second.inputs)
 
 
 def _all_same(first: list[Value], second: list[Value]) -> bool:

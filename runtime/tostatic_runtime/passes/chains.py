@@ -5,13 +5,11 @@ The nodes that a chain had are kept for their errors alone.
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..ir import Block, Kind, Node, Value, rewrite_nodes, sizes
+from ..ir import Block, Edits, Kind, Node, Value, sizes
 from ..ops.primitives.conversion import cast
 from ..ops.primitives.indexing import ALL, SLOT, Key, assigns_to_source_of, fill, index, key_operands, scatter, update
 from ..ops.primitives.shapes import filled, transpose
@@ -23,7 +21,7 @@ _LONGEST_STEP = 2**31  # so that the product of two, added to a position, still 
 
 def join_writes(block: Block) -> None:
     """`a[i][j] = v` writes to a row and then stores the whole row. It becomes `a[i, j] = v`."""
-    own, added = set(block.nodes), _Insertions()
+    own, edits = set(block.nodes), Edits()
     for outer in [node for node in block.nodes if node.op is update]:
         inner = outer.inputs[1].producer
         if _stores_own_scatter(outer):
@@ -35,50 +33,33 @@ def join_writes(block: Block) -> None:
         if not assigns_to_source_of(outer, inner.inputs[0]) or not _can_join(outer, inner):
             continue
         view, new, *operands = inner.inputs
-        with added.before(inner):
+        with staged_for(inner, into=edits.before[inner]):
             part = index(view, *operands, key=inner.attrs["key"])
             if part.ndim and ValueError in inner.errors:
                 new = update(filled(0, part.dtype, part.shape), new, key=(ALL,) * part.ndim).value
-        with added.before(outer) as staging:
+        with staged_for(outer, into=edits.before[outer]) as staging:
             key, slots = _joined(staging, outer, inner, part)
         if _may_be_in_range(outer.inputs[0], key, slots):
             outer.inputs, outer.attrs = [outer.inputs[0], new, *slots], {**inner.attrs, "key": key}
             outer.checked = inner.checked = False
-    added.apply(block)
+    edits.apply([block])
 
 
 def join_reads(block: Block) -> None:
     """`a[i][j]` becomes `a[i, j]`, whose gradient needs no row of zeros."""
     own, used = set(block.nodes), {*block.yields, *(value for node in block.nodes for value in node.reads())}
-    added = _Insertions()
+    edits = Edits()
     for second in [node for node in block.nodes if node.op is index and node.output in used]:
         first = second.inputs[0].producer
         if first is None or first not in own or first.op is not index or not _can_join(first, second):
             continue
-        with added.before(second) as staging:
+        with staged_for(second, into=edits.before[second]) as staging:
             part = index(*second.inputs, **second.attrs)
             key, slots = _joined(staging, first, second, part)
         if _may_be_in_range(first.inputs[0], key, slots):
             second.inputs, second.attrs = [first.inputs[0], *slots], {**second.attrs, "key": key}
             second.checked = False
-    added.apply(block)
-
-
-class _Insertions:
-    """New nodes, each to stand before an old one of the same block."""
-
-    def __init__(self) -> None:
-        self.nodes: dict[Node, list[Node]] = {}
-
-    @contextlib.contextmanager
-    def before(self, node: Node) -> Iterator[Staging]:
-        with staged_for(node) as staging:
-            yield staging
-        self.nodes.setdefault(node, []).extend(staging.block.nodes)
-
-    def apply(self, block: Block) -> None:
-        if self.nodes:
-            rewrite_nodes(block, lambda node: [*self.nodes.get(node, ()), node], enters=lambda node: False)
+    edits.apply([block])
 
 
 def _stores_own_scatter(write: Node) -> bool:

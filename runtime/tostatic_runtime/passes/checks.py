@@ -14,14 +14,14 @@ gradient, whose file cannot be trusted to waive them.
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..analysis.integers import has_polynomial, polynomial
 from ..analysis.iterations import IterationContext
 from ..analysis.nesting import Nesting
 from ..analysis.ranges import Ranges, atom_of
-from ..ir import WHILE, Block, Dim, Loop, Node, Replacement, Rewriter, Value, rewrite_nodes, sizes
+from ..ir import WHILE, Block, Dim, Edits, Loop, Node, Replacement, Rewriter, Value, rewrite_nodes, sizes
 from ..ops.primitives.indexing import bounds_check, fill, index, key_operands, update
 from ..ops.primitives.shapes import size
 from ..ops.primitives.stores import store
@@ -65,12 +65,12 @@ class _Lengths:
         return self.found[array][axis].output
 
     def insert(self, body: Block) -> None:
-        rewrite_nodes(body, lambda node: [node, *self._measuring(node.outputs)])
+        edits = Edits()
         for block in body.walk_blocks():
-            block.nodes[:0] = self._measuring(block.args)
-
-    def _measuring(self, arrays: Sequence[Value]) -> list[Node]:
-        return [node for array in arrays if array in self.found for node in self.found[array].values()]
+            for array in filter(self.found.__contains__, block.own_values()):
+                place = edits.after[array.producer] if array.producer else edits.at_start[block]
+                place += self.found[array].values()
+        edits.apply(body.walk_blocks())
 
 
 def remove_proved_checks(body: Block) -> None:

@@ -7,16 +7,15 @@ comes out of any other op, be it another region or a recursive call, is stored w
 
 from __future__ import annotations
 
-import contextlib
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from ..analysis.cost import Guess, selects_most
 from ..analysis.uses import UseIndex
-from ..ir import IF, WHILE, Block, Forwarded, If, Loop, Node, Program, Value, inline_calls, rewrite_nodes
+from ..ir import IF, WHILE, Block, Edits, Forwarded, If, Loop, Node, Program, Value, inline_calls, rewrite_nodes
 from ..ops.primitives.conversion import detach, overwrite, part_of, track, with_part
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, key_operands, nonzero, unravelled, update
@@ -43,10 +42,10 @@ def donate(program: Program, finals: Mapping[int, int]) -> Program:
     for position, output in finals.items():
         first = body.args[position]
         memory = body.args[position] = _twin(first)
-        donor.before[body].append(_loading(memory, first))
+        donor.edits.at_start[body].append(_loading(memory, first))
         donor.store_versions(memory, body, first, body.yields[output])
         body.yields[output] = memory
-    donor.apply(body)
+    donor.edits.apply(body.walk_blocks())
     return program
 
 
@@ -60,16 +59,8 @@ class _Donor:
         self.previous: dict[Value, Value | None] = dict.fromkeys(inputs)  # for each value that may be a version
         self.defining_block: dict[Value, Block] = {}
         self.uses = UseIndex(body)
-        self.before: dict[Block, list[Node]] = defaultdict(list)  # the nodes to go at the start of each block
-        self.ahead: dict[Node, list[Node]] = defaultdict(list)
-        self.after: dict[Node, list[Node]] = defaultdict(list)
-        self.dropped: set[Node] = set()
+        self.edits = Edits()
         self._find_versions(body)
-
-    def apply(self, body: Block) -> None:
-        rewrite_nodes(body, lambda node: [*self.ahead[node], *[node] * (node not in self.dropped), *self.after[node]])
-        for block, nodes in self.before.items():
-            block.nodes[:0] = nodes
 
     # Finding versions
 
@@ -116,8 +107,8 @@ class _Donor:
     def _store_assignment(self, memory: Value, node: Node, assignment: RecoveredAssignment) -> None:
         with self._staged_after(node) as staging:
             _assign(staging, Symbolic(memory), assignment)
-        self.after[node].append(_loading(memory, node.output))
-        self.dropped.add(node)
+        self.edits.after[node].append(_loading(memory, node.output))
+        self.edits.erased.add(node)
         for inner in assignment.inner:
             if self.uses.count(inner.output) > 1 or inner.op is where:
                 break
@@ -131,7 +122,7 @@ class _Donor:
             else:
                 self.store_versions(memory, arm, self.previous[version], last)
         branch.set_result(version, _twin(version))
-        self.after[branch.node].append(_loading(memory, version))
+        self.edits.after[branch.node].append(_loading(memory, version))
 
     def _assignment_to_alias(self, arm: Block, last: Value) -> RecoveredAssignment | None:
         """A write to an array that may be this one is made outside, and copied here by the arm in which it is."""
@@ -148,8 +139,8 @@ class _Donor:
         carry = loop.carry_of(version)
         self.store_versions(memory, loop.body, carry.arg, carry.next)
         loop.set_carry(carry, arg=_twin(carry.arg), result=_twin(version))
-        self.before[loop.body].append(_loading(memory, carry.arg))
-        self.after[loop.node].append(_loading(memory, version))
+        self.edits.at_start[loop.body].append(_loading(memory, carry.arg))
+        self.edits.after[loop.node].append(_loading(memory, version))
 
     def _rewrites_most(self, block: Block, first: Value | None, last: Value) -> bool:
         """Whether a block may compute most of the array anew. A reset, such as `if full: a[:] = 0`, does not count."""
@@ -171,9 +162,8 @@ class _Donor:
 
     def _store_changes(self, memory: Value, loop: Loop, version: Value) -> None:
         """Run a loop on a copy. A stencil can then swap two buffers, where in place it would copy in each iteration."""
-        with staged_for(loop.node) as staging:
+        with staged_for(loop.node, into=self.edits.before[loop.node]):
             old = snapshot(memory)
-        self.ahead[loop.node] += staging.block.nodes
         loop.set_carry(loop.carry_of(version), start=old.value)
         with self._staged_after(loop.node):
             store_where(memory, version, _differs(Symbolic(version), old))
@@ -184,13 +174,10 @@ class _Donor:
         anchor, staging = next(waits, None), Staging()
         staging.source = last.producer.source if last.producer else None
         staging.emit(store, [memory, last], {"key": (ALL,) * memory.type.ndim})
-        (self.after[anchor] if anchor else self.before[block]).extend(staging.block.nodes)
+        (self.edits.after[anchor] if anchor else self.edits.at_start[block]).extend(staging.block.nodes)
 
-    @contextlib.contextmanager
-    def _staged_after(self, node: Node) -> Iterator[Staging]:
-        with staged_for(node) as staging:
-            yield staging
-        self.after[node] += staging.block.nodes
+    def _staged_after(self, node: Node) -> AbstractContextManager[Staging]:
+        return staged_for(node, into=self.edits.after[node])
 
 
 def _arms(branch: If, result: Value) -> list[tuple[Block, Value]]:

@@ -5,28 +5,25 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from ..analysis.uses import UseIndex, single_use_runs
-from ..ir import Block, Node, Value, rewrite_nodes
+from ..ir import Block, Edits, Node, Value
 from ..ops.primitives.elementwise import add
 from ..ops.primitives.indexing import key_operands, update
 from ..ops.staging.replacing import staged_for
 from .chains import join_writes
 
-Edits = dict[Node, list[Node]]
-
 
 def merge_writes(body: Block) -> None:
     blocks = list(body.walk_blocks())
-    uses = UseIndex(body)
-    edits = {node: new for block in blocks for node, new in _merge_sums(block, uses).items()}
-    if edits:
-        rewrite_nodes(body, edits.get)
+    uses, edits = UseIndex(body), Edits()
+    for block in blocks:
+        _merge_sums(block, uses, edits)
+    edits.apply(blocks)
     for block in blocks:
         join_writes(block)
 
 
-def _merge_sums(block: Block, uses: UseIndex) -> Edits:
+def _merge_sums(block: Block, uses: UseIndex, edits: Edits) -> None:
     """Turn `g[i] += a; g[i] += b` into `g[i] += a + b`, where the writes have `reassoc`."""
-    edits: Edits = {}
     for chain in single_use_runs(filter(_is_reorderable_write, block.nodes), uses, _adds):
         if len(set(map(_part, chain))) == len(chain):
             continue
@@ -34,16 +31,14 @@ def _merge_sums(block: Block, uses: UseIndex) -> Edits:
         totals: dict[Node, Value] = {}
         for node in chain:
             first = firsts.setdefault(_part(node), node)
-            with staged_for(node) as staging:
+            with staged_for(node, into=edits.before[node]):
                 totals[first] = _sum(totals.get(first), node.inputs[1])
-            edits[node] = staging.block.nodes
-        with staged_for(chain[-1]) as staging:
+        with staged_for(chain[-1], into=edits.after[chain[-1]]) as staging:
             result = chain[0].inputs[0]
             for first, total in totals.items():
                 result = update(result, total, *key_operands(first), **first.attrs).value
             staging.give(chain[-1].output, result)
-        edits[chain[-1]] += staging.block.nodes
-    return edits
+        edits.erased.update(chain)
 
 
 def _sum(total: Value | None, term: Value) -> Value:

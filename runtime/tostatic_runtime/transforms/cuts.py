@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ..analysis.activity import active_values
 from ..analysis.aliases import aliases_of, passed_along
-from ..ir import Block, Kind, Node, Program, Value
+from ..ir import Block, Edits, Kind, Node, Program, Value, rename
 from ..ops.primitives.conversion import track
 from ..ops.primitives.effects import hook
 from .leaves import inner_leaves
@@ -20,22 +20,18 @@ def insert_cuts(body: Block, active: set[Value]) -> list[Node]:
     """Put a cut after each such output, and give the cuts in the order of the program."""
     read = {value for node in body.nodes if not active.isdisjoint(node.outputs) for value in node.reads()}
     outputs = {value for value in body.yields if value in active and value in read and value.type.kind is not Kind.LIST}
-    nodes: list[Node] = []
-    copies: dict[Value, Value] = {}
-    cuts = []
+    edits, cuts, copies = Edits(), [], {}
     for node in body.nodes:
-        for inner in node.walk() if copies else ():
-            if inner.op is not hook:  # which is to see the whole gradient, the caller's share too
-                inner.inputs = [copies.get(value, value) for value in inner.inputs]
-            for block in inner.blocks:
-                block.yields = [copies.get(value, value) for value in block.yields]
-        nodes.append(node)
         for value in filter(outputs.__contains__, node.outputs):
-            cut = Node(track, [value], {"tracking": value.type.tracking}, [], node.source)
+            cuts.append(cut := Node(track, [value], {"tracking": value.type.tracking}, [], node.source))
             copies[value] = cut.add_output(value.type)
-            nodes.append(cut)
-            cuts.append(cut)
-    body.nodes[:] = nodes
+            edits.after[node].append(cut)
+    for node in body.walk() if cuts else ():
+        if node.op is not hook:  # which is to see the whole gradient, the caller's share too
+            node.inputs = rename(node.inputs, copies)
+        for block in node.blocks:
+            block.yields = rename(block.yields, copies)
+    edits.apply([body])
     return cuts
 
 

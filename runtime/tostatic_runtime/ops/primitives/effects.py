@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ...errors import GradientError
-from ...ir import Builder, Descriptor, Flow, Node, Op, Program, RegionView, Schema, Value, rename, sizes
+from ...ir import Block, Builder, Descriptor, Flow, Node, Op, Program, RegionView, Schema, Value, rename, sizes
 from ...ir.op import structural
 from ...ir.regions import Execution
 from ...ir.schema import Operands, each, is_flag, is_operand, is_text, one_of, row
@@ -105,11 +105,19 @@ class HookView(RegionView):
     __slots__ = ()
     titles = ("body",)
 
+    @property
+    def operand(self) -> Value:
+        return self.node.inputs[0]
+
+    @property
+    def body(self) -> Block:
+        return self.node.blocks[0]
+
     def flows(self) -> list[Flow]:
         return []
 
     def replay(self, builder: Builder, values: dict[Value, Value]) -> list[Value]:
-        builder.append(hook, rename(self.node.inputs, values), {}, [self.node.blocks[0].clone(values)])
+        builder.append(hook, rename(self.node.inputs, values), {}, [self.body.clone(values)])
         return []
 
     def execute(self, operands: Sequence[Any]) -> Execution:

@@ -66,7 +66,7 @@ def references(body: Block) -> dict[Value, Value]:
     """Each reference in a program, with the donated input that it is a view of."""
     found = {node.inputs[0]: node.inputs[0] for node in body.nodes if node.op is load}
     for node in body.walk() if found else ():
-        if node.op.write_back and node.inputs[0] in found:
+        if node.op.is_view and node.inputs[0] in found:
             found[node.output] = found[node.inputs[0]]
     return found
 

@@ -19,9 +19,11 @@ class NodeStaging(Staging):
 
 
 @contextlib.contextmanager
-def staged_for(node: Node) -> Iterator[NodeStaging]:
-    """Ops called inside are added to a new block, with this node's line and its flags."""
+def staged_for(node: Node, into: list[Node] | None = None) -> Iterator[NodeStaging]:
+    """Ops called inside are added to a new block, with this node's line and its flags, and then to `into`."""
     staging = NodeStaging()
     staging.imitate(node)
     with staging.active():
         yield staging
+    if into is not None:
+        into += staging.block.nodes

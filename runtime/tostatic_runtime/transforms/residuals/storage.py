@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...analysis.nesting import Nesting
-from ...ir import CONST, INT, Block, Descriptor, Kind, LoopCarry, Node, Value, sizes, weak
+from ...ir import CONST, IF, INT, Block, Descriptor, If, Kind, LoopCarry, Node, Value, sizes, weak
 from ...ops.primitives.conversion import cast
 from ...ops.primitives.lists import list_attrs, list_new, list_put, list_sizes
 from ...ops.primitives.shapes import size
@@ -116,8 +116,9 @@ class ResidualStorage:
             if loop := nesting.loop_of(inner):
                 leaving.append(loop.set_carry(carries[inner], next=leaving[-1]).result)
             else:
-                for arm in nesting.parent_op(inner).blocks:
-                    arm.yields.append(leaving[-1] if arm is inner else entering[inner])
-                leaving.append(nesting.parent_op(inner).add_output(type))
+                branch = nesting.parent_op(inner)
+                assert branch.op is IF, f"no residual can be carried through `{branch}`"
+                choices = [leaving[-1] if arm is inner else entering[inner] for arm in branch.blocks]
+                leaving.append(If(branch).add_result(choices, type))
             nesting.define(nesting.parent_block(inner), leaving[-1])
         return AddedCarry(entering[block], value, leaving[1], leaving[-1])

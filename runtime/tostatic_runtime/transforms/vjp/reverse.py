@@ -14,7 +14,7 @@ from ...ir import IF, WHILE, Block, If, Kind, Loop, Node, Value
 from ...ops.backward.gradients import SparseCotangent
 from ...ops.backward.masks import Step, operand_masks
 from ...ops.backward.unused import used_gradients
-from ...ops.primitives.effects import check, hook
+from ...ops.primitives.effects import HookView, check, hook
 from ...ops.primitives.indexing import gather, index, scatter, update
 from ...ops.primitives.lists import list_concatenate, list_get, list_has, list_put, list_stack
 from ...ops.primitives.shapes import reshape, transpose
@@ -108,7 +108,8 @@ class _Reverse:
         run: _GuardedRun | None = None
         for node in reversed(list(nodes)):
             if node.op is hook:
-                hooks[node.inputs[0]].insert(0, node.blocks[0])
+                view = HookView(node)
+                hooks[view.operand].insert(0, view.body)
             reached = [value for value in node.outputs if state.get(value)]
             if not reached:
                 continue

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ....ir import Block, Kind, Node, Value, flows
+from ....ir import Block, Kind, Node, Value, sources_of
 from ....ops.primitives.indexing import ALL, index
 from ....ops.primitives.shapes import transpose
 
@@ -29,8 +29,7 @@ def _sources(body: Block) -> dict[Value, list[Value]]:
     """Each value that only shows the memory of others, with those."""
     sources: dict[Value, list[Value]] = {}
     for node in body.walk():
-        for source, target in [(node.inputs[0], node.output)] if node.op in (index, transpose) else flows(node):
-            sources.setdefault(target, []).append(source)
+        sources |= {node.output: node.inputs[:1]} if node.op in (index, transpose) else sources_of(node)
     return sources
 
 
