@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import located
-from ..ir import CALL, Attrs, Block, Kind, Node, Program, Value, callee_of, conform, tracing, view_of
+from ..ir import CALL, Attrs, Block, Descriptor, Kind, Node, Program, Value, callee_of, conform, run_quietly, view_of
 from ..ir.regions import Execution
 from ..ops.primitives.effects import check
 from ..ops.primitives.stores import STORES, first_writes, refuse_self_overlap
@@ -21,21 +21,36 @@ Runner = Callable[[Node, Sequence[Any]], list[Any]]
 
 def interpret(program: Program) -> Callable[..., tuple[Any, ...]]:
     program = with_snapshots(program)
+    types = [value.type for value in program.outputs]
+    return entry_point(program, types, lambda inputs: run_block(program.body, inputs, {}), _owned)
+
+
+def entry_point(
+    program: Program,
+    types: Sequence[Descriptor],
+    run_body: Callable[[Sequence[Any]], list[Any]],
+    copy: Callable[[Any, Descriptor], Any],
+) -> Callable[..., tuple[Any, ...]]:
+    """The function that runs a program. It gives a donated input back as it is, and a `copy` of any other result."""
     donated = first_writes(program.body)
     given_back = {program.inputs[k] for k in donated}
 
     def run(*inputs: Any) -> tuple[Any, ...]:
         refuse_self_overlap(inputs, donated)
-        results = zip(run_block(program.body, inputs, {}), program.outputs, strict=True)
-        return tuple(data if value in given_back else _owned(data, value.type.kind) for data, value in results)
+        results = zip(run_body(inputs), program.outputs, types, strict=True)
+        return tuple(data if value in given_back else copy(data, type) for data, value, type in results)
 
     return run
 
 
-def _owned(data: Any, kind: Kind) -> Any:
-    if kind is Kind.LIST:
-        return tuple(_owned(item, Kind.ARRAY) for item in data)
-    return data.copy() if kind is Kind.ARRAY and isinstance(data, np.ndarray) else data
+def _owned(data: Any, type: Descriptor) -> Any:
+    if type.kind is Kind.LIST:
+        return tuple(map(_copied, data))
+    return _copied(data) if type.kind is Kind.ARRAY else data
+
+
+def _copied(data: Any) -> Any:
+    return data.copy() if isinstance(data, np.ndarray) else data
 
 
 def run_block(block: Block, args: Sequence[Any], values: Values, run: Runner | None = None) -> list[Any]:
@@ -105,8 +120,7 @@ def run_kernel(node: Node, operands: Sequence[Any]) -> list[Any]:
 def call_kernel(node: Node, kernel: Callable[..., Any], operands: Sequence[Any]) -> Sequence[Any]:
     """Its results in a sequence. An error points at the user's line."""
     try:
-        with np.errstate(all="ignore"), tracing(None):
-            results = kernel(*operands, **kernel_attrs(node))
+        results = run_quietly(kernel, *operands, **kernel_attrs(node))
     except BaseException as error:
         if not is_foreseen(error, node):
             raise

@@ -14,9 +14,9 @@ from ..ops.primitives.conversion import cast
 from ..ops.primitives.draws import draw
 from ..ops.primitives.effects import host
 from ..ops.primitives.shapes import size
-from ..ops.primitives.stores import first_writes, load, refuse_self_overlap
+from ..ops.primitives.stores import load
 from . import Executable
-from .interpreter import call_kernel, run_block, run_kernel
+from .interpreter import call_kernel, entry_point, run_block, run_kernel
 from .snapshots import with_snapshots
 
 # These read no element, and so take an array wherever it is.
@@ -26,15 +26,12 @@ _BLIND = {size, lists.list_length, lists.list_has, lists.list_get, lists.list_pu
 def compile_for_devices(program: Program, outputs: Sequence[Descriptor]) -> Executable:
     """`outputs` are the descriptors from before `passes.optimize`, which does not keep track of devices."""
     program = with_snapshots(program)
-    donated = first_writes(program.body)
-    given_back = {program.inputs[k] for k in donated}
 
-    def run(*inputs: Any) -> tuple[Any, ...]:
-        refuse_self_overlap(inputs, donated)
+    def run_body(inputs: Sequence[Any]) -> list[Any]:
         arguments = [_of_kind(x, value.type) for x, value in zip(inputs, program.inputs, strict=True)]
-        results = zip(run_block(program.body, arguments, {}, _run_node), program.outputs, outputs, strict=True)
-        return tuple(data if value in given_back else _owned(data, type) for data, value, type in results)
+        return run_block(program.body, arguments, {}, _run_node)
 
+    run = entry_point(program, outputs, run_body, _placed_copy)
     nodes = [(node, device) for body in program.bodies for node in body.walk() if (device := _device_of(node))]
     places = " and ".join(dict.fromkeys(repr(device.name) for _, device in nodes)) or "the CPU"
     found = [fallback_of(n.op, [value.type for value in n.inputs], n.attrs, device) for n, device in nodes]
@@ -70,10 +67,10 @@ def _of_kind(data: Any, type: Descriptor) -> Any:
     return data if data.kind is type.kind else DeviceArray(data.raw, data.device, data.dtype, type.kind)
 
 
-def _owned(data: Any, type: Descriptor) -> Any:
+def _placed_copy(data: Any, type: Descriptor) -> Any:
     """A result on its device, and on memory of its own."""
     if type.kind is Kind.LIST:
-        return tuple(None if item is None else _owned(item, type.item()) for item in data)
+        return tuple(None if item is None else _placed_copy(item, type.item()) for item in data)
     if type.kind in (Kind.WEAK, Kind.OBJECT):
         return data
     return cast(placed(data, type.device), dtype=type.dtype, kind=type.kind)

@@ -11,7 +11,7 @@ from ..ir import OBJECT, Attrs, Descriptor, Dispatching, DType, Kind, Op, descri
 from ..ir.descriptor import WEAK_DTYPES
 from ..ops.operands.operand import Operand, kind_of
 from ..ops.operands.queries import dtype_of
-from ..ops.primitives.conversion import cast, detach, overwrite, track, transfer
+from ..ops.primitives.conversion import GRADIENT_MARKS, cast, transfer
 from ..ops.primitives.indexing import diagonal_of, index, update
 from ..ops.primitives.shapes import broadcast, contiguous, refuse_write, reshape
 from ..ops.primitives.signals import windows
@@ -21,7 +21,7 @@ from .kernels import KERNELS
 from .moving import copy_of
 from .storage import DeviceStorage, Recipe, device_of, on_host, raw_of, shares_memory
 
-_PASSING = frozenset([detach, track, overwrite, transfer])
+_PASSING = frozenset([*GRADIENT_MARKS, transfer])
 
 
 @final

@@ -26,7 +26,7 @@ from .descriptor import (
 from .functions import CALL, Function, callee_of
 from .graph import CONST, Block, Node, Value, clone_node, rename
 from .inlining import inline_calls
-from .op import REGISTRY, Attrs, Cost, Dispatching, Errors, Op, active, tracing
+from .op import REGISTRY, Attrs, Cost, Dispatching, Errors, Op, active, run_quietly, tracing
 from .program import Program
 from .regions import IF, WHILE, Flow, If, Loop, LoopCarry, RegionView, flows, sources_of, view_of
 from .rewriter import Edits, Forwarded, Replacement, Rewriter, rewrite_nodes
@@ -93,6 +93,7 @@ __all__ = [
     "real_dtype",
     "rename",
     "rewrite_nodes",
+    "run_quietly",
     "sources_of",
     "tracing",
     "verify",

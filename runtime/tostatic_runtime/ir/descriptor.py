@@ -51,6 +51,11 @@ class Descriptor:
     def ndim(self) -> int:
         return len(self.shape)
 
+    def is_like(self, other: Descriptor) -> bool:
+        """Whether they agree in kind, dtype and rank, as values that meet must."""
+        is_same_kind = self.kind is other.kind and self.item_kind is other.item_kind
+        return is_same_kind and self.dtype == other.dtype and self.ndim == other.ndim
+
     @property
     def stop_gradient(self) -> bool:
         return self.tracking < Tracking.GRADIENT
@@ -167,7 +172,7 @@ def join_dims(a: Dim, b: Dim, in_list: bool) -> Dim:
 
 def join(a: Descriptor, b: Descriptor) -> Descriptor:
     """The descriptor of a value that is `a` on one path and `b` on another: unequal sizes become unknown."""
-    if (a.kind, a.item_kind, a.dtype, a.ndim) != (b.kind, b.item_kind, b.dtype, b.ndim):
+    if not a.is_like(b):
         raise TypeError(f"paths that meet must agree in kind, dtype and rank, but one gives {a} and another {b}")
     shape = tuple(join_dims(m, n, a.kind is Kind.LIST) for m, n in zip(a.shape, b.shape, strict=True))
     return a.but(shape=shape, tracking=max(a.tracking, b.tracking), device=a.device or b.device)

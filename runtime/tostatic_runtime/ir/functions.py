@@ -110,8 +110,7 @@ def _dims(type: Descriptor) -> list[Dim]:
 
 
 def _are_alike(declared: Sequence[Descriptor], given: Sequence[Descriptor]) -> bool:
-    first, second = ([(x.kind, x.item_kind, x.dtype, x.ndim) for x in types] for types in (declared, given))
-    return first == second
+    return len(declared) == len(given) and all(map(Descriptor.is_like, declared, given))
 
 
 def _size_pairs(declared: Descriptor, given: Descriptor) -> list[tuple[Dim, Dim]]:

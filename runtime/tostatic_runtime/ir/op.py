@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+import numpy as np
+
 from .axes import Labels, Shapes, broadcasting
 from .descriptor import Descriptor, DType
 
@@ -196,3 +198,10 @@ class InternalOp(Op):
 
     def __post_init__(self) -> None:
         """It stays out of the registry."""
+
+
+@np.errstate(all="ignore")
+def run_quietly(kernel: Callable[..., Any], /, *operands: Any, **attrs: Any) -> Any:
+    """Call a kernel as a program does: with no floating-point warnings, and outside any trace that is open."""
+    with tracing(None):
+        return kernel(*operands, **attrs)

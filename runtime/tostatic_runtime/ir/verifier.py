@@ -96,8 +96,7 @@ def _region_fault(node: Node) -> str | None:
 def _agree(a: Descriptor, b: Descriptor) -> bool:
     if a is b or a == b:
         return True
-    alike = (a.kind, a.item_kind, a.dtype, a.ndim) == (b.kind, b.item_kind, b.dtype, b.ndim)
-    return alike and all(sizes.same(m, n) is not False for m, n in zip(a.shape, b.shape, strict=True))
+    return a.is_like(b) and all(sizes.same(m, n) is not False for m, n in zip(a.shape, b.shape, strict=True))
 
 
 def _type_fault(given: Sequence[Descriptor], declared: Sequence[Descriptor]) -> str | None:

@@ -16,7 +16,7 @@ import numpy as np
 from ..analysis.cost import Guess, selects_most
 from ..analysis.uses import UseIndex
 from ..ir import IF, WHILE, Block, Edits, Forwarded, If, Loop, Node, Program, Value, inline_calls, rewrite_nodes
-from ..ops.primitives.conversion import detach, overwrite, part_of, track, with_part
+from ..ops.primitives.conversion import GRADIENT_MARKS, part_of, with_part
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, key_operands, nonzero, unravelled, update
 from ..ops.primitives.shapes import broadcast, iota, reshape
@@ -24,6 +24,7 @@ from ..ops.primitives.stores import is_contiguous, load, snapshot, store, store_
 from ..ops.staging.replacing import staged_for
 from ..ops.staging.symbolic import Staging, Symbolic
 from .assignments import RecoveredAssignment, find_assignment
+from .rewrites import forget_gradient_marks
 
 _LONG_AXES = Guess(size=2**20, slice=2**20)
 
@@ -50,7 +51,7 @@ def donate(program: Program, finals: Mapping[int, int]) -> Program:
 
 
 def _without_gradient_mark(node: Node) -> Forwarded | None:
-    return Forwarded(node.inputs[-1:]) if node.op in (detach, track, overwrite) else None
+    return Forwarded([forget_gradient_marks(node)]) if node.op in GRADIENT_MARKS else None
 
 
 class _Donor:

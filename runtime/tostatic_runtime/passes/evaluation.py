@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ..ir import Node, conform, tracing
+from ..ir import Node, conform, run_quietly
 
 
 def evaluate(node: Node, operands: Sequence[Any]) -> Any:
     """Its result on these operands, or None if it fails: it raises when, and if, the program reaches it."""
     try:
-        with np.errstate(all="ignore"), tracing(None):
-            return conform(node.op.kernel(*operands, **node.attrs), node.output.type.kind)
+        return conform(run_quietly(node.op.kernel, *operands, **node.attrs), node.output.type.kind)
     except Exception:
         return None

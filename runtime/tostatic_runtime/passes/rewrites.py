@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, INT, Kind, Node, Op, Value
-from ..ops.primitives.conversion import cast, detach, overwrite, track
+from ..ops.primitives.conversion import GRADIENT_MARKS, cast
 from ..ops.primitives.derivatives import cusp
 from ..ops.primitives.elementwise import (
     COMPARISONS,
@@ -55,7 +55,7 @@ def _made_by(value: Value, op: Op) -> Node | None:
     return value.producer if value.producer and value.producer.op is op else None
 
 
-@rewrite(detach, track, overwrite, as_pseudoinverse)
+@rewrite(*GRADIENT_MARKS, as_pseudoinverse)
 def forget_gradient_marks(node: Node) -> Value:
     return node.inputs[-1]
 

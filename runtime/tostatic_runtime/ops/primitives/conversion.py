@@ -112,3 +112,6 @@ part_of = Op(
 round_decimal = Op(
     "round_decimal", round, lambda x, digits: x.but(), lambda wanted, g, *_: [g * 0, None], schema=Schema("[bis][bis]")
 )
+
+# Each gives the data of its last operand, and means something only to differentiation.
+GRADIENT_MARKS = detach, track, overwrite

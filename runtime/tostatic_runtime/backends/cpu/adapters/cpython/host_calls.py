@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .....errors import located
-from .....ir import Kind, Node, tracing
+from .....ir import Kind, Node, run_quietly
 from ....interpreter import is_foreseen, kernel_attrs, run_kernel
 from .lists import NativeList
 
@@ -17,9 +15,9 @@ from .lists import NativeList
 def callback(node: Node) -> Callable[..., tuple[Any, ...]]:
     """It takes the operands and gives a tuple. It may be called in a tight loop, so all choices are made here."""
     if any(value.type.kind is Kind.LIST for value in node.inputs):
-        return functools.partial(_run_on_lists, node)
+        return partial(_run_on_lists, node)
     attrs = kernel_attrs(node)
-    kernel = node.op.bind(**attrs) if node.op.bind else _untraced(functools.partial(node.op.kernel, **attrs))
+    kernel = node.op.bind(**attrs) if node.op.bind else partial(run_quietly, partial(node.op.kernel, **attrs))
     many = node.op.many
     if node.op.bind and node.op.effect:
         return kernel
@@ -31,15 +29,6 @@ def callback(node: Node) -> Callable[..., tuple[Any, ...]]:
             if not is_foreseen(error, node):
                 raise
             raise located(error, node.source) from None
-
-    return run
-
-
-def _untraced(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    @np.errstate(all="ignore")
-    def run(*operands: Any) -> Any:
-        with tracing(None):
-            return kernel(*operands)
 
     return run
 
