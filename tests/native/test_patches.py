@@ -16,7 +16,7 @@ def passes_of_patches(program):
     return [stage for stage in stages(program) if isinstance(stage.source.expr, Predicated)]
 
 
-def waived(program):
+def unchecked(program):
     """As in a backward program, where the sizes of the parts are known to fit."""
     for node in program.body.nodes:
         node.checked, node.reassoc = False, True
@@ -42,7 +42,7 @@ def test_any_run_of_writes_agrees_with_the_interpreter(seed):
         return array
 
     calls = [(operand(n, n % 2), operand(n, n % 3)) for n in (35, 0, 1, 2, 3, 4, 9, 21, 22)]
-    assert_agree(waived(program_of(written, *calls[0], run_time_sizes=True)), *calls)
+    assert_agree(unchecked(program_of(written, *calls[0], run_time_sizes=True)), *calls)
     assert_agree(program := program_of(written, *calls[0]), calls[0])
     assert passes_of_patches(program)
 
@@ -56,8 +56,8 @@ def test_a_run_of_writes_to_one_row_may_read_any_row(others):
         return result
 
     x = np.random.default_rng(0).random((4, 50))
-    assert_agree(waived(program_of(written, x, 1, run_time_sizes=True)), (x, 1), (x[:, :3], -2), (x[:, :1], 2))
-    assert_agree(program := waived(program_of(written, x, 1)), (x, 1), (x, -2))
+    assert_agree(unchecked(program_of(written, x, 1, run_time_sizes=True)), (x, 1), (x[:, :3], -2), (x[:, :1], 2))
+    assert_agree(program := unchecked(program_of(written, x, 1)), (x, 1), (x, -2))
     assert len(passes_of_patches(program)) == 1
 
 

@@ -28,7 +28,7 @@ from .control.branches import RAISED
 from .libraries.memoised import restore_cache_order
 from .state.arrays import handle
 from .state.trace import Trace
-from .state.trackings import checked_doubts
+from .state.trackings import uncertain_trackings
 from .state.values import Poison
 
 
@@ -72,7 +72,7 @@ class Finisher:
         found = Signature(self._inputs(), arguments, self.env.guards.all, stores, trees[-1])
         needs_gradient = tuple(self.env.inputs.grad_enabled and each.differentiable for each in found.inputs)
         program = self._program()
-        flagged = add_flags(checked_doubts(self.trace), found.written.values())
+        flagged = add_flags(uncertain_trackings(self.trace), found.written.values())
         remove_dead_code(program.body)
         leaves = [program.outputs.index(leaf) for leaf in self.describer.leaves]
         compiled = Compiled(program, self.backend, found.written, flagged, leaves)

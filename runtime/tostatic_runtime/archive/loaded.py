@@ -17,7 +17,7 @@ from ..eager.state import load_state, move
 from ..eager.tensor import check_one_device
 from ..errors import UnsupportedError, without_library_frames
 from ..execute import Compiled, run_program
-from ..execute.trackings import Doubts, add_flags
+from ..execute.trackings import UncertainTrackings, add_flags
 from ..ir import Program, Tracking, active
 from ..ops.operands.queries import tracking_of
 from ..ops.primitives.draws import STREAMS
@@ -94,7 +94,7 @@ class LoadedMethod:
                 program = rebuild(program, types)
             if device:
                 program = with_all_tensors_on(program, device)
-            flagged = add_flags(Doubts(program.body), written.values())
+            flagged = add_flags(UncertainTrackings(program.body), written.values())
             self._compiled.setdefault(key, Compiled(program, self.__self__._backend, written, flagged))
         return self._compiled[key]
 

@@ -122,7 +122,7 @@ def call_kernel(node: Node, kernel: Callable[..., Any], operands: Sequence[Any])
     try:
         results = run_quietly(kernel, *operands, **kernel_attrs(node))
     except BaseException as error:
-        if not is_foreseen(error, node):
+        if not is_declared_error(error, node):
             raise
         raise located(error, node.source) from None
     return results if node.op.many else [results]
@@ -132,7 +132,7 @@ def kernel_attrs(node: Node) -> Attrs:
     return {**node.attrs, "source": node.source} if node.op.warns else node.attrs
 
 
-def is_foreseen(error: BaseException, node: Node) -> bool:
+def is_declared_error(error: BaseException, node: Node) -> bool:
     """Whether the op is known to raise it. Any other error may come from a user's function, and keeps its frames."""
     is_ours = node.op in STORES or not node.op.effect
     return is_ours and (node.op is check or isinstance(error, node.op.raises(node)))

@@ -49,10 +49,10 @@ class Compiled:
         self.leaves = leaves
         self.donated = {k: output for k, output in self.written.items() if self._can_donate(k, output)}
         # The inputs that may come as another kind of number than the program takes, or as lists of Tensors.
-        self.unsettled = [
+        self.inputs_to_convert = [
             (k, v.type.kind) for k, v in enumerate(program.inputs) if v.type.kind is Kind.LIST or not v.type.shape
         ]
-        self.has_lists = any(kind is Kind.LIST for _, kind in self.unsettled)
+        self.has_lists = any(kind is Kind.LIST for _, kind in self.inputs_to_convert)
         self.tensor_outputs = [k for k, v in enumerate(program.outputs) if _is_tensor(v.type)]
         self._executable: Executable | None = None
         self._differentiated: dict[tuple[bool, ...], Differentiated | None] = {}

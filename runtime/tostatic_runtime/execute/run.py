@@ -22,7 +22,7 @@ from ..errors import GradientError
 from ..ir import BOOL, Descriptor, Kind, conform
 from .compiled import Compiled, Differentiated
 from .scope import StepScope
-from .trackings import lower
+from .trackings import apply_flags
 
 _ARRAYS = np.ndarray, np.generic, DeviceArray
 _NUMBERS = (*_ARRAYS, float, complex)
@@ -31,8 +31,8 @@ _NUMBERS = (*_ARRAYS, float, complex)
 def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
     """Inputs, parameters among them, are Tensors or plain values. Each output is made from its descriptor."""
     data = [x._data if isinstance(x, Tensor) else x for x in inputs]
-    for k, kind in compiled.unsettled:
-        data[k] = _settled(data[k], kind)
+    for k, kind in compiled.inputs_to_convert:
+        data[k] = _converted(data[k], kind)
     parts = None
     if mode.enabled:
         edges = [x._edge if isinstance(x, Tensor) and x._view is None else _edges(x) for x in inputs]
@@ -101,7 +101,7 @@ def _has_history(edge: Any) -> bool:
     return any(map(_has_history, edge)) if type(edge) is list else bool(edge and edge[0].edges)
 
 
-def _settled(x: Any, kind: Kind) -> Any:
+def _converted(x: Any, kind: Kind) -> Any:
     if type(x) is _WithHistory:
         return [item._data if isinstance(item, Tensor) else item for item in x]
     return x if type(x) is DeviceArray else conform(x, kind)
@@ -116,7 +116,8 @@ def _with_tensors(
         elif not isinstance(data, Tensor | _WithHistory):
             outputs[k] = [item if item is None else wrap(item) for item in data]
     if compiled.flagged:
-        lower(outputs, compiled.program.outputs, compiled.flagged, has_boxes=any(isinstance(x, Box) for x in inputs))
+        has_boxes = any(isinstance(x, Box) for x in inputs)
+        apply_flags(outputs, compiled.program.outputs, compiled.flagged, has_boxes=has_boxes)
     for k, watch in watches.items():
         if isinstance(outputs[k], Tensor):
             outputs[k]._buffer.replaces = watch
@@ -215,13 +216,13 @@ class RunProgramNode(GradNode):
         for k, shape in enumerate(self.shapes):
             if isinstance(shape, int):
                 items = list(itertools.islice(remaining, shape))
-                listed = _WithHistory(items) if any(map(_edges, items)) else _settled(_WithHistory(items), Kind.LIST)
+                listed = _WithHistory(items) if any(map(_edges, items)) else _converted(_WithHistory(items), Kind.LIST)
                 seeds += listed, any(g is not None for g in items)
             elif (gradient := next(remaining, None)) is None:
-                seeds += _settled(np.zeros(shape, types[k].dtype), types[k].kind), False
+                seeds += _converted(np.zeros(shape, types[k].dtype), types[k].kind), False
             else:
-                is_settled = isinstance(gradient, (np.generic, Tensor))  # a seed without axes is a scalar
-                seeds += gradient if is_settled else _settled(gradient, types[k].kind), True
+                is_converted = isinstance(gradient, (np.generic, Tensor))  # a seed without axes is a scalar
+                seeds += gradient if is_converted else _converted(gradient, types[k].kind), True
         return seeds
 
     def _masks(self, grads: Sequence[Any], used: Masks, types: Sequence[Descriptor]) -> Sequence[Any]:

@@ -1,7 +1,7 @@
 """Values that are Tensors, or need a gradient, on some paths only.
 
 A descriptor has the highest tracking of any path. Where the path that is taken matters, the program also computes a
-*flag*: a bool that says whether a value reaches a given level of tracking. A tensor array has a flag for each item.
+*flag*: a bool that says whether a value has at least a given level of tracking. A tensor array has a flag for each item.
 """
 
 from __future__ import annotations
@@ -31,26 +31,26 @@ from ..ops.primitives.lists import (
 from ..ops.staging.symbolic import Staging, Symbolic
 from ..passes import remove_dead_code
 
-Fact = tuple[Value, Tracking]  # that the value reaches this level
+Claim = tuple[Value, Tracking]  # that the value has at least this tracking
 Flagged = Sequence[tuple[int, Tracking]]  # the output and the level that each of a program's last outputs is a flag of
 _LEVELS = Tracking.TENSOR, Tracking.GRADIENT
 _STACKING = list_stack, list_concatenate
 
 # The flag of its operand, until `add_flags` puts that in its place.
-reaches = InternalOp("reaches", lambda x, level: True, lambda x, level: weak(BOOL), effect=True)
+tracking_flag = InternalOp("tracking_flag", lambda x, level: True, lambda x, level: weak(BOOL), effect=True)
 
 
-class Doubts:
-    """Finds the facts that a descriptor states, but that may be false. No path reads the `placeholders`."""
+class UncertainTrackings:
+    """The claims that a descriptor makes, but that are false on some path. No path reads the `placeholders`."""
 
     def __init__(self, body: Block, placeholders: Collection[Value] = ()) -> None:
         self.body, self.placeholders = body, placeholders
-        self.may_fail: set[Fact] = set()
+        self.may_fail: set[Claim] = set()
         if any(node.blocks or node.op is list_put for node in body.nodes):
             self._spread()
 
-    def __contains__(self, fact: Fact) -> bool:
-        return fact[0].type.tracking >= fact[1] and fact in self.may_fail
+    def __contains__(self, claim: Claim) -> bool:
+        return claim[0].type.tracking >= claim[1] and claim in self.may_fail
 
     def _spread(self) -> None:
         has_tensors = any(value.type.tracking for node in self.body.walk() for value in node.outputs)
@@ -84,8 +84,8 @@ class Doubts:
         return bool(causes) and self.may_fail.issuperset(causes)
 
 
-def _causes(value: Value, level: Tracking) -> list[Fact]:
-    """The result of an op reaches `level` if any of these holds. If there are none, it always does."""
+def _causes(value: Value, level: Tracking) -> list[Claim]:
+    """The result of an op has at least `level` if any of these holds. If there are none, it always has."""
     node = value.producer
     assert node
     if node.op is detach and node.attrs["tracking"] is Tracking.TENSOR:  # it leaves an ndarray an ndarray
@@ -97,26 +97,26 @@ def _causes(value: Value, level: Tracking) -> list[Fact]:
     return [(x, level) for x in node.inputs if x.type.tracking >= level]
 
 
-def add_flags(doubts: Doubts, written: Collection[int]) -> Flagged:
-    """Give the program an output for each doubt about one of its outputs. A write leaves its target's class alone."""
-    body = doubts.body
-    facts = ((k, level) for k in range(len(body.yields)) for level in _LEVELS[k in written :])
-    flagged = [(k, level) for k, level in facts if (body.yields[k], level) in doubts]
-    if flagged or any(node.op is reaches for node in body.walk()):
-        body.yields = [*body.yields, *_Flags(doubts).extend(body, [(body.yields[k], level) for k, level in flagged])]
+def add_flags(uncertain: UncertainTrackings, written: Collection[int]) -> Flagged:
+    """Give the program an output for each uncertain claim about an output. A write leaves its target's class alone."""
+    body = uncertain.body
+    claims = ((k, level) for k in range(len(body.yields)) for level in _LEVELS[k in written :])
+    flagged = [(k, level) for k, level in claims if (body.yields[k], level) in uncertain]
+    if flagged or any(node.op is tracking_flag for node in body.walk()):
+        body.yields = [*body.yields, *_Flags(uncertain).extend(body, [(body.yields[k], level) for k, level in flagged])]
         remove_dead_code(body)
     return flagged
 
 
 class _Flags(Staging):
-    """Computes a flag for every doubt. Most of them are dead code."""
+    """Computes a flag for every uncertain claim. Most of them are dead code."""
 
-    def __init__(self, doubts: Doubts) -> None:
+    def __init__(self, uncertain: UncertainTrackings) -> None:
         super().__init__()
-        self.doubts, self.checked = doubts, False
-        self.flags: dict[Fact, Value] = {}
+        self.uncertain, self.checked = uncertain, False
+        self.flags: dict[Claim, Value] = {}
 
-    def extend(self, block: Block, wanted: Sequence[Fact]) -> list[Value]:
+    def extend(self, block: Block, wanted: Sequence[Claim]) -> list[Value]:
         """Add the flags of a block's values to it, and give those that are wanted at its end."""
         nodes, block.nodes = block.nodes, []
         with self.inside(block), self.active():
@@ -126,7 +126,7 @@ class _Flags(Staging):
             return [*map(self._flag, wanted)]
 
     def _add(self, node: Node) -> None:
-        if node.op is reaches:
+        if node.op is tracking_flag:
             flag = self._flag((node.inputs[0], node.attrs["level"]))
             node.op, node.inputs, node.attrs = cast, [flag], {"dtype": BOOL, "kind": Kind.WEAK}
         elif node.op is IF:
@@ -134,27 +134,29 @@ class _Flags(Staging):
         elif node.op is WHILE:
             self._carry(Loop(node))
         self.block.nodes.append(node)
-        for fact in () if node.blocks else self._needing_flags(node.outputs):
-            self.flags[fact] = self._of_op(*fact)
+        for claim in () if node.blocks else self._needing_flags(node.outputs):
+            self.flags[claim] = self._of_op(*claim)
 
-    def _needing_flags(self, values: Sequence[Value]) -> list[Fact]:
-        return [(value, level) for value in values for level in _LEVELS if (value, level) in self.doubts]
+    def _needing_flags(self, values: Sequence[Value]) -> list[Claim]:
+        return [(value, level) for value in values for level in _LEVELS if (value, level) in self.uncertain]
 
     def _join(self, branch: If) -> None:
-        facts = self._needing_flags(branch.results)
+        claims = self._needing_flags(branch.results)
         arms = [
-            self.extend(arm, [(branch.choices(result)[k], level) for result, level in facts])
+            self.extend(arm, [(branch.choices(result)[k], level) for result, level in claims])
             for k, arm in enumerate((branch.then, branch.otherwise))
         ]
-        for (result, level), *choices in zip(facts, *arms, strict=True):
+        for (result, level), *choices in zip(claims, *arms, strict=True):
             self.flags[result, level] = branch.add_result(choices, _flag_type(result))
 
     def _carry(self, loop: Loop) -> None:
-        doubted = [(carry, level) for carry in loop.carries for level in _LEVELS if (carry.arg, level) in self.doubts]
-        added = [loop.add_carry(self._flag((carry.start, level)), _flag_type(carry.arg)) for carry, level in doubted]
-        for (carry, level), flag in zip(doubted, added, strict=True):
+        flagged = [
+            (carry, level) for carry in loop.carries for level in _LEVELS if (carry.arg, level) in self.uncertain
+        ]
+        added = [loop.add_carry(self._flag((carry.start, level)), _flag_type(carry.arg)) for carry, level in flagged]
+        for (carry, level), flag in zip(flagged, added, strict=True):
             self.flags[carry.arg, level], self.flags[carry.result, level] = flag.arg, flag.result
-        lasts = self.extend(loop.body, [(carry.next, level) for carry, level in doubted])
+        lasts = self.extend(loop.body, [(carry.next, level) for carry, level in flagged])
         for flag, last in zip(added, lasts, strict=True):
             loop.set_carry(flag, next=last)
 
@@ -172,10 +174,10 @@ class _Flags(Staging):
             first = first | other
         return first.value
 
-    def _flag(self, fact: Fact) -> Value:
-        if fact in self.doubts:
-            return self.flags[fact]
-        value, level = fact
+    def _flag(self, claim: Claim) -> Value:
+        if claim in self.uncertain:
+            return self.flags[claim]
+        value, level = claim
         holds = value.type.tracking >= level
         if value.type.kind is not Kind.LIST:
             return self.const(holds)
@@ -189,7 +191,7 @@ def _flag_type(value: Value) -> Descriptor:
     return Descriptor(Kind.LIST, BOOL, item_kind=Kind.WEAK) if value.type.kind is Kind.LIST else weak(BOOL)
 
 
-def lower(outputs: list[Any], values: Sequence[Value], flagged: Flagged, *, has_boxes: bool) -> None:
+def apply_flags(outputs: list[Any], values: Sequence[Value], flagged: Flagged, *, has_boxes: bool) -> None:
     """Take the flags off `outputs`, and make each what they say. A box keeps its gradient, as a NumPy value does."""
     for k, level in reversed(flagged):
         flag = outputs.pop()

@@ -19,7 +19,7 @@ from .regions import IF, WHILE, view_of
 class Builder:
     """Appends to the innermost of its open blocks. Each new node takes the builder's line and flags."""
 
-    trusts_waivers = False  # whether `replay` leaves a node unchecked; that is right only on operands like its own
+    keeps_unchecked = False  # whether `replay` leaves a node unchecked; that is right only on operands like its own
 
     def __init__(self, root: Block | None = None) -> None:
         self.open = [root or Block()]
@@ -111,7 +111,7 @@ class Builder:
             if len(self.block.nodes) > count and (copy := self.block.nodes[-1]).op is node.op:
                 copy.source = node.source or copy.source
                 copy.reassoc, copy.finite = copy.reassoc or node.reassoc, copy.finite or node.finite
-                copy.checked = copy.checked and (node.checked or not self.trusts_waivers)
+                copy.checked = copy.checked and (node.checked or not self.keeps_unchecked)
         return rename(block.yields, values)
 
     def replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:

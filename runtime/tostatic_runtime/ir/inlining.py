@@ -21,7 +21,7 @@ def inline_calls(program: Program) -> Program:
 
 
 class _Inliner(Builder):
-    trusts_waivers = True
+    keeps_unchecked = True
 
     def replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
         if node.op is CALL and not callee_of(node).is_recursive:

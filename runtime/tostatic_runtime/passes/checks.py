@@ -8,7 +8,7 @@
 
 A check that has passed is a fact for those after it. Once the loop above has ended, 0 and `len(x) - 1` are known to be
 in range for `y`, provided that the loop ran. That proves the checks of a later loop over the same indices, such as its
-gradient, whose file cannot be trusted to waive them.
+gradient, whose file cannot be trusted to leave them out.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ class _Lengths:
 
 
 def remove_proved_checks(body: Block) -> None:
-    """Drop the `bounds_check`s that cannot fail, and waive the overflow checks that cannot."""
+    """Drop the `bounds_check`s that cannot fail, and mark as unchecked the arithmetic that cannot overflow."""
     if any(node.op is bounds_check or _may_overflow(node) for node in body.walk()):
         _CheckProver(body).block(body)
 
@@ -162,6 +162,6 @@ def _at_both_ends(fact: _InRange, counter: Dim, limit: Dim) -> Iterator[_InRange
     """What a fact of every iteration of a counted loop says of the first and of the last."""
     for end in (0, limit - 1):
         position, *conditions = (sizes.substitute(x, counter, end) for x in (fact.position, *fact.conditions))
-        unsettled = tuple(x for x in dict.fromkeys([*conditions, limit - 1]) if not sizes.is_nonnegative(x))
-        if not any(isinstance(x, int) for x in unsettled):
-            yield _InRange(position, unsettled)
+        unproved = tuple(x for x in dict.fromkeys([*conditions, limit - 1]) if not sizes.is_nonnegative(x))
+        if not any(isinstance(x, int) for x in unproved):
+            yield _InRange(position, unproved)

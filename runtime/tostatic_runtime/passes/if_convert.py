@@ -23,7 +23,7 @@ def _is_light(branch: Node) -> bool:
 
 
 def _is_cheap(node: Node) -> bool:
-    # A check that was waived holds only inside its arm, so `raises` is asked rather than `errors`.
+    # An unchecked node is safe only inside its arm, so `raises` is asked rather than `errors`.
     return node.op.cost is Cost.CHEAP and (node.op in _SAFE_WITH_ZERO or not node.op.raises(node))
 
 

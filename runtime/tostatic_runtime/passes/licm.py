@@ -27,7 +27,7 @@ def _take_invariants(body: Block) -> list[Node]:
 
 
 def _may_move(node: Node) -> bool:
-    """Whether it is safe to run even if the loop makes no iteration. A check that was waived holds only in place."""
+    """Whether it is safe to run even if the loop makes no iteration. An unchecked node is safe only in place."""
     if node.blocks or node.op.effect or node.op.many or node.op.raises(node):
         return False
     type = node.output.type

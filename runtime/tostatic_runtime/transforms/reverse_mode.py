@@ -1,4 +1,4 @@
-"""The pipeline of reverse mode: normalise, differentiate, plan the residuals, and materialise them."""
+"""The pipeline of reverse mode: normalise, differentiate, plan the residuals, and materialize them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..ir import Block, Node, Value
 from ..passes import remove_dead_code
 from .normal_form import has_inner_hooks, inline_in_place, join_subscripts
 from .residual_nodes import REQUESTS
-from .residuals.materialise import materialise
+from .residuals.materialize import materialize
 from .residuals.parts import small_parts
 from .residuals.planning import ResidualPlanner
 from .residuals.storage import ResidualStorage
@@ -50,7 +50,7 @@ class ReverseMode:
         backward.yields = results = [value for gradient in gradients for value in gradient or () if value]
         if any(node.blocks or node.op in REQUESTS for node in backward.nodes):
             remove_dead_code(backward)  # so that nothing is kept for code that will not run
-            materialise(backward, self._planner.plan_for(backward), self._storage)
+            materialize(backward, self._planner.plan_for(backward), self._storage)
         into.nodes += backward.nodes
         final = dict(zip(results, backward.yields, strict=True))
         return [gradient and Gradient._make(value and final[value] for value in gradient) for gradient in gradients]

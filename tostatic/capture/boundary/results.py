@@ -14,7 +14,7 @@ import numpy as np
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.execute.trackings import reaches
+from tostatic_runtime.execute.trackings import tracking_flag
 from tostatic_runtime.ir import Kind, Tracking, Value, conform
 from tostatic_runtime.ops.primitives.conversion import detach
 from tostatic_runtime.signature import Path, Tree
@@ -175,7 +175,7 @@ class Describer:
         refuse_view_of_shared_leaf(trace, array)
         own = computed(value)
         if value in trace.spent:
-            (had_history,) = trace.emit(reaches, [value], {"level": Tracking.GRADIENT})
+            (had_history,) = trace.emit(tracking_flag, [value], {"level": Tracking.GRADIENT})
             return _call(_spent, self.describe(detach(array, tracking=Tracking.TENSOR)), computed(had_history))
         if array.kind is Kind.ARRAY:
             self._arrays[own] = array

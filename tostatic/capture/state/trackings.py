@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tostatic_runtime.execute.trackings import Doubts, reaches
+from tostatic_runtime.execute.trackings import UncertainTrackings, tracking_flag
 from tostatic_runtime.ir import Tracking, Value
 
 from .trace import Trace
@@ -18,9 +18,9 @@ from .trace import Trace
 def has_tracking(trace: Trace, value: Value, level: Tracking) -> bool | Value:
     if value.type.tracking < level:
         return False
-    site = reaches, trace.where()
+    site = tracking_flag, trace.where()
     if site in trace.specialised:
-        return trace.emit(reaches, [value], {"level": level})[0]
+        return trace.emit(tracking_flag, [value], {"level": level})[0]
     trace.assumed.append((value, level, site))
     return True
 
@@ -33,8 +33,8 @@ def if_tensor(trace: Trace, value: Value, then: Callable[[], Any], otherwise: Ca
     return trace.lift(then() if is_tensor else otherwise())
 
 
-def checked_doubts(trace: Trace) -> Doubts:
+def uncertain_trackings(trace: Trace) -> UncertainTrackings:
     """The path-dependent trackings of a finished trace. Restarts the capture if it assumed one of them."""
-    doubts = Doubts(trace.block, trace.placeholders)
-    trace.require_specialised(*(site for value, level, site in trace.assumed if (value, level) in doubts))
-    return doubts
+    uncertain = UncertainTrackings(trace.block, trace.placeholders)
+    trace.require_specialised(*(site for value, level, site in trace.assumed if (value, level) in uncertain))
+    return uncertain

@@ -15,7 +15,7 @@ import numpy as np
 from ...errors import GradientError
 from ...ir import OBJECT, Descriptor, Op, Schema, conform, sizes
 from ...ir.schema import Operands, one_of
-from .generic import Result, Template, are_results, exact_test, filler, is_as_foretold, is_call_template
+from .generic import Result, Template, are_results, exact_test, filler, is_call_template, matches_prediction
 
 MAKERS: dict[str, Callable[..., Any]] = {
     "Generator": np.random.default_rng,
@@ -54,7 +54,7 @@ def _bind_draw(*, method: str, template: Template, results: Sequence[Result]) ->
 
 def checked_draw(drawn: Any, method: str, results: Sequence[Result]) -> tuple[Any, ...]:
     found = tuple(conform(drawn, kind) for kind, _, _ in results)
-    if not all(map(is_as_foretold, found, results)):
+    if not all(map(matches_prediction, found, results)):
         raise TypeError(f"the type of what `{method}` draws depends on the data: now it is {drawn!r:.60}")
     return found
 

@@ -116,20 +116,20 @@ def _numbers_of(function: str, result: Any) -> list[Any]:
     return leaves_of(result)
 
 
-def is_as_foretold(leaf: Any, result: Result) -> bool:
+def matches_prediction(leaf: Any, result: Result) -> bool:
     kind, dtype, shape = result
     sizes_fit = np.ndim(leaf) == len(shape) and all(n in (None, m) for m, n in zip(np.shape(leaf), shape, strict=True))
     return sizes_fit and (kind_of(leaf), dtype_of(leaf)) == (kind, dtype)
 
 
 def exact_test(result: Result) -> Callable[[Any], bool]:
-    """A quick test that nearly all leaves pass if they are as foretold, and no others do."""
+    """A quick test that nearly all leaves pass if they are as predicted, and no others do."""
     kind, dtype, shape = result
     if kind is not Kind.ARRAY:
         exact = python_type(dtype) if kind is Kind.WEAK else dtype.type
         return lambda leaf: type(leaf) is exact
     if None in shape:
-        return lambda leaf: is_as_foretold(leaf, result)
+        return lambda leaf: matches_prediction(leaf, result)
     return lambda leaf: type(leaf) is np.ndarray and leaf.dtype == dtype and leaf.shape == shape
 
 
@@ -142,9 +142,9 @@ def _kernel(
 ) -> Any:
     result = _run(function, template, operands, source)
     leaves = _numbers_of(function, result)
-    if isinstance(results, list):  # eagerly nothing is foretold, and the caller wants to know how they nest
+    if isinstance(results, list):  # eagerly nothing is predicted, and the caller wants to know how they nest
         results.append(result)
-    elif len(leaves) != len(results) or not all(map(is_as_foretold, leaves, results)):
+    elif len(leaves) != len(results) or not all(map(matches_prediction, leaves, results)):
         found = ", ".join(str(describe(leaf)) for leaf in leaves)
         raise UnsupportedError(f"The type of `{function}`'s result depends on the data: now it is {found}.", HOST_CALL)
     return tuple(np.int64(leaf).item() if type(leaf) is int else leaf for leaf in leaves)
@@ -253,7 +253,7 @@ def _probe(function: str, template: Template, operands: Sequence[Any]) -> Any:
     raise UnsupportedError(cause, HostCallCure(f"check its arguments, or {HOST_CALL}"))
 
 
-def _foretold(leaf: Any, fixed: bool) -> Result:
+def _predicted(leaf: Any, fixed: bool) -> Result:
     return kind_of(leaf), dtype_of(leaf), np.shape(leaf) if fixed else (None,) * np.ndim(leaf)
 
 
@@ -272,7 +272,7 @@ def call_generic(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         return rebuilt(seen[0], iter(found))
     like = _probe(function, template, operands)
     fixed = sizes_follow_from_shapes(function) and all(map(_has_fixed_layout, operands))
-    results = tuple(_foretold(leaf, fixed) for leaf in _numbers_of(function, like))
+    results = tuple(_predicted(leaf, fixed) for leaf in _numbers_of(function, like))
     return rebuilt(like, iter(generic(*operands, function=function, template=template, results=results)))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .....errors import located
 from .....ir import Kind, Node, run_quietly
-from ....interpreter import is_foreseen, kernel_attrs, run_kernel
+from ....interpreter import is_declared_error, kernel_attrs, run_kernel
 from .lists import NativeList
 
 
@@ -26,7 +26,7 @@ def callback(node: Node) -> Callable[..., tuple[Any, ...]]:
         try:
             return tuple(kernel(*operands)) if many else (kernel(*operands),)
         except BaseException as error:
-            if not is_foreseen(error, node):
+            if not is_declared_error(error, node):
                 raise
             raise located(error, node.source) from None
 

@@ -1,4 +1,4 @@
-"""Materialisation: replaces each abstract residual by the nodes that its plan calls for."""
+"""Materialization: replaces each abstract residual by the nodes that its plan calls for."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ from .planning import ResidualPlan
 from .storage import ResidualStorage
 
 
-def materialise(backward: Block, plan: ResidualPlan, storage: ResidualStorage) -> None:
-    materialiser = _Materialiser(plan, storage)
-    with materialiser.builder.active():
-        materialiser.block(backward)
+def materialize(backward: Block, plan: ResidualPlan, storage: ResidualStorage) -> None:
+    materializer = _Materializer(plan, storage)
+    with materializer.builder.active():
+        materializer.block(backward)
 
 
 class _Reversing(NamedTuple):
@@ -33,7 +33,7 @@ class _Reversing(NamedTuple):
     depth: int  # of the backward block among the open ones
 
 
-class _Materialiser(Rewriter):
+class _Materializer(Rewriter):
     def __init__(self, plan: ResidualPlan, storage: ResidualStorage) -> None:
         super().__init__()
         self.plan, self.storage, self.nesting, self.builder = plan, storage, storage.nesting, Staging()
