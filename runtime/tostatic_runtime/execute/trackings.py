@@ -1,7 +1,7 @@
 """Values that are Tensors, or need a gradient, on some paths only.
 
 A descriptor has the highest tracking of any path. Where the path that is taken matters, the program also computes a
-*flag*: a bool that says whether a value has at least a given level of tracking. A tensor array has a flag for each item.
+*flag*: a bool that says whether a value has at least a given tracking. A tensor array has a flag for each item.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 SMALL = 2**52  # Memory keeps a length below this, and time a loop index.
 _serials = itertools.count()
@@ -152,7 +152,9 @@ def interval(dim: Dim, of_atom: Callable[[Atom], Interval] = _in_any_context) ->
 
 def evaluate(dim: Dim, of_atom: Callable[[Atom], D]) -> D | int:
     """The value of `dim`, given a number or a polynomial for each atom."""
-    return sum(n * math.prod(map(of_atom, atoms)) for atoms, n in terms_of(dim))  # type: ignore[return-value]
+    terms: list[Any] = [n * math.prod(map(of_atom, atoms)) for atoms, n in terms_of(dim)]
+    total: D | int = sum(terms)
+    return total
 
 
 def substitute(dim: Dim, symbol: Dim, replacement: Dim) -> Dim:
