@@ -74,6 +74,8 @@ class Environment:
         self.seen_by_host: set[str] = set()  # labels
         self.identity_matters = False
         self.memoised: dict[Hashable, Any] = {}  # the answers of caches that each call asks before it runs
+        self.caches_on_host: set[int] = set()  # the ids of the caches that the program asks as it runs
+        self.methods: dict[int, tuple[Path, Any]] = {}  # by id, each outer method as it was bound again, and its path
         self.memoised_uses: list[Hashable] = []  # their keys, each time that the code is sure to use one
         self.read_by_caches: dict[Hashable, str] = {}  # parts of the footprints of those that the program asks
         self.local_ids: dict[int, Any] = {}  # what `id` gave for objects that are others on each call, kept alive
@@ -171,7 +173,10 @@ class Environment:
             cause = f"`{path.label}` is a {path.type.__name__}, whose items cannot be guarded."
             return Poison(UnsupportedError, cause, "use a plain set or deque.", self.trace.where())
         self.note(path, real, real)
-        return self._rebound(path, real) if role is Role.ROUTINE else real
+        if role is Role.ROUTINE and (method := self._rebound(path, real)) is not real:
+            self.methods[id(method)] = path, method
+            return method
+        return real
 
     def _rebound(self, path: Path, routine: Any) -> Any:
         """A method, bound to the stand-in for its instance."""

@@ -147,6 +147,8 @@ def _has_effects(block: Block) -> bool:
 
 def _with_constants(trace: Trace, call: _CacheCall) -> Any:
     env = environment_of(trace)
+    if id(call.fn) in env.caches_on_host and call.fn.cache_parameters()["maxsize"] is not None:
+        return _on_host(trace, call, _behaviour(trace, call))  # an earlier call may have evicted this key
     if call.key not in env.memoised or trace.scope() is None:
         env.memoised_uses.append(call.key)
     if call.key in env.memoised:
@@ -259,6 +261,7 @@ def _on_host(trace: Trace, call: _CacheCall, behaviour: _Behaviour | None) -> An
     if behaviour.is_pure and (_has_exact_key(call) or not all(map(_is_numeric, leaves))):
         return _inlined(trace, call)
     types = [_type_of(leaf, call) for leaf in leaves]
+    environment_of(trace).caches_on_host.add(id(call.fn))
     environment_of(trace).read_by_caches |= dict.fromkeys(behaviour.reads, call.fn.__name__)
     if any(isinstance(x, tuple) and not _is_constant(x) for x in call.given):
         values = call_on_host(call.fn, call.args, call.kwargs, types, structure.flatten_up_to)

@@ -25,7 +25,7 @@ from . import calls
 from .classes import class_attribute
 from .provenance import adopted, borrowed, is_outer, will_use
 from .replacements import attribute_loader, attribute_storer
-from .variables import InstanceDict, attribute_slot, if_set, module_attribute, native_slot
+from .variables import InstanceDict, attribute_slot, if_set, module_attribute, native_slot, require_known_names
 
 
 def _bind(found: Any, instance: Any, cls: type) -> Any:
@@ -98,6 +98,7 @@ def _attribute_of_class(cls: type, name: str) -> Any:
 
 
 def _fresh_dict(owner: Any) -> Any:
+    require_known_names(vars(owner))
     for name in vars(owner):
         will_write(owner, name)  # it may be written through the dict, unseen
     return vars(owner)

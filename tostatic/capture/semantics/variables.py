@@ -109,7 +109,9 @@ class InstanceDict(MutableMapping[str, Any]):
         says = f"{env.root(self.owner).label} has the same attributes"
         env.guards.require(EQUALS, keys, expected=tuple(real), says=says)
         added = [key[1] for key, slot in env.slots.items() if slot.owner is self.owner and isinstance(key, tuple)]
-        return iter([name for name in dict.fromkeys([*real, *added]) if self._held(name) is not MISSING])
+        held = {name: self._held(name) for name in [*real, *added]}
+        require_known_names(held)
+        return iter([name for name, value in held.items() if value is not MISSING])
 
     def __len__(self) -> int:
         return len(list(iter(self)))
@@ -127,6 +129,14 @@ class InstanceDict(MutableMapping[str, Any]):
         env = current_environment()
         label = f"{env.root(self.owner).label}.{name}"
         return _dict_slot(vars(self.owner), env.namespace_of(self.owner), name, label, self.owner)
+
+
+def require_known_names(attributes: Mapping[str, Any]) -> None:
+    """Refuse to list an object's attributes if it has one of them on some paths only."""
+    for name, value in attributes.items():
+        if isinstance(value, TaggedUnion) and any(option is MISSING for option in value.options):
+            cause = f"`vars` is taken of an object that has the attribute `{name}` on some paths only."
+            raise UnsupportedError(cause, "set it on every path, or test for it with `hasattr`.", values=(value.which,))
 
 
 def free_variable(function: FunctionType, position: int) -> CellType:
