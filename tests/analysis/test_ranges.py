@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tostatic_runtime.analysis.ranges import Ranges, atom_of
+from tostatic_runtime.analysis.ranges import Ranges
 from tostatic_runtime.ir import sizes
-from tostatic_runtime.ir.sizes import SMALL
+from tostatic_runtime.ir.sizes import SMALL, atom_of
 
 N, M, I, J, K = (sizes.function_of(name) for name in "nmijk")  # noqa: E741
 X, Y = (sizes.function_of(name, nonnegative=False) for name in "xy")

@@ -93,6 +93,7 @@ def test_memory_is_flat():
 @contextlib.contextmanager
 def headroom(size):
     """As under `ulimit -v`."""
+    gc.collect()  # or what a later collection frees would be more room
     before = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (status_bytes("VmSize") + size, before[1]))
     try:

@@ -10,14 +10,14 @@ A value that is not understood gets a symbol of its own, of which nothing is kno
 from __future__ import annotations
 
 from ..ir import Block, Dim, Loop, Node, Value, sizes
-from ..ir.sizes import SMALL
+from ..ir.sizes import SMALL, atom_of
 from ..ops.primitives.elementwise import maximum, subtract
 from ..ops.primitives.indexing import fill, key_operands
 from ..ops.primitives.shapes import size
 from .accesses import Span, key_spans
 from .integers import has_polynomial, induction_step, never_wraps, polynomial
 from .nesting import Nesting
-from .ranges import Ranges, atom_of
+from .ranges import Ranges
 
 _DEEPEST_FORMULA = 64  # An unrolled loop may chain thousands of additions, more than Python's stack holds.
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..ir import Dim, Size, sizes
-from ..ir.sizes import SMALL, Atom, Interval, terms_of
+from ..ir.sizes import SMALL, Atom, Interval, atom_of, terms_of
 
 _INT64 = 2**63
 _MOST_STEPS = 48  # A check at run time costs less than a long search.
@@ -35,14 +35,6 @@ class _Summary(NamedTuple):
     lower: tuple[Dim, ...] = ()
     upper: tuple[Dim, ...] = ()
     cases: tuple[Dim, ...] = ()  # it equals one of these
-
-
-def atom_of(dim: Dim) -> Atom | None:
-    """The atom that `dim` consists of, if it is nothing more."""
-    if isinstance(dim, Size) and len(dim.terms) == 1:
-        ((atoms, n),) = dim.terms
-        return atoms[0] if n == 1 and len(atoms) == 1 else None
-    return None
 
 
 def atoms_of(*dims: Dim) -> set[Atom]:

@@ -106,10 +106,17 @@ def is_nonnegative(dim: Dim) -> bool:
     return all(n >= 0 and all(atom.nonnegative for atom in atoms) for atoms, n in terms_of(dim))
 
 
+def atom_of(dim: Dim) -> Atom | None:
+    """The atom that `dim` consists of, if it is nothing more."""
+    if isinstance(dim, Size) and len(dim.terms) == 1:
+        ((atoms, n),) = dim.terms
+        return atoms[0] if n == 1 and len(atoms) == 1 else None
+    return None
+
+
 def is_symbol(dim: Dim) -> bool:
     """Whether it is one fresh symbol, rather than a number or a formula."""
-    (atoms, coefficient), *others = terms_of(dim)
-    return not others and coefficient == 1 and len(atoms) == 1 and not atoms[0].operands
+    return (atom := atom_of(dim)) is not None and not atom.operands
 
 
 def is_short(dim: Dim) -> bool:

@@ -20,8 +20,9 @@ from typing import NamedTuple
 from ..analysis.integers import has_polynomial, polynomial
 from ..analysis.iterations import IterationContext
 from ..analysis.nesting import Nesting
-from ..analysis.ranges import Ranges, atom_of
+from ..analysis.ranges import Ranges
 from ..ir import WHILE, Block, Dim, Edits, Loop, Node, Replacement, Rewriter, Value, rewrite_nodes, sizes
+from ..ir.sizes import atom_of
 from ..ops.primitives.indexing import bounds_check, fill, index, key_operands, update
 from ..ops.primitives.shapes import size
 from ..ops.primitives.stores import store

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from ....analysis.ranges import Ranges, atom_of
+from ....analysis.ranges import Ranges
 from ....ir import INT, Dim, DType, Node, Shape, Size, sizes
-from ....ir.sizes import Atom
+from ....ir.sizes import Atom, atom_of
 from .expressions import (
     Buffer,
     Condition,
