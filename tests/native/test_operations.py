@@ -329,3 +329,12 @@ def test_a_negative_power_may_be_subnormal(exponent):
     (found,) = native(lambda x: x**exponent, x).run(x)
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(found, x ** np.float32(exponent), rtol=1e-6, atol=3e-45)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, 2, (0, 2)])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_a_product_is_made_in_order(axis, dtype):
+    large = np.finfo(dtype).max ** 0.6
+    steps = np.where(np.indices((6, 3, 70)).sum(0) % 2, large, 1 / large).astype(dtype)
+    from_zero = np.arange(steps.size).reshape(steps.shape).astype(dtype)
+    check(lambda x: np.prod(x, axis=axis), steps, others=[(from_zero,), (steps[:0],), (steps[..., :0],)], rtol=512)

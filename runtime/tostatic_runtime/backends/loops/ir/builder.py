@@ -127,13 +127,14 @@ class StatementBuilder:
         return index
 
     @contextlib.contextmanager
-    def array_loop(self, count: Dim, starts: Sequence[Uniform] = ()) -> Iterator[tuple[Size, Body]]:
-        """Gives the index and the body, whose other arguments are scalars that the loop carries and then drops."""
+    def array_loop(self, count: Dim, starts: Sequence[Uniform] = ()) -> Iterator[tuple[Size, For]]:
+        """A loop along one axis of an array, which carries scalars. Gives its index, and itself."""
         index = self.scalar()
         carries: list[Binding] = [self.scalar(start.dtype) for start in starts]
-        with self.inside(Body([index, *carries])) as body:
-            yield self.index(index, count), body
-        self.append(For(count, starts, body, [self.scalar(start.dtype) for start in starts], has_safepoints=False))
+        results = [self.scalar(start.dtype) for start in starts]
+        self.append(loop := For(count, starts, Body([index, *carries]), results, has_safepoints=False))
+        with self.inside(loop.body):
+            yield self.index(index, count), loop
 
     @contextlib.contextmanager
     def each_index(self, shape: Shape, work: Dim = 1) -> Iterator[list[Dim]]:

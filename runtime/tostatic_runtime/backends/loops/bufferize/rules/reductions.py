@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .....ir import Dim, Node
+from .....ir import Dim, Node, Shape
 from .....ops.primitives import reductions
 from ...ir.arrays import LazyArray
 from ...ir.expressions import Expr, Scalar, Uniform, apply, identity
@@ -33,9 +33,13 @@ def reduced(scope: BlockScope, array: LazyArray, axes: Sequence[int], combiner: 
     if all(array.shape[axis] == 1 for axis in axes):
         return scope.mapped(combiner, start, array.picked(shape, kept))
     result = scope.new_array(array.dtype, shape)
-    target = result.picked(array.shape, [kept.index(k) if k in kept else None for k in range(len(array.shape))])
-    scope.write(target, array, "it is a reduction", combiner=combiner)
+    scope.write(_repeated_along(result, array.shape, kept), array, "it is a reduction", combiner=combiner)
     return result
+
+
+def _repeated_along(result: LazyArray, shape: Shape, kept: list[int]) -> LazyArray:
+    """A reduction's result, at each index of its operand."""
+    return result.picked(shape, [kept.index(k) if k in kept else None for k in range(len(shape))])
 
 
 def reduce_all(scope: BlockScope, array: LazyArray, combiner: str) -> Uniform:
@@ -48,7 +52,31 @@ def _reduce(scope: BlockScope, node: Node) -> LazyArray:
     array, axes = scope.array(node.inputs[0]), node.attrs["axes"]
     if node.errors:
         check(scope, *(scope.builder.at_least(array.shape[k], 1) for k in axes))
+    if node.op is reductions.prod and array.dtype.kind in "fc" and any(array.shape[k] != 1 for k in axes):
+        return _product_in_order(scope, array, axes)
     return reduced(scope, array, axes, _combiner(node))
+
+
+def _product_in_order(scope: BlockScope, array: LazyArray, axes: Sequence[int]) -> LazyArray:
+    """In another order a partial product could overflow, and a later zero would then give NaN."""
+    builder, (*leading, length) = scope.builder, array.shape
+    kept = [axis for axis in range(len(array.shape)) if axis not in axes]
+    ones = LazyArray(tuple(array.shape[axis] for axis in kept), identity("multiply", array.dtype))
+    result = scope.copy(ones, "it is a reduction")
+    with builder.each_index(tuple(leading), length) as index:
+        totals, row = _repeated_along(result, array.shape, kept).at(index), array.at(index)
+        if len(leading) in kept:
+            scope.write(totals, scope.mapped("multiply", totals, row), "it is a reduction")
+        else:
+            total = totals.at([0])
+            with builder.array_loop(length, [builder.let(total.expr)]) as (column, loop):
+                carried = loop.body.arguments[-1]
+                assert isinstance(carried, Scalar)
+                loop.body.yields = [builder.let(scope.compute("multiply", carried, row.at([column]).expr))]
+            (product,) = loop.results
+            assert isinstance(product, Scalar)
+            builder.append(StoreElement(total, product))
+    return result
 
 
 @rule(reductions.cumsum, reductions.cumprod, reductions.cummax, reductions.cummin, when=_can_combine)
@@ -57,13 +85,13 @@ def _scan(scope: BlockScope, node: Node) -> LazyArray:
     builder, array, axis = scope.builder, scope.array(node.inputs[0]), node.attrs["axis"]
     result, (*leading, length) = scope.new_array(array.dtype, array.shape), array.shape
     starts = [identity(_combiner(node), array.dtype)] if axis == len(leading) else []
-    with builder.each_index(tuple(leading), length) as row, builder.array_loop(length, starts) as (column, body):
-        index, carried = [*row, column], body.arguments[-1]
+    with builder.each_index(tuple(leading), length) as row, builder.array_loop(length, starts) as (column, loop):
+        index, carried = [*row, column], loop.body.arguments[-1]
         assert isinstance(carried, Scalar)
         before = carried if starts else result.sliced(axis, -1, array.shape[axis]).at(index).expr
         total = _running_total(scope, _combiner(node), index[axis], before, builder.let(array.at(index).expr))
         builder.append(StoreElement(result.at(index), total))
-        body.yields = [total] if starts else []
+        loop.body.yields = [total] if starts else []
     return result
 
 
