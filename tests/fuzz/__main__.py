@@ -39,10 +39,11 @@ def _run(options, worker, tally):
     for number, case in enumerate(itertools.islice(distinct_cases(options.seed), options.count), 1):
         tally.add(verdict := worker.judge(case, options.routes))
         if verdict.is_fault or (options.refusals and verdict.status == "refused"):
+            options.out.mkdir(parents=True, exist_ok=True)
+            (path := options.out / f"{options.seed}_{number}.toml").write_text(str(case))  # Shrinking may take long.
             if not options.no_shrink:
                 case, verdict = shrunk(case, verdict, worker.judge)
-            options.out.mkdir(parents=True, exist_ok=True)
-            (path := options.out / f"{options.seed}_{number}.toml").write_text(str(case))
+                path.write_text(str(case))
             print(f"{path}: {verdict}\n{case.source}", flush=True)
         if number % 100 == 0:
             print(tally.headline(), flush=True)

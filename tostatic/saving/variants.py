@@ -35,6 +35,7 @@ from .stand_ins import ArgumentLeaf, CallSpec, StandIns
 T = TypeVar("T")
 MOST_KINDS = 16  # combinations of the kinds of a call's open numbers
 MOST_TRACKINGS = 27  # combinations of ndarrays and Tensors among the arguments whose class the code tests
+_MOST_CAPTURES = 24  # Past this, other kinds of numbers get no such combinations, or the limits would multiply.
 _KIND_NAMES = {Kind.WEAK: "a Python number", Kind.SCALAR: "a NumPy scalar", Kind.ARRAY: "a 0-d array"}
 
 
@@ -132,11 +133,11 @@ class MethodFreezer:
 
     def _for_each_tracking(self, arguments: CallSpec, group: _VariantGroup) -> list[Variant]:
         """The variants for each answer, where the code tests whether an argument is a Tensor or needs a gradient."""
-        start = len(group.tested)
+        start, has_room = len(group.tested), len(group.captures) < _MOST_CAPTURES
         variants = self._with_and_without_gradients(arguments, group)
         tested = set(group.tested[start:])
         leaves = [leaf for leaf in dict.fromkeys(arguments.leaves) if leaf in tested]
-        for each in itertools.islice(arguments.with_trackings(leaves), MOST_TRACKINGS if leaves else 0):
+        for each in itertools.islice(arguments.with_trackings(leaves), MOST_TRACKINGS if leaves and has_room else 0):
             with contextlib.suppress(ConversionError):
                 served = list(map(_served, variants))
                 variants += [v for v in self._with_and_without_gradients(each, group) if _served(v) not in served]
