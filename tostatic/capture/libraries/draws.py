@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import optree
 
 from tostatic_runtime.errors import HostCallCure, UnsupportedError
-from tostatic_runtime.ir import INT, OBJECT, Descriptor, Kind, Value, conform, describe, sizes, tracing
+from tostatic_runtime.ir import INT, OBJECT, Descriptor, Kind, Value, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.primitives.draws import GENERATORS, MAKERS, STREAMS, draw, new_generator
+from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.ops.primitives.generic import Template, template_of
 
 from ..boundary.environment import current_environment, environment_of
@@ -27,6 +28,7 @@ from ..state.constants import constant
 from ..state.storage import new
 from ..state.trace import current
 from ..state.values import Opaque
+from .draw_samples import sample_arguments
 from .reparameterize import reparameterized
 
 _LARGEST_POPULATION = 100_000
@@ -95,15 +97,7 @@ class Draw:
 
     def _describe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Descriptor, list[Any]]:
         """Draw twice from a scratch generator, with different numbers for what is unknown, and compare."""
-        leaves, structure = optree.tree_flatten((list(args), dict(kwargs)))  # type: ignore[arg-type,var-annotated]
-        for style in range(4):
-            probes = [list(_examples(leaves, style, round)) for round in range(2)]
-            try:
-                first, second = (self._on_scratch(*structure.unflatten(probe)) for probe in probes)
-                break
-            except (ValueError, TypeError, IndexError):
-                if style == 3:
-                    raise
+        probes, (first, second) = self._probe(args, kwargs)
         numeric = type(first) in WEAK_DTYPES or getattr(first, "dtype", np.dtype(object)).kind in "biufc"
         if not numeric or "out" in kwargs:
             raise UnsupportedError(
@@ -111,20 +105,51 @@ class Draw:
                 "draw indices with `permutation` or `integers`, and index with them.",
             )
         type_, given = describe(first).but(), []
+        if len(probes) == 1:  # nothing was varied, so any size may depend on what is unknown
+            return type_.but(shape=(sizes.RAGGED,) * type_.ndim), []
         for m, n in zip(np.shape(first), np.shape(second), strict=True):
             numbers = (
                 x
-                for x, a, b in zip(leaves, *probes, strict=True)
+                for x, a, b in zip(_flattened(args, kwargs)[0], *probes, strict=True)
                 if isinstance(x, Traced) and not x.ndim and (a, b) == (m, n)
             )
             given.append(None if m == n else next(numbers, None))
         shape = tuple(m if m == n else sizes.RAGGED for m, n in zip(np.shape(first), np.shape(second), strict=True))
         return type_.but(shape=shape), given
 
+    def _probe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[list[Any]], tuple[Any, Any]]:
+        """The first sample arguments that the method accepts, with what it draws from the first and the last set."""
+        (leaves, structure), failure = _flattened(args, kwargs), None
+        known = [_constant_or_itself(leaf) for leaf in leaves]
+        for probes in sample_arguments(known):
+            try:
+                drawn = [self._on_scratch(*structure.unflatten(probe)) for probe in probes]
+                return probes, (drawn[0], drawn[-1])
+            except (ValueError, TypeError, IndexError) as error:
+                if not any(isinstance(leaf, Traced) for leaf in known):
+                    raise
+                failure = failure or error
+        # The samples may be at fault, so only the real draw can tell: it raises its own error, or else is refused.
+        if failure:
+            current().refuse_if_caught([type(failure)])
+        self._stage(args, kwargs, [])
+        cause = f"The type of what `{self.name}` draws could not be found: it accepted no sample arguments."
+        check(False, error=UnsupportedError, message=(f"{cause}\nCure: give its arguments fixed sizes.",))
+        raise ValueError(cause)  # ends the path, and is never reached when the program runs
+
     def _on_scratch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with tracing(None):
-            scratch = np.random.default_rng(0) if self.cls is np.random.Generator else self.cls(0)
-            return getattr(scratch, self.name)(*args, **kwargs)
+            return getattr(self._scratch(), self.name)(*args, **kwargs)
+
+    def _scratch(self) -> Any:
+        """A new generator that has this method. It is of a subclass only if the method is the subclass's own."""
+        base = next(base for base in GENERATORS if issubclass(self.cls, base))
+        cls: Any = base if getattr(self.cls, self.name) is getattr(base, self.name, None) else self.cls
+        try:
+            return cls(np.random.PCG64(0) if base is np.random.Generator else 0)
+        except Exception:
+            cause = f"`{self.name}` belongs to {cls.__name__}, which cannot be made from a seed alone."
+            raise UnsupportedError(cause, HostCallCure("use `ts.host_call`.")) from None
 
 
 @loads_attributes(Opaque, *GENERATORS)
@@ -137,32 +162,13 @@ def _generator_method(generator: Any, name: str) -> Draw:
     return method
 
 
-def _examples(leaves: Sequence[Any], style: int, round: int) -> Iterator[Any]:
-    """Values that a distribution is likely to accept. By style: rising, probabilities, large counts, equal sizes."""
-    symbols: dict[Any, int] = {}
-    for position, leaf in enumerate(leaves):
-        if not isinstance(leaf, Traced):
-            yield leaf
-        elif (known := constant(current(), leaf.value)) is not None:
-            yield known
-        else:
-            shape = [
-                n if isinstance(n, int) else symbols.setdefault(n, 40 + round + 2 * len(symbols) * (style < 3))
-                for n in leaf.type.shape
-            ]
-            if leaf.dtype.kind in "iu":
-                count = 2 + round + 2 * position if style < 2 else 1000 * (len(leaves) - position) + round
-                count = 40 + round if style == 3 else count
-                data = np.full(shape, min(symbols.get(leaf.type.known, count), np.iinfo(leaf.dtype).max))
-            elif style == 0:
-                data = np.full(shape, 1.0 + position)
-            else:
-                data = (
-                    np.eye(shape[0])
-                    if len(shape) == 2 == shape.count(shape[0])
-                    else np.full(shape, 1 / (shape or [2])[-1])
-                )
-            yield conform(data.astype(leaf.dtype), leaf.kind if leaf.kind is not Kind.LIST else Kind.ARRAY)
+def _flattened(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Any]:
+    return optree.tree_flatten((list(args), dict(kwargs)))  # type: ignore[arg-type]
+
+
+def _constant_or_itself(leaf: Any) -> Any:
+    known = constant(current(), leaf.value) if isinstance(leaf, Traced) else None
+    return leaf if known is None else known
 
 
 def _as_plain_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Template, list[Any]] | None:
