@@ -27,6 +27,7 @@ from ..state.arrays import Traced, TracedBuffer
 from ..state.layouts import ArrayLayout
 from ..state.storage import Storage
 from ..state.trace import Trace
+from ..state.values import Poison
 from .environment import environment_of
 from .uses import LeavingUses
 
@@ -113,6 +114,8 @@ class Placer:
             return self._alone(array)
         if not steps and base is not array.buffer and isinstance(base.identity, Value):
             return self._shared(base, self._new(array))  # so that the program need not carry the same elements twice
+        if isinstance(base.state, Poison):
+            base.state.fail()
         if base not in self._wholes:
             others = any(self._buffers[root] > (base in self._leaving) for root in _inner_roots(base))
             whole = self._new(Traced(base))

@@ -13,6 +13,7 @@ from ..state.aliases import TRACKED_ALIASES, UNTRACKED, Alias, Aliases, ViewStep
 from ..state.arrays import Traced, TracedBuffer, handle, layouts_of
 from ..state.layouts import ArrayLayout, Layouts, looked_up, merged_layout
 from ..state.trace import Trace, current
+from ..state.values import Poison
 from .patterns import LeafPattern, Pattern, Roots, Side, placeholder
 from .views import Narrowed
 
@@ -140,6 +141,8 @@ class _AliasFamilies(_Memory):
             handles = [(value if isinstance(value, Traced) else handle(trace.lift(value)), s) for value, s in samples]
             met = [(alias, side) for value, side in handles for alias in value.aliases.options]
             old = {alias.base for alias, _ in met if alias and alias.base.born < start}
+            # One that a write has poisoned on some path cannot be read after the join, so its elements are carried.
+            old -= {base for base in old for _, s in samples if not base.path and isinstance(s.state_of(base), Poison)}
             self.old = old if len(old) <= _MOST_OLD_BASES else {base for base in old if base.path}
             for alias, side in met:
                 key, found = self._sorted(trace, alias, side)
