@@ -230,3 +230,28 @@ def test_the_tape_sees_the_order_of_memory():
     value, gradient = ts.value_and_grad(weighted)(grid())
     assert value == weighted(grid()) == weighted(ts.to_tensor(grid())).item()
     np.testing.assert_array_equal(gradient, grid() + 16 * (grid() == 1))
+
+
+TEXT_OPERATIONS = {
+    "format": lambda k: f"%.{k}f" % 1.2345,
+    "repeat": lambda k: (f"{k}" * 2, 3 * f"{k}", f"{k}" * k),
+    "order": lambda k: (f"{k}" < "2", "2" >= f"{k}", f"{k}" > f"{k}0"),  # noqa: SIM300
+    "search": lambda k: ("2" in f"a{k}", f"{k}" in "12", f"{k}" in f"a{k}"),
+    "sort": lambda k: (sorted([f"{k}", "2"]), max(f"{k}", "2")),
+    "iterate": lambda k: [*f"a{k}"],
+    "mistake": lambda k: f"{k}" - 1,
+}
+
+
+@pytest.mark.parametrize("name", TEXT_OPERATIONS)
+def test_operator_on_run_time_text(jit, name):
+    operation = TEXT_OPERATIONS[name]
+
+    def caught(k):
+        try:
+            return operation(k)
+        except TypeError:
+            return "bad"
+
+    static = jit(caught)
+    assert [static(k) for k in (1, 2, 3)] == [caught(k) for k in (1, 2, 3)]

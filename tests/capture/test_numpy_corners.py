@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import X, assert_same_steps, outcome, scenario
+from differential import X, assert_same_steps, matches, outcome, scenario
 
 U8, I8 = np.uint8, np.int8
 
@@ -129,3 +129,13 @@ def test_dot_takes_only_a_c_array_as_out(view, jit):
     assert static(np.ones((2, 2)), lambda m: m[:]).tolist() == [[2, 2], [2, 2]]
     with pytest.raises(ValueError, match="C-Array"):
         static(np.ones((2, 2)), view)
+
+
+@matches
+def test_squeeze_with_nothing_to_squeeze_is_the_array_itself(x):
+    return x.squeeze() is x, np.squeeze(x, ()) is x, x[None].squeeze() is x
+
+
+def test_complex_array_to_the_power_of_a_half_is_its_square_root(jit):
+    found = jit(lambda z: z**0.5)(np.array([complex(np.inf, 0), -4]))
+    assert found.tolist() == [complex(np.inf, 0), 2j]

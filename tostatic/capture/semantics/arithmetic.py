@@ -77,8 +77,10 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
                 return result
         if plain == "ne" and (equal := calls.special_method(a, "__eq__")):
             return negation(truth(equal(b)))
-        if isinstance(a, str) and plain == "mod":
-            return printing.percent_format(a, b)
+        if isinstance(a, str | Text) and plain == "mod":
+            return printing.percent_format(str(a) if isinstance(a, Text) else a, b)
+        if isinstance(a, Text) or isinstance(b, Text):
+            return _on_text(apply, plain, a, b)
         if _is_array_operation(a, b, plain):
             return _on_arrays(function, a, b, in_place)
         return _on_objects(function, plain, a, b, in_place)
@@ -86,13 +88,22 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
     return unions.operator_on_cases(plain, apply)
 
 
+def _on_text(apply: Callable[[Any, Any], Any], name: str, a: Any, b: Any) -> Any:
+    """An operator on run-time text. All but concatenation and repetition need its characters during capture."""
+    text, other = (a, b) if isinstance(a, Text) else (b, a)
+    if name == "add" and isinstance(other, str | Text):
+        return a + b
+    is_count = isinstance(other, Traced) and other.kind is not Kind.ARRAY and other.type.is_integer
+    if name == "mul" and (is_count or isinstance(other, int)):
+        return printing.repeated(text, other)
+    return apply(*(str(x) if isinstance(x, Text) else x for x in (a, b)))
+
+
 def _is_array_operation(a: Any, b: Any, name: str) -> bool:
     if not (isinstance(a, Traced | np.ndarray | np.generic) or isinstance(b, Traced | np.ndarray | np.generic)):
         return False
-    sequence, other = (a, b) if isinstance(a, (str, Text, tuple, *SEQUENCES)) else (b, a)
-    repeats = (
-        name == "mul" and isinstance(sequence, (str, Text, tuple, *SEQUENCES)) and not isinstance(other, np.ndarray)
-    )
+    sequence, other = (a, b) if isinstance(a, (str, tuple, *SEQUENCES)) else (b, a)
+    repeats = name == "mul" and isinstance(sequence, (str, tuple, *SEQUENCES)) and not isinstance(other, np.ndarray)
     return not (repeats and getattr(other, "kind", None) is not Kind.ARRAY)
 
 
@@ -148,7 +159,7 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
         return a
     sequence, count = (b, a) if isinstance(a, Traced) else (a, b)
     if name == "mul" and isinstance(count, Traced) and not (in_place and isinstance(a, SEQUENCES)):
-        if isinstance(sequence, str | Text):
+        if isinstance(sequence, str):
             return printing.repeated(sequence, count)
         sequences.require_room(sequence, count)
         repeated = calls.invoke(basics.repeated, sequence, count)
@@ -208,6 +219,7 @@ def is_(a: Any, b: Any) -> bool | Traced:
 def in_(item: Any, container: Any) -> Any:
     if method := calls.special_method(container, "__contains__"):
         return truth(method(item))
+    container = str(container) if isinstance(container, Text) else container
     if isinstance(container, Traced):
         return truth(call_on_operands(lambda wanted: ops.call_numpy(np.any, (container == wanted,), {}), [item], {}))
     sequences.check_readable(container)

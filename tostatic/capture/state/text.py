@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -50,6 +50,15 @@ class Text:
 
     def __eq__(self, other: object) -> bool:
         return str(self) == other
+
+    def __lt__(self, other: Any) -> Any:
+        return str(self) < other
+
+    def __gt__(self, other: Any) -> Any:
+        return str(self) > other
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(str(self))
 
     def __hash__(self) -> int:
         return hash(str(self))

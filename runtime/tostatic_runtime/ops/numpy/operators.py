@@ -211,7 +211,8 @@ def _applied(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
         x, exponent = operand(operands[0]), operands[1]
         is_array = kind_of(x) is Kind.ARRAY
         squares_booleans = is_array and dtype_of(x) == BOOL and type(exponent) is int and exponent == 2  # gives int8
-        if squares_booleans or (dtype_of(x).kind == "f" and (exponent != 0.5 or is_array)):
+        is_complex_root = is_array and dtype_of(x).kind == "c" and exponent == 0.5
+        if squares_booleans or is_complex_root or (dtype_of(x).kind == "f" and (exponent != 0.5 or is_array)):
             return call_ufunc(_SIMPLE_POWERS[exponent], x, **options)
     return call_ufunc(ufunc, *operands, **options)
 

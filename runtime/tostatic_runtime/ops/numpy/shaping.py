@@ -167,6 +167,8 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     if axis is None:
         axis = [k for k, n in enumerate(x.shape) if (n != 1) is not True and operator.index(n) == 1]
     axes = normalize_axis_tuple(axis, ndim_of(x))
+    if not axes:
+        return x
     for k in axes:
         require(x.shape[k] == 1, ValueError, "cannot select an axis to squeeze out which has size not equal to one")
     return getitem(x, (*(0 if k in axes else slice(None) for k in range(x.ndim)), ...))
