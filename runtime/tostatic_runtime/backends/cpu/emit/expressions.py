@@ -45,12 +45,14 @@ def step(at: LLValue, access: Access, elements: Index) -> LLValue:
     return at + elements if access.buffer is None else advance(at, access.dtype, elements)
 
 
-def address(env: EmitEnv, access: Access, *index: Index) -> LLValue:
-    """Of the element at an index into the leading axes, before any shift."""
+def address(env: EmitEnv, access: Access, *index: Index, data: LLValue | None = None) -> LLValue:
+    """Of the element at an index into the leading axes, before any shift. `data` takes the place of its buffer's."""
     position = env.index(access.offset)
     for k, stride in zip(index, access.strides, strict=False):
         position = position + k * env.index(stride)
-    return env.fn.value(position) if access.buffer is None else step(env.data(access.buffer), access, position)
+    if access.buffer is None:
+        return env.fn.value(position)
+    return step(env.data(access.buffer) if data is None else data, access, position)
 
 
 def element(env: EmitEnv, expr: Expr, *index: Index) -> Element:

@@ -15,7 +15,7 @@ from ..llvm.values import I64, Index, LLValue
 from ..math.elements import advance
 from ..runtime.threads import run_tasks
 from .environment import EmitEnv
-from .expressions import step
+from .expressions import address
 from .nests import NestEmitter
 
 _CACHE_BYTES, _STREAMED_RUN, _STREAMED_COST = 2**25, 256, 8
@@ -72,7 +72,7 @@ def _combine_partials(env: EmitEnv, stage: Stage, partial: Buffer, tasks: Dim) -
 class _Task:
     def __init__(self, env: EmitEnv, kernel: FusedKernel) -> None:
         self.env, self.kernel, self.across_rows = env, kernel, sums_across_rows(kernel)
-        self.data: dict[Buffer, LLValue] = {}  # for the buffers of which it has a part of its own
+        self.data: dict[Buffer | None, LLValue] = {}  # for the buffers of which it has a part of its own
 
     def emit(self, start: Index, count: Dim, thread: Index) -> None:
         env, kernel = self.env, self.kernel
@@ -108,11 +108,7 @@ class _Task:
         nest.emit({access: self._start(access, first, strides[access][0]) for access in strides})
 
     def _start(self, access: Access, row: Index, stride: Dim) -> LLValue:
-        position = self.env.index(access.offset) + row * self.env.index(stride)
-        if access.buffer is None:
-            return self.env.fn.value(position)
-        data = self.data[access.buffer] if access.buffer in self.data else self.env.data(access.buffer)
-        return step(data, access, position)
+        return address(self.env, access._replace(strides=(stride,)), row, data=self.data.get(access.buffer))
 
     def _clear(self, stage: Stage, shape: Shape, first: Index) -> None:
         """Fill the part of a reduction's target that these rows add to with the identity."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from ....analysis.ranges import atoms_of
 from ....ir import Dim, Size, sizes
 
 
@@ -26,13 +27,8 @@ class SizeTable:
             return described
         if described in self._defined:
             return self._defined[described]
-        total: Dim = 0
-        for atoms, n in described.terms:
-            factors = [self._defined.get(Size(frozenset([((atom,), 1)]))) for atom in atoms]
-            if None in factors:
-                return None
-            total = total + sizes.product([n, *factors])  # type: ignore[list-item]
-        return total
+        known = {atom: self._defined.get(Size(frozenset([((atom,), 1)]))) for atom in atoms_of(described)}
+        return None if None in known.values() else sizes.evaluate(described, lambda atom: known[atom] or 0)
 
     def define(self, described: Dim, actual: Dim) -> Dim:
         """Note that a descriptor's size is `actual`, and give the one spelling of it."""

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .....errors import located
-from .....ir import Descriptor, Dim, conform
-from .....ir.sizes import terms_of
+from .....ir import Descriptor, Dim, conform, sizes
 from ....interpreter import run_kernel
 from ....loops.ir.arrays import LazyArray
 from ....loops.ir.expressions import Access, Buffer, Expr, Immediate, Polynomial, Scalar, wrapped
@@ -71,7 +69,7 @@ class _ErrorRecord:
         return array
 
     def _dim(self, dim: Dim) -> int:
-        return wrapped(sum(n * math.prod(self._words(atom)[0] for atom in atoms) for atoms, n in terms_of(dim)))
+        return wrapped(sizes.evaluate(dim, lambda atom: self._words(atom)[0]))
 
     def _words(self, name: Name, count: int = 1) -> list[int]:
         return list(words_at(self.address + 8 * self.positions[name], count))
