@@ -31,11 +31,16 @@ def view_family(value: Any, start: int) -> Hashable | None:
     """A key that is equal for views which differ only in integers. None unless the base is older than `start`."""
     if not (isinstance(value, Traced) and 0 < len(value.steps) <= _MOST_STEPS and value.buffer.born < start):
         return None
-    return value.buffer, tuple((step.op, repr(step.attrs)) for step in value.steps)
+    return value.buffer, tuple((step.op, repr(step.attrs), *_fixed_operands(step)) for step in value.steps)
+
+
+def _fixed_operands(step: ViewStep) -> tuple[Value, ...]:
+    """The positions of an argument that overlaps another. They say which argument it is, so they are never joined."""
+    return step.operands if step.op is gather else ()
 
 
 def operands_of(array: Traced) -> list[Symbolic]:
-    return [Symbolic(operand) for step in array.steps for operand in step.operands]
+    return [Symbolic(operand) for step in array.steps if not _fixed_operands(step) for operand in step.operands]
 
 
 def merged(value: Any) -> Any:
@@ -101,7 +106,10 @@ class ViewPattern(Pattern):
         operands = iter([child.build(values, roots).value for child in self.children])
         if isinstance(self.buffer.state, Poison):
             return self.buffer.state
-        steps = tuple(ViewStep(op, tuple(next(operands) for _ in old), attrs) for op, old, attrs in self.steps)
+        steps = tuple(
+            step._replace(operands=_fixed_operands(step) or tuple(next(operands) for _ in step.operands))
+            for step in self.steps
+        )
         return JoinedView(self.buffer, steps, exists, self.layouts)
 
 
