@@ -35,7 +35,7 @@ from .stand_ins import ArgumentLeaf, CallSpec, StandIns
 T = TypeVar("T")
 MOST_KINDS = 16  # combinations of the kinds of a call's open numbers
 MOST_TRACKINGS = 27  # combinations of ndarrays and Tensors among the arguments whose class the code tests
-_MOST_CAPTURES = 24  # Past this, other kinds of numbers get no such combinations, or the limits would multiply.
+_MOST_CAPTURES = 16  # Past this, other kinds of numbers get no such combinations, or the limits would multiply.
 _KIND_NAMES = {Kind.WEAK: "a Python number", Kind.SCALAR: "a NumPy scalar", Kind.ARRAY: "a 0-d array"}
 
 
