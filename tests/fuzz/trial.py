@@ -18,7 +18,7 @@ _MISFIT = "does not fit the saved program"
 
 def _is_declined(call, message):
     """A loaded copy may refuse arguments that overlap or are not in C order."""
-    return ("y = x" in call or "must be in C order" in message) and _MISFIT in message
+    return ("y = x" in call or "is in C order" in message) and _MISFIT in message
 
 
 def judge(case, routes=ROUTES):
