@@ -74,9 +74,8 @@ class Inputs:
         self.flushed: set[Path] = set()  # the memmaps that the code flushes on some path
         self._symbols: dict[Hashable, tuple[Dim, Path]] = {}
         self._bases: dict[int, Traced] = {}
-        self.windows: dict[
-            Value, TracedBuffer
-        ] = {}  # by its positions in the memory that it shares, an array as it came
+        # Each array as it came, by its positions in the memory that it shares.
+        self.windows: dict[Value, TracedBuffer] = {}
         self._window_arrays: dict[Value, np.ndarray[Any, Any]] = {}
         self._open: set[Storage] = set()  # the arguments whose layout is a run-time value
         self._order_matters: set[Storage] = set()

@@ -60,9 +60,8 @@ def stage_raise(trace: Trace, error: BaseException) -> None:
         has_more = _fields(error) or _chain(error) or inspect.isfunction(type(error).__new__)
         has_more = has_more or environment_of(trace).holds(error)
         if (error.args and not has_message) or has_more:
-            call_on_host(
-                raise_in_full, (_deferred(error), trace.source), {}
-            )  # a saved program has only the check below
+            # A saved program has only the check below.
+            call_on_host(raise_in_full, (_deferred(error), trace.source), {})
         message = error.args[0] if has_message else _as_text(error)
         template = message.template if isinstance(message, Text) else None if message is None else (message,)
         check(False, *text_operands(message), error=type(error), message=template)

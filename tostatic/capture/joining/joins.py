@@ -69,9 +69,8 @@ class Join:
     def __init__(self, trace: Trace, start: int, blamed: tuple[Any, ...], before_loop: Side | None = None) -> None:
         self.trace, self.start, self.blamed, self.before_loop = trace, start, blamed, before_loop
         self.is_among_cases = False  # it joins what one operation gave for each option of a `TaggedUnion`
-        self.first_iteration_follows: Side | None = (
-            None  # a loop that is sure to run is better off peeling that iteration
-        )
+        # A loop that is sure to run is better off peeling that iteration.
+        self.first_iteration_follows: Side | None = None
         self.iteration_end: Side | None = None
         self.sharers: dict[Pattern, set[Storage]] = {}
         self._place = "round this loop" if before_loop else "after this branch"

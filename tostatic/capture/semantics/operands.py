@@ -147,9 +147,8 @@ def _by_common_dtype(items: list[Any], finish: Callable[[list[Any]], Any]) -> An
     }
     if len(made) == 1:
         return made.popitem()[1]
-    return TaggedUnion(
-        found.which, [made[min(made) if dtype is None else dtype.name] for dtype in dtypes]
-    )  # None: no items
+    # A dtype is None where there are no items.
+    return TaggedUnion(found.which, [made[min(made) if dtype is None else dtype.name] for dtype in dtypes])
 
 
 def _promoted_with(dtype: Any, item: Any) -> Any:

@@ -20,9 +20,8 @@ from .trace import Trace
 if TYPE_CHECKING:
     from .arrays import TracedBuffer
 
-TRACKED_ALIASES = (
-    "tracked aliases"  # specialised once a result is found to need them; until then joins do not keep them
-)
+# Specialised once a result is found to need them. Until then joins do not keep them.
+TRACKED_ALIASES = "tracked aliases"
 
 
 def require_tracking(trace: Trace) -> None:

@@ -424,7 +424,7 @@ def apply_to_handles(trace: Trace, op: Op, operands: Sequence[Any], attrs: Attrs
         return _contiguous(operands[0], inputs[0])
     outputs = trace.stage(op, inputs, attrs)
     base = operands[0] if operands else None
-    if op.write_back and isinstance(base, Traced) and base.kind is outputs[0].type.kind is Kind.ARRAY:
+    if op.is_view and isinstance(base, Traced) and base.kind is outputs[0].type.kind is Kind.ARRAY:
         return _view_or_copy(trace, base, op, outputs[0], attrs)
     results = [Traced(TracedBuffer(value, layouts=_of_new(op, operands, value.type.shape))) for value in outputs]
     return tuple(results) if op.many else results[0]
