@@ -107,5 +107,22 @@ class LimitError(ConversionError):
     """Unrolling, recursion or recapture went past its limit."""
 
 
+class IntegerLimitError(OverflowError):
+    """A Python int has passed 64 bits in a running program."""
+
+
+INTEGER_LIMIT = "a Python int in a converted function must fit in 64 bits"
+
+
+def in_64_bits(number: int) -> int:
+    if not -(2**63) <= number < 2**63:
+        raise IntegerLimitError(INTEGER_LIMIT)
+    return number
+
+
 class GradientError(ConversionError, RuntimeError):
     """A gradient that cannot be computed, or that would be lost."""
+
+
+# The undecorated function would not raise these, so no `except` inside it may take them.
+NOT_CAUGHT = (ConversionError, IntegerLimitError)

@@ -27,7 +27,7 @@ def elementwise(primitive: Op, function: Callable[..., Wire], on_booleans: Calla
         if on_booleans and operands[0].dtype == BOOL:
             return on_booleans(*operands)
         result = function(*(widened(x) if x.dtype in (BOOL, np.float16) else x for x in operands))
-        if OverflowError in node.errors:
+        if any(issubclass(error, OverflowError) for error in node.errors):
             require_scalar(~_OVERFLOWS[primitive](result, *operands), _TOO_LARGE)
         return result
 

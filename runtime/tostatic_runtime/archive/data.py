@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GradientError, TypeChangeError, UnsupportedError
+from ..errors import GradientError, IntegerLimitError, TypeChangeError, UnsupportedError
 from ..ir import DType, Kind, Tracking
 
 DTYPES = {
     name: np.dtype(name)
     for name in "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128".split()  # noqa: E501, SIM905
 }
+_OURS = GradientError, IntegerLimitError, TypeChangeError, UnsupportedError
 ERRORS: dict[str, type[BaseException]] = {
     cls.__name__: cls
-    for cls in [*vars(builtins).values(), np.linalg.LinAlgError, GradientError, TypeChangeError, UnsupportedError]
+    for cls in [*vars(builtins).values(), np.linalg.LinAlgError, *_OURS]
     if isinstance(cls, type)
     and issubclass(cls, BaseException)
     # These cannot be made from a message alone, or are newer than the oldest Python that may load the file.

@@ -4,15 +4,36 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..errors import located
-from ..ir import CALL, Attrs, Block, Descriptor, Kind, Node, Program, Value, callee_of, conform, run_quietly, view_of
+from ..ir import (
+    CALL,
+    CALLER,
+    ON_ERROR,
+    TRY,
+    Attrs,
+    Block,
+    Descriptor,
+    Kind,
+    LandingPad,
+    Node,
+    Program,
+    Try,
+    Value,
+    callee_of,
+    conform,
+    run_quietly,
+    view_of,
+)
+from ..ir.exits import Caught, inherits_cover
 from ..ir.regions import Execution
 from ..ops.primitives.effects import check
 from ..ops.primitives.stores import STORES, first_writes, refuse_self_overlap
+from .exits import report_exit
 from .snapshots import with_snapshots
 
 Values = dict[Value, Any]
@@ -21,8 +42,7 @@ Runner = Callable[[Node, Sequence[Any]], list[Any]]
 
 def interpret(program: Program) -> Callable[..., tuple[Any, ...]]:
     program = with_snapshots(program)
-    types = [value.type for value in program.outputs]
-    return entry_point(program, types, lambda inputs: run_block(program.body, inputs, {}), _owned)
+    return entry_point(program, _types(program.outputs), lambda inputs: run_block(program.body, inputs, {}), _owned)
 
 
 def entry_point(
@@ -56,53 +76,109 @@ def _copied(data: Any) -> Any:
 def run_block(block: Block, args: Sequence[Any], values: Values, run: Runner | None = None) -> list[Any]:
     """`run` takes the place of `run_kernel`."""
     values.update(zip(block.args, args, strict=True))
-    _run_nodes(block.nodes, values, run or run_kernel)
+    _Machine(block.nodes, values, run or run_kernel).run()
     return [values[value] for value in block.yields]
 
 
 def run_node(node: Node, values: Values, run: Runner | None = None) -> None:
-    _run_nodes([node], values, run or run_kernel)
+    _Machine([node], values, run or run_kernel).run()
 
 
-class _Suspended(NamedTuple):
-    """A region op or a call that waits for one of its blocks, with the state of the block that it stands in."""
+@dataclass(slots=True)
+class _Frame:
+    """A block that is being run. `execution` is that of the node that owns it, and waits for what it yields."""
 
-    node: Node
-    execution: Execution
     rest: Iterator[Node]
     yields: Sequence[Value]
     values: Values
-    depth: int
+    node: Node | None = None
+    execution: Execution | None = None
+    cover: Node | None = None
+    depth: int = 0
 
 
-def _run_nodes(nodes: Sequence[Node], values: Values, run: Runner) -> None:
+class _Machine:
     """It keeps a stack of its own, so that calls nest as deeply as Python's do."""
-    stack: list[_Suspended] = []
-    rest, depth = iter(nodes), 0
-    yields: Sequence[Value] = ()
-    while True:
-        yielded: Any = None
-        for node in rest:
+
+    def __init__(self, nodes: Sequence[Node], values: Values, run: Runner) -> None:
+        self.stack, self.run_kernel = [_Frame(iter(nodes), (), values)], run
+
+    def run(self) -> None:
+        while self.stack:
+            try:
+                self._advance(self.stack[-1])
+            except BaseException as error:
+                if not self._land(error):
+                    raise
+
+    def _advance(self, frame: _Frame) -> None:
+        """Run the innermost block until it ends, or another opens."""
+        values = frame.values
+        for node in frame.rest:
             operands = [values[value] for value in node.inputs]
-            if node.blocks or node.op is CALL:
-                execution = view_of(node).execute(operands) if node.blocks else _calling(node, operands, depth)
-                stack.append(_Suspended(node, execution, rest, yields, values, depth))
-                break
-            values.update(zip(node.outputs, run(node, operands), strict=True))
-        else:
-            if not stack:
-                return
-            yielded = [values[value] for value in yields]
-        node, execution, rest, yields, values, depth = stack[-1]
+            if node.op is ON_ERROR:
+                frame.cover = node
+            elif node.blocks or node.op is CALL:
+                execution = view_of(node).execute(operands) if node.blocks else _calling(node, operands, frame.depth)
+                return self._resume(node, execution, execution.send, None)
+            else:
+                values.update(zip(node.outputs, self.run_kernel(node, operands), strict=True))
+        self.stack.pop()
+        yielded = [values[value] for value in frame.yields]
+        if frame.node and frame.execution:
+            self._resume(frame.node, frame.execution, frame.execution.send, yielded)
+        elif frame.node:
+            self._leave(LandingPad(frame.node), values, yielded)
+
+    def _resume(self, node: Node, execution: Execution, step: Callable[[Any], Any], given: Any) -> None:
+        outer = self.stack[-1]
         try:
-            block, args = execution.send(yielded)
+            block, args = step(given)
         except StopIteration as end:
-            values.update(zip(stack.pop().node.outputs, end.value, strict=True))
-            continue
-        if node.op is CALL:
-            values, depth = {}, depth + 1
+            return outer.values.update(zip(node.outputs, end.value, strict=True))
+        is_call = node.op is CALL
+        values = {} if is_call else outer.values
         values.update(zip(block.args, args, strict=True))
-        rest, yields = iter(block.nodes), block.yields
+        cover = outer.cover if not is_call and inherits_cover(node, block) else None
+        self.stack.append(
+            _Frame(iter(block.nodes), block.yields, values, node, execution, cover, outer.depth + is_call)
+        )
+
+    def _land(self, error: BaseException) -> bool:
+        """Open the pad that covers the failed node, or else the call that led there. False if there is none."""
+        while self.stack and not self.stack[-1].cover:
+            self._leave_function()
+        if self.stack:
+            frame = self.stack[-1]
+            assert frame.cover
+            pad = LandingPad(frame.cover)
+            frame.values[pad.error] = error
+            self.stack.append(_Frame(iter(pad.body.nodes), pad.body.yields, frame.values, pad.node, depth=frame.depth))
+        return bool(self.stack)
+
+    def _leave(self, pad: LandingPad, values: Values, yielded: Sequence[Any]) -> None:
+        if pad.label == CALLER:
+            report_exit(error := values.pop(pad.error), pad, list(map(_owned, yielded, _types(pad.body.yields))))
+            self._leave_function()
+            raise error
+        while not _is_body_of(frame := self.stack.pop(), pad.label):
+            pass
+        assert frame.node and frame.execution
+        self._resume(frame.node, frame.execution, frame.execution.throw, Caught(*yielded))
+
+    def _leave_function(self) -> None:
+        depth = self.stack[-1].depth
+        while self.stack and self.stack[-1].depth == depth:
+            self.stack.pop()
+
+
+def _is_body_of(frame: _Frame, label: int) -> bool:
+    node = frame.node
+    return bool(node and node.op is TRY and Try(node).label == label and frame.yields is Try(node).body.yields)
+
+
+def _types(values: Sequence[Value]) -> list[Descriptor]:
+    return [value.type for value in values]
 
 
 def _calling(call: Node, operands: Sequence[Any], depth: int) -> Execution:

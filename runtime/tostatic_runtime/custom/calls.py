@@ -176,6 +176,7 @@ custom = Op(
     lambda *operands, **attrs: CustomCall(**attrs).run(operands),
     lambda *operands, **attrs: CustomCall(**attrs).infer(operands),
     lambda wanted, g, out, *operands, **attrs: CustomCall(**attrs).gradients(wanted, g, out, operands),
+    raises=lambda node: (BaseException,),
     effect=True,
     many=True,
     named_by="name",

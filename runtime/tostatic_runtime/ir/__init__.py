@@ -23,6 +23,7 @@ from .descriptor import (
     real_dtype,
     weak,
 )
+from .exits import CALLER, ON_ERROR, SAFEPOINT, TRY, LandingPad, Try
 from .functions import CALL, Function, callee_of
 from .graph import CONST, Block, Node, Value, clone_node, rename
 from .inlining import inline_calls
@@ -40,6 +41,7 @@ __all__ = [
     "Block",
     "Builder",
     "CALL",
+    "CALLER",
     "COMPLEX",
     "CONST",
     "Cost",
@@ -58,22 +60,27 @@ __all__ = [
     "INT",
     "If",
     "Kind",
+    "LandingPad",
     "Loop",
     "LoopCarry",
     "MAX_INT",
     "MalformedProgram",
     "Node",
     "OBJECT",
+    "ON_ERROR",
     "Op",
     "Program",
     "REGISTRY",
     "RegionView",
     "Replacement",
     "Rewriter",
+    "SAFEPOINT",
     "Schema",
     "Shape",
     "Size",
+    "TRY",
     "Tracking",
+    "Try",
     "Value",
     "Verifier",
     "WHILE",

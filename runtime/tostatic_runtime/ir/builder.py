@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..errors import Source
 from . import sizes
-from .descriptor import INT, Descriptor, Kind, Tracking, join, weak, widen
+from .descriptor import INT, OBJECT, Descriptor, Kind, Tracking, join, weak, widen
+from .exits import ON_ERROR, TRY, pads_to
 from .functions import CALL, Function, callee_of, with_any_sizes
 from .graph import CONST, Block, Node, Value, rename
 from .op import Attrs, Op
@@ -89,6 +91,31 @@ class Builder:
                 return self.make_while(limit, condition, starts, block)
             types = widened
 
+    def landing_pad(self, attrs: Attrs, body: Callable[[Value], Sequence[Value]]) -> Node:
+        """An `on_error`, whose block is what `body(error)` builds and returns."""
+        with self.inside(Block([Value(OBJECT, name="error")])) as block:
+            block.yields = list(body(*block.args))
+        return self.append(ON_ERROR, [], attrs, [block])
+
+    def make_try(self, label: int, body: Block, handler: Block) -> list[Value]:
+        node = self.append(TRY, [], {"label": label}, [body, handler])
+        return [node.add_output(join(a.type, b.type)) for a, b in zip(body.yields, handler.yields, strict=True)]
+
+    def attempt(
+        self,
+        label: int,
+        body: Callable[[], Sequence[Value]],
+        handler: Callable[..., Sequence[Value]],
+        state: Sequence[Descriptor] = (),
+    ) -> list[Value]:
+        """A `try`. `handler` takes what the pads to `label` yield, or values like `state` if there is no such pad."""
+        with self.inside(Block()) as first:
+            first.yields = list(body())
+        unreachable = Block([Value(with_any_sizes(type)) for type in state])
+        with self.inside(handler_block(label, first) if any(pads_to(label, first)) else unreachable) as second:
+            second.yields = list(handler(*second.args))
+        return self.make_try(label, first, second)
+
     def make_call(self, callee: Function, operands: Sequence[Value]) -> list[Value]:
         results = callee.results_for([value.type for value in operands])
         tracking = max((value.type.tracking for value in operands), default=Tracking.PLAIN)
@@ -135,6 +162,22 @@ class Builder:
 def loop_block(carries: Sequence[Descriptor]) -> Block:
     """An empty loop body with its arguments."""
     return Block([Value(weak(INT, sizes.fresh()), name="i"), *map(Value, carries)])
+
+
+def handler_block(label: int, body: Block) -> Block:
+    """An empty handler, with arguments for what the pads in `body` yield. Sizes that only `body` knows are unknown."""
+    outer = {atom for value in body.free_values() for dim in value.type.shape for atom in _atoms(dim)}
+
+    def seen_outside(type: Descriptor) -> Descriptor:
+        pairs = zip(type.shape, with_any_sizes(type).shape, strict=True)
+        return type.but(shape=tuple(n if n == sizes.UNSET or outer.issuperset(_atoms(n)) else new for n, new in pairs))
+
+    columns = zip(*(pad.body.yields for pad in pads_to(label, body)), strict=True)
+    return Block([Value(seen_outside(functools.reduce(join, (value.type for value in each)))) for each in columns])
+
+
+def _atoms(dim: sizes.Dim) -> list[sizes.Atom]:
+    return [atom for atoms, _ in sizes.terms_of(dim) for atom in atoms]
 
 
 def _device_among(values: Sequence[Value]) -> Any:

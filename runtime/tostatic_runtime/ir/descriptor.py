@@ -24,7 +24,7 @@ class Kind(enum.Enum):
     SCALAR = "scalar"  # a NumPy scalar: immutable
     WEAK = "weak"  # a Python bool, int, float or complex: it takes the other operand's dtype
     LIST = "list"  # a tensor array: a sequence of values of one dtype and rank, where None is an empty slot
-    OBJECT = "object"  # any Python object, which only host calls look into; never yielded by a block
+    OBJECT = "object"  # any Python object, such as an error, which only kernels on the host look into
 
 
 class Tracking(enum.IntEnum):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .schema import Schema
 
 Attrs = dict[str, Any]
-Errors = tuple[type[Exception], ...]
+Errors = tuple[type[BaseException], ...]
 REGISTRY: dict[str, Op] = {}
 
 
@@ -107,7 +107,8 @@ class Op:
         `wanted` says which ones will be used. The caller undoes broadcasting and casts. An op without
         this rule refuses to pass a gradient; a float result that has none returns Nones.
     decomposition(*operands, **attrs): the op in terms of simpler ones, for a back end that lacks it.
-    raises(node): the errors that this node may still raise when it runs. Such a node is never dropped.
+    raises(node): the errors that this node may still raise when it runs. Such a node is never dropped. Handlers are
+        chosen by these classes, so they must be exact; `Exception` and `BaseException` stand for any subclass.
     operand_dtypes(*descriptors, **attrs): the dtype that each operand is cast to before the op enters a
         program (None: as it is), so that no back end knows NumPy's promotion rules.
     write_back(base, new, *other operands, **attrs): marks an op whose array result NumPy gives as a view of

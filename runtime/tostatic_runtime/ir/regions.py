@@ -6,7 +6,7 @@
 takes `(index, *carries)`, with the index counting from 0, and yields `(condition, *carries)`. The results are the
 carries.
 
-Only this file and the builder know those positions.
+Only this file and the builder know those positions. The regions through which errors leave are in `exits.py`.
 """
 
 from __future__ import annotations
@@ -117,15 +117,15 @@ class If(RegionView):
         self.results[self.results.index(old)] = new
 
     def keep_results(self, kept: Sequence[bool]) -> None:
-        self.node.outputs = _only(self.results, kept)
+        self.node.outputs = keep_only(self.results, kept)
         for arm in self.node.blocks:
-            arm.yields = _only(arm.yields, kept)
+            arm.yields = keep_only(arm.yields, kept)
 
     def flows(self) -> list[Flow]:
         return [Flow(*ends) for arm in self.node.blocks for ends in zip(arm.yields, self.results, strict=True)]
 
     def replay(self, builder: Builder, values: dict[Value, Value]) -> list[Value]:
-        arms = [_replaying(builder, arm, values) for arm in self.node.blocks]
+        arms = [replaying(builder, arm, values) for arm in self.node.blocks]
         return builder.branch(values.get(self.condition, self.condition), *arms)
 
     def execute(self, operands: Sequence[Any]) -> Execution:
@@ -230,8 +230,14 @@ class Loop(RegionView):
 
     def keep_carries(self, kept: Sequence[bool]) -> None:
         node, body = self.node, self.body
-        node.inputs, node.outputs = [self.limit, self.condition, *_only(self.starts, kept)], _only(self.results, kept)
-        body.args, body.yields = [self.index, *_only(self.args, kept)], [self.next_condition, *_only(self.nexts, kept)]
+        node.inputs, node.outputs = (
+            [self.limit, self.condition, *keep_only(self.starts, kept)],
+            keep_only(self.results, kept),
+        )
+        body.args, body.yields = (
+            [self.index, *keep_only(self.args, kept)],
+            [self.next_condition, *keep_only(self.nexts, kept)],
+        )
 
     def flows(self) -> list[Flow]:
         return [
@@ -242,7 +248,7 @@ class Loop(RegionView):
 
     def replay(self, builder: Builder, values: dict[Value, Value]) -> list[Value]:
         limit, condition, *starts = rename(self.node.inputs, values)
-        return builder.loop(limit, condition, starts, _replaying(builder, self.body, values))
+        return builder.loop(limit, condition, starts, replaying(builder, self.body, values))
 
     def execute(self, operands: Sequence[Any]) -> Execution:
         (limit, condition, *carries), body = operands, self.body
@@ -306,11 +312,11 @@ def _blocks_fault(node: Node, blocks: int, args: int, yields: int) -> str | None
     return next((f"has a block that gives {n} values, not {yields}" for n in counts if n != yields), None)
 
 
-def _replaying(builder: Builder, block: Block, values: dict[Value, Value]) -> Callable[..., list[Value]]:
+def replaying(builder: Builder, block: Block, values: dict[Value, Value]) -> Callable[..., list[Value]]:
     return lambda *args: builder.replay(block, args, values)
 
 
-def _only(items: Sequence[T], kept: Sequence[bool]) -> list[T]:
+def keep_only(items: Sequence[T], kept: Sequence[bool]) -> list[T]:
     return [item for item, keep in zip(items, kept, strict=True) if keep]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from . import sizes
 from .descriptor import Descriptor
+from .exits import CALLER, ON_ERROR, TRY
 from .functions import CALL, callee_of
 from .graph import Block, Node, Value
 from .program import Program
@@ -23,6 +24,7 @@ class Verifier:
     def __init__(self, *, schemas: bool = True) -> None:
         """Without `schemas`, only region ops are held to theirs."""
         self._schemas = schemas
+        self._labels = [CALLER]  # of each `try` whose body is being verified
         self._sound: dict[Node, tuple[Any, ...]] = {}
 
     def verify(self, program: Program, after: str = "building") -> None:
@@ -49,7 +51,12 @@ class Verifier:
         if not visible.issuperset(node.inputs):
             return "reads a value that is not in scope"
         for inner in node.blocks:
+            is_body = node.op is TRY and inner is node.blocks[0]
+            self._labels += [node.attrs.get("label", CALLER)] * is_body
             self._block(inner, visible)
+            del self._labels[len(self._labels) - is_body :]
+        if node.op is ON_ERROR and node.attrs.get("to") not in self._labels:
+            return "leads to no handler"
         for value in node.outputs:
             if value.producer is not node or value in visible:
                 return "redefines a value"

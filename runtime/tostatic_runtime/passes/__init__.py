@@ -3,6 +3,7 @@
 from ..ir import Program, Verifier
 from .checks import expand_checks, remove_proved_checks
 from .dce import remove_dead_code
+from .exits import drop_idle_safepoints, simplify_exits
 from .flat_reads import unravel_flat_reads
 from .if_convert import convert_ifs
 from .licm import hoist_invariants
@@ -19,6 +20,7 @@ PASSES = (
     expand_checks,
     remove_proved_checks,
     remove_dead_code,
+    simplify_exits,
     convert_ifs,
     blend_masked_writes,
     merge_writes,
@@ -42,6 +44,7 @@ def optimize(program: Program) -> Program:
             run(body)
         if verify_each_pass:
             verifier.verify(program, after=run.__name__)
+    drop_idle_safepoints(program)
     return program
 
 

@@ -21,6 +21,7 @@ from ..analysis.integers import has_polynomial, polynomial
 from ..analysis.iterations import IterationContext
 from ..analysis.nesting import Nesting
 from ..analysis.ranges import Ranges
+from ..errors import IntegerLimitError
 from ..ir import WHILE, Block, Dim, Edits, Loop, Node, Replacement, Rewriter, Value, rewrite_nodes, sizes
 from ..ir.sizes import atom_of
 from ..ops.primitives.indexing import bounds_check, fill, index, key_operands, update
@@ -81,7 +82,7 @@ def remove_proved_checks(body: Block) -> None:
 
 
 def _may_overflow(node: Node) -> bool:
-    return node.op.on_integers is not None and node.errors == (OverflowError,) and has_polynomial(node)
+    return node.op.on_integers is not None and node.errors == (IntegerLimitError,) and has_polynomial(node)
 
 
 class _InRange(NamedTuple):

@@ -8,11 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, CONST, IF, WHILE, Block, Forwarded, If, Kind, Loop, Node, Replacement, Rewriter, Value, sizes
+from ..ir import (
+    BOOL,
+    CONST,
+    IF,
+    SAFEPOINT,
+    WHILE,
+    Block,
+    Forwarded,
+    If,
+    Kind,
+    Loop,
+    Node,
+    Replacement,
+    Rewriter,
+    Value,
+    sizes,
+)
 from ..ops.primitives.effects import check, hook
 from ..ops.primitives.shapes import broadcast
 from ..ops.staging.replacing import staged_for
 from .evaluation import evaluate
+from .exits import spliced
 from .rewrites import REWRITES
 
 _LARGEST_FOLDED = 64  # elements; a bigger constant is better left as a formula that fuses
@@ -41,7 +58,7 @@ class _Simplifier(Rewriter):
             return self._loop(Loop(node))
         if node.op is hook or (node.op is check and node.inputs[0].constant):
             return []
-        if node.blocks or node.op.effect:
+        if node.blocks or node.op.effect or node.op is SAFEPOINT:
             return super().rewrite(node)
         if (key := _identity(node)) in self.seen:
             return Forwarded(self.seen[key])
@@ -51,9 +68,9 @@ class _Simplifier(Rewriter):
 
     def _branch(self, branch: If) -> Replacement | None:
         condition = branch.condition
-        if condition.constant is not None:
-            taken = branch.then if condition.constant else branch.otherwise
-            return Forwarded(taken.yields, taken.nodes)
+        taken = branch.then if condition.constant else branch.otherwise
+        if condition.constant is not None and (forwarded := spliced(taken)):
+            return forwarded
         self.block(branch.then)
         self.block(branch.otherwise)
         firsts: dict[tuple[Value, Value], Value] = {}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import INTEGER_LIMIT, IntegerLimitError
 from ...ir import BOOL, FLOAT, INT, MAX_INT, Kind, active, python_type, sizes
 from ...ir.descriptor import WEAK_DTYPES
 from ..operands.dispatch import composes
@@ -20,7 +21,6 @@ from ..primitives.shapes import filled
 from .basics import astype, operand, refuse_unless, require, result_type, unwrapped
 from .ufuncs import call_ufunc
 
-_TOO_LARGE = "a Python int in a converted function must fit in 64 bits"
 _ARRAY_LIKE = (Operand, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 
@@ -64,7 +64,7 @@ def _division(ufunc: np.ufunc, words: str) -> Callable[..., Any]:
         a, b = _number(a), _number(b)
         require(b != 0, ZeroDivisionError, words)
         if ufunc is np.floor_divide and dtype_of(a) == dtype_of(b) == INT and (unproved := b != -1) is not True:
-            require(either(unproved, a >= -MAX_INT), OverflowError, _TOO_LARGE)
+            require(either(unproved, a >= -MAX_INT), IntegerLimitError, INTEGER_LIMIT)
         return weak(ufunc, a, b)
 
     return divide
@@ -115,7 +115,7 @@ def _possible_signs(n: sizes.Dim) -> list[int]:
 def _absolute(x: Any) -> Any:
     x = _number(x)
     if dtype_of(x) == INT:
-        require(x >= -MAX_INT, OverflowError, _TOO_LARGE)
+        require(x >= -MAX_INT, IntegerLimitError, INTEGER_LIMIT)
     return weak(np.absolute, x)
 
 
@@ -124,7 +124,7 @@ def _shift(ufunc: np.ufunc) -> Callable[..., Any]:
         result = weak(ufunc, _number(a), _number(count))
         require(count >= 0, ValueError, "negative shift count")
         if ufunc is np.left_shift:
-            require(weak(np.right_shift, result, _number(count)) == a, OverflowError, _TOO_LARGE)
+            require(weak(np.right_shift, result, _number(count)) == a, IntegerLimitError, INTEGER_LIMIT)
         return result
 
     return shift
@@ -157,7 +157,7 @@ def _integer_power(a: Any, b: Any) -> Any:
         return a if b == 1 else a * _integer_power(a, b - 1)
     cause = "An int to a negative power is a float, and the program is made for an int."
     refuse_unless(b >= 0, cause, "write the base as a float, as in `2.0 ** n`.")
-    require(abs(weak(np.power, as_weak(a, FLOAT), as_weak(b, FLOAT))) < 2.0**63, OverflowError, _TOO_LARGE)
+    require(abs(weak(np.power, as_weak(a, FLOAT), as_weak(b, FLOAT))) < 2.0**63, IntegerLimitError, INTEGER_LIMIT)
     return weak(np.power, a, b)
 
 

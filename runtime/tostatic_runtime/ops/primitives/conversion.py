@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import IntegerLimitError, in_64_bits
 from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, Tracking, conform, real_dtype
 from ...ir.descriptor import WEAK_DTYPES
 from ...ir.schema import are_alike, is_dtype, is_flag, is_kind, of_type, one_of, same_shapes
@@ -13,7 +14,7 @@ from ...ir.schema import are_alike, is_dtype, is_flag, is_kind, of_type, one_of,
 
 def _cast(x: Any, *, dtype: DType, kind: Kind, order: Any = "C") -> Any:
     if kind is Kind.WEAK and dtype == INT:
-        x = int(x)  # as strict as Python: NaN and infinity raise
+        x = in_64_bits(int(x))  # as strict as Python: NaN and infinity raise
     return conform(np.array(x, dtype) if type(x) in WEAK_DTYPES else np.asarray(x).astype(dtype, order), kind)
 
 
@@ -27,7 +28,8 @@ def _infer_cast(x: Descriptor, *, dtype: DType, kind: Kind, order: str = "C") ->
 def _cast_errors(node: Node) -> Errors:
     x, result = node.inputs[0].type, node.output.type
     if Kind.WEAK in (x.kind, result.kind) and result.dtype.kind in "iu" and not np.can_cast(x.dtype, result.dtype):
-        return (OverflowError, ValueError) if x.dtype.kind == "f" else (OverflowError,)
+        too_large = IntegerLimitError if result.kind is Kind.WEAK else OverflowError
+        return tuple(dict.fromkeys([too_large, *[OverflowError, ValueError] * (x.dtype.kind == "f")]))
     return ()
 
 

@@ -54,7 +54,7 @@ def _check(holds: Any, *operands: Any, error: type[BaseException], message: Temp
     raise error.__new__(error, *args)  # its own __init__ ran while tracing, and made the message
 
 
-def _is_error(error: Any, _: Operands) -> bool:
+def is_error_class(error: Any, _: Operands) -> bool:
     return isinstance(error, type) and issubclass(error, BaseException)
 
 
@@ -69,7 +69,7 @@ check = Op(
     lambda *_, **__: (),
     raises=lambda node: (node.attrs["error"],),
     many=True,
-    schema=Schema("b.*", {"error": _is_error, "message": _is_message}),
+    schema=Schema("b.*", {"error": is_error_class, "message": _is_message}),
 )
 
 
@@ -96,7 +96,15 @@ def _no_gradient(*_: Any, fn: Any, returns: Any) -> NoReturn:
 
 
 # Any Python. `fn` returns a tuple that it has checked against `returns`, where RAGGED stands for any size.
-host = Op("host", lambda *operands, fn, returns: fn(*operands), _infer_host, _no_gradient, effect=True, many=True)
+host = Op(
+    "host",
+    lambda *operands, fn, returns: fn(*operands),
+    _infer_host,
+    _no_gradient,
+    raises=lambda node: (BaseException,),
+    effect=True,
+    many=True,
+)
 
 
 class HookView(RegionView):

@@ -1,6 +1,6 @@
 """NumPy's ufuncs as ops. Each is named after its ufunc.
 
-With `weak=True` the operands are Python numbers and so is the result; an integer past int64 raises OverflowError.
+With `weak=True` the operands are Python numbers and so is the result; an integer past int64 raises IntegerLimitError.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import IntegerLimitError, in_64_bits
 from ...ir import BOOL, INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, array, computed, promoted, sizes
 from ...ir import weak as weak_scalar
 from ...ir.schema import is_flag
@@ -73,7 +74,7 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
 
     def kernel(*operands: Any, weak: bool = False) -> Any:
         if weak and on_integers and all(isinstance(x, int | np.integer) for x in operands):
-            return int(np.int64(on_integers(*map(int, operands))))
+            return in_64_bits(on_integers(*map(int, operands)))
         return ufunc(*operands).item() if weak else ufunc(*operands)
 
     def infer(*operands: Descriptor, weak: bool = False) -> Descriptor:
@@ -90,7 +91,7 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
         is_checked = integers and on_integers is not None and node.attrs.get("weak", False)
         overflows = is_checked and (known is None or not sizes.interval(known).fits_int64)
         negative_power = integers and ufunc is np.power
-        return broadcast_errors(node) + (OverflowError,) * overflows + (ValueError,) * negative_power
+        return broadcast_errors(node) + (IntegerLimitError,) * overflows + (ValueError,) * negative_power
 
     def operand_dtypes(*operands: Descriptor, weak: bool = False) -> tuple[DType, ...]:
         return _loop_dtypes(ufunc, operands)[:-1]

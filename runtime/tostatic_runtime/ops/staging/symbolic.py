@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import HostCallCure, RunTimeValueError, UnsupportedError
+from ...errors import INTEGER_LIMIT, HostCallCure, IntegerLimitError, RunTimeValueError, UnsupportedError
 from ...ir import (
     MAX_INT,
     Attrs,
@@ -138,7 +138,7 @@ def fitted(op: Op, operands: Sequence[Any], attrs: Attrs) -> Sequence[Any]:
     if op is divide or any(dtype.kind in "fc" for dtype in dtypes):
         return [float(x) if type(x) is int else x for x in operands]
     if attrs.get("weak"):
-        raise OverflowError("a Python int in a converted function must fit in 64 bits")
+        raise IntegerLimitError(INTEGER_LIMIT)
     return operands
 
 

@@ -1,0 +1,38 @@
+"""Ops on an error that a landing pad has been given."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from ...errors import NOT_CAUGHT
+from ...ir import BOOL, OBJECT, Op, Schema, weak
+from ...ir.schema import each
+from .effects import is_error_class
+
+
+def _is_instance(error: BaseException, *, classes: tuple[type[BaseException], ...]) -> bool:
+    return isinstance(error, classes) and not isinstance(error, NOT_CAUGHT)
+
+
+def _reraise(error: Any, *, classes: Any) -> NoReturn:
+    raise error
+
+
+_CLASSES = {"classes": each(is_error_class)}
+
+# Whether `except classes` takes it.
+error_matches = Op("error_matches", _is_instance, lambda error, classes: weak(BOOL), schema=Schema("o", _CLASSES))
+
+# Raises it again, with its traceback. It is known to be of one of the `classes`.
+reraise = Op(
+    "reraise",
+    _reraise,
+    lambda error, classes: (),
+    raises=lambda node: node.attrs["classes"],
+    effect=True,
+    many=True,
+    schema=Schema("o", _CLASSES),
+)
+
+# A placeholder, for a path on which there was no error.
+no_error = Op("no_error", lambda: None, lambda: OBJECT, schema=Schema(""))
