@@ -13,23 +13,18 @@ from tostatic_runtime.devices.programs import check_devices, uses_devices
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.execute import Compiled, run_program
 from tostatic_runtime.execute.trackings import add_flags
-from tostatic_runtime.ir import Kind, Program, Size, Tracking, Verifier
-from tostatic_runtime.ops.primitives.conversion import detach
+from tostatic_runtime.ir import Kind, Program, Size, Verifier
 from tostatic_runtime.passes import remove_dead_code
-from tostatic_runtime.signature import Entry, Input, Miss, Signature, Store, Tree
-from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_history, refill
-from tostatic_runtime.signature.trees import constant, outer
+from tostatic_runtime.signature import Entry, Input, Miss, Signature, Tree
 
 from .boundary.environment import environment_of
 from .boundary.identities import IdentityDescriber
-from .boundary.made_tensors import add_hook, refuse_joined_tensors
-from .boundary.results import numbered
+from .boundary.made_tensors import refuse_joined_tensors
+from .boundary.stores import PendingStores
 from .control.branches import RAISED
 from .libraries.memoised import restore_cache_order
-from .state.arrays import handle
 from .state.trace import Trace
 from .state.trackings import uncertain_trackings
-from .state.values import Poison
 
 
 @dataclass(frozen=True)
@@ -57,19 +52,17 @@ class Finisher:
     def __init__(self, trace: Trace, name: str, backend: str) -> None:
         self.trace, self.env, self.name, self.backend = trace, environment_of(trace), name, backend
         self.describer = IdentityDescriber(trace)
-        self._changed: list[tuple[str, Any]] = []  # the label and the owner of each piece of Python state
+        self.pending = PendingStores(self.describer)
 
     def finish(self, positional: int, arguments: Tree, result: Any) -> Capture:
         returns = result is not RAISED
         returned = self.describer.describe(result if returns else None)
-        stores = [*self._array_stores(), *self._object_stores(), *self._hook_stores()] if returns else []
+        stores = [*self.pending.to_arrays(), *self.pending.to_objects(), *self.pending.of_hooks()] if returns else []
         refuse_joined_tensors(self.trace)
-        trees = self.describer.placed([*(tree for store in stores for tree in store[:3]), returned])
-        trees, self.trace.block.yields = numbered(trees)
-        stores = [Store(*trees[3 * k : 3 * k + 3], store.write) for k, store in enumerate(stores)]  # type: ignore[call-arg,arg-type]
+        stores, (result,), self.trace.block.yields = self.pending.placed(stores, [returned])
         self._guard_writes()
         restore_cache_order(self.trace)
-        found = Signature(self._inputs(), arguments, self.env.guards.all, stores, trees[-1])
+        found = Signature(self._inputs(), arguments, self.env.guards.all, stores, result)
         needs_gradient = tuple(self.env.inputs.grad_enabled and each.differentiable for each in found.inputs)
         program = self._program()
         flagged = add_flags(uncertain_trackings(self.trace), found.written.values())
@@ -96,10 +89,10 @@ class Finisher:
         inputs = self.env.inputs
         arrays = [each.path.label for each in inputs.all if each.buffer and each.buffer.written is not False]
         self.env.refuse_unseen_writes()
-        self.env.refuse_writes_seen_by_host([*arrays, *(label for label, _ in self._changed)])
+        self.env.refuse_writes_seen_by_host([*arrays, *(label for label, _ in self.pending.changed)])
         inputs.guard_overlap()
         inputs.guard_layouts()
-        self.env.guard_distinct([owner for _, owner in self._changed])
+        self.env.guard_distinct([owner for _, owner in self.pending.changed])
 
     def _program(self) -> Program:
         program = Program(self.name, self.trace.block)
@@ -113,35 +106,3 @@ class Finisher:
         if uses_devices(program):
             check_devices(program)
         return program
-
-    def _array_stores(self) -> list[Store]:
-        stores, describe = [], self.describer.describe
-        for k, each in enumerate(list(self.env.inputs.all)):
-            if (buffer := each.buffer) and buffer.written is not False:
-                if isinstance(buffer.state, Poison):
-                    buffer.state.fail()
-                tracking = Tracking.TENSOR if each.value.type.device else Tracking.PLAIN  # or it would come to the CPU
-                new = handle(buffer.state.value) if buffer.tracked_write else detach(buffer.state, tracking=tracking)
-                write = overwrite_with_history if buffer.tracked_write else overwrite
-                stores.append(Store(Tree("input", k), describe(new), describe(buffer.written), write))
-            if each.path in self.env.inputs.flushed:
-                stores.append(Store(outer(each.path), constant(None), constant(True), flush))
-        return stores
-
-    def _hook_stores(self) -> list[Store]:
-        describe = self.describer.describe  # a hook may hold Tensors with hooks of their own, which lengthen the list
-        return [Store(describe(on), describe(hook), constant(True), add_hook) for on, hook in self.describer.hooks]
-
-    def _object_stores(self) -> list[Store]:
-        stores = []
-        for shadow in list(self.env.shadows.all.values()):
-            if shadow.has_changed:
-                contents, write = self.describer.contents(shadow.container), list.extend if shadow.is_tail else refill
-                stores.append(Store(outer(shadow.path), contents, constant(True), write))
-                self._changed.append((shadow.path.label, shadow.container))
-        for slot in list(self.env.slots.values()):
-            if slot.has_changed:
-                new = self.describer.describe(slot.cell.get())
-                stores.append(Store(outer(slot.holder), new, constant(True), slot.write))
-                self._changed.append((slot.first.path.label, slot.owner))
-        return stores

@@ -1,0 +1,66 @@
+"""The stores that bring the real arguments and outer objects up to the state that tracing has reached."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tostatic_runtime.ir import Tracking, Value
+from tostatic_runtime.ops.primitives.conversion import detach
+from tostatic_runtime.signature import Store, Tree
+from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_history, refill
+from tostatic_runtime.signature.trees import constant, outer
+
+from ..state.arrays import handle
+from ..state.values import Poison
+from .environment import environment_of
+from .made_tensors import add_hook
+from .results import Describer, numbered
+
+
+class PendingStores:
+    """Describes the writes so far, in the open block."""
+
+    def __init__(self, describer: Describer) -> None:
+        self.describer, self.env = describer, environment_of(describer.trace)
+        self.changed: list[tuple[str, Any]] = []  # the label and the owner of each piece of Python state
+
+    def to_arrays(self) -> list[Store]:
+        stores, describe = [], self.describer.describe
+        for k, each in enumerate(list(self.env.inputs.all)):
+            if (buffer := each.buffer) and buffer.written is not False:
+                if isinstance(buffer.state, Poison):
+                    buffer.state.fail()
+                tracking = Tracking.TENSOR if each.value.type.device else Tracking.PLAIN  # or it would come to the CPU
+                new = handle(buffer.state.value) if buffer.tracked_write else detach(buffer.state, tracking=tracking)
+                write = overwrite_with_history if buffer.tracked_write else overwrite
+                stores.append(Store(Tree("input", k), describe(new), describe(buffer.written), write))
+            if each.path in self.env.inputs.flushed:
+                stores.append(Store(outer(each.path), constant(None), constant(True), flush))
+        return stores
+
+    def to_objects(self) -> list[Store]:
+        stores = []
+        for shadow in list(self.env.shadows.all.values()):
+            if shadow.has_changed:
+                contents, write = self.describer.contents(shadow.container), list.extend if shadow.is_tail else refill
+                stores.append(Store(outer(shadow.path), contents, constant(True), write))
+                self.changed.append((shadow.path.label, shadow.container))
+        for slot in list(self.env.slots.values()):
+            if slot.has_changed:
+                new = self.describer.describe(slot.cell.get())
+                stores.append(Store(outer(slot.holder), new, constant(True), slot.write))
+                self.changed.append((slot.first.path.label, slot.owner))
+        return stores
+
+    def of_hooks(self) -> list[Store]:
+        describe = self.describer.describe  # a hook may hold Tensors with hooks of their own, which lengthen the list
+        return [Store(describe(on), describe(hook), constant(True), add_hook) for on, hook in self.describer.hooks]
+
+    def placed(
+        self, stores: Sequence[Store], others: Iterable[Tree] = ()
+    ) -> tuple[list[Store], list[Tree], list[Value]]:
+        """These stores and trees in terms of numbered outputs, and the values that those outputs are."""
+        trees, values = numbered(self.describer.placed([*(tree for store in stores for tree in store[:3]), *others]))
+        stores = [Store._make([*trees[3 * k : 3 * k + 3], store.write]) for k, store in enumerate(stores)]
+        return stores, trees[3 * len(stores) :], values
