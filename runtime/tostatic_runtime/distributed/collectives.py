@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import FLOAT, INT, Descriptor, Op, active, array, computed, weak
+from ..ir.op import any_error
 from ..ops import Operand
 from ..ops.numpy.basics import as_size, astype, require, strong
 from ..ops.primitives import reductions
@@ -62,6 +63,7 @@ def _collective(
         kernel,
         lambda x, *numbers, **attrs: (infer(x), weak(INT)),
         gradients,
+        raises=any_error,
         effect=True,
         communicates=True,
         many=True,
@@ -110,7 +112,7 @@ def _barrier_kernel() -> tuple[()]:
     return ()
 
 
-_barrier = Op("barrier", _barrier_kernel, lambda: (), effect=True, many=True)
+_barrier = Op("barrier", _barrier_kernel, lambda: (), raises=any_error, effect=True, many=True)
 
 # A process keeps its rank, so a program holds it as a constant. This op marks such a program, which may not be saved.
 _uses_rank = Op("get_rank", lambda: (), lambda: (), effect=True, many=True)

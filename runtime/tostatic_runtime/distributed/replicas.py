@@ -18,6 +18,7 @@ from ..eager import GradNode, Tensor, engine, no_grad, to_tensor
 from ..eager.tape import Accumulator, ancestry
 from ..errors import UnsupportedError
 from ..ir import BOOL, Descriptor, Op, active, array, weak
+from ..ir.op import any_error
 from .collectives import broadcast
 from .world import RankError, world
 
@@ -154,10 +155,10 @@ def _infer_average(*operands: Descriptor, offers: Sequence[Offer]) -> list[Descr
     return [found for g in operands[::2] for found in (array(g.dtype, g.shape), weak(BOOL))]
 
 
-average_gradients = Op("average_gradients", _average, _infer_average, effect=True, many=True)
+average_gradients = Op("average_gradients", _average, _infer_average, raises=any_error, effect=True, many=True)
 
 # For a rank at its step: whether another has come from a backward pass instead.
-others_average = Op("others_average", _others_average, lambda: weak(BOOL), effect=True)
+others_average = Op("others_average", _others_average, lambda: weak(BOOL), raises=any_error, effect=True)
 
 
 def _average_eagerly(reached: Sequence[Replicas]) -> None:

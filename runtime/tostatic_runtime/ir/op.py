@@ -80,6 +80,10 @@ def never(node: Node) -> Errors:
     return ()
 
 
+def any_error(node: Node) -> Errors:
+    return (Exception,)
+
+
 def structural(*operands: Any, **attrs: Any) -> NoReturn:
     """The kernel and the descriptor rule of an op that has none."""
     raise TypeError("this op is built by the Builder and run by a back end")

@@ -44,8 +44,15 @@ class Draw:
     def cls(self) -> type:
         return self.generator.cls if isinstance(self.generator, Opaque) else type(self.generator)
 
+    @property
+    def _base(self) -> type:
+        return next(base for base in GENERATORS if issubclass(self.cls, base))
+
+    @property
+    def _is_subclass_own(self) -> bool:
+        return getattr(self.cls, self.name) is not getattr(self._base, self.name, None)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        current().refuse_if_caught([ValueError])
         if function := reparameterized(self.cls, self.name, args, kwargs):
             return calls.invoke(function, self.generator, *args, **kwargs)
         return self.as_it_is(*args, **kwargs)
@@ -57,6 +64,8 @@ class Draw:
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         if self.name in ("seed", "set_state", "setstate"):
+            if _are_fixed(args, kwargs):
+                self._on_scratch(args, kwargs)  # for its error
             self._stage(args, kwargs, [])
             return None
         type_, sizes_given = self._describe(args, kwargs)
@@ -71,14 +80,16 @@ class Draw:
                 f"`sample` draws from {count} items, and a program would have to list them.",
                 "use NumPy's `choice` with `replace=False`.",
             )
+        if not 0 <= k <= count:
+            raise ValueError("Sample larger than population or is negative")
         if k == 0:
             return new([])  # type: ignore[no-any-return]
-        (value,) = self._stage((range(count), k), {}, [Descriptor(Kind.ARRAY, INT, (max(k, 0),))])
+        (value,) = self._stage((range(count), k), {}, [Descriptor(Kind.ARRAY, INT, (k,))])
         return new([position.item() for position in handle(value)])  # type: ignore[no-any-return]
 
     def _stage(self, args: Sequence[Any], kwargs: Mapping[str, Any], types: Sequence[Descriptor]) -> list[Value]:
         trace, generator, plain = current(), self.generator, _as_plain_data(args, kwargs)
-        if plain is None:
+        if plain is None or self._is_subclass_own:  # nothing is known of what such a call raises
             called = (generator, self.name, *args)
             return call_on_host(_call_method, called, kwargs, types, lambda result: [result] * len(types))
         env, (template, given) = environment_of(trace), plain
@@ -119,19 +130,16 @@ class Draw:
 
     def _probe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[list[Any]], tuple[Any, Any]]:
         """The first sample arguments that the method accepts, with what it draws from the first and the last set."""
-        (leaves, structure), failure = _flattened(args, kwargs), None
+        leaves, structure = _flattened(args, kwargs)
         known = [_constant_or_itself(leaf) for leaf in leaves]
         for probes in sample_arguments(known):
             try:
                 drawn = [self._on_scratch(*structure.unflatten(probe)) for probe in probes]
                 return probes, (drawn[0], drawn[-1])
-            except (ValueError, TypeError, IndexError) as error:
+            except (ValueError, TypeError, IndexError):
                 if not any(isinstance(leaf, Traced) for leaf in known):
                     raise
-                failure = failure or error
         # The samples may be at fault, so only the real draw can tell: it raises its own error, or else is refused.
-        if failure:
-            current().refuse_if_caught([type(failure)])
         self._stage(args, kwargs, [])
         cause = f"The type of what `{self.name}` draws could not be found: it accepted no sample arguments."
         check(False, error=UnsupportedError, message=(f"{cause}\nCure: give its arguments fixed sizes.",))
@@ -143,10 +151,9 @@ class Draw:
 
     def _scratch(self) -> Any:
         """A new generator that has this method. It is of a subclass only if the method is the subclass's own."""
-        base = next(base for base in GENERATORS if issubclass(self.cls, base))
-        cls: Any = base if getattr(self.cls, self.name) is getattr(base, self.name, None) else self.cls
+        cls: Any = self.cls if self._is_subclass_own else self._base
         try:
-            return cls(np.random.PCG64(0) if base is np.random.Generator else 0)
+            return cls(np.random.PCG64(0) if self._base is np.random.Generator else 0)
         except Exception:
             cause = f"`{self.name}` belongs to {cls.__name__}, which cannot be made from a seed alone."
             raise UnsupportedError(cause, HostCallCure("use `ts.host_call`.")) from None
@@ -180,11 +187,18 @@ def _as_plain_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Temp
         return None
 
 
+def _are_fixed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    plain = _as_plain_data(args, kwargs)
+    return plain is not None and not plain[1]
+
+
 def _call_method(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(generator, name)(*args, **kwargs)
 
 
 def _new_generator(cls: type, /, *args: Any, **kwargs: Any) -> Opaque:
+    if _are_fixed(args, kwargs):
+        MAKERS[cls.__name__](*args, **kwargs)  # for its error
     if (plain := _as_plain_data(args, kwargs)) is None:
         (value,) = call_on_host(MAKERS[cls.__name__], args, kwargs, [OBJECT], lambda made: [made])
     else:

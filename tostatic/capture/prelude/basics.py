@@ -108,8 +108,9 @@ def bit_length(number: Any) -> int:
 def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
     if not (isinstance(base, int) and isinstance(exponent, int) and isinstance(modulus, int)):
         raise TypeError("pow() 3rd argument not allowed unless all arguments are Python's integers")
-    if exponent < 0:
-        raise ValueError("a converted function has no modular inverse")
+    if modulus == 0:
+        raise ValueError("pow() 3rd argument cannot be 0")
+    refuse_unless(exponent >= 0, "A program has no modular inverse.", "for a prime `p`, write `pow(a, p - 2, p)`.")
     result, base = 1 % modulus, base % modulus
     while exponent:
         result = result * base % modulus if exponent & 1 else result

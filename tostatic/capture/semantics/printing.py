@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import re
 import sys
@@ -16,7 +17,7 @@ from tostatic_runtime.ops.primitives.effects import formatted, print_
 
 from ..boundary.environment import current_environment
 from ..boundary.host import call_on_host, text_operands
-from ..control.branches import cases
+from ..control.branches import cases, require
 from ..joining.patterns import ListSegment
 from ..joining.scalars import in_type
 from ..state.arrays import Traced, handle
@@ -215,7 +216,12 @@ def percent_format(layout: str, values: Any) -> Any:
 
 
 def _percent_field(spec: str, value: Any) -> Any:
-    return traced_field(value, "%", spec) if isinstance(value, Traced) else spec % (value,)
+    if not isinstance(value, Traced):
+        return spec % (value,)
+    if spec[-1] in "diu" and value.dtype.kind == "f" and not value.ndim:  # it fails here, not where the text is used
+        require(value == value, ValueError, "cannot convert float NaN to integer")
+        require(abs(value) != math.inf, OverflowError, "cannot convert float infinity to integer")
+    return traced_field(value, "%", spec)
 
 
 @loads_attributes(Text)

@@ -228,16 +228,21 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
     return sorting.argsort(x, axis=axis, algorithm="stable" if stable else kind or "quicksort")
 
 
+def _kth(kth: Any) -> Any:
+    require(dtype_of(found := operand(kth)).kind in "biu", TypeError, "Partition index must be integer")
+    return found
+
+
 @composes(np.argpartition)
 def _argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
     x, axis = on_one_axis(a, axis)
-    return sorting.argpartition(x, operand(kth), axis=axis)
+    return sorting.argpartition(x, _kth(kth), axis=axis)
 
 
 @composes(np.partition)
 def _partition(a: Any, kth: Any, axis: Any = -1) -> Any:
     x, axis = on_one_axis(a, axis)
-    return sorting.partition(x, operand(kth), axis=axis)
+    return sorting.partition(x, _kth(kth), axis=axis)
 
 
 @composes(np.ndarray.sort)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import IntegerLimitError, in_64_bits
-from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, Tracking, conform, real_dtype
+from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, Tracking, conform, real_dtype, sizes
 from ...ir.descriptor import WEAK_DTYPES
 from ...ir.schema import are_alike, is_dtype, is_flag, is_kind, of_type, one_of, same_shapes
 
@@ -29,7 +29,7 @@ def _cast_errors(node: Node) -> Errors:
     x, result = node.inputs[0].type, node.output.type
     if Kind.WEAK in (x.kind, result.kind) and result.dtype.kind in "iu" and not np.can_cast(x.dtype, result.dtype):
         too_large = IntegerLimitError if result.kind is Kind.WEAK else OverflowError
-        return tuple(dict.fromkeys([too_large, *[OverflowError, ValueError] * (x.dtype.kind == "f")]))
+        return tuple(dict.fromkeys([too_large, *[OverflowError, ValueError] * (x.dtype.kind in "fc")]))
     return ()
 
 
@@ -110,9 +110,27 @@ part_of = Op(
     schema=Schema("N", {"imaginary": is_flag}, holds=_is_complex),
 )
 
+
+def _round_decimal(x: Any, digits: Any) -> Any:
+    rounded = round(x, digits)
+    return in_64_bits(rounded) if type(rounded) is int else rounded
+
+
+def _rounding_errors(node: Node) -> Errors:
+    x, digits = (value.type for value in node.inputs)
+    if digits.known is not None and sizes.is_nonnegative(digits.known):
+        return ()
+    return (OverflowError if x.dtype.kind == "f" else IntegerLimitError,)
+
+
 # Python's `round(x, digits)`, which rounds the exact decimal value where NumPy scales.
 round_decimal = Op(
-    "round_decimal", round, lambda x, digits: x.but(), lambda wanted, g, *_: [g * 0, None], schema=Schema("[bis][bis]")
+    "round_decimal",
+    _round_decimal,
+    lambda x, digits: x.but(),
+    lambda wanted, g, *_: [g * 0, None],
+    raises=_rounding_errors,
+    schema=Schema("[bis][bis]"),
 )
 
 # Each gives the data of its last operand, and means something only to differentiation.

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...errors import GradientError
-from ...ir import OBJECT, Descriptor, Op, Schema, conform, sizes
+from ...errors import GradientError, HostCallCure, UnsupportedError
+from ...ir import OBJECT, Descriptor, Errors, Node, Op, Schema, Value, conform, sizes
 from ...ir.schema import Operands, one_of
-from .generic import Result, Template, are_results, exact_test, filler, is_call_template, matches_prediction
+from .generic import Result, Template, are_results, exact_test, filler, is_call_template, leaves_of, matches_prediction
 
 MAKERS: dict[str, Callable[..., Any]] = {
     "Generator": np.random.default_rng,
@@ -29,6 +29,16 @@ STREAMS: dict[str, Any] = {
     "numpy": np.random.random.__self__,  # type: ignore[attr-defined]
     "python": random.random.__self__,  # type: ignore[attr-defined]
     "layers": np.random.default_rng(),
+}
+
+_TAKE_ONLY_SIZES = {"random", "random_sample", "rand", "randn", "standard_normal", "standard_exponential"}
+# What a method raises for a bad parameter, besides ValueError.
+_FURTHER_ERRORS: dict[str, Errors] = {
+    "multivariate_normal": (np.linalg.LinAlgError,),
+    "set_state": (IndexError, OverflowError, TypeError),
+    "seed": (TypeError,),
+    **dict.fromkeys(["uniform", "lognormvariate", "vonmisesvariate", "getrandbits", "setstate"], (OverflowError,)),
+    **dict.fromkeys(["expovariate", "paretovariate", "weibullvariate"], (ZeroDivisionError, OverflowError)),
 }
 
 
@@ -55,12 +65,32 @@ def _bind_draw(*, method: str, template: Template, results: Sequence[Result]) ->
 def checked_draw(drawn: Any, method: str, results: Sequence[Result]) -> tuple[Any, ...]:
     found = tuple(conform(drawn, kind) for kind, _, _ in results)
     if not all(map(matches_prediction, found, results)):
-        raise TypeError(f"the type of what `{method}` draws depends on the data: now it is {drawn!r:.60}")
+        cause = f"The type of what `{method}` draws depends on the data: now it is {drawn!r:.60}."
+        raise UnsupportedError(cause, HostCallCure("use `ts.host_call`."))
     return found
 
 
 def _infer_draw(*operands: Descriptor, results: Sequence[Result], **_: Any) -> list[Descriptor]:
     return [Descriptor(k, dtype, tuple(sizes.fresh() if n is None else n for n in dims)) for k, dtype, dims in results]
+
+
+def _draw_errors(node: Node) -> Errors:
+    """Capture has tried the fixed arguments, so only an operand can be at fault."""
+    method = node.attrs["method"]
+    if len(node.inputs) == 1 or _only_sizes_vary(method, *filler(node.attrs["template"])(node.inputs[1:])):
+        return ()
+    return ValueError, *_FURTHER_ERRORS.get(method, ())
+
+
+def _only_sizes_vary(method: str, args: Sequence[Any], kwargs: Sequence[tuple[str, Any]]) -> bool:
+    """Whether the parameters are fixed numbers, which fit any size, and no size is negative."""
+    named = dict(kwargs)
+    shape = [named.pop("size", ()), args if method in _TAKE_ONLY_SIZES else ()]
+    parameters = [*named.values(), *(() if method in _TAKE_ONLY_SIZES else args)]
+    if method == "choice" or any(isinstance(x, Value | list | tuple) for x in parameters):
+        return False
+    lengths = [x.type.known for x in leaves_of(shape) if isinstance(x, Value)]
+    return all(n is not None and sizes.is_nonnegative(n) for n in lengths)
 
 
 def _no_gradient(*_: Any, method: str, **__: Any) -> NoReturn:
@@ -84,6 +114,7 @@ draw = Op(
     _draw,
     _infer_draw,
     _no_gradient,
+    raises=_draw_errors,
     effect=True,
     many=True,
     bind=_bind_draw,
@@ -94,6 +125,7 @@ new_generator = Op(
     "new_generator",
     lambda *operands, maker, template: _call(MAKERS[maker], template, operands),
     lambda *_, **__: OBJECT,
+    raises=lambda node: (ValueError, TypeError) if node.inputs else (),
     effect=True,
     schema=Schema("N*", {"maker": one_of(*MAKERS), "template": is_call_template}),
 )

@@ -196,7 +196,9 @@ def _infer(*operands: Descriptor, function: str, template: Template, results: Se
 
 
 def _raises(node: Node) -> Errors:
-    return broadcast_errors(node) if _is_elementwise(node.attrs["function"], node.attrs["template"]) else (Exception,)
+    function = node.attrs["function"]
+    takes_any_number = _is_elementwise(function, node.attrs["template"]) and resolve(function) is not np.power
+    return broadcast_errors(node) if takes_any_number else (Exception,)
 
 
 _ATTRIBUTES = {"function": lambda name, _: bool(resolve(name)), "template": is_call_template, "results": are_results}

@@ -302,6 +302,12 @@ def _infer_scatter(x: Descriptor, new: Descriptor, *indices: Descriptor, **attrs
     return array(x.dtype, x.shape)
 
 
+def _scatter_errors(node: Node) -> Errors:
+    x, new, *indices = (value.type for value in node.inputs)
+    fits = broadcasts_statically(new.shape, _gathered_shape(x, tuple(indices)))
+    return IndexError, *value_error_unless(fits and node.attrs.get("function") != "power")
+
+
 def _last_writes(x: Any, indices: tuple[Any, ...]) -> Any:
     """For each write of a `scatter`, whether no later one goes to the same place."""
     places = filled(0, INT, x.shape[: len(indices)])
@@ -327,7 +333,7 @@ scatter: Op = Op(
     _scatter,
     _infer_scatter,
     _scatter_gradient,
-    raises=lambda node: (IndexError, ValueError),
+    raises=_scatter_errors,
     operand_dtypes=_write_dtypes,
     linear=True,
     updates=True,

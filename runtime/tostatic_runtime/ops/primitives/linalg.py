@@ -13,7 +13,7 @@ from ...ir import Descriptor, DType, Errors, Node, Op, Schema, array, computed, 
 from ...ir.schema import AttributeTest, is_count, is_flag
 from ..operands.queries import dims_of
 from .indexing import positions, shorter_side
-from .shapes import broadcast_shapes
+from .shapes import broadcast_shapes, value_error_unless
 
 _ROUNDING = 16  # LAPACK's equal eigenvalues lie within this many epsilons of each other, relative to the greatest
 
@@ -24,8 +24,14 @@ def _square(a: Descriptor) -> Descriptor:
     return array(a.dtype, a.shape)
 
 
-def _may_fail(node: Node) -> Errors:
-    return np.linalg.LinAlgError, ValueError
+def _errors(node: Node) -> Errors:
+    """Two operands may not fit. SciPy also raises ValueError where LAPACK rejects an argument."""
+    return np.linalg.LinAlgError, *value_error_unless(len(node.inputs) == 1 and node.op not in (expm, eigh_pencil))
+
+
+def _determinant_errors(node: Node) -> Errors:
+    rows, columns = node.inputs[0].type.shape[-2:]
+    return () if rows == columns else (np.linalg.LinAlgError,)
 
 
 def _suits_lapack(*operands: Descriptor, **_: Any) -> bool:
@@ -39,10 +45,11 @@ def _lapack(
     gradient: Any,
     many: bool = False,
     operands: str = "m",
+    raises: Callable[[Node], Errors] = _errors,
     **attrs: AttributeTest,
 ) -> Op:
     schema = Schema(operands, attrs, holds=_suits_lapack)
-    return Op(name, kernel, infer, gradient, raises=_may_fail, schema=schema, many=many)
+    return Op(name, kernel, infer, gradient, raises=raises, schema=schema, many=many)
 
 
 def _each(x: Any) -> Any:
@@ -128,6 +135,7 @@ det = _lapack(
     np.linalg.det,
     lambda a: computed(a.dtype, _square(a).shape[:-2]),
     lambda wanted, g, out, a: [_each(g) * cofactors(a)],
+    raises=_determinant_errors,
 )
 
 
@@ -146,6 +154,7 @@ slogdet = _lapack(
     lambda a: (computed(a.dtype, _square(a).shape[:-2]), computed(real_dtype(a.dtype), a.shape[:-2])),
     _slogdet_gradient,
     many=True,
+    raises=_determinant_errors,
 )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import Op, Schema, Tracking, active
+from ...ir.op import any_error
 from ...tracebacks import Source, caller_at, calling_line
 from ..operands.operand import Operand
 from ..operands.queries import tracking_of
@@ -27,6 +28,7 @@ warnings_of = Op(
     "warnings_of",
     _kernel,
     lambda *_, **__: (),
+    raises=any_error,  # a filter of the caller's may turn a warning into an error
     effect=True,
     many=True,
     warns=True,
