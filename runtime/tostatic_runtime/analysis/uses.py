@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from ..ir import Block, Node, Value
+from ..ir import CALLER, ON_ERROR, Block, LandingPad, Node, Value
 
 
 class UseIndex:
@@ -53,6 +53,14 @@ class UseIndex:
                 self._visit(inner)
         self._yielded.update(block.yields)
         self._free[block] = block.free_values(self.reads)
+
+
+def reads_for_results(node: Node) -> list[Value]:
+    """`Node.reads`, without what is read only on an error's way to the caller, which no result can depend on."""
+    labels = (LandingPad(each).label for each in node.walk() if each.op is ON_ERROR)
+    if not node.outputs and all(label == CALLER for label in labels):
+        return []
+    return [*node.inputs, *(value for block in node.blocks for value in block.free_values(reads_for_results))]
 
 
 def single_use_runs(

@@ -14,7 +14,29 @@ import numpy as np
 from ..analysis.aliases import passed_along
 from ..eager import Tensor
 from ..eager.boxes import boxed
-from ..ir import BOOL, IF, WHILE, Block, Descriptor, If, Kind, Loop, Node, Tracking, Value, conform, weak
+from ..ir import (
+    BOOL,
+    CALL,
+    IF,
+    ON_ERROR,
+    TRY,
+    WHILE,
+    Block,
+    Descriptor,
+    Function,
+    If,
+    Kind,
+    LandingPad,
+    Loop,
+    Node,
+    Tracking,
+    Try,
+    Value,
+    callee_of,
+    conform,
+    weak,
+)
+from ..ir.functions import functions_called
 from ..ir.op import InternalOp
 from ..ops.primitives.conversion import cast, detach
 from ..ops.primitives.effects import hook
@@ -46,7 +68,8 @@ class UncertainTrackings:
     def __init__(self, body: Block, placeholders: Collection[Value] = ()) -> None:
         self.body, self.placeholders = body, placeholders
         self.may_fail: set[Claim] = set()
-        if any(node.blocks or node.op is list_put for node in body.nodes):
+        self.functions = functions_called(body)
+        if any(node.blocks or node.op in (list_put, CALL) for node in body.nodes):
             self._spread()
 
     def __contains__(self, claim: Claim) -> bool:
@@ -59,17 +82,20 @@ class UncertainTrackings:
             count = None
             while count != len(self.may_fail):
                 count = len(self.may_fail)
-                self._visit(self.body, level)
+                for block in [self.body, *(function.body for function in self.functions)]:
+                    self._visit(block, level)
 
     def _visit(self, block: Block, level: Tracking) -> None:
         for node in block.nodes:
             if node.op is WHILE:
                 self.may_fail.add((Loop(node).index, level))
-            elif node.blocks and node.op not in (IF, hook):
+            elif node.op is ON_ERROR:
+                self.may_fail.add((LandingPad(node).error, level))
+            elif node.blocks and node.outputs and node.op not in (IF, TRY):
                 raise NotImplementedError(f"the tracking of values cannot be followed through `{node}`")
             for inner in node.blocks if node.op is not hook else ():
                 self._visit(inner, level)
-            if joins := passed_along(node).items():
+            if joins := (_call_flows(node) if _is_followed(node) else passed_along(node)).items():
                 failing = [value for value, met in joins if any((each, level) in self.may_fail for each in met)]
             else:
                 failing = [value for value in node.outputs if self._may_be_below(value, level)]
@@ -82,6 +108,18 @@ class UncertainTrackings:
             return True
         causes = _causes(value, level)
         return bool(causes) and self.may_fail.issuperset(causes)
+
+
+def _is_followed(node: Node) -> bool:
+    """Whether it is a call whose callee was built for the trackings of its operands. Any other counts as an op."""
+    pairs = zip(node.inputs, callee_of(node).parameters, strict=False) if node.op is CALL else ()
+    return node.op is CALL and all(operand.type.tracking <= parameter.tracking for operand, parameter in pairs)
+
+
+def _call_flows(call: Node) -> dict[Value, list[Value]]:
+    body = callee_of(call).body
+    pairs = zip([*body.args, *call.outputs], [*call.inputs, *body.yields], strict=True)
+    return {target: [source] for target, source in pairs}
 
 
 def _causes(value: Value, level: Tracking) -> list[Claim]:
@@ -102,9 +140,14 @@ def add_flags(uncertain: UncertainTrackings, written: Collection[int]) -> Flagge
     body = uncertain.body
     claims = ((k, level) for k in range(len(body.yields)) for level in _LEVELS[k in written :])
     flagged = [(k, level) for k, level in claims if (body.yields[k], level) in uncertain]
-    if flagged or any(node.op is tracking_flag for node in body.walk()):
-        body.yields = [*body.yields, *_Flags(uncertain).extend(body, [(body.yields[k], level) for k, level in flagged])]
-        remove_dead_code(body)
+    bodies = [body, *(function.body for function in uncertain.functions)]
+    if flagged or any(node.op is tracking_flag for block in bodies for node in block.walk()):
+        flags = _Flags(uncertain)
+        flags.yield_flags(body, flagged)
+        for function, (_, results) in flags.passed.items():
+            flags.yield_flags(function.body, results)
+        for block in bodies:
+            remove_dead_code(block)
     return flagged
 
 
@@ -115,6 +158,8 @@ class _Flags(Staging):
         super().__init__()
         self.uncertain, self.checked = uncertain, False
         self.flags: dict[Claim, Value] = {}
+        self.passed = {function: self._widen(function) for function in uncertain.functions}
+        self._caught: dict[int, Flagged] = {}  # by the label of each open `try`: what its handler takes flags for
 
     def extend(self, block: Block, wanted: Sequence[Claim]) -> list[Value]:
         """Add the flags of a block's values to it, and give those that are wanted at its end."""
@@ -133,21 +178,63 @@ class _Flags(Staging):
             self._join(If(node))
         elif node.op is WHILE:
             self._carry(Loop(node))
+        elif node.op is TRY:
+            self._attempt(Try(node))
+        elif node.op is ON_ERROR:
+            self.yield_flags(LandingPad(node).body, self._caught.get(LandingPad(node).label, ()))
+        claims = () if node.blocks or _is_followed(node) else self._needing_flags(node.outputs)
+        if node.op is CALL:
+            self._call(node)
         self.block.nodes.append(node)
-        for claim in () if node.blocks else self._needing_flags(node.outputs):
+        for claim in claims:
             self.flags[claim] = self._of_op(*claim)
+
+    def yield_flags(self, block: Block, flagged: Flagged) -> None:
+        block.yields = [*block.yields, *self.extend(block, [(block.yields[k], level) for k, level in flagged])]
+
+    def _positions(self, values: Sequence[Value]) -> Flagged:
+        return [(values.index(value), level) for value, level in self._needing_flags(values)]
+
+    def _take_flags(self, block: Block) -> Flagged:
+        flagged = self._positions(block.args)
+        for k, level in flagged:
+            self.flags[block.args[k], level] = block.add_arg(_flag_type(block.args[k]))
+        return flagged
+
+    def _give_flags(self, node: Node, flagged: Flagged) -> None:
+        for k, level in flagged:
+            self.flags[node.outputs[k], level] = node.add_output(_flag_type(node.outputs[k]))
+
+    def _widen(self, function: Function) -> tuple[Flagged, Flagged]:
+        """Declare flags for a function's parameters and results, and say which they are for."""
+        yields, may_fail = function.body.yields, self.uncertain.may_fail
+        claims = ((k, level) for k in range(len(yields)) for level in _LEVELS)
+        highest = max((type.tracking for type in [*function.parameters, *function.results]), default=Tracking.PLAIN)
+        results = [(k, level) for k, level in claims if level <= highest and (yields[k], level) in may_fail]
+        function.results += [_flag_type(yields[k]) for k, _ in results]
+        return self._take_flags(function.body), results
+
+    def _call(self, call: Node) -> None:
+        parameters, results = self.passed[callee_of(call)]
+        call.inputs += [self._flag((call.inputs[k], level)) for k, level in parameters]
+        self._give_flags(call, results)
+
+    def _attempt(self, region: Try) -> None:
+        outer, results = self._caught, self._positions(region.results)
+        self._caught = {**outer, region.label: self._take_flags(region.handler)}
+        self.yield_flags(region.body, results)
+        self._caught = outer
+        self.yield_flags(region.handler, results)
+        self._give_flags(region.node, results)
 
     def _needing_flags(self, values: Sequence[Value]) -> list[Claim]:
         return [(value, level) for value in values for level in _LEVELS if (value, level) in self.uncertain]
 
     def _join(self, branch: If) -> None:
-        claims = self._needing_flags(branch.results)
-        arms = [
-            self.extend(arm, [(branch.choices(result)[k], level) for result, level in claims])
-            for k, arm in enumerate((branch.then, branch.otherwise))
-        ]
-        for (result, level), *choices in zip(claims, *arms, strict=True):
-            self.flags[result, level] = branch.add_result(choices, _flag_type(result))
+        results = self._positions(branch.results)
+        for arm in (branch.then, branch.otherwise):
+            self.yield_flags(arm, results)
+        self._give_flags(branch.node, results)
 
     def _carry(self, loop: Loop) -> None:
         flagged = [

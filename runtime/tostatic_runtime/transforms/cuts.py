@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from ..analysis.activity import active_values
 from ..analysis.aliases import aliases_of, passed_along
+from ..analysis.uses import reads_for_results
 from ..ir import Block, Edits, Kind, Node, Program, Value, rename
 from ..ops.primitives.conversion import track
 from ..ops.primitives.effects import hook
@@ -18,7 +19,7 @@ from .leaves import inner_leaves
 
 def insert_cuts(body: Block, active: set[Value]) -> list[Node]:
     """Put a cut after each such output, and give the cuts in the order of the program."""
-    read = {value for node in body.nodes if not active.isdisjoint(node.outputs) for value in node.reads()}
+    read = {value for node in body.nodes if not active.isdisjoint(node.outputs) for value in reads_for_results(node)}
     outputs = {value for value in body.yields if value in active and value in read and value.type.kind is not Kind.LIST}
     edits, cuts, copies = Edits(), [], {}
     for node in body.nodes:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..analysis.activity import active_values
+from ..analysis.uses import reads_for_results
 from ..ir import BOOL, Block, Builder, Descriptor, Kind, Node, Program, Tracking, Value, inline_calls, weak
 from ..passes import remove_dead_code
 from .cuts import dependents_past_cuts, insert_cuts
@@ -174,7 +175,7 @@ def _independent_groups(body: Block, outputs: Sequence[Value], active: set[Value
         return value
 
     for node in body.nodes:
-        linked = [leader(value) for value in [*node.outputs, *node.reads()] if value in active and value.producer]
+        linked = [leader(v) for v in [*node.outputs, *reads_for_results(node)] if v in active and v.producer]
         leaders.update(dict.fromkeys(linked, linked[-1]) if linked else {})
     numbers: dict[Value, int] = {}
     groups = tuple(numbers.setdefault(leader(value), len(numbers)) for value in outputs)

@@ -14,6 +14,7 @@ import optree
 
 from tostatic_runtime import eager, ops
 from tostatic_runtime.analysis.activity import active_values
+from tostatic_runtime.analysis.uses import reads_for_results
 from tostatic_runtime.eager import ValueAndGrad, grad_enabled, refusals, stop_gradient
 from tostatic_runtime.eager.functional import Differentiation, grad_arguments, require_float
 from tostatic_runtime.eager.mode import grad_mode
@@ -101,7 +102,7 @@ class _InTheTrace(Differentiation):
         return super().scalar_of(self._promoted)
 
     def other_history(self, result: Any) -> list[Any]:
-        outer = Block([], self.nodes, self.outputs).free_values()
+        outer = Block([], self.nodes, self.outputs).free_values(reads_for_results)
         sources = [value for value in outer if value.type.tracking is Tracking.GRADIENT and value not in self.against]
         return [] if active_values(self.nodes, sources).isdisjoint(self.outputs) else list(map(handle, sources))
 
@@ -258,7 +259,7 @@ def _require_no_outer_history(outputs: Sequence[Any], inputs: Sequence[Traced]) 
     values, nodes = [y.value for y in outputs if isinstance(y, Traced)], open_nodes(trace)
     used = Block([], nodes, values).clone({})
     remove_dead_code(used)
-    read = set(used.free_values())
+    read = set(used.free_values(reads_for_results))
     for each in environment_of(trace).inputs.all if outer else ():
         if each.buffer and not each.value.type.stop_gradient and each.value in read:
             require_self_contained(each.buffer, may_have_history=outer == [each.buffer])
