@@ -34,14 +34,6 @@ def test_new_data_reuses_the_program(jit):
     assert len(static.programs) == 1
 
 
-def test_recursion_on_data_meets_a_limit(jit):
-    def fibonacci(n):
-        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-
-    with pytest.raises(ts.LimitError, match="fibonacci"):
-        jit(fibonacci)(np.array(5))
-
-
 def test_loop_over_an_endless_iterator_is_refused(jit):
     def f(x):
         for step in itertools.cycle([np.sin, np.cos]):

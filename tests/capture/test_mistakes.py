@@ -39,8 +39,9 @@ def test_endless_recursion_shows_a_line_of_it():
     def forever(x):
         return forever(x)
 
-    with pytest.raises(ts.LimitError, match="return forever"):
+    with pytest.raises(RecursionError) as caught:
         ts.to_static(forever)(X)
+    assert "return forever" in str(caught.traceback[-1].statement)
 
 
 def test_going_past_an_override_of_a_built_in_container_is_refused():

@@ -7,8 +7,7 @@ import pytest
 
 import tostatic as ts
 from tostatic import static_function
-from tostatic.capture.control import loops
-from tostatic.capture.semantics import calls
+from tostatic.capture.control import loops, recursion
 
 X = np.ones(4)
 
@@ -16,7 +15,7 @@ X = np.ones(4)
 @pytest.fixture
 def low_limits(monkeypatch):
     """Reaching the real ones takes a few seconds."""
-    for module in (loops, calls):
+    for module in (loops, recursion):
         monkeypatch.setattr(module, "MOST_NODES", 1000)
         monkeypatch.setattr(module, "MOST_OPEN_STEPS", 3000)
     monkeypatch.setattr(loops, "MOST_OPEN_ITERATIONS_WITH_OPS", 300)
@@ -54,27 +53,21 @@ def growing(x):
 
 
 def tree(x, depth=40):
-    return x if depth == 0 else tree(x + 1, depth - 1) + tree(x * 2, depth - 1)
+    return x * len(str(depth)) if depth == 0 else tree(x + 1, depth - 1) + tree(x * 2, depth - 1)
 
 
 def fibonacci(x, n=60):
-    return n if n < 2 else fibonacci(x, n - 1) + fibonacci(x, n - 2)
+    return len(str(n)) if n < 2 else fibonacci(x, n - 1) + fibonacci(x, n - 2)
 
 
-def is_even(x):
-    return x[0] == 0 or is_odd(x - 1)
+def halves(x):
+    yield x
+    if x[0] > 0:
+        yield from halves(x / 2)
 
 
-def is_odd(x):
-    return x[0] != 0 and is_even(x - 1)
-
-
-def quicksort(x):
-    return x if len(x) < 2 else np.concatenate([quicksort(x[x < x[0]]), x[x == x[0]], quicksort(x[x > x[0]])])
-
-
-def forever(x):
-    return forever(x + 1)
+def all_halves(x):
+    return sum(halves(x))
 
 
 @pytest.mark.parametrize(
@@ -85,11 +78,9 @@ def forever(x):
         (endless, ts.LimitError, "unrolling it takes more than 300 iterations"),
         (endless_without_ops, ts.LimitError, "unrolling it takes more than 3,000 iterations"),
         (growing, ts.ConversionError, "unrolling it takes more than"),
-        (tree, ts.LimitError, "`tree` calls itself so often"),
-        (fibonacci, ts.LimitError, "`fibonacci` calls itself more than 3,000 times"),
-        (is_even, ts.LimitError, "`is_even` calls itself under a test on run-time values"),
-        (quicksort, ts.LimitError, "`quicksort` calls itself under a test on run-time values"),
-        (forever, ts.LimitError, "nested too deeply"),
+        (tree, ts.RunTimeValueError, "as text.* `tree` calls itself too often to be inlined"),
+        (fibonacci, ts.RunTimeValueError, "as text.* `fibonacci` calls itself too often"),
+        (all_halves, ts.LimitError, "nested too deeply"),
     ],
 )
 def test_a_runaway_is_refused_at_the_users_line(fn, error, cause, jit, low_limits):

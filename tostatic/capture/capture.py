@@ -61,7 +61,7 @@ def capture(call: CaptureRequest, hints: Hints, backend: str) -> tuple[Capture, 
         except Restart:
             continue
         except RecursionError as error:
-            cure = "write the recursion as a loop, or flatten the branches."
+            cure = "make a recursive generator a function that appends to a list, or flatten the branches."
             too_deep = LimitError("Calls or blocks are nested too deeply to trace.", cure)
             raise for_the_user(too_deep.with_traceback(error.__traceback__), call.fn) from None
         except CaptureFault as fault:

@@ -62,7 +62,11 @@ class Function:
 
 
 def _call_errors(node: Node) -> Errors:
-    return (RecursionError,) if callee_of(node).is_recursive else ()
+    """All that the functions which it reaches may raise, whether or not they catch it."""
+    functions = functions_called(Block(nodes=[node]))
+    nodes = (inner for function in functions for inner in function.body.walk() if inner.op is not CALL)
+    found = [error for inner in nodes for error in inner.errors]
+    return tuple(dict.fromkeys(found + [RecursionError] * any(function.is_recursive for function in functions)))
 
 
 # `call(*operands, callee=function)`. It counts as an effect, so that a pass which does not look into the callee leaves
@@ -133,8 +137,16 @@ def _bound_sizes(parameters: Sequence[Descriptor], operands: Sequence[Descriptor
             if given == RAGGED or may_be_negative or (own if is_fixed else bound.setdefault(own, given)) != given:
                 return None
     # A formula such as `n + 1` holds only among the caller's own symbols, as in a block that was outlined.
-    is_proved = all(map(sizes.is_symbol, bound)) or all(own == given for own, given in bound.items())
+    renamed = {own for own, given in bound.items() if own != given}
+    is_proved = all(sizes.is_symbol(own) or renamed.isdisjoint([own, *_symbols(own)]) for own in bound)
     return bound if is_proved else None
+
+
+def _symbols(dim: Dim | None) -> Iterator[Dim]:
+    for atom in (atom for atoms, _ in sizes.terms_of(dim or 0) for atom in atoms):
+        yield sizes.function_of(atom.name, *atom.operands)
+        for operand in atom.operands:
+            yield from _symbols(operand)
 
 
 def _with_sizes(result: Descriptor, bound: dict[Dim, Dim]) -> Descriptor:

@@ -95,9 +95,14 @@ class TracedBuffer(NumberedStorage):
 
     def write(self, trace: Trace, new: Symbolic) -> None:
         self.store(trace, new)
-        for other in self.others(trace) if trace.sharing else ():
+        self.update_others(trace, self.others(trace) if trace.sharing else ())
+
+    def update_others(self, trace: Trace, others: Iterable[Storage]) -> None:
+        """Pass its last write on to storages that may alias it, or poison them."""
+        assert isinstance(self.state, Symbolic)
+        for other in others:
             if isinstance(other, TracedBuffer) and None not in (self.identity, other.identity):
-                other._write_if_same(trace, self, new)
+                other._write_if_same(trace, self, self.state)
             else:
                 other.invalidate(trace, alias_poison(trace))
 

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.errors import ConversionError, HostCallCure, Source, UnsupportedError
-from tostatic_runtime.ir import Attrs, Block, Node, Op, Tracking, Value, active, tracing
+from tostatic_runtime.ir import Attrs, Block, Function, Node, Op, Tracking, Value, active, tracing
 from tostatic_runtime.ir.op import Tracer
 from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic
 from tostatic_runtime.tracebacks import OWN_FOLDERS as OWN_FOLDERS
@@ -87,15 +87,6 @@ class Transaction:
     sharing: Sequence[Storage] = ()
 
 
-@dataclass
-class Recursion:
-    """Counters for one recursion: the outermost call of a function, and all its calls below that."""
-
-    work_before: int
-    calls: int = 0
-    open_calls: list[int] = field(default_factory=list)  # how many blocks were staged at each
-
-
 class Trace(Staging):
     """The program so far, and what tracing must remember. `boundary/tracer.py` has the class that capture runs."""
 
@@ -132,7 +123,8 @@ class Trace(Staging):
         self.rehearsed: dict[Any, Any] | None = None  # in a trace that only examines a memoised function: its cache
         self.cached_states: list[tuple[Any, Any]] = []  # there, each buffer that a cache gave, and its first state
         self.iterations = 0  # made in Python
-        self.recursion: dict[int, Recursion] = {}  # by the id of a function's code
+        self.recursions: dict[Hashable, Any] = {}  # of each function that is being called
+        self.unfinished: set[Function] = set()  # their bodies are being traced, or were thrown away
         self._lines: dict[int, _Lines] = {}  # by the id of a code object, whose hash takes time in its length
         self.clock = Symbolic(self.const(0))  # added to an identity, it tells apart the buffers of different iterations
 

@@ -20,6 +20,7 @@ from tostatic_runtime.eager.functional import Differentiation, grad_arguments, r
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError, GradientError
 from tostatic_runtime.ir import Block, Kind, Node, Tracking, Value
+from tostatic_runtime.ir.functions import functions_called
 from tostatic_runtime.ops.backward.gradients import zeros_like
 from tostatic_runtime.ops.numpy.basics import without_gradient
 from tostatic_runtime.ops.primitives.conversion import cast, detach, track
@@ -46,6 +47,11 @@ Found = tuple[Traced | None, bool | Traced]  # a gradient, and whether any path 
 def _differentiate(
     trace: Trace, nodes: Sequence[Node], seeds: Sequence[tuple[Traced, Any]], against: Sequence[Value]
 ) -> list[Found]:
+    if trace.unfinished.intersection(functions_called(Block(nodes=list(nodes))) if trace.unfinished else ()):
+        raise GradientError(
+            "This gradient is taken inside a recursive function, after or around a call of that function.",
+            "take it outside the recursion, or with `ts.value_and_grad` of a function that does not recurse.",
+        )
     with grad_mode(True):
         given = [(y.value, Gradient(_seed(y, g).value)) for y, g in seeds]
     found = ReverseMode(trace.open).pull_back(nodes, given, against, trace.block, gives_masks=False)
