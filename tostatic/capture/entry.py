@@ -14,7 +14,7 @@ from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.execute import Compiled, run_program
 from tostatic_runtime.execute.trackings import add_flags
 from tostatic_runtime.ir import Kind, Program, Size, Verifier
-from tostatic_runtime.passes import remove_dead_code
+from tostatic_runtime.passes import narrow_signatures, remove_dead_code
 from tostatic_runtime.signature import Entry, Input, Miss, Signature, Tree
 
 from .boundary.environment import environment_of
@@ -67,6 +67,7 @@ class Finisher:
         program = self._program()
         flagged = add_flags(uncertain_trackings(self.trace), found.written.values())
         remove_dead_code(program.body)
+        narrow_signatures(program)
         leaves = [program.outputs.index(leaf) for leaf in self.describer.leaves]
         compiled = Compiled(program, self.backend, found.written, flagged, leaves)
         return Capture(compiled, found, positional, needs_gradient, bool(self.trace.differentiated))

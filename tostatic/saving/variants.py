@@ -44,11 +44,11 @@ class _VariantGroup:
     """The variants for one call's arguments, and the captures behind them with the stand-ins of each."""
 
     arguments: CallSpec
+    hints: Hints  # what its captures so far had to restart for
     variants: list[Variant] = field(default_factory=list)
     captures: list[tuple[Capture, StandIns]] = field(default_factory=list)
     modes: list[str] = field(default_factory=list)  # besides the one that it was captured in
     tested: list[ArgumentLeaf] = field(default_factory=list)  # those whose class its captures test, with repeats
-    hints: Hints = field(default_factory=Hints)  # what its captures so far had to restart for
 
     def still_holds(self) -> bool:
         """Whether the guards of its first capture hold for the outer state as it is now."""
@@ -59,8 +59,8 @@ class _VariantGroup:
 class MethodFreezer:
     """Captures the variants of one method: at once for the present mode, and for others by `add_mode`."""
 
-    def __init__(self, fn: Any, calls: Sequence[CallSpec], state: StateCollector) -> None:
-        self.fn, self.state = fn, state
+    def __init__(self, fn: Any, calls: Sequence[CallSpec], state: StateCollector, hints: Hints) -> None:
+        self.fn, self.state, self.hints = fn, state, hints
         parameters = inspect.signature(_innermost(fn)).parameters.values()
         self.parameters = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
         self.named = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -101,7 +101,7 @@ class MethodFreezer:
 
     def _group(self, arguments: CallSpec) -> _VariantGroup:
         """The variants for each combination of the kinds of the open numbers: Python's, NumPy's or 0-d arrays."""
-        group = _VariantGroup(arguments)
+        group = _VariantGroup(arguments, self.hints)
         own = tuple(leaf.kind for leaf in arguments.numbers)
         by_kinds = {own: self._for_each_tracking(arguments, group)}
 

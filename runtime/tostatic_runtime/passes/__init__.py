@@ -2,7 +2,7 @@
 
 from ..ir import Program, Verifier
 from .checks import expand_checks, remove_proved_checks
-from .dce import remove_dead_code
+from .dce import narrow_signatures, remove_dead_code
 from .exits import drop_idle_safepoints, simplify_exits
 from .flat_reads import unravel_flat_reads
 from .if_convert import convert_ifs
@@ -38,14 +38,16 @@ verify_each_pass = False  # the tests switch this on
 def optimize(program: Program) -> Program:
     """A program to run. It has lost the marks that gradients need, so differentiate first."""
     program, verifier = program.clone(), Verifier()
+    narrow_signatures(program)
     bodies = program.bodies
     for run in PASSES:
         for body in bodies:
             run(body)
         if verify_each_pass:
             verifier.verify(program, after=run.__name__)
+    narrow_signatures(program)
     drop_idle_safepoints(program)
     return program
 
 
-__all__ = ["optimize", "remove_dead_code"]
+__all__ = ["narrow_signatures", "optimize", "remove_dead_code"]

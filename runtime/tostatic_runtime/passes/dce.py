@@ -4,22 +4,42 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..ir import ON_ERROR, SAFEPOINT, Block, Node, Try, Value, view_of
+from ..ir import ON_ERROR, SAFEPOINT, Block, Function, Node, Program, Try, Value, callee_of, view_of
 from ..ir.exits import inherits_cover, needs_cover
+from ..ir.functions import calls_in
+from ..ir.regions import keep_only
 
-Item = Value | Node | Block
+Item = Value | Node | Block | tuple[Function, int]  # the last is a result, by position
 
 
 def remove_dead_code(block: Block) -> None:
     graph = _Needs()
     pending: list[Item] = list(block.yields)
     graph.link(block, None, None, pending)
-    live: set[Item] = set()
-    while pending:
-        if (item := pending.pop()) not in live:
-            live.add(item)
-            pending += graph.needs[item]
-    _sweep(block, live)
+    _sweep(block, graph.reached_from(pending))
+
+
+def narrow_signatures(program: Program) -> None:
+    """The same across calls: also drop each parameter and result of a function that no call needs."""
+    if not (functions := program.functions):
+        return
+    graph, bodies = _Needs(), program.bodies
+    pending: list[Item] = list(program.outputs)
+    calls = [call for body in bodies for call in calls_in(body)]
+    for body in bodies:
+        graph.link(body, None, None, pending)
+    for call in calls:
+        graph.link_call(call)
+    live = graph.reached_from(pending)
+    kept = {f: ([x in live for x in f.body.args], [(f, k) in live for k in range(len(f.results))]) for f in functions}
+    for call in calls:
+        parameters, results = kept[callee_of(call)]
+        call.inputs, call.outputs = keep_only(call.inputs, parameters), keep_only(call.outputs, results)
+    for function, (parameters, results) in kept.items():
+        body, function.results = function.body, keep_only(function.results, results)
+        body.args, body.yields = keep_only(body.args, parameters), keep_only(body.yields, results)
+    for body in bodies:
+        _sweep(body, live)
 
 
 class _Needs:
@@ -50,6 +70,24 @@ class _Needs:
                 else:
                     self._link_error_path(node, inner)
             cover = node if node.op is ON_ERROR else cover
+
+    def link_call(self, call: Node) -> None:
+        """Make an operand needed only if its parameter is, and what the callee yields only if that result is."""
+        callee, needs = callee_of(call), self.needs
+        needs[call] = [item for item in needs[call] if not isinstance(item, Value)]
+        for parameter, operand in zip(callee.body.args, call.inputs, strict=True):
+            needs[parameter].append(operand)
+        for k, (result, yielded) in enumerate(zip(call.outputs, callee.body.yields, strict=True)):
+            needs[result].append((callee, k))
+            needs[callee, k].append(yielded)
+
+    def reached_from(self, pending: list[Item]) -> set[Item]:
+        live: set[Item] = set()
+        while pending:
+            if (item := pending.pop()) not in live:
+                live.add(item)
+                pending += self.needs[item]
+        return live
 
     def _link_error_path(self, node: Node, block: Block) -> None:
         """A pad runs only if a node that it covers is live, and a handler only if one of its pads is."""

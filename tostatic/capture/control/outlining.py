@@ -160,10 +160,9 @@ class OutlinedFunction:
         """The outputs at the end of the body."""
         written = [location for location, _ in end.finals.values()]
         self._note_writes(written)
-        earlier: Row = {
-            key: self.parameters.location_of(key) for key in self.outputs.patterns if isinstance(key, CopyOut)
-        }
-        locations: Row = {**self.state, **earlier, **self.parameters.copy_outs(written)}
+        keys = [key for key in self.outputs.patterns if isinstance(key, CopyOut)]
+        locations: dict[Any, Any] = self.state | dict(zip(keys, map(self.parameters.location_of, keys), strict=True))
+        locations |= self.parameters.copy_outs(written)
         return {_RESULT: result} | {key: end.read(location) for key, location in locations.items() if location}
 
     def _note_writes(self, written: Iterable[Location]) -> None:
@@ -212,7 +211,7 @@ class OutlinedFunction:
         return key if isinstance(key, str) else self.state[key].name if key in self.state else "an argument"
 
     def _row(self, arguments: dict[str, Any]) -> Row:
-        return {**arguments, **{key: location.get() for key, location in self.state.items()}}  # type: ignore[dict-item]
+        return {**arguments, **{key: location.get() for key, location in self.state.items()}}
 
     def _emit(self, callee: Function, operands: Sequence[Value]) -> Node:
         """The results have the declared trackings, which are exact, and not the highest of the operands'."""
