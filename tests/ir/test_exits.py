@@ -14,11 +14,6 @@ TYPES = [array(FLOAT, (3,)), weak(INT)]
 X = np.array([1.0, 2.0, 4.0])
 
 
-@pytest.fixture(params=["numpy"])
-def backend(request):
-    return request.param
-
-
 def pad(state, **attrs):
     staging = active.tracer
     staging.landing_pad(attrs, lambda error: list(map(staging.lift, state(Symbolic(error)))))

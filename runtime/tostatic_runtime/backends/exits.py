@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from ..ir import Descriptor, LandingPad
+from ..ir import CALL, Descriptor, Errors, LandingPad, Node
+from ..ir.exits import needs_cover
+from ..ir.op import InternalOp
 
 _ATTRIBUTE = "__tostatic_exit__"
 
@@ -28,3 +30,19 @@ def report_exit(error: BaseException, pad: LandingPad, yielded: Sequence[Any]) -
 
 def take_exit(error: BaseException) -> TakenExit | None:
     return vars(error).pop(_ATTRIBUTE, None)  # type: ignore[no-any-return]
+
+
+def _leave(error: BaseException, *yielded: Any, pad: LandingPad) -> NoReturn:
+    report_exit(error, pad, yielded)
+    raise error
+
+
+# `leave(error, *yielded, pad=...)`: the end of a pad for the caller, as a kernel.
+leave = InternalOp("leave", _leave, lambda *_, pad: (), raises=lambda node: (BaseException,), effect=True, many=True)
+
+
+def aborting_errors(node: Node) -> Errors:
+    """Those errors of a node that no pad is prepared for. They end the call at once."""
+    if not (node.op is CALL or needs_cover(node)):
+        return (BaseException,)
+    return () if issubclass(MemoryError, node.errors) else (MemoryError,)

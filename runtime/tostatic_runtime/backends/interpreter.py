@@ -33,7 +33,7 @@ from ..ir.exits import Caught, inherits_cover
 from ..ir.regions import Execution
 from ..ops.primitives.effects import check
 from ..ops.primitives.stores import STORES, first_writes, refuse_self_overlap
-from .exits import report_exit
+from .exits import aborting_errors, report_exit
 from .snapshots import with_snapshots
 
 Values = dict[Value, Any]
@@ -122,13 +122,20 @@ class _Machine:
                 execution = view_of(node).execute(operands) if node.blocks else _calling(node, operands, frame.depth)
                 return self._resume(node, execution, execution.send, None)
             else:
-                values.update(zip(node.outputs, self.run_kernel(node, operands), strict=True))
+                values.update(zip(node.outputs, self._results(node, operands), strict=True))
         self.stack.pop()
         yielded = [values[value] for value in frame.yields]
         if frame.node and frame.execution:
             self._resume(frame.node, frame.execution, frame.execution.send, yielded)
         elif frame.node:
             self._leave(LandingPad(frame.node), values, yielded)
+
+    def _results(self, node: Node, operands: Sequence[Any]) -> list[Any]:
+        try:
+            return self.run_kernel(node, operands)
+        except aborting_errors(node):
+            self.stack.clear()
+            raise
 
     def _resume(self, node: Node, execution: Execution, step: Callable[[Any], Any], given: Any) -> None:
         outer = self.stack[-1]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..analysis.uses import UseIndex
-from ..ir import Block, Kind, Node, Program, Value, rewrite_nodes, view_of
+from ..analysis.liveness import Liveness
+from ..ir import ON_ERROR, TRY, Block, Kind, Node, Program, Try, Value, rewrite_nodes, view_of
 from ..ops.primitives.conversion import cast, transfer
 from ..ops.primitives.shapes import size
 from ..ops.primitives.stores import STORES, load, references
@@ -21,7 +21,7 @@ def with_snapshots(program: Program) -> Program:
 class _Snapshots:
     def __init__(self, body: Block) -> None:
         self.inputs = references(body)
-        self.uses = UseIndex(body, ignores=lambda node: node.op is size)
+        self.liveness = Liveness(body, ignores=lambda node: node.op is size)
         self.views: dict[Value, Value] = {}  # with the input that each shows
         self.overwritten: set[Value] = set()
         for node in body.walk():
@@ -38,9 +38,11 @@ class _Snapshots:
         for node in reversed(block.nodes):
             live.difference_update(node.outputs)
             if node.blocks and view_of(node).repeats:
-                live.update(*(self.views.keys() & self.uses.free_values(inner) for inner in node.blocks))
+                live.update(*(self.views.keys() & self.liveness.free_values(inner) for inner in node.blocks))
+            if node.op is TRY:  # An error goes on in the handler.
+                live.update(self.views.keys() & self.liveness.free_values(Try(node).handler))
             inside = [self._find_overwritten(inner, live) for inner in node.blocks]
-            live = live.union(*inside, self.views.keys() & self.uses.reads(node))
+            live = live.union(*inside * (node.op is not ON_ERROR), self.views.keys() & self.liveness.reads(node))
             if node.op in STORES:
                 self.overwritten.update(view for view in live if self.views[view] is self.inputs[node.inputs[0]])
         return live

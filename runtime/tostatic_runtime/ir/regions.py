@@ -282,7 +282,7 @@ class Loop(RegionView):
 
 
 IF = Op("if", structural, structural, many=True, regions=If, schema=Schema("b"))
-WHILE = Op("while", structural, structural, many=True, regions=Loop, schema=Schema("ib(N|l)*"))
+WHILE = Op("while", structural, structural, many=True, regions=Loop, schema=Schema("ib(N|l|o)*"))
 
 
 def view_of(node: Node) -> RegionView:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...ir import DType, Program
+from ..interrupts import stops_only_at_safepoints
 from ..loops import lower
 from ..loops.bufferize.host import StridePattern
 from ..loops.ir.arrays import LazyArray
@@ -52,23 +53,20 @@ class MachineCode(NamedTuple):
 def compile_for_cpu(program: Program, patterns: Mapping[int, StridePattern], core: linking.Code) -> MachineCode:
     """`core` has the routines of `runtime.core`."""
     module, procedures = LLModule(), lower(program, Cpu(), patterns)
-    linkage = emit_procedures(module, procedures)
+    linkage = emit_procedures(module, procedures, stops_anywhere=not stops_only_at_safepoints(program))
     module.imports.update(core.addresses)
     if "tostatic.list_reach" in module.declarations:
         module.imports.update(lists.library(core).addresses)
-    # Loops over single elements are LLVM's to optimise. Kernels are emitted as they should run.
-    has_scalar_loop = any(map(_is_scalar_loop, (x for procedure in procedures for x in procedure.body.walk())))
-    return MachineCode(linking.load(module, ("O2",) if has_scalar_loop else linking.LEAN_PASSES), linkage, procedures)
-
-
-def _is_scalar_loop(loop: Statement) -> bool:
-    return isinstance(loop, For) and not any(map(_is_bulk, loop.walk()))
+    # Loops and recursions over single elements are LLVM's to optimise. Kernels are emitted as they should run.
+    loops = [x.body for procedure in procedures for x in procedure.body.walk() if isinstance(x, For) and x.counts_work]
+    is_scalar = any(not any(map(_is_bulk, body.walk())) for body in [*loops, *(x.body for x in procedures[1:])])
+    return MachineCode(linking.load(module, ("O2",) if is_scalar else linking.LEAN_PASSES), linkage, procedures)
 
 
 def _is_bulk(statement: Statement) -> bool:
     """Whether it works on whole arrays, rather than on single elements."""
     if isinstance(statement, CallHost):
-        return not statement.is_fallback and any(isinstance(x, LazyArray) for x in statement.arguments)
+        return not statement.is_fallback and any(isinstance(x, LazyArray) and x.shape for x in statement.arguments)
     if isinstance(statement, Allocate):
         return bool(statement.buffer.shape)
-    return isinstance(statement, FusedKernel | MatMul) or (isinstance(statement, For) and not statement.has_safepoints)
+    return isinstance(statement, FusedKernel | MatMul) or (isinstance(statement, For) and not statement.counts_work)

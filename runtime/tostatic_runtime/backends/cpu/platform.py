@@ -98,6 +98,20 @@ def yield_thread(fn: LLFunction) -> None:
     fn.call("sched_yield", I32)
 
 
+def stack_bounds(fn: LLFunction) -> tuple[LLValue, LLValue]:
+    """The lowest address and the size of this thread's stack; the size is 0 if the system does not tell."""
+    thread = fn.call("pthread_self", PTR)
+    if not hasattr(ctypes.CDLL(None), "pthread_getattr_np"):  # macOS
+        size = fn.call("pthread_get_stacksize_np", I64, thread)
+        return fn.call("pthread_get_stackaddr_np", I64, thread) - size, size
+    attributes, bounds = fn.stack(I64, 16), fn.stack(I64, 2)
+    bounds[0] = bounds[1] = 0
+    with fn.when(fn.call("pthread_getattr_np", I32, thread, attributes).eq(0)):
+        fn.call("pthread_attr_getstack", I32, attributes, bounds, bounds + 1)
+        fn.call("pthread_attr_destroy", I32, attributes)
+    return bounds[0], bounds[1]
+
+
 def get_thread_local(key: LLValue) -> LLValue:
     return key.fn.call("pthread_getspecific", PTR, key)
 

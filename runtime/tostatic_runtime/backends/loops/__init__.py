@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ... import passes
-from ...ir import Program, verify
+from ...ir import TRY, Program, verify
 from .bufferize import bufferize
 from .bufferize.host import StridePattern
 from .ir.statements import Procedure
@@ -21,10 +21,11 @@ def lower(program: Program, machine: Machine, patterns: Mapping[int, StridePatte
     if passes.verify_each_pass:
         verify(program)
     procedures = bufferize(program, machine, patterns or {})
+    has_handlers = any(node.op is TRY for body in program.bodies for node in body.walk())
     for procedure in procedures:
         if passes.verify_each_pass:
             verify_procedure(procedure, after="bufferize")
-        for name in schedule(procedure, machine, is_entry=procedure is procedures[0]):
+        for name in schedule(procedure, machine, is_entry=procedure is procedures[0], has_handlers=has_handlers):
             if passes.verify_each_pass:
                 verify_procedure(procedure, after=name)
     return procedures

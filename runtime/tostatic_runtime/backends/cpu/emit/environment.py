@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from ...loops.ir.statements import CallHost, FixedError, Name, Passed, Procedure
 from ..llvm.builder import Closure, LLFunction
 from ..llvm.values import I32, I64, Index, LLType, LLValue
 from ..runtime import heap
-from ..runtime.context import BUDGET, STATUS, WORDS, Status
+from ..runtime.context import BUDGET, INTERRUPT_HOOK, MAY_BE_INTERRUPTED, STATUS, WORDS, Status, call_hook
 
 _SCRATCH_WORDS = 32
 
@@ -37,6 +37,7 @@ class Linkage:
     """What the code refers to by number, for an adapter to supply; and the symbol of each procedure."""
 
     symbols: dict[Procedure, str]
+    stops_anywhere: bool  # whether the host may interrupt the call whenever it is polled, and not only at a safepoint
     constants: list[np.ndarray[Any, Any]] = field(default_factory=list)
     failures: list[FailureSite] = field(default_factory=list)
     host_calls: list[CallHost] = field(default_factory=list)
@@ -73,6 +74,8 @@ class EmitEnv:
         self._serials = itertools.count()
         self._exit = ""
         self._scratch: LLValue | None = None
+        self._call_results: dict[int, LLValue] = {}
+        self._placed: set[str] = set()
 
     # Names
 
@@ -86,6 +89,10 @@ class EmitEnv:
     def in_order(self, names: Iterable[Name]) -> list[Name]:
         """The oldest first, so that the code is the same in every process."""
         return sorted(names, key=lambda name: self._bound[name].serial)
+
+    def versions(self, names: Iterable[Name]) -> frozenset[int]:
+        """Equal wherever these names have the same LLVM values."""
+        return frozenset(self._bound[name].serial for name in names)
 
     def data(self, buffer: Buffer) -> LLValue:
         return self.parts(buffer)[0]
@@ -146,7 +153,28 @@ class EmitEnv:
             self._scratch = self.fn.stack(I64, _SCRATCH_WORDS)
         return self._scratch
 
+    def call_results(self, count: int) -> LLValue:
+        """Like `scratch`, but no larger than it has to be: it is in each frame of a recursion."""
+        if count not in self._call_results:
+            self._call_results[count] = self.fn.stack(I64, count)
+        return self._call_results[count]
+
+    def shared_words(self, count: int) -> Callable[[EmitEnv], LLValue]:
+        """Words that last until the procedure returns. Gives their address for any of its pieces."""
+        if self.frame is None:
+            found = self.fn.stack(I64, count)
+            return lambda env: found
+        offset = self.frame[0].reserve(8 * count)
+        return lambda env: (env.frame[1] + offset).cast(WORDS)  # type: ignore[index]
+
     # Failure
+
+    def place_or_jump(self, label: str) -> bool:
+        """Go on at a label. True the first time, when the code that follows it is still to be emitted."""
+        is_new = label not in self._placed
+        self._placed.add(label)
+        (self.fn.place if is_new else self.fn.jump)(label)
+        return is_new
 
     @property
     def context(self) -> LLValue:
@@ -170,15 +198,23 @@ class EmitEnv:
             self.context[STATUS] = status
             self.fn.jump(self.exit)
 
-    def safepoint(self, work: Index) -> None:
+    def count_work(self, work: Index) -> None:
         self.context[BUDGET] = left = self.context[BUDGET] - work
         with self.fn.when(left < 0, unlikely=True):
             self.require_ok(self.fn.call("tostatic.poll", I64, self.context))
+            if self.linkage.stops_anywhere:
+                with self.fn.when(self.context[MAY_BE_INTERRUPTED].ne(0)):
+                    self.require_ok(call_hook(self.context, INTERRUPT_HOOK))
 
-    def finish(self) -> None:
+    def finish(self, block: LLValue | None = None) -> None:
+        """`block` is freed on the way out."""
+        if block is not None:
+            heap.release(self.context, block)
         self.fn.ret(Status.OK)
         if self._exit:
             self.fn.place(self._exit)
+            if block is not None:
+                heap.release(self.context, block)
             self.fn.ret(self.context[STATUS])
 
     # Other functions

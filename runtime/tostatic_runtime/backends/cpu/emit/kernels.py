@@ -28,7 +28,7 @@ def emit_kernel(env: EmitEnv, kernel: FusedKernel) -> None:
     if not (
         isinstance(elements, int) and elements < _UNNOTICED_ELEMENTS and likely_size(work(kernel)) < _UNNOTICED_WORK
     ):
-        env.safepoint(env.index(elements))
+        env.count_work(env.index(elements))
     for new, old in kernel.reuses.items():
         env.bind(new, *env.parts(old))
     if kernel.tasks != 1:

@@ -25,31 +25,34 @@ class PhiVariables:
 
     def __init__(self, env: EmitEnv, bindings: Sequence[Binding]) -> None:
         self.env, self.bindings = env, bindings
-        self.variables = [[*map(env.fn.unset_variable, _types(binding))] for binding in bindings]
+        self.variables = [[*map(env.fn.unset_variable, part_types_of(binding))] for binding in bindings]
 
     def put(self, items: Sequence[Passed]) -> None:
         for variables, binding, item in zip(self.variables, self.bindings, items, strict=True):
-            for variable, part in zip(variables, _flattened(self.env, item, binding), strict=True):
+            for variable, part in zip(variables, flattened(self.env, item, binding), strict=True):
                 variable.value = part
 
     def bind(self, bindings: Sequence[Binding]) -> None:
         """To these bindings, which may need fewer of an array's sizes."""
         for variables, own, binding in zip(self.variables, self.bindings, bindings, strict=True):
-            values = [variable.value for variable in variables]
-            if isinstance(binding, Scalar):
-                self.env.bind(binding.atom, *values)
-                continue
-            assert isinstance(own, Reference)
-            count = len(values) - len(own.lengths) - len(own.strides)
-            self.env.bind(binding.buffer, *values[:count])
-            lengths = dict(zip(own.lengths, values[count:], strict=False))
-            strides = dict(zip(own.strides, values[count + len(own.lengths) :], strict=True))
-            for scalars, found in ((binding.lengths, lengths), (binding.strides, strides)):
-                for axis, scalar in scalars.items():
-                    self.env.bind(scalar.atom, found[axis])
+            bind_parts(self.env, binding, own, [variable.value for variable in variables])
 
 
-def _types(binding: Binding) -> list[LLType]:
+def bind_parts(env: EmitEnv, binding: Binding, layout: Binding, values: Sequence[LLValue]) -> None:
+    """`values` have been flattened for `layout`."""
+    if isinstance(binding, Scalar):
+        return env.bind(binding.atom, *values)
+    assert isinstance(layout, Reference)
+    count = len(values) - len(layout.lengths) - len(layout.strides)
+    env.bind(binding.buffer, *values[:count])
+    lengths = dict(zip(layout.lengths, values[count:], strict=False))
+    strides = dict(zip(layout.strides, values[count + len(layout.lengths) :], strict=True))
+    for scalars, found in ((binding.lengths, lengths), (binding.strides, strides)):
+        for axis, scalar in scalars.items():
+            env.bind(scalar.atom, found[axis])
+
+
+def part_types_of(binding: Binding) -> list[LLType]:
     if isinstance(binding, Scalar):
         return part_types(binding.dtype)
     if binding.buffer.item_rank is not None:
@@ -57,7 +60,7 @@ def _types(binding: Binding) -> list[LLType]:
     return [part_type(binding.buffer.dtype).pointer, WORDS, *[I64] * (len(binding.lengths) + len(binding.strides))]
 
 
-def _flattened(env: EmitEnv, item: Passed, binding: Binding) -> Sequence[Index]:
+def flattened(env: EmitEnv, item: Passed, binding: Binding) -> Sequence[Index]:
     if isinstance(item, Buffer):
         return [env.block(item)]
     if not isinstance(item, LazyArray):

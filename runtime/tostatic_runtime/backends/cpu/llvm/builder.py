@@ -302,6 +302,13 @@ class LLFunction:
             self._available.popitem()
 
     @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Code that is jumped to from many places: it reuses no instruction from before it."""
+        available, self._available = self._available, {}
+        yield
+        self._available = available
+
+    @contextmanager
     def when(self, condition: LLValue | bool, *, unlikely: bool = False) -> Iterator[None]:
         inside, after = self.label(), self.label()
         weights = _UNLIKELY if unlikely else ""

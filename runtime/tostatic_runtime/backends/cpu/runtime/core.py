@@ -14,7 +14,7 @@ def define(module: LLModule) -> None:
     heap.define(module)
     with module.function("tostatic.poll", I64, [WORDS], export=True, attributes=COLD) as fn:
         _poll(fn, *fn.arguments)
-    with module.function("tostatic.fail", None, [WORDS, I64, WORDS, I64], export=True, attributes=COLD) as fn:
+    with module.function("tostatic.fail", WORDS, [WORDS, I64, I64], export=True, attributes=COLD) as fn:
         _fail(fn, *fn.arguments)
 
 
@@ -22,14 +22,15 @@ def _poll(fn: LLFunction, context: LLValue) -> None:
     with fn.when(context[BUDGET] < -_IMPOSSIBLE_WORK):
         context[STATUS] = Status.NO_MEMORY
         fn.ret(Status.NO_MEMORY)
-    status = call_hook(context, POLL_HOOK)
+    call_hook(context, POLL_HOOK)
     context[BUDGET], context[GENERATOR] = REFILL, 0
-    fn.ret(status)
+    fn.ret(Status.OK)
 
 
-def _fail(fn: LLFunction, context: LLValue, check: LLValue, values: LLValue, count: LLValue) -> None:
-    """Fill the error record."""
+def _fail(fn: LLFunction, context: LLValue, check: LLValue, count: LLValue) -> None:
+    """Start an error record. Gives the address for its `count` values, or null."""
     with fn.when((block := heap.allocate(context, 8 * (count + 1))).ne(0)):
         record = words(heap.data_of(block))
         record[0], context[ERROR_RECORD], context[STATUS] = check, record.cast(I64), Status.CHECK_FAILED
-        heap.copy_bytes(record + 1, values, 8 * count)
+        fn.ret(record + 1)
+    fn.ret(0)

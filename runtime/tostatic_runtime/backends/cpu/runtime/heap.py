@@ -138,7 +138,7 @@ def waiting_for_host(heap: LLValue) -> Iterator[None]:
 
 
 def define(module: LLModule) -> None:
-    module.zeroed("idle_heaps", 8)
+    module.zeroed("idle_heaps", 8, export=True)  # The tests look for leaks there.
     module.zeroed("waiting_heap", 8)
     module.table("tostatic.foreign", I64, [ESCAPED] + [0] * (HEADER - 1), export=True)
     with module.function("tostatic.new_block", WORDS, [I64], export=True) as fn:

@@ -12,7 +12,7 @@ from ....ops.primitives.shapes import transpose
 def strided_joins(body: Block, strided: Collection[Value], written: Collection[Value]) -> set[Value]:
     """Those that are always views of arguments, and not always dense ones. `strided` are the arguments that are not."""
     sources = _sources(body)
-    views = {value for value in [*body.args, *sources] if _has_axes(value) and value not in written}
+    views = {value for value in [*body.args, *sources] if has_axes(value) and value not in written}
     while doubtful := {value for value in views if not views.issuperset(sources.get(value, ()))}:
         views -= doubtful
     found = {value for value in views if value in strided or (value.producer and _leaves_gaps(value.producer))}
@@ -21,7 +21,7 @@ def strided_joins(body: Block, strided: Collection[Value], written: Collection[V
     return found
 
 
-def _has_axes(value: Value) -> bool:
+def has_axes(value: Value) -> bool:
     return value.type.kind is Kind.ARRAY and bool(value.type.shape)
 
 

@@ -34,6 +34,9 @@ def receive(scope: BlockScope, type: Descriptor, mode: PassingMode) -> tuple[Bin
     if type.kind is Kind.LIST:
         items = scope.adopt(builder.buffer(type.dtype, (), item_rank=type.ndim), is_exclusive=False)
         return Reference(items), items
+    if type.kind is Kind.OBJECT:
+        handle = scope.adopt(builder.buffer(type.dtype, ()), is_exclusive=False)
+        return Reference(handle), whole(handle)
     if not type.shape:
         scalar = builder.scalar(type.dtype)
         return scalar, scalar
@@ -83,16 +86,16 @@ def pass_values(scope: BlockScope, values: Sequence[Value], modes: Sequence[Pass
 
 def as_passed(scope: BlockScope, value: Value) -> Passed:
     held = scope.values[value]
-    return held if isinstance(held, Buffer) or held.shape or value in scope.usage.references else scope.scalar(value)
+    return scope.scalar(value) if isinstance(held, LazyArray) and scope.is_number(value, held) else held
 
 
 def _is_array(value: Value) -> bool:
-    return value.type.kind is not Kind.LIST and bool(value.type.shape)
+    return value.type.kind is Kind.OBJECT or (value.type.kind is not Kind.LIST and bool(value.type.shape))
 
 
 def _laid_out(scope: BlockScope, value: Value, mode: PassingMode) -> LazyArray:
     """A part of a buffer is copied: holding on to the rest would make each later write to that a copy of it all."""
-    if mode.is_strided:
+    if mode.is_strided or value.type.kind is Kind.OBJECT:
         return scope.materialize(value, _WHY)
     array = scope.writable(value) if mode.is_written else scope.materialize(value, _WHY, dense=True)
     ownership = array.buffer.ownership

@@ -30,12 +30,8 @@ def require(scope: BlockScope, condition: Condition, samples: Mapping[Value, Uni
 
 def _stand_in(scope: BlockScope, value: Value, sample: Uniform | None) -> Passed:
     held = scope.values[value]
-    if isinstance(held, Buffer):
+    if isinstance(held, Buffer) or value.type.kind is Kind.OBJECT:
         return held
-    if (
-        sample is None
-        and isinstance(held.expr, Uniform)
-        and (held.dtype.kind in "biu" or value.type.kind is Kind.OBJECT)
-    ):
+    if sample is None and isinstance(held.expr, Uniform) and held.dtype.kind in "biu":
         sample = held.expr
     return LazyArray(held.shape, sample or immediate(0, held.dtype))

@@ -10,7 +10,7 @@ from ....ops.primitives.stores import STORES
 from ..ir.arrays import LazyArray, strided, whole
 from ..ir.expressions import UNKNOWN_SPAN, Buffer, Ownership, Scalar, all_of, equal
 from ..ir.statements import Binding, CallHost, FixedError, Passed, Reference
-from .carries import as_passed
+from .carries import PassingMode, as_passed, receive
 from .scope import BlockScope
 
 
@@ -31,6 +31,9 @@ def receive_argument(scope: BlockScope, value: Value, pattern: StridePattern | N
     if type.kind is Kind.LIST:
         binding = Reference(scope.builder.buffer(type.dtype, (), Ownership.BORROWED, type.ndim))
         scope.define(value, binding.buffer)
+    elif type.kind is Kind.OBJECT:
+        binding = Reference(scope.builder.buffer(type.dtype, (), Ownership.BORROWED))
+        scope.define(value, whole(binding.buffer))
     elif not (type.shape or is_donated):
         scope.define(value, binding := scope.builder.scalar(type.dtype))
     else:
@@ -105,8 +108,7 @@ def _result_of_host(scope: BlockScope, type: Descriptor) -> tuple[Binding, Passe
     if type.kind is Kind.LIST:
         raise TypeError("only the ops of tensor arrays may give one")
     if not type.shape:
-        scalar = scope.builder.scalar(type.dtype)
-        return scalar, scalar
+        return receive(scope, type, PassingMode())
     lengths = [scope.builder.scalar() for _ in type.shape]
     buffer = scope.adopt(scope.builder.buffer(type.dtype, _checked_shape(scope, type, lengths)), is_exclusive=True)
     return Reference(buffer, type.ndim, dict(enumerate(lengths))), whole(buffer)

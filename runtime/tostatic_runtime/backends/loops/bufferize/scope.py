@@ -7,17 +7,18 @@ lazy arrays read it, and frees that when the last of them has died.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from ....ir import Dim, DType, Function, Node, Shape, Value
+from ....ir import Dim, DType, Function, Kind, Node, Shape, Value
 from ..ir.arrays import LazyArray, whole
 from ..ir.builder import StatementBuilder
 from ..ir.expressions import Access, Apply, Buffer, Expr, Ownership, Uniform, accesses, rewritten
 from ..ir.statements import (
     Allocate,
     Body,
+    ErrorPath,
     Free,
     Intrinsic,
     Passed,
@@ -25,6 +26,7 @@ from ..ir.statements import (
     Retain,
     Stage,
     StoreElement,
+    TryCatch,
     Unshare,
 )
 from ..machine import Machine
@@ -32,6 +34,14 @@ from .size_table import SizeTable
 from .usage import Usage
 
 Held: TypeAlias = LazyArray | Buffer  # A scalar is an array without axes, and a tensor array is its buffer.
+
+
+class OpenTry(NamedTuple):
+    """A `try` whose body is being lowered, and the scope that it stands in."""
+
+    label: int
+    statement: TryCatch
+    outside: BlockScope
 
 
 @dataclass
@@ -45,6 +55,7 @@ class Lowering:
     sizes: SizeTable = field(default_factory=SizeTable)
     donated: dict[Value, Buffer] = field(default_factory=dict)  # the memory of the donated inputs
     shapes: dict[Value, Shape] = field(default_factory=dict)  # kept after the values have died
+    tries_around: dict[Node, tuple[OpenTry, ...]] = field(default_factory=dict)  # each pad's, the innermost last
 
 
 class BlockScope:
@@ -57,7 +68,24 @@ class BlockScope:
         self.exclusive: set[Buffer] = set()  # owned, and known to have no other reference
         self.node: Node | None = None
         self.dying: dict[Value, None] = {}  # the values that nothing reads after the current node
+        self.tries: tuple[OpenTry, ...] = parent.tries if parent else ()
+        self.error_paths: dict[Hashable, ErrorPath] = {}  # by pad and by what its free values were
         self._maybe_dead: list[Buffer] = []
+
+    def enclosing(self) -> Iterator[BlockScope]:
+        """Itself, then each scope round it."""
+        scope: BlockScope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    @contextlib.contextmanager
+    def keeping(self, values: Iterable[Value]) -> Iterator[None]:
+        """Meanwhile these do not count as dying, since the current node reads them again."""
+        dying, kept = self.dying, set(values)
+        self.dying = {value: None for value in dying if value not in kept}
+        yield
+        self.dying = dying
 
     @contextlib.contextmanager
     def inside(self, body: Body) -> Iterator[Body]:
@@ -84,7 +112,7 @@ class BlockScope:
     def define(self, value: Value, held: Passed) -> None:
         """Bind a new value, and learn what the sizes in its descriptor are. A scalar is computed at once."""
         type = value.type
-        if isinstance(held, LazyArray) and (held.shape or value in self.usage.references):
+        if isinstance(held, LazyArray) and not self.is_number(value, held):
             shape = self.lowering.shapes[value] = tuple(map(self.sizes.define, type.shape, held.shape))
             held = held if shape == held.shape else held.picked(shape, range(len(shape)))
         elif not isinstance(held, Buffer):
@@ -92,6 +120,9 @@ class BlockScope:
             if type.known is not None and type.dtype != "uint64" and self.sizes.resolve(type.known) is None:
                 self.sizes.define(type.known, self.builder.dim(held.expr))
         self.bind(value, held)
+
+    def is_number(self, value: Value, held: LazyArray) -> bool:
+        return not (held.shape or value in self.usage.references or value.type.kind is Kind.OBJECT)
 
     def array(self, value: Value) -> LazyArray:
         held = self.values[value]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from ....analysis.liveness import Liveness
 from ....analysis.uses import UseIndex
-from ....ir import IF, WHILE, Block, If, Kind, Loop, Node, Value
+from ....ir import CALLER, IF, ON_ERROR, TRY, WHILE, Block, If, Kind, LandingPad, Loop, Node, Try, Value, flows
 from ....ops.primitives.conversion import cast
 from ....ops.primitives.effects import host
 from ....ops.primitives.elementwise import add, subtract
@@ -23,6 +24,7 @@ _SAME_ELEMENTS = reshape, transpose, contiguous, cast  # Their result can share 
 class Usage:
     """`uses`: who reads what. Asking for a size does not read an array.
 
+    `live`: what each node needs, its pad's values included. `hot`: what it needs if nothing fails.
     `references`: the views of donated inputs, each with its input.
     `stored_to`: the donated inputs that each block stores to.
     `calling_host`: the nodes that may run the user's Python, which can change any argument.
@@ -35,7 +37,8 @@ class Usage:
     """
 
     def __init__(self, body: Block, strided_inputs: Collection[Value] = ()) -> None:
-        self.uses = UseIndex(body, ignores=lambda node: node.op is size)
+        self.uses, self.live = UseIndex(body, _asks_size), Liveness(body, _asks_size)
+        self.hot = Liveness(body, _asks_size, follows_errors=False) if self.live.pads else self.live
         self.references = references(body)
         self.stored_to: dict[Block, dict[Value, None]] = {}
         self.calling_host: set[Node] = set()
@@ -44,19 +47,24 @@ class Usage:
         self.patches: set[Value] = set()
         self.unordered: set[Node] = set()
         self._visit(body, "it is a result")
-        self.strided = strided_joins(body, strided_inputs, self.written | self.references.keys())
+        caught = (arg for node in body.walk() if node.op is TRY for arg in Try(node).handler.args)
+        self.strided = strided_joins(body, strided_inputs, self.written.union(self.references, caught))
         self.scratch = {read.inputs[0].producer for read in body.walk() if self._reads_back(read)}
 
     def stores_of(self, node: Node) -> list[Value]:
         if node.op in STORES:
             return [self.references[node.inputs[0]]]
+        if node.op is ON_ERROR and all(LandingPad(x).label == CALLER for x in node.walk() if x.op is ON_ERROR):
+            return []  # Nothing that comes later sees them.
         return [value for block in node.blocks for value in self.stored_to[block]]
 
     def _visit(self, block: Block, why_yields_are_stored: str = "it leaves its block") -> None:
-        self.in_memory.update(dict.fromkeys(block.yields, why_yields_are_stored))
+        self.in_memory.update(dict.fromkeys(block.yields if why_yields_are_stored else (), why_yields_are_stored))
         for node in reversed(block.nodes):
-            if node.op is IF:
-                self._visit_branch(If(node))
+            if node.op in (IF, TRY):
+                self._visit_choice(node)
+            elif node.op is ON_ERROR:
+                self._visit(LandingPad(node).body, "")
             elif node.op is WHILE:
                 self._visit_loop(Loop(node))
             elif node.blocks:
@@ -66,13 +74,14 @@ class Usage:
             if node.op is host or any(not self.calling_host.isdisjoint(inner.nodes) for inner in node.blocks):
                 self.calling_host.add(node)
             if node.blocks:
-                self.in_memory.update(dict.fromkeys(self.uses.reads(node), "a branch or a loop reads it"))
+                self.in_memory.update(dict.fromkeys(self.hot.reads(node), "a branch or a loop reads it"))
         self.stored_to[block] = dict.fromkeys(value for node in block.nodes for value in self.stores_of(node))
 
-    def _visit_branch(self, branch: If) -> None:
-        self.written.update([source for source, result in branch.flows() if result in self.written])
-        self._visit(branch.then)
-        self._visit(branch.otherwise)
+    def _visit_choice(self, node: Node) -> None:
+        """A branch or a `try`. A handler goes before the body, whose pads give it its arguments."""
+        for block in node.blocks[:: -1 if node.op is TRY else 1]:
+            self.written.update([source for source, target in flows(node) if target in self.written])
+            self._visit(block)
 
     def _visit_loop(self, loop: Loop) -> None:
         self._visit(loop.body)
@@ -117,3 +126,7 @@ class Usage:
         if write is None or write.op is not scatter or write.attrs.get("add") or write.errors:
             return False
         return self.uses.count(write.output) == 1 and write.inputs[2:] == read.inputs[1:]
+
+
+def _asks_size(node: Node) -> bool:
+    return node.op is size

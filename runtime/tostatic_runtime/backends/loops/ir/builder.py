@@ -21,16 +21,19 @@ from .expressions import (
     apply,
     as_expr,
 )
-from .statements import Binding, Body, Check, FixedError, For, Let, Passed, Safepoint, Statement
+from .statements import Binding, Body, Check, CountWork, ErrorPath, Fallible, FixedError, For, Let, Passed, Statement
 
 
 class StatementBuilder:
     def __init__(self, numbers: Iterator[int], statements: list[Statement]) -> None:
         self.numbers, self.statements, self.ranges = numbers, statements, Ranges()
+        self.error_path: ErrorPath | None = None  # for the statements that are appended now
         self._available: dict[Expr, Scalar] = {}  # the pure expressions that are computed on every path to here
         self._checked: dict[Expr, None] = {}
 
     def append(self, statement: Statement) -> None:
+        if isinstance(statement, Fallible):
+            statement.error_path = self.error_path
         self.statements.append(statement)
 
     @contextlib.contextmanager
@@ -132,13 +135,13 @@ class StatementBuilder:
         index = self.scalar()
         carries: list[Binding] = [self.scalar(start.dtype) for start in starts]
         results = [self.scalar(start.dtype) for start in starts]
-        self.append(loop := For(count, starts, Body([index, *carries]), results, has_safepoints=False))
+        self.append(loop := For(count, starts, Body([index, *carries]), results, counts_work=False))
         with self.inside(loop.body):
             yield self.index(index, count), loop
 
     @contextlib.contextmanager
     def each_index(self, shape: Shape, work: Dim = 1) -> Iterator[list[Dim]]:
         """Plain loops in C order, for work that cannot be done in any other. `work` is the elements at each index."""
-        self.append(Safepoint(sizes.product(shape) * work))
+        self.append(CountWork(sizes.product(shape) * work))
         with contextlib.ExitStack() as loops:
             yield [loops.enter_context(self.array_loop(dim))[0] for dim in shape]

@@ -28,7 +28,10 @@ class Ownership(enum.Enum):
 
 @dataclass(eq=False)
 class Buffer:
-    """A run of memory, defined by one statement: a dense array, or with `item_rank` the slots of a tensor array."""
+    """A run of memory, defined by one statement: a dense array, or with `item_rank` the slots of a tensor array.
+
+    With the dtype `object` it is one object of the host, which the host keeps alive for as long as the block is in use.
+    """
 
     number: int
     dtype: DType
@@ -55,7 +58,7 @@ class Immediate(NamedTuple):
 
 
 class Scalar(NamedTuple):
-    """A number or a host object in SSA form. An integer's atom can stand in a `Dim`."""
+    """A number in SSA form. An integer's atom can stand in a `Dim`."""
 
     atom: Atom
     dtype: DType

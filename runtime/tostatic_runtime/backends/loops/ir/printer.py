@@ -17,6 +17,9 @@ from .statements import (
     Check,
     Conditional,
     ConstantArray,
+    CountWork,
+    ErrorPath,
+    Fallible,
     For,
     Free,
     FusedKernel,
@@ -30,6 +33,7 @@ from .statements import (
     Stage,
     Statement,
     StoreElement,
+    TryCatch,
     Unshare,
 )
 
@@ -40,7 +44,16 @@ def show_procedure(procedure: Procedure) -> str:
 
 def show_statement(statement: Statement) -> str:
     defined = _bindings(statement.bindings())
-    return f"{defined} = {_right_side(statement)}" if defined else _right_side(statement)
+    text = f"{defined} = {_right_side(statement)}" if defined else _right_side(statement)
+    if isinstance(statement, Fallible) and statement.releases:
+        text += f", freeing {_operands(statement.releases)}"
+    return text + _error_path(statement.error_path) if isinstance(statement, Fallible) else text
+
+
+def _error_path(path: ErrorPath | None) -> str:
+    if path is None:
+        return ""
+    return f", on error({_bindings(path.body.arguments)}):\n{_body(path.body, 'catch')}"
 
 
 def _right_side(s: Statement) -> str:
@@ -72,7 +85,11 @@ def _right_side(s: Statement) -> str:
             cause = s.cause if isinstance(s.cause, Node) else s.cause.error.__name__
             return f"check {_operand(s.condition)} else {cause}({_operands(s.arguments)})"
         case Safepoint():
-            return f"safepoint {s.work}"
+            return "safepoint"
+        case CountWork():
+            return f"work {s.work}"
+        case TryCatch():
+            return f"try:\n{_body(s.body)}\ncatch({_bindings(s.handler.arguments)}):\n{_body(s.handler)}"
         case Conditional():
             otherwise = f"\nelse:\n{_body(s.otherwise)}" if s.otherwise.statements or s.results else ""
             return f"if {_operand(s.condition)}:\n{_body(s.then)}{otherwise}"

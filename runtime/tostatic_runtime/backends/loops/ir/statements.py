@@ -3,7 +3,8 @@
 Scalars and buffers are each defined once. A counted buffer starts with one reference. `Retain` adds one, and each is
 given up by exactly one statement on every path: by `Free`, or by one that *consumes* it, as a yield does.
 
-Every statement tells what it reads, defines, writes and consumes, apart from what its bodies do.
+Every statement tells what it reads, defines, writes and consumes, apart from what its bodies do. An error path is not
+among those bodies: it is cold, and several statements may share it.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ class Reference(NamedTuple):
 
 Name: TypeAlias = Atom | Buffer
 Binding: TypeAlias = Scalar | Reference
-Passed: TypeAlias = Uniform | LazyArray | Buffer  # a scalar, an array or a tensor array
+Passed: TypeAlias = Uniform | LazyArray | Buffer  # a scalar; an array or a host object; a tensor array
 Operand: TypeAlias = Expr | LazyArray | Buffer | Dim
 
 
@@ -107,6 +108,16 @@ class Procedure:
     name: str
     body: Body
     numbers: Iterator[int]
+
+    def roots(self) -> list[Body]:
+        """Its body, and that of each of its error paths."""
+        found, seen = [self.body], set()
+        for body in found:
+            for statement in body.walk():
+                if isinstance(statement, Fallible) and (path := statement.error_path) and path not in seen:
+                    seen.add(path)
+                    found.append(path.body)
+        return found
 
 
 # Scalars and memory
@@ -344,21 +355,57 @@ class FixedError(NamedTuple):
 
 
 @dataclass(eq=False)
-class Check(Statement):
-    """Fails the call unless `condition` holds. A node's error is the one that its kernel raises on `arguments`."""
+class ErrorPath:
+    """A lowered landing pad. Its body has the error as an argument, if it needs that, and yields to `target`'s handler.
+
+    It runs `within` the innermost `TryCatch` round the pad. Of the references held inside that, it `takes` some and the
+    failed statement gives up the rest. At its end it `releases` what is held between there and `target`.
+    With no target it ends in a statement that fails.
+    """
+
+    body: Body
+    takes: Sequence[Buffer]
+    within: TryCatch | None
+    target: TryCatch | None
+    releases: Sequence[Buffer] = ()
+
+    @functools.cached_property
+    def needs(self) -> set[Name]:
+        return self.body.free_names()
+
+
+@dataclass(eq=False, kw_only=True)
+class Fallible(Statement):
+    """If it fails, it `releases` references and takes its error path. With none, the procedure fails."""
+
+    error_path: ErrorPath | None = None
+    releases: Sequence[Buffer] = ()
+    may_raise = True
+
+    def free_names(self) -> set[Name]:
+        return super().free_names().union(self.error_path.needs if self.error_path else ())
+
+
+@dataclass(eq=False)
+class Check(Fallible):
+    """Fails unless `condition` holds. A node's error is the one that its kernel raises on `arguments`."""
 
     condition: Expr
     cause: Node | FixedError
     arguments: Sequence[Passed] = ()
-    may_raise = True
 
     def operands(self) -> Iterable[Operand]:
         return self.condition, *self.arguments
 
 
 @dataclass(eq=False)
-class Safepoint(Statement):
-    """Counts work, in elements. Once there has been enough, the host may interrupt the call."""
+class Safepoint(Fallible):
+    """Fails if the host wants to interrupt the call."""
+
+
+@dataclass(eq=False)
+class CountWork(Statement):
+    """In elements. Once there has been enough, the host is polled."""
 
     work: Dim
 
@@ -385,17 +432,34 @@ class Conditional(Statement):
 
 
 @dataclass(eq=False)
+class TryCatch(Statement):
+    """Gives what its body yields, or, after an error path that leads here, its handler. The body `takes` references."""
+
+    body: Body
+    handler: Body
+    takes: Sequence[Buffer] = ()
+    results: Sequence[Binding] = ()
+    is_barrier = True  # An error drops the work that has been put off.
+
+    def bindings(self) -> Iterable[Binding]:
+        return self.results
+
+    def bodies(self) -> Sequence[Body]:
+        return self.body, self.handler
+
+
+@dataclass(eq=False)
 class For(Statement):
     """Runs its body on `(index, *carries)` at most `count` times. The body yields the next carries.
 
-    One without safepoints of its own runs over an array, after a safepoint that counts it whole.
+    One that does not count its own work runs over an array, after a `CountWork` for all of it.
     """
 
     count: Dim
     starts: Sequence[Passed]
     body: Body
     results: Sequence[Binding] = ()
-    has_safepoints: bool = True
+    counts_work: bool = True
     is_barrier = True
 
     def operands(self) -> Iterable[Operand]:
@@ -412,13 +476,12 @@ class For(Statement):
 
 
 @dataclass(eq=False)
-class CallProcedure(Statement):
-    """Consumes a reference to each array that it passes. `node` is at fault if the calls nest too deeply."""
+class CallProcedure(Fallible):
+    """Consumes a reference to each array that it passes, even if it fails."""
 
     callee: Procedure
     arguments: Sequence[Passed]
     results: Sequence[Binding]
-    node: Node
     is_barrier = True
 
     def operands(self) -> Iterable[Operand]:
@@ -432,7 +495,7 @@ class CallProcedure(Statement):
 
 
 @dataclass(eq=False)
-class CallHost(Statement):
+class CallHost(Fallible):
     """Has the host run a node's kernel, which may see or change the donated buffers in `exposes`."""
 
     node: Node
@@ -441,7 +504,6 @@ class CallHost(Statement):
     exposes: Sequence[Buffer] = ()
     is_fallback: bool = False  # it runs only in a case that native code does not handle
     is_barrier: bool = False
-    may_raise = True
 
     def operands(self) -> Iterable[Operand]:
         return *self.arguments, *self.exposes

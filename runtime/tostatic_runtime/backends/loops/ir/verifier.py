@@ -16,6 +16,8 @@ from .statements import (
     CallProcedure,
     Check,
     Conditional,
+    ErrorPath,
+    Fallible,
     For,
     FusedKernel,
     Let,
@@ -25,6 +27,7 @@ from .statements import (
     Retain,
     Stage,
     Statement,
+    TryCatch,
     buffers_passed,
     names_defined,
     names_in,
@@ -43,6 +46,7 @@ class _LoopVerifier:
     def __init__(self) -> None:
         self.defined: set[Name] = set()
         self.references: Counter[Buffer] = Counter()  # of the counted buffers in scope
+        self.verified: set[ErrorPath] = set()
 
     def body(self, body: Body) -> None:
         own = self._define(body.arguments)
@@ -67,16 +71,30 @@ class _LoopVerifier:
         self._consume(statement.consumed())
         _check_types(statement)
         self._bodies(statement)
+        if isinstance(statement, Fallible) and statement.error_path:
+            self._error_path(statement.error_path)
         return self._define(statement.bindings(), on_stack=isinstance(statement, Allocate) and statement.on_stack)
 
     def _bodies(self, statement: Statement) -> None:
         before, outcomes = self.references, []
         for body in statement.bodies():
             self.references = before.copy()
+            if isinstance(statement, TryCatch) and body is statement.handler:
+                self._consume(buffer for buffer in statement.takes if buffer in before)
             self.body(body)
             outcomes.append(self.references)
-        expected = outcomes[:1] if isinstance(statement, Conditional) else [before]
+        expected = outcomes[:1] if isinstance(statement, Conditional | TryCatch) else [before]
         _require(all([outcome] == expected for outcome in outcomes), "its paths leave different references")
+
+    def _error_path(self, path: ErrorPath) -> None:
+        self._use(path.needs)
+        if path not in self.verified:
+            self.verified.add(path)
+            before, self.references = self.references, self.references.copy()
+            self.body(path.body)
+            _require(+self.references == before - Counter(path.takes), "its error path keeps a reference that it takes")
+            _check_flow(path.body.yields, path.target.handler.arguments if path.target else ())
+            self.references = before
 
     def _define(self, bindings: Iterable[Binding], on_stack: bool = False) -> list[Name]:
         names = list(names_defined(bindings))
@@ -115,6 +133,9 @@ def _check_types(statement: Statement) -> None:
             _require(statement.condition.dtype == BOOL, "its condition is not a boolean")
         case Conditional():
             _require(statement.condition.dtype == BOOL, "its condition is not a boolean")
+            for body in statement.bodies():
+                _check_flow(body.yields, statement.results)
+        case TryCatch():
             for body in statement.bodies():
                 _check_flow(body.yields, statement.results)
         case For():

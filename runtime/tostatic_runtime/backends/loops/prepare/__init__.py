@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from ....analysis.uses import UseIndex
 from ....ir import Program
+from ...interrupts import place_safepoints
 from ..machine import Machine
 from .accumulate import accumulate_products
 from .decompose import decompose
+from .exits import end_pads_for_caller, pass_state_to_handlers
 from .patches import gather_patches
 from .sink import sink_writes
 
@@ -20,4 +22,7 @@ def prepare(program: Program, machine: Machine) -> Program:
             gather_patches(block, uses)
             accumulate_products(block, uses)
             sink_writes(block)
+        end_pads_for_caller(body)
+        pass_state_to_handlers(body)
+    place_safepoints(program)
     return program

@@ -6,7 +6,7 @@ the item run, and so cut a kernel in two.
 
 from __future__ import annotations
 
-from ....ir import Block, Node, Value
+from ....ir import ON_ERROR, Block, Node, Value
 from ....ops.primitives.effects import host
 from ....ops.primitives.indexing import scatter, update
 from ....ops.primitives.lists import list_drop, list_put
@@ -20,7 +20,8 @@ def sink_writes(block: Block) -> None:
         if _can_wait(node, last_read):
             waiting[node] = None
             continue
-        needed = list(waiting) if node.blocks or node.op is host else _ancestors(node, waiting)
+        is_barrier = node.op is host or (node.blocks and node.op is not ON_ERROR)
+        needed = list(waiting) if is_barrier else _ancestors(node, waiting)
         for earlier in needed:
             del waiting[earlier]
         ordered += [*needed, node]
@@ -33,7 +34,7 @@ def _can_wait(node: Node, last_read: dict[Value, Node]) -> bool:
 
 
 def _ancestors(node: Node, waiting: dict[Node, None]) -> list[Node]:
-    wanted: set[Node | None] = {value.producer for value in node.inputs if value.producer in waiting}
+    wanted: set[Node | None] = {value.producer for value in node.reads() if value.producer in waiting}
     found = []
     for earlier in reversed(waiting) if wanted else ():
         if earlier in wanted:

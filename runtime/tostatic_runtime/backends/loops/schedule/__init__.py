@@ -13,13 +13,15 @@ from .packing import pack_invariant_matrices
 from .parallelize import parallelize
 from .sites import KernelSite, rewrite_kernels
 from .tile import tile
+from .unwind import release_on_errors
 
 
-def schedule(procedure: Procedure, machine: Machine, *, is_entry: bool) -> Iterator[str]:
-    """Run each pass, and give its name once it has run."""
+def schedule(procedure: Procedure, machine: Machine, *, is_entry: bool, has_handlers: bool) -> Iterator[str]:
+    """Run each pass, and give its name once it has run. `has_handlers` is about the whole program."""
+    roots = procedure.roots()
 
     def on_bodies(run: Callable[[Body], None]) -> str:
-        for body in procedure.body.walk_bodies():
+        for body in (body for root in roots for body in root.walk_bodies()):
             run(body)
         return run.__name__
 
@@ -27,13 +29,17 @@ def schedule(procedure: Procedure, machine: Machine, *, is_entry: bool) -> Itera
         on_bodies(lambda body: rewrite_kernels(body, procedure.numbers, run))
         return run.__name__
 
-    pack_invariant_matrices(procedure.body, procedure.numbers, machine)
+    for root in roots:
+        pack_invariant_matrices(root, procedure.numbers, machine)
     yield "pack_invariant_matrices"
     yield on_bodies(order_axes)
     yield on_bodies(fuse_stages)
     yield on_kernels(parallelize)
     yield on_kernels(tile)
     if is_entry:
-        allocate_on_stack(procedure.body)
+        allocate_on_stack(roots)
         yield "allocate_on_stack"
     yield on_kernels(reuse_buffers)
+    if has_handlers:
+        release_on_errors(procedure.body, may_be_caught=not is_entry)
+        yield "release_on_errors"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..ir.expressions import Buffer
 from ..ir.statements import Allocate, Body, Check, Free, FusedKernel, Intrinsic, Retain, buffers_passed
@@ -12,22 +12,23 @@ from .sites import KernelSite
 _STACK_BUFFER_BYTES, _STACK_BYTES = 1024, 2**15
 
 
-def allocate_on_stack(entry: Body) -> None:
+def allocate_on_stack(roots: Sequence[Body]) -> None:
     """Only for the entry: a procedure that may be deep in a recursion keeps its frame small."""
-    escaping, room, moved = set(_escaping(entry)), _STACK_BYTES, set()
-    for statement in entry.walk():
+    bodies = [body for root in roots for body in root.walk_bodies()]
+    escaping, room, moved = set(_escaping(bodies)), _STACK_BYTES, set()
+    for statement in roots[0].walk():
         if isinstance(statement, Allocate) and (buffer := statement.buffer) not in escaping:
             size = buffer.size * buffer.dtype.itemsize
             if isinstance(size, int) and size <= min(_STACK_BUFFER_BYTES, room):
                 statement.on_stack, room = True, room - size
                 moved.add(buffer)
-    for body in entry.walk_bodies():
+    for body in bodies:
         body.statements = [x for x in body.statements if not (isinstance(x, Free) and x.buffer in moved)]
 
 
-def _escaping(entry: Body) -> Iterator[Buffer]:
+def _escaping(bodies: Sequence[Body]) -> Iterator[Buffer]:
     """Escape analysis: the buffers that something may still refer to after their body has ended."""
-    for body in entry.walk_bodies():
+    for body in bodies:
         yield from buffers_passed(body.yields)
         for statement in body.statements:
             if isinstance(statement, Retain):

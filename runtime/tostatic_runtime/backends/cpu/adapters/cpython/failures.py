@@ -28,7 +28,7 @@ def raise_failure(sites: Sequence[FailureSite], address: int) -> NoReturn:
         raise located(cause.error(cause.message.format(*numbers)), cause.source)
     try:
         run_kernel(cause, [*map(record.operand, site.arguments, [value.type for value in cause.inputs])])
-    except Exception as error:
+    except BaseException as error:
         raise located(error, cause.source) from None
     raise located((*cause.errors, ValueError)[0](f"invalid operands for {cause}"), cause.source)
 
@@ -43,10 +43,10 @@ class _ErrorRecord:
         if isinstance(item, Buffer):
             return tuple(NativeList(new_capsule(self._words(item)[0], None, None), type))
         shape, expr = ([*map(self._dim, item.shape)], item.expr) if isinstance(item, LazyArray) else ([], item)
+        if isinstance(expr, Access) and expr.buffer and expr.dtype.hasobject:
+            return ctypes.cast(self._words(expr.buffer)[0], ctypes.py_object).value
         if isinstance(expr, Access):
             return conform(self._copied(expr, shape), type.kind)
-        if isinstance(expr, Scalar) and expr.dtype.hasobject:
-            return ctypes.cast(self._words(expr.atom)[0], ctypes.py_object).value
         # Writable, so that a store fails for the reason that it should.
         return conform(np.ndarray(shape, expr.dtype, np.array(self.number(expr)), strides=[0] * len(shape)), type.kind)
 

@@ -15,13 +15,30 @@ from ...llvm.target import host_target
 from ...llvm.values import I32, I64, PTR, LLValue
 from ...runtime import context as fields
 from ...runtime import core, heap, numpy_c
-from ...runtime.context import BUDGET, FIRST_BUDGET, GENERATOR, GENERATOR_STATE, STATUS, WORDS, Status, words
+from ...runtime.context import (
+    BUDGET,
+    FIRST_BUDGET,
+    GENERATOR,
+    GENERATOR_STATE,
+    MAY_BE_INTERRUPTED,
+    STATUS,
+    WORDS,
+    Status,
+    words,
+)
 from . import allocator, marshalling, objects
 from .marshalling import DECLINED, fail_if
 from .objects import CALLEE, INPUTS, KEPT, NEXT_SIGNAL_CHECK, OUTPUTS, TABLE, THREAD_STATE, tuple_items
 
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}  # by their places in NumPy's table
 _SIGNAL_PERIOD_NS = 50_000_000
+_HOOKS = {
+    fields.POLL_HOOK: "poll_hook",
+    fields.INTERRUPT_HOOK: "interrupt_hook",
+    fields.CALL_HOOK: "call_hook",
+    fields.CATCH_HOOK: "catch_hook",
+    fields.GENERATOR_HOOK: "generator_hook",
+}
 
 
 @functools.cache
@@ -43,6 +60,10 @@ def _define(module: LLModule) -> None:
         _hold_gil(fn, *fn.arguments)
     with module.function("poll_hook", I64, [WORDS], attributes=COLD) as fn:
         _poll(fn, *fn.arguments)
+    with module.function("interrupt_hook", I64, [WORDS], attributes=COLD) as fn:
+        _check_signals(fn, *fn.arguments)
+    with module.function("catch_hook", I64, [WORDS, WORDS], attributes=COLD) as fn:
+        _catch(fn, *fn.arguments)
     with module.function("call_hook", I64, [WORDS, I64, WORDS], attributes=COLD) as fn:
         _call_host(fn, *fn.arguments)
     with module.function("generator_hook", I64, [WORDS, PTR], attributes=COLD) as fn:
@@ -79,9 +100,9 @@ def _prepare(context: LLValue, table: LLValue) -> None:
     fn = context.fn
     context[TABLE], context[fields.CONSTANTS] = table.cast(I64), table[objects.CONSTANT_ARRAYS]
     context[BUDGET], context[NEXT_SIGNAL_CHECK], context[GENERATOR] = FIRST_BUDGET, 0, 0
-    context[fields.DEPTH_LEFT] = fn.call("Py_GetRecursionLimit", I32).cast(I64)
-    hooks = {fields.POLL_HOOK: "poll_hook", fields.CALL_HOOK: "call_hook", fields.GENERATOR_HOOK: "generator_hook"}
-    for word, name in hooks.items():
+    context[MAY_BE_INTERRUPTED] = 0
+    context[fields.RECURSION_LIMIT] = fn.call("Py_GetRecursionLimit", I32).cast(I64)
+    for word, name in _HOOKS.items():
         context[word] = fn.symbol(name).cast(I64)
 
 
@@ -99,12 +120,49 @@ def _run(fn: LLFunction, context: LLValue, table: LLValue, arguments: LLValue, r
         results[0] = fn.call("pack", PTR, context, table + OUTPUTS, outputs, arguments)
         status.value = fn.select(results[0].eq(0), Status.NO_MEMORY, Status.OK)
     with fn.when(status.value.eq(Status.CHECK_FAILED)):
-        address = fn.call("PyLong_FromLongLong", PTR, context[fields.ERROR_RECORD])
-        with fn.when(address.ne(0)):
-            fn.call("PyObject_CallOneArg", PTR, table[objects.RAISE_FAILURE].cast(PTR), address)
-            fn.call("Py_DecRef", None, address)
+        _raise_failure(context)
     heap.release(context, block)
     fn.ret(status.value)
+
+
+def _raise_failure(context: LLValue) -> None:
+    """Set the Python exception that the error record describes."""
+    fn = context.fn
+    with fn.when((address := fn.call("PyLong_FromLongLong", PTR, context[fields.ERROR_RECORD])).ne(0)):
+        fn.call("PyObject_CallOneArg", PTR, words(context[TABLE])[objects.RAISE_FAILURE].cast(PTR), address)
+        fn.call("Py_DecRef", None, address)
+
+
+def _catch(fn: LLFunction, context: LLValue, item: LLValue) -> None:
+    """A failed check whose error is not wanted never reaches Python."""
+    with fn.when(context[STATUS].eq(Status.CHECK_FAILED)):
+        with fn.when(item.ne(0)):
+            fn.call("hold_gil", None, context)
+            _raise_failure(context)
+        heap.release(context, words(context[fields.ERROR_RECORD]) - heap.HEADER)
+        with fn.when(item.eq(0)):
+            fn.ret(Status.OK)
+    fn.call("hold_gil", None, context)
+    context[GENERATOR] = 0
+    with fn.when(item.eq(0)):
+        fn.call("PyErr_Clear", None)
+        fn.ret(Status.OK)
+    error = _taken_exception(fn)
+    context[STATUS] = status = fn.call("hold_object", I64, context, error, item)
+    fn.call("Py_DecRef", None, error)
+    fn.ret(status)
+
+
+def _taken_exception(fn: LLFunction) -> LLValue:
+    """Clear the exception that is set, and give it with its traceback."""
+    triple = fn.stack(PTR, 3)
+    fn.call("PyErr_Fetch", None, triple, triple + 1, triple + 2)
+    fn.call("PyErr_NormalizeException", None, triple, triple + 1, triple + 2)
+    with fn.when(triple[2].ne(0)):
+        fn.call("PyException_SetTraceback", I32, triple[1], triple[2])
+    fn.call("Py_DecRef", None, triple[0])
+    fn.call("Py_DecRef", None, triple[2])
+    return triple[1]
 
 
 def _hold_gil(fn: LLFunction, context: LLValue) -> None:
@@ -117,10 +175,18 @@ def _poll(fn: LLFunction, context: LLValue) -> None:
     now, due = platform.monotonic_nanoseconds(fn), context[NEXT_SIGNAL_CHECK]
     with fn.when(now > due):
         context[NEXT_SIGNAL_CHECK] = now + _SIGNAL_PERIOD_NS
-        with fn.when(due.ne(0)):
-            fn.call("hold_gil", None, context)
-            fail_if(fn.call("PyErr_CheckSignals", I32).ne(0), context)
+        context[MAY_BE_INTERRUPTED] |= due.ne(0).cast(I64)
     with fn.when(context[THREAD_STATE].eq(0)):
+        context[THREAD_STATE] = fn.call("PyEval_SaveThread", PTR).cast(I64)
+    fn.ret(Status.OK)
+
+
+def _check_signals(fn: LLFunction, context: LLValue) -> None:
+    had_let_go = context[THREAD_STATE].ne(0)
+    fn.call("hold_gil", None, context)
+    context[MAY_BE_INTERRUPTED] = context[GENERATOR] = 0
+    fail_if(fn.call("PyErr_CheckSignals", I32).ne(0), context, Status.HOST_FAILED)
+    with fn.when(had_let_go):
         context[THREAD_STATE] = fn.call("PyEval_SaveThread", PTR).cast(I64)
     fn.ret(Status.OK)
 
@@ -133,12 +199,14 @@ def _call_host(fn: LLFunction, context: LLValue, number: LLValue, record: LLValu
     with heap.waiting_for_host(context):
         results[0] = fn.call("PyObject_CallObject", PTR, call[CALLEE].cast(PTR), operands)
         fn.call("Py_DecRef", None, operands)
-    fail_if(results[0].eq(0), context)
+    context[GENERATOR] = 0
+    with fn.when(results[0].eq(0)):
+        fail_if(fn.call("PyErr_ExceptionMatches", I32, call[objects.ABORTED_BY].cast(PTR)).ne(0), context)
+        fail_if(fn.value(True), context, Status.HOST_FAILED)
     given = fn.select(call[objects.IS_BARE].ne(0), results, tuple_items(results[0]))
     context[STATUS] = status = fn.call("unpack", I64, context, call + OUTPUTS, given, record, 1)
     with heap.waiting_for_host(context):
         fn.call("Py_DecRef", None, results[0])
-    context[GENERATOR] = 0
     fn.ret(status)
 
 

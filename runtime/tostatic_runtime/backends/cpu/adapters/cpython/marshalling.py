@@ -38,6 +38,8 @@ _COPIED_BYTES = 4096  # A smaller array is copied to NumPy's memory; a larger on
 def define(module: LLModule) -> None:
     with module.function("keep", I64, [WORDS, PTR, PTR], attributes=COLD) as fn:
         _keep(fn, *fn.arguments)
+    with module.function("hold_object", I64, [WORDS, PTR, WORDS], attributes=COLD) as fn:
+        _hold_object(fn, *fn.arguments)
     with module.function("unpack", I64, [WORDS, WORDS, PTR.pointer, WORDS, I64], attributes=COLD) as fn:
         _unpack(fn, *fn.arguments)
     with module.function("new_array", PTR, [WORDS, WORDS, WORDS, WORDS, PTR], attributes=COLD) as fn:
@@ -48,11 +50,11 @@ def define(module: LLModule) -> None:
         heap.disown(fn.call("PyCapsule_GetPointer", WORDS, fn.arguments[0], fn.constant(PTR, 0)))
 
 
-def fail_if(condition: LLValue, context: LLValue) -> None:
-    """Return the status that says that a Python exception is set."""
+def fail_if(condition: LLValue, context: LLValue, status: Status = Status.ABORTED) -> None:
+    """Return a status that says that a Python exception is set."""
     with condition.fn.when(condition, unlikely=True):
-        context[STATUS] = Status.HOST_FAILED
-        condition.fn.ret(Status.HOST_FAILED)
+        context[STATUS] = status
+        condition.fn.ret(status)
 
 
 @contextlib.contextmanager
@@ -74,18 +76,29 @@ def _keep(fn: LLFunction, context: LLValue, key: LLValue, kept: LLValue) -> None
     fn.ret(Status.OK)
 
 
+def _hold_object(fn: LLFunction, context: LLValue, held: LLValue, item: LLValue) -> None:
+    """Give an object a block. It is kept under the block's address, so it goes when that is used for another."""
+    with fn.when((block := heap.allocate(context, 0)).eq(0)):
+        fn.ret(Status.NO_MEMORY)
+    item[DATA], item[BLOCK] = held.cast(I64), block.cast(I64)
+    fail_if((key := fn.call("PyLong_FromVoidPtr", PTR, block)).eq(0), context)
+    status = fn.call("keep", I64, context, key, held)
+    fn.call("Py_DecRef", None, key)
+    fn.ret(status)
+
+
 def _unpack(fn: LLFunction, context: LLValue, side: LLValue, given: LLValue, record: LLValue, copies: LLValue) -> None:
     """Arrays are borrowed, unless it `copies` them to blocks: then neither side sees the other reuse its memory."""
     with _each_item(side, record) as (position, described, item):
-        form, found = described[FORM], words(_accepted(context, described, given[position], copies))
+        form, found = described[FORM], words(_accepted(context, described, given[position]))
         with fn.if_else(form.eq(Form.ARRAY)) as otherwise:
             _unpack_array(context, described, found, item, copies)
             otherwise()
-            _unpack_other(context, described, found, item)
+            _unpack_other(context, described, found, item, copies)
     fn.ret(Status.OK)
 
 
-def _accepted(context: LLValue, described: LLValue, given: LLValue, copies: LLValue) -> LLValue:
+def _accepted(context: LLValue, described: LLValue, given: LLValue) -> LLValue:
     """`given`, or an equal object in the exact form that is described."""
     fn, form, convert = context.fn, described[FORM], described[CONVERT].cast(PTR)
     has_layout = fn.variable(type_of(given).eq(described[TYPE]))
@@ -94,7 +107,7 @@ def _accepted(context: LLValue, described: LLValue, given: LLValue, copies: LLVa
         flags, rank = (int_field(given, word)[0].cast(I64) for word in (ARRAY_FLAGS, ARRAY_RANK))
         has_layout.value = (flags & described[FLAGS]).eq(described[FLAGS])
         is_exact.value = has_layout.value & rank.eq(described[RANK]) & words(given)[ARRAY_DTYPE].eq(described[DTYPE])
-    with fn.when(~is_exact.value & (form.ne(Form.OBJECT) | copies.ne(0)), unlikely=True):
+    with fn.when(~is_exact.value & form.ne(Form.OBJECT), unlikely=True):
         with fn.when(~has_layout.value & described[objects.DECLINES].ne(0)):
             fn.ret(DECLINED)
         found.value = converted = fn.call("PyObject_CallOneArg", PTR, convert, given)
@@ -122,7 +135,7 @@ def _unpack_array(context: LLValue, described: LLValue, array: LLValue, item: LL
         item[DATA], item[BLOCK] = heap.data_of(block).cast(I64), block.cast(I64)
 
 
-def _unpack_other(context: LLValue, described: LLValue, found: LLValue, item: LLValue) -> None:
+def _unpack_other(context: LLValue, described: LLValue, found: LLValue, item: LLValue, copies: LLValue) -> None:
     fn, form = context.fn, described[FORM]
     with fn.when(form <= Form.COMPLEX):
         data = fn.select(form.eq(Form.ZERO_DIMENSIONAL), found[PAYLOAD], (found + PAYLOAD).cast(I64))
@@ -132,7 +145,9 @@ def _unpack_other(context: LLValue, described: LLValue, found: LLValue, item: LL
         with fn.when(number.eq(-1)):
             fail_if(fn.call("PyErr_Occurred", PTR).ne(0), context)
     with fn.when(form.eq(Form.OBJECT)):
-        item[0] = found.cast(I64)
+        item[DATA] = found.cast(I64)
+        with fn.when(copies.ne(0)), fn.when((status := fn.call("hold_object", I64, context, found, item)).ne(0)):
+            fn.ret(status)
     with fn.when(form.eq(Form.LIST)):
         item[BLOCK] = fn.call("PyCapsule_GetPointer", WORDS, found, fn.constant(PTR, 0)).cast(I64)
 
@@ -162,13 +177,17 @@ def _new_object(context: LLValue, described: LLValue, item: LLValue, arguments: 
         heap.release(context, words(item[BLOCK]))
         return found
 
+    def held_object() -> LLValue:
+        heap.release(context, words(item[BLOCK]))
+        return shared(item[DATA].cast(PTR))
+
     makers: dict[Form, Callable[[], LLValue]] = {
         Form.ARRAY: array,
         Form.NUMPY_SCALAR: lambda: fn.call("PyArray_Scalar", PTR, item, described[DTYPE].cast(PTR), null),
         Form.FLOAT: lambda: fn.call("PyFloat_FromDouble", PTR, numbers[0]),
         Form.INT: lambda: fn.call("PyLong_FromLongLong", PTR, item[0]),
         Form.BOOL: lambda: fn.call("PyBool_FromLong", PTR, item.cast(U8.pointer)[0].cast(I64)),
-        Form.OBJECT: lambda: shared(item[0].cast(PTR)),
+        Form.OBJECT: held_object,
         Form.ARGUMENT: lambda: shared(arguments[described[objects.POSITION]]),
         Form.ZERO_DIMENSIONAL: lambda: fn.call(
             "new_array", PTR, context, described, item, heap.foreign_block(fn), item

@@ -40,7 +40,8 @@ class Form(enum.IntEnum):
 FORM, WIDTH, RANK, ITEMSIZE, TYPE, DTYPE, FLAGS, CONVERT, DECLINES, POSITION, ITEM_WORDS = range(11)
 
 # The words that describe a call, of the program or by it. Each side is a count of items and their address.
-CALLEE, INPUTS, OUTPUTS, IS_BARE, CALL_WORDS = 0, 1, 3, 5, 6
+# An exception of the classes that it is ABORTED_BY takes no error path.
+CALLEE, INPUTS, OUTPUTS, IS_BARE, ABORTED_BY, CALL_WORDS = 0, 1, 3, 5, 6, 7
 # The program's table goes on. The last five are Python objects.
 ARGUMENT_WORDS, RECORD_WORDS, CONSTANT_ARRAYS, HOST_CALLS = range(CALL_WORDS, CALL_WORDS + 4)
 FALLBACK, RAISE_FAILURE, ALLOCATOR, GENERATOR_TYPE, GENERATOR_HANDLES = range(CALL_WORDS + 4, CALL_WORDS + 9)

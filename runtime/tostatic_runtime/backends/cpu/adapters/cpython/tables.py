@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .....ir import FLOAT, Descriptor, Kind, Program, conform, python_type, weak
+from .....ir import FLOAT, Descriptor, Errors, Kind, Program, conform, python_type, weak
 from .....ops.primitives.draws import checked_draw, draw
 from .....ops.primitives.generic import filler, is_fixed
 from .....ops.primitives.stores import STORES, references
+from ....exits import aborting_errors
 from ....loops.ir.statements import CallHost
 from ...compiler import MachineCode
 from ...runtime.context import item_words
@@ -91,8 +92,11 @@ class _Tables:
         self.kept.append(words := np.array(rows, np.int64))
         return words.ctypes.data
 
-    def call(self, callee: int, inputs: list[list[int]], outputs: list[list[int]], is_bare: bool = False) -> list[int]:
-        return [callee, len(inputs), self.table(inputs), len(outputs), self.table(outputs), is_bare]
+    def call(
+        self, callee: int, inputs: list[list[int]], outputs: list[list[int]], aborts: Errors = (), is_bare: bool = False
+    ) -> list[int]:
+        sides = len(inputs), self.table(inputs), len(outputs), self.table(outputs)
+        return [callee, *sides, is_bare, self.object(aborts)]
 
     def item(
         self,
@@ -126,7 +130,7 @@ def _exact_type(type: Descriptor, form: Form) -> type | None:
 
 
 def _host_call(tables: _Tables, call: CallHost) -> list[int]:
-    node = call.node
+    node, aborts = call.node, aborting_errors(call.node)
     forms = [Form.BORROWED_LIST if value.type.kind is Kind.LIST else None for value in node.inputs]
     forms[:1] = [Form.VIEW] if node.op in STORES else forms[:1]
     inputs = [tables.item(value.type, form) for value, form in zip(node.inputs, forms, strict=True)]
@@ -135,15 +139,16 @@ def _host_call(tables: _Tables, call: CallHost) -> list[int]:
         # One float with fixed parameters, as most draws in loops are, needs no Python code round the method.
         method, (args, kwargs) = node.attrs["method"], filler(node.attrs["template"])(())
         drawn = tables.item(results[0], convert=lambda _, x: float(*checked_draw(x, method, node.attrs["results"])))
-        return tables.call(tables.object(operator.methodcaller(method, *args, **dict(kwargs))), inputs, [drawn], True)
-    return tables.call(tables.object(callback(node)), inputs, [*map(tables.item, results)])
+        callee = tables.object(operator.methodcaller(method, *args, **dict(kwargs)))
+        return tables.call(callee, inputs, [drawn], aborts, is_bare=True)
+    return tables.call(tables.object(callback(node)), inputs, [*map(tables.item, results)], aborts)
 
 
 def _converted(type: Descriptor, item: Any) -> object:
     if type.kind is Kind.LIST:
         return capsule_of(item, type)
-    if type.kind in (Kind.WEAK, Kind.OBJECT):
-        return python_type(type.dtype)(item) if type.kind is Kind.WEAK else item
+    if type.kind is Kind.WEAK:
+        return python_type(type.dtype)(item)
     array = np.asarray(item)
     require_type(array, type)
     return conform(np.require(array, type.dtype, ["C", "A"]), type.kind)

@@ -15,12 +15,15 @@ from .registry import intrinsic
 
 
 @intrinsic("draw")
-def _draw(env: EmitEnv, statement: Intrinsic, out: LazyArray, *operands: Expr, routine: str) -> list[Element]:
+def _draw(
+    env: EmitEnv, statement: Intrinsic, out: LazyArray, source: LazyArray, *operands: Expr, routine: str
+) -> list[Element]:
     """Fills `out` and gives true, if the generator has a `bitgen_t` and the parameters are valid."""
     fn, context, count = env.fn, env.context, env.index(out.size)
-    generator, are_valid, *numbers = (noncomplex(env, operand) for operand in operands)
+    generator = address(env, source.view)
+    are_valid, *numbers = (noncomplex(env, operand) for operand in operands)
     fn.module.imports[routine] = numpy_c.routine(routine, out.dtype)
-    env.safepoint(count)
+    env.count_work(count)
     with fn.when(context[GENERATOR].ne(generator.cast(I64)), unlikely=True):
         env.require_ok(call_hook(context, GENERATOR_HOOK, generator))
     state, data = context[GENERATOR_STATE].cast(PTR), address(env, out.view)

@@ -135,7 +135,7 @@ def _joined_shape(env: EmitEnv, statement: Intrinsic, items: Buffer, concatenate
 
 @intrinsic("list_join")
 def _join(env: EmitEnv, statement: Intrinsic, items: Buffer, result: LazyArray, concatenates: bool) -> None:
-    env.safepoint(env.index(result.size))
+    env.count_work(env.index(result.size))
     block, end = env.block(items), env.fn.variable(address(env, result.view).cast(PTR))
     row_bytes = env.index(sizes.product(result.shape[1:]) * result.dtype.itemsize)
     with env.fn.range(0, block[LENGTH]) as position:

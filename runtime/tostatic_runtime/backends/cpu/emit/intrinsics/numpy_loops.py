@@ -25,7 +25,7 @@ def _sort_rows(env: EmitEnv, statement: Intrinsic, *arrays: LazyArray, routine: 
     fn, shape, name = env.fn, arrays[0].shape, f"numpy.{routine}.{arrays[0].dtype.name}"
     fn.module.imports[name], length = numpy_c.routine(routine, arrays[0].dtype), env.value(shape[-1])
     with fn.when(length > 1), each_index(env, shape[:-1]) as index:
-        env.safepoint(length)
+        env.count_work(length)
         status = fn.call(name, I32, *(address(env, x.view, *index) for x in arrays), length, fn.constant(PTR, 0))
         env.fail_if(status < 0, Status.NO_MEMORY)
 
@@ -39,7 +39,7 @@ def _gufunc(env: EmitEnv, statement: Intrinsic, *operands: Any, gufunc: Any) -> 
     fn.module.imports[name] = numpy_c.gufunc_loop(gufunc, arrays[0].dtype)
     may_have_failed = fn.variable(False)
     with each_index(env, arrays[0].shape[:-2]) as index:
-        env.safepoint(_WORK_OF_A_CALL + lengths[0] * sum(lengths))
+        env.count_work(_WORK_OF_A_CALL + lengths[0] * sum(lengths))
         steps = [env.index(stride * x.dtype.itemsize) for x in arrays for stride in x.view.strides[len(index) :]]
         pointers = on_stack(fn, PTR, [address(env, x.view, *index).cast(PTR) for x in arrays])
         tables = on_stack(fn, I64, [1, *lengths]), on_stack(fn, I64, [*[0] * len(arrays), *steps])

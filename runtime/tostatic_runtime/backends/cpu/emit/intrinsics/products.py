@@ -15,7 +15,7 @@ def emit_matmul(env: EmitEnv, product: MatMul) -> None:
     *batch, m, n, k = map(env.index, (*product.result.shape, product.a.shape[-1]))
     a, c, parts = _matrix(env, product.a), _matrix(env, product.result), _parts(product.result)
     b = packed_matrix(env.data(product.packed), k) if product.packed else _matrix(env, product.b)
-    env.safepoint(env.index(product.result.size + product.a.size + product.b.size))
+    env.count_work(env.index(product.result.size + product.a.size + product.b.size))
     matmul(env.fn, a, b, c, m, n * parts, k * parts, batch=batch, accumulate=product.accumulates)
 
 

@@ -11,7 +11,10 @@ from ....loops.ir.expressions import Scalar
 from ....loops.ir.statements import Intrinsic
 from ...llvm.values import LLValue
 from ...math.elements import Element, parts
+from ...runtime import stack
+from ...runtime.context import STACK_LIMIT
 from ...runtime.threads import running_thread_count
+from ..calls import DEPTH_LEFT
 from ..environment import EmitEnv
 
 # It gives its results if they are scalars, and binds them itself if not.
@@ -37,8 +40,8 @@ def emit_intrinsic(env: EmitEnv, statement: Intrinsic) -> None:
 
 @contextlib.contextmanager
 def each_index(env: EmitEnv, shape: Shape) -> Iterator[list[LLValue]]:
-    """Plain loops in C order, after a safepoint."""
-    env.safepoint(env.index(sizes.product(shape)))
+    """Plain loops in C order, once their work is counted."""
+    env.count_work(env.index(sizes.product(shape)))
     with contextlib.ExitStack() as loops:
         yield [loops.enter_context(env.fn.range(0, env.index(dim))) for dim in shape]
 
@@ -46,3 +49,8 @@ def each_index(env: EmitEnv, shape: Shape) -> Iterator[list[LLValue]]:
 @intrinsic("thread_count")
 def _thread_count(env: EmitEnv, statement: Any) -> list[Element]:
     return [running_thread_count(env.fn)]
+
+
+@intrinsic("has_room_to_call")
+def _has_room_to_call(env: EmitEnv, statement: Any) -> list[Element]:
+    return [(env.parts(DEPTH_LEFT)[0] > 0) & (stack.pointer(env.fn) > env.context[STACK_LIMIT])]

@@ -37,7 +37,7 @@ def _nonzero(env: EmitEnv, statement: Intrinsic, mask: LazyArray, *results: Lazy
                 address(env, result.view, found.value).store(position.splat(4))
             found.value += fn.intrinsic("ctpop", nibble)
 
-    env.safepoint(env.index(mask.size))
+    env.count_work(env.index(mask.size))
     columns = env.index(mask.shape[-1])
     with each_index(env, mask.shape[:-1]) as row:
         with fn.range(0, columns & -_WORD_BITS, _WORD_BITS) as start:

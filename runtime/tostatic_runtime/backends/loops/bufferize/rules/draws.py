@@ -68,7 +68,7 @@ def _draw(scope: BlockScope, node: Node) -> list[LazyArray]:
     given = [scope.scalar(x) if isinstance(x, Value) else immediate(x, type.dtype) for x in _parameters(node) or ()]
     numbers, are_valid = _sampler_arguments(method, [converted(x, type.dtype) for x in given])
     result, options = scope.new_array(type.dtype, type.shape), {"routine": _SAMPLERS[method][0]}
-    arguments = result, scope.scalar(node.inputs[0]), *map(builder.let, [as_expr(are_valid), *numbers])
+    arguments = result, scope.array(node.inputs[0]), *map(builder.let, [as_expr(are_valid), *numbers])
     is_drawn = scope.intrinsic("draw", BOOL, *arguments, options=options, writes=[result.buffer])
     with scope.inside(Body()) as by_method:
         inner = BlockScope(scope.lowering, scope)

@@ -44,7 +44,8 @@ def _lapack(scope: BlockScope, node: Node) -> LazyArray | list[LazyArray]:
         options={"gufunc": gufunc},
         writes=[x.buffer for x in results],
     )
-    for_its_error = Body(statements=[CallHost(node, arguments, is_fallback=True)])
+    with scope.inside(Body()) as for_its_error:
+        scope.builder.append(CallHost(node, arguments, is_fallback=True))
     scope.builder.append(Conditional(may_have_failed, for_its_error, is_unlikely=True))
     results = [_converted(x, value.type.dtype) for x, value in zip(results, node.outputs, strict=True)]
     return results if node.op.many else results[0]

@@ -1,0 +1,21 @@
+"""Where Ctrl-C, and any other exception of a signal handler, may stop a program."""
+
+from __future__ import annotations
+
+from ..ir import ON_ERROR, SAFEPOINT, WHILE, Loop, Node, Program
+from ..ir.exits import has_pads
+from ..ops.primitives.stores import references
+
+
+def stops_only_at_safepoints(program: Program) -> bool:
+    """Elsewhere a pad may be out of date, and stores may have been put off or reordered."""
+    return any(map(has_pads, program.bodies)) or bool(references(program.body))
+
+
+def place_safepoints(program: Program) -> None:
+    """A program with stores that has neither pads nor safepoints gets one at the top of each loop and function."""
+    nodes = [node for body in program.bodies for node in body.walk()] if references(program.body) else []
+    if nodes and not any(node.op in (ON_ERROR, SAFEPOINT) for node in nodes):
+        loops = [Loop(node).body for node in nodes if node.op is WHILE]
+        for block in [*loops, *(function.body for function in program.functions)]:
+            block.nodes.insert(0, Node(SAFEPOINT, []))
