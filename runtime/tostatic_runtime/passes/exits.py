@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from ..ir import CALLER, ON_ERROR, SAFEPOINT, TRY, Block, Forwarded, LandingPad, Node, Program, Try, rewrite_nodes
 from ..ir.exits import inherits_cover
+from ..ops.primitives.stores import STORES
 
 
 def simplify_exits(body: Block) -> None:
@@ -16,8 +17,8 @@ def simplify_exits(body: Block) -> None:
 
 
 def drop_idle_safepoints(program: Program) -> None:
-    """Without pads, a back end chooses where to look for Ctrl-C."""
-    if not any(node.op is ON_ERROR for body in program.bodies for node in body.walk()):
+    """Without pads or stores, a back end chooses where to look for Ctrl-C."""
+    if not any(node.op is ON_ERROR or node.op in STORES for body in program.bodies for node in body.walk()):
         for block in [block for body in program.bodies for block in body.walk_blocks()]:
             block.nodes = [node for node in block.nodes if node.op is not SAFEPOINT]
 
