@@ -98,7 +98,7 @@ def gradient_in_place(program):
     """As inside a converted function."""
     body = program.body
     seeds = [(body.yields[0], Gradient(Builder(body).const(np.float64(1))))]
-    (gradient,) = ReverseMode([body]).pull_back(body.nodes[:], seeds, body.args, body, gives_masks=False)
+    (gradient,) = ReverseMode([body], body.args).pull_back(body.nodes[:], seeds, body.args, body, gives_masks=False)
     return run(Program("gradient", Block(body.args, body.nodes, [gradient.value] if gradient else [])), X)[0]
 
 
@@ -139,7 +139,7 @@ def test_a_call_is_differentiated(gradient):
 
 
 @pytest.mark.parametrize("gradient", [gradient_in_place, gradient_by_splitting])
-def test_a_recursive_call_is_refused(gradient):
+def test_a_recursive_call_is_differentiated(gradient):
     def halving(x):
         halving = Function.declare("halving", [VECTOR], [VECTOR])
 
@@ -149,8 +149,7 @@ def test_a_recursive_call_is_refused(gradient):
 
         return np.sum(call(active.tracer.define(halving, body), x)[0])
 
-    with pytest.raises(GradientError, match="has no gradient"):
-        gradient(trace(halving, [VECTOR]))
+    np.testing.assert_allclose(gradient(trace(halving, [VECTOR])), np.full(4, 0.25))
 
 
 class Once(RegionView):

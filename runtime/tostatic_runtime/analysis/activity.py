@@ -2,33 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from ..ir import Flow, Node, Value, flows
+from ..ir import CALL, Block, Flow, Node, Value, callee_of, flows
+from ..ir.functions import functions_called
 from ..ops.primitives.conversion import detach
+
+_CallRule = Callable[[Node, set[Value]], None]
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
+    """Those of these nodes at any depth, and of the functions that they call."""
     active = set(sources)
-    _spread(nodes, active)
+    _spread(nodes, active, _enter)
     return active
 
 
-def _spread(nodes: Sequence[Node], active: set[Value]) -> None:
+def _spread(nodes: Sequence[Node], active: set[Value], at_call: _CallRule) -> None:
     for node in nodes:
         if node.blocks:
-            _spread_through(node, active)
+            _spread_through(node, active, at_call)
+        elif node.op is CALL:
+            at_call(node, active)
         elif node.op is not detach and not active.isdisjoint(node.inputs):
             active.update(value for value in node.outputs if value.type.dtype.kind in "fc")
 
 
-def _spread_through(region: Node, active: set[Value]) -> None:
+def _enter(call: Node, active: set[Value]) -> None:
+    """An outermost call has a fixed point of its own, so that it does not take its activity from another."""
+    inner, count = active.intersection(call.inputs), 0
+    functions = functions_called(Block(nodes=[call])) if inner else []
+    while count != (count := len(inner)):
+        _pass(call, inner)
+        for function in functions:
+            _spread(function.body.nodes, inner, _pass)
+    active |= inner
+
+
+def _pass(call: Node, active: set[Value]) -> None:
+    if active.isdisjoint(call.inputs):
+        return
+    body = callee_of(call).body
+    if len(body.yields) == len(call.outputs):
+        _follow([*map(Flow, [*call.inputs, *body.yields], [*body.args, *call.outputs])], active)
+    else:  # its body is still being built
+        active.update(value for value in call.outputs if value.type.dtype.kind in "fc")
+
+
+def _spread_through(region: Node, active: set[Value], at_call: _CallRule) -> None:
     """Visits the blocks until no more of their arguments become active."""
     edges = flows(region)
     _follow(edges, active)
     while True:
         for block in region.blocks:
-            _spread(block.nodes, active)
+            _spread(block.nodes, active, at_call)
         if _follow(edges, active).issubset(region.outputs):
             return
 

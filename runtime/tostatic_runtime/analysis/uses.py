@@ -55,10 +55,14 @@ class UseIndex:
         self._free[block] = block.free_values(self.reads)
 
 
+def is_aside(node: Node) -> bool:
+    """Whether no value can depend on it: it has no results, and no pad in it leads to a handler."""
+    return not node.outputs and all(LandingPad(each).label == CALLER for each in node.walk() if each.op is ON_ERROR)
+
+
 def reads_for_results(node: Node) -> list[Value]:
-    """`Node.reads`, without what is read only on an error's way to the caller, which no result can depend on."""
-    labels = (LandingPad(each).label for each in node.walk() if each.op is ON_ERROR)
-    if not node.outputs and all(label == CALLER for label in labels):
+    """`Node.reads`, without what only the nodes that are aside read, such as the pads that lead to the caller."""
+    if is_aside(node):
         return []
     return [*node.inputs, *(value for block in node.blocks for value in block.free_values(reads_for_results))]
 

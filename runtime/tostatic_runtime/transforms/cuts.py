@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ..analysis.activity import active_values
 from ..analysis.aliases import aliases_of, passed_along
 from ..analysis.uses import reads_for_results
-from ..ir import Block, Edits, Kind, Node, Program, Value, rename
+from ..ir import CALL, Block, Edits, Kind, Node, Program, Value, rename
 from ..ops.primitives.conversion import track
 from ..ops.primitives.effects import hook
 from .leaves import inner_leaves
@@ -37,7 +37,7 @@ def insert_cuts(body: Block, active: set[Value]) -> list[Node]:
 
 
 def dependents_past_cuts(program: Program, needs_gradient: Sequence[bool], position: int) -> set[int]:
-    """The outputs that may depend on the one at `position` inside a branch, a loop or a list, where no cut is.
+    """The outputs that may depend on the one at `position` in a region, a function or a list, where no cut is.
 
     A list is among its own, if one of its items may depend on another.
     """
@@ -47,7 +47,9 @@ def dependents_past_cuts(program: Program, needs_gradient: Sequence[bool], posit
     active = active_values(body.nodes, [*inputs, *inner_leaves(body)])
     cuts = [cut for cut in insert_cuts(body, active) if cut.inputs[0] is output]
     aliases = aliases_of(output, body.nodes) & active
-    reached = active_values([node for node in body.nodes if node not in cuts], aliases)
+    calls = [value.producer for value in aliases if value.producer and value.producer.op is CALL]
+    siblings = active.intersection(result for call in calls for result in call.outputs)
+    reached = active_values([node for node in body.nodes if node not in cuts], aliases | siblings)
     found = {k for k, value in enumerate(body.yields) if value in reached and value is not output}
     makers = [value.producer for value in aliases if value.producer and not passed_along(value.producer)]
     is_chained = output.type.kind is Kind.LIST and any(not reached.isdisjoint(node.inputs) for node in makers)

@@ -2,51 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from ..ir import CALL, Block, Node, Program, callee_of, clone_node, inline_calls, rename, rewrite_nodes
-from ..ir.functions import calls_in
-from ..ops.primitives.conversion import track
+from ..analysis.activity import active_values
+from ..analysis.recursions import RecursiveGroup, mutually_recursive
+from ..analysis.uses import is_aside
+from ..ir import CALL, Block, Function, Node, Program, Value, callee_of, clone_node, inline_calls, rename, rewrite_nodes
 from ..ops.primitives.effects import hook
 from ..passes.chains import join_reads, join_writes
+from .handlers.attempts import needs_lowering
+from .handlers.lowering import TryLowering
+from .handlers.outcomes import OutcomeBuilder
+from .handlers.pads import main_blocks
 
 
-def inline_in_place(top: Sequence[Block]) -> dict[Node, list[Node]]:
-    """Inline the calls of functions that are not recursive. Gives the nodes that took the place of each."""
-    inlined: dict[Node, list[Node]] = {}
+class NormalForm:
+    """Leaves only ops, branches, loops, attempts and recursions on the way of a gradient for `sources`.
 
-    def inline(node: Node) -> list[Node] | None:
-        if node.op is CALL and not callee_of(node).is_recursive:
-            inlined[node] = _inlined(node)
-        return inlined.get(node)
+    The functions of each recursion are copies that no other code calls, so residual stacks can be added to them.
+    """
 
-    for block in top:
-        if any(calls_in(block)):
-            rewrite_nodes(block, inline)
-    return inlined
+    def __init__(self, top: Sequence[Block], sources: Collection[Value]) -> None:
+        self.recursions: list[RecursiveGroup] = []
+        self._top, self._lowering = top, TryLowering()
+        self._replaced: dict[Node, list[Node]] = {}
+        if any(node.op is CALL or needs_lowering(node) for block in top for node in block.walk()):
+            active = self._expand(top, sources)
+            for call in _active_calls(top, active):
+                self._copy_recursion(call, active)
+
+    def in_place_of(self, nodes: Sequence[Node]) -> list[Node]:
+        """What has become of these top-level nodes."""
+        replaced = self._replaced
+        return [each for node in nodes for each in (self.in_place_of(replaced[node]) if node in replaced else [node])]
+
+    def has_inner_hooks(self) -> bool:
+        return any(node.op is hook for block in self._inner_blocks() for node in block.nodes)
+
+    def join_subscripts(self) -> None:
+        """In inner blocks `a[i][j]` becomes `a[i, j]`, so that its gradient costs an element and not a row."""
+        for block in list(self._inner_blocks()):
+            join_writes(block)
+            join_reads(block)
+
+    def _inner_blocks(self) -> Iterator[Block]:
+        bodies = [function.body for recursion in self.recursions for function in recursion.functions]
+        regions = [child for block in self._top for node in block.nodes for child in node.blocks]
+        return (inner for block in [*regions, *bodies] for inner in block.walk_blocks())
+
+    def _expand(self, blocks: Sequence[Block], sources: Collection[Value]) -> set[Value]:
+        """Lower each active `try`, and inline each active call that is not recursive. Gives the active values."""
+        active: set[Value] = set()
+
+        def expand(node: Node) -> list[Node] | None:
+            if not active.isdisjoint(node.outputs):
+                if needs_lowering(node):
+                    self._replaced[node] = self._lowering.lower(node)
+                elif node.op is CALL and not callee_of(node).is_recursive:
+                    self._replaced[node] = _inlined(node)
+            return self._replaced.get(node)
+
+        count = -1
+        while count != (count := len(self._replaced)):
+            active = active_values([node for block in blocks for node in block.nodes], sources)
+            for block in blocks:
+                rewrite_nodes(block, expand, enters=lambda node: not is_aside(node))
+        return active
+
+    def _copy_recursion(self, entry: Node, active: set[Value]) -> None:
+        members, copies = mutually_recursive(callee_of(entry)), dict[Function, Function]()
+
+        def redirect(call: Node) -> None:
+            function, is_new = callee_of(call), callee_of(call) not in copies
+            if is_new:
+                copies[function] = Function(function.name, function.body.clone({}), function.results[:])
+            call.attrs, body = {"callee": copies[function]}, copies[function].body
+            if is_new:
+                pairs = zip(function.body.args, body.args, strict=True)
+                inside = self._expand([body], [own for original, own in pairs if original in active])
+                for each in _active_calls([body], inside):
+                    redirect(each) if callee_of(each) in members else self._copy_recursion(each, inside)
+
+        redirect(entry)
+        self.recursions.append(RecursiveGroup(entry, list(copies.values())))
+
+
+def _active_calls(blocks: Sequence[Block], active: set[Value]) -> list[Node]:
+    nodes = (node for top in blocks for block in main_blocks(top) for node in block.nodes)
+    return [
+        node
+        for node in nodes
+        if node.op is CALL and not active.isdisjoint(node.outputs) and callee_of(node).is_recursive
+    ]
 
 
 def _inlined(call: Node) -> list[Node]:
     operands = list(dict.fromkeys(call.inputs))
     body = inline_calls(Program("call", Block(operands, [call], call.outputs))).body
-    values = dict(zip(body.args, operands, strict=True))
-    nodes = [clone_node(node, values) for node in body.nodes]
-    for result, value in zip(call.outputs, rename(body.yields, values), strict=True):
-        result.producer = Node(track, [value], {"tracking": result.type.tracking}, [], call.source, outputs=[result])
-        nodes.append(result.producer)
-    return nodes
-
-
-def join_subscripts(top: Sequence[Block]) -> None:
-    """In inner blocks `a[i][j]` becomes `a[i, j]`, so that its gradient costs an element and not a row."""
-    for block in list(_inner_blocks(top)):
-        join_writes(block)
-        join_reads(block)
-
-
-def has_inner_hooks(top: Sequence[Block]) -> bool:
-    return any(node.op is hook for block in _inner_blocks(top) for node in block.nodes)
-
-
-def _inner_blocks(top: Sequence[Block]) -> Iterator[Block]:
-    return (inner for block in top for node in block.nodes for child in node.blocks for inner in child.walk_blocks())
+    values, builder = dict(zip(body.args, operands, strict=True)), OutcomeBuilder(())
+    builder.source, builder.block.nodes = call.source, [clone_node(node, values) for node in body.nodes]
+    builder.redefine(call.outputs, rename(body.yields, values))
+    return builder.block.nodes

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ..analysis.nesting import Nesting
-from ..ir import Block, Node, Value
+from ..ir import Block, Node, Program, Value
 from ..passes import remove_dead_code
-from .normal_form import has_inner_hooks, inline_in_place, join_subscripts
+from .normal_form import NormalForm
 from .residual_nodes import REQUESTS
 from .residuals.materialize import materialize
 from .residuals.parts import small_parts
@@ -22,14 +22,14 @@ class ReverseMode:
     All the backward code that one instance builds shares one plan, and so one set of stacks.
     """
 
-    def __init__(self, top: Sequence[Block], copied: Collection[Value] = ()) -> None:
-        """`copied` are the inputs that a step scope has to copy if backward code reads them."""
-        self._inlined = inline_in_place(top)
+    def __init__(self, top: Sequence[Block], sources: Collection[Value], copied: Collection[Value] = ()) -> None:
+        """Gradients are for `sources`. A step scope has to copy the `copied` inputs, if backward code reads them."""
+        self._normal_form = NormalForm(top, sources)
         # A hook must see every gradient of its value, so then no gradient may take a short cut round a value.
-        self._may_bypass = not has_inner_hooks(top)
+        self._may_bypass = not self._normal_form.has_inner_hooks()
         if self._may_bypass:
-            join_subscripts(top)
-        self._nesting = Nesting(top)
+            self._normal_form.join_subscripts()
+        self._nesting = Nesting(top, self._normal_form.recursions)
         self._planner = ResidualPlanner(self._nesting, small_parts(top, copied), reads_back=self._may_bypass)
         self._storage = ResidualStorage(self._nesting)
 
@@ -43,13 +43,14 @@ class ReverseMode:
         gives_masks: bool,
     ) -> list[Gradient | None]:
         """Append backward code to a block. Gives the gradient of each of `against`, or None if no path reaches it."""
-        nodes = [each for node in nodes for each in self._inlined.get(node, [node])]
+        nodes = self._normal_form.in_place_of(nodes)
         backward, gradients = vjp(self._nesting, nodes, seeds, against, may_bypass=self._may_bypass)
         if not gives_masks:
             gradients = [gradient and gradient._replace(used=None) for gradient in gradients]
         backward.yields = results = [value for gradient in gradients for value in gradient or () if value]
         if any(node.blocks or node.op in REQUESTS for node in backward.nodes):
-            remove_dead_code(backward)  # so that nothing is kept for code that will not run
+            for body in Program("backward", backward).bodies:
+                remove_dead_code(body)  # so that nothing is kept for code that will not run
             materialize(backward, self._planner.plan_for(backward), self._storage)
         into.nodes += backward.nodes
         final = dict(zip(results, backward.yields, strict=True))

@@ -68,7 +68,7 @@ def split(
     cuts = insert_cuts(body, active_values(body.nodes, sources))
     copies = {cut.inputs[0]: cut.output for cut in cuts}
     unwatched = {value for k, value in enumerate(body.args) if k in written or not value.type.tracking}
-    reverse, active = ReverseMode([body], unwatched.difference(against)), active_values(body.nodes, sources)
+    reverse, active = ReverseMode([body], sources, unwatched.difference(against)), active_values(body.nodes, sources)
     outputs, is_cut = list(body.yields), set(cuts).__contains__
     seeds = [k for k, value in enumerate(outputs) if value in active]
     groups = _independent_groups(body, [outputs[k] for k in seeds], active.difference(sources))

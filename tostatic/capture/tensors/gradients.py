@@ -54,7 +54,7 @@ def _differentiate(
         )
     with grad_mode(True):
         given = [(y.value, Gradient(_seed(y, g).value)) for y, g in seeds]
-    found = ReverseMode(trace.open).pull_back(nodes, given, against, trace.block, gives_masks=False)
+    found = ReverseMode(trace.open, against).pull_back(nodes, given, against, trace.block, gives_masks=False)
     return [(handle(g.value), handle(g.live) if g.live else True) if g else (None, False) for g in found]
 
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir import Block, Forwarded, Loop, Node, Replacement, Rewriter, Value, clone_node
+from ...ir import Block, Forwarded, Loop, Node, Replacement, Rewriter, Value, callee_of, clone_node
+from ...ir.lifting import lift_free_values
 from ...ops.primitives.indexing import index, key_operands
 from ...ops.primitives.lists import list_get
 from ...ops.primitives.shapes import broadcast, size
 from ...ops.staging.symbolic import Staging, Symbolic
-from ..residual_nodes import REQUESTS, iteration_count, mark, residual_size, reversal_of
+from ..residual_nodes import REQUESTS, call_number, iteration_count, mark, residual_size, reversal_of
 from .planning import ResidualPlan
 from .storage import ResidualStorage
 
@@ -29,6 +30,7 @@ class _Reversing(NamedTuple):
     """An open backward block that reverses a forward one."""
 
     forward: Block
+    backward: Block
     parent: Node  # of the backward block
     depth: int  # of the backward block among the open ones
 
@@ -53,31 +55,43 @@ class _Materializer(Rewriter):
         if (reversal := reversal_of(node)) is None:
             return super().rewrite(node)
         mark(node, None)
-        for forward, backward in zip(reversal.forward.blocks, node.blocks, strict=True):
-            self._reversing.append(_Reversing(forward, node, len(self.builder.open)))
+        bodies = [(forward.body, backward.body) for forward, backward in reversal.functions.items()]
+        for forward, backward in [*zip(reversal.forward.blocks, node.blocks, strict=True), *bodies]:
+            self._reversing.append(_Reversing(forward, backward, node, len(self.builder.open)))
             self.block(backward)
             self._reversing.pop()
+        if bodies:  # which read the stacks, and the invariant operands
+            lift_free_values(node)
         return None
 
     def _answer(self, request: Node) -> Value:
         if request.op is iteration_count:
-            counter = self.storage.counter(Loop(request.attrs["of"]).body)
-            return self.builder.lift(Symbolic(self._restore(counter.after)) - Symbolic(self._restore(counter.before)))
+            return self._iteration_count(Loop(request.attrs["of"]))
+        if request.op is call_number:
+            return self._restore(self.storage.counter(callee_of(request.attrs["of"]).body).before[request.attrs["of"]])
         if request.op is residual_size:
             return self._size(request.attrs["of"], request.attrs["axis"])
         return self._restore(request.attrs["of"])
 
+    def _iteration_count(self, loop: Loop) -> Value:
+        if self.nesting.is_reentrant(loop):
+            return self._restore(self.storage.own_count(loop))
+        counter = self.storage.counter(loop.body)
+        after, before = (Symbolic(self._restore(counts[loop.node])) for counts in (counter.after, counter.before))
+        return self.builder.lift(after - before)
+
     def _restore(self, value: Value) -> Value:
         """A backward value that equals a forward one, as it was in the execution that is being reversed."""
+        value = self.nesting.outside(value)
         if value.constant is not None:
             return self.builder.const(value.constant)
         if not self.nesting.is_inner(value):
             return value
         if value not in self._restored or self._restored[value][1] not in self.builder.open:
             loop = self.nesting.loop_of(block := self.nesting.block_of(value))
-            is_position = loop is not None and (value is loop.index or self.storage.is_counter(value))
+            is_position = (loop is not None and value is loop.index) or self.storage.is_counter(value)
             with self._at_level_of(block, outermost=is_position):
-                restored = self._position(value, loop) if loop and is_position else self._as_planned(value)
+                restored = self._position(value, loop) if is_position else self._as_planned(value)
                 self._restored[value] = restored, self.builder.block
         return self._restored[value][0]
 
@@ -95,15 +109,26 @@ class _Materializer(Rewriter):
         yield
         self.builder.open, self._reversing = blocks, reversing
 
-    def _position(self, value: Value, loop: Loop) -> Value:
-        """The index of a forward loop, or its counter. Both follow from the index of the backward loop."""
+    def _position(self, value: Value, loop: Loop | None) -> Value:
+        """A function's counter is passed in. A loop's index and counter follow from the backward loop's index."""
+        if loop is None:
+            return self._reversing[-1].backward.args[0]
+        if value is not loop.index and self.nesting.is_reentrant(loop):
+            return self._linked_slot(loop)
         if value is not loop.index:
-            earlier = self._restore(self.storage.counter(loop.body).before)
+            earlier = self._restore(self.storage.counter(loop.body).before[loop.node])
             return self.builder.lift(Symbolic(self._restore(loop.index)) + Symbolic(earlier))
         backward = Loop(self._reversing[-1].parent)
         found = self.builder.lift(Symbolic(backward.limit) - 1 - Symbolic(backward.index))
         found.type = found.type.but(known=value.type.known)  # so that sizes are as they were forwards
         return found
+
+    def _linked_slot(self, loop: Loop) -> Value:
+        """The backward loop starts at the last slot, and finds in each the one before."""
+        links, backward = self.storage.slot_links(loop), Loop(self._reversing[-1].parent)
+        slot = backward.add_carry(self._restore(links.result))
+        earlier = self.builder.emit(list_get, [self.storage.stack(links.arg), slot.arg], {})[0]
+        return backward.set_carry(slot, next=earlier).arg
 
     def _as_planned(self, value: Value) -> Value:
         """The plan does not know the counters and sizes that storage adds. Those are stored."""
@@ -118,7 +143,7 @@ class _Materializer(Rewriter):
             copy.checked = False
             self.builder.block.nodes.append(copy)
             return copy.output
-        slot = self._restore(self.storage.counter(self.nesting.block_of(value)).inside)
+        slot = self._restore(self.storage.slot(self.nesting.block_of(value)))
         return self.builder.append(list_get, [self.storage.stack(value), slot], {}).add_output(value.type, value.name)
 
     def _size(self, array: Value, axis: int | None) -> Value:

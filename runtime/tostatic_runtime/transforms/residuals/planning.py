@@ -23,7 +23,7 @@ from dataclasses import dataclass, field
 
 from ...analysis.cost import Guess, likely_bytes
 from ...analysis.nesting import Nesting
-from ...ir import Block, Cost, Value
+from ...ir import Block, Cost, Program, Value
 from ...ops.primitives.indexing import index, key_operands
 from ...ops.primitives.shapes import size
 from ..residual_nodes import residual, residual_size, reversal_of
@@ -60,7 +60,7 @@ class ResidualPlanner:
 
     def plan_for(self, backward: Block) -> ResidualPlan:
         """The plan so far, extended to the requests of this backward code and to all that they need in turn."""
-        nodes = list(backward.walk())
+        nodes = [node for body in Program("backward", backward).bodies for node in body.walk()]
         self._reached = {result for found in map(reversal_of, nodes) if found for result in found.reached}
         for node in nodes:
             if node.op is residual:
@@ -72,7 +72,7 @@ class ResidualPlanner:
     def _need(self, values: Iterable[Value], length: int) -> None:
         """`length` counts the recomputed nodes between these values and the request."""
         plan = self._plan
-        for value in values:
+        for value in map(self._nesting.outside, values):
             if self._is_available(value):
                 continue
             if (node := value.producer) and node.op is size:
@@ -102,6 +102,8 @@ class ResidualPlanner:
 
     def _is_available(self, value: Value) -> bool:
         if value in self._plan or value.constant is not None or not self._nesting.is_inner(value):
+            return True
+        if self._nesting.outside(value) is not value:  # kept once for all the calls
             return True
         loop = None if value.producer else self._nesting.loop_of(self._nesting.block_of(value))
         return loop is not None and value is loop.index

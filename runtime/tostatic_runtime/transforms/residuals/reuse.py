@@ -40,6 +40,8 @@ class ResidualReuse:
 
     def candidates(self, value: Value) -> list[ReadBack]:
         """The arrays that hold the value and are worth keeping, the outermost first."""
+        if self._nesting.recursion_of(self._nesting.block_of(value)):  # whose writes the dependence test cannot order
+            return []
         found = [each for array, access in self._accesses(value) for each in self._later_arrays(array, access)]
         if value.producer and value.producer.op is index:
             found += self._earlier_arrays(value.producer)

@@ -1,7 +1,7 @@
 """What residuals add to the forward program: stacks, counters and measured sizes. Nothing else here edits it.
 
-A stack is carried through every region around its value, so it is flat at any depth. Its slot for one execution of the
-value's block is the number of times that the block had run before. Backward code only reads it.
+A stack is carried through every region and call around its value, so it is flat at any depth. Its slot for one
+execution of the value's block is the number of times that the block had begun before. Backward code only reads it.
 """
 
 from __future__ import annotations
@@ -10,7 +10,24 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...analysis.nesting import Nesting
-from ...ir import CONST, IF, INT, Block, Descriptor, If, Kind, LoopCarry, Node, Value, sizes, weak
+from ...ir import (
+    CALL,
+    CONST,
+    IF,
+    INT,
+    TRY,
+    WHILE,
+    Block,
+    Descriptor,
+    If,
+    Kind,
+    Loop,
+    LoopCarry,
+    Node,
+    Value,
+    sizes,
+    weak,
+)
 from ...ops.primitives.conversion import cast
 from ...ops.primitives.lists import list_attrs, list_new, list_put, list_sizes
 from ...ops.primitives.shapes import size
@@ -20,9 +37,9 @@ from ...ops.staging.symbolic import Staged, Staging, Symbolic
 class AddedCarry(NamedTuple):
     """A value that is carried from the top level into a block and out again."""
 
-    before: Value  # the block's parent op
+    before: dict[Node, Value]  # each node on the way
     inside: Value  # at the start of the block
-    after: Value  # the parent op
+    after: dict[Node, Value]
     final: Value  # at the top level
 
 
@@ -35,14 +52,42 @@ class ResidualStorage:
         self._stacks: dict[Value, Value] = {}
         self._sizes: dict[tuple[Value, int | None], Value] = {}
         self._private: dict[Value, Value] = {}
+        self._local_carries: dict[tuple[Node, str], LoopCarry] = {}
 
     def counter(self, block: Block) -> AddedCarry:
-        """How many times `block` has run."""
+        """How many times `block` has begun."""
         if block not in self._counters:
-            self._counters[block] = self._add_carry(
-                block, weak(INT), lambda: CONST(data=0), lambda count: self._insert(block, 0, lambda: count + 1)
-            )
+            self._counters[block] = self._add_carry(block, weak(INT), lambda: CONST(data=0), 0, lambda count: count + 1)
         return self._counters[block]
+
+    def slot_links(self, loop: Loop) -> LoopCarry:
+        """For a reentrant loop, whose iterations have scattered slots: a carry of the previous iteration's slot."""
+        return self._local_carry(loop, "slot", lambda: self.counter(loop.body).inside)
+
+    def own_count(self, loop: Loop) -> Value:
+        """For a reentrant loop: the iterations of this one execution."""
+        return self._local_carry(
+            loop, "count", lambda: self._insert(loop.body, 0, lambda: Symbolic(loop.index) + 1)
+        ).result
+
+    def _local_carry(self, loop: Loop, name: str, next: Callable[[], Value]) -> LoopCarry:
+        if (loop.node, name) not in self._local_carries:
+            outer = self.nesting.parent_block(loop.body)
+            start = self._insert(outer, outer.nodes.index(loop.node), lambda: CONST(data=0))
+            carry = self._local_carries[loop.node, name] = loop.set_carry(loop.add_carry(start, name=name), next=next())
+            self.nesting.define(loop.body, carry.arg)
+            self.nesting.define(outer, carry.result)
+        return self._local_carries[loop.node, name]
+
+    def slot(self, block: Block) -> Value:
+        """Where the stacks keep this execution of a block.
+
+        What follows an attempt nearly always runs, so it takes the slots of the block around it and needs no counter.
+        """
+        nesting = self.nesting
+        while len(nesting.path(block)) > 1 and _follows_attempt(nesting.parent_op(block), block):
+            block = nesting.parent_block(block)
+        return self.counter(block).inside
 
     def is_counter(self, value: Value) -> bool:
         """Whether it is the count of the earlier executions of its own block."""
@@ -53,13 +98,14 @@ class ResidualStorage:
         """A top-level tensor array of what `value` was each time."""
         if value not in self._stacks:
             block, item = self.nesting.block_of(value), value.type
-            slot = self.counter(block).inside
+            slot = self.slot(block)
             shape = tuple(dim if isinstance(dim, int) else sizes.RAGGED for dim in item.shape)
             self._stacks[value] = self._add_carry(
                 block,
                 item.but(kind=Kind.LIST, item_kind=item.kind, shape=shape),
                 lambda: list_new(**list_attrs(item)),
-                lambda stack: self._insert_after(value, lambda: list_put(stack, slot, value)),
+                self._place_after(value),
+                lambda stack: list_put(stack, slot, value),
             ).final
         return self._stacks[value]
 
@@ -85,8 +131,10 @@ class ResidualStorage:
         return self._private[result]
 
     def _insert_after(self, value: Value, build: Callable[[], Staged]) -> Value:
-        block = self.nesting.block_of(value)
-        return self._insert(block, block.nodes.index(value.producer) + 1 if value.producer else 0, build)
+        return self._insert(self.nesting.block_of(value), self._place_after(value), build)
+
+    def _place_after(self, value: Value) -> int:
+        return self.nesting.block_of(value).nodes.index(value.producer) + 1 if value.producer else 0
 
     def _insert(self, block: Block, at: int, build: Callable[[], Staged]) -> Value:
         staging = Staging()
@@ -98,27 +146,65 @@ class ResidualStorage:
         return result
 
     def _add_carry(
-        self, block: Block, type: Descriptor, start: Callable[[], Staged], advance: Callable[[Symbolic], Value]
+        self,
+        block: Block,
+        type: Descriptor,
+        start: Callable[[], Staged],
+        at: int,
+        advance: Callable[[Symbolic], Staged],
     ) -> AddedCarry:
-        """Carry a new value from the top level down into `block`, through `advance`, and back up."""
-        nesting, path = self.nesting, self.nesting.path(block)
-        top = nesting.parent_block(path[-1])
-        value = self._insert(top, top.nodes.index(nesting.parent_op(path[-1])), start)
-        entering: dict[Block, Value] = {}
-        carries: dict[Block, LoopCarry] = {}
-        for inner in reversed(path):
-            entering[inner] = value
-            if loop := nesting.loop_of(inner):
-                carries[inner] = loop.add_carry(value, type)
-                nesting.define(inner, value := carries[inner].arg)
-        leaving = [advance(Symbolic(value))]
-        for inner in path:
-            if loop := nesting.loop_of(inner):
-                leaving.append(loop.set_carry(carries[inner], next=leaving[-1]).result)
-            else:
-                branch = nesting.parent_op(inner)
-                assert branch.op is IF, f"no residual can be carried through `{branch}`"
-                choices = [leaving[-1] if arm is inner else entering[inner] for arm in branch.blocks]
-                leaving.append(If(branch).add_result(choices, type))
-            nesting.define(nesting.parent_block(inner), leaving[-1])
-        return AddedCarry(entering[block], value, leaving[1], leaving[-1])
+        """Carry a new value from the top level down into `block`, through `advance` at that place, and back up."""
+        nesting = self.nesting
+        outermost = nesting.path(block)[-1]
+        top, region = nesting.parent_block(outermost), nesting.parent_op(outermost)
+        first = self._insert(top, top.nodes.index(region), start)
+        threader = _Threader(nesting, type, block, at, lambda x: self._insert(block, at, lambda: advance(Symbolic(x))))
+        final = threader.through_node(region, top, first)
+        return AddedCarry(threader.before, threader.inside, threader.after, final)
+
+
+def _follows_attempt(region: Node, block: Block) -> bool:
+    test = If(region).condition.producer if region.op is IF and block is If(region).then else None
+    return test is not None and test.op is TRY
+
+
+class _Threader:
+    """Threads one new value through every node that may run a block."""
+
+    def __init__(
+        self, nesting: Nesting, type: Descriptor, block: Block, at: int, advance: Callable[[Value], Value]
+    ) -> None:
+        self.nesting, self.type, self.block, self.at, self.advance = nesting, type, block, at, advance
+        self.ways = nesting.ways_to(block)
+        self.before: dict[Node, Value] = {}
+        self.after: dict[Node, Value] = {}
+
+    def through_block(self, block: Block, value: Value) -> Value:
+        steps: dict[float, Node | None] = {block.nodes.index(node): node for node in self.ways.get(block, ())}
+        if block is self.block:
+            self.inside, steps[self.at - 0.5] = value, None
+        for node in map(steps.get, sorted(steps)):
+            value = self.through_node(node, block, value) if node else self.advance(value)
+        return value
+
+    def through_node(self, node: Node, block: Block, value: Value) -> Value:
+        self.before[node] = value
+        if node.op is WHILE:
+            carry = Loop(node).add_carry(value, self.type)
+            result = Loop(node).set_carry(carry, next=self._through_body(Loop(node).body, carry.arg)).result
+        elif node.op is CALL:
+            for function in self.nesting.functions_entered(node):
+                function.results.append(self.type)
+                function.body.yields.append(self._through_body(function.body, function.body.add_arg(self.type)))
+            node.inputs.append(value)
+            result = node.add_output(self.type)
+        else:
+            assert node.op is IF, f"no residual can be carried through `{node}`"
+            result = If(node).add_result([self.through_block(arm, value) for arm in node.blocks], self.type)
+        self.nesting.define(block, result)
+        self.after[node] = result
+        return result
+
+    def _through_body(self, body: Block, arg: Value) -> Value:
+        self.nesting.define(body, arg)
+        return self.through_block(body, arg)

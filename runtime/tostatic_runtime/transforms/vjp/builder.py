@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...analysis.nesting import Nesting
-from ...ir import IF, ON_ERROR, SAFEPOINT, TRY, WHILE, Attrs, LandingPad, Node, Op, Try, Value
+from ...ir import Attrs, Op, Value
 from ...ops.primitives.lists import list_sizes
 from ...ops.primitives.shapes import size
 from ...ops.staging.symbolic import Staging
@@ -20,7 +20,6 @@ class BackwardBuilder(Staging):
         super().__init__()
         self.forward = forward
         self.checked, self.reassoc, self.finite = False, True, True
-        self._labels: list[int] = []  # of each `try` that is being replayed
 
     def stage(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> list[Value]:
         if op in (size, list_sizes) and (value := super().lift(operands[0])) in self.forward:
@@ -29,16 +28,6 @@ class BackwardBuilder(Staging):
             request.op, request.inputs, request.attrs = residual_size, [], {"of": value, "axis": attrs.get("axis")}
             return results
         return super().stage(op, operands, attrs)
-
-    def replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
-        """A hook's block loses its safepoints, and its ways out of the forward program."""
-        is_marker = node.blocks and not node.outputs and node.op not in (IF, WHILE, TRY, ON_ERROR)
-        if is_marker or node.op is SAFEPOINT or (node.op is ON_ERROR and LandingPad(node).label not in self._labels):
-            return []
-        outer, self._labels = self._labels, [*self._labels, *([Try(node).label] if node.op is TRY else [])]
-        results = super().replay_node(node, values)
-        self._labels = outer
-        return results
 
     def lift(self, operand: Any) -> Value:
         value = super().lift(operand)

@@ -53,6 +53,16 @@ def is_masked(*cotangents: Cotangent | None) -> bool:
     return any(cotangent and cotangent.used for cotangent in cotangents)
 
 
+def widen_forms(forms: dict[Value, CotangentForm], found: dict[Value, Cotangent | None]) -> bool:
+    """Widen `forms` to hold what was found, and say whether they had to be."""
+    before = dict(forms)
+    for primal, cotangent in found.items():
+        uncertain = primal.type.kind is not Kind.LIST and (cotangent is None or cotangent.live != ALWAYS)
+        form = forms.get(primal, CotangentForm())
+        forms[primal] = CotangentForm(form.bit or uncertain, form.mask or is_masked(cotangent))
+    return forms != before
+
+
 class Cotangents:
     """Maps forward values to their gradients, and builds the ops that combine them."""
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...analysis.activity import active_values
 from ...analysis.nesting import Nesting
 from ...errors import GradientError
-from ...ir import IF, WHILE, Block, If, Kind, Loop, Node, Value
+from ...ir import CALL, IF, WHILE, Block, If, Kind, Loop, Node, Value
 from ...ops.backward.gradients import SparseCotangent
 from ...ops.backward.masks import Step, operand_masks
 from ...ops.backward.unused import used_gradients
@@ -19,10 +19,12 @@ from ...ops.primitives.indexing import gather, index, scatter, update
 from ...ops.primitives.lists import list_concatenate, list_get, list_has, list_put, list_stack
 from ...ops.primitives.shapes import reshape, transpose
 from ...ops.staging.symbolic import Symbolic
+from ..handlers.attempts import attempted_node
 from ..residual_nodes import Reversal, iteration_count, mark
 from . import lists
 from .builder import BackwardBuilder
-from .cotangents import ALWAYS, Cotangent, CotangentForm, Cotangents, Live, either, is_masked, unpack
+from .calls import CallReverser
+from .cotangents import ALWAYS, Cotangent, CotangentForm, Cotangents, Live, either, is_masked, unpack, widen_forms
 from .coverage import part_used_by
 
 _MOST_BITS = 8  # More live bits than this are merged into one, or a long chain would gather them all at every node.
@@ -92,6 +94,7 @@ class _Reverse:
         # For each loop: the values whose gradients its backward loop carries, and in what form.
         self.carried: dict[Node, dict[Value, CotangentForm]] = defaultdict(dict)
         self.is_filled: dict[Node, bool] = {}  # for a `list_put`: whether its slot is sure to have a gradient
+        self.calls = CallReverser(builder, active, self.block)
 
     def block(
         self,
@@ -106,7 +109,7 @@ class _Reverse:
                 state.add(primal, seed.value, seed.live, seed.used)
         hooks: dict[Value, list[Block]] = defaultdict(list)
         run: _GuardedRun | None = None
-        for node in reversed(list(nodes)):
+        for node in reversed([attempted_node(each) or each for each in nodes]):
             if node.op is hook:
                 view = HookView(node)
                 hooks[view.operand].insert(0, view.body)
@@ -116,7 +119,8 @@ class _Reverse:
             self.builder.source = node.source
             # Control flow hands its live bits on to its blocks. Any other node is skipped where they are clear.
             live = either(*(state.known[value].live for value in reached))
-            guard = ALWAYS if node.blocks and not any(value in hooks for value in reached) else live
+            is_control = bool(node.blocks) or node.op is CALL
+            guard = ALWAYS if is_control and not any(value in hooks for value in reached) else live
             if run and set(run.live) != set(guard):
                 run.close()
                 run = None
@@ -126,7 +130,7 @@ class _Reverse:
                 live = run.live
             for value in reached:
                 self._run_hooks(state, value, hooks.get(value, []))
-            if run and node.blocks:
+            if run and is_control:
                 run.close()
                 run = None
             incoming = {value: state.known[value] if value in kept else state.known.pop(value) for value in reached}
@@ -148,6 +152,8 @@ class _Reverse:
     def _node(self, state: Cotangents, node: Node, incoming: dict[Value, Cotangent], live: Live) -> None:
         if node.blocks:
             self._region(state, node, incoming, live)
+        elif node.op is CALL:
+            self.calls.reverse(state, node, incoming)
         elif node.inputs[0].type.kind is Kind.LIST and not node.op.many:
             self._list_op(state, node, incoming[node.output], live)
         else:
@@ -244,7 +250,7 @@ class _Reverse:
                 self.is_filled[write] = carry.result in state.stacked
         while True:
             starts = {v: entering.get(v) if v in carries else state.get(v) for v in [*carried, *entering]}
-            _note_carries(carried, starts)
+            widen_forms(carried, starts)
             try:
                 finals = self._backward_loop(state, loop, starts)
                 break
@@ -274,7 +280,7 @@ class _Reverse:
             seeds = [(nexts[v], cotangent) for v, cotangent in current.items() if v in nexts]
             end = self.block(loop.body.nodes, seeds, {v: c for v, c in current.items() if v not in nexts})
             found = {v: end.get(v) for v in [*carried, *end]}
-            if _note_carries(carried, found):
+            if widen_forms(carried, found):
                 raise _MoreCarries
             return [builder.const(True), *pack(end, found, {})]
 
@@ -318,13 +324,3 @@ def _common_live(primal: Value, ends: Sequence[Cotangents]) -> Live | None:
         return ALWAYS
     first, second = (end.get(primal) for end in ends)
     return first.live if first and second and set(first.live) == set(second.live) else None
-
-
-def _note_carries(carried: dict[Value, CotangentForm], found: dict[Value, Cotangent | None]) -> bool:
-    """Widen `carried` to hold what was found, and say whether it had to be."""
-    before = dict(carried)
-    for primal, cotangent in found.items():
-        uncertain = primal.type.kind is not Kind.LIST and (cotangent is None or cotangent.live != ALWAYS)
-        form = carried.get(primal, CotangentForm())
-        carried[primal] = CotangentForm(form.bit or uncertain, form.mask or is_masked(cotangent))
-    return carried != before
