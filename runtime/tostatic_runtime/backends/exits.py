@@ -32,6 +32,11 @@ def take_exit(error: BaseException) -> TakenExit | None:
     return vars(error).pop(_ATTRIBUTE, None)  # type: ignore[no-any-return]
 
 
+def pass_on_exit(error: BaseException | None, successor: BaseException) -> None:
+    if error is not None and (taken := take_exit(error)):
+        vars(successor).setdefault(_ATTRIBUTE, taken)
+
+
 def _leave(error: BaseException, *yielded: Any, pad: LandingPad) -> NoReturn:
     report_exit(error, pad, yielded)
     raise error

@@ -14,6 +14,7 @@ from ..ir import (
     CALL,
     CALLER,
     ON_ERROR,
+    SAFEPOINT,
     TRY,
     Attrs,
     Block,
@@ -33,34 +34,40 @@ from ..ir.exits import Caught, inherits_cover
 from ..ir.regions import Execution
 from ..ops.primitives.effects import check
 from ..ops.primitives.stores import STORES, first_writes, refuse_self_overlap
+from ..signals import interruptible, raise_held
 from .exits import aborting_errors, report_exit
+from .interrupts import place_safepoints, runs_users_code, stops_only_at_safepoints, with_signals_held
 from .snapshots import with_snapshots
 
 Values = dict[Value, Any]
 Runner = Callable[[Node, Sequence[Any]], list[Any]]
+Copier = Callable[[Any, Descriptor], Any]
 
 
 def interpret(program: Program) -> Callable[..., tuple[Any, ...]]:
-    program = with_snapshots(program)
-    return entry_point(program, _types(program.outputs), lambda inputs: run_block(program.body, inputs, {}), _owned)
+    return entry_point(program, _types(program.outputs), run_kernel, _owned)
 
 
 def entry_point(
     program: Program,
     types: Sequence[Descriptor],
-    run_body: Callable[[Sequence[Any]], list[Any]],
-    copy: Callable[[Any, Descriptor], Any],
+    run_one: Runner,
+    copy: Copier,
 ) -> Callable[..., tuple[Any, ...]]:
     """The function that runs a program. It gives a donated input back as it is, and a `copy` of any other result."""
+    program = with_snapshots(program)
+    place_safepoints(program)  # It changes only a program with stores, which has just been copied.
     donated = first_writes(program.body)
     given_back = {program.inputs[k] for k in donated}
 
     def run(*inputs: Any) -> tuple[Any, ...]:
         refuse_self_overlap(inputs, donated)
-        results = zip(run_body(inputs), program.outputs, types, strict=True)
-        return tuple(data if value in given_back else copy(data, type) for data, value, type in results)
+        values = dict(zip(program.inputs, inputs, strict=True))
+        _Machine(program.body.nodes, values, run_one, copy).run()
+        results = zip(program.outputs, types, strict=True)
+        return tuple(values[value] if value in given_back else copy(values[value], type) for value, type in results)
 
-    return run
+    return with_signals_held(run) if stops_only_at_safepoints(program) else interruptible(run)
 
 
 def _owned(data: Any, type: Descriptor) -> Any:
@@ -100,8 +107,8 @@ class _Frame:
 class _Machine:
     """It keeps a stack of its own, so that calls nest as deeply as Python's do."""
 
-    def __init__(self, nodes: Sequence[Node], values: Values, run: Runner) -> None:
-        self.stack, self.run_kernel = [_Frame(iter(nodes), (), values)], run
+    def __init__(self, nodes: Sequence[Node], values: Values, run: Runner, copy: Copier = _owned) -> None:
+        self.stack, self.run_kernel, self.copy = [_Frame(iter(nodes), (), values)], run, copy
 
     def run(self) -> None:
         while self.stack:
@@ -132,7 +139,9 @@ class _Machine:
 
     def _results(self, node: Node, operands: Sequence[Any]) -> list[Any]:
         try:
-            return self.run_kernel(node, operands)
+            if node.op is SAFEPOINT:
+                raise_held()
+            return (interruptible(self.run_kernel) if runs_users_code(node) else self.run_kernel)(node, operands)
         except aborting_errors(node):
             self.stack.clear()
             raise
@@ -165,7 +174,7 @@ class _Machine:
 
     def _leave(self, pad: LandingPad, values: Values, yielded: Sequence[Any]) -> None:
         if pad.label == CALLER:
-            report_exit(error := values.pop(pad.error), pad, list(map(_owned, yielded, _types(pad.body.yields))))
+            report_exit(error := values.pop(pad.error), pad, list(map(self.copy, yielded, _types(pad.body.yields))))
             self._leave_function()
             raise error
         while not _is_body_of(frame := self.stack.pop(), pad.label):

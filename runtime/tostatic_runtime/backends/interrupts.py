@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from ..ir import ON_ERROR, SAFEPOINT, WHILE, Loop, Node, Program
 from ..ir.exits import has_pads
 from ..ops.primitives.stores import references
+from ..signals import HeldSignals
+from .exits import leave, pass_on_exit
 
 
 def stops_only_at_safepoints(program: Program) -> bool:
@@ -19,3 +24,22 @@ def place_safepoints(program: Program) -> None:
         loops = [Loop(node).body for node in nodes if node.op is WHILE]
         for block in [*loops, *(function.body for function in program.functions)]:
             block.nodes.insert(0, Node(SAFEPOINT, []))
+
+
+def runs_users_code(node: Node) -> bool:
+    """Such a node may raise anything, so it may also be interrupted."""
+    return node.op.effect and node.op is not leave and BaseException in node.errors
+
+
+def with_signals_held(run: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Any, ...]]:
+    """An interrupt that no safepoint has taken is raised at the end. It takes over the exit of an error."""
+
+    def run_held(*inputs: Any) -> tuple[Any, ...]:
+        try:
+            with HeldSignals():
+                return run(*inputs)
+        except BaseException as error:
+            pass_on_exit(error.__context__, error)
+            raise
+
+    return run_held

@@ -16,8 +16,7 @@ from ..ops.primitives.effects import host
 from ..ops.primitives.shapes import size
 from ..ops.primitives.stores import load
 from . import Executable
-from .interpreter import call_kernel, entry_point, run_block, run_kernel
-from .snapshots import with_snapshots
+from .interpreter import call_kernel, entry_point, run_kernel
 
 # These read no element, and so take an array wherever it is.
 _BLIND = {size, lists.list_length, lists.list_has, lists.list_get, lists.list_put, lists.list_drop, lists.list_sizes}
@@ -25,13 +24,11 @@ _BLIND = {size, lists.list_length, lists.list_has, lists.list_get, lists.list_pu
 
 def compile_for_devices(program: Program, outputs: Sequence[Descriptor]) -> Executable:
     """`outputs` are the descriptors from before `passes.optimize`, which does not keep track of devices."""
-    program = with_snapshots(program)
+    run_body = entry_point(program, outputs, _run_node, _placed_copy)
 
-    def run_body(inputs: Sequence[Any]) -> list[Any]:
-        arguments = [_of_kind(x, value.type) for x, value in zip(inputs, program.inputs, strict=True)]
-        return run_block(program.body, arguments, {}, _run_node)
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        return run_body(*[_of_kind(x, value.type) for x, value in zip(inputs, program.inputs, strict=True)])
 
-    run = entry_point(program, outputs, run_body, _placed_copy)
     nodes = [(node, device) for body in program.bodies for node in body.walk() if (device := _device_of(node))]
     places = " and ".join(dict.fromkeys(repr(device.name) for _, device in nodes)) or "the CPU"
     found = [fallback_of(n.op, [value.type for value in n.inputs], n.attrs, device) for n, device in nodes]

@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from .....ir import Descriptor, Kind, Program
+from .....ir.exits import has_pads
+from .....signals import interruptible
 from .... import Executable
 from ....interpreter import interpret
+from ....interrupts import with_signals_held
 from ....loops.explain import describe_kernels, left_to_numpy
 from ...compiler import compile_for_cpu
 from ...math.elements import is_storable
@@ -30,11 +33,14 @@ def compile_native(program: Program) -> Executable:
     run = builtin(
         program, code, fallback=Variants(program, builtin(program, code), functools.partial(_variant, program))
     )
+    if code.linkage.host_calls and any(map(has_pads, program.bodies)):  # Python's handlers run only where Python does.
+        run = with_signals_held(run)
     if any(value.type.kind is Kind.LIST for value in program.outputs):
         run = functools.partial(_with_lists, run, [value.type for value in program.outputs])
     return Executable(run, ("one native call", *describe_kernels(code.procedures)), left_to_numpy(code.procedures))
 
 
+@interruptible
 def _variant(program: Program, layouts: Layouts) -> Runner:
     patterns = dict(layouts)
     return builtin(program, compile_for_cpu(program, patterns, library()), strided=patterns)

@@ -8,12 +8,18 @@ from typing import Any
 
 from .....errors import located
 from .....ir import Kind, Node, run_quietly
+from .....signals import interruptible
 from ....interpreter import is_declared_error, kernel_attrs, run_kernel
+from ....interrupts import runs_users_code
 from .lists import NativeList
 
 
 def callback(node: Node) -> Callable[..., tuple[Any, ...]]:
     """It takes the operands and gives a tuple. It may be called in a tight loop, so all choices are made here."""
+    return interruptible(_bound(node)) if runs_users_code(node) else _bound(node)
+
+
+def _bound(node: Node) -> Callable[..., tuple[Any, ...]]:
     if any(value.type.kind is Kind.LIST for value in node.inputs):
         return partial(_run_on_lists, node)
     attrs = kernel_attrs(node)

@@ -12,6 +12,7 @@ from .....ir import WHILE, Descriptor, Kind, Program, tracing
 from .....locking import compiler_lock
 from .....ops.primitives.stores import first_writes, overlaps_itself
 from ....interpreter import interpret
+from ....interrupts import with_signals_held
 from ....loops.bufferize.host import ContiguousOver, StridePattern
 from .sweeps import swept_inputs
 
@@ -100,8 +101,14 @@ class Variants:
         """Of a donated input, only the elements that have changed go back: other threads may be writing the rest."""
         array, copy = inputs[position], inputs[position].copy()
         before, inputs[position] = copy.copy() if position in self.donated else None, copy
-        results = self(*inputs)
-        if before is not None:
-            bits = f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}"
-            np.copyto(array, copy, where=copy.view(bits) != before.view(bits))
-        return tuple(array if result is copy else result for result in results)
+        if before is None:
+            return self(*inputs)
+
+        def run_and_store() -> tuple[Any, ...]:
+            try:
+                return tuple(array if result is copy else result for result in self(*inputs))
+            finally:
+                bits = f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}"
+                np.copyto(array, copy, where=copy.view(bits) != before.view(bits))
+
+        return with_signals_held(run_and_store)()

@@ -186,9 +186,17 @@ def _check_signals(fn: LLFunction, context: LLValue) -> None:
     fn.call("hold_gil", None, context)
     context[MAY_BE_INTERRUPTED] = context[GENERATOR] = 0
     fail_if(fn.call("PyErr_CheckSignals", I32).ne(0), context, Status.HOST_FAILED)
+    with fn.when(_is_error_held(context)):
+        answer = fn.call("PyObject_CallNoArgs", PTR, words(context[TABLE])[objects.RAISE_HELD].cast(PTR))
+        fail_if(answer.eq(0), context, Status.HOST_FAILED)
+        fn.call("Py_DecRef", None, answer)
     with fn.when(had_let_go):
         context[THREAD_STATE] = fn.call("PyEval_SaveThread", PTR).cast(I64)
     fn.ret(Status.OK)
+
+
+def _is_error_held(context: LLValue) -> LLValue:
+    return objects.length_of_list(words(context[TABLE])[objects.HELD_ERRORS]).ne(0)
 
 
 def _call_host(fn: LLFunction, context: LLValue, number: LLValue, record: LLValue) -> None:
@@ -200,6 +208,7 @@ def _call_host(fn: LLFunction, context: LLValue, number: LLValue, record: LLValu
         results[0] = fn.call("PyObject_CallObject", PTR, call[CALLEE].cast(PTR), operands)
         fn.call("Py_DecRef", None, operands)
     context[GENERATOR] = 0
+    context[MAY_BE_INTERRUPTED] |= _is_error_held(context).cast(I64)
     with fn.when(results[0].eq(0)):
         fail_if(fn.call("PyErr_ExceptionMatches", I32, call[objects.ABORTED_BY].cast(PTR)).ne(0), context)
         fail_if(fn.value(True), context, Status.HOST_FAILED)

@@ -42,14 +42,19 @@ FORM, WIDTH, RANK, ITEMSIZE, TYPE, DTYPE, FLAGS, CONVERT, DECLINES, POSITION, IT
 # The words that describe a call, of the program or by it. Each side is a count of items and their address.
 # An exception of the classes that it is ABORTED_BY takes no error path.
 CALLEE, INPUTS, OUTPUTS, IS_BARE, ABORTED_BY, CALL_WORDS = 0, 1, 3, 5, 6, 7
-# The program's table goes on. The last five are Python objects.
+# The program's table goes on. The last seven are Python objects.
 ARGUMENT_WORDS, RECORD_WORDS, CONSTANT_ARRAYS, HOST_CALLS = range(CALL_WORDS, CALL_WORDS + 4)
 FALLBACK, RAISE_FAILURE, ALLOCATOR, GENERATOR_TYPE, GENERATOR_HANDLES = range(CALL_WORDS + 4, CALL_WORDS + 9)
+HELD_ERRORS, RAISE_HELD = range(CALL_WORDS + 9, CALL_WORDS + 11)
 
 
 def type_of(pointer: LLValue) -> LLValue:
     """As a word."""
     return words(pointer)[_TYPE]
+
+
+def length_of_list(pointer: LLValue) -> LLValue:
+    return words(pointer)[PAYLOAD]
 
 
 def tuple_items(pointer: LLValue) -> LLValue:

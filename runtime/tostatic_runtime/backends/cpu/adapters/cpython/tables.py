@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..... import signals
 from .....ir import FLOAT, Descriptor, Errors, Kind, Program, conform, python_type, weak
 from .....ops.primitives.draws import checked_draw, draw
 from .....ops.primitives.generic import filler, is_fixed
@@ -66,6 +67,8 @@ def builtin(
         array_allocator(),
         np.random.Generator,
         _generator_handles,
+        signals.held,
+        signals.raise_held,
     )
     words = [
         *tables.call(code.entry, inputs, outputs),
