@@ -298,7 +298,7 @@ def test_else_of_try_is_skipped_by_a_return(x):
     return -x
 
 
-@refused(ts.UnsupportedError)
+@matches
 def test_own_raise_caught_by_own_handler(x):
     try:
         if x[0] > 0:
@@ -308,7 +308,7 @@ def test_own_raise_caught_by_own_handler(x):
     return x
 
 
-@refused(ts.UnsupportedError)
+@matches
 def test_index_error_caught(x):
     try:
         return x[int(x[0] * 3)]
@@ -316,7 +316,7 @@ def test_index_error_caught(x):
         return x[0]
 
 
-@refused(ts.UnsupportedError)
+@matches
 def test_singular_matrix_caught(x):
     try:
         return np.linalg.cholesky(np.diag(x))
@@ -324,7 +324,7 @@ def test_singular_matrix_caught(x):
         return np.diag(x)
 
 
-@refused(ts.UnsupportedError)
+@matches
 def test_error_suppressed(x):
     y = 0.0
     with contextlib.suppress(ZeroDivisionError):
@@ -332,7 +332,7 @@ def test_error_suppressed(x):
     return y
 
 
-@refused(ts.UnsupportedError)
+@matches
 def test_error_swallowed_by_a_generator_context(x):
     @contextlib.contextmanager
     def quiet():
@@ -348,14 +348,28 @@ def test_error_swallowed_by_a_generator_context(x):
 
 
 def test_a_refusal_closes_the_generator_of_a_context(jit, monkeypatch):
+    @contextlib.contextmanager
+    def doubled(x):
+        try:
+            yield x * 2
+        finally:
+            x[0] = 0
+
+    def fn(x):
+        def items():
+            with doubled(x) as y:
+                yield iter(open(y))  # noqa: SIM115
+
+        return next(items())
+
     ignored = []
     monkeypatch.setattr(sys, "unraisablehook", ignored.append)
-    test_error_swallowed_by_a_generator_context(jit)
+    refused(ts.UnsupportedError)(fn)(jit)
     gc.collect()
     assert not ignored
 
 
-@refused(ts.UnsupportedError)
+@matches
 def test_return_in_finally_swallows_an_error(x):
     y = x[0]
     try:
@@ -364,7 +378,7 @@ def test_return_in_finally_swallows_an_error(x):
         return y  # noqa: B012
 
 
-@refused(ts.UnsupportedError)
+@matches
 def test_unbound_name_caught(x):
     if x[0] > 0:
         y = x

@@ -77,14 +77,18 @@ def test_a_host_call_keeps_its_own_frames(backend):
 
 
 def test_blocks_have_the_name_of_their_function(jit):
+    @ts.not_to_static
+    def interrupt():
+        raise KeyboardInterrupt
+
     def stopped(x):
         while x[0] > 0:
             if x[1] > 0:
-                raise KeyboardInterrupt
+                interrupt()
 
     with pytest.raises(KeyboardInterrupt) as caught:
         jit(stopped)(X)
-    assert set(frames(caught.value)) == {"stopped"}
+    assert set(frames(caught.value)) == {"stopped", "interrupt"}
 
 
 def spectrum(x):

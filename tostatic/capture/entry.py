@@ -6,21 +6,25 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tostatic_runtime.devices.programs import check_devices, uses_devices
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.execute import Compiled, run_program
+from tostatic_runtime.execute.exits import store_after_error
 from tostatic_runtime.execute.trackings import add_flags
 from tostatic_runtime.ir import Kind, Program, Size, Verifier
+from tostatic_runtime.ir.exits import has_pads
 from tostatic_runtime.passes import narrow_signatures, remove_dead_code
+from tostatic_runtime.passes.exits import drop_idle_safepoints, simplify_exits
 from tostatic_runtime.signature import Entry, Input, Miss, Signature, Tree
 
 from .boundary.environment import environment_of
 from .boundary.identities import IdentityDescriber
 from .boundary.made_tensors import refuse_joined_tensors
 from .boundary.stores import PendingStores
+from .boundary.tracer import covering_of
 from .control.branches import RAISED
 from .libraries.memoised import restore_cache_order
 from .state.trace import Trace
@@ -41,7 +45,9 @@ class Capture:
         program = self.compiled.program
         has_tensors = self.takes_boxes or any(value.type.tracking for value in [*program.inputs, *program.outputs])
         run = functools.partial(run_program, self.compiled) if has_tensors else self.compiled.executable.run
-        return self.signature.entry(run, len(program.outputs) - len(self.compiled.flagged), takes_list=has_tensors)
+        on_error = functools.partial(store_after_error, self.signature) if has_pads(program.body) else None
+        count = len(program.outputs) - len(self.compiled.flagged)
+        return self.signature.entry(run, count, takes_list=has_tensors, on_error=on_error)
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Miss | None:
         """The first guard that this call fails."""
@@ -55,7 +61,7 @@ class Finisher:
         self.pending = PendingStores(self.describer)
 
     def finish(self, positional: int, arguments: Tree, result: Any) -> Capture:
-        returns = result is not RAISED
+        self.trace.is_covering, returns = False, result is not RAISED
         returned = self.describer.describe(result if returns else None)
         stores = [*self.pending.to_arrays(), *self.pending.to_objects(), *self.pending.of_hooks()] if returns else []
         refuse_joined_tensors(self.trace)
@@ -68,6 +74,9 @@ class Finisher:
         flagged = add_flags(uncertain_trackings(self.trace), found.written.values())
         remove_dead_code(program.body)
         narrow_signatures(program)
+        simplify_exits(program.body)
+        drop_idle_safepoints(program)
+        found = replace(found, exits=covering_of(self.trace).exits.used_in(program.body))
         leaves = [program.outputs.index(leaf) for leaf in self.describer.leaves]
         compiled = Compiled(program, self.backend, found.written, flagged, leaves)
         return Capture(compiled, found, positional, needs_gradient, bool(self.trace.differentiated))

@@ -19,7 +19,7 @@ from .control.branches import cases, if_
 from .libraries.declarations import base_class
 from .semantics import arithmetic, attributes, calls, items, sequences
 from .semantics.arithmetic import in_, is_, truth
-from .semantics.contexts import catching, cleanup, context, mark
+from .semantics.contexts import catching, cleanup, context, finally_, mark, raise_, try_, with_
 from .semantics.iteration import StagedGenerator, for_, list_of, negation, python_iter, unpack, while_
 from .semantics.matching import has_fields, has_keys, is_sequence, matched, matched_field, other_items
 from .semantics.printing import field, text
@@ -33,7 +33,7 @@ from .state.values import BEFORE_TRACING, DEAD, MISSING, ScalarUnion, next_seria
 # The operators that other modules define.
 __all__ = ["DEAD", "NOT_THE_USERS", "catching", "cleanup", "context", "field", "for_", "has_fields", "has_keys"]
 __all__ += ["is_sequence", "mark", "matched", "matched_field", "new", "other_items", "python_iter", "text", "unpack"]
-__all__ += ["base_class", "while_"]
+__all__ += ["base_class", "finally_", "raise_", "try_", "while_", "with_"]
 
 Cells = Callable[[], Any]
 ANY_ERROR = BaseException
@@ -161,10 +161,14 @@ def forget(cells: Cells) -> None:
     assign(cells, DEAD)
 
 
+def clear(cells: Cells) -> None:
+    assign(cells, MISSING)
+
+
 def unbind(cells: Cells) -> None:
     (variable,) = _variables(cells)
     read(variable.get(), variable.name)
-    assign(cells, MISSING)
+    clear(cells)
 
 
 def _target(proxy: Any) -> Any:

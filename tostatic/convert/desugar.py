@@ -1,6 +1,7 @@
 """Reduces Python to a smaller language, so that later passes meet fewer kinds of node.
 
-Afterwards there are no lambdas, comprehensions, `match`, `assert`, augmented assignments or chained comparisons.
+Afterwards there are no lambdas, comprehensions, `match`, `assert`, augmented assignments or chained comparisons. A
+`with` has one item, and a `try` has either handlers or a `finally`.
 """
 
 from __future__ import annotations
@@ -104,6 +105,18 @@ class Desugar(ast.NodeTransformer):
 
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
         return self.statements(match_to_ifs(node, self.names), node)
+
+    def visit_With(self, node: ast.With) -> Any:
+        if len(node.items) > 1:
+            node.items, node.body = node.items[:1], placed([ast.With(node.items[1:], node.body)], node)
+        node.items, node.body = [self.visit(node.items[0])], self.statements(node.body, node)
+        return node
+
+    def visit_Try(self, node: ast.Try) -> Any:
+        if node.finalbody and node.handlers:
+            node.body = placed([ast.Try(node.body, node.handlers, node.orelse, [])], node)
+            node.handlers, node.orelse = [], []
+        return self.generic_visit(node)
 
     def visit_Assert(self, node: ast.Assert) -> list[ast.stmt]:
         error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])

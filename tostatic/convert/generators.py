@@ -17,13 +17,15 @@ def emit_or_return(emit: str, element: ast.expr) -> ast.stmt:
 
 
 def _only_gives(function: ast.FunctionDef) -> bool:
-    """Whether nothing can come back into it through a `yield`: no value, and no exception that it would see."""
+    """Whether no value can come back into it through a `yield`."""
     nodes = list(walk_scope(function.body))
     statements = sum(isinstance(node, ast.Expr) and isinstance(node.value, _YIELDS) for node in nodes)
-    guarded = walk_scope(node for node in nodes if isinstance(node, ast.Try | ast.TryStar | ast.With))
-    return statements == sum(isinstance(node, _YIELDS) for node in nodes) and not any(
-        isinstance(node, _YIELDS) for node in guarded
-    )
+    return statements == sum(isinstance(node, _YIELDS) for node in nodes)
+
+
+def _sees_errors(function: ast.FunctionDef) -> bool:
+    guarded = (node for node in walk_scope(function.body) if isinstance(node, ast.Try | ast.TryStar | ast.With))
+    return any(isinstance(node, _YIELDS) for node in walk_scope(guarded))
 
 
 def split_generator(function: ast.FunctionDef, names: Names) -> None:
@@ -38,7 +40,8 @@ def split_generator(function: ast.FunctionDef, names: Names) -> None:
         define(pull, parameters(), [*copy.deepcopy(start), *function.body]),
     ]
     forms[1].__dict__["is_pulled"] = True
-    function.body = placed([*forms, ast.Return(apply("generator", load(push), None, False, load(pull)))], function)
+    made = apply("generator", load(push), None, False, load(pull), _sees_errors(function))
+    function.body = placed([*forms, ast.Return(made)], function)
 
 
 class _Push(ast.NodeTransformer):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
+from .scopes import runs_cleanup
 from .syntax import Names, apply, assign, load, operator, placed, walk_scope
 
 Flags = dict[str, None]  # an ordered set of names
@@ -31,6 +32,10 @@ def lower_jumps(function: ast.FunctionDef, names: Names) -> None:
 
 def _set(flag: str, value: bool) -> ast.stmt:
     return assign(flag, ast.Constant(value))
+
+
+def _cleared(flags: Flags) -> list[ast.stmt]:
+    return [_set(flag, False) for flag in flags]
 
 
 def _always_jumps(body: list[ast.stmt]) -> bool:
@@ -97,23 +102,39 @@ class _Lowering:
             return [_set(flag, True)], {flag: None}
         if isinstance(node, ast.For | ast.While):
             return self.loop(node, loop)
-        flags: Flags = {}
-        if isinstance(node, ast.If | ast.With | ast.Try | ast.TryStar):
-            node.body, in_body = self.block(node.body, loop)
-            flags |= in_body
-            for holder, field in [
-                (node, "orelse"),
-                (node, "finalbody"),
-                *((h, "body") for h in getattr(node, "handlers", [])),
-            ]:
-                if hasattr(holder, field):
-                    lowered, found = self.block(getattr(holder, field), loop)
-                    if found and field == "finalbody":  # it would swallow any error, a run-time one too
-                        lowered = placed([ast.Expr(apply("refuse", "A jump out of `finally`"))], node.finalbody[0])  # type: ignore[union-attr]
-                    skipped_by_jump = field == "orelse" and not isinstance(node, ast.If)
-                    setattr(holder, field, _unless(in_body, lowered) if skipped_by_jump else lowered)
-                    flags |= found
+        if isinstance(node, ast.Try | ast.TryStar):
+            return self.try_(node, loop)
+        if not isinstance(node, ast.If | ast.With):
+            return [node], {}
+        node.body, flags = self.block(node.body, loop)
+        if isinstance(node, ast.If):
+            node.orelse, found = self.block(node.orelse, loop)
+            flags |= found
+        elif flags and runs_cleanup(node.body):  # an error in that cancels the jump, and this manager may swallow it
+            cancel = ast.ExceptHandler(None, None, placed([*_cleared(flags), ast.Raise()], node))
+            node.body = placed([ast.Try(node.body, [cancel], [], [])], node)
         return [node], flags
+
+    def try_(self, node: ast.Try | ast.TryStar, loop: _LoopFlags | None) -> tuple[list[ast.stmt], Flags]:
+        node.body, in_body = self.block(node.body, loop)
+        otherwise, flags = self.block(node.orelse, loop)
+        node.orelse, flags = _unless(in_body, otherwise), in_body | flags
+        for handler in node.handlers:
+            lowered, found = self.block(handler.body, loop)
+            handler.body, flags = placed(_cleared(in_body), handler) + lowered, flags | found
+        node.finalbody, found = self.block(node.finalbody, loop)
+        if found:
+            self._let_finally_jump(node, found, flags)
+        return [node], flags | found
+
+    def _let_finally_jump(self, node: ast.Try | ast.TryStar, own: Flags, pending: Flags) -> None:
+        """A jump in `finally` replaces one that had begun. The node's `jumped` names the variable that tells of it."""
+        saved = {flag: self.names.fresh("pending") for flag in pending}
+        node.__dict__["jumped"] = jumped = self.names.fresh("jumped")
+        start = [*(assign(name, load(flag)) for flag, name in saved.items()), *_cleared(pending)]
+        tell = assign(jumped, apply("none_of", apply("none_of", *map(load, own))))
+        resume = _unless({jumped: None}, placed([assign(flag, load(name)) for flag, name in saved.items()], node))
+        node.finalbody = placed([*start, *node.finalbody, tell, *resume], node.finalbody[0])
 
     def loop(self, node: ast.For | ast.While, outer: _LoopFlags | None) -> tuple[list[ast.stmt], Flags]:
         own = _LoopFlags(self.names.fresh("broke"), self.names.fresh("continued"))

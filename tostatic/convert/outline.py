@@ -1,4 +1,4 @@
-"""Makes each block a function, and each `if`, `while` and `for` a call of an operator that decides how to run it."""
+"""Makes each block a function, and each compound statement a call of an operator that decides how to run it."""
 
 from __future__ import annotations
 
@@ -137,14 +137,44 @@ class Outline(RouteExpressions):
         node.__dict__.update(fields, body=self.statements(node.body), orelse=self.statements(node.orelse))
         return node
 
-    def visit_With(self, node: ast.With) -> ast.stmt:
-        for item in node.items:
-            item.context_expr = apply("context", self.visit(item.context_expr))
-            item.optional_vars = item.optional_vars and self.visit(item.optional_vars)
-        node.body = self.statements(node.body)
-        return node
+    def visit_Raise(self, node: ast.Raise) -> ast.stmt:
+        return ast.Expr(apply("raise_", *map(self.visit, filter(None, [node.exc, node.cause])))) if node.exc else node
 
-    def visit_Try(self, node: ast.Try | ast.TryStar) -> list[ast.stmt]:
+    def visit_With(self, node: ast.With) -> Any:
+        (item,), value = node.items, self.names.fresh("entered")
+        manager = self.visit(item.context_expr)
+        node.body[:0] = placed([assign(item.optional_vars, load(value))] if item.optional_vars else [], node)
+        if not self.scope.outlines:
+            kept = ast.withitem(apply("context", manager), ast.Name(value, ast.Store()))
+            return ast.With([kept], self.statements(node.body))
+        body = self._outlined("body", node.body, value)
+        return [body, ast.Expr(apply("with_", manager, load(body.name)))]
+
+    def visit_Try(self, node: ast.Try) -> list[ast.stmt]:
+        if not self.scope.outlines:
+            return self.visit_TryStar(node)
+        body = self._outlined("try", node.body)
+        if not node.handlers:
+            final = self._outlined("finally", node.finalbody)
+            jumped = [thunk(load(node.jumped))] if hasattr(node, "jumped") else []
+            return [body, final, ast.Expr(apply("finally_", load(body.name), load(final.name), *jumped))]
+        handlers = list(map(self._handler, node.handlers))
+        otherwise = [self._outlined("else", node.orelse)] if node.orelse else []
+        caught = (self.visit(each.type) if each.type else operator("ANY_ERROR") for each in node.handlers)
+        clauses = [ast.Tuple([a, load(b.name)], ast.Load()) for a, b in zip(caught, handlers, strict=True)]
+        call = apply("try_", load(body.name), ast.Tuple([*clauses], ast.Load()), *(load(x.name) for x in otherwise))
+        return [body, *handlers, *otherwise, ast.Expr(call)]
+
+    def _handler(self, node: ast.ExceptHandler) -> ast.FunctionDef:
+        error = self.names.fresh("error")
+        node.body[:0] = placed([assign(node.name, load(error))] if node.name else [], node)
+        function = self._outlined("except", node.body, error)
+        if node.name and self.scope.owner(node.name):
+            function.body += placed([ast.Expr(apply("clear", cells([node.name])))], node)
+        return ast.copy_location(function, node)
+
+    def visit_TryStar(self, node: ast.Try | ast.TryStar) -> list[ast.stmt]:
+        """It stays Python's own."""
         node.body, node.orelse = self.statements(node.body), self.statements(node.orelse)
         for handler in node.handlers:
             handler.type, handler.body = handler.type and self.visit(handler.type), self.statements(handler.body)
@@ -154,11 +184,11 @@ class Outline(RouteExpressions):
             node.handlers.insert(0, ast.ExceptHandler(operator("NOT_THE_USERS"), None, [ast.Raise()]))
         if not node.finalbody:
             return [node]
+        if hasattr(node, "jumped"):  # it would swallow any error, a run-time one too
+            node.finalbody = placed([ast.Expr(apply("refuse", "A jump out of this `finally`"))], node.finalbody[0])
         mark = self.names.fresh("mark")
         node.finalbody = [ast.With([ast.withitem(apply("cleanup", load(mark)))], self.statements(node.finalbody))]
         return [assign(mark, apply("mark")), node]
-
-    visit_TryStar = visit_Try
 
 
 def _stop(loop: ast.While | ast.For) -> list[ast.expr]:

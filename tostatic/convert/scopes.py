@@ -21,6 +21,11 @@ def stored_names(body: Iterable[ast.AST]) -> list[str]:
     return [name for name in dict.fromkeys(found) if not is_temporary(name)]
 
 
+def runs_cleanup(body: Iterable[ast.AST]) -> bool:
+    """Whether code in it may run, and so raise, after a jump has begun."""
+    return any(isinstance(node, ast.With) or getattr(node, "finalbody", None) for node in walk_scope(body))
+
+
 def _declared(nodes: Iterable[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> set[str]:
     return {name for node in nodes if isinstance(node, kind) for name in node.names}
 
@@ -73,9 +78,12 @@ def function_scope(node: ast.FunctionDef, parent: LexicalScope) -> LexicalScope:
     written = {*walrus, *_declared(nested, ast.Nonlocal)}
     written |= {item.id for item in nodes if isinstance(item, ast.Name) and isinstance(item.ctx, ast.Del)}
     if outlines := not is_generator(node):
-        written |= set(stored_names(item for item in nodes if isinstance(item, ast.If | ast.For | ast.While)))
+        written |= set(
+            stored_names(item for item in nodes if isinstance(item, ast.If | ast.For | ast.While | ast.Try | ast.With))
+        )
     shared = tuple(sorted(own & written))
-    has_cleanup = any(isinstance(item, ast.Try | ast.TryStar) and item.finalbody for item in nodes)
+    guarded = [item.body for item in nodes if isinstance(item, ast.Try | ast.With)]
+    has_cleanup = any(getattr(item, "finalbody", None) for item in nodes) or any(map(runs_cleanup, guarded))
     captured = {item.id for item in nested if isinstance(item, ast.Name)}
     forgotten = () if has_cleanup else tuple(name for name in shared if name not in captured)
     return LexicalScope(parent, frozenset(own), shared, frozenset(in_globals), forgotten, outlines)

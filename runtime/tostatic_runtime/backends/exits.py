@@ -23,7 +23,7 @@ class TakenExit(NamedTuple):
 def report_exit(error: BaseException, pad: LandingPad, yielded: Sequence[Any]) -> None:
     """`yielded` must be the caller's to keep, as a program's results are."""
     if pad.exit is not None or pad.written:
-        typed = list(zip(yielded, (value.type for value in pad.body.yields), strict=True))
+        typed = list(zip(yielded, pad.types, strict=True))
         written = dict(zip(pad.written, typed, strict=False))
         vars(error)[_ATTRIBUTE] = TakenExit(pad.exit, written, typed[len(written) :])
 

@@ -21,11 +21,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .descriptor import OBJECT
+from .descriptor import OBJECT, Descriptor, Tracking
 from .graph import Block, Node, Value
 from .op import Op, structural
 from .regions import Execution, Flow, RegionView, keep_only, replaying
-from .schema import Schema, each, is_count
+from .schema import Schema, each, is_count, of_type
 
 if TYPE_CHECKING:
     from .builder import Builder
@@ -60,6 +60,20 @@ class LandingPad(RegionView):
     def written(self) -> tuple[int, ...]:
         return self.node.attrs.get("written", ())  # type: ignore[no-any-return]
 
+    @property
+    def types(self) -> list[Descriptor]:
+        """Those of its yields, with the `trackings` that they had before the passes dropped the marks of gradients."""
+        types = [value.type for value in self.body.yields]
+        levels = self.node.attrs.get("trackings") or [type.tracking for type in types]
+        return [type.but(tracking=level) for type, level in zip(types, levels, strict=True)]
+
+    def drop_written(self, kept: Sequence[bool]) -> None:
+        """Stop yielding the inputs that are not kept."""
+        attrs, all_kept = self.node.attrs, [*kept, *[True] * (len(self.body.yields) - len(kept))]
+        trackings = keep_only([type.tracking for type in self.types], all_kept)
+        self.node.attrs = attrs | {"written": tuple(keep_only(self.written, kept)), "trackings": tuple(trackings)}
+        self.body.yields = keep_only(self.body.yields, all_kept)
+
     def flows(self) -> list[Flow]:
         """None: its `try` has them."""
         return []
@@ -74,7 +88,9 @@ class LandingPad(RegionView):
 
     def count_fault(self) -> str | None:
         is_right = [len(block.args) for block in self.node.blocks] == [1] and not self.node.outputs
-        return None if is_right and len(self.written) <= len(self.body.yields) else "has the wrong blocks"
+        count = len(self.body.yields) if is_right else -1
+        fits = len(self.written) <= count and len(self.node.attrs.get("trackings", ())) in (0, count)
+        return None if fits else "has the wrong blocks"
 
     def type_fault(self) -> str | None:
         return None if self.error.type == OBJECT else "needs an object for its error"
@@ -165,7 +181,9 @@ ON_ERROR = Op(
     structural,
     many=True,
     regions=LandingPad,
-    schema=Schema("", {"to": is_count}, {"exit": is_count, "written": each(is_count)}),
+    schema=Schema(
+        "", {"to": is_count}, {"exit": is_count, "written": each(is_count), "trackings": each(of_type(Tracking))}
+    ),
 )
 TRY = Op("try", structural, structural, many=True, regions=Try, schema=Schema("", {"label": is_count}))
 

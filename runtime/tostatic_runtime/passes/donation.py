@@ -1,8 +1,8 @@
 """Buffer donation: makes a program write to its caller's arrays in place, and only where the user's code does.
 
-The *versions* of a written input are the values that lead from it to its final one, through assignments, branches
-and loops. Each assignment among them becomes a store, and each version a `load` of the one memory. A value that
-comes out of any other op, be it another region or a recursive call, is stored whole.
+The *versions* of a written input are the values that lead from it to its final one, through assignments, branches,
+loops and handlers. Each assignment among them becomes a store, and each version a `load` of the one memory. A value
+that comes out of any other op, be it another region or a recursive call, is stored whole.
 """
 
 from __future__ import annotations
@@ -15,7 +15,23 @@ import numpy as np
 
 from ..analysis.cost import Guess, selects_most
 from ..analysis.uses import UseIndex
-from ..ir import IF, WHILE, Block, Edits, Forwarded, If, Loop, Node, Program, Value, inline_calls, rewrite_nodes
+from ..ir import (
+    IF,
+    TRY,
+    WHILE,
+    Block,
+    Edits,
+    Forwarded,
+    If,
+    Loop,
+    Node,
+    Program,
+    Try,
+    Value,
+    inline_calls,
+    rewrite_nodes,
+)
+from ..ir.exits import needs_cover
 from ..ops.primitives.conversion import GRADIENT_MARKS, part_of, with_part
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, key_operands, nonzero, unravelled, update
@@ -25,6 +41,7 @@ from ..ops.staging.replacing import staged_for
 from ..ops.staging.symbolic import Staging, Symbolic
 from .assignments import RecoveredAssignment, find_assignment
 from .rewrites import forget_gradient_marks
+from .stored_values import forget_stored_values
 
 _LONG_AXES = Guess(size=2**20, slice=2**20)
 
@@ -47,6 +64,7 @@ def donate(program: Program, finals: Mapping[int, int]) -> Program:
         donor.store_versions(memory, body, first, body.yields[output])
         body.yields[output] = memory
     donor.edits.apply(body.walk_blocks())
+    forget_stored_values(body)
     return program
 
 
@@ -72,14 +90,28 @@ class _Donor:
                 self.previous |= {carry.arg: None, carry.result: carry.start} if carry.start in self.previous else {}
             for inner in node.blocks:
                 self._find_versions(inner)
+                if node.op is TRY and inner is Try(node).body:
+                    self._find_caught_versions(Try(node))
             if node.op is IF:
                 for result in node.outputs:
                     firsts = (self._versions(arm, last)[0] for arm, last in _arms(If(node), result)[::-1])
                     if first := next((value for value in firsts if value in self.previous), None):
                         self.previous[result] = first
+            elif node.op is TRY:
+                self._find_versions_after(Try(node))
             elif found := find_assignment(node, self.assignments):
                 self.assignments[node.output] = found
                 self.previous |= {node.output: found.base} if found.base in self.previous else {}
+
+    def _find_caught_versions(self, attempt: Try) -> None:
+        columns = zip(*(pad.body.yields for pad in attempt.pads), strict=True)
+        for arg, values in zip(attempt.handler.args, columns, strict=False):
+            self.previous |= {arg: None} if all(value in self.previous for value in values) else {}
+
+    def _find_versions_after(self, attempt: Try) -> None:
+        for result, last in zip(attempt.results, attempt.body.yields, strict=True):
+            if (first := self._versions(attempt.body, last)[0]) in self.previous:
+                self.previous[result] = first
 
     def _versions(self, block: Block, last: Value) -> list[Value]:
         """The chain of versions in a block that ends at `last`, headed by the value that it starts from."""
@@ -100,6 +132,8 @@ class _Donor:
             assert node is not None
             if node.op is IF:
                 self._store_in_branch(memory, If(node), version)
+            elif node.op is TRY:
+                self._store_in_try(memory, Try(node), version)
             elif node.op is WHILE:
                 self._store_in_loop(memory, Loop(node), version)
             else:
@@ -124,6 +158,18 @@ class _Donor:
                 self.store_versions(memory, arm, self.previous[version], last)
         branch.set_result(version, _twin(version))
         self.edits.after[branch.node].append(_loading(memory, version))
+
+    def _store_in_try(self, memory: Value, attempt: Try, version: Value) -> None:
+        handler, position, first = attempt.handler, attempt.results.index(version), self.previous[version]
+        self.store_versions(memory, attempt.body, first, attempt.body.yields[position])
+        start = self._versions(handler, handler.yields[position])[0]
+        if start in handler.args and start in self.previous:  # `forget_stored_values` drops this store, if it can
+            caught = handler.args[handler.args.index(start)] = _twin(start)
+            self.edits.at_start[handler] += [*_storing_whole(memory, caught), _loading(memory, start)]
+            first = start
+        self.store_versions(memory, handler, first, handler.yields[position])
+        attempt.results[position] = _twin(version)
+        self.edits.after[attempt.node].append(_loading(memory, version))
 
     def _assignment_to_alias(self, arm: Block, last: Value) -> RecoveredAssignment | None:
         """A write to an array that may be this one is made outside, and copied here by the arm in which it is."""
@@ -155,6 +201,9 @@ class _Donor:
         node = version.producer
         if node is None or not node.blocks:
             return _replaces_most(self.assignments[version])
+        if node.op is TRY:
+            body = Try(node).body
+            return self._rewrites_most(body, self.previous[version], body.yields[node.outputs.index(version)])
         if node.op is IF:
             arms = _arms(If(node), version)
             return any(self._rewrites_most(arm, self.previous[version], last) for arm, last in arms)
@@ -172,10 +221,8 @@ class _Donor:
     def _store_whole(self, memory: Value, block: Block, last: Value) -> None:
         """Store all of `last`, as soon as nothing can fail, so that the store may fuse with what computes it."""
         waits = (node for node in reversed(block.nodes) if last in node.outputs or any(map(_may_fail, node.walk())))
-        anchor, staging = next(waits, None), Staging()
-        staging.source = last.producer.source if last.producer else None
-        staging.emit(store, [memory, last], {"key": (ALL,) * memory.type.ndim})
-        (self.edits.after[anchor] if anchor else self.edits.at_start[block]).extend(staging.block.nodes)
+        anchor = next(waits, None)
+        (self.edits.after[anchor] if anchor else self.edits.at_start[block]).extend(_storing_whole(memory, last))
 
     def _staged_after(self, node: Node) -> AbstractContextManager[Staging]:
         return staged_for(node, into=self.edits.after[node])
@@ -195,8 +242,15 @@ def _loading(memory: Value, version: Value) -> Node:
     return version.producer
 
 
+def _storing_whole(memory: Value, new: Value) -> list[Node]:
+    staging = Staging()
+    staging.source = new.producer.source if new.producer else None
+    staging.emit(store, [memory, new], {"key": (ALL,) * memory.type.ndim})
+    return staging.block.nodes
+
+
 def _may_fail(node: Node) -> bool:
-    return bool(node.op.effect or node.errors)
+    return bool(node.op.effect or needs_cover(node))
 
 
 def _replaces_most(assignment: RecoveredAssignment) -> bool:

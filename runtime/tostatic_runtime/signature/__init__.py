@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..ir import Descriptor, DType, Kind, Tracking, sizes
 from .guards import Guard, Miss
 from .layouts import LayoutTable
 from .overlap import data_of
-from .rendering import Renderer
+from .rendering import Renderer, mentions, tuple_of
 from .stores import Store
-from .trees import Container, Path, Tree
+from .trees import Container, Path, Tree, constant, rewriter
 
 __all__ = ["Container", "Entry", "Guard", "Input", "Miss", "Path", "Signature", "Store", "Tree"]
 
 Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]  # from `(args, kwargs)`; gives a `Miss` if a guard fails
+Finish = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]  # from inputs, containers and outputs
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Signature:
     guards: Sequence[Guard]  # in order: each may rely on those before it
     stores: Sequence[Store]
     result: Tree
+    exits: Sequence[Sequence[Store]] = ()  # the stores to make instead after an error, by the number that a pad gives
+    _exit_makers: dict[int, Finish] = field(default_factory=dict, compare=False, repr=False, init=False)
 
     def trees(self) -> Iterator[Tree]:
         """The trees that are built once the program has run."""
@@ -77,13 +80,35 @@ class Signature:
         """For each input that is stored to, the output that is its new value."""
         return {store.target.detail: store.new.detail for store in self.stores if store.is_to_array}
 
-    def entry(self, run: Callable[..., Sequence[Any]], count: int, *, takes_list: bool) -> Entry:
-        """The whole of a call of a converted function, as one Python function. `run` gives `count` outputs."""
+    def entry(
+        self, run: Callable[..., Sequence[Any]], count: int, *, takes_list: bool, on_error: Callable[..., None] | None
+    ) -> Entry:
+        """The whole of a call of a converted function, as one Python function. `run` gives `count` outputs.
+
+        If it fails, `on_error` gets the error, the inputs and the outer objects of the exits.
+        """
         code = self._guarded()
         inputs = [code.path(each.path) for each in self.inputs if each.path]
         code.follow_paths(self.trees(), inputs)
+        held = list(map(code.path, self._exit_paths))
         code.unpack_outputs(count, code.call(run, f"[{', '.join(inputs)}]") if takes_list else code.call(run, *inputs))
+        if on_error:
+            code.on_error_of_last_line(code.call(on_error, "error", tuple_of(inputs), tuple_of(held)))
         return code.compile(["args", "kwargs"], code.finish(self.stores, self.result))
+
+    @functools.cached_property
+    def _exit_paths(self) -> dict[Path, int]:
+        trees = (tree for stores in self.exits for store in stores for tree in store[:3])
+        paths = dict.fromkeys(tree.detail for tree in mentions(trees) if tree.sort == "outer")
+        return {path: k for k, path in enumerate(paths)}
+
+    def exit_maker(self, number: int, count: int) -> Finish:
+        """The stores of an exit with `count` values. In a converted function, its outer objects are the containers."""
+        if number not in self._exit_makers:
+            held = rewriter(lambda x: Tree("argument", self._exit_paths[x.detail]) if x.sort == "outer" else None)
+            stores = [Store._make([*map(held, store[:3]), store.write]) for store in self.exits[number]]
+            self._exit_makers[number] = replace(self, stores=stores, result=constant(None)).finisher(count, Renderer())
+        return self._exit_makers[number]
 
     def find(self, paths: Sequence[Path], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | Miss:
         """What these paths lead to in a call of a converted function, if its guards hold."""
@@ -99,7 +124,7 @@ class Signature:
             code.check(guard, [code.call(data_of, x) if guard.test.on_data else x for x in subjects])
         return code.compile(["inputs", "containers", "kwargs"], "None")
 
-    def finisher(self, count: int, code: Renderer) -> Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]:
+    def finisher(self, count: int, code: Renderer) -> Finish:
         """The stores and the result of a loaded program, as a function of its inputs, containers and outputs."""
         code.unpack_outputs(count, "outputs")
         return code.compile(["inputs", "containers", "outputs"], code.finish(self.stores, self.result))

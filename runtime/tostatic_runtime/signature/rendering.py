@@ -41,6 +41,10 @@ class Renderer:
     def unpack_outputs(self, count: int, expression: str) -> None:
         self.lines.append(f"{''.join(f'o{k}, ' for k in range(count)) or '_'} = {expression}")
 
+    def on_error_of_last_line(self, statement: str) -> None:
+        """Run `statement`, which may name the `error`, before that goes on."""
+        self.lines[-1:] = [f"try: {self.lines[-1]}", f"except BaseException as error: {statement}; raise"]
+
     def compile(self, parameters: Sequence[str], result: str) -> Callable[..., Any]:
         text = "\n    ".join([f"def generated({', '.join(parameters)}):", *self.lines, f"return {result}"])
         namespace = dict(self._namespace)
@@ -76,7 +80,7 @@ class Renderer:
 
     def follow_paths(self, trees: Iterable[Tree], inputs: Sequence[str]) -> None:
         """Find the outer objects in these trees now, before a host call or a store can change what is there."""
-        for tree in _mentions(trees):
+        for tree in mentions(trees):
             if tree.sort in ("outer", "input"):
                 self._names[tree] = self.path(tree.detail) if tree.sort == "outer" else inputs[tree.detail]
 
@@ -94,7 +98,7 @@ class Renderer:
         self._store_all([store for store in stores if store.is_to_array])
         others = [store for store in stores if not store.is_to_array]
         trees = [*(tree for store in others for tree in store[:3]), result]
-        self.lines += ["shared = {}"] * any(tree.sort == "shared" for tree in _mentions(trees))
+        self.lines += ["shared = {}"] * any(tree.sort == "shared" for tree in mentions(trees))
         self.build_shared(trees)
         name = self.tree(result)
         self._store_all(others)
@@ -106,7 +110,7 @@ class Renderer:
 
     def build_shared(self, trees: Iterable[Tree]) -> None:
         """Build each tree that is mentioned twice, so that it is one object whichever option of a choice is taken."""
-        for tree, count in _mentions(trees).items():
+        for tree, count in mentions(trees).items():
             if count > 1 and tree.sort != "run" and not _mentions_column(tree):
                 self.tree(tree)
 
@@ -179,7 +183,7 @@ def tuple_of(items: Iterable[str]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
 
 
-def _mentions(trees: Iterable[Tree]) -> Counter[Tree]:
+def mentions(trees: Iterable[Tree]) -> Counter[Tree]:
     counts, waiting = Counter[Tree](), list(trees)
     while waiting:
         tree = waiting.pop()

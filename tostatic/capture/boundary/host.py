@@ -122,9 +122,9 @@ def text_operands(text: str | Text | None) -> list[Value]:
 
 
 def staged_results(values: Sequence[Value]) -> tuple[Any, ...]:
-    """Handles on the results of a user's host call. It may raise anything, so an enclosing handler is refused."""
+    """Handles on the results of a user's host call. It may raise anything, so a handler of Python's own is refused."""
     trace = current()
-    trace.refuse_if_caught([caught for handler in trace.handlers for caught in handler])
+    trace.refuse_if_caught((Exception,))
     return tuple(map(as_numpy, values))
 
 

@@ -24,6 +24,7 @@ from ...convert import is_converted, original_code
 from ..joining.patterns import ListSegment, Roots
 from ..joining.views import JoinedView
 from ..state.arrays import Traced
+from ..state.exceptions import deferred
 from ..state.forms import ContainerForm, container_parts, parts_of
 from ..state.journal import CellVariable
 from ..state.storage import Borrowed
@@ -111,6 +112,8 @@ class Describer:
             return self._array(value)
         if path := env.path_of(value):
             return outer(path)
+        if isinstance(value, BaseException):
+            return self.describe(deferred(value))
         if isinstance(value, Opaque):
             return computed(value.value)
         if isinstance(value, TaggedUnion):

@@ -11,7 +11,7 @@ from tostatic_runtime.signature import Store, Tree
 from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_history, refill
 from tostatic_runtime.signature.trees import constant, outer
 
-from ..state.arrays import handle
+from ..state.arrays import Traced, handle
 from ..state.values import Poison
 from .environment import environment_of
 from .made_tensors import add_hook
@@ -25,19 +25,28 @@ class PendingStores:
         self.describer, self.env = describer, environment_of(describer.trace)
         self.changed: list[tuple[str, Any]] = []  # the label and the owner of each piece of Python state
 
-    def to_arrays(self) -> list[Store]:
-        stores, describe = [], self.describer.describe
+    def written_arrays(self) -> dict[int, Traced]:
+        """The new elements of each input that has been written to, by its position."""
+        found = {}
         for k, each in enumerate(list(self.env.inputs.all)):
             if (buffer := each.buffer) and buffer.written is not False:
-                if isinstance(buffer.state, Poison):
-                    buffer.state.fail()
+                if isinstance(state := buffer.state, Poison):
+                    state.fail()
                 tracking = Tracking.TENSOR if each.value.type.device else Tracking.PLAIN  # or it would come to the CPU
-                new = handle(buffer.state.value) if buffer.tracked_write else detach(buffer.state, tracking=tracking)
-                write = overwrite_with_history if buffer.tracked_write else overwrite
-                stores.append(Store(Tree("input", k), describe(new), describe(buffer.written), write))
-            if each.path in self.env.inputs.flushed:
-                stores.append(Store(outer(each.path), constant(None), constant(True), flush))
-        return stores
+                found[k] = handle(state.value) if buffer.tracked_write else detach(state, tracking=tracking)
+        return found
+
+    def to_arrays(self) -> list[Store]:
+        stores, describe = [], self.describer.describe
+        for k, new in self.written_arrays().items():
+            buffer: Any = self.env.inputs.all[k].buffer
+            write = overwrite_with_history if buffer.tracked_write else overwrite
+            stores.append(Store(Tree("input", k), describe(new), describe(buffer.written), write))
+        return [*stores, *self.flushes()]
+
+    def flushes(self) -> list[Store]:
+        paths = (each.path for each in self.env.inputs.all if each.path in self.env.inputs.flushed)
+        return [Store(outer(path), constant(None), constant(True), flush) for path in paths]
 
     def to_objects(self) -> list[Store]:
         stores = []

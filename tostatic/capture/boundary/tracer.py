@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.ir import Attrs, Descriptor, DType, Kind, Op, Value
+from tostatic_runtime.ir import Attrs, Descriptor, DType, Kind, Node, Op, Value
 from tostatic_runtime.ops.primitives.conversion import cast, part_of
 from tostatic_runtime.ops.primitives.warning import warn_as
 
@@ -16,6 +16,7 @@ from ..state.arrays import apply_to_handles
 from ..state.dry_runs import with_numpys_layout
 from ..state.trace import Trace
 from ..state.values import next_serial
+from .covering import Covering
 from .environment import Environment
 from .hints import Hints
 
@@ -32,6 +33,10 @@ class CaptureTrace(Trace):
     def __init__(self, hints: Hints, specs: dict[int, InputSpec]) -> None:
         self._is_composing = False
         super().__init__(Environment(self, hints, specs), hints.specialised)
+        self.covering = Covering(self)
+
+    def cover(self, node: Node) -> None:
+        self.covering.cover(node)
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         return apply_to_handles(self, op, operands, attrs)
@@ -57,3 +62,8 @@ class CaptureTrace(Trace):
         finally:
             self._is_composing = False
         return with_numpys_layout(result, start, fn, args, kwargs)
+
+
+def covering_of(trace: Trace) -> Covering:
+    assert isinstance(trace, CaptureTrace)
+    return trace.covering

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +16,9 @@ from ..joining.patterns import Roots, Side
 from ..joining.scalars import is_exact_in
 from ..state.arrays import Traced, handle
 from ..state.constants import constant
-from ..state.trace import NOT_THE_USERS, Trace, Transaction, bookkeeping, current
-from ..state.values import Poison, ScalarUnion, TaggedUnion, next_serial
-from .raising import stage_raise
+from ..state.trace import Trace, Transaction, Unreachable, bookkeeping, current
+from ..state.values import DEAD, Poison, ScalarUnion, TaggedUnion, next_serial
+from .raising import is_users_error, stage_raise
 
 Thunk = Callable[[], Any]
 RAISED = object()
@@ -29,9 +28,11 @@ def trace_block(trace: Trace, run: Thunk) -> Any:
     """Trace `run` and return its result. An exception becomes a staged raise, and the result is then RAISED."""
     try:
         return run()
-    except NOT_THE_USERS:
-        raise
-    except (Exception, SystemExit) as error:
+    except Unreachable:
+        return RAISED
+    except BaseException as error:
+        if not is_users_error(error):
+            raise
         stage_raise(trace, error)
         return RAISED
 
@@ -54,32 +55,29 @@ def if_(condition: bool | Traced, then: Thunk, otherwise: Thunk = lambda: None, 
         return first_result
     join = Join(trace, start, (test,))
     join.is_among_cases = is_among_cases
-    result = _join(trace, join, test, [first, second], [first_result, second_result])
+    result = join_arms(
+        trace, join, functools.partial(trace.make_if, test), [first, second], [first_result, second_result]
+    )
     if isinstance(result, Poison):
         result.fail()
     return result
 
 
 @bookkeeping()
-def _join(trace: Trace, join: Join, test: Value, arms: list[Transaction], results: list[Any]) -> Any:
+def join_arms(
+    trace: Trace, join: Join, make: Callable[..., list[Value]], arms: list[Transaction], results: list[Any]
+) -> Any:
+    """Join what two blocks wrote and gave. `make(*blocks)` adds the region that owns them."""
     sides = [Side(arm.block, arm.finals) for arm in arms]
-    locations = [location for location, _ in (arms[0].finals | arms[1].finals).values()]
+    written = {key: at for arm in arms if not arm.has_raised for key, (at, _) in arm.finals.items()}
     rows = [
-        [*(side.read(location) for location in locations), result] for side, result in zip(sides, results, strict=True)
+        [DEAD] * (len(written) + 1) if arm.has_raised else [*map(side.read, written.values()), result]
+        for arm, side, result in zip(arms, sides, results, strict=True)
     ]
-    names = [*(location.name for location in locations), ""]
-    patterns = [
-        join.pattern(name, [(row[k], side) for row, side in zip(rows, sides, strict=True)])
-        for k, name in enumerate(names)
-    ]
-    join.finish()
-    for side, row in zip(sides, rows, strict=True):
-        with trace.inside(side.block):
-            flat = (pattern.flatten(trace, value, side) for pattern, value in zip(patterns, row, strict=True))
-            side.block.yields = list(itertools.chain.from_iterable(flat))
-    outputs, roots = iter(trace.make_if(test, *(side.block for side in sides))), Roots()
+    patterns = join.flatten_rows([*(location.name for location in written.values()), ""], rows, sides)
+    outputs, roots = iter(make(*(side.block for side in sides))), Roots()
     *merged, result = (pattern.build(outputs, roots) for pattern in patterns)
-    for location, value in zip(locations, merged, strict=True):
+    for location, value in zip(written.values(), merged, strict=True):
         trace.journal.write(location, value)
     return result
 

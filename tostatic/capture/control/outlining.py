@@ -30,7 +30,7 @@ from ..joining.patterns import Pattern, Roots, Side
 from ..joining.views import Narrowed
 from ..state.arrays import Traced
 from ..state.journal import Location
-from ..state.trace import Trace, bookkeeping
+from ..state.trace import Trace, Unreachable, bookkeeping
 from ..state.values import DEAD, Poison, next_serial
 from .branches import RAISED, trace_block
 from .parameters import CopyOut, MutableParameters, ParameterWritten, update_aliases
@@ -219,13 +219,13 @@ class OutlinedFunction:
         for type in callee.results_for([value.type for value in operands]):
             self.trace.loops[node.add_output(type)] = (self.site,)
         self.trace.effects, self.trace.fallible = self.trace.effects + 1, self.trace.fallible + 1
-        self.trace.refuse_if_caught(node.errors)
+        self.trace.cover(node)
         return node
 
     def _receive(self, call: Node, inputs: Row, plan: RowPlan) -> Any:
         """Make the writes of a call, and give its result."""
         if _RESULT not in plan.patterns:
-            raise AssertionError("unreachable")  # which ends this path
+            raise Unreachable
         trace, passed, shared = self.trace, self.parameters.at_call(inputs), len(self.trace.sharing)
         outputs = plan.build(call.outputs, passed)
         given, trace.sharing[shared:] = trace.sharing[shared:], []  # these have seen the writes already

@@ -33,13 +33,14 @@ from ..state.journal import Entries, Field
 from ..state.storage import MERGED_VIEWS, Storage, storage_of
 from ..state.text import Text, pieces_of
 from ..state.trace import Trace
-from ..state.values import DEAD, MISSING, Poison, ScalarUnion, TaggedUnion, identity, is_primitive
+from ..state.values import DEAD, MISSING, Opaque, Poison, ScalarUnion, TaggedUnion, identity, is_primitive
 from .arrays import array_pattern
 from .patterns import (
     InnerItems,
     Items,
     LeafPattern,
     ListSegment,
+    ObjectLeaf,
     OneOf,
     Pattern,
     Same,
@@ -66,19 +67,34 @@ class _Mismatch(Exception):
 class Join:
     """The pattern inference for one join point. Whatever was born before `start` is visible on all of its paths."""
 
-    def __init__(self, trace: Trace, start: int, blamed: tuple[Any, ...], before_loop: Side | None = None) -> None:
+    def __init__(
+        self, trace: Trace, start: int, blamed: tuple[Any, ...], before_loop: Side | None = None, place: str = ""
+    ) -> None:
         self.trace, self.start, self.blamed, self.before_loop = trace, start, blamed, before_loop
         self.is_among_cases = False  # it joins what one operation gave for each option of a `TaggedUnion`
         # A loop that is sure to run is better off peeling that iteration.
         self.first_iteration_follows: Side | None = None
         self.iteration_end: Side | None = None
         self.sharers: dict[Pattern, set[Storage]] = {}
-        self._place = "round this loop" if before_loop else "after this branch"
+        self._place = place or ("round this loop" if before_loop else "after this branch")
         self._name, self._depth, self._in_list = "", 0, False
 
     def pattern(self, name: str, samples: Sequence[Sample]) -> Pattern:
         self._name = name
         return self._infer(samples)
+
+    def flatten_rows(self, names: Sequence[str], rows: Sequence[Sequence[Any]], sides: Sequence[Side]) -> list[Pattern]:
+        """Make each side's block yield its row of values. Returns the pattern of each column."""
+        columns = zip(*rows, strict=True)
+        patterns = [
+            self.pattern(name, list(zip(c, sides, strict=True))) for name, c in zip(names, columns, strict=True)
+        ]
+        self.finish()
+        for side, row in zip(sides, rows, strict=True):
+            with self.trace.inside(side.block):
+                pairs = zip(patterns, row, strict=True)
+                side.block.yields = [flat for each, value in pairs for flat in each.flatten(self.trace, value, side)]
+        return patterns
 
     def one_list(self, elements: Sequence[Any], side: Side) -> Pattern:
         """The pattern that packs `elements` into one list segment."""
@@ -157,7 +173,7 @@ class Join:
         )
 
     def _is_old(self, value: Any) -> bool:
-        if isinstance(value, Traced | ListSegment | TaggedUnion | Text):
+        if isinstance(value, Traced | ListSegment | TaggedUnion | Text | Opaque):
             return value.born < self.start
         if id(value) in self.trace.storages:
             return self.trace.storages[id(value)].born < self.start
@@ -216,6 +232,10 @@ class Join:
             return views
         if family_of(*samples[0]) == _NUMBER:
             return self._numbers(samples)
+        if _is_carried_object(first):
+            if self._in_list:
+                raise _Mismatch("holds an error, or text that only Python can make", "keep a number or a flag instead.")
+            return ObjectLeaf(first.cls)
         if (parts := [side.parts(value) for value, side in samples])[0]:
             return self._container(samples, parts)  # type: ignore[arg-type]
         if self.before_loop and all(side is not self.before_loop for _, side in samples):
@@ -372,11 +392,17 @@ def family_of(value: Any, side: Side) -> Any:
         return _NUMBER
     parts = side.parts(value)
     if parts is None:
-        return identity(value)
+        return (Opaque, value.cls) if _is_carried_object(value) else identity(value)
     form, children = parts
+    if isinstance(value, BaseException):
+        return form.identity()
     if form.cls is Text:  # each field is formatted from one type
         return form.identity(), *(scalar_type(x) for x in children if isinstance(x, Traced) and not x.ndim)
     return form.cls
+
+
+def _is_carried_object(value: Any) -> bool:
+    return isinstance(value, Opaque) and value.cls in (BaseException, str)
 
 
 def _family_by_rank(value: Any, side: Side) -> Hashable:
@@ -408,7 +434,8 @@ def _has_several_numbers(union: TaggedUnion, side: Side) -> bool:
 
 def _is_data(value: Any, side: Side) -> bool:
     """Whether it is an array or a container, which may not share a variable with another sort of value."""
-    return not isinstance(value, Text) and (_family_by_rank(value, side) == _ARRAY or side.parts(value) is not None)
+    is_whole = isinstance(value, Text | BaseException)
+    return not is_whole and (_family_by_rank(value, side) == _ARRAY or side.parts(value) is not None)
 
 
 def _poison_in(value: Any, side: Side) -> Poison | None:

@@ -7,29 +7,31 @@ builds from such a row the one value that stands for them all. `joins.py` has an
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tostatic_runtime.errors import RunTimeValueError
-from tostatic_runtime.ir import INT, Block, Descriptor, Kind, Value, array, sizes, weak
+from tostatic_runtime.ir import INT, OBJECT, Block, Descriptor, Kind, Value, array, sizes, weak
 from tostatic_runtime.ops.primitives.conversion import cast
+from tostatic_runtime.ops.primitives.exceptions import no_error
 from tostatic_runtime.ops.primitives.lists import list_attrs, list_get, list_new, list_put, list_stack
 from tostatic_runtime.ops.primitives.shapes import broadcast
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from ..state.arrays import Traced, TracedBuffer, handle
+from ..state.exceptions import exception_parts
 from ..state.forms import ContainerForm, parts_of, table_parts
 from ..state.journal import Field, Location, Writes
 from ..state.storage import ObjectStorage, Storage, storage_of
 from ..state.text import Text, joined, pieces_of
 from ..state.trace import Trace, current
-from ..state.values import BEFORE_TRACING, DEAD, Poison, ScalarUnion, TaggedUnion, identity
+from ..state.values import BEFORE_TRACING, DEAD, Opaque, Poison, ScalarUnion, TaggedUnion, identity
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Side:
     """One predecessor of a join: its block, and the final value of each location that it wrote."""
 
@@ -43,9 +45,15 @@ class Side:
         return self.read(Field(buffer, "state", buffer.born))
 
     def parts(self, value: Any) -> tuple[ContainerForm, Sequence[Any]] | None:
+        return self.parts_by(value, self.read)
+
+    @staticmethod
+    def parts_by(value: Any, read: Callable[[Location], Any]) -> tuple[ContainerForm, Sequence[Any]] | None:
         if isinstance(value, Text):
             return ContainerForm(Text, value.template), value.operands
-        return parts_of(value, self.read)
+        if isinstance(value, BaseException) and not current().environment.holds(value):
+            return exception_parts(value)
+        return parts_of(value, read)
 
 
 class Roots:
@@ -121,6 +129,8 @@ def placeholder(trace: Trace, type: Descriptor) -> Value:
     with trace.on_values():
         if type.kind is Kind.LIST:
             return trace.lift(list_new(**list_attrs(type)))
+        if type.kind is Kind.OBJECT:
+            return trace.lift(no_error())
         zero = cast.kernel(0, dtype=type.dtype, kind=type.kind)
         shape = [n if isinstance(n, int) else 0 for n in type.shape]
         trace.placeholders.add(value := trace.lift(broadcast(zero, *shape) if shape else zero))
@@ -177,6 +187,22 @@ class LeafPattern(Pattern):
         return handle(value)
 
 
+class ObjectLeaf(Pattern):
+    """A Python object that the running program has made."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+
+    def types(self) -> list[Descriptor]:
+        return [OBJECT]
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        return [value.value]
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        return Opaque(next(values), self.cls)
+
+
 class Struct(Pattern):
     """A container or an instance of one form."""
 
@@ -224,7 +250,7 @@ class WithIdentity(Pattern):
             value
         ):  # each iteration may have made its own
             with trace.on_values(), trace.unchecked():
-                number = trace.lift(side.read(Field(trace, "clock", BEFORE_TRACING)) + storage.serial)
+                number = trace.lift(side.read(trace.clock_field) + storage.serial)
         return [*self.children[0].flatten(trace, value, side), number]
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:

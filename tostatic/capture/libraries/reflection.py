@@ -14,7 +14,7 @@ from tostatic_runtime.errors import UnsupportedError
 from ..boundary.environment import current_environment
 from ..boundary.roles import Role, is_library_class, role_of
 from ..control.branches import as_condition, cases, each_case, if_
-from ..semantics import attributes, calls
+from ..semantics import attributes, calls, errors
 from ..semantics.array_types import by_class
 from ..semantics.iteration import StagedRange
 from ..semantics.provenance import is_outer_data
@@ -22,6 +22,7 @@ from ..semantics.replacements import Function, replaces
 from ..semantics.scalar_identity import is_new_number, is_run_time_number
 from ..semantics.variables import guard_code, local_id
 from ..state.arrays import Traced, eager_type
+from ..state.exceptions import CaughtError
 from ..state.text import Text
 from ..state.trace import current
 from ..state.values import MISSING, Opaque
@@ -35,6 +36,8 @@ _DISPATCHING = functools.singledispatch(print).__code__  # type: ignore[attr-def
 def _type(value: Any, *rest: Any) -> Any:
     if rest:
         return make_class(type, rest[0], value, *rest)
+    if isinstance(value, BaseException):
+        return errors.class_of(value)
     if isinstance(value, Opaque):
         return value.cls
     if isinstance(value, Traced):
@@ -45,6 +48,8 @@ def _type(value: Any, *rest: Any) -> Any:
 @replaces(isinstance)
 @each_case
 def _isinstance(value: Any, classes: Any) -> Any:
+    if isinstance(value, CaughtError):
+        return errors.is_instance(value, classes)
     if isinstance(classes, tuple) and any(calls.special_method(cls, "__instancecheck__") for cls in classes):
         return any(_isinstance(value, cls) for cls in classes)
     if check := calls.special_method(classes, "__instancecheck__"):
@@ -65,6 +70,8 @@ def _isinstance(value: Any, classes: Any) -> Any:
 @replaces(issubclass)
 @each_case
 def _issubclass(cls: Any, classes: Any) -> Any:
+    if isinstance(cls, errors.ErrorClass):
+        return errors.is_instance(cls.error, classes)
     if isinstance(classes, tuple):
         return any(_issubclass(cls, each) for each in classes)
     if check := calls.special_method(classes, "__subclasscheck__"):

@@ -25,7 +25,7 @@ from tostatic_runtime.ir import Kind
 
 from ..control.branches import each_case
 from ..prelude import basics, callbacks, searching
-from ..semantics import arithmetic, calls, items, printing, sequences, tables, unions
+from ..semantics import arithmetic, calls, errors, items, printing, sequences, tables, unions
 from ..semantics.exposure import will_compare
 from ..semantics.iteration import Indexed, StagedGenerator, list_of, negation
 from ..semantics.operands import holds_traced
@@ -95,7 +95,8 @@ replaces(np.vectorize)(lambda pyfunc, **options: _vectorized(pyfunc, **options))
 replaces(slice)(slice)
 replaces(super)(super)
 replaces(sys.exit)(sys.exit)
-replaces(sys.exc_info)(sys.exc_info)
+replaces(sys.exc_info)(errors.exc_info)
+replaces(sys.exception)(sys.exception)
 replaces(functools.partial)(functools.partial)
 for _effect in (getattr(logging, name) for name in LOG_METHODS):
     replaces(_effect)(functools.partial(log, _effect))

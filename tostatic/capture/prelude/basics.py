@@ -204,3 +204,15 @@ def fill_diagonal_in_turn(array: Any, values: Any) -> None:
     places = np.zeros(array.shape, bool)
     np.fill_diagonal(places, True)
     store_flat_in_turn(array, np.flatnonzero(places), values)
+
+
+def run_at_the_yield(generator: Any, body: Any) -> None:
+    """A `with` on the generator of a `contextlib.contextmanager`."""
+    has_yielded = False
+    for value in generator:
+        if has_yielded:
+            raise RuntimeError("generator didn't stop")
+        has_yielded = True
+        body(value)
+    if not has_yielded:
+        raise RuntimeError("generator didn't yield")

@@ -29,6 +29,7 @@ from ..state.text import Text
 from ..state.trace import current
 from ..state.values import ScalarUnion
 from . import calls, items, printing, sequences, tables, unions
+from .errors import ErrorClass
 from .exposure import will_compare, will_read
 from .iteration import Cursor, Indexed, StagedGenerator, negation
 from .operands import call_on_operands, holds_traced
@@ -96,6 +97,8 @@ def _on_text(apply: Callable[[Any, Any], Any], name: str, a: Any, b: Any) -> Any
     is_count = isinstance(other, Traced) and other.kind is not Kind.ARRAY and other.type.is_integer
     if name == "mul" and (is_count or isinstance(other, int)):
         return printing.repeated(text, other)
+    if name in ("eq", "ne") and printing.is_made_by_python(text) and isinstance(other, str | Text):
+        return printing.tested_on_host(getattr(operator, name), a, b)
     return apply(*(str(x) if isinstance(x, Text) else x for x in (a, b)))
 
 
@@ -199,6 +202,8 @@ def is_(a: Any, b: Any) -> bool | Traced:
     trace = current()
     if is_run_time_number(a) or is_run_time_number(b):
         return are_identical(a, b)
+    if a is not None and b is not None and a is not b and (isinstance(a, ErrorClass) or isinstance(b, ErrorClass)):
+        return bool(a == b)  # which refuses
     if a is None or b is None or (type(a) is not type(b) and not (isinstance(a, Traced) and isinstance(b, Traced))):
         return a is b
     if role_of(a) is Role.VALUE:
@@ -219,6 +224,8 @@ def is_(a: Any, b: Any) -> bool | Traced:
 def in_(item: Any, container: Any) -> Any:
     if method := calls.special_method(container, "__contains__"):
         return truth(method(item))
+    if printing.is_made_by_python(container):
+        return printing.tested_on_host(operator.contains, container, item)
     container = str(container) if isinstance(container, Text) else container
     if isinstance(container, Traced):
         return truth(call_on_operands(lambda wanted: ops.call_numpy(np.any, (container == wanted,), {}), [item], {}))

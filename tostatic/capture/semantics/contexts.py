@@ -1,31 +1,150 @@
-"""`with` and `try`. A program's errors pass no handler, so what the user's code would catch or see is refused."""
+"""`raise`, `try` and `with`, in terms of `control/handlers.py`."""
 
 from __future__ import annotations
 
 import contextlib
 import dis
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Errors
 
 from ..boundary.environment import current_environment
 from ..boundary.roles import is_library_class
+from ..control.branches import Thunk, cases, each_case, if_
+from ..control.handlers import Attempt
+from ..prelude import basics
 from ..state.trace import NOT_THE_USERS, Restart, current
-from . import calls
+from . import calls, errors
+from .arithmetic import truth
+from .iteration import StagedGenerator
 from .provenance import is_outer
 
+Clause = tuple[Any, Callable[[BaseException], Any]]
 
-def _classes(caught: Any) -> Iterator[type[BaseException]]:
-    for each in caught:
-        yield from _classes(each) if isinstance(each, tuple) else [each]
+
+@each_case
+def raise_(error: Any, *cause: Any) -> None:
+    error, *causes = (calls.invoke(each) if _is_error_class(each) else each for each in (error, *cause))
+    current().handled[id(error)] = error
+    if causes:
+        raise error from causes[0]
+    raise error
+
+
+def _is_error_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseException)
+
+
+def try_(body: Thunk, clauses: Sequence[Clause], otherwise: Thunk = lambda: None) -> None:
+    classes = [errors.flattened(caught) for caught, _ in clauses]
+
+    def handle(error: BaseException, k: int = 0) -> None:
+        if k == len(clauses):
+            raise error
+        if_(errors.matches(error, classes[k]), lambda: clauses[k][1](error), lambda: handle(error, k + 1))
+
+    valid = [tuple(cls for cls in each if isinstance(cls, type)) for each in classes]
+    Attempt(body, handle, valid, otherwise=otherwise).run()
+
+
+def finally_(body: Thunk, final: Thunk, has_jumped: Thunk | None = None) -> None:
+    """A `break`, `continue` or `return` in `final` swallows the error."""
+
+    def handle(error: BaseException) -> None:
+        final()
+        _raise_unless(has_jumped() if has_jumped else False, error)
+
+    Attempt(body, handle, [(BaseException,)] * bool(has_jumped), has_cleanup=True, otherwise=final).run()
+
+
+def _raise_unless(is_swallowed: Any, error: BaseException) -> None:
+    def again() -> None:
+        raise error
+
+    if_(truth(is_swallowed), lambda: if_(errors.matches(error, (BaseException,)), lambda: None, again), again)
+
+
+def with_(manager: Any, body: Callable[[Any], Any]) -> None:
+    cases(manager, lambda each: _with(each, body))
+
+
+def _with(manager: Any, body: Callable[[Any], Any]) -> None:
+    if _is_entered_now(manager):
+        with manager as entered:
+            body(entered)
+    elif generator := _unstarted_generator(manager):
+        calls.invoke(basics.run_at_the_yield, generator, body)
+    elif type(manager) is contextlib.suppress:
+        try_(lambda: body(None), [(_swallowed_by(manager), lambda error: None)])
+    else:
+        leave = _method(manager, "__exit__")
+        entered = _method(manager, "__enter__")()
+
+        def handle(error: BaseException) -> None:
+            _raise_unless(leave(errors.class_of(error), error, error.__traceback__), error)
+
+        clauses = [swallowed] if (swallowed := _swallowed_by(manager)) else []
+        Attempt(lambda: body(entered), handle, clauses, True, lambda: leave(None, None, None)).run()
+
+
+def _unstarted_generator(manager: Any) -> StagedGenerator | None:
+    """That of a `contextlib.contextmanager`. In push form, its own `try` is around the body like any other."""
+    is_new = type(manager) is contextlib._GeneratorContextManager and not is_outer(manager)
+    generator = manager.gen if is_new else None
+    return generator.for_with() if isinstance(generator, StagedGenerator) and generator.started is None else None
+
+
+def _method(manager: Any, name: str) -> Callable[..., Any]:
+    if method := calls.special_method(manager, name):
+        return method
+    if not hasattr(manager, name):
+        raise TypeError(f"{type(manager).__name__!r} object does not support the context manager protocol")
+    raise UnsupportedError(
+        f"A {type(manager).__name__} cannot be entered here.", "enter it outside the converted function."
+    )
+
+
+def _is_entered_now(manager: Any) -> bool:
+    """Whether the real manager is entered during capture.
+
+    That suits `no_grad` and `errstate`, which only set a mode.
+    """
+    is_ours = is_library_class(type(manager)) and type(manager).__module__.startswith("tostatic")
+    is_mode = is_ours or (type(manager) is np.errstate and not is_outer(manager))
+    return is_mode and not calls.special_method(manager, "__exit__")
+
+
+def _swallowed_by(manager: Any) -> Errors:
+    if isinstance(manager, contextlib.suppress):
+        return errors.flattened(calls.invoke(getattr, manager, "_exceptions"))
+    code = getattr(getattr(type(manager), "__exit__", None), "__code__", None)
+    if (
+        code is None
+        or not calls.special_method(manager, "__exit__")
+        or isinstance(manager, contextlib._GeneratorContextManager | contextlib.ExitStack)
+    ):
+        return ()
+    steps = list(dis.get_instructions(code))
+    returned = (
+        step if step.opname == "RETURN_CONST" else before
+        for before, step in zip(steps, steps[1:], strict=False)
+        if step.opname.startswith("RETURN")
+    )
+    return () if all(step.opname.endswith("CONST") and not step.argval for step in returned) else (BaseException,)
+
+
+# A generator that is run item by item keeps Python's own `try` and `with`, and so does `except*`. A program's errors
+# pass those by, so what they would catch or do is refused.
 
 
 def catching(*caught: Any) -> contextlib.AbstractContextManager[None]:
     """Surrounds the body of a `try` that has handlers."""
-    return current().catching(*_classes(caught))
+    return current().catching(*errors.flattened(caught))
 
 
 def mark() -> int:
@@ -34,34 +153,26 @@ def mark() -> int:
 
 @contextlib.contextmanager
 def cleanup(fallible_before: int) -> Iterator[None]:
-    """Surrounds a `finally` block, which a program skips when it raises."""
+    """Surrounds a `finally` block."""
     trace = current()
-    may_be_skipped, effects = trace.fallible > fallible_before, trace.effects
+    may_be_skipped, before = trace.fallible > fallible_before, (trace.effects, trace.journal.outer_writes)
     yield
-    if may_be_skipped and trace.effects > effects:
+    if may_be_skipped and (trace.effects, trace.journal.outer_writes) != before:
         raise UnsupportedError(
-            "This cleanup prints or calls out, and a program would skip it if the code before it raised.",
-            "move the `try` or `with` outside the converted function.",
+            "This generator's cleanup is seen from outside, and a program would skip it if the code before it raised.",
+            "move the `try` or `with` out of the generator.",
         )
 
 
 class context:
-    """The wrapper that converted code puts around the manager of a `with`."""
+    """The wrapper around the manager of a `with`."""
 
     def __init__(self, manager: Any) -> None:
-        self.manager = current_environment().resolved(manager)
-
-    def _call(self, name: str, *args: Any) -> Any:
-        if method := calls.special_method(self.manager, name):
-            return method(*args)
-        if not _is_entered_now(self.manager):
-            raise UnsupportedError(
-                f"A {type(self.manager).__name__} cannot be entered here.", "enter it outside the converted function."
-            )
-        return getattr(self.manager, name)(*args)
+        self.manager = manager = current_environment().resolved(manager)
+        self._method = functools.partial(getattr if _is_entered_now(manager) else _method, manager)
 
     def __enter__(self) -> Any:
-        result = self._call("__enter__")
+        result = self._method("__enter__")()
         self.guard, self.fallible = catching(_swallowed_by(self.manager)), mark()
         self.guard.__enter__()
         return result
@@ -76,32 +187,4 @@ class context:
                     self.manager.gen.close()
             return False
         with cleanup(self.fallible):
-            return self._call("__exit__", cls, error, traceback)
-
-
-def _is_entered_now(manager: Any) -> bool:
-    """Whether the real manager is entered during capture.
-
-    That suits `no_grad` and `errstate`, which only set a mode.
-    """
-    is_ours = is_library_class(type(manager)) and type(manager).__module__.startswith("tostatic")
-    return is_ours or (type(manager) is np.errstate and not is_outer(manager))
-
-
-def _swallowed_by(manager: Any) -> tuple[type[BaseException], ...]:
-    if isinstance(manager, contextlib.suppress):
-        return calls.invoke(getattr, manager, "_exceptions")  # type: ignore[no-any-return]
-    code = getattr(type(manager).__exit__, "__code__", None)
-    if (
-        code is None
-        or not calls.special_method(manager, "__exit__")
-        or isinstance(manager, contextlib._GeneratorContextManager | contextlib.ExitStack)
-    ):
-        return ()
-    steps = list(dis.get_instructions(code))
-    returned = (
-        step if step.opname == "RETURN_CONST" else before
-        for before, step in zip(steps, steps[1:], strict=False)
-        if step.opname.startswith("RETURN")
-    )
-    return () if all(step.opname.endswith("CONST") and not step.argval for step in returned) else (Exception,)
+            return self._method("__exit__")(cls, error, traceback)

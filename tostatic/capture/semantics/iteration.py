@@ -125,6 +125,7 @@ class StagedGenerator:
     items: Any
     is_one_to_one: bool  # it has one `for` and no `if`
     start: Callable[[], Iterator[Any]] | None = None  # for a generator function: makes Python's own generator
+    sees_errors: bool = False  # it yields inside a `try` or `with`, which must not get the errors of a loop's body
     started: Iterator[Any] | None = None
     position: int | None = 0
     born: int = field(default_factory=next_serial)
@@ -155,6 +156,11 @@ class StagedGenerator:
         advance(self.born)
         _require_unspent(self.position)
         self.position = None
+
+    def for_with(self) -> StagedGenerator:
+        """Consume it for a `with`, whose errors are thrown into it."""
+        self._spend()
+        return StagedGenerator(self.produce, self.items, False, self.start)
 
     def each(self, emit: Callable[[Any], Any]) -> None:
         self._spend()
@@ -241,7 +247,7 @@ def for_(iterable: Any, body: Callable[[Any], None], continues: Test = lambda: T
 
 
 def _for(iterable: Any, body: Callable[[Any], Any], continues: Test) -> None:
-    if isinstance(iterable, StagedGenerator) and iterable.started is None:
+    if isinstance(iterable, StagedGenerator) and iterable.started is None and not iterable.sees_errors:
         iterable.each(lambda item: body(item) or negation(continues()))
         return
     items = indexed(iterable)

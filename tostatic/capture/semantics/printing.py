@@ -17,16 +17,19 @@ from tostatic_runtime.ops.primitives.effects import formatted, print_
 
 from ..boundary.environment import current_environment
 from ..boundary.host import call_on_host, text_operands
+from ..boundary.tracer import covering_of
 from ..control.branches import cases, require
 from ..joining.patterns import ListSegment
 from ..joining.scalars import in_type
 from ..state.arrays import Traced, handle
+from ..state.exceptions import CaughtError
 from ..state.forms import container_parts
 from ..state.text import Deferred, Text, concatenate, traced_field
 from ..state.trace import current
 from ..state.values import Opaque, Poison, ScalarUnion, TaggedUnion
 from . import calls, sequences, tables
 from .array_types import by_tracking
+from .errors import ErrorClass, text_of
 from .iteration import StagedRange, list_of
 from .operands import holds_traced
 from .provenance import adopted
@@ -66,6 +69,8 @@ def _array_field(array: Traced, conversion: str, spec: str) -> Any:
 def _field(value: Any, conversion: str, spec: str) -> Any:
     if isinstance(value, Traced):
         return _array_field(value, conversion, spec)
+    if isinstance(value, CaughtError | ErrorClass):
+        return text_of(value, conversion, spec)
     if isinstance(value, StagedRange) and not spec:
         return _deferred(_range_text, *value.bounds)
     if isinstance(value, Text) and not spec and conversion in ("", "s"):
@@ -162,13 +167,25 @@ def call_string_method(string: str | Text, name: str, args: Sequence[Any], kwarg
     is_unknown = holds_traced(args) or any(isinstance(value, Text) for value in [string, *args])
     if is_unknown and name in _GIVE_TEXT and not kwargs:
         return _deferred(getattr(str, name), string, *args)
+    if name in ("startswith", "endswith") and is_made_by_python(string):
+        return tested_on_host(getattr(str, name), string, *args)
     return adopted(getattr(str(string), name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))
 
 
 def is_not_empty(string: Text) -> bool | Traced:
     if any(part if isinstance(part, str) else isinstance(string.operands[part[0]], Traced) for part in string.template):
         return True
-    return handle(call_on_host(bool, [string], {}, [weak(BOOL)], lambda result: [result])[0])
+    return tested_on_host(bool, string)
+
+
+def is_made_by_python(value: Any) -> bool:
+    """Whether it is text that no constant could settle during capture, such as the message of an error."""
+    return isinstance(value, Text) and not all(isinstance(operand, Traced) for operand in value.operands)
+
+
+def tested_on_host(test: Callable[..., bool], *args: Any) -> Traced:
+    with covering_of(current()).raising(()):
+        return handle(call_on_host(test, args, {}, [weak(BOOL)], lambda result: [result])[0])
 
 
 def repeated(string: str | Text, count: Any) -> Text:

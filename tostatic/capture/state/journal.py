@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 from tostatic_runtime.signature.stores import fill
 
-from .values import MISSING, Poison, next_serial
+from .values import BEFORE_TRACING, MISSING, Poison, next_serial
 
 SEQUENCES = (list, collections.deque)
 CONTAINERS = (*SEQUENCES, dict, set)
@@ -127,15 +127,24 @@ class UndoLog:
 class Journal:
     def __init__(self) -> None:
         self.frames: list[UndoLog] = []
+        self.outer: dict[Hashable, Location] = {}  # each that is older than the trace, and has ever been written to
+        self.outer_writes = 0
 
     def record(self, location: Location) -> None:
         """Save the old value of `location`. Call this before writing to it."""
+        if location.born == BEFORE_TRACING:
+            self.outer[location.key], self.outer_writes = location, self.outer_writes + 1
         if self.frames and location.born < self.frames[-1].start and location.key not in self.frames[-1].old:
             self.frames[-1].old[location.key] = location, location.get()
 
     def write(self, location: Location, value: Any) -> None:
         self.record(location)
         location.set(value)
+
+    def written_since(self, start: int) -> list[Location]:
+        """The locations older than `start` that the transactions opened since then have written."""
+        records = (record for frame in self.frames if frame.start >= start for record in frame.old.items())
+        return list({key: location for key, (location, _) in records if location.born < start}.values())
 
     def keep(self) -> None:
         """Commit the innermost log: its records become its parent's."""

@@ -11,7 +11,21 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.errors import ConversionError, HostCallCure, Source, UnsupportedError
-from tostatic_runtime.ir import Attrs, Block, Function, Node, Op, Tracking, Value, active, tracing
+from tostatic_runtime.ir import (
+    CALLER,
+    SAFEPOINT,
+    Attrs,
+    Block,
+    Errors,
+    Function,
+    Node,
+    Op,
+    Tracking,
+    Value,
+    active,
+    tracing,
+)
+from tostatic_runtime.ir.exits import needs_cover
 from tostatic_runtime.ir.op import Tracer
 from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic
 from tostatic_runtime.tracebacks import OWN_FOLDERS as OWN_FOLDERS
@@ -38,14 +52,19 @@ class CaptureFault(Exception):
     """A bug in capture, with the error as its cause. No handler of the user's may take it, nor any program raise it."""
 
 
-NOT_THE_USERS = (ConversionError, Restart, RecursionError, CaptureFault)
+class Unreachable(BaseException):
+    """Raised to end the open block, since every path through it has come to a staged `raise`."""
+
+
+NOT_THE_USERS = (ConversionError, Restart, RecursionError, CaptureFault, Unreachable)
 
 
 @contextlib.contextmanager
 def bookkeeping() -> Iterator[None]:
     """Surrounds work that eager code does not do, such as a join. An error there cannot be the user's."""
     try:
-        yield
+        with current().uncovered():
+            yield
     except NOT_THE_USERS:
         raise
     except Exception as error:
@@ -83,8 +102,33 @@ class Transaction:
     start: int = 0
     irreversible: bool = False  # it has advanced an iterator that is older than itself
     keep: bool = False
+    has_raised: bool = False  # no path reaches its end
     finals: Writes = field(default_factory=dict)
     sharing: Sequence[Storage] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Catcher:
+    """An open `try`, which may swallow errors of these classes. One with no transaction is Python's own."""
+
+    classes: Errors
+    transaction: Transaction | None = None  # of its body
+    has_cleanup: bool = False  # it does something on any error
+    label: int = CALLER
+
+    @property
+    def start(self) -> int:
+        return self.transaction.start if self.transaction else BEFORE_TRACING
+
+    def refuse_any(self, errors: Sequence[type[BaseException]], blamed: Sequence[Value]) -> None:
+        for error in errors:
+            if issubclass(error, self.classes) or (self.classes and error is Exception):
+                raise UnsupportedError(
+                    f"This may raise {error.__name__} when the program runs, and a generator, an `except*` or a "
+                    "protocol such as `hasattr` would catch it.",
+                    "test for the case with `if`, or put a plain `try` around it in a function of its own.",
+                    values=tuple(blamed),
+                )
 
 
 class Trace(Staging):
@@ -102,7 +146,9 @@ class Trace(Staging):
         self.sharing: list[Storage] = []  # storage that may be, or may hold, some other storage
         self.storages: dict[int, ObjectStorage] = {}  # of containers and objects, by id
         self.births: dict[int, tuple[int, Any]] = {}  # of cells and iterators, by id
-        self.handlers: list[tuple[type[BaseException], ...]] = []
+        self.catchers: list[Catcher] = []
+        self.handled: dict[int, BaseException] = {}  # by id, the exceptions that converted code has raised or caught
+        self.is_covering = True
         self.loops: dict[Value, tuple[Any, ...]] = {}  # a loop's arguments and results: its site and its inputs
         self.long_loops: set[Any] = set()
         self.varying: set[Value] = set()  # found not to be constants
@@ -127,6 +173,7 @@ class Trace(Staging):
         self.unfinished: set[Function] = set()  # their bodies are being traced, or were thrown away
         self._lines: dict[int, _Lines] = {}  # by the id of a code object, whose hash takes time in its length
         self.clock = Symbolic(self.const(0))  # added to an identity, it tells apart the buffers of different iterations
+        self.clock_field = Field(self, "clock", BEFORE_TRACING, "a count")
 
     def require_specialised(self, *choices: Hashable) -> None:
         """Restart the capture with these choices taken back, unless they are already."""
@@ -135,12 +182,13 @@ class Trace(Staging):
             raise Restart
 
     def begin_iteration(self) -> None:
-        """Advance the clock, so that each iteration's buffers get new identities.
+        """Advance the clock, so that each iteration's buffers get new identities, and look for Ctrl-C.
 
         Call it first in a staged loop's body.
         """
         with self.on_values(), self.unchecked():
-            self.journal.write(Field(self, "clock", BEFORE_TRACING, "a count"), self.clock + _MOST_IDENTITIES)
+            self.journal.write(self.clock_field, self.clock + _MOST_IDENTITIES)
+        self.emit(SAFEPOINT, [], {})
 
     def scope(self) -> int | None:
         return next((transaction.start for transaction in reversed(self.transactions) if transaction.staged), None)
@@ -190,30 +238,52 @@ class Trace(Staging):
 
     def emit(self, op: Op, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
         outputs = super().emit(op, inputs, attrs)
-        errors = self.block.nodes[-1].errors
+        node = self.block.nodes[-1]
         self.effects += op.effect
-        self.fallible += bool(errors)
-        if self.handlers:
-            self.refuse_if_caught(errors)
+        self.fallible += bool(node.errors)
+        if self.is_covering and needs_cover(node):
+            self.cover(node)
         return outputs
 
+    def cover(self, node: Node) -> None:
+        """See to it that an error of `node`, the last of the open block, lands on a pad with the present state."""
+        raise NotImplementedError
+
     @contextlib.contextmanager
-    def catching(self, *errors: type[BaseException]) -> Iterator[None]:
-        """A context in which Python catches these errors. A node that may raise one is refused there."""
-        self.handlers.append(errors)
+    def uncovered(self) -> Iterator[None]:
+        """A context for nodes that eager code has no part in, or that do not run where they stand."""
+        before, self.is_covering = self.is_covering, False
         try:
             yield
         finally:
-            self.handlers.remove(errors)
+            self.is_covering = before
+
+    @contextlib.contextmanager
+    def caught_by(self, catcher: Catcher) -> Iterator[None]:
+        self.catchers.append(catcher)
+        try:
+            yield
+        finally:
+            self.catchers.remove(catcher)
+
+    def catching(self, *errors: type[BaseException]) -> contextlib.AbstractContextManager[None]:
+        """A context in which Python itself catches these errors. A node that may raise one is refused there."""
+        return self.caught_by(Catcher(errors))
+
+    @property
+    def staged_catchers(self) -> list[Catcher]:
+        return [catcher for catcher in self.catchers if catcher.transaction]
 
     def refuse_if_caught(self, errors: Sequence[type[BaseException]]) -> None:
-        for error in errors:
-            if any(issubclass(error, caught) or (caught and error is Exception) for caught in self.handlers):
-                raise UnsupportedError(
-                    f"This may raise {error.__name__} when the program runs, and your own code would catch it.",
-                    "test for the case with `if`, or move the `try` outside the converted function.",
-                    values=tuple(self.block.nodes[-1].inputs) if self.block.nodes else (),
-                )
+        for catcher in self.catchers:
+            if catcher.transaction is None:
+                catcher.refuse_any(errors, self.block.nodes[-1].inputs if self.block.nodes else ())
+
+    def abandon(self) -> None:
+        """Roll back what the innermost transaction has done so far."""
+        self.journal.undo()
+        self.journal.frames.append(UndoLog(self.transactions[-1].start))
+        self.block.nodes.clear()
 
     @contextlib.contextmanager
     def transaction(

@@ -94,10 +94,11 @@ class ScalarUnion(TaggedUnion):
 
 @dataclass(eq=False)
 class Opaque:
-    """An object that a host call makes on each call, such as a random generator."""
+    """An object that each run of the program makes, such as a random generator or an error."""
 
     value: Value
     cls: type
+    born: int = field(default_factory=next_serial)
 
 
 _BY_VALUE = (type(None), bool, int, str, bytes, range, type(...), Marker, np.dtype)

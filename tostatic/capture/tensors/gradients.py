@@ -19,7 +19,7 @@ from tostatic_runtime.eager import ValueAndGrad, grad_enabled, refusals, stop_gr
 from tostatic_runtime.eager.functional import Differentiation, grad_arguments, require_float
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError, GradientError
-from tostatic_runtime.ir import Block, Kind, Node, Tracking, Value
+from tostatic_runtime.ir import SAFEPOINT, Block, Kind, Node, Tracking, Value
 from tostatic_runtime.ir.functions import functions_called
 from tostatic_runtime.ops.backward.gradients import zeros_like
 from tostatic_runtime.ops.numpy.basics import without_gradient
@@ -54,6 +54,7 @@ def _differentiate(
         )
     with grad_mode(True):
         given = [(y.value, Gradient(_seed(y, g).value)) for y, g in seeds]
+    trace.emit(SAFEPOINT, [], {})  # so that a pad with the present state covers the backward code
     found = ReverseMode(trace.open, against).pull_back(nodes, given, against, trace.block, gives_masks=False)
     return [(handle(g.value), handle(g.live) if g.live else True) if g else (None, False) for g in found]
 

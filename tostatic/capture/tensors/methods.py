@@ -91,7 +91,7 @@ def _register_hook(tensor: Traced, function: Callable[[Any], Any]) -> Poison:
         )
     block = Block()
     gradient = block.add_arg(value.type.but(tracking=Tracking.TENSOR, kind=Kind.ARRAY if tensor.ndim else Kind.SCALAR))
-    with trace.inside(block):
+    with trace.inside(block), trace.uncovered():
         block.yields = call_on_host(
             _run_hook, (function, handle(gradient)), {}, [gradient.type], lambda result: [result]
         )

@@ -1,7 +1,7 @@
 """Ops that are seen from outside the program.
 
 A template is a tuple of strings and `(operand number, conversion, format spec)` fields, as in an f-string.
-The conversion "%" makes the spec a printf-style one.
+The conversion "%" makes the spec a printf-style one, and "class" gives the name of the operand's class.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from ...ir.schema import Operands, each, is_flag, is_operand, is_text, one_of, r
 
 Template = tuple[str | tuple[int, str, str], ...]
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}
+_CONVERSIONS["class"] = lambda x: type(x).__name__
 _is_field = row(is_operand, one_of(*_CONVERSIONS, "%"), is_text)
 is_text_template = each(lambda part, operands: isinstance(part, str) or _is_field(part, operands))
 

@@ -1,0 +1,112 @@
+"""Puts a landing pad before each node that may fail, unless the pad that covers it already has the present state.
+
+A pad for the caller is filled at once. One for a `try` holds a snapshot until `control/handlers.py` has seen them all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tostatic_runtime.ir import OBJECT, ON_ERROR, SAFEPOINT, Block, Errors, Node, Value, tracing
+
+from ..joining.snapshots import Snapshot
+from ..state.exceptions import is_taken
+from ..state.journal import Location
+from ..state.trace import Catcher, Trace
+from .exits import Exits
+
+
+@dataclass(frozen=True)
+class Cover:
+    """Where a pad leads, the errors that it may get, and the state then. `raised` is the exception of a `raise`."""
+
+    catcher: Catcher | None
+    errors: Errors
+    snapshot: Snapshot
+    raised: BaseException | None = None
+
+
+class _Scanned(NamedTuple):
+    length: int = 0
+    last_pad: Node | None = None
+
+
+class Covering:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.exits = trace, Exits(trace)
+        self.covers: dict[Node, Cover] = {}
+        self.handler_blocks: set[Block] = set()  # which start with no cover
+        self._scanned: dict[Block, _Scanned] = {}
+        self._raising: tuple[Errors, BaseException | None] | None = None
+
+    @contextlib.contextmanager
+    def raising(self, errors: Errors, raised: BaseException | None = None) -> Iterator[None]:
+        """A context in which nodes fail only with these errors. A handler gets `raised` in the place of theirs."""
+        self._raising = errors, raised
+        try:
+            yield
+        finally:
+            self._raising = None
+
+    def cover(self, node: Node) -> None:
+        """`node` is the last of the open block."""
+        errors, raised = self._raising or (node.errors, None)
+        # A handler of a signal may raise anything, but a `try` is staged only for Ctrl-C.
+        catcher = self._catcher_for((KeyboardInterrupt,) if node.op is SAFEPOINT else errors, node)
+        errors = (errors or (BaseException,)) if catcher else ()
+        roots, present = self._roots(catcher), self._present_pad()
+        old = self.covers.get(present) if present else None
+        if old is None and present is None and not (catcher or roots):
+            return
+        is_alike = old and (old.catcher, old.errors) == (catcher, errors) and old.raised is raised is None
+        if old and is_alike and old.snapshot.is_current(roots):
+            return
+        block = Block([Value(OBJECT, name="error")])
+        snapshot = Snapshot(self.trace, block, roots, catcher.start if catcher else 0, raised)
+        self._insert_pad(node, Cover(catcher, errors, snapshot, raised))
+
+    def leads_to(self, node: Node, catcher: Catcher) -> bool:
+        return node in self.covers and self.covers[node].catcher is catcher
+
+    def _catcher_for(self, errors: Errors, node: Node) -> Catcher | None:
+        """The innermost `try`, if it or one around it has a use for these errors."""
+        found = None
+        for catcher in reversed(self.trace.catchers):
+            if catcher.transaction is None:
+                if not found and node.op is not SAFEPOINT:
+                    catcher.refuse_any(errors, node.inputs)
+            elif is_taken(errors, catcher.classes) is not False:
+                found = catcher.transaction.staged = True  # the rest of its body may not run
+            else:
+                found = found or catcher.has_cleanup
+        return self.trace.staged_catchers[-1] if found else None
+
+    def _roots(self, catcher: Catcher | None) -> list[Location]:
+        journal = self.trace.journal
+        if catcher:
+            return journal.written_since(catcher.start)
+        return [location for location in journal.outer.values() if location.key != self.trace.clock_field.key]
+
+    def _present_pad(self) -> Node | None:
+        for block in reversed(self.trace.open):
+            count, pad = self._scanned.get(block, _Scanned())
+            later = block.nodes[count - 1 :] if 0 < count <= len(block.nodes) else block.nodes
+            pad = next((node for node in reversed(later) if node.op is ON_ERROR), pad)
+            self._scanned[block] = _Scanned(len(block.nodes), pad)
+            if pad or block in self.handler_blocks:
+                return pad
+        return None
+
+    def _insert_pad(self, node: Node, cover: Cover) -> None:
+        trace, block, work = self.trace, cover.snapshot.block, self.trace.work
+        if cover.catcher:
+            attrs, block.yields = {"to": cover.catcher.label}, cover.snapshot.values  # so that no rewrite drops them
+        else:
+            with trace.uncovered(), tracing(trace):
+                attrs = self.exits.fill(block)
+        self.covers[pad := Node(ON_ERROR, [], attrs, [block], node.source)] = cover
+        trace.block.nodes.insert(-1, pad)
+        trace.work = work

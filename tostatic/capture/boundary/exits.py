@@ -1,0 +1,80 @@
+"""Exits: the stores that a call makes when an error leaves it, as they are at one landing pad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from tostatic_runtime.errors import ConversionError, Source, UnsupportedError
+from tostatic_runtime.execute.exits import plain_unless
+from tostatic_runtime.ir import CALLER, ON_ERROR, Attrs, Block, LandingPad, Tracking, Value
+from tostatic_runtime.signature import Store, Tree
+from tostatic_runtime.signature.trees import constant
+
+from ..state.arrays import Traced
+from ..state.trace import Trace
+from ..state.trackings import has_tracking
+from .aliasing import computed
+from .identities import IdentityDescriber
+from .stores import PendingStores
+
+_MOST_VALUES = 500_000  # in all exits, since an unrolled loop that adds to a list has an exit for each length
+
+
+class Exits:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.all: list[Sequence[Store]] = []
+        self._values = 0
+
+    def fill(self, pad: Block) -> Attrs:
+        """Make `pad` yield what the writes so far need. Returns the attributes of its node."""
+        try:
+            with self.trace.inside(pad):
+                written, stores, pad.yields = self._describe()
+        except ConversionError as error:  # the call may never fail here, so it is refused only if it does
+            written, pad.nodes, reason = (), [], constant(error.args[0])
+            stores = [Store(reason, constant(error.source), constant(True), _refuse)]
+        attrs: Attrs = {"to": CALLER, "written": written} if written else {"to": CALLER}
+        if pad.yields:
+            attrs["trackings"] = tuple(value.type.tracking for value in pad.yields)
+        if stores:
+            attrs["exit"] = len(self.all)
+            self.all.append(stores)
+        return attrs
+
+    def _describe(self) -> tuple[tuple[int, ...], Sequence[Store], list[Value]]:
+        if self._values > _MOST_VALUES:
+            raise UnsupportedError("There are too many places at which it could have failed.")
+        pending = PendingStores(_ExitDescriber(self.trace))
+        arrays = pending.written_arrays()
+        stores, _, values = pending.placed([*pending.flushes(), *pending.to_objects()])
+        self._values += len(values)
+        return tuple(arrays), stores, [*(new.value for new in arrays.values()), *values]
+
+    def used_in(self, body: Block) -> list[Sequence[Store]]:
+        """The exits that the pads in `body` take. The pads are renumbered to suit."""
+        numbers: dict[int, int] = {}
+        for pad in [LandingPad(node) for node in body.walk() if node.op is ON_ERROR]:
+            if pad.exit is not None:
+                pad.node.attrs = pad.node.attrs | {"exit": numbers.setdefault(pad.exit, len(numbers))}
+        return [self.all[k] for k in numbers]
+
+
+class _ExitDescriber(IdentityDescriber):
+    """A failed call has no grad node, so a Tensor that needs a gradient leaves it with its history freed."""
+
+    def _array(self, array: Traced) -> Tree:
+        if self.trace.environment.holds(array):
+            return super()._array(array)
+        own, is_tensor = self._elements(array), has_tracking(self.trace, array.value, Tracking.TENSOR)
+        is_sure = array.value in self._columns or not isinstance(is_tensor, Value)
+        return own if is_sure else Tree("call", plain_unless, (own, computed(is_tensor)))  # type: ignore[arg-type]
+
+
+def _refuse(reason: str, source: Source | None, *_: Any) -> NoReturn:
+    raise UnsupportedError(
+        f"This call has failed, and what it had written to outer objects before that cannot be stored. {reason}",
+        "test for the error before the write, or make the write after the code that may fail.",
+        source=source,
+    )
