@@ -177,6 +177,9 @@ def _sorts_before(a: Wire, b: Wire) -> Wire:
 def _searchsorted(node: Node, edges: Wire, x: Wire) -> Wire:
     """Bisects for all of `x` at once: `low` counts the edges that are known to come before each element."""
     edges, x = (ranked(wire.cast(np.result_type(edges.dtype, x.dtype))) for wire in (edges, x))
+    places = iota(maximum(length(edges), constant(1, INT)) - 1)
+    falls = _sorts_before(op("Gather", edges, places + 1), op("Gather", edges, places))
+    require(~falls, "UnsupportedError: the array that `searchsorted` searches is not sorted")
 
     def halve(_: Wire, state: Any) -> Any:
         low, span = state

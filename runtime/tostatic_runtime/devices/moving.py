@@ -80,6 +80,7 @@ def _as_rows(device: Device, x: Raw, leading: int) -> Raw:
 
 
 @kernel(indexing.gather)
+@indexing.naming_axes
 def _gather(device: Device, x: Raw, *indices: Raw) -> Raw:
     xp, rows = device.xp, _row_numbers(device, x, indices)
     taken = xp.take(_as_rows(device, x, len(indices)), xp.reshape(rows, (-1,)), axis=0)
@@ -118,5 +119,6 @@ def _accumulate_runs(device: Device, rows: Raw, writes: Raw, combine: Callable[.
 
 
 @kernel(indexing.scatter)
+@indexing.naming_axes
 def _scatter(device: Device, x: Raw, new: Raw, *indices: Raw, add: bool = False) -> Raw:
     return _scattered(device, x, new, indices, _add(device) if add else None)

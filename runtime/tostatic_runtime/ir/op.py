@@ -40,6 +40,14 @@ class Tracer(Protocol):
         """Whether the traced code has set a filter that ignores this warning."""
         return False
 
+    def warning_filters(self) -> tuple[Any, ...]:
+        """Those that the traced code has set, as `ops/primitives/filters.py` spells them."""
+        return ()
+
+    def is_first_pass(self) -> Any:
+        """Whether this run of the program has come to the user's current line for the first time."""
+        return True
+
     def scope(self) -> int | None:
         """Names the innermost branch or loop body that is being traced, if there is one."""
 

@@ -326,6 +326,6 @@ def _scatter(target: Symbolic, places: Any, write: Node, part: dict[str, str]) -
     elif write.op is update:
         places = index(places, *operands, key=write.attrs["key"])
     elif write.op is not with_part:
-        places = gather(places, *operands)
+        places = gather(places, *operands, **{name: write.attrs[name] for name in write.attrs.keys() & {"named_axes"}})
     store_at(target, new, *unravelled(places, target.shape), **attrs, **part)
     return []

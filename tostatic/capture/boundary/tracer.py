@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from tostatic_runtime.ops.primitives.warning import warn_as
 from ...spec import InputSpec
 from ..state.arrays import apply_to_handles
 from ..state.dry_runs import with_numpys_layout
+from ..state.journal import Field
 from ..state.trace import Trace
-from ..state.values import next_serial
+from ..state.values import BEFORE_TRACING, next_serial
 from .covering import Covering
 from .environment import Environment
 from .hints import Hints
@@ -32,6 +34,7 @@ class CaptureTrace(Trace):
 
     def __init__(self, hints: Hints, specs: dict[int, InputSpec]) -> None:
         self._is_composing = False
+        self._first_passes = types.SimpleNamespace()  # a flag for each line that has asked
         super().__init__(Environment(self, hints, specs), hints.specialised)
         self.covering = Covering(self)
 
@@ -48,6 +51,17 @@ class CaptureTrace(Trace):
                     warn_as(np.ndarray.astype, (np.zeros(0, complex), attrs["dtype"]), {}, like=_DISCARDS)
             inputs = super().emit(part_of, inputs, {"imaginary": False})
         return super().emit(op, inputs, attrs)
+
+    def warning_filters(self) -> tuple[Any, ...]:
+        return self.warning_scopes[0].all_filters() if self.warning_scopes else ()
+
+    def is_first_pass(self) -> Any:
+        if self.scope() is None:
+            return True
+        flag = Field(self._first_passes, str(self.where()), BEFORE_TRACING, "a warning")
+        is_first = vars(self._first_passes).setdefault(flag.attribute, True)
+        self.journal.write(flag, False)
+        return is_first
 
     def lift(self, operand: Any) -> Value:
         self.environment.refuse_local_id(operand)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tostatic_runtime.ir import BOOL, Block, Kind, Value
+from tostatic_runtime.ops.numpy import basics
 from tostatic_runtime.ops.primitives.conversion import cast
-from tostatic_runtime.ops.primitives.effects import check
 
 from ..boundary.environment import current_environment
 from ..joining.joins import Join
@@ -125,16 +125,13 @@ def as_condition(value: Any) -> bool | Traced:
     if not isinstance(value, Traced):
         return bool(value)
     if value.ndim:
-        ambiguous = "The truth value of an array with more than one element is ambiguous. Use a.any() or a.all()"
-        require(value.size == 1, ValueError, ambiguous)
+        basics.require_one_element(value)
         value = value.reshape(())
     if (known := constant(current(), value.value)) is not None:
         return bool(known)
     return value if (value.kind, value.dtype) == (Kind.WEAK, BOOL) else cast(value, dtype=BOOL, kind=Kind.WEAK)  # type: ignore[no-any-return]
 
 
-def require(holds: Any, error: type[Exception], message: str) -> None:
-    if isinstance(holds := as_condition(holds), Traced):
-        check(holds, error=error, message=(message,))
-    elif not holds:
-        raise error(message)
+def require(holds: Any, error: type[Exception], *message: Any) -> None:
+    """Raise unless `holds` is true, now or when the program runs. `message` is strings and integers."""
+    basics.require(as_condition(holds), error, *message)

@@ -92,11 +92,9 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
         )
         return adopted(zip(*iterators, strict=strict))
     for position, source in enumerate(found[1:] if strict else (), start=2):
-        require(
-            source.length() == found[0].length(),
-            ValueError,
-            f"zip() argument {position} has a different length than argument 1",
-        )
+        others = "argument 1" if position == 2 else f"arguments 1-{position - 1}"
+        require(source.length() >= found[0].length(), ValueError, f"zip() argument {position} is shorter than {others}")
+        require(source.length() <= found[0].length(), ValueError, f"zip() argument {position} is longer than {others}")
     return combined(found, lambda k: tuple(source.at(k) for source in found))
 
 

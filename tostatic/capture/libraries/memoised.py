@@ -40,6 +40,7 @@ from ..state.values import MISSING, has_own_equality, is_primitive
 
 _ON_HOST = "memoised calls on the host"  # a choice that capture takes back if their results must be outer objects
 _EVICTS = "evicting cache"  # with the id of a cache that must be asked in the order of the code
+_REORDERED = "reordered cache"  # with the id of a cache that a branch or a loop asks again for one of several keys
 _CURE = "call it outside the converted function and pass the result in, or take the cache off it."
 _ASKED = Test("asked", "{0} is {0}")  # it always holds: following the path is what counts
 
@@ -149,10 +150,28 @@ def _with_constants(trace: Trace, call: _CacheCall) -> Any:
     env = environment_of(trace)
     if id(call.fn) in env.caches_on_host and call.fn.cache_parameters()["maxsize"] is not None:
         return _on_host(trace, call, _behaviour(trace, call))  # an earlier call may have evicted this key
+    if call.key in env.memoised and trace.scope() is not None and _reorders_stale_results(trace, call):
+        trace.require_specialised((_REORDERED, id(call.fn)))
     if call.key not in env.memoised or trace.scope() is None:
         env.memoised_uses.append(call.key)
-    if call.key in env.memoised:
-        return env.memoised[call.key][0]
+    result = env.memoised[call.key][0] if call.key in env.memoised else _first_use(trace, call)
+    if call.key in env.memoised and (_REORDERED, id(call.fn)) in trace.specialised:
+        _stage_asking(trace, call, [], lambda _: [])  # a hit, which only moves the key to the end
+    return result
+
+
+def _reorders_stale_results(trace: Trace, call: _CacheCall) -> bool:
+    """Whether this use changes which key is evicted next, and the function would not simply repeat its result."""
+    env = environment_of(trace)
+    keys = [key for key in env.memoised_uses if key in env.memoised and env.memoised[key][1].fn is call.fn]
+    if call.fn.cache_parameters()["maxsize"] is None or env.inputs.is_for_saving or keys[-1] == call.key:
+        return False
+    behaviour = _behaviour(trace, call)
+    return behaviour is None or behaviour.reads_state or behaviour.has_effects
+
+
+def _first_use(trace: Trace, call: _CacheCall) -> Any:
+    env = environment_of(trace)
     if _may_evict(trace, call) and not ((behaviour := _behaviour(trace, call)) and behaviour.is_pure):
         trace.require_specialised((_EVICTS, id(call.fn)))
         return _on_host(trace, call, behaviour)

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.primitives.filters import Filters, installed_filters
 from tostatic_runtime.tracebacks import OWN_FOLDERS, Caller, Source, caller_at, caller_in, is_users
 
 from ..boundary.host import call_on_host
@@ -52,6 +53,13 @@ class _WarningScope:
             _apply(each for scope in current().warning_scopes for each in scope.filters)
             caller_at(current().where())(warnings.warn, (warning,), {})
         return not shown
+
+    def all_filters(self) -> Filters:
+        """Those of the open blocks."""
+        with warnings.catch_warnings():
+            warnings.resetwarnings()
+            _apply(each for scope in current().warning_scopes for each in scope.filters)
+            return installed_filters()
 
     def __exit__(self, *error: Any) -> None:
         current().warning_scopes.remove(self)

@@ -154,7 +154,16 @@ def index(items: Any, wanted: Any) -> int:
     for k, item in enumerate(items):
         if is_one_object(item, wanted) or item == wanted:
             return k
-    raise ValueError(f"{wanted} is not in list")
+    if isinstance(items, tuple):
+        raise ValueError("tuple.index(x): x not in tuple")
+    raise ValueError(f"{wanted!r} is not in {'list' if isinstance(items, list) else 'deque'}")
+
+
+def place_to_remove(items: Any, wanted: Any) -> int:
+    for k, item in enumerate(items):
+        if is_one_object(item, wanted) or item == wanted:
+            return k
+    raise ValueError("list.remove(x): x not in list" if isinstance(items, list) else f"{wanted!r} is not in deque")
 
 
 def compare(left: Any, right: Any, holds: Any) -> Any:

@@ -112,9 +112,25 @@ def _factor(cov: Any, method: str, rng: Any) -> Any:
         return np.linalg.cholesky(cov)
     if method == "eigh":
         values, vectors = np.linalg.eigh(cov)
-        return vectors * np.sqrt(np.abs(values))
-    u, values, vh = np.linalg.svd(cov)
-    return (u if isinstance(rng, np.random.Generator) else vh.T) * np.sqrt(values)
+    else:
+        u, values, vh = np.linalg.svd(cov)
+        vectors = u if isinstance(rng, np.random.Generator) else vh.T
+    if _is_tied_diagonal(cov):
+        return _root_of_diagonal(cov) @ (1.0 * (vectors > 0.5) - (vectors < -0.5))
+    return vectors * np.sqrt(np.abs(values))
+
+
+def _is_tied_diagonal(cov: Any) -> Any:
+    """Whether it is diagonal with equal variances. Its vectors then only reorder the axes, but have no slope."""
+    variances = np.diagonal(cov)
+    has_ties = np.sum(variances[:, None] == variances) > len(variances)
+    return has_ties & np.all(variances > 0) & np.all(cov == np.diag(variances))
+
+
+def _root_of_diagonal(cov: Any) -> Any:
+    """Its slope is NaN for a covariance between unequal variances, which would turn NumPy's vectors."""
+    is_tied = np.diagonal(cov)[:, None] == np.diagonal(cov)
+    return np.linalg.cholesky(np.where(is_tied, cov, 0)) + 0 * np.sqrt(np.where(is_tied, 0, cov))
 
 
 def permutation(rng: Any, x: Any, axis: int = 0) -> Any:
@@ -231,8 +247,10 @@ def _chosen(rng: Any, count: Any, weights: Any, cum_weights: Any) -> Any:
     totals = np.asarray(cum_weights) if weights is None else np.cumsum(weights)
     if len(totals) != count:
         raise ValueError("The number of weights does not match the population")
-    if not 0 < totals[-1] < math.inf:
-        raise ValueError("Total of weights must be finite and greater than zero")
+    if totals[-1] <= 0:
+        raise ValueError("Total of weights must be greater than zero")
+    if not math.isfinite(totals[-1]):
+        raise ValueError("Total of weights must be finite")
     return int(np.searchsorted(totals[:-1], rng.random() * float(totals[-1]), "right"))
 
 

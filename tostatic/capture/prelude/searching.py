@@ -53,6 +53,8 @@ def heap_replace(heap: Any, item: Any, /) -> Any:
 
 
 def heap_pop(heap: Any, /) -> Any:
+    if len(heap) == 0:
+        raise IndexError("index out of range")
     last = heap.pop()
     return heap_replace(heap, last) if len(heap) > 0 else last
 

@@ -74,10 +74,12 @@ def _load(holder: Any, key: Any) -> Any:
         method = calls.invoke(getattr, holder, "__class_getitem__")
         return calls.invoke(method, key) if is_convertible(getattr(method, "__func__", None)) else method(key)
     sequences.check_readable(holder)
+    if isinstance(holder, range | StagedRange | str) and isinstance(_known(key), Traced):
+        if isinstance(holder, str):
+            return sequences.get_item(tuple(holder), key, "string")
+        return sequences.get_item(list_of(holder), key, "range object")
     if isinstance(holder, range | StagedRange):
         return _load(list_of(holder), key) if holds_traced(key) or isinstance(holder, StagedRange) else holder[key]
-    if isinstance(holder, str) and isinstance(_known(key), Traced):
-        holder = tuple(holder)
     if sequences.is_sequence(holder):
         key = _known(key)
         return _slice(holder, key) if isinstance(key, slice) else _readable(sequences.get_item(holder, key))
@@ -169,7 +171,7 @@ def _store_operand(holder: Any, key: Any, value: Any) -> None:
 def _store_in_container(holder: Any, key: Any, value: Any) -> None:
     sequences.check_readable(holder)
     if sequences.is_sequence(holder) and not isinstance(key, slice):
-        sequences.pop(holder, key) if value is MISSING else sequences.set_item(holder, key, value)
+        sequences.delete_item(holder, key) if value is MISSING else sequences.set_item(holder, key, value)
         return
     if tables.applies(holder, key):
         tables.call_method(holder, "pop", [key]) if value is MISSING else tables.set_item(holder, key, value)
@@ -250,7 +252,7 @@ def _searching(name: str, staged: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _remove(sequence: Any, value: Any) -> None:
-    sequences.pop(sequence, _SEQUENCE_METHODS["index"](sequence, value))
+    sequences.pop(sequence, calls.invoke(basics.place_to_remove, sequence, value))
 
 
 _SEQUENCE_METHODS: dict[str, Callable[..., Any]] = {

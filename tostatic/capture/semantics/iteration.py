@@ -368,7 +368,6 @@ def _unpack_level(value: Any, layout: tuple[Any, ...]) -> Sequence[Any]:
         )
         after = len(found) - (wanted - star - 1)
         return [*found[:star], new(found[star:after]), *found[after:]]
-    got = f", got {count}" if isinstance(count, int) else ""
-    require(count >= wanted, ValueError, f"not enough values to unpack (expected {wanted}{got})")
+    require(count >= wanted, ValueError, f"not enough values to unpack (expected {wanted}, got ", count, ")")
     require(count <= wanted, ValueError, f"too many values to unpack (expected {wanted})")
     return [items.at(k) for k in range(wanted)]

@@ -124,13 +124,14 @@ def _plain_position(sequence: Any, index: Any) -> bool:
     return not any(isinstance(element, ListSegment) for element in passed)
 
 
-def get_item(sequence: Any, index: Any) -> Any:
-    index = as_integer(index)
+def get_item(sequence: Any, index: Any, noun: str = "") -> Any:
+    """`noun` is what an error calls the sequence, if it stands for something else."""
+    index, complaint = as_integer(index), f"{noun or _noun(sequence)} index out of range"
     if _plain_position(sequence, index):
         return sequence[index]
-    position = _position(sequence, index, f"{type(sequence).__name__} index out of range")
+    position = _position(sequence, index, complaint)
     if not sequence:
-        raise IndexError(f"{type(sequence).__name__} index out of range")
+        raise IndexError(complaint)
     if is_long_table(sequence):
         table = handle(current().lift(np.array(sequence)))
         return table[position] if isinstance(sequence[0], np.generic) else table[position].item()
@@ -141,6 +142,10 @@ def get_item(sequence: Any, index: Any) -> Any:
             if has_segment(sequence):
                 raise
     return _select(list(sequence), position, 0)
+
+
+def _noun(sequence: Any) -> str:
+    return "tuple" if isinstance(sequence, tuple) else "list" if isinstance(sequence, list) else "deque"
 
 
 def _has_identity(element: Any) -> bool:
@@ -177,13 +182,22 @@ def append(sequence: Any, value: Any) -> None:
         sequence.append(value)
 
 
+def _bad_target(sequence: Any) -> str:
+    return "list assignment index out of range" if isinstance(sequence, list) else "deque index out of range"
+
+
+def delete_item(sequence: Any, index: Any) -> None:
+    _position(sequence, as_integer(index), _bad_target(sequence))
+    pop(sequence, index)
+
+
 def set_item(sequence: Any, index: Any, value: Any) -> None:
     index, trace = as_integer(index), current()
     if _plain_position(sequence, index):
         will_write(sequence)
         sequence[index] = value
         return
-    position = _position(sequence, index, "list assignment index out of range")
+    position = _position(sequence, index, _bad_target(sequence))
     pattern, side = _pattern(*sequence, value), Side(trace.block)
     count, *columns = pattern.pack(trace, list(sequence), side)
     cells = zip(columns, pattern.item.flatten(trace, value, side), strict=True)
@@ -198,7 +212,8 @@ def pop(sequence: Any, index: Any = -1) -> Any:
         will_write(sequence)
         del sequence[index]
         return value
-    require(length(sequence) > 0, IndexError, f"pop from empty {type(sequence).__name__}")
+    complaint = "pop from empty list" if isinstance(sequence, list) else "pop from an empty deque"
+    require(length(sequence) > 0, IndexError, complaint)
     position, segment = _position(sequence, index, "pop index out of range"), packed(sequence)
     value, columns = segment.at(position), list(map(Symbolic, segment.columns))
     with trace.on_values(), trace.unchecked():

@@ -17,6 +17,7 @@ from tostatic_runtime.devices import Device, find_device, mixed_devices, public_
 from tostatic_runtime.eager import Tensor, grad_enabled, refusals
 from tostatic_runtime.errors import GradientError, UnsupportedError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Shape, Tracking, Value, active, python_type, sizes
+from tostatic_runtime.ops.numpy.basics import require
 from tostatic_runtime.ops.operands.queries import dims_of
 from tostatic_runtime.ops.primitives.conversion import cast, detach, overwrite, track, transfer
 from tostatic_runtime.ops.primitives.indexing import diagonal_of, gather, index, scatter, update
@@ -315,6 +316,7 @@ class Traced(Staged):
         if position:
             element = element[position] if len(position) > 1 else element.ravel()[position[0]]
         elif self.ndim:
+            require(element.size == 1, ValueError, "can only convert an array of size 1 to a Python scalar")
             element = element.reshape(())
         weak_dtype = np.dtype(python_type(self.dtype))
         return cast(element, dtype=weak_dtype, kind=Kind.WEAK)

@@ -16,7 +16,7 @@ from ..primitives.indexing import keep_axes
 from ..primitives.shapes import filled
 from .basics import asarray, astype, composed_unless_empty, inexact, named_axes, require, unwrapped
 from .creation import eye
-from .products import matmul
+from .products import matmul, require_core_match
 from .reducing import length, max_, min_, squared_magnitude, sum_
 from .shaping import conj, moveaxis
 
@@ -39,11 +39,19 @@ def adjoint(x: Any) -> Any:
 
 
 @composes(np.linalg.solve)
-def solve(a: Any, b: Any) -> Any:
+def _solve(a: Any, b: Any) -> Any:
+    return solve(a, b)
+
+
+def solve(a: Any, b: Any, **wording: Any) -> Any:
     a, b = matrices(a), _supported(b)
     require(b.ndim, ValueError, "solve: Input operand 1 does not have enough dimensions")
     a, b = (astype(x, np.result_type(a.dtype, b.dtype)) for x in (a, b))
-    return linalg.solve(a, b) if b.ndim > 1 else linalg.solve(a, keep_axes(b, (1,)))[..., 0]
+    if b.ndim > 1:
+        return linalg.solve(a, b, **wording)
+    require(a.shape[-2] == a.shape[-1], np.linalg.LinAlgError, "Last 2 dimensions of the array must be square")
+    require_core_match(a.shape[-1], b.shape[0], "solve1", "(m,m),(m)->(m)")
+    return linalg.solve(a, keep_axes(b, (1,)), **wording)[..., 0]
 
 
 inv = composes(np.linalg.inv)(lambda a: linalg.inv(matrices(a)))

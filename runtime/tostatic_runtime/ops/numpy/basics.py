@@ -38,6 +38,26 @@ def require(holds: Any, error: type[Exception], *message: Any) -> None:
     check(holds, *operands, error=error, message=template)
 
 
+def shape_text(shape: Sequence[Any]) -> list[Any]:
+    """The parts of a message that spell a shape as NumPy does: `(3,4)`, or `(3,)`."""
+    return ["(", *[part for n in shape for part in (",", n)][1:], ",)" if len(shape) == 1 else ")"]
+
+
+def require_one_shape(arrays: Sequence[Any], *message: Any) -> None:
+    """Of arrays of one rank."""
+    for x in arrays[1:]:
+        for axis in range(ndim_of(x)) if dims_of(x) != dims_of(arrays[0]) else ():
+            require(x.shape[axis] == arrays[0].shape[axis], ValueError, *message)
+
+
+def require_one_element(x: Any) -> None:
+    """For the truth of an array."""
+    size, start = product(shape_of(x)), "The truth value of an "
+    cure = "Use `array.size > 0` to check that an array is not empty."
+    require(size != 0, ValueError, f"{start}empty array is ambiguous. {cure}")
+    require(size == 1, ValueError, f"{start}array with more than one element is ambiguous. Use a.any() or a.all()")
+
+
 def refuse_unless(holds: Any, cause: str, cure: str, error: type[Exception] = TypeChangeError) -> None:
     """A refusal that waits until the program runs, for data on which it could not give NumPy's answer."""
     require(holds, error, f"{cause}\nCure: {cure}")
@@ -92,12 +112,13 @@ def operand(x: Any, dtype: DType | None = None) -> Any:
 
 def _nested(items: Sequence[Any], dtype: DType | None) -> Any:
     parts = [operand(item) if dtype is None else as_element(operand(item, dtype), dtype) for item in items]
-    try:
-        if len(set(map(ndim_of, parts))) > 1:
-            raise ValueError
-        return concatenate(*(keep_axes(part, (0,)) for part in parts), axis=0)
-    except ValueError:
-        raise ValueError("setting an array element with a sequence: the array has an inhomogeneous shape") from None
+    ragged = (
+        "setting an array element with a sequence. The requested array has an inhomogeneous shape after 1 dimensions. "
+        f"The detected shape was ({len(parts)},) + inhomogeneous part."
+    )
+    require(len(set(map(ndim_of, parts))) == 1, ValueError, ragged)
+    require_one_shape(parts, ragged)
+    return concatenate(*(keep_axes(part, (0,)) for part in parts), axis=0)
 
 
 def _stacked(items: Any, dtype: DType | None) -> Any:

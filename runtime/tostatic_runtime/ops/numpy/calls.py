@@ -6,9 +6,11 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...errors import ConversionError
 from ..operands.dispatch import NO_VALUE, Composition, NotComposed, composes_calls, composition_of, unbound
 from ..primitives.generic import call_generic
 from .basics import accumulate_into, store
+from .wording import in_numpys_words
 
 
 @composes_calls
@@ -21,7 +23,12 @@ def _compose(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
                 return composition.run(*operands, **kwargs)
             return _call_respelled(composition, function, operands, kwargs)
         except NotComposed:
-            pass
+            if getattr(function, "__module__", None) == "_operator":  # there is no generic op for these
+                raise
+        except ConversionError:
+            raise
+        except (ValueError, IndexError, TypeError) as error:
+            raise in_numpys_words(error, function, operands, kwargs) from None
     return call_generic(fn, args, kwargs)
 
 

@@ -182,6 +182,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         return iota(count) * as_weak((start + step) - start, FLOAT) + as_weak(start, FLOAT)
     start, stop, step = (as_weak(x, INT) for x in ends)
     if (step == 1) is not True:
+        require(step != 0, ZeroDivisionError, "division by zero")
         count = -((start - stop) // step)
         points = iota(count) * step + start
     else:

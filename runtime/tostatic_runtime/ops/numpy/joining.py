@@ -24,6 +24,7 @@ from .basics import (
     operand,
     product,
     require,
+    require_one_shape,
     result_type,
     store,
     with_rank,
@@ -46,12 +47,11 @@ def _in_dtype(x: Any, dtype: Any, casting: Any) -> Any:
     return x if dtype is None else x.astype(dtype, casting=casting, copy=False)
 
 
-def _rows(arrays: Any) -> Any:
+def _rows(arrays: Any, verb: str = "concatenate") -> Any:
     """The items of one operand, on the first axis of a new array."""
-    if is_tensor_array(arrays):
-        return lists.list_stack(arrays)
-    require(arrays.shape[0] > 0, ValueError, "need at least one array to join")
-    return copied(arrays)
+    count = lists.list_length(arrays) if is_tensor_array(arrays) else arrays.shape[0]
+    require(count > 0, ValueError, f"need at least one array to {verb}")
+    return lists.list_stack(arrays) if is_tensor_array(arrays) else copied(arrays)
 
 
 @composes(np.concatenate)
@@ -108,11 +108,12 @@ def _concatenate_items(arrays: Any, axis: Any) -> Any:
 @composes(np.stack)
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     if _is_whole(arrays):
-        rows = _in_dtype(_rows(arrays), dtype, casting)
+        rows = _in_dtype(_rows(arrays, "stack"), dtype, casting)
         return _into(out, moveaxis(rows, 0, axis) if axis else rows, casting)
     parts = _parts(arrays)
     require(parts, ValueError, "need at least one array to stack")
     require(len(set(map(ndim_of, parts))) == 1, ValueError, "all input arrays must have the same shape")
+    require_one_shape(parts, "all input arrays must have the same shape")
     axis = normalize_axis_index(axis, ndim_of(parts[0]) + 1)
     return concatenate([keep_axes(x, (axis,)) for x in parts], axis, out, dtype=dtype, casting=casting)
 

@@ -12,11 +12,11 @@ import numpy as np
 from ...ir import BOOL, COMPLEX, FLOAT, INT, DType, Kind
 from ..operands.dispatch import NotComposed, composes
 from ..operands.operand import Operand, kind_of
-from ..operands.queries import dtype_of, ndim_of, shape_of
+from ..operands.queries import dtype_of, ndim_of
 from ..primitives import special
 from ..primitives.conversion import cast, round_decimal
 from ..primitives.shapes import reshape
-from .basics import as_size, asarray, is_sequence, items_of, operand, product, require
+from .basics import as_size, asarray, is_sequence, items_of, operand, require, require_one_element
 from .operators import as_weak, checked_power, either, negation, weak
 
 _DOMAIN, _RANGE = "math domain error", "math range error"
@@ -28,8 +28,7 @@ def _scalar(x: Any, dtype: DType) -> Any:
     if ndim_of(x):
         if dtype != BOOL:
             raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
-        size = product(shape_of(x))
-        require(size == 1, ValueError, "The truth value of an array of ", size, " elements is ambiguous.")
+        require_one_element(x)
         x = reshape(x)
     if dtype_of(x).kind == "c" and dtype.kind not in "cb" and kind_of(x) is not Kind.SCALAR:
         raise TypeError("must be a real number, not complex")
@@ -158,6 +157,7 @@ def _hypot(*coordinates: Any) -> Any:
 
 @composes(math.dist)
 def _dist(p: Any, q: Any, /) -> Any:
+    require(len(items_of(p)) == len(items_of(q)), ValueError, "both points must have the same number of dimensions")
     return _hypot(*(_float(a) - _float(b) for a, b in zip(items_of(p), items_of(q), strict=True)))
 
 

@@ -18,7 +18,7 @@ from ..operands.queries import constant_of, dtype_of, known_of, shape_of
 from ..primitives.conversion import cast
 from ..primitives.elementwise import COMPARISONS, UFUNCS
 from ..primitives.shapes import filled
-from .basics import astype, operand, refuse_unless, require, result_type, unwrapped
+from .basics import astype, operand, refuse_unless, require, result_type, store, unwrapped
 from .ufuncs import call_ufunc
 
 _ARRAY_LIKE = (Operand, np.ndarray, np.generic, int, float, complex, list, tuple, range)
@@ -59,10 +59,28 @@ def _arithmetic(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda *operands: weak(ufunc, *map(_number, operands))
 
 
-def _division(ufunc: np.ufunc, words: str) -> Callable[..., Any]:
+def _words_of(fn: Callable[..., Any], *numbers: Any) -> str:
+    """The message of a call that fails. Python's differ by type and by release."""
+    try:
+        fn(*numbers)
+    except ArithmeticError as error:
+        return str(error)
+    raise AssertionError(f"{fn} takes {numbers}")
+
+
+def _require_divisor(fn: Callable[..., Any], a: Any, b: Any) -> None:
+    require(b != 0, ZeroDivisionError, _words_of(fn, *(python_type(dtype_of(x))() for x in (a, b))))
+
+
+def _quotient_and_remainder(a: Any, b: Any) -> tuple[Any, Any]:
+    _require_divisor(divmod, a, b)
+    return a // b, a % b
+
+
+def _division(ufunc: np.ufunc, fn: Callable[..., Any]) -> Callable[..., Any]:
     def divide(a: Any, b: Any) -> Any:
         a, b = _number(a), _number(b)
-        require(b != 0, ZeroDivisionError, words)
+        _require_divisor(fn, a, b)
         if ufunc is np.floor_divide and dtype_of(a) == dtype_of(b) == INT and (unproved := b != -1) is not True:
             require(either(unproved, a >= -MAX_INT), IntegerLimitError, INTEGER_LIMIT)
         return weak(ufunc, a, b)
@@ -135,14 +153,24 @@ def _power(a: Any, b: Any) -> Any:
     if dtype_of(a) == dtype_of(b) == INT and ((b <= 0) is not True or (b == 0) is True):
         return _integer_power(a, b)
     if "c" in (dtype_of(a).kind, dtype_of(b).kind):
-        return weak(np.power, a, b)
+        return _complex_power(a, b)
     whole = dtype_of(b) == INT or weak(np.floor, b) == b
     if (rises := negation(b < 0)) is not True:
-        require(either(rises, a != 0), ZeroDivisionError, "0.0 cannot be raised to a negative power")
+        require(either(rises, a != 0), ZeroDivisionError, _words_of(pow, 0.0, -1.0))
     if whole is not True:
         cause = "A negative number to a fractional power is complex, and the program is made for a float."
         refuse_unless(either(whole, negation(a < 0)), cause, "write `complex(x) ** y`, if that is meant.")
-    return checked_power(as_weak(a, FLOAT), as_weak(b, FLOAT), "Numerical result out of range")
+    return checked_power(as_weak(a, FLOAT), as_weak(b, FLOAT), _words_of(pow, 1e308, 2.0))
+
+
+def _complex_power(a: Any, b: Any) -> Any:
+    if (rises := negation(b.real < 0) & (b.imag == 0)) is not True:
+        require(either(rises, a != 0), ZeroDivisionError, _words_of(pow, 0j, -1))
+    result = weak(np.power, a, b)
+    if dtype_of(b) == INT:  # Python's product starts from 1, so two infinite parts become NaNs, which are no overflow
+        result = (1 + 0j) * result
+    require(negation(weak(np.isinf, result)), OverflowError, _words_of(pow, 1e308 + 0j, 2))
+    return result
 
 
 def checked_power(a: Any, b: Any, message: str) -> Any:
@@ -172,10 +200,10 @@ _ON_NUMBERS: dict[np.ufunc, Callable[..., Any]] = {
     np.bitwise_and: lambda a, b: weak(np.bitwise_and, a, b),
     np.bitwise_or: lambda a, b: weak(np.bitwise_or, a, b),
     np.bitwise_xor: lambda a, b: weak(np.bitwise_xor, a, b),
-    np.divide: _division(np.divide, "division by zero"),
-    np.floor_divide: _division(np.floor_divide, "integer division or modulo by zero"),
-    np.remainder: _division(np.remainder, "integer modulo by zero"),
-    np.divmod: lambda a, b: (a // b, a % b),
+    np.divide: _division(np.divide, operator.truediv),
+    np.floor_divide: _division(np.floor_divide, operator.floordiv),
+    np.remainder: _division(np.remainder, operator.mod),
+    np.divmod: _quotient_and_remainder,
     np.power: _power,
     np.absolute: _absolute,
     np.matmul: _no_matmul,
@@ -214,7 +242,17 @@ def _applied(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
         is_complex_root = is_array and dtype_of(x).kind == "c" and exponent == 0.5
         if squares_booleans or is_complex_root or (dtype_of(x).kind == "f" and (exponent != 0.5 or is_array)):
             return call_ufunc(_SIMPLE_POWERS[exponent], x, **options)
+    if ufunc is np.power and _may_be_root(*operands):
+        x, is_root = operands[0], operands[1] == 0.5
+        result = np.where(is_root, np.sqrt(np.where(is_root, x, 1)), np.power(x, operands[1]))
+        return store(options["out"], result, fresh=True) if options else unwrapped(result)
     return call_ufunc(ufunc, *operands, **options)
+
+
+def _may_be_root(x: Any, exponent: Any) -> bool:
+    """Whether `**` may take a square root, which for this dtype differs from `np.power` at an infinity."""
+    is_open = isinstance(exponent, Operand) and exponent.kind is Kind.WEAK and exponent.dtype == FLOAT
+    return is_open and isinstance(x, Operand | np.ndarray) and kind_of(x) is Kind.ARRAY and x.dtype.kind == "c"
 
 
 def _define(ufunc: np.ufunc, fn: Callable[..., Any], in_place: Any = None) -> None:

@@ -18,6 +18,7 @@ from ..operands.queries import dims_of, ndim_of
 from ..primitives import reductions
 from ..primitives.indexing import diagonal_of, keep_axes
 from ..primitives.shapes import broadcast
+from ..primitives.warning import warn_once_as
 from .basics import (
     as_shape,
     asarray,
@@ -30,6 +31,7 @@ from .basics import (
     refuse_unless,
     require,
     reshaped,
+    shape_text,
     store,
     strong,
     unwrapped,
@@ -47,12 +49,25 @@ def matmul(a: Any, b: Any, /) -> Any:
     require(ndim_of(a) and ndim_of(b), ValueError, "matmul: an input operand does not have enough dimensions")
     if a.ndim == b.ndim == 1:
         m, n = a.shape[0], b.shape[0]
-        require(m == n, ValueError, "matmul: the sizes of two vectors must match, but are ", m, " and ", n)
+        require_core_match(m, n, "matmul", "(n?,k),(k,m?)->(n?,m?)")
         return reductions.sum_(np.multiply(a, reshaped(b, m)), axes=(0,))
     result = reductions.matmul(with_rank(a, 2), keep_axes(b, (1,) if b.ndim == 1 else ()))
     if a.ndim > 1 and b.ndim > 1:
         return result
     return getitem(result, (*[_ALL] * (result.ndim - 2), _ALL if a.ndim > 1 else 0, _ALL if b.ndim > 1 else 0))
+
+
+def require_core_match(m: Any, n: Any, gufunc: str, signature: str) -> None:
+    start = f"{gufunc}: Input operand 1 has a mismatch in its core dimension 0, with gufunc signature {signature}"
+    require(m == n, ValueError, f"{start} (size ", n, " is different from ", m, ")")
+
+
+def _require_aligned(a: Any, b: Any, axis: int) -> None:
+    """The last axis of `a` is to be summed with this one of `b`."""
+    if dims_of(a)[-1] != dims_of(b)[axis]:
+        m, n, shapes = a.shape[-1], b.shape[axis], (*shape_text(a.shape), " and ", *shape_text(b.shape))
+        sizes = m, f" (dim {a.ndim - 1}) != ", n, f" (dim {axis})"
+        require(m == n, ValueError, "shapes ", *shapes, " not aligned: ", *sizes)
 
 
 def _core(a: Any, ndim: int = 1) -> Any:
@@ -80,6 +95,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
         return store(out, result, exact_shape=True)
     if not a.ndim or not b.ndim:
         return np.multiply(a, b)
+    _require_aligned(a, b, max(b.ndim - 2, 0))
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
@@ -96,6 +112,8 @@ def _require_c_array(out: Any) -> None:
 @composes(np.inner)
 def _inner(a: Any, b: Any, /) -> Any:
     a, b = strong(a), strong(b)
+    if a.ndim and b.ndim == 1:
+        _require_aligned(a, b, 0)
     return unwrapped(tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else np.multiply(a, b)
 
 
@@ -169,6 +187,9 @@ def _kron(a: Any, b: Any) -> Any:
     return reshaped(blocks, *(m * n for m, n in zip(a.shape, b.shape, strict=True)))
 
 
+_PLANAR_CROSS = DeprecationWarning("Arrays of 2-dimensional vectors are deprecated.")
+
+
 @composes(np.cross)
 def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else [axis] * 3
@@ -177,6 +198,7 @@ def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, ax
         operator.index(n) if (n == 3) is not True and isinstance(n, int) else 3 for n in (a.shape[-1], b.shape[-1])
     ]
     if lengths == [2, 2]:
+        warn_once_as(np.cross, ([0, 0], [0, 0]), like=_PLANAR_CROSS)
         return asarray(a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0])
     if lengths != [3, 3]:
         raise NotComposed

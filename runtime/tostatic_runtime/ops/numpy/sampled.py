@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ...errors import UnsupportedError
 from ...ir import BOOL, FLOAT, active
 from ..operands.dispatch import NO_VALUE, NotComposed, composes
 from ..operands.queries import dtype_of, ndim_of
 from ..primitives import signals
 from ..primitives.indexing import keep_axes
 from ..primitives.shapes import concatenate, filled, iota
+from ..primitives.sorting import is_sorted
 from ..primitives.warning import warn_as
 from .algebra import lstsq
 from .basics import (
@@ -33,6 +35,7 @@ from .basics import (
     items_of,
     named_axes,
     operand,
+    refuse_unless,
     require,
     reshaped,
     result_type,
@@ -44,7 +47,7 @@ from .basics import (
 from .creation import zeros_like
 from .operators import weak
 from .pointwise import clip, where
-from .reducing import all_, cumprod, cumsum, sum_
+from .reducing import any_, cumprod, cumsum, min_, sum_
 from .selecting import roll, searchsorted, take
 from .shaping import conj, flip
 from .subscripts import along
@@ -127,7 +130,8 @@ def _ediff1d(ary: Any) -> Any:
 
 
 def _slope(f: Any, axis: int, spacing: Any) -> Any:
-    require(f.shape[axis] > 1, ValueError, "Shape of array too small to calculate a numerical gradient")
+    too_small = "Shape of array too small to calculate a numerical gradient, at least (edge_order + 1) elements"
+    require(f.shape[axis] > 1, ValueError, f"{too_small} are required.")
     if not ndim_of(spacing):
         inner, first, last = (_part(f, axis, 2) - _part(f, axis, None, -2)) / (2.0 * spacing), spacing, spacing
     else:
@@ -182,6 +186,8 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     require(xp.ndim == fp.ndim == 1, ValueError, "the sample points and their values must have one dimension")
     require(xp.shape[0] == fp.shape[0], ValueError, "fp and xp are not of the same length.")
     require(xp.shape[0] > 0, ValueError, "array of sample points is empty")
+    cause = "The sample points of `np.interp` do not rise, or hold a NaN. NumPy's answer then means nothing."
+    refuse_unless(is_sorted(without_gradient(xp)), cause, "sort them, and their values with them.", UnsupportedError)
     above = np.minimum(np.maximum(searchsorted(xp, x, "right"), 1), xp.shape[0] - 1)
     x0, x1, f0, f1 = (take(samples, k) for samples in (xp, fp) for k in (np.maximum(above - 1, 0), above))
     slope, place = (f1 - f0) / where(x1 == x0, 1, x1 - x0), clip(x, xp[0], xp[-1])
@@ -263,8 +269,12 @@ composes("numpy.fft.ifftshift")(_centring(-1))
 def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
     edges, side = asarray(bins), "left" if right else "right"
     require(result_type(edges, operand(x)).kind != "c", TypeError, "x may not be complex")
-    rising = all_(edges[1:] >= edges[:-1])
-    require(rising | all_(edges[1:] <= edges[:-1]), ValueError, "bins must be monotonically increasing or decreasing")
+    # The first step that is not flat gives the direction. A step to or from a NaN counts as down, and breaks neither.
+    before, after = edges[:-1], edges[1:]
+    up, down, places, n = before < after, before > after, iota(after.shape[0]), edges.shape[0]
+    first_up, first_step = (min_(where(steps, places, n), initial=n) for steps in (up, before != after))
+    rising = first_up == first_step
+    require(~any_(where(rising, down, up)), ValueError, "bins must be monotonically increasing or decreasing")
     found = searchsorted(where(rising, edges, edges[::-1]), x, side)
     return unwrapped(where(rising, found, edges.shape[0] - found))
 
@@ -319,7 +329,8 @@ def _polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Any:
     x, y, deg = inexact(x), inexact(y), as_size(deg)
     require(deg >= 0, ValueError, "expected deg >= 0")
     require(x.ndim == 1 and y.ndim in (1, 2), TypeError, "expected a 1D vector for x, and a 1D or 2D array for y")
-    require((x.shape[0] == y.shape[0]) & (x.shape[0] > 0), TypeError, "expected x and y to have same length, not 0")
+    require(x.shape[0] > 0, TypeError, "expected non-empty vector for x")
+    require(x.shape[0] == y.shape[0], TypeError, "expected x and y to have same length")
     design, weighted, columns = _vander(x, deg + 1), y, tuple(range(1, y.ndim))
     if w is not None:
         design, weighted = design * keep_axes(asarray(w), (1,)), y * keep_axes(asarray(w), columns)

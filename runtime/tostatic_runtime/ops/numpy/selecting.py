@@ -201,7 +201,10 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     if isinstance(obj, slice) or dtype_of(operand(obj)).kind not in "iu":
         raise NotComposed
     places, n = operand(obj), x.shape[axis]
-    require(all_((places >= -n) & (places <= n)), IndexError, f"index is out of bounds for axis {axis} with size ", n)
+    shown = ["index"] if ndim_of(places) else ["index ", places]
+    require(
+        all_((places >= -n) & (places <= n)), IndexError, *shown, f" is out of bounds for axis {axis} with size ", n
+    )
     values = asarray(values, x.dtype)
     if dims_of(places) in ((), (1,)):
         values = with_rank(values, x.ndim) if ndim_of(places) else moveaxis(with_rank(values, x.ndim), 0, axis)

@@ -17,7 +17,19 @@ from ..primitives import shapes
 from ..primitives.conversion import part_of
 from ..primitives.indexing import ALL, index, keep_axes
 from ..staging.symbolic import Staged, Symbolic
-from .basics import as_shape, as_size, asarray, copied, is_sequence, items_of, operand, product, require, unwrapped
+from .basics import (
+    as_shape,
+    as_size,
+    asarray,
+    copied,
+    is_sequence,
+    items_of,
+    operand,
+    product,
+    require,
+    shape_text,
+    unwrapped,
+)
 from .creation import reversed_axes, zeros_like
 from .operators import weak
 from .subscripts import along, getitem, permuted
@@ -30,20 +42,38 @@ def _like(result: Any, x: Any) -> Any:
 
 def _resolved(x: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
     """`shape` with its -1 worked out."""
-    unknown = [k for k, n in enumerate(shape) if isinstance(n, int) and n < 0]
-    if not unknown:
+    negative = [n < 0 for n in shape]
+    if all(sign is False for sign in negative):
         return shape
-    if len(unknown) > 1:
-        raise ValueError("can only specify one unknown dimension")
+    require(sum(negative) < 2, ValueError, "can only specify one unknown dimension")
+    unknown = [k for k, sign in enumerate(negative) if sign is True]
+    if not unknown:
+        return _resolved_at_run_time(x, shape)
     before, after = shape[: unknown[0]], shape[unknown[0] + 1 :]
     # Sizes that both shapes have cancel, which keeps what is known of the rest.
     have, others = list(zip(dims_of(x), shape_of(x), strict=True)), []
     for n in (*before, *after):
-        require(n != 0, ValueError, "cannot reshape an array of size 0 into a shape with an unknown size")
+        _require_reshape(n != 0, x, before, after)
         match = next((k for k, (dim, _) in enumerate(have) if dim == known_of(n)), None)
         others.append(n) if match is None else have.pop(match)
     total = product(n for _, n in have)
+    if others:
+        _require_reshape(weak(np.remainder, total, product(others)) == 0, x, before, after)
     return (*before, weak(np.floor_divide, total, product(others)) if others else total, *after)
+
+
+def _require_reshape(holds: Any, x: Any, before: tuple[Any, ...], after: tuple[Any, ...]) -> None:
+    """NumPy's message leaves out a -1 in front, and calls a later one `newaxis`."""
+    if holds is not True:
+        shape = shape_text([*before, "newaxis", *after]) if before else [*shape_text(after)[:-1], ")"]
+        require(holds, ValueError, "cannot reshape array of size ", product(shape_of(x)), " into shape ", *shape)
+
+
+def _resolved_at_run_time(x: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`shape`, any one of whose sizes may turn out to be -1."""
+    rest = product(n if (n < 0) is False else as_size(np.where(n < 0, 1, n)) for n in shape)
+    missing = np.where(rest == 0, -1, np.floor_divide(product(shape_of(x)), rest))
+    return tuple(n if (n < 0) is False else as_size(np.where(n < 0, missing, n)) for n in shape)
 
 
 def axes_in_memory(x: Any) -> tuple[tuple[int, ...], bool | None]:

@@ -120,11 +120,12 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False
 
 
 def _aligned_weights(x: Any, w: Any, axis: Any) -> Any:
-    require(
-        w.ndim == x.ndim or axis is not None, TypeError, "Axis must be specified when shapes of a and weights differ."
-    )
+    error: type[Exception]
+    error, message = TypeError, "Axis must be specified when shapes of a and weights differ."
+    require(w.ndim == x.ndim or axis is not None, error, message)
     axes = tuple(range(x.ndim)) if w.ndim == x.ndim else normalize_axis_tuple(axis, x.ndim)
-    error, message = TypeError if axis is None else ValueError, "Shape of weights must be consistent with shape of a."
+    if axis is not None:
+        error, message = ValueError, "Shape of weights must be consistent with shape of a along specified axis."
     require(len(axes) == w.ndim, error, message)
     for k, n in zip(axes, w.shape, strict=True):
         require(x.shape[k] == n, error, message)
@@ -179,7 +180,7 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
         require(all_((fractions >= 0) & (fractions <= 1)), ValueError, message)
 
         count = product(x.shape[k] for k in as_axes(axis, x.ndim))
-        require(skip_nan or count > 0, IndexError, "there is no quantile of an empty axis")
+        require(skip_nan or count > 0, IndexError, "index -1 is out of bounds for axis 0 with size 0")
         picks = whole == 1 and dtype_of(q).kind in "biu"  # NumPy does not interpolate at the integers 0 and 1
         if skip_nan and picks and x.dtype.kind != "f":
             raise NotComposed  # the result is an integer, or NaN for an empty array

@@ -82,10 +82,11 @@ class Subscript:
     """
 
     def __init__(self, x: Any, key: Any) -> None:
-        self.x, self.has_ellipsis, self.copies = x, False, False
+        self.x, self.has_ellipsis, self.has_positions, self.copies = x, False, False, False
         self.key: tuple[Any, ...] = ()
         self.slots: list[Any] = []
         self.arrays: dict[int, Any] = {}
+        self.named_axes: list[int] = []  # the axis of `x` that each of them is on
         self.ndim = 0  # of the basic part's result
         given = key if isinstance(key, tuple) else (key,)
         if {*map(type, given)} == {int} and len(given) <= x.ndim:  # the commonest index needs no taking apart
@@ -118,6 +119,7 @@ class Subscript:
     def _keep(self, entry: Any, array: Any = None) -> None:
         if array is not None:
             self.arrays[self.ndim] = array
+            self.named_axes.append(self._next_axis)
         self.key += (entry,)
         self.ndim += 1
 
@@ -130,10 +132,11 @@ class Subscript:
         elif type(entry) is slice:
             self._keep((self._slot(entry.start), self._slot(entry.stop), self._slot(entry.step)))
         elif _is_mask(entry):
-            _check_mask(self.x, sum(part is not None for part in self.key), entry)
+            _check_mask(self.x, self._next_axis, entry)
             for positions in nonzero(with_rank(entry, 1)):
                 self._keep(ALL if ndim_of(entry) else None, positions)
         elif ndim_of(entry):
+            self.has_positions = True
             self._keep(ALL, entry)
         else:
             self.copies |= kind_of(entry) is Kind.ARRAY
@@ -142,6 +145,16 @@ class Subscript:
     @property
     def is_element(self) -> bool:
         return not (self.ndim or self.has_ellipsis)
+
+    @property
+    def _next_axis(self) -> int:
+        return sum(part is not None for part in self.key)
+
+    @property
+    def _naming(self) -> dict[str, Any]:
+        """The attribute by which an error names the right axis, if it needs one. A mask is never out of bounds."""
+        is_needed = self.has_positions and self.named_axes != list(range(len(self.arrays)))
+        return {"named_axes": tuple(self.named_axes)} if is_needed else {}
 
     @property
     def _is_whole(self) -> bool:
@@ -163,7 +176,7 @@ class Subscript:
 
     def read(self) -> Any:
         if self.arrays:
-            return permuted(gather(self._source(), *self.arrays.values()), self._result_order)
+            return permuted(gather(self._source(), *self.arrays.values(), **self._naming), self._result_order)
         view = {"view": True} if self.has_ellipsis and not self.ndim else {}
         part = index(self.x, *self.slots, key=self.key, **view)
         return copied(part) if self.copies and kind_of(part) is Kind.ARRAY else part
@@ -178,7 +191,7 @@ class Subscript:
             value = permuted(with_rank(value, len(order)), inverse_order(order))
         if self._is_whole and self._arrays_first == tuple(range(self.ndim)) and combine is scatter:
             return finish(self.x, scatter, value, *self.arrays.values(), **attrs)
-        part = combine(self._source(), value, *self.arrays.values(), **attrs)
+        part = combine(self._source(), value, *self.arrays.values(), **attrs, **self._naming)
         return finish(self.x, update, permuted(part, inverse_order(self._arrays_first)), *self.slots, key=self.key)
 
 

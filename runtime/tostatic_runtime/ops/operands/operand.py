@@ -22,16 +22,8 @@ def _operator(fn: Any) -> Method:
 
 
 def _call(fn: Any) -> Method:
-    """An operator that a tracer sees as a call, since the layout of its result does not follow from its ops."""
-
-    def compose(fn: Any, operands: Any, kwargs: Any) -> Any:
-        return COMPOSITIONS[fn].run(*operands)
-
-    def call(*operands: Any) -> Any:
-        tracer = active.tracer
-        return COMPOSITIONS[fn].run(*operands) if tracer is None else tracer.call(compose, fn, operands, {})
-
-    return call
+    """An operator that a tracer sees as a call, since its layout or its errors do not follow from its ops."""
+    return lambda *operands: call_numpy(fn, operands, {}) if active.tracer else COMPOSITIONS[fn].run(*operands)
 
 
 def _reflected(fn: Any) -> Method:
@@ -169,7 +161,7 @@ class Operand:
     real: Any = property(_operator(np.real), lambda self, new: self.real.__setitem__(..., new))
     imag: Any = property(_operator(np.imag), lambda self, new: self.imag.__setitem__(..., new))
 
-    __getitem__, __setitem__ = _call(operator.getitem), _operator(operator.setitem)
+    __getitem__, __setitem__ = _call(operator.getitem), _call(operator.setitem)
     __neg__, __pos__, __invert__ = _operator(operator.neg), _operator(operator.pos), _operator(operator.invert)
     __abs__, __round__ = _operator(abs), _operator(round)
     __floor__, __ceil__, __trunc__ = _operator(math.floor), _operator(math.ceil), _operator(math.trunc)

@@ -6,6 +6,7 @@ operands by number; and `results`, the kind, dtype and sizes of each result, wit
 
 from __future__ import annotations
 
+import functools
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from ..operands.operand import Flat, Operand, ValueOperand, kind_of
 from ..operands.queries import dims_of, dtype_of, known_of
 from .conversion import cast
 from .elementwise import broadcast_errors
+from .filters import FILTERS, Filters, applied, traced_filters
 from .purity import HOST_CALL, public_name, resolve, sizes_follow_from_shapes
 from .shapes import broadcast_shapes
 
@@ -138,9 +140,11 @@ def _kernel(
     function: str,
     template: Template,
     results: Sequence[Result] | list[Any],
+    filters: Filters = (),
     source: Source | None = None,
 ) -> Any:
-    result = _run(function, template, operands, source)
+    with applied(filters):
+        result = _run(function, template, operands, source)
     leaves = _numbers_of(function, result)
     if isinstance(results, list):  # eagerly nothing is predicted, and the caller wants to know how they nest
         results.append(result)
@@ -151,9 +155,12 @@ def _kernel(
 
 
 def _bind(
-    *, function: str, template: Template, results: Sequence[Result], source: Source | None = None
+    *, function: str, template: Template, results: Sequence[Result], filters: Filters = (), source: Source | None = None
 ) -> Callable[..., Any]:
     """Makes operands read-only rather than copy and compare them. `_kernel` looks into anything unusual."""
+    carefully = functools.partial(_kernel, function=function, template=template, results=results, source=source)
+    if filters:
+        return np.errstate(all="ignore")(functools.partial(carefully, filters=filters))
     fn, fill, tests = resolve(function), filler(template), list(map(exact_test, results))
     call = caller_at(source)
 
@@ -171,7 +178,7 @@ def _bind(
             is_exact = len(leaves) == len(tests) and all(map(operator.call, tests, leaves))
             if is_exact and not any(map(_is_read_only, leaves)):  # as a view of an operand would be
                 return tuple(leaves)
-        return _kernel(*operands, function=function, template=template, results=results, source=source)
+        return carefully(*operands)
 
     return run
 
@@ -189,7 +196,9 @@ def _is_elementwise(function: str, template: Template) -> bool:
     )
 
 
-def _infer(*operands: Descriptor, function: str, template: Template, results: Sequence[Result]) -> list[Descriptor]:
+def _infer(
+    *operands: Descriptor, function: str, template: Template, results: Sequence[Result], **_: Any
+) -> list[Descriptor]:
     if _is_elementwise(function, template):
         return [computed(dtype, broadcast_shapes(*(x.shape for x in operands))) for _, dtype, _ in results]
     return [Descriptor(k, dtype, tuple(sizes.fresh() if n is None else n for n in dims)) for k, dtype, dims in results]
@@ -212,7 +221,7 @@ generic = Op(
     bind=_bind,
     warns=True,
     named_by="function",
-    schema=Schema("(N|l)*", _ATTRIBUTES),
+    schema=Schema("(N|l)*", _ATTRIBUTES, FILTERS),
 )
 
 
@@ -275,7 +284,8 @@ def call_generic(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     like = _probe(function, template, operands)
     fixed = sizes_follow_from_shapes(function) and all(map(_has_fixed_layout, operands))
     results = tuple(_predicted(leaf, fixed) for leaf in _numbers_of(function, like))
-    return rebuilt(like, iter(generic(*operands, function=function, template=template, results=results)))
+    found = generic(*operands, function=function, template=template, results=results, **traced_filters())
+    return rebuilt(like, iter(found))
 
 
 def _fresh(leaf: Any) -> Any:

@@ -8,6 +8,7 @@ integer operand. Negative numbers and slices past the end mean what they do in N
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -274,19 +275,42 @@ def _gathered_shape(x: Descriptor, indices: tuple[Descriptor, ...]) -> Shape:
         raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
 
 
+def naming_axes(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a kernel take `named_axes`: for its IndexError, the axis of the user's array that each index is on."""
+
+    def run(*operands: Any, named_axes: tuple[int, ...] = (), **attrs: Any) -> Any:
+        try:
+            return kernel(*operands, **attrs)
+        except IndexError as error:
+            if named_axes:
+                error.args = (re.sub(r"(?<=for axis )\d+", lambda k: str(named_axes[int(k[0])]), str(error)),)
+            raise
+
+    return run
+
+
+def _named_axes_after(leading: int) -> dict[str, AttributeTest]:
+    return {"named_axes": lambda axes, operands: each(is_count)(axes, ()) and len(axes) == len(operands) - leading}
+
+
+def _gather_gradient(wanted: Any, g: Any, out: Any, x: Any, *indices: Any, **_: Any) -> list[Any]:
+    return [SparseCotangent(x.shape, g, scatter, indices, {}), *[None] * len(indices)]
+
+
 # Integer arrays, broadcast together, index the leading axes. Always a copy.
 gather = Op(
     "gather",
-    lambda x, *indices: x[tuple(map(np.asarray, indices))].copy(),
-    lambda x, *indices: computed(x.dtype, _gathered_shape(x, indices)),
-    lambda wanted, g, out, x, *indices: [SparseCotangent(x.shape, g, scatter, indices, {}), *[None] * len(indices)],
+    naming_axes(lambda x, *indices: x[tuple(map(np.asarray, indices))].copy()),
+    lambda x, *indices, **_: computed(x.dtype, _gathered_shape(x, indices)),
+    _gather_gradient,
     raises=lambda node: (IndexError,),
-    operand_dtypes=lambda x, *indices: [None, *[INT] * len(indices)],
+    operand_dtypes=lambda x, *indices, **_: [None, *[INT] * len(indices)],
     linear=True,
-    schema=Schema("[vm]N+", holds=integers_after(1)),
+    schema=Schema("[vm]N+", optional=_named_axes_after(1), holds=integers_after(1)),
 )
 
 
+@naming_axes
 def _scatter(x: Any, new: Any, *indices: Any, add: bool = False) -> Any:
     result = np.array(x)
     if add:
@@ -318,7 +342,7 @@ def _last_writes(x: Any, indices: tuple[Any, ...]) -> Any:
 
 
 def _scatter_gradient(
-    wanted: Sequence[bool], g: Any, out: Any, x: Any, new: Any, *indices: Any, add: bool = False
+    wanted: Sequence[bool], g: Any, out: Any, x: Any, new: Any, *indices: Any, add: bool = False, **_: Any
 ) -> list[Any]:
     kept = g if add or not wanted[0] else scatter(g, g.dtype.type(0), *indices)
     written: Any = gather(g, *indices) if wanted[1] else None
@@ -337,24 +361,26 @@ scatter: Op = Op(
     operand_dtypes=_write_dtypes,
     linear=True,
     updates=True,
-    schema=Schema("[vm]NN+", optional={"add": is_flag}, holds=integers_after(2)),
+    schema=Schema("[vm]NN+", optional={"add": is_flag, **_named_axes_after(2)}, holds=integers_after(2)),
 )
 
 
+@naming_axes
 def _scatter_with(x: Any, new: Any, *indices: Any, function: str) -> Any:
     result = np.array(x)
     np.ufunc.at(getattr(np, function), result, indices, new)
     return result
 
 
-def _extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, new: Any, *indices: Any, function: str) -> list[Any]:
+def _extreme_gradient(wanted: Any, g: Any, out: Any, x: Any, new: Any, *indices: Any, **_: Any) -> list[Any]:
     stays, arrives = x == out, new == gather(out, *indices)
     share = g / scatter(stays.astype(g.dtype), arrives.astype(g.dtype), *indices, add=True)
     return [np.where(stays, share, 0), np.where(arrives, gather(share, *indices), 0), *[None] * len(indices)]
 
 
 def _at_schema(*ufuncs: np.ufunc) -> Schema:
-    return Schema("[vm]NN+", {"function": one_of(*(ufunc.__name__ for ufunc in ufuncs))}, holds=integers_after(2))
+    function = one_of(*(ufunc.__name__ for ufunc in ufuncs))
+    return Schema("[vm]NN+", {"function": function}, _named_axes_after(2), integers_after(2))
 
 
 # `ufunc.at`, for the ufunc named `function`; the second for `maximum` and `minimum`, which have a gradient.

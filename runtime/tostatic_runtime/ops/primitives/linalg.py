@@ -52,6 +52,27 @@ def _lapack(
     return Op(name, kernel, infer, gradient, raises=raises, schema=schema, many=many)
 
 
+def _shared_with_scipy(name: str, infer: Callable[..., Any], gradient: Any, operands: str = "m", **options: Any) -> Op:
+    """A function of `numpy.linalg`. With `scipy=True` its error is in the words of SciPy's, given these `options`."""
+    in_numpy = getattr(np.linalg, name)
+
+    def kernel(*matrices: Any, scipy: bool = False) -> Any:
+        try:
+            return in_numpy(*matrices)
+        except np.linalg.LinAlgError as error:
+            if not scipy:
+                raise
+            failure = error
+        getattr(_scipy(), name)(*matrices, check_finite=False, **options)
+        raise failure
+
+    def without_flag(rule: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, scipy=False: rule(*args)
+
+    schema = Schema(operands, optional={"scipy": is_flag}, holds=_suits_lapack)
+    return Op(name, kernel, without_flag(infer), without_flag(gradient), raises=_errors, schema=schema)
+
+
 def _each(x: Any) -> Any:
     """One number for each matrix, to broadcast against the stack."""
     return x[..., None, None]
@@ -98,8 +119,8 @@ def _solve_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, b: Any) ->
 
 
 # The right-hand side is a stack of matrices too.
-solve = _lapack("solve", np.linalg.solve, _infer_solve, _solve_gradient, operands="mm")
-inv = _lapack("inv", np.linalg.inv, _square, lambda wanted, g, out, a: [-(out.mT @ g @ out.mT)])
+solve = _shared_with_scipy("solve", _infer_solve, _solve_gradient, operands="mm")
+inv = _shared_with_scipy("inv", _square, lambda wanted, g, out, a: [-(out.mT @ g @ out.mT)])
 
 
 def _cholesky_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
@@ -107,7 +128,7 @@ def _cholesky_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
     return [_folded(inverse.mT @ ((np.tril(inner) + np.tril(inner, -1)) * 0.5) @ inverse)]
 
 
-cholesky = _lapack("cholesky", np.linalg.cholesky, _square, _cholesky_gradient)
+cholesky = _shared_with_scipy("cholesky", _square, _cholesky_gradient, lower=True)
 
 
 def _cofactors(a: Any) -> Any:

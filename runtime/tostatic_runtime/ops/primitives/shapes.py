@@ -64,6 +64,12 @@ def value_error_unless(proved: bool) -> Errors:
     return () if proved else (ValueError,)
 
 
+def _valid_sizes(dims: tuple[int, ...]) -> tuple[int, ...]:
+    if dims and min(dims) < 0:
+        raise ValueError("negative dimensions are not allowed")
+    return dims
+
+
 def _has_valid_sizes(node: Node) -> bool:
     return all(map(sizes.is_nonnegative, node.output.type.shape))
 
@@ -99,7 +105,7 @@ def refuse_write(*operands: Any, **attrs: Any) -> NoReturn:
 
 broadcast = Op(
     "broadcast",
-    lambda x, *dims: np.broadcast_to(x, dims),
+    lambda x, *dims: np.broadcast_to(x, _valid_sizes(dims)),
     _infer_broadcast,
     lambda wanted, g, out, x, *dims: [g, *[None] * len(dims)],
     raises=lambda node: value_error_unless(
@@ -142,9 +148,7 @@ sum_to = Op(
 
 
 def _reshape(x: Any, *dims: int) -> Any:
-    if any(dim < 0 for dim in dims):
-        raise ValueError("negative dimensions are not allowed")
-    return np.asarray(x).reshape(dims)
+    return np.asarray(x).reshape(_valid_sizes(dims))
 
 
 def _infer_reshape(x: Descriptor, *dims: Descriptor) -> Descriptor:

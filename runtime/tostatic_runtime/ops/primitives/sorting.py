@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, Op, Schema, array, computed
+from ...ir import BOOL, INT, Op, Schema, array, computed
 from ...ir.schema import AXIS, integers_after, is_text, one_of, or_none
 from .indexing import SparseCotangent, along_axis, gather, scatter
 
@@ -34,6 +34,14 @@ argpartition = Op(
     raises=lambda node: (ValueError,),
     schema=_PARTITIONING,
 )
+
+
+def _is_sorted(x: Any) -> Any:
+    return np.all(x[1:] >= x[:-1])
+
+
+# Whether a vector never falls. It is one op so that it can be moved out of a loop, whatever the vector's length.
+is_sorted = Op("is_sorted", _is_sorted, lambda x: computed(BOOL, ()), decomposition=_is_sorted, schema=Schema("v"))
 
 searchsorted = Op(
     "searchsorted",

@@ -14,7 +14,7 @@ import numpy as np
 from ...errors import AliasError, Source
 from ...ir import BOOL, Block, Errors, Node, Value, weak
 from ...ir.op import InternalOp
-from .indexing import Key, numpy_key, scatter, update
+from .indexing import Key, naming_axes, numpy_key, scatter, update
 from .shapes import broadcasts_statically, value_error_unless
 
 # What a reference holds now. It is a value like any other: a back end copies what is needed of it after a store.
@@ -33,6 +33,7 @@ def _store(x: Any, new: Any, *operands: Any, key: Key, add: bool = False, part: 
     return ()
 
 
+@naming_axes
 def _store_at(x: Any, new: Any, *indices: Any, add: bool = False, function: str = "", part: str = "") -> tuple[()]:
     if add or function:
         np.ufunc.at(getattr(np, function or "add"), _part_of(x, part), indices, new)

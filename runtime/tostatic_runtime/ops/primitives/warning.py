@@ -13,13 +13,17 @@ from ...tracebacks import Source, caller_at, calling_line
 from ..operands.operand import Operand
 from ..operands.queries import tracking_of
 from .conversion import detach
+from .filters import FILTERS, Filters, applied, traced_filters
 from .generic import Template, filler, is_call_template, template_of
 from .purity import public_name, resolve
 
 
-def _kernel(*operands: Any, function: str, template: Template, source: Source | None = None) -> tuple[()]:
+def _kernel(
+    *operands: Any, function: str, template: Template, filters: Filters = (), source: Source | None = None
+) -> tuple[()]:
     args, kwargs = filler(template)([np.copy(x) if isinstance(x, np.ndarray) else x for x in operands])
-    caller_at(source or calling_line())(resolve(function), args, dict(kwargs))
+    with applied(filters):
+        caller_at(source or calling_line())(resolve(function), args, dict(kwargs))
     return ()
 
 
@@ -33,8 +37,13 @@ warnings_of = Op(
     many=True,
     warns=True,
     named_by="function",
-    schema=Schema("N*", {"function": lambda name, _: bool(resolve(name)), "template": is_call_template}),
+    schema=Schema("N*", {"function": lambda name, _: bool(resolve(name)), "template": is_call_template}, FILTERS),
 )
+
+
+def warn_once_as(fn: Any, args: Sequence[Any], *, like: Warning) -> None:
+    """The same for a warning that every call gives. A program gives it once in a run, so that loops stay quick."""
+    warn_as(fn, args, {}, like=like, when=active.tracer.is_first_pass() if active.tracer else True)
 
 
 def warn_as(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, like: Warning, when: Any = True) -> None:
@@ -49,7 +58,7 @@ def warn_as(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, like: Wa
         data = (
             detach(x, tracking=min(tracking_of(x), Tracking.TENSOR)) if isinstance(x, Operand) else x for x in operands
         )
-        warnings_of(*data, function=function, template=template)
+        warnings_of(*data, function=function, template=template, **traced_filters())
 
     if tracer and isinstance(when, Operand):
         tracer.only_if(when, call)

@@ -191,7 +191,8 @@ def _solve_triangular(
 
 @composes("scipy.linalg.cholesky")
 def _cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
-    return algebra.cholesky(*_checked(check_finite, a), upper=not lower)
+    (x,) = _checked(check_finite, a)
+    return linalg.cholesky(x, scipy=True) if lower else linalg.cholesky(x.mT, scipy=True).mT
 
 
 @composes("scipy.linalg.cho_factor")
@@ -230,7 +231,7 @@ def _solve(a: Any, b: Any, lower: Any = False, *, check_finite: Any = True, assu
     if is_positive:
         found = _cho_solve((algebra.cholesky(a, upper=not lower), lower), sides, check_finite=False)
     else:
-        found = algebra.solve(a, sides)
+        found = algebra.solve(a, sides, scipy=True)
     estimate = _norm(a) * _norm(found[:, -1:])
     _warn_if_ill_conditioned("solve", (a, b), {"lower": lower, "assume_a": assume_a} if assume_a else {}, estimate)
     return copied(found[:, 0] if b.ndim == 1 else found[:, :-1])
@@ -239,7 +240,7 @@ def _solve(a: Any, b: Any, lower: Any = False, *, check_finite: Any = True, assu
 @composes("scipy.linalg.inv")
 def _inv(a: Any, *, check_finite: Any = True) -> Any:
     (x,) = _checked(check_finite, a)
-    inverse = algebra.inv(x)
+    inverse = linalg.inv(x, scipy=True)
     _warn_if_ill_conditioned("inv", (x,), {}, _norm(x) * _norm(inverse))
     return inverse
 

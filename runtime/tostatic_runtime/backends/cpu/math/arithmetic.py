@@ -254,6 +254,14 @@ def _power_of_array(x: LLValue, exponent: LLValue) -> LLValue:
     return _select(exponent.eq(0.5), x.fn.intrinsic("sqrt", x), vector_math.power(x, exponent))
 
 
+def _cube_root(x: LLValue) -> LLValue:
+    """The C library's may be one rounding off for a perfect cube, which `int()` of it would show."""
+    root = vector_math.call_libm("cbrt", x)
+    whole = x.fn.intrinsic("rint", root)
+    return _select((whole * whole * whole).eq(x), whole, root)
+
+
+_define("cbrt", "f", _cube_root, _CALL_COST)
 _define("divide", "f", operator.truediv, 6)
 _define("reciprocal", "f", lambda x: 1 / x, 6)
 _define("sqrt", "f", _intrinsic("sqrt"), 8)
@@ -275,7 +283,7 @@ for _name in ("floor", "ceil", "trunc", "rint", "copysign"):
 for _name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"):
     _define(_name, "f", _inlined_unless_long(getattr(vector_math, _name)), 20)
     _define(f"scalar_{_name}", "f", _libm(_name), 20)
-for _name in ("erfc", "log2", "log10", "cbrt", "hypot", "nextafter"):
+for _name in ("erfc", "log2", "log10", "hypot", "nextafter"):
     _define(_name, "f", _libm(_name), _CALL_COST)
 for _name in ("sin", "cos", "tan", "tan2", "cosh"):
     _define(f"arc{_name}", "f", _libm(f"a{_name}"), _CALL_COST)

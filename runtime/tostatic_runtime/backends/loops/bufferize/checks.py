@@ -17,10 +17,13 @@ def check(scope: BlockScope, *conditions: Condition) -> None:
         require(scope, condition)
 
 
-def require(scope: BlockScope, condition: Condition, samples: Mapping[Value, Uniform] | None = None) -> None:
+def require(
+    scope: BlockScope, condition: Condition, samples: Mapping[Value, Uniform | LazyArray] | None = None
+) -> None:
     """Unless `condition` holds, raise what the current node's kernel does on stand-ins for its operands.
 
     A stand-in has its operand's shape. It is filled with the sample given for it, or an integer's own value, or 0.
+    A sample may also be a whole stored array.
     """
     if condition is not True:
         assert scope.node is not None
@@ -28,10 +31,10 @@ def require(scope: BlockScope, condition: Condition, samples: Mapping[Value, Uni
         scope.builder.check(condition, scope.node, stand_ins)
 
 
-def _stand_in(scope: BlockScope, value: Value, sample: Uniform | None) -> Passed:
+def _stand_in(scope: BlockScope, value: Value, sample: Uniform | LazyArray | None) -> Passed:
     held = scope.values[value]
     if isinstance(held, Buffer) or value.type.kind is Kind.OBJECT:
         return held
     if sample is None and isinstance(held.expr, Uniform) and held.dtype.kind in "biu":
         sample = held.expr
-    return LazyArray(held.shape, sample or immediate(0, held.dtype))
+    return sample if isinstance(sample, LazyArray) else LazyArray(held.shape, sample or immediate(0, held.dtype))

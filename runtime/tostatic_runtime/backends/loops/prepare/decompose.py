@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ....ir import INT, Block, Node, Rewriter, active
+from ....ir import INT, Block, Node, Op, Rewriter, active
+from ....ops.numpy.basics import require
 from ....ops.primitives import elementwise, indexing, reductions, shapes
 from ....ops.staging.replacing import staged_for
 from ....ops.staging.symbolic import Staging, Symbolic
@@ -45,7 +46,7 @@ def _decomposition(node: Node, machine: Machine) -> Callable[..., Any] | None:
         return _sum_to
     if any(value.type.dtype.kind == "c" for value in node.inputs):
         return None
-    return functools.partial(_position_of, _EXTREMES[node.op]) if node.op in _EXTREMES else node.op.decomposition
+    return functools.partial(_position_of, node.op) if node.op in _EXTREMES else node.op.decomposition
 
 
 def _plain_exponent(node: Node) -> float:
@@ -79,9 +80,10 @@ def _repeated_product(x: Symbolic, exponent: int) -> Any:
     return multiply(multiply(root, root), x) if exponent % 2 else multiply(root, root)
 
 
-def _position_of(extreme: Callable[..., Any], x: Symbolic, *, axis: int) -> Any:
+def _position_of(op: Op, x: Symbolic, *, axis: int) -> Any:
     """The first position that holds the extreme; that is a NaN if there is any."""
-    ufuncs, shape = elementwise.UFUNCS, x.shape
+    ufuncs, shape, extreme = elementwise.UFUNCS, x.shape, _EXTREMES[op]
+    require(shape[axis] != 0, ValueError, f"attempt to get {op.name} of an empty sequence")
     best = indexing.index(
         extreme(x, axes=(axis,)), key=tuple(None if k == axis else indexing.ALL for k in range(x.ndim))
     )

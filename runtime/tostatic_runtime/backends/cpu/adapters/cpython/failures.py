@@ -61,12 +61,12 @@ class _ErrorRecord:
             return words.astype(np.uint16).view(HALF)[0]
         return words.view({"f": np.float64, "c": np.complex128}.get(expr.dtype.kind, np.int64)).astype(expr.dtype)[0]
 
-    def _copied(self, dense: Access, shape: Sequence[int]) -> np.ndarray[Any, Any]:
-        assert dense.buffer is not None
-        array = np.empty(shape, dense.dtype)
-        start = self._words(dense.buffer)[0] + self._dim(dense.offset) * array.itemsize
-        ctypes.memmove(array.ctypes.data, start, array.nbytes)
-        return array
+    def _copied(self, view: Access, shape: Sequence[int]) -> np.ndarray[Any, Any]:
+        assert view.buffer is not None
+        width = view.dtype.itemsize
+        start = self._words(view.buffer)[0] + self._dim(view.offset) * width
+        first = np.ctypeslib.as_array((ctypes.c_uint8 * width).from_address(start)).view(view.dtype)
+        return np.lib.stride_tricks.as_strided(first, shape, [self._dim(step) * width for step in view.strides]).copy()
 
     def _dim(self, dim: Dim) -> int:
         return wrapped(sizes.evaluate(dim, lambda atom: self._words(atom)[0]))

@@ -8,11 +8,13 @@ from ....loops.ir.arrays import LazyArray
 from ....loops.ir.statements import Intrinsic
 from ...llvm.builder import Variable
 from ...llvm.values import BOOL, I64, U64, LLValue
+from ...math.elements import part_type
 from ..environment import EmitEnv
 from ..expressions import address, noncomplex
 from .registry import each_index, intrinsic
 
 _WORD_BITS, _MANY_BITS = 64, 12
+_EDGES_PER_ITEM = 32  # as many can be tested for order in the time of one search
 _BITS_OF_NIBBLES = [bit for nibble in range(16) for bit in sorted(range(4), key=lambda bit: ~nibble >> bit & 1)]
 
 
@@ -55,20 +57,61 @@ def _nonzero(env: EmitEnv, statement: Intrinsic, mask: LazyArray, *results: Lazy
 
 @intrinsic("searchsorted")
 def _search(env: EmitEnv, _: Intrinsic, edges: LazyArray, items: LazyArray, result: LazyArray, side: str) -> None:
-    def is_before(a: LLValue, b: LLValue) -> LLValue:
-        return (a < b) | (b.ne(b) & a.eq(a))  # NaN sorts last.
+    """Any search will do for sorted edges. That is tested if there are enough items to pay for it."""
+    fn, count = env.fn, env.value(edges.shape[0])
 
-    count, place = env.value(edges.shape[0]), env.fn.variable(0)
+    def precedes(a: LLValue, b: LLValue) -> LLValue:
+        return _is_before(a, b) if side == "left" else ~_is_before(b, a)
+
+    def edge(position: LLValue) -> LLValue:
+        return noncomplex(env, edges.expr, position)
+
+    is_sorted = fn.variable(fn.value(False))
+    if items.shape:
+        with fn.when((count > 0) & (count <= env.value(items.size) * _EDGES_PER_ITEM)):
+            falls = fn.variable(0)
+            with fn.range(1, count) as k:
+                falls.value |= _is_before(edge(k), edge(k - 1)).cast(I64)
+            is_sorted.value = falls.value.eq(0)
+        with fn.when(is_sorted.value):
+            place = fn.variable(0)
+            with each_index(env, items.shape) as index:
+                item = noncomplex(env, items.expr, *index)
+                _bisect(place, count, lambda position: precedes(edge(position), item))
+                address(env, result.view, *index).store(place.value)
+    with fn.when(~is_sorted.value):
+        _search_as_numpy(env, count, items, result, edge, precedes)
+
+
+def _is_before(a: LLValue, b: LLValue) -> LLValue:
+    return (a < b) | (b.ne(b) & a.eq(a))  # NaN sorts last.
+
+
+def _search_as_numpy(
+    env: EmitEnv,
+    count: LLValue,
+    items: LazyArray,
+    result: LazyArray,
+    edge: Callable[[LLValue], LLValue],
+    precedes: Callable[[LLValue, LLValue], LLValue],
+) -> None:
+    """NumPy 2.4's bisection, step by step. Each item keeps one bound from the last, which shows on unsorted edges."""
+    fn = env.fn
+    low, high, last = fn.variable(0), fn.variable(count), fn.variable(fn.constant(part_type(items.dtype), 0))
     with each_index(env, items.shape) as index:
         item = noncomplex(env, items.expr, *index)
-
-        def is_above(position: LLValue) -> LLValue:
-            edge = noncomplex(env, edges.expr, position)
-            return is_before(edge, item) if side == "left" else ~is_before(item, edge)
-
-        with env.fn.when(count > 0):
-            _bisect(place, count, is_above)
-        address(env, result.view, *index).store(place.value)
+        rises, last.value = precedes(last.value, item), item  # for the first item, both ways give the whole range
+        low.value, high.value = (
+            fn.select(rises, low.value, 0),
+            fn.select(rises, count, fn.minimum(high.value + 1, count)),
+        )
+        with fn.loop() as leave_if:
+            leave_if(low.value >= high.value)
+            middle = (low.value + high.value) >> 1
+            above = -precedes(edge(middle), item).cast(I64)
+            low.value += (middle + 1 - low.value) & above
+            high.value = middle + ((high.value - middle) & above)
+        address(env, result.view, *index).store(low.value)
 
 
 def _bisect(place: Variable, count: LLValue, is_above: Callable[[LLValue], LLValue]) -> None:

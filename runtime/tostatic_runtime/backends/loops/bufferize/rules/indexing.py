@@ -9,7 +9,8 @@ from .....ir import Node, Shape, Value
 from .....ops.primitives.indexing import gather, index, scatter, update
 from ...fused_ops import is_most
 from ...ir.arrays import LazyArray, lie_apart
-from ...ir.expressions import Access, Expr, accesses, all_of, apply, integer, rewritten
+from ...ir.expressions import Access, Condition, Expr, Uniform, accesses, all_of, apply, as_expr, integer, rewritten
+from ...ir.statements import Body, Conditional
 from ...machine import Machine
 from ..checks import require
 from ..scope import BlockScope
@@ -107,10 +108,23 @@ def _checked_indices(scope: BlockScope, node: Node, indices: Sequence[Value]) ->
     arrays = [broadcast(scope, scope.array(value), shape) for value in indices]
     ends = [[reduce_all(scope, array, end) for end in ("minimum", "maximum")] for array in arrays if node.errors]
     for value, (lowest, highest), length in zip(indices, ends, scope.array(node.inputs[0]).shape, strict=False):
-        fits = apply("less", highest, length)
-        sample = scope.builder.let(apply("where", fits, lowest, highest))
-        require(scope, all_of(fits, apply("greater_equal", lowest, -length)), {value: sample})
+        _require_in_bounds(
+            scope, value, all_of(apply("less", highest, length), apply("greater_equal", lowest, -length))
+        )
     return shape
+
+
+def _require_in_bounds(scope: BlockScope, indices: Value, are_in_bounds: Condition) -> None:
+    """The error names the first bad index, so it needs all of them. A formula is stored only if there is one."""
+    array = scope.array(indices)
+    if are_in_bounds is True or array.is_stored or isinstance(array.expr, Uniform):
+        return require(scope, are_in_bounds, {indices: array})
+    with scope.inside(Body()) as failing:
+        inner = BlockScope(scope.lowering, scope)
+        stored = inner.copy(array, "an error names one of them")
+        require(scope, False, {indices: stored})
+        inner.end_node()
+    scope.builder.append(Conditional(apply("logical_not", as_expr(are_in_bounds)), failing, is_unlikely=True))
 
 
 def _indexed(scope: BlockScope, array: LazyArray, indices: Sequence[Value], shape: Shape) -> LazyArray:
