@@ -11,7 +11,6 @@ from .failures import FailureEmitter
 from .passing import bind_parts, flattened, part_types_of, read_record, record_words, write_record
 
 DEPTH_LEFT = Atom("depth_left")  # how many more calls may nest
-_WORK_OF_A_CALL = 64
 
 
 def call_host(env: EmitEnv, call: CallHost, failures: FailureEmitter) -> None:
@@ -46,7 +45,6 @@ def call_procedure(env: EmitEnv, call: CallProcedure, failures: FailureEmitter) 
         for item, binding in zip(call.arguments, call.callee.body.arguments, strict=True)
         for part, type in zip(flattened(env, item, binding), part_types_of(binding), strict=True)
     ]
-    env.count_work(_WORK_OF_A_CALL)
     status = fn.call(env.linkage.symbols[call.callee], I64, env.context, env.parts(DEPTH_LEFT)[0] - 1, results, *parts)
     failures.unless_ok(env, status, call)
     read_record(env, results, call.results)

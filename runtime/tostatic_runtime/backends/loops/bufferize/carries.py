@@ -25,6 +25,7 @@ class PassingMode:
 
     is_written: bool = False
     is_strided: bool = False
+    may_be_part: bool = False  # of a buffer, since the reference is likely to be given up soon
     is_shared: bool = False  # whether something that may have other references has been passed
 
 
@@ -99,5 +100,6 @@ def _laid_out(scope: BlockScope, value: Value, mode: PassingMode) -> LazyArray:
         return scope.materialize(value, _WHY)
     array = scope.writable(value) if mode.is_written else scope.materialize(value, _WHY, dense=True)
     ownership = array.buffer.ownership
-    is_whole = array.fills_buffer if ownership is Ownership.COUNTED else ownership is Ownership.BORROWED
-    return array if array.is_dense and array.buffer.shape and is_whole else scope.copy(array, _WHY)
+    is_whole = mode.may_be_part or array.fills_buffer
+    can_pass = is_whole if ownership is Ownership.COUNTED else ownership is Ownership.BORROWED
+    return array if array.is_dense and array.buffer.shape and can_pass else scope.copy(array, _WHY)

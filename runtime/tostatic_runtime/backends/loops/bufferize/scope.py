@@ -70,6 +70,7 @@ class BlockScope:
         self.dying: dict[Value, None] = {}  # the values that nothing reads after the current node
         self.tries: tuple[OpenTry, ...] = parent.tries if parent else ()
         self.error_paths: dict[Hashable, ErrorPath] = {}  # by pad and by what its free values were
+        self.has_room_to_call = False  # whether that has been checked here
         self._maybe_dead: list[Buffer] = []
 
     def enclosing(self) -> Iterator[BlockScope]:

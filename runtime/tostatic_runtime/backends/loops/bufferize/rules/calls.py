@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from .....ir import BOOL, CALL, Node, callee_of
-from ...ir.statements import CallProcedure, FixedError, Passed
+from ...ir.statements import CallProcedure, CountWork, FixedError, Passed
 from ..carries import PassingMode, pass_values, receive
 from ..scope import BlockScope
 from .registry import rule
 
+_WORK_OF_A_CALL = 128
+
 
 @rule(CALL)
 def _call(scope: BlockScope, node: Node) -> list[Passed]:
-    too_deep = FixedError(RecursionError, "maximum recursion depth exceeded", node.source)
-    scope.builder.check(scope.intrinsic("has_room_to_call", BOOL), too_deep)
+    _require_room(scope, node)
     pad = scope.usage.live.pads.get(node)
     with scope.keeping(scope.usage.live.free_values(pad.body) if pad else ()):
-        arguments = pass_values(scope, node.inputs, [PassingMode() for _ in node.inputs])
+        arguments = pass_values(scope, node.inputs, [PassingMode(may_be_part=True) for _ in node.inputs])
     received = [receive(scope, value.type, PassingMode(is_shared=True)) for value in node.outputs]
     callee = scope.lowering.procedures[callee_of(node)]
     scope.builder.append(CallProcedure(callee, arguments, [binding for binding, _ in received]))
     return [held for _, held in received]
+
+
+def _require_room(scope: BlockScope, node: Node) -> None:
+    """All the calls of one activation start from the same depth, so only the first on each path asks."""
+    if not any(outer.has_room_to_call for outer in scope.enclosing()):
+        scope.has_room_to_call = True
+        too_deep = FixedError(RecursionError, "maximum recursion depth exceeded", node.source)
+        scope.builder.check(scope.intrinsic("has_room_to_call", BOOL), too_deep)
+        scope.builder.append(CountWork(_WORK_OF_A_CALL))
