@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 
+import tostatic as ts
 from native.against_interpreter import loop, program_of
 from native.test_error_paths import attempt, pad
 from tostatic_runtime import signals
@@ -18,16 +19,19 @@ from tostatic_runtime.ops.primitives.elementwise import add
 
 
 @contextlib.contextmanager
-def alarm(seconds=0.0):
+def alarm():
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt) as caught:
-            signal.setitimer(signal.ITIMER_REAL, seconds)
             yield caught
         assert signal.getsignal(signal.SIGALRM) is signal.default_int_handler and not signals.held
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+def ring_in(seconds):
+    signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 class InterruptedOutput(io.StringIO):
@@ -86,7 +90,8 @@ def test_a_handler_gets_the_state_at_the_safepoint_of_a_tight_loop(backend):
 
     program = program_of(lambda a: attempt(1, lambda: loop(None, step, a, a + 5), lambda *state: state), np.int64(0))
     run = compile_program(program, backend).run
-    with alarm(0.01):
+    with alarm():
+        ring_in(0.01)
         assert run(np.int64(0)) == (-5, 0)
         raise KeyboardInterrupt
 
@@ -102,5 +107,57 @@ def test_no_handler_takes_an_interrupt_in_a_numpy_kernel(backend):
 
     run = compile_program(program_of(lambda x, n: loop(n, step, x), np.ones(9), 1), backend).run
     for k in range(1, 6):
-        with alarm(k / 1000):
+        with alarm():
+            ring_in(k / 1000)
             run(np.ones(9), 10**6)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_arrays_are_left_as_at_some_point_of_the_eager_run(backend, step):
+    @ts.to_static(backend=backend)
+    def advance(u, v, count):
+        for _ in range(count):
+            u += 1
+            v[:] = u[: len(v)] * 2
+
+    u, v = np.zeros(200_000)[::step], np.zeros(50_000)
+    advance(u, v, np.int64(1))
+    for k in range(8):  # until the loop has started in time
+        with alarm():
+            ring_in(2**k / 100)
+            advance(u, v, np.int64(10**9))
+        if u[0] > 1:
+            break
+    assert u[0] > 1 and np.ptp(u) == np.ptp(v) == 0 and 2 * u[0] - v[0] in (0, 2)
+
+
+def test_a_dense_copy_is_written_back_after_an_error(backend):
+    @ts.to_static(backend=backend)
+    def sweep(a, table):
+        for k in range(1000):
+            a += table[table[k]]
+
+    a = np.zeros((40, 2), int)
+    with pytest.raises(IndexError):
+        sweep(a[:, 0], np.r_[np.ones(700, int), 5000, np.ones(299, int)])
+    assert a.tolist() == [[700, 0]] * 40
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_no_interrupt_falls_between_a_run_and_its_stores(backend, size):
+    state, u = {"calls": 0}, np.zeros(size)
+
+    @ts.to_static(backend=backend)
+    def step(u):
+        state["calls"] += 1
+        u += 1
+
+    for _ in range(3):
+        step(u)
+    for k in range(1, 20):
+        state["calls"] = int(u[0])
+        with alarm():
+            ring_in(k / 10_000)
+            while True:
+                step(u)
+        assert state["calls"] - u[0] in (0, 1)

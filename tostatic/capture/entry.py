@@ -47,7 +47,10 @@ class Capture:
         run = functools.partial(run_program, self.compiled) if has_tensors else self.compiled.executable.run
         on_error = functools.partial(store_after_error, self.signature) if has_pads(program.body) else None
         count = len(program.outputs) - len(self.compiled.flagged)
-        return self.signature.entry(run, count, takes_list=has_tensors, on_error=on_error)
+        # Ctrl-C cannot split one plain store, or those that the program makes by itself.
+        most_safe = 0 if has_tensors else max(len(self.compiled.donated), 1)
+        holds = len(self.signature.stores) > most_safe or any(self.signature.exits)
+        return self.signature.entry(run, count, takes_list=has_tensors, on_error=on_error, holds_signals=holds)
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Miss | None:
         """The first guard that this call fails."""

@@ -12,6 +12,7 @@ from ..ir import Descriptor, Kind, Program, Tracking, tracing
 from ..locking import compiler_lock
 from ..passes import optimize
 from ..passes.donation import donate
+from ..signals import interruptible
 from ..transforms.leaves import outputs_with_history
 from ..transforms.split import BackwardProgram, Split, split
 from .trackings import Flagged
@@ -65,8 +66,13 @@ class Compiled:
     @property
     def executable(self) -> Executable:
         if self._executable is None:
-            with compiler_lock, tracing(None):
-                self._executable = self._executable or self._compile()
+            self._executable = self._compile_once()
+        return self._executable
+
+    @interruptible
+    def _compile_once(self) -> Executable:
+        with compiler_lock, tracing(None):
+            self._executable = self._executable or self._compile()
         return self._executable
 
     def _compile(self) -> Executable:
@@ -88,6 +94,7 @@ class Compiled:
                     self._differentiated[needs_gradient] = self._differentiate(needs_gradient)
         return self._differentiated[needs_gradient]
 
+    @interruptible
     def _differentiate(self, needs_gradient: tuple[bool, ...]) -> Differentiated | None:
         against = [value for value, needed in zip(self.program.inputs, needs_gradient, strict=True) if needed]
         if not outputs_with_history(self.program.body, against):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..ir import Descriptor, DType, Kind, Tracking, sizes
+from ..signals import HeldSignals
 from .guards import Guard, Miss
 from .layouts import LayoutTable
 from .overlap import data_of
@@ -81,20 +82,30 @@ class Signature:
         return {store.target.detail: store.new.detail for store in self.stores if store.is_to_array}
 
     def entry(
-        self, run: Callable[..., Sequence[Any]], count: int, *, takes_list: bool, on_error: Callable[..., None] | None
+        self,
+        run: Callable[..., Sequence[Any]],
+        count: int,
+        *,
+        takes_list: bool,
+        on_error: Callable[..., None] | None,
+        holds_signals: bool,
     ) -> Entry:
         """The whole of a call of a converted function, as one Python function. `run` gives `count` outputs.
 
-        If it fails, `on_error` gets the error, the inputs and the outer objects of the exits.
+        If it fails, `on_error` gets the error, the inputs and the outer objects of the exits. If it
+        `holds_signals`, Ctrl-C cannot come between the run and its stores, or among them.
         """
         code = self._guarded()
         inputs = [code.path(each.path) for each in self.inputs if each.path]
         code.follow_paths(self.trees(), inputs)
-        held = list(map(code.path, self._exit_paths))
+        held, start = list(map(code.path, self._exit_paths)), len(code.lines)
         code.unpack_outputs(count, code.call(run, f"[{', '.join(inputs)}]") if takes_list else code.call(run, *inputs))
         if on_error:
             code.on_error_of_last_line(code.call(on_error, "error", tuple_of(inputs), tuple_of(held)))
-        return code.compile(["args", "kwargs"], code.finish(self.stores, self.result))
+        result = code.finish(self.stores, self.result)
+        if holds_signals:
+            code.enclose(start, code.call(HeldSignals))
+        return code.compile(["args", "kwargs"], result)
 
     @functools.cached_property
     def _exit_paths(self) -> dict[Path, int]:

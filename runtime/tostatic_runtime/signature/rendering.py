@@ -45,6 +45,10 @@ class Renderer:
         """Run `statement`, which may name the `error`, before that goes on."""
         self.lines[-1:] = [f"try: {self.lines[-1]}", f"except BaseException as error: {statement}; raise"]
 
+    def enclose(self, start: int, manager: str) -> None:
+        """Put the lines from `start` on in a `with` block."""
+        self.lines[start:] = [f"with {manager}:", *(f"    {line}" for line in self.lines[start:])]
+
     def compile(self, parameters: Sequence[str], result: str) -> Callable[..., Any]:
         text = "\n    ".join([f"def generated({', '.join(parameters)}):", *self.lines, f"return {result}"])
         namespace = dict(self._namespace)
