@@ -385,3 +385,14 @@ def test_a_handler_that_nothing_reaches_leaves_no_trace():
     static = ts.to_static(fn)
     assert static(X, np.int64(1)) == X[1]
     assert "on_error" not in str(static.programs[0])
+
+
+@refused(ts.UnsupportedError)
+def test_a_generator_that_is_left_before_its_cleanup(x):
+    def items():
+        try:
+            yield x[1]
+        finally:
+            x[0] = 0
+
+    return next(items())

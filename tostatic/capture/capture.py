@@ -23,6 +23,7 @@ from .boundary.tracer import CaptureTrace
 from .control.branches import trace_block
 from .control.raising import for_the_user
 from .entry import Capture, Finisher
+from .semantics.contexts import closing_generators
 from .semantics.unions import as_returned
 from .state.arrays import Traced
 from .state.forms import container_parts
@@ -99,7 +100,8 @@ def _run(trace: CaptureTrace, call: CaptureRequest) -> tuple[Tree, Any]:
     positions = {each.value: k for k, each in enumerate(env.inputs.all)}
     given = tuple(_as_given(env, arg, positions, set()) for arg in [*args, *kwargs.values()])
     fn, arguments = env.fixed(call.fn), Tree("container", Container(dict, (*call.labels, *names)), given)
-    return arguments, trace_block(trace, lambda: as_returned(operators.call(fn)(*args, **kwargs)))
+    with closing_generators():
+        return arguments, trace_block(trace, lambda: as_returned(operators.call(fn)(*args, **kwargs)))
 
 
 def _as_given(env: Environment, value: Any, positions: dict[Value, int], above: set[int]) -> Tree:

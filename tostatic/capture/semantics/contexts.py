@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.errors import Source, UnsupportedError
 from tostatic_runtime.ir import Errors
 
 from ..boundary.environment import current_environment
@@ -18,7 +19,7 @@ from ..boundary.roles import is_library_class
 from ..control.branches import Thunk, cases, each_case, if_
 from ..control.handlers import Attempt
 from ..prelude import basics
-from ..state.trace import NOT_THE_USERS, Restart, current
+from ..state.trace import NOT_THE_USERS, Restart, Trace, Unreachable, current
 from . import calls, errors
 from .arithmetic import truth
 from .iteration import StagedGenerator
@@ -164,6 +165,32 @@ def cleanup(fallible_before: int) -> Iterator[None]:
         )
 
 
+@contextlib.contextmanager
+def closing_generators() -> Iterator[None]:
+    """Surrounds a whole trace. A generator that is left at a `yield` has converted code, which cannot outlive that."""
+    trace = current()
+    try:
+        yield
+        for generator in _suspended(trace):
+            source, before = (
+                Source.of(generator.gi_code, generator.gi_frame.f_lineno),
+                (trace.effects, trace.journal.writes),
+            )
+            generator.close()
+            if (trace.effects, trace.journal.writes) != before:
+                cause = "This generator is left unfinished, and its cleanup would run whenever Python frees it."
+                raise UnsupportedError(cause, "run it to its end, or call its `.close()`.", source=source)
+    finally:
+        for generator in _suspended(trace):
+            with contextlib.suppress(Exception, Restart, Unreachable):
+                generator.close()
+
+
+def _suspended(trace: Trace) -> Iterator[Any]:
+    made = [each for _, each in trace.births.values() if inspect.isgenerator(each)]
+    return (each for each in made if inspect.getgeneratorstate(each) == inspect.GEN_SUSPENDED)
+
+
 class context:
     """The wrapper around the manager of a `with`."""
 
@@ -182,9 +209,6 @@ class context:
         if isinstance(error, NOT_THE_USERS):
             if _is_entered_now(self.manager):
                 self.manager.__exit__(None, None, None)
-            elif isinstance(self.manager, contextlib._GeneratorContextManager):
-                with contextlib.suppress(Exception, Restart):  # its code is converted, and cannot outlive the capture
-                    self.manager.gen.close()
             return False
         with cleanup(self.fallible):
             return self._method("__exit__")(cls, error, traceback)

@@ -128,10 +128,11 @@ class Journal:
     def __init__(self) -> None:
         self.frames: list[UndoLog] = []
         self.outer: dict[Hashable, Location] = {}  # each that is older than the trace, and has ever been written to
-        self.outer_writes = 0
+        self.writes = self.outer_writes = 0
 
     def record(self, location: Location) -> None:
         """Save the old value of `location`. Call this before writing to it."""
+        self.writes += 1
         if location.born == BEFORE_TRACING:
             self.outer[location.key], self.outer_writes = location, self.outer_writes + 1
         if self.frames and location.born < self.frames[-1].start and location.key not in self.frames[-1].old:
