@@ -1,6 +1,7 @@
 """`try` and `with` round errors of the running program."""
 
 import contextlib
+import logging
 import sys
 
 import numpy as np
@@ -396,3 +397,29 @@ def test_a_generator_that_is_left_before_its_cleanup(x):
             x[0] = 0
 
     return next(items())
+
+
+@matches(calls=POSITIONS)
+def test_the_text_of_a_missing_key(x, i):
+    try:
+        return {0: x[0], 1: x[1]}[int(i)]
+    except KeyError as error:
+        print(error, repr(error))
+        return x[2]
+
+
+def test_a_handler_logs_and_annotates_the_error(jit, caplog):
+    logger = logging.getLogger("handlers")
+
+    def fn(x, i):
+        try:
+            return x[i]
+        except IndexError as error:
+            logger.exception("failed")
+            error.add_note(f"at {i}")
+            raise
+
+    with pytest.raises(IndexError) as caught:
+        jit(fn)(X, np.array(7))
+    assert caught.value.__notes__ == ["at 7"]
+    assert [record.exc_info[1] for record in caplog.records] == [caught.value]

@@ -7,6 +7,7 @@ import inspect
 import itertools
 import logging
 import operator
+import sys
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType, MethodType, MethodWrapperType
 from typing import Any
@@ -33,7 +34,7 @@ from ..state.trace import current
 from . import numpy_calls
 from .declarations import refuse_decorating_outer
 
-LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
+LOG_METHODS = ("debug", "info", "warning", "error", "exception", "critical", "log")
 
 # The modules whose functions only compute from their arguments. Some only rearrange the items that they are given.
 _REARRANGING = {"itertools", "functools", "collections", "dataclasses", "typing", "abc", "types", "optree"}
@@ -94,8 +95,10 @@ def call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
 
 def log(method: Any, /, *args: Any, **kwargs: Any) -> None:
     """Stage a logging call. It runs in a frame at the user's line, so that the record names that line."""
-    if kwargs.get("exc_info") or kwargs.get("stack_info"):
-        raise UnsupportedError("A program has no traceback to log.", "log the error's message instead.")
+    if kwargs.get("stack_info"):
+        raise UnsupportedError("A program has no stack to log.", "leave out `stack_info`.")
+    if kwargs.get("exc_info", method.__name__ == "exception") is True:
+        kwargs["exc_info"] = sys.exception() or True
     caller = caller_at(current().where())
 
     def run(method: Any, args: Any, kwargs: Any) -> None:

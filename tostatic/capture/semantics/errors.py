@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -10,6 +11,7 @@ from tostatic_runtime.errors import NOT_CAUGHT, HostCallCure, UnsupportedError
 from tostatic_runtime.ir import Errors
 from tostatic_runtime.ops.primitives.exceptions import error_matches
 
+from ..boundary.host import call_on_host
 from ..state.arrays import Traced, handle
 from ..state.exceptions import CaughtError, is_taken, is_wildcard
 from ..state.text import Deferred, Text
@@ -72,9 +74,15 @@ def text_of(value: CaughtError | ErrorClass, conversion: str, spec: str) -> Text
 def _attribute(error: CaughtError, name: str) -> Any:
     if name == "__class__":
         return class_of(error)
+    if name == "add_note":
+        return functools.partial(_add_note, error)
     if name == "args" and not any(is_wildcard(cls) or issubclass(cls, _HOLD_MORE_THAN_TEXT) for cls in error.classes):
         return (text_of(error, "s", ""),)
     _refuse(f"is asked for `.{name}`")
+
+
+def _add_note(error: CaughtError, note: Any) -> None:
+    call_on_host(BaseException.add_note, (error, note), {})
 
 
 @stores_attributes(CaughtError)

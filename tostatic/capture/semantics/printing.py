@@ -79,20 +79,26 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
         return _formatted_on_host(value, conversion, spec)
     if type(value) in _BRACKETS and not spec:
         return _container_text(value)
-    if (
-        isinstance(value, BaseException)
-        and len(value.args) == 1
-        and isinstance(value.args[0], Text)
-        and conversion != "r"
-    ):
-        return _field(value.args[0], conversion, spec)
     names = {"": ["__format__", "__str__", "__repr__"], "s": ["__str__", "__repr__"]}.get(conversion, ["__repr__"])
     for name in names:
         if method := calls.special_method(value, name):
             return method(spec) if name == "__format__" else field(method(), "", spec)
+    if isinstance(value, BaseException) and not current_environment().holds(value):
+        return _exception_text(value, conversion, spec)
     if current_environment().holds(value) or id(value) in current().storages or container_parts(value):
         return _formatted_on_host(value, conversion, spec)
     return formatted(value, conversion, spec)
+
+
+def _exception_text(error: BaseException, conversion: str, spec: str) -> Any:
+    cls: Any = type(error)
+    if conversion == "r" and cls.__repr__ is BaseException.__repr__ and not spec:
+        return text(cls.__name__, "(", join(", ", [field(arg, "r") for arg in error.args]), ")")
+    if conversion in ("", "s") and cls.__str__ in (BaseException.__str__, KeyError.__str__) and not spec:
+        if len(error.args) == 1:
+            return field(error.args[0], "r" if isinstance(error, KeyError) else "s")
+        return field(error.args, "s") if error.args else ""
+    return _formatted_on_host(error, conversion, spec)
 
 
 def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
