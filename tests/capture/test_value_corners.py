@@ -8,7 +8,7 @@ import pytest
 import scipy.linalg
 
 import tostatic as ts
-from differential import matches, scenario
+from differential import X, leaf, matches, outcome, scenario
 
 NAN = np.nan
 
@@ -27,7 +27,7 @@ def test_searchsorted_on_any_table(side):
 
 
 def test_digitize_with_nans(backend):
-    def outcome(fn, bins):
+    def answer(fn, bins):
         try:
             return fn(np.array([-1, 0.5, 1, 2.5, NAN]), bins).tolist()
         except ValueError as error:
@@ -35,7 +35,7 @@ def test_digitize_with_nans(backend):
 
     static = ts.to_static(lambda x, bins: np.digitize(x, bins), backend=backend)
     for bins in ([0, 1, NAN], [NAN, 1, 0], [1, 1, 0], [1, 1, 1], [0, 2, 1], [NAN, 0, 1], [1, 1, NAN], [2, 0, 1]):
-        assert outcome(static, np.array(bins, float)) == outcome(np.digitize, np.array(bins, float))
+        assert answer(static, np.array(bins, float)) == answer(np.digitize, np.array(bins, float))
 
 
 @pytest.mark.parametrize("points", [[2.0, 1.0, 0.0], [0.0, NAN, 2.0]])
@@ -53,8 +53,8 @@ def test_cube_roots_of_cubes_are_exact(dtype):
 
 
 @matches(calls=[(np.array([np.inf, -np.inf, 2j]), np.array(e)) for e in (0.5, 1.5)], gradients=False)
-def test_complex_root_by_a_run_time_exponent(z, exponent):
-    return z ** float(exponent)
+def test_root_by_a_run_time_exponent(z, exponent):
+    return z ** float(exponent), z.real.astype(np.float16) ** float(exponent)
 
 
 @matches(calls=[(np.arange(12.0), np.array(shape)) for shape in ([3, 4], [-1, 2], [2, -1])])
@@ -128,3 +128,49 @@ def test_a_filter_covers_a_function_that_is_left_to_scipy(backend, tmp_path):
     assert categories_warned(static, hilbert) == []
     ts.save(lambda a: solve(a), tmp_path / "solve.tsp", [hilbert])
     assert categories_warned(ts.load(tmp_path / "solve.tsp"), hilbert) == []
+
+
+@scenario
+def test_a_write_to_a_result_that_the_gradient_needs(jit):
+    def leaf_and_loss(x):
+        w = ts.to_tensor(x, stop_gradient=False)
+        return w, (w * w).sum()
+
+    def detached_and_loss(x):
+        y = x * 2
+        return y.detach(), (y * y).sum()
+
+    def copy_and_loss(x):
+        y = x * 2
+        return ts.to_tensor(y), (y * y).sum()
+
+    for fn in (leaf_and_loss, detached_and_loss, copy_and_loss):
+        first, loss = jit(fn)(x := leaf())
+        with ts.no_grad():
+            first[0] = 9
+        yield outcome(loss.backward), x.grad
+
+
+@scenario
+def test_value_and_grad_of_a_function_that_makes_a_leaf(jit):
+    def weighted(x):
+        return (ts.to_tensor(np.ones(4), stop_gradient=False) * x).sum()
+
+    yield jit(ts.value_and_grad(weighted))(X)
+    yield ts.value_and_grad(jit(weighted))(X)
+
+
+@scenario
+def test_handlers_take_the_errors_of_draws(jit):
+    @jit
+    def drawn(rng, scale):
+        try:
+            return rng.normal(0, scale) + rng.uniform(0, scale)
+        except ValueError as error:
+            print(error)
+            return -1.0
+        except OverflowError:
+            return -2.0
+
+    rng = np.random.default_rng(0)
+    yield [drawn(rng, np.float64(scale)) for scale in (1, -1, np.inf, 2)]

@@ -205,7 +205,7 @@ class _OnTheTape(Differentiation):
         seen: set[GradNode] = {self.entry}
         for edge in edges:  # which grows
             if edge and (node := edge[0]) not in seen:
-                if node.serial < self.entry.serial or not node.edges:
+                if node.serial < self.entry.serial or node.starts_history:
                     return [x for x in tensors if not x.stop_gradient]
                 seen.add(node)
                 edges += node.edges

@@ -58,6 +58,11 @@ class GradNode:
         self.hooks: dict[int, dict[object, Hook]] | None = None  # by output
         self.released = False
 
+    @property
+    def starts_history(self) -> bool:
+        """Whether it is a leaf, or holds one."""
+        return not self.edges
+
     def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
         """A gradient or None for each input. `grads` has None for an unused output, and must not be written to."""
         raise NotImplementedError

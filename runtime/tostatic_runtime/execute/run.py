@@ -39,7 +39,7 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
         parts = compiled.differentiated(tuple([found is not None for found in edges]))
     watches = _watch_whole_stores(compiled, parts.forward if parts else compiled, inputs) if compiled.written else {}
     if parts is None:
-        return _with_tensors(compiled, inputs, list(_run(compiled, inputs, data)), watches)
+        return _finished(compiled, inputs, _wrapped(compiled, list(_run(compiled, inputs, data))), watches)
 
     results = _run(parts.forward, inputs, data)
     outputs = list(results[: len(compiled.program.body.yields)])
@@ -49,11 +49,11 @@ def run_program(compiled: Compiled, inputs: Sequence[Any]) -> list[Any]:
         edges.append(leaf._edge)
     edges = [found for found in edges if found is not None] or [(GradNode((), 1), 0)]  # as in `split`
     node = RunProgramNode.over(parts, edges, from_saved=False)
-    outputs = node.give_history(outputs, parts.split.from_outputs.seeds)
+    outputs = _wrapped(compiled, node.give_history(outputs, parts.split.from_outputs.seeds))
     node.scope = StepScope(parts.split, [*inputs, *outputs], [*data, *results])
     if open_transforms and any(isinstance(x, Box) for x in inputs):
         outputs = [_as_boxes(x, value.type) for x, value in zip(outputs, compiled.program.outputs, strict=True)]
-    return _with_tensors(compiled, inputs, outputs, watches)
+    return _finished(compiled, inputs, outputs, watches)
 
 
 def _watch_whole_stores(compiled: Compiled, running: Compiled, inputs: Sequence[Any]) -> dict[int, WriteWatch]:
@@ -107,14 +107,18 @@ def _converted(x: Any, kind: Kind) -> Any:
     return x if type(x) is DeviceArray else conform(x, kind)
 
 
-def _with_tensors(
-    compiled: Compiled, inputs: Sequence[Any], outputs: list[Any], watches: dict[int, WriteWatch]
-) -> list[Any]:
+def _wrapped(compiled: Compiled, outputs: list[Any]) -> list[Any]:
     for k in compiled.tensor_outputs:
         if isinstance(data := outputs[k], _ARRAYS):
             outputs[k] = wrap(data)
         elif not isinstance(data, Tensor | _WithHistory):
             outputs[k] = [item if item is None else wrap(item) for item in data]
+    return outputs
+
+
+def _finished(
+    compiled: Compiled, inputs: Sequence[Any], outputs: list[Any], watches: dict[int, WriteWatch]
+) -> list[Any]:
     if compiled.flagged:
         has_boxes = any(isinstance(x, Box) for x in inputs)
         apply_flags(outputs, compiled.program.outputs, compiled.flagged, has_boxes=has_boxes)
@@ -152,6 +156,10 @@ class RunProgramNode(GradNode):
         node.is_staged, node.stages = False, None
         node.connect(_flattened(edges) if parts.forward.has_lists else edges, 0)
         return node
+
+    @property
+    def starts_history(self) -> bool:
+        return not self.edges or self.parts.split.has_own_history
 
     def give_history(self, values: Sequence[Any], seeds: Sequence[int]) -> list[Any]:
         """`values`, with those at `seeds` made this node's outputs."""

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..analysis.activity import active_values
 from ..analysis.uses import reads_for_results
 from ..ir import BOOL, Block, Builder, Descriptor, Kind, Node, Program, Tracking, Value, inline_calls, weak
+from ..ops.primitives.conversion import detach
 from ..passes import remove_dead_code
 from .cuts import dependents_past_cuts, insert_cuts
-from .leaves import detach_other_outputs, inner_leaves, leaf_behind
+from .leaves import detach_other_outputs, inner_leaves, leaf_behind, outputs_with_history
 from .reverse_mode import ReverseMode
 from .vjp.reverse import Gradient
 
@@ -49,6 +50,7 @@ class Split:
     cuts: tuple[int | None, ...]  # for each seed of `from_outputs`: the number of its cut, if it has one
     dependents: Callable[[int], set[int]]  # of an output: `dependents_past_cuts`
     groups: tuple[int, ...]  # of the seeds of `from_outputs`, if there are several that share no computation
+    has_own_history: bool  # whether an output needs a gradient for a leaf that the program makes
 
 
 def split(
@@ -101,6 +103,7 @@ def split(
         cuts=tuple(numbers.get(outputs[k]) for k in seeds),
         dependents=functools.cache(functools.partial(dependents_past_cuts, program, needs_gradient)),
         groups=groups,
+        has_own_history=bool(outputs_with_history(program.body, [])),
     )
 
 
@@ -113,11 +116,20 @@ def _place(
     places |= {copy: places[value] for value, copy in copies.items()}
     places |= {value: k for k, value in enumerate(body.args) if k not in written}
     shared = tuple((k, places[value]) for k, value in enumerate(saved) if value in places)
+    shared += tuple(_detached_outputs(body, saved))
     for value in saved:
         if value not in places:
             places[value] = len(body.args) + len(body.yields)
             body.yields.append(value)
     return tuple(places[value] for value in saved), shared
+
+
+def _detached_outputs(body: Block, saved: Sequence[Value]) -> Iterator[tuple[int, int]]:
+    """More of `shared`: eagerly a `.detach()`, and so a leaf that leaves, is in the memory of the value behind it."""
+    for position, output in enumerate(body.yields, len(body.args)):
+        node = output.producer
+        if node and node.op is detach and output.type.tracking and node.inputs[0] in saved:
+            yield saved.index(node.inputs[0]), position
 
 
 def _taking(saved: Sequence[Value], backward: BackwardProgram) -> BackwardProgram:

@@ -27,6 +27,7 @@ from tostatic_runtime.ops.primitives.conversion import cast, detach, track
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature.guards import NO_HOOKS
 from tostatic_runtime.tracebacks import is_users
+from tostatic_runtime.transforms.leaves import inner_leaves
 from tostatic_runtime.transforms.reverse_mode import ReverseMode
 from tostatic_runtime.transforms.vjp.reverse import Gradient
 
@@ -111,6 +112,7 @@ class _InTheTrace(Differentiation):
     def other_history(self, result: Any) -> list[Any]:
         outer = Block([], self.nodes, self.outputs).free_values(reads_for_results)
         sources = [value for value in outer if value.type.tracking is Tracking.GRADIENT and value not in self.against]
+        sources += inner_leaves(Block(nodes=self.nodes))
         return [] if active_values(self.nodes, sources).isdisjoint(self.outputs) else list(map(handle, sources))
 
     def is_tensor(self, x: Any) -> bool:

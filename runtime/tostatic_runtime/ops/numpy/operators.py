@@ -252,7 +252,7 @@ def _applied(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
 def _may_be_root(x: Any, exponent: Any) -> bool:
     """Whether `**` may take a square root, which for this dtype differs from `np.power` at an infinity."""
     is_open = isinstance(exponent, Operand) and exponent.kind is Kind.WEAK and exponent.dtype == FLOAT
-    return is_open and isinstance(x, Operand | np.ndarray) and kind_of(x) is Kind.ARRAY and x.dtype.kind == "c"
+    return is_open and isinstance(x, Operand | np.ndarray) and kind_of(x) is Kind.ARRAY and x.dtype.char in "eFDG"
 
 
 def _define(ufunc: np.ufunc, fn: Callable[..., Any], in_place: Any = None) -> None:
