@@ -54,7 +54,7 @@ def test_cube_roots_of_cubes_are_exact(dtype):
 
 @matches(calls=[(np.array([np.inf, -np.inf, 2j]), np.array(e)) for e in (0.5, 1.5)], gradients=False)
 def test_root_by_a_run_time_exponent(z, exponent):
-    return z ** float(exponent), z.real.astype(np.float16) ** float(exponent)
+    return z ** float(exponent), z.real.astype(np.float16) ** float(exponent), z**-1, z ** int(-2 * exponent)
 
 
 @matches(calls=[(np.arange(12.0), np.array(shape)) for shape in ([3, 4], [-1, 2], [2, -1])])

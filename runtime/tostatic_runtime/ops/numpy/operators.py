@@ -239,20 +239,27 @@ def _applied(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
         x, exponent = operand(operands[0]), operands[1]
         is_array = kind_of(x) is Kind.ARRAY
         squares_booleans = is_array and dtype_of(x) == BOOL and type(exponent) is int and exponent == 2  # gives int8
-        is_complex_root = is_array and dtype_of(x).kind == "c" and exponent == 0.5
-        if squares_booleans or is_complex_root or (dtype_of(x).kind == "f" and (exponent != 0.5 or is_array)):
+        if squares_booleans or (dtype_of(x).kind == "f" and (exponent != 0.5 or is_array)):
             return call_ufunc(_SIMPLE_POWERS[exponent], x, **options)
-    if ufunc is np.power and _may_be_root(*operands):
-        x, is_root = operands[0], operands[1] == 0.5
-        result = np.where(is_root, np.sqrt(np.where(is_root, x, 1)), np.power(x, operands[1]))
-        return store(options["out"], result, fresh=True) if options else unwrapped(result)
+    if ufunc is np.power and (shortcut := _shortcut_for(*operands)):
+        return _power_with_shortcut(operands[0], operands[1], shortcut, options)
     return call_ufunc(ufunc, *operands, **options)
 
 
-def _may_be_root(x: Any, exponent: Any) -> bool:
-    """Whether `**` may take a square root, which for this dtype differs from `np.power` at an infinity."""
-    is_open = isinstance(exponent, Operand) and exponent.kind is Kind.WEAK and exponent.dtype == FLOAT
-    return is_open and isinstance(x, Operand | np.ndarray) and kind_of(x) is Kind.ARRAY and x.dtype.char in "eFDG"
+def _shortcut_for(x: Any, exponent: Any) -> float | None:
+    """The exponent for which `**` of this array has a ufunc of its own, that differs from `np.power` at an infinity."""
+    is_number = type(exponent) in WEAK_DTYPES or (isinstance(exponent, Operand) and exponent.kind is Kind.WEAK)
+    if not (is_number and isinstance(x, Operand | np.ndarray) and kind_of(x) is Kind.ARRAY and x.dtype.char in "eFDG"):
+        return None
+    return {FLOAT: 0.5, INT: -1}.get(dtype_of(exponent))
+
+
+def _power_with_shortcut(x: Any, exponent: Any, shortcut: float, options: dict[str, Any]) -> Any:
+    is_taken, simple = exponent == shortcut, _SIMPLE_POWERS[shortcut]
+    if isinstance(is_taken, bool):
+        return call_ufunc(simple, x, **options) if is_taken else call_ufunc(np.power, x, exponent, **options)
+    result = np.where(is_taken, simple(np.where(is_taken, x, 1)), np.power(x, exponent))
+    return store(options["out"], result, fresh=True) if options else unwrapped(result)
 
 
 def _define(ufunc: np.ufunc, fn: Callable[..., Any], in_place: Any = None) -> None:

@@ -14,7 +14,7 @@ from ..expressions import address, noncomplex
 from .registry import each_index, intrinsic
 
 _WORD_BITS, _MANY_BITS = 64, 12
-_EDGES_PER_ITEM = 32  # as many can be tested for order in the time of one search
+_EDGES_PER_ITEM = 1024  # about as many can be tested for order in the time of one of NumPy's searches
 _BITS_OF_NIBBLES = [bit for nibble in range(16) for bit in sorted(range(4), key=lambda bit: ~nibble >> bit & 1)]
 
 
