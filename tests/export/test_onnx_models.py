@@ -213,11 +213,22 @@ def keeps_state(x):
     return x
 
 
+def catches(x):
+    try:
+        return x[int(x[0])]  # refused: with `if`
+    except IndexError:
+        return x[0]
+
+
+def recurses(x):
+    return x if x.sum() < 1 else 2 * recurses(x / 2)  # refused: recursion
+
+
 TOTAL = np.zeros(3)
 REFUSED = [prints, draws, calls_python, transforms, decomposes, partitions, returns_a_ragged_list, returns_either]
 
 
-@pytest.mark.parametrize("fn", [*REFUSED, always_raises, keeps_state])
+@pytest.mark.parametrize("fn", [*REFUSED, always_raises, keeps_state, catches, recurses])
 def test_what_onnx_cannot_say_is_refused_at_its_line(fn, tmp_path):
     lines, first = inspect.getsourcelines(fn)
     (offset,) = (k for k, line in enumerate(lines) if "# refused" in line)

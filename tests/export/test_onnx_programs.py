@@ -34,6 +34,20 @@ def program(*calls):
 with_trips = program(*((V, n) for n in TRIPS))
 
 
+@program((V, 2), (V, 9))
+def handlers_that_onnx_has_no_use_for(x, n):
+    y, done = x * 2, False
+    try:
+        for k in range(n):
+            y[k] += 1
+        done = True
+    except KeyboardInterrupt:
+        y = y * 0
+    finally:
+        y[0] = y.sum()
+    return y, done
+
+
 @program(27, 1, 6)
 def collatz(n):
     n, seen = int(n), []

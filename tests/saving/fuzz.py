@@ -25,6 +25,10 @@ from tostatic_runtime.ir import REGISTRY
 
 ODD_VALUES = [None, True, -1, 0, 1, 2, 7, 2**31, -(2**63), 2**70, 0.5, "", "?", "os.system", [], [0], [[]], {}]
 ODD_VALUES += [{"dtype": "int8"}, {"dtype": "complex64"}, {"kind": "weak"}, {"kind": "list"}, {"float": "nan"}]
+ERROR_OPS = ["on_error", "try", "call", "safepoint", "reraise", "error_matches", "no_error"]
+WITH_ERROR_PATHS = {
+    "handlers_0.tsp": {},
+}
 
 
 def places(value):
@@ -66,6 +70,23 @@ def mutate_program(index, rng):
     variant["result"], variant["stores"] = ["list", [], *(["output", k] for k in range(node["out"]))], []
 
 
+def mutate_error_paths(index, rng):
+    """A change to a landing pad, a `try`, a call, an op on an error, or an exit."""
+    variant = variant_of(index)
+    nodes = [holder for holder, key in places(variant) if key == "op" and holder["op"] in ERROR_OPS]
+    node = rng.choice(nodes)
+    rows = [node["in"], *(block["yields"] for block in node.get("blocks", ()))]
+    found = [(row, k) for row in rows for k in range(len(row))]
+    found += places(rng.choice([node.get("attrs", {}), variant.get("exits", [])]))
+    holder, key = rng.choice(found or [(node, "op")])
+    if key == "op":
+        node["op"] = rng.choice(ERROR_OPS)
+    elif type(holder[key]) is int and rng.random() < 0.8:
+        holder[key] += rng.choice([-3, -2, -1, 1, 2])
+    else:
+        holder[key] = rng.choice(ODD_VALUES)
+
+
 def open_sizes(index, state, rng):
     """Make the state into arguments of any size, and give them. Some are cut short, so that checks fail."""
     variant, given = variant_of(index), {}
@@ -92,16 +113,20 @@ def _state_of(path):
 
 def _outcome(path, backend, given):
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-        return observed(lambda: ts.load(path, backend=backend)(**given))
+        return observed(lambda: ts.load(path, backend=backend)(**copy.deepcopy(given)))
     return None
 
 
-def attempt(seed, path, backend):
+def attempt(seed, path, backend, mutations=(mutate_anything, mutate_program, mutate_error_paths)):
     """How the mutant with this seed fared."""
     rng = random.Random(seed)
-    original = rng.choice(sorted(FOLDER.parent.glob("golden_v*/*.npz"))).with_suffix(".tsp")
-    index, mutate = index_of(original), rng.choice([mutate_anything, mutate_program])
-    given = open_sizes(index, _state_of(original), rng) if rng.random() < 0.5 else {}
+    if (mutate := rng.choice(mutations)) is mutate_error_paths:
+        name, given = rng.choice(list(WITH_ERROR_PATHS.items()))
+        index = index_of(original := FOLDER / name)
+    else:
+        original = rng.choice(sorted(FOLDER.parent.glob("golden_v*/*.npz"))).with_suffix(".tsp")
+        index = index_of(original)
+        given = open_sizes(index, _state_of(original), rng) if rng.random() < 0.5 else {}
     mutate(index, rng)
     write_index(path, index, like=original)
     try:

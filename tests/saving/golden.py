@@ -19,7 +19,7 @@ from ops.harness import LIBRARIES, arguments, parse
 from ops.samples import SAMPLES
 from tostatic.saving import freeze
 from tostatic_runtime.archive import limits
-from tostatic_runtime.ops.primitives import conversion, lists, reductions, shapes, signals
+from tostatic_runtime.ops.primitives import conversion, lists, reductions, shapes, signals, sorting
 from tostatic_runtime.optim import merged_momentum
 
 FOLDER = Path(__file__).parent / f"golden_v{limits.VERSION}"
@@ -84,6 +84,23 @@ def the_same_on_every_machine():
 
 def fits():
     return np.polyfit(X, X**3, 2), ts.value_and_grad(lambda x: np.linalg.pinv(np.diag(x)).sum())(np.ones(2))
+
+
+def orders():
+    return sorting.is_sorted(X), sorting.is_sorted(np.sort(X))
+
+
+def handlers():
+    x, last = X.copy(), None
+    for place in np.arange(40) % 6:
+        try:
+            x[place] += 1 / int(place)
+        except (IndexError, ZeroDivisionError) as error:
+            last = error if isinstance(error, LookupError) else last
+    try:
+        raise last
+    except IndexError as error:
+        return x, f"{type(error).__name__}: {error}"
 
 
 class Tagger(ts.nn.Layer):
@@ -207,7 +224,17 @@ def main(name):
         samples = [_as_function(sample, Path(folder, f"sample{k}.py")) for k, sample in enumerate(usable)]
         chosen = list(
             _chosen(
-                [control_flow, effects, ops_without_a_spelling, cusps, fits, the_same_on_every_machine, *samples],
+                [
+                    control_flow,
+                    effects,
+                    ops_without_a_spelling,
+                    cusps,
+                    fits,
+                    handlers,
+                    orders,
+                    the_same_on_every_machine,
+                    *samples,
+                ],
                 covered(),
             )
         )

@@ -101,3 +101,17 @@ def test_a_refusal_does_not_blame_the_launcher(capsys):
     pytest.importorskip("onnx")
     ts.save(lambda u: "text", "m.tsp", [GRID])
     assert main(["export", "m.tsp", "m.onnx"]) == 1 and "test_a_refusal" not in capsys.readouterr().err
+
+
+def test_a_failed_run_keeps_its_writes_and_the_last_result(capsys):
+    def count(u, last):
+        for k in range(last):
+            u[0, k] += 10
+
+    ts.save(count, "m.tsp", [GRID, ts.InputSpec([], "int64")])
+    finished, command = run("u.npy", "1"), ["run", "m.tsp", "--backend", "numpy", "-o", "out.npz"]
+    assert [main([*command, *inputs]) for inputs in (["u.npy", "9"], ["u.npy", "9"], ["1", "9"])] == [1, 1, 1]
+    assert sorted(map(str, Path().glob("*out*"))) == ["out.failed.npz", "out.failed_2.npz", "out.npz"]
+    assert "out.failed_2.npz" in capsys.readouterr().err and np.load("u.npy").tolist() == U.tolist()
+    with np.load("out.npz") as kept, np.load("out.failed.npz") as failed:
+        assert (kept["u"].tolist(), failed["u"].tolist()) == (finished["u"], [[10, 11, 12], [3, 4, 5]])

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import importlib.metadata
+import itertools
 import json
 import os
 import sys
@@ -162,11 +164,24 @@ def _run(options: Options) -> None:
     given = list(map(running.read_input, options.inputs))
     loaded = _load(options)
     variants = _variants(loaded._snapshot(), options.method)
-    arrays = running.call(loaded._methods[options.method], variants, given)
-    if options.output is not None:
-        return running.write_arrays(arrays, options.output)
+    keep_progress = functools.partial(_keep_progress, options.output)
+    _give(running.call(loaded._methods[options.method], variants, given, keep_progress), options.output)
+
+
+def _give(arrays: dict[str, Any], path: str | None) -> None:
+    if path is not None:
+        return running.write_arrays(arrays, path)
     for name, array in arrays.items():
         print(f"{name}: {array}")
+
+
+def _keep_progress(output: str | None, arguments: dict[str, Any]) -> None:
+    """What a failed run has written goes to a new file, so that it replaces no result and passes for none."""
+    if output is None:
+        return _give(arguments, None)
+    names = (f"{output.removesuffix('.npz')}.failed{f'_{k}' * (k > 1)}.npz" for k in itertools.count(1))
+    _give(arguments, path := next(name for name in names if not os.path.lexists(name)))
+    print(f"tostatic: the arguments as the run left them are in {path}", file=sys.stderr)
 
 
 def _export(options: Options) -> None:

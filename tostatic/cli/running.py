@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import itertools
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -43,16 +44,35 @@ def read_input(text: str) -> Any:
     return array.astype(array.dtype.newbyteorder("="), order="K", copy=False)
 
 
-def call(method: Any, variants: Sequence[Variant], given: Sequence[Any]) -> dict[str, Array]:
-    """Call the method. Gives the leaves of the result, and then the arguments that it wrote to."""
+def call(
+    method: Any, variants: Sequence[Variant], given: Sequence[Any], on_failure: Callable[[dict[str, Array]], None]
+) -> dict[str, Array]:
+    """Call the method. Gives the leaves of the result, and then the arguments that it wrote to.
+
+    If it fails or is interrupted once it has changed them, `on_failure` gets those arguments first.
+    """
     fitting = [variant for variant in variants if len(_positions(variant)) == len(given)]
     if not fitting:
         raise TypeError(f"{len(given)} inputs were given for {show_signature(method.__name__, variants[0])}")
     arguments = _arguments(fitting, given)
-    with no_grad():
-        leaves = list(_named_leaves(method(**arguments)))
-    written = set().union(*map(_written, fitting))
-    leaves += _named_leaves({name: value for name, value in arguments.items() if name in written})
+    names = set().union(*map(_written, fitting))
+    written = {name: value for name, value in arguments.items() if name in names}
+    before = _digests(written)
+    try:
+        with no_grad():
+            result = method(**arguments)
+    except BaseException:
+        if _digests(written) != before:
+            on_failure(_by_name(_named_leaves(written)))
+        raise
+    return _by_name([*_named_leaves(result), *_named_leaves(written)])
+
+
+def _digests(arguments: dict[str, Any]) -> list[tuple[str, bytes]]:
+    return [(name, hashlib.sha256(array.tobytes()).digest()) for name, array in _named_leaves(arguments)]
+
+
+def _by_name(leaves: Iterable[tuple[str, Array]]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for name, array in leaves:
         free = (each for k in itertools.count(1) if (each := f"{name}_{k}" if k > 1 else name) not in arrays)
@@ -89,12 +109,13 @@ def _written(variant: Variant) -> set[str]:
     """The names of the arguments that a call may change."""
     signature = variant.signature
     containers = signature.mutable_arguments()
-    changed = {containers[store.target.detail] for store in signature.stores if not store.is_to_array}
+    stores = itertools.chain(signature.stores, *signature.exits)
+    changed = {containers[store.target.detail] for store in stores if not store.is_to_array}
     return {
         name
         for name, tree in zip(signature.arguments.detail.keys, signature.arguments.parts, strict=True)
         for part in tree.walk()
-        if part in changed or (part.sort == "input" and part.detail in signature.written)
+        if part in changed or (part.sort == "input" and part.detail in variant.written)
     }
 
 

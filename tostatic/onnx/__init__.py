@@ -25,4 +25,4 @@ def export_onnx(obj: Any, path: str | os.PathLike[str], input_spec: Any = None) 
     from .files import write
     from .model import build
 
-    write(*build(freeze(obj, input_spec, prefers_inlining=True)), path)
+    write(*build(freeze(obj, input_spec, for_export=True)), path)

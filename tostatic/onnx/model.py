@@ -12,11 +12,11 @@ import onnx
 from tostatic_runtime import passes
 from tostatic_runtime.archive.model import MAIN, Model, Variant
 from tostatic_runtime.eager import Tensor
-from tostatic_runtime.ir import INT, Dim, Kind, Program, inline_calls, rewrite_nodes
-from tostatic_runtime.ops.primitives.warning import warnings_of
+from tostatic_runtime.ir import INT, Dim, Kind, Program
 from tostatic_runtime.signature import Input
 
 from .arrays import length, reshape, shape
+from .exits import without_exits
 from .graph import GraphScope, Wire, add_node, constant, require_scalar, scope
 from .outputs import flattened
 from .translate import require_real, translate
@@ -27,7 +27,7 @@ OPSET, _IR_VERSION = 18, 8
 def build(frozen: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """The model, and the data of its large initializers by name, which protobuf may be unable to hold."""
     variant = _chosen_variant(frozen)
-    program, names = flattened(variant)
+    program, names = flattened(replace(variant, program=without_exits(variant.program)))
     given = [tree.detail for tree in variant.signature.arguments.walk() if tree.sort == "input"]
     inputs, state = list(variant.signature.inputs), {}
     for k, each in enumerate(variant.signature.inputs):
@@ -58,7 +58,7 @@ def model_of(
     weights: dict[str, Any] | None = None,
 ) -> onnx.ModelProto:
     """`given` lists the inputs that are the graph's, in its order. `state` holds the data of the others."""
-    program, taken = passes.optimize(_without_warnings(inline_calls(program))), set[str]()
+    program, taken = passes.optimize(program), set[str]()
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="tostatic", opset_import=opsets)
     model.graph.name = program.name
@@ -75,13 +75,6 @@ def model_of(
             sizes = [dim if isinstance(dim, int) else labels.get(dim) for dim in value.type.shape]
             _declare_output(Wire(_unique(name, taken), result.dtype), result, sizes)
     return model
-
-
-def _without_warnings(program: Program) -> Program:
-    """ONNX cannot warn."""
-    program = program.clone()
-    rewrite_nodes(program.body, lambda node: [] if node.op is warnings_of else None)
-    return program
 
 
 def _unique(name: str, taken: set[str]) -> str:

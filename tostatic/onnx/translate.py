@@ -10,7 +10,7 @@ import numpy as np
 
 from tostatic_runtime.distributed import collectives
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import BOOL, CALL, CONST, IF, INT, WHILE, Block, Dim, If, Kind, Loop, Node, Program, Value
+from tostatic_runtime.ir import BOOL, CONST, IF, INT, WHILE, Block, Dim, If, Kind, Loop, Node, Program, Value
 from tostatic_runtime.ops.primitives.draws import draw, new_generator
 from tostatic_runtime.ops.primitives.effects import check, error_text, print_
 from tostatic_runtime.ops.primitives.lists import list_get, list_new, list_put
@@ -25,7 +25,6 @@ from .rules import RULES
 _OUTSIDE = "do that outside the exported function, or ship it with `ts.save`."
 _REFUSALS = {
     **dict.fromkeys(collectives.OPS, collectives.NOT_PORTABLE),
-    CALL: ("ONNX has no recursion.", "write it as a loop, or ship it with `ts.save`."),
     print_: ("ONNX cannot print.", "remove the `print`, or return the value."),
     **dict.fromkeys(
         [draw, new_generator],

@@ -15,6 +15,7 @@ from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError
 from tostatic_runtime.ops.primitives.effects import certain_failure, error_text
 
+from ..capture.boundary.covering import NO_INTERRUPTS
 from ..capture.boundary.hints import Hints
 from ..capture.capture import CaptureRequest, capture
 from ..capture.control.recursion import INLINED_RECURSION
@@ -26,11 +27,11 @@ from .stand_ins import CallSpec, captured_arguments, declared_arguments
 from .variants import MethodFreezer
 
 
-def freeze(obj: Any, input_spec: Any = None, *, prefers_inlining: bool = False) -> Model:
+def freeze(obj: Any, input_spec: Any = None, *, for_export: bool = False) -> Model:
     """`obj` as plain data. Its state holds the live arrays, not copies.
 
     input_spec: a list for the function, or a dict of lists by method name. By default, what has been captured so far.
-    prefers_inlining: make a function only of a recursion that cannot be inlined.
+    for_export: make a function only of a recursion that cannot be inlined, and stage no handler just for Ctrl-C.
     """
     if isinstance(obj, LoadedModel) and input_spec is None:
         return obj._snapshot()
@@ -43,7 +44,7 @@ def freeze(obj: Any, input_spec: Any = None, *, prefers_inlining: bool = False) 
         name: [declared_arguments(specs[name])] if name in specs else _known_calls(fn) for name, fn in functions.items()
     }
     _report_unknown([name for name in functions if not calls[name]], some_known=any(calls.values()))
-    hints = Hints(specialised={INLINED_RECURSION} if prefers_inlining else set())
+    hints = Hints(specialised={INLINED_RECURSION, NO_INTERRUPTS} if for_export else set())
     with grad_mode(True):
         freezers = {
             name: MethodFreezer(obj if name == MAIN and _wraps_forward(obj) else _callee(fn), calls[name], state, hints)

@@ -5,28 +5,30 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tostatic_runtime.analysis.activity import active_values
 from tostatic_runtime.archive.arguments import Binding
 from tostatic_runtime.archive.loaded import NO_SUBLAYERS, LoadedMethod, LoadedModel
+from tostatic_runtime.archive.objects import ObjectFlow
 from tostatic_runtime.archive.rebuilding import check_preconditions
-from tostatic_runtime.devices.programs import with_new_tensors_on
 from tostatic_runtime.eager import grad_enabled
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import AliasError
-from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Tracking, Value, sizes
+from tostatic_runtime.ir import Attrs, Descriptor, Kind, LandingPad, Op, Tracking, Value, sizes
 from tostatic_runtime.ops.numpy import basics
 from tostatic_runtime.ops.operands.operand import kind_of
 from tostatic_runtime.ops.operands.queries import dims_of
 from tostatic_runtime.ops.primitives.conversion import cast, detach, overwrite
 from tostatic_runtime.ops.primitives.lists import list_get
 from tostatic_runtime.ops.primitives.shapes import reshape
-from tostatic_runtime.signature import Container, Guard, Input
+from tostatic_runtime.signature import Container, Guard, Input, Signature, stores
 from tostatic_runtime.signature import guards as tests
 from tostatic_runtime.signature.layouts import LayoutTable
 from tostatic_runtime.signature.rendering import Renderer, tuple_of, view_of
 from tostatic_runtime.signature.stores import overwrite_with_history, refill
+from tostatic_runtime.signature.trees import constant
 
 from ..capture.boundary.environment import current_environment, environment_of
 from ..capture.boundary.open_layouts import as_stride_order
@@ -36,14 +38,16 @@ from ..capture.semantics import attributes, calls
 from ..capture.semantics.arithmetic import is_
 from ..capture.semantics.provenance import adopted
 from ..capture.state.arrays import Traced, TracedBuffer, handle, layouts_of, rely_on_layout
+from ..capture.state.exceptions import CaughtError
 from ..capture.state.layouts import ArrayLayout, Layouts, looked_up
 from ..capture.state.storage import will_write
 from ..capture.state.text import Text
 from ..capture.state.trace import current
 from ..capture.state.trackings import has_tracking
-from ..capture.state.values import TaggedUnion
+from ..capture.state.values import Opaque, TaggedUnion
 from ..capture.tensors.gradients import open_nodes, require_self_contained
 from ..nn import Layer
+from .inlining import inline
 
 
 class LoadedLayer(LoadedModel, Layer):
@@ -64,21 +68,8 @@ class LoadedLayer(LoadedModel, Layer):
         env.guard_identity(self)
         state, mode = (attributes.load_attribute(self, name) for name in ("_state", "_mode"))
         binding: Any = method.bind(args, kwargs, mode, functools.partial(_TracedBinding, state=state))
-        outputs = _replayed(binding)
-        return binding.signature.finisher(len(outputs), _TracedRenderer())(binding.inputs, binding.containers, outputs)
-
-
-def _replayed(binding: _TracedBinding) -> list[Traced]:
-    trace, inputs = current(), binding.values()
-    source, program = trace.source, binding.variant.program
-    if device := next((value.type.device for value in inputs if value.type.device), None):
-        program = with_new_tensors_on(program, device)
-    try:
-        with trace.on_values():
-            outputs = trace.replay(program.body, inputs)
-    finally:
-        trace.source = source
-    return list(map(handle, outputs))
+        outputs = inline(current(), binding.variant.program, binding.values(), binding.store_before_error)
+        return binding.finish(binding.signature, outputs, binding.variant.program.outputs)
 
 
 class _TracedBinding(Binding):
@@ -156,6 +147,30 @@ class _TracedBinding(Binding):
         named: dict[str, Any] = {}
         return [self._value(x, wanted, named) for x, wanted in zip(self.operands, self.signature.inputs, strict=True)]
 
+    def finish(self, signature: Signature, outputs: Sequence[Value], loaded: Sequence[Value]) -> Any:
+        """Stage the stores and build the result. `loaded` has the values that `outputs` are copies of."""
+        traced = list(map(self._as_traced, outputs, loaded))
+        return signature.finisher(len(outputs), _TracedRenderer())(self.inputs, self.containers, traced)
+
+    def _as_traced(self, value: Value, loaded: Value) -> Any:
+        if value.type.kind is not Kind.OBJECT:
+            return handle(value)
+        if loaded in ObjectFlow(self.variant.program).errors():
+            return CaughtError(Opaque(value, BaseException), (BaseException,))
+        return Opaque(value, object)
+
+    def store_before_error(self, pad: LandingPad, yields: Sequence[Value]) -> None:
+        """Stage the stores of a pad for the caller."""
+        for position, new, loaded in zip(pad.written, yields, pad.body.yields, strict=False):
+            is_detached = loaded.producer and loaded.producer.op is detach
+            _store(
+                stores.overwrite if is_detached else overwrite_with_history, self.inputs[position], handle(new), True
+            )
+        if pad.exit is not None:
+            start = len(pad.written)
+            exit = replace(self.signature, stores=self.signature.exits[pad.exit], result=constant(None))
+            self.finish(exit, yields[start:], pad.body.yields[start:])
+
     def _value(self, operand: Any, wanted: Input, named: dict[str, Any]) -> Value:
         trace = current()
         if wanted.kind is Kind.OBJECT:
@@ -197,7 +212,7 @@ class _TracedRenderer(Renderer):
         return self.call(adopted, super().container(container, items))
 
     def text(self, template: str, operands: Sequence[str]) -> str:
-        return self.call(Text, template, tuple_of(operands))
+        return self.call(_text, template, tuple_of(operands))
 
     def view(self, op: str, attrs: str, *operands: str) -> str:
         return self.call(_checked_view, op, attrs, *operands)
@@ -215,6 +230,10 @@ def _store(write: Callable[[Any, Any], None], target: Any, new: Any, happened: A
 
     is_plain = isinstance(target, Traced) and not target.tracking  # `new` is then right either way
     if_(is_plain or as_condition(happened), store)
+
+
+def _text(template: Any, operands: Sequence[Any]) -> Text:
+    return Text(template, tuple(x.real if isinstance(x, CaughtError) else x for x in operands))
 
 
 def _choice(which: Traced, keys: Sequence[int], options: Sequence[Callable[[], Any]]) -> Any:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -14,7 +15,9 @@ from tostatic_runtime.archive.signatures import portable
 from tostatic_runtime.distributed import collectives
 from tostatic_runtime.eager import Parameter, Tensor
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Block, Kind, Program
+from tostatic_runtime.execute.exits import plain_unless
+from tostatic_runtime.ir import CALLER, ON_ERROR, Block, Kind, LandingPad, Program
+from tostatic_runtime.ir.exits import pads_to
 from tostatic_runtime.ops.primitives.draws import GENERATORS
 from tostatic_runtime.ops.primitives.effects import host
 from tostatic_runtime.passes import remove_dead_code
@@ -28,6 +31,8 @@ from tostatic_runtime.signature.trees import constant, rewriter
 from ..capture.control.raising import raise_in_full
 from ..capture.entry import Capture
 from ..capture.state.forms import PLAIN_CONTAINERS, container_parts
+from .error_classes import keep_built_in_classes
+from .exits import end_covers, freeze_exits, refuse_when_taken
 from .stand_ins import ARGUMENT_CURE, StandIns, preorder
 
 _ON_STATE = (NEEDS_GRADIENT, IS_LEAF, NO_HOOKS)  # what a user can change of a loaded model's own Tensors
@@ -80,7 +85,10 @@ class StateCollector:
 
 
 def _remove_host_calls(block: Block) -> None:
-    """Drop the host calls that rebuild an error, which keeps its class and message. Refuse others, and collectives."""
+    """Drop the host calls that rebuild an error, which keeps its class and message. Refuse others, and collectives.
+
+    One that only a cleanup makes, after an error, is refused when that error comes.
+    """
     block.nodes = [n for n in block.nodes if n.op is not host or n.attrs["fn"].__name__ != raise_in_full.__name__]
     for node in block.nodes:
         if node.op is host:
@@ -91,17 +99,28 @@ def _remove_host_calls(block: Block) -> None:
             )
         if node.op in collectives.OPS:
             raise UnsupportedError(*collectives.NOT_PORTABLE, source=node.source)
-        for inner in node.blocks:
-            _remove_host_calls(inner)
+        try:
+            for inner in node.blocks:
+                _remove_host_calls(inner)
+        except UnsupportedError as refusal:
+            if node.op is not ON_ERROR or (pad := LandingPad(node)).label != CALLER:
+                raise
+            node.attrs, pad.body.nodes, pad.body.yields = {"to": CALLER}, [], []
+            refuse_when_taken(pad, refusal.args[0])
 
 
 def portable_variant(found: Capture, given: StandIns, state: StateCollector) -> Variant:
     """The variant for a capture that was made on `given`. `state` gains what it reads from outside."""
     program = found.compiled.program.clone()
     del program.outputs[len(program.outputs) - len(found.compiled.flagged) :]  # a loader makes its own flags
-    _remove_host_calls(program.body)
-    remove_dead_code(program.body)
-    return _SignatureFreezer(found.signature, given).variant(program, state)
+    for body in program.bodies:
+        _remove_host_calls(body)
+        remove_dead_code(body)
+    keep_built_in_classes(program)
+    variant = _SignatureFreezer(found.signature, given).variant(program, state)
+    for body in program.bodies:
+        end_covers(body)
+    return variant
 
 
 class _SignatureFreezer:
@@ -110,8 +129,8 @@ class _SignatureFreezer:
     def __init__(self, signature: Signature, given: StandIns) -> None:
         self.signature = signature
         trees = [*signature.trees(), *(subject for guard in signature.guards for subject in guard.subjects)]
-        paths = [each.path for each in signature.inputs if each.path]
-        paths += dict.fromkeys(part.detail for tree in trees for part in tree.walk() if part.sort == "outer")
+        self.paths = [*(each.path for each in signature.inputs if each.path), *_paths_among(trees)]
+        paths = [*self.paths, *_paths_among(signature.exit_trees())]
         objects = signature.find(paths, given.args, given.kwargs)
         if isinstance(objects, Miss):
             cure = "save it while nothing else changes what it reads."
@@ -136,8 +155,10 @@ class _SignatureFreezer:
             live.arguments, parts=tuple(map(_argument, live.arguments.parts, live.arguments.detail.keys))
         )
         stores, result = list(map(self._store, live.stores)), self.tree(live.result)
-        kept = _needed(program, [arguments, result, *(tree for store in stores for tree in store[:3])])
-        program.body.args = [program.inputs[k] for k in kept]
+        exits = freeze_exits(program.body, live.exits, self._store)
+        remove_dead_code(program.body)
+        all_stores = itertools.chain(stores, *exits)
+        kept = _drop_unused_inputs(program, [arguments, result, *(tree for store in all_stores for tree in store[:3])])
         numbers = {old: Tree("input", new) for new, old in enumerate(kept)}
         renumber = rewriter(lambda tree: numbers[tree.detail] if tree.sort == "input" else None)
         passed = _inputs_among([arguments])
@@ -145,8 +166,9 @@ class _SignatureFreezer:
             [self._input(k, None if k in passed else state, kept) for k in kept],
             renumber(arguments),
             [guard._replace(subjects=tuple(map(renumber, guard.subjects))) for guard in self._guards(set(kept))],
-            [Store(renumber(target), renumber(new), renumber(when), write) for target, new, when, write in stores],
+            [store.rewritten(renumber) for store in stores],
             renumber(result),
+            [[store.rewritten(renumber) for store in each] for each in exits],
         )
         return Variant(program, signature)
 
@@ -189,7 +211,7 @@ class _SignatureFreezer:
 
     def _gradient_guards(self) -> Iterator[Guard]:
         """A guard for each `.grad` that the code reads. A backward pass changes it, so it cannot be frozen."""
-        steps = dict.fromkeys(step for path in self.objects for step in path.ancestry())
+        steps = dict.fromkeys(step for path in self.paths for step in path.ancestry())
         for step in steps:
             if step.detail is getattr and step.parents[1].detail == "_grad":
                 tensor = self.objects[step.parents[0]]
@@ -199,6 +221,8 @@ class _SignatureFreezer:
                 yield Guard(NO_GRADIENT, (self.given[id(tensor)],), None, f"{step.label} is None")
 
     def _store(self, store: Store) -> Store:
+        if store.target.sort == "constant":  # of an exit that capture could not describe, and this is why
+            raise UnsupportedError(store.target.detail)
         target = store.target if store.is_to_array else self.given.get(id(self.objects[store.target.detail]))
         if target is None or not (store.is_to_array or store.write is refill):
             label = getattr(store.write, "label", store.target.detail.label)
@@ -209,6 +233,8 @@ class _SignatureFreezer:
         return Store(target, self.tree(store.new), self.tree(store.happened), store.write)
 
     def _frozen_tree(self, tree: Tree) -> Tree | None:
+        if tree.sort == "call" and tree.detail is plain_unless:  # a loader makes its own flags
+            return self.tree(tree.parts[0])
         if tree.sort == "call":
             _refuse_result("a function, a dict with run-time keys, or an array that is not numbers")
         if tree.sort == "container":
@@ -229,10 +255,20 @@ def _is_from_argument(path: Path) -> bool:
     return any(step.step == "argument" for step in path.ancestry())
 
 
-def _needed(program: Program, trees: Sequence[Tree]) -> list[int]:
-    """The positions of the inputs to keep: those that the program or a tree uses, and every Tensor."""
-    read, mentioned = set(Block([], program.body.nodes, program.outputs).free_values()), _inputs_among(trees)
-    return [k for k, value in enumerate(program.inputs) if value in read or k in mentioned or value.type.tracking]
+def _drop_unused_inputs(program: Program, trees: Sequence[Tree]) -> list[int]:
+    """Keep those that the program, a pad or a tree uses, and every Tensor. Gives their old positions."""
+    pads = [pad for pad in pads_to(CALLER, program.body) if pad.written]
+    read = set(Block([], program.body.nodes, program.outputs).free_values())
+    mentioned = _inputs_among(trees).union(*(pad.written for pad in pads))
+    kept = [k for k, value in enumerate(program.inputs) if value in read or k in mentioned or value.type.tracking]
+    program.body.args, numbers = [program.inputs[k] for k in kept], {old: new for new, old in enumerate(kept)}
+    for pad in pads:
+        pad.node.attrs = pad.node.attrs | {"written": tuple(numbers[k] for k in pad.written)}
+    return kept
+
+
+def _paths_among(trees: Iterable[Tree]) -> list[Path]:
+    return list(dict.fromkeys(part.detail for tree in trees for part in tree.walk() if part.sort == "outer"))
 
 
 def _inputs_among(trees: Sequence[Tree]) -> set[int]:

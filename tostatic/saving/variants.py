@@ -247,11 +247,12 @@ def _assumed(variant: Variant) -> set[str]:
 
 def _behaviour(variant: Variant) -> Any:
     """A key that is equal for two variants if they have the same ops and trees, whatever the types of the inputs."""
-    signature, body = variant.signature, variant.program.body
-    blocks = [body, *(block for node in body.walk() for block in node.blocks)]
+    signature, bodies = variant.signature, variant.program.bodies
+    blocks = [block for body in bodies for block in body.walk_blocks()]
     numbers = {value: k for k, value in enumerate(value for block in blocks for value in block.own_values())}
-    nodes = [(node.op, repr(node.attrs), [numbers[value] for value in node.inputs]) for node in body.walk()]
-    trees = [(part.sort, repr(part.detail), len(part.parts)) for tree in signature.trees() for part in tree.walk()]
+    nodes = [(node.op, repr(node.attrs), [numbers[value] for value in node.inputs]) for x in blocks for node in x.nodes]
+    parts = (part for tree in [*signature.trees(), *signature.exit_trees()] for part in tree.walk())
+    trees = [(part.sort, repr(part.detail), len(part.parts)) for part in parts]
     yields = [[numbers[value] for value in block.yields] for block in blocks]
     return nodes, yields, trees, [store.write for store in signature.stores], [x.state for x in signature.inputs]
 

@@ -52,7 +52,7 @@ class Binding:
             elif each.layout_of:
                 array, table = each.layout_of
                 self.inputs[position] = self.operands[position] = self.layout_position(self.inputs[array], table)
-        for k in self.signature.written:
+        for k in variant.written:
             if kind_of(self.inputs[k]) is not Kind.ARRAY:
                 raise CallMismatch(
                     TypeError, f"`{self.signature.inputs[k].name}` is written to, so it must be an array"

@@ -38,6 +38,11 @@ def dtype_name(dtype: DType) -> str:
     return dtype.name
 
 
+def built_in_base(cls: type[BaseException]) -> type[BaseException]:
+    """The class that stands for this one in a file."""
+    return next(base for base in cls.__mro__ if ERRORS.get(base.__name__) is base)
+
+
 def encode(value: Any) -> Any:
     """Two values have equal JSON text only if no code can tell them apart."""
     if isinstance(value, np.generic) and not isinstance(value, str):
@@ -51,7 +56,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, np.dtype):
         return {"dtype": dtype_name(value)}
     if isinstance(value, type) and issubclass(value, BaseException):
-        return {"error": next(base.__name__ for base in value.__mro__ if ERRORS.get(base.__name__) is base)}
+        return {"error": built_in_base(value).__name__}
     if type(value) not in _TAGGED:
         raise NotPlain(f"a {type(value).__name__}")
     tag, content = _TAGGED[type(value)]

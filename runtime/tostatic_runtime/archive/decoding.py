@@ -14,6 +14,7 @@ from ..ir import (
     CONST,
     OBJECT,
     REGISTRY,
+    TRY,
     Attrs,
     Block,
     Descriptor,
@@ -24,18 +25,21 @@ from ..ir import (
     Op,
     Program,
     Tracking,
+    Try,
     Value,
     describe,
     view_of,
 )
-from ..ir.schema import is_count, is_dtype, is_kind, of_type, one_of, or_none, row
+from ..ir.schema import is_dtype, is_kind, is_shape, of_type, one_of, or_none, row
 from ..ir.sizes import RAGGED
 from ..ops.operands.queries import tracking_of
 from ..signature import Input
 from ..signature.overlap import data_of
 from . import limits
 from .data import decode
+from .exits import check_pads
 from .model import MODES, TENSOR_ROLES, Method, Model, Variant
+from .objects import check_objects
 from .rebuilding import rebuild
 from .signature_checks import check_signature
 from .signatures import decode_signature
@@ -43,7 +47,7 @@ from .state import StateDecoder
 from .validity import Invalid, at, expect, printable, typed
 
 Json = dict[str, Any]
-_is_declaration = row(one_of(*Kind), or_none(is_kind), is_dtype, is_count, of_type(Tracking))
+_is_declaration = row(one_of(*Kind), or_none(is_kind), or_none(is_dtype), is_shape, of_type(Tracking))
 
 
 def check_header(index: Any) -> None:
@@ -53,6 +57,8 @@ def check_header(index: Any) -> None:
     expect(version <= limits.VERSION, f"its format version, {version}, is newer than this tostatic reads: upgrade it")
     expect(version >= 1, f"there is no format version {version}")
     variants = [variant for method in index["methods"].values() for variant in method["variants"]]
+    most = limits.MOST_FUNCTIONS
+    expect(all(len(x.get("functions", ())) <= most for x in variants), f"a program has more than {most} functions")
     waiting = [(part["body"], 0) for variant in variants for part in (variant, *variant.get("functions", ()))]
     count = 0
     while waiting:
@@ -84,11 +90,19 @@ def _mode(mode: Any) -> str:
 
 
 def _declared(encoded: Any) -> Descriptor:
-    """A function's parameter or result. Its sizes are left to `rebuild`."""
-    expect(_is_declaration(parts := decode(encoded), ()), "a function's declaration is not valid")
-    kind, item_kind, dtype, ndim, tracking = parts
-    expect(ndim <= limits.MOST_AXES and (kind is Kind.LIST) == bool(item_kind), "a function's declaration is not valid")
-    return OBJECT if kind is Kind.OBJECT else Descriptor(kind, dtype, (RAGGED,) * ndim, tracking, item_kind)
+    """A parameter or a result. `rebuild` checks it against the values that it describes."""
+    expect(_is_declaration(parts := decode(encoded), ()), "a declaration is not valid")
+    kind, item_kind, dtype, shape, tracking = parts
+    fits = (kind is Kind.LIST) == bool(item_kind) and (kind is Kind.OBJECT) == (dtype is None)
+    expect(fits and len(shape) <= limits.MOST_AXES, "a declaration is not valid")
+    dims = tuple(RAGGED if n is None else n for n in shape)
+    return OBJECT if kind is Kind.OBJECT else Descriptor(kind, dtype, dims, tracking, item_kind)
+
+
+def _declare_parameters(block: Block, parameters: Sequence[Any]) -> None:
+    expect(len(block.args) == len(parameters), "a block does not take its parameters")
+    for arg, parameter in zip(block.args, parameters, strict=True):
+        arg.type = _declared(parameter)
 
 
 class _Decoder:
@@ -141,6 +155,8 @@ class _Decoder:
         types = [each.descriptor(tracking_of(self._state_behind(each)), symbols) for each in signature.inputs]
         variant = Variant(rebuild(skeleton, types), signature, tuple(map(_mode, encoded["modes"])))
         check_signature(variant)
+        check_pads(variant)
+        check_objects(variant.program)
         return variant
 
     def _decode_functions(self, entries: list[Json]) -> None:
@@ -148,9 +164,7 @@ class _Decoder:
         self.functions = [Function(printable(x["name"]), Block(), list(map(_declared, x["results"]))) for x in entries]
         for function, entry in zip(self.functions, entries, strict=True):
             function.body = self._body(entry["body"])
-            expect(len(function.body.args) == len(entry["parameters"]), "a function does not take its parameters")
-            for arg, parameter in zip(function.body.args, entry["parameters"], strict=True):
-                arg.type = _declared(parameter)
+            _declare_parameters(function.body, entry["parameters"])
 
     def _body(self, encoded: Json) -> Block:
         self.visible, self.count = {}, 0
@@ -187,6 +201,8 @@ class _Decoder:
         node.reassoc, node.outputs = typed(encoded.get("reassoc", False), bool), self._define(encoded["out"])
         fault = view_of(node).count_fault() if op.regions else blocks and "has the wrong blocks"
         expect(not fault, f"`{name}` {fault}")
+        if op is TRY and not Try(node).pads:
+            _declare_parameters(Try(node).handler, encoded["parameters"])
         return node
 
     def _attrs(self, op: Op, encoded: Json) -> Attrs:

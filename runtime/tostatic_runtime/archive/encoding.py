@@ -12,7 +12,7 @@ import numpy as np
 
 from ..custom.calls import CustomCall, custom
 from ..errors import Source, UnsupportedError
-from ..ir import CALL, CONST, Block, Descriptor, Function, Node, Value, callee_of
+from ..ir import CALL, CONST, TRY, Block, Descriptor, Function, Kind, Node, Try, Value, callee_of
 from ..ir.op import InternalOp
 from . import limits
 from .data import NotPlain, dtype_name, encode
@@ -55,8 +55,9 @@ def _file_name(path: str) -> str:
 
 
 def _declared(type: Descriptor) -> Any:
-    """A function's parameter or result, without its sizes."""
-    return encode((type.kind, type.item_kind, type.dtype, type.ndim, type.tracking))
+    """A parameter or a result, with None for each size that is not fixed."""
+    shape = tuple(n if isinstance(n, int) and type.kind is Kind.ARRAY else None for n in type.shape)
+    return encode((type.kind, type.item_kind, None if type.kind is Kind.OBJECT else type.dtype, shape, type.tracking))
 
 
 @contextlib.contextmanager
@@ -148,4 +149,7 @@ class _Encoder:
             "attrs": {name: encode(value) for name, value in node.attrs.items()},
             "blocks": list(map(self._block, node.blocks)),
         }
-        return {key: part for key, part in contents.items() if part}
+        contents = {key: part for key, part in contents.items() if part}
+        if node.op is TRY and not Try(node).pads:  # so nothing else gives the types that its handler takes
+            contents["parameters"] = [_declared(arg.type) for arg in Try(node).handler.args]
+        return contents

@@ -65,7 +65,9 @@ def write_model(model: Model, path: FilePath) -> None:
     index, arrays = encode_model(model)
     try:  # so that no file is written which cannot be read
         check_header(index)
-        decode_model(json.loads(json.dumps(index)), arrays)
+        text = json.dumps(index, separators=(",", ":"))
+        _check_index_size(len(text))
+        decode_model(json.loads(text), arrays)
     except Invalid as fault:
         raise UnsupportedError(f"This program cannot be saved, since {fault}.") from None
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -120,10 +122,13 @@ def _read_index(archive: zipfile.ZipFile, file_size: int) -> Any:
     expect(unpacked <= limits.MOST_EXPANSION * file_size + limits.FREE_BYTES, fault)
     methods = {member.compress_type for member in members}
     expect(methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "it is compressed in a way that the format lacks")
-    size = archive.getinfo(INDEX).file_size
-    expect(size <= limits.MOST_INDEX_BYTES, f"its {INDEX} is past the limit of {limits.MOST_INDEX_BYTES} bytes")
+    _check_index_size(size := archive.getinfo(INDEX).file_size)
     with archive.open(INDEX) as stream:
         return json.loads(stream.read(size))
+
+
+def _check_index_size(size: int) -> None:
+    expect(size <= limits.MOST_INDEX_BYTES, f"its {INDEX} is past the limit of {limits.MOST_INDEX_BYTES} bytes")
 
 
 def _read_arrays(archive: zipfile.ZipFile, descriptor: int, records: Sequence[Any]) -> list[Array]:

@@ -4,6 +4,7 @@ FORMAT = "tostatic"
 VERSION = 2
 
 MOST_OPS = 250_000  # in all the programs of a file
+MOST_FUNCTIONS = 1000  # of one program
 MOST_NESTING = 100  # of blocks, and of containers
 MOST_PARTS = 5_000_000  # of one argument or result
 MOST_INDEX_BYTES = 64 * 2**20

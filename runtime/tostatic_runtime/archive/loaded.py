@@ -17,12 +17,16 @@ from ..eager.state import load_state, move
 from ..eager.tensor import check_one_device
 from ..errors import UnsupportedError, without_library_frames
 from ..execute import Compiled, run_program
+from ..execute.exits import store_after_error
 from ..execute.trackings import UncertainTrackings, add_flags
 from ..ir import Program, Tracking, active
 from ..ops.operands.queries import tracking_of
 from ..ops.primitives.draws import STREAMS
+from ..signals import HeldSignals
+from ..signature import Signature
 from ..signature.rendering import Renderer
 from .arguments import Binding, CallMismatch
+from .exits import with_tracked_exits
 from .model import EVAL, INHERITED, MAIN, TENSOR_ROLES, TRAIN, Model, Variant, argument_names
 from .rebuilding import rebuild
 from .showing import show_signature
@@ -39,7 +43,7 @@ class LoadedMethod:
     def __init__(self, owner: LoadedModel, name: str) -> None:
         self.__self__, self.__name__ = owner, name
         self._method = owner._model.methods[name]
-        self._compiled: dict[tuple[int, tuple[Tracking, ...], Device | None], Compiled] = {}
+        self._compiled: dict[tuple[int, tuple[Tracking, ...], Device | None], tuple[Compiled, Signature]] = {}
         self._finishers: dict[int, Callable[..., Any]] = {}
 
     @property
@@ -55,11 +59,22 @@ class LoadedMethod:
         binding = self.bind(args, kwargs, owner._mode, lambda variant, named: Binding(variant, named, owner._state))
         variant = binding.variant
         device = check_one_device(f"`{self.__name__}`", binding.operands) if binding.uses_devices else None
-        compiled = self._specialised(variant, tuple(tracking_of(unboxed(x)) for x in binding.operands), device)
-        outputs = run_program(compiled, binding.operands)
-        if id(variant) not in self._finishers:
-            self._finishers[id(variant)] = variant.signature.finisher(len(outputs), Renderer())
-        return self._finishers[id(variant)](binding.inputs, binding.containers, outputs)
+        trackings = tuple(tracking_of(unboxed(x)) for x in binding.operands)
+        compiled, signature = self._specialised(variant, trackings, device)
+        if not (signature.stores or signature.exits or variant.written):
+            return self._run(compiled, signature, binding)
+        with HeldSignals():  # so that Ctrl-C cannot come between the run and its stores
+            return self._run(compiled, signature, binding)
+
+    def _run(self, compiled: Compiled, signature: Signature, binding: Binding) -> Any:
+        try:
+            outputs = run_program(compiled, binding.operands)
+        except BaseException as error:
+            store_after_error(signature, error, binding.inputs, binding.containers)
+            raise
+        if (key := id(binding.variant)) not in self._finishers:
+            self._finishers[key] = signature.finisher(len(outputs), Renderer())
+        return self._finishers[key](binding.inputs, binding.containers, outputs)
 
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: str, match: Callable[[Variant, Any], Binding]
@@ -84,7 +99,9 @@ class LoadedMethod:
         cause = f"This call does not fit the saved program: {nearest.cause}."
         raise nearest.error(f"{cause}\nIt was saved as:\n{self._signatures()}")
 
-    def _specialised(self, variant: Variant, trackings: tuple[Tracking, ...], device: Device | None) -> Compiled:
+    def _specialised(
+        self, variant: Variant, trackings: tuple[Tracking, ...], device: Device | None
+    ) -> tuple[Compiled, Signature]:
         """The program for inputs with these trackings, which decide those of the results, and Tensors on `device`."""
         key = id(variant), trackings, device
         if key not in self._compiled:
@@ -94,8 +111,9 @@ class LoadedMethod:
                 program = rebuild(program, types)
             if device:
                 program = with_all_tensors_on(program, device)
+            signature = with_tracked_exits(variant.signature, program.body)
             flagged = add_flags(UncertainTrackings(program.body), written.values())
-            self._compiled.setdefault(key, Compiled(program, self.__self__._backend, written, flagged))
+            self._compiled.setdefault(key, (Compiled(program, self.__self__._backend, written, flagged), signature))
         return self._compiled[key]
 
     @property

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..ir import Program
+from ..ir import CALLER, Program
+from ..ir.exits import pads_to
 from ..signature import Signature
 
 MAIN = "forward"  # the method that calling the model runs
@@ -23,6 +25,11 @@ class Variant:
     program: Program
     signature: Signature
     modes: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def written(self) -> set[int]:
+        """The positions of the inputs that a call may write to, even if only on its way to an error."""
+        return {*self.signature.written, *(k for pad in pads_to(CALLER, self.program.body) for k in pad.written)}
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,26 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..ir import CALL, Attrs, Descriptor, Dim, Function, Kind, Node, Op, Program, Value, callee_of, sizes, view_of
-from ..ir.descriptor import WEAK_DTYPES
+from ..ir import (
+    CALL,
+    Attrs,
+    Block,
+    Descriptor,
+    Dim,
+    Function,
+    Kind,
+    Node,
+    Op,
+    Program,
+    Tracking,
+    Value,
+    callee_of,
+    sizes,
+    view_of,
+)
+from ..ir.descriptor import WEAK_DTYPES, join
 from ..ir.functions import with_any_sizes
 from ..ops.primitives.draws import draw
 from ..ops.primitives.effects import check
@@ -24,28 +40,69 @@ _MOST_TERMS = 4096
 
 
 def rebuild(program: Program, inputs: Sequence[Descriptor]) -> Program:
-    """`program`, whose own descriptors are not looked at, for inputs like these. Every node is checked."""
-    functions = {old: _declared_for_any_sizes(old) for old in program.functions}
-    builder = _Checking(limits.REBUILDS_PER_OP * sum(1 for body in program.bodies for _ in body.walk()), functions)
-    for type, given in zip(inputs, program.inputs, strict=True):
-        builder.block.add_arg(_well_formed(type), given.name)
-    builder.block.yields = builder.replay(program.body, builder.block.args)
-    for old, new in functions.items():
-        builder.define(new, lambda *args, body=old.body: builder.replay(body, args))
-        expect(not (fault := new.result_fault()), f"`{new}` {fault}")
-    return Program(program.name, builder.block)
+    """`program`, whose own descriptors are not looked at, for inputs like these. Every node is checked.
+
+    The declarations of its functions are first guesses, which are widened until every call and every body fits.
+    """
+    budget = min(limits.REBUILDS_PER_OP * sum(1 for body in program.bodies for _ in body.walk()), 4 * limits.MOST_OPS)
+    declarations = {old: _Declaration(*map(_first_guess, (old.parameters, old.results))) for old in program.functions}
+    while True:
+        builder = _Checking(budget, declarations)
+        body = builder.build(program, inputs)
+        if not builder.has_widened:
+            return Program(program.name, body)
+        budget = builder.budget
 
 
-def _declared_for_any_sizes(function: Function) -> Function:
-    expect(all(type.kind is not Kind.OBJECT for type in function.results), "a function gives an object")
-    signature = ([_well_formed(with_any_sizes(x)) for x in types] for types in (function.parameters, function.results))
-    return Function.declare(function.name, *signature)
+class _Declaration(NamedTuple):
+    parameters: list[Descriptor]
+    results: list[Descriptor]
+
+
+def _first_guess(types: Sequence[Descriptor]) -> list[Descriptor]:
+    """With no tracking, and only the fixed sizes of arrays."""
+    return [_well_formed(_widened(x, x).but(tracking=Tracking.PLAIN)) for x in types]
+
+
+def _widened(declared: Descriptor, found: Descriptor) -> Descriptor:
+    met = join(declared, found)
+    pairs = zip(met.shape, with_any_sizes(met).shape, strict=True)
+    return met.but(shape=tuple(n if isinstance(n, int) and met.kind is Kind.ARRAY else new for n, new in pairs))
+
+
+def _claims(type: Descriptor) -> tuple[Any, ...]:
+    return type.tracking, *(n if isinstance(n, int) else None for n in type.shape)
 
 
 class _Checking(Staging):
-    def __init__(self, budget: int, functions: dict[Function, Function]) -> None:
+    def __init__(self, budget: int, declarations: dict[Function, _Declaration]) -> None:
         super().__init__()
-        self.budget, self.functions = min(budget, 4 * limits.MOST_OPS), functions
+        self.budget, self.declarations, self.has_widened = budget, declarations, False
+        self.functions = {old: Function.declare(old.name, *declared) for old, declared in declarations.items()}
+
+    def build(self, program: Program, inputs: Sequence[Descriptor]) -> Block:
+        for type, given in zip(inputs, program.inputs, strict=True):
+            self.block.add_arg(type, given.name)
+        self.block.yields = self.replay(program.body, self.block.args)
+        for old, new in self.functions.items():
+            self.define(new, lambda *args, body=old.body: self.replay(body, args))
+            expect(self._widen(self.declarations[old].results, new.body.yields), f"`{new}` {new.result_fault()}")
+        return self.block
+
+    def _widen(self, declared: list[Descriptor], values: Sequence[Value]) -> bool:
+        """Make `declared` describe these values too. False if it cannot."""
+        if len(declared) != len(values) or not all(x.is_like(v.type) for x, v in zip(declared, values, strict=True)):
+            return False
+        before = list(map(_claims, declared))
+        declared[:] = map(_widened, declared, (value.type for value in values))
+        self.has_widened |= before != list(map(_claims, declared))
+        return True
+
+    def _call(self, old: Function, operands: Sequence[Value]) -> list[Value]:
+        new = self.functions[old]
+        if self._widen(self.declarations[old].parameters, operands) and self.has_widened:
+            operands = new.body.args  # This build will be thrown away, and needs only the types of the results.
+        return self.make_exact_call(new, operands)
 
     def replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
         self.budget -= 1
@@ -53,16 +110,20 @@ class _Checking(Staging):
         operands = [values[value] for value in node.inputs]
         with _blaming(node.op):
             if node.op is CALL:
-                return self.make_call(self.functions[callee_of(node)], operands)
+                return self._call(callee_of(node), operands)
             assert node.op.schema, "the decoder lets no other op through"
             if fault := node.op.schema.fault([value.type for value in operands], node.attrs):
                 raise Invalid(fault)
             if not node.blocks:
                 return self._staged(node.op, operands, node.attrs)
         results = super().replay_node(node, values)
-        expect(all(value.type.kind is not Kind.OBJECT for value in results), "a block yields an object")
         expect(not (fault := view_of(self.block.nodes[-1]).type_fault()), f"`{node}` {fault}")
         return results
+
+    def replay(self, block: Block, args: Sequence[Value], outer: dict[Value, Value] | None = None) -> list[Value]:
+        for arg in args:
+            arg.type = _well_formed(arg.type)
+        return super().replay(block, args, outer)
 
     def _staged(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> list[Value]:
         # NumPy indexes with the position in such a state unchecked.

@@ -12,7 +12,7 @@ from ..ir import INT, OBJECT, Attrs, Descriptor, Kind, Op
 from ..ir.descriptor import join
 from ..ops.primitives.conversion import detach, overwrite
 from ..ops.primitives.effects import is_text_template
-from ..signature import Container, Guard, Input, Tree
+from ..signature import Container, Guard, Input, Store, Tree
 from .model import Variant
 from .validity import at, expect
 
@@ -24,7 +24,7 @@ def check_signature(variant: Variant) -> None:
     arguments, root = list(signature.arguments.walk()), signature.arguments
     is_plain = {tree.sort for tree in arguments} <= {"container", "input", "constant"}
     expect(is_plain and root.sort == "container" and root.detail.cls is dict, "bad arguments")
-    checker = _Checker(variant)
+    checker = _Checker(variant, [value.type for value in variant.program.outputs])
     for tree in [root, *signature.trees(), *(tree for guard in signature.guards for tree in guard.subjects)]:
         checker.check(tree)
     given = {tree.detail for tree in arguments if tree.sort == "input"}
@@ -34,6 +34,15 @@ def check_signature(variant: Variant) -> None:
         expect(store.target.sort == ("input" if store.is_to_array else "argument"), "a store has no target")
         expect(store.new.sort == "output" or not store.is_to_array, "an array takes what is no output")
     expect(all(map(_has_its_subjects, signature.guards)), "a guard has the wrong subjects")
+
+
+def check_exit(variant: Variant, stores: Sequence[Store], values: Sequence[Descriptor]) -> None:
+    """The "output" trees of an exit name the `values` that its pad yields."""
+    checker = _Checker(variant, values)
+    for store in stores:
+        expect(store.target.sort == "argument" and not store.is_to_array, "a store of an exit has no target")
+        for tree in store[:3]:
+            checker.check(tree)
 
 
 def _has_a_valid_table(each: Input, inputs: Sequence[Input]) -> bool:
@@ -60,13 +69,9 @@ def view_type(op: Op, operands: Sequence[Descriptor], attrs: Attrs) -> Descripto
 
 
 class _Checker:
-    def __init__(self, variant: Variant) -> None:
-        program, self.containers = variant.program, len(variant.signature.mutable_arguments())
-        self.types = {
-            "input": [v.type for v in program.inputs],
-            "output": [v.type for v in program.outputs],
-            "column": [],
-        }
+    def __init__(self, variant: Variant, outputs: Sequence[Descriptor]) -> None:
+        self.containers = len(variant.signature.mutable_arguments())
+        self.types = {"input": [value.type for value in variant.program.inputs], "output": outputs, "column": []}
 
     def check(self, tree: Tree, in_sequence: bool = False) -> None:
         sort, parts = tree.sort, tree.parts

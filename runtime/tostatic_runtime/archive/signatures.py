@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -59,7 +59,8 @@ def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
 
 
 def encode_signature(signature: Signature) -> Json:
-    tree, names = _TreeEncoder().tree, {write: name for name, write in _WRITES.items()}
+    tree = _TreeEncoder().tree
+    exits = [_encode_stores(stores, _TreeEncoder().tree) for stores in signature.exits]
     return {
         "inputs": list(map(_encode_input, signature.inputs)),
         "arguments": _TreeEncoder().tree(signature.arguments),
@@ -67,9 +68,15 @@ def encode_signature(signature: Signature) -> Json:
             [test.name, list(map(tree, subjects)), encode(expected), description]
             for test, subjects, expected, description in signature.guards
         ],
-        "stores": [[*map(tree, store[:3]), names[store.write]] for store in signature.stores],
+        "stores": _encode_stores(signature.stores, tree),
         "result": tree(signature.result),
+        **({"exits": exits} if exits else {}),
     }
+
+
+def _encode_stores(stores: Sequence[Store], tree: Callable[[Tree], Any]) -> list[Any]:
+    names = {write: name for name, write in _WRITES.items()}
+    return [[*map(tree, store[:3]), names[store.write]] for store in stores]
 
 
 def _encode_input(each: Input) -> Json:
@@ -110,9 +117,14 @@ def decode_signature(encoded: Json) -> Signature:
         Guard(KEPT_TESTS[test], tuple(map(tree, subjects)), decode(expected), typed(description, str))
         for test, subjects, expected, description in encoded["guards"]
     ]
-    stores = [Store(tree(target), tree(new), tree(when), _WRITES[how]) for target, new, when, how in encoded["stores"]]
+    stores = _decode_stores(encoded["stores"], tree)
+    exits = [_decode_stores(each, _TreeDecoder().tree) for each in typed(encoded.get("exits", []), list)]
     inputs, arguments = list(map(_decode_input, encoded["inputs"])), _TreeDecoder().tree(encoded["arguments"])
-    return Signature(inputs, arguments, guards, stores, tree(encoded["result"]))
+    return Signature(inputs, arguments, guards, stores, tree(encoded["result"]), exits)
+
+
+def _decode_stores(encoded: Any, tree: Callable[[Any], Tree]) -> list[Store]:
+    return [Store(tree(target), tree(new), tree(when), _WRITES[how]) for target, new, when, how in encoded]
 
 
 def _decode_input(encoded: Json) -> Input:

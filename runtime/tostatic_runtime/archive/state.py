@@ -74,9 +74,9 @@ def _needing_windows(model: Model) -> list[list[Any]]:
     A caller sees the layout of a Tensor, and of an array that a program hands out. Those may change, as may an array
     that a program writes, so what overlaps them goes on doing so.
     """
-    signatures = [variant.signature for method in model.methods.values() for variant in method.variants]
-    written = {signature.inputs[k].state for signature in signatures for k in signature.written}
-    visible = {k for signature in signatures for k in _handed_out(signature)}
+    variants = [variant for method in model.methods.values() for variant in method.variants]
+    written = {variant.signature.inputs[k].state for variant in variants for k in variant.written}
+    visible = {k for variant in variants for k in _handed_out(variant.signature)}
     visible |= {k for k, entry in enumerate(model.state) if isinstance(entry.value, Tensor)}
     changing, others, strided = list[Any](), list[Any](), set[int]()
     for k, entry in enumerate(model.state):
@@ -95,7 +95,7 @@ def _needing_windows(model: Model) -> list[list[Any]]:
 
 def _handed_out(signature: Signature) -> set[int | None]:
     """The positions in the state of the arrays that a call returns or puts in a container, or makes views of."""
-    trees = [signature.result, *(store.new for store in signature.stores)]
+    trees = [signature.result, *(store.new for store in signature.stores), *signature.exit_trees()]
     return {signature.inputs[part.detail].state for tree in trees for part in tree.walk() if part.sort == "input"}
 
 

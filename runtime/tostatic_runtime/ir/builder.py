@@ -122,6 +122,11 @@ class Builder:
         node, device = self.append(CALL, operands, {"callee": callee}), _device_among(operands)
         return [node.add_output(_tracked(x, max(x.tracking, tracking), x.device or device)) for x in results]
 
+    def make_exact_call(self, callee: Function, operands: Sequence[Value]) -> list[Value]:
+        """A call of a function that was built for the trackings of these operands, so its results are as declared."""
+        node = self.append(CALL, operands, {"callee": callee})
+        return list(map(node.add_output, callee.results_for([value.type for value in operands])))
+
     def define(self, function: Function, body: Callable[..., Sequence[Value]]) -> Function:
         """Fill a declared function with what `body(*arguments)` builds and returns."""
         with self.inside(function.body) as block:

@@ -211,13 +211,16 @@ def needs_cover(node: Node) -> bool:
     return node.op is SAFEPOINT or node.may_fail
 
 
-def covers(block: Block, outer: Node | None = None) -> Iterator[tuple[Node, Node | None]]:
+def covers(block: Block) -> Iterator[tuple[Node, Node | None]]:
     """Each node at any depth at which an error may start, with the pad that covers it."""
+    return (pair for pair in each_with_cover(block) if needs_cover(pair[0]))
+
+
+def each_with_cover(block: Block, outer: Node | None = None) -> Iterator[tuple[Node, Node | None]]:
     for node in block.nodes:
-        if needs_cover(node):
-            yield node, outer
+        yield node, outer
         for inner in node.blocks:
-            yield from covers(inner, outer if inherits_cover(node, inner) else None)
+            yield from each_with_cover(inner, outer if inherits_cover(node, inner) else None)
         outer = node if node.op is ON_ERROR else outer
 
 

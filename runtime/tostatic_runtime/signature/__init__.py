@@ -71,6 +71,10 @@ class Signature:
             yield from store[:3]
         yield self.result
 
+    def exit_trees(self) -> Iterator[Tree]:
+        """The trees that may be built after an error."""
+        return (tree for stores in self.exits for store in stores for tree in store[:3])
+
     def mutable_arguments(self) -> list[Tree]:
         """The lists, deques, sets and dicts among the arguments, as "argument" trees number them."""
         found = (tree for part in self.arguments.parts for tree in part.walk())
@@ -109,15 +113,14 @@ class Signature:
 
     @functools.cached_property
     def _exit_paths(self) -> dict[Path, int]:
-        trees = (tree for stores in self.exits for store in stores for tree in store[:3])
-        paths = dict.fromkeys(tree.detail for tree in mentions(trees) if tree.sort == "outer")
+        paths = dict.fromkeys(tree.detail for tree in mentions(self.exit_trees()) if tree.sort == "outer")
         return {path: k for k, path in enumerate(paths)}
 
     def exit_maker(self, number: int, count: int) -> Finish:
         """The stores of an exit with `count` values. In a converted function, its outer objects are the containers."""
         if number not in self._exit_makers:
             held = rewriter(lambda x: Tree("argument", self._exit_paths[x.detail]) if x.sort == "outer" else None)
-            stores = [Store._make([*map(held, store[:3]), store.write]) for store in self.exits[number]]
+            stores = [store.rewritten(held) for store in self.exits[number]]
             self._exit_makers[number] = replace(self, stores=stores, result=constant(None)).finisher(count, Renderer())
         return self._exit_makers[number]
 

@@ -30,6 +30,9 @@ class Store(NamedTuple):
     def is_to_array(self) -> bool:
         return self.write in (overwrite, overwrite_with_history)
 
+    def rewritten(self, rewrite: Callable[[Tree], Tree]) -> Store:
+        return Store(rewrite(self.target), rewrite(self.new), rewrite(self.happened), self.write)
+
 
 def overwrite(target: Any, new: Any) -> None:
     """Give an array or a Tensor new elements, as under `no_grad`."""

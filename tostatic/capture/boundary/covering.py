@@ -18,6 +18,8 @@ from ..state.journal import Location
 from ..state.trace import Catcher, Trace
 from .exits import Exits
 
+NO_INTERRUPTS = "no interrupts"  # a switch: the program is for a runtime in which Ctrl-C is no exception
+
 
 @dataclass(frozen=True)
 class Cover:
@@ -53,11 +55,13 @@ class Covering:
 
     def cover(self, node: Node) -> None:
         """`node` is the last of the open block."""
+        if node.op is SAFEPOINT and NO_INTERRUPTS in self.trace.specialised:
+            return
         errors, raised = self._raising or (node.errors, None)
         # A handler of a signal may raise anything, but a `try` is staged only for Ctrl-C.
         catcher = self._catcher_for((KeyboardInterrupt,) if node.op is SAFEPOINT else errors, node)
         errors = (errors or (BaseException,)) if catcher else ()
-        roots, present = self._roots(catcher), self._present_pad()
+        roots, present = self._roots(catcher), self.present_pad()
         old = self.covers.get(present) if present else None
         if old is None and present is None and not (catcher or roots):
             return
@@ -90,7 +94,7 @@ class Covering:
             return journal.written_since(catcher.start)
         return [location for location in journal.outer.values() if location.key != self.trace.clock_field.key]
 
-    def _present_pad(self) -> Node | None:
+    def present_pad(self) -> Node | None:
         for block in reversed(self.trace.open):
             count, pad = self._scanned.get(block, _Scanned())
             later = block.nodes[count - 1 :] if 0 < count <= len(block.nodes) else block.nodes
