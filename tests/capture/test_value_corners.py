@@ -174,3 +174,9 @@ def test_handlers_take_the_errors_of_draws(jit):
 
     rng = np.random.default_rng(0)
     yield [drawn(rng, np.float64(scale)) for scale in (1, -1, np.inf, 2)]
+
+
+@pytest.mark.parametrize("table", [[], [1], [False, True], [1, 2, 3]])
+def test_searchsorted_on_small_fixed_tables(table):
+    table, keys = np.array(table), np.array([[2, 0], [1, 5]])
+    assert ts.to_static(lambda: np.searchsorted(table, keys))().tolist() == np.searchsorted(table, keys).tolist()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ....loops.ir.arrays import LazyArray
+from ....loops.ir.expressions import Expr
 from ....loops.ir.statements import Intrinsic
 from ...llvm.builder import Variable
 from ...llvm.values import BOOL, I64, U64, LLValue
@@ -14,7 +15,6 @@ from ..expressions import address, noncomplex
 from .registry import each_index, intrinsic
 
 _WORD_BITS, _MANY_BITS = 64, 12
-_EDGES_PER_ITEM = 1024  # about as many can be tested for order in the time of one of NumPy's searches
 _BITS_OF_NIBBLES = [bit for nibble in range(16) for bit in sorted(range(4), key=lambda bit: ~nibble >> bit & 1)]
 
 
@@ -56,8 +56,10 @@ def _nonzero(env: EmitEnv, statement: Intrinsic, mask: LazyArray, *results: Lazy
 
 
 @intrinsic("searchsorted")
-def _search(env: EmitEnv, _: Intrinsic, edges: LazyArray, items: LazyArray, result: LazyArray, side: str) -> None:
-    """Any search will do for sorted edges. That is tested if there are enough items to pay for it."""
+def _search(
+    env: EmitEnv, _: Intrinsic, edges: LazyArray, items: LazyArray, result: LazyArray, is_sorted: Expr, side: str
+) -> None:
+    """Any search will do for edges that are known to be sorted, so those get a quicker one than NumPy's."""
     fn, count = env.fn, env.value(edges.shape[0])
 
     def precedes(a: LLValue, b: LLValue) -> LLValue:
@@ -66,20 +68,14 @@ def _search(env: EmitEnv, _: Intrinsic, edges: LazyArray, items: LazyArray, resu
     def edge(position: LLValue) -> LLValue:
         return noncomplex(env, edges.expr, position)
 
-    is_sorted = fn.variable(fn.value(False))
-    if items.shape:
-        with fn.when((count > 0) & (count <= env.value(items.size) * _EDGES_PER_ITEM)):
-            falls = fn.variable(0)
-            with fn.range(1, count) as k:
-                falls.value |= _is_before(edge(k), edge(k - 1)).cast(I64)
-            is_sorted.value = falls.value.eq(0)
-        with fn.when(is_sorted.value):
-            place = fn.variable(0)
-            with each_index(env, items.shape) as index:
-                item = noncomplex(env, items.expr, *index)
-                _bisect(place, count, lambda position: precedes(edge(position), item))
-                address(env, result.view, *index).store(place.value)
-    with fn.when(~is_sorted.value):
+    is_known_sorted = noncomplex(env, is_sorted)
+    with fn.when(is_known_sorted):
+        place = fn.variable(0)
+        with each_index(env, items.shape) as index:
+            item = noncomplex(env, items.expr, *index)
+            _bisect(place, count, lambda position: precedes(edge(position), item))
+            address(env, result.view, *index).store(place.value)
+    with fn.when(~is_known_sorted):
         _search_as_numpy(env, count, items, result, edge, precedes)
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from .....ir import INT, Node
+from .....ir import BOOL, INT, Node
 from .....ops.primitives.indexing import nonzero
 from .....ops.primitives.shapes import inverse_order
 from .....ops.primitives.sorting import argsort, searchsorted, sort
 from ...ir.arrays import LazyArray, strided
-from ...ir.expressions import converted
+from ...ir.expressions import Uniform, all_of, apply, as_expr, converted, immediate
 from ...ir.statements import Intrinsic
 from ...machine import Machine
 from ..scope import BlockScope
@@ -17,6 +17,7 @@ from .reductions import reduce_all
 from .registry import rule
 
 _WHY = "it is sorted"
+_EDGES_PER_ITEM = 1024  # about as many can be tested for order in the time of one of NumPy's searches
 
 
 def _routine(node: Node) -> str:
@@ -57,5 +58,17 @@ def _search(scope: BlockScope, node: Node) -> LazyArray:
     arrays = scope.materialize(node.inputs[0], "it is searched"), scope.array(node.inputs[1])
     dtype, result = np.result_type(*(x.dtype for x in arrays)), scope.new_array(INT, arrays[1].shape)
     edges, items = (LazyArray(x.shape, converted(x.expr, dtype)) for x in arrays)
-    scope.builder.append(Intrinsic("searchsorted", [edges, items, result], (), node.attrs, [result.buffer]))
+    arguments = [edges, items, result, _is_known_sorted(scope, edges, items)]
+    scope.builder.append(Intrinsic("searchsorted", arguments, (), node.attrs, [result.buffer]))
     return result
+
+
+def _is_known_sorted(scope: BlockScope, edges: LazyArray, items: LazyArray) -> Uniform:
+    """Whether there are edges, and they never fall. It is tested only if there are enough items to pay for that."""
+    builder, (count,) = scope.builder, edges.shape
+    if not items.shape:
+        return immediate(False, BOOL)
+    is_tested = as_expr(all_of(apply("greater", count, 0), apply("less_equal", count, items.size * _EDGES_PER_ITEM)))
+    pairs = builder.select(is_tested, count - 1, 0, is_length=True)
+    rises = scope.mapped("less_equal", edges.sliced(0, 0, pairs), edges.sliced(0, 1, pairs), dtype=BOOL)
+    return builder.let(as_expr(all_of(is_tested, reduce_all(scope, rises, "minimum"))))
