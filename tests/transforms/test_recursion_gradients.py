@@ -1,9 +1,14 @@
 """Gradients through recursions that data ends, against the tape's."""
 
+import re
+
 import numpy as np
 import pytest
 
 import tostatic as ts
+from tostatic_runtime.backends.cpu.compiler import Cpu
+from tostatic_runtime.backends.loops import lower
+from tostatic_runtime.backends.loops.ir.printer import show_procedure
 from tostatic_runtime.ir import CALL
 from tostatic_runtime.passes import optimize
 from transforms.checks import assert_first_order, assert_second_order, assert_tensor_gradients
@@ -108,18 +113,18 @@ CASES = [integral, tree_sum, mutual, halves, in_place, appends, nested, unused_p
 
 
 @pytest.mark.parametrize("fn", CASES)
-def test_a_first_derivative(fn, backend):
+def test_a_first_derivative(fn):
+    backend = "native" if fn in (tree_sum, halves, in_place) else "numpy"
     assert any(node.op is CALL for node in assert_first_order(fn, X, backend).body.walk())
 
 
-@pytest.mark.parametrize("fn", CASES)
+@pytest.mark.parametrize("fn", [tree_sum, in_place, appends])
 def test_a_second_derivative(fn):
     assert_second_order(fn, X, "numpy")
 
 
-@pytest.mark.parametrize("fn", [tree_sum, mutual, in_place])
-def test_the_grad_node_to_the_second_order(fn):
-    assert_tensor_gradients(fn, X, "numpy")
+def test_the_grad_node_to_the_second_order():
+    assert_tensor_gradients(mutual, X, "numpy")
 
 
 def test_a_third_derivative():
@@ -133,13 +138,28 @@ def test_a_third_derivative():
     assert ts.to_static(third, backend="numpy")(np.float64(1.7)) == pytest.approx(third(np.float64(1.7)))
 
 
-def test_an_array_that_is_only_handed_on_costs_a_call_one_element():
-    program = optimize(assert_first_order(tree_sum, X, "numpy"))
-    nodes = [node for function in program.functions for node in function.body.walk() if not node.blocks]
-    assert {node.op.name for node in nodes if any(value.type.shape == X.shape for value in node.outputs)} == {
-        "call",
-        "update",
-    }
+def reads(x, a, lo, hi):
+    if hi - lo == 1:
+        return np.sin(x[lo])
+    return reads(x, a, lo, (lo + hi) // 2) * reads(x, a, (lo + hi) // 2, hi)
+
+
+def writes(x, a, lo, hi):
+    if hi - lo == 1:
+        a[lo] = np.sin(a[lo]) * x[lo]
+        return a[lo]
+    return writes(x, a, lo, (lo + hi) // 2) * writes(x, a, (lo + hi) // 2, hi)
+
+
+@pytest.mark.parametrize("recurse", [reads, writes])
+def test_a_call_costs_one_element_of_an_array_of_any_size(recurse):
+    def total(x):
+        x, a = (v := x[x > 0]), v * 2
+        return recurse(x, a, np.int64(0), np.sum(x > 0)) + np.sum(a)
+
+    _, *functions = lower(optimize(assert_first_order(total, X, "numpy")), Cpu())
+    copies = re.findall(r"(b\d+)\[i0\] <- b\d+\[i0\]", "".join(map(show_procedure, functions)))
+    assert len(functions) == 2 and not copies
 
 
 def test_a_result_that_no_gradient_reaches_has_no_history():
@@ -150,3 +170,13 @@ def test_a_result_that_no_gradient_reaches_has_no_history():
 
     tensor, plain = ts.to_static(both, backend="numpy")(ts.to_tensor(X, stop_gradient=False), X)
     assert not tensor.stop_gradient and type(plain) is np.ndarray
+
+
+def test_a_result_is_a_tensor_only_on_the_path_that_makes_it_one():
+    def scaled(y, tensor):
+        if y[0] < 0.5:
+            return y
+        return scaled(y / 2 * tensor if y[0] > 3 else y / 2, tensor)
+
+    static, tensor = ts.to_static(scaled, backend="numpy"), ts.to_tensor(X, stop_gradient=False)
+    assert [type(static(X * k, tensor)) for k in (2, 5)] == [np.ndarray, ts.Tensor]

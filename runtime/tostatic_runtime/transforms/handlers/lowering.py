@@ -43,7 +43,7 @@ from ...ir import (
 )
 from ...ir.exits import needs_cover
 from ...ir.functions import with_any_sizes
-from ...ops.primitives.effects import hook
+from ...ops.primitives.effects import HookView, check, hook
 from ...passes.chains import join_reads, join_writes
 from .attempts import AttemptResults, attempt, gives_floats, needs_lowering, probe_of
 from .outcomes import Outcome, OutcomeBuilder
@@ -62,10 +62,10 @@ class TryLowering:
     def lower(self, node: Node) -> list[Node]:
         """The nodes to put in the place of a `try`. They define its results."""
         region = Try(node)
-        _refuse_hooks(region.body)
         while self._lower_inner(region.body) or outline_pads(region):
             pass
-        for block in main_blocks(region.body):
+        has_hooks = any(each.op is hook for each in region.body.walk())
+        for block in () if has_hooks else main_blocks(region.body):  # while each chain is still in one block
             join_writes(block)
             join_reads(block)
         return _StatusBuilder(self, region).nodes()
@@ -105,16 +105,6 @@ def _with_sizes_among(known: set[Dim], type: Descriptor) -> Descriptor:
     """A placeholder can have only the sizes that are fixed, or that some array has."""
     pairs = zip(type.shape, with_any_sizes(type).shape, strict=True)
     return type.but(shape=tuple(n if isinstance(n, int) or n in known else unknown for n, unknown in pairs))
-
-
-def _refuse_hooks(body: Block) -> None:
-    for node in body.walk():
-        if node.op is hook:
-            error = GradientError(
-                "A hook cannot be registered inside a `try`.", "register it before the `try`, or after."
-            )
-            error.source = node.source
-            raise error
 
 
 class _StatusBuilder(OutcomeBuilder):
@@ -195,7 +185,17 @@ class _StatusBuilder(OutcomeBuilder):
             for block in (block for inner in node.blocks if node.op in (IF, WHILE) for block in main_blocks(inner)):
                 block.nodes = [each for each in block.nodes if not self._is_own_pad(each)]
             self._rename(node)
-            self.block.nodes.append(node)
+            is_parted = node.op is hook and HookView(node).operand not in self.block.own_values()
+            self.block.nodes.append(self._refusal_of(node) if is_parted else node)
+
+    def _refusal_of(self, node: Node) -> Node:
+        """Reverse mode runs a hook only in its value's block. To raise now would leave the program half rewritten."""
+        error = GradientError(
+            "Inside this `try`, something may fail between a Tensor's making and its hook.",
+            "register the hook on `x * 1`, or outside the `try`.",
+        )
+        error.source = node.source
+        return Node(check, [self.const(False)], {"error": GradientError, "message": (str(error),)}, [], node.source)
 
     def _rename(self, node: Node) -> None:
         rename_in(Block(nodes=[node]), self.renamed)

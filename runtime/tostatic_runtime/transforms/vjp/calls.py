@@ -21,10 +21,11 @@ As with a loop's carries, the signatures start empty, and widen until every call
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from ...analysis.recursions import RecursiveGroup
-from ...ir import INT, Descriptor, Function, Kind, Node, Value, callee_of, join, sizes, weak
+from ...ir import INT, Descriptor, Dim, Function, Kind, Node, Value, callee_of, join, sizes, weak
+from ...ir.descriptor import join_dims
 from ...ops.primitives.conversion import track
 from ..residual_nodes import Reversal, call_number, mark
 from .builder import BackwardBuilder
@@ -37,35 +38,47 @@ class _WiderSignature(Exception):
     """A backward function turned out to need another signature than it was declared with."""
 
 
-@dataclass
 class _GradientRow:
-    """The gradients that a backward function takes, or gives. In the `types` of their values, RAGGED is any size."""
+    """The gradients that a backward function takes, or gives. Each key is a parameter or a result of the forward one."""
 
-    forms: dict[Value, CotangentForm] = field(default_factory=dict)
-    types: list[Descriptor] = field(default_factory=list)
+    def __init__(self, function: Function) -> None:
+        self.forms: dict[Value, CotangentForm] = {}
+        self._types: list[Descriptor] = []  # of their values, where RAGGED is any size
+        self._own_sizes = {dim for type in function.parameters if type.kind is Kind.ARRAY for dim in type.shape}
 
     def pack(
         self, state: Cotangents, primals: dict[Value, Value], found: dict[Value, Cotangent | None]
     ) -> tuple[list[Value], bool]:
         """The values for these gradients, and whether the row had to widen. `primals` says what each key stands for."""
         is_new = widen_forms(self.forms, {key: found.get(key) for key in [*self.forms, *found]})
-        values = [x for key, form in self.forms.items() for x in state.pack(primals[key], found.get(key), form)]
-        old = [value.type for value in values] if is_new else self.types
-        self.types = [_portable(join(type, value.type)) for type, value in zip(old, values, strict=True)]
-        return values, is_new or self.types != old
+        packed = [(x, key) for key, form in self.forms.items() for x in state.pack(primals[key], found.get(key), form)]
+        types = [self._in_own_sizes(value.type, primals[key].type, key.type) for value, key in packed]
+        old = types if is_new else self._types
+        self._types = list(map(_met, old, types))
+        return [value for value, _ in packed], is_new or self._types != old
+
+    def _in_own_sizes(self, gradient: Descriptor, primal: Descriptor, declared: Descriptor) -> Descriptor:
+        """A size that is proved to be the primal's gets the function's name for it. Native code then copies nothing."""
+
+        def named(dim: Dim, expected: Dim, own: Dim) -> Dim:
+            if dim == expected and own in self._own_sizes and gradient.kind is Kind.ARRAY:
+                return own
+            return dim if isinstance(dim, int) or dim == sizes.UNSET else sizes.RAGGED
+
+        return gradient.but(shape=tuple(map(named, gradient.shape, primal.shape, declared.shape)))
 
     def declared(self) -> list[Descriptor]:
-        return [type if type.kind is Kind.LIST else type.but(item_kind=type.kind).item() for type in self.types]
+        return [type if type.kind is Kind.LIST else type.but(item_kind=type.kind).item() for type in self._types]
 
 
-def _portable(type: Descriptor) -> Descriptor:
-    return type.but(shape=tuple(n if isinstance(n, int) or n == sizes.UNSET else sizes.RAGGED for n in type.shape))
+def _met(a: Descriptor, b: Descriptor) -> Descriptor:
+    return join(a, b).but(shape=tuple(join_dims(m, n, in_list=True) for m, n in zip(a.shape, b.shape, strict=True)))
 
 
 class _BackwardSignature:
     def __init__(self, function: Function) -> None:
         self.results = [Value(type) for type in function.results]  # keys, since a function may yield one value twice
-        self.taken, self.given = _GradientRow(), _GradientRow()
+        self.taken, self.given = _GradientRow(function), _GradientRow(function)
 
 
 class CallReverser:
@@ -133,8 +146,10 @@ class CallReverser:
         }
 
     def _sized(self, gradient: Value, primal: Value) -> Value:
-        """A gradient has the sizes of its primal. A signature cannot say so, and the rules would test it each time."""
+        """A gradient has the sizes of its primal. Where a signature cannot say so, the rules would test it."""
         if gradient.type.kind is Kind.LIST or gradient.type.shape == primal.type.shape:
             return gradient
-        node = self.builder.append(track, [gradient], {"tracking": gradient.type.tracking})
-        return node.add_output(gradient.type.but(shape=primal.type.shape))
+        if gradient.producer is None:  # a parameter, whose descriptor is part of the signature
+            gradient = self.builder.emit(track, [gradient], {"tracking": gradient.type.tracking})[0]
+        gradient.type = gradient.type.but(shape=primal.type.shape)
+        return gradient

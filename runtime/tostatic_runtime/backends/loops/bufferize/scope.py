@@ -115,12 +115,18 @@ class BlockScope:
         type = value.type
         if isinstance(held, LazyArray) and not self.is_number(value, held):
             shape = self.lowering.shapes[value] = tuple(map(self.sizes.define, type.shape, held.shape))
-            held = held if shape == held.shape else held.picked(shape, range(len(shape)))
+            if shape != held.shape and not self._stays_in_place(value, held):
+                held = held.picked(shape, range(len(shape)))
         elif not isinstance(held, Buffer):
             held = LazyArray((), self.builder.let(held.expr if isinstance(held, LazyArray) else held))
             if type.known is not None and type.dtype != "uint64" and self.sizes.resolve(type.known) is None:
                 self.sizes.define(type.known, self.builder.dim(held.expr))
         self.bind(value, held)
+
+    def _stays_in_place(self, value: Value, held: LazyArray) -> bool:
+        """Such an array keeps its buffer's spelling of its sizes. With another it would seem a part, and be copied."""
+        is_written = value in self.usage.written or bool(value.producer and value.producer.op.updates)
+        return is_written and held.fills_buffer
 
     def is_number(self, value: Value, held: LazyArray) -> bool:
         return not (held.shape or value in self.usage.references or value.type.kind is Kind.OBJECT)
