@@ -39,7 +39,7 @@ class _WiderSignature(Exception):
 
 
 class _GradientRow:
-    """The gradients that a backward function takes, or gives. Each key is a parameter or a result of the forward one."""
+    """The gradients that a backward function takes, or gives, by the forward one's parameters and results."""
 
     def __init__(self, function: Function) -> None:
         self.forms: dict[Value, CotangentForm] = {}
