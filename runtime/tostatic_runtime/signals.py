@@ -7,10 +7,11 @@ raises is kept until `raise_held` is called or the hold ends. Handlers run only 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of each result, at ten times the cost
-import ctypes
 import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
+
+from . import system
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,7 +19,6 @@ R = TypeVar("R")
 # The signals that programs use to stop work. To ask about all 64 would take several microseconds.
 _NAMES = "INT", "TERM", "HUP", "QUIT", "ALRM", "VTALRM", "PROF", "XCPU", "USR1", "USR2"
 _SIGNALS = [getattr(_signal, f"SIG{name}") for name in _NAMES]
-_sigaction, _Action = ctypes.PyDLL(None).sigaction, ctypes.c_int64 * 32
 
 held: list[BaseException] = []  # at most one; native code looks at its length
 
@@ -36,8 +36,7 @@ class _DeferringHandler:
     __slots__ = ("action", "handler", "number")
 
     def __init__(self, number: int, handler: Callable[..., object]) -> None:
-        self.number, self.handler, self.action = number, handler, _Action()
-        _sigaction(number, None, self.action)
+        self.number, self.handler, self.action = number, handler, system.signal_action(number)
 
     def __call__(self, *arguments: Any) -> None:
         try:
@@ -88,7 +87,7 @@ def _restore(installed: list[_DeferringHandler]) -> None:
             try:
                 _signal.signal(ours.number, ours.handler)
             finally:
-                _sigaction(ours.number, ours.action, None)
+                system.set_signal_action(ours.number, ours.action)
         installed.pop()
 
 

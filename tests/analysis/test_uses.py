@@ -3,6 +3,7 @@
 import numpy as np
 
 from tostatic_runtime.analysis.activity import active_values
+from tostatic_runtime.analysis.liveness import Liveness
 from tostatic_runtime.analysis.nesting import Nesting
 from tostatic_runtime.analysis.uses import UseIndex
 from tostatic_runtime.ir import FLOAT, WHILE, Loop, active, array, sizes
@@ -32,12 +33,13 @@ def test_operands_and_yields_are_counted_at_any_depth():
     uses, (steady, first, second) = UseIndex(program.body), loop.args
     assert uses.users(steady) == [loop.nexts[0].producer] * 2
     assert [uses.count(value) for value in (steady, first, second, program.inputs[0])] == [2, 2, 0, 1]
-    assert all(uses.free_values(block) == block.free_values() for block in program.body.walk_blocks())
 
 
 def test_a_value_dies_at_its_last_reader_or_is_yielded():
     program, loop = loop_program()
-    last = UseIndex(program.body).last_readers(program.body)
+    liveness = Liveness(program.body)
+    assert all(liveness.free_values(block) == block.free_values() for block in program.body.walk_blocks())
+    last = liveness.last_readers(program.body)
     assert [last[value] for value in (*program.inputs, *program.outputs)] == [loop.node] * 2 + [None] * 3
 
 

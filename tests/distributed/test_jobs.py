@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from distributed.launching import ROOT, launch, needs_mpiexec
-from tostatic_runtime.cores import fair_share
+from tostatic_runtime.system import fair_share
 
 pytestmark = needs_mpiexec
 

@@ -7,6 +7,7 @@ import pytest
 from tostatic_runtime.backends.cpu.jit import linking
 from tostatic_runtime.backends.cpu.llvm.builder import LLModule
 from tostatic_runtime.backends.cpu.llvm.values import F32, F64, I64, scalar_type
+from tostatic_runtime.backends.cpu.math.elements import fold_lanes
 
 
 def run(emit, *arrays):
@@ -36,7 +37,7 @@ def test_masks_gathers_and_reductions():
     def emit(fn, x, out):
         mask = fn.first_lanes(x[3].cast(I64), 4)
         out.store((x + fn.vector(I64, [6, 4, 2, 2**40])).load(mask=mask), mask)
-        out[4] = fn.reduce(x.load(8, fn.first_lanes(7, 8)), operator.add)
+        out[4] = fold_lanes(x.load(8, fn.first_lanes(7, 8)), operator.add)
 
     out = np.full(5, -1.0)
     run(emit, np.arange(7.0), out)

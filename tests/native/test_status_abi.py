@@ -57,13 +57,10 @@ def test_a_failed_allocation_is_a_status(call):
     assert call(0, 2**50)[0] == Status.NO_MEMORY
 
 
-def files_with(pattern):
-    return sorted({path.name for path in SOURCES if re.search(pattern, path.read_text())})
-
-
-def test_one_module_calls_the_operating_system():
-    calls = r"pthread_|sched_yield|madvise|posix_|clock_gettime|\bmmap\b|geteuid|register_at_fork|os\.O_|jmp"
-    assert files_with(calls) == ["platform.py"]
+def test_one_module_calls_the_operating_system_from_python_and_one_from_generated_code():
+    calls = r"pthread_|sched_|sigaction|madvise|posix_|clock_gettime|import mmap|geteuid|register_at_fork|os\.O_|jmp"
+    runtime = Path(tostatic_runtime.__file__).parent.rglob("*.py")
+    assert sorted(path.name for path in runtime if re.search(calls, path.read_text())) == ["platform.py", "system.py"]
 
 
 def test_only_the_adapter_emits_calls_of_python():

@@ -15,7 +15,9 @@ class Liveness:
     unless `follows_errors` is off. The operands of a node that it `ignores` are not read.
     """
 
-    def __init__(self, body: Block, ignores: Callable[[Node], bool], *, follows_errors: bool = True) -> None:
+    def __init__(
+        self, body: Block, ignores: Callable[[Node], bool] = lambda node: False, *, follows_errors: bool = True
+    ) -> None:
         self._ignores, self._follows_errors = ignores, follows_errors
         self.pads: dict[Node, LandingPad] = {}  # for each covered node that may fail
         self._reads: dict[Node, list[Value]] = {}

@@ -1,4 +1,4 @@
-"""Def-use information: who uses each value, what each block reads from outside, and where a value dies."""
+"""Def-use information: who uses each value. `liveness.py` tells where one dies."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ class UseIndex:
         self._ignores = ignores
         self._users: dict[Value, list[Node]] = defaultdict(list)
         self._yielded: Counter[Value] = Counter()
-        self._free: dict[Block, list[Value]] = {}
         self._visit(body)
 
     def users(self, value: Value) -> Sequence[Node]:
@@ -30,29 +29,13 @@ class UseIndex:
         """How many operands and yields name it."""
         return len(self.users(value)) + self._yielded[value]
 
-    def free_values(self, block: Block) -> list[Value]:
-        """`Block.free_values`, without another walk."""
-        return self._free[block]
-
-    def reads(self, node: Node) -> list[Value]:
-        """Its operands, and the free values of its blocks."""
-        return [*self._operands(node), *(value for block in node.blocks for value in self._free[block])]
-
-    def last_readers(self, block: Block) -> dict[Value, Node | None]:
-        """Liveness: for each value that the block reads, the last of its nodes to do so; None if it is yielded."""
-        return {value: node for node in block.nodes for value in self.reads(node)} | dict.fromkeys(block.yields)
-
-    def _operands(self, node: Node) -> Sequence[Value]:
-        return () if self._ignores(node) else node.inputs
-
     def _visit(self, block: Block) -> None:
         for node in block.nodes:
-            for value in self._operands(node):
+            for value in () if self._ignores(node) else node.inputs:
                 self._users[value].append(node)
             for inner in node.blocks:
                 self._visit(inner)
         self._yielded.update(block.yields)
-        self._free[block] = block.free_values(self.reads)
 
 
 def is_aside(node: Node) -> bool:

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cores import fair_share
+from ..system import fair_share
 
 # The group and the purpose are checksums, since the text may be cut short.
 _ANNOUNCEMENT = np.dtype([("group", np.uint32), ("purpose", np.uint32), ("flag", bool), ("text", "S247")])

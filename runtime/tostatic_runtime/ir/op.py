@@ -137,6 +137,8 @@ class Op:
     combiner: the elementwise op by which a reduction or a scan joins two elements.
     elementwise: each result element depends on the matching elements of the broadcast operands alone.
     linear: it is linear in its float operands together, so its gradient rule reads none of their values.
+    restrides: its result is always its first operand's memory, with another offset and other strides.
+    rearranges: its result has each element of its first operand once, converted if its dtype is another.
     updates: it gives its first operand with a part replaced, so a back end may work in place.
     reads_elements: False if it looks only at sizes, lengths or layout.
     effect: it is seen from outside, so it runs once each time that it is reached, in order.
@@ -164,6 +166,8 @@ class Op:
     combiner: Op | None = None
     elementwise: bool = False
     linear: bool = False
+    restrides: bool = False
+    rearranges: bool = False
     updates: bool = False
     reads_elements: bool = True
     effect: bool = False

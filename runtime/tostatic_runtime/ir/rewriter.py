@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .graph import Block, Node, Value, rename
 
@@ -79,6 +80,13 @@ class Edits:
         self.before: dict[Node, list[Node]] = defaultdict(list)
         self.after: dict[Node, list[Node]] = defaultdict(list)
         self.erased: set[Node] = set()
+
+    def replace(self, node: Node, **changes: Any) -> None:
+        """Put in its place a node that differs in these fields, and that takes over its results."""
+        self.before[node].append(new := dataclasses.replace(node, **changes))
+        self.erased.add(node)
+        for value in new.outputs:
+            value.producer = new
 
     def apply(self, blocks: Iterable[Block]) -> None:
         """Make the edits that fall in these blocks."""

@@ -1,12 +1,10 @@
-"""All that the native back end asks of the operating system, from Python and from generated code. This is for POSIX."""
+"""All that generated code asks of the operating system. This is for POSIX; `system.py` has what Python code asks."""
 
 from __future__ import annotations
 
 import ctypes
 import mmap
-import os
 import time
-from collections.abc import Callable
 
 from .llvm.builder import LLFunction
 from .llvm.values import I32, I64, PTR, Index, LLValue
@@ -15,43 +13,6 @@ MONITOR_WORDS = 32  # a mutex and a condition variable
 _CONDITION = 16
 _ALIGNMENT = 64
 _HUGE_BYTES = 4 * 2**20  # From here on NumPy asks for huge pages too.
-
-
-# The process
-
-
-def after_fork_in_child(callback: Callable[[], object]) -> None:
-    os.register_at_fork(after_in_child=callback)
-
-
-def can_allocate(size: int) -> bool:
-    try:
-        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
-    except OSError:
-        return False
-    return True
-
-
-def user_id() -> int:
-    return os.geteuid()
-
-
-def is_private(status: os.stat_result) -> bool:
-    """Whether only this user can write to the file."""
-    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
-
-
-def open_plainly(path: str, flags: int) -> int:
-    """An `opener` that follows no link, and does not wait for the other end of a pipe."""
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
-
-
-def new_thread_local() -> ctypes.c_int64:
-    """The key of a pointer for each thread, which is given to `free_aligned` when the thread ends."""
-    key, libc = ctypes.c_int64(), ctypes.CDLL(None)
-    if error := libc.pthread_key_create(ctypes.byref(key), libc.free):
-        raise OSError(error, "no key is left for thread-specific data")
-    return key
 
 
 # Memory and time, in generated code

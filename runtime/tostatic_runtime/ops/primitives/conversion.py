@@ -41,6 +41,7 @@ cast = Op(
     _infer_cast,
     lambda wanted, g, out, x, **_: [g],
     raises=_cast_errors,
+    rearranges=True,
     elementwise=True,
     cost=Cost.CHEAP,
     linear=True,

@@ -178,6 +178,7 @@ index = Op(
     operand_dtypes=lambda x, *operands, **_: [None, *[INT] * len(operands)],
     write_back=lambda base, new, *operands, key, view=False: update(base, new, *operands, key=key),
     cost=Cost.FREE,
+    restrides=True,
     linear=True,
     axes=_index_axes,
     schema=Schema("N[is]*", {"key": _key_after(1)}, {"view": is_flag}, integers_after(1)),

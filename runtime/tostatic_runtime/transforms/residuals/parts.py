@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ...analysis.cost import Guess, likely_elements
 from ...ir import IF, MAX_INT, WHILE, Block, Dim, If, Loop, Value, sizes
-from ...ops.primitives.indexing import index, scatter, update
-from ...ops.primitives.shapes import reshape, transpose
+from ...ops.primitives.indexing import index
 
 _FEW_ELEMENTS = 2**17  # quick to copy
 _LONG_AXES = Guess(size=2**10, slice=2**10)
@@ -30,7 +29,7 @@ def small_parts(top: Sequence[Block], inputs: Collection[Value]) -> set[Value]:
                 for result in node.outputs:
                     if all(choice in wholes for choice in If(node).choices(result)):
                         wholes[result] = wholes[If(node).choices(result)[0]]
-            elif node.op in (index, transpose, reshape, update, scatter) and node.inputs[0] in wholes:
+            elif (node.op.is_view or node.op.updates) and node.inputs[0] in wholes:
                 wholes[node.output] = whole = wholes[node.inputs[0]]
                 found.update([node.output] if node.op is index and _is_little(node.output, limits, whole) else [])
 

@@ -5,9 +5,22 @@ from __future__ import annotations
 from ....ir import DType
 from ...loops.ir import expressions
 from ..llvm.builder import LLFunction
+from ..llvm.indices import maximum, minimum
 from ..llvm.values import LLValue
 from ..math import arithmetic
-from ..math.elements import Cell, Element, Lanes, advance, literal, load, part_type, partwise, store, width_of
+from ..math.elements import (
+    Cell,
+    Element,
+    Lanes,
+    advance,
+    fold_lanes,
+    literal,
+    load,
+    part_type,
+    partwise,
+    store,
+    width_of,
+)
 
 
 def identity(fn: LLFunction, name: str, dtype: DType, width: int = 1) -> Element:
@@ -20,8 +33,8 @@ def combine(name: str, dtype: DType, total: Element, item: Element) -> Element:
     if name in ("maximum", "minimum") and dtype.kind == "f":
         assert isinstance(total, LLValue) and isinstance(item, LLValue)
         # A NaN total stays; a NaN item sets every bit. That keeps a blend out of the chain of dependences.
-        better, bits = getattr(total.fn, name)(item, total), total.type.with_kind("i")
-        return (better.bitcast(bits) | -item.ne(item).cast(bits.scalar)).bitcast(total.type)  # type: ignore[no-any-return]
+        better, bits = (maximum if name == "maximum" else minimum)(item, total), total.type.with_kind("i")
+        return (better.bitcast(bits) | -item.ne(item).cast(bits.scalar)).bitcast(total.type)
     instruction = arithmetic.instruction(name, [dtype, dtype])
     assert instruction is not None
     return instruction.emit(total, item)
@@ -70,14 +83,7 @@ class VectorTotal:
                 with self.fn.when((rest & 1).ne(0)):
                     self.add(load(self._level(level.value), self.dtype, 1, Lanes(self.width)))
                 level.value += 1
-        total = self._cell.value
-        while (half := width_of(total) // 2) >= width:
-            total = combine(self.name, self.dtype, _lanes(total, 0, half), _lanes(total, half, 2 * half))
-        return total
+        return fold_lanes(self._cell.value, lambda a, b: combine(self.name, self.dtype, a, b), width)
 
     def _level(self, level: LLValue) -> LLValue:
         return advance(self._levels, self.dtype, level * self.width)
-
-
-def _lanes(element: Element, start: int, stop: int) -> Element:
-    return partwise(lambda part: part.shuffle(range(start, stop)), element)

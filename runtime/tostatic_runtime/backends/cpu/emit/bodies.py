@@ -26,7 +26,7 @@ from ...loops.ir.statements import (
     StoreElement,
     TryCatch,
 )
-from ..llvm.indices import least, most
+from ..llvm.indices import maximum, minimum
 from ..llvm.values import I64, Index, LLValue
 from ..runtime.context import FIRST_BUDGET, INTERRUPT_HOOK, MAY_BE_INTERRUPTED, Status, call_hook
 from .calls import call_host, call_procedure
@@ -179,7 +179,7 @@ def _iterations(
     strip = min(_ITERATIONS_BETWEEN_POLLS, 1 + _STATEMENTS_BETWEEN_POLLS // length)
     is_short = isinstance(count, int) and count <= strip
     if not env.loop_depth:
-        env.count_work(least(most(count, 0), FIRST_BUDGET + 1) * max(len(loop.body.statements), 1))
+        env.count_work(minimum(maximum(count, 0), FIRST_BUDGET + 1) * max(len(loop.body.statements), 1))
     env.loop_depth += 1
     position = fn.variable(0)
     with fn.loop() as leave_if:
@@ -187,7 +187,7 @@ def _iterations(
         stop = count
         if is_innermost and not is_short:
             start = position.value
-            stop = position.value = start + fn.minimum(count - start, strip)
+            stop = position.value = start + minimum(count - start, strip)
         with fn.range(start, stop) as index:
             if not is_innermost:
                 env.count_work(_WORK_OF_AN_ITERATION)

@@ -17,6 +17,7 @@ from ....ir.sizes import Atom
 from ...loops.ir.expressions import Buffer, wrapped
 from ...loops.ir.statements import CallHost, FixedError, Name, Passed, Procedure
 from ..llvm.builder import Closure, LLFunction
+from ..llvm.indices import minimum
 from ..llvm.values import I32, I64, Index, LLType, LLValue
 from ..runtime import heap
 from ..runtime.context import BUDGET, INTERRUPT_HOOK, MAY_BE_INTERRUPTED, STATUS, WORDS, Status, call_hook
@@ -123,7 +124,7 @@ class EmitEnv:
         """How many of `total` items there are from `start`, up to `size`, spelt so that common factors show."""
         if isinstance(size, int) and is_multiple(total, size):
             return size
-        count = self.fn.minimum(self.value(total) - start, self.value(size))
+        count = minimum(self.value(total) - start, self.value(size))
         shift = next(k for k in range(5, -1, -1) if is_multiple(total, 1 << k) and is_multiple(size, 1 << k))
         self.bind(atom := Atom(f"chunk{next(self._serials)}"), count >> shift)
         return Size(frozenset([((atom,), 1 << shift)]))

@@ -11,7 +11,7 @@ from ....ir import Dim, Shape, sizes
 from ...loops.ir.arrays import merged_axes
 from ...loops.ir.expressions import Access, Apply, Buffer, Expr, Ownership, Predicated, Uniform, accesses, operands_of
 from ...loops.ir.statements import Stage
-from ..llvm.indices import is_exactly
+from ..llvm.indices import is_exactly, minimum
 from ..llvm.values import Index, LLValue
 from ..math.elements import SCALAR, Element, Lanes, load, store
 from . import accumulators
@@ -142,7 +142,7 @@ class NestEmitter:
                     self._body(self._moved(at, -1, start), lanes, constants, self._totals)
             elif whole is not count:
                 with fn.range(whole, count, width) as index:
-                    lanes = Lanes(width, fn.minimum(count - index, width))
+                    lanes = Lanes(width, minimum(count - index, width))
                     self._body(self._moved(at, -1, index), lanes, constants, self._totals)
 
     def _whole_vectors(self, at: dict[Access, LLValue], count: Index, width: int, known: dict[Expr, Element]) -> None:
@@ -159,7 +159,7 @@ class NestEmitter:
             yield 0, count
             return
         with self.fn.range(0, count, size) as start:
-            stop = self.fn.minimum(start + size, count)
+            stop = minimum(start + size, count)
             yield start, stop
             with self.fn.when(stop < count):
                 for total in self._totals.values():

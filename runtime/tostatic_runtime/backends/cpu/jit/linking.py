@@ -9,8 +9,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from .... import system
 from ....locking import compiler_lock
-from .. import platform
 from ..llvm.builder import LLModule
 from ..llvm.target import Target
 from . import object_cache
@@ -83,7 +83,7 @@ def _discard(engine: llvm.ExecutionEngine) -> None:
 
 def _require_memory(size: int) -> None:
     """LLVM aborts the process when an allocation fails, so ask first."""
-    if not platform.can_allocate(size):
+    if not system.can_allocate(size):
         raise MemoryError(f"compiling this program needs {size >> 20} MB of free memory")
 
 

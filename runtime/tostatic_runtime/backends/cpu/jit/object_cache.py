@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from .. import platform
+from .... import system
 
 MAX_BYTES = 128 * 2**20
 MAX_FILES = 4096
@@ -22,9 +22,9 @@ def read(key: str) -> bytes | None:
     """The code stored under `key`, a SHA-256 in hex, if it is whole and only this user could have written it."""
     try:
         path = cache_directory() / f"{key}.o"
-        with open(path, "rb", opener=platform.open_plainly) as file:
+        with open(path, "rb", opener=system.open_plainly) as file:
             status = os.fstat(file.fileno())
-            if not platform.is_private(status) or status.st_size > MAX_BYTES:
+            if not system.is_private(status) or status.st_size > MAX_BYTES:
                 return None
             stored = file.read(status.st_size)
     except OSError:
@@ -54,10 +54,10 @@ def write(key: str, code: bytes) -> None:
 
 def cache_directory() -> Path:
     root = os.environ.get("TOSTATIC_CACHE_DIR") or platformdirs.user_cache_dir("tostatic")
-    directory = Path(root, f"objects-{platform.user_id()}")
+    directory = Path(root, f"objects-{system.user_id()}")
     for each in (directory.parent, directory):
         each.mkdir(0o700, parents=True, exist_ok=True)
-    if not platform.is_private(directory.stat()):
+    if not system.is_private(directory.stat()):
         raise PermissionError(f"other users can write to {directory}")
     return directory
 

@@ -211,14 +211,6 @@ class LLFunction:
             a, b = a.splat(condition.type.lanes), b.splat(condition.type.lanes)
         return self.pure(a.type, f"select {condition}, {a}, {b}")
 
-    def minimum(self, a: Operand, b: Operand) -> LLValue:
-        """`a if a < b else b`: one instruction on x86, and `b` if either is NaN."""
-        return self.select(a < b, a, b)
-
-    def maximum(self, a: Operand, b: Operand) -> LLValue:
-        """`a if a > b else b`."""
-        return self.select(a > b, a, b)
-
     def fma(self, a: Operand, b: Operand, c: Operand) -> LLValue:
         """`a * b + c`, rounded once where the CPU can."""
         return self.intrinsic("fmuladd", a, b, c)
@@ -228,12 +220,6 @@ class LLFunction:
         values = self.unify(*operands)
         type = values[0].type
         return self.pure(type, self._call_text(f"llvm.{name}.{type.mangled}", type, values))
-
-    def reduce(self, vector: LLValue, combine: Callable[[LLValue, LLValue], LLValue]) -> LLValue:
-        """Fold a power-of-two number of lanes into a scalar, half against half."""
-        while (half := vector.type.lanes // 2) > 0:
-            vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
-        return vector
 
     # Calls and memory
 

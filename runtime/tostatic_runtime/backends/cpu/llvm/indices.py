@@ -1,8 +1,8 @@
 """Arithmetic on sizes and conditions, done in Python where they are known and emitted where they are not."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias, overload
 
-from .values import Index, LLValue
+from .values import Index, LLValue, Operand
 
 Flag: TypeAlias = LLValue | bool
 
@@ -40,16 +40,30 @@ def where(flag: Flag, if_true: Index, if_false: Index) -> Index:
     return flag.fn.select(flag, if_true, if_false)
 
 
-def least(a: Index, b: Index) -> Index:
+@overload
+def minimum(a: LLValue, b: Operand) -> LLValue: ...
+@overload
+def minimum(a: Operand, b: LLValue) -> LLValue: ...
+@overload
+def minimum(a: Index, b: Index) -> Index: ...
+def minimum(a: Any, b: Any) -> Any:
+    """`a if a < b else b`: one instruction on x86, and `b` if either is NaN."""
     return where(a < b, a, b)
 
 
-def most(a: Index, b: Index) -> Index:
+@overload
+def maximum(a: LLValue, b: Operand) -> LLValue: ...
+@overload
+def maximum(a: Operand, b: LLValue) -> LLValue: ...
+@overload
+def maximum(a: Index, b: Index) -> Index: ...
+def maximum(a: Any, b: Any) -> Any:
+    """`a if a > b else b`."""
     return where(a > b, a, b)
 
 
 def magnitude(index: Index) -> Index:
-    return most(index, -index)
+    return maximum(index, -index)
 
 
 def ceil_div(a: Index, b: Index) -> Index:

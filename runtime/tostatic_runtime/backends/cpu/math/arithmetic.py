@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ....ir import DType
-from ..llvm.indices import ceil_div
+from ..llvm.indices import ceil_div, maximum, minimum
 from ..llvm.values import BOOL, I32, I64, U8, U64, LLValue
 from . import vector_math
 from .elements import HALF, Complex, Element, part_type, partwise
@@ -205,8 +205,8 @@ _define("invert", _INTEGER, operator.invert)
 _define("floor ceil trunc", _INTEGER, lambda x: x, 0)
 _define("isnan isinf", _INTEGER, _constant(False), 0)
 _define("isfinite", _INTEGER, _constant(True), 0)
-_define("maximum fmax", "iu", lambda a, b: a.fn.maximum(a, b))
-_define("minimum fmin", "iu", lambda a, b: a.fn.minimum(a, b))
+_define("maximum fmax", "iu", lambda a, b: maximum(a, b))
+_define("minimum fmin", "iu", lambda a, b: minimum(a, b))
 _define("left_shift", "iu", lambda x, count: _select(_fits_shift(count), x << count, 0))
 _define("right_shift", "iu", _shift_right)
 _define("floor_divide", "iu", lambda a, b: _floor_divide_integers(a, b)[0], 40)
@@ -265,8 +265,8 @@ _define("cbrt", "f", _cube_root, _CALL_COST)
 _define("divide", "f", operator.truediv, 6)
 _define("reciprocal", "f", lambda x: 1 / x, 6)
 _define("sqrt", "f", _intrinsic("sqrt"), 8)
-_define("maximum", "f", lambda a, b: _select(a.ne(a), a, a.fn.maximum(a, b)), 2)
-_define("minimum", "f", lambda a, b: _select(a.ne(a), a, a.fn.minimum(a, b)), 2)
+_define("maximum", "f", lambda a, b: _select(a.ne(a), a, maximum(a, b)), 2)
+_define("minimum", "f", lambda a, b: _select(a.ne(a), a, minimum(a, b)), 2)
 _define("isnan", "f", lambda x: x.ne(x))
 _define("isinf", "f", lambda x: abs(x).eq(math.inf))
 _define("isfinite", "f", lambda x: abs(x) < math.inf)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Complex(NamedTuple):
 
 
 Element: TypeAlias = LLValue | Complex
+_E = TypeVar("_E", bound=Element)
 
 
 class Lanes(NamedTuple):
@@ -64,6 +65,14 @@ def partwise(function: Callable[..., LLValue], *elements: Element) -> Element:
 
 def width_of(element: Element) -> int:
     return max(part.type.lanes for part in parts(element))
+
+
+def fold_lanes(element: _E, combine: Callable[[_E, _E], _E], width: int = 1) -> _E:
+    """Fold a power-of-two number of lanes into `width`, half against half."""
+    while (half := width_of(element) // 2) >= width:
+        low, high = ([part.shuffle(range(k, k + half)) for part in parts(element)] for k in (0, half))
+        element = combine(cast(_E, from_parts(low)), cast(_E, from_parts(high)))
+    return element
 
 
 def literal(fn: LLFunction, dtype: DType, data: Any, width: int = 1) -> Element:

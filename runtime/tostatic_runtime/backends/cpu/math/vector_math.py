@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from ..llvm.indices import maximum, minimum
 from ..llvm.values import F32, F64, LLValue
 from . import coefficients
 
@@ -50,14 +51,14 @@ def exp(x: LLValue) -> LLValue:
 
 def expm1(x: LLValue) -> LLValue:
     fn, form = x.fn, _FORMATS[x.type.bits]
-    clamped = fn.minimum(form.exp_overflow, fn.maximum(-2 * form.tanh_saturation, x))
+    clamped = minimum(form.exp_overflow, maximum(-2 * form.tanh_saturation, x))
     return fn.select(abs(x) < 2.0**-60, x, _bounded_expm1(clamped))
 
 
 def tanh(x: LLValue) -> LLValue:
     """With |x| = n ln(2) / 2 + r and c = r coth(r), exp(2|x|) is 2^n (c + r) / (c - r): one division does both."""
     fn, form = x.fn, _FORMATS[x.type.bits]
-    size = fn.minimum(form.tanh_saturation, abs(x))
+    size = minimum(form.tanh_saturation, abs(x))
     exponent, n = _round_product(size, float(2 / _LN2), form.bias - 1)
     r = fn.fma(n, float(-_LN2 / 2), size)
     square = r * r
@@ -69,7 +70,7 @@ def tanh(x: LLValue) -> LLValue:
 
 def erf(x: LLValue) -> LLValue:
     fn, form = x.fn, _FORMATS[x.type.bits]
-    size = fn.minimum(form.erf_saturation, abs(x))
+    size = minimum(form.erf_saturation, abs(x))
     exponent = fn.fma(size, _polynomial(size, coefficients.ERF[x.type.bits]), size)
     return fn.intrinsic("copysign", fn.select(size < 2.0**-60, exponent, _bounded_expm1(-exponent)), x)
 
@@ -128,7 +129,7 @@ def call_libm(name: str, *operands: LLValue) -> LLValue:
 
 def _clamp_to_exp_range(x: LLValue) -> LLValue:
     form = _FORMATS[x.type.bits]
-    return x.fn.minimum(form.exp_overflow, x.fn.maximum(form.exp_underflow, x))
+    return minimum(form.exp_overflow, maximum(form.exp_underflow, x))
 
 
 def _scale(x: LLValue, twice_biased_exponent: LLValue) -> LLValue:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..llvm.builder import LLFunction, LLModule
+from ..llvm.indices import maximum, minimum
 from ..llvm.values import I64, PTR, Index, LLType, LLValue
 from ..runtime import threads, workspace
 from . import kernels, layout, packing
@@ -62,7 +63,7 @@ def _sum_part(part: LLValue, context: LLValue, partial: LLValue, kernel: LLValue
     first, stop = part * p.k // TERM_PARTS, (part + 1) * p.k // TERM_PARTS
     with fn.range(first, stop, kernels.LONGEST_VECTOR) as term:
         a, b, c = p.a.starting_at(0, term), p.b.starting_at(term, 0), Matrix(partial, p.n, 1).starting_at(part, 0)
-        Product(a, b, c, 1, p.n, fn.minimum(stop - term, kernels.LONGEST_VECTOR), term - first).run(kernel)
+        Product(a, b, c, 1, p.n, minimum(stop - term, kernels.LONGEST_VECTOR), term - first).run(kernel)
 
 
 def plan_and_run(module: LLModule, element: LLType) -> None:
@@ -90,7 +91,7 @@ def task(module: LLModule, element: LLType) -> None:
         job, p = _read_job(context, element)
         plan = Plan(*(job.plan.cast(I64.pointer)[i] for i in range(len(Plan._fields))))
         first = number * plan.blocks_per_task
-        with fn.range(first, fn.minimum(first + plan.blocks_per_task, plan.blocks)) as block:
+        with fn.range(first, minimum(first + plan.blocks_per_task, plan.blocks)) as block:
             across, down = block % plan.column_blocks, block // plan.column_blocks
             item, top = down // plan.row_blocks, down % plan.row_blocks * plan.m_block
             tiles, width = planning.column_tiles(module, p), layout.tile_width(module, element)
@@ -120,15 +121,15 @@ def _batch_item(fn: LLFunction, job: Job, p: Product, item: LLValue) -> Product:
 def _multiply_block(
     fn: LLFunction, job: Job, plan: Plan, p: Product, top: LLValue, left: LLValue, columns: LLValue
 ) -> None:
-    bottom = fn.minimum(top + plan.m_block, p.m)
-    with fn.range(0, fn.maximum(p.k, 1), plan.k_block) as term:
-        depth = fn.minimum(p.k - term, plan.k_block)
-        start = term * fn.maximum(p.n, fn.module.lanes(p.b.element)) + left * depth
+    bottom = minimum(top + plan.m_block, p.m)
+    with fn.range(0, maximum(p.k, 1), plan.k_block) as term:
+        depth = minimum(p.k - term, plan.k_block)
+        start = term * maximum(p.n, fn.module.lanes(p.b.element)) + left * depth
         came_packed = fn.value(p.b.row_stride).eq(PACKED)
         b = _select(fn, came_packed, Matrix(p.b.pointer + start, PACKED, depth), p.b.starting_at(term, left))
         b = _packed_if(fn, job, plan.b_packer, b, depth, columns)
         with fn.range(top, bottom, _STRIP_ROWS) as row:
-            a, c, rows = p.a.starting_at(row, term), p.c.starting_at(row, left), fn.minimum(bottom - row, _STRIP_ROWS)
+            a, c, rows = p.a.starting_at(row, term), p.c.starting_at(row, left), minimum(bottom - row, _STRIP_ROWS)
             _multiply_strip(fn, job, plan, Product(a, b, c, rows, columns, depth, term | p.accumulate))
 
 
@@ -144,7 +145,7 @@ def _multiply_strip(fn: LLFunction, job: Job, plan: Plan, p: Product) -> None:
     """A C that is narrower than a vector, or whose rows are strided, is computed in a buffer and copied."""
     element, lanes = p.c.element, fn.module.lanes(p.c.element)
     stages = fn.value(plan.stages_c).ne(0)
-    width = fn.select(stages, fn.maximum(p.n, lanes), p.n)
+    width = fn.select(stages, maximum(p.n, lanes), p.n)
     stage = Matrix(workspace.part(fn, element, _STRIP_ROWS * (WIDEST_BLOCK + lanes), offset=_STAGE_AT), width, 1)
     target = _select(fn, stages, stage, p.c)
     _multiply_rows(fn, job, plan, replace(p, c=target, n=width, accumulate=fn.select(stages, 0, p.accumulate)))

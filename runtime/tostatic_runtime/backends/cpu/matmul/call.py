@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..llvm.builder import LLFunction, LLModule
-from ..llvm.indices import Flag, is_exactly, most
+from ..llvm.indices import Flag, is_exactly, maximum, minimum
 from ..llvm.values import I64, PTR, Index, LLType, LLValue
 from ..runtime import threads
 from . import blocks, layout, plan
@@ -45,7 +45,7 @@ def packing_pays(module: LLModule, element: LLType, m: Index, n: Index) -> bool:
 
 def packed_size(module: LLModule, element: LLType, n: Index, k: Index) -> Index:
     """The elements that `pack` writes."""
-    return most(n, module.lanes(element)) * k
+    return maximum(n, module.lanes(element)) * k
 
 
 def pack(fn: LLFunction, b: Matrix, n: Index, k: Index, buffer: LLValue) -> Matrix:
@@ -56,7 +56,7 @@ def pack(fn: LLFunction, b: Matrix, n: Index, k: Index, buffer: LLValue) -> Matr
     packer = _routines(fn, needed, b.element)[plan.position(needed, plan.B_PACKERS)]
     with fn.range(0, k, k_block) as term:
         out = buffer + packed_size(fn.module, b.element, n, term)
-        source, depth = b.starting_at(term, 0), fn.minimum(k - term, k_block)
+        source, depth = b.starting_at(term, 0), minimum(k - term, k_block)
         fn.call(packer, None, *source.arguments, depth, n, out)
     return packed_matrix(buffer, k)
 

@@ -3,8 +3,9 @@
 import operator
 
 from ..llvm.builder import LLFunction, LLModule, Variable
-from ..llvm.indices import ceil_div
+from ..llvm.indices import ceil_div, minimum
 from ..llvm.values import LLType, LLValue
+from ..math.elements import fold_lanes
 from . import layout
 from .layout import PACKED, TILE_ROWS, Matrix, Product
 
@@ -24,10 +25,10 @@ def tiles(module: LLModule, element: LLType) -> None:
             leave_if(left <= 0)
             # Seven or eight rows make two short tiles.
             is_short = (left <= SHORT_TILE_ROWS) | (left > TILE_ROWS) & (left <= 2 * SHORT_TILE_ROWS)
-            height = fn.minimum(left, fn.select(is_short, SHORT_TILE_ROWS, TILE_ROWS))
+            height = minimum(left, fn.select(is_short, SHORT_TILE_ROWS, TILE_ROWS))
             start.value = row + height
             # A tile with too few rows does its last one again.
-            rows = [row, *(row + fn.minimum(index, height - 1) for index in range(1, TILE_ROWS))]
+            rows = [row, *(row + minimum(index, height - 1) for index in range(1, TILE_ROWS))]
             a_rows, c_rows = [p.a.at(i, 0) for i in rows], [p.c.at(i, 0) for i in rows]
             with layout.panels(fn, element, fn.value(p.n)) as (column, width):
                 b_stride = fn.select(fn.value(p.b.row_stride).eq(PACKED), width, p.b.row_stride)
@@ -90,12 +91,12 @@ def scaled_rows(module: LLModule, element: LLType) -> None:
                 with fn.range(0, p.n, lanes) as column:
                     total = (sums + column).load(lanes)
                     for factor, b_row in zip(factors, b_rows, strict=True):
-                        total = fn.fma(factor, (b_row + fn.minimum(column, last)).load(lanes), total)
+                        total = fn.fma(factor, (b_row + minimum(column, last)).load(lanes), total)
                     (sums + column).store(total)
         with fn.when(fn.value(p.accumulate).ne(0)), fn.range(0, p.n, lanes) as column:
-            (sums + column).store((sums + column).load(lanes) + (p.c.pointer + fn.minimum(column, last)).load(lanes))
+            (sums + column).store((sums + column).load(lanes) + (p.c.pointer + minimum(column, last)).load(lanes))
         with fn.range(0, p.n, lanes) as column:
-            (p.c.pointer + fn.minimum(column, last)).store((sums + column).load(lanes))
+            (p.c.pointer + minimum(column, last)).store((sums + column).load(lanes))
 
 
 def dots(module: LLModule, element: LLType) -> None:
@@ -133,4 +134,4 @@ def _vector_dots(fn: LLFunction, x: LLValue, others: list[LLValue], count: LLVal
         factors = (x + term).load(lanes)
         for total, other in zip(sums, others, strict=True):
             total.value = fn.fma(factors, (other + term).load(lanes), total.value)
-    return [fn.reduce(total.value, operator.add) for total in sums]
+    return [fold_lanes(total.value, operator.add) for total in sums]

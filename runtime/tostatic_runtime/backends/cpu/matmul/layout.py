@@ -7,6 +7,7 @@ from typing import Self, TypeAlias
 
 from ..jit import linking
 from ..llvm.builder import LLFunction, LLModule
+from ..llvm.indices import minimum
 from ..llvm.values import I64, Index, LLType, LLValue
 
 TILE_ROWS = 6
@@ -64,14 +65,14 @@ def panels(fn: LLFunction, element: LLType, n: LLValue) -> Iterator[tuple[LLValu
     with fn.loop() as leave_if:
         column = start.value
         left = n - column
-        width = fn.select(left <= full, left, fn.minimum(left - lanes, full))
+        width = fn.select(left <= full, left, minimum(left - lanes, full))
         yield column, width
         start.value = column + width
         leave_if(width.eq(left))
 
 
 def vector_offsets(width: LLValue, lanes: int, vectors: int) -> list[Index]:
-    return [0, *(width.fn.minimum(index * lanes, width - lanes) for index in range(1, vectors))]
+    return [0, *(minimum(index * lanes, width - lanes) for index in range(1, vectors))]
 
 
 def shared(fn: LLFunction, define: Routine, element: LLType) -> LLValue:

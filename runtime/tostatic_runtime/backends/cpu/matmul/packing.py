@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..llvm.builder import LLFunction, LLModule
+from ..llvm.indices import maximum, minimum
 from ..llvm.values import I64, LLType, LLValue
 from . import layout
 from .layout import TILE_ROWS, Matrix
@@ -34,7 +35,7 @@ def pack_rows(module: LLModule, element: LLType) -> None:
     ):
         offsets = layout.vector_offsets(width, lanes, layout.tile_vectors(module))
         source, panel = b.pointer + column, out + column * k
-        with fn.range(first, fn.minimum(first + _ROWS_AT_ONCE, k)) as row:
+        with fn.range(first, minimum(first + _ROWS_AT_ONCE, k)) as row:
             for offset in offsets:
                 (panel + row * width + offset).store((source + row * b.row_stride + offset).load(lanes))
 
@@ -47,7 +48,7 @@ def pack_columns(module: LLModule, element: LLType) -> None:
         layout.panels(fn, element, n) as (column, width),
         fn.range(0, width, lanes) as next_offset,
     ):
-        offset = fn.minimum(next_offset, width - lanes)
+        offset = minimum(next_offset, width - lanes)
         panel = Matrix(out + column * k + offset, width, 1)
         b_columns = [b.at(0, column + offset + i) for i in range(lanes)]
         with fn.range(0, k & -group, group) as row:
@@ -64,12 +65,12 @@ def pack_elements(module: LLModule, element: LLType) -> None:
     lanes = module.lanes(element)
     with (
         _copy(module, "pack_elements", element) as (fn, b, k, n, out),
-        layout.panels(fn, element, fn.maximum(n, lanes)) as (column, width),
+        layout.panels(fn, element, maximum(n, lanes)) as (column, width),
         fn.range(0, k) as row,
     ):
         packed_row = out + column * k + row * width
         packed_row.store(fn.constant(element.vector(lanes), 0.0))
-        with fn.range(0, fn.minimum(width, n)) as offset:
+        with fn.range(0, minimum(width, n)) as offset:
             packed_row[offset] = b.at(row, column + offset).load()
 
 
@@ -92,7 +93,7 @@ def add_to_c(module: LLModule, element: LLType) -> None:
 def _unstage(module: LLModule, element: LLType, accumulate: bool) -> None:
     """From the buffer, whose rows are at least a vector long, into any C."""
     with _copy(module, "add_to_c" if accumulate else "store_c", element) as (fn, c, m, n, buffer):
-        stage = Matrix(buffer, fn.maximum(n, module.lanes(element)), 1)
+        stage = Matrix(buffer, maximum(n, module.lanes(element)), 1)
         with fn.range(0, n) as column, fn.range(0, m) as row:
             total, place = stage.at(row, column).load(), c.at(row, column)
             place.store(total + place.load() if accumulate else total)

@@ -11,9 +11,9 @@ from ..llvm.indices import (
     ceil_div,
     equal,
     every,
-    least,
     magnitude,
-    most,
+    maximum,
+    minimum,
     negate,
     round_up,
     some,
@@ -98,7 +98,7 @@ def position(needed: dict[Routine, Flag], candidates: tuple[Routine, ...]) -> In
 def is_one_block(module: LLModule, p: Product, items: Index, needed: dict[Routine, Flag]) -> Flag:
     """Whether the product is too small for threads or blocks, and nothing but B needs copying."""
     size = p.a.element.size
-    tiles_fit = every(p.k <= DEEPEST_BLOCK, p.k * most(p.n, module.lanes(p.a.element)) * size <= B_BLOCK_BYTES)
+    tiles_fit = every(p.k <= DEEPEST_BLOCK, p.k * maximum(p.n, module.lanes(p.a.element)) * size <= B_BLOCK_BYTES)
     vectors_fit = every(negate(needed[kernels.tiles]), p.k <= kernels.LONGEST_VECTOR, p.n <= kernels.LONGEST_VECTOR)
     is_small = every(equal(items, 1), p.m > 0, p.n > 0, _work(p, needed) < 2 * _LEAST_WORK_PER_THREAD)
     return every(is_small, some(tiles_fit, vectors_fit), negate(some(needed[packing.pack_a], needed[packing.store_c])))
@@ -114,12 +114,12 @@ def make_plan(module: LLModule, p: Product, items: Index, needed: dict[Routine, 
     size, width = p.a.element.size, layout.tile_width(module, p.a.element)
     is_tiled = needed[kernels.tiles]
     k_block = where(is_tiled, where(_streams_b(p), _STREAMED_DEPTH, tiled_depth(p.k)), kernels.LONGEST_VECTOR)
-    widest = least(B_BLOCK_BYTES // size // k_block, WIDEST_BLOCK)
+    widest = minimum(B_BLOCK_BYTES // size // k_block, WIDEST_BLOCK)
     widest = where(every(is_tiled, negate(_streams_b(p))), widest, kernels.LONGEST_VECTOR)
     work = items * _work(p, needed)
     threads = _clamp(work // _LEAST_WORK_PER_THREAD, thread_count())
     # Big products are cut finer, so that a thread that is held up can be helped.
-    pieces = ceil_div(threads * _clamp(work // threads // _WORK_PER_SPARE_TASK, 4), most(items, 1))
+    pieces = ceil_div(threads * _clamp(work // threads // _WORK_PER_SPARE_TASK, 4), maximum(items, 1))
     m_block, column_blocks = _cut(p, pieces, column_tiles(module, p), widest // width)
     row_blocks = where(p.n > 0, ceil_div(p.m, m_block), 0)
     blocks = items * row_blocks * column_blocks
@@ -133,32 +133,32 @@ def make_plan(module: LLModule, p: Product, items: Index, needed: dict[Routine, 
         row_blocks=row_blocks,
         column_blocks=column_blocks,
         blocks=blocks,
-        blocks_per_task=most(where(threads > 1, blocks // (threads * 8), blocks), 1),
+        blocks_per_task=maximum(where(threads > 1, blocks // (threads * 8), blocks), 1),
     )
 
 
 def column_tiles(module: LLModule, p: Product) -> Index:
     """The tile widths that blocks share out. Columns too few for a vector go with the last."""
-    return ceil_div(most(p.n - module.lanes(p.a.element) + 1, 1), layout.tile_width(module, p.a.element))
+    return ceil_div(maximum(p.n - module.lanes(p.a.element) + 1, 1), layout.tile_width(module, p.a.element))
 
 
 def tiled_depth(k: Index) -> Index:
     """The terms that tiles sum at a time: nearly equal parts, as few as the caches allow."""
-    return ceil_div(most(k, 1), ceil_div(most(k, 1), DEEPEST_BLOCK))
+    return ceil_div(maximum(k, 1), ceil_div(maximum(k, 1), DEEPEST_BLOCK))
 
 
 def _work(p: Product, needed: dict[Routine, Flag]) -> Index:
-    return p.m * p.n * most(p.k, 1) * p.a.element.size * where(needed[kernels.tiles], 1, _VECTOR_KERNEL_COST)
+    return p.m * p.n * maximum(p.k, 1) * p.a.element.size * where(needed[kernels.tiles], 1, _VECTOR_KERNEL_COST)
 
 
 def _cut(p: Product, pieces: Index, tiles: Index, most_tiles: Index) -> tuple[Index, Index]:
     """The rows of a block and the blocks in a row, such that there is a multiple of `pieces` if there can be."""
     # Threads that share rows of C fight over cache lines; threads that share columns each pack the same B.
-    tall_blocks = _clamp(p.m // most(least(p.k, 256), 16), pieces)
-    across = least(round_up(ceil_div(tiles, most_tiles), ceil_div(pieces, tall_blocks)), tiles)
+    tall_blocks = _clamp(p.m // maximum(minimum(p.k, 256), 16), pieces)
+    across = minimum(round_up(ceil_div(tiles, most_tiles), ceil_div(pieces, tall_blocks)), tiles)
     across = where(every(p.m > p.n, tiles <= most_tiles), 1, across)
-    down = most(tall_blocks, ceil_div(pieces, across))
-    return round_up(ceil_div(most(p.m, 1), down), 2), across
+    down = maximum(tall_blocks, ceil_div(pieces, across))
+    return round_up(ceil_div(maximum(p.m, 1), down), 2), across
 
 
 def _should_pack_a(module: LLModule, p: Product) -> Flag:
@@ -185,4 +185,4 @@ def _spread_of_b(p: Product) -> Index:
 
 
 def _clamp(count: Index, limit: Index) -> Index:
-    return most(least(count, limit), 1)
+    return maximum(minimum(count, limit), 1)

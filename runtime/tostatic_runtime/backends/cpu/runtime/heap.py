@@ -14,6 +14,7 @@ from contextlib import contextmanager
 
 from .. import platform
 from ..llvm.builder import LLFunction, LLModule
+from ..llvm.indices import minimum
 from ..llvm.values import BOOL, I64, PTR, U8, U64, Index, LLValue
 from .context import HEAP_WORDS, STATUS, WORDS, Status, words
 
@@ -166,7 +167,7 @@ def _waiting_heap(fn: LLFunction) -> LLValue:
 def _size_class(size: LLValue) -> tuple[LLValue, LLValue]:
     """A number and a capacity. There are four classes to each doubling, in whole cache lines."""
     fn = size.fn
-    last = fn.minimum(size.cast(U64), _LARGEST_BLOCK + 1).cast(I64) - size.ne(0).cast(I64)
+    last = minimum(size.cast(U64), _LARGEST_BLOCK + 1).cast(I64) - size.ne(0).cast(I64)
     shift = 61 - fn.call("llvm.ctlz.i64", I64, last | 256, fn.constant(BOOL, 1))
     return 4 * (shift - 6) + (last >> shift), ((last >> shift) + 1) << shift
 

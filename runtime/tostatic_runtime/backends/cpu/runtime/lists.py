@@ -9,6 +9,7 @@ from __future__ import annotations
 from ....ir import DType
 from ..jit import linking
 from ..llvm.builder import LLFunction, LLModule
+from ..llvm.indices import maximum, minimum
 from ..llvm.target import host_target
 from ..llvm.values import I64, PTR, LLValue
 from . import heap as memory
@@ -36,7 +37,7 @@ def _define(module: LLModule, core: linking.Code) -> None:
 def _reach(fn: LLFunction, heap: LLValue, items: LLValue, position: LLValue, stride: LLValue) -> None:
     """Trade a reference to a list for the only one to an equal list, in which the given slot exists and is empty."""
     length = items[LENGTH]
-    needed = fn.maximum(fn.minimum(position, 2**50) + 1, length)
+    needed = maximum(minimum(position, 2**50) + 1, length)
     result = fn.variable(items)
     with fn.when(items[REFERENCES].ne(1) | (8 * stride * needed > items[CAPACITY])):
         grown = result.value = memory.allocate(heap, 16 * stride * needed)

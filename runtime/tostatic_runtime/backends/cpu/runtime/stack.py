@@ -5,13 +5,15 @@ from __future__ import annotations
 import ctypes
 import functools
 
+from ....system import new_thread_local
 from .. import platform
 from ..llvm.builder import COLD, LLFunction, LLModule
+from ..llvm.indices import minimum
 from ..llvm.values import I64, PTR, LLValue
 
 # Kept free for the deepest frame, and for the LAPACK routines and host calls that it makes. At most half the stack.
 _RESERVE = 2**19
-_new_key = functools.cache(platform.new_thread_local)
+_new_key = functools.cache(new_thread_local)
 
 
 def pointer(fn: LLFunction) -> LLValue:
@@ -37,4 +39,4 @@ def _define(module: LLModule) -> None:
         bounds, here = platform.get_thread_local(key).cast(I64.pointer), pointer(fn)
         lowest, size = bounds[0], bounds[1]
         is_inside = (here > lowest) & (here <= lowest + size)  # A coroutine library may run us on a stack of its own.
-        fn.ret(fn.select(is_inside, lowest + fn.minimum(size >> 1, _RESERVE), here - _RESERVE))
+        fn.ret(fn.select(is_inside, lowest + minimum(size >> 1, _RESERVE), here - _RESERVE))

@@ -11,10 +11,11 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ....cores import fair_share
+from ....system import around_fork, fair_share
 from .. import platform
 from ..jit import linking
 from ..llvm.builder import COLD, Closure, LLFunction, LLModule
+from ..llvm.indices import minimum
 from ..llvm.target import host_target
 from ..llvm.values import BOOL, I32, I64, PTR, Index, LLValue
 from . import workspace
@@ -76,7 +77,7 @@ def _pool() -> linking.Code:
     ctypes.c_int64.from_address(code["tostatic.pool"] + 8 * _THREADS).value = thread_count()
     # A forked child has none of the workers, so it forgets them and starts its own.
     after_count = code["tostatic.pool"] + 8 * _STARTED
-    platform.after_fork_in_child(lambda: ctypes.memset(after_count, 0, _POOL_BYTES - 8 * _STARTED))
+    around_fork(after_in_child=lambda: ctypes.memset(after_count, 0, _POOL_BYTES - 8 * _STARTED))
     return code
 
 
@@ -96,7 +97,7 @@ def _dispatch(fn: LLFunction, function: LLValue, context: LLValue, count: LLValu
         with fn.when(_field(fn, _STARTED).load().eq(0), unlikely=True):
             _start_workers(fn, threads)
         _publish(_field(fn, _PENDING), count)
-        sharers = fn.minimum(threads, count)
+        sharers = minimum(threads, count)
         with fn.range(sharers - 1, -1, -1) as thread:
             slot = _slot(fn, thread)
             slot[_FUNCTION], slot[_CONTEXT] = function.cast(I64), context.cast(I64)

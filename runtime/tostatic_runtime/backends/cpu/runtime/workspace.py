@@ -3,12 +3,13 @@
 import ctypes
 import functools
 
+from ....system import new_thread_local
 from .. import platform
 from ..llvm.builder import LLFunction
 from ..llvm.values import I64, U8, LLType, LLValue
 
 BYTES = 640 * 1024
-_new_key = functools.cache(platform.new_thread_local)
+_new_key = functools.cache(new_thread_local)
 
 
 def find(fn: LLFunction) -> LLValue:

@@ -6,7 +6,6 @@ from collections.abc import Collection
 
 from ....ir import Block, Kind, Node, Value, sources_of
 from ....ops.primitives.indexing import ALL, index
-from ....ops.primitives.shapes import transpose
 
 
 def strided_joins(body: Block, strided: Collection[Value], written: Collection[Value]) -> set[Value]:
@@ -29,13 +28,13 @@ def _sources(body: Block) -> dict[Value, list[Value]]:
     """Each value that only shows the memory of others, with those."""
     sources: dict[Value, list[Value]] = {}
     for node in body.walk():
-        sources |= {node.output: node.inputs[:1]} if node.op in (index, transpose) else sources_of(node)
+        sources |= {node.output: node.inputs[:1]} if node.op.restrides else sources_of(node)
     return sources
 
 
 def _leaves_gaps(node: Node) -> bool:
     if node.op is not index:
-        return node.op is transpose
+        return node.op.restrides
     entries = [entry for entry in node.attrs["key"] if entry is not None]
     first, *rest = entries[next((k for k, entry in enumerate(entries) if type(entry) is tuple), 0) :] or [ALL]
     return type(first) is tuple and (first[2] not in (None, 1) or any(entry != ALL for entry in rest))

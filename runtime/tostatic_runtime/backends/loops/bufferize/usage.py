@@ -7,18 +7,15 @@ from collections.abc import Collection
 from ....analysis.liveness import Liveness
 from ....analysis.uses import UseIndex
 from ....ir import CALLER, IF, ON_ERROR, TRY, WHILE, Block, If, Kind, LandingPad, Loop, Node, Try, Value, flows
-from ....ops.primitives.conversion import cast
 from ....ops.primitives.effects import host
 from ....ops.primitives.elementwise import add, subtract
 from ....ops.primitives.indexing import gather, scatter, update
 from ....ops.primitives.lists import list_put
 from ....ops.primitives.reductions import matmul
-from ....ops.primitives.shapes import contiguous, reshape, size, transpose
+from ....ops.primitives.shapes import size
 from ....ops.primitives.stores import STORES, references
 from ..fused_ops import matmul_add, patched
 from .borrowing import strided_joins
-
-_SAME_ELEMENTS = reshape, transpose, contiguous, cast  # Their result can share all of its operand's buffer.
 
 
 class Usage:
@@ -115,10 +112,10 @@ class Usage:
             self.written.discard(node.inputs[2])  # A later write must copy it anyway, so a loop need not own it.
         elif op in (matmul, matmul_add) and 1 not in node.output.type.shape[-2:]:
             self.in_memory.update(dict.fromkeys(node.inputs[-2:], "matmul reads each element many times"))
-        elif op in _SAME_ELEMENTS and node.inputs[0].type.dtype == node.output.type.dtype:
+        elif op.rearranges and node.inputs[0].type.dtype == node.output.type.dtype:  # They can share a whole buffer.
             if node.output in self.written:
                 self.written.add(node.inputs[0])
-            if node.output in self.in_memory and op is not transpose:
+            if node.output in self.in_memory and not op.restrides:
                 self.in_memory[node.inputs[0]] = self.in_memory[node.output]
 
     def _reads_back(self, read: Node) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from ....analysis.cost import likely_size
 from ....analysis.uses import UseIndex, single_use_runs
-from ....ir import Block, Node, Value
+from ....ir import Block, Edits, Node, Value
 from ....ops.primitives.indexing import Key, key_operands, update
 from ....ops.primitives.shapes import broadcast
 from ..fused_ops import is_most, patched, row_key
@@ -18,13 +18,13 @@ _MOST_AXES, _SHORTEST_AXIS = 2, 32  # Past these, too many elements lie near an 
 
 def gather_patches(block: Block, uses: UseIndex) -> None:
     runs = single_use_runs(filter(_is_patch, block.nodes), uses, _continues)
-    absorbed = set()
+    edits = Edits()
     for run in (run for run in runs if len(run) > 1 or _writes_to_fill(run[0])):
         *earlier, last = run
-        last.inputs = [run[0].inputs[0], *(node.inputs[1] for node in run), *key_operands(last)]
-        last.op, last.attrs = patched, {"writes": [node.attrs for node in run]}
-        absorbed.update(earlier)
-    block.nodes = [node for node in block.nodes if node not in absorbed]
+        inputs = [run[0].inputs[0], *(node.inputs[1] for node in run), *key_operands(last)]
+        edits.replace(last, op=patched, inputs=inputs, attrs={"writes": [node.attrs for node in run]})
+        edits.erased.update(earlier)
+    edits.apply([block])
 
 
 def _continues(run: list[Node], write: Node) -> bool:

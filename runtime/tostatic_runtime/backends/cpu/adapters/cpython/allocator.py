@@ -6,6 +6,7 @@ import ctypes
 
 from ...jit import linking
 from ...llvm.builder import COLD, LLFunction, LLModule
+from ...llvm.indices import minimum
 from ...llvm.values import I64, PTR, LLValue
 from ...runtime import heap
 from ...runtime.context import words
@@ -50,7 +51,7 @@ def _calloc(fn: LLFunction, state: LLValue, count: LLValue, size: LLValue) -> No
 def _realloc(fn: LLFunction, state: LLValue, old: LLValue, size: LLValue) -> None:
     data = fn.call("tostatic.malloc", PTR, state, size)
     with fn.when(data.ne(0) & old.ne(0)):
-        heap.copy_bytes(data, old, fn.minimum(size, (words(old) - heap.HEADER)[heap.CAPACITY]))
+        heap.copy_bytes(data, old, minimum(size, (words(old) - heap.HEADER)[heap.CAPACITY]))
         fn.call("tostatic.free", None, state, old, size)
     fn.ret(data)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,9 +31,9 @@ def compile_native(program: Program) -> Executable:
         names = dict.fromkeys(node.op.name for node in program.body.walk())
         return Executable(interpret(program), (f"NumPy runs all of it, since it uses {min(odd)}",), tuple(names))
     code = compile_for_cpu(program, {}, library())
-    run = builtin(
-        program, code, fallback=Variants(program, builtin(program, code), functools.partial(_variant, program))
-    )
+    variants = Variants(program, functools.partial(_variant, program))
+    run = builtin(program, code, fallback=variants)
+    variants.runs[()] = weakref.proxy(run)  # or they would keep each other alive
     if code.linkage.host_calls and any(map(has_pads, program.bodies)):  # Python's handlers run only where Python does.
         run = with_signals_held(run)
     if any(value.type.kind is Kind.LIST for value in program.outputs):

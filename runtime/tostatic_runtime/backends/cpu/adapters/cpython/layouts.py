@@ -51,11 +51,11 @@ def require_type(array: _Array, type: Descriptor) -> None:
 class Variants:
     """Takes the calls whose arrays are not all plain, dense and, if donated, writable."""
 
-    def __init__(self, program: Program, dense: Runner, compile: Callable[[Layouts], Runner]) -> None:
+    def __init__(self, program: Program, compile: Callable[[Layouts], Runner]) -> None:
         self.program, self.compile = program, compile
         self.arrays, self.donated = array_inputs(program), first_writes(program.body)
         self.has_loops = any(node.op is WHILE for node in program.body.walk())
-        self.runs: dict[Layouts, Runner] = {(): dense}
+        self.runs: dict[Layouts, Runner] = {}
 
     @functools.cached_property
     def swept(self) -> set[int]:

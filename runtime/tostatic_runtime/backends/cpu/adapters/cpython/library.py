@@ -11,6 +11,7 @@ import functools
 from ... import platform
 from ...jit import linking
 from ...llvm.builder import COLD, LLFunction, LLModule
+from ...llvm.indices import maximum
 from ...llvm.target import host_target
 from ...llvm.values import I32, I64, PTR, LLValue
 from ...runtime import context as fields
@@ -83,7 +84,7 @@ def _builtin(fn: LLFunction, owner: LLValue, arguments: LLValue, count: LLValue)
         _prepare(context, table)
         status = fn.call("run", I64, context, table, arguments, results)
         kept, context[KEPT] = context[KEPT].cast(PTR), 0
-        heap.return_context(context, fn.maximum(status, Status.OK))
+        heap.return_context(context, maximum(status, Status.OK))
         fn.call("Py_DecRef", None, kept)
         with fn.when(status.eq(Status.OK)):
             fn.ret(results[0])

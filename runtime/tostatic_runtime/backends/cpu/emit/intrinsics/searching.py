@@ -8,6 +8,7 @@ from ....loops.ir.arrays import LazyArray
 from ....loops.ir.expressions import Expr
 from ....loops.ir.statements import Intrinsic
 from ...llvm.builder import Variable
+from ...llvm.indices import maximum, minimum
 from ...llvm.values import BOOL, I64, U64, LLValue
 from ...math.elements import part_type
 from ..environment import EmitEnv
@@ -99,7 +100,7 @@ def _search_as_numpy(
         rises, last.value = precedes(last.value, item), item  # for the first item, both ways give the whole range
         low.value, high.value = (
             fn.select(rises, low.value, 0),
-            fn.select(rises, count, fn.minimum(high.value + 1, count)),
+            fn.select(rises, count, minimum(high.value + 1, count)),
         )
         with fn.loop() as leave_if:
             leave_if(low.value >= high.value)
@@ -113,7 +114,7 @@ def _search_as_numpy(
 def _bisect(place: Variable, count: LLValue, is_above: Callable[[LLValue], LLValue]) -> None:
     """Move `place` to the number of edges that an item is above. For items in order it is often there already."""
     fn, old = count.fn, place.value
-    stays = (old.eq(0) | is_above(fn.maximum(old - 1, 0))) & (old.eq(count) | ~is_above(fn.minimum(old, count - 1)))
+    stays = (old.eq(0) | is_above(maximum(old - 1, 0))) & (old.eq(count) | ~is_above(minimum(old, count - 1)))
     with fn.when(~stays):
         low, length = fn.variable(0), fn.variable(count)
         with fn.loop() as leave_if:
