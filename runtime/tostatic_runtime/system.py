@@ -22,6 +22,10 @@ def _cores_of(process: int) -> int:
     return len(os.sched_getaffinity(process)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def yield_core() -> None:
+    os.sched_yield()
+
+
 def around_fork(**callbacks: Callable[[], object]) -> None:
     """Takes `before`, `after_in_parent` and `after_in_child`."""
     os.register_at_fork(**callbacks)

@@ -187,3 +187,25 @@ def test_a_loaded_function_makes_its_tensors_on_the_device(device, tmp_path):
 def test_a_move_to_a_device_cannot_be_saved(device, tmp_path):
     with pytest.raises(ts.UnsupportedError, match="transfer"):
         ts.save(lambda x: ts.to_tensor(x, device=device), tmp_path / "move.tsp", [ts.InputSpec([3])])
+
+
+def test_handlers_and_the_writes_before_an_error(device):
+    def run(fn):
+        state = {"total": ts.to_tensor(DATA, device=device), "misses": 0}
+        weight = ts.to_tensor(DATA, device=device)
+        with pytest.raises(ValueError, match="too many"):
+            fn(state, weight, np.array([0, 7, 1, 9, 2, 8, 0]))
+        assert state["total"].device == weight.device == device
+        return state["total"].numpy().tolist(), weight.numpy().tolist(), state["misses"]
+
+    def tally(state, weight, places):
+        for place in places:
+            weight += 1
+            try:
+                state["total"] = state["total"] + weight[place]
+            except IndexError:
+                state["misses"] += 1
+            if state["misses"] > 2:
+                raise ValueError("too many")
+
+    assert run(ts.to_static(tally)) == run(tally)

@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 
+import tostatic as ts
 from native.against_interpreter import branch, loop, native, outcome, program_of, stages, statements
 from tostatic_runtime.backends import compile_program
 from tostatic_runtime.backends.cpu.adapters.cpython.library import library
@@ -266,3 +267,23 @@ def test_running_out_of_memory_takes_no_pad(backend):
     with pytest.raises(MemoryError):
         run(2**30)
     assert (run(0), run(-5)) == ((2**20,), (-1,))
+
+
+def test_pads_and_handlers_see_old_contents_after_a_store(backend):
+    def fn(state, a, places):
+        for place in places:
+            state["before"], row = a[:2] * 1, a[1:].copy()
+            a += place
+            try:
+                a[place] = -1
+            except IndexError:
+                state["row"] = row
+            a[0] = places[place]
+
+    def run(fn):
+        state, a = {"before": X[:2], "row": X[1:]}, X.copy()
+        with pytest.raises(IndexError):
+            fn(state, a, np.array([1, 6, 2, 0, 3, 5, 4, 40, 1]))
+        return plain([a, *state.values()])
+
+    assert run(ts.to_static(fn, backend=backend)) == run(fn)

@@ -19,7 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from ..system import fair_share
+from ..signals import raise_held
+from ..system import fair_share, yield_core
 
 # The group and the purpose are checksums, since the text may be cut short.
 _ANNOUNCEMENT = np.dtype([("group", np.uint32), ("purpose", np.uint32), ("flag", bool), ("text", "S247")])
@@ -133,9 +134,10 @@ def _wait(requests: Sequence[Any], may_be_long: bool = False) -> None:
     start = time.monotonic()
     while not _mpi().Request.Testall(requests):
         if may_be_long and time.monotonic() - start > _PATIENCE:
+            raise_held()  # The other ranks may never come.
             time.sleep(_PATIENCE / 20)
         else:
-            os.sched_yield()
+            yield_core()
 
 
 @functools.cache
