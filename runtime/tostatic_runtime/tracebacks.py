@@ -89,7 +89,7 @@ def _is_users_file(file: str) -> bool:
 def user_frame() -> FrameType | None:
     """The innermost one that is running."""
     frame = sys._getframe().f_back
-    while frame and not is_users(frame.f_code):
+    while frame and (frame.f_code.co_filename.startswith(OWN_FOLDERS) or not is_users(frame.f_code)):
         frame = frame.f_back
     return frame
 

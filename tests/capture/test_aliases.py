@@ -157,7 +157,7 @@ def test_two_names_for_a_joined_view(x):
     return one is other
 
 
-@refused(ts.AliasError)
+@matches
 def test_slice_shrinks_round_a_loop(x):
     rest = x
     while len(rest) > 1 and rest[0] > 0:

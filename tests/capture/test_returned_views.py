@@ -287,3 +287,41 @@ def test_a_returned_view_costs_no_copy(fn):
     body = static.programs[0].body
     passed_on = [*body.yields, *(value for node in body.walk() if node.blocks for value in node.outputs)]
     assert passed_on and not any(value.type.ndim for value in passed_on)
+
+
+def test_a_loop_writes_through_a_view_that_it_keeps_slicing(jit):
+    def peel(x, turns):
+        rest = x
+        for turn in turns:
+            rest = rest[::-1] if turn > 0 else rest[1:].T[:7]
+            rest[0] += 1
+        return rest
+
+    static = jit(peel)
+    for turns in np.random.default_rng(0).normal(size=(10, 6)):
+        x, y = np.zeros((9, 8)), np.zeros((9, 8))
+        found, expected = static(x, turns), peel(y, turns)
+        assert (found.tolist(), found.strides, x.tolist()) == (expected.tolist(), expected.strides, y.tolist())
+        assert np.shares_memory(found, x)
+
+
+def test_views_of_one_form_keep_their_own_axis_orders(jit):
+    def doubled(x, k):
+        part = x.T[:1][:, 1:][:, 1:] if k > 0 else x.T[:3][:, 1:][:, 1:]
+        part[0] = 5
+        return x, part * 2
+
+    for k in np.arange(3):
+        found, expected = (fn(np.ones((5, 4)), k) for fn in (jit(doubled), doubled))
+        for a, b in zip(found, expected, strict=True):
+            assert (a.tolist(), a.flags.f_contiguous) == (b.tolist(), b.flags.f_contiguous)
+
+
+def test_joined_slices_keep_their_fixed_sizes_if_python_needs_them(jit):
+    def labelled(x, k):
+        half = x[:2] if k > 0 else x[2:5]
+        half[0] += 1
+        return "-" * len(half), x.sum()
+
+    for k in np.arange(2):
+        assert jit(labelled)(np.zeros(5), k) == labelled(np.zeros(5), k)

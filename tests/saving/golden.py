@@ -19,7 +19,7 @@ from ops.harness import LIBRARIES, arguments, parse
 from ops.samples import SAMPLES
 from tostatic.saving import freeze
 from tostatic_runtime.archive import limits
-from tostatic_runtime.ops.primitives import conversion, lists, reductions, shapes, signals, sorting
+from tostatic_runtime.ops.primitives import conversion, lists, reductions, shapes, signals, slices, sorting
 from tostatic_runtime.optim import merged_momentum
 
 FOLDER = Path(__file__).parent / f"golden_v{limits.VERSION}"
@@ -65,6 +65,10 @@ def ops_without_a_spelling():
         [lists.list_has(items, 0), lists.list_length(items), lists.list_sizes(items)],
         [lists.list_stack(items), lists.list_concatenate(items), conversion.with_part(X * 1j, X, imaginary=False)],
     )
+
+
+def subslices():
+    return slices.subslice(np.argmax(X) * 5, 1, -1, 2, -1, 0, -2)
 
 
 def cusps():
@@ -222,22 +226,8 @@ def main(name):
     with tempfile.TemporaryDirectory() as folder:
         usable = [sample for sample in SAMPLES if "raises" not in sample.marks]
         samples = [_as_function(sample, Path(folder, f"sample{k}.py")) for k, sample in enumerate(usable)]
-        chosen = list(
-            _chosen(
-                [
-                    control_flow,
-                    effects,
-                    ops_without_a_spelling,
-                    cusps,
-                    fits,
-                    handlers,
-                    orders,
-                    the_same_on_every_machine,
-                    *samples,
-                ],
-                covered(),
-            )
-        )
+        written = [control_flow, effects, ops_without_a_spelling, subslices, cusps, fits, handlers, orders]
+        chosen = list(_chosen([*written, the_same_on_every_machine, *samples], covered()))
         for k in range(0, len(chosen), 16):
             held, path = types.SimpleNamespace(parts=chosen[k : k + 16]), FOLDER / f"{name}_{k // 16}.tsp"
             if path.exists():

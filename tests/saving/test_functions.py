@@ -321,3 +321,13 @@ def test_mistakes_in_calling_save(path):
         ts.save(halvings, path, ANY_VECTOR[0])
     with pytest.raises(TypeError, match="can be saved"):
         ts.save({"w": X}, path)
+
+
+def test_and_is_no_test_for_tensors(tmp_path):
+    def counts(x):
+        return 1 if x[0] and x[1] else 0
+
+    ts.save(counts, tmp_path / "f.tsp", [ts.InputSpec([2], "int64")])
+    loaded = ts.load(tmp_path / "f.tsp", backend="numpy")
+    assert len(loaded.programs) == 1
+    assert (loaded(np.array([1, 2])), loaded(ts.to_tensor(np.array([1, 0])))) == (1, 0)

@@ -24,7 +24,7 @@ from .semantics.iteration import StagedGenerator, for_, list_of, negation, pytho
 from .semantics.matching import has_fields, has_keys, is_sequence, matched, matched_field, other_items
 from .semantics.printing import field, text
 from .semantics.variables import Globals, load_global, read
-from .state.arrays import Traced
+from .state.arrays import Traced, plain_type
 from .state.journal import CellVariable
 from .state.storage import new
 from .state.trace import NOT_THE_USERS, current
@@ -74,7 +74,7 @@ def _whole_or_cases(first: Any, use: Callable[[Any], Any]) -> Any:
 
 
 def _is_bool(value: Any) -> bool:
-    return calls.invoke(type, value) is bool if isinstance(value, Traced) else False
+    return isinstance(value, Traced) and plain_type(value) is bool
 
 
 def python_truth(condition: bool | Traced) -> bool:

@@ -12,9 +12,10 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tostatic_runtime.archive.model import Method, Variant, argument_names
 from tostatic_runtime.eager import Parameter
@@ -33,10 +34,20 @@ from .portable import StateCollector, portable_variant
 from .stand_ins import ArgumentLeaf, CallSpec, StandIns
 
 T = TypeVar("T")
+Leaves = tuple[ArgumentLeaf, ...]
 MOST_KINDS = 16  # combinations of the kinds of a call's open numbers
 MOST_TRACKINGS = 27  # combinations of ndarrays and Tensors among the arguments whose class the code tests
 _MOST_CAPTURES = 16  # Past this, other kinds of numbers get no such combinations, or the limits would multiply.
+_MOST_REFUSALS = 2
 _KIND_NAMES = {Kind.WEAK: "a Python number", Kind.SCALAR: "a NumPy scalar", Kind.ARRAY: "a 0-d array"}
+
+
+class _Form(NamedTuple):
+    """How the stand-ins of one capture differ from the arguments as they are declared."""
+
+    differentiable: bool = False
+    any_layout: Leaves = ()
+    fortran: Leaves = ()
 
 
 @dataclass
@@ -49,6 +60,12 @@ class _VariantGroup:
     captures: list[tuple[Capture, StandIns]] = field(default_factory=list)
     modes: list[str] = field(default_factory=list)  # besides the one that it was captured in
     tested: list[ArgumentLeaf] = field(default_factory=list)  # those whose class its captures test, with repeats
+    captured: set[Hashable] = field(default_factory=set)  # the optional forms that some kinds of numbers have
+    refusals: Counter[Hashable] = field(default_factory=Counter)
+
+    def laid_out(self) -> Leaves:
+        """The arguments that its latest capture needs in C order."""
+        return tuple(_guarded(*self.captures[-1], (ROW_MAJOR, C_ORDER)))
 
     def still_holds(self) -> bool:
         """Whether the guards of its first capture hold for the outer state as it is now."""
@@ -148,45 +165,52 @@ class MethodFreezer:
 
         It may, since a capture leaves out `no_grad` where nothing needs a gradient.
         """
-        given = self._variant(arguments.stand_ins(), group)
-        laid_out = _with_layout_guards(*group.captures[-1])
+        given = self._variant(arguments, _Form(), group)
         values = [self.state.entries[each.state].value for each in given.signature.inputs if each.state is not None]
         frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind == "f"]
         floats = [leaf for leaf in arguments.leaves if leaf.spec.dtype.kind == "f" and leaf.kind is not Kind.WEAK]
-        wide: list[Variant] = []
+        laid_out, form, tracked = group.laid_out(), _Form(differentiable=True), list[Variant]()
         if frozen or any(leaf.tracking < Tracking.GRADIENT for leaf in floats):
-            with _trainable(frozen), contextlib.suppress(ConversionError):
-                dense = self._variant(arguments.stand_ins(differentiable=True), group)
-                wide = self._for_each_layout(dense, _with_layout_guards(*group.captures[-1]), arguments, group, True)
-                if _behaviour(dense) == _behaviour(given) and _assumed(dense) <= _assumed(given):
-                    return wide
-        return [*self._for_each_layout(given, laid_out, arguments, group, False), *wide]
+            with _trainable(frozen):
+                if dense := self._optional(arguments, form, group):
+                    tracked = self._for_each_layout(dense, group.laid_out(), arguments, form, group)
+                    if _behaviour(dense) == _behaviour(given) and _assumed(dense) <= _assumed(given):
+                        return tracked
+        return [*self._for_each_layout(given, laid_out, arguments, _Form(), group), *tracked]
 
     def _for_each_layout(
-        self,
-        dense: Variant,
-        leaves: Sequence[ArgumentLeaf],
-        arguments: CallSpec,
-        group: _VariantGroup,
-        differentiable: bool,
+        self, dense: Variant, leaves: Leaves, arguments: CallSpec, form: _Form, group: _VariantGroup
     ) -> list[Variant]:
         """`dense`, which needs `leaves` in C order, and a variant for any layout or else for Fortran order."""
         variants = [dense]
-        if leaves:
-            with contextlib.suppress(ConversionError):
-                wide = self._variant(arguments.stand_ins(differentiable=differentiable), group, open_layouts=leaves)
-                variants = [wide] if _behaviour(wide) == _behaviour(dense) else [dense, wide]
-                leaves = _with_layout_guards(*group.captures[-1])
-        if matrices := [leaf for leaf in leaves if sum(n != 1 for n in leaf.spec.shape) > 1]:
-            with contextlib.suppress(ConversionError):
-                given = arguments.stand_ins(differentiable=differentiable, fortran=matrices)
-                variants.append(self._variant(given, group))
+        if leaves and (wide := self._optional(arguments, form._replace(any_layout=leaves), group)):
+            variants = [wide] if _behaviour(wide) == _behaviour(dense) else [dense, wide]
+            leaves = group.laid_out()
+        matrices = tuple(leaf for leaf in leaves if sum(n != 1 for n in leaf.spec.shape) > 1)
+        if matrices and (fortran := self._optional(arguments, form._replace(fortran=matrices), group)):
+            variants.append(fortran)
         return variants
 
-    def _variant(self, given: StandIns, group: _VariantGroup, open_layouts: Sequence[ArgumentLeaf] = ()) -> Variant:
+    def _optional(self, arguments: CallSpec, form: _Form, group: _VariantGroup) -> Variant | None:
+        """A variant that the file can do without, or None if it is refused.
+
+        A refusal is the slowest capture, as it takes back each speculation in turn. It seldom depends on the kinds of
+        numbers, so a form that has only ever been refused is given up.
+        """
+        key = form, tuple((leaf.tracking, leaf.keeps_tracking) for leaf in arguments.leaves)
+        if key in group.captured or group.refusals[key] < _MOST_REFUSALS:
+            with contextlib.suppress(ConversionError):
+                variant = self._variant(arguments, form, group)
+                group.captured.add(key)
+                return variant
+            group.refusals[key] += 1
+        return None
+
+    def _variant(self, arguments: CallSpec, form: _Form, group: _VariantGroup) -> Variant:
+        given = arguments.stand_ins(differentiable=form.differentiable, fortran=form.fortran)
         labels = argument_names(self.parameters, len(given.args))
         call = CaptureRequest(self.fn, given.args, given.kwargs, labels, given.specs, is_for_saving=True)
-        opened = frozenset(id(given.leaves[leaf]) for leaf in open_layouts)
+        opened = frozenset(id(given.leaves[leaf]) for leaf in form.any_layout)
         found, hints = capture(call, replace(group.hints, open_layouts=opened, kinds=given.kinds), "numpy")
         group.hints = hints.for_other_arguments()
         group.captures.append((found, given))
@@ -230,10 +254,6 @@ def _guarded(found: Capture, given: StandIns, tests: Collection[Test]) -> list[A
     paths = [guard.subjects[0].detail for guard in found.signature.guards if guard.test in tests]
     objects = set(map(id, found.signature.find(paths, given.args, given.kwargs))) if paths else set()  # type: ignore[arg-type]
     return [leaf for leaf, stand_in in given.leaves.items() if objects & {id(stand_in), id(data_of(stand_in))}]
-
-
-def _with_layout_guards(found: Capture, given: StandIns) -> list[ArgumentLeaf]:
-    return _guarded(found, given, (ROW_MAJOR, C_ORDER))
 
 
 def _served(variant: Variant) -> Any:

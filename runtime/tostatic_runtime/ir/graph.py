@@ -108,7 +108,9 @@ class Block:
     def walk(self) -> Iterator[Node]:
         """Every node at any depth, each before the nodes of its blocks."""
         for node in self.nodes:
-            yield from node.walk()
+            yield node
+            for block in node.blocks:
+                yield from block.walk()
 
     def walk_blocks(self) -> Iterator[Block]:
         """This block, then every block inside it."""

@@ -10,7 +10,6 @@ import functools
 import itertools
 import math
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -50,7 +49,7 @@ class Size:
     __radd__, __rmul__ = __add__, __mul__
 
     def __neg__(self) -> Dim:
-        return self * -1
+        return Size(frozenset([(monomial, -n) for monomial, n in self.terms]))
 
     def __sub__(self, other: Dim) -> Dim:
         return self + -other
@@ -80,11 +79,11 @@ def terms_of(dim: Dim) -> Iterable[tuple[Monomial, int]]:
 
 
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
-    totals: Counter[Monomial] = Counter()
+    totals: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
-        totals[monomial] += coefficient
-    kept = frozenset((monomial, n) for monomial, n in totals.items() if n)
-    return Size(kept) if any(monomial for monomial, _ in kept) else totals[()]
+        totals[monomial] = totals.get(monomial, 0) + coefficient
+    kept = [term for term in totals.items() if term[1]]
+    return Size(frozenset(kept)) if len(kept) > 1 or (kept and kept[0][0]) else totals.get((), 0)
 
 
 def function_of(name: str, *operands: Dim | None, nonnegative: bool = True) -> Size:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,16 +11,17 @@ from typing import Any, NamedTuple
 from tostatic_runtime.ir import INT, Block, Descriptor, Value, array, sizes, weak
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
-from ..state.aliases import TRACKED_ALIASES, UNTRACKED, Alias, Aliases, ViewStep, folded
+from ..state.aliases import TRACKED_ALIASES, UNTRACKED, Alias, Aliases
 from ..state.arrays import Traced, TracedBuffer, handle, layouts_of
 from ..state.layouts import ArrayLayout, Layouts, looked_up, merged_layout
 from ..state.trace import Trace, current
 from ..state.values import Poison
+from .folding import FoldedView, ViewForm
 from .patterns import LeafPattern, Pattern, Roots, Side, placeholder
 from .views import Narrowed
 
 Sample = tuple[Any, Side]
-_MOST_STEPS, _MOST_OLD_BASES = 6, 16
+_MOST_PARTS, _MOST_OLD_BASES = 6, 16
 
 
 def array_pattern(type: Descriptor, name: str, samples: Sequence[Sample], start: int, *, in_list: bool) -> Pattern:
@@ -121,14 +124,16 @@ class _WholeBuffer(_Memory):
 
 
 class _AliasFamily(NamedTuple):
-    """Aliases that differ only in integers, and in their bases if those are younger than the join."""
+    """Aliases with a common form, which may differ in their bases if those are younger than the join."""
 
     base: TracedBuffer | ArrayLeaf
-    steps: tuple[ViewStep, ...]
+    form: ViewForm
 
     def types(self) -> list[Descriptor]:
-        integers = [weak(INT)] * sum(len(step.operands) for step in self.steps)
-        return integers if isinstance(self.base, TracedBuffer) else [*self.base.types(), *integers]
+        return [*(() if isinstance(self.base, TracedBuffer) else self.base.types()), *self.form.types()]
+
+    def signature(self) -> Hashable:
+        return isinstance(self.base, Pattern) and self.base.signature(), self.form.keys
 
 
 class _AliasFamilies(_Memory):
@@ -137,72 +142,65 @@ class _AliasFamilies(_Memory):
     def __init__(self, samples: Sequence[Sample], start: int) -> None:
         trace = current()
         members: dict[Hashable, list[tuple[Alias, Side]]] = defaultdict(list)
-        with trace.inside(Block()):  # only for the forms of their steps
+        with trace.inside(Block()):  # a constant's node is not kept
             handles = [(value if isinstance(value, Traced) else handle(trace.lift(value)), s) for value, s in samples]
-            met = [(alias, side) for value, side in handles for alias in value.aliases.options]
-            old = {alias.base for alias, _ in met if alias and alias.base.born < start}
-            # One that a write has poisoned on some path cannot be read after the join, so its elements are carried.
-            old -= {base for base in old for _, s in samples if not base.path and isinstance(s.state_of(base), Poison)}
-            self.old = old if len(old) <= _MOST_OLD_BASES else {base for base in old if base.path}
-            for alias, side in met:
-                key, found = self._sorted(trace, alias, side)
-                members[key] += [(found, side)] if found else []
+        met = [(alias, side) for value, side in handles for alias in value.aliases.options]
+        old = {alias.base for alias, _ in met if alias and alias.base.born < start}
+        # One that a write has poisoned on some path cannot be read after the join, so its elements are carried.
+        old -= {base for base in old for _, s in samples if not base.path and isinstance(s.state_of(base), Poison)}
+        self.old = old if len(old) <= _MOST_OLD_BASES else {base for base in old if base.path}
+        for alias, side in met:
+            key = self._key(alias, side)
+            members[key] += [(alias, side)] if alias and key else []
         self.families = {key: self._family(aliases) for key, aliases in members.items()}
 
-    def _sorted(self, trace: Trace, alias: Alias | None, side: Side) -> tuple[Hashable, Alias | None]:
-        """The key of an alias's family, and the alias with its steps folded. Two Nones if it cannot be tracked."""
+    def _key(self, alias: Alias | None, side: Side) -> Hashable:
+        """The key of an alias's family. None if it cannot be tracked."""
         if alias is None or not isinstance(state := side.state_of(alias.base), Symbolic):
-            return None, None
-        steps = folded(trace, state.value, alias.steps)
-        if len(steps) > _MOST_STEPS:
-            return None, None
+            return None
+        skeleton = FoldedView(alias.steps).skeleton
         base = alias.base if alias.base in self.old else (state.dtype, state.ndim)
-        return (base, tuple((step.op, repr(step.attrs)) for step in steps)), Alias(alias.base, steps)
+        return (base, skeleton) if len(skeleton) <= _MOST_PARTS else None
 
     def _family(self, members: Sequence[tuple[Alias, Side]]) -> _AliasFamily | None:
         if not members:
             return None
-        (base, steps), _ = members[0]
+        base, form = members[0][0].base, ViewForm([FoldedView(alias.steps) for alias, _ in members])
         if base in self.old:
-            return _AliasFamily(base, steps)
+            return _AliasFamily(base, form)
         types = [side.state_of(alias.base).type for alias, side in members]
         dims = zip(*(type.shape for type in types), strict=True)
         shape = tuple(d[0] if isinstance(d[0], int) and len(set(d)) == 1 else sizes.RAGGED for d in dims)
         orders = _Orders([alias.base.layouts for alias, _ in members])
         identity = _WholeBuffer(all(alias.base.is_outer for alias, _ in members))
-        return _AliasFamily(ArrayLeaf(array(types[0].dtype, shape), "", orders, identity), steps)
+        return _AliasFamily(ArrayLeaf(array(types[0].dtype, shape), "", orders, identity), form)
 
     def types(self) -> list[Descriptor]:
         return [weak(INT), *(type for family in self.families.values() if family for type in family.types())]
 
     def signature(self) -> Hashable:
-        bases = (
-            family and isinstance(family.base, Pattern) and family.base.signature() for family in self.families.values()
-        )
-        return tuple(zip(self.families, bases, strict=True))
+        return tuple((key, family and family.signature()) for key, family in self.families.items())
 
     def row(self, trace: Trace, array: Traced, side: Side) -> list[Value]:
         options, which = array.aliases
+        unread = functools.cache(functools.partial(placeholder, trace))
+        blank = [list(map(unread, family.types() if family else ())) for family in self.families.values()]
 
         def among(k: int) -> list[Value]:
             if which is None or k == len(options) - 1:
-                return self._row_of(trace, options[k], side)
+                return self._row_of(trace, options[k], side, blank)
             with trace.on_values():
                 chosen = trace.lift(Symbolic(which) == k)
-            return trace.branch(chosen, lambda: self._row_of(trace, options[k], side), lambda: among(k + 1))
+            return trace.branch(chosen, lambda: self._row_of(trace, options[k], side, blank), lambda: among(k + 1))
 
         return among(0)
 
-    def _row_of(self, trace: Trace, given: Alias | None, side: Side) -> list[Value]:
-        own, alias = self._sorted(trace, given, side)
-        row = [trace.const(list(self.families).index(own))]
-        for key, family in self.families.items():
-            if family and alias and key == own:
-                row += _base_row(trace, family.base, alias.base, side)
-                row += [operand for step in alias.steps for operand in step.operands]
-            elif family:
-                row += [placeholder(trace, type) for type in family.types()]
-        return row
+    def _row_of(self, trace: Trace, alias: Alias | None, side: Side, blank: Sequence[Sequence[Value]]) -> list[Value]:
+        own, parts = list(self.families).index(key := self._key(alias, side)), list(blank)
+        if alias and (family := self.families[key]):
+            integers = FoldedView(alias.steps).integers(trace, side.state_of(alias.base), family.form.keys)
+            parts[own] = [*_base_row(trace, family.base, alias.base, side), *integers]
+        return [trace.const(own), *itertools.chain.from_iterable(parts)]
 
     def describe(self, buffer: TracedBuffer, values: Iterator[Value]) -> None:
         which, roots = next(values), Roots(buffer.roots)
@@ -212,8 +210,7 @@ class _AliasFamilies(_Memory):
                 options.append(None)
                 continue
             base = family.base if isinstance(family.base, TracedBuffer) else family.base.build(values, roots).buffer
-            steps = (ViewStep(op, tuple(next(values) for _ in old), attrs) for op, old, attrs in family.steps)
-            options.append(Alias(base, tuple(steps)))
+            options.append(Alias(base, family.form.steps(values)))
         buffer.shares(Aliases(options, which))
 
 

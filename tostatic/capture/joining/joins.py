@@ -51,7 +51,7 @@ from .patterns import (
     has_an_item,
 )
 from .scalars import Scalars, descriptor_of, options_of, scalar_type
-from .views import ViewPattern, operands_of, view_family
+from .views import ViewPattern, view_family
 
 Sample = tuple[Any, Side]
 Family = Callable[[Any, Side], Hashable]
@@ -263,12 +263,9 @@ class Join:
 
     def _views(self, samples: Sequence[Sample]) -> ViewPattern | None:
         """The pattern that keeps the samples as views, if all are views of one family."""
-        views, side = [view for view, _ in samples], samples[0][1]
+        views = [view for view, _ in samples]
         family, *others = set(map(self._view_family, views))
-        if family is None or others:
-            return None
-        operands = zip(*map(operands_of, views), strict=True)
-        return ViewPattern(views, family, [self._leaf([(operand, side) for operand in each]) for each in operands])
+        return None if family is None or others else ViewPattern(views, family)
 
     def _container(self, samples: Sequence[Sample], parts: Sequence[tuple[ContainerForm, Sequence[Any]]]) -> Pattern:
         is_keyed = parts[0][0].cls in (Entries, set, *DICTS)
@@ -463,7 +460,7 @@ def _common_type(types: Sequence[Descriptor]) -> Descriptor:
         return Descriptor(Kind.ARRAY, first.dtype, shape)
     if all((type.kind, type.dtype) == (first.kind, first.dtype) for type in types):
         return Descriptor(first.kind, first.dtype)
-    return Descriptor(Kind.SCALAR, promoted(*types))  # the integers of views, which only index
+    return Descriptor(Kind.SCALAR, promoted(*types))
 
 
 def _spelled(type: Descriptor) -> str:

@@ -25,6 +25,7 @@ from ..state.arrays import Traced, TracedBuffer, handle
 from ..state.exceptions import exception_parts
 from ..state.forms import ContainerForm, parts_of, table_parts
 from ..state.journal import Field, Location, Writes
+from ..state.layouts import looked_up
 from ..state.storage import ObjectStorage, Storage, storage_of
 from ..state.text import Text, joined, pieces_of
 from ..state.trace import Trace, current
@@ -77,6 +78,7 @@ class Pattern:
     roots: frozenset[Storage] = frozenset()  # storage from before the join that it may be
     partners: Sequence[Pattern] = ()  # other parts of the same join that it may be
     children: Sequence[Pattern] = ()
+    can_flatten_absent = False  # its row is right, and cheap, even on a path where the value is only a placeholder
 
     def types(self) -> list[Descriptor]:
         return [type for child in self.children for type in child.types()]
@@ -274,6 +276,22 @@ class OneOf(Pattern):
         which = self.families.index(self._family_of(value, side))
         rows = (child.flatten(trace, value if k == which else DEAD, side) for k, child in enumerate(self.children))
         return [trace.const(which), *itertools.chain.from_iterable(rows)]
+
+    def _flatten_among(self, trace: Trace, union: TaggedUnion, k: int, side: Side) -> list[Value]:
+        """A union of views passes its rows on as they are, since a branch for each would fill in all the others."""
+        are_nested = any(option is DEAD or type(option) is TaggedUnion for option in union.options)
+        if are_nested or not any(child.can_flatten_absent for child in self.children):
+            return super()._flatten_among(trace, union, k, side)
+        options = list(map(trace.environment.resolved, union.options))
+        places = [self.families.index(self._family_of(option, side)) for option in options]
+        row = [looked_up(places, {union.which: len(places)})]
+        for place, child in enumerate(self.children):
+            own = [option if at == place else DEAD for option, at in zip(options, places, strict=True)]
+            if places.count(place) == 0 or (places.count(place) == 1 and child.can_flatten_absent):
+                row += child.flatten(trace, own[places.index(place)] if place in places else DEAD, side)
+            else:
+                row += child.flatten(trace, TaggedUnion(union.which, own), side)
+        return row
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         union = TaggedUnion(next(values), [child.build(values, roots) for child in self.children])

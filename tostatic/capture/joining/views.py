@@ -10,37 +10,32 @@ import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from tostatic_runtime.ir import BOOL, INT, MAX_INT, Block, Descriptor, Value, sizes, weak
-from tostatic_runtime.ops.primitives.indexing import ALL, SLOT, fill, gather, index
+from tostatic_runtime.ir import BOOL, INT, Block, Descriptor, Value, sizes, weak
+from tostatic_runtime.ops.primitives.indexing import ALL, SLOT, index
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
-from ..state.aliases import Aliases, ViewStep, folded
+from ..state.aliases import Aliases, ViewStep
 from ..state.arrays import Traced, TracedBuffer, handle, view
 from ..state.layouts import Layouts, merged_layout
 from ..state.trace import Trace, current
 from ..state.values import Poison
+from .folding import BOUNDS, FoldedView, ViewForm, open_entry
 from .patterns import Pattern, Roots, Side, placeholder
 
-_MOST_STEPS = 4  # `rest = rest[1:]` in a loop has no last form
-_BOUNDS = (SLOT, SLOT, None)
-_NARROWED = "narrowed views"  # a choice that capture takes back if the code needs their sizes
+_MOST_PARTS = 4  # `a = a.reshape(2, -1)[::-1]` in a loop has no last form
+_NARROWED = "narrowed views"  # a choice that capture takes back if the code needs their sizes or strides
 _SMALL = 1024  # elements
 
 
 def view_family(value: Any, start: int) -> Hashable | None:
-    """A key that is equal for views which differ only in integers. None unless the base is older than `start`."""
-    if not (isinstance(value, Traced) and 0 < len(value.steps) <= _MOST_STEPS and value.buffer.born < start):
+    """A key that is equal for views with a common form. None unless the base is older than `start`."""
+    if not (isinstance(value, Traced) and value.steps and value.buffer.born < start):
         return None
-    return value.buffer, tuple((step.op, repr(step.attrs), *_fixed_operands(step)) for step in value.steps)
-
-
-def _fixed_operands(step: ViewStep) -> tuple[Value, ...]:
-    """The positions of an argument that overlaps another. They say which argument it is, so they are never joined."""
-    return step.operands if step.op is gather else ()
-
-
-def operands_of(array: Traced) -> list[Symbolic]:
-    return [Symbolic(operand) for step in array.steps if not _fixed_operands(step) for operand in step.operands]
+    folded = FoldedView(value.steps)
+    if len(folded.parts) > _MOST_PARTS:
+        return None
+    orders = tuple((layout.order, layout.special_strides) for layout in value.layouts.options)
+    return value.buffer, folded.skeleton, orders, _NARROWED in current().specialised and folded.keys
 
 
 def merged(value: Any) -> Any:
@@ -83,33 +78,36 @@ class JoinedView(Traced):
 
 
 class ViewPattern(Pattern):
-    """Views of one family. Its children are the patterns of their operands."""
+    """Views of one family. The program carries whether there is one, and its integers.
 
-    def __init__(self, views: Sequence[Traced], family: Hashable, children: Sequence[Pattern]) -> None:
-        self.buffer, self.steps, self.family, self.children = views[0].buffer, views[0].steps, family, children
+    Fixed bounds that all of them share stay fixed, and so do the sizes that follow.
+    """
+
+    can_flatten_absent = True
+
+    def __init__(self, views: Sequence[Traced], family: Hashable) -> None:
+        self.buffer, self.family = views[0].buffer, family
+        folded = [FoldedView(each.steps) for each in views]
+        self.form = ViewForm(folded)
+        if any(each.keys != self.form.keys for each in folded):
+            current().speculated.add(_NARROWED)
         options = zip(*(each.layouts.options for each in views), strict=True)
         self.layouts = views[0].layouts._replace(options=tuple(map(merged_layout, options)))
 
     def types(self) -> list[Descriptor]:
-        return [weak(BOOL), *super().types()]
+        return [weak(BOOL), *self.form.types()]
 
     def signature(self) -> Hashable:
-        return self.family, self.layouts.options, super().signature()
+        return self.family, self.form.keys, self.layouts.options
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
-        pairs = zip(self.children, operands_of(value), strict=True)
         exists = value.exists if isinstance(value, JoinedView) else trace.const(True)
-        return [exists, *(flat for child, operand in pairs for flat in child.flatten(trace, operand, side))]
+        return [exists, *FoldedView(value.steps).integers(trace, side.state_of(self.buffer), self.form.keys)]
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
-        exists = next(values)
-        operands = iter([child.build(values, roots).value for child in self.children])
+        exists, steps = next(values), self.form.steps(values)
         if isinstance(self.buffer.state, Poison):
             return self.buffer.state
-        steps = tuple(
-            step._replace(operands=_fixed_operands(step) or tuple(next(operands) for _ in step.operands))
-            for step in self.steps
-        )
         return JoinedView(self.buffer, steps, exists, self.layouts)
 
 
@@ -124,15 +122,14 @@ class Narrowed(Pattern):
         buffer, *others = {getattr(value, "buffer", None) for value, _ in samples}
         if others or buffer is None or buffer.born >= start or not type.ndim:
             return None
-        with current().inside(Block()):
-            keys = [_folded_key(value, side) for value, side in samples]
+        keys = [FoldedView(value.steps).only_key(buffer.form[1]) for value, _ in samples]
         if None in keys:
             return None
         key = tuple(map(_common_entry, zip(*keys, strict=True)))
-        return cls(buffer, key) if None not in key and _BOUNDS in key and _may_lose_sizes(type) else None
+        return cls(buffer, key) if None not in key and BOUNDS in key and _may_lose_sizes(type) else None
 
     def types(self) -> list[Descriptor]:
-        return [weak(BOOL), *[weak(INT)] * (1 + self.key.count(SLOT) + 2 * self.key.count(_BOUNDS))]
+        return [weak(BOOL), *[weak(INT)] * (1 + self.key.count(SLOT) + 2 * self.key.count(BOUNDS))]
 
     def signature(self) -> Hashable:
         return self.buffer, self.key
@@ -140,12 +137,8 @@ class Narrowed(Pattern):
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         is_joined = isinstance(value, JoinedView)
         row = [value.exists if is_joined else True, is_joined and value.is_whole or int(not value.steps)]
-        for wanted, entry in zip(self.key, _folded_key(value, side) or (), strict=True):
-            if wanted == _BOUNDS:
-                row += [0 if entry[0] is None else entry[0], MAX_INT if entry[1] is None else entry[1]]
-            elif wanted == SLOT:
-                row.append(entry)
-        return list(map(trace.lift, row))
+        steps = value.steps or [ViewStep(index, (), {"key": (ALL,) * len(self.key)})]
+        return [*map(trace.lift, row), *FoldedView(steps).integers(trace, side.state_of(self.buffer), [self.key])]
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         exists, is_whole, *operands = itertools.islice(values, len(self.types()))
@@ -167,21 +160,9 @@ def _may_lose_sizes(type: Descriptor) -> bool:
     return True
 
 
-def _folded_key(array: Traced, side: Side) -> tuple[Any, ...] | None:
-    """The one index, with values for its integers, that takes a view from its buffer."""
-    if any(step.op is gather for step in array.steps):  # an argument that overlaps another
-        return None
-    base = side.state_of(array.buffer).value
-    steps = folded(current(), base, array.steps)
-    if len(steps) > 1 or any(step.op is not index or None in step.attrs["key"] for step in steps):
-        return None
-    return fill(steps[0].attrs["key"], steps[0].operands) if steps else (ALL,) * base.type.ndim
-
-
 def _common_entry(entries: Sequence[Any]) -> Any:
     """The entry of a key that can stand for each of these, or None."""
-    if all(isinstance(entry, Value) for entry in entries):
-        return SLOT
-    if not all(type(entry) is tuple and entry[2] is None for entry in entries):
+    if len({type(entry) is tuple for entry in entries}) > 1:
         return None
-    return ALL if all(entry == ALL for entry in entries) else _BOUNDS
+    common = ALL if set(entries) == {ALL} else open_entry(entries)
+    return common if common in (ALL, BOUNDS, SLOT) else None

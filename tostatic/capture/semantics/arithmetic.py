@@ -19,7 +19,7 @@ from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
 from ..boundary.environment import current_environment, environment_of
 from ..boundary.roles import Role, exact_value, role_of
-from ..control.branches import as_condition, each_case, if_
+from ..control.branches import as_condition, cases, each_case, if_
 from ..joining.views import JoinedView
 from ..prelude import basics
 from ..state.arrays import Traced, handle
@@ -27,7 +27,7 @@ from ..state.journal import CONTAINERS, SEQUENCES
 from ..state.storage import new, storage_of, will_write
 from ..state.text import Text
 from ..state.trace import current
-from ..state.values import ScalarUnion
+from ..state.values import ScalarUnion, TaggedUnion
 from . import calls, items, printing, sequences, tables, unions
 from .errors import ErrorClass
 from .exposure import will_compare, will_read
@@ -86,7 +86,29 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
             return _on_arrays(function, a, b, in_place)
         return _on_objects(function, plain, a, b, in_place)
 
-    return unions.operator_on_cases(plain, apply)
+    on_cases = unions.operator_on_cases(plain, apply)
+
+    return functools.partial(_in_place, on_cases) if in_place else on_cases
+
+
+def _in_place(apply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """A union of arrays stays the same union when it is written to, so the results of its cases need no join."""
+    if not (isinstance(a, TaggedUnion) and all(map(_is_array, a.options)) and _is_number_or_array(b)):
+        return apply(a, b)
+
+    def write(array: Traced) -> None:
+        apply(array, b)
+
+    cases(a, write)
+    return a
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Traced) and value.kind is Kind.ARRAY
+
+
+def _is_number_or_array(value: Any) -> bool:
+    return all(map(unions.is_numeric, value.options if isinstance(value, TaggedUnion) else [value]))
 
 
 def _on_text(apply: Callable[[Any, Any], Any], name: str, a: Any, b: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,21 @@ def load_item(holder: Any, key: Any, *, peek: bool = False) -> Any:
     if peek and (found := env.shadows.peek_item(holder, key)):
         return found
     holder = env.resolved(holder)
-    return _load(holder, _as_key(holder, key))
+    item = _load(holder, _as_key(holder, key))
+    if not _is_view_of(holder, item):
+        return item
+    if isinstance(item, TaggedUnion):
+        return replace(item, origin=(holder, key))
+    item.origin = holder, key
+    return item
+
+
+def _is_view_of(holder: Any, item: Any) -> bool:
+    """Whether, on every path, `holder` is an array and `item` is in its memory."""
+    arrays, views = (x.options if isinstance(x, TaggedUnion) else [x] for x in (holder, item))
+    if not all(isinstance(x, Traced) for x in (*arrays, *views)):
+        return False
+    return {view.buffer for view in views} <= {array.buffer for array in arrays}
 
 
 def _as_key(holder: Any, key: Any) -> Any:
@@ -62,10 +77,7 @@ def _as_key(holder: Any, key: Any) -> Any:
 @each_case
 def _load(holder: Any, key: Any) -> Any:
     if isinstance(holder, Traced):
-        item = nested_cases(as_operand(key), holder.__getitem__)
-        if isinstance(item, Traced):
-            item.origin = holder, key
-        return item
+        return nested_cases(as_operand(key), holder.__getitem__)
     if isinstance(holder, np.ndarray | np.generic) and holds_traced(key):
         return nested_cases(as_operand(key), lambda each: ops.call_numpy(operator.getitem, (holder, each), {}))
     if method := calls.special_method(holder, "__getitem__"):
@@ -129,15 +141,15 @@ def _slice(sequence: Any, key: slice) -> Any:
 
 def store_item(holder: Any, key: Any, value: Any) -> None:
     """`holder[key] = value`, or `del holder[key]` if `value` is MISSING."""
-    cases(holder, lambda each: cases(_as_key(each, key), lambda index: _store(each, index, value)))
+    origin = value.origin if isinstance(value, Traced | TaggedUnion) else None
+    # After `a[i] += b` the view has been written through, and assigning it to itself changes nothing.
+    if not (origin and origin[0] is current_environment().resolved(holder) and origin[1] is key):
+        cases(holder, lambda each: cases(_as_key(each, key), lambda index: _store(each, index, value)))
 
 
 def _store(holder: Any, key: Any, value: Any) -> None:
     if isinstance(holder, Traced):
-        origin = getattr(value, "origin", None)
-        # After `a[i] += b` the view has been written through, and assigning it to itself changes nothing.
-        if not (origin and origin[0] is holder and origin[1] is key and value.buffer is holder.buffer):
-            _store_in_array(holder, key, value)
+        _store_in_array(holder, key, value)
     elif isinstance(holder, Flat) and may_overlap(holder.base, value):
         calls.invoke(basics.store_flat_in_turn, holder.base, key, value)
     elif method := calls.special_method(holder, "__delitem__" if value is MISSING else "__setitem__"):

@@ -21,9 +21,10 @@ from tostatic_runtime.ops.primitives.conversion import part_of
 from tostatic_runtime.ops.primitives.indexing import diagonal_of, fill, gather, index
 from tostatic_runtime.ops.primitives.shapes import broadcast, iota, reshape, transpose
 from tostatic_runtime.ops.primitives.signals import windows
+from tostatic_runtime.ops.primitives.slices import SliceIndices
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
-from .aliases import Alias, SliceIndices, ViewStep, require_tracking, weak_int
+from .aliases import Alias, ViewStep, require_tracking, weak_int
 from .constants import constant
 from .trace import Trace
 

@@ -65,6 +65,7 @@ class TaggedUnion:
     which: Value
     options: Sequence[Any]
     born: int = field(default_factory=next_serial)
+    origin: tuple[Any, Any] | None = None  # for views: the array and the key that they were read with
 
     def __bool__(self) -> NoReturn:
         raise ConversionError(
