@@ -62,6 +62,19 @@ def test_an_unconditional_raise(jit):
 
 
 @scenario
+def test_a_write_that_only_an_error_follows_is_seen_through_an_overlap(jit):
+    @jit
+    def fn(x, y):
+        if y[0] > 0:
+            x[0] = 5
+            print(y[0])
+            raise ValueError
+
+    yield outcome(fn, X.copy()[:2], X.copy()[:2])
+    yield outcome(fn, (x := X.copy())[:2], x[:2]), x
+
+
+@scenario
 def test_a_loop_that_runs_on_a_copy(jit):
     @jit
     def diffuse(u, sources):

@@ -100,7 +100,7 @@ class Finisher:
     def _guard_writes(self) -> None:
         """Guard that no write is visible through an object that the trace took to be distinct from its target."""
         inputs = self.env.inputs
-        arrays = [each.path.label for each in inputs.all if each.buffer and each.buffer.written is not False]
+        arrays = [each.path.label for each in inputs.written()]
         self.env.refuse_unseen_writes()
         self.env.refuse_writes_seen_by_host([*arrays, *(label for label, _ in self.pending.changed)])
         inputs.guard_overlap()

@@ -315,7 +315,7 @@ class Environment:
 
     def written(self) -> set[Hashable]:
         """The part of the footprint that has been written so far."""
-        arrays = (id(each.example) for each in self.inputs.all if each.buffer and each.buffer.written is not False)
+        arrays = (id(each.example) for each in self.inputs.written())
         containers = (key for key, shadow in self.shadows.all.items() if shadow.has_changed)
         return {*arrays, *containers, *(key for key, slot in self.slots.items() if slot.has_changed)}
 

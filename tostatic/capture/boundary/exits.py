@@ -48,6 +48,7 @@ class Exits:
             raise UnsupportedError("There are too many places at which it could have failed.")
         pending = PendingStores(_ExitDescriber(self.trace))
         arrays = pending.written_arrays()
+        pending.env.inputs.written_on_exits.update(arrays)
         stores, _, values = pending.placed([*pending.flushes(), *pending.to_objects()])
         self._values += len(values)
         return tuple(arrays), stores, [*(new.value for new in arrays.values()), *values]

@@ -72,6 +72,7 @@ class Inputs:
         self.optional: dict[Value, list[Hashable]] = {}  # for an input, the numbers or sizes that could be constants
         self.is_for_saving, self.grad_enabled = False, grad_enabled()
         self.flushed: set[Path] = set()  # the memmaps that the code flushes on some path
+        self.written_on_exits: set[int] = set()  # by position, those that some landing pad stores to
         self._symbols: dict[Hashable, tuple[Dim, Path]] = {}
         self._bases: dict[int, Traced] = {}
         # Each array as it came, by its positions in the memory that it shares.
@@ -263,11 +264,17 @@ class Inputs:
         self.windows[index].path, self._window_arrays[index] = path, array
         return window
 
+    def written(self) -> list[TracedInput]:
+        """Those that a call may write to, even if only on its way to an error."""
+        arrays = ((k, each, each.buffer) for k, each in enumerate(self.all) if each.buffer)
+        return [each for k, each, buffer in arrays if buffer.written is not False or k in self.written_on_exits]
+
     def guard_overlap(self) -> None:
         """Guard that no array that is written shares memory with another."""
         arrays = [each for each in self.all if each.buffer and each.value.type.kind is Kind.ARRAY]
-        arrays.sort(key=lambda each: each.buffer.written is False)  # type: ignore[union-attr]
-        written = sum(each.buffer.written is not False for each in arrays)  # type: ignore[union-attr]
+        changed = {each.value for each in self.written()}
+        arrays.sort(key=lambda each: each.value not in changed)
+        written = sum(each.value in changed for each in arrays)
         if not written or len(arrays) < 2:
             return
         on_devices = any(isinstance(each.example, Tensor) and each.example._device for each in arrays)
