@@ -132,7 +132,7 @@ def _inspect(options: Options) -> None:
 
 def _summary(model: Model, with_ir: bool) -> dict[str, Any]:
     def program(name: str, variant: Variant) -> dict[str, Any]:
-        counts = Counter(node.op.name for node in variant.program.body.walk())
+        counts = Counter(node.op.name for body in variant.program.bodies for node in body.walk())
         found = {"method": name, "signature": show_signature(name, variant), "ops": dict(counts.most_common())}
         return found | ({"ir": str(variant.program)} if with_ir else {})
 

@@ -64,7 +64,7 @@ class _LoadedInliner(Builder):
     def __init__(self, trace: Trace, body: Block, make_stores: MakeStores) -> None:
         super().__init__()
         self.trace, self.open, self.make_stores = trace, trace.open, make_stores
-        self.covering, self.is_covering = covering_of(trace), trace.is_covering
+        self.covering = covering_of(trace)
         self.first_label = len(trace.staged_catchers)
         self.covers = dict(each_with_cover(body))
         self.handlers = {Try(node).handler for node in body.walk() if node.op is TRY}
@@ -88,7 +88,7 @@ class _LoadedInliner(Builder):
         self.trace.source = self.source
         with self.trace.uncovered():
             results = self._plain(node, rename(node.inputs, values))
-        if self.is_covering and needs_cover(copy := self.block.nodes[-1]):
+        if needs_cover(copy := self.block.nodes[-1]):
             self._cover(copy, self.covers[node], values)
         return results
 
