@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any, NoReturn
 
 from tostatic_runtime.errors import ConversionError, Source, located
+from tostatic_runtime.ir import active
 from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.ops.primitives.exceptions import reraise
 from tostatic_runtime.tracebacks import calling_line, is_users
@@ -43,7 +44,7 @@ def _is_installed(source: Source) -> bool:
 
 def is_users_error(error: BaseException) -> bool:
     """Whether the traced code has raised it, rather than capture, or a signal that came while it was traced."""
-    if isinstance(error, NOT_THE_USERS):
+    if isinstance(error, NOT_THE_USERS) or active.tracer is None:  # Ctrl-C may skip the end of an untraced block.
         return False
     if id(error) in current().handled:
         return True
