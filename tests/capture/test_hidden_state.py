@@ -18,7 +18,7 @@ import tostatic as ts
 from differential import X, matches, outcome, refused, refused_scenario, scenario
 
 
-@refused_scenario(ts.UnsupportedError)
+@scenario
 def test_host_call_reads_outer_state_written_before(jit):
     state = {"k": 1.0}
     arr = np.zeros(2)
@@ -35,7 +35,7 @@ def test_host_call_reads_outer_state_written_before(jit):
     yield f(X), f(-X)
 
 
-@refused_scenario(ts.UnsupportedError)
+@scenario
 def test_outer_object_is_printed_after_a_write(jit):
     @dataclasses.dataclass
     class C:
@@ -51,7 +51,7 @@ def test_outer_object_is_printed_after_a_write(jit):
     yield f(X), f(-X)
 
 
-@refused_scenario(ts.UnsupportedError)
+@scenario
 def test_outer_list_is_shown_after_an_append(jit):
     log = []
 
@@ -64,7 +64,7 @@ def test_outer_list_is_shown_after_an_append(jit):
     yield f(X), f(-X)
 
 
-@refused_scenario(ts.UnsupportedError)
+@scenario
 def test_program_and_host_append_to_one_list(jit):
     log = []
 

@@ -209,3 +209,22 @@ def test_handlers_and_the_writes_before_an_error(device):
                 raise ValueError("too many")
 
     assert run(ts.to_static(tally)) == run(tally)
+
+
+def test_a_host_call_sees_and_changes_a_tensor_on_a_device(device):
+    state, seen = ts.to_tensor(np.ones(2), device=device), []
+
+    def change():
+        seen.append(state.tolist())
+        state[0] = 5
+
+    @ts.to_static
+    def run(n):
+        first = state.copy()
+        for _ in range(n):
+            state[...] = state * 2
+            ts.host_call(change)
+        return first + state
+
+    assert run(np.int64(2)).tolist() == [6, 5]
+    assert (seen, state.tolist()) == ([[2, 2], [10, 4]], [5, 4])

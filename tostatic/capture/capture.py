@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +20,10 @@ from .boundary.environment import Environment
 from .boundary.float_errors import guard_error_state
 from .boundary.hints import Hints, choices_behind
 from .boundary.tracer import CaptureTrace
+from .control.barriers import barriers_of
 from .control.branches import trace_block
 from .control.raising import for_the_user
+from .control.reloads import EITHER_TYPE, RELOADED, of_sort, reload_choices
 from .entry import Capture, Finisher
 from .semantics.contexts import closing_generators
 from .semantics.unions import as_returned
@@ -77,11 +79,16 @@ def capture(call: CaptureRequest, hints: Hints, backend: str) -> tuple[Capture, 
 
 
 def _specialise_further(trace: CaptureTrace, error: ConversionError) -> bool:
-    """Take back the speculations that `error` blames, or else all numbers, or else all. False if none is left."""
+    """Take back the speculations that `error` blames, or else all numbers, or else all. False if none is left.
+
+    A reload goes before any other that is blamed. If none is, they go by halves, those that were read last first.
+    """
     env = trace.environment
-    numbers = env.inputs.possible_constants()
+    numbers, reloads = env.inputs.possible_constants(), reload_choices(trace)
     blamed = choices_behind(error.values, {**env.inputs.optional, **trace.loops})
-    for choices in (blamed & (numbers | trace.speculated), numbers, trace.speculated):
+    latest = set(reloads[-max(len(of_sort(RELOADED, trace.specialised)), 1) :])
+    blamed_first = of_sort(EITHER_TYPE, blamed), of_sort(RELOADED, blamed), blamed & (numbers | trace.speculated)
+    for choices in (*blamed_first, numbers, latest, trace.speculated):
         if not choices <= trace.specialised:
             trace.specialised |= choices
             return True
@@ -100,8 +107,14 @@ def _run(trace: CaptureTrace, call: CaptureRequest) -> tuple[Tree, Any]:
     positions = {each.value: k for k, each in enumerate(env.inputs.all)}
     given = tuple(_as_given(env, arg, positions, set()) for arg in [*args, *kwargs.values()])
     fn, arguments = env.fixed(call.fn), Tree("container", Container(dict, (*call.labels, *names)), given)
-    with closing_generators():
-        return arguments, trace_block(trace, lambda: as_returned(operators.call(fn)(*args, **kwargs)))
+
+    def trace_call(leaving: Callable[[Any], Any]) -> Any:
+        with closing_generators():
+            return trace_block(trace, lambda: leaving(operators.call(fn)(*args, **kwargs)))
+
+    if env.accesses.is_on:  # where a number that a host call has set keeps its very type
+        return arguments, barriers_of(trace).trace_to_fixed_point(lambda: trace_call(lambda result: result))
+    return arguments, trace_call(as_returned)
 
 
 def _as_given(env: Environment, value: Any, positions: dict[Value, int], above: set[int]) -> Tree:

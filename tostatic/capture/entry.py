@@ -21,6 +21,7 @@ from tostatic_runtime.passes.exits import drop_idle_safepoints, simplify_exits
 from tostatic_runtime.signature import Entry, Input, Miss, Signature, Tree
 
 from .boundary.environment import environment_of
+from .boundary.flushing import keep_identities
 from .boundary.identities import IdentityDescriber
 from .boundary.made_tensors import refuse_joined_tensors
 from .boundary.stores import PendingStores
@@ -65,6 +66,8 @@ class Finisher:
 
     def finish(self, positional: int, arguments: Tree, result: Any) -> Capture:
         self.trace.is_covering, returns = False, result is not RAISED
+        if returns and self.env.accesses.has_barrier:
+            keep_identities(self.trace, result)
         returned = self.describer.describe(result if returns else None)
         stores = [*self.pending.to_arrays(), *self.pending.to_objects(), *self.pending.of_hooks()] if returns else []
         refuse_joined_tensors(self.trace)
@@ -77,6 +80,9 @@ class Finisher:
         flagged = add_flags(uncertain_trackings(self.trace), found.written.values())
         remove_dead_code(program.body)
         narrow_signatures(program)
+        if self.trace.barriers:
+            self.trace.barriers.finish(program)
+            found = replace(found, inputs=self._inputs())
         simplify_exits(program.body)
         drop_idle_safepoints(program)
         found = replace(found, exits=covering_of(self.trace).exits.used_in(program.body))
@@ -100,12 +106,10 @@ class Finisher:
     def _guard_writes(self) -> None:
         """Guard that no write is visible through an object that the trace took to be distinct from its target."""
         inputs = self.env.inputs
-        arrays = [each.path.label for each in inputs.written()]
         self.env.refuse_unseen_writes()
-        self.env.refuse_writes_seen_by_host([*arrays, *(label for label, _ in self.pending.changed)])
         inputs.guard_overlap()
         inputs.guard_layouts()
-        self.env.guard_distinct([owner for _, owner in self.pending.changed])
+        self.env.guard_distinct([*self.pending.changed, *(place.owner for place in self.env.accesses.written())])
 
     def _program(self) -> Program:
         program = Program(self.name, self.trace.block)

@@ -23,7 +23,7 @@ from .semantics.contexts import catching, cleanup, context, finally_, mark, rais
 from .semantics.iteration import StagedGenerator, for_, list_of, negation, python_iter, unpack, while_
 from .semantics.matching import has_fields, has_keys, is_sequence, matched, matched_field, other_items
 from .semantics.printing import field, text
-from .semantics.variables import Globals, load_global, read
+from .semantics.variables import Globals, load_global, read, store_slot
 from .state.arrays import Traced, plain_type
 from .state.journal import CellVariable
 from .state.storage import new
@@ -146,9 +146,15 @@ def writes(cells: Cells) -> None:
         current().journal.record(variable)
 
 
+def assigned(cells: Cells) -> None:
+    """After a statement that has bound these free variables."""
+    for variable in _variables(cells):
+        current_environment().accesses.write_slot(variable)
+
+
 def assign(cells: Cells, value: Any) -> Any:
     for variable in _variables(cells):
-        current().journal.write(variable, value)
+        store_slot(variable, value)
     return value
 
 

@@ -34,9 +34,16 @@ class Outline(RouteExpressions):
     def statements(self, nodes: Sequence[ast.stmt]) -> list[ast.stmt]:
         done: list[ast.stmt] = []
         for node in nodes:
-            result = self.visit(node)
-            done += placed(result if isinstance(result, list) else [result], node)
+            notice, result = self._notice_of_free_variables(node), self.visit(node)
+            done += placed([*(result if isinstance(result, list) else [result]), *notice], node)
         return done
+
+    def _notice_of_free_variables(self, node: ast.stmt) -> list[ast.stmt]:
+        """The statement that says which variables from outside the converted function `node` has just bound."""
+        is_binding = isinstance(node, ast.Assign | ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom)
+        owners = {name: self.scope.owner(name) for name in (stored_names([node]) if is_binding else ())}
+        free = [name for name, owner in owners.items() if owner and owner.parent is None]
+        return [ast.Expr(apply("assigned", cells(free)))] if free else []
 
     def _block_body(self, body: Sequence[ast.stmt], local: frozenset[str] = frozenset()) -> list[ast.stmt]:
         """`body`, after it has told the journal which variables of other functions it may write."""

@@ -33,6 +33,13 @@ def report_write(buffer: TensorStorage, part: Any) -> None:
             watch.writers.add(threading.get_ident())
 
 
+def forget_own_writes(buffer: TensorStorage) -> None:
+    """For a program that has made its writes known to a host call, and reads those of the call again."""
+    for reference in list(buffer.watches):
+        if watch := reference():
+            watch.writers.discard(threading.get_ident())
+
+
 @contextlib.contextmanager
 def refusing_lost_writes(watch: WriteWatch | None) -> Iterator[None]:
     """Surrounds the store of a value that was computed from what `watch` has watched."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..ir import CONST, Kind, Node, Value
+from ..ops.primitives.barriers import reread
 from ..ops.primitives.conversion import cast, part_of, with_part
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, scatter, scatter_extreme, scatter_with, update
@@ -29,6 +30,8 @@ class RecoveredAssignment:
 
 def find_assignment(node: Node, earlier: dict[Value, RecoveredAssignment]) -> RecoveredAssignment | None:
     """The assignment that ends with this node. `earlier` has those that end before it."""
+    if node.op is reread:
+        return RecoveredAssignment(node.inputs[0], None)
     if node.op is where:
         old, new = node.inputs[2].type, node.output.type
         is_masked = (old.kind, old.dtype, old.ndim) == (Kind.ARRAY, new.dtype, new.ndim)

@@ -32,6 +32,7 @@ from ..ir import (
     rewrite_nodes,
 )
 from ..ir.exits import needs_cover
+from ..ops.primitives.barriers import publish
 from ..ops.primitives.conversion import GRADIENT_MARKS, part_of, with_part
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, key_operands, nonzero, unravelled, update
@@ -40,6 +41,7 @@ from ..ops.primitives.stores import is_contiguous, load, snapshot, store, store_
 from ..ops.staging.replacing import staged_for
 from ..ops.staging.symbolic import Staging, Symbolic
 from .assignments import RecoveredAssignment, find_assignment
+from .barriers import copy_at_barriers, expose_memories, publishes_of
 from .rewrites import forget_gradient_marks
 from .stored_values import forget_stored_values
 
@@ -51,7 +53,8 @@ def donate(program: Program, finals: Mapping[int, int]) -> Program:
 
     That output becomes the input itself. `program` must not have been through `optimize`, and is left as it is.
     """
-    if not finals:
+    published = publishes_of(program)
+    if not (finals or published):
         return program
     program = inline_calls(program).clone()
     body = program.body
@@ -65,6 +68,10 @@ def donate(program: Program, finals: Mapping[int, int]) -> Program:
         body.yields[output] = memory
     donor.edits.apply(body.walk_blocks())
     forget_stored_values(body)
+    if published:
+        donor.skip_stored(body)
+        expose_memories(program, finals)
+        copy_at_barriers(program, {k: node for k, node in published.items() if k not in finals})
     return program
 
 
@@ -77,7 +84,8 @@ class _Donor:
         self.assignments: dict[Value, RecoveredAssignment] = {}
         self.previous: dict[Value, Value | None] = dict.fromkeys(inputs)  # for each value that may be a version
         self.defining_block: dict[Value, Block] = {}
-        self.uses = UseIndex(body)
+        self.body, self.uses = body, UseIndex(body)
+        self.stored: set[tuple[Value, Value | None]] = set()  # each memory, with the versions that it holds in turn
         self.edits = Edits()
         self._find_versions(body)
 
@@ -125,8 +133,10 @@ class _Donor:
     def store_versions(self, memory: Value, block: Block, first: Value | None, last: Value) -> None:
         """Make `memory`, which holds `first` at the start of a block, hold `last` at its end."""
         start, *versions = self._versions(block, last)
+        self.stored.add((memory, first))
         if start is not first:
             return self._store_whole(memory, block, last)
+        self.stored.update((memory, version) for version in versions)
         for version in versions:
             node = version.producer
             assert node is not None
@@ -138,6 +148,12 @@ class _Donor:
                 self._store_in_loop(memory, Loop(node), version)
             else:
                 self._store_assignment(memory, node, self.assignments[version])
+
+    def skip_stored(self, body: Block) -> None:
+        """Leave nothing to copy to each `publish` of a version that is in memory."""
+        for node in body.walk():
+            if node.op is publish and (body.args[node.attrs["position"]], node.inputs[0]) in self.stored:
+                node.attrs = node.attrs | {"is_stale": False}
 
     def _store_assignment(self, memory: Value, node: Node, assignment: RecoveredAssignment) -> None:
         with self._staged_after(node) as staging:
@@ -181,13 +197,17 @@ class _Donor:
         return None if is_doubtful else found
 
     def _store_in_loop(self, memory: Value, loop: Loop, version: Value) -> None:
-        if self._is_mostly_new(version):
+        if self._is_mostly_new(version) and not self._is_published(memory, loop):
             return self._store_changes(memory, loop, version)
         carry = loop.carry_of(version)
         self.store_versions(memory, loop.body, carry.arg, carry.next)
         loop.set_carry(carry, arg=_twin(carry.arg), result=_twin(version))
         self.edits.at_start[loop.body].append(_loading(memory, carry.arg))
         self.edits.after[loop.node].append(_loading(memory, version))
+
+    def _is_published(self, memory: Value, loop: Loop) -> bool:
+        """Whether a host call in the loop looks at this memory."""
+        return any(n.op is publish and self.body.args[n.attrs["position"]] is memory for n in loop.body.walk())
 
     def _rewrites_most(self, block: Block, first: Value | None, last: Value) -> bool:
         """Whether a block may compute most of the array anew. A reset, such as `if full: a[:] = 0`, does not count."""

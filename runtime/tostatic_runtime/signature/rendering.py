@@ -64,9 +64,10 @@ class Renderer:
     # Paths and guards
 
     def path(self, path: Path) -> str:
-        return self._names.get(path) or self._assign(path, self._step(path, list(map(self.path, path.parents))))
+        return self._names.get(path) or self._assign(path, self.step(path, list(map(self.path, path.parents))))
 
-    def _step(self, path: Path, parents: Sequence[str]) -> str:
+    def step(self, path: Path, parents: Sequence[str]) -> str:
+        """An expression for the last step of `path`, from those for its parents."""
         step, detail, parent = path.step, path.detail, ", ".join(parents)
         if step == "argument":
             return f"args[{detail}]" if type(detail) is int else f"kwargs[{self.constant(detail)}]"

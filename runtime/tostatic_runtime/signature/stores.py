@@ -71,9 +71,17 @@ def refill(container: Any, like: Any) -> None:
     fill(container, like, like.values() if isinstance(like, dict) else ())
 
 
+def set_item(mapping: Any, pair: tuple[Any, Any]) -> None:
+    _base_of(mapping).__setitem__(mapping, *pair)
+
+
+def _base_of(container: Any) -> Any:
+    return next(cls for cls in type(container).__mro__ if cls.__module__ in ("builtins", "collections"))
+
+
 def fill(container: Any, keys: Iterable[Any], values: Iterable[Any]) -> None:
     """Replace a container's items, past any methods of a subclass. For all but a dict, `keys` are the items."""
-    base: Any = next(cls for cls in type(container).__mro__ if cls.__module__ in ("builtins", "collections"))
+    base = _base_of(container)
     base.clear(container)
     if isinstance(container, dict):
         for key, value in zip(keys, values, strict=True):

@@ -10,10 +10,9 @@ import collections
 import functools
 import inspect
 import itertools
-import re
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import BuiltinMethodType, CellType, MethodType, MethodWrapperType
 from typing import Any, cast
@@ -24,7 +23,7 @@ from tostatic_runtime.devices import device_holding
 from tostatic_runtime.distributed.shards import NOT_CONVERTED
 from tostatic_runtime.distributed.tensor import DistributedTensor
 from tostatic_runtime.eager import Tensor
-from tostatic_runtime.errors import AliasError, HostCallCure, UnsupportedError
+from tostatic_runtime.errors import AliasError, UnsupportedError
 from tostatic_runtime.signature import Path
 from tostatic_runtime.signature import guards as tests
 from tostatic_runtime.signature.overlap import data_of
@@ -35,6 +34,7 @@ from ..state.forms import PLAIN_CONTAINERS
 from ..state.journal import CellVariable
 from ..state.trace import Trace, current
 from ..state.values import BEFORE_TRACING, MISSING, SHARED_INTS, Poison, identity
+from .accesses import AccessLog
 from .guards import Guards, Unread
 from .hints import Hints
 from .inputs import Inputs
@@ -71,13 +71,12 @@ class Environment:
         self.inputs = Inputs(trace, self.guards, hints, specs)
         self.slots: dict[Hashable, Slot] = {}
         self.shadows = Shadows(self)
-        self.seen_by_host: set[str] = set()  # labels
+        self.accesses = AccessLog(self)
         self.identity_matters = False
         self.memoised: dict[Hashable, Any] = {}  # the answers of caches that each call asks before it runs
         self.caches_on_host: set[int] = set()  # the ids of the caches that the program asks as it runs
         self.methods: dict[int, tuple[Path, Any]] = {}  # by id, each outer method as it was bound again, and its path
         self.memoised_uses: list[Hashable] = []  # their keys, each time that the code is sure to use one
-        self.read_by_caches: dict[Hashable, str] = {}  # parts of the footprints of those that the program asks
         self.local_ids: dict[int, Any] = {}  # what `id` gave for objects that are others on each call, kept alive
         self.converted: dict[int, Any] = {}
         self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one
@@ -136,6 +135,7 @@ class Environment:
         if key not in self.slots:
             cell = CellVariable(CellType(first), first.path.label, BEFORE_TRACING)
             self.slots[key] = Slot(cell, first, holder, write, owner)
+            self.accesses.add_slot(self.slots[key], is_variable=isinstance(owner, CellType))
         return self.slots[key].cell
 
     def has_seen(self, real: Any) -> bool:
@@ -207,6 +207,7 @@ class Environment:
             says = f"{cls.__name__} has gained no attribute"
             self.guards.require(_LACKS, keys, expected=self._absent.setdefault(cls, set()), says=says)
         self._absent[cls].add(name)
+        self.accesses.read_absence(cls, name)
 
     def reversed_axes(self, buffer: TracedBuffer) -> str:
         """The sign of each stride of an input, guarded."""
@@ -313,33 +314,19 @@ class Environment:
         """Whether any slot that was read holds data, and not just a function, a class or a module."""
         return any(role_of(slot.first.real) not in (Role.SINGLETON, Role.ROUTINE) for slot in self.slots.values())
 
-    def written(self) -> set[Hashable]:
-        """The part of the footprint that has been written so far."""
-        arrays = (id(each.example) for each in self.inputs.written())
-        containers = (key for key, shadow in self.shadows.all.items() if shadow.has_changed)
-        return {*arrays, *containers, *(key for key, slot in self.slots.items() if slot.has_changed)}
+    def written(self) -> dict[Hashable, str]:
+        """The part of the footprint that has been written so far, with the labels."""
+        arrays = {id(x.example): x.path.label for x in self.inputs.written()}
+        containers = {key: shadow.path.label for key, shadow in self.shadows.all.items() if shadow.has_changed}
+        return arrays | containers | {key: s.first.path.label for key, s in self.slots.items() if s.has_changed}
 
     def refuse_unseen_writes(self) -> None:
-        """Refuse a write that a memoised function would miss, or one to a namespace that is also held as a dict."""
-        written = self.written()
-        for key in written.intersection(self.read_by_caches):
-            cause = f"`{self.read_by_caches[key]}` is memoised, and reads what the converted function writes."
-            raise UnsupportedError(cause, "pass it what it needs as arguments, or take the cache off it.")
+        """Refuse a write to a namespace that is also held as a dict."""
+        written = self.written().keys()
         for key, slot in self.slots.items():
             if isinstance(key, tuple) and key[0] in self.shadows.all and not written.isdisjoint([key, key[0]]):
                 cause = f"`{slot.first.path.label}` is also an item of `{self.shadows.all[key[0]].path.label}`."
                 raise AliasError(f"{cause} One of the two is written to.", "reach it in one way only.")
-
-    def refuse_writes_seen_by_host(self, written: Iterable[str]) -> None:
-        """Refuse a write to what a host call can reach, since outer state is written back only after the call."""
-        for label in written:
-            if any(re.match(re.escape(seen) + r"($|[.[])", label) for seen in self.seen_by_host):
-                raise UnsupportedError(
-                    f"`{label}` is written by the converted function, and a host call or a print can reach it.",
-                    HostCallCure(
-                        "pass the values that are needed instead of the object, or do the write in `ts.host_call` too."
-                    ),
-                )
 
     def guard_distinct(self, written: list[Any]) -> None:
         """Guard that objects which were traced as distinct still are, where one of them is written to or compared."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -12,21 +14,39 @@ from tostatic_runtime.devices import placed
 from tostatic_runtime.eager import Tensor, grad_enabled, stop_gradient, wrap
 from tostatic_runtime.eager.boxes import Box
 from tostatic_runtime.eager.tape import needs_gradient
-from tostatic_runtime.errors import GradientError, UnsupportedError
+from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Tracking, Value, conform
 from tostatic_runtime.ops.primitives.conversion import detach, track
 from tostatic_runtime.ops.primitives.effects import host
 from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.rendering import Renderer
 
-from ...convert import is_converted, original_code
 from ..state.arrays import handle
+from ..state.forms import PLAIN_CONTAINERS
 from ..state.text import Deferred, Text
-from ..state.trace import current, is_users
+from ..state.trace import current
 from .environment import environment_of
 from .results import Describer, numbered
+from .watches import fingerprint
 
 Flatten = Callable[[Any], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class HostFunction:
+    """What a host node runs on its `operands`."""
+
+    run: Callable[..., tuple[Any, ...]]
+    operands: Sequence[Value]
+    returns: tuple[Descriptor, ...]
+    meets_objects: bool = True  # whether it is given an outer object, or one that has the user's code
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+    def emit(self) -> list[Value]:
+        return current().emit(host, self.operands, {"fn": self.run, "returns": self.returns})
 
 
 def call_on_host(
@@ -36,43 +56,49 @@ def call_on_host(
     returns: Sequence[Descriptor] = (),
     flatten: Flatten = lambda result: (),
 ) -> list[Value]:
-    """Stage `flatten(fn(*args, **kwargs))`, which must give one value for each of `returns`."""
-    trace, code = current(), Renderer()
-    called = Describer(trace, for_host=True).describe((fn, tuple(args), dict(kwargs)))
-    environment_of(trace).seen_by_host |= _labels([called], fn)
-    (called,), values = numbered([called], environment_of(trace).inputs.opaque)
+    """Stage `flatten(fn(*args, **kwargs))`, which must give one value for each of `returns`. It is no barrier."""
+    return host_function(fn, args, kwargs, returns, flatten).emit()
+
+
+def host_function(
+    fn: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    returns: Sequence[Descriptor],
+    flatten: Flatten,
+    *,
+    is_barrier: bool = False,
+) -> HostFunction:
+    trace, code, name = current(), Renderer(), getattr(fn, "__name__", "host")
+    described = Describer(trace, for_host=True, is_barrier=is_barrier).describe((fn, tuple(args), dict(kwargs)))
+    (called,), values = numbered([described], environment_of(trace).inputs.opaque)
+    for k, value in enumerate(values):
+        if value.type.kind is Kind.ARRAY or value.type.tracking:
+            code.lines.append(f"o{k} = {code.call(_as_argument, f'o{k}', code.constant(value.type))}")
     build = code.compile([f"o{k}" for k in range(len(values))], code.finish([], called))
-    types, name = [value.type for value in values], getattr(fn, "__name__", "host")
+    copied = _copied_classes([described.parts[0], described.parts[1], *described.parts[2].parts])
+    objects = [k for k, value in enumerate(values) if value.type.kind is Kind.OBJECT]
 
     def run(*operands: Any) -> tuple[Any, ...]:
-        function, args, kwargs = build(*map(_as_argument, operands, types))
-        outer = {id(operand) for operand, type in zip(operands, types, strict=True) if type.kind is Kind.OBJECT}
-        before = _contents((args, kwargs), outer)
-        result = function(*args, **kwargs)
-        if before != _contents((args, kwargs), outer):
-            raise UnsupportedError(
-                f"`{name}` changed a list or a dict of which it got only a copy.", "return what it makes."
-            )
-        return checked_results(run, flatten(result), returns)
+        function, args, kwargs = given = build(*operands)
+        if copied:
+            before = fingerprint(given, copied, outer := [id(operands[k]) for k in objects], reads_arrays=False)
+        result = flatten(function(*args, **kwargs))
+        if copied and before != fingerprint(given, copied, outer, reads_arrays=False):
+            cause = f"`{name}` changed a list, a dict, an object or a variable of which it got only a copy."
+            raise UnsupportedError(cause, "return what it makes, or keep that outside the converted function.")
+        return checked_results(run, result, returns) if returns or result else ()
 
     run.__name__ = name
-    return trace.emit(host, values, {"fn": run, "returns": tuple(returns)})
+    has_code = not copied.issubset(PLAIN_CONTAINERS)
+    return HostFunction(run, values, tuple(returns), has_code or any(x.sort == "outer" for x in described.walk()))
 
 
-def call_staged(fn: Any, args: Sequence[Any], returns: Sequence[Descriptor], flatten: Flatten) -> tuple[Any, ...]:
-    """`ts.host_call` in a converted function."""
-    name, is_recorded = getattr(fn, "__name__", "host"), grad_enabled()
-
-    def without_history(result: Any) -> Sequence[Any]:
-        results = flatten(result)
-        if is_recorded and any(map(needs_gradient, results)):  # from a Tensor that is no input of the program
-            raise GradientError(
-                f"`{name}` runs on the host and returns a value that needs a gradient, which would be lost.",
-                "call it directly, or apply `ts.stop_gradient` to what it returns.",
-            )
-        return results
-
-    return staged_results(call_on_host(fn, args, {}, returns, without_history))
+def _copied_classes(trees: Sequence[Tree]) -> set[type]:
+    """The mutable classes of which these trees build objects. A closure is mutable through its cells."""
+    parts = [part for tree in trees for part in tree.walk()]
+    found = {part.detail.cls for part in parts if part.sort == "container" and part.detail.is_mutable}
+    return found | ({CellType, FunctionType} if any(part.detail is CellType for part in parts) else set())
 
 
 def call_eagerly(fn: Any, args: Sequence[Any], returns: Sequence[Descriptor], flatten: Flatten) -> tuple[Any, ...]:
@@ -104,15 +130,6 @@ def _without_gradients(arg: Any) -> Any:
     return optree.tree_map(lambda x: read_only(stop_gradient(x) if is_tracked(x) else x), arg)
 
 
-def _labels(trees: Sequence[Tree], fn: Any) -> set[str]:
-    """The outer objects that a host call is handed, and the globals and free variables that its code names."""
-    code = getattr(fn, "__code__", None)
-    found = {*code.co_names, *code.co_freevars} if code and is_users(code) else set()
-    if code and is_converted(code) and (original := original_code(code)):
-        found = {*original.co_names, *original.co_freevars}
-    return found | {part.detail.label for tree in trees for part in tree.walk() if part.sort == "outer"}
-
-
 def text_operands(text: str | Text | None) -> list[Value]:
     """The values that an op needs in order to render it."""
     return [
@@ -140,11 +157,6 @@ def checked_results(fn: Any, results: Sequence[Any], returns: Sequence[Descripto
     if len(results) != len(returns):
         raise TypeError(f"`{name}` returned {len(results)} results, but {len(returns)} were declared")
     return tuple(_checked(name, result, type) for result, type in zip(results, returns, strict=True))
-
-
-def _contents(tree: Any, outer: set[int]) -> Any:
-    leaves, structure = optree.tree_flatten(tree, is_leaf=lambda node: id(node) in outer, none_is_leaf=True)
-    return list(map(id, leaves)), structure
 
 
 def read_only(value: Any) -> Any:

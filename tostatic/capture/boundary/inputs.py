@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -97,6 +97,10 @@ class Inputs:
             return found.value
         self.all.append(TracedInput(path, None, self.trace.open[0].add_arg(OBJECT), None))
         return self.all[-1].value
+
+    def resolve_opaque(self, placeholder: Path, path: Path) -> None:
+        """Give the opaque input of `placeholder` its real path."""
+        self.all = [replace(each, path=path) if each.path is placeholder else each for each in self.all]
 
     def number(self, path: Path, number: Any, fingerprint: Hashable) -> Traced | None:
         """An input for a number. None if it is a constant: a Python number that has not varied, or specialised."""
@@ -267,7 +271,7 @@ class Inputs:
     def written(self) -> list[TracedInput]:
         """Those that a call may write to, even if only on its way to an error."""
         arrays = ((k, each, each.buffer) for k, each in enumerate(self.all) if each.buffer)
-        return [each for k, each, buffer in arrays if buffer.written is not False or k in self.written_on_exits]
+        return [each for k, each, buffer in arrays if buffer.is_ever_written or k in self.written_on_exits]
 
     def guard_overlap(self) -> None:
         """Guard that no array that is written shares memory with another."""

@@ -56,8 +56,9 @@ def numbered(trees: Iterable[Tree], as_value: Callable[[Path], Value] | None = N
 class Describer:
     """Builds the tree of each value that leaves. With `for_host`, arrays go by value and closures may be rebuilt."""
 
-    def __init__(self, trace: Trace, *, for_host: bool = False) -> None:
+    def __init__(self, trace: Trace, *, for_host: bool = False, is_barrier: bool = False) -> None:
         self.trace, self.for_host = trace, for_host
+        self._copies_variables = for_host and not is_barrier  # those outer ones that are not stored yet
         self._known: dict[int, tuple[Tree, Any]] = {}
         self._arrays: dict[Tree, Traced] = {}
         self._columns: dict[Value, Tree] = {}  # for the values that stand for each item of a segment
@@ -259,7 +260,7 @@ class Describer:
 
     def _cell(self, cell: CellType, name: str) -> Tree:
         for slot in environment_of(self.trace).slots.values():
-            if slot.cell.cell is cell and not (self.for_host and slot.has_changed):
+            if slot.cell.cell is cell and not (self._copies_variables and slot.has_changed):
                 return outer(environment_of(self.trace).real_cells[id(cell)])
         value = CellVariable(cell, name, 0).get()
         if self.for_host:

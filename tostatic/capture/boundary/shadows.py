@@ -54,6 +54,10 @@ class Shadows:
             self._adopt_attributes(path, real, shadow)
         return shadow
 
+    def _add(self, real: Any, shadow: Shadow) -> None:
+        self.all[id(real)] = shadow
+        self.env.accesses.add_shadow(shadow)
+
     def _adopt_attributes(self, path: Path, real: Any, shadow: Any) -> None:
         if hasattr(real, "__dict__"):
             attributes = self.env.read("call", vars, path, label=f"vars({path.label})", found=vars(real))
@@ -80,7 +84,7 @@ class Shadows:
             return self.env.note(path, real, form.make(children)) if children else real
         contents = Contents(shadow, BEFORE_TRACING)
         contents.set(Contents(form.make(children), BEFORE_TRACING).get())
-        self.all[id(real)] = Shadow(path, shadow, contents.get())
+        self._add(real, Shadow(path, shadow, contents.get()))
         return shadow
 
     def _adopt_subclass(self, path: Path, real: Any) -> Any:
@@ -91,7 +95,7 @@ class Shadows:
         plain = self.env.read("call", base.copy, path, label=path.label, found=base.copy(real))
         contents = Contents(shadow, BEFORE_TRACING)
         contents.set(Contents(plain, BEFORE_TRACING).get())
-        self.all[id(real)] = Shadow(path, shadow, contents.get())
+        self._add(real, Shadow(path, shadow, contents.get()))
         self._adopt_attributes(path, real, shadow)
         return shadow
 
@@ -140,7 +144,7 @@ class Shadows:
         if id(real) not in self.all:
             self.env.guard_type(path)
             self._peeked[id(real)] = path.label
-            self.all[id(real)] = Shadow(path, ObjectStorage([], born=BEFORE_TRACING).held, (), is_tail=True)
+            self._add(real, Shadow(path, ObjectStorage([], born=BEFORE_TRACING).held, (), is_tail=True))
         else:
             self.env.guard_same(path, self.all[id(real)].path)
         return self.all[id(real)].container
@@ -154,7 +158,9 @@ class Shadows:
             return None
         self.env.guard_type(path)
         self._peeked[id(real)] = path.label
-        return self.env.reach("lookup", (key,), path, label=f"{path.label}[{key!r}]", found=real[key])
+        item = self.env.reach("lookup", (key,), path, label=f"{path.label}[{key!r}]", found=real[key])
+        self.env.accesses.read_peeked(item.path)
+        return item
 
 
 def _bulk(container: Any) -> bytes | None:

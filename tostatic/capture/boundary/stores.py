@@ -23,13 +23,16 @@ class PendingStores:
 
     def __init__(self, describer: Describer) -> None:
         self.describer, self.env = describer, environment_of(describer.trace)
-        self.changed: list[tuple[str, Any]] = []  # the label and the owner of each piece of Python state
+        self.changed: list[Any] = []  # the owner of each piece of Python state that is written
 
-    def written_arrays(self) -> dict[int, Traced]:
-        """The new elements of each input that has been written to, by its position."""
+    def written_arrays(self, *, published: bool = False) -> dict[int, Traced]:
+        """The new elements of each input that has been written to, by its position.
+
+        With `published`, also of those that a host call shares, so that they are donated.
+        """
         found = {}
         for k, each in enumerate(list(self.env.inputs.all)):
-            if (buffer := each.buffer) and buffer.written is not False:
+            if (buffer := each.buffer) and (buffer.written is not False or (published and buffer.is_published)):
                 if isinstance(state := buffer.state, Poison):
                     state.fail()
                 tracking = Tracking.TENSOR if each.value.type.device else Tracking.PLAIN  # or it would come to the CPU
@@ -38,7 +41,7 @@ class PendingStores:
 
     def to_arrays(self) -> list[Store]:
         stores, describe = [], self.describer.describe
-        for k, new in self.written_arrays().items():
+        for k, new in self.written_arrays(published=True).items():
             buffer: Any = self.env.inputs.all[k].buffer
             write = overwrite_with_history if buffer.tracked_write else overwrite
             stores.append(Store(Tree("input", k), describe(new), describe(buffer.written), write))
@@ -49,17 +52,20 @@ class PendingStores:
         return [Store(outer(path), constant(None), constant(True), flush) for path in paths]
 
     def to_objects(self) -> list[Store]:
-        stores = []
+        log, stores = self.env.accesses, []
+        if log.has_barrier:
+            with log.paused():
+                return [place.store(self.describer) for place in log.pending()]
         for shadow in list(self.env.shadows.all.values()):
             if shadow.has_changed:
                 contents, write = self.describer.contents(shadow.container), list.extend if shadow.is_tail else refill
                 stores.append(Store(outer(shadow.path), contents, constant(True), write))
-                self.changed.append((shadow.path.label, shadow.container))
+                self.changed.append(shadow.container)
         for slot in list(self.env.slots.values()):
             if slot.has_changed:
                 new = self.describer.describe(slot.cell.get())
                 stores.append(Store(outer(slot.holder), new, constant(True), slot.write))
-                self.changed.append((slot.first.path.label, slot.owner))
+                self.changed.append(slot.owner)
         return stores
 
     def of_hooks(self) -> list[Store]:

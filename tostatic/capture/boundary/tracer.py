@@ -39,7 +39,8 @@ class CaptureTrace(Trace):
         self.covering = Covering(self)
 
     def cover(self, node: Node) -> None:
-        self.covering.cover(node)
+        with self.environment.accesses.paused():
+            self.covering.cover(node)
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         return apply_to_handles(self, op, operands, attrs)

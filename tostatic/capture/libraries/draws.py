@@ -19,7 +19,8 @@ from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.ops.primitives.generic import Template, template_of
 
 from ..boundary.environment import current_environment, environment_of
-from ..boundary.host import as_numpy, call_on_host
+from ..boundary.host import as_numpy
+from ..control.barriers import call_observer
 from ..semantics import calls, operands
 from ..semantics.iteration import StagedRange
 from ..semantics.replacements import loads_attributes
@@ -91,7 +92,7 @@ class Draw:
         trace, generator, plain = current(), self.generator, _as_plain_data(args, kwargs)
         if plain is None or self._is_subclass_own:  # nothing is known of what such a call raises
             called = (generator, self.name, *args)
-            return call_on_host(_call_method, called, kwargs, types, lambda result: [result] * len(types))
+            return call_observer(_call_method, called, kwargs, types, lambda result: [result] * len(types))
         env, (template, given) = environment_of(trace), plain
         source = generator.value if isinstance(generator, Opaque) else env.inputs.opaque(env.root(generator))
         results = tuple((t.kind, t.dtype, tuple(n if isinstance(n, int) else None for n in t.shape)) for t in types)
@@ -200,7 +201,7 @@ def _new_generator(cls: type, /, *args: Any, **kwargs: Any) -> Opaque:
     if _are_fixed(args, kwargs):
         MAKERS[cls.__name__](*args, **kwargs)  # for its error
     if (plain := _as_plain_data(args, kwargs)) is None:
-        (value,) = call_on_host(MAKERS[cls.__name__], args, kwargs, [OBJECT], lambda made: [made])
+        (value,) = call_observer(MAKERS[cls.__name__], args, kwargs, [OBJECT], lambda made: [made])
     else:
         (value,) = current().stage(new_generator, plain[1], {"maker": cls.__name__, "template": plain[0]})
     return Opaque(value, cls)

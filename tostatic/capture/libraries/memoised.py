@@ -18,17 +18,18 @@ import numpy as np
 import optree
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Block, Descriptor, Kind, Tracking, Value, describe, sizes, tracing
+from tostatic_runtime.ir import Block, Descriptor, Kind, Tracking, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
-from tostatic_runtime.ops.primitives.effects import check, host
+from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.ops.primitives.generic import exact_test
 from tostatic_runtime.signature.guards import Test
 
 from ..boundary.environment import Environment, environment_of
 from ..boundary.hints import Hints
-from ..boundary.host import Flatten, call_on_host, checked_results, staged_results
+from ..boundary.host import Flatten, HostFunction, checked_results, host_function, staged_results
 from ..boundary.roles import exact_value, role_of
 from ..boundary.tracer import CaptureTrace
+from ..control.barriers import stage_barrier
 from ..semantics import calls
 from ..semantics.exposure import will_compare
 from ..semantics.provenance import adopted, advance, borrowed, is_outer
@@ -156,7 +157,7 @@ def _with_constants(trace: Trace, call: _CacheCall) -> Any:
         env.memoised_uses.append(call.key)
     result = env.memoised[call.key][0] if call.key in env.memoised else _first_use(trace, call)
     if call.key in env.memoised and (_REORDERED, id(call.fn)) in trace.specialised:
-        _stage_asking(trace, call, [], lambda _: [])  # a hit, which only moves the key to the end
+        _lean_asking(trace, call, [], lambda _: []).emit()  # a hit, which only moves the key to the end
     return result
 
 
@@ -177,7 +178,7 @@ def _first_use(trace: Trace, call: _CacheCall) -> Any:
         return _on_host(trace, call, behaviour)
     before = {node.op for block in trace.open for node in block.walk()}
     is_in_turn = trace.scope() is None and not any(op.effect for op in before)
-    is_sure, written = trace.scope() is None and check not in before, env.written()
+    is_sure, written = trace.scope() is None and check not in before, env.written().keys()
     read = _arrays_in_use(trace, call)
     if is_in_turn and is_sure and not written and not read:
         return _asked_beforehand(trace, call)
@@ -187,12 +188,13 @@ def _first_use(trace: Trace, call: _CacheCall) -> Any:
     if is_in_turn and is_sure and not written:
         return _asked_beforehand(trace, call)
     if behaviour is None and is_in_turn:
-        _note_what_it_names(env, call)
+        _refuse_named_writes(env, call)
         return _asked_beforehand(trace, call)
     if behaviour and not written.isdisjoint(behaviour.reads):
-        call.refuse("reads what the converted function has written")
+        return _on_host(trace, call, behaviour)
     if behaviour is None or (behaviour.has_effects and not (is_in_turn and is_sure)):
         return _on_host(trace, call, behaviour)
+    is_sure = is_sure and not env.accesses.has_barrier  # which may change what it reads
     if behaviour.reads_state and not (is_sure or env.inputs.is_for_saving or _ON_HOST in trace.specialised):
         trace.speculated.add(_ON_HOST)
         return _on_host(trace, call, behaviour)
@@ -265,12 +267,15 @@ def _ask(given: Sequence[Any], names: Sequence[str], fn: Any, *outer: Any) -> An
     return fn(*values[:count], **dict(zip(names, values[count:], strict=True)))
 
 
-def _note_what_it_names(env: Environment, call: _CacheCall) -> None:
-    """Treat the names in an untraceable function as a host call's: a write to one of them is refused."""
-    if inspect.isfunction(fn := inspect.unwrap(call.fn)):
-        names, owners = fn.__code__.co_names, [env.root(x).label for x in call.leaves if is_outer(x)]
-        env.seen_by_host |= {*fn.__code__.co_freevars, *(name for name in names if name in fn.__globals__)}
-        env.seen_by_host |= {f"{owner}.{name}" for owner in owners for name in names}
+def _refuse_named_writes(env: Environment, call: _CacheCall) -> None:
+    """An untraceable function has no footprint, so a write to what its code names is taken to matter to it."""
+    if not inspect.isfunction(fn := inspect.unwrap(call.fn)):
+        return
+    names, owners = fn.__code__.co_names, [env.root(x).label for x in call.leaves if is_outer(x)]
+    named = [*fn.__code__.co_freevars, *names, *(f"{owner}.{name}" for owner in owners for name in names)]
+    for label in env.written().values():
+        if any(f"{label}.".startswith((f"{name}.", f"{name}[")) for name in named):
+            call.refuse(f"cannot be converted, and may read `{label}`, which the converted function has written")
 
 
 def _on_host(trace: Trace, call: _CacheCall, behaviour: _Behaviour | None) -> Any:
@@ -281,11 +286,12 @@ def _on_host(trace: Trace, call: _CacheCall, behaviour: _Behaviour | None) -> An
         return _inlined(trace, call)
     types = [_type_of(leaf, call) for leaf in leaves]
     environment_of(trace).caches_on_host.add(id(call.fn))
-    environment_of(trace).read_by_caches |= dict.fromkeys(behaviour.reads, call.fn.__name__)
     if any(isinstance(x, tuple) and not _is_constant(x) for x in call.given):
-        values = call_on_host(call.fn, call.args, call.kwargs, types, structure.flatten_up_to)
+        asking = host_function(call.fn, call.args, call.kwargs, types, structure.flatten_up_to, is_barrier=True)
     else:
-        values = _stage_asking(trace, call, types, structure.flatten_up_to)
+        asking = _lean_asking(trace, call, types, structure.flatten_up_to)
+    is_barrier = behaviour.reads_state or behaviour.has_effects
+    values = stage_barrier(asking, reloads=bool(behaviour.writes)) if is_barrier else asking.emit()
     return _from_cache(call, structure.unflatten(staged_results(values)))
 
 
@@ -303,8 +309,8 @@ def _is_numeric(leaf: Any) -> bool:
     return is_number or (isinstance(leaf, Traced) and not leaf.tracking)
 
 
-def _stage_asking(trace: Trace, call: _CacheCall, types: Sequence[Descriptor], flatten: Flatten) -> list[Value]:
-    """Stage a lean host call of the cache, with no container to rebuild or watch, since it may be in a tight loop."""
+def _lean_asking(trace: Trace, call: _CacheCall, types: Sequence[Descriptor], flatten: Flatten) -> HostFunction:
+    """A host call of the cache, with no container to rebuild or watch, since it may be in a tight loop."""
     env, name, ask = environment_of(trace), call.fn.__name__, _asker(call, lambda x: not _is_constant(x))
     tests = [exact_test((type_.kind, type_.dtype, (None,) * type_.ndim)) for type_ in types]
 
@@ -320,7 +326,7 @@ def _stage_asking(trace: Trace, call: _CacheCall, types: Sequence[Descriptor], f
     run.__name__ = name
     gaps = [call.fn, *(x for x in call.given if not _is_constant(x))]
     operands = [x.value if isinstance(x, Traced) else env.inputs.opaque(env.root(x)) for x in gaps]
-    return trace.emit(host, operands, {"fn": run, "returns": tuple(types)})
+    return HostFunction(run, operands, tuple(types))
 
 
 def _type_of(leaf: Any, call: _CacheCall) -> Descriptor:
@@ -385,7 +391,7 @@ def _behaviour(caller: Trace, call: _CacheCall) -> _Behaviour | None:
                 environment_of(trace),
                 any(buffer.state is not first for buffer, first in trace.cached_states),
             )
-            return _Behaviour(result, has_effects, env.has_read_state(), env.footprint(), env.written(), changed)
+            return _Behaviour(result, has_effects, env.has_read_state(), env.footprint(), set(env.written()), changed)
         except Restart:
             continue
         except Exception:  # a refusal, or an error of its own

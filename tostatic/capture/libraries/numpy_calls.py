@@ -17,8 +17,9 @@ from tostatic_runtime.ir import tracing
 from tostatic_runtime.ops.primitives.purity import impure, reaches_outside
 
 from ..boundary.float_errors import refuse_reporting
-from ..boundary.host import call_on_host, staged_results
+from ..boundary.host import staged_results
 from ..boundary.roles import MEMOISED, is_library
+from ..control.barriers import call_observer
 from ..control.branches import cases
 from ..semantics.empties import unless_empty
 from ..semantics.exposure import will_read
@@ -43,7 +44,7 @@ def call_numeric(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         if found is not None:
             return found
     if str(getattr(fn, "__module__", "")).startswith("numpy.testing") and fn.__name__.startswith("assert_"):
-        call_on_host(fn, args, kwargs)
+        call_observer(fn, args, kwargs)
         return staged_results([]) or None
     if holds_traced([args, kwargs]) or (any(fn is fill for fill in _FILLS) and _is_numeric_fill(fn, args, kwargs)):
         args, kwargs = promoted_where_unseen(fn, args, kwargs)

@@ -18,6 +18,7 @@ from tostatic_runtime.ops.primitives.filters import Filters, installed_filters
 from tostatic_runtime.tracebacks import OWN_FOLDERS, Caller, Source, caller_at, caller_in, is_users
 
 from ..boundary.host import call_on_host
+from ..control.barriers import call_observer
 from ..semantics.calls import call_converted
 from ..semantics.replacements import replaces
 from ..state.trace import current
@@ -96,7 +97,7 @@ def stage_warning(message: Any, category: Any = None, stacklevel: Any = 1, sourc
             _apply(filters)
             caller(warnings.warn, args, options)
 
-    call_on_host(warn, (filters, message, category), {})
+    call_observer(warn, (filters, message, category), {})
 
 
 def _apply(filters: Iterable[Filter]) -> None:

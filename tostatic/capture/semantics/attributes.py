@@ -25,7 +25,16 @@ from . import calls
 from .classes import class_attribute
 from .provenance import adopted, borrowed, is_outer, will_use
 from .replacements import attribute_loader, attribute_storer
-from .variables import InstanceDict, attribute_slot, if_set, module_attribute, native_slot, require_known_names
+from .variables import (
+    InstanceDict,
+    attribute_slot,
+    if_set,
+    load_slot,
+    module_attribute,
+    native_slot,
+    require_known_names,
+    store_slot,
+)
 
 
 def _bind(found: Any, instance: Any, cls: type) -> Any:
@@ -83,7 +92,7 @@ def _attribute_of_class(cls: type, name: str) -> Any:
         return InstanceDict(cls)
     if name in ("__name__", "__qualname__", "__doc__", "__annotations__"):
         return if_set(
-            native_slot(cls, current_environment().root(cls), name, f"{cls.__name__}.{name}").get(),
+            load_slot(native_slot(cls, current_environment().root(cls), name, f"{cls.__name__}.{name}")),
             lambda: getattr(cls, name),
         )
     found = MISSING if name in vars(type) else class_attribute(cls, name)
@@ -116,10 +125,10 @@ def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
         if not is_outer(owner):
             return if_set(getattr(owner, name, MISSING), from_class)
         path = current_environment().root(owner)
-        return if_set(native_slot(owner, path, name, f"{path.label}.{name}").get(), from_class, peek=peek)
+        return if_set(load_slot(native_slot(owner, path, name, f"{path.label}.{name}")), from_class, peek=peek)
     if overrides_instance or not hasattr(owner, "__dict__"):
         return from_class()
-    held = attribute_slot(owner, name).get() if is_outer(owner) else vars(owner).get(name, MISSING)
+    held = load_slot(attribute_slot(owner, name)) if is_outer(owner) else vars(owner).get(name, MISSING)
     return if_set(held, from_class, peek=peek)
 
 
@@ -155,7 +164,7 @@ def _module_attribute(module: Any, name: str, peek: bool) -> Any:
         return module_attribute(module, name, lambda: getattr(module, name) if found is MISSING else found, peek=peek)
 
     def computed() -> Any:
-        fallback = if_set(attribute_slot(module, "__getattr__").get(), lambda: None)
+        fallback = if_set(load_slot(attribute_slot(module, "__getattr__")), lambda: None)
         return calls.invoke(fallback, name) if fallback else object.__getattribute__(module, name)
 
     return module_attribute(module, name, computed, peek=peek)
@@ -201,7 +210,7 @@ def _require_own(owner: Any, name: str) -> None:
         raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
 
     is_inner = id(owner) in current().storages or isinstance(owner, BaseException)
-    if_set((Field(owner, name, 0) if is_inner else attribute_slot(owner, name)).get(), absent)
+    if_set(Field(owner, name, 0).get() if is_inner else load_slot(attribute_slot(owner, name)), absent)
 
 
 def store_plainly(owner: Any, name: str, value: Any) -> None:
@@ -213,7 +222,7 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
     if _is_stray(owner) and not inspect.isclass(owner):
         current_environment().root(owner)
     if is_outer(owner) or inspect.isclass(owner) or inspect.ismodule(owner):
-        current().journal.write(attribute_slot(owner, name), value)
+        store_slot(attribute_slot(owner, name), value)
     elif current_environment().holds(owner):
         raise UnsupportedError(
             f"An attribute of a {type(owner).__name__} from outside is set.", "set one of its items."

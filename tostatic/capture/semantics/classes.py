@@ -9,7 +9,7 @@ from ..boundary.environment import current_environment
 from ..boundary.guards import Unread
 from ..boundary.roles import is_library_class
 from ..state.values import MISSING
-from .variables import attribute_slot
+from .variables import attribute_slot, load_slot
 
 
 def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
@@ -28,7 +28,7 @@ def _held_by_class(cls: type, name: str) -> Any:
     if name not in vars(cls) and (id(cls), name) not in env.slots:
         env.guard_absent(cls, name)
         return MISSING
-    held = attribute_slot(cls, name).get()
+    held = load_slot(attribute_slot(cls, name))
     if isinstance(held, Unread) and cls.__module__.startswith("tostatic.") and inspect.isfunction(held.real):
         env.guard_is(held.path, held.real)  # a method of our own needs no more
         return held.real

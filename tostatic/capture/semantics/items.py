@@ -85,7 +85,7 @@ def _load(holder: Any, key: Any) -> Any:
     if isinstance(holder, type) and not is_library_class(holder) and hasattr(holder, "__class_getitem__"):
         method = calls.invoke(getattr, holder, "__class_getitem__")
         return calls.invoke(method, key) if is_convertible(getattr(method, "__func__", None)) else method(key)
-    sequences.check_readable(holder)
+    sequences.check_readable(holder, key)
     if isinstance(holder, range | StagedRange | str) and isinstance(_known(key), Traced):
         if isinstance(holder, str):
             return sequences.get_item(tuple(holder), key, "string")
@@ -181,7 +181,7 @@ def _store_operand(holder: Any, key: Any, value: Any) -> None:
 
 
 def _store_in_container(holder: Any, key: Any, value: Any) -> None:
-    sequences.check_readable(holder)
+    sequences.refuse_poisoned(holder)
     if sequences.is_sequence(holder) and not isinstance(key, slice):
         sequences.delete_item(holder, key) if value is MISSING else sequences.set_item(holder, key, value)
         return
@@ -193,7 +193,7 @@ def _store_in_container(holder: Any, key: Any, value: Any) -> None:
         if not _is_whole(key):
             sequences.require_plain(holder)
     will_compare(key)
-    will_write(holder)
+    will_write(holder, change=MISSING if value is MISSING else key)
     holder.__delitem__(key) if value is MISSING else holder.__setitem__(key, value)
 
 
@@ -201,7 +201,8 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     """Call a method of a built-in container, or of an outer list that is only appended to."""
     if isinstance(holder, Unread):
         holder = current_environment().shadows.tail_of(holder)
-    sequences.check_readable(holder)
+    key = args[0] if name == "get" and args else MISSING
+    sequences.refuse_poisoned(holder) if name in ("append", "extend") else sequences.check_readable(holder, key)
     refuse_if_outer(holder, f"asked for `{name}`")
     if sequences.is_sequence(holder) and name in _SEQUENCE_METHODS:
         return _SEQUENCE_METHODS[name](holder, *args, **kwargs)
@@ -222,7 +223,7 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
         return calls.invoke(searching.insert, holder, *args)
     at_front = name == "appendleft" or (name == "insert" and isinstance(args[0], int) and args[0] == 0)
     if name not in ("copy", "clear") and not (at_front and getattr(holder, "maxlen", None) is None):
-        sequences.require_plain(holder)
+        sequences.require_plain(holder, key)
     if args and not sequences.is_sequence(holder):
         refuse_if_outer(args[0] if name == "update" else None, "passed to `update`")
         will_compare(tuple(args[0]) if isinstance(args[0], dict) else args[0])

@@ -3,8 +3,19 @@
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
-from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    MappingView,
+    Sequence,
+    ValuesView,
+)
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +33,7 @@ from ..control.branches import as_condition, cases, if_, require
 from ..control.loops import PythonLoop
 from ..state.arrays import Traced
 from ..state.journal import SEQUENCES
-from ..state.storage import new
+from ..state.storage import new, will_read
 from ..state.trace import current
 from ..state.values import BEFORE_TRACING, next_serial
 from . import sequences, tables
@@ -226,11 +237,16 @@ def _rows(array: Traced) -> Indexed:
 
 def _elements(sequence: Any) -> Indexed:
     def at(k: Any) -> Any:
+        will_read(sequence)
         with current().unchecked():
             return sequences.get_item(sequence, k)
 
+    def length() -> Any:
+        will_read(sequence)
+        return sequences.length(sequence)
+
     can_stage = sequences.has_segment(sequence) or sequences.is_long_table(sequence)
-    return Indexed(lambda: sequences.length(sequence), at, can_stage, isinstance(sequence, SEQUENCES))
+    return Indexed(length, at, can_stage, isinstance(sequence, SEQUENCES))
 
 
 def combined(parts: Sequence[Indexed], at: Callable[[Any], Any]) -> Cursor:
@@ -265,11 +281,21 @@ def _for(iterable: Any, body: Callable[[Any], Any], continues: Test) -> None:
     loop = PythonLoop(body.__code__, lambda k: body(items.at(k)), lambda k: as_condition(test(k)), items.length())
     loop.is_count_fixed, loop.can_stage = not items.follows_list, items.can_stage
     size = tables.length(iterable) if isinstance(iterable, dict | set) else None
+    effects = current().effects
     loop.run()
+    if current().effects > effects:
+        _note_iterated(iterable)
     if size is not None:
         require(
             tables.length(iterable) == size, RuntimeError, f"{type(iterable).__name__} changed size during iteration"
         )
+
+
+def _note_iterated(iterable: Any) -> None:
+    """A loop goes over a copy of a dict's or a set's items, and Python would see a host call's change to those."""
+    for held in gc.get_referents(iterable) if isinstance(iterable, MappingView) else [iterable]:
+        if isinstance(held, dict | set):
+            will_read(held, is_copied=isinstance(iterable, ValuesView | ItemsView))
 
 
 def _for_over_iterator(iterator: Iterator[Any], body: Callable[[Any], None], continues: Test) -> None:

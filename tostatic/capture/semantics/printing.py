@@ -18,12 +18,14 @@ from tostatic_runtime.ops.primitives.effects import formatted, print_
 from ..boundary.environment import current_environment
 from ..boundary.host import call_on_host, text_operands
 from ..boundary.tracer import covering_of
+from ..control.barriers import call_observer
 from ..control.branches import cases, require
 from ..joining.patterns import ListSegment
 from ..joining.scalars import in_type
 from ..state.arrays import Traced, handle
 from ..state.exceptions import CaughtError
 from ..state.forms import container_parts
+from ..state.storage import will_read
 from ..state.text import Deferred, Text, concatenate, traced_field
 from ..state.trace import current
 from ..state.values import Opaque, Poison, ScalarUnion, TaggedUnion
@@ -105,7 +107,7 @@ def _formatted_on_host(value: Any, conversion: str, spec: str) -> Text:
     """Text that only Python can make, from an object that is rebuilt on each call, as it is now."""
     if isinstance(value, Text):
         return _deferred(formatted, value, conversion, spec)
-    (made,) = call_on_host(formatted, (value, conversion, spec), {}, [OBJECT], lambda result: [result])
+    (made,) = call_observer(formatted, (value, conversion, spec), {}, [OBJECT], lambda result: [result])
     return Text(((0, "", ""),), (Opaque(made, str),))
 
 
@@ -118,6 +120,7 @@ def _deferred(make: Callable[..., str], *args: Any) -> Text:
 
 
 def _container_text(container: Any) -> Any:
+    will_read(container)
     if isinstance(container, dict):
         items = [text(field(key, "r"), ": ", field(value, "r")) for key, value in container.items()]
     else:
@@ -145,7 +148,7 @@ def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None
     if any(isinstance(value, ListSegment) for value in values) or (
         file is not None and file is not calls.invoke(getattr, sys, "stderr")
     ):
-        call_on_host(print, values, {"sep": sep, "end": end, "file": file, "flush": flush})
+        call_observer(print, values, {"sep": sep, "end": end, "file": file, "flush": flush})
         return
     line = text(
         join(" " if sep is None else sep, [field(value, "s") for value in values]), "\n" if end is None else end

@@ -22,9 +22,9 @@ from ..joining.scalars import Scalars, has_one_dtype
 from ..state.arrays import Traced, handle
 from ..state.forms import Rows
 from ..state.journal import CONTAINERS, SEQUENCES, Contents
-from ..state.storage import new, will_write
+from ..state.storage import Appended, new, will_read, will_write
 from ..state.trace import current
-from ..state.values import Poison, next_serial
+from ..state.values import MISSING, Poison, next_serial
 from .unions import as_integer
 
 _FEW = 8
@@ -45,7 +45,13 @@ def is_long_table(sequence: Any) -> bool:
     return len(types) == 1 and issubclass(types.pop(), int | float | np.number) and np.array(sequence).dtype != object
 
 
-def check_readable(container: Any) -> None:
+def check_readable(container: Any, key: Any = MISSING) -> None:
+    """Call before a container is read, or only its item at `key`."""
+    will_read(container, key)
+    refuse_poisoned(container)
+
+
+def refuse_poisoned(container: Any) -> None:
     """Raise the error of a poisoned container, which holds a `Poison` as its only element."""
     if isinstance(container, CONTAINERS) and len(container) == 1:
         (only,) = container
@@ -55,9 +61,9 @@ def check_readable(container: Any) -> None:
             only.fail_for(current().variable_holding(lambda held: held is container))
 
 
-def require_plain(value: Any) -> None:
+def require_plain(value: Any, key: Any = MISSING) -> None:
     """Refuse a container that holds a list segment, before code that would take that for one element."""
-    check_readable(value)
+    check_readable(value, key)
     for element in value if isinstance(value, (tuple, *CONTAINERS)) else [value]:
         if isinstance(element, ListSegment | Rows):
             element.refuse()
@@ -178,7 +184,7 @@ def append(sequence: Any, value: Any) -> None:
         if_(as_condition(length(whole) > limit), drop_oldest)
         _replace(sequence, packed(whole))
     else:
-        will_write(sequence)
+        will_write(sequence, change=Appended(value))
         sequence.append(value)
 
 

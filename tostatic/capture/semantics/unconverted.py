@@ -25,7 +25,7 @@ from ..state.trace import current
 from ..state.values import is_primitive
 from . import attributes, calls, items
 from .provenance import adopted
-from .variables import Globals, load_global
+from .variables import Globals, load_global, store_slot
 
 
 class Unconverted:
@@ -63,7 +63,7 @@ class Unconverted:
             ) from None
         for name, cell in closure.items():
             if cell.cell_contents is not first[name]:
-                trace.journal.write(CellVariable(self.cells[name], name, -1), _real(cell.cell_contents))
+                store_slot(CellVariable(self.cells[name], name, -1), _real(cell.cell_contents))
         return adopted(_real(result))
 
 

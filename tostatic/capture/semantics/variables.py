@@ -43,6 +43,16 @@ class WriteBack:
             Field(holder, self.name, 0).set(value)
 
 
+def load_slot(slot: CellVariable) -> Any:
+    current_environment().accesses.read_slot(slot)
+    return slot.get()
+
+
+def store_slot(slot: CellVariable, value: Any) -> None:
+    current().journal.write(slot, value)
+    current_environment().accesses.write_slot(slot)
+
+
 def _dict_slot(namespace: Mapping[str, Any], path: Path, name: str, label: str, owner: Any) -> CellVariable:
     """The slot of one item of `namespace`, which `path` leads to."""
     env, is_class = current_environment(), inspect.isclass(owner)
@@ -79,7 +89,7 @@ def module_attribute(module: Any, name: str, otherwise: Callable[[], Any], *, pe
         if type(found).__module__.startswith("scipy.stats"):  # a distribution, whose methods may be patched too
             env.root(found)
         return found
-    return if_set(attribute_slot(module, name).get(), otherwise, peek=peek)
+    return if_set(load_slot(attribute_slot(module, name)), otherwise, peek=peek)
 
 
 class InstanceDict(MutableMapping[str, Any]):
@@ -92,12 +102,12 @@ class InstanceDict(MutableMapping[str, Any]):
         def absent() -> None:
             raise KeyError(name)
 
-        return if_set(self._slot(name).get(), absent)
+        return if_set(load_slot(self._slot(name)), absent)
 
     def __setitem__(self, name: str, value: Any) -> None:
         if inspect.isclass(self.owner):
             raise TypeError("'mappingproxy' object does not support item assignment")
-        current().journal.write(self._slot(name), value)
+        store_slot(self._slot(name), value)
 
     def __delitem__(self, name: str) -> None:
         self[name]
@@ -108,6 +118,7 @@ class InstanceDict(MutableMapping[str, Any]):
         keys = env.guards.follow("keys", None, env.namespace_of(self.owner))
         says = f"{env.root(self.owner).label} has the same attributes"
         env.guards.require(EQUALS, keys, expected=tuple(real), says=says)
+        env.accesses.read_names(keys)
         added = [key[1] for key, slot in env.slots.items() if slot.owner is self.owner and isinstance(key, tuple)]
         held = {name: self._held(name) for name in [*real, *added]}
         require_known_names(held)
@@ -123,7 +134,7 @@ class InstanceDict(MutableMapping[str, Any]):
         return dict(self)
 
     def _held(self, name: str) -> Any:
-        return current_environment().resolved(self._slot(name).get())
+        return current_environment().resolved(load_slot(self._slot(name)))
 
     def _slot(self, name: str) -> CellVariable:
         env = current_environment()
@@ -174,6 +185,7 @@ def read(value: Any, name: str, peek: bool = False) -> Any:
     def unbound() -> Any:
         raise UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
 
+    current_environment().accesses.read_variable(name)
     return if_set(value, unbound, peek=peek)
 
 
@@ -187,7 +199,7 @@ class Globals:
         return load_global(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        current().journal.write(_global_slot(object.__getattribute__(self, "namespace"), name), value)
+        store_slot(_global_slot(object.__getattribute__(self, "namespace"), name), value)
 
     def __delattr__(self, name: str) -> None:
         setattr(self, name, MISSING)
@@ -217,7 +229,7 @@ def load_global(holder: Globals, name: str, *, peek: bool = False) -> Any:
             return module_attribute(builtins, name, lambda: getattr(builtins, name))
         raise NameError(f"name {name!r} is not defined")
 
-    return if_set(_global_slot(namespace, name).get(), builtin, peek=peek)
+    return if_set(load_slot(_global_slot(namespace, name)), builtin, peek=peek)
 
 
 def tensor_slot(tensor: Traced, name: str) -> CellVariable:
@@ -237,7 +249,7 @@ def tensor_slot(tensor: Traced, name: str) -> CellVariable:
 
 def grad_of(tensor: Traced) -> Any:
     """A Tensor's `.grad`. A view has none."""
-    return None if tensor.steps else if_set(tensor_slot(tensor, "_grad").get(), lambda: None)
+    return None if tensor.steps else if_set(load_slot(tensor_slot(tensor, "_grad")), lambda: None)
 
 
 def guard_code(fn: FunctionType) -> None:

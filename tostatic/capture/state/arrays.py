@@ -7,7 +7,7 @@ state. The next read of `row`, or of any other view of `m`, follows its steps fr
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import CellType
 from typing import Any
 
@@ -60,6 +60,8 @@ class TracedBuffer(NumberedStorage):
     tensor_class: type[Tensor] = Tensor  # of one that the function made
     is_outer = False  # whether it is an input on every path
     tracked_write = False  # whether a write to it may be part of a gradient
+    is_published = False  # whether a host call finds it up to date
+    was_written = False  # before a host call, after which `written` starts anew
 
     def __init__(
         self, value: Value, roots: Iterable[Storage] = (), *, layouts: Layouts | None = None, born: int | None = None
@@ -94,18 +96,29 @@ class TracedBuffer(NumberedStorage):
     def invalidate(self, trace: Trace, poison: Poison) -> None:
         self.store(trace, poison)
 
+    @property
+    def is_ever_written(self) -> bool:
+        return self.was_written or self.written is not False
+
     def write(self, trace: Trace, new: Symbolic) -> None:
+        trace.environment.accesses.write_storage(self)
         self.store(trace, new)
         self.update_others(trace, self.others(trace) if trace.sharing else ())
 
-    def update_others(self, trace: Trace, others: Iterable[Storage]) -> None:
+    def refresh(self, trace: Trace, new: Symbolic, choice: Hashable) -> None:
+        """Take the elements that a host call has left in the real array. A refusal blames `choice`."""
+        trace.journal.write(Field(self, "state", self.born, "an array"), new)
+        others = (x for x in self.others(trace) if not (isinstance(x, TracedBuffer) and x.path))
+        self.update_others(trace, others, (choice,))
+
+    def update_others(self, trace: Trace, others: Iterable[Storage], blamed: tuple[Hashable, ...] = ()) -> None:
         """Pass its last write on to storages that may alias it, or poison them."""
         assert isinstance(self.state, Symbolic)
         for other in others:
             if isinstance(other, TracedBuffer) and None not in (self.identity, other.identity):
                 other._write_if_same(trace, self, self.state)
             else:
-                other.invalidate(trace, alias_poison(trace))
+                other.invalidate(trace, alias_poison(trace, blamed))
 
     def is_same(self, trace: Trace, other: TracedBuffer) -> Symbolic:
         with trace.on_values():
@@ -409,6 +422,8 @@ def _operand_value(trace: Trace, operand: Any) -> Value:
         return (trace.emit(transfer, made, {"device": device}) if device else made)[0]
     if isinstance(operand, TaggedUnion):
         raise UnsupportedError("A value that may be None is used as a number.", "test it with `is not None` first.")
+    if isinstance(operand, Traced):
+        operand.buffer.last_read = next_serial()
     value = trace.lift(operand)
     if not grad_enabled() and trace.may_need_gradient(value):
         return trace.emit(detach, [value], {"tracking": min(value.type.tracking, Tracking.TENSOR)})[0]

@@ -12,7 +12,7 @@ from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.signature import Container
 
 from .journal import SEQUENCES, Contents, Entries, Field, Location
-from .storage import attribute_names, storage_of
+from .storage import attribute_names, storage_of, will_read
 from .trace import current
 from .values import identity
 
@@ -74,6 +74,7 @@ def container_parts(value: Any, contents: Any = None) -> tuple[ContainerForm, Se
         return ContainerForm(cls), (value.start, value.stop, value.step)
     if cls not in PLAIN_CONTAINERS:
         return None
+    will_read(value)
     contents = Contents(value, 0).get() if contents is None else contents
     if cls in SEQUENCES:
         return ContainerForm(cls, option=getattr(value, "maxlen", None)), contents

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .aliases import ViewStep
     from .arrays import TracedBuffer
     from .layouts import Layouts
-    from .storage import Storage
+    from .storage import ObjectStorage, Storage
 
 
 class OuterArrays(Protocol):
@@ -29,7 +29,16 @@ class OuterArrays(Protocol):
     def will_tabulate_layouts(self, count: int, /) -> None: ...
 
 
+class OuterAccesses(Protocol):
+    """The log of reads and writes that a function with host calls needs."""
+
+    def read_container(self, storage: ObjectStorage, key: Any, *, is_copied: bool = False) -> None: ...
+    def write_storage(self, storage: Storage, change: Any = ...) -> None: ...
+
+
 class OuterState(Protocol):
+    @property
+    def accesses(self) -> OuterAccesses: ...
     @property
     def inputs(self) -> OuterArrays: ...
     def holds(self, value: Any) -> bool: ...

@@ -7,20 +7,22 @@ if their roots intersect, so a write to `a` must update or poison both `x` and `
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from tostatic_runtime.errors import AliasError
-from tostatic_runtime.ir import Value
+from tostatic_runtime.ir import Value, active
 
 from .journal import CONTAINERS, Contents, Field
 from .trace import Trace, current
-from .values import BEFORE_TRACING, Poison, next_serial
+from .values import BEFORE_TRACING, MISSING, Poison, next_serial
 
 MERGED_VIEWS = "merged views"  # a choice that capture takes back if it leads to poison
 
 
 class Storage:
     """An abstract memory location. A bare one stands for memory that no name reaches, but that several may share."""
+
+    last_read = BEFORE_TRACING  # a serial, for host calls
 
     def __init__(self, roots: Iterable[Storage] = (), born: int | None = None) -> None:
         self.born = next_serial() if born is None else born
@@ -73,14 +75,14 @@ class Borrowed(Storage):
         raise AliasError(f"A value that belongs to {self.owner} is {use}.", "take a `.copy()` of it first.")
 
 
-def alias_poison(trace: Trace) -> Poison:
+def alias_poison(trace: Trace, blamed: tuple[Any, ...] = ()) -> Poison:
     return Poison(
         AliasError,
         "This write may also change an array or a list that is read later under another name: one that it is on "
         "some paths only, a list of run-time length that holds it, or a reshape that may or may not be a view.",
         "write to a `.copy()`, or store a `.copy()` under the other name.",
         trace.where(),
-        (MERGED_VIEWS,),
+        blamed or (MERGED_VIEWS,),
     )
 
 
@@ -93,6 +95,7 @@ class ObjectStorage(NumberedStorage):
         current().storages[id(held)] = self
 
     def invalidate(self, trace: Trace, poison: Poison) -> None:
+        trace.environment.accesses.write_storage(self)
         if isinstance(self.held, CONTAINERS):
             trace.journal.write(Contents(self.held, self.born), poison)
         for name in attribute_names(self.held):
@@ -120,9 +123,23 @@ def new(made: Any) -> Any:
     return made
 
 
-def will_write(held: Any, attribute: str | None = None) -> None:
-    """Call before a container's contents, or an instance's attribute, change."""
+class Appended(NamedTuple):
+    item: Any
+
+
+def will_read(held: Any, key: Any = MISSING, *, is_copied: bool = False) -> None:
+    """Call when the code reads a container, or only its item at `key`."""
+    if (trace := getattr(active.tracer, "trace", None)) and (storage := trace.storages.get(id(held))):
+        trace.environment.accesses.read_container(storage, key, is_copied=is_copied)
+
+
+def will_write(held: Any, attribute: str | None = None, *, change: Any = MISSING) -> None:
+    """Call before a container's contents, or an instance's attribute, change.
+
+    `change` is the one key that is set, or an `Appended`, if that is all.
+    """
     trace, storage = current(), storage_of(held)
+    trace.environment.accesses.write_storage(storage, change)
     born = storage.born
     trace.journal.record(Contents(held, born) if attribute is None else Field(held, attribute, born))
     if trace.sharing:

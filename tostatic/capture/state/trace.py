@@ -168,6 +168,7 @@ class Trace(Staging):
         self.warning_scopes: list[Any] = []  # the open `catch_warnings` blocks
         self.rehearsed: dict[Any, Any] | None = None  # in a trace that only examines a memoised function: its cache
         self.cached_states: list[tuple[Any, Any]] = []  # there, each buffer that a cache gave, and its first state
+        self.barriers: Any = None  # those of its host calls, once it has one
         self.iterations = 0  # made in Python
         self.recursions: dict[Hashable, Any] = {}  # of each function that is being called
         self.unfinished: set[Function] = set()  # their bodies are being traced, or were thrown away

@@ -15,7 +15,7 @@ from ..prelude import basics
 from ..semantics import calls
 from ..semantics.array_types import by_class, by_tracking
 from ..semantics.replacements import loads_attributes, replaces, stores_attributes
-from ..semantics.variables import if_set, tensor_slot
+from ..semantics.variables import if_set, load_slot, tensor_slot
 from ..state.arrays import Traced, eager_type, may_overlap, plain_type
 from . import methods
 
@@ -29,7 +29,7 @@ def _array_attribute(array: Traced, name: str) -> Any:
     cls = eager_type(array)
     if not hasattr(cls, name):
         if issubclass(cls, Tensor) and array.buffer.path and not array.steps:
-            return if_set(tensor_slot(array, name).get(), lambda: getattr(Tensor, name))
+            return if_set(load_slot(tensor_slot(array, name)), lambda: getattr(Tensor, name))
         _lacks(cls, name)
     if name == "__class__":
         return by_class(array, lambda cls: cls)

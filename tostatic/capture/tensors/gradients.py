@@ -32,6 +32,7 @@ from tostatic_runtime.transforms.reverse_mode import ReverseMode
 from tostatic_runtime.transforms.vjp.reverse import Gradient
 
 from ..boundary.environment import current_environment, environment_of
+from ..control.barriers import store_for_host
 from ..control.branches import cases, if_, require
 from ..prelude import basics
 from ..semantics import calls, operands, sequences, unions
@@ -41,6 +42,7 @@ from ..state.arrays import Traced, TracedBuffer, eager_type, handle
 from ..state.text import Deferred, Text
 from ..state.trace import Trace, current
 from ..state.values import Poison, TaggedUnion
+from .versions import before_updates, require_one_version
 
 Found = tuple[Traced | None, bool | Traced]  # a gradient, and whether any path reached it
 
@@ -53,6 +55,8 @@ def _differentiate(
             "This gradient is taken inside a recursive function, after or around a call of that function.",
             "take it outside the recursion, or with `ts.value_and_grad` of a function that does not recurse.",
         )
+    if trace.hooks:  # which run the user's Python
+        store_for_host()
     with grad_mode(True):
         given = [(y.value, Gradient(_seed(y, g).value)) for y, g in seeds]
     trace.emit(SAFEPOINT, [], {})  # so that a pad with the present state covers the backward code
@@ -244,10 +248,10 @@ def grad(
                 "make a `.copy()` of the view, compute with that, and take its gradient.",
             )
     _require_no_outer_history(outputs, inputs)
+    require_one_version(current(), inputs, outputs)
+    against = [before_updates(x.value) if x.buffer.is_published and not x.steps else x.value for x in inputs]
     results = []
-    for position, (x, (g, live)) in enumerate(
-        zip(inputs, pull_back_here(outputs, seeds, [x.value for x in inputs]), strict=True)
-    ):
+    for position, (x, (g, live)) in enumerate(zip(inputs, pull_back_here(outputs, seeds, against), strict=True)):
         if not allow_unused:
             require(live, GradientError, str(refusals.unused_input(position)))
         with grad_mode(create_graph):

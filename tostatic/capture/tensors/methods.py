@@ -24,12 +24,13 @@ from ..control.branches import cases, if_
 from ..semantics import operands
 from ..semantics.array_types import by_tracking
 from ..semantics.replacements import replaces
-from ..semantics.variables import grad_of, tensor_slot
+from ..semantics.variables import grad_of, load_slot, store_slot, tensor_slot
 from ..state.arrays import Traced, TracedBuffer, handle
 from ..state.constants import carries_gradient
 from ..state.trace import Trace, current
 from ..state.values import Poison, TensorUse
 from . import data_parallel, gradients
+from .versions import before_updates, require_one_version
 
 
 def _stops_gradient(tensor: Traced) -> Any:
@@ -45,7 +46,8 @@ def _backward(output: Traced, grad: Any = None, retain_graph: bool = False) -> N
         if each.buffer and each.value.type.tracking is Tracking.GRADIENT
     ]
     leaves = [Traced(buffer) for buffer in [*outer, *trace.leaves]]
-    against = [_before_updates(leaf.value) for leaf in leaves]
+    against = [before_updates(leaf.value) for leaf in leaves]
+    require_one_version(trace, leaves, [output])
     found = gradients.pull_back_here([output], [grad], against)
     if not retain_graph:
         _note_spent(trace, output.value)
@@ -66,17 +68,11 @@ def _note_spent(trace: Trace, output: Value) -> None:
             waiting += node.reads()
 
 
-def _before_updates(value: Value) -> Value:
-    while value.producer and value.producer.op is overwrite:
-        value = value.producer.inputs[0]
-    return value
-
-
 def _accumulate(leaf: Traced, g: Traced) -> None:
     slot = tensor_slot(leaf, "_grad")
     with grad_mode(False):
-        total = cases(slot.get(), lambda old: gradients.as_tensor(g if old is None else old + g, leaf, False))
-    current().journal.write(slot, total)
+        total = cases(load_slot(slot), lambda old: gradients.as_tensor(g if old is None else old + g, leaf, False))
+    store_slot(slot, total)
 
 
 def _register_hook(tensor: Traced, function: Callable[[Any], Any]) -> Poison:
@@ -139,11 +135,11 @@ def set_attribute(tensor: Traced, name: str, value: Any) -> None:
     if name == "grad" and value is None and tensor.steps:
         return  # a view has none
     if name == "grad":
-        trace.journal.write(tensor_slot(tensor, "_grad"), cases(value, lambda g: _as_grad_of(tensor, g)))
+        store_slot(tensor_slot(tensor, "_grad"), cases(value, lambda g: _as_grad_of(tensor, g)))
         if value is not None and not buffer.path:
             tensor.note_made()
     elif name != "stop_gradient":
-        trace.journal.write(tensor_slot(tensor, name), value)
+        store_slot(tensor_slot(tensor, name), value)
     elif bool(value) != tensor.stop_gradient:
         if buffer.path and not tensor.steps:
             raise UnsupportedError(

@@ -60,7 +60,9 @@ def _mask_errors(node: Node) -> Errors:
 store = InternalOp("store", _store, lambda *_, **__: (), raises=update.raises, effect=True, many=True)
 store_at = InternalOp("store_at", _store_at, lambda *_, **__: (), raises=scatter.raises, effect=True, many=True)
 store_where = InternalOp("store_where", _store_where, lambda *_, **__: (), raises=_mask_errors, effect=True, many=True)
-STORES = store, store_at, store_where
+# Stands before a host call that may write to any of it, and so counts as a store.
+expose = InternalOp("expose", lambda x: (), lambda x: (), effect=True, many=True)
+STORES = store, store_at, store_where, expose
 
 
 def references(body: Block) -> dict[Value, Value]:
@@ -75,7 +77,7 @@ def references(body: Block) -> dict[Value, Value]:
 def first_writes(body: Block) -> dict[int, Source | None]:
     """The position of each donated input, with a line that writes to it."""
     inputs = references(body)
-    lines = {inputs[node.inputs[0]]: node.source for node in [*body.walk()][::-1] if node.op in STORES}
+    lines = {inputs[node.inputs[0]]: node.source for node in [*body.walk()][::-1] if node.op in STORES[:3]}
     return {k: lines.get(value) for k, value in enumerate(body.args) if value in inputs}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .....ir import WHILE, Descriptor, Kind, Program, tracing
 from .....locking import compiler_lock
-from .....ops.primitives.stores import first_writes, overlaps_itself
+from .....ops.primitives.stores import expose, first_writes, overlaps_itself
 from ....interpreter import interpret
 from ....interrupts import with_signals_held
 from ....loops.bufferize.host import ContiguousOver, StridePattern
@@ -54,7 +54,8 @@ class Variants:
     def __init__(self, program: Program, compile: Callable[[Layouts], Runner]) -> None:
         self.program, self.compile = program, compile
         self.arrays, self.donated = array_inputs(program), first_writes(program.body)
-        self.has_loops = any(node.op is WHILE for node in program.body.walk())
+        ops = {node.op for node in program.body.walk()}
+        self.may_copy = WHILE in ops and expose not in ops  # a host call must find a donated input up to date
         self.runs: dict[Layouts, Runner] = {}
 
     @functools.cached_property
@@ -77,12 +78,12 @@ class Variants:
                 continue
             if array.nbytes <= _COPIED_BYTES and not is_donated:
                 inputs[k] = array.copy()
-            elif k in self.swept:
+            elif self.may_copy and k in self.swept:
                 return self._on_a_copy(inputs, k)
             elif (layout := layout_of(array.shape, array.strides, array.itemsize)) is not None:
                 layouts.append((k, layout))
             else:
-                return self._on_a_copy(inputs, k) if self.has_loops else self.interpreted(*given)
+                return self._on_a_copy(inputs, k) if self.may_copy else self.interpreted(*given)
         return (self.runs.get(key := tuple(layouts)) or self._variant(key))(*inputs)
 
     def _variant(self, layouts: Layouts) -> Runner:

@@ -31,6 +31,12 @@ def _is_contiguous(scope: BlockScope, node: Node) -> Uniform:
     return immediate(scope.array(node.inputs[0]).is_dense, BOOL)
 
 
+@rule(stores.expose)
+def _expose(scope: BlockScope, node: Node) -> list[Passed]:
+    scope.preserve_readers(scope.array(node.inputs[0]).buffer)
+    return []
+
+
 def _can_store(node: Node, machine: Machine) -> bool:
     return can_write(node, machine) and not (node.attrs.get("part") or node.attrs.get("function"))
 

@@ -1,0 +1,299 @@
+"""The access log of a function with host calls: for each piece of outer state, its pending store and its last read.
+
+A host call is a barrier (`control/barriers.py`). It stores the places that are pending, and afterwards it has to
+answer only for those that are read later. For
+
+    state.step = step
+    ts.host_call(callback)
+    if state.stop: ...
+
+the write makes `state.step` pending, the barrier stores it and clears the flag, and the read stamps `state.stop` with a
+serial later than the barrier's. The flag is journalled, so where paths differ it is a run-time value.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from tostatic_runtime.ir import Kind
+from tostatic_runtime.signature import Path, Store
+from tostatic_runtime.signature.stores import refill, set_item
+from tostatic_runtime.signature.trees import outer
+
+from ..joining.patterns import ListSegment
+from ..state.arrays import Traced, TracedBuffer
+from ..state.forms import container_parts, parts_of
+from ..state.journal import CellVariable, Contents, Field
+from ..state.storage import Appended, ObjectStorage, Storage, will_write
+from ..state.trace import Restart
+from ..state.values import BEFORE_TRACING, MISSING, TaggedUnion, next_serial
+
+if TYPE_CHECKING:
+    from .environment import Environment, Slot
+    from .results import Describer
+    from .shadows import Shadow
+
+BARRIERS = "barriers"  # specialised once the function is found to have one. Until then nothing is logged
+NEVER = -1
+
+
+class Place:
+    """A piece of outer state that one store writes."""
+
+    def __init__(self, path: Path, owner: Any) -> None:
+        self.path, self.label = path, path.label  # of what it holds
+        self.owner = owner  # which must not be another traced object, if the place is written
+        self.is_pending: Any = False
+        self.is_written = False  # on any path
+        self.last_read = NEVER
+
+    @property
+    def is_appended_to(self) -> bool:
+        """Whether its store only extends it."""
+        return False
+
+    @property
+    def value(self) -> Any:
+        raise NotImplementedError
+
+    def store(self, describer: Describer) -> Store:
+        raise NotImplementedError
+
+
+class SlotPlace(Place):
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot.first.path, slot.owner)
+        self.slot = slot
+
+    @property
+    def value(self) -> Any:
+        return self.slot.cell.get()
+
+    def store(self, describer: Describer) -> Store:
+        new, happened = describer.describe(self.value), describer.describe(self.is_pending)
+        return Store(outer(self.slot.holder), new, happened, self.slot.write)
+
+
+class ItemPlace(Place):
+    """The item of an outer dict or list at a constant key."""
+
+    def __init__(self, shadow: Shadow, key: Hashable) -> None:
+        label, find = f"{shadow.path.label}[{key!r}]", functools.partial(_item_of, key)
+        is_plain = shadow.path.type is dict
+        step = ("lookup", (key, MISSING)) if is_plain else ("call", find)
+        super().__init__(Path(*step, (shadow.path,), label), shadow.container)
+        self.shadow, self.key = shadow, key
+
+    @property
+    def value(self) -> Any:
+        return _item_of(self.key, self.shadow.container)
+
+    def store(self, describer: Describer) -> Store:
+        pair, happened = describer.describe((self.key, self.value)), describer.describe(self.is_pending)
+        return Store(outer(self.shadow.path), pair, happened, set_item)
+
+
+def _item_of(key: Any, container: Any) -> Any:
+    """Past the methods of a subclass."""
+    if isinstance(container, dict):
+        return dict.get(container, key, MISSING)
+    return list.__getitem__(container, key) if key < len(container) else MISSING
+
+
+class ContainerPlace(Place):
+    """An outer container. Unless it `is_rewritten`, its stores are those of its `items`, or an extension by `tail`."""
+
+    is_rewritten = False
+    is_copied = False  # the code reads it through a copy, which would miss a number that is read again
+
+    def __init__(self, shadow: Shadow) -> None:
+        super().__init__(shadow.path, shadow.container)
+        self.shadow = shadow
+        self.items: dict[Hashable, ItemPlace] = {}
+        self.tail: list[Any] = ObjectStorage([], born=BEFORE_TRACING).held
+
+    @property
+    def value(self) -> Any:
+        contents = Contents(self.shadow.container, BEFORE_TRACING).get()
+        return container_parts(contents)[1]  # type: ignore[index]
+
+    @property
+    def is_appended_to(self) -> bool:
+        return not self.is_rewritten
+
+    def item(self, key: Hashable) -> ItemPlace:
+        return self.items.get(key) or self.items.setdefault(key, ItemPlace(self.shadow, key))
+
+    def store(self, describer: Describer) -> Store:
+        new, write = (self.shadow.container, refill) if self.is_rewritten else (self.tail, list.extend)
+        return Store(outer(self.shadow.path), describer.contents(new), describer.describe(self.is_pending), write)
+
+
+class AccessLog:
+    def __init__(self, env: Environment) -> None:
+        self.env, self.is_on = env, BARRIERS in env.hints.specialised
+        self.has_barrier = False  # in this pass over the function
+        self.slots: dict[Hashable, SlotPlace] = {}  # by the key of the slot's cell
+        self.containers: dict[int, ContainerPlace] = {}  # by the id of the shadow
+        self.variables: dict[str, list[SlotPlace]] = {}  # the free variables, by name
+        self.absences: dict[type, dict[str, int]] = {}  # the names that each class lacks, with their last reads
+        self.listings: dict[Path, int] = {}  # the last reads of the names in an object's namespace
+        self.peeked: dict[Path, int] = {}  # the last reads of the items of dicts that have no shadow
+        self.findings = 0  # counts what a barrier would have staged otherwise, had it been known
+
+    def add_slot(self, slot: Slot, *, is_variable: bool) -> None:
+        if self.is_on:
+            place = self.slots[slot.cell.key] = SlotPlace(slot)
+            if is_variable:
+                self.variables.setdefault(place.label, []).append(place)
+
+    def add_shadow(self, shadow: Shadow) -> None:
+        if self.is_on:
+            self.containers[id(shadow.container)] = ContainerPlace(shadow)
+
+    def written(self) -> Iterator[Place]:
+        """The places that have stores, in the order of those."""
+        for whole in list(self.containers.values()):
+            is_by_key = isinstance(whole.shadow.container, dict) and not whole.is_rewritten
+            yield from [place for place in (whole.items.values() if is_by_key else [whole]) if place.is_written]
+        yield from [place for place in self.slots.values() if place.is_written]
+
+    def pending(self) -> list[Place]:
+        return [place for place in self.written() if place.is_pending is not False]
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """A context for accesses that the user's code does not make."""
+        before, self.is_on = self.is_on, False
+        try:
+            yield
+        finally:
+            self.is_on = before
+
+    # Reads
+
+    def _stamp(self, place: Place) -> None:
+        self.findings += place.last_read == NEVER
+        place.last_read = next_serial()
+
+    def read_slot(self, variable: CellVariable) -> None:
+        if self.is_on and (place := self.slots.get(variable.key)) and place.is_pending is not True:
+            self._stamp(place)
+
+    def read_variable(self, name: str) -> None:
+        """Converted code reads a free variable straight from its cell, so any variable of this name counts."""
+        for place in self.variables.get(name, ()):
+            self.read_slot(place.slot.cell)
+
+    def read_absence(self, cls: type, name: str) -> None:
+        if self.is_on:
+            self.absences.setdefault(cls, {})[name] = next_serial()
+
+    def read_names(self, keys: Path) -> None:
+        self.listings[keys] = next_serial()
+
+    def read_peeked(self, item: Path) -> None:
+        self.peeked[item] = next_serial()
+
+    def read_container(self, storage: ObjectStorage, key: Any, *, is_copied: bool = False) -> None:
+        """Of one item, if `key` is a constant key of a dict."""
+        for root in storage.roots if self.is_on and self.env.trace.is_covering else ():  # a join is no read
+            root.last_read = next_serial()
+            if not (isinstance(root, ObjectStorage) and (whole := self.containers.get(id(root.held)))):
+                continue
+            if (is_copied or root is not storage) and not whole.is_copied:
+                whole.is_copied, self.findings = True, self.findings + 1
+            place = whole.item(key) if isinstance(root.held, dict) and type(key) in (str, int) else whole
+            if place is whole or place.is_pending is not True:
+                self._stamp(place)
+
+    def last_read(self, place: Place) -> int:
+        """An item is also read with the whole of its container."""
+        whole = self.containers[id(place.owner)] if isinstance(place, ItemPlace) else place
+        return max(place.last_read, whole.last_read)
+
+    def items(self) -> list[ItemPlace]:
+        return [item for whole in self.containers.values() for item in whole.items.values()]
+
+    # Writes
+
+    def set_pending(self, place: Place, is_pending: bool) -> None:
+        place.is_written |= is_pending
+        if place.is_pending is not is_pending:
+            self.env.trace.journal.write(Field(place, "is_pending", BEFORE_TRACING), is_pending)
+
+    def write_slot(self, variable: CellVariable) -> None:
+        if self.is_on and (place := self.slots.get(variable.key)):
+            self.set_pending(place, True)
+
+    def write_storage(self, storage: Storage, change: Any = MISSING) -> None:
+        """Note a write to an array, a container or an instance. `change` is the key that is set, or an `Appended`."""
+        if not self.is_on:
+            return
+        if isinstance(storage, ObjectStorage) and (whole := self.containers.get(id(storage.held))):
+            self._write_container(whole, change)
+        elif self.has_barrier and not (isinstance(storage, TracedBuffer) and storage.path):
+            for place in self.holders_of({root for root in storage.roots if root.born != BEFORE_TRACING}):
+                self.store_again(place)
+
+    def _write_container(self, whole: ContainerPlace, change: Any) -> None:
+        held = whole.shadow.container
+        if isinstance(change, Appended) and isinstance(held, list):
+            with self.paused():
+                will_write(whole.tail)
+            whole.tail.append(change.item)
+        elif isinstance(held, dict) and type(change) in (str, int) and change in whole.shadow.first.keys:
+            self.set_pending(whole.item(change), True)
+        else:
+            self._rewrite(whole)
+        self.set_pending(whole, True)
+        if whole.is_rewritten:  # its store would undo a change to any item
+            self._stamp(whole)
+
+    def _rewrite(self, whole: ContainerPlace) -> None:
+        if whole.shadow.is_tail:
+            self.env.hints.read_whole.add(whole.label)
+            raise Restart
+        self.findings += not whole.is_rewritten
+        whole.is_rewritten = True
+
+    def mark_stored(self, place: Place) -> None:
+        self.set_pending(place, False)
+        if isinstance(place, ContainerPlace) and place.tail:
+            self.env.trace.journal.write(Contents(place.tail, BEFORE_TRACING), ())
+
+    def store_again(self, place: Place) -> None:
+        """Make a place pending that the code has not written again. It could undo a change, so it counts as read."""
+        if isinstance(place, ContainerPlace):
+            self._rewrite(place)
+        if place.is_pending is not True:
+            self._stamp(place)
+            self.set_pending(place, True)
+
+    # What places hold
+
+    def holders_of(self, roots: set[Storage]) -> list[Place]:
+        return [place for place in self.written() if not roots.isdisjoint(self.roots_in(place.value))]
+
+    def roots_in(self, value: Any) -> set[Storage]:
+        """The mutable things that the function has made, and that `value` may hold."""
+        storages = (self.storage_of(part) for part in self.parts_in(value))
+        return {root for storage in storages if storage for root in storage.roots if root.born != BEFORE_TRACING}
+
+    def storage_of(self, value: Any) -> Storage | None:
+        if isinstance(value, Traced):
+            return value.buffer if value.first_value.type.kind is Kind.ARRAY else None
+        return value if isinstance(value, ListSegment) else self.env.trace.storages.get(id(value))
+
+    def parts_in(self, value: Any) -> list[Any]:
+        """`value` and all that it holds, without outer objects."""
+        found, waiting = dict[int, Any](), [value]
+        with self.paused():
+            while waiting:
+                if id(part := waiting.pop()) not in found and not self.env.holds(part):
+                    found[id(part)], parts = part, parts_of(part)
+                    waiting += part.options if isinstance(part, TaggedUnion) else parts[1] if parts else ()
+        return list(found.values())

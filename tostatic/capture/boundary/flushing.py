@@ -1,0 +1,92 @@
+"""Stores to Python objects that a program makes while it runs, so that a host call sees them."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic_runtime.devices import placed
+from tostatic_runtime.eager import wrap
+from tostatic_runtime.ir import Descriptor, Kind, Value
+from tostatic_runtime.ops.primitives.effects import host
+from tostatic_runtime.signature import Store, Tree
+from tostatic_runtime.signature.rendering import Renderer
+from tostatic_runtime.signature.trees import constant, rewriter
+
+from ..joining.patterns import ListSegment
+from ..state.arrays import Traced
+from ..state.trace import Trace
+from .accesses import ContainerPlace, Place
+from .environment import environment_of
+from .identities import IdentityDescriber
+from .stores import PendingStores
+from .watches import Frame
+
+
+class _FlushDescriber(IdentityDescriber):
+    def _take_hooks(self, tensor: Traced) -> None:
+        """They stay in the program, which has not ended."""
+
+
+def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place]) -> None:
+    """Stage the stores of these places."""
+    if not places:
+        return
+    describer, code = _FlushDescriber(trace), Renderer()
+    with environment_of(trace).accesses.paused():
+        stores, _, values = PendingStores(describer).placed([place.store(describer) for place in places])
+    held = rewriter(lambda x: Tree("argument", frame.position(x.detail)) if x.sort == "outer" else None)
+    for k, value in enumerate(values):
+        code.lines += [f"o{k} = {code.call(convert, f'o{k}')}"] if (convert := _converter(value.type)) else []
+    code.finish([Store._make([*map(held, store[:3]), store.write]) for store in stores], constant(None))
+    for place in places:
+        if not isinstance(place, ContainerPlace):
+            code.lines.append(f"{frame.last_stored(place.path)} = {frame.found_again(code, place.path)}")
+    run = code.compile(["containers", *(f"o{k}" for k in range(len(values)))], "()")
+    run.__name__ = "store"
+    trace.emit(host, [frame_input, *values], {"fn": run, "returns": ()})
+
+
+def _converter(type: Descriptor) -> Callable[[Any], Any] | None:
+    """What makes an operand of a host call into the object that eager code holds. None if it is that already."""
+    if type.kind is Kind.LIST:
+        convert = _converter(type.item())
+        return convert and (lambda items: [item if item is None else convert(item) for item in items])
+    is_tensor = type.tracking and type.kind is not Kind.WEAK
+    return functools.partial(_as_tensor, type) if is_tensor else np.array if type.kind is Kind.ARRAY else None
+
+
+def _as_tensor(type: Descriptor, data: Any) -> Any:
+    return wrap(placed(np.array(data) if type.kind is Kind.ARRAY else data, type.device))
+
+
+def has_history(trace: Trace, value: Value) -> bool:
+    """Whether the caller could take a gradient through it. Only the end of the call can give it that history."""
+    if trace.differentiated.intersection(trace.open[0].args):
+        return value.type.dtype.kind in "fc"
+    return not value.type.stop_gradient and value not in trace.spent
+
+
+def holds_history(trace: Trace, held: Any) -> bool:
+    parts = environment_of(trace).accesses.parts_in(held)
+    values = [part.value for part in parts if isinstance(part, Traced)]
+    values += [column for part in parts if isinstance(part, ListSegment) for column in part.columns]
+    return any(has_history(trace, value) for value in values)
+
+
+def keep_identities(trace: Trace, result: Any = None) -> None:
+    """Store together the places that hold one new array or list, since each store makes an object of its own."""
+    log = environment_of(trace).accesses
+    places = (place for place in log.written() if not place.is_appended_to)
+    roots, returned = {place: log.roots_in(place.value) for place in places}, log.roots_in(result)
+    counts = Counter(root for some in [*roots.values(), returned] for root in some)
+    count = None
+    while count != (count := sum(place.is_pending is True for place in roots)):
+        due = returned.union(*(some for place, some in roots.items() if place.is_pending is not False))
+        for place, some in roots.items():
+            if any(counts[root] > 1 for root in some & due):
+                log.store_again(place)
