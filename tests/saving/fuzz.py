@@ -28,6 +28,7 @@ ODD_VALUES += [{"dtype": "int8"}, {"dtype": "complex64"}, {"kind": "weak"}, {"ki
 ERROR_OPS = ["on_error", "try", "call", "safepoint", "reraise", "error_matches", "no_error"]
 WITH_ERROR_PATHS = {
     "handlers_0.tsp": {},
+    "exits.tsp": {"links": np.array([1, 7, -1]), "seen": np.zeros(4), "log": [], "i": np.int64(1)},
 }
 
 
@@ -78,11 +79,12 @@ def mutate_error_paths(index, rng):
     rows = [node["in"], *(block["yields"] for block in node.get("blocks", ()))]
     found = [(row, k) for row in rows for k in range(len(row))]
     found += places(rng.choice([node.get("attrs", {}), variant.get("exits", [])]))
-    holder, key = rng.choice(found or [(node, "op")])
+    numbers = [(holder, key) for holder, key in found if type(holder[key]) is int]
+    holder, key = rng.choice(rng.choice([found, numbers, numbers]) or [(node, "op")])
     if key == "op":
         node["op"] = rng.choice(ERROR_OPS)
     elif type(holder[key]) is int and rng.random() < 0.8:
-        holder[key] += rng.choice([-3, -2, -1, 1, 2])
+        holder[key] += rng.choice([-3, -2, -1, -1, 1])
     else:
         holder[key] = rng.choice(ODD_VALUES)
 

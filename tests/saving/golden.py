@@ -177,6 +177,17 @@ def write_signatures(path):
     ts.save(layer, path, specs | {"slope": [ts.to_tensor(X)], "watchful": [ts.to_tensor(X)]})
 
 
+def visit(links, seen, log, i):
+    """It has exits, and functions."""
+
+    def depth(k):
+        return 0 if links[k] < 0 else 1 + depth(links[k])
+
+    seen[0] += 1
+    log.append(i + 0)
+    return depth(i)
+
+
 def observed(fn):
     """The leaves of its result, and what it printed."""
 
@@ -223,6 +234,8 @@ def main(name):
         ts.save(Tagger(), FOLDER / "layer.tsp", {"forward": [batch, []], "total": []})
     if not (FOLDER / "signatures.tsp").exists():
         write_signatures(FOLDER / "signatures.tsp")
+    if not (FOLDER / "exits.tsp").exists():
+        ts.save(visit, FOLDER / "exits.tsp", [np.zeros(3, int), X, [], np.int64(0)])
     with tempfile.TemporaryDirectory() as folder:
         usable = [sample for sample in SAMPLES if "raises" not in sample.marks]
         samples = [_as_function(sample, Path(folder, f"sample{k}.py")) for k, sample in enumerate(usable)]

@@ -60,6 +60,14 @@ def test_golden_layer_of_version_2():
     assert layer.train().total()[0][2] is True
 
 
+def test_golden_exits_and_functions():
+    visit, seen, log = ts.load(Path(__file__).parent / "golden_v2" / "exits.tsp", backend="numpy"), np.zeros(4), []
+    assert visit(np.array([1, 2, -1]), seen, [], np.int64(0)) == 2
+    with pytest.raises(IndexError):
+        visit(np.array([1, 7, -1]), seen, log, np.int64(1))
+    assert (seen[0], log) == (2, [1])
+
+
 @pytest.fixture(scope="module")
 def signatures():
     return ts.load(Path(__file__).parent / "golden_v2" / "signatures.tsp", backend="numpy")
