@@ -23,7 +23,7 @@ from .loops import MOST_NODES, MOST_OPEN_STEPS
 from .outlining import OutlinedFunction
 
 INLINED_RECURSION = "inlined recursion"  # a switch: outline only what cannot be inlined
-MOST_STAGED_LEVELS = 32
+MOST_STAGED_LEVELS = 33  # the outermost call, and 32 branches
 _SHORT_NODES, _SHORT_CALLS, _SHORT_STAGED_LEVELS, _SHORT_PYTHON_CALLS = 1000, 64, 4, 4000
 _LEVELS_TO_BLAME = 4  # for a stack that overflows while tracing
 _LONG, _ENDLESS = "long recursion", "endless recursion"
