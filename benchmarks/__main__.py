@@ -13,6 +13,7 @@ from typing import NamedTuple
 from . import contenders, overheads, races, report, resources
 from .loop_nests import LOOP_NESTS
 from .measure import Disagreement
+from .recursion import RECURSIONS
 from .slice_writes import SLICE_WRITES
 from .workloads import WORKLOADS
 
@@ -27,6 +28,7 @@ class Suite(NamedTuple):
 SUITES = {
     "workloads": Suite(WORKLOADS, races.race_workloads, races.judge_workloads),
     "nests": Suite(LOOP_NESTS, races.race_nests, races.judge_nests),
+    "recursion": Suite(RECURSIONS, races.race_nests, races.judge_recursion),
     "gradients": Suite(SLICE_WRITES, overheads.time_gradient, overheads.judge_gradients),
     "tensors": Suite(overheads.DIFFERENTIATED, overheads.time_tensors, overheads.judge_tensors),
     "batch": Suite(overheads.BATCH_AXES, overheads.time_batch, overheads.judge_batches),

@@ -6,13 +6,14 @@ so a process builds one of them at most.
 
 import functools
 import importlib.util
+import inspect
 import types
 from unittest import mock
 
 import numpy as np
 import optree
 
-from . import workloads
+from . import recursion, workloads
 from .loop_nests import LOOP_NESTS
 
 _LOOP_BODIES = {"lstm": "lstm_cell", "adaptive_ode": "heun_step", "sinkhorn": "sinkhorn_step"}
@@ -64,10 +65,14 @@ def autograd(case, args):
 
 def numba(case, args):
     """It has no gradients, nor `keepdims`."""
-    if case not in LOOP_NESTS.values() and case.function.__name__ not in ("tiny", "jacobi", "dtw"):
+    name = case.function.__name__
+    if name not in (*LOOP_NESTS, *recursion.RECURSIONS, "tiny", "jacobi", "dtw"):
         return None
     import numba
 
+    if name in recursion.RECURSIONS:  # Numba calls only functions that it has compiled.
+        helpers = inspect.getmembers(recursion, inspect.isfunction)
+        vars(recursion).update({helper: numba.njit(function) for helper, function in helpers})
     jitted = numba.njit(case.function)
     return lambda: jitted(*args)
 

@@ -6,12 +6,13 @@ from statistics import geometric_mean
 from .contenders import CONTENDERS
 from .loop_nests import LOOP_NESTS
 from .measure import check_agreement, in_fresh_process, time_in_turns
+from .recursion import RECURSIONS
 from .report import Target, duration, ratio, table
 from .workloads import WORKLOADS
 
 
 def _time(name, contender, extra):
-    case = (WORKLOADS | LOOP_NESTS)[name]
+    case = (WORKLOADS | LOOP_NESTS | RECURSIONS)[name]
     call = CONTENDERS[contender](case, case.arguments(extra))
     return call and time_in_turns(call)[0]
 
@@ -76,4 +77,11 @@ def judge_nests(results):
     return _table(results, "seconds", "Speed over Numba", over_numba), _targets(
         ("Loop nests: speed over Numba, geometric mean", geometric_mean, over_numba, 1),
         ("Loop nests: speed over NumPy, worst", min, speedups(results, "NumPy"), 1),
+    )
+
+
+def judge_recursion(results):
+    over_numba = speedups(results, "Numba")
+    return _table(results, "seconds", "Speed over Numba", over_numba), _targets(
+        ("Recursion: speed over Numba, worst", min, over_numba, 0.67),
     )

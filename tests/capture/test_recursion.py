@@ -351,3 +351,35 @@ def test_an_error_passes_through_the_calls(n):
 
 
 test_many_calls_on_constants = recurses(X)(lambda x: x * fibonacci(19))
+
+
+def barnes_hut(points, mass, opening=0.7):
+    """The pull on each point, from a quadtree that is built and walked recursively."""
+    children, total = np.full((4 * len(points), 4), -1), np.zeros(4 * len(points))
+    centre, nodes = np.zeros((len(total), 2)), 0
+
+    def build(members, corner, width):
+        nonlocal nodes
+        node, nodes = nodes, nodes + 1
+        total[node] = mass[members].sum()
+        centre[node] = mass[members] @ points[members] / total[node]
+        if len(members) > 1:
+            quadrant = (points[members] >= corner + width / 2) @ np.array([1, 2])
+            for k in range(4):
+                if (quadrant == k).any():
+                    offset = np.array([k % 2, k // 2]) * width / 2
+                    children[node, k] = build(members[quadrant == k], corner + offset, width / 2)
+        return node
+
+    def pull(node, width, point):
+        offset = centre[node] - point
+        distance = np.linalg.norm(offset)
+        if (children[node] < 0).all() or width < opening * distance:
+            return total[node] * offset / (distance**2 + 1e-4) ** 1.5
+        return sum((pull(child, width / 2, point) for child in children[node] if child >= 0), np.zeros(2))
+
+    build(np.arange(len(points)), np.zeros(2), 1.0)
+    return np.array([pull(0, 1.0, point) for point in points])
+
+
+test_barnes_hut = recurses(*((RNG.random((40, 2)), RNG.random(40)) for _ in range(2)))(barnes_hut)

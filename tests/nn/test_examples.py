@@ -1,6 +1,7 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -26,6 +27,13 @@ def test_the_physics_informed_network_finds_the_solution(plot):
 
 def test_the_ode_fit_finds_the_rates(plot):
     assert_allclose(main_of("fit_ode")(plot), [1.1, 0.4, 0.1, 0.4], rtol=0.05)
+
+
+def test_the_sampler_follows_the_eager_chain_and_finds_the_weights():
+    main = main_of("no_u_turn")
+    chain, example, rng = main(), main.__globals__, np.random.default_rng(0)
+    assert_allclose(chain.mean(axis=0), [1.5, -2.0, 0.5], atol=0.4)
+    assert_allclose(chain[:10], example["sample"](*example["make_data"](rng), 210, rng)[200:], rtol=1e-6)
 
 
 def test_the_custom_op_is_checked_to_second_order(capsys):
