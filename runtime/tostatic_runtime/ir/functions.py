@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from . import sizes
 from .descriptor import Descriptor, Kind
+from .exits import CALLER, ON_ERROR, LandingPad, has_pads, inherits_cover, needs_cover
 from .graph import Block, Node, Value
 from .op import Errors, InternalOp, structural
 from .sizes import RAGGED, UNSET, Dim
@@ -38,6 +39,26 @@ class Function:
     def is_recursive(self) -> bool:
         return self in functions_called(self.body)
 
+    @property
+    def can_be_inlined(self) -> bool:
+        """Not if it has a pad, which would cover the caller's later nodes and hide the caller's own pad."""
+        return not self.is_recursive and not has_pads(self.body)
+
+    @property
+    def errors(self) -> Errors:
+        """All that may leave it, once it has been entered."""
+        found: list[type[BaseException]] = []
+        reached = [self]
+        for node in (node for function in reached for node in _uncaught(function.body)):
+            if node.op is not CALL:
+                found += node.errors or [KeyboardInterrupt] * needs_cover(node)
+            elif callee_of(node) not in reached:
+                reached.append(callee_of(node))
+            else:
+                found += [RecursionError] * (RecursionError not in found and callee_of(node).is_recursive)
+        found += [RecursionError for function in reached[1:] if function.is_recursive]
+        return tuple(dict.fromkeys(found))
+
     def results_for(self, operands: Sequence[Descriptor]) -> list[Descriptor]:
         """The descriptors of a call's results. Raises TypeError unless the operands are proved to fit."""
         bound = _bound_sizes(self.parameters, operands)
@@ -61,12 +82,18 @@ class Function:
         return self.name
 
 
-def _call_errors(node: Node) -> Errors:
-    """All that the functions which it reaches may raise, whether or not they catch it."""
-    functions = functions_called(Block(nodes=[node]))
-    nodes = (inner for function in functions for inner in function.body.walk() if inner.op is not CALL)
-    found = [error for inner in nodes for error in inner.errors]
-    return tuple(dict.fromkeys(found + [RecursionError] * any(function.is_recursive for function in functions)))
+def _call_errors(call: Node) -> Errors:
+    callee = callee_of(call)
+    return tuple(dict.fromkeys(callee.errors + (RecursionError,) * callee.is_recursive))
+
+
+def _uncaught(block: Block, is_caught: bool = False) -> Iterator[Node]:
+    """The nodes, at any depth, whose errors lead to no handler."""
+    for node in block.nodes:
+        yield from () if is_caught else [node]
+        for inner in node.blocks:
+            yield from _uncaught(inner, is_caught and inherits_cover(node, inner))
+        is_caught = LandingPad(node).label != CALLER if node.op is ON_ERROR else is_caught
 
 
 # `call(*operands, callee=function)`. It counts as an effect, so that a pass which does not look into the callee leaves

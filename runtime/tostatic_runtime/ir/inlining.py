@@ -9,11 +9,11 @@ from .program import Program
 
 
 def inline_calls(program: Program) -> Program:
-    """The program with the callee's body in the place of each call, unless the callee is recursive.
+    """The program with the callee's body in the place of each call, where the callee can be inlined.
 
     It is `program` itself if there is no such call. Descriptors are inferred again, since each call has its own sizes.
     """
-    if all(callee_of(call).is_recursive for call in calls_in(program.body)):
+    if not any(callee_of(call).can_be_inlined for call in calls_in(program.body)):
         return program
     inliner = _Inliner(Block([Value(value.type, name=value.name) for value in program.inputs]))
     inliner.block.yields = inliner.replay(program.body, inliner.block.args)
@@ -24,6 +24,6 @@ class _Inliner(Builder):
     keeps_unchecked = True
 
     def replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
-        if node.op is CALL and not callee_of(node).is_recursive:
+        if node.op is CALL and callee_of(node).can_be_inlined:
             return self.replay(callee_of(node).body, rename(node.inputs, values))
         return super().replay_node(node, values)

@@ -6,16 +6,16 @@ A pad for the caller is filled at once. One for a `try` holds a snapshot until `
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tostatic_runtime.ir import OBJECT, ON_ERROR, SAFEPOINT, Block, Errors, Node, Value, tracing
+from tostatic_runtime.ir import CALLER, OBJECT, ON_ERROR, SAFEPOINT, Block, Errors, Node, Value, tracing
 
 from ..joining.snapshots import Snapshot
 from ..state.exceptions import is_taken
 from ..state.journal import Location
-from ..state.trace import Catcher, Trace
+from ..state.trace import Catcher, Trace, Transaction
 from .exits import Exits
 
 NO_INTERRUPTS = "no interrupts"  # a switch: the program is for a runtime in which Ctrl-C is no exception
@@ -31,6 +31,14 @@ class Cover:
     raised: BaseException | None = None
 
 
+@dataclass
+class FunctionFrame:
+    """The body of an outlined function, which has none of its caller's pads or handlers."""
+
+    start: int
+    drops_writes: bool = False  # whether an error may leave it after a write to something older
+
+
 class _Scanned(NamedTuple):
     length: int = 0
     last_pad: Node | None = None
@@ -42,6 +50,7 @@ class Covering:
         self.covers: dict[Node, Cover] = {}
         self.handler_blocks: set[Block] = set()  # which start with no cover
         self._scanned: dict[Block, _Scanned] = {}
+        self._frame: FunctionFrame | None = None
         self._raising: tuple[Errors, BaseException | None] | None = None
 
     @contextlib.contextmanager
@@ -52,6 +61,22 @@ class Covering:
             yield
         finally:
             self._raising = None
+
+    @contextlib.contextmanager
+    def in_function(self, body: Transaction) -> Iterator[FunctionFrame]:
+        trace, outer = self.trace, (self.trace.catchers, self._frame)
+        self.handler_blocks.add(body.block)
+        trace.catchers, self._frame = [], FunctionFrame(body.start)
+        try:
+            yield self._frame
+        finally:
+            trace.catchers, self._frame = outer
+
+    def outer_writes(self) -> list[Location]:
+        return self._without_clock(self.trace.journal.outer.values())
+
+    def _without_clock(self, locations: Iterable[Location]) -> list[Location]:
+        return [location for location in locations if location.key != self.trace.clock_field.key]
 
     def cover(self, node: Node) -> None:
         """`node` is the last of the open block."""
@@ -92,7 +117,9 @@ class Covering:
         journal = self.trace.journal
         if catcher:
             return journal.written_since(catcher.start)
-        return [location for location in journal.outer.values() if location.key != self.trace.clock_field.key]
+        if self._frame:
+            self._frame.drops_writes |= bool(self._without_clock(journal.written_since(self._frame.start)))
+        return [] if self._frame else self.outer_writes()
 
     def present_pad(self) -> Node | None:
         for block in reversed(self.trace.open):
@@ -108,6 +135,8 @@ class Covering:
         trace, block, work = self.trace, cover.snapshot.block, self.trace.work
         if cover.catcher:
             attrs, block.yields = {"to": cover.catcher.label}, cover.snapshot.values  # so that no rewrite drops them
+        elif self._frame:
+            attrs = {"to": CALLER}
         else:
             with trace.uncovered(), tracing(trace):
                 attrs = self.exits.fill(block)

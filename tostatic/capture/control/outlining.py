@@ -25,6 +25,7 @@ from tostatic_runtime.ir.descriptor import join, widen
 from tostatic_runtime.ir.functions import functions_called, with_any_sizes
 from tostatic_runtime.ir.lifting import lift_free_values
 
+from ..boundary.tracer import covering_of
 from ..joining.joins import Join, Sample
 from ..joining.patterns import Pattern, Roots, Side
 from ..joining.views import Narrowed
@@ -32,12 +33,12 @@ from ..state.arrays import Traced
 from ..state.journal import Location
 from ..state.trace import Trace, Unreachable, bookkeeping
 from ..state.values import DEAD, Poison, next_serial
-from .branches import RAISED, trace_block
 from .parameters import CopyOut, MutableParameters, ParameterWritten, update_aliases
+from .returned_errors import ReturnedErrors
 
 _MOST_PASSES = 48
-_RESULT = ""
-Row = Mapping[Any, Any]  # by the name of an argument, the key of a location, a `CopyOut`, or `_RESULT`
+_RESULT, _ERROR = "", "the error"
+Row = Mapping[Any, Any]  # by the name of an argument, the key of a location, a `CopyOut`, `_RESULT` or `_ERROR`
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,7 @@ class RowPlan:
 
 class _SignatureJoin(Join):
     def __init__(self, trace: Trace, start: int, site: Hashable, before: Side) -> None:
-        super().__init__(trace, start, (site,), before)
-        self._place = "between the calls of a recursive function"
+        super().__init__(trace, start, (site,), before, "between the calls of a recursive function")
 
     def _leaf(self, samples: Sequence[Sample]) -> Pattern:
         """Slices of one older array are passed as their bounds. A gradient would then cost the whole array a call."""
@@ -94,12 +94,14 @@ class OutlinedFunction:
         self.trace, self.site, self.name, self.run = trace, site, name, run
         self.start, self.depth = next_serial(), len(trace.journal.frames)
         self.parameters = MutableParameters(trace, self.start)
+        self.errors = ReturnedErrors(trace)
         self.state: dict[Hashable, Location] = {}
         self.inputs, self.outputs = RowPlan(), RowPlan(types=[])  # with no result, it is not known to return
 
     def stage(self, arguments: dict[str, Any]) -> Any:
         """Make the function, and call it."""
         trace, self.arguments = self.trace, arguments
+        self.errors.note_call()
         if not any(self._trace_once() for _ in range(_MOST_PASSES)):
             cause = f"The arguments or results of `{self.name}` change their structure on every call."
             raise LimitError(cause, "keep each to one type.")
@@ -107,11 +109,14 @@ class OutlinedFunction:
         node = self._emit(self.function, self.first_operands)
         if trace.unfinished.isdisjoint(functions_called(self.function.body)):  # or that one's turn lifts both
             lift_free_values(node)
+        if node.may_fail and trace.is_covering:
+            trace.cover(node)
         return self._receive(node, self._row(arguments), self.outputs)
 
     def call(self, arguments: dict[str, Any]) -> Any:
         """A call from inside the function itself."""
         inputs, outputs = self.declared
+        self.errors.note_call()
         logs = self.trace.journal.frames[self.depth + 1 :]  # a write may be undone by the end, as a `pop` does
         self._note_writes(at for log in logs for at, old in log.old.values() if not at.unchanged(old, at.get()))
         row = self._row(arguments)
@@ -122,11 +127,14 @@ class OutlinedFunction:
         if not self.inputs.is_like(inputs):  # this pass is thrown away, but may yet learn more
             callee = Function.declare(self.name, [with_any_sizes(x.type) for x in operands], callee.results)
             self.trace.unfinished.add(callee)
-        return self._receive(self._emit(callee, operands), row, outputs)
+        node = self._emit(callee, operands)
+        with covering_of(self.trace).raising((RecursionError,)):  # any other is returned, if a handler could tell
+            self.trace.cover(node)
+        return self._receive(node, row, outputs)
 
     def _trace_once(self) -> bool:
         """One pass. Tells whether the signature has proved stable."""
-        trace = self.trace
+        trace, errors = self.trace, self.errors.signature()
         self.first_operands = self._pass(self._row(self.arguments))
         if self.inputs.types is None:
             self.inputs = replace(self.inputs, types=[value.type.but() for value in self.first_operands])
@@ -141,7 +149,7 @@ class OutlinedFunction:
                 raise
             self._forget_state()
             return False
-        return self.inputs.is_like(inputs) and self.outputs.is_like(outputs)
+        return self.inputs.is_like(inputs) and self.outputs.is_like(outputs) and self.errors.signature() == errors
 
     def _trace_body(self, body: Block) -> None:
         trace = self.trace
@@ -151,19 +159,23 @@ class OutlinedFunction:
                 trace.journal.write(location, row[key])
             self.parameters.receive(row)
             with trace.transaction(staged=True, block=body) as inner:
-                trace.begin_iteration()
-                result = trace_block(trace, lambda: self.run({name: row[name] for name in self.arguments}))
+                result, error = self.errors.trace_body(inner, lambda: self._enter(row))
             end = Side(body, inner.finals)
-            body.yields = self._give({} if result is RAISED else self._leaving(result, end), end)
+            leaving = {} if error is DEAD else {_RESULT: result, _ERROR: error, **self._written(end)}
+            body.yields = self._give(leaving, end)
 
-    def _leaving(self, result: Any, end: Side) -> Row:
-        """The outputs at the end of the body."""
+    def _enter(self, row: Row) -> Any:
+        self.trace.begin_iteration()
+        return self.run({name: row[name] for name in self.arguments})
+
+    def _written(self, end: Side) -> Row:
+        """The state and the written parameters at the end of the body."""
         written = [location for location, _ in end.finals.values()]
         self._note_writes(written)
         keys = [key for key in self.outputs.patterns if isinstance(key, CopyOut)]
         locations: dict[Any, Any] = self.state | dict(zip(keys, map(self.parameters.location_of, keys), strict=True))
         locations |= self.parameters.copy_outs(written)
-        return {_RESULT: result} | {key: end.read(location) for key, location in locations.items() if location}
+        return {key: end.read(location) for key, location in locations.items() if location}
 
     def _note_writes(self, written: Iterable[Location]) -> None:
         self.state |= {location.key: location for location in written if location.born < self.start}
@@ -219,13 +231,10 @@ class OutlinedFunction:
         for type in callee.results_for([value.type for value in operands]):
             self.trace.loops[node.add_output(type)] = (self.site,)
         self.trace.effects, self.trace.fallible = self.trace.effects + 1, self.trace.fallible + 1
-        self.trace.cover(node)
         return node
 
     def _receive(self, call: Node, inputs: Row, plan: RowPlan) -> Any:
         """Make the writes of a call, and give its result."""
-        if _RESULT not in plan.patterns:
-            raise Unreachable
         trace, passed, shared = self.trace, self.parameters.at_call(inputs), len(self.trace.sharing)
         outputs = plan.build(call.outputs, passed)
         given, trace.sharing[shared:] = trace.sharing[shared:], []  # these have seen the writes already
@@ -237,7 +246,10 @@ class OutlinedFunction:
             if isinstance(key, CopyOut):
                 passed.copy_out(key, value)
         trace.sharing += given
-        if isinstance(result := outputs[_RESULT], Poison):
+        self.errors.raise_again(outputs.get(_ERROR))
+        if (result := outputs.get(_RESULT, DEAD)) is DEAD:
+            raise Unreachable
+        if isinstance(result, Poison):
             result.fail()
         return result
 
