@@ -4,8 +4,12 @@ import copy
 import functools
 
 import numpy as np
+import pytest
 
 import tostatic as ts
+from tostatic_runtime.ops.primitives.stores import first_writes
+from tostatic_runtime.passes import optimize
+from tostatic_runtime.passes.donation import donate
 from differential import X, assert_same_steps, outcome
 
 RNG = np.random.default_rng(0)
@@ -383,3 +387,19 @@ def barnes_hut(points, mass, opening=0.7):
 
 
 test_barnes_hut = recurses(*((RNG.random((40, 2)), RNG.random(40)) for _ in range(2)))(barnes_hut)
+
+
+def mark_halves(a, low, high):
+    a[low] += 1
+    if a[low] < high - low:
+        mark_halves(a, (low + high) // 2, high)
+
+
+@pytest.mark.parametrize("step", [1, -1, 3])
+def test_a_recursion_stores_straight_to_the_callers_memory(backend, step):
+    static, (found, expected) = ts.to_static(mark_halves, backend=backend), np.zeros((2, 300_000))
+    for fn, memory in [(static, found), (mark_halves, expected)]:
+        fn(memory[::step], np.int64(0), 100_000)
+    np.testing.assert_array_equal(found, expected)
+    (function,) = optimize(donate(static.programs[0], {0: 0})).functions
+    assert len(first_writes(function.body)) == 1 and not any(type.shape for type in function.results)

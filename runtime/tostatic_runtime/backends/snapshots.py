@@ -6,7 +6,7 @@ from ..analysis.liveness import Liveness
 from ..ir import ON_ERROR, TRY, Block, Kind, Node, Program, Try, Value, rewrite_nodes, view_of
 from ..ops.primitives.conversion import cast, transfer
 from ..ops.primitives.shapes import size
-from ..ops.primitives.stores import STORES, load, references
+from ..ops.primitives.stores import STORES, load, references, stored_by
 
 
 def with_snapshots(program: Program) -> Program:
@@ -14,7 +14,8 @@ def with_snapshots(program: Program) -> Program:
     if not references(program.body):
         return program
     program = program.clone()
-    _Snapshots(program.body)
+    for body in program.bodies:
+        _Snapshots(body)
     return program
 
 
@@ -43,8 +44,8 @@ class _Snapshots:
                 live.update(self.views.keys() & self.liveness.free_values(Try(node).handler))
             inside = [self._find_overwritten(inner, live) for inner in node.blocks]
             live = live.union(*inside * (node.op is not ON_ERROR), self.views.keys() & self.liveness.reads(node))
-            if node.op in STORES:
-                self.overwritten.update(view for view in live if self.views[view] is self.inputs[node.inputs[0]])
+            for memory in stored_by(node, self.inputs):
+                self.overwritten.update(view for view in live if self.views[view] is memory)
         return live
 
     def _insert_copies(self, body: Block) -> None:

@@ -1,8 +1,8 @@
 """Buffer donation: makes a program write to its caller's arrays in place, and only where the user's code does.
 
 The *versions* of a written input are the values that lead from it to its final one, through assignments, branches,
-loops and handlers. Each assignment among them becomes a store, and each version a `load` of the one memory. A value
-that comes out of any other op, be it another region or a recursive call, is stored whole.
+loops, handlers and calls. Each assignment among them becomes a store, and each version a `load` of the one memory. A
+value that comes out of any other op or region is stored whole.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import numpy as np
 from ..analysis.cost import Guess, selects_most
 from ..analysis.uses import UseIndex
 from ..ir import (
+    CALL,
     IF,
     TRY,
     WHILE,
@@ -28,6 +29,7 @@ from ..ir import (
     Program,
     Try,
     Value,
+    callee_of,
     inline_calls,
     rewrite_nodes,
 )
@@ -42,6 +44,7 @@ from ..ops.staging.replacing import staged_for
 from ..ops.staging.symbolic import Staging, Symbolic
 from .assignments import RecoveredAssignment, find_assignment
 from .barriers import copy_at_barriers, expose_memories, publishes_of
+from .donated_calls import DonatedCalls, Threading
 from .rewrites import forget_gradient_marks
 from .stored_values import forget_stored_values
 
@@ -56,23 +59,30 @@ def donate(program: Program, finals: Mapping[int, int]) -> Program:
     published = publishes_of(program)
     if not (finals or published):
         return program
-    program = inline_calls(program).clone()
-    body = program.body
-    rewrite_nodes(body, _without_gradient_mark)
-    donor = _Donor(body, [body.args[k] for k in finals])
+    program, excluded = inline_calls(program), set[int]()
+    while conflicts := _donate_in_place(donated := program.clone(), finals, excluded):
+        excluded |= conflicts
+    for body in donated.bodies:
+        forget_stored_values(body)
+    if published:
+        expose_memories(donated, finals)
+        copy_at_barriers(donated, {k: node for k, node in published.items() if k not in finals})
+    return donated
+
+
+def _donate_in_place(program: Program, finals: Mapping[int, int], excluded: set[int]) -> set[int]:
+    """Gives the functions that should have been `excluded` too. If there are any, the program is spoilt."""
+    body, bodies = program.body, program.bodies
+    for each in bodies:
+        rewrite_nodes(each, _without_gradient_mark)
+    donor = _Donor(bodies, [body.args[k] for k in finals], DonatedCalls(program, excluded))
     for position, output in finals.items():
-        first = body.args[position]
-        memory = body.args[position] = _twin(first)
-        donor.edits.at_start[body].append(_loading(memory, first))
+        memory, first = donor.take_memory(body, position)
         donor.store_versions(memory, body, first, body.yields[output])
         body.yields[output] = memory
-    donor.edits.apply(body.walk_blocks())
-    forget_stored_values(body)
-    if published:
-        donor.skip_stored(body)
-        expose_memories(program, finals)
-        copy_at_barriers(program, {k: node for k, node in published.items() if k not in finals})
-    return program
+    donor.edits.apply(block for each in bodies for block in each.walk_blocks())
+    donor.skip_stored(body)
+    return donor.calls.conflicts()
 
 
 def _without_gradient_mark(node: Node) -> Forwarded | None:
@@ -80,14 +90,19 @@ def _without_gradient_mark(node: Node) -> Forwarded | None:
 
 
 class _Donor:
-    def __init__(self, body: Block, inputs: Sequence[Value]) -> None:
+    def __init__(self, bodies: Sequence[Block], inputs: Sequence[Value], calls: DonatedCalls) -> None:
+        self.calls = calls
         self.assignments: dict[Value, RecoveredAssignment] = {}
         self.previous: dict[Value, Value | None] = dict.fromkeys(inputs)  # for each value that may be a version
         self.defining_block: dict[Value, Block] = {}
-        self.body, self.uses = body, UseIndex(body)
         self.stored: set[tuple[Value, Value | None]] = set()  # each memory, with the versions that it holds in turn
-        self.edits = Edits()
-        self._find_versions(body)
+        self.body = bodies[0]
+        self.uses = UseIndex(Block([], [n for x in bodies for n in x.nodes], [v for x in bodies for v in x.yields]))
+        self.edits, known = Edits(), None
+        while known != self.previous and (known is None or bodies[1:]):  # a call's versions follow from its callee's
+            known = dict(self.previous)
+            for body in bodies:
+                self._find_versions(body)
 
     # Finding versions
 
@@ -107,6 +122,8 @@ class _Donor:
                         self.previous[result] = first
             elif node.op is TRY:
                 self._find_versions_after(Try(node))
+            elif node.op is CALL and self.calls.are_followed:
+                self._find_threaded_versions(node)
             elif found := find_assignment(node, self.assignments):
                 self.assignments[node.output] = found
                 self.previous |= {node.output: found.base} if found.base in self.previous else {}
@@ -121,6 +138,14 @@ class _Donor:
             if (first := self._versions(attempt.body, last)[0]) in self.previous:
                 self.previous[result] = first
 
+    def _find_threaded_versions(self, call: Node) -> None:
+        body = callee_of(call).body
+        given = {arg: k for k, arg in enumerate(body.args) if call.inputs[k] in self.previous}
+        self.previous |= dict.fromkeys(given)
+        for position, (result, last) in enumerate(zip(call.outputs, body.yields, strict=True)):
+            if (k := given.get(self._versions(body, last)[0])) is not None:
+                self.previous[result], self.calls.threadings[result] = call.inputs[k], Threading(k, position)
+
     def _versions(self, block: Block, last: Value) -> list[Value]:
         """The chain of versions in a block that ends at `last`, headed by the value that it starts from."""
         found = [last]
@@ -129,6 +154,13 @@ class _Donor:
         return found[::-1]
 
     # Storing them
+
+    def take_memory(self, body: Block, position: int) -> tuple[Value, Value]:
+        """Make an argument a reference. Gives that, and its first version."""
+        first = body.args[position]
+        memory = body.args[position] = _twin(first)
+        self.edits.at_start[body].append(_loading(memory, first))
+        return memory, first
 
     def store_versions(self, memory: Value, block: Block, first: Value | None, last: Value) -> None:
         """Make `memory`, which holds `first` at the start of a block, hold `last` at its end."""
@@ -142,6 +174,8 @@ class _Donor:
             assert node is not None
             if node.op is IF:
                 self._store_in_branch(memory, If(node), version)
+            elif node.op is CALL:
+                self._store_in_call(memory, node, version)
             elif node.op is TRY:
                 self._store_in_try(memory, Try(node), version)
             elif node.op is WHILE:
@@ -187,6 +221,18 @@ class _Donor:
         attempt.results[position] = _twin(version)
         self.edits.after[attempt.node].append(_loading(memory, version))
 
+    def _store_in_call(self, memory: Value, call: Node, version: Value) -> None:
+        callee, threading = callee_of(call), self.calls.threadings[version]
+        if callee in self.calls.excluded:
+            call.inputs[threading.parameter] = self._store_changes(memory, call, version)
+            return
+        call.inputs[threading.parameter], call.outputs[threading.result] = memory, _twin(version)
+        self.edits.after[call].append(_loading(memory, version))
+        if self.calls.donate(memory, call, threading):
+            inner, first = self.take_memory(callee.body, threading.parameter)
+            self.calls.inputs[inner] = self.calls.inputs.get(memory, memory)
+            self.store_versions(inner, callee.body, first, callee.body.yields[threading.result])
+
     def _assignment_to_alias(self, arm: Block, last: Value) -> RecoveredAssignment | None:
         """A write to an array that may be this one is made outside, and copied here by the arm in which it is."""
         if self.defining_block.get(last) is not arm or last.producer is None or last.producer.op is not reshape:
@@ -198,7 +244,8 @@ class _Donor:
 
     def _store_in_loop(self, memory: Value, loop: Loop, version: Value) -> None:
         if self._is_mostly_new(version) and not self._is_published(memory, loop):
-            return self._store_changes(memory, loop, version)
+            loop.set_carry(loop.carry_of(version), start=self._store_changes(memory, loop.node, version))
+            return
         carry = loop.carry_of(version)
         self.store_versions(memory, loop.body, carry.arg, carry.next)
         loop.set_carry(carry, arg=_twin(carry.arg), result=_twin(version))
@@ -219,6 +266,8 @@ class _Donor:
 
     def _is_mostly_new(self, version: Value) -> bool:
         node = version.producer
+        if version in self.calls.threadings:
+            return False
         if node is None or not node.blocks:
             return _replaces_most(self.assignments[version])
         if node.op is TRY:
@@ -230,13 +279,13 @@ class _Donor:
         carry = Loop(node).carry_of(version)
         return self._rewrites_most(Loop(node).body, carry.arg, carry.next)
 
-    def _store_changes(self, memory: Value, loop: Loop, version: Value) -> None:
-        """Run a loop on a copy. A stencil can then swap two buffers, where in place it would copy in each iteration."""
-        with staged_for(loop.node, into=self.edits.before[loop.node]):
+    def _store_changes(self, memory: Value, node: Node, version: Value) -> Value:
+        """Gives a copy for a loop or a call to run on. A stencil can then swap two buffers, and not copy each time."""
+        with staged_for(node, into=self.edits.before[node]):
             old = snapshot(memory)
-        loop.set_carry(loop.carry_of(version), start=old.value)
-        with self._staged_after(loop.node):
+        with self._staged_after(node):
             store_where(memory, version, _differs(Symbolic(version), old))
+        return old.value  # type: ignore[no-any-return]
 
     def _store_whole(self, memory: Value, block: Block, last: Value) -> None:
         """Store all of `last`, as soon as nothing can fail, so that the store may fuse with what computes it."""

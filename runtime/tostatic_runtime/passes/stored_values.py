@@ -7,7 +7,7 @@ import itertools
 from ..ir import CALLER, ON_ERROR, TRY, Block, LandingPad, Node, Try, Value, view_of
 from ..ir.exits import has_pads
 from ..ops.primitives.indexing import ALL
-from ..ops.primitives.stores import STORES, load, references, store
+from ..ops.primitives.stores import load, references, store, stored_by
 
 Contents = dict[Value, Value]  # for each donated input, the value that its memory is known to hold
 
@@ -24,7 +24,7 @@ class _Memory:
 
     def visit(self, block: Block, contents: Contents) -> None:
         for node in block.nodes:
-            stored = {self.references[each.inputs[0]] for each in node.walk() if each.op in STORES}
+            stored = {memory for each in node.walk() for memory in stored_by(each, self.references)}
             untouched = {memory: value for memory, value in contents.items() if memory not in stored}
             if node.op is load:
                 untouched[node.inputs[0]] = node.output

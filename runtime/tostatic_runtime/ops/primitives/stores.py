@@ -1,7 +1,8 @@
 """Ops on the caller's memory. `passes.donate` puts them in a program that is about to run; no other program has them.
 
 A *reference* is a donated input, or a view of one. It stands for memory rather than for a value: only `load` and
-`snapshot` read through it, and only the stores write. All are effects, so no pass moves, shares or drops one.
+`snapshot` read through it, and only the stores write. All are effects, so no pass moves, shares or drops one. A call
+may pass a donated input on, whole, and it is then one of the callee too.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import AliasError, Source
-from ...ir import BOOL, Block, Errors, Node, Value, weak
+from ...ir import BOOL, CALL, Block, Errors, Node, Value, weak
 from ...ir.op import InternalOp
 from .indexing import Key, naming_axes, numpy_key, scatter, update
 from .shapes import broadcasts_statically, value_error_unless
@@ -74,10 +75,17 @@ def references(body: Block) -> dict[Value, Value]:
     return found
 
 
+def stored_by(node: Node, inputs: Mapping[Value, Value]) -> list[Value]:
+    """The donated inputs that a store or a call writes to. `inputs` is what `references` gives."""
+    targets = node.inputs[:1] if node.op in STORES else node.inputs if node.op is CALL else ()
+    return [inputs[value] for value in targets if value in inputs]
+
+
 def first_writes(body: Block) -> dict[int, Source | None]:
     """The position of each donated input, with a line that writes to it."""
     inputs = references(body)
-    lines = {inputs[node.inputs[0]]: node.source for node in [*body.walk()][::-1] if node.op in STORES[:3]}
+    writes = (node for node in [*body.walk()][::-1] if node.op is not expose)
+    lines = {value: node.source for node in writes for value in stored_by(node, inputs)}
     return {k: lines.get(value) for k, value in enumerate(body.args) if value in inputs}
 
 

@@ -13,7 +13,7 @@ from ....ops.primitives.indexing import gather, scatter, update
 from ....ops.primitives.lists import list_put
 from ....ops.primitives.reductions import matmul
 from ....ops.primitives.shapes import size
-from ....ops.primitives.stores import STORES, references
+from ....ops.primitives.stores import references, stored_by
 from ..fused_ops import matmul_add, patched
 from .borrowing import strided_joins
 
@@ -49,8 +49,8 @@ class Usage:
         self.scratch = {read.inputs[0].producer for read in body.walk() if self._reads_back(read)}
 
     def stores_of(self, node: Node) -> list[Value]:
-        if node.op in STORES:
-            return [self.references[node.inputs[0]]]
+        if not node.blocks:
+            return stored_by(node, self.references)
         if node.op is ON_ERROR and all(LandingPad(x).label == CALLER for x in node.walk() if x.op is ON_ERROR):
             return []  # Nothing that comes later sees them.
         return [value for block in node.blocks for value in self.stored_to[block]]

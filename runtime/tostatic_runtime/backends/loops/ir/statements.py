@@ -21,7 +21,7 @@ from ....errors import Source
 from ....ir import Dim, Node, Shape, Size
 from ....ir.sizes import Atom
 from .arrays import LazyArray
-from .expressions import Access, Buffer, Expr, Polynomial, Scalar, Uniform, accesses, cost, subexpressions
+from .expressions import Access, Buffer, Ownership, Expr, Polynomial, Scalar, Uniform, accesses, cost, subexpressions
 
 
 class Reference(NamedTuple):
@@ -477,7 +477,7 @@ class For(Statement):
 
 @dataclass(eq=False)
 class CallProcedure(Fallible):
-    """Consumes a reference to each array that it passes, even if it fails."""
+    """Consumes a reference to each array that it passes, even if it fails. It lends a donated buffer instead."""
 
     callee: Procedure
     arguments: Sequence[Passed]
@@ -490,8 +490,11 @@ class CallProcedure(Fallible):
     def bindings(self) -> Iterable[Binding]:
         return self.results
 
+    def written(self) -> Iterable[Buffer]:
+        return [buffer for buffer in buffers_passed(self.arguments) if buffer.ownership is Ownership.DONATED]
+
     def consumed(self) -> Iterable[Buffer]:
-        return buffers_passed(self.arguments)
+        return [buffer for buffer in buffers_passed(self.arguments) if buffer.ownership is not Ownership.DONATED]
 
 
 @dataclass(eq=False)

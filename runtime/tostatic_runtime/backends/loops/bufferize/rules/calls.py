@@ -14,9 +14,15 @@ _WORK_OF_A_CALL = 128
 @rule(CALL)
 def _call(scope: BlockScope, node: Node) -> list[Passed]:
     _require_room(scope, node)
-    pad = scope.usage.live.pads.get(node)
-    with scope.keeping(scope.usage.live.free_values(pad.body) if pad else ()):
-        arguments = pass_values(scope, node.inputs, [PassingMode(may_be_part=True) for _ in node.inputs])
+    usage, pad = scope.usage, scope.usage.live.pads.get(node)
+    if pad and not callee_of(node).errors:  # so the pad's arrays need not outlive the check
+        pad = scope.builder.error_path = None
+    values = [value for value in node.inputs if value not in usage.references]
+    with scope.keeping(usage.live.free_values(pad.body) if pad else ()):
+        passed = iter(pass_values(scope, values, [PassingMode(may_be_part=True) for _ in values]))
+        for memory in usage.stores_of(node):
+            scope.preserve_readers(scope.lowering.donated[memory])
+    arguments = [scope.array(value) if value in usage.references else next(passed) for value in node.inputs]
     received = [receive(scope, value.type, PassingMode(is_shared=True)) for value in node.outputs]
     callee = scope.lowering.procedures[callee_of(node)]
     scope.builder.append(CallProcedure(callee, arguments, [binding for binding, _ in received]))
