@@ -51,14 +51,14 @@ class NormalForm:
         return (inner for block in [*regions, *bodies] for inner in block.walk_blocks())
 
     def _expand(self, blocks: Sequence[Block], sources: Collection[Value]) -> set[Value]:
-        """Lower each active `try`, and inline each active call that is not recursive. Gives the active values."""
+        """Lower each active `try`, and inline each active call that can be. Gives the active values."""
         active: set[Value] = set()
 
         def expand(node: Node) -> list[Node] | None:
             if not active.isdisjoint(node.outputs):
                 if needs_lowering(node):
                     self._replaced[node] = self._lowering.lower(node)
-                elif node.op is CALL and not callee_of(node).is_recursive:
+                elif node.op is CALL and callee_of(node).can_be_inlined:
                     self._replaced[node] = _inlined(node)
             return self._replaced.get(node)
 
@@ -92,7 +92,7 @@ def _active_calls(blocks: Sequence[Block], active: set[Value]) -> list[Node]:
     return [
         node
         for node in nodes
-        if node.op is CALL and not active.isdisjoint(node.outputs) and callee_of(node).is_recursive
+        if node.op is CALL and not active.isdisjoint(node.outputs) and not callee_of(node).can_be_inlined
     ]
 
 

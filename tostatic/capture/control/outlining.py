@@ -15,11 +15,12 @@ called as `down(y, 0)`:
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tostatic_runtime.errors import LimitError
+from tostatic_runtime.errors import JoinError, LimitError
 from tostatic_runtime.ir import CALL, Block, Descriptor, Function, Kind, Node, Value, sizes
 from tostatic_runtime.ir.descriptor import join, widen
 from tostatic_runtime.ir.functions import functions_called, with_any_sizes
@@ -27,7 +28,7 @@ from tostatic_runtime.ir.lifting import lift_free_values
 
 from ..boundary.tracer import covering_of
 from ..joining.joins import Join, Sample
-from ..joining.patterns import Pattern, Roots, Side
+from ..joining.patterns import Items, Pattern, Roots, Side, Struct
 from ..joining.views import Narrowed
 from ..state.arrays import Traced
 from ..state.journal import Location
@@ -36,7 +37,8 @@ from ..state.values import DEAD, Poison, next_serial
 from .parameters import CopyOut, MutableParameters, ParameterWritten, update_aliases
 from .returned_errors import ReturnedErrors
 
-_MOST_PASSES = 48
+_MOST_PASSES, _MOST_DEPTHS = 48, 4
+_TREES = "hold a tree or a chain in arrays or in a flat list, and pass or return an index into it."
 _RESULT, _ERROR = "", "the error"
 Row = Mapping[Any, Any]  # by the name of an argument, the key of a location, a `CopyOut`, `_RESULT` or `_ERROR`
 
@@ -84,10 +86,6 @@ class _SignatureJoin(Join):
         """Any other view is passed by copy-in, copy-out."""
         return None
 
-    def _poison(self, mismatch: Any) -> Poison:
-        poison = super()._poison(mismatch)
-        return replace(poison, cure=f"{poison.cure} Hold a tree in arrays, and pass or return an index into them.")
-
 
 class OutlinedFunction:
     def __init__(self, trace: Trace, site: Hashable, name: str, run: Callable[[dict[str, Any]], Any]) -> None:
@@ -96,15 +94,21 @@ class OutlinedFunction:
         self.parameters = MutableParameters(trace, self.start)
         self.errors = ReturnedErrors(trace)
         self.state: dict[Hashable, Location] = {}
+        self.depths: dict[Hashable, set[int]] = defaultdict(set)  # that the patterns of each input and output have had
         self.inputs, self.outputs = RowPlan(), RowPlan(types=[])  # with no result, it is not known to return
 
-    def stage(self, arguments: dict[str, Any]) -> Any:
-        """Make the function, and call it."""
-        trace, self.arguments = self.trace, arguments
+    def define(self, arguments: dict[str, Any]) -> bool:
+        """Make the function for this first call. False if that turns out not to recurse."""
+        self.arguments, self.is_called = arguments, False
         self.errors.note_call()
-        if not any(self._trace_once() for _ in range(_MOST_PASSES)):
-            cause = f"The arguments or results of `{self.name}` change their structure on every call."
-            raise LimitError(cause, "keep each to one type.")
+        for _ in range(_MOST_PASSES):
+            if self._trace_once() or not self.is_called:
+                return self.is_called
+        cause = f"The arguments or results of `{self.name}` change their structure on every call."
+        raise LimitError(cause, "keep each to one type.")
+
+    def first_call(self) -> Any:
+        trace, arguments = self.trace, self.arguments
         trace.unfinished.remove(self.function)
         node = self._emit(self.function, self.first_operands)
         if trace.unfinished.isdisjoint(functions_called(self.function.body)):  # or that one's turn lifts both
@@ -115,7 +119,7 @@ class OutlinedFunction:
 
     def call(self, arguments: dict[str, Any]) -> Any:
         """A call from inside the function itself."""
-        inputs, outputs = self.declared
+        (inputs, outputs), self.is_called = self.declared, True
         self.errors.note_call()
         logs = self.trace.journal.frames[self.depth + 1 :]  # a write may be undone by the end, as a `pop` does
         self._note_writes(at for log in logs for at, old in log.old.values() if not at.unchanged(old, at.get()))
@@ -214,10 +218,21 @@ class OutlinedFunction:
             for key in dict.fromkeys(key for row, _ in rows for key in row)
         }
         del trace.sharing[shared:]
+        for key, pattern in patterns.items():
+            self._refuse_if_nesting(key, pattern, is_input)
         if is_input:
             join.sharers = {each: self.parameters.without_proxies(roots) for each, roots in join.sharers.items()}
         signature = tuple((key, pattern.signature()) for key, pattern in patterns.items()), join.finish()
         return RowPlan(patterns, signature, plan.types if signature == plan.signature else None)
+
+    def _refuse_if_nesting(self, key: Hashable, pattern: Pattern, is_input: bool) -> None:
+        """A linked structure has no fixed point, and a tree's pattern would double on each pass."""
+        depths = self.depths[key, is_input]
+        depths.add(_depth(pattern))
+        if len(depths) > _MOST_DEPTHS:
+            subject = f"`{name}`" if (name := self._name_of(key)).isidentifier() else name.capitalize() or "The result"
+            cause = f"{subject} of `{self.name}` is nested more deeply with each call."
+            raise JoinError(cause, _TREES, values=(self.site,))
 
     def _name_of(self, key: Hashable) -> str:
         return key if isinstance(key, str) else self.state[key].name if key in self.state else "an argument"
@@ -252,6 +267,12 @@ class OutlinedFunction:
         if isinstance(result, Poison):
             result.fail()
         return result
+
+
+def _depth(pattern: Pattern) -> int:
+    """How deeply its containers nest."""
+    inner = [pattern.item] if isinstance(pattern, Items) else pattern.children
+    return isinstance(pattern, Items | Struct) + max(map(_depth, inner), default=0)
 
 
 def _with_symbols(type: Descriptor) -> Descriptor:

@@ -18,13 +18,14 @@ from tostatic_runtime.ir import MAX_INT
 from ..state.arrays import Traced
 from ..state.storage import new
 from ..state.trace import Restart, Trace, current, is_users
-from ..state.values import TaggedUnion, identity
+from ..state.values import TaggedUnion, identity, is_primitive
 from .loops import MOST_NODES, MOST_OPEN_STEPS
 from .outlining import OutlinedFunction
 
 INLINED_RECURSION = "inlined recursion"  # a switch: outline only what cannot be inlined
 MOST_STAGED_LEVELS = 33  # the outermost call, and 32 branches
 _SHORT_NODES, _SHORT_CALLS, _SHORT_STAGED_LEVELS, _SHORT_PYTHON_CALLS = 1000, 64, 4, 4000
+_MARGIN = 10  # on an estimate, since a tree of calls may be lopsided
 _LEVELS_TO_BLAME = 4  # for a stack that overflows while tracing
 _LONG, _ENDLESS = "long recursion", "endless recursion"
 _WRAPPER = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -41,9 +42,13 @@ def call_function(fn: FunctionType, args: Sequence[Any], kwargs: Mapping[str, An
     is_long = (_LONG, fn.__code__) in trace.specialised
     site = (fn.__code__, trace.where()) if is_long else None
     is_outlined = is_long and (site not in trace.specialised or (_ENDLESS, site) in trace.specialised)
-    recursion = trace.recursions[key] = (_Outlined if is_outlined else _Inlined)(trace, fn, site)
     try:
-        return recursion.start(args, kwargs)
+        if is_outlined:
+            outlined = trace.recursions[key] = _Outlined(trace, fn, site)
+            if outlined.define(args, kwargs):
+                return outlined.function.first_call()
+        inlined = trace.recursions[key] = _Inlined(trace, fn, site)
+        return inlined.start(args, kwargs)
     finally:
         del trace.recursions[key]
 
@@ -85,12 +90,14 @@ class _Inlined:
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         staged = sum(transaction.staged for transaction in self.trace.transactions)
         self.open_calls.append((staged, [*args, *kwargs.values()]))
+        calls, work = self.calls, self.trace.work
         try:
             if len(self.open_calls) > 1:
                 self._check_size()
             result = self.fn(*args, **kwargs)
         finally:
             self.open_calls.pop()
+        self._extrapolate(self.calls - calls + 1, self.trace.work - work)
         self.is_worth_outlining &= not (type(result) is int and abs(result) > MAX_INT)
         return result
 
@@ -104,6 +111,14 @@ class _Inlined:
             raise _TooLong(self)
         if levels > MOST_STAGED_LEVELS or nodes > MOST_NODES or self.calls > MOST_OPEN_STEPS:
             raise _TooLong(self)
+
+    def _extrapolate(self, calls: int, nodes: int) -> None:
+        """Give up early on a recursion over numbers whose open calls will each branch as a finished one has."""
+        height, above = self.deepest - len(self.open_calls), len(self.open_calls)
+        if self.site and above and calls > _SHORT_CALLS and nodes > _SHORT_NODES and height > _SHORT_STAGED_LEVELS:
+            is_over_numbers = all(isinstance(x, Traced | TaggedUnion) or is_primitive(x) for x in self.open_calls[0][1])
+            if is_over_numbers and nodes * calls ** (above / height) > _MARGIN * MOST_NODES:
+                raise _TooLong(self)
 
     def _objects(self, values: Sequence[Any]) -> set[int]:
         return {id(x) for x in values if self.trace.environment.holds(x) and not isinstance(x, Traced)}
@@ -138,14 +153,14 @@ class _Outlined:
     fn: FunctionType
     site: Hashable
 
-    def start(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def define(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         self.signature = inspect.signature(self.fn, follow_wrapped=False)
         self.function = OutlinedFunction(self.trace, self.site, self.fn.__name__, self._run)
         is_endless = (_ENDLESS, self.site) in self.trace.specialised
         if not is_endless:
             self.trace.speculated.add(self.site)
         try:
-            return self.function.stage(self._bound(args, kwargs))
+            return self.function.define(self._bound(args, kwargs))
         except ConversionError as error:
             if is_endless and not error.mentions_unrolling:
                 reason = f"`{self.fn.__name__}` calls itself too often to be inlined, so all calls share one body."
