@@ -2,15 +2,17 @@
 
 import copy
 import functools
+import itertools
 
 import numpy as np
 import pytest
 
 import tostatic as ts
+from differential import X, assert_same_steps, outcome
+from tostatic.capture.state.trace import Trace
 from tostatic_runtime.ops.primitives.stores import first_writes
 from tostatic_runtime.passes import optimize
 from tostatic_runtime.passes.donation import donate
-from differential import X, assert_same_steps, outcome
 
 RNG = np.random.default_rng(0)
 SHUFFLED = [RNG.permutation(13) * 1.0 for _ in range(2)]
@@ -403,3 +405,73 @@ def test_a_recursion_stores_straight_to_the_callers_memory(backend, step):
     np.testing.assert_array_equal(found, expected)
     (function,) = optimize(donate(static.programs[0], {0: 0})).functions
     assert len(first_writes(function.body)) == 1 and not any(type.shape for type in function.results)
+
+
+def linked(x):
+    return None if len(x) == 0 else (x[0], linked(x[x < x[0]]), linked(x[x > x[0]]))
+
+
+def continued(x, then=abs):
+    return then(x) if x[0] < 0 else continued(x - 1, lambda y: then(y) + 1)
+
+
+def stacked(x):
+    return x.sum() if x.sum() > 100 else stacked(np.stack([x, x]))
+
+
+def labelled(x, depth=18):
+    return x * len(str(depth)) if depth == 0 or x[0] > 50 else labelled(x + 1, depth - 1) + labelled(x * 2, depth - 1)
+
+
+def twice(a, b=None):
+    a += 1
+    if a[0] < 5:
+        twice(own := a.copy(), own)
+    return a if b is None else b * 1
+
+
+def descended(w):
+    if w[0] < 0:
+        return w
+    return ts.value_and_grad(lambda v: descended(v - 1).sum())(w)[1]
+
+
+@pytest.mark.parametrize(
+    ("fn", "error", "cause"),
+    [
+        (linked, ts.JoinError, "nested more deeply with each call"),
+        (continued, ts.JoinError, "`then` is a function that each call makes anew"),
+        (stacked, ts.JoinError, "`x` is float64.4. on one path"),
+        (labelled, ts.RunTimeValueError, "`depth` as text"),
+        (twice, ts.AliasError, "under another name"),
+        (descended, ts.GradientError, "inside a recursive function"),
+    ],
+)
+def test_a_refusal_comes_after_little_work(fn, error, cause, jit, monkeypatch):
+    nodes, append = itertools.count(), Trace.append
+    monkeypatch.setattr(Trace, "append", lambda *args: (next(nodes), append(*args))[1])
+    with pytest.raises(error, match=cause) as caught:
+        jit(fn)(X.copy())
+    assert caught.value.source.file == __file__ and caught.value.cure
+    assert next(nodes) < 6000
+
+
+def test_a_constant_tree_and_a_small_depth_are_inlined(jit):
+    def grow(depth):
+        return {"at": depth % 4, "left": grow(depth - 1), "right": grow(depth - 1)} if depth else float(RNG.random())
+
+    def predict(node, x):
+        return node if isinstance(node, float) else predict(node["left"] if x[node["at"]] < 0 else node["right"], x)
+
+    tree = grow(5)
+    for fn in (lambda x: predict(tree, x), lambda x: labelled(x, 3)):
+        ts.testing.assert_static_matches_eager(static := jit(fn), X)
+        assert not static.programs[0].functions
+
+
+def test_only_a_call_that_recurses_makes_a_function(jit):
+    def fn(n):
+        return fibonacci(n) + fibonacci(1)
+
+    assert (static := jit(fn))(np.int64(6)) == 9
+    assert len(static.programs[0].functions) == 1

@@ -5,9 +5,9 @@ import signal
 
 import numpy as np
 import pytest
-from differential import assert_same_steps, outcome
 
 import tostatic as ts
+from differential import assert_same_steps, outcome
 
 TABLE = np.array([3, 0, 4, 9, 1, -1])
 

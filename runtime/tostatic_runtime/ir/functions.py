@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from . import sizes
 from .descriptor import Descriptor, Kind
-from .exits import CALLER, ON_ERROR, LandingPad, has_pads, inherits_cover, needs_cover
+from .exits import CALLER, LandingPad, each_with_cover, has_pads, needs_cover
 from .graph import Block, Node, Value
 from .op import Errors, InternalOp, structural
 from .sizes import RAGGED, UNSET, Dim
@@ -87,13 +87,9 @@ def _call_errors(call: Node) -> Errors:
     return tuple(dict.fromkeys(callee.errors + (RecursionError,) * callee.is_recursive))
 
 
-def _uncaught(block: Block, is_caught: bool = False) -> Iterator[Node]:
+def _uncaught(block: Block) -> Iterator[Node]:
     """The nodes, at any depth, whose errors lead to no handler."""
-    for node in block.nodes:
-        yield from () if is_caught else [node]
-        for inner in node.blocks:
-            yield from _uncaught(inner, is_caught and inherits_cover(node, inner))
-        is_caught = LandingPad(node).label != CALLER if node.op is ON_ERROR else is_caught
+    return (node for node, pad in each_with_cover(block) if pad is None or LandingPad(pad).label == CALLER)
 
 
 # `call(*operands, callee=function)`. It counts as an effect, so that a pass which does not look into the callee leaves

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tostatic_runtime.errors import JoinError, LimitError
-from tostatic_runtime.ir import CALL, Block, Descriptor, Function, Kind, Node, Value, sizes
+from tostatic_runtime.ir import Block, Descriptor, Function, Kind, Node, Value, sizes
 from tostatic_runtime.ir.descriptor import join, widen
 from tostatic_runtime.ir.functions import functions_called, with_any_sizes
 from tostatic_runtime.ir.lifting import lift_free_values
@@ -70,6 +70,8 @@ class RowPlan:
 
 
 class _SignatureJoin(Join):
+    step, whole = "call", "first call"
+
     def __init__(self, trace: Trace, start: int, site: Hashable, before: Side) -> None:
         super().__init__(trace, start, (site,), before, "between the calls of a recursive function")
 
@@ -241,12 +243,9 @@ class OutlinedFunction:
         return {**arguments, **{key: location.get() for key, location in self.state.items()}}
 
     def _emit(self, callee: Function, operands: Sequence[Value]) -> Node:
-        """The results have the declared trackings, which are exact, and not the highest of the operands'."""
-        node = self.trace.append(CALL, operands, {"callee": callee})
-        for type in callee.results_for([value.type for value in operands]):
-            self.trace.loops[node.add_output(type)] = (self.site,)
+        self.trace.loops.update(dict.fromkeys(self.trace.make_exact_call(callee, operands), (self.site,)))
         self.trace.effects, self.trace.fallible = self.trace.effects + 1, self.trace.fallible + 1
-        return node
+        return self.trace.block.nodes[-1]
 
     def _receive(self, call: Node, inputs: Row, plan: RowPlan) -> Any:
         """Make the writes of a call, and give its result."""

@@ -67,6 +67,8 @@ class _Mismatch(Exception):
 class Join:
     """The pattern inference for one join point. Whatever was born before `start` is visible on all of its paths."""
 
+    step, whole = "iteration", "loop"  # for messages
+
     def __init__(
         self, trace: Trace, start: int, blamed: tuple[Any, ...], before_loop: Side | None = None, place: str = ""
     ) -> None:
@@ -239,7 +241,9 @@ class Join:
         if (parts := [side.parts(value) for value, side in samples])[0]:
             return self._container(samples, parts)  # type: ignore[arg-type]
         if self.before_loop and all(side is not self.before_loop for _, side in samples):
-            raise _Mismatch(f"is {_sort_of(first)} that each iteration makes anew", "make it before the loop.")
+            raise _Mismatch(
+                f"is {_sort_of(first)} that each {self.step} makes anew", f"make it before the {self.whole}."
+            )
         return Same(first)
 
     def _numbers(self, samples: Sequence[Sample]) -> Pattern:

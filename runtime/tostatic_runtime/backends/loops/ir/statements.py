@@ -21,7 +21,7 @@ from ....errors import Source
 from ....ir import Dim, Node, Shape, Size
 from ....ir.sizes import Atom
 from .arrays import LazyArray
-from .expressions import Access, Buffer, Ownership, Expr, Polynomial, Scalar, Uniform, accesses, cost, subexpressions
+from .expressions import Access, Buffer, Expr, Ownership, Polynomial, Scalar, Uniform, accesses, cost, subexpressions
 
 
 class Reference(NamedTuple):

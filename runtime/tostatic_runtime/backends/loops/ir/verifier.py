@@ -159,7 +159,9 @@ def _check_flow(given: Sequence[Passed], bindings: Sequence[Binding]) -> None:
         if isinstance(binding, Scalar):
             fits = not isinstance(item, LazyArray | Buffer) and item.dtype == binding.dtype
         elif isinstance(item, LazyArray):
-            is_laid_out = item.is_stored if binding.strides or binding.buffer.ownership is Ownership.DONATED else item.is_dense
+            is_laid_out = (
+                item.is_stored if binding.strides or binding.buffer.ownership is Ownership.DONATED else item.is_dense
+            )
             fits = is_laid_out and (item.dtype, len(item.shape)) == (binding.buffer.dtype, binding.rank)
         else:
             fits = isinstance(item, Buffer) and item.item_rank == binding.buffer.item_rank
