@@ -73,6 +73,7 @@ def numba(case, args):
     if name in recursion.RECURSIONS:  # Numba calls only functions that it has compiled.
         helpers = inspect.getmembers(recursion, inspect.isfunction)
         vars(recursion).update({helper: numba.njit(function) for helper, function in helpers})
+        return lambda: getattr(recursion, name)(*args)
     jitted = numba.njit(case.function)
     return lambda: jitted(*args)
 

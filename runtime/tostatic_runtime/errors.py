@@ -104,7 +104,7 @@ class SourceError(ConversionError):
 
 
 class LimitError(ConversionError):
-    """Unrolling, recursion or recapture went past its limit."""
+    """Unrolling, nesting or recapture went past its limit."""
 
 
 class IntegerLimitError(OverflowError):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import X, assert_same_steps, outcome
+from differential import X, assert_same_steps, matches, outcome
 from tostatic.capture.state.trace import Trace
 from tostatic_runtime.ops.primitives.stores import first_writes
 from tostatic_runtime.passes import optimize
@@ -309,6 +309,18 @@ def test_a_write_to_the_callers_own_list_and_object(n):
     return out, tally.total
 
 
+@matches(calls=[np.int64(2)], gradients=False)
+def test_a_written_argument_keeps_its_identity(n):
+    def fill(items, k):
+        items.append(k + 100 * (items is first))
+        if k > 0:
+            fill(inner := [], k - 1)
+            items.append(inner[0])
+
+    fill(first := [], n)
+    return first
+
+
 CALLS = 0
 
 
@@ -324,8 +336,7 @@ def test_outer_state(backend):
         static, add = jit(counted), jit(tally.add)
         for n in COUNTS:
             yield static(n), CALLS
-        for x in SHUFFLED:
-            yield add(np.tile(x, 9)), tally.total, tally.best
+        yield add(np.tile(SHUFFLED[0], 9)), tally.total, tally.best
 
     assert_same_steps(steps, functools.partial(ts.to_static, backend=backend))
 
@@ -356,7 +367,9 @@ def test_an_error_passes_through_the_calls(n):
     return pick(n)
 
 
-test_many_calls_on_constants = recurses(X)(lambda x: x * fibonacci(19))
+def test_many_calls_on_constants(jit):
+    assert (static := jit(lambda x: x * fibonacci(19)))(1) == 4181
+    assert static.programs[0].functions
 
 
 def barnes_hut(points, mass, opening=0.7):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..ir import WHILE, Loop, Node, Value, sources_of
+from ..ir import CALL, WHILE, Loop, Node, Value, callee_of, sources_of
 from ..ops.primitives.lists import list_drop, list_get, list_put
 
 
@@ -17,6 +17,15 @@ def passed_along(node: Node) -> dict[Value, list[Value]]:
         must_iterate = loop.condition.constant and (loop.limit.constant or 0) > 0
         found |= {carry.result: [carry.next] if must_iterate else found[carry.arg] for carry in loop.carries}
     return found
+
+
+def passed_by_call(node: Node) -> dict[Value, list[Value]]:
+    """The same for a call's parameters and results."""
+    if node.op is not CALL:
+        return {}
+    body = callee_of(node).body
+    pairs = zip([*body.args, *node.outputs], [*node.inputs, *body.yields], strict=True)
+    return {target: [source] for target, source in pairs}
 
 
 def aliases_of(value: Value, nodes: list[Node]) -> set[Value]:

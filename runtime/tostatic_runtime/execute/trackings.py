@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.aliases import passed_along
+from ..analysis.aliases import passed_along, passed_by_call
 from ..eager import Tensor
 from ..eager.boxes import boxed
 from ..ir import (
@@ -95,7 +95,7 @@ class UncertainTrackings:
                 raise NotImplementedError(f"the tracking of values cannot be followed through `{node}`")
             for inner in node.blocks if node.op is not hook else ():
                 self._visit(inner, level)
-            if joins := (_call_flows(node) if _is_followed(node) else passed_along(node)).items():
+            if joins := (passed_by_call(node) if _is_followed(node) else passed_along(node)).items():
                 failing = [value for value, met in joins if any((each, level) in self.may_fail for each in met)]
             else:
                 failing = [value for value in node.outputs if self._may_be_below(value, level)]
@@ -114,12 +114,6 @@ def _is_followed(node: Node) -> bool:
     """Whether it is a call whose callee was built for the trackings of its operands. Any other counts as an op."""
     pairs = zip(node.inputs, callee_of(node).parameters, strict=False) if node.op is CALL else ()
     return node.op is CALL and all(operand.type.tracking <= parameter.tracking for operand, parameter in pairs)
-
-
-def _call_flows(call: Node) -> dict[Value, list[Value]]:
-    body = callee_of(call).body
-    pairs = zip([*body.args, *call.outputs], [*call.inputs, *body.yields], strict=True)
-    return {target: [source] for target, source in pairs}
 
 
 def _causes(value: Value, level: Tracking) -> list[Claim]:

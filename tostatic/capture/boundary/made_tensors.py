@@ -11,11 +11,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tostatic_runtime.analysis.aliases import passed_along
+from tostatic_runtime.analysis.aliases import passed_along, passed_by_call
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.tape import Accumulator
 from tostatic_runtime.errors import AliasError, UnsupportedError
-from tostatic_runtime.ir import Block, Tracking, Value
+from tostatic_runtime.ir import Block, Program, Tracking, Value
 from tostatic_runtime.ops.primitives.conversion import overwrite
 
 from ..state.arrays import Traced, TracedBuffer
@@ -87,8 +87,8 @@ def refuse_joined_tensors(trace: Trace) -> None:
 def _joined_from(body: Block, origins: Iterable[Value]) -> set[Value]:
     """The results of joins that are one of `origins` on some path, whatever `no_grad` has written to it."""
     targets: dict[Value, list[Value]] = defaultdict(list)
-    for node in body.walk():
-        sources = {node.output: node.inputs[:1]} if node.op is overwrite else passed_along(node)
+    for node in (node for block in Program("", body).bodies for node in block.walk()):
+        sources = {node.output: node.inputs[:1]} if node.op is overwrite else passed_along(node) | passed_by_call(node)
         for target, some in sources.items():
             for source in some:
                 targets[source].append(target)

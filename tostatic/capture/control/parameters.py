@@ -76,6 +76,7 @@ class MutableParameters:
             if proxy.is_written:
                 for other in [other for other in storage.others(self.trace) if other.born < self.start]:
                     other.invalidate(self.trace, _second_name(self.trace))
+                    self.trace.journal.write(Field(other, "roots", other.born), other.roots | {proxy})  # for `is`
                 storage.roots = frozenset([storage])
                 self._written[id(storage.held if isinstance(storage, ObjectStorage) else storage)] = part
             storage.roots |= {proxy}

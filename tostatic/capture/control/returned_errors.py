@@ -6,7 +6,6 @@ nothing could see those writes or handle the error, the function has no `try`, a
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 from tostatic_runtime.ir import Errors
@@ -28,7 +27,7 @@ class ReturnedErrors:
         self._handled: dict[type[BaseException], None] = {}  # the classes that some caller has a clause for
         self._raised: dict[type[BaseException], None] = {}  # those of the running program's errors in the body
 
-    def signature(self) -> Hashable:
+    def signature(self) -> tuple[Any, ...]:
         return self.is_needed, tuple(self._handled), tuple(self._raised)
 
     def note_call(self) -> None:
