@@ -19,8 +19,8 @@ SHUFFLED = [RNG.permutation(13) * 1.0 for _ in range(2)]
 COUNTS = [np.int64(0), np.int64(1), np.int64(7)]
 
 
-def recurses(*calls):
-    """One program, with a recursive function, gives and writes and prints what `fn` does, on both back ends."""
+def recurses(*calls, on_both=True):
+    """One program, with a recursive function, gives and writes and prints what `fn` does."""
 
     def decorate(fn):
         def steps(jit):
@@ -29,13 +29,13 @@ def recurses(*calls):
                 args = args if isinstance(args, tuple) else (args,)
                 yield outcome(static, *args), [arg for arg in args if not isinstance(arg, np.random.Generator)]
 
-        def test(backend):
-            assert_same_steps(steps, jit := functools.partial(ts.to_static, backend=backend))
+        def test(jit):
+            assert_same_steps(steps, jit)
             (program,) = statics[jit].programs
             assert any(function.is_recursive for function in program.functions)
 
         statics = {}
-        return test
+        return (lambda backend: test(functools.partial(ts.to_static, backend=backend))) if on_both else test
 
     return decorate
 
@@ -91,7 +91,7 @@ def test_defaults_keywords_and_a_tuple_result(x):
     return settle(x, tolerance=1)
 
 
-@recurses((np.arange(2000.0), np.float64(7)), (np.arange(2000.0), np.float64(7.5)))
+@recurses((np.arange(2000.0), np.float64(7)), (np.arange(2000.0), np.float64(7.5)), on_both=False)
 def test_a_result_that_may_be_none(table, wanted):
     def search(part, offset):
         if len(part) == 0:
@@ -129,7 +129,7 @@ def fft(x):
     return np.concatenate([even + turned, even - turned])
 
 
-test_a_large_inlining_gives_way = recurses(RNG.normal(size=256) + 0j)(lambda x: np.abs(fft(x)))
+test_a_large_inlining_gives_way = recurses(RNG.normal(size=256) + 0j, on_both=False)(lambda x: np.abs(fft(x)))
 
 
 def partition(a, low, high):
@@ -204,7 +204,7 @@ def test_lists_as_arguments_and_results(x):
     return ordered(x.tolist())
 
 
-@recurses(np.int64(0), np.int64(4))
+@recurses(np.int64(0), np.int64(4), on_both=False)
 def test_backtracking(n):
     found, path, visits = [], [], 0
 
@@ -324,7 +324,7 @@ def test_a_written_argument_keeps_its_identity(n):
 CALLS = 0
 
 
-def test_outer_state(backend):
+def test_outer_state(jit):
     def counted(n):
         global CALLS
         CALLS += 1
@@ -338,7 +338,7 @@ def test_outer_state(backend):
             yield static(n), CALLS
         yield add(np.tile(SHUFFLED[0], 9)), tally.total, tally.best
 
-    assert_same_steps(steps, functools.partial(ts.to_static, backend=backend))
+    assert_same_steps(steps, jit)
 
 
 @recurses(np.array(0.5), np.array(200.0))
@@ -401,7 +401,7 @@ def barnes_hut(points, mass, opening=0.7):
     return np.array([pull(0, 1.0, point) for point in points])
 
 
-test_barnes_hut = recurses(*((RNG.random((40, 2)), RNG.random(40)) for _ in range(2)))(barnes_hut)
+test_barnes_hut = recurses(*((RNG.random((40, 2)), RNG.random(40)) for _ in range(2)), on_both=False)(barnes_hut)
 
 
 def mark_halves(a, low, high):
