@@ -173,6 +173,23 @@ def test_a_call_stores_only_what_has_changed(backend):
     assert all(start is state.start and first is log[0] for start, first in seen)
 
 
+def test_a_list_that_the_function_makes_is_stored_once_and_then_extended(backend):
+    state, seen = SimpleNamespace(), []
+
+    @ts.to_static(backend=backend)
+    def run(n):
+        state.history = {"loss": []}
+        for k in range(n):
+            state.history["loss"].append(k * 0.5)
+            ts.host_call(lambda: seen.append((state.history["loss"], len(state.history["loss"]))))
+        state.history["loss"].append(-1.0)
+        return state.history
+
+    assert run(np.int64(3)) is state.history and state.history == {"loss": [0, 0.5, 1, -1]}
+    assert [(losses is state.history["loss"], count) for losses, count in seen] == [(True, 1), (True, 2), (True, 3)]
+    assert run(np.int64(0)) is state.history and state.history == {"loss": [-1]}
+
+
 @on_both
 def test_what_is_stored_and_then_changed_in_place_is_stored_again(jit):
     state, log, seen = SimpleNamespace(), [], []

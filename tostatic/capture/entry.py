@@ -21,7 +21,7 @@ from tostatic_runtime.passes.exits import drop_idle_safepoints, simplify_exits
 from tostatic_runtime.signature import Entry, Input, Miss, Signature, Tree
 
 from .boundary.environment import environment_of
-from .boundary.flushing import keep_identities
+from .boundary.flushing import reuse_stored
 from .boundary.identities import IdentityDescriber
 from .boundary.made_tensors import refuse_joined_tensors
 from .boundary.stores import PendingStores
@@ -67,7 +67,7 @@ class Finisher:
     def finish(self, positional: int, arguments: Tree, result: Any) -> Capture:
         self.trace.is_covering, returns = False, result is not RAISED
         if returns and self.env.accesses.has_barrier:
-            keep_identities(self.trace, result)
+            reuse_stored(self.describer, result)
         returned = self.describer.describe(result if returns else None)
         stores = [*self.pending.to_arrays(), *self.pending.to_objects(), *self.pending.of_hooks()] if returns else []
         refuse_joined_tensors(self.trace)

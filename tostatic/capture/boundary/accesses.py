@@ -15,11 +15,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.ir import Kind
-from tostatic_runtime.signature import Path, Store
+from tostatic_runtime.signature import Path, Store, Tree
+from tostatic_runtime.signature.rendering import Renderer
 from tostatic_runtime.signature.stores import refill, set_item
 from tostatic_runtime.signature.trees import outer
 
@@ -27,8 +29,8 @@ from ..joining.patterns import ListSegment
 from ..state.arrays import Traced, TracedBuffer
 from ..state.forms import container_parts, parts_of
 from ..state.journal import CellVariable, Contents, Field
-from ..state.storage import Appended, ObjectStorage, Storage, will_write
-from ..state.trace import Restart
+from ..state.storage import Appended, ObjectStorage, Storage, will_read, will_write
+from ..state.trace import Restart, current
 from ..state.values import BEFORE_TRACING, MISSING, TaggedUnion, next_serial
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
 
 BARRIERS = "barriers"  # specialised once the function is found to have one. Until then nothing is logged
 NEVER = -1
+_LONGEST_ROUTE = 4
+Route = tuple[Hashable, ...]  # the keys that lead into nested dicts and tuples
 
 
 class Place:
@@ -49,6 +53,13 @@ class Place:
         self.is_pending: Any = False
         self.is_written = False  # on any path
         self.last_read = NEVER
+        self.last_repeated = NEVER  # when it was last made pending with no write of the code's
+        self.tails: dict[Route, TailPlace] = {}  # of the lists in it that the function has made
+
+    def found_again(self) -> Tree:
+        """What it really holds when the tree is built."""
+        code, names = Renderer(), [f"p{k}" for k in range(len(self.path.parents))]
+        return Tree("call", code.compile(names, code.step(self.path, names)), tuple(map(outer, self.path.parents)))
 
     @property
     def is_appended_to(self) -> bool:
@@ -83,8 +94,8 @@ class ItemPlace(Place):
     def __init__(self, shadow: Shadow, key: Hashable) -> None:
         label, find = f"{shadow.path.label}[{key!r}]", functools.partial(_item_of, key)
         is_plain = shadow.path.type is dict
-        step = ("lookup", (key, MISSING)) if is_plain else ("call", find)
-        super().__init__(Path(*step, (shadow.path,), label), shadow.container)
+        step, detail = ("lookup", (key, MISSING)) if is_plain else ("call", find)
+        super().__init__(Path(step, detail, (shadow.path,), label), shadow.container)
         self.shadow, self.key = shadow, key
 
     @property
@@ -132,6 +143,50 @@ class ContainerPlace(Place):
         return Store(outer(self.shadow.path), describer.contents(new), describer.describe(self.is_pending), write)
 
 
+class TailPlace(Place):
+    """What has been appended to a list that the function has made, since `holder` was stored with it."""
+
+    def __init__(self, holder: Place, route: Route) -> None:
+        super().__init__(holder.path, holder.owner)
+        self.holder, self.route = holder, route
+        self.tail: list[Any] = ObjectStorage([], born=BEFORE_TRACING).held
+
+    @property
+    def is_appended_to(self) -> bool:
+        return True
+
+    @property
+    def value(self) -> Any:
+        return tuple(self.tail)
+
+    def store(self, describer: Describer) -> Store:
+        target = Tree("call", functools.partial(follow, self.route), (self.holder.found_again(),))
+        flags = describer.describe(self.is_pending), describer.describe(self.holder.is_pending)
+        return Store(target, describer.contents(self.tail), Tree("call", operator.gt, flags), list.extend)
+
+
+def routes(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
+    """`value`, and what it holds through tuples and through the dicts that the function has made."""
+    yield route, value
+    if is_routed(value) and len(route) < _LONGEST_ROUTE:
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            yield from routes(item, (*route, key))
+
+
+def is_routed(value: Any) -> bool:
+    if type(value) is dict:
+        return not current().environment.holds(value) and all(type(key) in (str, int) for key in value)
+    return type(value) is tuple and not any(isinstance(item, ListSegment) for item in value)
+
+
+def follow(route: Route, value: Any) -> Any:
+    """None if it leads nowhere."""
+    try:
+        return functools.reduce(operator.getitem, route, value)
+    except (LookupError, TypeError):
+        return None
+
+
 class AccessLog:
     def __init__(self, env: Environment) -> None:
         self.env, self.is_on = env, BARRIERS in env.hints.specialised
@@ -154,12 +209,14 @@ class AccessLog:
         if self.is_on:
             self.containers[id(shadow.container)] = ContainerPlace(shadow)
 
-    def written(self) -> Iterator[Place]:
+    def written(self) -> list[Place]:
         """The places that have stores, in the order of those."""
-        for whole in list(self.containers.values()):
+        places: list[Place] = []
+        for whole in self.containers.values():
             is_by_key = isinstance(whole.shadow.container, dict) and not whole.is_rewritten
-            yield from [place for place in (whole.items.values() if is_by_key else [whole]) if place.is_written]
-        yield from [place for place in self.slots.values() if place.is_written]
+            places += whole.items.values() if is_by_key else [whole]
+        places += self.slots.values()
+        return [each for place in places for each in (place, *place.tails.values()) if each.is_written]
 
     def pending(self) -> list[Place]:
         return [place for place in self.written() if place.is_pending is not False]
@@ -175,13 +232,13 @@ class AccessLog:
 
     # Reads
 
-    def _stamp(self, place: Place) -> None:
+    def read_place(self, place: Place) -> None:
         self.findings += place.last_read == NEVER
         place.last_read = next_serial()
 
     def read_slot(self, variable: CellVariable) -> None:
         if self.is_on and (place := self.slots.get(variable.key)) and place.is_pending is not True:
-            self._stamp(place)
+            self.read_place(place)
 
     def read_variable(self, name: str) -> None:
         """Converted code reads a free variable straight from its cell, so any variable of this name counts."""
@@ -208,7 +265,7 @@ class AccessLog:
                 whole.is_copied, self.findings = True, self.findings + 1
             place = whole.item(key) if isinstance(root.held, dict) and type(key) in (str, int) else whole
             if place is whole or place.is_pending is not True:
-                self._stamp(place)
+                self.read_place(place)
 
     def last_read(self, place: Place) -> int:
         """An item is also read with the whole of its container."""
@@ -236,22 +293,44 @@ class AccessLog:
         if isinstance(storage, ObjectStorage) and (whole := self.containers.get(id(storage.held))):
             self._write_container(whole, change)
         elif self.has_barrier and not (isinstance(storage, TracedBuffer) and storage.path):
-            for place in self.holders_of({root for root in storage.roots if root.born != BEFORE_TRACING}):
-                self.store_again(place)
+            holders = self.holders_of({root for root in storage.roots if root.born != BEFORE_TRACING})
+            if not (isinstance(change, Appended) and len(holders) == 1 and self._extend(holders[0], storage, change)):
+                for place in holders:
+                    self.store_again(place)
+
+    def _extend(self, holder: Place, storage: Storage, change: Appended) -> bool:
+        """Note an append to a list inside what a place holds. False if the place has to be stored whole for it."""
+        held = storage.held if isinstance(storage, ObjectStorage) else None
+        found = dict(routes(holder.value))
+        leading = [route for route, part in found.items() if part is held]
+        is_own = type(held) is list and all(root.born != BEFORE_TRACING for root in storage.roots)
+        if not (is_own and len(leading) == 1) or isinstance(holder, ContainerPlace) or holder.is_pending is True:
+            return False
+        (route,) = leading
+        self.read_place(holder)
+        for k in range(len(route)):
+            will_read(found[route[:k]])
+        self._append(holder.tails.get(route) or holder.tails.setdefault(route, TailPlace(holder, route)), change)
+        return True
+
+    def _append(self, place: ContainerPlace | TailPlace, change: Appended) -> None:
+        with self.paused():
+            will_write(place.tail)
+        place.tail.append(change.item)
+        self.set_pending(place, True)
 
     def _write_container(self, whole: ContainerPlace, change: Any) -> None:
         held = whole.shadow.container
         if isinstance(change, Appended) and isinstance(held, list):
-            with self.paused():
-                will_write(whole.tail)
-            whole.tail.append(change.item)
+            self._append(whole, change)
         elif isinstance(held, dict) and type(change) in (str, int) and change in whole.shadow.first.keys:
             self.set_pending(whole.item(change), True)
         else:
             self._rewrite(whole)
         self.set_pending(whole, True)
         if whole.is_rewritten:  # its store would undo a change to any item
-            self._stamp(whole)
+            self.read_place(whole)
+            whole.last_repeated = whole.last_read
 
     def _rewrite(self, whole: ContainerPlace) -> None:
         if whole.shadow.is_tail:
@@ -262,21 +341,26 @@ class AccessLog:
 
     def mark_stored(self, place: Place) -> None:
         self.set_pending(place, False)
-        if isinstance(place, ContainerPlace) and place.tail:
+        for tail in place.tails.values():
+            self.mark_stored(tail)
+        if isinstance(place, ContainerPlace | TailPlace) and place.tail:
             self.env.trace.journal.write(Contents(place.tail, BEFORE_TRACING), ())
 
     def store_again(self, place: Place) -> None:
         """Make a place pending that the code has not written again. It could undo a change, so it counts as read."""
         if isinstance(place, ContainerPlace):
             self._rewrite(place)
+        place = place.holder if isinstance(place, TailPlace) else place
         if place.is_pending is not True:
-            self._stamp(place)
+            self.read_place(place)
+            place.last_repeated = place.last_read
             self.set_pending(place, True)
 
     # What places hold
 
     def holders_of(self, roots: set[Storage]) -> list[Place]:
-        return [place for place in self.written() if not roots.isdisjoint(self.roots_in(place.value))]
+        places = (place for place in self.written() if not isinstance(place, TailPlace))
+        return [place for place in places if not roots.isdisjoint(self.roots_in(place.value))]
 
     def roots_in(self, value: Any) -> set[Storage]:
         """The mutable things that the function has made, and that `value` may hold."""

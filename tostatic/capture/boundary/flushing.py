@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,10 @@ from tostatic_runtime.signature.trees import constant, rewriter
 from ..joining.patterns import ListSegment
 from ..state.arrays import Traced
 from ..state.trace import Trace
-from .accesses import ContainerPlace, Place
+from .accesses import ContainerPlace, Place, TailPlace
 from .environment import environment_of
 from .identities import IdentityDescriber
+from .results import Describer
 from .stores import PendingStores
 from .watches import Frame
 
@@ -44,7 +45,7 @@ def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place
         code.lines += [f"o{k} = {code.call(convert, f'o{k}')}"] if (convert := _converter(value.type)) else []
     code.finish([Store._make([*map(held, store[:3]), store.write]) for store in stores], constant(None))
     for place in places:
-        if not isinstance(place, ContainerPlace):
+        if not isinstance(place, ContainerPlace | TailPlace):
             code.lines.append(f"{frame.last_stored(place.path)} = {frame.found_again(code, place.path)}")
     run = code.compile(["containers", *(f"o{k}" for k in range(len(values)))], "()")
     run.__name__ = "store"
@@ -78,10 +79,29 @@ def holds_history(trace: Trace, held: Any) -> bool:
     return any(has_history(trace, value) for value in values)
 
 
-def keep_identities(trace: Trace, result: Any = None) -> None:
+def reuse_stored(describer: Describer, result: Any) -> None:
+    """Have the result hold the very lists and dicts that a barrier has stored. Other objects are stored again."""
+    log, reused = environment_of(describer.trace).accesses, set()
+    returned = {id(part) for part in log.parts_in(result)}
+    for place in log.written():
+        if isinstance(place, ContainerPlace | TailPlace) or place.is_pending is True:
+            continue
+        if (
+            type(held := place.value) in (list, dict)
+            and id(held) in returned
+            and log.holders_of(log.roots_in(held)) == [place]
+        ):
+            options = describer.describe(place.is_pending), place.found_again(), describer.describe(held)
+            describer.describe_as(held, Tree("choice", None, options))
+            log.read_place(place)
+            reused.add(place)
+    keep_identities(describer.trace, result, reused)
+
+
+def keep_identities(trace: Trace, result: Any = None, reused: Collection[Place] = ()) -> None:
     """Store together the places that hold one new array or list, since each store makes an object of its own."""
     log = environment_of(trace).accesses
-    places = (place for place in log.written() if not place.is_appended_to)
+    places = (place for place in log.written() if not (place.is_appended_to or place in reused))
     roots, returned = {place: log.roots_in(place.value) for place in places}, log.roots_in(result)
     counts = Counter(root for some in [*roots.values(), returned] for root in some)
     count = None

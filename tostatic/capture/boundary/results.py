@@ -76,6 +76,9 @@ class Describer:
             self._known[id(value)] = self._describe(value), value
         return self._known[id(value)][0]
 
+    def describe_as(self, value: Any, tree: Tree) -> None:
+        self._known[id(value)] = tree, value
+
     def contents(self, container: Any) -> Tree:
         """A new container like this one, whether or not it stands for an outer one."""
         parts = parts_of(container) or container_parts(

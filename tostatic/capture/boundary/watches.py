@@ -150,7 +150,7 @@ def _is_alike(old: Any, new: Any, again: Any) -> bool:
 def _items(container: Any) -> tuple[Any, ...]:
     if isinstance(container, dict):
         return *dict.keys(container), *dict.values(container)
-    return (*(list.__iter__(container) if isinstance(container, list) else container),)
+    return (*(list.__iter__(container) if isinstance(container, list) else container or ()),)
 
 
 def _has_same_items(old: Sequence[Any], container: Any, free: Collection[Hashable]) -> bool:

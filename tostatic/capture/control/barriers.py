@@ -14,7 +14,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tostatic_runtime.eager import Tensor, grad_enabled
 from tostatic_runtime.eager.races import forget_own_writes
@@ -31,7 +31,7 @@ from tostatic_runtime.signature import Path
 from tostatic_runtime.signature.guards import WRITABLE
 from tostatic_runtime.signature.rendering import Renderer
 
-from ..boundary.accesses import BARRIERS, Place
+from ..boundary.accesses import BARRIERS, ContainerPlace, Place, Route, TailPlace, follow, is_routed, routes
 from ..boundary.environment import environment_of
 from ..boundary.flushing import flush, has_history, holds_history, keep_identities
 from ..boundary.host import Flatten, HostFunction, host_function, staged_results
@@ -96,6 +96,16 @@ def barriers_of(trace: Trace) -> Barriers:
     return trace.barriers  # type: ignore[no-any-return]
 
 
+class _Made(NamedTuple):
+    """Something mutable that the function has made, and that a place holds at a route."""
+
+    place: Place
+    route: Route
+    storages: list[Storage]
+    is_shallow: bool  # its items have routes of their own
+    is_list: bool
+
+
 @dataclass
 class _Barrier:
     function: HostFunction
@@ -104,7 +114,7 @@ class _Barrier:
     error: int | None = None  # in a `try`, where the frame keeps the call's error until the reloads have been made
     written: list[TracedInput] = field(default_factory=list)  # the Tensors stored to since the last barrier
     unshared: list[TracedInput] = field(default_factory=list)  # the arrays that could not be read again
-    made: dict[Place, list[Storage]] = field(default_factory=dict)  # what each place holds that the function has made
+    made: list[_Made] = field(default_factory=list)
 
 
 class Barriers:
@@ -175,22 +185,30 @@ class Barriers:
             is_shared = reloads and self._can_share(each, barrier)
             self._publish(position, each, barrier, is_shared)
             shared += [(position, each)] * is_shared
-        for whole in self.log.containers.values():
-            if holds_history(self.trace, tuple(whole.tail)):
-                self.log.store_again(whole)
-        keep_identities(self.trace)
-        self._flush([place for place in self.log.pending() if place.is_pending is True])
-        for place in self.log.pending():
-            if place.is_pending is not True:
-                if_(as_condition(place.is_pending), functools.partial(self._flush_if_pending, place))
-                self.log.mark_stored(place)
-        for place in self.log.written():
-            if not place.is_appended_to and holds_history(self.trace, place.value):
-                self.log.store_again(place)
+        self._store_objects()
         return shared
 
+    def _store_objects(self) -> None:
+        log, trace = self.log, self.trace
+        for place in log.pending():
+            if isinstance(place, ContainerPlace | TailPlace) and holds_history(trace, tuple(place.tail)):
+                log.store_again(place)
+        keep_identities(trace)
+        for place in log.pending():  # A tail comes after its holder, whose store may leave nothing of it.
+            if place.is_pending is not True and not isinstance(place, TailPlace):
+                self._flush_if_pending(place)
+        self._flush([place for place in log.pending() if place.is_pending is True])
+        for place in log.pending():
+            self._flush_if_pending(place)
+        for place in log.written():
+            if not place.is_appended_to and holds_history(trace, place.value):
+                log.store_again(place)
+
     def _flush_if_pending(self, place: Place) -> None:
-        flush(self.trace, self.frame, self.env.inputs.opaque(_UNKNOWN), [place])
+        if_(as_condition(place.is_pending), lambda: self._flush([place]))
+        self.log.set_pending(place, False)
+        if place.is_appended_to:
+            self.log.mark_stored(place)
 
     def _flush(self, places: Sequence[Place]) -> None:
         flush(self.trace, self.frame, self.env.inputs.opaque(_UNKNOWN), places)
@@ -243,10 +261,12 @@ class Barriers:
 
     def _note_made(self, barrier: _Barrier) -> None:
         reloaded = [each.array.buffer for each in barrier.reloads.arrays]
-        for place in self.log.written():
-            if not place.is_appended_to:
-                storages = map(self.log.storage_of, self.log.parts_in(place.value))
-                barrier.made[place] = [each for each in storages if each and each not in reloaded]
+        for place in (place for place in self.log.written() if not place.is_appended_to):
+            for route, part in [((), place.value)] if isinstance(place, ContainerPlace) else routes(place.value):
+                is_shallow = is_routed(part) and not isinstance(place, ContainerPlace)
+                found = map(self.log.storage_of, [part] if is_shallow else self.log.parts_in(part))
+                if storages := [each for each in found if each and each not in reloaded]:
+                    barrier.made.append(_Made(place, route, storages, is_shallow, type(part) is list))
 
     # Finishing
 
@@ -300,12 +320,18 @@ class Barriers:
 
     def _watch_made(self, watches: Watches, barrier: _Barrier) -> None:
         """The host has copies of what the function has made and stored, so the function would miss a change to one."""
-        for place, made in barrier.made.items():
-            objects = [each for each in made if isinstance(each, ObjectStorage)]
-            is_read = self.log.last_read(place) > barrier.start or any(x.last_read > barrier.start for x in objects)
-            if made and (is_read or not all(isinstance(getattr(each, "held", None), CONTAINERS) for each in made)):
-                classes = {type(each.held) for each in objects}
-                watches.deep(place.label, self.frame.last_stored(place.path), classes)
+        for place, route, storages, is_shallow, is_list in barrier.made:
+            objects = [each for each in storages if isinstance(each, ObjectStorage)]
+            is_read = max([place.last_repeated, *(each.last_read for each in objects)]) > barrier.start
+            held = self.frame.last_stored(place.path)
+            found = watches.code.call(follow, watches.code.constant(route), held) if route else held
+            label = place.label + "".join(f"[{key!r}]" for key in route)
+            # Only a container's reads are logged.
+            is_logged = is_list or all(isinstance(getattr(each, "held", None), CONTAINERS) for each in storages)
+            if is_read and is_shallow:
+                watches.contents(label, found, ())
+            elif is_read or not is_logged:
+                watches.deep(label, found, {type(each.held) for each in objects})
 
     def _watch_arrays(self, watches: Watches, barrier: _Barrier) -> None:
         code, name = watches.code, self.frame.name
