@@ -302,6 +302,20 @@ def test_recursion_inlined_and_a_saved_gradient(reloaded):
         np.testing.assert_allclose(np.hstack(found(P)), np.hstack(expected))
 
 
+def test_recursion_that_writes_and_fails(reloaded, backend):
+    def walk(links, seen, i):
+        seen[i] += 1
+        return 0 if links[i] < 0 else 1 + walk(links, seen, links[i])
+
+    def steps(jit):
+        run = jit(walk)
+        for links in ([1, 2, -1], [2, 0, 7]):
+            yield outcome(run, np.array(links), seen := np.zeros(3), np.int64(0)), seen
+
+    spec = [np.zeros(3, int), np.zeros(3), np.int64(0)]
+    assert_same_steps(steps, lambda fn: reloaded(fn, input_spec=spec, backend=backend))
+
+
 def test_endless_recursion(reloaded, backend):
     def down(x):
         return 1 + down(x - 1) if x != 0 else 0

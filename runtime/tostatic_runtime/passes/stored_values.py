@@ -14,10 +14,10 @@ Contents = dict[Value, Value]  # for each donated input, the value that its memo
 
 def forget_stored_values(body: Block) -> None:
     if has_pads(body):
-        _Memory(body).visit(body, {})
+        _StoredValues(body).visit(body, {})
 
 
-class _Memory:
+class _StoredValues:
     def __init__(self, body: Block) -> None:
         self.inputs, self.references = body.args, references(body)
         self.at_pads: dict[Node, Contents] = {}
