@@ -114,6 +114,21 @@ def failing_recursion(x):
     return walk(places[0], x[1])
 
 
+def recursion_under_a_handler(x):
+    places = place(x)
+
+    def walk(k, y):
+        return y if k == 4 else walk(k + 1, np.sin(y) * x[places[k]]) * y
+
+    total = x[0]
+    for first in (0, 5):
+        try:
+            total = total * walk(places[0] + first, total)
+        except IndexError:
+            total = np.exp(total)
+    return total
+
+
 CASES = [
     retry,
     skipping,
@@ -122,6 +137,7 @@ CASES = [
     two_handlers,
     scattering,
     failing_recursion,
+    recursion_under_a_handler,
 ]
 
 

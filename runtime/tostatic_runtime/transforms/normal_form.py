@@ -70,7 +70,9 @@ class NormalForm:
         return active
 
     def _copy_recursion(self, entry: Node, active: set[Value]) -> None:
-        members, copies = mutually_recursive(callee_of(entry)), dict[Function, Function]()
+        """A function that catches the errors of a member belongs to the same recursion."""
+        original_of, copies = self._lowering.original_of, dict[Function, Function]()
+        members = mutually_recursive(original_of(callee_of(entry)))
 
         def redirect(call: Node) -> None:
             function, is_new = callee_of(call), callee_of(call) not in copies
@@ -78,10 +80,11 @@ class NormalForm:
                 copies[function] = Function(function.name, function.body.clone({}), function.results[:])
             call.attrs, body = {"callee": copies[function]}, copies[function].body
             if is_new:
-                pairs = zip(function.body.args, body.args, strict=True)
+                analysed = original_of(function) if active.isdisjoint(function.body.args) else function
+                pairs = zip(analysed.body.args, body.args, strict=True)
                 inside = self._expand([body], [own for original, own in pairs if original in active])
                 for each in _active_calls([body], inside):
-                    redirect(each) if callee_of(each) in members else self._copy_recursion(each, inside)
+                    redirect(each) if original_of(callee_of(each)) in members else self._copy_recursion(each, inside)
 
         redirect(entry)
         self.recursions.append(RecursiveGroup(entry, list(copies.values())))

@@ -92,6 +92,10 @@ class TryLowering:
             made.body.nodes = self.lower(builder.block.nodes[-1])
         return self._catching[function]
 
+    def original_of(self, function: Function) -> Function:
+        """The function that this one catches the errors of, or else itself."""
+        return next((original for original, made in self._catching.items() if made is function), function)
+
     @functools.cached_property
     def depth_probe(self) -> Function:
         """A function that returns at once, but counts as recursive. It fails where any call would go too deep."""
