@@ -400,7 +400,7 @@ def test_nan_is_found_by_identity(x):
     return v in items, items == items, items.count(v), (v, 1) == (v, 1)
 
 
-@refused(ts.UnsupportedError)
+@matches(gradients=False)
 def test_error_of_int_is_caught(x):
     try:
         return int(np.sqrt(x[0]))
@@ -408,7 +408,7 @@ def test_error_of_int_is_caught(x):
         return -1
 
 
-@refused(ts.UnsupportedError)
+@matches(gradients=False)
 def test_error_of_math_is_caught(x):
     try:
         return math.exp(x[0] * 1000) + math.sqrt(x[0])

@@ -269,3 +269,14 @@ def test_list_argument_is_appended_to(x, log):
     for v in x:
         if v > 0:
             log.append(float(v))
+
+
+@pytest.mark.parametrize("count", [6, 60])
+def test_an_array_of_sums_that_start_from_zero(jit, count):
+    def fn(rows, floor):
+        return np.array([sum(row for row in rows if row[0] > floor + k % 2) for k in range(count)])
+
+    rows, static = np.arange(80.0).reshape(40, 2), jit(fn)
+    np.testing.assert_array_equal(static(rows, np.array(3.0)), fn(rows, 3.0))
+    with pytest.raises(ts.UnsupportedError, match="is a number"):
+        static(rows, np.array(77.5))

@@ -395,7 +395,7 @@ def barnes_hut(points, mass, opening=0.7):
         distance = np.linalg.norm(offset)
         if (children[node] < 0).all() or width < opening * distance:
             return total[node] * offset / (distance**2 + 1e-4) ** 1.5
-        return sum((pull(child, width / 2, point) for child in children[node] if child >= 0), np.zeros(2))
+        return sum(pull(child, width / 2, point) for child in children[node] if child >= 0)
 
     build(np.arange(len(points)), np.zeros(2), 1.0)
     return np.array([pull(0, 1.0, point) for point in points])

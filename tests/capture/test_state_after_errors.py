@@ -1,6 +1,7 @@
 """An error leaves arguments and outer state as eager code would have left them."""
 
 import contextlib
+import functools
 import types
 
 import numpy as np
@@ -214,3 +215,14 @@ def test_a_program_with_nothing_to_restore_has_no_pad():
 
     fn(X, PLACES % 4)
     assert "on_error" not in str(fn.programs[0]) and "safepoint" not in str(fn.programs[0])
+
+
+@scenario
+def test_a_memoised_function_does_not_act_after_an_error(jit):
+    @functools.cache
+    def logged(k):
+        print("computing", k)
+        return k + 1
+
+    fn = jit(lambda x, i: x[i] * logged(1))
+    yield from ((outcome(fn, X, np.array(i)), logged.cache_info().currsize) for i in (9, 0, 1))

@@ -180,6 +180,9 @@ def _first_use(trace: Trace, call: _CacheCall) -> Any:
     is_in_turn = trace.scope() is None and not any(op.effect for op in before)
     is_sure, written = trace.scope() is None and check not in before, env.written().keys()
     read = _arrays_in_use(trace, call)
+    if is_sure and _would_act_unreached(trace, call):
+        trace.speculated.add(_ON_HOST)
+        return _on_host(trace, call, _behaviour(trace, call))
     if is_in_turn and is_sure and not written and not read:
         return _asked_beforehand(trace, call)
     behaviour = _behaviour(trace, call)
@@ -199,6 +202,14 @@ def _first_use(trace: Trace, call: _CacheCall) -> Any:
         trace.speculated.add(_ON_HOST)
         return _on_host(trace, call, behaviour)
     return _asked_beforehand(trace, call)
+
+
+def _would_act_unreached(trace: Trace, call: _CacheCall) -> bool:
+    """Whether the function has effects, and an error may come before the place where eager code calls it."""
+    if _ON_HOST in trace.specialised or environment_of(trace).inputs.is_for_saving:
+        return False
+    may_fail = any(node.errors for block in trace.open for node in block.walk())
+    return may_fail and (behaviour := _behaviour(trace, call)) is not None and behaviour.has_effects
 
 
 def _may_evict(trace: Trace, call: _CacheCall) -> bool:

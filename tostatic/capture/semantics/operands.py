@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime import ops
-from tostatic_runtime.errors import JoinError
+from tostatic_runtime.errors import JoinError, TypeChangeError
 from tostatic_runtime.ir import Kind
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.operands.operand import Flat
+from tostatic_runtime.ops.primitives.effects import check
 
 from ..control.branches import cases
 from ..joining.patterns import ListSegment
@@ -22,6 +23,7 @@ from ..joining.views import merged
 from ..prelude import basics
 from ..state.arrays import Traced, handle
 from ..state.storage import new
+from ..state.trace import Unreachable
 from ..state.values import Poison, ScalarUnion, TaggedUnion
 from . import calls, sequences, unions
 from .empties import call_or_call_on_empty
@@ -108,12 +110,34 @@ def as_operand(value: Any) -> Any:
 
 
 def _list_as_operand(sequence: Any) -> Any:
-    items = list(map(as_operand, sequence))
+    are_many_sums = sum(map(_is_array_or_zero, sequence)) > 3
+    items = [as_operand(_with_axes(x) if are_many_sums and _is_array_or_zero(x) else x) for x in sequence]
     if sum(isinstance(item, TaggedUnion) for item in items) > 3 and all(map(_is_numeric_on_every_path, items)):
         items = list(map(unions.by_value, items))
         if any(isinstance(item, TaggedUnion) for item in items):
             return _by_common_dtype(new(items), lambda alike: alike)
     return tuple(items) if isinstance(sequence, tuple) else items
+
+
+def _is_array_or_zero(value: Any) -> bool:
+    """Whether it is like a sum of arrays that starts from 0, and so is a Python number if nothing was added."""
+    options = value.options if type(value) is TaggedUnion else []
+    arrays = [option for option in options if isinstance(option, Traced) and option.ndim]
+    return 0 < len(arrays) < len(options) and all(
+        unions.is_numeric(option) for option in options if not any(option is array for array in arrays)
+    )
+
+
+def _with_axes(value: Any) -> Any:
+    def array(option: Any) -> Any:
+        if not (isinstance(option, Traced) and option.ndim):
+            cause = "An item of this list is a number, and the program is made for items that are arrays."
+            refusal = TypeChangeError(cause, "start its sum from `np.zeros(shape)`.")
+            check(False, error=TypeChangeError, message=(str(refusal),))
+            raise Unreachable
+        return option
+
+    return cases(value, array)
 
 
 def _is_numeric_on_every_path(value: Any) -> bool:
@@ -122,6 +146,8 @@ def _is_numeric_on_every_path(value: Any) -> bool:
 
 def _segment_as_operand(sequence: Any) -> Any:
     segment = sequences.packed(sequence)
+    if _is_array_or_zero(segment.at(0)):
+        segment = sequences.packed(calls.invoke(basics.mapped, _with_axes, new([segment])))
     if sequences.column_of(segment) is None and not isinstance(segment.at(0), ScalarUnion):
         segment = sequences.packed(calls.invoke(basics.mapped, as_array, new([segment])))
     column = sequences.column_of(segment)
