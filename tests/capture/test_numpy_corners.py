@@ -139,3 +139,32 @@ def test_squeeze_with_nothing_to_squeeze_is_the_array_itself(x):
 def test_complex_array_to_the_power_of_a_half_is_its_square_root(jit):
     found = jit(lambda z: z**0.5)(np.array([complex(np.inf, 0), -4]))
     assert found.tolist() == [complex(np.inf, 0), 2j]
+
+
+def test_a_handler_gets_numpys_error_for_a_flat_position_or_a_huge_element(jit, capsys):
+    def caught(a, k, huge):
+        for step in range(3):
+            try:
+                if step == 0:
+                    print(a.flat[k])
+                elif step == 1:
+                    a.flat[k] = 1
+                else:
+                    a[0, 0] = huge
+            except (IndexError, OverflowError) as error:
+                print(error)
+        return a
+
+    for k, huge in [(3, np.float64(7.5)), (-5, np.float64(9.3e18)), (4, np.uint64(2**63))]:
+        found, expected = (
+            (fn(np.zeros((2, 2), int), np.int64(k), huge).tolist(), capsys.readouterr().out)
+            for fn in (jit(caught), caught)
+        )
+        assert found == expected
+
+
+def test_a_shuffle_of_a_read_only_array_draws_nothing(jit):
+    rng, frozen = np.random.default_rng(0), np.broadcast_to(np.arange(3.0), (4, 3))
+    with pytest.raises(ValueError, match="read-only"):
+        jit(lambda x: rng.shuffle(x))(frozen)
+    assert rng.random() == np.random.default_rng(0).random()

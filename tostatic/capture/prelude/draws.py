@@ -158,6 +158,7 @@ def shuffle(rng: Any, x: Any, *axis: Any, **named_axis: Any) -> None:
     if isinstance(x, list):
         x[:] = [x[k] for k in rng.permutation(len(x))]
     else:
+        x[:0] = 0  # a read-only array raises before anything is drawn
         x[...] = rng.permutation(x, *axis, **named_axis)
 
 

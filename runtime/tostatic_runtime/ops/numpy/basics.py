@@ -150,8 +150,13 @@ def fits(numbers: Any, dtype: DType) -> Any:
 
 def as_element(x: Any, dtype: DType) -> Any:
     """`x` in this dtype, as `array[i] = x` converts it."""
-    by_python_int = kind_of(x) is Kind.SCALAR and must_fit(Kind.SCALAR, x.dtype, dtype)
-    return astype(cast(x, dtype=INT, kind=Kind.WEAK) if by_python_int else x, dtype)
+    if kind_of(x) is not Kind.SCALAR or not must_fit(Kind.SCALAR, x.dtype, dtype):
+        return astype(x, dtype)
+    # It goes by way of a Python number. One past 64 bits raises NumPy's error, which a handler may take.
+    if x.dtype == np.uint64:
+        require(x <= np.iinfo(INT).max, OverflowError, "Python int too large to convert to C long")
+    is_float = x.dtype.kind == "f" and np.can_cast(x.dtype, FLOAT)
+    return astype(cast(x, dtype=FLOAT if is_float else INT, kind=Kind.WEAK), dtype)
 
 
 def asarray(x: Any, dtype: Any = None) -> Any:

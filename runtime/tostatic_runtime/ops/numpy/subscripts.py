@@ -11,7 +11,7 @@ import numpy as np
 from ...ir import BOOL, INT, Kind, Op, python_type
 from ..operands.dispatch import NotComposed, composes, composition_of
 from ..operands.operand import Flat, Operand, kind_of
-from ..operands.queries import PLAIN, dims_of, dtype_of, ndim_of
+from ..operands.queries import PLAIN, dims_of, dtype_of, known_of, ndim_of
 from ..primitives.elementwise import where
 from ..primitives.indexing import ALL, SLOT, gather, index, keep_axes, nonzero, scatter, update
 from ..primitives.shapes import broadcast, concatenate, filled, inverse_order, iota, reshape, transpose
@@ -211,6 +211,9 @@ def _trimmed(value: Any, ndim: int) -> Any:
 
 @composes(operator.getitem)
 def getitem(x: Any, key: Any, /) -> Any:
+    if isinstance(x, Flat):
+        _check_flat_position(x.base, key)
+        return x.base.ravel()[key].copy()
     if not isinstance(x, (Operand, *PLAIN, int, float, complex)):
         builder = composition_of(x.__getitem__) if type(x).__module__.startswith("numpy") else None
         return builder.run(key) if builder else x[key]
@@ -276,7 +279,15 @@ def if_any(places: Any, values: Any) -> Any:
     return places if has_values is True else getitem(places, slice(places.shape[0] * has_values))
 
 
+def _check_flat_position(x: Any, key: Any) -> None:
+    """The error of `.flat` names no axis."""
+    if known_of(key) is not None and not isinstance(key, bool):
+        n = x.size
+        require((key >= -n) & (key < n), IndexError, "index ", key, " is out of bounds for size ", n)
+
+
 def _set_flat(x: Any, key: Any, values: Any) -> None:
+    _check_flat_position(x, key)
     places = getitem(iota(x.size), key)
     if not ndim_of(places) and must_fit(kind_of(values), dtype_of(values), x.dtype):
         require(fits(strong(values), x.dtype), ValueError, "Error setting single item of array.")

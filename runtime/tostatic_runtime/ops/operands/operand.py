@@ -209,9 +209,7 @@ class Flat:
     def __iter__(self) -> Any:
         return iter(self.base.ravel())
 
-    def __getitem__(self, key: Any) -> Any:
-        return self.base.ravel()[key].copy()
-
+    __getitem__ = _operator(operator.getitem)
     __setitem__ = _operator(operator.setitem)
 
     def copy(self) -> Any:
