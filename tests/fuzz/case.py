@@ -1,5 +1,7 @@
 """One function and the calls to make of it, all as text, so that a case can be sent, shrunk and kept."""
 
+import contextlib
+import functools
 import json
 import linecache
 import math
@@ -10,10 +12,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from fuzz import props
 from native.fences import fenced
 
 FILE = "<fuzzed>"
-LIBRARIES = {"np": np, "math": math, "deque": deque, "SimpleNamespace": SimpleNamespace}
+LIBRARIES = {"np": np, "math": math, "deque": deque, "SimpleNamespace": SimpleNamespace, "contextlib": contextlib}
+LIBRARIES |= {name: getattr(props, name) for name in ("outer", "Stuck", "Logged", "rolled_back")}
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,14 @@ class Case:
         return namespace["f"]
 
 
+@functools.lru_cache(maxsize=16)
+def _compiled(call):
+    return compile(call, "<call>", "exec")
+
+
 def arguments(call, make=None):
     """The arguments of a call by name. `make` stands in for `data`."""
-    exec(call, {"np": np, "data": make or data}, named := {})
+    exec(_compiled(call), {"np": np, "data": make or data}, named := {})
     return named
 
 

@@ -132,6 +132,39 @@ LIST_CHANGES = _rules(r"""
 EFFECTS = _rules(r"""
     print({$int|$int, bool($test)|'at', $array.shape|'%d of %s' % ($int, $int)}) ;; assert $test or $test or $test
     if $test and $test:\n    raise {ValueError|KeyError|ArithmeticError}({|'no'|$int})
+    {np.random.rand()|print(np.random.randint(9))|print(np.random.randint($int + 1))}
+""")
+OUTER_CHANGES = _rules(r"""
+    outer.count += {1|int($int)} ;; outer.seen.append({int($int)|outer.count})
+""")
+
+# Statements that pass on the samples, and fail on other numbers or sizes.
+HAZARDS = _rules(r"""
+    $place[{n|n + 2|2 * n|$int + 3}] {=|+=} $scalar ;; $place[[0, {n|$int + 2}]] = $scalar ;; $place[:n] = $it[:2]
+    $number += $name[{n|-n - 2|$int * 2}].sum() ;; $number += $name[$it > {0|1}].{max|min}() ;; $list.pop()
+    $number += {1 /|7 //|7 %} {int(n)|int($int)|float(s)|(len($name) - 2)} ;; $number += math.{sqrt|log}({s|$scalar})
+    $number += int($name[$element]) ;; $number += $name.reshape({2|n}, -1).sum() ;; $number += [0.5, 2.0, s][$int]
+    $number += np.linalg.{cholesky|inv}(np.eye(2) * {s|n})[0, 0] ;; $number += dict(enumerate([1.0, s]))[int(n)]
+    $number += np.sum($list[$int]) ;; $number += len(np.zeros({n|$int - 1})) ;; $number += ($name[:n] * $it[:3]).sum()
+""")
+RAISES = _rules(r"""
+    if $test:\n    raise {Stuck($int)|Stuck(int($int))|KeyError($int)|ValueError('bad %d' % $int)|IndexError}
+    assert $test{|, 'failed'|, $int}
+""")
+# `$0` is the error.
+HANDLERS = _rules(r"""
+    except $caught: ;; except $caught: ;; except $caught as $0:\n    print($0) ;; except Stuck as $0:\n    print($0.at)
+    except $caught as $0:\n    print({type($0).__name__|'caught: %s' % $0|isinstance($0, LookupError)})
+""")
+RAISES_AGAIN = _rules(r"""
+    raise ;; if $test:\n    raise ;; raise {Stuck($int)|ValueError('again')}{| from None}
+""")
+MANAGERS = _rules(r"""
+    Logged({|$caught}) ;; contextlib.suppress($caught) ;; rolled_back($place) ;; Logged(), contextlib.suppress($caught)
+""")
+# What a recursive call is given for the array `$it`.
+DESCENTS = _rules(r"""
+    $it ;; $it ;; $it[{1:|:-1|::-1|::2}] ;; $it[:len($it) // 2] ;; $it[len($it) // 2:] ;; {$it.copy()|np.roll($it, 1)}
 """)
 
 # `$0` and `$1` are new variables.
@@ -176,5 +209,7 @@ MACROS = {
         :, {[0, 0]|[-1, 0]|$mask} ;; $indices, {0|[-1]|$last_index} ;; np.array($index) ;; $indices, :, 0
     """),
     "part": ["$place[$basic_key]", "$place[$basic_key]", "$place[$slice]", "$place[$element]", "$place[$fancy_key]"],
+    "caught": ["{Exception|Exception|IndexError|ValueError|LookupError|ArithmeticError|AssertionError}", "$classes"],
+    "classes": ["({IndexError|LookupError}, {ValueError|ArithmeticError|ZeroDivisionError|Stuck})"],
     "position": ["{0|-1|-1}", "$int % len($it)"],
 }

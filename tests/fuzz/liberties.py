@@ -9,6 +9,7 @@ import numpy as np
 
 from fuzz.case import LIBRARIES
 from fuzz.outcomes import difference, observe
+from tostatic_runtime.errors import IntegerLimitError
 from tostatic_runtime.ir import MAX_INT
 
 _SUMMED = {"sum", "nansum", "trace", "cumsum", "nancumsum", "cumulative_sum", "trapezoid", "mean", "nanmean", "average"}
@@ -91,22 +92,41 @@ def _disturb(rng, value, name, operands=()):
     return value
 
 
+@functools.lru_cache(maxsize=1)
+def _watched_code(source):
+    return compile(ast.fix_missing_locations(_Watched().visit(ast.parse(source))), "<watched>", "exec")
+
+
 def _watched(case, watch):
     """The function, with `watch(value, name, operands)` in the place of the value of each call and operator."""
 
     def watch_call(name, fn, /, *args, **kwargs):
         return watch(fn(*args, **kwargs), name, (getattr(fn, "__self__", None), *args))
 
-    tree = ast.fix_missing_locations(_Watched().visit(ast.parse(case.source)))
     namespace = LIBRARIES | _HELPERS | {"watch": watch, "watch_call": watch_call}
-    exec(compile(tree, "<watched>", "exec"), namespace)
+    exec(_watched_code(case.source), namespace)
     return namespace["f"]
 
 
-def _within_64_bits(value, name, operands=()):
-    if type(value) is int and abs(value) > MAX_INT:
-        raise OverflowError
-    return value
+class _PastTheLimit(BaseException):
+    """No handler takes it, as none takes a program's `IntegerLimitError`."""
+
+
+def _within_64_bits(case):
+    """The function, with the limit on Python's ints that a program has."""
+
+    def check(value, name, operands=()):
+        if type(value) is int and abs(value) > MAX_INT:
+            raise _PastTheLimit
+        return value
+
+    def limited(*args):
+        try:
+            return _watched(case, check)(*args)
+        except _PastTheLimit:
+            raise IntegerLimitError from None
+
+    return limited
 
 
 def _is_invalid(fn, *args):
@@ -140,7 +160,7 @@ def trips_numpy(case, call):
 
 def is_allowed(case, call, found, expected):
     """Whether a difference is no more than the manual allows."""
-    if isinstance(found.error, OverflowError) and not difference(found, observe(_watched(case, _within_64_bits), call)):
+    if isinstance(found.error, IntegerLimitError) and not difference(found, observe(_within_64_bits(case), call)):
         return True
     if expected.is_undefined:
         return True

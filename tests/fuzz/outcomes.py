@@ -13,12 +13,14 @@ import numpy as np
 
 import tostatic as ts
 from fuzz.case import arguments, data
+from fuzz.props import outer, reset_outer
 
 
 @dataclass
 class Outcome:
-    leaves: dict  # the numbers in the result and in the arguments' memory, and the types of containers, by path
+    leaves: dict  # the numbers in the result, the arguments' memory and outer state, and containers' types, by path
     printed: str
+    next_draw: float  # which tells where the random stream stands
     error: Exception | None
     is_undefined: bool  # it casts to an integer what none can hold, for which NumPy promises nothing
 
@@ -49,29 +51,33 @@ def observe(fn, call, make=data):
         return memory[-1]
 
     args = arguments(call, recorded).values()
+    reset_outer(), np.random.seed(0)
     with (
         contextlib.redirect_stdout(io.StringIO()) as printed,
         warnings.catch_warnings(record=True, action="always") as warned,
     ):
         try:
-            leaves = dict([*leaves_of(fn(*args)), *leaves_of(memory, "memory")])
+            leaves = dict(leaves_of(fn(*args)))
         except ts.ConversionError:
             raise
         except Exception as raised:
             error = raised
+    leaves.update([*leaves_of(memory, "memory"), *leaves_of(vars(outer), "outer")])
     is_undefined = any("invalid value encountered in cast" in str(each.message) for each in warned)
-    return Outcome(leaves, printed.getvalue(), error, is_undefined)
+    return Outcome(leaves, printed.getvalue(), np.random.rand(), error, is_undefined)
 
 
 def difference(found, expected, slack=None):
     """The first way in which `found` is not `expected`, or None. `slack` is a further tolerance for each path."""
     is_name_error = type(found.error) is UnboundLocalError and type(expected.error) is NameError  # in a closure
-    if type(found.error) not in _types_raised(expected.error) and not is_name_error:
+    if type(found.error) is not type(expected.error) and not is_name_error:
         kind = f"{type(found.error).__name__} for {type(expected.error).__name__}".replace("NoneType", "a result")
         frames = traceback.format_tb(found.error.__traceback__)[-3:] if found.error else []
         return Difference(kind, "".join([*frames, f"{found.error!r}, and NumPy {expected.error!r}"]))
     if found.printed != expected.printed:
         return Difference("text", f"it prints {found.printed!r}, and NumPy {expected.printed!r}")
+    if found.next_draw != expected.next_draw:
+        return Difference("draws", "it leaves the random stream elsewhere than NumPy does")
     for path, wanted in expected.leaves.items():
         given = found.leaves.get(path)
         if kind := _unlike(given, wanted, path, (slack or {}).get(path, 0)):
@@ -85,11 +91,6 @@ def difference(found, expected, slack=None):
         if _order(given) != _order(wanted):
             return Difference("layout", f"{path} has the strides {given.strides}, and in NumPy {wanted.strides}")
     return None
-
-
-def _types_raised(error):
-    """A program that raises skips its `finally` blocks, and so an error from one, which would replace the first."""
-    return [type(error), *(_types_raised(error.__context__) if error and error.__context__ else [])]
 
 
 def _overlap(outcome, one, other):

@@ -4,7 +4,7 @@ import ast
 import warnings
 from dataclasses import replace
 
-_BLOCKS = ("body", "orelse", "finalbody")
+_BLOCKS = ("body", "handlers", "orelse", "finalbody")
 
 
 def shrink(case, still_fails):
@@ -58,7 +58,7 @@ def _without_statement(node):
     for name in _BLOCKS:
         block = getattr(node, name, None)
         for k, statement in reversed(list(enumerate(block))) if isinstance(block, list) else ():
-            inner = [getattr(statement, each, None) for each in _BLOCKS]
+            inner = [getattr(statement, each, None) for each in _BLOCKS if "handlers" not in (name, each)]
             for kept in [[], *filter(None, inner)]:
                 setattr(node, name, [*block[:k], *kept, *block[k + 1 :]])
                 yield

@@ -1,6 +1,7 @@
 """Writes a function from its outline, which says how its blocks nest."""
 
 import ast
+import contextlib
 import itertools
 import re
 import textwrap
@@ -21,9 +22,10 @@ def _indented(lines):
 
 
 class Writer(Expressions):
-    def __init__(self, random, samples, dtypes, *, long_loops):
+    def __init__(self, random, samples, dtypes, *, long_loops, outer_state):
         super().__init__(random, samples, dtypes)
-        self.allows_long_loop, self.loops = long_loops, 0
+        self.allows_long_loop, self.loops, self.is_recursive = long_loops, 0, False
+        self.effects = [*grammar.EFFECTS, *grammar.OUTER_CHANGES * outer_state]
         self.names = (f"v{k}" for k in itertools.count())
         self.summand = self.returning = None
 
@@ -117,7 +119,7 @@ class Writer(Expressions):
     def _from(self, templates, depth=2):
         def statement(template):
             text = self.fill(template, self.random.randint(1, depth))
-            if self.loops and text.count(" = ") == 1 and "\n" not in text:
+            if (self.loops or self.is_recursive) and text.count(" = ") == 1 and "\n" not in text:
                 text = self._bounded(text)
             return self._run(text)
 
@@ -164,13 +166,22 @@ class Writer(Expressions):
             return [attempt(lambda: self._run(change.format(TOTAL, self.like(self.summand, 2))), tries=100)]
         return self._from(grammar.LIST_CHANGES) if self.items else self._write_assign()
 
+    def _untried(self, templates, subject=None):
+        """Lines that are not run on the samples."""
+        return attempt(lambda: self.fill(self.random.choice(templates), 1, subject), tries=100).splitlines()
+
     def _write_effect(self):
-        return attempt(lambda: self.fill(self.random.choice(grammar.EFFECTS), 1), tries=100).splitlines()
+        return self._untried(self.effects)
+
+    def _write_hazard(self):
+        return self._from(grammar.HAZARDS, 1) if self.random.random() < 0.7 else self._untried(grammar.RAISES)
+
+    def _write_jump(self):
+        jump = self.random.choice(["break", "continue", "break", None]) if self.loops else None
+        return [jump or self.returning()]
 
     def _write_exit(self, before):
-        jump = self.random.choice(["break", "continue", "break", None]) if self.loops else None
-        head, body = f"if {self._condition()}:", self._block(before) if before else []
-        return [head, *_indented([*body, jump or self.returning()])]
+        return [f"if {self._condition()}:", *_indented(self._block([*before, ("jump",)]))]
 
     def _write_if(self, *arms):
         lines = []
@@ -197,10 +208,32 @@ class Writer(Expressions):
         guarded = use if start == "pass" else [f"if {name} is not None:", *_indented(use)]
         return [start.format(name), head, f"    {definition}", *guarded]
 
-    def _write_try(self, body, ending):
-        """Only `finally`, since a handler that could catch an error of the running program is refused."""
-        lines = ["try:", *_indented(self._block(body))]
-        return [*lines, "finally:", *_indented(self._block([part for part in ending if len(part) == 1]))]
+    def _with_one_more(self, outline, part):
+        place = self.random.randint(0, len(outline))
+        return [*outline[:place], part, *outline[place:]]
+
+    def _write_try(self, body, *clauses):
+        """The last clause may be a `finally`, and the last of several others an `else`."""
+        has_finally = self.random.random() < 0.35
+        has_else = len(clauses) - has_finally > 1 and self.random.random() < 0.5
+        heads = [None] * (len(clauses) - has_else - has_finally) + ["else:"] * has_else + ["finally:"] * has_finally
+        lines = ["try:", *_indented(self._block(self._with_one_more(body, ("hazard",))))]
+        for head, clause in zip(heads, clauses, strict=True):
+            endings = [[]] * 5 + [[("jump",)], [("exit", [])]] + [[("raise_again",)]] * (2 * (head is None))
+            lines += [head] if head else self._handler_head()
+            lines += _indented(self._block([*clause, *self.random.choice(endings)]))
+        return lines
+
+    def _handler_head(self):
+        name = next(self.names)
+        return [line.replace("$0", name) for line in self._untried(grammar.HANDLERS)]
+
+    def _write_raise_again(self):
+        return self._untried(grammar.RAISES_AGAIN)
+
+    def _write_with(self, body):
+        (managers,) = self._untried(grammar.MANAGERS)
+        return [f"with {managers}:", *_indented(self._block(self._with_one_more(body, ("hazard",))))]
 
     def _write_for(self, body, otherwise=None):
         first, second = next(self.names), next(self.names)
@@ -237,19 +270,70 @@ class Writer(Expressions):
 
     def _write_call(self, body):
         """A closure that takes an array, may rebind outer variables, and gives a new value for one of them."""
-        name, parameter = next(self.names), next(self.names)
-        target = self.variable(lambda value: is_scalar(value) or is_array(value), self.assignable)
-        argument = attempt(lambda: self._run(f"{parameter} = {self.fill('{$view|$array}', 1)}"), tries=100)
-        outer = [each for each in [*self.assignable, *self._collections()] if each.isidentifier()]
-        kept = self.returning, self.loops, self.allows_long_loop
+        name, array, target = next(self.names), next(self.names), self._target()
+        argument = self._argument(array)
+        return [*self._closure(name, [array], target, body), f"{target} = {name}({argument})"]
+
+    def _write_recursion(self, before, after):
+        """A closure that calls itself, or two that call each other. An int bounds the depth, and data may end it."""
+        first, second, array, depth = itertools.islice(self.names, 4)
+        target, lists = self._target(), [name for name in self.items if self.random.random() < 0.5]
+        start = attempt(lambda: self._checked(self.fill("{n|int($int)} % 4", 1)), tries=100)
+        call = f"{target} = {first}({', '.join([self._argument(array), start, *lists])})"
+        self._run(f"{depth} = 2")
+        parameters, ending = [array, depth, *lists], ("base_case", array, depth)
+
+        def descent(callee):
+            part = ("descent", callee, parameters, target)
+            return self.random.choice([*[[part]] * 4, [part, part], [("if", [part])], [("try", [part], [])]])
+
+        if self.random.random() < 0.3:
+            bodies = {first: [ending, *before, *descent(second)], second: [ending, *descent(first), *after]}
+        else:
+            bodies = {first: [ending, *before, *descent(first), *after]}
+        with self._changed(is_recursive=True, allows_long_loop=False):
+            return [*(line for f, body in bodies.items() for line in self._closure(f, parameters, target, body)), call]
+
+    def _write_base_case(self, array, depth):
+        other = self.random.choice(["", f" or len({array}) < 2", f" or {self._condition()}"])
+        return [f"if {depth} <= 0{other}:", f"    {self.returning()}"]
+
+    def _write_descent(self, callee, parameters, target):
+        """The result goes to the outer variable, or to a new one."""
+        array, depth, *lists = parameters
+        (smaller,) = self._untried(grammar.DESCENTS, array)
+        if self.random.random() < 0.6:
+            self._run(f"{(name := next(self.names))} = {target}")
+            self._declare(target := name)
+        return [f"{target} = {callee}({', '.join([smaller, f'{depth} - 1', *lists])})"]
+
+    def _target(self):
+        return self.variable(lambda value: is_scalar(value) or is_array(value), self.assignable)
+
+    def _argument(self, parameter):
+        """An array, which the samples now have under this name."""
+        line = attempt(lambda: self._run(f"{parameter} = {self.fill('{$view|$array}', 1)}"), tries=100)
+        return line.split(" = ", 1)[1]
+
+    def _closure(self, name, parameters, target, body):
+        """A function whose results have the type of `target`."""
+        outer = [x for x in [*self.assignable, *self._collections()] if x.isidentifier() and x not in parameters]
         model = self.value(target)
-        cut = f"[{', '.join([':7'] * model.ndim)}]" if self.loops and is_array(model) else ""
-        self.returning = lambda: f"return {attempt(lambda: self._checked(self.like(model, 1)), tries=100)}{cut}"
-        self.allows_long_loop, self.loops = self.allows_long_loop and not self.loops, 0
-        lines = self._block([("targets", [parameter]), *body, ("return",)])
-        self.returning, self.loops, self.allows_long_loop = kept
-        lines.insert(0, f"nonlocal {', '.join(outer)}")
-        return [f"def {name}({parameter}):", *_indented(lines), f"{target} = {name}({argument.split(' = ', 1)[1]})"]
+        cut = f"[{', '.join([':7'] * model.ndim)}]" if (self.loops or self.is_recursive) and is_array(model) else ""
+
+        def returning():
+            return f"return {attempt(lambda: self._checked(self.like(model, 1)), tries=100)}{cut}"
+
+        with self._changed(returning=returning, allows_long_loop=self.allows_long_loop and not self.loops, loops=0):
+            lines = self._block([("targets", [x for x in parameters if x not in self.items]), *body, ("return",)])
+        return [f"def {name}({', '.join(parameters)}):", *_indented([f"nonlocal {', '.join(outer)}", *lines])]
+
+    @contextlib.contextmanager
+    def _changed(self, **settings):
+        kept = {name: getattr(self, name) for name in settings}
+        vars(self).update(settings)
+        yield
+        vars(self).update(kept)
 
     def _write_return(self):
         return [self.returning()]

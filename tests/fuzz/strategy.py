@@ -12,11 +12,14 @@ from fuzz.case import LIBRARIES, Case, arguments
 from fuzz.expressions import Misfit
 from fuzz.statements import Writer
 
-_SIMPLE = st.sampled_from(["write", "assign"] * 5 + ["write", "effect"] + ["define", "collect", "collect"] * 2)
+_SIMPLE = st.sampled_from(
+    ["write", "assign"] * 5 + ["write", "effect", "effect", "hazard"] + ["define", "collect", "collect"] * 2
+)
 # With the number of blocks that each has.
 _COMPOUND = st.sampled_from(
     [("if", 1), ("if", 2), ("for", 1), ("exit", 1), ("for", 1), ("while", 1)] * 3
-    + [("if", 3), ("for", 2), ("while", 2), ("call", 1), ("call", 1), ("match", 2), ("optional", 1), ("try", 2)]
+    + [("if", 3), ("for", 2), ("while", 2), ("call", 1), ("call", 1), ("match", 2), ("optional", 1)]
+    + [("try", 3), ("try", 4), *[("try", 2), ("with", 1)] * 3, *[("recursion", 2)] * 2]
 )
 _SHAPES = st.sampled_from(["n,", "n,", "n,", "n, m", "n, m", "n, n", "m,", "m, n", "n, 1", "3,", "2, n, m"])
 _SMOOTH = ["float64"] * 6 + ["int64", "bool"]
@@ -111,17 +114,19 @@ def cases(draw):
     calls.append(signature.call(chance, *sizes[0], "smooth" if gradient else "wild"))
     named = {"fixed": sizes[0], "named": "nm", "open": (None, None)}.get(sizing)
     input_spec = signature.input_spec(dict(zip("nm", named, strict=True))) if named else "None"
-    source = _source(chance, signature, outline, _SMOOTH if gradient else _MIXED, long_loops=not is_large)
-    return Case(source, tuple(calls), input_spec, gradient == "saved" or chance.random() < 0.25, gradient)
+    is_saved = gradient == "saved" or chance.random() < 0.25
+    allowed = {"long_loops": not is_large, "outer_state": not is_saved}
+    source = _source(chance, signature, outline, _SMOOTH if gradient else _MIXED, allowed)
+    return Case(source, tuple(calls), input_spec, is_saved, gradient)
 
 
-def _source(chance, signature, outline, dtypes, long_loops):
+def _source(chance, signature, outline, dtypes, allowed):
     samples = [
         LIBRARIES | {"print": lambda *_: None} | arguments(signature.call(chance, n, m, "smooth"))
         for n, m in _SAMPLE_SIZES
     ]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         try:
-            return Writer(chance, samples, dtypes, long_loops=long_loops).function("xyns", outline)
+            return Writer(chance, samples, dtypes, **allowed).function("xyns", outline)
         except Misfit:
             reject()

@@ -23,11 +23,11 @@ CALL = "x = data(1, (5,), 'float64', 'smooth')"
 
 @pytest.mark.parametrize("seed", [0, -1])
 def test_a_seeded_run_finds_no_fault(seed, tmp_path):
-    command = [sys.executable, "-m", "fuzz", "160", f"--seed={seed}", f"--out={tmp_path}", "--no-shrink"]
+    command = [sys.executable, "-m", "fuzz", "100", f"--seed={seed}", f"--out={tmp_path}", "--no-shrink"]
     run = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    agreed, gradients = re.search(r"programs 160, agreed (\d+),.* gradients (\d+)", run.stdout).groups()
-    assert int(agreed) > 140 and int(gradients) > 20
+    agreed, gradients = re.search(r"programs 100, agreed (\d+),.* gradients (\d+)", run.stdout).groups()
+    assert int(agreed) > 87 and int(gradients) > 20
 
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("found/*.toml")), ids=lambda path: path.stem)

@@ -1,5 +1,6 @@
 """Holds one case, in plain NumPy, against each way to run it."""
 
+import dataclasses
 import functools
 import tempfile
 import traceback
@@ -10,6 +11,7 @@ import tostatic as ts
 from fuzz.case import data, fenced_data
 from fuzz.liberties import is_allowed, rounding_slack, trips_numpy
 from fuzz.outcomes import Difference, difference, observe
+from fuzz.props import Stuck
 from fuzz.slopes import NoSlope, slope_difference
 from fuzz.verdict import ROUTES, Verdict
 
@@ -68,6 +70,8 @@ class _Trial:
     def check_values(self, route):
         fn = getattr(self, route)
         for call, expected in self.expected.items():
+            if route == "saved" and type(expected.error) is Stuck:  # a file raises the nearest built-in class
+                expected = dataclasses.replace(expected, error=ArithmeticError())
             found = observe(fn, call, fenced_data if route == "native" else data)
             unlike = difference(found, expected)
             if not unlike:

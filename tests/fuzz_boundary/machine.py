@@ -21,6 +21,34 @@ BODIES = [
     "for _ in range(int(abs(x[0, 0])) % 3 + 1):\n{nested}\nreturn {result}",
     "if x[0, 0] > 0.3:\n    return {result}",
 ]
+# Bodies that fail on some arguments, and recursions that the arguments end.
+EXITS = [
+    "{statement}\n{hazard}\n{second}\nreturn {result}",
+    "for _ in range(int(abs(x[0, 0])) % 3 + 1):\n{nested}\n    {hazard}\nreturn {result}",
+    "try:\n{nested}\n    {hazard}\nfinally:\n{second_nested}\nreturn {result}",
+    "try:\n{nested}\n    {hazard}\nexcept {caught} as error:\n    print(error)\n{second_nested}\nreturn {result}",
+    "try:\n    {hazard}\nexcept {caught}:\n{nested}\n    raise\nelse:\n{second_nested}\nreturn {result}",
+    "try:\n{nested}\n    {hazard}\nexcept IndexError:\n    return {result}\n"
+    "except Refused as error:\n    print(error.at)",
+    "for _ in range(3):\n{nested}\n    try:\n        {hazard}\n    except {caught}:\n        {jump}\n{second_nested}",
+    "with {manager}:\n{nested}\n    {hazard}\n{second_nested}\nreturn {result}",
+    "def down(x, y, k, n):\n    global count, last\n    if n <= 0:\n        {hazard}\n        return 0\n{nested}\n"
+    "    return down({arguments}, n - 1) + 1\nreturn down(x, y, k, {depth}), {result}",
+    "def ping(x, y, k, n):\n    global count, last\n{nested}\n    return n > 0 and pong({arguments}, n - 1)\n"
+    "def pong(x, y, k, n):\n    global count, last\n    ping(x, y, k, n)\n    {hazard}\n{second_nested}\n"
+    "    return True\nwith {manager}:\n    ping(x, y, k, {depth})\nreturn {result}",
+]
+FILLINGS = {
+    "hazard": [
+        *("y[int(x[1, 1]) % 5]", "math.sqrt(y[0, 1])", "np.linalg.cholesky(np.diag(x[1]))", "y[y > 4].max()"),
+        *("assert y[1, 0] > 0.3, 'low'", "require(x[0, 1] < 0.3, int(y[0, 0]))", "1 / int(y[1, 2])"),
+    ],
+    "caught": ["Exception", "Exception", "(IndexError, ValueError)", "ArithmeticError", "(Refused, AssertionError)"],
+    "jump": ["continue", "break", "return"],
+    "manager": ["contextlib.suppress(ValueError, LookupError)", "Announced()", "forgiving()"],
+    "arguments": ["x, y, k", "x, y, k", "y, x, k", "x[::-1], y, k"],
+    "depth": ["int(abs(x[0, 0])) % 4"],
+}
 _BATCH = 50  # Hypothesis remembers all that it has drawn, so each batch starts afresh
 _NATIVE_EVERY = 12
 
@@ -52,8 +80,11 @@ class Boundary(RuleBasedStateMachine):
         return self.choose(self.choose([related or changes, related or changes, changes]))
 
     def define(self):
-        statement, result, other = map(self._piece, ["statements", "results", "results"])
-        body = self.choose(BODIES).format(statement=statement, nested=_indented(statement), result=result, other=other)
+        statement, second, result, other = map(self._piece, ["statements", "statements", "results", "results"])
+        pieces = {"statement": statement, "second": second, "result": result, "other": other}
+        pieces |= {"nested": _indented(statement), "second_nested": _indented(second)}
+        pieces |= {name: self.choose(options) for name, options in FILLINGS.items()}
+        body = self.choose(self.choose([BODIES, BODIES, EXITS])).format(**pieces)
         self.words = set(_words(body))
         self.pair.step(f"@jit\ndef f(x, y, k):\n    global count, last\n{_indented(body)}")
         self.pair.step(CALL)

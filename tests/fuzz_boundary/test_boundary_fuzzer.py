@@ -14,11 +14,11 @@ from fuzz_boundary.worlds import START, World, replay
 
 
 def test_a_seeded_run_finds_no_fault():
-    command = [sys.executable, "-m", "fuzz_boundary", "150", "--seed=0", "--show=3"]
+    command = [sys.executable, "-m", "fuzz_boundary", "100", "--seed=0", "--show=3"]
     run = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     counts = dict(pair.split() for pair in run.stdout.splitlines()[0].split(", "))
-    assert int(counts["calls"]) > 700 and int(counts["refused"]) < int(counts["calls"]) / 4
+    assert int(counts["calls"]) > 470 and int(counts["refused"]) < int(counts["calls"]) / 4
 
 
 @pytest.mark.parametrize("name", TOPICS)

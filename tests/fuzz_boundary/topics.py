@@ -254,6 +254,50 @@ def on_print(): board[3] = stamp
     weight=1,
 )
 
+# Host calls that read what the function has written, and change what it goes on to read.
+HOST = Topic(
+    """
+class Keeper:
+    stop, rate, calls = False, 0.5, 0
+    def update(self, size):
+        self.calls += 1
+        self.stop, self.rate = self.calls % 3 == 0, self.rate * 0.5 + float(size > 0)
+keeper, weights, notes, settings = Keeper(), np.zeros(3), [], {"gain": 2.0}
+def note(): notes.append((count, keeper.rate, settings["gain"], weights.tolist(), a.tolist(), len(notes)))
+def nudge(): weights[1] += 1; a[0, 2] = weights[0]
+def bump():
+    global count
+    count += 10
+    settings["gain"] += 1
+def fail(size):
+    bump()
+    if size > 0.3: raise KeyError("too large")
+def replace():
+    global weights
+    weights = weights + 1
+hook = note
+""",
+    results=[
+        *each("x * {}", "keeper.rate", "settings['gain']", "count", "weights", "keeper.calls", "1"),
+        *("weights", "keeper.stop", "x + ts.host_call(lambda: weights + count, returns=ts.InputSpec([3], 'float64'))"),
+    ],
+    statements=[
+        *each("{}\nts.host_call(hook)", "count += 1", "weights[0] += x[0, 0]", "x[1] *= 2", "keeper.rate *= 3", "pass"),
+        *each("ts.host_call({})", "note", "nudge", "bump", "keeper.update, x.sum()", "fail, x[0, 1]", "np.random.rand"),
+        *each("ts.host_call(hook)\n{}", "count += 1", "weights[:] += x[0]", "settings['gain'] *= 2", "notes.append(k)"),
+        "for _ in range(40):\n    x[0] += keeper.rate\n    ts.host_call(keeper.update, x[0, 0])\n"
+        "    if keeper.stop: break",
+        "try:\n    ts.host_call(fail, y[0, 1])\nexcept KeyError as error:\n    print(error, count)",
+        "print(np.random.randint(9))\nts.host_call(lambda: print(count, np.random.randint(9)))",
+    ],
+    changes=[
+        *each("hook = {}", "nudge", "bump", "note", "replace", "nudge", "bump", "lambda: keeper.update(1)"),
+        *("keeper = Keeper()", "keeper.rate = 3.0", "weights = np.ones(3)", "weights = grid[5, :3]", "count = 7"),
+        *("notes.clear()", "settings['gain'] = 0.5", "a = -a", "a = grid[::2, ::2]"),
+    ],
+    weight=4,
+)
+
 _NARROW = ["np.uint8(250)", "np.uint8(100)", "np.int8(-100)", "np.float32(0.25)", "np.float16(300)", "np.True_"]
 SCALARS = Topic(
     "k = np.uint8(250)",

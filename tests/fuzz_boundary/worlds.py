@@ -19,11 +19,24 @@ from fuzz_boundary.observing import Observation, differences
 from tostatic.nn.random import generator
 
 IMPORTS = """
-import collections, copy, dataclasses, datetime, decimal, fractions, functools, math, operator, pathlib, random, re
-import statistics, types
+import collections, contextlib, copy, dataclasses, datetime, decimal, fractions, functools, math, operator, pathlib
+import random, re, statistics, types
 import numpy as np, tostatic as ts
 from scipy import interpolate, special
 from tostatic import nn
+class Refused(ArithmeticError):
+    def __init__(self, at):
+        super().__init__("refused", at)
+        self.at = at
+def require(holds, at):
+    if not holds: raise Refused(at)
+class Announced:
+    def __enter__(self): print("enter")
+    def __exit__(self, cls, error, traceback): print("exit", cls is None)
+@contextlib.contextmanager
+def forgiving():
+    try: yield
+    except Exception as error: print("forgave", error)
 """
 START = """
 grid = (np.arange(36.0).reshape(6, 6) * 7 % 23 - 9) / 4 + 3 * np.eye(6)
@@ -161,9 +174,8 @@ class Pair:
         if _is_refusal(found):
             self.counts["refused"] += 1
             self.counts[f"refused: {re.sub(r'`.*?`|[0-9]+', '_', str(found)).splitlines()[0]:.100}"] += 1
-            is_at_run_time = isinstance(found, ts.GradientError) or not isinstance(found, ts.ConversionError)
             # Capture asks a cache where eager code first would. Any other refused call has changed nothing.
-            return self._compare(may_part=is_at_run_time or misses != self.converted.cache_misses())
+            return self._compare(may_part=_is_at_run_time(found) or misses != self.converted.cache_misses())
         expected = self.eager.run(source)
         if isinstance(expected, ts.GradientError):
             self._end("ended: only eager code refuses a gradient")
@@ -172,19 +184,21 @@ class Pair:
             self._end(fault=Fault("exception", f"eager: {expected!r}\nconverted: {shown}"))
         else:
             self.counts["errors that agree"] += expected is not None
-            self._compare(may_part=expected is not None)
+            self._compare()
 
-    def _compare(self, may_part):
+    def _compare(self, may_part=False):
         found = differences(self.eager.facts(), self.converted.facts())
         faults = [each for each in found if not self._is_promoted_number(*each)]
         if found and (may_part or not faults):
-            self._end("ended: writes before an error" if may_part else "ended: a Python number came back as NumPy's")
+            self._end("ended: writes before a refusal" if may_part else "ended: a Python number came back as NumPy's")
         elif faults:
             what, where, want, got = faults[0]
             self._end(fault=Fault(what, f"{what} of {where or 'the world'}\neager: {want!r}\nconverted: {got!r}"))
 
     def _is_promoted_number(self, what, where, want, got):
-        has_paths = any(re.search(r"(?s)def f\(.*\b(if|for|or|min|max|sorted)\b", step) for step in self.script)
+        has_paths = any(
+            re.search(r"(?s)def f\(.*\b(if|for|or|min|max|sorted|try|with)\b", step) for step in self.script
+        )
         return what == "type" and (want, got) in [("float", "float64"), ("int", "int64")] and has_paths
 
     def _end(self, reason=None, fault=None):
@@ -195,6 +209,11 @@ class Pair:
 def _is_refusal(error):
     """A saved program also refuses arguments unlike those that it was saved for."""
     return isinstance(error, ts.ConversionError) or _MISFIT.match(str(error))
+
+
+def _is_at_run_time(refusal):
+    is_of_capture = isinstance(refusal, ts.ConversionError) and not isinstance(refusal, ts.GradientError)
+    return not is_of_capture or "uses after this host call" in str(refusal)
 
 
 def _built_in(error):
