@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import linecache
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 from .tracebacks import Source as Source
@@ -126,3 +126,25 @@ class GradientError(ConversionError, RuntimeError):
 
 # The undecorated function would not raise these, so no `except` inside it may take them.
 NOT_CAUGHT = (ConversionError, IntegerLimitError)
+
+
+def is_wildcard(raised: type[BaseException]) -> bool:
+    """Whether an op that declares this class may raise any subclass of it."""
+    return raised in (Exception, BaseException)
+
+
+def takes(caught: tuple[type[BaseException], ...], cls: type[BaseException]) -> bool:
+    """Whether `except caught` in a converted function takes an error of exactly this class."""
+    return issubclass(cls, caught) and not issubclass(cls, NOT_CAUGHT)
+
+
+def is_taken(raised: Iterable[type[BaseException]], caught: tuple[type[BaseException], ...]) -> bool | None:
+    """Whether `except caught` takes an error of an op that declares the classes `raised`. None if it depends."""
+
+    def of_one(cls: type[BaseException]) -> bool | None:
+        if is_wildcard(cls):  # it may be a refusal, so it is never sure to be taken
+            return None if any(issubclass(each, cls) or issubclass(cls, each) for each in caught) else False
+        return takes(caught, cls)
+
+    answers = set(map(of_one, raised)) or {False}
+    return answers.pop() if len(answers) == 1 else None

@@ -13,14 +13,13 @@ from typing import NoReturn
 from tostatic_runtime.archive.data import built_in_base
 from tostatic_runtime.archive.objects import ObjectFlow
 from tostatic_runtime.custom.calls import custom
-from tostatic_runtime.errors import NOT_CAUGHT, UnsupportedError
+from tostatic_runtime.errors import UnsupportedError, is_wildcard, takes
 from tostatic_runtime.ir import Errors, Node, Program
 from tostatic_runtime.ir.exits import has_pads
 from tostatic_runtime.ops.primitives.effects import check, print_
 from tostatic_runtime.ops.primitives.exceptions import error_matches, reraise
 
 from ..capture.boundary.roles import is_library_class
-from ..capture.state.exceptions import is_wildcard
 
 
 def keep_built_in_classes(program: Program) -> None:
@@ -47,7 +46,7 @@ def _check_raises(flow: ObjectFlow, tests: list[Node]) -> None:
     for cls, nodes in raises.items():
         reached = flow.reached_from(nodes)
         for test in (test for test in tests if test.inputs[0] in reached):
-            if _takes(test.attrs["classes"], cls) != _takes(_kept(test), built_in_base(cls)):
+            if takes(test.attrs["classes"], cls) != takes(_kept(test), built_in_base(cls)):
                 _refuse(test, cls)
         for node in flow.nodes:
             if _shown_classes(node) & reached:
@@ -64,10 +63,6 @@ def _check_library_errors(flow: ObjectFlow, tests: list[Node]) -> None:
             may_be_raised = test.inputs[0] in (from_libraries if is_library_class(cls) else from_users)
             if may_be_raised and not issubclass(cls, _kept(test)):
                 _refuse(test, cls)
-
-
-def _takes(classes: Errors, raised: type[BaseException]) -> bool:
-    return issubclass(raised, classes) and not issubclass(raised, NOT_CAUGHT)
 
 
 def _shown_classes(node: Node) -> set[object]:

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tostatic_runtime.errors import is_taken
 from tostatic_runtime.ir import CALLER, OBJECT, ON_ERROR, SAFEPOINT, Block, Errors, Node, Value, tracing
 
 from ..joining.snapshots import Snapshot
-from ..state.exceptions import is_taken
 from ..state.journal import Location
 from ..state.trace import Catcher, Trace, Transaction
 from .exits import Exits
@@ -106,7 +106,7 @@ class Covering:
         for catcher in reversed(self.trace.catchers):
             if catcher.transaction is None:
                 if not found and node.op is not SAFEPOINT:
-                    catcher.refuse_any(errors, node.inputs)
+                    catcher.refuse_any(_foreseen(errors, catcher), node.inputs)
             elif is_taken(errors, catcher.classes) is not False:
                 found = catcher.transaction.staged = True  # the rest of its body may not run
             else:
@@ -143,3 +143,12 @@ class Covering:
         self.covers[pad := Node(ON_ERROR, [], attrs, [block], node.source)] = cover
         trace.block.nodes.insert(-1, pad)
         trace.work = work
+
+
+def _foreseen(errors: Errors, catcher: Catcher) -> Errors:
+    """The errors for which a handler of Python's own is refused.
+
+    Every host node declares `BaseException`, even one that only formats text, so that counts only for a handler that
+    takes everything. A user's host call is refused under any handler, by `staged_results`.
+    """
+    return tuple(error for error in errors if error is not BaseException or error in catcher.classes)

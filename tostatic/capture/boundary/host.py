@@ -141,7 +141,10 @@ def text_operands(text: str | Text | None) -> list[Value]:
 def staged_results(values: Sequence[Value]) -> tuple[Any, ...]:
     """Handles on the results of a user's host call. It may raise anything, so a handler of Python's own is refused."""
     trace = current()
-    trace.refuse_if_caught((Exception,))
+    blamed = trace.block.nodes[-1].inputs if trace.block.nodes else ()
+    for catcher in trace.catchers:
+        if catcher.transaction is None:
+            catcher.refuse_any((Exception, BaseException), blamed)
     return tuple(map(as_numpy, values))
 
 

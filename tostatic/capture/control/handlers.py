@@ -19,7 +19,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tostatic_runtime.errors import ConversionError, UnsupportedError
+from tostatic_runtime.errors import ConversionError, UnsupportedError, is_taken
 from tostatic_runtime.ir import CALLER, Block, Errors, LandingPad, Node, RegionView, rewrite_nodes
 from tostatic_runtime.ir.builder import handler_block
 from tostatic_runtime.ir.exits import pads_to
@@ -30,7 +30,7 @@ from ..boundary.covering import Cover
 from ..boundary.tracer import covering_of
 from ..joining.joins import Join
 from ..joining.patterns import Roots
-from ..state.exceptions import CaughtError, exception_parts, is_taken
+from ..state.exceptions import CaughtError, exception_parts
 from ..state.trace import Catcher, Trace, Transaction, Unreachable, bookkeeping, current
 from ..state.values import DEAD, Opaque
 from .branches import RAISED, Thunk, cases, join_arms, trace_block

@@ -7,7 +7,7 @@ import traceback
 from pathlib import PurePath
 from typing import Any, NoReturn
 
-from tostatic_runtime.errors import ConversionError, Source, located
+from tostatic_runtime.errors import ConversionError, Source, is_taken, located
 from tostatic_runtime.ir import active
 from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.ops.primitives.exceptions import reraise
@@ -16,7 +16,7 @@ from tostatic_runtime.tracebacks import calling_line, is_users
 from ..boundary.environment import environment_of
 from ..boundary.host import call_on_host, text_operands
 from ..boundary.tracer import covering_of
-from ..state.exceptions import CaughtError, chain_of, fields_of, is_taken, last_user_line, user_lines
+from ..state.exceptions import CaughtError, chain_of, fields_of, last_user_line, user_lines
 from ..state.text import Text
 from ..state.trace import NOT_THE_USERS, OWN_FOLDERS, CaptureFault, Trace, current
 from ..state.values import is_primitive

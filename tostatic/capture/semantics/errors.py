@@ -7,13 +7,13 @@ import sys
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from tostatic_runtime.errors import NOT_CAUGHT, HostCallCure, UnsupportedError
+from tostatic_runtime.errors import HostCallCure, UnsupportedError, is_taken, is_wildcard, takes
 from tostatic_runtime.ir import Errors
 from tostatic_runtime.ops.primitives.exceptions import error_matches
 
 from ..boundary.host import call_on_host
 from ..state.arrays import Traced, handle
-from ..state.exceptions import CaughtError, is_taken, is_wildcard
+from ..state.exceptions import CaughtError
 from ..state.text import Deferred, Text
 from ..state.trace import current
 from .replacements import loads_attributes, stores_attributes
@@ -44,7 +44,7 @@ def matches(error: BaseException, classes: Errors) -> bool | Traced:
     if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
         raise TypeError("catching classes that do not inherit from BaseException is not allowed")
     if not isinstance(error, CaughtError):
-        return isinstance(error, classes) and not isinstance(error, NOT_CAUGHT)
+        return takes(classes, type(error))
     answer = is_taken(error.classes, classes)
     return (
         handle(*current().emit(error_matches, [error.real.value], {"classes": classes})) if answer is None else answer

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import MemberDescriptorType
 from typing import Any
 
-from tostatic_runtime.errors import NOT_CAUGHT, Source, located
+from tostatic_runtime.errors import Source, is_wildcard, located
 from tostatic_runtime.ir import Errors
 from tostatic_runtime.tracebacks import is_users
 
@@ -31,22 +31,6 @@ class CaughtError(BaseException):
     @property
     def exact_class(self) -> type[BaseException] | None:
         return self.classes[0] if len(self.classes) == 1 and not is_wildcard(self.classes[0]) else None
-
-
-def is_wildcard(raised: type[BaseException]) -> bool:
-    return raised in (Exception, BaseException)
-
-
-def is_taken(raised: Errors, caught: Errors) -> bool | None:
-    """Whether `except caught` takes an error that is of one of the classes `raised`. None if only a run can tell."""
-
-    def of_one(cls: type[BaseException]) -> bool | None:
-        if is_wildcard(cls):  # it may be a refusal, so it is never sure to be taken
-            return None if any(issubclass(each, cls) or issubclass(cls, each) for each in caught) else False
-        return issubclass(cls, caught) and not issubclass(cls, NOT_CAUGHT)
-
-    answers = set(map(of_one, raised)) or {False}
-    return answers.pop() if len(answers) == 1 else None
 
 
 def user_lines(error: BaseException) -> list[Source]:

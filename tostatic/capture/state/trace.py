@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tostatic_runtime.errors import ConversionError, HostCallCure, Source, UnsupportedError
+from tostatic_runtime.errors import ConversionError, HostCallCure, Source, UnsupportedError, is_taken
 from tostatic_runtime.ir import (
     CALLER,
     SAFEPOINT,
@@ -121,8 +121,9 @@ class Catcher:
         return self.transaction.start if self.transaction else BEFORE_TRACING
 
     def refuse_any(self, errors: Sequence[type[BaseException]], blamed: Sequence[Value]) -> None:
+        """Refuse if it may take one of these errors: Python's own handler is gone by the time the program runs."""
         for error in errors:
-            if issubclass(error, self.classes) or (self.classes and error is Exception):
+            if is_taken([error], self.classes) is not False:
                 raise UnsupportedError(
                     f"This may raise {error.__name__} when the program runs, and a generator, an `except*` or a "
                     "protocol such as `hasattr` would catch it.",
@@ -274,11 +275,6 @@ class Trace(Staging):
     @property
     def staged_catchers(self) -> list[Catcher]:
         return [catcher for catcher in self.catchers if catcher.transaction]
-
-    def refuse_if_caught(self, errors: Sequence[type[BaseException]]) -> None:
-        for catcher in self.catchers:
-            if catcher.transaction is None:
-                catcher.refuse_any(errors, self.block.nodes[-1].inputs if self.block.nodes else ())
 
     def abandon(self) -> None:
         """Roll back what the innermost transaction has done so far."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from ...errors import NOT_CAUGHT
+from ...errors import takes
 from ...ir import BOOL, OBJECT, Op, Schema, weak
 from ...ir.schema import each
 from .effects import is_error_class
 
 
 def _is_instance(error: BaseException, *, classes: tuple[type[BaseException], ...]) -> bool:
-    return isinstance(error, classes) and not isinstance(error, NOT_CAUGHT)
+    return takes(classes, type(error))
 
 
 def _reraise(error: Any, *, classes: Any) -> NoReturn:
