@@ -109,7 +109,7 @@ class Finisher:
         self.env.refuse_unseen_writes()
         inputs.guard_overlap()
         inputs.guard_layouts()
-        self.env.guard_distinct([*self.pending.changed, *(place.owner for place in self.env.accesses.written())])
+        self.env.guard_distinct(self.pending.owners())
 
     def _program(self) -> Program:
         program = Program(self.name, self.trace.block)

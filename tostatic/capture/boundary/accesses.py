@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 from tostatic_runtime.ir import Kind
 from tostatic_runtime.signature import Path, Store, Tree
 from tostatic_runtime.signature.rendering import Renderer
-from tostatic_runtime.signature.stores import refill, set_item
+from tostatic_runtime.signature.stores import set_item
 from tostatic_runtime.signature.trees import outer
 
 from ..joining.patterns import ListSegment
@@ -84,8 +84,7 @@ class SlotPlace(Place):
         return self.slot.cell.get()
 
     def store(self, describer: Describer) -> Store:
-        new, happened = describer.describe(self.value), describer.describe(self.is_pending)
-        return Store(outer(self.slot.holder), new, happened, self.slot.write)
+        return self.slot.store(describer, describer.describe(self.is_pending))
 
 
 class ItemPlace(Place):
@@ -139,8 +138,10 @@ class ContainerPlace(Place):
         return self.items.get(key) or self.items.setdefault(key, ItemPlace(self.shadow, key))
 
     def store(self, describer: Describer) -> Store:
-        new, write = (self.shadow.container, refill) if self.is_rewritten else (self.tail, list.extend)
-        return Store(outer(self.shadow.path), describer.contents(new), describer.describe(self.is_pending), write)
+        happened = describer.describe(self.is_pending)
+        if self.is_rewritten:
+            return self.shadow.store(describer, happened)
+        return Store(outer(self.shadow.path), describer.contents(self.tail), happened, list.extend)
 
 
 class TailPlace(Place):

@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import BuiltinMethodType, CellType, MethodType, MethodWrapperType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -24,9 +24,10 @@ from tostatic_runtime.distributed.shards import NOT_CONVERTED
 from tostatic_runtime.distributed.tensor import DistributedTensor
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.errors import AliasError, UnsupportedError
-from tostatic_runtime.signature import Path
+from tostatic_runtime.signature import Path, Store, Tree
 from tostatic_runtime.signature import guards as tests
 from tostatic_runtime.signature.overlap import data_of
+from tostatic_runtime.signature.trees import outer
 
 from ...spec import InputSpec
 from ..state.arrays import Traced, TracedBuffer
@@ -40,6 +41,9 @@ from .hints import Hints
 from .inputs import Inputs
 from .roles import Role, exact_value, is_library_class, role_of
 from .shadows import Shadows
+
+if TYPE_CHECKING:
+    from .results import Describer
 
 _SAME_VALUE = tests.Test(
     "same_value", "{0} is {expected}[0] or {exact}({0}) == {expected}[1]", tests.InFile.IMPLIED, {"exact": exact_value}
@@ -63,6 +67,10 @@ class Slot:
     def has_changed(self) -> bool:
         value = self.cell.get()
         return value is not self.first and not (self.first.is_adopted and value is self.first.adopted)
+
+    def store(self, describer: Describer, happened: Tree) -> Store:
+        """The store that gives the real variable or attribute this one's value."""
+        return Store(outer(self.holder), describer.describe(self.cell.get()), happened, self.write)
 
 
 class Environment:

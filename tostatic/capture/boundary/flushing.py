@@ -13,7 +13,7 @@ from tostatic_runtime.devices import placed
 from tostatic_runtime.eager import wrap
 from tostatic_runtime.ir import Descriptor, Kind, Value
 from tostatic_runtime.ops.primitives.effects import host
-from tostatic_runtime.signature import Store, Tree
+from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.rendering import Renderer
 from tostatic_runtime.signature.trees import constant, rewriter
 
@@ -43,7 +43,7 @@ def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place
     held = rewriter(lambda x: Tree("argument", frame.position(x.detail)) if x.sort == "outer" else None)
     for k, value in enumerate(values):
         code.lines += [f"o{k} = {code.call(convert, f'o{k}')}"] if (convert := _converter(value.type)) else []
-    code.finish([Store._make([*map(held, store[:3]), store.write]) for store in stores], constant(None))
+    code.finish([store.rewritten(held) for store in stores], constant(None))
     for place in places:
         if not isinstance(place, ContainerPlace | TailPlace):
             code.lines.append(f"{frame.last_stored(place.path)} = {frame.found_again(code, place.path)}")

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.eager import Tensor
-from tostatic_runtime.signature import Path
+from tostatic_runtime.signature import Path, Store, Tree
 from tostatic_runtime.signature import guards as tests
+from tostatic_runtime.signature.stores import refill
+from tostatic_runtime.signature.trees import outer
 
 from ..state.forms import ContainerForm, container_parts
 from ..state.journal import Contents
@@ -20,6 +22,7 @@ from .roles import exact_value
 
 if TYPE_CHECKING:
     from .environment import Environment
+    from .results import Describer
 
 _BULK = 32  # a longer container of plain numbers or strings is guarded as a whole
 _BULK_TYPES = {int, float, str, bool, type(None)}
@@ -38,6 +41,15 @@ class Shadow:
     def has_changed(self) -> bool:
         contents = Contents(self.container, BEFORE_TRACING)
         return not contents.unchanged(self.first, contents.get())
+
+    @property
+    def owner(self) -> Any:
+        return self.container
+
+    def store(self, describer: Describer, happened: Tree) -> Store:
+        """The store that gives the real container these contents."""
+        write = list.extend if self.is_tail else refill
+        return Store(outer(self.path), describer.contents(self.container), happened, write)
 
 
 class Shadows:

@@ -8,14 +8,15 @@ from typing import Any
 from tostatic_runtime.ir import Tracking, Value
 from tostatic_runtime.ops.primitives.conversion import detach
 from tostatic_runtime.signature import Store, Tree
-from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_history, refill
+from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_history
 from tostatic_runtime.signature.trees import constant, outer
 
 from ..state.arrays import Traced, handle
 from ..state.values import Poison
-from .environment import environment_of
+from .environment import Slot, environment_of
 from .made_tensors import add_hook
 from .results import Describer, numbered
+from .shadows import Shadow
 
 
 class PendingStores:
@@ -23,7 +24,6 @@ class PendingStores:
 
     def __init__(self, describer: Describer) -> None:
         self.describer, self.env = describer, environment_of(describer.trace)
-        self.changed: list[Any] = []  # the owner of each piece of Python state that is written
 
     def written_arrays(self, *, published: bool = False) -> dict[int, Traced]:
         """The new elements of each input that has been written to, by its position.
@@ -52,21 +52,20 @@ class PendingStores:
         return [Store(outer(path), constant(None), constant(True), flush) for path in paths]
 
     def to_objects(self) -> list[Store]:
-        log, stores = self.env.accesses, []
-        if log.has_barrier:
-            with log.paused():
-                return [place.store(self.describer) for place in log.pending()]
-        for shadow in list(self.env.shadows.all.values()):
-            if shadow.has_changed:
-                contents, write = self.describer.contents(shadow.container), list.extend if shadow.is_tail else refill
-                stores.append(Store(outer(shadow.path), contents, constant(True), write))
-                self.changed.append(shadow.container)
-        for slot in list(self.env.slots.values()):
-            if slot.has_changed:
-                new = self.describer.describe(slot.cell.get())
-                stores.append(Store(outer(slot.holder), new, constant(True), slot.write))
-                self.changed.append(slot.owner)
-        return stores
+        log = self.env.accesses
+        if not log.has_barrier:
+            return [each.store(self.describer, constant(True)) for each in self._changed()]
+        with log.paused():
+            return [place.store(self.describer) for place in log.pending()]
+
+    def owners(self) -> list[Any]:
+        """The owner of each piece of Python state that is written, at a barrier or at the end."""
+        log = self.env.accesses
+        return [place.owner for place in log.written()] + [x.owner for x in self._changed() if not log.has_barrier]
+
+    def _changed(self) -> list[Shadow | Slot]:
+        state: list[Shadow | Slot] = [*self.env.shadows.all.values(), *self.env.slots.values()]
+        return [each for each in state if each.has_changed]
 
     def of_hooks(self) -> list[Store]:
         describe = self.describer.describe  # a hook may hold Tensors with hooks of their own, which lengthen the list
