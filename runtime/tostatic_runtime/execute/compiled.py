@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..backends import Executable, compile_program
 from ..backends.on_devices import compile_for_devices
 from ..devices.programs import uses_devices
-from ..ir import Descriptor, Kind, Program, Tracking, tracing
+from ..ir import Kind, Program, tracing
 from ..locking import compiler_lock
 from ..passes import optimize
 from ..passes.donation import donate
@@ -54,7 +54,7 @@ class Compiled:
             (k, v.type.kind) for k, v in enumerate(program.inputs) if v.type.kind is Kind.LIST or not v.type.shape
         ]
         self.has_lists = any(kind is Kind.LIST for _, kind in self.inputs_to_convert)
-        self.tensor_outputs = [k for k, v in enumerate(program.outputs) if _is_tensor(v.type)]
+        self.tensor_outputs = [k for k, v in enumerate(program.outputs) if v.type.is_tensor]
         self._executable: Executable | None = None
         self._differentiated: dict[tuple[bool, ...], Differentiated | None] = {}
 
@@ -103,8 +103,3 @@ class Compiled:
         # A write that has a gradient is left to the tape, which must record it whole or not at all.
         donated = {k: output for k, output in self.donated.items() if output not in parts.from_outputs.seeds}
         return Differentiated(parts, Compiled(parts.forward, self.backend, donated))
-
-
-def _is_tensor(type: Descriptor) -> bool:
-    """Even with no history. A Python number is a Tensor only so as to carry a gradient."""
-    return type.tracking > Tracking.PLAIN and Kind.WEAK not in (type.kind, type.item_kind)

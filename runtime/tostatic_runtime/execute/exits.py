@@ -33,7 +33,7 @@ def _as_object(data: Any, type: Descriptor, may_be_box: bool) -> Any:
         return [item if item is None else _as_object(item, type.item(), may_be_box) for item in data]
     is_box = may_be_box and not type.tracking and type.dtype.kind in "fc"
     if not (is_box or type.tracking is Tracking.GRADIENT):
-        return wrap(data) if type.tracking and type.kind is not Kind.WEAK else data
+        return wrap(data) if type.is_tensor else data
     result = spent(wrap(conform(data, Kind.SCALAR) if type.kind is Kind.WEAK else data))
     return boxed(result, type.kind) if is_box else result
 

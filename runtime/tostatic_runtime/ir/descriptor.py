@@ -61,6 +61,11 @@ class Descriptor:
         return self.tracking < Tracking.GRADIENT
 
     @property
+    def is_tensor(self) -> bool:
+        """Whether eager code holds it, or its items, as a Tensor. A tracked Python number is still a number."""
+        return self.tracking > Tracking.PLAIN and Kind.WEAK not in (self.kind, self.item_kind)
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in (Kind.ARRAY, Kind.SCALAR, Kind.WEAK) and not self.shape and self.dtype.kind in "iu"
 

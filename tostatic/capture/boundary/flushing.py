@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from tostatic_runtime.devices import placed
-from tostatic_runtime.eager import wrap
-from tostatic_runtime.ir import Descriptor, Kind, Value
+from tostatic_runtime.ir import Value
 from tostatic_runtime.ops.primitives.effects import host
 from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.rendering import Renderer
@@ -22,6 +19,7 @@ from ..state.arrays import Traced
 from ..state.trace import Trace
 from .accesses import ContainerPlace, Place, TailPlace
 from .environment import environment_of
+from .host import convert_operands
 from .identities import IdentityDescriber
 from .results import Describer
 from .stores import PendingStores
@@ -41,8 +39,7 @@ def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place
     with environment_of(trace).accesses.paused():
         stores, _, values = PendingStores(describer).placed([place.store(describer) for place in places])
     held = rewriter(lambda x: Tree("argument", frame.position(x.detail)) if x.sort == "outer" else None)
-    for k, value in enumerate(values):
-        code.lines += [f"o{k} = {code.call(convert, f'o{k}')}"] if (convert := _converter(value.type)) else []
+    convert_operands(code, values, np.array)
     code.finish([store.rewritten(held) for store in stores], constant(None))
     for place in places:
         if not isinstance(place, ContainerPlace | TailPlace):
@@ -50,19 +47,6 @@ def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place
     run = code.compile(["containers", *(f"o{k}" for k in range(len(values)))], "()")
     run.__name__ = "store"
     trace.emit(host, [frame_input, *values], {"fn": run, "returns": ()})
-
-
-def _converter(type: Descriptor) -> Callable[[Any], Any] | None:
-    """What makes an operand of a host call into the object that eager code holds. None if it is that already."""
-    if type.kind is Kind.LIST:
-        convert = _converter(type.item())
-        return convert and (lambda items: [item if item is None else convert(item) for item in items])
-    is_tensor = type.tracking and type.kind is not Kind.WEAK
-    return functools.partial(_as_tensor, type) if is_tensor else np.array if type.kind is Kind.ARRAY else None
-
-
-def _as_tensor(type: Descriptor, data: Any) -> Any:
-    return wrap(placed(np.array(data) if type.kind is Kind.ARRAY else data, type.device))
 
 
 def has_history(trace: Trace, value: Value) -> bool:

@@ -72,9 +72,7 @@ def host_function(
     trace, code, name = current(), Renderer(), getattr(fn, "__name__", "host")
     described = Describer(trace, for_host=True, is_barrier=is_barrier).describe((fn, tuple(args), dict(kwargs)))
     (called,), values = numbered([described], environment_of(trace).inputs.opaque)
-    for k, value in enumerate(values):
-        if value.type.kind is Kind.ARRAY or value.type.tracking:
-            code.lines.append(f"o{k} = {code.call(_as_argument, f'o{k}', code.constant(value.type))}")
+    convert_operands(code, values, read_only)
     build = code.compile([f"o{k}" for k in range(len(values))], code.finish([], called))
     copied = _copied_classes([described.parts[0], described.parts[1], *described.parts[2].parts])
     objects = [k for k, value in enumerate(values) if value.type.kind is Kind.OBJECT]
@@ -171,10 +169,21 @@ def read_only(value: Any) -> Any:
     return value
 
 
-def _as_argument(data: Any, type: Descriptor) -> Any:
-    data = read_only(data) if type.kind is Kind.ARRAY else data
-    is_tensor = type.tracking > Tracking.PLAIN and type.kind in (Kind.ARRAY, Kind.SCALAR)
-    return wrap(placed(data, type.device)) if is_tensor else data
+def convert_operands(code: Renderer, values: Sequence[Value], copy: Callable[[Any], Any]) -> None:
+    """Add the lines that turn a host node's operands `o0`, `o1`, ... into the objects that eager code holds."""
+    for k, value in enumerate(values):
+        if convert := _converter(value.type, copy):
+            code.lines.append(f"o{k} = {code.call(convert, f'o{k}')}")
+
+
+def _converter(type: Descriptor, copy: Callable[[Any], Any]) -> Callable[[Any], Any] | None:
+    """None if the data needs no conversion. An array is copied, since its memory is the program's."""
+    if type.kind is Kind.LIST:
+        convert = _converter(type.item(), copy)
+        return convert and (lambda items: [item if item is None else convert(item) for item in items])
+    if type.is_tensor and type.kind is not Kind.OBJECT:
+        return lambda data: wrap(placed(copy(data) if type.kind is Kind.ARRAY else data, type.device))
+    return copy if type.kind is Kind.ARRAY else None
 
 
 def _checked(name: str, result: Any, type: Descriptor) -> Any:
