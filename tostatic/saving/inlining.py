@@ -99,8 +99,7 @@ class _LoadedInliner(Builder):
 
     def _plain(self, node: Node, operands: Sequence[Value]) -> list[Value]:
         if node.op is CALL:
-            self.trace.effects, self.trace.fallible = self.trace.effects + 1, self.trace.fallible + 1
-            return self.make_exact_call(callee_of(node), operands)
+            return self.trace.make_exact_call(callee_of(node), operands)
         try:
             return self.trace.emit(node.op, operands, node.attrs)
         except node.op.raises(node) as error:  # It must fail on the caller's sizes, but it may never be reached.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..execute.exits import plain_unless
+from ..execute.exits import tensor_only_if
 from ..execute.trackings import UncertainTrackings, tracking_flag
 from ..ir import CALLER, ON_ERROR, TRY, Block, Builder, Descriptor, Kind, LandingPad, Tracking, Try, Value, sizes
 from ..ir.exits import pads_to
@@ -79,7 +79,7 @@ def _flagged(pad: LandingPad, stores: Sequence[Store], uncertain: UncertainTrack
         if value is None or value.type.kind is Kind.LIST or (value, Tracking.TENSOR) not in uncertain:
             return None
         yields.extend(Builder(pad.body).emit(tracking_flag, [value], {"level": Tracking.TENSOR}))
-        return Tree("call", plain_unless, (tree, Tree("output", len(yields) - 1 - start)))
+        return tensor_only_if(tree, Tree("output", len(yields) - 1 - start))
 
     rewrite = rewriter(flagged)
     return [store.rewritten(rewrite) for store in stores]

@@ -10,7 +10,7 @@ from ..eager import Tensor, wrap
 from ..eager.boxes import Box, boxed
 from ..eager.tape import needs_gradient, spent
 from ..ir import Descriptor, Kind, Tracking, conform
-from ..signature import Signature
+from ..signature import Signature, Tree
 from ..signature.stores import overwrite, overwrite_with_history
 
 
@@ -40,3 +40,8 @@ def _as_object(data: Any, type: Descriptor, may_be_box: bool) -> Any:
 
 def plain_unless(given: Any, is_tensor: bool) -> Any:
     return given if is_tensor or not isinstance(given, Tensor) else given.numpy()
+
+
+def tensor_only_if(tree: Tree, is_tensor: Tree) -> Tree:
+    """The tree of a value that is a Tensor on some paths, and an array where the flag `is_tensor` is clear."""
+    return Tree("call", plain_unless, (tree, is_tensor))

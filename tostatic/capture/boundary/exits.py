@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tostatic_runtime.errors import ConversionError, Source, UnsupportedError
-from tostatic_runtime.execute.exits import plain_unless
+from tostatic_runtime.execute.exits import tensor_only_if
 from tostatic_runtime.ir import CALLER, ON_ERROR, Attrs, Block, LandingPad, Tracking, Value
 from tostatic_runtime.signature import Store, Tree
 from tostatic_runtime.signature.trees import constant
@@ -70,7 +70,7 @@ class _ExitDescriber(IdentityDescriber):
             return super()._array(array)
         own, is_tensor = self._elements(array), has_tracking(self.trace, array.value, Tracking.TENSOR)
         is_sure = array.value in self._columns or not isinstance(is_tensor, Value)
-        return own if is_sure else Tree("call", plain_unless, (own, computed(is_tensor)))  # type: ignore[arg-type]
+        return own if is_sure else tensor_only_if(own, computed(is_tensor))  # type: ignore[arg-type]
 
 
 def _refuse(reason: str, source: Source | None, *_: Any) -> NoReturn:

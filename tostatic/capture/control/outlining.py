@@ -244,7 +244,6 @@ class OutlinedFunction:
 
     def _emit(self, callee: Function, operands: Sequence[Value]) -> Node:
         self.trace.loops.update(dict.fromkeys(self.trace.make_exact_call(callee, operands), (self.site,)))
-        self.trace.effects, self.trace.fallible = self.trace.effects + 1, self.trace.fallible + 1
         return self.trace.block.nodes[-1]
 
     def _receive(self, call: Node, inputs: Row, plan: RowPlan) -> Any:

@@ -169,11 +169,9 @@ class _AliasFamilies(_Memory):
         if base in self.old:
             return _AliasFamily(base, form)
         types = [side.state_of(alias.base).type for alias, side in members]
-        dims = zip(*(type.shape for type in types), strict=True)
-        shape = tuple(d[0] if isinstance(d[0], int) and len(set(d)) == 1 else sizes.RAGGED for d in dims)
         orders = _Orders([alias.base.layouts for alias, _ in members])
         identity = _WholeBuffer(all(alias.base.is_outer for alias, _ in members))
-        return _AliasFamily(ArrayLeaf(array(types[0].dtype, shape), "", orders, identity), form)
+        return _AliasFamily(ArrayLeaf(array(types[0].dtype, joined_shape(types)), "", orders, identity), form)
 
     def types(self) -> list[Descriptor]:
         return [weak(INT), *(type for family in self.families.values() if family for type in family.types())]
@@ -218,3 +216,9 @@ def _base_row(trace: Trace, pattern: TracedBuffer | ArrayLeaf, base: TracedBuffe
     if isinstance(pattern, TracedBuffer):
         return []
     return [side.state_of(base).value, *pattern.orders.row(base.layouts), base.number(trace)]
+
+
+def joined_shape(types: Sequence[Descriptor]) -> tuple[sizes.Dim, ...]:
+    """The shape that fits arrays of all these types: it keeps only the fixed sizes that they agree on."""
+    dims = zip(*(type.shape for type in types), strict=True)
+    return tuple(d[0] if isinstance(d[0], int) and len(set(d)) == 1 else sizes.RAGGED for d in dims)

@@ -34,7 +34,7 @@ from ..state.storage import MERGED_VIEWS, Storage, storage_of
 from ..state.text import Text, pieces_of
 from ..state.trace import Trace
 from ..state.values import DEAD, MISSING, Opaque, Poison, ScalarUnion, TaggedUnion, identity, is_primitive
-from .arrays import array_pattern
+from .arrays import array_pattern, joined_shape
 from .patterns import (
     InnerItems,
     Items,
@@ -459,9 +459,7 @@ def _common_type(types: Sequence[Descriptor]) -> Descriptor:
             cure = f"give it one dtype on every path, as with `.astype(np.{np.result_type(first.dtype, other.dtype)})`."
             raise _Mismatch(f"is {_spelled(first)} on one path and {_spelled(other)} on another", cure)
     if first.ndim:
-        dims = zip(*(type.shape for type in types), strict=True)
-        shape = tuple(d[0] if isinstance(d[0], int) and len(set(d)) == 1 else sizes.RAGGED for d in dims)
-        return Descriptor(Kind.ARRAY, first.dtype, shape)
+        return Descriptor(Kind.ARRAY, first.dtype, joined_shape(types))
     if all((type.kind, type.dtype) == (first.kind, first.dtype) for type in types):
         return Descriptor(first.kind, first.dtype)
     return Descriptor(Kind.SCALAR, promoted(*types))

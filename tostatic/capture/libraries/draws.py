@@ -24,8 +24,7 @@ from ..control.barriers import call_observer
 from ..semantics import calls, operands
 from ..semantics.iteration import StagedRange
 from ..semantics.replacements import loads_attributes
-from ..state.arrays import Traced, handle
-from ..state.constants import constant
+from ..state.arrays import Traced, constant_if_known, handle
 from ..state.storage import new
 from ..state.trace import current
 from ..state.values import Opaque
@@ -132,7 +131,7 @@ class Draw:
     def _probe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[list[Any]], tuple[Any, Any]]:
         """The first sample arguments that the method accepts, with what it draws from the first and the last set."""
         leaves, structure = _flattened(args, kwargs)
-        known = [_constant_or_itself(leaf) for leaf in leaves]
+        known = [constant_if_known(leaf) for leaf in leaves]
         for probes in sample_arguments(known):
             try:
                 drawn = [self._on_scratch(*structure.unflatten(probe)) for probe in probes]
@@ -172,11 +171,6 @@ def _generator_method(generator: Any, name: str) -> Draw:
 
 def _flattened(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Any]:
     return optree.tree_flatten((list(args), dict(kwargs)))  # type: ignore[arg-type]
-
-
-def _constant_or_itself(leaf: Any) -> Any:
-    known = constant(current(), leaf.value) if isinstance(leaf, Traced) else None
-    return leaf if known is None else known
 
 
 def _as_plain_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Template, list[Any]] | None:

@@ -33,8 +33,7 @@ from ..control.barriers import stage_barrier
 from ..semantics import calls
 from ..semantics.exposure import will_compare
 from ..semantics.provenance import adopted, advance, borrowed, is_outer
-from ..state.arrays import Traced, eager_type, handle
-from ..state.constants import constant
+from ..state.arrays import Traced, constant_if_known, eager_type, handle
 from ..state.forms import parts_of
 from ..state.trace import NOT_THE_USERS, Restart, Trace, current
 from ..state.values import MISSING, has_own_equality, is_primitive
@@ -95,7 +94,7 @@ def call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace, call = current(), _CacheCall(fn, args, kwargs)
     for value in call.given:
         _require_hashable(value)
-    call = call.map(_constant_if_known)
+    call = call.map(lambda x: x if isinstance(x, Traced) and x.tracking else constant_if_known(x))
     if id(fn) in trace.births or trace.rehearsed is not None:
         return _call_inner(trace, call)
     if any(isinstance(x, Traced) and x.tracking and x.buffer.path for x in call.leaves):
@@ -128,11 +127,6 @@ def _require_hashable(value: Any) -> None:
 
 def _traced(leaves: Sequence[Any]) -> list[Traced]:
     return [leaf for leaf in leaves if isinstance(leaf, Traced)]
-
-
-def _constant_if_known(value: Any) -> Any:
-    known = constant(current(), value.value) if isinstance(value, Traced) and not value.tracking else None
-    return value if known is None else known
 
 
 def _is_constant(value: Any) -> bool:

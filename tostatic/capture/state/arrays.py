@@ -27,7 +27,7 @@ from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic, fitted
 from tostatic_runtime.signature import Path
 
 from .aliases import Alias, Aliases, ViewStep
-from .constants import require_constant
+from .constants import constant, require_constant
 from .journal import Field
 from .layouts import (
     ArrayLayout,
@@ -522,3 +522,9 @@ def plain_type(value: Traced) -> type:
     if value.kind is Kind.ARRAY:
         return np.memmap if value.is_memmap else np.ndarray
     return value.dtype.type
+
+
+def constant_if_known(value: Any) -> Any:
+    """The data of a traced value that depends on no input. Anything else is returned as it is."""
+    known = constant(current(), value.value) if isinstance(value, Traced) else None
+    return value if known is None else known

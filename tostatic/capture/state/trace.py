@@ -247,6 +247,10 @@ class Trace(Staging):
             self.cover(node)
         return outputs
 
+    def make_exact_call(self, callee: Function, operands: Sequence[Value]) -> list[Value]:
+        self.effects, self.fallible = self.effects + 1, self.fallible + 1  # its body may not be known yet
+        return super().make_exact_call(callee, operands)
+
     def cover(self, node: Node) -> None:
         """See to it that an error of `node`, the last of the open block, lands on a pad with the present state."""
         raise NotImplementedError
