@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import CALLER, OBJECT, ON_ERROR, Block, Builder, LandingPad, Node, Value
 from tostatic_runtime.ir.exits import inherits_cover, needs_cover, pads_to
-from tostatic_runtime.ops.primitives.effects import check
+from tostatic_runtime.ops.primitives.exceptions import refuse_failed_call
 from tostatic_runtime.signature import Store, Tree
 from tostatic_runtime.signature.trees import rewriter
 
@@ -52,9 +52,7 @@ def refuse_when_taken(pad: LandingPad, reason: str) -> None:
     builder.source = pad.node.source
     if yields or pad.exit is not None:
         builder.landing_pad(pad.node.attrs, lambda _: yields)
-    cause = f"), and a saved program cannot do all that is then due. {reason}\nCure: {_CURE}"
-    message = "This call has failed (", (0, "class", ""), ": ", (0, "s", ""), cause
-    builder.emit(check, [builder.const(False), pad.error], {"error": UnsupportedError, "message": message})
+    refuse_failed_call(builder, f"a saved program cannot do all that is then due. {reason}\nCure: {_CURE}", pad.error)
     pad.node.attrs, pad.body.yields = {"to": CALLER}, []
 
 

@@ -141,5 +141,7 @@ def _merged(block: Block) -> Node:
     """The pad at the end of a pad's block, with the nodes before it moved into its own."""
     *nodes, pad = block.nodes
     body = LandingPad(pad).body
+    for node in body.nodes:  # a refusal shows the error
+        node.inputs = [block.args[0] if value is body.args[0] else value for value in node.inputs]
     body.args, body.nodes = block.args, [*nodes, *body.nodes]
     return pad

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
-from tostatic_runtime.errors import ConversionError, Source, UnsupportedError
+from tostatic_runtime.errors import ConversionError, UnsupportedError
 from tostatic_runtime.execute.exits import tensor_only_if
-from tostatic_runtime.ir import CALLER, ON_ERROR, Attrs, Block, LandingPad, Tracking, Value
+from tostatic_runtime.ir import CALLER, ON_ERROR, Attrs, Block, Builder, LandingPad, Tracking, Value
+from tostatic_runtime.ops.primitives.exceptions import refuse_failed_call
 from tostatic_runtime.signature import Store, Tree
-from tostatic_runtime.signature.trees import constant
 
 from ..state.arrays import Traced
 from ..state.trace import Trace
@@ -33,8 +32,8 @@ class Exits:
             with self.trace.inside(pad):
                 written, stores, pad.yields = self._describe()
         except ConversionError as error:  # the call may never fail here, so it is refused only if it does
-            written, pad.nodes, reason = (), [], constant(error.args[0])
-            stores = [Store(reason, constant(error.source), constant(True), _refuse)]
+            _refuse_when_taken(pad, error)
+            return {"to": CALLER}
         attrs: Attrs = {"to": CALLER, "written": written} if written else {"to": CALLER}
         if pad.yields:
             attrs["trackings"] = tuple(value.type.tracking for value in pad.yields)
@@ -73,9 +72,9 @@ class _ExitDescriber(IdentityDescriber):
         return own if is_sure else tensor_only_if(own, computed(is_tensor))  # type: ignore[arg-type]
 
 
-def _refuse(reason: str, source: Source | None, *_: Any) -> NoReturn:
-    raise UnsupportedError(
-        f"This call has failed, and what it had written to outer objects before that cannot be stored. {reason}",
-        "test for the error before the write, or make the write after the code that may fail.",
-        source=source,
-    )
+def _refuse_when_taken(pad: Block, error: ConversionError) -> None:
+    cause = f"what it had written to outer objects before that cannot be stored. {error.args[0]}"
+    cure = "test for the error before the write, or make the write after the code that may fail."
+    pad.nodes, builder = [], Builder(pad)
+    builder.source = error.source
+    refuse_failed_call(builder, str(UnsupportedError(cause, cure, source=error.source)), pad.args[0])

@@ -24,7 +24,7 @@ from tostatic_runtime.ir import CALLER, Block, Errors, LandingPad, Node, RegionV
 from tostatic_runtime.ir.builder import handler_block
 from tostatic_runtime.ir.exits import pads_to
 from tostatic_runtime.ir.op import InternalOp, structural
-from tostatic_runtime.ops.primitives.effects import check
+from tostatic_runtime.ops.primitives.exceptions import refuse_failed_call
 
 from ..boundary.covering import Cover
 from ..boundary.tracer import covering_of
@@ -165,9 +165,9 @@ def _is_constant(value: Any) -> bool:
 def _refuse_when_reached(trace: Trace, block: Block, error: ConversionError) -> Any:
     """A cleanup that converts only where nothing has failed is refused only once something has."""
     trace.abandon()
-    cause = f"This call has failed, and the cleanup that is due cannot be converted. {error.args[0]}"
-    refusal = UnsupportedError(cause, "move the `try` or `with` outside the converted function.", source=error.source)
-    check(False, error=UnsupportedError, message=(str(refusal),))
+    cause = f"the cleanup that is due cannot be converted. {error.args[0]}"
+    cure = "move the `try` or `with` outside the converted function."
+    refuse_failed_call(trace, str(UnsupportedError(cause, cure, source=error.source)))
     return RAISED
 
 
