@@ -57,7 +57,7 @@ class Place:
         self.tails: dict[Route, TailPlace] = {}  # of the lists in it that the function has made
 
     def found_again(self) -> Tree:
-        """What it really holds when the tree is built."""
+        """A tree that reads the real place, at the time when the tree is built."""
         code, names = Renderer(), [f"p{k}" for k in range(len(self.path.parents))]
         return Tree("call", code.compile(names, code.step(self.path, names)), tuple(map(outer, self.path.parents)))
 
@@ -107,7 +107,7 @@ class ItemPlace(Place):
 
 
 def _item_of(key: Any, container: Any) -> Any:
-    """Past the methods of a subclass."""
+    """The item at `key`, or MISSING. It calls no method of a subclass."""
     if isinstance(container, dict):
         return dict.get(container, key, MISSING)
     return list.__getitem__(container, key) if key < len(container) else MISSING
@@ -181,7 +181,7 @@ def is_routed(value: Any) -> bool:
 
 
 def follow(route: Route, value: Any) -> Any:
-    """None if it leads nowhere."""
+    """The part of `value` at `route`, or None if there is none."""
     try:
         return functools.reduce(operator.getitem, route, value)
     except (LookupError, TypeError):
@@ -198,7 +198,7 @@ class AccessLog:
         self.absences: dict[type, dict[str, int]] = {}  # the names that each class lacks, with their last reads
         self.listings: dict[Path, int] = {}  # the last reads of the names in an object's namespace
         self.peeked: dict[Path, int] = {}  # the last reads of the items of dicts that have no shadow
-        self.findings = 0  # counts what a barrier would have staged otherwise, had it been known
+        self.findings = 0  # grows with each discovery that changes what a barrier stages, and so needs another pass
 
     def add_slot(self, slot: Slot, *, is_variable: bool) -> None:
         if self.is_on:
@@ -242,7 +242,7 @@ class AccessLog:
             self.read_place(place)
 
     def read_variable(self, name: str) -> None:
-        """Converted code reads a free variable straight from its cell, so any variable of this name counts."""
+        """Note a read of every free variable of this name, since converted code does not say which cell it reads."""
         for place in self.variables.get(name, ()):
             self.read_slot(place.slot.cell)
 
@@ -257,7 +257,7 @@ class AccessLog:
         self.peeked[item] = next_serial()
 
     def read_container(self, storage: ObjectStorage, key: Any, *, is_copied: bool = False) -> None:
-        """Of one item, if `key` is a constant key of a dict."""
+        """Note a read of a container, or of one item if `key` is a constant key of a dict."""
         for root in storage.roots if self.is_on and self.env.trace.is_covering else ():  # a join is no read
             root.last_read = next_serial()
             if not (isinstance(root, ObjectStorage) and (whole := self.containers.get(id(root.held)))):
@@ -269,7 +269,7 @@ class AccessLog:
                 self.read_place(place)
 
     def last_read(self, place: Place) -> int:
-        """An item is also read with the whole of its container."""
+        """The serial of the last read of a place. A read of a whole container counts for each item."""
         whole = self.containers[id(place.owner)] if isinstance(place, ItemPlace) else place
         return max(place.last_read, whole.last_read)
 

@@ -79,7 +79,7 @@ class Covering:
         return [location for location in locations if location.key != self.trace.clock_field.key]
 
     def cover(self, node: Node) -> None:
-        """`node` is the last of the open block."""
+        """Put a pad before `node`, the last of the open block, unless the present pad will do."""
         if node.op is SAFEPOINT and NO_INTERRUPTS in self.trace.specialised:
             return
         errors, raised = self._raising or (node.errors, None)

@@ -62,7 +62,7 @@ class Exits:
 
 
 class _ExitDescriber(IdentityDescriber):
-    """A failed call has no grad node, so a Tensor that needs a gradient leaves it with its history freed."""
+    """Describes what an exit stores. A failed call has no grad node, so its Tensors leave with their history freed."""
 
     def _array(self, array: Traced) -> Tree:
         if self.trace.environment.holds(array):

@@ -28,7 +28,7 @@ from .watches import Frame
 
 class _FlushDescriber(IdentityDescriber):
     def _take_hooks(self, tensor: Traced) -> None:
-        """They stay in the program, which has not ended."""
+        """A barrier hands over no hooks: they stay in the program, which has not ended."""
 
 
 def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place]) -> None:

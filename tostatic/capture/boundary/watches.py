@@ -28,7 +28,10 @@ _CURE = (
 
 
 class Frame:
-    """The outer objects that a call's barriers use: one input, a list, which generated code names `containers`."""
+    """The outer objects that a call's barriers use: one input, a list.
+
+    Generated code names it `containers`, which is where `Renderer` looks for an "argument" tree.
+    """
 
     def __init__(self) -> None:
         self._positions: dict[Path, int] = {}

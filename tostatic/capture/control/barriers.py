@@ -85,7 +85,7 @@ def store_for_host() -> None:
 
 def stage_barrier(function: HostFunction, *, reloads: bool = True) -> list[Value]:
     trace = current()
-    if environment_of(trace).inputs.is_for_saving or trace.rehearsed is not None:  # such a program never runs it
+    if environment_of(trace).inputs.is_for_saving or trace.scratch_cache:  # such a program never runs it
         return function.emit()
     trace.require_specialised(BARRIERS)
     return barriers_of(trace).stage(function, reloads)
@@ -129,11 +129,11 @@ class Barriers:
     def trace_to_fixed_point(self, run: Callable[[], Any]) -> Any:
         while True:
             self._known, self.log.has_barrier = None, False
-            with self.trace.transaction(staged=False) as attempt:
+            with self.trace.transaction(staged=False) as tentative:
                 result = run()
-                attempt.keep = self._known in (None, self._knowledge())
-            self._refuse_twins([value for node in attempt.block.walk() for value in node.outputs])
-            if attempt.keep:
+                tentative.keep = self._known in (None, self._knowledge())
+            self._refuse_twins([value for node in tentative.block.walk() for value in node.outputs])
+            if tentative.keep:
                 return result
 
     def _knowledge(self) -> tuple[int, int]:
@@ -179,7 +179,7 @@ class Barriers:
         return covering_of(self.trace).raising((KeyboardInterrupt,))
 
     def store_pending(self, barrier: _Barrier, reloads: bool) -> list[tuple[int, TracedInput]]:
-        """Returns the arrays that the host may change."""
+        """Stage the stores before a call. Returns the arrays that the host may change."""
         shared = []
         for position, each in self._arrays():
             is_shared = reloads and self._can_share(each, barrier)
@@ -319,7 +319,7 @@ class Barriers:
                 watches.value(self.frame.found_again(watches.code, keys), f"has added an attribute to `{keys.label}`")
 
     def _watch_made(self, watches: Watches, barrier: _Barrier) -> None:
-        """The host has copies of what the function has made and stored, so the function would miss a change to one."""
+        """Watch what the function has made and stored. The host has copies, so a change to one would be missed."""
         for place, route, storages, is_shallow, is_list in barrier.made:
             objects = [each for each in storages if isinstance(each, ObjectStorage)]
             is_read = max([place.last_repeated, *(each.last_read for each in objects)]) > barrier.start

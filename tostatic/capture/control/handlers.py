@@ -38,7 +38,7 @@ from .raising import is_users_error
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TryStatement:
     """A `try`. `handle(error)` is called while Python handles that error, and `otherwise()` if there is none."""
 
     body: Thunk
@@ -147,7 +147,7 @@ class _ErrorState:
 
     @bookkeeping()
     def enter(self, handler: Block) -> Any:
-        """Returns the error."""
+        """Give the variables their joined values, from the arguments of `handler`. Returns the error."""
         values, roots = iter(handler.args), Roots()
         *state, error = (pattern.build(values, roots) for pattern in self.patterns)
         for location, value in zip(self.locations, state, strict=True):
@@ -163,7 +163,7 @@ def _is_constant(value: Any) -> bool:
 
 
 def _refuse_when_reached(trace: Trace, block: Block, error: ConversionError) -> Any:
-    """A cleanup that converts only where nothing has failed is refused only once something has."""
+    """Replace a cleanup that cannot be converted by a refusal, which is raised only if the body does fail."""
     trace.abandon()
     cause = f"the cleanup that is due cannot be converted. {error.args[0]}"
     cure = "move the `try` or `with` outside the converted function."

@@ -54,15 +54,15 @@ class PythonLoop:
     def _run_if_short(self, trace: Trace) -> tuple[int, bool | Traced | None]:
         """Unroll tentatively. Returns the iterations made and the next condition, or (0, None) after a rollback."""
         done, work, iterations = 0, trace.work, trace.iterations
-        with trace.transaction(staged=False) as attempt:
+        with trace.transaction(staged=False) as tentative:
             while (condition := self._test(done)) is True and self._is_short(
                 done, trace.work - work, trace.iterations - iterations
             ):
                 self.iteration(done)
                 done, trace.iterations = done + 1, trace.iterations + 1
-            if condition is False or attempt.irreversible:
+            if condition is False or tentative.irreversible:
                 return done, condition
-            attempt.keep = False
+            tentative.keep = False
         trace.long_loops.add((self.site, self.count))
         return 0, None
 
@@ -82,15 +82,15 @@ class PythonLoop:
             )
             may_stage = done - first <= _MOST_PEELED and self.site not in trace.specialised
             if self.can_stage and (must_stage or may_stage):
-                with trace.transaction(staged=False) as attempt:
+                with trace.transaction(staged=False) as tentative:
                     try:
                         self._stage(trace, done, condition)
                         if not must_stage:
-                            _require_ints_to_fit(attempt.block)
+                            _require_ints_to_fit(tentative.block)
                             trace.speculated.add(self.site)
                         return
                     except ConversionError as error:
-                        attempt.keep, failure = False, error if must_stage else failure or error
+                        tentative.keep, failure = False, error if must_stage else failure or error
                         if must_stage:
                             raise
                 work = trace.work

@@ -22,7 +22,7 @@ from ..state.trace import Restart, Trace
 from ..state.values import BEFORE_TRACING, Poison, TaggedUnion
 
 # A key of the inputs, then a position in each container on the way. None is a position that only a run can tell.
-Route = tuple[Any, ...]
+ParameterRoute = tuple[Any, ...]
 _CURE = "pass a `.copy()` and return it, or pass the whole array or list on every call, with indices into it."
 
 
@@ -36,12 +36,12 @@ class ParameterWritten(Restart):
 class CopyOut(NamedTuple):
     """One location of a parameter: an attribute, or with None the elements of an array or a container."""
 
-    route: Route
+    route: ParameterRoute
     attribute: str | None
 
 
 class _Proxy(Storage):
-    def __init__(self, parameters: MutableParameters, route: Route) -> None:
+    def __init__(self, parameters: MutableParameters, route: ParameterRoute) -> None:
         super().__init__(born=BEFORE_TRACING)
         self.parameters, self.route, self.is_written = parameters, route, False
 
@@ -54,7 +54,7 @@ class _Proxy(Storage):
 
 
 class _Part(NamedTuple):
-    route: Route
+    route: ParameterRoute
     value: Any
     storage: Storage
 
@@ -62,7 +62,7 @@ class _Part(NamedTuple):
 class MutableParameters:
     def __init__(self, trace: Trace, start: int) -> None:
         self.trace, self.start = trace, start
-        self._proxies: dict[Route, _Proxy] = {}
+        self._proxies: dict[ParameterRoute, _Proxy] = {}
         self._written: dict[int, _Part] = {}  # in the body being traced, by the id of what owns their locations
 
     def without_proxies(self, roots: Iterable[Storage]) -> set[Storage]:
@@ -102,7 +102,7 @@ class MutableParameters:
         seen: set[int] = set()
         return (part for key, value in inputs.items() for part in self._parts_of(value, (key,), seen))
 
-    def _parts_of(self, value: Any, route: Route, seen: set[int]) -> Iterator[_Part]:
+    def _parts_of(self, value: Any, route: ParameterRoute, seen: set[int]) -> Iterator[_Part]:
         if isinstance(value, Traced):
             yield from [_Part(route, value, value.buffer)] * (value.first_value.type.kind is Kind.ARRAY)
         elif isinstance(value, ListSegment):
@@ -169,7 +169,7 @@ def owner_of(location: Location) -> Any:
     return location.container if isinstance(location, Contents) else getattr(location, "owner", None)
 
 
-def _may_meet(first: Route, second: Route) -> bool:
+def _may_meet(first: ParameterRoute, second: ParameterRoute) -> bool:
     for a, b in zip(first, second, strict=False):
         if a != b:
             return a is None or b is None

@@ -16,7 +16,7 @@ from ..state.journal import Field
 from ..state.trace import Trace, Transaction
 from ..state.values import DEAD, next_serial
 from .branches import RAISED, Thunk, cases, trace_block
-from .handlers import Attempt
+from .handlers import TryStatement
 
 _OF_A_SIGNAL: dict[type[BaseException], type[BaseException]] = {BaseException: KeyboardInterrupt}  # as for any `try`
 
@@ -38,9 +38,9 @@ class ReturnedErrors:
         """The result, which is DEAD where there is an error; and the error, which is None where there is not."""
         covering, ending = covering_of(self.trace), _Ending(self.trace)
 
-        def attempt() -> None:
+        def run_catching() -> None:
             clauses: list[Errors] = [tuple(self._handled)]
-            Attempt(lambda: ending.set("result", run()), keep, clauses, has_cleanup=True).run()
+            TryStatement(lambda: ending.set("result", run()), keep, clauses, has_cleanup=True).run()
 
         def keep(error: BaseException) -> None:
             if isinstance(error, CaughtError):  # without its classes, so that it has one form on every pass
@@ -49,7 +49,7 @@ class ReturnedErrors:
             ending.set("error", error)
 
         with covering.in_function(body) as frame:
-            ended = trace_block(self.trace, attempt if self.is_needed else lambda: ending.set("result", run()))
+            ended = trace_block(self.trace, run_catching if self.is_needed else lambda: ending.set("result", run()))
         self.is_needed |= frame.drops_writes and bool(covering.outer_writes())
         return (DEAD, DEAD) if ended is RAISED else (ending.result, ending.error)
 

@@ -95,7 +95,7 @@ def call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     for value in call.given:
         _require_hashable(value)
     call = call.map(lambda x: x if isinstance(x, Traced) and x.tracking else constant_if_known(x))
-    if id(fn) in trace.births or trace.rehearsed is not None:
+    if id(fn) in trace.births or trace.scratch_cache:
         return _call_inner(trace, call)
     if any(isinstance(x, Traced) and x.tracking and x.buffer.path for x in call.leaves):
         call.refuse("would find a Tensor from outside by its identity")
@@ -345,16 +345,31 @@ def _from_cache(call: _CacheCall, result: Any) -> Any:
     return borrowed(result, f"the cache of `{call.fn.__name__}`")
 
 
+class _ScratchCache:
+    """Stands for the caches that a function asks while it is only being examined."""
+
+    def __init__(self) -> None:
+        self._results: dict[Any, Any] = {}
+        self._first_states: list[tuple[Any, Any]] = []  # of each buffer that it has given
+
+    def call(self, call: _CacheCall) -> Any:
+        key = call.fn, tuple(call.args), tuple(call.kwargs.items())
+        if key not in self._results or not is_primitive(self._results[key]):
+            self._results[key] = result = calls.invoke(call.fn.__wrapped__, *call.args, **call.kwargs)
+            self._first_states += [(x.buffer, x.buffer.state) for x in _traced(optree.tree_leaves(result))]
+        return self._results[key]
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether an array that it gave has been written to."""
+        return any(buffer.state is not first for buffer, first in self._first_states)
+
+
 def _call_inner(trace: Trace, call: _CacheCall) -> Any:
     """Call a cache that was made while tracing. It does its own work, unless a staged block would have to undo it."""
     is_keyed = all(map(_is_constant, call.given))
-    if is_keyed and trace.rehearsed is not None:
-        key = call.fn, tuple(call.args), tuple(call.kwargs.items())
-        if key not in trace.rehearsed or not is_primitive(trace.rehearsed[key]):
-            trace.rehearsed[key] = result = calls.invoke(call.fn.__wrapped__, *call.args, **call.kwargs)
-            arrays = _traced(optree.tree_leaves(result))
-            trace.cached_states += [(array.buffer, array.buffer.state) for array in arrays]
-        return trace.rehearsed[key]
+    if is_keyed and trace.scratch_cache:
+        return trace.scratch_cache.call(call)
     born = trace.births.get(id(call.fn), [-1])[0]
     if not is_keyed or (trace.scope() or -1) > born:
         return _inlined(trace, call)
@@ -385,17 +400,14 @@ def _behaviour(caller: Trace, call: _CacheCall) -> _Behaviour | None:
     types = call.map(lambda x: x.type.but() if isinstance(x, Traced) else x)
     while True:
         trace = CaptureTrace(hints, {})
-        trace.rehearsed = {}
+        trace.scratch_cache = cache = _ScratchCache()
         try:
             with trace.active():
                 for real in outer:
                     environment_of(trace).root(real)
                 own = types.map(lambda x, to=trace.block: handle(to.add_arg(x)) if isinstance(x, Descriptor) else x)
                 result, has_effects = _traced_call(trace, own)
-            env, changed = (
-                environment_of(trace),
-                any(buffer.state is not first for buffer, first in trace.cached_states),
-            )
+            env, changed = environment_of(trace), cache.has_changed
             return _Behaviour(result, has_effects, env.has_read_state(), env.footprint(), set(env.written()), changed)
         except Restart:
             continue

@@ -17,7 +17,7 @@ from tostatic_runtime.ir import Errors
 from ..boundary.environment import current_environment
 from ..boundary.roles import is_library_class
 from ..control.branches import Thunk, cases, each_case, if_
-from ..control.handlers import Attempt
+from ..control.handlers import TryStatement
 from ..prelude import basics
 from ..state.trace import NOT_THE_USERS, Restart, Trace, Unreachable, current
 from . import calls, errors
@@ -50,7 +50,7 @@ def try_(body: Thunk, clauses: Sequence[Clause], otherwise: Thunk = lambda: None
         if_(errors.matches(error, classes[k]), lambda: clauses[k][1](error), lambda: handle(error, k + 1))
 
     valid = [tuple(cls for cls in each if isinstance(cls, type)) for each in classes]
-    Attempt(body, handle, valid, otherwise=otherwise).run()
+    TryStatement(body, handle, valid, otherwise=otherwise).run()
 
 
 def finally_(body: Thunk, final: Thunk, has_jumped: Thunk | None = None) -> None:
@@ -60,7 +60,7 @@ def finally_(body: Thunk, final: Thunk, has_jumped: Thunk | None = None) -> None
         final()
         _raise_unless(has_jumped() if has_jumped else False, error)
 
-    Attempt(body, handle, [(BaseException,)] * bool(has_jumped), has_cleanup=True, otherwise=final).run()
+    TryStatement(body, handle, [(BaseException,)] * bool(has_jumped), has_cleanup=True, otherwise=final).run()
 
 
 def _raise_unless(is_swallowed: Any, error: BaseException) -> None:
@@ -90,7 +90,7 @@ def _with(manager: Any, body: Callable[[Any], Any]) -> None:
             _raise_unless(leave(errors.class_of(error), error, error.__traceback__), error)
 
         clauses = [swallowed] if (swallowed := _swallowed_by(manager)) else []
-        Attempt(lambda: body(entered), handle, clauses, True, lambda: leave(None, None, None)).run()
+        TryStatement(lambda: body(entered), handle, clauses, True, lambda: leave(None, None, None)).run()
 
 
 def _unstarted_generator(manager: Any) -> StagedGenerator | None:

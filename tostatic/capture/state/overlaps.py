@@ -37,7 +37,7 @@ Numbers = Sequence[Any]  # one for each axis: ints, or weak integers
 def refuse_hazard(trace: Trace, make_target: Callable[[], Traced], source: Traced) -> None:
     """Refuse, or stage a check for, a hazard in assigning the 1-D `source` to the view that `make_target` gives."""
     work = trace.work
-    with trace.transaction(staged=False) as attempt:
+    with trace.transaction(staged=False) as tentative:
         with trace.unchecked():
             target = make_target()
             with trace.on_values():
@@ -47,8 +47,8 @@ def refuse_hazard(trace: Trace, make_target: Callable[[], Traced], source: Trace
         for test, holds in zip(tests, known, strict=True):
             with trace.on_values():
                 refuse_unless(Symbolic(test) if holds is None else holds, CAUSE, CURE, UnsupportedError)
-        attempt.keep = None in known
-    if not attempt.keep:
+        tentative.keep = None in known
+    if not tentative.keep:
         trace.work = work  # so that a test which proved needless does not make a loop count as long
 
 

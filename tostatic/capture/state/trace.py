@@ -95,7 +95,7 @@ def current() -> Trace:
 
 @dataclass(eq=False)
 class Transaction:
-    """A stretch of tracing whose nodes and writes can be rolled back: a staged block, or a tentative attempt."""
+    """A stretch of tracing whose nodes and writes can be rolled back: a staged block, or a tentative one."""
 
     block: Block
     staged: bool
@@ -167,8 +167,7 @@ class Trace(Staging):
         self.has_segments = False  # until then, no list needs to be searched for one
         self.items_overlap = False  # one iteration has put several views of its own array in a run-time list
         self.warning_scopes: list[Any] = []  # the open `catch_warnings` blocks
-        self.rehearsed: dict[Any, Any] | None = None  # in a trace that only examines a memoised function: its cache
-        self.cached_states: list[tuple[Any, Any]] = []  # there, each buffer that a cache gave, and its first state
+        self.scratch_cache: Any = None  # only in a trace that examines a memoised function
         self.barriers: Any = None  # those of its host calls, once it has one
         self.iterations = 0  # made in Python
         self.recursions: dict[Hashable, Any] = {}  # of each function that is being called

@@ -37,9 +37,14 @@ def before_updates(value: Value) -> Value:
 
 
 def require_one_version(trace: Trace, leaves: Sequence[Traced], outputs: Sequence[Any]) -> None:
-    """A gradient inside a loop is taken for what the loop carries, and so would miss a use of the leaf before it.
+    """Restart without rereading these leaves after host calls, if their gradient would miss an earlier use.
 
-    Where the outputs may have such a use, the leaves are not read again after host calls.
+        h = w * 2                       uses the `w` from before the loop
+        for x in batches:
+            ts.host_call(callback)      rereads `w`, so the loop carries it
+            (h * w * x).sum().backward()
+
+    The gradient is taken for the `w` that the loop carries, and so would miss the path through `h`.
     """
     shared = [leaf.buffer.path for leaf in leaves if leaf.buffer.path and leaf.buffer.is_published]
     blocks = list(dict.fromkeys(trace.open))
