@@ -28,7 +28,7 @@ def host_call(fn: Callable[..., Any], /, *args: Any, returns: InputSpec | Sequen
         return [result] if isinstance(returns, InputSpec) else list(result) if specs else ()
 
     from .capture.boundary.host import call_eagerly
-    from .capture.control.barriers import call_staged
+    from .capture.control.host_calls import call_staged
 
     results = (call_eagerly if active.tracer is None else call_staged)(fn, args, types, flatten)
     return results[0] if isinstance(returns, InputSpec) else results if specs else None

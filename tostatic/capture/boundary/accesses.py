@@ -14,178 +14,26 @@ serial later than the barrier's. The flag is journalled, so where paths differ i
 from __future__ import annotations
 
 import contextlib
-import functools
-import operator
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tostatic_runtime.ir import Kind
-from tostatic_runtime.signature import Path, Store, Tree
-from tostatic_runtime.signature.rendering import Renderer
-from tostatic_runtime.signature.stores import set_item
-from tostatic_runtime.signature.trees import outer
+from tostatic_runtime.signature import Path
 
 from ..joining.patterns import ListSegment
 from ..state.arrays import Traced, TracedBuffer
-from ..state.forms import container_parts, parts_of
+from ..state.forms import parts_of
 from ..state.journal import CellVariable, Contents, Field
 from ..state.storage import Appended, ObjectStorage, Storage, will_read, will_write
-from ..state.trace import Restart, current
+from ..state.trace import Restart
 from ..state.values import BEFORE_TRACING, MISSING, TaggedUnion, next_serial
+from .places import NEVER, ContainerPlace, ItemPlace, Place, SlotPlace, TailPlace, routes
 
 if TYPE_CHECKING:
     from .environment import Environment, Slot
-    from .results import Describer
     from .shadows import Shadow
 
 BARRIERS = "barriers"  # specialised once the function is found to have one. Until then nothing is logged
-NEVER = -1
-_LONGEST_ROUTE = 4
-Route = tuple[Hashable, ...]  # the keys that lead into nested dicts and tuples
-
-
-class Place:
-    """A piece of outer state that one store writes."""
-
-    def __init__(self, path: Path, owner: Any) -> None:
-        self.path, self.label = path, path.label  # of what it holds
-        self.owner = owner  # which must not be another traced object, if the place is written
-        self.is_pending: Any = False
-        self.is_written = False  # on any path
-        self.last_read = NEVER
-        self.last_repeated = NEVER  # when it was last made pending with no write of the code's
-        self.tails: dict[Route, TailPlace] = {}  # of the lists in it that the function has made
-
-    def found_again(self) -> Tree:
-        """A tree that reads the real place, at the time when the tree is built."""
-        code, names = Renderer(), [f"p{k}" for k in range(len(self.path.parents))]
-        return Tree("call", code.compile(names, code.step(self.path, names)), tuple(map(outer, self.path.parents)))
-
-    @property
-    def is_appended_to(self) -> bool:
-        """Whether its store only extends it."""
-        return False
-
-    @property
-    def value(self) -> Any:
-        raise NotImplementedError
-
-    def store(self, describer: Describer) -> Store:
-        raise NotImplementedError
-
-
-class SlotPlace(Place):
-    def __init__(self, slot: Slot) -> None:
-        super().__init__(slot.first.path, slot.owner)
-        self.slot = slot
-
-    @property
-    def value(self) -> Any:
-        return self.slot.cell.get()
-
-    def store(self, describer: Describer) -> Store:
-        return self.slot.store(describer, describer.describe(self.is_pending))
-
-
-class ItemPlace(Place):
-    """The item of an outer dict or list at a constant key."""
-
-    def __init__(self, shadow: Shadow, key: Hashable) -> None:
-        label, find = f"{shadow.path.label}[{key!r}]", functools.partial(_item_of, key)
-        is_plain = shadow.path.type is dict
-        step, detail = ("lookup", (key, MISSING)) if is_plain else ("call", find)
-        super().__init__(Path(step, detail, (shadow.path,), label), shadow.container)
-        self.shadow, self.key = shadow, key
-
-    @property
-    def value(self) -> Any:
-        return _item_of(self.key, self.shadow.container)
-
-    def store(self, describer: Describer) -> Store:
-        pair, happened = describer.describe((self.key, self.value)), describer.describe(self.is_pending)
-        return Store(outer(self.shadow.path), pair, happened, set_item)
-
-
-def _item_of(key: Any, container: Any) -> Any:
-    """The item at `key`, or MISSING. It calls no method of a subclass."""
-    if isinstance(container, dict):
-        return dict.get(container, key, MISSING)
-    return list.__getitem__(container, key) if key < len(container) else MISSING
-
-
-class ContainerPlace(Place):
-    """An outer container. Unless it `is_rewritten`, its stores are those of its `items`, or an extension by `tail`."""
-
-    is_rewritten = False
-    is_copied = False  # the code reads it through a copy, which would miss a number that is read again
-
-    def __init__(self, shadow: Shadow) -> None:
-        super().__init__(shadow.path, shadow.container)
-        self.shadow = shadow
-        self.items: dict[Hashable, ItemPlace] = {}
-        self.tail: list[Any] = ObjectStorage([], born=BEFORE_TRACING).held
-
-    @property
-    def value(self) -> Any:
-        contents = Contents(self.shadow.container, BEFORE_TRACING).get()
-        return container_parts(contents)[1]  # type: ignore[index]
-
-    @property
-    def is_appended_to(self) -> bool:
-        return not self.is_rewritten
-
-    def item(self, key: Hashable) -> ItemPlace:
-        return self.items.get(key) or self.items.setdefault(key, ItemPlace(self.shadow, key))
-
-    def store(self, describer: Describer) -> Store:
-        happened = describer.describe(self.is_pending)
-        if self.is_rewritten:
-            return self.shadow.store(describer, happened)
-        return Store(outer(self.shadow.path), describer.contents(self.tail), happened, list.extend)
-
-
-class TailPlace(Place):
-    """What has been appended to a list that the function has made, since `holder` was stored with it."""
-
-    def __init__(self, holder: Place, route: Route) -> None:
-        super().__init__(holder.path, holder.owner)
-        self.holder, self.route = holder, route
-        self.tail: list[Any] = ObjectStorage([], born=BEFORE_TRACING).held
-
-    @property
-    def is_appended_to(self) -> bool:
-        return True
-
-    @property
-    def value(self) -> Any:
-        return tuple(self.tail)
-
-    def store(self, describer: Describer) -> Store:
-        target = Tree("call", functools.partial(follow, self.route), (self.holder.found_again(),))
-        flags = describer.describe(self.is_pending), describer.describe(self.holder.is_pending)
-        return Store(target, describer.contents(self.tail), Tree("call", operator.gt, flags), list.extend)
-
-
-def routes(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
-    """`value`, and what it holds through tuples and through the dicts that the function has made."""
-    yield route, value
-    if is_routed(value) and len(route) < _LONGEST_ROUTE:
-        for key, item in value.items() if type(value) is dict else enumerate(value):
-            yield from routes(item, (*route, key))
-
-
-def is_routed(value: Any) -> bool:
-    if type(value) is dict:
-        return not current().environment.holds(value) and all(type(key) in (str, int) for key in value)
-    return type(value) is tuple and not any(isinstance(item, ListSegment) for item in value)
-
-
-def follow(route: Route, value: Any) -> Any:
-    """The part of `value` at `route`, or None if there is none."""
-    try:
-        return functools.reduce(operator.getitem, route, value)
-    except (LookupError, TypeError):
-        return None
 
 
 class AccessLog:

@@ -17,10 +17,10 @@ from tostatic_runtime.signature.trees import constant, rewriter
 from ..joining.patterns import ListSegment
 from ..state.arrays import Traced
 from ..state.trace import Trace
-from .accesses import ContainerPlace, Place, TailPlace
 from .environment import environment_of
 from .host import convert_operands
 from .identities import IdentityDescriber
+from .places import ContainerPlace, Place, TailPlace
 from .results import Describer
 from .stores import PendingStores
 from .watches import Frame

@@ -268,6 +268,10 @@ class Inputs:
         self.windows[index].path, self._window_arrays[index] = path, array
         return window
 
+    def arrays(self) -> list[tuple[int, TracedInput]]:
+        """The inputs that are arrays, with their positions."""
+        return [(k, each) for k, each in enumerate(self.all) if each.buffer and each.value.type.kind is Kind.ARRAY]
+
     def written(self) -> list[TracedInput]:
         """Those that a call may write to, even if only on its way to an error."""
         arrays = ((k, each, each.buffer) for k, each in enumerate(self.all) if each.buffer)

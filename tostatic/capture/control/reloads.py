@@ -20,9 +20,9 @@ from tostatic_runtime.ops.primitives.effects import host
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 from tostatic_runtime.signature.rendering import Renderer, tuple_of
 
-from ..boundary.accesses import NEVER, ContainerPlace, ItemPlace, Place, SlotPlace
 from ..boundary.environment import environment_of
 from ..boundary.guards import Unread
+from ..boundary.places import NEVER, ContainerPlace, ItemPlace, Place, SlotPlace
 from ..boundary.watches import CallSite, Frame
 from ..joining.patterns import ListSegment
 from ..state.arrays import Traced, handle, plain_type

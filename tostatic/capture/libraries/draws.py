@@ -20,7 +20,7 @@ from tostatic_runtime.ops.primitives.generic import Template, template_of
 
 from ..boundary.environment import current_environment, environment_of
 from ..boundary.host import as_numpy
-from ..control.barriers import call_observer
+from ..control.host_calls import call_observer
 from ..semantics import calls, operands
 from ..semantics.iteration import StagedRange
 from ..semantics.replacements import loads_attributes

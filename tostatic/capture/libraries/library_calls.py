@@ -20,8 +20,8 @@ from tostatic_runtime.tracebacks import caller_at
 
 from ..boundary.environment import current_environment
 from ..boundary.roles import Role, is_library_class, role_of
-from ..control.barriers import call_observer
 from ..control.branches import each_case
+from ..control.host_calls import call_observer
 from ..prelude.basics import add_note
 from ..semantics import calls, items, operands, printing, sequences
 from ..semantics.exposure import will_read

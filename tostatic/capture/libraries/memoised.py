@@ -29,7 +29,7 @@ from ..boundary.hints import Hints
 from ..boundary.host import Flatten, HostFunction, checked_results, host_function, staged_results
 from ..boundary.roles import exact_value, role_of
 from ..boundary.tracer import CaptureTrace
-from ..control.barriers import stage_barrier
+from ..control.host_calls import stage_barrier
 from ..semantics import calls
 from ..semantics.exposure import will_compare
 from ..semantics.provenance import adopted, advance, borrowed, is_outer

@@ -19,8 +19,8 @@ from tostatic_runtime.ops.primitives.purity import impure, reaches_outside
 from ..boundary.float_errors import refuse_reporting
 from ..boundary.host import staged_results
 from ..boundary.roles import MEMOISED, is_library
-from ..control.barriers import call_observer
 from ..control.branches import cases
+from ..control.host_calls import call_observer
 from ..semantics.empties import unless_empty
 from ..semantics.exposure import will_read
 from ..semantics.operands import as_array, call_on_operands, holds_traced, promoted_where_unseen

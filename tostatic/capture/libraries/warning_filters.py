@@ -18,7 +18,7 @@ from tostatic_runtime.ops.primitives.filters import Filters, installed_filters
 from tostatic_runtime.tracebacks import OWN_FOLDERS, Caller, Source, caller_at, caller_in, is_users
 
 from ..boundary.host import call_on_host
-from ..control.barriers import call_observer
+from ..control.host_calls import call_observer
 from ..semantics.calls import call_converted
 from ..semantics.replacements import replaces
 from ..state.trace import current

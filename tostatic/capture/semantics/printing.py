@@ -18,8 +18,8 @@ from tostatic_runtime.ops.primitives.effects import formatted, print_
 from ..boundary.environment import current_environment
 from ..boundary.host import call_on_host, text_operands
 from ..boundary.tracer import covering_of
-from ..control.barriers import call_observer
 from ..control.branches import cases, require
+from ..control.host_calls import call_observer
 from ..joining.patterns import ListSegment
 from ..joining.scalars import in_type
 from ..state.arrays import Traced, handle

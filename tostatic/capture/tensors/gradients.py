@@ -32,8 +32,8 @@ from tostatic_runtime.transforms.reverse_mode import ReverseMode
 from tostatic_runtime.transforms.vjp.reverse import Gradient
 
 from ..boundary.environment import current_environment, environment_of
-from ..control.barriers import store_for_host
 from ..control.branches import cases, if_, require
+from ..control.host_calls import store_for_host
 from ..prelude import basics
 from ..semantics import calls, operands, sequences, unions
 from ..semantics.provenance import adopted, is_convertible
