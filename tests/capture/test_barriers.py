@@ -585,3 +585,27 @@ def test_a_change_to_a_local_variable_is_an_error(jit):
 
     with pytest.raises(ts.UnsupportedError, match="only a copy"):
         run()
+
+
+@on_both
+def test_a_list_of_run_time_length_reaches_the_host_as_tensors(jit):
+    seen = []
+
+    @jit
+    def run(x, n):
+        ts.host_call(lambda items: seen.extend(map(type, items)), [x * i for i in range(n)])
+
+    run(ts.to_tensor(np.ones(2)), np.int64(2))
+    yield [cls is ts.Tensor for cls in seen]
+
+
+@pytest.mark.parametrize("caught", [ValueError, KeyboardInterrupt])
+def test_a_handler_in_a_generator_refuses_a_host_call(caught):
+    def items(x):
+        try:
+            yield ts.host_call(len, x)
+        except caught:
+            yield None
+
+    with pytest.raises(ts.UnsupportedError, match="would catch it"):
+        ts.to_static(lambda x: list(items(x)))(np.ones(2))

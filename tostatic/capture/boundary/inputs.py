@@ -279,7 +279,7 @@ class Inputs:
 
     def guard_overlap(self) -> None:
         """Guard that no array that is written shares memory with another."""
-        arrays = [each for each in self.all if each.buffer and each.value.type.kind is Kind.ARRAY]
+        arrays = [each for _, each in self.arrays()]
         changed = {each.value for each in self.written()}
         arrays.sort(key=lambda each: each.value not in changed)
         written = sum(each.value in changed for each in arrays)
