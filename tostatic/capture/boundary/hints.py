@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tostatic_runtime.analysis.reachability import reachable
 from tostatic_runtime.ir import Kind, Value
 
 
@@ -52,11 +53,8 @@ def inputs_behind(value: Value, inputs: Collection[Value]) -> set[Value]:
 
 def _backward_slice(starts: Iterable[Any], more: Callable[[Value], Iterable[Any]]) -> set[Any]:
     """All that is reached through the operands of each value's producer, and through `more(value)`."""
-    waiting, seen = list(starts), set()
-    while waiting:
-        item = waiting.pop()
-        if item not in seen:
-            seen.add(item)
-            if isinstance(item, Value):
-                waiting += [*more(item), *(item.producer.reads() if item.producer else ())]
-    return seen
+
+    def sources(item: Any) -> list[Any]:
+        return [*more(item), *(item.producer.reads() if item.producer else ())] if isinstance(item, Value) else []
+
+    return reachable(starts, sources)

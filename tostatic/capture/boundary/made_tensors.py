@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tostatic_runtime.analysis.aliases import passed_along, passed_by_call
+from tostatic_runtime.analysis.reachability import reachable
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.tape import Accumulator
 from tostatic_runtime.errors import AliasError, UnsupportedError
@@ -92,8 +93,5 @@ def _joined_from(body: Block, origins: Iterable[Value]) -> set[Value]:
         for target, some in sources.items():
             for source in some:
                 targets[source].append(target)
-    found, waiting = set[Value](), list(origins)
-    while waiting:
-        waiting += (new := set(targets[waiting.pop()]) - found)
-        found |= new
+    found = reachable((target for origin in origins for target in targets[origin]), targets.get)
     return {value for value in found if not (value.producer and value.producer.op is overwrite)}
