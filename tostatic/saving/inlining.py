@@ -34,12 +34,10 @@ from tostatic_runtime.ir import (
     tracing,
 )
 from tostatic_runtime.ir.exits import each_with_cover, has_pads, needs_cover
-from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.ops.primitives.exceptions import reraise
 
 from ..capture.boundary.tracer import covering_of
 from ..capture.control.raising import is_users_error
-from ..capture.joining.patterns import placeholder
 from ..capture.state.trace import Trace
 
 MakeStores = Callable[[LandingPad, Sequence[Value]], None]  # from a loaded pad, and what it yields here
@@ -105,8 +103,8 @@ class _LoadedInliner(Builder):
         except node.op.raises(node) as error:  # It must fail on the caller's sizes, but it may never be reached.
             if not is_users_error(error):
                 raise
-            results = [placeholder(self.trace, value.type) for value in node.outputs]
-            check(False, error=type(error), message=(str(error),))
+            results = [self.trace.placeholder(value.type) for value in node.outputs]
+            self.trace.raise_when_reached(error)
             return results
 
     def _cover(self, node: Node, loaded: Node | None, values: dict[Value, Value]) -> None:

@@ -17,7 +17,7 @@ from ..state.layouts import ArrayLayout, Layouts, looked_up, merged_layout
 from ..state.trace import Trace, current
 from ..state.values import Poison
 from .folding import FoldedView, ViewForm
-from .patterns import LeafPattern, Pattern, Roots, Side, placeholder
+from .patterns import LeafPattern, Pattern, Roots, Side
 from .views import Narrowed
 
 Sample = tuple[Any, Side]
@@ -181,7 +181,7 @@ class _AliasFamilies(_Memory):
 
     def row(self, trace: Trace, array: Traced, side: Side) -> list[Value]:
         options, which = array.aliases
-        unread = functools.cache(functools.partial(placeholder, trace))
+        unread = functools.cache(trace.placeholder)
         blank = [list(map(unread, family.types() if family else ())) for family in self.families.values()]
 
         def among(k: int) -> list[Value]:

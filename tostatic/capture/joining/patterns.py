@@ -16,9 +16,7 @@ import numpy as np
 from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import INT, OBJECT, Block, Descriptor, Kind, Value, array, sizes, weak
 from tostatic_runtime.ops.primitives.conversion import cast
-from tostatic_runtime.ops.primitives.exceptions import no_error
-from tostatic_runtime.ops.primitives.lists import list_attrs, list_get, list_new, list_put, list_stack
-from tostatic_runtime.ops.primitives.shapes import broadcast
+from tostatic_runtime.ops.primitives.lists import list_get, list_put, list_stack
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from ..state.arrays import Traced, TracedBuffer, handle
@@ -94,7 +92,7 @@ class Pattern:
     def flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         """The row of IR values for `value`. It adds nodes to the open block, which must be that of `side`."""
         if value is DEAD:
-            return [placeholder(trace, type) for type in self.types()]
+            return [trace.placeholder(type) for type in self.types()]
         if isinstance(self, Same):
             return []
         value = trace.environment.resolved(value)
@@ -124,19 +122,6 @@ class Pattern:
         yield self
         for child in self.children:
             yield from child.walk()
-
-
-def placeholder(trace: Trace, type: Descriptor) -> Value:
-    """An arbitrary value of this type, for a path on which it is never read."""
-    with trace.on_values():
-        if type.kind is Kind.LIST:
-            return trace.lift(list_new(**list_attrs(type)))
-        if type.kind is Kind.OBJECT:
-            return trace.lift(no_error())
-        zero = cast.kernel(0, dtype=type.dtype, kind=type.kind)
-        shape = [n if isinstance(n, int) else 0 for n in type.shape]
-        trace.placeholders.add(value := trace.lift(broadcast(zero, *shape) if shape else zero))
-        return value
 
 
 class Same(Pattern):
@@ -317,7 +302,7 @@ class ListSegment(Storage):
         """The IR values of the item at a position that is known to exist."""
         trace = current()
         if self.is_stacked:
-            return [placeholder(trace, type) for type in self.item.types()]
+            return [trace.placeholder(type) for type in self.item.types()]
         with trace.unchecked():
             return [trace.stage(list_get, [column, position], {})[0] for column in self.columns]
 
@@ -365,7 +350,7 @@ class Items(Pattern):
         return self.pack(trace, (table_parts(*parts) if self.form.is_table else parts)[1], side)
 
     def pack(self, trace: Trace, elements: Sequence[Any], side: Side) -> list[Value]:
-        row = [placeholder(trace, type) for type in self.types()]
+        row = [trace.placeholder(type) for type in self.types()]
         for k, element in enumerate(elements):
             if not isinstance(element, ListSegment):
                 row = self._append(trace, row, element, side)
@@ -413,7 +398,7 @@ class InnerItems(Items):
 
     def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
         length, *columns = Items(self.form, self.item)._flatten(trace, value, side)
-        ends = [placeholder(trace, type) for type in self.item.types()]  # so that there is something to stack
+        ends = [trace.placeholder(type) for type in self.item.types()]  # so that there is something to stack
         with trace.on_values(), trace.unchecked():
             return [length, *(list_stack(list_put(c, length, end)).value for c, end in zip(columns, ends, strict=True))]
 
@@ -432,7 +417,7 @@ class InnerItems(Items):
             )
             return [list_put(column, i, row) for column, row in zip(columns, rows, strict=True)]
 
-        empty = [placeholder(trace, type) for type in plain.types()[1:]]
+        empty = [trace.placeholder(type) for type in plain.types()[1:]]
         with trace.on_values(), trace.unchecked():
             columns = trace.repeat(length, empty, unstack)
         return plain.build(iter([length.value, *(column.value for column in columns)]), roots)

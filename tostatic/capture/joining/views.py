@@ -20,7 +20,7 @@ from ..state.layouts import Layouts, merged_layout
 from ..state.trace import Trace, current
 from ..state.values import Poison
 from .folding import BOUNDS, FoldedView, ViewForm, open_entry
-from .patterns import Pattern, Roots, Side, placeholder
+from .patterns import Pattern, Roots, Side
 
 _MOST_PARTS = 4  # `a = a.reshape(2, -1)[::-1]` in a loop has no last form
 _NARROWED = "narrowed views"  # a choice that capture takes back if the code needs their sizes or strides
@@ -71,7 +71,7 @@ class JoinedView(Traced):
         if state is self.seen_state:
             return self.first_value
         trace = current()
-        return trace.branch(self.exists, lambda: [self.value_given(state)], lambda: [placeholder(trace, self.type)])[0]
+        return trace.branch(self.exists, lambda: [self.value_given(state)], lambda: [trace.placeholder(self.type)])[0]
 
     def copy_where_it_exists(self) -> Traced:
         return handle(self.value_to_pass_on(self.buffer.state))

@@ -15,7 +15,6 @@ from tostatic_runtime.errors import HostCallCure, UnsupportedError
 from tostatic_runtime.ir import INT, OBJECT, Descriptor, Kind, Value, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.primitives.draws import GENERATORS, MAKERS, STREAMS, draw, new_generator
-from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.ops.primitives.generic import Template, template_of
 
 from ..boundary.environment import current_environment, environment_of
@@ -142,7 +141,7 @@ class Draw:
         # The samples may be at fault, so only the real draw can tell: it raises its own error, or else is refused.
         self._stage(args, kwargs, [])
         cause = f"The type of what `{self.name}` draws could not be found: it accepted no sample arguments."
-        check(False, error=UnsupportedError, message=(f"{cause}\nCure: give its arguments fixed sizes.",))
+        current().raise_when_reached(UnsupportedError(cause, "give its arguments fixed sizes."))
         raise ValueError(cause)  # ends the path, and is never reached when the program runs
 
     def _on_scratch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

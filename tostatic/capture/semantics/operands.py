@@ -14,7 +14,6 @@ from tostatic_runtime.errors import JoinError, TypeChangeError
 from tostatic_runtime.ir import Kind
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.operands.operand import Flat
-from tostatic_runtime.ops.primitives.effects import check
 
 from ..control.branches import cases
 from ..joining.patterns import ListSegment
@@ -23,7 +22,7 @@ from ..joining.views import merged
 from ..prelude import basics
 from ..state.arrays import Traced, handle
 from ..state.storage import new
-from ..state.trace import Unreachable
+from ..state.trace import Unreachable, current
 from ..state.values import Poison, ScalarUnion, TaggedUnion
 from . import calls, sequences, unions
 from .empties import call_or_call_on_empty
@@ -132,8 +131,7 @@ def _with_axes(value: Any) -> Any:
     def array(option: Any) -> Any:
         if not (isinstance(option, Traced) and option.ndim):
             cause = "An item of this list is a number, and the program is made for items that are arrays."
-            refusal = TypeChangeError(cause, "start its sum from `np.zeros(shape)`.")
-            check(False, error=TypeChangeError, message=(str(refusal),))
+            current().raise_when_reached(TypeChangeError(cause, "start its sum from `np.zeros(shape)`."))
             raise Unreachable
         return option
 

@@ -16,8 +16,10 @@ from tostatic_runtime.ir import (
     SAFEPOINT,
     Attrs,
     Block,
+    Descriptor,
     Errors,
     Function,
+    Kind,
     Node,
     Op,
     Tracking,
@@ -215,6 +217,12 @@ class Trace(Staging):
             yield
         finally:
             self.checked = before
+
+    def placeholder(self, type: Descriptor) -> Value:
+        value = super().placeholder(type)
+        if type.kind not in (Kind.LIST, Kind.OBJECT):
+            self.placeholders.add(value)
+        return value
 
     def where(self) -> Source | None:
         """The user's line that is being traced."""

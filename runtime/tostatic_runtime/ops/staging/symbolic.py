@@ -15,6 +15,7 @@ from ...ir import (
     Block,
     Builder,
     Descriptor,
+    Dim,
     DType,
     Kind,
     Op,
@@ -27,8 +28,11 @@ from ...ir.descriptor import WEAK_DTYPES
 from ...ir.op import Tracer
 from ..operands.operand import ValueOperand
 from ..primitives.conversion import cast, track
+from ..primitives.effects import check
 from ..primitives.elementwise import divide
-from ..primitives.shapes import size
+from ..primitives.exceptions import no_error
+from ..primitives.lists import list_attrs, list_new
+from ..primitives.shapes import broadcast, size
 
 
 class Staged(ValueOperand):
@@ -98,6 +102,34 @@ class Staging(Builder, Tracer):
                 HostCallCure("compute with it outside the converted function, or in `ts.host_call`."),
             )
         return self.const(data)
+
+    def on_values(self) -> AbstractContextManager[None]:
+        """A context in which ops give immutable `Symbolic`s, even if this tracer otherwise gives handles."""
+        return self.active()
+
+    def placeholder(self, type: Descriptor) -> Value:
+        """An arbitrary value of this type, for a path on which it is never read."""
+        with self.on_values():
+            if type.kind is Kind.LIST:
+                return self.lift(list_new(**list_attrs(type)))
+            if type.kind is Kind.OBJECT:
+                return self.lift(no_error())
+            zero = cast.kernel(0, dtype=type.dtype, kind=type.kind)
+            shape = [dim if isinstance(dim, int) else self._placeholder_length(dim) for dim in type.shape]
+            return self.lift(broadcast(zero, *shape) if shape else zero)
+
+    def _placeholder_length(self, dim: Dim) -> Any:
+        """The length that a placeholder gets for a run-time size."""
+        return 0
+
+    def raise_when_reached(self, error: BaseException) -> None:
+        """Add a node that raises an error with this class and text. It is checked even if the builder is not."""
+        before, self.checked = self.checked, True
+        try:
+            with self.active():
+                check(False, error=type(error), message=(str(error),))
+        finally:
+            self.checked = before
 
     def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Symbolic:
         """`then() if condition else otherwise()`, for one value."""

@@ -43,7 +43,7 @@ from ...ir import (
 )
 from ...ir.exits import needs_cover
 from ...ir.functions import with_any_sizes
-from ...ops.primitives.effects import HookView, check, hook
+from ...ops.primitives.effects import HookView, hook
 from ...passes.chains import join_reads, join_writes
 from .attempts import AttemptResults, attempt, gives_floats, needs_lowering, probe_of
 from .outcomes import Outcome, OutcomeBuilder
@@ -190,16 +190,19 @@ class _StatusBuilder(OutcomeBuilder):
                 block.nodes = [each for each in block.nodes if not self._is_own_pad(each)]
             self._rename(node)
             is_parted = node.op is hook and HookView(node).operand not in self.block.own_values()
-            self.block.nodes.append(self._refusal_of(node) if is_parted else node)
+            self._refuse_hook(node) if is_parted else self.block.nodes.append(node)
 
-    def _refusal_of(self, node: Node) -> Node:
-        """Reverse mode runs a hook only in its value's block. To raise now would leave the program half rewritten."""
+    def _refuse_hook(self, node: Node) -> None:
+        """Stage a refusal in the place of a hook that has left its value's block, where reverse mode would miss it.
+
+        To raise at once would leave the program half rewritten.
+        """
         error = GradientError(
             "Inside this `try`, something may fail between a Tensor's making and its hook.",
             "register the hook on `x * 1`, or outside the `try`.",
         )
-        error.source = node.source
-        return Node(check, [self.const(False)], {"error": GradientError, "message": (str(error),)}, [], node.source)
+        error.source = self.source = node.source
+        self.raise_when_reached(error)
 
     def _rename(self, node: Node) -> None:
         rename_in(Block(nodes=[node]), self.renamed)

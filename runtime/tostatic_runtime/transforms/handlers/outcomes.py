@@ -17,9 +17,7 @@ from typing import Any, NamedTuple
 
 from ...ir import IF, WHILE, Block, Descriptor, Dim, If, Kind, Loop, Value, clone_node, join
 from ...ops.primitives.conversion import cast, track
-from ...ops.primitives.exceptions import no_error
-from ...ops.primitives.lists import list_attrs, list_new
-from ...ops.primitives.shapes import broadcast, size
+from ...ops.primitives.shapes import size
 from ...ops.staging.symbolic import Staging, Symbolic
 
 _Column = list[Value | None]  # what each arm of a branch gives for one result; None if any value will do
@@ -41,21 +39,14 @@ class OutcomeBuilder(Staging):
 
     def placeholder(self, type: Descriptor) -> Value:
         """A value for a path that never reads it. It has the type's tracking, and each size that is in scope."""
-        with self.active():
-            if type.kind is Kind.OBJECT:
-                value = no_error()
-            elif type.kind is Kind.LIST:
-                value = list_new(**list_attrs(type))
-            else:
-                value = cast.kernel(0, dtype=type.dtype, kind=type.kind)
-                value = broadcast(value, *map(self._length, type.shape)) if type.shape else value
-                value = track(value, tracking=type.tracking) if type.tracking else value
-        self._placeholders.add(value := self.lift(value))
+        value = super().placeholder(type)
+        if type.tracking and type.kind not in (Kind.LIST, Kind.OBJECT):
+            with self.active():
+                value = self.lift(track(value, tracking=type.tracking))
+        self._placeholders.add(value)
         return value
 
-    def _length(self, dim: Dim) -> Any:
-        if isinstance(dim, int):
-            return dim
+    def _placeholder_length(self, dim: Dim) -> Any:
         in_scope = itertools.chain(self._outer, *(block.own_values() for block in self.open))
         array = next((x for x in in_scope if x.type.kind is Kind.ARRAY and dim in x.type.shape), None)
         return size(array, axis=array.type.shape.index(dim)) if array else 0

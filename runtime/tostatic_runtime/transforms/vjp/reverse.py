@@ -14,7 +14,7 @@ from ...ir import CALL, IF, WHILE, Block, If, Kind, Loop, Node, Value
 from ...ops.backward.gradients import SparseCotangent
 from ...ops.backward.masks import Step, operand_masks
 from ...ops.backward.unused import used_gradients
-from ...ops.primitives.effects import HookView, check, hook
+from ...ops.primitives.effects import HookView, hook
 from ...ops.primitives.indexing import gather, index, scatter, update
 from ...ops.primitives.lists import list_concatenate, list_get, list_has, list_put, list_stack
 from ...ops.primitives.shapes import reshape, transpose
@@ -187,8 +187,7 @@ class _Reverse:
         except GradientError as error:
             # As on the tape, it is an error only if a gradient really arrives here.
             error.source = node.source
-            check(False, error=GradientError, message=(str(error),))
-            self.builder.block.nodes[-1].checked = True
+            self.builder.raise_when_reached(error)
             return
         inputs, masks = list(node.inputs), operand_masks(step, wanted, found)
         views = self._bypassed_views(node) if wanted[0] else []
