@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..ir import Descriptor, Dim, Shape
-from ..ir.sizes import Atom, evaluate
-from .ranges import atoms_of
+from ..ir.sizes import Atom, atoms_of, evaluate
 
 
 def _slice_length(n: int, start: int | None, stop: int | None, step: int | None) -> int:

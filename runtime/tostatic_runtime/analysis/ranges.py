@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..ir import Dim, Size, sizes
-from ..ir.sizes import SMALL, Atom, Interval, atom_of, terms_of
+from ..ir.sizes import SMALL, Atom, Interval, atom_of, atoms_of, terms_of
 
 _INT64 = 2**63
 _MOST_STEPS = 48  # A check at run time costs less than a long search.
@@ -35,11 +35,6 @@ class _Summary(NamedTuple):
     lower: tuple[Dim, ...] = ()
     upper: tuple[Dim, ...] = ()
     cases: tuple[Dim, ...] = ()  # it equals one of these
-
-
-def atoms_of(*dims: Dim) -> set[Atom]:
-    """The atoms in the terms of these polynomials, but not those inside an atom's operands."""
-    return {atom for dim in dims for atoms, _ in terms_of(dim) for atom in atoms}
 
 
 def is_multiple(dim: Dim, factor: int) -> bool:

@@ -26,7 +26,6 @@ from ..ir import (
     view_of,
 )
 from ..ir.descriptor import WEAK_DTYPES, join
-from ..ir.functions import with_any_sizes
 from ..ops.primitives.draws import draw
 from ..ops.primitives.effects import check
 from ..ops.primitives.shapes import reshape
@@ -66,8 +65,7 @@ def _first_guess(types: Sequence[Descriptor]) -> list[Descriptor]:
 
 def _widened(declared: Descriptor, found: Descriptor) -> Descriptor:
     met = join(declared, found)
-    pairs = zip(met.shape, with_any_sizes(met).shape, strict=True)
-    return met.but(shape=tuple(n if isinstance(n, int) and met.kind is Kind.ARRAY else new for n, new in pairs))
+    return met.keeping_sizes(lambda dim: isinstance(dim, int) and met.kind is Kind.ARRAY).with_symbols()
 
 
 def _claims(type: Descriptor) -> tuple[Any, ...]:

@@ -171,18 +171,13 @@ def loop_block(carries: Sequence[Descriptor]) -> Block:
 
 def handler_block(label: int, body: Block) -> Block:
     """An empty handler, with arguments for what the pads in `body` yield. Sizes that only `body` knows are unknown."""
-    outer = {atom for value in body.free_values() for dim in value.type.shape for atom in _atoms(dim)}
+    outer = sizes.atoms_of(*(dim for value in body.free_values() for dim in value.type.shape))
 
     def seen_outside(type: Descriptor) -> Descriptor:
-        pairs = zip(type.shape, with_any_sizes(type).shape, strict=True)
-        return type.but(shape=tuple(n if n == sizes.UNSET or outer.issuperset(_atoms(n)) else new for n, new in pairs))
+        return type.keeping_sizes(lambda dim: sizes.is_fixed(dim) or sizes.atoms_of(dim) <= outer).with_symbols()
 
     columns = zip(*(pad.body.yields for pad in pads_to(label, body)), strict=True)
     return Block([Value(seen_outside(functools.reduce(join, (value.type for value in each)))) for each in columns])
-
-
-def _atoms(dim: sizes.Dim) -> list[sizes.Atom]:
-    return [atom for atoms, _ in sizes.terms_of(dim) for atom in atoms]
 
 
 def _device_among(values: Sequence[Value]) -> Any:

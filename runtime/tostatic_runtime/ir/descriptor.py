@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,16 @@ class Descriptor:
             return self
         kept = {"kind": self.kind, "dtype": self.dtype, "shape": self.shape, "tracking": self.tracking}
         return Descriptor(**{**kept, "item_kind": self.item_kind, "device": self.device, **changes})
+
+    def keeping_sizes(self, keep: Callable[[Dim], bool]) -> Descriptor:
+        """This descriptor with `RAGGED` for each size that is not kept."""
+        return self.but(shape=tuple(dim if keep(dim) else RAGGED for dim in self.shape))
+
+    def with_symbols(self) -> Descriptor:
+        """This descriptor with a new symbol for each `RAGGED`. A tensor array keeps them, as its items may differ."""
+        if self.kind is Kind.LIST:
+            return self
+        return self.but(shape=tuple(sizes.fresh() if dim == RAGGED else dim for dim in self.shape))
 
     def item(self) -> Descriptor:
         """The descriptor of one item read from this tensor array."""

@@ -8,10 +8,10 @@ size that is fixed or is a parameter's; any other is unknown to the caller.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from . import sizes
-from .descriptor import Descriptor, Kind
+from .descriptor import Descriptor
 from .exits import CALLER, LandingPad, each_with_cover, has_pads, needs_cover
 from .graph import Block, Node, Value
 from .op import Errors, InternalOp, structural
@@ -74,7 +74,7 @@ class Function:
         found, own = [value.type for value in self.body.yields], {dim for x in self.parameters for dim in _dims(x)}
         if _are_alike(self.results, found):
             pairs = (pair for a, b in zip(self.results, found, strict=True) for pair in _size_pairs(a, b))
-            if all(a == b or not (isinstance(a, int) or a in own or a == UNSET) for a, b in pairs):
+            if all(a == b or not (sizes.is_fixed(a) or a in own) for a, b in pairs):
                 return None
         return f"yields ({_listed(found)}) where ({_listed(self.results)}) is declared"
 
@@ -125,11 +125,7 @@ def functions_called(block: Block) -> list[Function]:
 
 
 def with_any_sizes(type: Descriptor) -> Descriptor:
-    return type.but(shape=tuple(_unknown_size(type) for _ in type.shape))
-
-
-def _unknown_size(type: Descriptor) -> Dim:
-    return RAGGED if type.kind is Kind.LIST else sizes.fresh()
+    return type.keeping_sizes(lambda dim: False).with_symbols()
 
 
 def _dims(type: Descriptor) -> list[Dim]:
@@ -156,7 +152,7 @@ def _bound_sizes(parameters: Sequence[Descriptor], operands: Sequence[Descriptor
     for parameter, operand in zip(parameters, operands, strict=True):
         for own, given in _size_pairs(parameter, operand):
             may_be_negative = parameter.is_integer and sizes.is_nonnegative(own) and not sizes.is_nonnegative(given)
-            is_fixed = isinstance(own, int) or own == UNSET
+            is_fixed = sizes.is_fixed(own)
             if given == RAGGED or may_be_negative or (own if is_fixed else bound.setdefault(own, given)) != given:
                 return None
     # A formula such as `n + 1` holds only among the caller's own symbols, as in a block that was outlined.
@@ -165,18 +161,14 @@ def _bound_sizes(parameters: Sequence[Descriptor], operands: Sequence[Descriptor
     return bound if is_proved else None
 
 
-def _symbols(dim: Dim | None) -> Iterator[Dim]:
-    for atom in (atom for atoms, _ in sizes.terms_of(dim or 0) for atom in atoms):
-        yield sizes.function_of(atom.name, *atom.operands)
-        for operand in atom.operands:
-            yield from _symbols(operand)
-
-
 def _with_sizes(result: Descriptor, bound: dict[Dim, Dim]) -> Descriptor:
-    def seen_by_caller(dim: Dim) -> Dim:
-        return dim if isinstance(dim, int) or dim == UNSET else bound.get(dim, _unknown_size(result))
+    """A declared result as the caller sees it."""
+    shape = tuple(dim if sizes.is_fixed(dim) else bound.get(dim, RAGGED) for dim in result.shape)
+    return result.but(shape=shape).with_symbols()
 
-    return replace(result, shape=tuple(map(seen_by_caller, result.shape)), known=None)
+
+def _symbols(dim: Dim) -> list[Dim]:
+    return [sizes.function_of(atom.name, *atom.operands) for atom in sizes.nested_atoms_of(dim)]
 
 
 def _listed(types: Sequence[Descriptor]) -> str:

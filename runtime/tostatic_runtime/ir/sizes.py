@@ -113,6 +113,22 @@ def atom_of(dim: Dim) -> Atom | None:
     return None
 
 
+def atoms_of(*dims: Dim) -> set[Atom]:
+    """The atoms in the terms of these polynomials, but not those inside an atom's operands."""
+    return {atom for dim in dims for atoms, _ in terms_of(dim) for atom in atoms}
+
+
+def nested_atoms_of(*dims: Dim | None) -> set[Atom]:
+    """The atoms of these polynomials, with those inside an atom's operands at any depth."""
+    found = atoms_of(*filter(None, dims))
+    return found.union(*(nested_atoms_of(*atom.operands) for atom in found))
+
+
+def is_fixed(dim: Dim) -> bool:
+    """Whether it means the same in every scope: it is a number, or `UNSET`."""
+    return isinstance(dim, int) or dim == UNSET
+
+
 def is_symbol(dim: Dim) -> bool:
     """Whether it is one fresh symbol, rather than a number or a formula."""
     return (atom := atom_of(dim)) is not None and not atom.operands

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tostatic_runtime.errors import JoinError, LimitError
-from tostatic_runtime.ir import Block, Descriptor, Function, Kind, Node, Value, sizes
+from tostatic_runtime.ir import Block, Descriptor, Function, Node, Value, sizes
 from tostatic_runtime.ir.descriptor import join, widen
 from tostatic_runtime.ir.functions import functions_called, with_any_sizes
 from tostatic_runtime.ir.lifting import lift_free_values
@@ -63,7 +63,7 @@ class RowPlan:
     def example(self) -> Row:
         """A row that stands for all that it fits."""
         types = (type for pattern in self.patterns.values() for type in pattern.types())
-        return self.build([Value(_with_symbols(type)) for type in types], Roots())
+        return self.build([Value(type.with_symbols()) for type in types], Roots())
 
     def is_like(self, other: RowPlan) -> bool:
         return (self.signature, self.types) == (other.signature, other.types)
@@ -145,7 +145,9 @@ class OutlinedFunction:
         if self.inputs.types is None:
             self.inputs = replace(self.inputs, types=[value.type.but() for value in self.first_operands])
         inputs, outputs = self.declared = self.inputs, self.outputs
-        self.function = Function.declare(self.name, inputs.types or (), [*map(_with_symbols, outputs.types or ())])
+        self.function = Function.declare(
+            self.name, inputs.types or (), [*map(Descriptor.with_symbols, outputs.types or ())]
+        )
         trace.unfinished.add(self.function)
         trace.loops.update(dict.fromkeys(self.function.body.args, (self.site, *self.first_operands)))
         try:
@@ -204,7 +206,8 @@ class OutlinedFunction:
         own = {dim for type in self.function.parameters for dim in type.shape}
         earlier = old.types if plan.signature == old.signature else None
         types = [join(x.type, type) for x, type in zip(values, earlier or [x.type for x in values], strict=True)]
-        self.outputs = replace(plan, types=[_in_terms_of(own, type) for type in types])
+        kept = [type.keeping_sizes(lambda dim: sizes.is_fixed(dim) or dim in own) for type in types]
+        self.outputs = replace(plan, types=kept)
         return values
 
     @bookkeeping()
@@ -271,16 +274,3 @@ def _depth(pattern: Pattern) -> int:
     """How deeply its containers nest."""
     inner = [pattern.item] if isinstance(pattern, Items) else pattern.children
     return isinstance(pattern, Items | Struct) + max(map(_depth, inner), default=0)
-
-
-def _with_symbols(type: Descriptor) -> Descriptor:
-    """An array's type with a new symbol for each size that is unknown."""
-    if type.kind is Kind.LIST:
-        return type
-    return type.but(shape=tuple(sizes.fresh() if dim == sizes.RAGGED else dim for dim in type.shape))
-
-
-def _in_terms_of(own: set[sizes.Dim], type: Descriptor) -> Descriptor:
-    """A result's type, with each size unknown that is neither fixed nor one of these."""
-    is_kept = (isinstance(dim, int) or dim in own or dim == sizes.UNSET for dim in type.shape)
-    return type.but(shape=tuple(dim if kept else sizes.RAGGED for dim, kept in zip(type.shape, is_kept, strict=True)))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ...errors import GradientError
-from ...ir import Block, Builder, Descriptor, Flow, Node, Op, Program, RegionView, Schema, Value, rename, sizes
+from ...ir import Block, Builder, Descriptor, Flow, Node, Op, Program, RegionView, Schema, Value, rename
 from ...ir.op import structural
 from ...ir.regions import Execution
 from ...ir.schema import Operands, each, is_flag, is_operand, is_text, one_of, row
@@ -86,7 +86,7 @@ def certain_failure(program: Program) -> Node | None:
 
 
 def _infer_host(*operands: Descriptor, fn: Any, returns: tuple[Descriptor, ...]) -> list[Descriptor]:
-    return [r.but(shape=tuple(sizes.fresh() if dim == sizes.RAGGED else dim for dim in r.shape)) for r in returns]
+    return [type.with_symbols() for type in returns]
 
 
 def _no_gradient(*_: Any, fn: Any, returns: Any) -> NoReturn:

@@ -42,7 +42,6 @@ from ...ir import (
     weak,
 )
 from ...ir.exits import needs_cover
-from ...ir.functions import with_any_sizes
 from ...ops.primitives.effects import HookView, hook
 from ...passes.chains import join_reads, join_writes
 from .attempts import AttemptResults, attempt, gives_floats, needs_lowering, probe_of
@@ -106,9 +105,8 @@ class TryLowering:
 
 
 def _with_sizes_among(known: set[Dim], type: Descriptor) -> Descriptor:
-    """A placeholder can have only the sizes that are fixed, or that some array has."""
-    pairs = zip(type.shape, with_any_sizes(type).shape, strict=True)
-    return type.but(shape=tuple(n if isinstance(n, int) or n in known else unknown for n, unknown in pairs))
+    """Forget each run-time size that is not `known`, since no placeholder could be given it."""
+    return type.keeping_sizes(lambda dim: isinstance(dim, int) or dim in known).with_symbols()
 
 
 class _StatusBuilder(OutcomeBuilder):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from ...analysis.cost import Guess, likely_elements
 from ...ir import IF, MAX_INT, WHILE, Block, Dim, If, Loop, Value, sizes
@@ -40,19 +40,12 @@ def small_parts(top: Sequence[Block], inputs: Collection[Value]) -> set[Value]:
 
 def _is_little(part: Value, limits: Sequence[Dim | None], whole: Value) -> bool:
     """`limits` are those of the loops around the read."""
-    swept = {atom for dim in whole.type.shape for atom in _atoms(dim)}
-    if len(limits) > 1 or any(swept.intersection(_atoms(limit)) for limit in limits):
+    swept = sizes.nested_atoms_of(*whole.type.shape)
+    if len(limits) > 1 or swept & sizes.nested_atoms_of(*limits):
         return False
     iterations = math.prod(limit for limit in limits if isinstance(limit, int) and limit < MAX_INT)
     is_large = not sizes.is_static(whole.type.shape) or _elements(whole) > _FEW_ELEMENTS
     return is_large and 2 * iterations * _elements(part) < _elements(whole)
-
-
-def _atoms(dim: Dim | None) -> Iterator[sizes.Atom]:
-    for atom in (atom for atoms, _ in sizes.terms_of(dim or 0) for atom in atoms):
-        yield atom
-        for operand in atom.operands:
-            yield from _atoms(operand)
 
 
 def _elements(value: Value) -> int:

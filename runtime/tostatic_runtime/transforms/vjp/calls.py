@@ -63,12 +63,12 @@ class _GradientRow:
         def named(dim: Dim, expected: Dim, own: Dim) -> Dim:
             if dim == expected and own in self._own_sizes and gradient.kind is Kind.ARRAY:
                 return own
-            return dim if isinstance(dim, int) or dim == sizes.UNSET else sizes.RAGGED
+            return dim if sizes.is_fixed(dim) else sizes.RAGGED
 
         return gradient.but(shape=tuple(map(named, gradient.shape, primal.shape, declared.shape)))
 
     def declared(self) -> list[Descriptor]:
-        return [type if type.kind is Kind.LIST else type.but(item_kind=type.kind).item() for type in self._types]
+        return [type.with_symbols() for type in self._types]
 
 
 def _met(a: Descriptor, b: Descriptor) -> Descriptor:

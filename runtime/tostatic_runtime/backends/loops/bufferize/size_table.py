@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from ....analysis.ranges import atoms_of
 from ....ir import Dim, Size, sizes
+from ....ir.sizes import atoms_of
 
 
 class SizeTable:

@@ -16,10 +16,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ....analysis.ranges import atoms_of
 from ....errors import Source
 from ....ir import Dim, Node, Shape, Size
-from ....ir.sizes import Atom
+from ....ir.sizes import Atom, atoms_of
 from .arrays import LazyArray
 from .expressions import Access, Buffer, Expr, Ownership, Polynomial, Scalar, Uniform, accesses, cost, subexpressions
 
