@@ -22,7 +22,7 @@ def pad(state, **attrs):
 def attempt(label, body, handler):
     staging = active.tracer
     blocks = (lambda *args, f=f: [staging.lift(f(*map(Symbolic, args)))] for f in (body, handler))
-    return Symbolic(staging.attempt(label, *blocks)[0])
+    return Symbolic(staging.try_(label, *blocks)[0])
 
 
 def running(fn, backend):

@@ -10,10 +10,12 @@ import tostatic as ts
 import tostatic_runtime
 from tostatic_runtime import ir
 from tostatic_runtime.backends.interpreter import interpret
+from tostatic_runtime.errors import GradientError
 from tostatic_runtime.ir.op import InternalOp, structural
 from tostatic_runtime.ops.primitives.reductions import cumsum
 from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic, trace
 from tostatic_runtime.passes import optimize
+from tostatic_runtime.transforms.handlers.lowering import TryLowering
 
 X = np.array([0.5, 2.0, 3.0])
 
@@ -62,6 +64,20 @@ def test_a_new_region_op_is_replayed_optimised_and_interpreted():
     quick = optimize(ir.Program("replayed", builder.block))
     assert [node.op.name for node in quick.body.walk()] == ["exp", "twice", "add", "twice", "sin"]
     np.testing.assert_allclose(interpret(quick)(X), [X + 2 * np.exp(X), np.sin(np.sin(X))])
+
+
+def test_a_try_is_not_lowered_round_a_new_region_op_that_may_fail():
+    staging = Staging(ir.Block([ir.Value(ir.describe(X)), ir.Value(ir.describe(np.int64(0)))]))
+    x, i = staging.block.args
+
+    def body():
+        staging.landing_pad({"to": 1}, lambda error: [])
+        return [twice(staging, x, lambda y: (Symbolic(y) * Symbolic(y)[Symbolic(i)]).value)]
+
+    with staging.active():
+        (result,) = staging.try_(1, body, lambda: [x])
+    with pytest.raises(GradientError, match="errors from inside `twice`"):
+        TryLowering().lower(result.producer)
 
 
 def test_onnx_refuses_a_new_region_op():

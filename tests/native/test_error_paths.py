@@ -37,7 +37,7 @@ def pad(state, **attrs):
 def attempt(label, body, handler, state=()):
     staging = active.tracer
     blocks = (lambda *args, f=f: list(map(staging.lift, f(*map(Symbolic, args)))) for f in (body, handler))
-    return tuple(map(Symbolic, staging.attempt(label, *blocks, [staging.lift(x).type for x in state])))
+    return tuple(map(Symbolic, staging.try_(label, *blocks, [staging.lift(x).type for x in state])))
 
 
 def put(x, i, item):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import CALLER, OBJECT, ON_ERROR, Block, Builder, LandingPad, Node, Value
-from tostatic_runtime.ir.exits import inherits_cover, needs_cover, pads_to
+from tostatic_runtime.ir import CALLER, ON_ERROR, Block, Builder, LandingPad, Node, view_of
+from tostatic_runtime.ir.exits import empty_pad, needs_cover, pads_to
 from tostatic_runtime.ops.primitives.exceptions import refuse_failed_call
 from tostatic_runtime.signature import Store, Tree
 from tostatic_runtime.signature.trees import rewriter
@@ -37,12 +37,12 @@ def freeze_exits(body: Block, exits: Sequence[Sequence[Store]], freeze: Callable
 
 def _with_own_values(pad: LandingPad, stores: Sequence[Store]) -> list[Store]:
     """Keep only the yields that these stores mention. Gives the stores, renumbered."""
-    start, numbers = len(pad.written), dict[int, int]()
+    numbers: dict[int, int] = {}
     renumber = rewriter(
         lambda tree: Tree("output", numbers.setdefault(tree.detail, len(numbers))) if tree.sort == "output" else None
     )
     stores = [store.rewritten(renumber) for store in stores]
-    pad.body.yields[start:] = [pad.body.yields[start + k] for k in numbers]
+    pad.exit_values = [pad.exit_values[k] for k in numbers]
     return stores
 
 
@@ -50,7 +50,7 @@ def refuse_when_taken(pad: LandingPad, reason: str) -> None:
     """Make a pad for the caller raise `UnsupportedError` in the place of its error, with the same stores."""
     builder, yields = Builder(pad.body), pad.body.yields
     builder.source = pad.node.source
-    if yields or pad.exit is not None:
+    if pad.has_stores:
         builder.landing_pad(pad.node.attrs, lambda _: yields)
     refuse_failed_call(builder, f"a saved program cannot do all that is then due. {reason}\nCure: {_CURE}", pad.error)
     pad.node.attrs, pad.body.yields = {"to": CALLER}, []
@@ -66,10 +66,10 @@ def end_covers(block: Block, cover: Node | None = None) -> None:
         if node.op is ON_ERROR:
             cover = node if node.blocks[0].yields or node.blocks[0].nodes else None
         elif cover and not is_needed and any(not x.checked and x.op.raises(x) for x in node.walk()):
-            nodes.append(Node(ON_ERROR, [], {"to": CALLER}, [Block([Value(OBJECT, name="error")])], node.source))
+            nodes.append(empty_pad(node.source))
             cover = None
         for inner in node.blocks:
-            end_covers(inner, cover if inherits_cover(node, inner) else None)
+            end_covers(inner, cover if view_of(node).inherits_cover(inner) else None)
         nodes.append(node)
     block.nodes = nodes
 
@@ -78,7 +78,7 @@ def _cover_is_needed(nodes: Sequence[Node]) -> list[bool]:
     """For each node, whether it or one between it and the next pad may fail under the pad that is before it."""
     found = [False]
     for node in reversed(nodes):
-        inner = (block.nodes for block in node.blocks if inherits_cover(node, block))
+        inner = (block.nodes for block in node.blocks if view_of(node).inherits_cover(block))
         is_needed = found[-1] or needs_cover(node) or any(any(_cover_is_needed(each)[:1]) for each in inner)
         found.append(is_needed and node.op is not ON_ERROR)
     return found[:0:-1]

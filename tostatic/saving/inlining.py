@@ -18,7 +18,6 @@ from tostatic_runtime.ir import (
     CALLER,
     OBJECT,
     ON_ERROR,
-    TRY,
     Attrs,
     Block,
     Builder,
@@ -27,13 +26,13 @@ from tostatic_runtime.ir import (
     Node,
     Op,
     Program,
-    Try,
     Value,
     callee_of,
     rename,
     tracing,
+    view_of,
 )
-from tostatic_runtime.ir.exits import each_with_cover, has_pads, needs_cover
+from tostatic_runtime.ir.exits import each_with_cover, errors_at, has_pads, needs_cover
 from tostatic_runtime.ops.primitives.exceptions import reraise
 
 from ..capture.boundary.tracer import covering_of
@@ -65,8 +64,7 @@ class _LoadedInliner(Builder):
         self.covering = covering_of(trace)
         self.first_label = len(trace.staged_catchers)
         self.covers = dict(each_with_cover(body))
-        self.handlers = {Try(node).handler for node in body.walk() if node.op is TRY}
-        self.handlers |= {LandingPad(node).body for node in body.walk() if node.op is ON_ERROR}
+        self.handlers = {x for node in body.walk() for x in node.blocks if not view_of(node).inherits_cover(x)}
         self.staged: dict[Node, tuple[Node, Errors]] = {}  # for each new pad, the loaded one and the errors it is for
 
     def append(self, op: Op, inputs: Sequence[Value], attrs: Attrs, blocks: Sequence[Block] = ()) -> Node:
@@ -110,7 +108,7 @@ class _LoadedInliner(Builder):
     def _cover(self, node: Node, loaded: Node | None, values: dict[Value, Value]) -> None:
         """`node` is the last of the open block, and `loaded` is the pad that covered it in the loaded program."""
         pad = LandingPad(loaded) if loaded else None
-        if pad is None or (pad.label == CALLER and not (pad.body.nodes or pad.body.yields) and pad.exit is None):
+        if pad is None or pad.is_idle:
             return self.trace.cover(node)
         key = pad.node, node.errors if self.trace.catchers else ()
         if pad.label == CALLER and self.staged.get(self.covering.present_pad()) != key:  # type: ignore[arg-type]
@@ -130,7 +128,7 @@ class _LoadedInliner(Builder):
             block.nodes.pop()
         self.source = source
         if has_cleanup or len(block.nodes) == count:
-            block.nodes.append(Node(reraise, block.args[:], {"classes": failing.errors or (BaseException,)}))
+            block.nodes.append(Node(reraise, block.args[:], {"classes": errors_at(failing)}))
             return Node(ON_ERROR, [], {"to": CALLER}, [block], failing.source)
         return _merged(block)
 

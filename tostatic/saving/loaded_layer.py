@@ -167,9 +167,8 @@ class _TracedBinding(Binding):
                 stores.overwrite if is_detached else overwrite_with_history, self.inputs[position], handle(new), True
             )
         if pad.exit is not None:
-            start = len(pad.written)
             exit = replace(self.signature, stores=self.signature.exits[pad.exit], result=constant(None))
-            self.finish(exit, yields[start:], pad.body.yields[start:])
+            self.finish(exit, yields[len(pad.written) :], pad.exit_values)
 
     def _value(self, operand: Any, wanted: Input, named: dict[str, Any]) -> Value:
         trace = current()

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from ..ir import CALL, Block, Flow, Node, Value, callee_of, flows
-from ..ir.functions import functions_called
+from ..ir.functions import call_flows, functions_called
 from ..ops.primitives.conversion import detach
 
 _CallRule = Callable[[Node, set[Value]], None]
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
-    """Those of these nodes at any depth, and of the functions that they call."""
+    """The values that depend on `sources`, in these nodes at any depth and in the functions that they call."""
     active = set(sources)
     _spread(nodes, active, _enter)
     return active
@@ -42,9 +42,8 @@ def _enter(call: Node, active: set[Value]) -> None:
 def _pass(call: Node, active: set[Value]) -> None:
     if active.isdisjoint(call.inputs):
         return
-    body = callee_of(call).body
-    if len(body.yields) == len(call.outputs):
-        _follow([*map(Flow, [*call.inputs, *body.yields], [*body.args, *call.outputs])], active)
+    if len(callee_of(call).body.yields) == len(call.outputs):
+        _follow(call_flows(call), active)
     else:  # its body is still being built
         active.update(value for value in call.outputs if value.type.dtype.kind in "fc")
 

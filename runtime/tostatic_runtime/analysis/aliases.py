@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from ..ir import CALL, WHILE, Loop, Node, Value, callee_of, sources_of
+from ..ir import CALL, WHILE, Loop, Node, Value, sources_of
+from ..ir.functions import call_flows
 from ..ops.primitives.lists import list_drop, list_get, list_put
+from .reachability import reachable
 
 
 def passed_along(node: Node) -> dict[Value, list[Value]]:
@@ -20,20 +22,11 @@ def passed_along(node: Node) -> dict[Value, list[Value]]:
 
 
 def passed_by_call(node: Node) -> dict[Value, list[Value]]:
-    """The same for a call's parameters and results."""
-    if node.op is not CALL:
-        return {}
-    body = callee_of(node).body
-    pairs = zip([*body.args, *node.outputs], [*node.inputs, *body.yields], strict=True)
-    return {target: [source] for target, source in pairs}
+    """Each parameter and result of a call, with the operand or the yielded value that it is."""
+    return {target: [source] for source, target in call_flows(node)} if node.op is CALL else {}
 
 
 def aliases_of(value: Value, nodes: list[Node]) -> set[Value]:
     """The values of these nodes, at any depth, that may be passed along to become `value` or an item of it."""
     sources = {target: some for top in nodes for node in top.walk() for target, some in passed_along(node).items()}
-    found, waiting = {value}, [value]
-    while waiting:
-        new = set(sources.get(waiting.pop(), ())) - found
-        waiting += new
-        found |= new
-    return found
+    return reachable([value], sources.get)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..ir import CALL, ON_ERROR, Block, LandingPad, Node, Value
-from ..ir.exits import inherits_cover, needs_cover
+from ..ir import ON_ERROR, Block, LandingPad, Node, Value
+from ..ir.exits import each_with_cover
+from ..ir.functions import may_reach_pad
 
 
 class Liveness:
@@ -18,11 +19,12 @@ class Liveness:
     def __init__(
         self, body: Block, ignores: Callable[[Node], bool] = lambda node: False, *, follows_errors: bool = True
     ) -> None:
-        self._ignores, self._follows_errors = ignores, follows_errors
+        self._ignores = ignores
+        self._covers = dict(each_with_cover(body)) if follows_errors else {}
         self.pads: dict[Node, LandingPad] = {}  # for each covered node that may fail
         self._reads: dict[Node, list[Value]] = {}
         self._free: dict[Block, list[Value]] = {}
-        self._visit(body, None)
+        self._visit(body)
 
     def reads(self, node: Node) -> list[Value]:
         return self._reads[node]
@@ -34,17 +36,17 @@ class Liveness:
         """For each value that the block reads, the last of its nodes to do so; None if it is yielded."""
         return {value: node for node in block.nodes for value in self._reads[node]} | dict.fromkeys(block.yields)
 
-    def _visit(self, block: Block, cover: Node | None) -> None:
+    def _visit(self, block: Block) -> None:
         last_covered: dict[Node, Node] = {}
         for node in block.nodes:
             for inner in node.blocks:
-                self._visit(inner, cover if inherits_cover(node, inner) else None)
+                self._visit(inner)
             if node.op is ON_ERROR:
-                self._reads[node], cover = [], node if self._follows_errors else None
+                self._reads[node] = []
                 continue
             operands = () if self._ignores(node) else node.inputs
             self._reads[node] = [*operands, *(value for inner in node.blocks for value in self._free[inner])]
-            if cover and (node.op is CALL or needs_cover(node)):
+            if (cover := self._covers.get(node)) and may_reach_pad(node):
                 self.pads[node], last_covered[cover] = LandingPad(cover), node
         for pad, node in last_covered.items():
             self._reads[node] += self._free[LandingPad(pad).body]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..execute.exits import tensor_only_if
 from ..execute.trackings import UncertainTrackings, tracking_flag
-from ..ir import CALLER, ON_ERROR, TRY, Block, Builder, Descriptor, Kind, LandingPad, Tracking, Try, Value, sizes
+from ..ir import CALLER, ON_ERROR, TRY, Block, Builder, Kind, LandingPad, Tracking, Try, Value, sizes
 from ..ir.exits import pads_to
 from ..signature import Signature, Store, Tree
 from ..signature.trees import rewriter
@@ -23,13 +23,13 @@ def check_pads(variant: Variant) -> None:
         _check_labels(body, frozenset([CALLER]), is_main=body is program.body)
     counts: dict[int, int] = {}
     for pad in pads_to(CALLER, program.body):
-        types, written = [value.type for value in pad.body.yields], len(pad.written)
-        _check_written(pad.written, types[:written], program.inputs)
+        _check_written(pad, program.inputs)
+        types = [value.type for value in pad.exit_values]
         if pad.exit is None:
-            expect(len(types) == written, "a pad yields values for no exit")
+            expect(not types, "a pad yields values for no exit")
         else:
-            check_exit(variant, at(exits, pad.exit), types[written:])
-            expect(counts.setdefault(pad.exit, len(types) - written) == len(types) - written, "an exit's pads differ")
+            check_exit(variant, at(exits, pad.exit), types)
+            expect(counts.setdefault(pad.exit, len(types)) == len(types), "an exit's pads differ")
     expect(len(counts) == len(exits), "no pad takes one of its exits")
 
 
@@ -46,10 +46,10 @@ def _check_labels(block: Block, labels: frozenset[int], *, is_main: bool) -> Non
             _check_labels(inner, labels | {Try(node).label} if is_body else labels, is_main=is_main)
 
 
-def _check_written(positions: Sequence[int], types: Sequence[Descriptor], inputs: Sequence[Value]) -> None:
-    expect(len(set(positions)) == len(positions), "a pad writes an input twice")
-    for position, new in zip(positions, types, strict=True):
-        old = at(inputs, position).type
+def _check_written(pad: LandingPad, inputs: Sequence[Value]) -> None:
+    expect(len(set(pad.written)) == len(pad.written), "a pad writes an input twice")
+    for position, value in zip(pad.written, pad.body.yields, strict=False):
+        old, new = at(inputs, position).type, value.type
         is_alike = {old.kind, new.kind} <= {Kind.ARRAY, Kind.SCALAR} and (old.dtype, old.ndim) == (new.dtype, new.ndim)
         fits = is_alike and all(sizes.same(m, n) is not False for m, n in zip(old.shape, new.shape, strict=True))
         expect(fits, f"a pad writes {new} to an input of {old}")
@@ -60,7 +60,7 @@ def with_tracked_exits(signature: Signature, body: Block) -> Signature:
 
     A file has neither, since they follow from the arguments of a call. Each pad gets an exit of its own.
     """
-    pads = [pad for pad in pads_to(CALLER, body) if pad.body.yields or pad.exit is not None]
+    pads = [pad for pad in pads_to(CALLER, body) if pad.has_stores]
     uncertain = UncertainTrackings(body) if signature.exits else None
     exits: list[Sequence[Store]] = []
     for pad in pads:
@@ -72,14 +72,12 @@ def with_tracked_exits(signature: Signature, body: Block) -> Signature:
 
 
 def _flagged(pad: LandingPad, stores: Sequence[Store], uncertain: UncertainTrackings) -> list[Store]:
-    start, yields = len(pad.written), pad.body.yields
-
     def flagged(tree: Tree) -> Tree | None:
-        value = yields[start + tree.detail] if tree.sort == "output" else None
+        value = pad.exit_values[tree.detail] if tree.sort == "output" else None
         if value is None or value.type.kind is Kind.LIST or (value, Tracking.TENSOR) not in uncertain:
             return None
-        yields.extend(Builder(pad.body).emit(tracking_flag, [value], {"level": Tracking.TENSOR}))
-        return tensor_only_if(tree, Tree("output", len(yields) - 1 - start))
+        pad.body.yields.extend(Builder(pad.body).emit(tracking_flag, [value], {"level": Tracking.TENSOR}))
+        return tensor_only_if(tree, Tree("output", len(pad.exit_values) - 1))
 
     rewrite = rewriter(flagged)
     return [store.rewritten(rewrite) for store in stores]

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from ..analysis.reachability import reachable
 from ..ir import CALL, CALLER, ON_ERROR, Block, Function, Kind, LandingPad, Node, Program, Value, callee_of, flows
 from ..ir.exits import each_with_cover
+from ..ir.functions import call_flows
 from ..ops.primitives.draws import draw, new_generator
 from ..ops.primitives.exceptions import error_matches, reraise
 from .validity import expect
@@ -20,7 +22,7 @@ class ObjectFlow:
         self.program, self.nodes = program, [node for body in program.bodies for node in body.walk()]
         self._successors: dict[Holder, list[Holder]] = defaultdict(list)
         for node in self.nodes:
-            for source, target in _value_flows(node):
+            for source, target in call_flows(node) if node.op is CALL else flows(node):
                 if source.type.kind is Kind.OBJECT:
                     self._successors[source].append(target)
         for function in [None, *program.functions]:
@@ -35,25 +37,13 @@ class ObjectFlow:
                 self._successors[LandingPad(node).error].append(function)
 
     def reached_from(self, origins: Iterable[Holder]) -> set[Holder]:
-        found, waiting = set[Holder](), list(origins)
-        while waiting:
-            if (holder := waiting.pop()) not in found:
-                found.add(holder)
-                waiting += self._successors.get(holder, ())
-        return found
+        return reachable(origins, self._successors.get)
 
     def errors(self) -> set[Holder]:
         return self.reached_from(LandingPad(node).error for node in self.nodes if node.op is ON_ERROR)
 
     def generators(self) -> set[Holder]:
         return self.reached_from([*self.program.inputs, *(n.output for n in self.nodes if n.op is new_generator)])
-
-
-def _value_flows(node: Node) -> Iterable[tuple[Value, Value]]:
-    if node.op is not CALL:
-        return flows(node)
-    body = callee_of(node).body
-    return zip([*node.inputs, *body.yields], [*body.args, *node.outputs], strict=True)
 
 
 def check_objects(program: Program) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from ..ir import CALL, Descriptor, Errors, LandingPad, Node
-from ..ir.exits import needs_cover
+from ..ir import Descriptor, Errors, LandingPad, Node
+from ..ir.functions import may_reach_pad
 from ..ir.op import InternalOp
 
 _ATTRIBUTE = "__tostatic_exit__"
@@ -22,7 +22,7 @@ class TakenExit(NamedTuple):
 
 def report_exit(error: BaseException, pad: LandingPad, yielded: Sequence[Any]) -> None:
     """`yielded` must be the caller's to keep, as a program's results are."""
-    if pad.exit is not None or pad.written:
+    if pad.has_stores:
         typed = list(zip(yielded, pad.types, strict=True))
         written = dict(zip(pad.written, typed, strict=False))
         vars(error)[_ATTRIBUTE] = TakenExit(pad.exit, written, typed[len(written) :])
@@ -48,6 +48,6 @@ leave = InternalOp("leave", _leave, lambda *_, pad: (), raises=lambda node: (Bas
 
 def aborting_errors(node: Node) -> Errors:
     """Those errors of a node that no pad is prepared for. They end the call at once."""
-    if not (node.op is CALL or needs_cover(node)):
+    if not may_reach_pad(node):
         return (BaseException,)
     return () if issubclass(MemoryError, node.errors) else (MemoryError,)

@@ -30,13 +30,14 @@ from ..ir import (
     run_quietly,
     view_of,
 )
-from ..ir.exits import Caught, inherits_cover
+from ..ir.exits import Caught
 from ..ir.regions import Execution
 from ..ops.primitives.effects import check
 from ..ops.primitives.stores import STORES, first_writes, refuse_self_overlap
+from ..passes.exits import stops_only_at_safepoints
 from ..signals import interruptible, raise_held
 from .exits import aborting_errors, report_exit
-from .interrupts import place_safepoints, runs_users_code, stops_only_at_safepoints, with_signals_held
+from .interrupts import place_safepoints, runs_users_code, with_signals_held
 from .snapshots import with_snapshots
 
 Values = dict[Value, Any]
@@ -155,7 +156,7 @@ class _Machine:
         is_call = node.op is CALL
         values = {} if is_call else outer.values
         values.update(zip(block.args, args, strict=True))
-        cover = outer.cover if not is_call and inherits_cover(node, block) else None
+        cover = outer.cover if outer.cover and not is_call and view_of(node).inherits_cover(block) else None
         self.stack.append(
             _Frame(iter(block.nodes), block.yields, values, node, execution, cover, outer.depth + is_call)
         )

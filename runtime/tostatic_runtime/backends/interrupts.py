@@ -6,15 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir import ON_ERROR, SAFEPOINT, WHILE, Loop, Node, Program
-from ..ir.exits import has_pads
 from ..ops.primitives.stores import references
 from ..signals import HeldSignals
 from .exits import leave, pass_on_exit
-
-
-def stops_only_at_safepoints(program: Program) -> bool:
-    """Elsewhere a pad may be out of date, and stores may have been put off or reordered."""
-    return any(map(has_pads, program.bodies)) or bool(references(program.body))
 
 
 def place_safepoints(program: Program) -> None:

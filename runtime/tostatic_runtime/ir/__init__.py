@@ -30,7 +30,7 @@ from .inlining import inline_calls
 from .op import REGISTRY, Attrs, Cost, Dispatching, Errors, Op, active, run_quietly, tracing
 from .program import Program
 from .regions import IF, WHILE, Flow, If, Loop, LoopCarry, RegionView, flows, sources_of, view_of
-from .rewriter import Edits, Forwarded, Replacement, Rewriter, rewrite_nodes
+from .rewriter import Edits, Forwarded, Replacement, Rewriter, rename_in, rewrite_nodes
 from .schema import Schema
 from .sizes import Dim, Shape, Size
 from .verifier import MalformedProgram, Verifier, verify
@@ -99,6 +99,7 @@ __all__ = [
     "python_type",
     "real_dtype",
     "rename",
+    "rename_in",
     "rewrite_nodes",
     "run_quietly",
     "sources_of",

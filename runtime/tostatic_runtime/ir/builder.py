@@ -101,7 +101,7 @@ class Builder:
         node = self.append(TRY, [], {"label": label}, [body, handler])
         return [node.add_output(join(a.type, b.type)) for a, b in zip(body.yields, handler.yields, strict=True)]
 
-    def attempt(
+    def try_(
         self,
         label: int,
         body: Callable[[], Sequence[Value]],

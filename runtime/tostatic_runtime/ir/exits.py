@@ -21,10 +21,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..errors import Source
 from .descriptor import OBJECT, Descriptor, Tracking
 from .graph import Block, Node, Value
-from .op import Op, structural
-from .regions import Execution, Flow, RegionView, keep_only, replaying
+from .op import Errors, InternalOp, Op, structural
+from .regions import Execution, Flow, RegionView, keep_only, replaying, view_of
+from .rewriter import take_as_arguments
 from .schema import Schema, each, is_count, of_type
 
 if TYPE_CHECKING:
@@ -34,7 +36,11 @@ CALLER = 0  # the label of no `try`
 
 
 class LandingPad(RegionView):
-    """For the caller, it yields the values of the inputs at `written`, and then those that its `exit` stores."""
+    """The view of an `on_error` node, whose block runs when a node that it covers fails.
+
+    A pad for a `try` yields the handler's arguments. A pad for the caller yields the new values of the inputs at
+    `written`, and then its `exit_values`.
+    """
 
     __slots__ = ()
     titles, repeats = ("pad",), False
@@ -61,22 +67,44 @@ class LandingPad(RegionView):
         return self.node.attrs.get("written", ())  # type: ignore[no-any-return]
 
     @property
+    def exit_values(self) -> list[Value]:
+        """What it yields for the stores of its `exit`."""
+        return self.body.yields[len(self.written) :]
+
+    @exit_values.setter
+    def exit_values(self, values: list[Value]) -> None:
+        self.body.yields[len(self.written) :] = values
+
+    @property
+    def has_stores(self) -> bool:
+        """Whether it gives the caller anything to store."""
+        return bool(self.written) or self.exit is not None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it only lets the error leave the function, as if there were no pad."""
+        return self.label == CALLER and not (self.body.nodes or self.has_stores)
+
+    @property
     def types(self) -> list[Descriptor]:
-        """Those of its yields, with the `trackings` that they had before the passes dropped the marks of gradients."""
+        """The descriptors of its yields, with the trackings that they had before the passes dropped any."""
         types = [value.type for value in self.body.yields]
         levels = self.node.attrs.get("trackings") or [type.tracking for type in types]
         return [type.but(tracking=level) for type, level in zip(types, levels, strict=True)]
 
     def drop_written(self, kept: Sequence[bool]) -> None:
         """Stop yielding the inputs that are not kept."""
-        attrs, all_kept = self.node.attrs, [*kept, *[True] * (len(self.body.yields) - len(kept))]
+        attrs, all_kept = self.node.attrs, [*kept, *[True] * len(self.exit_values)]
         trackings = keep_only([type.tracking for type in self.types], all_kept)
         self.node.attrs = attrs | {"written": tuple(keep_only(self.written, kept)), "trackings": tuple(trackings)}
         self.body.yields = keep_only(self.body.yields, all_kept)
 
     def flows(self) -> list[Flow]:
-        """None: its `try` has them."""
+        """It has no edges of its own: `Try.flows` lists those from its yields to the handler."""
         return []
+
+    def inherits_cover(self, block: Block) -> bool:
+        return False
 
     def replay(self, builder: Builder, values: dict[Value, Value]) -> list[Value]:
         builder.landing_pad(self.node.attrs, replaying(builder, self.body, values))
@@ -133,6 +161,23 @@ class Try(RegionView):
     def pads(self) -> list[LandingPad]:
         return list(pads_to(self.label, self.body))
 
+    def add_state(self, values: Sequence[Value]) -> list[Value]:
+        """Make each pad yield these values, and the handler take them as arguments. Gives the new arguments."""
+        for pad in self.pads:
+            pad.body.yields = [*pad.body.yields, *values]
+        return take_as_arguments(self.handler, values)
+
+    def set_state(self, old: Value, new: Value) -> None:
+        """Replace an argument of the handler. Uses of the old one are left to the caller."""
+        self.handler.args[self.handler.args.index(old)] = new
+
+    def set_result(self, old: Value, new: Value) -> None:
+        """Replace a result. Uses of the old one are left to the caller."""
+        self.results[self.results.index(old)] = new
+
+    def inherits_cover(self, block: Block) -> bool:
+        return block is self.body
+
     def flows(self) -> list[Flow]:
         caught = (Flow(*ends) for pad in self.pads for ends in zip(pad.body.yields, self.handler.args, strict=True))
         given = (Flow(*ends) for block in self.node.blocks for ends in zip(block.yields, self.results, strict=True))
@@ -140,7 +185,7 @@ class Try(RegionView):
 
     def replay(self, builder: Builder, values: dict[Value, Value]) -> list[Value]:
         body, handler = (replaying(builder, block, values) for block in self.node.blocks)
-        return builder.attempt(self.label, body, handler, [arg.type for arg in self.handler.args])
+        return builder.try_(self.label, body, handler, [arg.type for arg in self.handler.args])
 
     def execute(self, operands: Sequence[Any]) -> Execution:
         try:
@@ -192,6 +237,11 @@ TRY = Op("try", structural, structural, many=True, regions=Try, schema=Schema(""
 SAFEPOINT = Op("safepoint", lambda: (), lambda: (), many=True, schema=Schema(""))
 
 
+def empty_pad(source: Source | None = None) -> Node:
+    """An idle pad, which ends the cover of the one before it."""
+    return Node(ON_ERROR, [], {"to": CALLER}, [Block([Value(OBJECT, name="error")])], source)
+
+
 def pads_to(label: int, block: Block) -> Iterator[LandingPad]:
     """The pads in a block, at any depth, that lead out of it to this label."""
     for node in block.nodes:
@@ -201,14 +251,18 @@ def pads_to(label: int, block: Block) -> Iterator[LandingPad]:
             yield from pads_to(label, inner)
 
 
-def inherits_cover(node: Node, block: Block) -> bool:
-    """Whether the pad that covers a region also covers this block of it."""
-    return node.op is not ON_ERROR and not (node.op is TRY and block is Try(node).handler)
+def errors_at(node: Node, unnamed: type[BaseException] = BaseException) -> Errors:
+    """The errors that may start at this node.
+
+    A safepoint or an effect of the user's names none, but Ctrl-C or a closed pipe may stop it. It gives `unnamed`.
+    """
+    may_be_stopped = node.op is SAFEPOINT or (node.op.effect and not isinstance(node.op, InternalOp))
+    return node.errors or ((unnamed,) if may_be_stopped else ())
 
 
 def needs_cover(node: Node) -> bool:
     """Whether an error may start at this node."""
-    return node.op is SAFEPOINT or node.may_fail
+    return bool(errors_at(node))
 
 
 def covers(block: Block) -> Iterator[tuple[Node, Node | None]]:
@@ -217,10 +271,11 @@ def covers(block: Block) -> Iterator[tuple[Node, Node | None]]:
 
 
 def each_with_cover(block: Block, outer: Node | None = None) -> Iterator[tuple[Node, Node | None]]:
+    """Each node at any depth, with the pad that covers it."""
     for node in block.nodes:
         yield node, outer
         for inner in node.blocks:
-            yield from each_with_cover(inner, outer if inherits_cover(node, inner) else None)
+            yield from each_with_cover(inner, outer if view_of(node).inherits_cover(inner) else None)
         outer = node if node.op is ON_ERROR else outer
 
 

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 
 from . import sizes
 from .descriptor import Descriptor
-from .exits import CALLER, LandingPad, each_with_cover, has_pads, needs_cover
+from .exits import CALLER, LandingPad, each_with_cover, errors_at, has_pads, needs_cover
 from .graph import Block, Node, Value
 from .op import Errors, InternalOp, structural
+from .regions import Flow
 from .sizes import RAGGED, UNSET, Dim
 
 
@@ -51,13 +52,22 @@ class Function:
         reached = [self]
         for node in (node for function in reached for node in _uncaught(function.body)):
             if node.op is not CALL:
-                found += node.errors or [KeyboardInterrupt] * needs_cover(node)
+                found += errors_at(node, unnamed=KeyboardInterrupt)
             elif callee_of(node) not in reached:
                 reached.append(callee_of(node))
             else:
                 found += [RecursionError] * (RecursionError not in found and callee_of(node).is_recursive)
         found += [RecursionError for function in reached[1:] if function.is_recursive]
         return tuple(dict.fromkeys(found))
+
+    def add_parameter(self, type: Descriptor) -> Value:
+        """A new last parameter. Each call must then be given an operand for it."""
+        return self.body.add_arg(type)
+
+    def add_result(self, yielded: Value, type: Descriptor) -> None:
+        """A new last result. Each call must then be given an output for it."""
+        self.results.append(type)
+        self.body.yields.append(yielded)
 
     def results_for(self, operands: Sequence[Descriptor]) -> list[Descriptor]:
         """The descriptors of a call's results. Raises TypeError unless the operands are proved to fit."""
@@ -106,6 +116,17 @@ CALL = InternalOp(
 
 def callee_of(call: Node) -> Function:
     return call.attrs["callee"]  # type: ignore[no-any-return]
+
+
+def call_flows(call: Node) -> list[Flow]:
+    """The edges from a call's operands to its callee's parameters, and from what that yields to the call's results."""
+    body = callee_of(call).body
+    return [Flow(*ends) for ends in zip([*call.inputs, *body.yields], [*body.args, *call.outputs], strict=True)]
+
+
+def may_reach_pad(node: Node) -> bool:
+    """Whether a back end must give this node a way to its pad. Any call has one, whatever its callee holds now."""
+    return node.op is CALL or needs_cover(node)
 
 
 def calls_in(block: Block) -> Iterator[Node]:

@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import Source
 from . import sizes
 from .descriptor import MAX_INT, WEAK_DTYPES, Descriptor, describe
-from .op import Attrs, Errors, InternalOp, Op
+from .op import Attrs, Errors, Op
 from .schema import Schema
 
 
@@ -76,11 +76,6 @@ class Node:
     def errors(self) -> Errors:
         """What this node itself may raise."""
         return self.op.raises(self) if self.checked else ()
-
-    @property
-    def may_fail(self) -> bool:
-        """Whether it has errors, or is an effect of the user's, which a closed pipe or Ctrl-C may stop."""
-        return bool(self.errors) or (self.op.effect and not isinstance(self.op, InternalOp))
 
     def walk(self) -> Iterator[Node]:
         yield self

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .functions import Function, callee_of, calls_in, functions_called
 from .graph import Block, Node, Value, clone_node
-from .rewriter import Rewriter
+from .rewriter import rename_in, take_as_arguments
 
 
 def lift_free_values(call: Node) -> None:
@@ -30,9 +30,8 @@ def _is_literal(value: Value) -> bool:
 
 
 def _close(body: Block, parameters: dict[Value, None]) -> None:
-    """The new parameters keep the caller's size symbols, in which the body's descriptors are written."""
-    renamer = Rewriter()
-    renamer.forwarded = {value: body.add_arg(value.type, value.name) for value in parameters}
-    literals = [value.producer for value in body.free_values() if value.producer and value not in parameters]
-    body.nodes[:0] = [clone_node(node, renamer.forwarded) for node in literals]
-    renamer.block(body)
+    """Make these values parameters, and copy in the literals. They keep the caller's size symbols, as the body does."""
+    take_as_arguments(body, parameters)
+    copies: dict[Value, Value] = {}
+    body.nodes[:0] = [clone_node(value.producer, copies) for value in body.free_values() if value.producer]
+    rename_in(body, copies)

@@ -68,6 +68,10 @@ class RegionView(abc.ABC):
         """What is wrong with the types in its blocks. Its schema covers the operands, and the verifier the flows."""
         return None
 
+    def inherits_cover(self, block: Block) -> bool:
+        """Whether the landing pad that covers the node also covers this block of it."""
+        return True
+
     def controls(self) -> list[Value]:
         """The operands and yields that it needs even if no result is used."""
         return [*self.node.inputs, *(value for block in self.node.blocks for value in block.yields)]

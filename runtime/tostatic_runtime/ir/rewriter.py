@@ -46,8 +46,8 @@ class Rewriter:
         for inner in node.blocks:
             if self.enters(node):
                 self.block(inner)
-            elif self.forwarded:
-                self._forward_into(inner)
+            else:
+                rename_in(inner, self.forwarded)
         for rewrite in self.rewrites:
             if (found := rewrite(node)) is not None:
                 return found
@@ -66,10 +66,20 @@ class Rewriter:
         if isinstance(found, Forwarded):
             self.forwarded.update(zip(node.outputs, rename(found.values, self.forwarded), strict=True))
 
-    def _forward_into(self, block: Block) -> None:
+
+def rename_in(block: Block, renamed: dict[Value, Value]) -> None:
+    """Make each use in a block, at any depth, of a key of `renamed` a use of its value."""
+    if renamed:
         renamer = Rewriter()
-        renamer.forwarded = self.forwarded
+        renamer.forwarded = renamed
         renamer.block(block)
+
+
+def take_as_arguments(block: Block, values: Iterable[Value]) -> list[Value]:
+    """Give a block a new argument for each of these outer values, and make it read those instead."""
+    arguments = {value: block.add_arg(value.type, value.name) for value in values}
+    rename_in(block, arguments)
+    return list(arguments.values())
 
 
 class Edits:

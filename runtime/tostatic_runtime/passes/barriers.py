@@ -10,8 +10,7 @@ import numpy as np
 
 from ..devices import on_host, placed
 from ..eager import Tensor
-from ..ir import CALL, Node, Program, Tracking, Value, rewrite_nodes
-from ..ir.rewriter import Rewriter
+from ..ir import CALL, Node, Program, Tracking, Value, rename_in, rewrite_nodes
 from ..ops.primitives.barriers import publish, reread
 from ..ops.primitives.conversion import transfer
 from ..ops.primitives.effects import host
@@ -37,12 +36,12 @@ def expose_memories(program: Program, donated: Collection[int]) -> None:
 
 def copy_at_barriers(program: Program, undonated: dict[int, Node]) -> None:
     """Lower the barrier ops that are left. The inputs in `undonated` are copied first, as their memory may change."""
-    first, renamer = [], Rewriter()
+    first, copies = [], {}
     for position, node in undonated.items():
         given = program.inputs[position]
-        renamer.forwarded[given] = Value(given.type, name=given.name)
-        first += _fetching(program.inputs[node.attrs["frame"]], node, renamer.forwarded[given])
-    renamer.block(program.body)
+        copies[given] = Value(given.type, name=given.name)
+        first += _fetching(program.inputs[node.attrs["frame"]], node, copies[given])
+    rename_in(program.body, copies)
     program.body.nodes[:0] = first
     for body in program.bodies:
         rewrite_nodes(body, _lowered)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..ir import ON_ERROR, SAFEPOINT, Block, Function, Node, Program, Try, Value, callee_of, view_of
-from ..ir.exits import inherits_cover, needs_cover
+from ..analysis.reachability import reachable
+from ..ir import ON_ERROR, SAFEPOINT, TRY, Block, Function, Node, Program, Try, Value, callee_of, view_of
+from ..ir.exits import each_with_cover, needs_cover
 from ..ir.functions import calls_in
 from ..ir.regions import keep_only
 
@@ -15,22 +16,22 @@ Item = Value | Node | Block | tuple[Function, int]  # the last is a result, by p
 def remove_dead_code(block: Block) -> None:
     graph = _Needs()
     pending: list[Item] = list(block.yields)
-    graph.link(block, None, None, pending)
-    _sweep(block, graph.reached_from(pending))
+    graph.link_body(block, pending)
+    _sweep(block, reachable(pending, graph.needs.get))
 
 
 def narrow_signatures(program: Program) -> None:
-    """The same across calls: also drop each parameter and result of a function that no call needs."""
+    """Remove dead code from all of a program's functions, with each parameter and result that no call needs."""
     if not (functions := program.functions):
         return
     graph, bodies = _Needs(), program.bodies
     pending: list[Item] = list(program.outputs)
     calls = [call for body in bodies for call in calls_in(body)]
     for body in bodies:
-        graph.link(body, None, None, pending)
+        graph.link_body(body, pending)
     for call in calls:
         graph.link_call(call)
-    live = graph.reached_from(pending)
+    live = reachable(pending, graph.needs.get)
     kept = {f: ([x in live for x in f.body.args], [(f, k) in live for k in range(len(f.results))]) for f in functions}
     for call in calls:
         parameters, results = kept[callee_of(call)]
@@ -48,8 +49,14 @@ class _Needs:
     def __init__(self) -> None:
         self.needs: dict[Item, list[Item]] = defaultdict(list)
 
-    def link(self, block: Block, parent: Node | None, cover: Node | None, roots: list[Item]) -> None:
-        """`roots` gains the nodes that must run if the block does."""
+    def link_body(self, body: Block, roots: list[Item]) -> None:
+        """Add the needs of a body's nodes and values. `roots` gains the nodes that must run if the body does."""
+        self._link(body, None, roots)
+        for node, cover in each_with_cover(body):
+            if cover and needs_cover(node):
+                self.needs[node].append(cover)
+
+    def _link(self, block: Block, parent: Node | None, roots: list[Item]) -> None:
         needs = self.needs
         for node in block.nodes:
             region = view_of(node) if node.blocks else None
@@ -57,7 +64,6 @@ class _Needs:
                 roots.append(node)
             needs[node] += region.controls() if region else node.inputs
             needs[node] += [parent] if parent else []
-            needs[node] += [cover] if cover and needs_cover(node) else []
             if node.op is SAFEPOINT:  # no reason by itself to keep a loop
                 (needs[parent] if parent else roots).append(node)
             for value in node.outputs:
@@ -65,11 +71,10 @@ class _Needs:
             for source, target in region.flows() if region else ():
                 needs[target].append(source)
             for inner in node.blocks:
-                if inherits_cover(node, inner):
-                    self.link(inner, node, cover, roots)
-                else:
+                if node.op is ON_ERROR or (node.op is TRY and inner is Try(node).handler):
                     self._link_error_path(node, inner)
-            cover = node if node.op is ON_ERROR else cover
+                else:
+                    self._link(inner, node, roots)
 
     def link_call(self, call: Node) -> None:
         """Make an operand needed only if its parameter is, and what the callee yields only if that result is."""
@@ -81,17 +86,9 @@ class _Needs:
             needs[result].append((callee, k))
             needs[callee, k].append(yielded)
 
-    def reached_from(self, pending: list[Item]) -> set[Item]:
-        live: set[Item] = set()
-        while pending:
-            if (item := pending.pop()) not in live:
-                live.add(item)
-                pending += self.needs[item]
-        return live
-
     def _link_error_path(self, node: Node, block: Block) -> None:
         """A pad runs only if a node that it covers is live, and a handler only if one of its pads is."""
-        self.link(block, node, None, self.needs[block])
+        self._link(block, node, self.needs[block])
         for way_in in [node] if node.op is ON_ERROR else [pad.node for pad in Try(node).pads]:
             self.needs[way_in].append(block)
 

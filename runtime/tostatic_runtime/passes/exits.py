@@ -4,29 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from ..ir import CALLER, ON_ERROR, SAFEPOINT, TRY, Block, Forwarded, LandingPad, Node, Program, Try, rewrite_nodes
-from ..ir.exits import inherits_cover
-from ..ops.primitives.stores import STORES
+from ..ir import (
+    ON_ERROR,
+    SAFEPOINT,
+    TRY,
+    Block,
+    Forwarded,
+    LandingPad,
+    Node,
+    Program,
+    Try,
+    rewrite_nodes,
+    view_of,
+)
+from ..ir.exits import has_pads
+from ..ops.primitives.stores import references
 
 
 def simplify_exits(body: Block) -> None:
     """Drop each pad that does what the one before it does, and unwrap each `try` that no pad leads to."""
     if any(node.op in (ON_ERROR, TRY) for node in body.walk()):
-        _drop_repeated_pads(body, _NO_COVER)
+        _drop_repeated_pads(body, None)
         rewrite_nodes(body, _unwrapped)
 
 
+def stops_only_at_safepoints(program: Program) -> bool:
+    """Whether it has pads or donated inputs. Elsewhere a pad may be out of date, and stores put off or reordered."""
+    return any(map(has_pads, program.bodies)) or bool(references(program.body))
+
+
 def drop_idle_safepoints(program: Program) -> None:
-    """Without pads or stores, a back end chooses where to look for Ctrl-C."""
-    if not any(node.op is ON_ERROR or node.op in STORES for body in program.bodies for node in body.walk()):
+    """Drop the safepoints of a program that may stop anywhere. A back end then chooses where to look for Ctrl-C."""
+    if not stops_only_at_safepoints(program):
         for block in [block for body in program.bodies for block in body.walk_blocks()]:
             block.nodes = [node for node in block.nodes if node.op is not SAFEPOINT]
 
 
-_NO_COVER: Hashable = CALLER, None, (), ()
-
-
 def _effect_of(pad: LandingPad) -> Hashable:
+    """A key that is equal for pads that do the same. It is None for one that does nothing."""
+    if pad.is_idle:
+        return None
     yields = tuple(None if value is pad.error else value for value in pad.body.yields)
     return pad.node if pad.body.nodes else (pad.label, pad.exit, pad.written, yields)
 
@@ -35,7 +52,7 @@ def _drop_repeated_pads(block: Block, cover: Hashable) -> None:
     kept = []
     for node in block.nodes:
         for inner in node.blocks:
-            _drop_repeated_pads(inner, cover if inherits_cover(node, inner) else _NO_COVER)
+            _drop_repeated_pads(inner, cover if view_of(node).inherits_cover(inner) else None)
         if node.op is ON_ERROR:
             before, cover = cover, _effect_of(LandingPad(node))
             if cover == before:

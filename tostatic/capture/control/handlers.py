@@ -180,6 +180,9 @@ class _PendingCleanup(RegionView):
     def flows(self) -> list[Any]:
         return []
 
+    def inherits_cover(self, block: Block) -> bool:
+        return False
+
     replay = execute = structural
 
 

@@ -23,6 +23,7 @@ from typing import Any
 from tostatic_runtime.errors import JoinError, LimitError
 from tostatic_runtime.ir import Block, Descriptor, Function, Node, Value, sizes
 from tostatic_runtime.ir.descriptor import join, widen
+from tostatic_runtime.ir.exits import needs_cover
 from tostatic_runtime.ir.functions import functions_called, with_any_sizes
 from tostatic_runtime.ir.lifting import lift_free_values
 
@@ -115,7 +116,7 @@ class OutlinedFunction:
         node = self._emit(self.function, self.first_operands)
         if trace.unfinished.isdisjoint(functions_called(self.function.body)):  # or that one's turn lifts both
             lift_free_values(node)
-        if node.may_fail and trace.is_covering:
+        if needs_cover(node) and trace.is_covering:
             trace.cover(node)
         return self._receive(node, self._row(arguments), self.outputs)
 

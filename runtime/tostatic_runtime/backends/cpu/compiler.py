@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...ir import DType, Program
-from ..interrupts import stops_only_at_safepoints
+from ...passes.exits import stops_only_at_safepoints
 from ..loops import lower
 from ..loops.bufferize.host import StridePattern
 from ..loops.ir.arrays import LazyArray

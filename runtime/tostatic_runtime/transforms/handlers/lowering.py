@@ -24,6 +24,7 @@ from ...ir import (
     IF,
     OBJECT,
     ON_ERROR,
+    TRY,
     WHILE,
     Block,
     Descriptor,
@@ -38,22 +39,27 @@ from ...ir import (
     callee_of,
     clone_node,
     rename,
+    rename_in,
     rewrite_nodes,
     weak,
 )
-from ...ir.exits import needs_cover
+from ...ir.exits import covers, each_with_cover, needs_cover
 from ...ops.primitives.effects import HookView, hook
 from ...passes.chains import join_reads, join_writes
 from .attempts import AttemptResults, attempt, gives_floats, needs_lowering, probe_of
 from .outcomes import Outcome, OutcomeBuilder
-from .pads import catch_everything, cover_start, main_blocks, outline_pads, rename_in
+from .pads import catch_everything, cover_start, main_blocks, outline_pads
 
 _DEEPEST_CHAIN = 8  # A block with more failures than this is lowered in halves, so that the branches nest shallowly.
 _FUNCTION = -2  # the label of the `try` round a function's body, which is lowered at once
 
 
 class TryLowering:
-    """Its functions are made once, for all the regions that it lowers."""
+    """Rewrites `try` regions as branches on a status, which reverse mode can differentiate.
+
+    A call under a `try` goes to a copy of its function that returns its error, made once for all the regions. This
+    also serves loaded programs, unlike `ReturnedErrors` in capture, which returns Python state with the error.
+    """
 
     def __init__(self) -> None:
         self._catching: dict[Function, Function] = {}
@@ -61,6 +67,7 @@ class TryLowering:
     def lower(self, node: Node) -> list[Node]:
         """The nodes to put in the place of a `try`. They define its results."""
         region = Try(node)
+        _refuse_unknown_regions(region)
         while self._lower_inner(region.body) or outline_pads(region):
             pass
         has_hooks = any(each.op is hook for each in region.body.walk())
@@ -104,6 +111,21 @@ class TryLowering:
         )
 
 
+def _refuse_unknown_regions(region: Try) -> None:
+    """Only branches and loops are lowered, so an error in any other region would pass its handler by."""
+    unknown = [node for node in region.body.walk() if node.blocks and node.op not in (IF, WHILE, TRY, ON_ERROR, hook)]
+    if not unknown:
+        return
+    pads = {pad.node for pad in region.pads}
+    leading_here = pads.union(node for node, pad in covers(region.body) if pad in pads)
+    for node in unknown:
+        if not leading_here.isdisjoint(node.walk()):
+            cause = f"A gradient passes through this `try`, whose handler takes errors from inside `{node}`."
+            error = GradientError(cause, "move that step outside the `try`.")
+            error.source = node.source or region.node.source
+            raise error
+
+
 def _with_sizes_among(known: set[Dim], type: Descriptor) -> Descriptor:
     """Forget each run-time size that is not `known`, since no placeholder could be given it."""
     return type.keeping_sizes(lambda dim: isinstance(dim, int) or dim in known).with_symbols()
@@ -116,17 +138,15 @@ class _StatusBuilder(OutcomeBuilder):
         self.renamed: dict[Value, Value] = {}
         self.failing: set[Node] = set()  # the nodes whose errors come to this `try`, and the regions around them
         self.covers: dict[Node, LandingPad] = {}
-        self._find_failures(region.body, None)
+        self._find_failures(region.body, dict(each_with_cover(region.body)))
 
-    def _find_failures(self, block: Block, cover: LandingPad | None) -> bool:
+    def _find_failures(self, block: Block, pads: dict[Node, Node | None]) -> bool:
         for node in block.nodes:
-            if node.op is ON_ERROR:
-                cover = LandingPad(node) if self._is_own_pad(node) else None
-            elif node.op in (IF, WHILE) and any([self._find_failures(inner, cover) for inner in node.blocks]):
+            if node.op in (IF, WHILE) and any([self._find_failures(inner, pads) for inner in node.blocks]):
                 self.failing.add(node)
-            elif cover and needs_cover(node):
+            elif (pad := pads[node]) and self._is_own_pad(pad) and needs_cover(node):
                 self.failing.add(node)
-                self.covers[node] = cover
+                self.covers[node] = LandingPad(pad)
         return not self.failing.isdisjoint(block.nodes)
 
     def _is_own_pad(self, node: Node) -> bool:
@@ -153,7 +173,7 @@ class _StatusBuilder(OutcomeBuilder):
     def _shield_last_pads(self, body: Block) -> None:
         """Keep every value in scope after the last failure, if there are pads there for an outer `try`.
 
-        They are those of an `else` clause. Capture may have yet to fill them, with any value of the body.
+        Such pads come from an `else` clause. Capture may fill them after this lowering, with any value of the body.
         """
         count = max((k + 1 for k, node in enumerate(body.nodes) if node in self.failing), default=0)
         head, tail = Block(nodes=body.nodes[:count]), Block(nodes=body.nodes[count:])
@@ -176,7 +196,10 @@ class _StatusBuilder(OutcomeBuilder):
         return arm
 
     def _replace(self, originals: Sequence[Value], values: Sequence[Value]) -> None:
-        """Capture may have assumed the tracking of a value that is to go, so that one is kept, as dead code."""
+        """Make later nodes read `values` in the place of `originals`.
+
+        An original with a tracking stays defined, as dead code, since capture may have assumed that tracking.
+        """
         kept = {old: new for old, new in zip(originals, values, strict=True) if old.type.tracking}
         self.redefine(list(kept), list(kept.values()))
         self.renamed.update(zip(originals, values, strict=True))

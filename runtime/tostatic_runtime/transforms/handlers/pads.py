@@ -15,9 +15,10 @@ from ...ir import (
     Block,
     Builder,
     LandingPad,
-    Rewriter,
     Try,
     Value,
+    rename_in,
+    view_of,
 )
 from ...ir.exits import covers, needs_cover, pads_to
 from ...ops.primitives.exceptions import reraise
@@ -36,13 +37,6 @@ def main_blocks(block: Block) -> Iterator[Block]:
             yield from main_blocks(inner)
 
 
-def rename_in(block: Block, renamed: dict[Value, Value]) -> None:
-    if renamed:
-        renamer = Rewriter()
-        renamer.forwarded = renamed
-        renamer.block(block)
-
-
 def cover_start(block: Block, attrs: Attrs, state: Callable[[Value], Sequence[Value]]) -> None:
     """Give a block that starts with no cover a first pad, if any of its nodes would come to it."""
     if any(cover is None for _, cover in covers(block)):
@@ -52,12 +46,11 @@ def cover_start(block: Block, attrs: Attrs, state: Callable[[Value], Sequence[Va
 def catch_everything(body: Block, label: int) -> None:
     """Send to `label` the errors that leave a function from its pads and handlers."""
     for node in body.nodes:
-        is_pad = node.op is ON_ERROR
-        if is_pad and LandingPad(node).label == CALLER:
+        if node.op is ON_ERROR and LandingPad(node).label == CALLER:
             node.attrs, LandingPad(node).body.yields = {"to": label}, [LandingPad(node).error]
         for block in node.blocks if node.op is not TRY or needs_lowering(node) else ():
             catch_everything(block, label)
-            if is_pad or (node.op is TRY and block is Try(node).handler):
+            if not view_of(node).inherits_cover(block):
                 cover_start(block, {"to": label}, lambda error: [error])
 
 
@@ -81,7 +74,12 @@ def _is_simple(pad: LandingPad) -> bool:
 
 
 def _outline(block: Block, pad: LandingPad) -> None:
-    """The handler runs the pad's nodes, and raises the error again under what is left of the pad."""
+    """Put the nodes that a pad covers in a `try`, whose handler does the pad's work and raises the error again.
+
+    on_error(to=1) { work; yield %s }           try(label=_OUTLINED)
+    covered                               ->      body { on_error(to=_OUTLINED) { yield %error, ... };  covered }
+                                                  handler { work;  on_error(to=1) { yield %s };  reraise(%error) }
+    """
     start = block.nodes.index(pad.node)
     covered = list(itertools.takewhile(lambda node: node.op is not ON_ERROR, block.nodes[start + 1 :]))
     rest = Block([], block.nodes[start + 1 + len(covered) :], block.yields)

@@ -194,8 +194,7 @@ class _Threader:
             result = Loop(node).set_carry(carry, next=self._through_body(Loop(node).body, carry.arg)).result
         elif node.op is CALL:
             for function in self.nesting.functions_entered(node):
-                function.results.append(self.type)
-                function.body.yields.append(self._through_body(function.body, function.body.add_arg(self.type)))
+                function.add_result(self._through_body(function.body, function.add_parameter(self.type)), self.type)
             node.inputs.append(value)
             result = node.add_output(self.type)
         else:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ....analysis.liveness import Liveness
-from ....ir import CALLER, IF, ON_ERROR, TRY, WHILE, Block, If, LandingPad, Loop, Node, Try, Value
+from ....ir import IF, ON_ERROR, TRY, WHILE, Block, If, LandingPad, Loop, Node, Try, Value
 from ..ir.arrays import LazyArray
 from ..ir.expressions import Access, Buffer, Immediate, accesses, cost, subexpressions
 from ..ir.statements import Body, Conditional, ErrorPath, For, Passed, TryCatch
@@ -104,7 +104,7 @@ def _lower_try(scope: BlockScope, region: Try) -> None:
 
 def _error_path(scope: BlockScope, pad: LandingPad) -> ErrorPath | None:
     """The pad, lowered for its free values as they are held now. Nodes at which they are held alike share one."""
-    if pad.label == CALLER and not pad.body.nodes:
+    if pad.is_idle:
         return None
     key = pad.node, *(scope.values[value] for value in scope.usage.live.free_values(pad.body))
     if found := next((outer.error_paths[key] for outer in scope.enclosing() if key in outer.error_paths), None):

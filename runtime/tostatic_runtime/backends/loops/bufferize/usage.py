@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ....analysis.liveness import Liveness
-from ....analysis.uses import UseIndex
-from ....ir import CALLER, IF, ON_ERROR, TRY, WHILE, Block, If, Kind, LandingPad, Loop, Node, Try, Value, flows
+from ....analysis.uses import UseIndex, is_aside
+from ....ir import IF, ON_ERROR, TRY, WHILE, Block, If, Kind, LandingPad, Loop, Node, Try, Value, flows
 from ....ops.primitives.effects import host
 from ....ops.primitives.elementwise import add, subtract
 from ....ops.primitives.indexing import gather, scatter, update
@@ -51,7 +51,7 @@ class Usage:
     def stores_of(self, node: Node) -> list[Value]:
         if not node.blocks:
             return stored_by(node, self.references)
-        if node.op is ON_ERROR and all(LandingPad(x).label == CALLER for x in node.walk() if x.op is ON_ERROR):
+        if node.op is ON_ERROR and is_aside(node):
             return []  # Nothing that comes later sees them.
         return [value for block in node.blocks for value in self.stored_to[block]]
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from ....ir import CALLER, OBJECT, ON_ERROR, TRY, Block, Kind, LandingPad, Node, Rewriter, Try, Value
+from ....ir import CALLER, ON_ERROR, TRY, Block, Kind, LandingPad, Node, Try
+from ....ir.exits import empty_pad
 from ...exits import leave
 from ..bufferize.usage import Usage
 
@@ -12,10 +13,9 @@ from ..bufferize.usage import Usage
 def end_pads_for_caller(body: Block) -> None:
     """Each gets a last node that reports its yields and raises the error again, past any pad in its own block."""
     for pad in [LandingPad(node) for node in body.walk() if node.op is ON_ERROR]:
-        if pad.label == CALLER and (pad.body.nodes or pad.written or pad.exit is not None):
+        if pad.label == CALLER and not pad.is_idle:
             reported = LandingPad(dataclasses.replace(pad.node, blocks=[Block(yields=pad.body.yields)]))
-            uncovered = Node(ON_ERROR, [], {"to": CALLER}, [Block([Value(OBJECT)])])
-            pad.body.nodes += uncovered, Node(leave, [pad.error, *pad.body.yields], {"pad": reported})
+            pad.body.nodes += empty_pad(), Node(leave, [pad.error, *pad.body.yields], {"pad": reported})
             pad.body.yields, pad.node.attrs = [], {"to": CALLER}
 
 
@@ -28,14 +28,5 @@ def pass_state_to_handlers(body: Block) -> None:
         usage = Usage(body)
         written = {value for value in usage.written if value.type.shape and value not in usage.references}
         for region in regions:  # The outer ones go first, since their pads may stand in inner handlers.
-            _pass_to_handler(region, written)
-
-
-def _pass_to_handler(region: Try, written: set[Value]) -> None:
-    passed = [value for value in region.handler.free_values() if value in written or value.type.kind is Kind.LIST]
-    for pad in region.pads:
-        pad.body.yields = [*pad.body.yields, *passed]
-    renamer = Rewriter()
-    renamer.forwarded = {value: region.handler.add_arg(value.type, value.name) for value in passed}
-    written.update(renamer.forwarded.values())
-    renamer.block(region.handler)
+            passed = [x for x in region.handler.free_values() if x in written or x.type.kind is Kind.LIST]
+            written.update(region.add_state(passed))
