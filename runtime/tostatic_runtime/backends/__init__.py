@@ -18,7 +18,7 @@ class Executable:
     `run(*inputs)` takes one object for each input, of the kind, dtype and sizes that its descriptor gives; arrays
     may have any strides, and are read where they lie. It returns a tuple with one object for each output. Each
     array among them, the items of tensor arrays included, is writable and shares memory with nothing else.
-    Only an input that `passes.donate` has donated is written to, and its output is that same memory.
+    Only an input that `passes/donation.py` has donated is written to, and its output is that same memory.
     A tensor array is any sequence. An error has NumPy's type, and the failing node's line as its traceback.
 
     `notes` says how it will run, for people. `left_to_numpy` names the ops that native code calls back for.

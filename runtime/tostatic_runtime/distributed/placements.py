@@ -64,9 +64,6 @@ class Shard(Placement):
     def __post_init__(self) -> None:
         object.__setattr__(self, "axis", operator.index(self.axis))
 
-    def get_dim(self) -> int:
-        return self.axis
-
     def __repr__(self) -> str:
         return f"Shard({self.axis})"
 

@@ -28,7 +28,7 @@ def store_after_error(signature: Signature, error: BaseException, inputs: Sequen
 
 
 def _as_object(data: Any, type: Descriptor, may_be_box: bool) -> Any:
-    """There is no grad node, so a backward pass that reaches the result is an error."""
+    """Convert data to a Tensor, a box or an array. It has no grad node, so a backward pass to it is an error."""
     if type.kind is Kind.LIST:
         return [item if item is None else _as_object(item, type.item(), may_be_box) for item in data]
     is_box = may_be_box and not type.tracking and type.dtype.kind in "fc"

@@ -70,7 +70,10 @@ class NormalForm:
         return active
 
     def _copy_recursion(self, entry: Node, active: set[Value]) -> None:
-        """A function that catches the errors of a member belongs to the same recursion."""
+        """Give this entry its own copies of the functions of its recursion, each in normal form.
+
+        A function that catches the errors of a member counts as a member too.
+        """
         original_of, copies = self._lowering.original_of, dict[Function, Function]()
         members = mutually_recursive(original_of(callee_of(entry)))
 

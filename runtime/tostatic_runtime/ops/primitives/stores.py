@@ -1,4 +1,4 @@
-"""Ops on the caller's memory. `passes.donate` puts them in a program that is about to run; no other program has them.
+"""Ops on the caller's memory. Buffer donation puts them in a program that is about to run; no other program has them.
 
 A *reference* is a donated input, or a view of one. It stands for memory rather than for a value: only `load` and
 `snapshot` read through it, and only the stores write. All are effects, so no pass moves, shares or drops one. A call

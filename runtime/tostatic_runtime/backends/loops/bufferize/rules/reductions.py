@@ -79,7 +79,7 @@ def _product_in_order(scope: BlockScope, array: LazyArray, axes: Sequence[int]) 
     return result
 
 
-@rule(reductions.cumsum, reductions.cumprod, reductions.cummax, reductions.cummin, when=_can_combine)
+@rule(*reductions.SCANS.values(), when=_can_combine)
 def _scan(scope: BlockScope, node: Node) -> LazyArray:
     """Along the last axis the loop carries the running total. Along another it is read back from the result."""
     builder, array, axis = scope.builder, scope.array(node.inputs[0]), node.attrs["axis"]
