@@ -67,7 +67,7 @@ def test_a_new_region_op_is_replayed_optimised_and_interpreted():
 
 
 def test_a_try_is_not_lowered_round_a_new_region_op_that_may_fail():
-    staging = Staging(ir.Block([ir.Value(ir.describe(X)), ir.Value(ir.describe(np.int64(0)))]))
+    staging = Staging(ir.Block([ir.Value(ir.describe(X)), ir.Value(ir.weak(ir.INT))]))
     x, i = staging.block.args
 
     def body():
