@@ -43,10 +43,10 @@ class _StoredValues:
             pairs = zip(pad.written, pad.body.yields, strict=False)
             pad.drop_written([contents.get(self.inputs[k]) is not new for k, new in pairs])
 
-    def _visit_try(self, attempt: Try, contents: Contents, untouched: Contents) -> None:
+    def _visit_try(self, region: Try, contents: Contents, untouched: Contents) -> None:
         """A handler starts by storing each array that it is given, which is idle if every pad gave what was there."""
-        self.visit(attempt.body, contents)
-        handler, pads = attempt.handler, attempt.pads
+        self.visit(region.body, contents)
+        handler, pads = region.handler, region.pads
 
         def stores_an_argument(node: Node) -> bool:
             is_whole = node.op is store and node.attrs == {"key": (ALL,) * node.inputs[0].type.ndim}
