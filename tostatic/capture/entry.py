@@ -13,12 +13,12 @@ from tostatic_runtime.devices.programs import check_devices, uses_devices
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.execute import Compiled, run_program
 from tostatic_runtime.execute.exits import store_after_error
-from tostatic_runtime.execute.trackings import add_flags
 from tostatic_runtime.ir import Kind, Program, Size, Verifier
 from tostatic_runtime.ir.exits import has_pads
 from tostatic_runtime.passes import narrow_signatures, remove_dead_code
 from tostatic_runtime.passes.exits import drop_idle_safepoints, simplify_exits
 from tostatic_runtime.signature import Entry, Input, Miss, Signature, Tree
+from tostatic_runtime.transforms.tracking_flags import add_flags
 
 from .boundary.environment import environment_of
 from .boundary.flushing import reuse_stored

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..analysis.trackings import UncertainTrackings
 from ..execute.exits import tensor_only_if
-from ..execute.trackings import UncertainTrackings, tracking_flag
 from ..ir import CALLER, ON_ERROR, TRY, Block, Builder, Kind, LandingPad, Tracking, Try, Value, sizes
 from ..ir.exits import pads_to
 from ..signature import Signature, Store, Tree
 from ..signature.trees import rewriter
+from ..transforms.tracking_flags import tracking_flag
 from .model import Variant
 from .signature_checks import check_exit
 from .validity import at, expect

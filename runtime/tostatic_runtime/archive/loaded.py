@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from ..analysis.trackings import UncertainTrackings
 from ..backends import BACKENDS
 from ..devices import Device
 from ..devices.programs import with_all_tensors_on
@@ -18,13 +19,13 @@ from ..eager.tensor import check_one_device
 from ..errors import UnsupportedError, without_library_frames
 from ..execute import Compiled, run_program
 from ..execute.exits import store_after_error
-from ..execute.trackings import UncertainTrackings, add_flags
 from ..ir import Program, Tracking, active
 from ..ops.operands.queries import tracking_of
 from ..ops.primitives.draws import STREAMS
 from ..signals import HeldSignals
 from ..signature import Signature
 from ..signature.rendering import Renderer
+from ..transforms.tracking_flags import add_flags
 from .arguments import Binding, CallMismatch
 from .exits import with_tracked_exits
 from .model import EVAL, INHERITED, MAIN, TENSOR_ROLES, TRAIN, Model, Variant, argument_names

@@ -15,7 +15,7 @@ from ..passes.donation import donate
 from ..signals import interruptible
 from ..transforms.leaves import outputs_with_history
 from ..transforms.split import BackwardProgram, Split, split
-from .trackings import Flagged
+from ..transforms.tracking_flags import Flagged
 
 
 @dataclass(frozen=True)

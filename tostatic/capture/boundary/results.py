@@ -14,11 +14,11 @@ import numpy as np
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.execute.trackings import tracking_flag
 from tostatic_runtime.ir import Kind, Tracking, Value, conform
 from tostatic_runtime.ops.primitives.conversion import detach
 from tostatic_runtime.signature import Path, Tree
 from tostatic_runtime.signature.trees import constant, outer, rewriter
+from tostatic_runtime.transforms.tracking_flags import tracking_flag
 
 from ...convert import is_converted, original_code
 from ..joining.patterns import ListSegment, Roots

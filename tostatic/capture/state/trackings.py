@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tostatic_runtime.execute.trackings import UncertainTrackings, tracking_flag
+from tostatic_runtime.analysis.trackings import UncertainTrackings
 from tostatic_runtime.ir import Tracking, Value
+from tostatic_runtime.transforms.tracking_flags import tracking_flag
 
 from .trace import Trace
 
