@@ -1,6 +1,7 @@
 """`try` and `with` round errors of the running program."""
 
 import contextlib
+import functools
 import logging
 import sys
 
@@ -423,3 +424,220 @@ def test_a_handler_logs_and_annotates_the_error(jit, caplog):
         jit(fn)(X, np.array(7))
     assert caught.value.__notes__ == ["at 7"]
     assert [record.exc_info[1] for record in caplog.records] == [caught.value]
+
+
+def jittered_cholesky(covariance):
+    try:
+        return np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:
+        jitter, tries = np.diag(covariance).mean() * 1e-4, 0
+        while tries < 4:
+            try:
+                return np.linalg.cholesky(covariance + jitter * np.eye(len(covariance)))
+            except np.linalg.LinAlgError:
+                jitter *= 10
+            finally:
+                tries += 1
+        raise np.linalg.LinAlgError("not positive definite, even with jitter") from None
+
+
+def negative_log_likelihood(parameters):
+    scale, length, noise = parameters
+    t = np.linspace(0, 1, 8)
+    y = np.sin(6 * t)
+    factor = jittered_cholesky(scale * np.exp(-0.5 * ((t[:, None] - t) / length) ** 2) + noise * np.eye(8))
+    weights = np.linalg.solve(factor.T, np.linalg.solve(factor, y))
+    return 0.5 * y @ weights + np.log(np.diag(factor)).sum() + 4 * np.log(2 * np.pi)
+
+
+def test_a_gaussian_process_with_a_jitter_retry(jit):
+    static = jit(ts.value_and_grad(negative_log_likelihood))
+    for parameters in np.array([[1.0, 0.4, 0.1], [1.0, 0.9, -0.003]]):
+        value, gradient = static(parameters)
+        steps = [[negative_log_likelihood(parameters + sign * h) for sign in (1, -1)] for h in 1e-7 * np.eye(3)]
+        assert value == pytest.approx(negative_log_likelihood(parameters))
+        assert gradient == pytest.approx([(up - down) / 2e-7 for up, down in steps], rel=1e-4)
+    with pytest.raises(np.linalg.LinAlgError, match="even with jitter"):
+        static(np.array([1.0, 0.9, -0.5]))
+
+
+@matches(calls=POSITIONS)
+def test_a_retry_whose_result_starts_as_none(x, i):
+    factor = None
+    for jitter in (0.0, 100.0):
+        with contextlib.suppress(np.linalg.LinAlgError):
+            factor = np.linalg.cholesky(np.diag(x) + (i + jitter) * np.eye(4))
+            break
+    return np.linalg.solve(factor, x)
+
+
+@scenario
+def test_the_gradient_of_a_retry_that_may_end_without_a_result(jit):
+    def loss(x, i):
+        for k in range(2):
+            with contextlib.suppress(IndexError):
+                return x[i - k] ** 2
+
+    yield from (outcome(jit(ts.value_and_grad(loss)), *args) for args in POSITIONS)
+
+
+@matches(calls=POSITIONS)
+def test_a_return_after_an_arm_that_raises_in_two_ways(x, i):
+    if i > 3:
+        if x[0] > 0:
+            raise KeyError("a")
+        else:
+            raise ValueError("b")
+    return x * 2
+
+
+@matches(calls=POSITIONS)
+def test_the_classes_of_a_clause_are_looked_up_after_the_error(x, i):
+    try:
+        first = x[0]
+    except not_installed.Error:  # noqa: F821
+        first = 0.0
+    caught, chosen = KeyError, IndexError if i > 0 else KeyError
+    try:
+        caught = IndexError
+        return x[i] * first
+    except chosen:
+        return x[0]
+    except caught:
+        return x[1]
+
+
+@matches(calls=PAIRS)
+def test_the_exact_class_of_an_error(x, i, j):
+    try:
+        return x[i] * (1 / int(j))
+    except Exception as error:
+        print(type(error) is IndexError, type(error) is not LookupError, type(error) in (KeyError, ZeroDivisionError))
+        match error:
+            case LookupError():
+                return x[0]
+        return x[1]
+
+
+@scenario
+def test_a_list_collects_the_messages(jit):
+    log = []
+
+    @jit
+    def fn(x, i):
+        messages = []
+        for k in range(i + 3):
+            try:
+                x[k]
+            except IndexError as error:
+                messages.append((k, str(error)))
+                log.append(f"{k} → {error!r}")
+        return messages
+
+    yield from ((fn(*args), log) for args in POSITIONS)
+
+
+@matches(calls=POSITIONS)
+def test_an_exit_stack_that_swallows(x, i):
+    y = x[0]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.suppress(IndexError))
+        y = x[i]
+    return y
+
+
+@matches(calls=POSITIONS)
+def test_a_random_generator_that_a_path_has_made(x, i):
+    other = np.random.default_rng(2)
+    rng = np.random.default_rng(1) if i > 0 else other
+    try:
+        second = np.random.default_rng(3)
+        y = rng.normal() + second.normal() + x[i]
+    except IndexError:
+        y = rng.random() * x[0]
+    return y + second.random() + other.random(), rng is other
+
+
+def counter():
+    count = 0
+
+    def advance():
+        nonlocal count
+        count += 1
+        return count
+
+    return advance
+
+
+@pytest.mark.parametrize("make", [counter, lambda: functools.partial(next, iter([1, 2, 3])), lambda: [1, 2, 3].pop])
+def test_state_that_a_handler_cannot_have_as_it_was(jit, make):
+    def fn(x, i):
+        try:
+            advance = make()
+            return x[i] + advance()
+        except IndexError:
+            return x[0] + advance()
+
+    with pytest.raises(ts.JoinError, match="state of its own"):
+        jit(fn)(X, np.array(9))
+
+
+@refused(ts.JoinError)
+def test_a_method_of_a_list_that_a_join_makes_anew(x):
+    add = (items := []).append if x[0] > 0 else (items := [1]).append
+    add(3)
+    return items
+
+
+class Records:
+    def __init__(self, data):
+        self.data, self.position = data, 0
+
+    def __iter__(self):
+        self.position = 0
+        return self
+
+    def __next__(self):
+        if self.position == len(self.data) or self.data[self.position] < 0:
+            raise StopIteration
+        self.position += 1
+        return self.data[self.position - 1]
+
+
+class Doubled:
+    def __init__(self, data):
+        self.data = data
+
+    def __getitem__(self, position):
+        return 2 * self.data[position]
+
+
+@matches
+def test_an_error_of_the_program_ends_an_iteration(x):
+    records = Records(x)
+    first, second = next(records, -1.0), next(records, -2.0)
+    return first, second, [k * value for k, value in enumerate(records)], sum(Doubled(x[x > 0]))
+
+
+@refused_scenario(ts.UnsupportedError, step=1)
+def test_a_generator_on_an_exit_stack_is_refused_only_by_an_error(jit):
+    @jit
+    def fn(x, i):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(announcing())
+            return x[i]
+
+    @contextlib.contextmanager
+    def announcing():
+        try:
+            yield
+        finally:
+            print("left")
+
+    yield from (outcome(fn, X, np.int64(i)) for i in (0, 9))
+
+
+@refused_scenario(ts.UnsupportedError, step=1)
+def test_a_none_that_numpy_cannot_take_is_refused_once_it_comes(jit):
+    static = jit(lambda x, i: np.linalg.solve(np.diag(x) if i > 0 else None, x))
+    yield from (outcome(static, X, np.int64(i)) for i in (1, 0))

@@ -1,5 +1,6 @@
 """An error leaves arguments and outer state as eager code would have left them."""
 
+import collections
 import contextlib
 import functools
 import types
@@ -226,3 +227,15 @@ def test_a_memoised_function_does_not_act_after_an_error(jit):
 
     fn = jit(lambda x, i: x[i] * logged(1))
     yield from ((outcome(fn, X, np.array(i)), logged.cache_info().currsize) for i in (9, 0, 1))
+
+
+@scenario
+def test_the_items_that_a_generator_gave_before_it_failed(jit):
+    items, queue, table = [], collections.deque(), {}
+    fills = [
+        lambda x, i: items.extend(x[k] for k in range(i)),
+        lambda x, i: queue.extendleft(map(lambda k: x[k], (0, i))),  # noqa: C417
+        lambda x, i: table.update((name, x[k]) for name, k in [("a", 0), ("b", i)]),
+    ]
+    for fill in fills:
+        yield outcome(jit(fill), X, np.array(9)), items, list(queue), table

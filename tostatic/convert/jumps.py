@@ -50,6 +50,9 @@ def _never_falls_through(node: ast.stmt) -> bool:
             return not _breaks(node.body)
         case ast.While() | ast.For():
             return not _breaks(node.body) and _always_jumps(node.orelse)
+        case ast.Try():
+            ways = [[*node.body, *node.orelse], *(handler.body for handler in node.handlers)]
+            return all(map(_always_jumps, ways)) or _always_jumps(node.finalbody)
     return isinstance(node, ast.Return | ast.Raise | ast.Break | ast.Continue)
 
 
@@ -75,7 +78,8 @@ class _Lowering:
         done: list[ast.stmt] = []
         for position, node in enumerate(body):
             rest = [] if _never_falls_through(node) else body[position + 1 :]
-            if isinstance(node, ast.If) and rest and self._absorb(node, rest):
+            may_move = self.returns_early or loop  # a function's only `return` is not lowered, and must stay last
+            if isinstance(node, ast.If) and rest and may_move and self._absorb(node, rest):
                 rest = []
             lowered, flags = self.statement(node, loop)
             done += placed(lowered, node)
@@ -106,7 +110,10 @@ class _Lowering:
             return self.try_(node, loop)
         if not isinstance(node, ast.If | ast.With):
             return [node], {}
+        is_left = _always_jumps(node.body)
         node.body, flags = self.block(node.body, loop)
+        if isinstance(node, ast.With) and is_left and len(flags) == 1:  # so that what follows is known not to run
+            node.body += placed([_set(flag, True) for flag in flags], node)
         if isinstance(node, ast.If):
             node.orelse, found = self.block(node.orelse, loop)
             flags |= found

@@ -160,6 +160,7 @@ class Outline(RouteExpressions):
     def visit_Try(self, node: ast.Try) -> list[ast.stmt]:
         if not self.scope.outlines:
             return self.visit_TryStar(node)
+        rebound = set(stored_names(node.body))
         body = self._outlined("try", node.body)
         if not node.handlers:
             final = self._outlined("finally", node.finalbody)
@@ -167,10 +168,16 @@ class Outline(RouteExpressions):
             return [body, final, ast.Expr(apply("finally_", load(body.name), load(final.name), *jumped))]
         handlers = list(map(self._handler, node.handlers))
         otherwise = [self._outlined("else", node.orelse)] if node.orelse else []
-        caught = (self.visit(each.type) if each.type else operator("ANY_ERROR") for each in node.handlers)
-        clauses = [ast.Tuple([a, load(b.name)], ast.Load()) for a, b in zip(caught, handlers, strict=True)]
+        clauses = [self._clause(a.type, b.name, rebound) for a, b in zip(node.handlers, handlers, strict=True)]
         call = apply("try_", load(body.name), ast.Tuple([*clauses], ast.Load()), *(load(x.name) for x in otherwise))
         return [body, *handlers, *otherwise, ast.Expr(call)]
+
+    def _clause(self, classes: ast.expr | None, handler: str, rebound: set[str]) -> ast.expr:
+        parts = list(ast.walk(classes)) if classes else []
+        is_plain = all(isinstance(x, ast.Name | ast.Attribute | ast.Tuple | ast.Load) for x in parts)
+        is_settled = is_plain and rebound.isdisjoint(x.id for x in parts if isinstance(x, ast.Name))
+        caught = thunk(self.visit(classes) if classes else operator("ANY_ERROR"))
+        return ast.Tuple([caught, ast.Constant(is_settled), load(handler)], ast.Load())
 
     def _handler(self, node: ast.ExceptHandler) -> ast.FunctionDef:
         error = self.names.fresh("error")

@@ -15,18 +15,19 @@ from tostatic_runtime.eager import Tensor, grad_enabled, stop_gradient, wrap
 from tostatic_runtime.eager.boxes import Box
 from tostatic_runtime.eager.tape import needs_gradient
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import OBJECT, Descriptor, Kind, Tracking, Value, conform
+from tostatic_runtime.ir import BOOL, OBJECT, Descriptor, Kind, Tracking, Value, conform, weak
 from tostatic_runtime.ops.primitives.conversion import detach, track
 from tostatic_runtime.ops.primitives.effects import host
 from tostatic_runtime.signature import Tree
 from tostatic_runtime.signature.rendering import Renderer
 
-from ..state.arrays import handle
+from ..state.arrays import Traced, handle
 from ..state.forms import PLAIN_CONTAINERS
 from ..state.text import Deferred, Text
 from ..state.trace import current
 from .environment import environment_of
 from .results import Describer, numbered
+from .tracer import covering_of
 from .watches import fingerprint
 
 Flatten = Callable[[Any], Sequence[Any]]
@@ -58,6 +59,11 @@ def call_on_host(
 ) -> list[Value]:
     """Stage `flatten(fn(*args, **kwargs))`, which must give one value for each of `returns`. It is no barrier."""
     return host_function(fn, args, kwargs, returns, flatten).emit()
+
+
+def tested_on_host(test: Callable[..., bool], *args: Any) -> Traced:
+    with covering_of(current()).raising(()):
+        return handle(call_on_host(test, args, {}, [weak(BOOL)], lambda result: [result])[0])
 
 
 def host_function(

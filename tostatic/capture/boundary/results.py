@@ -16,6 +16,7 @@ from tostatic_runtime.eager.tape import spent
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Kind, Tracking, Value, conform
 from tostatic_runtime.ops.primitives.conversion import detach
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 from tostatic_runtime.signature import Path, Tree
 from tostatic_runtime.signature.trees import constant, outer, rewriter
 from tostatic_runtime.transforms.tracking_flags import tracking_flag
@@ -118,7 +119,7 @@ class Describer:
             return outer(path)
         if isinstance(value, BaseException):
             return self.describe(deferred(value))
-        if isinstance(value, Opaque):
+        if isinstance(value, Opaque | Symbolic):
             return computed(value.value)
         if isinstance(value, TaggedUnion):
             return Tree("choice", None, (computed(value.which), *map(self.describe, value.options)))

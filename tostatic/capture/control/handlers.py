@@ -48,7 +48,7 @@ class TryStatement:
     otherwise: Thunk = lambda: None
 
     def run(self) -> None:
-        trace = current()
+        trace, fallible = current(), current().fallible
         with trace.transaction(staged=False) as first:
             classes = tuple(cls for clause in self.clauses for cls in clause)
             catcher = Catcher(classes, first, self.has_cleanup, len(trace.staged_catchers) + 1)
@@ -60,7 +60,7 @@ class TryStatement:
             first.keep = not pads
         if not pads:
             finish()
-        elif (second := self._trace_handler(trace, catcher, pads, first)).has_raised:
+        elif (second := self._trace_handler(trace, catcher, pads, first, fallible)).has_raised:
             _add_cleanup(trace, catcher.label, second.block, first)
             trace.redo(first)
             finish()
@@ -86,7 +86,9 @@ class TryStatement:
         except BaseException:
             self.handle(error)
 
-    def _trace_handler(self, trace: Trace, catcher: Catcher, pads: Sequence[Node], body: Transaction) -> Transaction:
+    def _trace_handler(
+        self, trace: Trace, catcher: Catcher, pads: Sequence[Node], body: Transaction, fallible_before: int
+    ) -> Transaction:
         covers = [covering_of(trace).covers[pad] for pad in pads]
         enter = _ErrorState(trace, body.start, covers, self._errors(covers)).enter
         _inline_cleanups(body.block)
@@ -99,6 +101,7 @@ class TryStatement:
                 if self.clauses:
                     raise
                 ending = _refuse_when_reached(trace, block, error)
+                trace.refused_failures = range(fallible_before, trace.fallible + 1)
         transaction.has_raised = ending is RAISED
         return transaction
 

@@ -35,7 +35,9 @@ from ..state.text import Text, pieces_of
 from ..state.trace import Trace
 from ..state.values import DEAD, MISSING, Opaque, Poison, ScalarUnion, TaggedUnion, identity, is_primitive
 from .arrays import array_pattern, joined_shape
+from .enclosed import enclosed_state
 from .patterns import (
+    EncodedText,
     InnerItems,
     Items,
     LeafPattern,
@@ -78,6 +80,7 @@ class Join:
         self.first_iteration_follows: Side | None = None
         self.iteration_end: Side | None = None
         self.sharers: dict[Pattern, set[Storage]] = {}
+        self._enclosures: list[tuple[Same, set[Any], Poison]] = []  # each with the new storage that it holds
         self._place = place or ("round this loop" if before_loop else "after this branch")
         self._name, self._depth, self._in_list = "", 0, False
 
@@ -112,6 +115,8 @@ class Join:
             pattern.roots = frozenset(root for root in roots if root.born < self.start)
             for root in roots - pattern.roots:
                 holders[root].append(pattern)
+        for same, state, poison in self._enclosures:  # the join makes a new array or list, and this has the old one
+            same.value = same.value if state.isdisjoint(holders) else poison
         numbers = {pattern: k for k, pattern in enumerate(self.sharers)}
         for pattern, roots in self.sharers.items():
             partners = {other for root in roots for other in holders.get(root, ()) if other is not pattern}
@@ -133,7 +138,8 @@ class Join:
                 return Same(poison)
         self._depth += 1
         try:
-            return self._of_families(options, self._with_views_apart(options, self._way_to_tell_apart(samples)))
+            family = self._with_views_apart(options, self._way_to_tell_apart(samples))
+            return self._of_families(options, self._for_items(family) if self._in_list else family)
         except _Mismatch as mismatch:
             return Same(self._poison(mismatch))
         finally:
@@ -162,6 +168,16 @@ class Join:
             return family
         return lambda value, side: view_family(value, self.start) or family(value, side)
 
+    def _for_items(self, family: Family) -> Family:
+        """`family`, for a list. That has no column for objects, so it holds an old one by a tag, and text as bytes."""
+
+        def of_item(value: Any, side: Side) -> Hashable:
+            if EncodedText.fits(value):
+                return EncodedText
+            return id(value) if isinstance(value, Opaque) and self._is_old(value) else family(value, side)
+
+        return of_item
+
     def _view_family(self, value: Any) -> Hashable | None:
         return None if self._in_list else view_family(value, self.start)
 
@@ -179,6 +195,8 @@ class Join:
             return value.born < self.start
         if id(value) in self.trace.storages:
             return self.trace.storages[id(value)].born < self.start
+        if inspect.isbuiltin(value) and id(value.__self__) in self.trace.storages:
+            return self._is_old(value.__self__)
         return self._is_stable(value)
 
     def _is_stable(self, value: Any) -> bool:
@@ -234,9 +252,11 @@ class Join:
             return views
         if family_of(*samples[0]) == _NUMBER:
             return self._numbers(samples)
-        if _is_carried_object(first):
+        if self._in_list and EncodedText.fits(first):
+            return EncodedText()
+        if isinstance(first, Opaque):
             if self._in_list:
-                raise _Mismatch("holds an error, or text that only Python can make", "keep a number or a flag instead.")
+                raise _Mismatch("holds an error or a new random generator", "keep `str(error)`, or a seed, instead.")
             return ObjectLeaf(first.cls)
         if (parts := [side.parts(value) for value, side in samples])[0]:
             return self._container(samples, parts)  # type: ignore[arg-type]
@@ -244,7 +264,18 @@ class Join:
             raise _Mismatch(
                 f"is {_sort_of(first)} that each {self.step} makes anew", f"make it before the {self.whole}."
             )
-        return Same(first)
+        return self._enclosure(samples)
+
+    def _enclosure(self, samples: Sequence[Sample]) -> Pattern:
+        """The pattern of an object that cannot be taken apart, and so has the state in which tracing left it."""
+        same = Same(samples[0][0])
+        state = [(x, side) for _, side in samples for x in enclosed_state(self.trace, same.value, side, self.start)]
+        mismatch = _Mismatch("is an iterator or a function with state of its own", "make it before the `if` or `try`.")
+        if any(side.has_changed(x) for x, side in state):
+            raise mismatch
+        storages = {x.buffer if isinstance(x, Traced) else self.trace.storages.get(id(x)) for x, _ in state}
+        self._enclosures += [(same, storages, self._poison(mismatch))] if state else []
+        return same
 
     def _numbers(self, samples: Sequence[Sample]) -> Pattern:
         """The pattern for numbers or arrays. Only those without axes may differ in type."""
@@ -393,17 +424,13 @@ def family_of(value: Any, side: Side) -> Any:
         return _NUMBER
     parts = side.parts(value)
     if parts is None:
-        return (Opaque, value.cls) if _is_carried_object(value) else identity(value)
+        return (Opaque, value.cls) if isinstance(value, Opaque) else identity(value)
     form, children = parts
     if isinstance(value, BaseException):
         return form.identity()
     if form.cls is Text:  # each field is formatted from one type
         return form.identity(), *(scalar_type(x) for x in children if isinstance(x, Traced) and not x.ndim)
     return form.cls
-
-
-def _is_carried_object(value: Any) -> bool:
-    return isinstance(value, Opaque) and value.cls in (BaseException, str)
 
 
 def _family_by_rank(value: Any, side: Side) -> Hashable:

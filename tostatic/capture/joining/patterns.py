@@ -16,6 +16,7 @@ import numpy as np
 from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import INT, OBJECT, Block, Descriptor, Kind, Value, array, sizes, weak
 from tostatic_runtime.ops.primitives.conversion import cast
+from tostatic_runtime.ops.primitives.effects import host, render
 from tostatic_runtime.ops.primitives.lists import list_get, list_put, list_stack
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
@@ -25,7 +26,7 @@ from ..state.forms import ContainerForm, parts_of, table_parts
 from ..state.journal import Field, Location, Writes
 from ..state.layouts import looked_up
 from ..state.storage import ObjectStorage, Storage, storage_of
-from ..state.text import Text, joined, pieces_of
+from ..state.text import Deferred, Text, joined, pieces_of
 from ..state.trace import Trace, current
 from ..state.values import BEFORE_TRACING, DEAD, Opaque, Poison, ScalarUnion, TaggedUnion, identity
 
@@ -42,6 +43,10 @@ class Side:
 
     def state_of(self, buffer: TracedBuffer) -> Any:
         return self.read(Field(buffer, "state", buffer.born))
+
+    def has_changed(self, value: Any) -> bool:
+        """Whether tracing has gone on to change an object that is younger than the join."""
+        return False
 
     def parts(self, value: Any) -> tuple[ContainerForm, Sequence[Any]] | None:
         return self.parts_by(value, self.read)
@@ -188,6 +193,39 @@ class ObjectLeaf(Pattern):
 
     def build(self, values: Iterator[Value], roots: Roots) -> Any:
         return Opaque(next(values), self.cls)
+
+
+class EncodedText(Pattern):
+    """A string that is made from an object of the running program, such as an error's message, as its UTF-8 bytes."""
+
+    _TYPE, _CODEC = array(np.dtype(np.uint8), (sizes.RAGGED,)), ("utf-8", "surrogatepass")
+
+    @classmethod
+    def fits(cls, value: Any) -> bool:
+        sorts = set(map(type, value.operands)) if isinstance(value, Text) else set()
+        return (Opaque in sorts and Deferred not in sorts) or cls._bytes_of(value) is not None
+
+    @classmethod
+    def _bytes_of(cls, value: Any) -> Symbolic | None:
+        only = value.operands[0] if isinstance(value, Text) and value.template == ((0, "", ""),) else None
+        return only.args[0] if isinstance(only, Deferred) and only.make is str else None
+
+    def types(self) -> list[Descriptor]:
+        return [self._TYPE]
+
+    def _flatten(self, trace: Trace, value: Any, side: Side) -> list[Value]:
+        if (encoded := self._bytes_of(value)) is not None:
+            return [encoded.value]
+        template, codec = value.template, self._CODEC
+
+        def encode_text(*operands: Any) -> tuple[Any, ...]:
+            return (np.array(bytearray(render(template, operands), *codec), np.uint8),)
+
+        with trace.uncovered():
+            return trace.emit(host, [x.value for x in value.operands], {"fn": encode_text, "returns": (self._TYPE,)})
+
+    def build(self, values: Iterator[Value], roots: Roots) -> Any:
+        return Text(((0, "", ""),), (Deferred(str, (Symbolic(next(values)), *self._CODEC)),))
 
 
 class Struct(Pattern):

@@ -7,6 +7,7 @@ and instances that its locations lead to, since later code may change those with
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from types import CellType
 from typing import Any
 
 from tostatic_runtime.ir import Block, Value
@@ -14,9 +15,10 @@ from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from ..state.arrays import Traced
 from ..state.forms import ContainerForm
-from ..state.journal import Field, Location
+from ..state.journal import CellVariable, Field, Location
 from ..state.trace import Trace
 from ..state.values import TaggedUnion, is_primitive
+from .enclosed import birth_of, enclosed_values
 from .patterns import ListSegment, Side
 
 
@@ -47,12 +49,23 @@ class Snapshot(Side):
             return [self._keep(Field(value, "fault", value.born))]
         if isinstance(value, TaggedUnion):
             return value.options
-        storage = trace.storages.get(id(value))
-        if id(value) in self._parts or (storage and storage.born < start):
+        born = birth_of(trace, value)
+        if id(value) in self._parts or id(value) in self.finals or (born is not None and born < start):
             return ()
         if parts := self.parts_by(value, self._keep):
             self._parts[id(value)] = value, parts
-        return parts[1] if parts else ()
+            return parts[1]
+        return () if trace.environment.holds(value) else enclosed_values(value, self._keep)
+
+    def has_changed(self, value: Any) -> bool:
+        if isinstance(value, Traced):
+            return self.state_of(value.buffer) is not value.buffer.state
+        if isinstance(value, CellType):
+            return self.read(variable := CellVariable(value, "", 0)) is not variable.get()
+        then, now = self.parts(value), Side(self.block).parts(value)
+        if not (then and now):  # an iterator, which may have advanced
+            return True
+        return then[0].identity() != now[0].identity() or [*map(id, then[1])] != [*map(id, now[1])]
 
     def parts(self, value: Any) -> tuple[ContainerForm, Sequence[Any]] | None:
         return self._parts[id(value)][1] if id(value) in self._parts else super().parts(value)

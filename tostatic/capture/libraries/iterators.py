@@ -29,6 +29,7 @@ from ..semantics.iteration import (
     lesser,
     list_of,
     python_iter,
+    through_protocol,
 )
 from ..semantics.operands import call_by_case
 from ..semantics.provenance import adopted
@@ -67,7 +68,7 @@ replaces(enumerate)(lambda iterable, start=0: _enumerate(iterable, as_integer(st
 
 @_each_iterable
 def _enumerate(iterable: Any, start: Any) -> Any:
-    if isinstance(iterable, StagedGenerator):
+    if isinstance(iterable := through_protocol(iterable), StagedGenerator):
         return calls.invoke(basics.numbered, iterable, start)
     if (source := indexed(iterable)) is None:
         return adopted(enumerate(python_iter(iterable), start))
@@ -124,6 +125,9 @@ def _reversed(sequence: Any) -> Any:
 @replaces(iter)
 @_each_iterable
 def _iter(iterable: Any) -> Any:
+    if start := calls.special_method(iterable, "__iter__"):
+        return start()
+    iterable = through_protocol(iterable)
     if isinstance(iterable, Cursor) or (isinstance(iterable, StagedGenerator) and not iterable.is_one_to_one):
         return iterable
     source = indexed(iterable)
@@ -132,6 +136,8 @@ def _iter(iterable: Any) -> Any:
 
 @replaces(next)
 def _next(iterator: Any, *default: Any) -> Any:
+    if step := calls.special_method(iterator, "__next__"):
+        return calls.invoke(basics.next_or, step, *default) if default else step()
     if isinstance(iterator, StagedGenerator) and not iterator.start:
         return calls.invoke(basics.first, iterator, *default)
     with current().catching(*[StopIteration] * len(default)):

@@ -126,6 +126,35 @@ def first(items: Any, default: Any = OMITTED) -> Any:
     return default
 
 
+def until_stopped(step: Any) -> Any:
+    """The items of an object with `__next__`."""
+    while True:
+        try:
+            item = step()
+        except StopIteration:
+            return
+        yield item
+
+
+def until_out_of_range(get: Any) -> Any:
+    """The items of an object that has `__getitem__` and no `__iter__`."""
+    position = 0
+    while True:
+        try:
+            item = get(position)
+        except (IndexError, StopIteration):
+            return
+        yield item
+        position += 1
+
+
+def next_or(step: Any, default: Any) -> Any:
+    try:
+        return step()
+    except StopIteration:
+        return default
+
+
 def mapped(function: Any, items: Any) -> list[Any]:
     return [function(item) for item in items]
 

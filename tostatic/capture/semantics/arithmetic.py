@@ -18,16 +18,18 @@ from tostatic_runtime.ops.operands.queries import dtype_of
 from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
 from ..boundary.environment import current_environment, environment_of
+from ..boundary.host import tested_on_host
 from ..boundary.roles import Role, exact_value, role_of
 from ..control.branches import as_condition, cases, each_case, if_
 from ..joining.views import JoinedView
 from ..prelude import basics
 from ..state.arrays import Traced, handle
+from ..state.exceptions import CaughtError
 from ..state.journal import CONTAINERS, SEQUENCES
 from ..state.storage import new, storage_of, will_write
 from ..state.text import Text
 from ..state.trace import current
-from ..state.values import ScalarUnion, TaggedUnion
+from ..state.values import Opaque, ScalarUnion, TaggedUnion
 from . import calls, items, printing, sequences, tables, unions
 from .errors import ErrorClass
 from .exposure import will_compare, will_read
@@ -120,7 +122,7 @@ def _on_text(apply: Callable[[Any, Any], Any], name: str, a: Any, b: Any) -> Any
     if name == "mul" and (is_count or isinstance(other, int)):
         return printing.repeated(text, other)
     if name in ("eq", "ne") and printing.is_made_by_python(text) and isinstance(other, str | Text):
-        return printing.tested_on_host(getattr(operator, name), a, b)
+        return tested_on_host(getattr(operator, name), a, b)
     return apply(*(str(x) if isinstance(x, Text) else x for x in (a, b)))
 
 
@@ -225,7 +227,9 @@ def is_(a: Any, b: Any) -> bool | Traced:
     if is_run_time_number(a) or is_run_time_number(b):
         return are_identical(a, b)
     if a is not None and b is not None and a is not b and (isinstance(a, ErrorClass) or isinstance(b, ErrorClass)):
-        return bool(a == b)  # which refuses
+        return a == b  # type: ignore[no-any-return]
+    if a is not b and isinstance(a, Opaque | CaughtError) and type(b) is type(a):  # a join may have renamed it
+        return tested_on_host(operator.is_, a, b)
     if a is None or b is None or (type(a) is not type(b) and not (isinstance(a, Traced) and isinstance(b, Traced))):
         return a is b
     if role_of(a) is Role.VALUE:
@@ -247,7 +251,7 @@ def in_(item: Any, container: Any) -> Any:
     if method := calls.special_method(container, "__contains__"):
         return truth(method(item))
     if printing.is_made_by_python(container):
-        return printing.tested_on_host(operator.contains, container, item)
+        return tested_on_host(operator.contains, container, item)
     container = str(container) if isinstance(container, Text) else container
     if isinstance(container, Traced):
         return truth(call_on_operands(lambda wanted: ops.call_numpy(np.any, (container == wanted,), {}), [item], {}))
@@ -267,11 +271,9 @@ def in_(item: Any, container: Any) -> Any:
             lambda: truth((offset // container.step >= 0) & (offset // container.step < len(container))),
             lambda: False,
         )
-    if (
-        not is_tensor_key
-        and (holds_traced(item) or holds_traced(container) and not isinstance(container, dict))
-        or isinstance(container, StagedGenerator | Cursor)
-    ):
+    is_unknown = holds_traced(item) or isinstance(item, ErrorClass)
+    is_unknown = is_unknown or (holds_traced(container) and not isinstance(container, dict))
+    if (is_unknown and not is_tensor_key) or isinstance(container, StagedGenerator | Cursor):
         return truth(calls.invoke(basics.contains, container, item))
     refuse_if_outer(container, "searched")
     return (str(item) if isinstance(item, Text) else item) in container

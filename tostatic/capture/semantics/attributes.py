@@ -228,6 +228,7 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
             f"An attribute of a {type(owner).__name__} from outside is set.", "set one of its items."
         )
     else:
-        will_use(owner)
+        if id(owner) not in current().storages:  # or else the journal sees the write
+            will_use(owner)
         will_write(owner, name)
         Field(owner, name, 0).set(value)

@@ -6,6 +6,7 @@ import contextlib
 import dis
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,7 +26,8 @@ from .arithmetic import truth
 from .iteration import StagedGenerator
 from .provenance import is_outer
 
-Clause = tuple[Any, Callable[[BaseException], Any]]
+# Of an `except`: what gives its classes, whether that may be called before the body as well, and its block.
+Clause = tuple[Thunk, bool, Callable[[BaseException], Any]]
 
 
 @each_case
@@ -42,15 +44,23 @@ def _is_error_class(value: Any) -> bool:
 
 
 def try_(body: Thunk, clauses: Sequence[Clause], otherwise: Thunk = lambda: None) -> None:
-    classes = [errors.flattened(caught) for caught, _ in clauses]
-
     def handle(error: BaseException, k: int = 0) -> None:
         if k == len(clauses):
             raise error
-        if_(errors.matches(error, classes[k]), lambda: clauses[k][1](error), lambda: handle(error, k + 1))
+        caught, _, handler = clauses[k]
+        is_taken = cases(caught(), lambda classes: errors.matches(error, errors.flattened(classes)))
+        if_(truth(is_taken), lambda: handler(error), lambda: handle(error, k + 1))
 
-    valid = [tuple(cls for cls in each if isinstance(cls, type)) for each in classes]
-    TryStatement(body, handle, valid, otherwise=otherwise).run()
+    foreseen = [_foreseen(caught) if is_settled else (BaseException,) for caught, is_settled, _ in clauses]
+    TryStatement(body, handle, foreseen, otherwise=otherwise).run()
+
+
+def _foreseen(caught: Thunk) -> Errors:
+    """The classes of a clause, which Python looks at only after an error. If they cannot be told, it may take any."""
+    with contextlib.suppress(NameError, AttributeError):
+        if all(map(_is_error_class, classes := errors.flattened(caught()))):
+            return classes
+    return (BaseException,)
 
 
 def finally_(body: Thunk, final: Thunk, has_jumped: Thunk | None = None) -> None:
@@ -81,7 +91,7 @@ def _with(manager: Any, body: Callable[[Any], Any]) -> None:
     elif generator := _unstarted_generator(manager):
         calls.invoke(basics.run_at_the_yield, generator, body)
     elif type(manager) is contextlib.suppress:
-        try_(lambda: body(None), [(_swallowed_by(manager), lambda error: None)])
+        try_(lambda: body(None), [(lambda: _swallowed_by(manager), True, lambda error: None)])
     else:
         leave = _method(manager, "__exit__")
         entered = _method(manager, "__enter__")()
@@ -157,8 +167,11 @@ def cleanup(fallible_before: int) -> Iterator[None]:
     """Surrounds a `finally` block."""
     trace = current()
     may_be_skipped, before = trace.fallible > fallible_before, (trace.effects, trace.journal.outer_writes)
+    if fallible_before in trace.refused_failures and trace.fallible in trace.refused_failures:
+        may_be_skipped = False
     yield
-    if may_be_skipped and (trace.effects, trace.journal.outer_writes) != before:
+    is_refused = isinstance(sys.exception(), NOT_THE_USERS)  # already, and for a better reason
+    if may_be_skipped and not is_refused and (trace.effects, trace.journal.outer_writes) != before:
         raise UnsupportedError(
             "This generator's cleanup is seen from outside, and a program would skip it if the code before it raised.",
             "move the `try` or `with` out of the generator.",

@@ -11,7 +11,7 @@ from tostatic_runtime.errors import HostCallCure, UnsupportedError, is_taken, is
 from tostatic_runtime.ir import Errors
 from tostatic_runtime.ops.primitives.exceptions import error_matches
 
-from ..boundary.host import call_on_host
+from ..boundary.host import call_on_host, tested_on_host
 from ..state.arrays import Traced, handle
 from ..state.exceptions import CaughtError
 from ..state.text import Deferred, Text
@@ -27,11 +27,25 @@ class ErrorClass:
 
     error: CaughtError
 
-    def __eq__(self, other: object) -> NoReturn:
-        _refuse("is compared by its exact class", "use `isinstance` or `issubclass`.")
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, ErrorClass):
+            return other.error is self.error or _refuse("is compared with another by its class")
+        if not (isinstance(other, type) and issubclass(other, BaseException)):
+            return False
+        if any(map(is_wildcard, self.error.classes)):
+            return tested_on_host(_is_exactly, self.error, other)
+        narrower = tuple(cls for cls in self.error.classes if cls is not other and issubclass(cls, other))
+        return other in self.error.classes and matches(self.error, (other,)) & (matches(self.error, narrower) ^ True)
+
+    def __ne__(self, other: object) -> Any:
+        return (self == other) ^ True
 
     def __hash__(self) -> NoReturn:
-        self.__eq__(None)
+        _refuse("is looked up by its class", "use `isinstance` or `issubclass`.")
+
+
+def _is_exactly(error: BaseException, cls: type) -> bool:
+    return type(error) is cls
 
 
 def flattened(classes: Any) -> Errors:

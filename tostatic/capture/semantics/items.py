@@ -28,7 +28,7 @@ from ..state.trace import current
 from ..state.values import MISSING, Poison, TaggedUnion
 from . import calls, sequences, tables, unions
 from .exposure import will_compare
-from .iteration import StagedRange, greater, list_of
+from .iteration import Cursor, StagedGenerator, StagedRange, for_, greater, list_of
 from .operands import as_array, as_operand, holds_traced, map_unions, nested_cases
 from .provenance import adopted, holds_instance, is_convertible, refuse_if_outer, will_use
 from .variables import InstanceDict
@@ -209,6 +209,8 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     if isinstance(holder, dict | set) and name not in ("copy", "clear"):
         if args and isinstance(args[0], TaggedUnion):
             return cases(args[0], lambda key: call_method(holder, name, [key, *args[1:]], kwargs))
+        if name == "update" and len(args) == 1 and not kwargs and isinstance(args[0], StagedGenerator | Cursor):
+            return _add_each(args[0], lambda item: call_method(holder, name, [new([item])], {}))
         if (
             tables.applies(holder, *args[:1])
             or any(map(tables.is_table, args))
@@ -238,9 +240,12 @@ def _may_hold_run_time_keys(source: Any = ()) -> bool:
     )
 
 
-def _extend(sequence: Any, items: Any) -> None:
+def _add_each(items: Any, add: Callable[[Any], None]) -> None:
+    """An iterator's items are added as they come, so it sees them, and they stay if it fails."""
+    if not sequences.is_sequence(items):
+        return for_(items, add)
     for element in list_of(items):
-        sequences.append(sequence, element)
+        add(element)
 
 
 def _replace_with(make: Callable[..., Any]) -> Callable[..., None]:
@@ -270,7 +275,8 @@ def _remove(sequence: Any, value: Any) -> None:
 
 _SEQUENCE_METHODS: dict[str, Callable[..., Any]] = {
     "append": sequences.append,
-    "extend": _extend,
+    "extend": lambda sequence, items: _add_each(items, lambda item: sequences.append(sequence, item)),
+    "extendleft": lambda queue, items: _add_each(items, lambda item: call_method(queue, "appendleft", [item], {})),
     "pop": sequences.pop,
     "popleft": lambda queue: sequences.pop(queue, 0),
     "reverse": _replace_with(lambda sequence: calls.invoke(reversed, sequence)),

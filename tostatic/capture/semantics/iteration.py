@@ -31,13 +31,14 @@ from ..boundary.environment import current_environment
 from ..boundary.roles import is_library_class
 from ..control.branches import as_condition, cases, if_, require
 from ..control.loops import PythonLoop
+from ..prelude import basics
 from ..state.arrays import Traced
 from ..state.journal import SEQUENCES
 from ..state.storage import new, will_read
 from ..state.trace import current
-from ..state.values import BEFORE_TRACING, next_serial
+from ..state.values import BEFORE_TRACING, OwnIterator, next_serial
 from . import sequences, tables
-from .calls import special_method
+from .calls import invoke, special_method
 from .provenance import advance, is_outer, refuse_if_outer
 from .replacements import loads_attributes
 
@@ -90,7 +91,7 @@ def lesser(a: Any, b: Any) -> Any:
 
 
 @dataclass(eq=False)
-class Cursor:
+class Cursor(OwnIterator):
     """An iterator over `Indexed` items, as `enumerate`, `zip` and their kin give."""
 
     items: Indexed
@@ -129,7 +130,7 @@ def _require_unspent(position: int | None) -> int:
 
 
 @dataclass(eq=False)
-class StagedGenerator:
+class StagedGenerator(OwnIterator):
     """A generator in push form: `produce(items, emit)` calls `emit` on each element, until that returns True."""
 
     produce: Callable[[Any, Callable[[Any], Any]], None]
@@ -258,8 +259,17 @@ def combined(parts: Sequence[Indexed], at: Callable[[Any], Any]) -> Cursor:
     return Cursor(Indexed(length, at, all(part.can_stage for part in parts), any(part.follows_list for part in parts)))
 
 
+def through_protocol(iterable: Any) -> Any:
+    """A generator or a library's iterator in the place of an instance whose own methods say how to iterate."""
+    if start := special_method(iterable, "__iter__"):
+        step = special_method(iterator := start(), "__next__")
+        return invoke(basics.until_stopped, step) if step else iterator
+    get = None if hasattr(type(iterable), "__iter__") else special_method(iterable, "__getitem__")
+    return invoke(basics.until_out_of_range, get) if get else iterable
+
+
 def for_(iterable: Any, body: Callable[[Any], None], continues: Test = lambda: True) -> None:
-    cases(iterable, lambda each: _for(each, body, continues))
+    cases(iterable, lambda each: _for(through_protocol(each), body, continues))
 
 
 def _for(iterable: Any, body: Callable[[Any], Any], continues: Test) -> None:
@@ -330,37 +340,19 @@ def list_of(iterable: Any) -> list[Any]:
 
 def python_iter(iterable: Any) -> Iterator[Any]:
     """A real iterator, for Python itself to run. The length must be known during capture."""
-    iterable = current_environment().resolved(iterable)
+    iterable = through_protocol(current_environment().resolved(iterable))
     if isinstance(iterable, Cursor):
         return iterable
     if items := indexed(iterable):
         return iter(items)
     if isinstance(iterable, StagedGenerator):
         iterable = iterable.pulled()
-    if start := special_method(iterable, "__iter__"):
-        if (iterator := start()) is not iterable:
-            return python_iter(iterator)
-        step = special_method(iterable, "__next__")
-        assert step
-        return iter(step, object())
-    if get := special_method(iterable, "__getitem__"):
-        return _until_index_error(get)
     if is_outer(iterable) and isinstance(iterable, Iterable):
         raise UnsupportedError(
             f"A {type(iterable).__name__} from outside the function is iterated, which a program cannot repeat.",
             HostCallCure("pass a list or an array, or use `ts.host_call`."),
         )
     return _watched(iter(iterable), current().births.get(id(iterable), (BEFORE_TRACING,))[0])
-
-
-def _until_index_error(get: Callable[[int], Any]) -> Iterator[Any]:
-    for k in itertools.count():
-        try:
-            with current().catching(IndexError):
-                item = get(k)
-        except IndexError:
-            return
-        yield item
 
 
 def _watched(iterator: Iterator[Any], born: int) -> Iterator[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..control.branches import each_case
+from ..control.branches import as_condition, each_case, if_
 from ..state.storage import new
 from . import calls
 
@@ -43,9 +43,10 @@ def _attribute(cls: Any, field: int | str) -> str | None:
 
 
 @each_case
-def has_fields(subject: Any, cls: type, fields: tuple[int | str, ...]) -> bool:
+def has_fields(subject: Any, cls: type, fields: tuple[int | str, ...]) -> Any:
     names = filter(None, (_attribute(cls, field) for field in fields))
-    return bool(calls.invoke(isinstance, subject, cls)) and all(calls.invoke(hasattr, subject, name) for name in names)
+    is_instance = as_condition(calls.invoke(isinstance, subject, cls))
+    return if_(is_instance, lambda: all(calls.invoke(hasattr, subject, name) for name in names), lambda: False)
 
 
 def matched_field(subject: Any, cls: type, field: int | str) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime import ops
-from tostatic_runtime.errors import JoinError, TypeChangeError
+from tostatic_runtime.errors import JoinError, TypeChangeError, UnsupportedError
 from tostatic_runtime.ir import Kind
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
 from tostatic_runtime.ops.operands.operand import Flat
@@ -221,9 +221,19 @@ def call_on_operands(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     def settle(values: list[Any]) -> Any:
         for k, value in enumerate(values):
             if isinstance(value, TaggedUnion) and not isinstance(value, ScalarUnion):  # None may be an argument
-                return cases(value, lambda option, k=k: settle([*values[:k], option, *values[k + 1 :]]))  # type: ignore[misc]
+                return cases(value, functools.partial(settle_with, values, k))
         operands = list(map(as_operand, values))
         return nested_cases(operands, lambda each: call_or_call_on_empty(values, each, call))
+
+    def settle_with(values: list[Any], k: int, option: Any) -> Any:
+        try:
+            return settle([*values[:k], option, *values[k + 1 :]])
+        except UnsupportedError as error:
+            if option is not None:
+                raise
+            # None is mostly a first value that no run leaves there, so the refusal waits for one that does.
+            current().raise_when_reached(error)
+            raise Unreachable from None
 
     return settle(given)
 

@@ -12,12 +12,11 @@ from string import Formatter
 from typing import Any
 
 from tostatic_runtime.eager.tensor import device_note
-from tostatic_runtime.ir import BOOL, FLOAT, OBJECT, Kind, Tracking, weak
+from tostatic_runtime.ir import FLOAT, OBJECT, Kind, Tracking
 from tostatic_runtime.ops.primitives.effects import formatted, print_
 
 from ..boundary.environment import current_environment
-from ..boundary.host import call_on_host, text_operands
-from ..boundary.tracer import covering_of
+from ..boundary.host import tested_on_host, text_operands
 from ..control.branches import cases, require
 from ..control.host_calls import call_observer
 from ..joining.patterns import ListSegment
@@ -190,11 +189,6 @@ def is_not_empty(string: Text) -> bool | Traced:
 def is_made_by_python(value: Any) -> bool:
     """Whether it is text that no constant could settle during capture, such as the message of an error."""
     return isinstance(value, Text) and not all(isinstance(operand, Traced) for operand in value.operands)
-
-
-def tested_on_host(test: Callable[..., bool], *args: Any) -> Traced:
-    with covering_of(current()).raising(()):
-        return handle(call_on_host(test, args, {}, [weak(BOOL)], lambda result: [result])[0])
 
 
 def repeated(string: str | Text, count: Any) -> Text:

@@ -162,6 +162,7 @@ class Trace(Staging):
         self.tensor_uses: list[tuple[Value, TensorUse, Source | None]] = []  # of values taken to be none of those
         self.hooks: list[tuple[Any, Node, Any]] = []  # each Tensor that was given one, its node, and the function
         self.work = self.fallible = self.effects = 0  # counts of nodes, those thrown away included
+        self.refused_failures = range(0)  # counts of `fallible` between which any error becomes a refusal
         self.spent: set[Value] = set()  # a backward() has freed their history
         self.placeholders: set[Value] = set()  # for paths on which nothing reads them
         self.assumed: list[tuple[Value, Tracking, Any]] = []  # taken to reach a level on every path, and by what site

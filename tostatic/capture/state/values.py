@@ -102,6 +102,12 @@ class Opaque:
     born: int = field(default_factory=next_serial)
 
 
+class OwnIterator:
+    """The base of capture's own iterators. The journal does not see them advance."""
+
+    born: int
+
+
 _BY_VALUE = (type(None), bool, int, str, bytes, range, type(...), Marker, np.dtype)
 
 

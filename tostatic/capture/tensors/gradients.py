@@ -105,10 +105,16 @@ class _InTheTrace(Differentiation):
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with self.trace.transaction(staged=False) as transaction, _differentiating(self.trace, self.against):
             result = calls.invoke(self.spec.fn, *args, **kwargs)
+            if isinstance(result, TaggedUnion) and any(option is None for option in result.options):
+                result = cases(result, self._unless_none)
             promoted = operands.map_unions(unions.as_promoted, result)  # here, so that its casts are among `nodes`
             self.outputs = [leaf.value for leaf in optree.tree_leaves(promoted) if isinstance(leaf, Traced)]
         self.nodes, self._promoted = transaction.block.nodes, promoted
         return result
+
+    def _unless_none(self, result: Any) -> Any:
+        """A path that ends without a `return` is an error only if it is taken."""
+        return Differentiation.scalar_of(self, result) if result is None else result
 
     def scalar_of(self, result: Any) -> Any:
         return super().scalar_of(self._promoted)
