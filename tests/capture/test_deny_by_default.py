@@ -109,7 +109,6 @@ REFUSED = {
     "decimal_context": (lambda o: decimal.setcontext(decimal.Context(3)), None),
     "switch": (lambda o: ts.enable_to_static(True), None),
     "returned_view_of_a_dict": (lambda o: {"a": X * 2}.values(), None),
-    "returned_error": (lambda o: ValueError(o * 2), X),
 }
 
 

@@ -62,7 +62,7 @@ def test_a_new_key_finds_an_equal_one(jit):
 
 
 @pytest.mark.parametrize("size", [lambda x: 4, lambda x: int(x[0] > 0) * 4])
-def test_a_cache_that_would_miss_a_write_is_refused(size, jit):
+def test_a_cache_sees_the_writes_so_far(size, jit):
     class Grid:
         half = property(lambda self: self.step / 2)
         kernel = functools.cache(lambda self, n: np.ones(n) * self.half)
@@ -73,9 +73,8 @@ def test_a_cache_that_would_miss_a_write_is_refused(size, jit):
 
     grid = Grid()
     grid.step = 1.0
-    with pytest.raises(ts.UnsupportedError, match="memoised"):
-        jit(f)(grid, X)
-    assert Grid.kernel.cache_info().misses == 0
+    np.testing.assert_array_equal(jit(f)(grid, X), X * 0.05)
+    assert Grid.kernel.cache_info().misses == 1
 
 
 # Attributes

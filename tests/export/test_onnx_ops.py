@@ -21,6 +21,7 @@ pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 
 from export.running import assert_agrees, session_of  # noqa: E402
+from tostatic.onnx.exits import without_exits
 from tostatic.onnx.model import model_of  # noqa: E402
 from tostatic.onnx.rules import RULES  # noqa: E402
 
@@ -30,7 +31,9 @@ def exported(program):
         Input(f"x{k}", v.type.kind, v.type.dtype, [n if type(n) is int else None for n in v.type.shape], False, None)
         for k, v in enumerate(program.inputs)
     ]
-    return model_of(program, inputs, range(len(inputs)), {}, [f"y{k}" for k in range(len(program.outputs))])
+    return model_of(
+        without_exits(program), inputs, range(len(inputs)), {}, [f"y{k}" for k in range(len(program.outputs))]
+    )
 
 
 _LACKING = """

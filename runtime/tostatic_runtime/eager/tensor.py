@@ -22,6 +22,7 @@ from ..devices import (
 from ..errors import GradientError, without_library_frames
 from ..ir import Attrs, Dispatching, DType, Kind, Op, active
 from ..ops.operands.operand import Method, Operand, kind_of
+from ..ops.operands.queries import tracking_of
 from ..ops.primitives.conversion import cast, track
 from ..ops.primitives.elementwise import UFUNCS
 from . import refusals, tape, views
@@ -341,10 +342,14 @@ def wrap(data: Any, edge: tape.Edge | None = None) -> Tensor:
 
 def check_one_device(what: str, values: Iterable[Any]) -> Device | None:
     """The device that the Tensors among `values` must share. Plain values have none, and go with any."""
-    devices = list(dict.fromkeys(device_of(x._data) for x in values if isinstance(x, Tensor)))
+    devices = list(dict.fromkeys(x._device for x in values if isinstance(x, Tensor) or _is_traced_tensor(x)))
     if len(devices) > 1:
         raise mixed_devices(what, *devices[:2])
     return devices[0] if devices else None
+
+
+def _is_traced_tensor(x: Any) -> bool:
+    return isinstance(x, Operand) and hasattr(x, "_device") and bool(tracking_of(x))
 
 
 def device_note(device: Device | None) -> str:

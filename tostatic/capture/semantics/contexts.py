@@ -166,7 +166,8 @@ def mark() -> int:
 def cleanup(fallible_before: int) -> Iterator[None]:
     """Surrounds a `finally` block."""
     trace = current()
-    may_be_skipped, before = trace.fallible > fallible_before, (trace.effects, trace.journal.outer_writes)
+    may_be_skipped = trace.fallible > fallible_before and not isinstance(sys.exception(), NOT_THE_USERS)
+    before = (trace.effects, trace.journal.outer_writes)
     if fallible_before in trace.refused_failures and trace.fallible in trace.refused_failures:
         may_be_skipped = False
     yield

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL, INT, Kind, Op, python_type
+from ...ir import BOOL, INT, MAX_INT, Kind, Op, python_type
 from ..operands.dispatch import NotComposed, composes, composition_of
 from ..operands.operand import Flat, Operand, kind_of
 from ..operands.queries import PLAIN, dims_of, dtype_of, known_of, ndim_of
@@ -140,6 +140,8 @@ class Subscript:
             self._keep(ALL, entry)
         else:
             self.copies |= kind_of(entry) is Kind.ARRAY
+            if isinstance(entry, Operand) and entry.dtype == np.uint64:  # NumPy's own error, and no limit of ours
+                require(entry <= MAX_INT, OverflowError, "Python int too large to convert to C long")
             self.key += (self._slot(entry),)
 
     @property
