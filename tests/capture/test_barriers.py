@@ -1,5 +1,6 @@
 """A host call is a barrier: it sees every earlier write, and later code sees what it changed, or that is an error."""
 
+import collections
 import dataclasses
 import functools
 import io
@@ -557,6 +558,132 @@ def test_another_change_that_later_code_would_see_is_an_error(jit, message):
     with pytest.raises(ts.UnsupportedError, match=message) as caught:
         run(SimpleNamespace(data=np.zeros(2), name="a", best=None, count=1, items=[0], logs={"loss": []}))
     assert "ts.host_call(change, state)" in str(caught.value) and caught.value.cure
+
+
+class Idle:
+    def rate(self, base=1.0):
+        return base
+
+
+class Busy(Idle):
+    pass
+
+
+def _held_in_a_list(state):
+    state.made.append(y := state.data * 2)
+    return y
+
+
+def _no_longer_stored(state):
+    y = state.best = state.data * 2
+    ts.host_call(lambda: state.items.append(state.best))
+    state.best = None
+    return y
+
+
+HIDDEN_CHANGES = {
+    "the class of `state.mode`": (lambda s: setattr(s.mode, "__class__", Busy), lambda s: s.mode.rate()),
+    "__dict__": (lambda s: setattr(s.mode, "__dict__", {"rate": float}), lambda s: s.mode.rate()),
+    "__code__": (lambda s: setattr(s.scale, "__code__", Idle.rate.__code__), lambda s: s.scale()),
+    "__defaults__": (lambda s: setattr(s.scale, "__defaults__", (3,)), lambda s: s.scale()),
+    "rebound `numpy.cbrt`": (lambda s: setattr(np, "cbrt", np.sqrt), lambda s: np.cbrt(s.data)),
+    "the shape or the dtype": (lambda s: s.data.resize((2, 1), refcheck=False), lambda s: s.data.ndim),
+    "the items of `state.queue`": (lambda s: s.queue.move_to_end("a"), lambda s: list(s.queue)),
+    "whether a gradient": (lambda s: setattr(s.weight, "stop_gradient", True), lambda s: s.weight.stop_gradient),
+    "np.geterr": (lambda s: np.seterr(divide="raise"), lambda s: 1 / s.data),
+    "`state.made` in place": (lambda s: s.made[-1].fill(1), None, _held_in_a_list),
+    "`state.best` in place": (lambda s: s.items[-1].fill(1), None, _no_longer_stored),
+}
+
+
+@pytest.mark.parametrize("message", HIDDEN_CHANGES)
+def test_a_change_that_rebinds_no_variable_is_an_error(message, monkeypatch):
+    change, use, make = (*HIDDEN_CHANGES[message], None)[:3]
+    monkeypatch.setattr(np, "cbrt", np.cbrt)
+    state = SimpleNamespace(data=np.zeros(2), mode=Idle(), scale=lambda k=2: k, made=[], items=[], best=None)
+    state.queue, state.weight = collections.OrderedDict(a=1, b=2), ts.Parameter(np.ones(1))
+
+    @ts.to_static(backend="numpy")
+    def run(state):
+        made = make(state) if make else None
+        ts.host_call(change, state)
+        return use(state) if use else made
+
+    with np.errstate(), pytest.raises(ts.UnsupportedError, match=message):
+        run(state)
+
+
+@on_both
+def test_a_change_shows_through_views_that_cannot_be_written(jit):
+    data = np.zeros(3)
+    locked, spread = data[:], np.broadcast_to(data, (2, 3))
+    locked.flags.writeable = False
+
+    @jit
+    def run(count):
+        total = locked * spread
+        for _ in range(count):
+            ts.host_call(lambda: np.add(data, 1, out=data))
+            total += locked * spread
+        return total
+
+    yield run(np.int64(3))
+
+
+@on_both
+def test_custom_ops_hooks_and_log_handlers_are_barriers(jit):
+    state, logger = SimpleNamespace(scale=1.0, calls=0, data=np.ones(1)), logging.Logger("barriers")
+    logger.addFilter(lambda record: np.add(state.data, 1, out=state.data) is None)
+
+    def count(_):
+        state.calls += 100
+
+    @ts.custom_op
+    def scaled(x):
+        state.calls += 1
+        if x[0] > 50:
+            raise ValueError("too large")
+        return x * state.scale
+
+    @scaled.backward
+    def scaled_grad(out_grad):
+        state.data[0] += 10
+        return out_grad * state.scale
+
+    @jit
+    def run(x):
+        state.scale, before = 2.0, state.data * 2
+        logger.error("starting")
+        y = scaled(x * (state.data * 2))
+        y.register_hook(count)
+        y.sum().backward()
+        try:
+            scaled(y * 100)
+        except ValueError:
+            return before, x.grad, state.data * 2, state.calls
+
+    yield run(ts.Parameter(np.ones(1)))
+
+
+@on_both
+def test_changes_to_keywords_and_caches_and_the_grad_mode(jit):
+    state, seen, weight = SimpleNamespace(rate=1.0), [], ts.Parameter(np.ones(1))
+    rate = functools.cache(lambda: state.rate)
+    shifted = functools.partial(lambda x, *, by, scale=1.0: scale * x + by, by=1.0)
+
+    def change():
+        state.rate, shifted.keywords["by"], shifted.func.__kwdefaults__["scale"] = 2.0, 3.0, 5.0
+        rate.cache_clear()
+        seen.append((weight * 2).stop_gradient)
+
+    @jit
+    def run(x):
+        before = shifted(x) * rate()
+        with ts.no_grad():
+            ts.host_call(change)
+        return before, shifted(x) * rate()
+
+    yield run(np.ones(1)), seen
 
 
 def test_a_change_is_an_error_if_the_next_iteration_would_see_it(jit):

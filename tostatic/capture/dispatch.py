@@ -12,17 +12,20 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from tostatic_runtime.custom import CustomOp
 from tostatic_runtime.eager import ValueAndGrad
 
 from . import operators
 from .boundary.environment import current_environment
 from .boundary.roles import GETTERS, MEMOISED
+from .control.host_calls import between_barriers
 from .libraries import library_calls, memoised, reflection
 from .libraries.draws import random_call
 from .semantics import attributes, functions, operands
 from .semantics.calls import call_converted, invoke, is_converted_class, special_method
 from .semantics.provenance import is_convertible
 from .semantics.replacements import ANY_OTHER, replaces
+from .state.storage import will_read
 from .static_callable import StaticCallable
 from .tensors import gradients
 
@@ -40,7 +43,18 @@ def _dispatch(fn: Any) -> Callable[..., Any]:
         return functools.partial(invoke, fn.__func__, fn.__self__)
     if inspect.isclass(fn) and is_converted_class(fn):
         return _spread(functions.construct, fn)
+    if isinstance(fn, CustomOp):
+        return _spread(_call_custom_op, fn)
     return _wraps(fn) or special_method(fn, "__call__") or _spread(library_calls.call_library, fn)
+
+
+def _call_custom_op(op: CustomOp, args: Any, kwargs: Any) -> Any:
+    return between_barriers(op.name, [op.kernel], lambda: library_calls.call_library(op, args, kwargs))
+
+
+def _call_partial(load: Callable[[str], Any], /, *args: Any, **kwargs: Any) -> Any:
+    will_read(keywords := load("keywords"))
+    return invoke(load("func"), *load("args"), *args, **{**keywords, **kwargs})
 
 
 def _spread(call: Callable[..., Any], fn: Any) -> Callable[..., Any]:
@@ -51,7 +65,7 @@ def _wraps(fn: Any) -> Callable[..., Any] | None:
     """The function that a call of a wrapper comes to, such as a partial or a cache. None for other objects."""
     load = functools.partial(attributes.load_attribute, fn)
     if isinstance(fn, functools.partial):
-        return lambda *args, **kwargs: invoke(load("func"), *load("args"), *args, **{**load("keywords"), **kwargs})
+        return functools.partial(_call_partial, load)
     if isinstance(fn, ValueAndGrad):
         return functools.partial(gradients.value_and_grad, ValueAndGrad(load("fn"), load("argnums"), load("has_aux")))
     if isinstance(fn, StaticCallable):

@@ -33,7 +33,7 @@ from ..ir import (
 from ..ir.exits import Caught
 from ..ir.regions import Execution
 from ..ops.primitives.effects import check
-from ..ops.primitives.stores import STORES, first_writes, refuse_self_overlap
+from ..ops.primitives.stores import STORES, first_writes, references, refuse_self_overlap
 from ..passes.exits import stops_only_at_safepoints
 from ..signals import interruptible, raise_held
 from .exits import aborting_errors, report_exit
@@ -58,11 +58,10 @@ def entry_point(
     """The function that runs a program. It gives a donated input back as it is, and a `copy` of any other result."""
     program = with_snapshots(program)
     place_safepoints(program)  # It changes only a program with stores, which has just been copied.
-    donated = first_writes(program.body)
-    given_back = {program.inputs[k] for k in donated}
+    written, given_back = first_writes(program.body), set(references(program.body).values())
 
     def run(*inputs: Any) -> tuple[Any, ...]:
-        refuse_self_overlap(inputs, donated)
+        refuse_self_overlap(inputs, written)
         values = dict(zip(program.inputs, inputs, strict=True))
         _Machine(program.body.nodes, values, run_one, copy).run()
         results = zip(program.outputs, types, strict=True)

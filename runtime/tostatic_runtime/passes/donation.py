@@ -36,7 +36,7 @@ from ..ops.primitives.barriers import publish
 from ..ops.primitives.conversion import GRADIENT_MARKS, part_of
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL
-from ..ops.primitives.stores import load, snapshot, store, store_where
+from ..ops.primitives.stores import STORES, load, snapshot, store, store_where
 from ..ops.staging.replacing import staged_for
 from ..ops.staging.symbolic import Staging, Symbolic
 from .assignment_stores import store_assignment
@@ -79,6 +79,7 @@ def _donate_in_place(program: Program, finals: Mapping[int, int], excluded: set[
         body.yields[output] = memory
     donor.edits.apply(block for each in bodies for block in each.walk_blocks())
     donor.skip_stored(body)
+    donor.spare_unwritten(bodies)
     return donor.calls.conflicts()
 
 
@@ -128,6 +129,18 @@ class _Donor:
         for node in body.walk():
             if node.op is publish and (body.args[node.attrs["position"]], node.inputs[0]) in self.stored:
                 node.attrs = node.attrs | {"is_stale": False}
+
+    def spare_unwritten(self, bodies: Sequence[Block]) -> None:
+        """Drop the stores to each input that only host calls change. It has those values, and may be read-only."""
+        marks = (node.attrs for body in bodies for node in body.walk() if node.op is publish)
+        unwritten = {self.body.args[mark["position"]] for mark in marks if not mark["is_written"]}
+
+        def dropped(node: Node) -> list[Node] | None:
+            is_idle = node.op in STORES and self.calls.inputs.get(node.inputs[0], node.inputs[0]) in unwritten
+            return [] if is_idle else None
+
+        for body in bodies if unwritten else ():
+            rewrite_nodes(body, dropped)
 
     def _store_assignment(self, memory: Value, node: Node, assignment: RecoveredAssignment) -> None:
         with self._staged_after(node) as staging:

@@ -61,7 +61,7 @@ class Miss:
 REPORTING_MODES = frozenset(["raise", "call", "print", "log"])  # of `np.errstate`
 
 
-def _numpy_settings() -> contextvars.ContextVar[Any]:
+def _settings_variable() -> contextvars.ContextVar[Any]:
     """The variable in which NumPy keeps `np.errstate`, to tell its default at a glance."""
     changed = contextvars.Context()
     changed.run(np.seterr, all="ignore")
@@ -69,7 +69,7 @@ def _numpy_settings() -> contextvars.ContextVar[Any]:
     return settings
 
 
-_settings = _numpy_settings().get
+numpy_settings = _settings_variable().get
 
 
 def keywords_in_order(keywords: Iterable[str], expected: tuple[str, ...]) -> bool:
@@ -108,8 +108,8 @@ SILENT_FLOAT_ERRORS = Test(
     "{settings}() is {default} or {modes}.isdisjoint({geterr}().values())",
     _KEPT,
     {
-        "settings": _settings,
-        "default": contextvars.Context().run(_settings),
+        "settings": numpy_settings,
+        "default": contextvars.Context().run(numpy_settings),
         "modes": REPORTING_MODES,
         "geterr": np.geterr,
     },

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+import traceback
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tostatic_runtime.ir import Value
 from tostatic_runtime.ops.primitives.effects import host
-from tostatic_runtime.signature import Tree
+from tostatic_runtime.signature import Store, Tree
 from tostatic_runtime.signature.rendering import Renderer
 from tostatic_runtime.signature.trees import constant, rewriter
 
+from ...convert import is_converted
 from ..joining.patterns import ListSegment
 from ..state.arrays import Traced
+from ..state.storage import ObjectStorage, Storage
 from ..state.trace import Trace
+from ..state.values import BEFORE_TRACING
+from .aliasing import computed
 from .environment import environment_of
 from .host import convert_operands
 from .identities import IdentityDescriber
@@ -31,13 +37,26 @@ class _FlushDescriber(IdentityDescriber):
         """A barrier hands over no hooks: they stay in the program, which has not ended."""
 
 
-def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place]) -> None:
-    """Stage the stores of these places."""
-    if not places:
-        return
-    describer, code = _FlushDescriber(trace), Renderer()
+class StoredCopy(NamedTuple):
+    """A store's copy of something that the function may still hold. The frame keeps it at `position`."""
+
+    place: Place
+    storage: Storage
+    position: int
+    is_named: bool  # a variable holds it too, and may be read where that is not logged, as by a join
+
+
+def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place]) -> list[StoredCopy]:
+    """Stage the stores of these places, as one node."""
+    describer, code, copies = _FlushDescriber(trace), Renderer(), []
     with environment_of(trace).accesses.paused():
-        stores, _, values = PendingStores(describer).placed([place.store(describer) for place in places])
+        stores = [place.store(describer) for place in places]
+        named = _named_arrays()
+        for place, storage, part in _copied_parts(trace, places):
+            copies.append(StoredCopy(place, storage, frame.scratch(), not named.isdisjoint(storage.roots)))
+            keep = functools.partial(_keep, copies[-1].position)
+            stores.append(Store(computed(frame_input), describer.describe([part]), constant(True), keep))
+        stores, _, values = PendingStores(describer).placed(stores)
     held = rewriter(lambda x: Tree("argument", frame.position(x.detail)) if x.sort == "outer" else None)
     convert_operands(code, values, np.array)
     code.finish([store.rewritten(held) for store in stores], constant(None))
@@ -47,6 +66,30 @@ def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place
     run = code.compile(["containers", *(f"o{k}" for k in range(len(values)))], "()")
     run.__name__ = "store"
     trace.emit(host, [frame_input, *values], {"fn": run, "returns": ()})
+    return copies
+
+
+def _copied_parts(trace: Trace, places: Sequence[Place]) -> Iterator[tuple[Place, Storage, Any]]:
+    """The arrays that the function has made in these places, and all that it has made among their appended items."""
+    log = environment_of(trace).accesses
+    for place in places:
+        is_tail = isinstance(place, ContainerPlace | TailPlace) and place.is_appended_to
+        for part in log.parts_in(tuple(place.tail) if is_tail else place.value):  # type: ignore[attr-defined]
+            storage = log.storage_of(part)
+            if storage and storage.born != BEFORE_TRACING and (is_tail or not isinstance(storage, ObjectStorage)):
+                yield place, storage, part
+
+
+def _named_arrays() -> set[Storage]:
+    """The storage of the arrays in the variables of all the converted code that is running."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if is_converted(frame.f_code))
+    arrays = (held for frame in frames for held in frame.f_locals.values() if isinstance(held, Traced))
+    return {root for array in arrays for root in array.buffer.roots}
+
+
+def _keep(position: int, frame: list[Any], items: list[Any]) -> None:
+    """Of a run-time number of items only the last is kept, or checking a history would take time in its length."""
+    frame[position] = items[-1:]
 
 
 def has_history(trace: Trace, value: Value) -> bool:

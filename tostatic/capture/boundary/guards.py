@@ -32,6 +32,10 @@ class Guards:
     def all(self) -> list[Guard]:
         return list(self._guards.values())
 
+    @property
+    def paths(self) -> list[Path]:
+        return list(self._paths.values())
+
     def follow(self, step: str, detail: Any, *parents: Path, label: str = "", found: Any = None) -> Path:
         """The path one step from `parents`. Equal steps give one path, which a call follows once."""
         path = Path(step, detail, parents, label or parents[0].label, type(found))

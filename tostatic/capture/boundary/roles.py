@@ -150,3 +150,21 @@ _TABLE: list[tuple[Callable[[Any], Any], Role]] = [
 
 def role_of(value: Any) -> Role:
     return next((role for applies, role in _TABLE if applies(value)), Role.OPAQUE)
+
+
+def may_reach_state(fn: Any, entered: tuple[Any, ...] = ()) -> bool:
+    """Whether a call could meet the user's variables or objects. It cannot if it names only libraries."""
+    if inspect.ismodule(fn) or inspect.isclass(fn):
+        return not (is_library(fn.__name__) if inspect.ismodule(fn) else is_library_class(fn))
+    if not isinstance(fn, types.FunctionType) or is_library_function(fn):
+        return role_of(fn) is not Role.SINGLETON or isinstance(fn, CustomOp)
+    if fn.__closure__ or vars(fn):
+        return True
+    defaults = [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
+    named = (fn.__globals__[name] for name in _names_in(fn.__code__) if name in fn.__globals__)
+    reached = (x for x in [*named, *(x for x in defaults if not is_primitive(x))] if all(x is not f for f in entered))
+    return any(may_reach_state(each, (*entered, fn)) for each in reached)
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
@@ -14,6 +15,7 @@ from tostatic_runtime.eager import Tensor
 from tostatic_runtime.errors import Source, UnsupportedError
 from tostatic_runtime.ir import Descriptor, conform
 from tostatic_runtime.signature import Path
+from tostatic_runtime.signature.guards import REPORTING_MODES, numpy_settings
 from tostatic_runtime.signature.rendering import Renderer
 
 from ..state.journal import CONTAINERS
@@ -120,6 +122,12 @@ class Watches:
         holds = f"{self.code.constant(vars(cls).keys())}.isdisjoint({self.code.constant(names)})"
         self._require(f"{holds} == {self._saved(holds)}", f"has added an attribute to `{cls.__name__}`")
 
+    def float_errors(self) -> None:
+        """That `np.seterr` has not asked for reports, which a program does not make."""
+        settings = self.code.call(numpy_settings)
+        is_silent = f"{self.code.constant(REPORTING_MODES)}.isdisjoint({self.code.call(np.geterr)}.values())"
+        self._require(f"({settings} is {self._saved(settings)} or {is_silent})", "has changed `np.geterr()`")
+
     def identity(self, found: str, change: str) -> None:
         self._require(f"({found}) is {self._saved(found)}", change)
 
@@ -132,6 +140,21 @@ class Watches:
             code.lines[-1:] = [f"try: {code.lines[-1]}", f"except BaseException as error: {instead}"]
         code.lines += self.after
         return code.compile(["containers", "*operands"], "results")
+
+    def halves(self, position: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """The checks as two functions of the frame, to run before and after other nodes. They share one item of it."""
+        self.code.lines = [*self.before, "yield ()", *self.after, "yield ()"]
+        checks = self.code.compile(["containers"], "")
+
+        def before(frame: list[Any]) -> Any:
+            frame[position] = checks(frame)
+            return next(frame[position])
+
+        def after(frame: list[Any]) -> Any:
+            started, frame[position] = frame[position], None
+            return next(started)
+
+        return before, after
 
 
 def _placeholders(returns: Sequence[Descriptor]) -> tuple[Any, ...]:
@@ -152,7 +175,8 @@ def _is_alike(old: Any, new: Any, again: Any) -> bool:
 
 def _items(container: Any) -> tuple[Any, ...]:
     if isinstance(container, dict):
-        return *dict.keys(container), *dict.values(container)
+        base: Any = OrderedDict if isinstance(container, OrderedDict) else dict  # each has an order of its own
+        return *base.keys(container), *base.values(container)
     return (*(list.__iter__(container) if isinstance(container, list) else container or ()),)
 
 
@@ -161,7 +185,7 @@ def _has_same_items(old: Sequence[Any], container: Any, free: Collection[Hashabl
         return False
     if all(map(operator.is_, old, new)):
         return True
-    keys = [*[MISSING] * len(container), *dict.keys(container)] if isinstance(container, dict) else range(len(new))
+    keys = [*[MISSING] * len(container), *new[: len(container)]] if isinstance(container, dict) else range(len(new))
     return all(key in free or _is_equal(a, b) for key, a, b in zip(keys, old, new, strict=True))
 
 

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.races import forget_own_writes
 from tostatic_runtime.eager.writes import note_write
+from tostatic_runtime.ir import Value
+from tostatic_runtime.signature.guards import TYPE
 from tostatic_runtime.signature.rendering import Renderer
 
 from ..boundary.environment import Environment
+from ..boundary.flushing import StoredCopy
 from ..boundary.host import HostFunction
 from ..boundary.inputs import TracedInput
 from ..boundary.places import Place, Route, follow
+from ..boundary.roles import is_library_class
 from ..boundary.watches import Frame, Watches
 from ..state.arrays import TracedBuffer
 from ..state.journal import CONTAINERS
 from ..state.storage import ObjectStorage, Storage
 from .reloads import Reloads
+
+_FIXTURES = "__dict__", "__code__", "__defaults__", "__kwdefaults__", "__mro__"  # of outer objects
 
 
 class MadeObject(NamedTuple):
@@ -43,24 +52,56 @@ class Barrier:
     written: list[TracedInput] = field(default_factory=list)  # the Tensors stored to since the last barrier
     unshared: list[TracedInput] = field(default_factory=list)  # the arrays that could not be read again
     made: list[MadeObject] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+    pair: BarrierPair | None = None
+
+
+class BarrierPair(NamedTuple):
+    """Two barriers with other nodes between them. They make the checks of the last, and share an item of the frame."""
+
+    first: Barrier
+    last: Barrier
+    position: int
 
 
 class BarrierChecks:
     """Generates the checks of one trace's barriers, once the last pass has shown what is read after each."""
 
-    def __init__(self, env: Environment, frame: Frame) -> None:
-        self.env, self.log, self.frame = env, env.accesses, frame
+    def __init__(self, env: Environment, frame: Frame, copies: Sequence[StoredCopy]) -> None:
+        self.env, self.log, self.frame, self.copies = env, env.accesses, frame, copies
 
     def checked(self, barrier: Barrier) -> Callable[..., Any]:
-        """The function for the barrier's node: its call, between the checks."""
+        """The function for the barrier's node: its call between the checks, or its half of the checks of a pair."""
+        if (pair := barrier.pair) is None:
+            run = self._watches(barrier).around(barrier.function.run, barrier.error, barrier.function.returns)
+        else:
+            watches = self._watches(replace(pair.last, written=pair.first.written + pair.last.written))
+            run = watches.halves(pair.position)[barrier is not pair.first]
+        run.__name__ = barrier.function.name
+        return run
+
+    def _watches(self, barrier: Barrier) -> Watches:
         watches = Watches(Renderer(), barrier.reloads.site)
+        self._watch_fixtures(watches)
         self._watch_places(watches, barrier)
         self._watch_namespaces(watches, barrier.start)
         self._watch_made(watches, barrier)
+        self._watch_copies(watches, barrier)
         self._watch_arrays(watches, barrier)
-        run = watches.around(barrier.function.run, barrier.error, barrier.function.returns)
-        run.__name__ = barrier.function.name
-        return run
+        return watches
+
+    def _watch_fixtures(self, watches: Watches) -> None:
+        """Code, classes and a library's names seldom change, so their reads are not logged and all are watched."""
+        guards = self.env.guards
+        for path in (path for path in guards.paths if path.step == "attribute"):
+            (owner,) = path.parents
+            if path.detail in _FIXTURES or inspect.ismodule(owner.detail):
+                change = f"has rebound `{owner.label}.{path.detail}`"
+                watches.identity(self.frame.found_again(watches.code, path), change)
+        for path in (guard.subjects[0].detail for guard in guards.all if guard.test is TYPE):
+            if not is_library_class(path.type):
+                watches.identity(f"type({self.frame.name(path)})", f"has changed the class of `{path.label}`")
+        watches.float_errors()
 
     def _watch_places(self, watches: Watches, barrier: Barrier) -> None:
         log, code, reloaded = self.log, watches.code, {each.place for each in barrier.reloads.numbers}
@@ -98,6 +139,15 @@ class BarrierChecks:
             elif is_read or not is_logged:
                 watches.deep(label, found, {type(each.held) for each in objects})
 
+    def _watch_copies(self, watches: Watches, barrier: Barrier) -> None:
+        """Watch the latest copy of each store, if the function may read the original under a name of its own."""
+        reloaded = {root for each in barrier.reloads.arrays for root in each.array.buffer.roots}
+        for place, storage, position, is_named in self.copies:
+            is_read = is_named or max(root.last_read for root in storage.roots) > barrier.start
+            if is_read and reloaded.isdisjoint(storage.roots):
+                classes = [type(storage.held)] if isinstance(storage, ObjectStorage) else []
+                watches.deep(place.label, f"containers[{position}]", classes)
+
     def _watch_arrays(self, watches: Watches, barrier: Barrier) -> None:
         code, name = watches.code, self.frame.name
         watches.before += [code.call(note_write, name(each.path)) for each in barrier.written]
@@ -106,6 +156,9 @@ class BarrierChecks:
         for _, each in self.env.inputs.arrays():
             if isinstance(each.example, Tensor) and each.buffer and each.buffer.is_published:
                 self._watch_tensor(watches, each, each.buffer, barrier.start)
+            elif isinstance(each.example, np.ndarray):
+                form = f"{name(each.path)}.shape, {name(each.path)}.dtype"
+                watches.value(form, f"has changed the shape or the dtype of `{each.path.label}`")
 
     def _watch_tensor(self, watches: Watches, tensor: TracedInput, buffer: TracedBuffer, start: int) -> None:
         name, label = self.frame.name(tensor.path), tensor.path.label

@@ -41,9 +41,14 @@ class CopyOut(NamedTuple):
 
 
 class _Proxy(Storage):
-    def __init__(self, parameters: MutableParameters, route: ParameterRoute) -> None:
+    def __init__(self, parameters: MutableParameters, part: _Part) -> None:
         super().__init__(born=BEFORE_TRACING)
-        self.parameters, self.route, self.is_written = parameters, route, False
+        self.parameters, self.route, self.is_written = parameters, part.route, False
+        self._list_route = part.route[:-1] if isinstance(part.storage, ListSegment) else None
+
+    def may_stand_for(self, route: ParameterRoute) -> bool:
+        """The items of a run-time list stand for whatever the caller's list holds, but not for that list."""
+        return route != self._list_route and _may_meet(route, self.route)
 
     def invalidate(self, trace: Trace, poison: Poison) -> None:
         if None in self.route:
@@ -72,7 +77,7 @@ class MutableParameters:
         """Give each parameter its proxy. One that is written loses its other roots, which the body may not read."""
         self._written = {}
         for part in [part for part in self._parts(inputs) if part.storage.born > self.start]:
-            storage, proxy = part.storage, self._proxies.setdefault(part.route, _Proxy(self, part.route))
+            storage, proxy = part.storage, self._proxies.setdefault(part.route, _Proxy(self, part))
             if proxy.is_written:
                 for other in [other for other in storage.others(self.trace) if other.born < self.start]:
                     other.invalidate(self.trace, _second_name(self.trace))
@@ -129,8 +134,8 @@ class PassedArguments(Roots):
 
     def of(self, pattern: Pattern) -> list[Storage]:
         roots = super().of(pattern)
-        routes = [proxy.route for proxy in self.proxies.intersection(roots)]
-        passed = (part for part in self.parts if any(_may_meet(part.route, route) for route in routes))
+        proxies = self.proxies.intersection(roots)
+        passed = (part for part in self.parts if any(proxy.may_stand_for(part.route) for proxy in proxies))
         return [*(x for x in roots if x not in self.proxies), *(x for part in passed for x in part.storage.roots)]
 
     def copy_out(self, key: CopyOut, value: Any) -> None:

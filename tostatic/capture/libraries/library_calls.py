@@ -20,6 +20,7 @@ from tostatic_runtime.tracebacks import caller_at
 
 from ..boundary.environment import current_environment
 from ..boundary.roles import Role, is_library_class, role_of
+from ..control.barriers import Changes
 from ..control.branches import each_case
 from ..control.host_calls import call_observer
 from ..prelude.basics import add_note
@@ -73,7 +74,7 @@ def call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     if isinstance(owner, logging.Logger) and name in LOG_METHODS:
         return log(fn, *args, **kwargs)
     if is_outer_data(owner) and name in ("write", "flush"):
-        call_observer(fn, args, kwargs)
+        call_observer(fn, args, kwargs, may_change=Changes.ELEMENTS)
         return None
     current_environment().guard_identity(fn)
     if module in ("tostatic", "tostatic_runtime") and name not in _IMPURE:
@@ -105,7 +106,7 @@ def log(method: Any, /, *args: Any, **kwargs: Any) -> None:
         caller(method, args, kwargs)
 
     run.__name__ = method.__name__
-    call_observer(run, (method, args, kwargs), {})
+    call_observer(run, (method, args, kwargs), {}, may_change=Changes.ELEMENTS)
 
 
 def _call_container_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

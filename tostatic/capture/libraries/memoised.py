@@ -18,8 +18,9 @@ import numpy as np
 import optree
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Block, Descriptor, Kind, Tracking, describe, sizes, tracing
+from tostatic_runtime.ir import CALL, SAFEPOINT, Block, Descriptor, Kind, Tracking, describe, sizes, tracing
 from tostatic_runtime.ir.descriptor import WEAK_DTYPES
+from tostatic_runtime.ir.functions import functions_called
 from tostatic_runtime.ops.primitives.effects import check
 from tostatic_runtime.ops.primitives.generic import exact_test
 from tostatic_runtime.signature.guards import Test
@@ -29,12 +30,16 @@ from ..boundary.hints import Hints
 from ..boundary.host import Flatten, HostFunction, checked_results, host_function, staged_results
 from ..boundary.roles import exact_value, role_of
 from ..boundary.tracer import CaptureTrace
+from ..control.barriers import Changes
 from ..control.host_calls import stage_barrier
+from ..control.recursion import is_being_outlined, starts_outlining
+from ..prelude.tables import remembered
 from ..semantics import calls
 from ..semantics.exposure import will_compare
 from ..semantics.provenance import adopted, advance, borrowed, is_outer
 from ..state.arrays import Traced, constant_if_known, eager_type, handle
 from ..state.forms import parts_of
+from ..state.storage import new
 from ..state.trace import NOT_THE_USERS, Restart, Trace, current
 from ..state.values import MISSING, has_own_equality, is_primitive
 
@@ -81,6 +86,7 @@ class _Behaviour:
     reads: frozenset[Hashable]  # its `Environment.footprint`
     writes: set[Hashable]  # the part of that which it writes
     writes_to_a_cache: bool  # to an array that another memoised function has given it
+    recurses: bool  # so that its cache saves more than one call
 
     @property
     def is_pure(self) -> bool:
@@ -101,10 +107,10 @@ def call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         call.refuse("would find a Tensor from outside by its identity")
     if all(is_outer(x) or _is_constant(x) for x in call.given):
         return _with_constants(trace, call)
-    new = [x for x in call.leaves if not (isinstance(x, Traced) and not x.tracking or is_outer(x) or _is_constant(x))]
-    if any(not isinstance(x, Traced) and has_own_equality(x) for x in new):
+    made = [x for x in call.leaves if not (isinstance(x, Traced) and not x.tracking or is_outer(x) or _is_constant(x))]
+    if any(not isinstance(x, Traced) and has_own_equality(x) for x in made):
         call.refuse("is given an object that holds run-time values")
-    if new:
+    if made:
         return _inlined(trace, call)  # what has just been made, and goes by identity, is in no cache
     is_for_saving = environment_of(trace).inputs.is_for_saving
     if is_for_saving and fn.cache_info().currsize and (behaviour := _behaviour(trace, call)) and behaviour.reads_state:
@@ -137,14 +143,19 @@ def _is_constant(value: Any) -> bool:
     return all(map(_is_constant, parts[1])) if parts else role_of(value).is_constant
 
 
-def _has_effects(block: Block) -> bool:
-    return any(node.op.effect for node in block.walk())
+def _has_effects(trace: Trace, block: Block) -> bool:
+    if not trace.unfinished.isdisjoint(called := functions_called(block)):  # their bodies are not known yet
+        return True
+    blocks = [block, *(function.body for function in called)]
+    return any(node.op.effect and node.op not in (CALL, SAFEPOINT) for each in blocks for node in each.walk())
 
 
 def _with_constants(trace: Trace, call: _CacheCall) -> Any:
     env = environment_of(trace)
     if id(call.fn) in env.caches_on_host and call.fn.cache_parameters()["maxsize"] is not None:
         return _on_host(trace, call, _behaviour(trace, call))  # an earlier call may have evicted this key
+    if call.key in env.memoised and env.accesses.has_barrier and _may_be_stale(trace, call):
+        return _on_host(trace, call, _behaviour(trace, call))
     if call.key in env.memoised and trace.scope() is not None and _reorders_stale_results(trace, call):
         trace.require_specialised((_REORDERED, id(call.fn)))
     if call.key not in env.memoised or trace.scope() is None:
@@ -153,6 +164,14 @@ def _with_constants(trace: Trace, call: _CacheCall) -> Any:
     if call.key in env.memoised and (_REORDERED, id(call.fn)) in trace.specialised:
         _lean_asking(trace, call, [], lambda _: []).emit()  # a hit, which only moves the key to the end
     return result
+
+
+def _may_be_stale(trace: Trace, call: _CacheCall) -> bool:
+    """Whether the function could give another answer, were a host call to clear its cache."""
+    behaviour = None if _ON_HOST in trace.specialised else _behaviour(trace, call)
+    if is_stale := bool(behaviour and behaviour.reads_state):
+        trace.speculated.add(_ON_HOST)
+    return is_stale
 
 
 def _reorders_stale_results(trace: Trace, call: _CacheCall) -> bool:
@@ -287,7 +306,7 @@ def _on_host(trace: Trace, call: _CacheCall, behaviour: _Behaviour | None) -> An
     if behaviour is None:
         call.refuse("cannot be converted, so it can be called only with constants, outside branches and long loops")
     leaves, structure = optree.tree_flatten(behaviour.result, is_leaf=lambda x: not isinstance(x, tuple | None))
-    if behaviour.is_pure and (_has_exact_key(call) or not all(map(_is_numeric, leaves))):
+    if behaviour.is_pure and ((_has_exact_key(call) and not behaviour.recurses) or not all(map(_is_numeric, leaves))):
         return _inlined(trace, call)
     types = [_type_of(leaf, call) for leaf in leaves]
     environment_of(trace).caches_on_host.add(id(call.fn))
@@ -296,7 +315,8 @@ def _on_host(trace: Trace, call: _CacheCall, behaviour: _Behaviour | None) -> An
     else:
         asking = _lean_asking(trace, call, types, structure.flatten_up_to)
     is_barrier = behaviour.reads_state or behaviour.has_effects
-    values = stage_barrier(asking, reloads=bool(behaviour.writes)) if is_barrier else asking.emit()
+    may_change = Changes.ANYTHING if behaviour.writes else Changes.NOTHING
+    values = stage_barrier(asking, may_change) if is_barrier else asking.emit()
     return _from_cache(call, structure.unflatten(staged_results(values)))
 
 
@@ -371,14 +391,26 @@ def _call_inner(trace: Trace, call: _CacheCall) -> Any:
     if is_keyed and trace.scratch_cache:
         return trace.scratch_cache.call(call)
     born = trace.births.get(id(call.fn), [-1])[0]
-    if not is_keyed or (trace.scope() or -1) > born:
+    if not is_keyed or (trace.scope() or -1) > born or starts_outlining(_as_traced(trace, call.fn.__wrapped__)):
         return _inlined(trace, call)
     advance(born)
     will_compare(tuple(call.given))
     return adopted(call.fn(*call.args, **call.kwargs))
 
 
+def _as_traced(trace: Trace, wrapped: Any) -> Any:
+    """The converted function that a cache calls. One that was made while tracing calls it through `invoke`."""
+    if isinstance(wrapped, functools.partial) and wrapped.func is calls.invoke:
+        wrapped = wrapped.args[0]
+    return environment_of(trace).converted.get(id(wrapped), wrapped)
+
+
 def _inlined(trace: Trace, call: _CacheCall) -> Any:
+    """A recursion keeps its results in a table of the program, without which it could take exponential time."""
+    wrapped, table = calls.invoke(getattr, call.fn, "__wrapped__"), trace.cache_tables.get(id(call.fn))
+    if table is not None and is_being_outlined(_as_traced(trace, wrapped)):
+        key = *call.given, *call.kwargs  # The outermost call looks for effects, once the body is finished.
+        return _from_cache(call, calls.invoke(remembered, table, key, wrapped, call.args, call.kwargs))
     result, has_effects = _traced_call(trace, call)
     if has_effects:
         call.refuse("it draws, prints or writes, which its cache would not repeat")
@@ -387,10 +419,16 @@ def _inlined(trace: Trace, call: _CacheCall) -> Any:
 
 def _traced_call(trace: Trace, call: _CacheCall) -> tuple[Any, bool]:
     """The function's result, and whether it does more than compute that."""
+    tables = trace.cache_tables
     with trace.transaction(staged=False) as transaction:
-        result = calls.invoke(calls.invoke(getattr, call.fn, "__wrapped__"), *call.args, **call.kwargs)
+        trace.cache_tables = {id(call.fn): new([])} | tables
+        try:
+            result = calls.invoke(calls.invoke(getattr, call.fn, "__wrapped__"), *call.args, **call.kwargs)
+        finally:
+            trace.cache_tables = tables
         writes = [at for at, old in trace.journal.frames[-1].old.values() if not at.unchanged(old, at.get())]
-    return result, bool(writes) or _has_effects(transaction.block)
+    has_written = any(at.key != trace.clock_field.key for at in writes)
+    return result, has_written or _has_effects(trace, transaction.block)
 
 
 def _behaviour(caller: Trace, call: _CacheCall) -> _Behaviour | None:
@@ -408,7 +446,8 @@ def _behaviour(caller: Trace, call: _CacheCall) -> _Behaviour | None:
                 own = types.map(lambda x, to=trace.block: handle(to.add_arg(x)) if isinstance(x, Descriptor) else x)
                 result, has_effects = _traced_call(trace, own)
             env, changed = environment_of(trace), cache.has_changed
-            return _Behaviour(result, has_effects, env.has_read_state(), env.footprint(), set(env.written()), changed)
+            state = env.has_read_state(), env.footprint(), set(env.written())
+            return _Behaviour(result, has_effects, *state, changed, bool(functions_called(trace.block)))
         except Restart:
             continue
         except Exception:  # a refusal, or an error of its own

@@ -98,3 +98,12 @@ def combined(left: Any, right: Any, combine: Any) -> list[Any]:
     rows = [(key, combine(count, get(right, key, 0))) for key, count in left]
     rows += [(key, combine(0, count)) for key, count in right if find(left, key) < 0]
     return [(key, count) for key, count in rows if count > 0]
+
+
+def remembered(rows: Any, key: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """A call of a memoised function, whose cache is these rows."""
+    if (position := find(rows, key)) >= 0:
+        return rows[position][1]
+    result = function(*args, **kwargs)
+    rows.append((key, result))
+    return result

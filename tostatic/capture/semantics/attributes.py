@@ -17,8 +17,8 @@ from ...convert import is_converted
 from ..boundary.environment import current_environment
 from ..boundary.roles import is_library, is_library_class
 from ..control.branches import cases
-from ..state.journal import Field
-from ..state.storage import will_write
+from ..state.journal import CONTAINERS, Field
+from ..state.storage import will_read, will_write
 from ..state.trace import current
 from ..state.values import MISSING
 from . import calls
@@ -119,6 +119,7 @@ def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
     if calls.special_method(owner, "__getattribute__"):
         raise UnsupportedError(f"`{cls.__name__}` defines `__getattribute__`.", "use `__getattr__` or properties.")
 
+    will_read(None if isinstance(owner, CONTAINERS) else owner)
     from_class = functools.partial(_inherited, owner, name, in_class)
     overrides_instance = hasattr(type(in_class), "__set__")
     if overrides_instance and not calls.special_method(in_class, "__get__") and not _is_own_property(in_class):

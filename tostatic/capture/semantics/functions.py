@@ -17,7 +17,7 @@ from tostatic_runtime.ops.primitives.purity import HOST_CALL
 from ...convert import GLOBALS, OPERATORS, NoSource, convert
 from ..boundary.environment import current_environment
 from ..state.journal import CONTAINERS
-from ..state.storage import new
+from ..state.storage import new, will_read
 from ..state.trace import OWN_FOLDERS
 from ..state.values import MISSING, is_primitive
 from . import attributes, calls, unconverted, variables
@@ -38,6 +38,7 @@ def converted(fn: FunctionType, operators: ModuleType) -> Any:
         for field in ("__defaults__", "__kwdefaults__"):
             if getattr(fn, field):
                 setattr(result, field, getattr(fn, field) if is_ours else env.part(fn, field))
+    will_read(getattr(env.converted[id(fn)], "__kwdefaults__", None))  # which Python itself is about to do
     return env.converted[id(fn)]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import itertools
@@ -31,6 +32,7 @@ from ..boundary.environment import current_environment
 from ..boundary.roles import is_library_class
 from ..control.branches import as_condition, cases, if_, require
 from ..control.loops import PythonLoop
+from ..control.recursion import running_generator
 from ..prelude import basics
 from ..state.arrays import Traced
 from ..state.journal import SEQUENCES
@@ -176,7 +178,8 @@ class StagedGenerator(OwnIterator):
 
     def each(self, emit: Callable[[Any], Any]) -> None:
         self._spend()
-        self.produce(self.items, emit)
+        with running_generator(self.produce) if self.start else contextlib.nullcontext():
+            self.produce(self.items, emit)
 
     def __iter__(self) -> Iterator[Any]:
         return python_iter(self.pulled() if self.start else list_of(self))
@@ -378,14 +381,12 @@ def _unpack_level(value: Any, layout: tuple[Any, ...]) -> Sequence[Any]:
     )
     count = items.length()
     if star is not None:
-        found = list(items)
-        require(
-            len(found) >= wanted - 1,
-            ValueError,
-            f"not enough values to unpack (expected at least {wanted - 1}, got {len(found)})",
-        )
-        after = len(found) - (wanted - star - 1)
-        return [*found[:star], new(found[star:after]), *found[after:]]
+        complaint = f"not enough values to unpack (expected at least {wanted - 1}, got "
+        require(count >= wanted - 1, ValueError, complaint, count, ")")
+        size = count - (wanted - 1)
+        starred = Indexed(lambda: size, lambda k: items.at(k + star))
+        middle = list_of(starred) if isinstance(size, Traced) else new(list(starred))
+        return [*map(items.at, range(star)), middle, *(items.at(size + k) for k in range(star, wanted - 1))]
     require(count >= wanted, ValueError, f"not enough values to unpack (expected {wanted}, got ", count, ")")
     require(count <= wanted, ValueError, f"too many values to unpack (expected {wanted})")
     return [items.at(k) for k in range(wanted)]

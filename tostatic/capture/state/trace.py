@@ -174,6 +174,8 @@ class Trace(Staging):
         self.barriers: Any = None  # those of its host calls, once it has one
         self.iterations = 0  # made in Python
         self.recursions: dict[Hashable, Any] = {}  # of each function that is being called
+        self.open_generators: list[tuple[Any, int]] = []  # each one's call, and the staged blocks round it
+        self.cache_tables: dict[int, list[Any]] = {}  # by the id of a memoised function that is being inlined
         self.unfinished: set[Function] = set()  # their bodies are being traced, or were thrown away
         self._lines: dict[int, _Lines] = {}  # by the id of a code object, whose hash takes time in its length
         self.clock = Symbolic(self.const(0))  # added to an identity, it tells apart the buffers of different iterations

@@ -15,6 +15,7 @@ import optree
 from tostatic_runtime import eager, ops
 from tostatic_runtime.analysis.activity import active_values
 from tostatic_runtime.analysis.uses import reads_for_results
+from tostatic_runtime.custom.calls import CustomCall, custom
 from tostatic_runtime.eager import ValueAndGrad, grad_enabled, refusals, stop_gradient
 from tostatic_runtime.eager.functional import Differentiation, grad_arguments, require_float
 from tostatic_runtime.eager.mode import grad_mode
@@ -33,7 +34,7 @@ from tostatic_runtime.transforms.vjp.reverse import Gradient
 
 from ..boundary.environment import current_environment, environment_of
 from ..control.branches import cases, if_, require
-from ..control.host_calls import store_for_host
+from ..control.host_calls import between_barriers
 from ..prelude import basics
 from ..semantics import calls, operands, sequences, unions
 from ..semantics.provenance import adopted, is_convertible
@@ -55,13 +56,22 @@ def _differentiate(
             "This gradient is taken inside a recursive function, after or around a call of that function.",
             "take it outside the recursion, or with `ts.value_and_grad` of a function that does not recurse.",
         )
-    if trace.hooks:  # which run the user's Python
-        store_for_host()
     with grad_mode(True):
         given = [(y.value, Gradient(_seed(y, g).value)) for y, g in seeds]
-    trace.emit(SAFEPOINT, [], {})  # so that a pad with the present state covers the backward code
-    found = ReverseMode(trace.open, against).pull_back(nodes, given, against, trace.block, gives_masks=False)
+
+    def pull_back() -> Any:
+        trace.emit(SAFEPOINT, [], {})  # so that a pad with the present state covers the backward code
+        return ReverseMode(trace.open, against).pull_back(nodes, given, against, trace.block, gives_masks=False)
+
+    found = between_barriers("backward", [*(hook for _, _, hook in trace.hooks), *_gradient_kernels(nodes)], pull_back)
     return [(handle(g.value), handle(g.live) if g.live else True) if g else (None, False) for g in found]
+
+
+def _gradient_kernels(nodes: Sequence[Node]) -> list[Any]:
+    """The user's functions that give the gradients of the custom ops among these nodes."""
+    blocks = [block := Block(nodes=list(nodes)), *(function.body for function in functions_called(block))]
+    used = {CustomCall(**node.attrs).op for each in blocks for node in each.walk() if node.op is custom}
+    return [op.gradient.kernel for op in used if op.gradient]
 
 
 def _seed(output: Traced, given: Any) -> Traced:

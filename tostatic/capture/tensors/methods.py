@@ -28,13 +28,14 @@ from ..semantics.variables import grad_of, load_slot, store_slot, tensor_slot
 from ..state.arrays import Traced, TracedBuffer, handle
 from ..state.constants import carries_gradient
 from ..state.trace import Trace, current
-from ..state.values import Poison, TensorUse
+from ..state.values import Poison, TensorUse, next_serial
 from . import data_parallel, gradients
 from .versions import before_updates, require_one_version
 
 
 def _stops_gradient(tensor: Traced) -> Any:
     current_environment().inputs.tracking_matters(tensor.value, NEEDS_GRADIENT)
+    tensor.buffer.last_read = next_serial()
     return by_tracking(tensor, Tracking.GRADIENT, lambda: False, lambda: True)
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from ...ir.op import InternalOp, structural
 
 # Makes the caller's array hold this value. Without `is_stale` it does already, but the host is about to change it.
+# Without `is_written`, the program itself never writes to that array.
 publish = InternalOp(
     "publish", structural, lambda *_, **__: (), raises=lambda node: (KeyboardInterrupt,), effect=True, many=True
 )

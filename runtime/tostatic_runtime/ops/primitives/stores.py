@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import AliasError, Source
-from ...ir import BOOL, CALL, Block, Errors, Node, Value, weak
+from ...ir import BOOL, CALL, Block, Errors, Node, Value, callee_of, weak
 from ...ir.op import InternalOp
 from .indexing import Key, naming_axes, numpy_key, scatter, update
 from .shapes import broadcasts_statically, value_error_unless
@@ -82,11 +82,22 @@ def stored_by(node: Node, inputs: Mapping[Value, Value]) -> list[Value]:
 
 
 def first_writes(body: Block) -> dict[int, Source | None]:
-    """The position of each donated input, with a line that writes to it."""
-    inputs = references(body)
-    writes = (node for node in [*body.walk()][::-1] if node.op is not expose)
-    lines = {value: node.source for node in writes for value in stored_by(node, inputs)}
-    return {k: lines.get(value) for k, value in enumerate(body.args) if value in inputs}
+    """The position of each donated input that is stored to, with a line that does it. A host call shares the others."""
+    lines = _first_stores(body, {body})
+    return {k: lines[value] for k, value in enumerate(body.args) if value in lines}
+
+
+def _first_stores(body: Block, entered: set[Block]) -> dict[Value, Source | None]:
+    inputs, lines = references(body), dict[Value, Source | None]()
+    for node in body.walk() if inputs else ():
+        targets = [] if node.op is expose else stored_by(node, inputs)
+        if targets and node.op is CALL:
+            callee = callee_of(node).body
+            # A parameter is one memory in all calls, so the first entry finds every store to it.
+            stores = _first_stores(callee, entered | {callee}) if callee not in entered else {}
+            targets = [inputs[x] for x, arg in zip(node.inputs, callee.args, strict=True) if arg in stores]
+        lines = dict.fromkeys(targets, node.source) | lines
+    return lines
 
 
 def overlaps_itself(array: np.ndarray[Any, Any]) -> bool:

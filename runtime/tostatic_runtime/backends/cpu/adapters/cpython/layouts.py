@@ -10,7 +10,7 @@ import numpy as np
 
 from .....ir import WHILE, Descriptor, Kind, Program, tracing
 from .....locking import compiler_lock
-from .....ops.primitives.stores import expose, first_writes, overlaps_itself
+from .....ops.primitives.stores import expose, first_writes, overlaps_itself, references
 from ....interpreter import interpret
 from ....interrupts import with_signals_held
 from ....loops.bufferize.host import ContiguousOver, StridePattern
@@ -39,8 +39,8 @@ def layout_of(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -
 
 def array_inputs(program: Program) -> dict[int, Descriptor]:
     """Those whose memory native code works on."""
-    donated, types = first_writes(program.body), enumerate(value.type for value in program.inputs)
-    return {k: type for k, type in types if k in donated or (type.kind is Kind.ARRAY and type.shape)}
+    donated, inputs = references(program.body), enumerate(program.inputs)
+    return {k: x.type for k, x in inputs if x in donated or (x.type.kind is Kind.ARRAY and x.type.shape)}
 
 
 def require_type(array: _Array, type: Descriptor) -> None:
@@ -49,11 +49,12 @@ def require_type(array: _Array, type: Descriptor) -> None:
 
 
 class Variants:
-    """Takes the calls whose arrays are not all plain, dense and, if donated, writable."""
+    """Takes the calls whose arrays are not all plain, dense and, if stored to, writable."""
 
     def __init__(self, program: Program, compile: Callable[[Layouts], Runner]) -> None:
         self.program, self.compile = program, compile
-        self.arrays, self.donated = array_inputs(program), first_writes(program.body)
+        self.arrays, self.written = array_inputs(program), first_writes(program.body)
+        self.donated = set(map(program.inputs.index, references(program.body).values()))
         ops = {node.op for node in program.body.walk()}
         self.may_copy = WHILE in ops and expose not in ops  # a host call must find a donated input up to date
         self.runs: dict[Layouts, Runner] = {}
@@ -72,7 +73,7 @@ class Variants:
             array = inputs[k] = np.asarray(inputs[k])
             require_type(array, type)
             flags, is_donated = array.flags, k in self.donated
-            if is_donated and (not flags.writeable or overlaps_itself(array)):
+            if k in self.written and (not flags.writeable or overlaps_itself(array)):
                 return self.interpreted(*given)  # which raises the right error
             if flags.c_contiguous and flags.aligned:
                 continue
@@ -101,7 +102,7 @@ class Variants:
     def _on_a_copy(self, inputs: list[Any], position: int) -> tuple[Any, ...]:
         """Of a donated input, only the elements that have changed go back: other threads may be writing the rest."""
         array, copy = inputs[position], inputs[position].copy()
-        before, inputs[position] = copy.copy() if position in self.donated else None, copy
+        before, inputs[position] = copy.copy() if position in self.written else None, copy
         if before is None:
             return self(*inputs)
 

@@ -14,7 +14,7 @@ from ..... import signals
 from .....ir import FLOAT, Descriptor, Errors, Kind, Program, conform, python_type, weak
 from .....ops.primitives.draws import checked_draw, draw
 from .....ops.primitives.generic import filler, is_fixed
-from .....ops.primitives.stores import STORES, references
+from .....ops.primitives.stores import STORES, first_writes, references
 from ....exits import aborting_errors
 from ....loops.ir.statements import CallHost
 from ...compiler import MachineCode
@@ -44,16 +44,16 @@ def builtin(
 ) -> Runner:
     """The program as a function, which keeps all that it needs alive.
 
-    `fallback` takes the calls whose arrays are not plain, dense and, if donated, writable. Without one, the caller has
-    checked the inputs that are `strided`.
+    `fallback` takes the calls whose arrays are not plain, dense and, if stored to, writable. Without one, the caller
+    has checked the inputs that are `strided`.
     """
     tables, linkage, donated, arrays = _Tables(), code.linkage, references(program.body), array_inputs(program)
-    inputs, outputs = [], []
+    inputs, outputs, written = [], [], first_writes(program.body)
     for k, value in enumerate(program.inputs):
         if k in strided and k in arrays:
             inputs.append(tables.item(value.type, Form.ARRAY, flags=0, convert=_unchanged))
         elif k in arrays and fallback:
-            flags = DENSE_AND_ALIGNED | WRITEABLE * (value in donated)
+            flags = DENSE_AND_ALIGNED | WRITEABLE * (k in written)
             inputs.append(tables.item(value.type, Form.ARRAY, flags=flags, declines=True))
         else:
             inputs.append(tables.item(value.type, Form.ARRAY if k in arrays else None))
