@@ -641,3 +641,19 @@ def test_a_generator_on_an_exit_stack_is_refused_only_by_an_error(jit):
 def test_a_none_that_numpy_cannot_take_is_refused_once_it_comes(jit):
     static = jit(lambda x, i: np.linalg.solve(np.diag(x) if i > 0 else None, x))
     yield from (outcome(static, X, np.int64(i)) for i in (1, 0))
+
+
+@matches(calls=PAIRS)
+def test_one_raise_with_different_contexts(x, i, j):
+    def fail():
+        raise RuntimeError("failed")
+
+    try:
+        try:
+            return x[i] * (1 / int(j))
+        except IndexError:
+            fail()
+        except ZeroDivisionError:
+            fail()
+    except RuntimeError:
+        return x[0]

@@ -97,3 +97,8 @@ def test_the_class_of_a_chosen_memmap_is_not_guessed(jit, tmp_path):
     assert jit(lambda x: isinstance(x[0] if x[0, 0] > 0 else x[1], np.memmap))(table)
     with pytest.raises(ts.UnsupportedError, match="memmap"):
         jit(lambda x: isinstance(x if x[0, 0] > 0 else np.zeros((2, 2)), np.memmap))(table)
+
+
+def test_a_method_of_an_array_is_not_copied(jit):
+    held = [np.ones(2).dot]
+    assert jit(lambda: copy.deepcopy(held))()[0] is held[0]

@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import inspect
 from collections.abc import Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 from tostatic_runtime.errors import UnsupportedError
@@ -60,7 +61,7 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
         return memo[id(value)]
     if method := calls.special_method(value, "__copy__" if memo is None else "__deepcopy__"):
         return method() if memo is None else method(memo)
-    if isinstance(value, Text):
+    if isinstance(value, Text) or _is_builtin_method(value):
         return value
     made: Any
     if isinstance(value, ListSegment):
@@ -75,6 +76,11 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
         refuse_if_outer(value, "copied")
         made = adopted(copy.copy(value) if memo is None else copy.deepcopy(value))
     return made if memo is None else memo.setdefault(id(value), made)
+
+
+def _is_builtin_method(value: Any) -> bool:
+    """Whether it stands for a method of a NumPy value, which Python does not copy."""
+    return isinstance(value, MethodType) and isinstance(value.__self__, Traced) and not value.__self__.tracking
 
 
 def _with_grad_of(original: Traced, made: Traced, memo: dict[int, Any]) -> Traced:

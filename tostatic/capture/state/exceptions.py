@@ -69,10 +69,11 @@ def chain_of(error: BaseException) -> dict[str, Any]:
 class ExceptionForm(ContainerForm):
     """The class of an exception, the names of its fields, and as `option` its line, or a stand-in's classes."""
 
+    chained: tuple[Any, ...] = ()  # the identities of its cause and its context, which cannot be unions
     is_mutable = False
 
     def identity(self) -> Any:
-        return self.cls, self.keys, self.option
+        return self.cls, self.keys, self.option, self.chained
 
     def make(self, children: Sequence[Any]) -> Any:
         if self.cls is CaughtError:
@@ -85,8 +86,14 @@ class ExceptionForm(ContainerForm):
 def exception_parts(error: BaseException) -> tuple[ExceptionForm, Sequence[Any]]:
     if isinstance(error, CaughtError):
         return ExceptionForm(CaughtError, option=error.classes), [error.real]
-    fields = fields_of(error) | chain_of(error)
-    return ExceptionForm(type(error), tuple(fields), last_user_line(error)), [error.args, *fields.values()]
+    fields = fields_of(error) | (chain := chain_of(error))
+    chained = tuple(map(_chained_identity, chain.values()))
+    form = ExceptionForm(type(error), tuple(fields), last_user_line(error), chained=chained)
+    return form, [error.args, *fields.values()]
+
+
+def _chained_identity(error: BaseException | None) -> Any:
+    return id(error) if error is None or current().environment.holds(error) else exception_parts(error)[0].identity()
 
 
 def deferred(value: Any, above: tuple[int, ...] = ()) -> Any:

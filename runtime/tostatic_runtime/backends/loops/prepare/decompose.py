@@ -25,7 +25,10 @@ def decompose(block: Block, machine: Machine) -> None:
         if (decomposition := _decomposition(node, machine)) is None:
             return None
         with staged_for(node) as staging:
-            found = decomposition(*map(Symbolic, node.inputs), **node.attrs)
+            try:
+                found = decomposition(*map(Symbolic, node.inputs), **node.attrs)
+            except node.errors:  # It must fail on these sizes, which its kernel does if the program gets there.
+                return None
             for output, result in zip(node.outputs, found if node.op.many else [found], strict=True):
                 staging.give(output, result)
         return staging.block.nodes
