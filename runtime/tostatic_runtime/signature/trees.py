@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 
@@ -61,9 +62,19 @@ class Container:
             for key, child in zip(self.keys, children, strict=True):
                 made[key] = child
             return made
-        made = cls.__new__(cls)
+        return self._instance(children)
+
+    def _instance(self, children: Sequence[Any]) -> Any:
+        """An instance with these attributes. It runs no `__new__` or setter of the user's, which have run already."""
+        base: Any = self.cls
+        while isinstance(base.__new__, FunctionType):
+            base = base.__base__
+        made = base.__new__(self.cls)
         for name, child in zip(self.keys, children, strict=True):
-            object.__setattr__(made, name, child)
+            if isinstance(getattr(self.cls, name, None), MemberDescriptorType):
+                object.__setattr__(made, name, child)
+            else:
+                vars(made)[name] = child
         return made
 
 

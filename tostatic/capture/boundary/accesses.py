@@ -64,7 +64,7 @@ class AccessLog:
         for whole in self.containers.values():
             is_by_key = isinstance(whole.shadow.container, dict) and not whole.is_rewritten
             places += whole.items.values() if is_by_key else [whole]
-        places += self.slots.values()
+        places += [self.slots[slot.cell.key] for slot in self.env.slots_as_bound() if slot.cell.key in self.slots]
         return [each for place in places for each in (place, *place.tails.values()) if each.is_written]
 
     def pending(self) -> list[Place]:

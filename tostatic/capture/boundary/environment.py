@@ -34,7 +34,7 @@ from ..state.arrays import Traced, TracedBuffer
 from ..state.forms import PLAIN_CONTAINERS
 from ..state.journal import CellVariable
 from ..state.trace import Trace, current
-from ..state.values import BEFORE_TRACING, MISSING, SHARED_INTS, Poison, identity
+from ..state.values import BEFORE_TRACING, MISSING, SHARED_INTS, Poison, identity, next_serial
 from .accesses import AccessLog
 from .guards import Guards, Unread
 from .hints import Hints
@@ -62,11 +62,23 @@ class Slot:
     holder: Path
     write: Callable[[Any, Any], None]
     owner: Any
+    was_deleted: CellVariable  # a flag, since a name that is bound again goes to the end of its namespace
 
     @property
     def has_changed(self) -> bool:
         value = self.cell.get()
-        return value is not self.first and not (self.first.is_adopted and value is self.first.adopted)
+        is_same = value is self.first or (self.first.is_adopted and value is self.first.adopted)
+        return not is_same or self.has_moved
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether, on some path, it may have been deleted and then bound again."""
+        return self.was_deleted.get() is not False and self.cell.get() is not MISSING
+
+    def removal(self, describer: Describer) -> Store:
+        """The store that deletes the real attribute, on the paths where the code did."""
+        happened = describer.describe(self.was_deleted.get())
+        return Store(outer(self.holder), describer.describe(MISSING), happened, self.write)
 
     def store(self, describer: Describer, happened: Tree) -> Store:
         """The store that gives the real variable or attribute this one's value."""
@@ -78,6 +90,7 @@ class Environment:
         self.trace, self.hints, self.guards = trace, hints, Guards()
         self.inputs = Inputs(trace, self.guards, hints, specs)
         self.slots: dict[Hashable, Slot] = {}
+        self.bound_at: dict[Hashable, int] = {}  # by the key of a slot's cell: the serial of the write that bound it
         self.shadows = Shadows(self)
         self.accesses = AccessLog(self)
         self.identity_matters = False
@@ -142,9 +155,29 @@ class Environment:
     def slot(self, key: Hashable, owner: Any, first: Unread, holder: Path, write: Callable[..., None]) -> CellVariable:
         if key not in self.slots:
             cell = CellVariable(CellType(first), first.path.label, BEFORE_TRACING)
-            self.slots[key] = Slot(cell, first, holder, write, owner)
+            was_deleted = CellVariable(CellType(False), first.path.label, BEFORE_TRACING)
+            self.slots[key] = Slot(cell, first, holder, write, owner, was_deleted)
             self.accesses.add_slot(self.slots[key], is_variable=isinstance(owner, CellType))
         return self.slots[key].cell
+
+    def note_store(self, cell: CellVariable, value: Any) -> None:
+        """Follow the order in which names are bound, which is their order in a namespace."""
+        if value is not MISSING:
+            self.bound_at.setdefault(cell.key, next_serial())
+            return
+        self.bound_at.pop(cell.key, None)
+        for slot in self.slots.values():
+            if slot.cell is cell and slot.first.path.step == "lookup" and not isinstance(slot.owner, type | None):
+                self.trace.journal.write(slot.was_deleted, True)
+
+    def slots_as_bound(self) -> list[Slot]:
+        return sorted(self.slots.values(), key=lambda slot: self.bound_at.get(slot.cell.key, BEFORE_TRACING))
+
+    def has_written_to(self, owner: Any) -> bool:
+        """Whether an attribute of an outer object has been set, or an array that was reached through it written."""
+        path = self.root(owner)
+        is_set = any(slot.owner is owner and slot.has_changed for slot in self.slots.values())
+        return is_set or any(path in each.path.ancestry() for each in self.inputs.written())
 
     def has_seen(self, real: Any) -> bool:
         return id(real) in self._seen
@@ -182,7 +215,7 @@ class Environment:
             return Poison(UnsupportedError, cause, "use a plain set or deque.", self.trace.where())
         self.note(path, real, real)
         if role is Role.ROUTINE and (method := self._rebound(path, real)) is not real:
-            self.methods[id(method)] = path, method
+            self.methods[id(method)], self._seen[id(real)] = (path, method), (path, real, method)
             return method
         return real
 

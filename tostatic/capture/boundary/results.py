@@ -10,6 +10,7 @@ from types import CellType, CodeType, FunctionType, MethodType, MethodWrapperTyp
 from typing import Any
 
 import numpy as np
+import optree
 
 from tostatic_runtime.eager import Tensor
 from tostatic_runtime.eager.tape import spent
@@ -38,7 +39,7 @@ from .environment import environment_of
 from .guards import Unread
 from .leaving import constant_or_copy, refuse_to_leave
 from .made_tensors import refuse_view_of_shared_leaf, restored
-from .roles import is_library
+from .roles import exact_value, is_library
 
 
 def numbered(trees: Iterable[Tree], as_value: Callable[[Path], Value] | None = None) -> tuple[list[Tree], list[Value]]:
@@ -93,7 +94,7 @@ class Describer:
             if isinstance(key, Poison):
                 key.fail()
             self._refuse_local_id(key)
-        if any(isinstance(key, Traced | Text) for key in form.keys):
+        if any(isinstance(key, Traced | Text) or exact_value(key) is None for key in form.keys):
             pairs = [self.describe(item) for pair in zip(form.keys, children, strict=False) for item in pair]
             keys = Tree(
                 "container", ContainerForm(tuple), tuple(pairs[::2] if children else map(self.describe, form.keys))
@@ -135,9 +136,12 @@ class Describer:
             parts = map(self.describe, (value.func, value.args, dict(value.keywords)))
             return self._with_attributes(value, _call(_partial, *parts))
         if parts_of(value):
-            if _has_local_methods(type(value)):
+            if _holds_locals(type(value)):
                 refuse_to_leave(value)
-            return self.contents(value)
+            has_attributes = isinstance(value, tuple | dict) and hasattr(value, "__dict__")
+            return self._with_attributes(value, self.contents(value)) if has_attributes else self.contents(value)
+        if isinstance(value, type) and _holds_locals(value):
+            refuse_to_leave(value)
         return self._other(value)
 
     def _array(self, array: Traced) -> Tree:
@@ -227,10 +231,10 @@ class Describer:
             return _call(getattr, self.describe(value.__self__), constant(value.__name__))
         return constant_or_copy(self.trace, value)
 
-    def _with_attributes(self, function: Any, made: Tree) -> Tree:
-        """`made` with the function's attributes: its own, and those that `functools.wraps` has given it."""
-        wrapped = functools.WRAPPER_ASSIGNMENTS if hasattr(function, "__wrapped__") else ()
-        attributes = {name: getattr(function, name) for name in wrapped if hasattr(function, name)} | vars(function)
+    def _with_attributes(self, owner: Any, made: Tree) -> Tree:
+        """`made` with a function's or a container's attributes, and those that `functools.wraps` has given it."""
+        wrapped = functools.WRAPPER_ASSIGNMENTS if "__wrapped__" in vars(owner) else ()
+        attributes = {name: getattr(owner, name) for name in wrapped if hasattr(owner, name)} | vars(owner)
         return _call(_given, made, self.describe(attributes)) if attributes else made
 
     def _is_traced_receiver(self, owner: Any) -> bool:
@@ -308,9 +312,12 @@ def _given(function: Any, attributes: dict[str, Any]) -> Any:
     return function
 
 
-def _has_local_methods(cls: type) -> bool:
-    """Whether a class that converted code defined has methods that hold its variables."""
-    codes = (getattr(member, "__code__", None) for base in cls.__mro__ for member in vars(base).values())
+def _holds_locals(cls: type) -> bool:
+    """Whether a class that converted code defined holds run-time values, or has methods that hold its variables."""
+    members: Any = [member for base in cls.__mro__ for member in vars(base).values()]
+    if "<locals>" in cls.__qualname__ and any(isinstance(x, Traced | Text) for x in optree.tree_leaves(members)):
+        return True
+    codes = (getattr(member, "__code__", None) for member in members)
     originals = (original_code(code) for code in codes if isinstance(code, CodeType) and is_converted(code))
     return any(code and set(code.co_freevars) - {"__class__"} for code in originals)
 

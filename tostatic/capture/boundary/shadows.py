@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import marshal
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -57,6 +58,8 @@ class Shadows:
         self.env, self.guards, self.hints = env, env.guards, env.hints
         self.all: dict[int, Shadow] = {}  # by the id of the real container
         self._peeked: dict[int, str] = {}  # the labels of those that were only appended to, or looked into for that
+        self._factories: dict[int, Unread] = {}  # of outer defaultdicts, by the id of the real callable
+        self._set_orders: dict[int, tuple[Any, ...]] = {}  # the members of each outer set, by the id of its shadow
 
     def adopt(self, path: Path, real: Any) -> Any:
         if not (parts := container_parts(real)):
@@ -96,6 +99,8 @@ class Shadows:
             return self.env.note(path, real, form.make(children)) if children else real
         contents = Contents(shadow, BEFORE_TRACING)
         contents.set(Contents(form.make(children), BEFORE_TRACING).get())
+        if form.cls is set:
+            self._set_orders[id(shadow)] = form.keys
         self._add(real, Shadow(path, shadow, contents.get()))
         return shadow
 
@@ -104,6 +109,9 @@ class Shadows:
         base: Any = dict if isinstance(real, dict) else list
         shadow = self.env.note(path, real, base.__new__(type(real)))
         ObjectStorage(shadow, born=BEFORE_TRACING)
+        if isinstance(real, collections.defaultdict):
+            self._guard_options(path, real)
+            object.__setattr__(shadow, "default_factory", real.default_factory)
         plain = self.env.read("call", base.copy, path, label=path.label, found=base.copy(real))
         contents = Contents(shadow, BEFORE_TRACING)
         contents.set(Contents(plain, BEFORE_TRACING).get())
@@ -119,16 +127,31 @@ class Shadows:
             parts = zip(("start", "stop", "step"), children, strict=True)
             return form, [read("attribute", name, path, label=f"{path.label}.{name}", found=x) for name, x in parts]
         guards.require(tests.LENGTH, path, expected=len(real), says=f"{path.label} has {len(real)} items")
-        for option in ("maxlen", "default_factory"):
-            if hasattr(real, option):
-                says = f"{path.label}.{option} is as it was"
-                guards.require(tests.EQUALS, guards.attribute(path, option), expected=form.option, says=says)
+        self._guard_options(path, real)
         items, labels = path, [f"{path.label}[{k}]" for k in range(len(children))]
         if isinstance(real, dict | set):
             keys, labels = self._adopt_keys(path, keys), [f"{path.label}[{key!r:.30}]" for key in keys]
             items = guards.follow("values", None, path)
         adopted = [read("item", k, items, label=labels[k], found=child) for k, child in enumerate(children)]
         return ContainerForm(form.cls, keys, form.option), adopted
+
+    def _guard_options(self, path: Path, real: Any) -> None:
+        if not isinstance(real, collections.deque | collections.defaultdict):
+            return
+        name = "maxlen" if isinstance(real, collections.deque) else "default_factory"
+        option = self.env.reach("attribute", name, path, label=f"{path.label}.{name}", found=getattr(real, name))
+        self.guards.require(tests.EQUALS, option.path, expected=option.real, says=f"{option.path.label} is as it was")
+        if callable(option.real):
+            self._factories.setdefault(id(option.real), option)
+
+    def factory_of(self, mapping: collections.defaultdict[Any, Any]) -> Any:
+        """The default factory as converted code calls it. An outer one may be a method of other outer state."""
+        return self.env.resolved(self._factories.get(id(mapping.default_factory), mapping.default_factory))
+
+    def in_order(self, members: set[Any]) -> tuple[Any, ...]:
+        """The members of a set. Those of an outer one come in its own order, which no copy of it need have."""
+        order = self._set_orders.get(id(members), ())
+        return order if set(map(id, order)) == set(map(id, members)) else tuple(members)
 
     def _adopt_keys(self, path: Path, keys: tuple[Any, ...]) -> tuple[Any, ...]:
         listed, says = self.guards.follow("keys", None, path), f"{path.label} has the same keys"

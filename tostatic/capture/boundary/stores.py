@@ -54,7 +54,8 @@ class PendingStores:
     def to_objects(self) -> list[Store]:
         log = self.env.accesses
         if not log.has_barrier:
-            return [each.store(self.describer, constant(True)) for each in self._changed()]
+            removals = [slot.removal(self.describer) for slot in self.env.slots.values() if slot.has_moved]
+            return [*removals, *(each.store(self.describer, constant(True)) for each in self._changed())]
         with log.paused():
             return [place.store(self.describer) for place in log.pending()]
 
@@ -64,7 +65,7 @@ class PendingStores:
         return [place.owner for place in log.written()] + [x.owner for x in self._changed() if not log.has_barrier]
 
     def _changed(self) -> list[Shadow | Slot]:
-        state: list[Shadow | Slot] = [*self.env.shadows.all.values(), *self.env.slots.values()]
+        state: list[Shadow | Slot] = [*self.env.shadows.all.values(), *self.env.slots_as_bound()]
         return [each for each in state if each.has_changed]
 
     def of_hooks(self) -> list[Store]:

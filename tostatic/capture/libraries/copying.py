@@ -12,6 +12,7 @@ from typing import Any
 
 from tostatic_runtime.errors import UnsupportedError
 
+from ..boundary.environment import current_environment
 from ..boundary.roles import is_library_class
 from ..control.branches import each_case
 from ..joining.patterns import ListSegment
@@ -59,6 +60,8 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
     """A shallow copy, or with `memo` a deep one."""
     if memo and id(value) in memo:
         return memo[id(value)]
+    if memo and current_environment().holds(value):  # on another call it may be one that has been copied already
+        current_environment().identity_matters = True
     if method := calls.special_method(value, "__copy__" if memo is None else "__deepcopy__"):
         return method() if memo is None else method(memo)
     if isinstance(value, Text) or _is_builtin_method(value):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import io
 import itertools
 import logging
 import operator
@@ -15,6 +16,7 @@ from typing import Any
 import optree
 
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import INT, weak
 from tostatic_runtime.ops.primitives.purity import impure
 from tostatic_runtime.tracebacks import caller_at
 
@@ -26,8 +28,9 @@ from ..control.host_calls import call_observer
 from ..prelude.basics import add_note
 from ..semantics import calls, items, operands, printing, sequences
 from ..semantics.exposure import will_read
+from ..semantics.iteration import list_of
 from ..semantics.provenance import adopted, is_outer, is_outer_data, module_of, refuse_if_outer, will_use
-from ..state.arrays import Traced
+from ..state.arrays import Traced, handle
 from ..state.constants import require_constant
 from ..state.journal import CONTAINERS
 from ..state.text import Text
@@ -74,8 +77,7 @@ def call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     if isinstance(owner, logging.Logger) and name in LOG_METHODS:
         return log(fn, *args, **kwargs)
     if is_outer_data(owner) and name in ("write", "flush"):
-        call_observer(fn, args, kwargs, may_change=Changes.ELEMENTS)
-        return None
+        return _write(fn, args, kwargs)
     current_environment().guard_identity(fn)
     if module in ("tostatic", "tostatic_runtime") and name not in _IMPURE:
         current_environment().guard_identity(owner)  # ours guard what they read of themselves
@@ -92,6 +94,15 @@ def call_library(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     if name == "__init__" or (inspect.isclass(fn) and issubclass(fn, BaseException)):
         return fn(*args, **kwargs)  # it only keeps its arguments
     return _call_now(fn, name, module, *args, **kwargs)
+
+
+def _write(method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Stage a file's `write` or `flush`. The count that `write` gives is a run-time number."""
+    if method.__name__ == "write" and isinstance(method.__self__, io.IOBase):
+        given = call_observer(method, args, kwargs, [weak(INT)], lambda n: [n or 0], may_change=Changes.ELEMENTS)
+        return handle(*given)
+    call_observer(method, args, kwargs, may_change=Changes.ELEMENTS)
+    return None
 
 
 def log(method: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -134,6 +145,9 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
         kept = int(name == "__new__")  # it takes a class, and does not call it
         args = (*args[:kept], *map(_callback, args[kept:]))
         kwargs = {key: _callback(value) for key, value in kwargs.items()}
+    if module == "itertools" or name == "fromkeys":  # which would iterate the shadow of a set in its own order
+        count = len(args) if module == "itertools" else 1
+        args = (*(tuple(list_of(arg)) if type(arg) is set else arg for arg in args[:count]), *args[count:])
     for value in [*args, *kwargs.values()]:
         (refuse_if_outer if module in _REARRANGING else will_read)(value, f"passed to `{name}`")
         sequences.require_plain(value)

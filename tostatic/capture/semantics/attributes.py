@@ -10,6 +10,8 @@ import sys
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from tostatic_runtime.archive.loaded import LoadedModel
 from tostatic_runtime.errors import UnsupportedError
 
@@ -17,6 +19,7 @@ from ...convert import is_converted
 from ..boundary.environment import current_environment
 from ..boundary.roles import is_library, is_library_class
 from ..control.branches import cases
+from ..state.forms import DICTS
 from ..state.journal import CONTAINERS, Field
 from ..state.storage import will_read, will_write
 from ..state.trace import current
@@ -73,6 +76,10 @@ def _load(owner: Any, name: str, peek: bool) -> Any:
         current_environment().root(owner)
     if name == "__dict__":
         return InstanceDict(owner) if is_outer(owner) else _fresh_dict(owner)
+    is_added = type(owner) in DICTS and hasattr(owner, "__dict__") and not hasattr(type(owner), name)
+    if is_added and (path := current_environment().path_of(owner)):  # a shadow has the items only
+        slot = native_slot(current_environment().real_object(owner), path, name, f"{path.label}.{name}")
+        return if_set(load_slot(slot), lambda: getattr(owner, name))
     if name == "__class__" or (is_library_class(type(owner)) and not is_outer(owner)):
         found = adopted(if_set(getattr(owner, name), lambda: getattr(object(), name)))
         return borrowed(found, f"a {type(owner).__name__}") if id(owner) in current().births else found
@@ -121,16 +128,27 @@ def _instance_attribute(owner: Any, name: str, peek: bool) -> Any:
 
     will_read(None if isinstance(owner, CONTAINERS) else owner)
     from_class = functools.partial(_inherited, owner, name, in_class)
-    overrides_instance = hasattr(type(in_class), "__set__")
+    overrides_instance = hasattr(type(in_class), "__set__") and hasattr(type(in_class), "__get__")
     if overrides_instance and not calls.special_method(in_class, "__get__") and not _is_own_property(in_class):
         if not is_outer(owner):
             return if_set(getattr(owner, name, MISSING), from_class)
         path = current_environment().root(owner)
+        if isinstance(in_class, property) and current_environment().has_written_to(owner):
+            _refuse_if_computed(owner, name)
         return if_set(load_slot(native_slot(owner, path, name, f"{path.label}.{name}")), from_class, peek=peek)
     if overrides_instance or not hasattr(owner, "__dict__"):
         return from_class()
     held = load_slot(attribute_slot(owner, name)) if is_outer(owner) else vars(owner).get(name, MISSING)
     return if_set(held, from_class, peek=peek)
+
+
+def _refuse_if_computed(owner: Any, name: str) -> None:
+    """A library's property is read before the program runs, so what it computes would miss the program's writes."""
+    first, second = getattr(owner, name, None), getattr(owner, name, None)
+    is_view = isinstance(first, np.ndarray) and np.may_share_memory(first, second)
+    if not (first is second or is_view or isinstance(first, int | tuple | str)):
+        cause = f"`.{name}` is computed by a library from a {type(owner).__name__} that has been written to."
+        raise UnsupportedError(cause, "read it before the write, or outside the converted function.")
 
 
 def _inherited(owner: Any, name: str, in_class: Any) -> Any:
@@ -186,7 +204,9 @@ def _store(owner: Any, name: str, value: Any) -> None:
     values = [] if value is MISSING else [value]
     if custom := calls.special_method(owner, "__setattr__" if values else "__delattr__"):
         custom(name, *values)
-    elif isinstance(owner, dict) and (vars(owner) is owner or type(owner).__setattr__ is dict.__setitem__):
+    elif isinstance(owner, dict) and (
+        getattr(owner, "__dict__", 0) is owner or type(owner).__setattr__ is dict.__setitem__
+    ):
         if not values:
             load_attribute(owner, name)  # raises if it is not there
         calls.invoke(operator.setitem, owner, name, value)
@@ -218,7 +238,8 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
     """Store an attribute as `object.__setattr__` does, without hooks."""
     if owner is sys and name.startswith("std"):
         raise UnsupportedError(f"`sys.{name}` is redirected.", "do that outside, or give `print` a `file`.")
-    if name in ("__class__", "__bases__") or (name == "__dict__" and is_outer(owner)):
+    is_factory = name == "default_factory" and isinstance(owner, dict)
+    if name in ("__class__", "__bases__") or is_factory or (name == "__dict__" and is_outer(owner)):
         raise UnsupportedError(f"`{name}` is set.", "do that outside the converted function.")
     if _is_stray(owner) and not inspect.isclass(owner):
         current_environment().root(owner)

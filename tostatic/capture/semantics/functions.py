@@ -80,6 +80,10 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise UnsupportedError(
             f"`{cls.__name__}` subclasses a built-in container.", "hold the container as an attribute."
         )
+    if any(map(_is_built_in_value, cls.__mro__[:-1])):
+        raise UnsupportedError(
+            f"`{cls.__name__}` subclasses a built-in value.", "make it outside, or hold the value as an attribute."
+        )
     if isinstance(make, staticmethod):
         instance = new(calls.invoke(make.__func__, cls, *args, **kwargs))
     else:
@@ -91,6 +95,11 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     else:
         instance.__init__(*args, **kwargs)
     return instance
+
+
+def _is_built_in_value(cls: type) -> bool:
+    """Whether its instances hold a value outside their attributes, as those of `float`, `str` and `Decimal` do."""
+    return inspect.isbuiltin(vars(cls).get("__new__")) and bool(vars(cls).get("__hash__"))
 
 
 def _outer(value: Any, label: str) -> Any:

@@ -112,7 +112,7 @@ def _dict_item(mapping: dict[Any, Any], key: Any) -> Any:
     if tables.applies(mapping, key):
         return tables.get_item(mapping, key)
     if isinstance(mapping, collections.defaultdict) and mapping.default_factory and key not in mapping:
-        store_item(mapping, key, calls.invoke(mapping.default_factory))
+        store_item(mapping, key, calls.invoke(current_environment().shadows.factory_of(mapping)))
     return mapping[key]
 
 

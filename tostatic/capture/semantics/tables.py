@@ -12,6 +12,7 @@ from typing import Any
 
 from tostatic_runtime.errors import UnsupportedError
 
+from ..boundary.environment import current_environment
 from ..prelude import tables as plain
 from ..state.arrays import Traced
 from ..state.constants import constant
@@ -63,7 +64,7 @@ def _changing(holder: Any, change: Callable[..., Any], *args: Any) -> Any:
 
 def get_item(holder: Any, key: Any) -> Any:
     if isinstance(holder, collections.defaultdict) and holder.default_factory:
-        return _changing(holder, plain.get_or_make, key, holder.default_factory)
+        return _changing(holder, plain.get_or_make, key, current_environment().shadows.factory_of(holder))
     return calls.invoke(plain.get, rows_of(holder), key, 0 if isinstance(holder, collections.Counter) else OMITTED)
 
 

@@ -50,6 +50,7 @@ def load_slot(slot: CellVariable) -> Any:
 
 def store_slot(slot: CellVariable, value: Any) -> None:
     current().journal.write(slot, value)
+    current_environment().note_store(slot, value)
     current_environment().accesses.write_slot(slot)
 
 
@@ -119,8 +120,10 @@ class InstanceDict(MutableMapping[str, Any]):
         says = f"{env.root(self.owner).label} has the same attributes"
         env.guards.require(EQUALS, keys, expected=tuple(real), says=says)
         env.accesses.read_names(keys)
-        added = [key[1] for key, slot in env.slots.items() if slot.owner is self.owner and isinstance(key, tuple)]
-        held = {name: self._held(name) for name in [*real, *added]}
+        own = (slot for slot in env.slots_as_bound() if slot.owner is self.owner)
+        slots = {slot.write.name: slot for slot in own if isinstance(slot.write, WriteBack)}
+        moved = {name for name, slot in slots.items() if slot.has_moved and slot.was_deleted.get()}
+        held = {name: self._held(name) for name in [*(name for name in real if name not in moved), *slots]}
         require_known_names(held)
         return iter([name for name, value in held.items() if value is not MISSING])
 

@@ -26,7 +26,7 @@ from tostatic_runtime.ops.backward.gradients import zeros_like
 from tostatic_runtime.ops.numpy.basics import without_gradient
 from tostatic_runtime.ops.primitives.conversion import cast, detach, track
 from tostatic_runtime.passes import remove_dead_code
-from tostatic_runtime.signature.guards import NO_HOOKS
+from tostatic_runtime.signature.guards import DISTINCT, NO_HOOKS
 from tostatic_runtime.tracebacks import is_users
 from tostatic_runtime.transforms.leaves import inner_leaves
 from tostatic_runtime.transforms.reverse_mode import ReverseMode
@@ -289,9 +289,13 @@ def _require_no_outer_history(outputs: Sequence[Any], inputs: Sequence[Traced]) 
     used = Block([], nodes, values).clone({})
     remove_dead_code(used)
     read = set(used.free_values(reads_for_results))
-    for each in environment_of(trace).inputs.all if outer else ():
+    env, paths = environment_of(trace), [buffer.path for buffer in outer]
+    for each in env.inputs.all if outer else ():
         if each.buffer and not each.value.type.stop_gradient and each.value in read:
             require_self_contained(each.buffer, may_have_history=outer == [each.buffer])
+            paths.append(each.path)
+    if len(distinct := dict.fromkeys(filter(None, paths))) > 1:  # tied weights add up their gradients
+        env.guards.require(DISTINCT, *distinct, says="no two Tensors that `ts.grad` reaches are one object")
 
 
 def open_nodes(trace: Trace) -> list[Node]:
