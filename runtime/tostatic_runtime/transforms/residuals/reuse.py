@@ -16,7 +16,7 @@ from ...analysis.cost import grows_as_fast
 from ...analysis.dependence import DependenceTest, WriteChain
 from ...analysis.iterations import IterationContext
 from ...analysis.nesting import Nesting
-from ...ir import Block, Node, Shape, Value, sizes
+from ...ir import Block, Node, Shape, Value, sizes, view_of
 from ...ops.primitives.indexing import Key, index, key_operands, update
 
 _MOST_WASTE = 3  # how many times larger an array may be than the stack that it stands in for
@@ -89,7 +89,10 @@ class ResidualReuse:
         nesting, test, now = self._nesting, self._test, self._test.now
         while nesting.is_inner(array):
             loop = nesting.loop_of(block := nesting.block_of(array))
-            exits = zip(loop.nexts if loop else block.yields, nesting.parent_op(block).outputs, strict=True)
+            region = nesting.parent_op(block)
+            if view_of(region).repeats and not loop:  # the dependence test can order only the iterations of a `while`
+                return
+            exits = zip(loop.nexts if loop else block.yields, region.outputs, strict=True)
             ways_out = ((end, result, chain) for end, result in exits if (chain := test.chain_between(array, end)))
             if (way_out := next(ways_out, None)) is None:
                 return
