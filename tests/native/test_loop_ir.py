@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tostatic as ts
 from native.against_interpreter import branch, loop, program_of
 from tostatic_runtime.backends.cpu.compiler import Cpu
 from tostatic_runtime.backends.loops import lower
@@ -11,6 +12,7 @@ from tostatic_runtime.backends.loops.ir.expressions import immediate
 from tostatic_runtime.backends.loops.ir.printer import show_procedure
 from tostatic_runtime.backends.loops.ir.statements import Allocate, Conditional, For, Free, Let, Retain, Stage
 from tostatic_runtime.backends.loops.ir.verifier import verify_procedure
+from tostatic_runtime.backends.loops.schedule import unwind
 from tostatic_runtime.ir import MalformedProgram
 from tostatic_runtime.ops.primitives.indexing import update
 
@@ -76,6 +78,23 @@ def test_the_verifier_finds(fault):
     FAULTS[fault](procedure.body)
     with pytest.raises(MalformedProgram, match=fault):
         verify_procedure(procedure, after="an edit")
+
+
+@pytest.mark.parametrize("times, fault", [(0, "leaves the wrong references"), (2, "no reference left")])
+def test_the_verifier_finds_a_failure_that_leaks_or_frees_twice(times, fault, monkeypatch):
+    @ts.to_static(backend="numpy")
+    def guarded(x, i):
+        try:
+            return np.cumsum(x)[i]
+        except IndexError:
+            return x[0]
+
+    guarded(np.ones(100_000), np.int64(1))
+    lower(guarded.programs[0].clone(), Cpu())
+    beyond = unwind._Unwinder._beyond
+    monkeypatch.setattr(unwind._Unwinder, "_beyond", lambda *args: beyond(*args) * times)
+    with pytest.raises(MalformedProgram, match=fault):
+        lower(guarded.programs[0].clone(), Cpu())
 
 
 def test_the_printer_shows_a_scheduled_procedure():

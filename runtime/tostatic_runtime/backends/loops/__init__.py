@@ -25,7 +25,8 @@ def lower(program: Program, machine: Machine, patterns: Mapping[int, StridePatte
     for procedure in procedures:
         if passes.verify_each_pass:
             verify_procedure(procedure, after="bufferize")
-        for name in schedule(procedure, machine, is_entry=procedure is procedures[0], has_handlers=has_handlers):
+        is_entry = procedure is procedures[0]
+        for name in schedule(procedure, machine, is_entry=is_entry, has_handlers=has_handlers):
             if passes.verify_each_pass:
-                verify_procedure(procedure, after=name)
+                verify_procedure(procedure, name, is_unwound=name == "release_on_errors", may_be_caught=not is_entry)
     return procedures

@@ -34,19 +34,28 @@ from .statements import (
 )
 
 
-def verify_procedure(procedure: Procedure, after: str = "") -> None:
-    """Raises MalformedProgram, which names the pass that it came `after` and the statement at fault."""
+def verify_procedure(
+    procedure: Procedure, after: str = "", *, is_unwound: bool = False, may_be_caught: bool = False
+) -> None:
+    """Raises MalformedProgram, which names the pass that it came `after` and the statement at fault.
+
+    Once it `is_unwound`, a failure must leave just the references that its handler holds, and none at all if it leaves
+    the procedure and `may_be_caught` outside.
+    """
     try:
-        _LoopVerifier().body(procedure.body)
+        _LoopVerifier(is_unwound, may_be_caught).body(procedure.body)
     except MalformedProgram as error:
         raise MalformedProgram(f"in `{procedure.name}`{after and f', after {after}'}: {error}") from None
 
 
 class _LoopVerifier:
-    def __init__(self) -> None:
+    def __init__(self, is_unwound: bool, may_be_caught: bool) -> None:
+        self.is_unwound = is_unwound
         self.defined: set[Name] = set()
         self.references: Counter[Buffer] = Counter()  # of the counted buffers in scope
         self.verified: set[ErrorPath] = set()
+        # The references that are held where an error path or a handler starts. None stands for the caller's handler.
+        self.held_at: dict[ErrorPath | TryCatch | None, Counter[Buffer]] = {None: Counter()} if may_be_caught else {}
 
     def body(self, body: Body) -> None:
         own = self._define(body.arguments)
@@ -71,12 +80,14 @@ class _LoopVerifier:
         self._consume(statement.consumed())
         _check_types(statement)
         self._bodies(statement)
-        if isinstance(statement, Fallible) and statement.error_path:
-            self._error_path(statement.error_path)
+        if isinstance(statement, Fallible):
+            self._failure(statement)
         return self._define(statement.bindings(), on_stack=isinstance(statement, Allocate) and statement.on_stack)
 
     def _bodies(self, statement: Statement) -> None:
         before, outcomes = self.references, []
+        if isinstance(statement, TryCatch):
+            self.held_at[statement] = before - Counter(statement.takes)
         for body in statement.bodies():
             self.references = before.copy()
             if isinstance(statement, TryCatch) and body is statement.handler:
@@ -86,15 +97,33 @@ class _LoopVerifier:
         expected = outcomes[:1] if isinstance(statement, Conditional | TryCatch) else [before]
         _require(all([outcome] == expected for outcome in outcomes), "its paths leave different references")
 
+    def _failure(self, statement: Fallible) -> None:
+        before, self.references = self.references, self.references.copy()
+        self._consume(statement.releases)
+        if path := statement.error_path:
+            if path.target in self.held_at:
+                self.held_at.setdefault(path, +self.references)
+            self._arrive(path)
+            self._error_path(path)
+        else:
+            self._arrive(None)
+        self.references = before
+
     def _error_path(self, path: ErrorPath) -> None:
         self._use(path.needs)
         if path not in self.verified:
             self.verified.add(path)
-            before, self.references = self.references, self.references.copy()
+            left = self.references - Counter(path.takes)
             self.body(path.body)
-            _require(+self.references == before - Counter(path.takes), "its error path keeps a reference that it takes")
+            _require(+self.references == left, "its error path keeps a reference that it takes")
             _check_flow(path.body.yields, path.target.handler.arguments if path.target else ())
-            self.references = before
+            if path.target:
+                self._consume(path.releases)
+                self._arrive(path.target)
+
+    def _arrive(self, place: ErrorPath | TryCatch | None) -> None:
+        if self.is_unwound and place in self.held_at:
+            _require(+self.references == self.held_at[place], "its failure leaves the wrong references")
 
     def _define(self, bindings: Iterable[Binding], on_stack: bool = False) -> list[Name]:
         names = list(names_defined(bindings))
