@@ -22,13 +22,15 @@ from .derivatives import PARTIALS, rule_from
 from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
-_COSTS: dict[np.ufunc, Cost] = {
-    **dict.fromkeys([np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square], Cost.CHEAP),
-    **dict.fromkeys([np.minimum, np.maximum, np.left_shift, np.right_shift, *COMPARISONS], Cost.CHEAP),
-    **dict.fromkeys([np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert], Cost.CHEAP),
-    **dict.fromkeys([np.logical_and, np.logical_or, np.logical_not], Cost.CHEAP),
-    **dict.fromkeys([np.divide, np.isnan, np.sign, np.floor], Cost.MODERATE),
-    **dict.fromkeys([np.sqrt, np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos, np.power], Cost.COSTLY),
+# About how many simple instructions each takes on real numbers. Passes and the CPU back end both go by this.
+INSTRUCTION_COUNTS: dict[np.ufunc, int] = {
+    **dict.fromkeys([np.add, np.subtract, np.multiply, np.negative, np.square, *COMPARISONS], 1),
+    **dict.fromkeys([np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift], 1),
+    **dict.fromkeys([np.logical_and, np.logical_or, np.logical_xor, np.logical_not], 1),
+    **dict.fromkeys([np.absolute, np.fabs, np.copysign, np.floor, np.ceil, np.trunc, np.rint], 1),
+    **dict.fromkeys([np.isnan, np.isinf, np.isfinite], 1),
+    **{np.minimum: 2, np.maximum: 2, np.sign: 3, np.divide: 6, np.reciprocal: 6, np.sqrt: 8, np.power: 100},
+    **dict.fromkeys([np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos], 20),
 }
 _PYTHON_TYPES = {"b": BOOL, "i": int, "f": float, "c": complex}
 # For `Op.on_integers`: Python's own arithmetic. These are also the ops on Python ints that can overflow.
@@ -66,6 +68,12 @@ def _weak_only_without_axes(*operands: Descriptor, weak: bool = False) -> bool:
 
 def _is_plain_ufunc(x: Any) -> bool:
     return isinstance(x, np.ufunc) and x.nout == 1 and not x.signature
+
+
+def _cost(ufunc: np.ufunc) -> Cost:
+    if (count := INSTRUCTION_COUNTS.get(ufunc)) is None:
+        return Cost.HEAVY
+    return Cost.CHEAP if count <= 2 else Cost.MODERATE if count <= 6 else Cost.COSTLY
 
 
 def _ufunc_op(ufunc: np.ufunc) -> Op:
@@ -110,7 +118,7 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
         raises=raises,
         operand_dtypes=operand_dtypes,
         on_integers=on_integers,
-        cost=_COSTS.get(ufunc, Cost.HEAVY),
+        cost=_cost(ufunc),
         elementwise=True,
         linear=ufunc in (np.add, np.subtract, np.negative, np.positive),
         schema=Schema("N" * ufunc.nin, optional={"weak": is_flag}, holds=_weak_only_without_axes),

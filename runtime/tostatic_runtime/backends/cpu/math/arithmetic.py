@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ....ir import DType
+from ....ops.primitives.elementwise import INSTRUCTION_COUNTS
 from ..llvm.indices import ceil_div, maximum, minimum
 from ..llvm.values import BOOL, I32, I64, U8, U64, LLValue
 from . import vector_math
@@ -24,6 +25,7 @@ class Instruction(NamedTuple):
 
 _INSTRUCTIONS: dict[tuple[str, str], Instruction] = {}
 _REAL, _INTEGER = "biuf", "biu"
+_COSTS = {ufunc.__name__: count for ufunc, count in INSTRUCTION_COUNTS.items()}
 _CALL_COST = 200
 _LONG_KERNEL = 3000  # in lines
 
@@ -39,8 +41,11 @@ def instruction(name: str, dtypes: Sequence[DType]) -> Instruction | None:
     return _mixed_comparison(name) if name in _COMPARISONS and {d.kind for d in dtypes} == {"i", "u"} else None
 
 
-def _define(names: str, kinds: str, emit: Callable[..., Any], cost: int = 1) -> None:
-    _INSTRUCTIONS.update({(name, kind): Instruction(emit, cost) for name in names.split() for kind in kinds})
+def _define(names: str, kinds: str, emit: Callable[..., Any], cost: int | None = None) -> None:
+    """The default cost is that of the ufunc on real numbers, or else 1."""
+    for name in names.split():
+        made = Instruction(emit, _COSTS.get(name, 1) if cost is None else cost)
+        _INSTRUCTIONS.update({(name, kind): made for kind in kinds})
 
 
 def _select(condition: LLValue | bool, a: Any, b: Any) -> LLValue:
@@ -126,13 +131,13 @@ _define("negative", "iuf", operator.neg)
 _define("square", "iuf", lambda x: x * x)
 _define("absolute fabs", "if", abs)
 _define("absolute", "bu", lambda x: x, 0)
-_define("sign", "iuf", lambda x: _select(x > 0, 1, _select(x < 0, -1, _select(x.eq(0), 0, x))), 3)
+_define("sign", "iuf", lambda x: _select(x > 0, 1, _select(x < 0, -1, _select(x.eq(0), 0, x))))
 _define("logical_and", "biufc", lambda a, b: _truth(a) & _truth(b))
 _define("logical_or", "biufc", lambda a, b: _truth(a) | _truth(b))
 _define("logical_xor", "biufc", lambda a, b: _truth(a) ^ _truth(b))
 _define("logical_not", "biufc", lambda x: ~_truth(x))
-_define("add maximum fmax", "b", operator.or_)
-_define("multiply minimum fmin", "b", operator.and_)
+_define("add maximum fmax", "b", operator.or_, 1)
+_define("multiply minimum fmin", "b", operator.and_, 1)
 
 
 # Integers
@@ -205,8 +210,8 @@ _define("invert", _INTEGER, operator.invert)
 _define("floor ceil trunc", _INTEGER, lambda x: x, 0)
 _define("isnan isinf", _INTEGER, _constant(False), 0)
 _define("isfinite", _INTEGER, _constant(True), 0)
-_define("maximum fmax", "iu", lambda a, b: maximum(a, b))
-_define("minimum fmin", "iu", lambda a, b: minimum(a, b))
+_define("maximum fmax", "iu", lambda a, b: maximum(a, b), 1)
+_define("minimum fmin", "iu", lambda a, b: minimum(a, b), 1)
 _define("left_shift", "iu", lambda x, count: _select(_fits_shift(count), x << count, 0))
 _define("right_shift", "iu", _shift_right)
 _define("floor_divide", "iu", lambda a, b: _floor_divide_integers(a, b)[0], 40)
@@ -262,11 +267,11 @@ def _cube_root(x: LLValue) -> LLValue:
 
 
 _define("cbrt", "f", _cube_root, _CALL_COST)
-_define("divide", "f", operator.truediv, 6)
-_define("reciprocal", "f", lambda x: 1 / x, 6)
-_define("sqrt", "f", _intrinsic("sqrt"), 8)
-_define("maximum", "f", lambda a, b: _select(a.ne(a), a, maximum(a, b)), 2)
-_define("minimum", "f", lambda a, b: _select(a.ne(a), a, minimum(a, b)), 2)
+_define("divide", "f", operator.truediv)
+_define("reciprocal", "f", lambda x: 1 / x)
+_define("sqrt", "f", _intrinsic("sqrt"))
+_define("maximum", "f", lambda a, b: _select(a.ne(a), a, maximum(a, b)))
+_define("minimum", "f", lambda a, b: _select(a.ne(a), a, minimum(a, b)))
 _define("isnan", "f", lambda x: x.ne(x))
 _define("isinf", "f", lambda x: abs(x).eq(math.inf))
 _define("isfinite", "f", lambda x: abs(x) < math.inf)
@@ -275,14 +280,16 @@ _define("fmod", "f", _fmod, 15)
 _define("floor_divide", "f", lambda a, b: _floor_divide_floats(a, b)[0], 40)
 _define("remainder", "f", lambda a, b: _floor_divide_floats(a, b)[1], 20)
 _define("add_reassoc", "f", lambda a, b: a.fn.pure(a.type, f"fadd reassoc {a}, {b.text}"))
-_define("power", "f", vector_math.power, 100)
-_define("scalar_power", "f", _libm("pow"), 100)  # For one number, the C library is quicker than vector code.
-_define("power_of_array", "f", _power_of_array, 100)
+_define("power", "f", vector_math.power)
+# For one number, the C library is quicker than vector code.
+_define("scalar_power", "f", _libm("pow"), _COSTS["power"])
+_define("power_of_array", "f", _power_of_array, _COSTS["power"])
 for _name in ("floor", "ceil", "trunc", "rint", "copysign"):
     _define(_name, "f", _intrinsic(_name))
 for _name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"):
-    _define(_name, "f", _inlined_unless_long(getattr(vector_math, _name)), 20)
-    _define(f"scalar_{_name}", "f", _libm(_name), 20)
+    _cost = _COSTS.get(_name, _COSTS["exp"])  # NumPy has no `erf`
+    _define(_name, "f", _inlined_unless_long(getattr(vector_math, _name)), _cost)
+    _define(f"scalar_{_name}", "f", _libm(_name), _cost)
 for _name in ("erfc", "log2", "log10", "hypot", "nextafter"):
     _define(_name, "f", _libm(_name), _CALL_COST)
 for _name in ("sin", "cos", "tan", "tan2", "cosh"):
