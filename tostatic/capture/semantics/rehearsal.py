@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tostatic_runtime import ops
-from tostatic_runtime.ir import Kind, conform, tracing
+from tostatic_runtime.ir import Kind, conform
+from tostatic_runtime.ops.operands.trials import MOST_AXES, trial_call
 
 from ..state.arrays import Traced
 from ..state.constants import constant
 from ..state.trace import current
 
 _LARGEST = 64  # of the ints in a call that is rehearsed, since any may be a size
-_MOST_AXES = 8
 
 
 class _NoStandIn(Exception):
@@ -29,8 +28,7 @@ def rehearse(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         return
     try:
         args, kwargs = list(map(_stand_in, args)), {name: _stand_in(value) for name, value in kwargs.items()}
-        with tracing(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            fn(*args, **kwargs)
+        trial_call(fn, *args, **kwargs)
     except (TypeError, np.exceptions.AxisError):
         raise
     except Exception:  # any other error may be due to the stand-ins' sizes or values
@@ -44,14 +42,14 @@ def _stand_in(value: Any) -> Any:
             raise _NoStandIn  # its length may have to agree with a size
         return (list if isinstance(value, list) else tuple)(map(_stand_in, value))
     if isinstance(value, Traced):
-        if value.tracking or value.kind is Kind.LIST or value.ndim > _MOST_AXES:  # Tensors take more than arrays do
+        if value.tracking or value.kind is Kind.LIST or value.ndim > MOST_AXES:  # Tensors take more than arrays do
             raise _NoStandIn
         known = constant(current(), value.value) if value.type.is_integer else None
         shape = [min(n, 2) if isinstance(n, int) else 2 for n in value.type.shape]
         if known is not None:
             return _stand_in(known)
         return conform(np.full(shape, not value.type.is_integer, value.dtype), value.kind)
-    if type(value) is np.ndarray and 0 < value.ndim <= _MOST_AXES:
+    if type(value) is np.ndarray and 0 < value.ndim <= MOST_AXES:
         return np.ones([min(n, 2) for n in value.shape], value.dtype)
     if isinstance(value, int | float | np.integer | np.floating | np.ndarray) and np.all(np.abs(value) <= _LARGEST):
         return value.copy() if isinstance(value, np.ndarray) else value

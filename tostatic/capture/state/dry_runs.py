@@ -6,24 +6,23 @@ No rule covers them all: `x[:, [0, 1]]` is in Fortran order, `np.take` of the sa
 from __future__ import annotations
 
 import operator
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tostatic_runtime.ir import Kind, tracing
+from tostatic_runtime.ir import Kind
 from tostatic_runtime.ops.operands.operand import Flat, Operand, kind_of
 from tostatic_runtime.ops.operands.queries import dims_of, known_of
+from tostatic_runtime.ops.operands.trials import MOST_AXES, sample_numbers, trial_call
 from tostatic_runtime.ops.primitives.elementwise import UFUNCS
-from tostatic_runtime.ops.primitives.generic import leaves_of, rebuilt, sample_numbers
+from tostatic_runtime.ops.primitives.generic import leaves_of, rebuilt
 from tostatic_runtime.ops.primitives.shapes import broadcast
 
 from .arrays import Traced, TracedBuffer, layouts_of
 from .layouts import ArrayLayout, combined, laid_out
 
-_MOST_AXES = 8
 _ELEMENTWISE_OPERATORS = {fn for fn in vars(operator).values() if callable(fn)} - {operator.getitem, operator.matmul}
 
 
@@ -43,8 +42,8 @@ class _Scale(NamedTuple):
 
 
 _SCALES = [
-    _Scale(4, False, _MOST_AXES, 1),
-    _Scale(3, True, _MOST_AXES, 1),
+    _Scale(4, False, MOST_AXES, 1),
+    _Scale(3, True, MOST_AXES, 1),
     _Scale(3, True, 2, 1),
     _Scale(3, True, 2, 2),
 ]
@@ -72,7 +71,7 @@ def _is_new_array(leaf: Any, start: int) -> bool:
     if any(layout.is_broadcast for layout in leaf.layouts.options):
         return False
     has_choice = leaf.ndim > 1 or not leaf.layouts.is_c_contiguous
-    return leaf.kind is Kind.ARRAY and has_choice and leaf.ndim <= _MOST_AXES
+    return leaf.kind is Kind.ARRAY and has_choice and leaf.ndim <= MOST_AXES
 
 
 def _follows_rule(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -104,8 +103,7 @@ class _DryRun:
     def _attempt(self, scale: _Scale, given: Sequence[ArrayLayout]) -> list[Any] | None:
         try:
             args, kwargs = self._shrunk(self.arguments, scale, given)
-            with tracing(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                results = leaves_of(self.fn(*args, **dict(kwargs)))
+            results = leaves_of(trial_call(self.fn, *args, **dict(kwargs)))
             pairs = zip(results, self.traced, strict=True)
             return results if all(np.ndim(real) == getattr(traced, "ndim", 0) for real, traced in pairs) else None
         except Exception:
@@ -125,7 +123,7 @@ class _DryRun:
         return self._sample(x, scale, given[self.places[id(x)]]) if id(x) in self.places else x
 
     def _sample(self, x: Any, scale: _Scale, layout: ArrayLayout) -> Any:
-        if x.ndim > _MOST_AXES:
+        if x.ndim > MOST_AXES:
             raise ValueError("even a small array of this rank is large")
         data = sample_numbers(tuple(map(scale.of_size, dims_of(x))), x.dtype, scale.style, np.random.default_rng(0))
         array = laid_out(np.asarray(data), layout)

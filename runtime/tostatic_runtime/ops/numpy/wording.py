@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...ir import Kind, conform, run_quietly, sizes
+from ...ir import Kind, conform, sizes
 from ..operands.operand import Flat, Operand, ValueOperand
+from ..operands.trials import trial_call
 
 
 class _NotReplayable(Exception):
@@ -22,8 +22,7 @@ def in_numpys_words(error: Exception, fn: Any, args: Sequence[Any], kwargs: Mapp
         given, named = _stand_in(list(args)), {name: _stand_in(value) for name, value in kwargs.items()}
         if getattr(fn, "__objclass__", None) is np.ndarray:  # the receiver may be a scalar
             fn = getattr(given.pop(0), fn.__name__)
-        with warnings.catch_warnings(action="ignore"):
-            run_quietly(lambda: fn(*given, **named))
+        trial_call(fn, *given, **named)
     except Exception as real:
         if isinstance(real, type(error)):
             return real.with_traceback(None)

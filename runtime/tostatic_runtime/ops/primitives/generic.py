@@ -8,19 +8,19 @@ from __future__ import annotations
 
 import functools
 import operator
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...errors import HostCallCure, UnsupportedError
-from ...ir import Descriptor, DType, Errors, Kind, Node, Op, Schema, active, computed, conform, describe, sizes, tracing
+from ...ir import Descriptor, DType, Errors, Kind, Node, Op, Schema, active, computed, conform, describe, sizes
 from ...ir.descriptor import WEAK_DTYPES, python_type
 from ...ir.schema import Operands, each, is_dtype, is_kind, is_operand, is_shape, row
 from ...tracebacks import Source, caller_at
 from ..operands.operand import Flat, Operand, ValueOperand, kind_of
 from ..operands.queries import dims_of, dtype_of, known_of
+from ..operands.trials import sample_numbers, trial_call
 from .conversion import cast
 from .elementwise import broadcast_errors
 from .filters import FILTERS, Filters, applied, traced_filters
@@ -240,22 +240,12 @@ def _sample(x: Any, attempt: int, rng: np.random.Generator) -> Any:
     )
 
 
-def sample_numbers(shape: tuple[int, ...], dtype: DType, style: int, rng: np.random.Generator) -> Any:
-    if dtype.kind in "biu":
-        return (rng.integers(0, 2, shape) if style == 0 and shape else np.full(shape, (2, 1, 0)[style])).astype(dtype)
-    data = rng.uniform(0.1, 0.9, shape)
-    if style == 1 and len(shape) > 1 and shape[-1] == shape[-2]:
-        return (data @ data.mT + np.eye(shape[-1])).astype(dtype)
-    return (np.sort(data) if style and shape else data).astype(dtype)
-
-
 def _probe(function: str, template: Template, operands: Sequence[Any]) -> Any:
     rng, failure = np.random.default_rng(0), None
     for attempt in range(15):
         try:
             samples = [_sample(x, attempt, rng) for x in operands]
-            with tracing(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                return _run(function, template, samples)
+            return trial_call(_run, function, template, samples)
         except UnsupportedError:
             raise
         except Exception as error:
