@@ -29,6 +29,7 @@ from tostatic_runtime.ir import (
     Value,
     callee_of,
     rename,
+    rename_in,
     tracing,
     view_of,
 )
@@ -137,7 +138,6 @@ def _merged(block: Block) -> Node:
     """The pad at the end of a pad's block, with the nodes before it moved into its own."""
     *nodes, pad = block.nodes
     body = LandingPad(pad).body
-    for node in body.nodes:  # a refusal shows the error
-        node.inputs = [block.args[0] if value is body.args[0] else value for value in node.inputs]
+    rename_in(body, {body.args[0]: block.args[0]})  # a refusal shows the error
     body.args, body.nodes = block.args, [*nodes, *body.nodes]
     return pad

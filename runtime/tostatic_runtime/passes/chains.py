@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.uses import UseIndex
 from ..ir import Block, Edits, Kind, Node, Value, sizes
 from ..ops.primitives.conversion import cast
 from ..ops.primitives.indexing import ALL, SLOT, Key, assigns_to_source_of, fill, index, key_operands, scatter, update
@@ -47,9 +48,8 @@ def join_writes(block: Block) -> None:
 
 def join_reads(block: Block) -> None:
     """`a[i][j]` becomes `a[i, j]`, whose gradient needs no row of zeros."""
-    own, used = set(block.nodes), {*block.yields, *(value for node in block.nodes for value in node.reads())}
-    edits = Edits()
-    for second in [node for node in block.nodes if node.op is index and node.output in used]:
+    own, uses, edits = set(block.nodes), UseIndex(block), Edits()
+    for second in [node for node in block.nodes if node.op is index and uses.count(node.output)]:
         first = second.inputs[0].producer
         if first is None or first not in own or first.op is not index or not _can_join(first, second):
             continue

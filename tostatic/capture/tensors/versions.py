@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tostatic_runtime.analysis.activity import active_values
+from tostatic_runtime.analysis.reachability import reachable
 from tostatic_runtime.ir import Tracking, Value, sources_of
 from tostatic_runtime.ops.primitives.conversion import overwrite
 
@@ -24,15 +25,14 @@ def _chain(value: Value) -> list[Value]:
 
 def before_updates(value: Value) -> Value:
     """The oldest version, which the gradient of every later one reaches. It is looked for through finished regions."""
-    value = _chain(value)[-1]
-    waiting, seen, oldest, sources = [value], set[Value](), set[Value](), dict[Value, list[Value]]()
-    while waiting:
-        if (version := waiting.pop()) not in seen:
-            seen.add(version)
-            if (node := version.producer) and version not in sources:
-                sources |= {version: node.inputs[:1]} if node.op is overwrite else sources_of(node)
-            waiting += sources.get(version, ())
-            oldest.update(() if version in sources else [version])
+    value, sources = _chain(value)[-1], dict[Value, list[Value]]()
+
+    def earlier(version: Value) -> list[Value] | None:
+        if (node := version.producer) and version not in sources:
+            sources.update({version: node.inputs[:1]} if node.op is overwrite else sources_of(node))
+        return sources.get(version)
+
+    oldest = reachable([value], earlier).difference(sources)
     return oldest.pop() if len(oldest) == 1 else value
 
 
