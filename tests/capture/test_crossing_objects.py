@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tostatic as ts
-from differential import X, leaf, refused, refused_scenario, scenario
+from differential import X, assert_same_steps, leaf, refused, refused_scenario, scenario
 
 
 class Thing:
@@ -214,3 +214,43 @@ def test_write_gives_its_count(jit):
     file = io.StringIO()
     f = jit(lambda x: 1 + file.write(f"{x[0]}"))
     yield f(X), f(X * 100), file.getvalue()
+
+
+def set_and_restored(a, b, v):
+    old, a.x = a.x, 5
+    seen = b.x * v
+    a.x = old
+    return seen
+
+
+def appended_and_popped(a, b, v):
+    a.items.append(1)
+    seen = len(b.items) * v
+    a.items.pop()
+    return seen
+
+
+def set_before_an_error(a, b, v):
+    if v > 0:
+        a.x = 5
+        raise ValueError(f"{b.x}")
+
+
+@pytest.mark.parametrize("fn", [set_and_restored, appended_and_popped, set_before_an_error])
+def test_a_write_that_does_not_last_is_seen_under_another_name(jit, fn):
+    def steps(jit):
+        static = jit(fn)
+        for is_shared in (False, True):
+            a, b = (types.SimpleNamespace(x=1, items=[]) for _ in range(2))
+            try:
+                yield static(a, a if is_shared else b, np.array(1.0))
+            except ValueError as error:
+                yield str(error)
+
+    assert_same_steps(steps, jit)
+
+
+@scenario
+def test_a_window_whose_length_varies_between_calls(jit):
+    static = jit(lambda x, n: sum(collections.deque(x, maxlen=n)))
+    yield from (static(np.arange(5.0), n) for n in (2, 3, None, 4))

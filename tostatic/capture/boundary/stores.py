@@ -12,7 +12,8 @@ from tostatic_runtime.signature.stores import flush, overwrite, overwrite_with_h
 from tostatic_runtime.signature.trees import constant, outer
 
 from ..state.arrays import Traced, handle
-from ..state.values import Poison
+from ..state.journal import Contents
+from ..state.values import BEFORE_TRACING, Poison
 from .environment import Slot, environment_of
 from .made_tensors import add_hook
 from .results import Describer, numbered
@@ -60,9 +61,11 @@ class PendingStores:
             return [place.store(self.describer) for place in log.pending()]
 
     def owners(self) -> list[Any]:
-        """The owner of each piece of Python state that is written, at a barrier or at the end."""
-        log = self.env.accesses
-        return [place.owner for place in log.written()] + [x.owner for x in self._changed() if not log.has_barrier]
+        """The owner of each piece of Python state that is written, even if that is undone or an error follows."""
+        written, shadows = self.describer.trace.journal.outer, self.env.shadows.all.values()
+        containers = [each.owner for each in shadows if Contents(each.container, BEFORE_TRACING).key in written]
+        slots = [each.owner for each in self.env.slots.values() if each.cell.key in written]
+        return [*containers, *slots, *(each.owner for each in [*self._changed(), *self.env.accesses.written()])]
 
     def _changed(self) -> list[Shadow | Slot]:
         state: list[Shadow | Slot] = [*self.env.shadows.all.values(), *self.env.slots_as_bound()]

@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import optree
 
 from tostatic_runtime import ops
 from tostatic_runtime.errors import UnsupportedError
@@ -182,6 +183,8 @@ def _collection(cls: Any) -> None:
         if cls is not collections.deque and isinstance(elements, list):
             for element in elements:
                 will_compare(element[0] if are_pairs and sequences.is_sequence(element) and element else element)
+        if cls is collections.deque:
+            args, kwargs = optree.tree_map(operator.index, (args, kwargs))  # type: ignore[arg-type,assignment]
         return adopted(cls(elements, *args, **kwargs))
 
     replaces(cls)(make)
