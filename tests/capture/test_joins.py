@@ -135,3 +135,11 @@ def test_spectrum_is_real_or_complex_as_the_data_has_it(turn):
         return values, np.abs(np.linalg.eigvals(m)).max(), np.sort(np.roots([1.0, m[0, 0], m[0, 1]]).real)
 
     ts.testing.assert_static_matches_eager(spectrum, np.array([[1.0, turn], [-turn, 2.0]]), gradients=False)
+
+
+@matches
+def test_two_carries_of_unknown_size_that_start_from_none(x):
+    previous = current = None
+    for k in range(int(abs(x[0]) * 10)):
+        previous, current = current, x[x > k / 10]
+    return 0.0 * x[0] if previous is None else previous.sum()

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tostatic_runtime.errors import LimitError
-from tostatic_runtime.ir import Block, Value
+from tostatic_runtime.ir import Block, Kind, Value, sizes
 
 from ..joining.joins import Join
 from ..joining.patterns import Pattern, Roots, Same, Side
@@ -99,13 +99,28 @@ class StagedLoop:
         self.plan = plan  # which flattens and builds alike, and knows how this iteration ends
         return [trace.lift(condition), *self._flatten(end, lambda carry: end.read(carry.location))]
 
+    def _as_planned(self, carried: Sequence[Value]) -> list[Value]:
+        """The carries with the plan's unknown sizes. One that starts from a placeholder has its sizes at first.
+
+        To infer from those would narrow the plan, which might then never settle.
+        """
+        planned = (type for carry in self.plan.carries for type in carry.pattern.types())
+        return [
+            Value(value.type.but(shape=type.with_symbols().shape))
+            if type.kind is Kind.ARRAY and not sizes.is_static(type.shape)
+            else value
+            for value, type in zip(carried, planned, strict=True)
+        ]
+
     @bookkeeping()
     def _widen(self, carried: Sequence[Value], end: Side) -> CarryPlan:
         """The plan that fits the values before the loop, at the top of an iteration, and at its end."""
         join, top = Join(self.trace, self.start, (self.site, *self.inputs), self.before), Side(Block())
         join.first_iteration_follows, join.iteration_end = self.before if self.is_sure_to_run else None, end
         shared = len(self.trace.sharing)
-        known = {c.location.key: (c.location, v) for c, v in zip(self.plan.carries, self._build(carried), strict=True)}
+        with self.trace.inside(top.block):
+            at_start = self._build(self._as_planned(carried))
+        known = {c.location.key: (c.location, v) for c, v in zip(self.plan.carries, at_start, strict=True)}
         carries = []
         for location, at_top in (
             known | {k: (at, DEAD) for k, (at, _) in end.finals.items() if k not in known}
