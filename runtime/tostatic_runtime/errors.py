@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import linecache
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, TypeVar
 
 from .tracebacks import Source as Source
@@ -77,6 +78,25 @@ def without_library_frames(function: Callable[P, R]) -> Callable[P, R]:
             raise
 
     return run
+
+
+def with_cleanup(function: Callable[P, Iterator[R]]) -> Callable[P, AbstractContextManager[R]]:
+    """`contextmanager` for a generator that only cleans up, and that a user's exception may pass.
+
+    That one assigns to the exception's `__traceback__`, which fails for a frozen dataclass.
+    """
+    return functools.wraps(function)(lambda *args, **kwargs: _Cleanup(function(*args, **kwargs)))
+
+
+class _Cleanup(AbstractContextManager[R]):
+    def __init__(self, generator: Iterator[R]) -> None:
+        self.generator = generator
+
+    def __enter__(self) -> R:
+        return next(self.generator)
+
+    def __exit__(self, *error: object) -> None:
+        next(self.generator, None)
 
 
 class JoinError(ConversionError):

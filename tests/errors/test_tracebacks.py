@@ -194,6 +194,7 @@ RAISERS = {
     "exit": lambda x: throw(SystemExit(3)),
     "slots": lambda x: throw(Slotted(x.sum())),
     "frozen": lambda x: throw(Frozen(x.sum())),
+    "frozen, from a short loop": lambda x: [throw(Frozen(x.sum())) for _ in range(2)],
     "own new": lambda x: throw(OwnNew(1, 2)),
     "notes": noted,
     "cause": lambda x: throw(RuntimeError("outer"), Slotted(x[0])),

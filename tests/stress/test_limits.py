@@ -80,7 +80,7 @@ def all_halves(x):
         (growing, ts.ConversionError, "unrolling it takes more than"),
         (tree, ts.RunTimeValueError, "as text.* `tree` calls itself too often to be inlined"),
         (fibonacci, ts.RunTimeValueError, "as text.* `fibonacci` calls itself too often"),
-        (all_halves, ts.LimitError, "nested too deeply"),
+        (all_halves, ts.LimitError, "generator `halves` calls itself"),
     ],
 )
 def test_a_runaway_is_refused_at_the_users_line(fn, error, cause, jit, low_limits):

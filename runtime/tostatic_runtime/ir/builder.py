@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..errors import Source
+from ..errors import Source, with_cleanup
 from . import sizes
 from .descriptor import INT, OBJECT, Descriptor, Kind, Tracking, join, weak, widen
 from .exits import ON_ERROR, TRY, pads_to
@@ -37,7 +36,7 @@ class Builder:
     def block(self) -> Block:
         return self.open[-1]
 
-    @contextlib.contextmanager
+    @with_cleanup
     def inside(self, block: Block) -> Iterator[Block]:
         self.open.append(block)
         try:

@@ -6,7 +6,6 @@ Each change of mind restarts the capture, so a recursion that turns out to be en
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from types import CellType, FunctionType
 from typing import Any, NoReturn
 
 from tostatic_runtime.eager import grad_enabled
-from tostatic_runtime.errors import ConversionError, LimitError
+from tostatic_runtime.errors import ConversionError, LimitError, with_cleanup
 from tostatic_runtime.ir import MAX_INT
 
 from ..joining.patterns import ListSegment
@@ -76,7 +75,7 @@ def _site(trace: Trace, fn: FunctionType) -> Hashable | None:
     return (fn.__code__, trace.where()) if (_LONG, fn.__code__) in trace.specialised else None
 
 
-@contextlib.contextmanager
+@with_cleanup
 def _recursing(trace: Trace, key: Hashable) -> Iterator[None]:
     """A context in which the function is being called. Its entry stays None while only a peeled call is open."""
     is_peeled, trace.recursions[key] = key in trace.recursions, None
@@ -99,7 +98,7 @@ def _outermost_call(trace: Trace, key: Hashable, fn: Any, args: Sequence[Any], k
         return inlined.start(args, kwargs)
 
 
-@contextlib.contextmanager
+@with_cleanup
 def running_generator(body: Any) -> Iterator[None]:
     """A context for the body of a generator function. It cannot be outlined, so an endless one is refused early."""
     trace, given = current(), [cell.cell_contents for cell in body.__closure__ or () if cell != CellType()]

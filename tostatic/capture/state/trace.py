@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tostatic_runtime.errors import ConversionError, HostCallCure, Source, UnsupportedError, is_taken
+from tostatic_runtime.errors import ConversionError, HostCallCure, Source, UnsupportedError, is_taken, with_cleanup
 from tostatic_runtime.ir import (
     CALLER,
     SAFEPOINT,
@@ -212,7 +212,7 @@ class Trace(Staging):
         """A context in which ops give immutable `Symbolic`s rather than handles."""
         return tracing(_OnValues(self))
 
-    @contextlib.contextmanager
+    @with_cleanup
     def unchecked(self) -> Iterator[None]:
         """A context for nodes whose run-time checks are known to pass."""
         before, self.checked = self.checked, False
@@ -274,7 +274,7 @@ class Trace(Staging):
         finally:
             self.is_covering = before
 
-    @contextlib.contextmanager
+    @with_cleanup
     def caught_by(self, catcher: Catcher) -> Iterator[None]:
         self.catchers.append(catcher)
         try:
@@ -296,7 +296,7 @@ class Trace(Staging):
         self.journal.frames.append(UndoLog(self.transactions[-1].start))
         self.block.nodes.clear()
 
-    @contextlib.contextmanager
+    @with_cleanup
     def transaction(
         self, *, staged: bool, block: Block | None = None, start: int | None = None
     ) -> Iterator[Transaction]:
