@@ -36,6 +36,7 @@ from ..ops.primitives.barriers import publish
 from ..ops.primitives.conversion import GRADIENT_MARKS, part_of
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL
+from ..ops.primitives.shapes import broadcast
 from ..ops.primitives.stores import STORES, load, snapshot, store, store_where
 from ..ops.staging.replacing import staged_for
 from ..ops.staging.symbolic import Staging, Symbolic
@@ -214,7 +215,8 @@ class _Donor:
         """Store all of `last`, as soon as nothing can fail, so that the store may fuse with what computes it."""
         waits = (node for node in reversed(block.nodes) if last in node.outputs or any(map(_keeps_order, node.walk())))
         anchor = next(waits, None)
-        (self.edits.after[anchor] if anchor else self.edits.at_start[block]).extend(_storing_whole(memory, last))
+        stores = _unless_empty(memory, last) if _may_be_placeholder(memory, last) else _storing_whole(memory, last)
+        (self.edits.after[anchor] if anchor else self.edits.at_start[block]).extend(stores)
 
     def _staged_after(self, node: Node) -> AbstractContextManager[Staging]:
         return staged_for(node, into=self.edits.after[node])
@@ -234,6 +236,20 @@ def _storing_whole(memory: Value, new: Value) -> list[Node]:
     staging = Staging()
     staging.source = new.producer.source if new.producer else None
     staging.emit(store, [memory, new], {"key": (ALL,) * memory.type.ndim})
+    return staging.block.nodes
+
+
+def _may_be_placeholder(memory: Value, new: Value) -> bool:
+    """Whether it may be the empty array that a lowered `try` yields on a path that has failed."""
+    node = new.producer
+    return new.type.shape != memory.type.shape and bool(node and (node.op in (broadcast, CALL) or node.blocks))
+
+
+def _unless_empty(memory: Value, new: Value) -> list[Node]:
+    staging = Staging()
+    with staging.active():
+        if (has_elements := Symbolic(new).size != 0) is not False:
+            staging.only_if(has_elements, lambda: staging.block.nodes.extend(_storing_whole(memory, new)))
     return staging.block.nodes
 
 
