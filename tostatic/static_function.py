@@ -14,7 +14,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, Self, TypeVar, overload
 
 from tostatic_runtime.backends import BACKENDS, compiler_for
-from tostatic_runtime.eager import ValueAndGrad
+from tostatic_runtime.eager import FunctionTransform
 from tostatic_runtime.errors import ConversionError, LimitError, hide_library_frames, without_library_frames
 from tostatic_runtime.ir import Program, active
 from tostatic_runtime.locking import compiler_lock
@@ -59,13 +59,14 @@ class StaticFunction(StaticCallable, Generic[P, R]):
     """A converted function. Each call runs the first program whose guards hold, or captures another."""
 
     _captures: tuple[tuple[Capture, str], ...] = ()  # each with the reason for it
+    _switch: Any = _Switch
     __wrapped__: Callable[P, R]
 
     def __init__(self, fn: Callable[P, R], input_spec: Sequence[Any] | None, backend: str, fallback: str) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._options = _Options(input_spec, backend, fallback)
         register_with_autoreload()
-        if _Switch.on:  # now, so that the first call is quick; not sooner, so that `import tostatic` is
+        if self._switch.on:  # now, so that the first call is quick; not sooner, so that `import tostatic` is
             importlib.import_module(".capture.capture", __package__)
             compiler_for(backend)
         self._entries: tuple[Callable[..., Any], ...] = ()
@@ -74,7 +75,7 @@ class StaticFunction(StaticCallable, Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            if _Switch.on and active.tracer is None:
+            if self._switch.on and active.tracer is None:
                 for entry in self._entries:
                     result = entry(args, kwargs)
                     if type(result) is not Miss:
@@ -89,7 +90,7 @@ class StaticFunction(StaticCallable, Generic[P, R]):
             from .capture.operators import call
 
             return call(self.__wrapped__)(*args, **kwargs)
-        if not _Switch.on or self._runs_eagerly:
+        if not self._switch.on or self._runs_eagerly:
             return self.__wrapped__(*args, **kwargs)
         args, kwargs = self._positional(args, kwargs)
         tried: set[Callable[..., Any]] = set()
@@ -115,12 +116,12 @@ class StaticFunction(StaticCallable, Generic[P, R]):
     def _describe_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CaptureRequest:
         from .capture.capture import CaptureRequest
 
-        fn = _innermost(self.__wrapped__)
-        code = getattr(inspect.unwrap(fn), "__code__", None)
-        names = code.co_varnames[isinstance(fn, MethodType) : code.co_argcount] if code else ()
-        labels = [*names, *(f"args[{k}]" for k in range(len(names), len(args)))][: len(args)]
+        labels = self._labels(args)
         specs = match_specs(self._options.input_spec or (), args[self._is_method :], labels[self._is_method :])
         return CaptureRequest(self.__wrapped__, args, kwargs, labels, specs)
+
+    def _labels(self, args: tuple[Any, ...]) -> list[str]:
+        return argument_labels(self.__wrapped__, len(args))
 
     def _add_capture(self, args: tuple[Any, ...], kwargs: dict[str, Any], missed: Miss | None) -> bool:
         """False if the function is to run eagerly instead."""
@@ -269,9 +270,16 @@ class _BoundMethod(functools.partial[Any]):
 
 
 def _innermost(fn: Any) -> Any:
-    while isinstance(fn, ValueAndGrad | StaticFunction):
-        fn = fn.fn if isinstance(fn, ValueAndGrad) else fn.__wrapped__
+    while isinstance(fn, FunctionTransform | StaticFunction):
+        fn = fn.fn if isinstance(fn, FunctionTransform) else fn.__wrapped__
     return fn
+
+
+def argument_labels(fn: Any, count: int) -> list[str]:
+    """The names by which messages call the first positional arguments of a function."""
+    code = getattr(inspect.unwrap(fn := _innermost(fn)), "__code__", None)
+    names = code.co_varnames[isinstance(fn, MethodType) : code.co_argcount] if code else ()
+    return [*names, *(f"args[{k}]" for k in range(len(names), count))][:count]
 
 
 class _Decorator(Protocol):

@@ -26,7 +26,7 @@ from .semantics.calls import call_converted, invoke, is_converted_class, special
 from .semantics.provenance import is_convertible
 from .semantics.replacements import ANY_OTHER, replaces
 from .state.storage import will_read
-from .static_callable import StaticCallable
+from .static_callable import StagedTransform, StaticCallable
 from .tensors import gradients
 
 
@@ -68,6 +68,8 @@ def _wraps(fn: Any) -> Callable[..., Any] | None:
         return functools.partial(_call_partial, load)
     if isinstance(fn, ValueAndGrad):
         return functools.partial(gradients.value_and_grad, ValueAndGrad(load("fn"), load("argnums"), load("has_aux")))
+    if isinstance(fn, StagedTransform):
+        return functools.partial(invoke, load("transform"), load("fn"), *load("options"))
     if isinstance(fn, StaticCallable):
         return functools.partial(invoke, load("__wrapped__"))
     if isinstance(fn, MEMOISED):

@@ -1,9 +1,13 @@
-"""The base classes by which capture and `Layer` know what `to_static` has made."""
+"""The base classes by which capture and `Layer` know what `to_static` and the function transforms have made."""
 
 from __future__ import annotations
 
 import copy
+import enum
+from dataclasses import dataclass
 from typing import Any
+
+from tostatic_runtime.eager import FunctionTransform
 
 
 class StaticCallable:
@@ -18,6 +22,22 @@ class StaticForward(StaticCallable):
     def for_layer(self, layer: Any) -> StaticForward:
         """One with the same options, for a copy of its layer."""
         raise NotImplementedError
+
+
+class Transform(enum.Enum):
+    """The transforms that capture carries out. Each has a replacement, `(fn, *options, /, *args, **kwargs)`."""
+
+    JVP = "jvp"
+    JACOBIAN = "jacobian"
+    VMAP = "vmap"
+
+
+@dataclass(eq=False)
+class StagedTransform(FunctionTransform):
+    """A function under one of those."""
+
+    transform: Transform
+    options: tuple[Any, ...]
 
 
 class _Reduction:

@@ -1,12 +1,13 @@
 """Eager mode: Tensors that run each op at once, and the tape that differentiates them."""
 
 from . import engine, recording, writes  # noqa: F401  (they fill `tensor.kernels`)
-from .functional import ValueAndGrad, grad, stop_gradient, value_and_grad
+from .functional import FunctionTransform, ValueAndGrad, grad, stop_gradient, value_and_grad
 from .mode import grad_enabled, no_grad
 from .tape import GradNode
 from .tensor import Parameter, Tensor, to_tensor, wrap
 
 __all__ = [
+    "FunctionTransform",
     "GradNode",
     "Parameter",
     "Tensor",

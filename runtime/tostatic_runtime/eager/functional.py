@@ -88,15 +88,21 @@ def grad(
 
 
 @dataclass(eq=False)
-class ValueAndGrad:
-    """What `value_and_grad` returns."""
+class FunctionTransform:
+    """A function under a transform, which takes the same arguments."""
 
     fn: Callable[..., Any]
-    argnums: int | tuple[int, ...] = 0
-    has_aux: bool = False
 
     def __post_init__(self) -> None:
         functools.update_wrapper(self, self.fn, updated=())  # its name, docstring and parameters
+
+
+@dataclass(eq=False)
+class ValueAndGrad(FunctionTransform):
+    """What `value_and_grad` returns."""
+
+    argnums: int | tuple[int, ...] = 0
+    has_aux: bool = False
 
     @without_library_frames
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from tostatic_runtime.custom import CustomOp
 from tostatic_runtime.devices import device_holding, is_device_object
-from tostatic_runtime.eager import Tensor, ValueAndGrad
+from tostatic_runtime.eager import FunctionTransform, Tensor
 from tostatic_runtime.ops.primitives.draws import GENERATORS
 
 from ...spec import InputSpec
@@ -43,7 +43,7 @@ class Role(enum.Enum):
 GETTERS = operator.itemgetter, operator.attrgetter, operator.methodcaller
 MEMOISED: Any = type(functools.cache(len))
 _BOUND = types.MethodType, types.BuiltinMethodType, types.MethodWrapperType
-_WRAPPERS = functools.partial, ValueAndGrad, StaticCallable, MEMOISED, *GETTERS
+_WRAPPERS = functools.partial, FunctionTransform, StaticCallable, MEMOISED, *GETTERS
 _DESCRIPTORS = (property, classmethod, staticmethod, functools.cached_property, functools.partialmethod)
 _DESCRIPTORS += (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)  # type: ignore[assignment]
 
