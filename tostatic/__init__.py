@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .nn.random import seed
     from .onnx import export_onnx
     from .saving import load, save
+    from .transforms import vmap
 
 __all__ = [
     "AliasError",
@@ -64,6 +65,7 @@ __all__ = [
     "to_static",
     "to_tensor",
     "value_and_grad",
+    "vmap",
 ]
 
 # Imported on first use, to keep `import tostatic` quick. None stands for a submodule of that name.
@@ -76,6 +78,7 @@ _LAZY = {
     "export_onnx": "onnx",
     "load": "saving",
     "save": "saving",
+    "vmap": "transforms",
 }
 
 

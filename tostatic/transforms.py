@@ -46,6 +46,17 @@ def _call(transformed: Transformed, /, *args: Any, **kwargs: Any) -> Any:
     return call(transformed)(*args, **kwargs)
 
 
+@_runs_as_it_is
+def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`fn` on each row of its arguments, with the results stacked. It means the Python loop and `np.stack`.
+
+    `in_axes` gives the axis that holds the rows, or None for an argument that every row gets whole. It is one for all
+    the positional arguments, or a tuple with one for each, or for each part of a nested one. Keyword arguments are
+    mapped on axis 0. `out_axes` says likewise where the rows go in the results.
+    """
+    return Transformed(fn, Transform.VMAP, (in_axes, out_axes))
+
+
 class _Caller(StaticFunction[..., Any]):
     """Takes the transformed function as its first argument, so a new wrapper or closure finds the old programs."""
 

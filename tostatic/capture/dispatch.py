@@ -27,7 +27,7 @@ from .semantics.provenance import is_convertible
 from .semantics.replacements import ANY_OTHER, replaces
 from .state.storage import will_read
 from .static_callable import StagedTransform, StaticCallable
-from .tensors import gradients
+from .tensors import gradients, vmap  # noqa: F401
 
 
 @replaces(ANY_OTHER)
