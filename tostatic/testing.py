@@ -14,6 +14,7 @@ import optree
 
 from tostatic_runtime.eager import Tensor, grad, to_tensor
 from tostatic_runtime.errors import ConversionError
+from tostatic_runtime.ops.operands.queries import is_complex
 
 from .capture.state.values import has_own_equality
 from .static_function import StaticFunction, to_static
@@ -117,14 +118,15 @@ def _assert_same_numbers(found: Any, expected: Any, where: str) -> None:
 
 
 def _is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic | Tensor) and value.dtype.kind == "f"
+    return isinstance(value, np.ndarray | np.generic | Tensor) and value.dtype.kind in "fc"
 
 
 def _loss(result: Any) -> Any:
     """A fixed weighting of the floats in `result`."""
-    floats = [leaf for leaf in optree.tree_leaves(result) if _is_float(leaf) or type(leaf) is float]
+    floats = [leaf for leaf in optree.tree_leaves(result) if _is_float(leaf) or type(leaf) in (float, complex)]
+    parts = [part for leaf in floats for part in ((leaf.real, leaf.imag) if is_complex(leaf) else (leaf,))]
     return sum(
-        np.sum(leaf * np.cos(np.arange(np.size(leaf)) + k).reshape(np.shape(leaf))) for k, leaf in enumerate(floats)
+        np.sum(part * np.cos(np.arange(np.size(part)) + k).reshape(np.shape(part))) for k, part in enumerate(parts)
     )
 
 
@@ -152,11 +154,13 @@ def _assert_same_gradients(static: StaticFunction[..., Any], args: Sequence[Any]
         expected = backward(static.__wrapped__)
     except (ConversionError, TypeError, ValueError):
         seen = optree.tree_leaves([_observe(static.__wrapped__, args).result, points])  # type: ignore[arg-type,var-annotated]
-        step = 1e-6 if all(leaf.dtype == np.float64 for leaf in seen if _is_float(leaf)) else 1e-3
+        step = 1e-6 if all(leaf.dtype in (np.float64, np.complex128) for leaf in seen if _is_float(leaf)) else 1e-3
         slopes = _differences(lambda values: loss(static.__wrapped__, values), points, step)
         for k, g, (direction, slope) in zip(chosen, found, slopes, strict=True):
             tolerance = 1e-4 if step < 1e-3 else 1e-2
-            np.testing.assert_allclose(np.sum(g * direction), slope, tolerance, tolerance, err_msg=f"slope of leaf {k}")
+            np.testing.assert_allclose(
+                np.vdot(g, direction).real, slope, tolerance, tolerance, err_msg=f"slope of leaf {k}"
+            )
     else:
         for k, g, wanted in zip(chosen, found, expected, strict=True):
             _assert_same_numbers(g, wanted, f"gradient of argument leaf {k}")
@@ -174,6 +178,7 @@ def _differences(
     rng = np.random.default_rng(0)
     for k, point in enumerate(points):
         direction = rng.normal(size=point.shape)
+        direction = direction + 1j * rng.normal(size=point.shape) if is_complex(point) else direction
         ends = [
             loss([np.array(p + offset * direction if j == k else p, p.dtype) for j, p in enumerate(points)])
             for offset in (step, -step)

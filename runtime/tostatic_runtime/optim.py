@@ -96,7 +96,7 @@ def _check_like(param: Sequence[Any], lists: dict[str, Sequence[Any]], multi_pre
             if x is None and slot == "master_param":
                 if multi_precision and param[k].dtype == np.float16:
                     raise ValueError(f"merged_momentum with multi_precision needs a `master_param[{k}]`")
-            elif not isinstance(x, Operand | np.ndarray | np.generic) or x.dtype.kind != "f":
+            elif not isinstance(x, Operand | np.ndarray | np.generic) or x.dtype.kind not in "fc":
                 found = getattr(x, "dtype", type(x).__name__)
                 raise TypeError(f"`{slot}[{k}]` of merged_momentum must be an array of floats, not {found}")
             elif not _may_be_equal(x.shape, param[k].shape):

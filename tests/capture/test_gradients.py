@@ -185,7 +185,7 @@ def test_write_to_a_leaf_is_refused_as_it_is_eagerly(jit):
 
 
 @pytest.mark.parametrize(
-    "through", [lambda t: np.abs(t * 1j + 1), lambda t: np.fft.rfft(t).real, lambda t: np.unwrap(t) + np.i0(t)]
+    "through", [lambda t: np.frexp(t)[0], lambda t: np.sort_complex(t).real, lambda t: np.unwrap(t) + np.i0(t)]
 )
 def test_gradient_that_does_not_exist_is_an_error_only_when_asked_for(through, jit):
     static, t = jit(through), leaf()
@@ -197,5 +197,5 @@ def test_gradient_that_does_not_exist_is_an_error_only_when_asked_for(through, j
 @scenario
 def test_op_without_a_gradient_in_an_output_that_is_not_differentiated(jit):
     t = leaf()
-    loss, spectrum = jit(lambda t: ((t * t).sum(), np.abs(np.fft.rfft(t))))(t)
+    loss, spectrum = jit(lambda t: ((t * t).sum(), np.i0(t)))(t)
     yield ts.grad(loss, [t]), spectrum.numpy()

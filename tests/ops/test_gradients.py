@@ -16,21 +16,25 @@ DIFFERENTIABLE = [
 
 
 def is_float(x):
-    return isinstance(x, Tensor | np.ndarray | np.generic | float) and np.result_type(plain(x)).kind == "f"
+    return isinstance(x, Tensor | np.ndarray | np.generic | float | complex) and np.result_type(plain(x)).kind in "fc"
 
 
-def loss_of(sample, run):
+def parts(x):
+    return [x.real, x.imag] if np.iscomplexobj(plain(x)) else [x]
+
+
+def loss_of(sample, run, world="float64"):
     """A function from the sample's float arguments to one number, in which every result plays a nonlinear part."""
-    names, fixed = parse(sample.code)[0], arguments(sample, "float64")
+    names, fixed = parse(sample.code)[0], arguments(sample, world)
     varied = [k for k, name in enumerate(names) if name in FLOATS]
 
     def loss(*points):
-        args = arguments(sample, "float64")
+        args = arguments(sample, world)
         for k, point in zip(varied, points, strict=True):
             args[k] = point.copy() if isinstance(fixed[k], np.ndarray) else point[()]
         args = [Tensor(x) if isinstance(x, np.ndarray) and isinstance(points[0], Tensor) else x for x in args]
         rng = np.random.default_rng(1)
-        results = [x for x in leaves(run(*args)) if is_float(x)]
+        results = [part for x in leaves(run(*args)) if is_float(x) for part in parts(x)]
         return sum(np.sum(np.sin(np.where(np.isfinite(x), x, 0) * 0.3 + rng.normal(size=np.shape(x)))) for x in results)
 
     return loss, [np.array(fixed[k]) for k in varied]
@@ -44,7 +48,7 @@ def gradients(total, points, create_graph=False):
 
 
 def along(vectors, directions):
-    return sum(np.sum(g * d) for g, d in zip(vectors, directions, strict=True))
+    return sum(np.sum(g * np.conj(d)).real for g, d in zip(vectors, directions, strict=True))
 
 
 ON_TENSORS = [sample for sample in DIFFERENTIABLE if "math." not in sample.code]  # `math` refuses a Parameter
@@ -55,11 +59,29 @@ def test_first_and_second_order(sample):
     check_gradients(sample, function(sample, on_ops=True))
 
 
-def check_gradients(sample, run, second_order=True):
-    reference, start = loss_of(sample, function(sample))
-    loss, _ = loss_of(sample, run)
+ONLY_REAL = ("scipy.special.", "scipy.stats.", "median", "geomspace")  # left to the generic op, which refuses
+
+
+def takes_complex_numbers(sample):
+    if "-complex128" in sample.marks or any(name in sample.code for name in ONLY_REAL):
+        return False
+    return not isinstance(outcome(function(sample), *arguments(sample, "complex128")), Exception)
+
+
+@pytest.mark.parametrize("sample", list(filter(takes_complex_numbers, ON_TENSORS)), ids=lambda sample: sample.code)
+def test_on_complex_arguments(sample):
+    check_gradients(sample, function(sample, on_ops=True), world="complex128")
+
+
+def check_gradients(sample, run, second_order=True, world="float64"):
+    reference, start = loss_of(sample, function(sample), world)
+    loss, _ = loss_of(sample, run, world)
     rng, step = np.random.default_rng(2), 1e-6
-    first, second = ([rng.normal(size=x.shape) for x in start] for _ in range(2))
+
+    def direction(x):
+        return rng.normal(size=x.shape) + (1j * rng.normal(size=x.shape) if np.iscomplexobj(x) else 0)
+
+    first, second = (list(map(direction, start)) for _ in range(2))
 
     def moved(directions, by):
         return [np.asarray(x + by * d) for x, d in zip(start, directions, strict=True)]
@@ -123,8 +145,8 @@ def test_each_gradient_has_its_operands_dtype():
     [
         (np.unique, "numpy.unique"),
         (lambda a: scipy.special.gammainc(a, 1.0), "gammainc. has no gradient in its argument 1"),
-        (lambda x: abs(x * 1j), "complex"),
-        (lambda x: np.fft.fft(x).real, "complex"),
+        (lambda x: x * 1j, "this result is complex"),
+        (lambda x: scipy.special.erf(x * 1j).real, "scipy.special.erf"),
     ],
 )
 def test_a_missing_gradient_is_an_error(fn, words):

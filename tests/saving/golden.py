@@ -19,7 +19,7 @@ from ops.harness import LIBRARIES, arguments, parse
 from ops.samples import SAMPLES
 from tostatic.saving import freeze
 from tostatic_runtime.archive import limits
-from tostatic_runtime.ops.primitives import conversion, lists, reductions, shapes, signals, slices, sorting
+from tostatic_runtime.ops.primitives import conversion, lists, parts, reductions, shapes, signals, slices, sorting
 from tostatic_runtime.optim import merged_momentum
 
 FOLDER = Path(__file__).parent / f"golden_v{limits.VERSION}"
@@ -63,7 +63,7 @@ def ops_without_a_spelling():
             reductions.recurrence(X, X, axis=0),
         ],
         [lists.list_has(items, 0), lists.list_length(items), lists.list_sizes(items)],
-        [lists.list_stack(items), lists.list_concatenate(items), conversion.with_part(X * 1j, X, imaginary=False)],
+        [lists.list_stack(items), lists.list_concatenate(items), parts.with_part(X * 1j, X, imaginary=False)],
     )
 
 

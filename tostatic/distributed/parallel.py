@@ -53,7 +53,7 @@ class DataParallel(Layer):
 def _tied(result: Any, anchor: Tensor) -> Any:
     if type(result) is tuple and result:
         return (_tied(result[0], anchor), *result[1:])
-    if isinstance(result, (Tensor, np.ndarray, np.floating)) and result.dtype.kind == "f":
+    if isinstance(result, (Tensor, np.ndarray, np.inexact)) and result.dtype.kind in "fc":
         return result - (anchor.to(result.device) if isinstance(result, Tensor) else anchor).astype(result.dtype)
     return result
 

@@ -119,12 +119,16 @@ class Layer:
         return [value for item in self._members() for _, value in _expand(*item) if isinstance(value, Tensor)]
 
     def astype(self, dtype: Any) -> Self:
-        """Cast its floating-point parameters and buffers. Do this before making an optimiser for them."""
+        """Cast its floating-point parameters and buffers. Do this before making an optimiser for them.
+
+        Complex ones stay complex, with parts of that precision.
+        """
         if np.dtype(dtype).kind != "f":
             raise TypeError(f"a layer's parameters must be floats, not {np.dtype(dtype)}")
         for tensor in self.state_dict().values():
-            if tensor.dtype.kind == "f":
-                tensor._restart(tensor.numpy().astype(dtype))
+            if tensor.dtype.kind in "fc":
+                least = np.complex64 if tensor.dtype.kind == "c" else dtype
+                tensor._restart(tensor.numpy().astype(np.promote_types(dtype, least)))
         return self
 
     def __repr__(self) -> str:

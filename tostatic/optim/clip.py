@@ -20,7 +20,7 @@ class ClipGradByGlobalNorm:
         squares = np.float64(0)
         for g in grads:
             if g is not None:
-                squares = squares + np.sum(np.square(at_least_float32(g)))
+                squares = squares + np.sum(np.square(at_least_float32(np.abs(g) if g.dtype.kind == "c" else g)))
         scale = self.clip_norm / np.maximum(np.sqrt(squares), self.clip_norm)
         return [None if g is None else at_least_float32(g) * scale.astype(working_dtype(g)) for g in grads]
 

@@ -157,7 +157,7 @@ def _settings(parameters: Iterable[Any] | None, weight_decay: float | None) -> l
 
 
 def _check_trainable(parameter: Any, position: int) -> None:
-    if not isinstance(parameter, Tensor) or parameter.dtype.kind != "f":
+    if not isinstance(parameter, Tensor) or parameter.dtype.kind not in "fc":
         found = f"a Tensor of {parameter.dtype}" if isinstance(parameter, Tensor) else f"a {type(parameter).__name__}"
         raise TypeError(f"parameter {position} must be a Parameter or a Tensor of floats, not {found}")
     if not parameter.is_leaf:

@@ -87,7 +87,7 @@ class Momentum(Optimizer):
 
 
 class Adam(Optimizer):
-    """Adam. Its `weight_decay` is added to the gradient."""
+    """Adam. Its `weight_decay` is added to the gradient. A complex number counts as two real ones."""
 
     _decoupled = False
 
@@ -135,8 +135,14 @@ class Adam(Optimizer):
                 g = g + trained.decay * weights
             first, second = trained.state["moment1"], trained.state["moment2"]
             first[...] = beta1 * first + (1 - beta1) * g
-            second[...] = beta2 * second + (1 - beta2) * g * g
-            trained.set_weights(weights - step_size * first / (np.sqrt(second) + floor))
+            if g.dtype.kind == "c":
+                second[...] = beta2 * second + (1 - beta2) * (g.real * g.real + 1j * (g.imag * g.imag))
+                real = first.real / (np.sqrt(second.real) + floor.real)
+                imag = first.imag / (np.sqrt(second.imag) + floor.real)
+                trained.set_weights(weights - step_size * (real + 1j * imag))
+            else:
+                second[...] = beta2 * second + (1 - beta2) * g * g
+                trained.set_weights(weights - step_size * first / (np.sqrt(second) + floor))
 
 
 class AdamW(Adam):

@@ -48,7 +48,7 @@ class ArgumentLeaf:
             return python_type(dtype)(7_919_000 + serial)
         zeros = np.zeros([dim if type(dim) is int else 2 for dim in self.spec.shape], dtype, "F" if is_fortran else "C")
         data = conform(zeros, self.kind)
-        differentiable = differentiable and dtype.kind == "f" and not self.keeps_tracking
+        differentiable = differentiable and dtype.kind in "fc" and not self.keeps_tracking
         if not (self.tracking or differentiable):
             return data
         tensor = wrap(data)
@@ -117,7 +117,7 @@ class CallSpec:
 
     def with_trackings(self, leaves: Sequence[ArgumentLeaf]) -> Iterator[CallSpec]:
         """Calls with each of `leaves` as an ndarray, a Tensor and, if it can be, a Tensor that needs a gradient."""
-        options = [list(Tracking)[: 3 if leaf.spec.dtype.kind == "f" else 2] for leaf in leaves]
+        options = [list(Tracking)[: 3 if leaf.spec.dtype.kind in "fc" else 2] for leaf in leaves]
         for trackings in itertools.product(*options):
             new = {x: replace(x, tracking=to, keeps_tracking=True) for x, to in zip(leaves, trackings, strict=True)}
             yield self._with_leaves(lambda leaf, new=new: new.get(leaf, leaf))  # type: ignore[misc]

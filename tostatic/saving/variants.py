@@ -167,8 +167,8 @@ class MethodFreezer:
         """
         given = self._variant(arguments, _Form(), group)
         values = [self.state.entries[each.state].value for each in given.signature.inputs if each.state is not None]
-        frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind == "f"]
-        floats = [leaf for leaf in arguments.leaves if leaf.spec.dtype.kind == "f" and leaf.kind is not Kind.WEAK]
+        frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind in "fc"]
+        floats = [leaf for leaf in arguments.leaves if leaf.spec.dtype.kind in "fc" and leaf.kind is not Kind.WEAK]
         laid_out, form, tracked = group.laid_out(), _Form(differentiable=True), list[Variant]()
         if frozen or any(leaf.tracking < Tracking.GRADIENT for leaf in floats):
             with _trainable(frozen):

@@ -19,7 +19,7 @@ from ..eager.recording import OpNode
 from ..eager.tape import needs_gradient
 from ..eager.tensor import Tensor
 from ..errors import GradientError, RunTimeValueError
-from ..ir import Descriptor, DType, Kind, Op, Schema, Size, array, computed, conform, describe, sizes
+from ..ir import ComplexRule, Descriptor, DType, Kind, Op, Schema, Size, array, computed, conform, describe, sizes
 from ..ir.descriptor import WEAK_DTYPES
 from ..ir.schema import Operands, each, is_count, is_dtype, is_flag, is_text, or_none, row
 from ..ops.backward.gradients import zeros_like
@@ -138,7 +138,7 @@ class CustomCall:
         )
         wrt = tuple(self.inputs[op.inputs.index(slot)] for slot in gradient.wrt)
         outputs, positions = arguments.flatten(
-            arguments.regroup(wrt, lambda k: k if dtype_of(operands[k]).kind == "f" else None)
+            arguments.regroup(wrt, lambda k: k if dtype_of(operands[k]).kind in "fc" else None)
         )
         like, dims = _like([operands[k] for k in positions], [wanted[k] for k in positions])
         results = CustomCall(gradient.name, self.attributes, inputs, outputs, like).apply([*values, *dims])
@@ -177,6 +177,7 @@ custom = Op(
     lambda *operands, **attrs: CustomCall(**attrs).infer(operands),
     lambda wanted, g, out, *operands, **attrs: CustomCall(**attrs).gradients(wanted, g, out, operands),
     raises=lambda node: (BaseException,),
+    on_complex=ComplexRule.ADJOINT,
     effect=True,
     many=True,
     named_by="name",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import INT
-from ..ops.primitives import conversion, indexing, shapes
+from ..ops.primitives import indexing, parts, shapes
 from .device import Device, Raw
 from .kernels import doubling, kernel, positions
 
@@ -30,7 +30,7 @@ def _contiguous(device: Device, x: Raw) -> Raw:
     return x if device.memory(x).flags.c_contiguous else copy_of(device, x)
 
 
-@kernel(conversion.part_of, "c")
+@kernel(parts.part_of, "c")
 def _part_of(device: Device, x: Raw, *, imaginary: bool) -> Raw:
     return device.xp.imag(x) if imaginary else device.xp.real(x)
 

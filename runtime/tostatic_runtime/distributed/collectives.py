@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import FLOAT, INT, Descriptor, Op, active, array, computed, weak
+from ..ir import FLOAT, INT, ComplexRule, Descriptor, Op, active, array, computed, weak
 from ..ir.op import any_error
 from ..ops import Operand
 from ..ops.numpy.basics import as_size, astype, require, strong
@@ -65,6 +65,7 @@ def _collective(
         gradients,
         raises=any_error,
         effect=True,
+        on_complex=ComplexRule.HOLOMORPHIC,
         communicates=True,
         many=True,
     )

@@ -16,8 +16,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ir import FLOAT, Attrs, Kind, Op, describe, weak
+from ..ir import COMPLEX, FLOAT, Attrs, Kind, Op, describe, weak
 from ..ops.operands.operand import Method, Operand
+from ..ops.operands.queries import is_complex
 from ..ops.primitives.conversion import cast
 from . import refusals
 from .tape import Edge, GradNode, needs_gradient
@@ -168,37 +169,54 @@ class _Float(np.float64):
     """A float64 of a type that the tape does not know, so that every op on it goes through its box."""
 
 
-class FloatBox(ScalarBox):
-    """Stands for a Python float. It has Python's operators, and takes the dtype of a NumPy operand."""
+class _Complex(np.complex128):
+    """The same for a complex128."""
+
+
+class NumberBox(ScalarBox):
+    """Stands for a Python float or complex. It has Python's operators, and takes the dtype of a NumPy operand."""
 
     __slots__ = ()
 
     @property
     def _value(self) -> Any:
-        return float(self._data)
+        return self._data.item()
+
+    @property
+    def real(self) -> Any:  # type: ignore[override]
+        return boxed(np.real(+_as_scalar(self)), Kind.WEAK)
+
+    @property
+    def imag(self) -> Any:  # type: ignore[override]
+        return boxed(np.imag(_as_scalar(self)), Kind.WEAK) if is_complex(self) else 0.0
+
+    def conjugate(self) -> Any:  # type: ignore[override]
+        return boxed(np.conjugate(_as_scalar(self)), Kind.WEAK)
 
 
 def _python_operator(name: str) -> Method:
     def run(*operands: Any) -> Any:
-        if not all(type(x) in (FloatBox, bool, int, float) for x in operands):
+        if not all(type(x) in (NumberBox, bool, int, float, complex) for x in operands):
             return getattr(Operand, name)(*operands)
-        plain = getattr(float, name)(*map(unboxed, operands))  # or Python's error
-        if isinstance(plain, int) or not any(map(needs_gradient, operands)):
+        cls, (own, *others) = complex if any(map(is_complex, operands)) else float, map(unboxed, operands)
+        plain = getattr(cls, name, lambda *_: NotImplemented)(cls(own), *others)  # or Python's error
+        if plain is NotImplemented or isinstance(plain, int) or not any(map(needs_gradient, operands)):
             return plain
-        if isinstance(plain, complex):
-            raise refusals.lost_under_transform("a complex")
-        result = getattr(Operand, name)(*(_as_scalar(x) if type(x) is FloatBox else x for x in operands))
+        first, *rest = (_as_scalar(x) if type(x) is NumberBox else x for x in operands)
+        if type(plain) is complex:  # as a root of a negative float is
+            first = cast(first, dtype=COMPLEX, kind=Kind.SCALAR)
+        result = getattr(Operand, name)(first, *rest)
         return tuple(boxed(x, Kind.WEAK) for x in result) if type(result) is tuple else boxed(result, Kind.WEAK)
 
     return run
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow"):
-    setattr(FloatBox, f"__r{_name}__", _python_operator(f"__r{_name}__"))
+    setattr(NumberBox, f"__r{_name}__", _python_operator(f"__r{_name}__"))
     for _form in (f"__{_name}__", f"__i{_name}__"):
-        setattr(FloatBox, _form, _python_operator(f"__{_name}__"))
+        setattr(NumberBox, _form, _python_operator(f"__{_name}__"))
 for _name in ("neg", "pos", "abs", "round", "eq", "ne", "lt", "le", "gt", "ge"):
-    setattr(FloatBox, f"__{_name}__", _python_operator(f"__{_name}__"))
+    setattr(NumberBox, f"__{_name}__", _python_operator(f"__{_name}__"))
 
 
 class _Digits(str):
@@ -223,10 +241,10 @@ for _name in ("split", "rsplit", "splitlines", "partition", "rpartition"):
 
 
 def boxed(x: Any, kind: Kind | None = None) -> Any:
-    """Makes a box of a Tensor that nothing else holds. `Kind.WEAK` asks for a Python float."""
+    """Makes a box of a Tensor that nothing else holds. `Kind.WEAK` asks for a Python number."""
     if isinstance(x, Tensor):
-        if kind is Kind.WEAK and x.dtype == FLOAT:
-            x.__class__, x._data = FloatBox, _Float(x._data)
+        if kind is Kind.WEAK and x.dtype in (FLOAT, COMPLEX):
+            x.__class__, x._data = NumberBox, (_Float if x.dtype == FLOAT else _Complex)(x._data)
         else:
             x.__class__ = Box if x.kind is Kind.ARRAY else ScalarBox
     return x
@@ -237,20 +255,20 @@ def unboxed(x: Any) -> Any:
     return x._value if isinstance(x, Box) else x
 
 
-def _as_scalar(x: FloatBox) -> Any:
-    return boxed(wrap(np.float64(x._data), x._edge))
+def _as_scalar(x: NumberBox) -> Any:
+    return boxed(wrap(x.dtype.type(x._data), x._edge))
 
 
 def _promoted(op: Op, operands: Sequence[Any], attrs: Attrs) -> Sequence[Any]:
-    """With each Python float as a NumPy scalar of the dtype that NumPy would give it here."""
-    if FloatBox not in map(type, operands):
+    """With each Python number as a NumPy scalar of the dtype that NumPy would give it here."""
+    if NumberBox not in map(type, operands):
         return operands
     dtypes: Sequence[Any] = [None] * len(operands)
     if op.operand_dtypes:
-        types = (weak(FLOAT) if type(x) is FloatBox else describe(getattr(x, "_data", x)) for x in operands)
+        types = (weak(x.dtype) if type(x) is NumberBox else describe(getattr(x, "_data", x)) for x in operands)
         dtypes = op.operand_dtypes(*types, **attrs)
     return [
-        cast(_as_scalar(x), dtype=dtype or FLOAT, kind=Kind.SCALAR) if type(x) is FloatBox else x
+        cast(_as_scalar(x), dtype=dtype or x.dtype, kind=Kind.SCALAR) if type(x) is NumberBox else x
         for x, dtype in zip(operands, dtypes, strict=True)
     ]
 

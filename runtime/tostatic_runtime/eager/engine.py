@@ -135,6 +135,8 @@ class BackwardPass:
         if edge is None:
             raise refusals.no_history()
         data = output._data
+        if g is None and data.dtype.kind == "c":
+            raise refusals.complex_loss()
         if g is None and edge[0] not in self.totals and type(data) is not DeviceArray:
             self.add(edge, np.ones(data.shape, data.dtype) if data.shape else _one(data.dtype))
             return

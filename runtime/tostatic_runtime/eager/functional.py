@@ -20,7 +20,7 @@ from ..ops.operands.operand import Operand, kind_of
 from ..ops.operands.queries import dtype_of
 from ..ops.primitives.conversion import cast
 from . import engine, refusals
-from .boxes import Box, FloatBox, boxed, open_transforms, transforming, unboxed
+from .boxes import Box, NumberBox, boxed, open_transforms, transforming, unboxed
 from .mode import grad_mode, mode
 from .tape import Edge, GradNode, Identity
 from .tensor import Tensor, wrap
@@ -246,7 +246,7 @@ class _OnTheTape(Differentiation):
             kept = wrap(x.numpy(), x._current_edge() if keeps_history else None)
             is_nested = min(open_transforms) < self.entry.serial
             return boxed(kept, kind_of(unboxed(x))) if is_nested and not self.as_tensors else kept
-        return unboxed(x) if type(x) is FloatBox else x.numpy()
+        return unboxed(x) if type(x) is NumberBox else x.numpy()
 
 
 @contextlib.contextmanager

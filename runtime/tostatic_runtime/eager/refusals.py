@@ -9,6 +9,17 @@ class WrittenToPlainArray(GradientError, ValueError):
     """NumPy reports a refusal to give up one element as a ValueError about sequences."""
 
 
+class ComplexLoss(GradientError, TypeError):
+    """A complex result has no one gradient."""
+
+
+def complex_loss() -> GradientError:
+    return ComplexLoss(
+        "A gradient is that of a real number, but this result is complex.",
+        "differentiate its `.real`, its `.imag` or its `abs`.",
+    )
+
+
 def no_history() -> GradientError:
     return GradientError(
         "This Tensor has no gradient history: nothing that it was computed from needs a gradient.",

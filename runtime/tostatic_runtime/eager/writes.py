@@ -16,6 +16,7 @@ from ..errors import GradientError, UnsupportedError
 from ..ir import Attrs, Op, active
 from ..ops.numpy import basics
 from ..ops.primitives.indexing import index, numpy_key, update
+from ..ops.primitives.parts import part_of
 from . import overlaps, races, recording, refusals, tensor
 from .mode import mode
 from .tape import Accumulator, Edge, GradNode, Masks, ancestry
@@ -47,8 +48,14 @@ class WriteNode(GradNode):
     ) -> tuple[Sequence[Any], Masks]:
         if used is None and not (self.path and self.masks_needed(wanted)[0]):
             return self.backward(grads, wanted, create_graph), None
-        masks = used or [np.ones(grads[0].shape, bool)]
-        return self.backward(grads, wanted, create_graph), self.backward(masks, wanted, create_graph)
+        (mask,) = used or [np.ones(grads[0].shape, bool)]
+        gradients, to_elements = (
+            self.backward(grads, wanted, create_graph),
+            [s for s in self.path if s[0] is not part_of],
+        )
+        if len(to_elements) < len(self.path):
+            return gradients, [mask, follow_path(mask, to_elements)]  # each old element keeps its other part
+        return gradients, self.backward([mask], wanted, create_graph)
 
     def backward(self, grads: Sequence[Any], wanted: Sequence[bool], create_graph: bool) -> Sequence[Any]:
         (g,) = grads

@@ -107,6 +107,15 @@ class Cost(enum.IntEnum):
     HEAVY = 4  # anything else
 
 
+class ComplexRule(enum.Flag):
+    """What an op's gradient rule means on complex numbers, whose gradient is `d/dre + 1j * d/dim`."""
+
+    NONE = 0  # nothing: such a gradient is refused
+    HOLOMORPHIC = 1  # it multiplies by the op's complex derivative, so its caller conjugates what goes in and comes out
+    ADJOINT = 2  # it takes and gives gradients as they are, as the rules of `abs`, `conj` and `eigh` must
+    REAL_SLOPES = HOLOMORPHIC | ADJOINT  # the op only moves, picks and adds elements, so the two are the same
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """One primitive. Operands are positional values; attributes are keywords that are fixed when it is traced.
@@ -137,6 +146,8 @@ class Op:
     combiner: the elementwise op by which a reduction or a scan joins two elements.
     elementwise: each result element depends on the matching elements of the broadcast operands alone.
     linear: it is linear in its float operands together, so its gradient rule reads none of their values.
+        Real factors are enough, so `conj` is linear.
+    on_complex: what its gradient rule means on complex numbers.
     restrides: its result is always its first operand's memory, with another offset and other strides.
     rearranges: its result has each element of its first operand once, converted if its dtype is another.
     updates: it gives its first operand with a part replaced, so a back end may work in place.
@@ -166,6 +177,7 @@ class Op:
     combiner: Op | None = None
     elementwise: bool = False
     linear: bool = False
+    on_complex: ComplexRule = ComplexRule.NONE
     restrides: bool = False
     rearranges: bool = False
     updates: bool = False

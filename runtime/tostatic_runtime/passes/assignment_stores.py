@@ -8,9 +8,9 @@ from typing import Any
 from ..ir import (
     Node,
 )
-from ..ops.primitives.conversion import part_of, with_part
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, nonzero, unravelled, update
+from ..ops.primitives.parts import part_of, with_part
 from ..ops.primitives.shapes import broadcast, iota, reshape
 from ..ops.primitives.stores import is_contiguous, store, store_at, store_where
 from ..ops.staging.symbolic import Staging, Symbolic

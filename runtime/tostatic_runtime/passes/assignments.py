@@ -12,9 +12,10 @@ import numpy as np
 
 from ..ir import CONST, Kind, Node, Value
 from ..ops.primitives.barriers import reread
-from ..ops.primitives.conversion import cast, part_of, with_part
+from ..ops.primitives.conversion import cast
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL, diagonal_of, gather, index, scatter, scatter_extreme, scatter_with, update
+from ..ops.primitives.parts import part_of, with_part
 from ..ops.primitives.shapes import inverse_order, iota, reshape, size, transpose
 
 

@@ -33,9 +33,10 @@ from ..ir import (
 )
 from ..ir.exits import needs_cover
 from ..ops.primitives.barriers import publish
-from ..ops.primitives.conversion import GRADIENT_MARKS, part_of
+from ..ops.primitives.conversion import GRADIENT_MARKS
 from ..ops.primitives.elementwise import where
 from ..ops.primitives.indexing import ALL
+from ..ops.primitives.parts import part_of
 from ..ops.primitives.shapes import broadcast
 from ..ops.primitives.stores import STORES, load, snapshot, store, store_where
 from ..ops.staging.replacing import staged_for

@@ -39,7 +39,7 @@ def _fixed_sums(loop: Loop) -> list[tuple[Value, Node]]:
 
 
 def _is_reorderable_sum(node: Node) -> bool:
-    return node.op is update and node.reassoc and bool(node.attrs.get("add")) and node.output.type.dtype.kind == "f"
+    return node.op is update and node.reassoc and bool(node.attrs.get("add")) and node.output.type.dtype.kind in "fc"
 
 
 def _promote(loop: Loop, arg: Value, write: Node) -> tuple[list[Node], list[Node]]:

@@ -54,7 +54,7 @@ def _part(write: Node) -> Hashable:
 
 def _is_reorderable_write(node: Node) -> bool:
     """Whether it writes to a gradient or a mask, and cannot fail."""
-    return node.op is update and node.reassoc and not node.errors and node.output.type.dtype.kind in "fb"
+    return node.op is update and node.reassoc and not node.errors and node.output.type.dtype.kind in "fcb"
 
 
 def _adds(run: list[Node], write: Node) -> bool:

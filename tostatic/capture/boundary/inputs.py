@@ -356,7 +356,7 @@ class Inputs:
     def require_untransformed(self, value: Value) -> None:
         """When saving, guard that no function transform differentiates the arguments behind `value`."""
         for each in self._behind_value(value) if self.is_for_saving else ():
-            if each.value.type.dtype.kind == "f":
+            if each.value.type.dtype.kind in "fc":
                 says = f"{each.path.label} is no NumPy value under a transform, since it was saved as a Tensor"
                 self.guards.require(tests.NOT_TRANSFORMED, each.path, says=says)
 

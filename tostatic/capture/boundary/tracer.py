@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.ir import Attrs, Descriptor, DType, Kind, Node, Op, Value
-from tostatic_runtime.ops.primitives.conversion import cast, part_of
+from tostatic_runtime.ops.primitives.conversion import cast
+from tostatic_runtime.ops.primitives.parts import part_of
 from tostatic_runtime.ops.primitives.warning import warn_as
 
 from ...spec import InputSpec

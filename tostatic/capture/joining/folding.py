@@ -16,8 +16,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tostatic_runtime.ir import INT, MAX_INT, Descriptor, Value, weak
-from tostatic_runtime.ops.primitives.conversion import detach, part_of
+from tostatic_runtime.ops.primitives.conversion import detach
 from tostatic_runtime.ops.primitives.indexing import ALL, SLOT, Key, fill, gather, index
+from tostatic_runtime.ops.primitives.parts import part_of
 from tostatic_runtime.ops.primitives.shapes import broadcast, contiguous, reshape, size, transpose
 from tostatic_runtime.ops.primitives.slices import SliceIndices, subslice
 from tostatic_runtime.ops.staging.symbolic import Symbolic

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tostatic_runtime.ir import INT, Attrs, Descriptor, Dim, Kind, Op, Shape, Value, sizes
-from tostatic_runtime.ops.primitives.conversion import cast, part_of
+from tostatic_runtime.ops.primitives.conversion import cast
 from tostatic_runtime.ops.primitives.indexing import diagonal_of, fill, index
+from tostatic_runtime.ops.primitives.parts import part_of
 from tostatic_runtime.ops.primitives.shapes import broadcast, inverse_order, transpose
 from tostatic_runtime.ops.primitives.signals import windows
 from tostatic_runtime.ops.staging.symbolic import Symbolic

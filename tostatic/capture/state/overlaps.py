@@ -17,8 +17,8 @@ from tostatic_runtime.eager.overlaps import CAUSE, CURE, is_hazard
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import Op
 from tostatic_runtime.ops.numpy.basics import refuse_unless
-from tostatic_runtime.ops.primitives.conversion import part_of
 from tostatic_runtime.ops.primitives.indexing import diagonal_of, fill, gather, index
+from tostatic_runtime.ops.primitives.parts import part_of
 from tostatic_runtime.ops.primitives.shapes import broadcast, iota, reshape, transpose
 from tostatic_runtime.ops.primitives.signals import windows
 from tostatic_runtime.ops.primitives.slices import SliceIndices

@@ -76,6 +76,8 @@ def _gradient_kernels(nodes: Sequence[Node]) -> list[Any]:
 
 def _seed(output: Traced, given: Any) -> Traced:
     if given is None:
+        if output.dtype.kind == "c":
+            raise refusals.complex_loss()
         return ops.call_numpy(np.ones, (output.shape, output.dtype), {})  # type: ignore[no-any-return]
     seed = ops.call_numpy(np.asarray, (operands.as_operand(given), output.dtype), {})
     if seed.ndim != output.ndim:

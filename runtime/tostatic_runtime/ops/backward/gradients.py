@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...errors import GradientError
-from ...ir import Attrs, DType, Kind, Op
+from ...ir import Attrs, ComplexRule, DType, Kind, Op
 from ..operands.operand import kind_of
-from ..operands.queries import PLAIN, dims_of, dtype_of, ndim_of, shape_of
+from ..operands.queries import PLAIN, dims_of, dtype_of, is_complex, ndim_of, shape_of
 from ..primitives.conversion import cast
 from ..primitives.indexing import SparseCotangent, keep_axes
+from ..primitives.parts import conjugated
 from ..primitives.reductions import sum_
 from ..primitives.shapes import filled, sum_to
 
 __all__ = ["SparseCotangent", "add_gradient", "operand_gradients", "unbroadcast", "zeros_like"]
+
+_CURE = "write it in functions that have one, give it one with `ts.custom_op`, or use `ts.stop_gradient`."
 
 
 def zeros_like(x: Any) -> Any:
@@ -43,32 +47,31 @@ def operand_gradients(
 ) -> list[Any]:
     """For each operand None, a `SparseCotangent`, or a value of its dtype and shape, from the result's gradient `g`.
 
+    The gradient of a complex number is `d/dre + 1j * d/dim`. For `y = f(x)` with a complex derivative that makes it
+    `conj(f'(x)) * g`, which is `conj(rule(conj(g)))`; a real operand takes the real part.
+
     `adjust(position, gradient)` may replace what the rule gives, before broadcasting is undone.
     """
     if op.gradient is None:
-        raise GradientError(
-            f"`{op.label(attrs)}` has no gradient.",
-            "write it in functions that have one, give it one with `ts.custom_op`, or use `ts.stop_gradient`.",
-        )
-    for result in out if op.many else (out,):
-        _refuse_complex(op, dtype_of(result))
+        raise GradientError(f"`{op.label(attrs)}` has no gradient.", _CURE)
     if not (op.many or isinstance(g, PLAIN)) and kind_of(g) is Kind.WEAK:
         g = _cast(g, dtype_of(out))  # or a rule would divide as Python does, and raise
+    conjugates = _meets_complex(op, wanted, out, operands) and ComplexRule.ADJOINT not in op.on_complex
+    if conjugates:
+        if not op.on_complex:
+            raise GradientError(f"`{op.label(attrs)}` has no gradient for complex numbers.", _CURE)
+        g = tuple(map(conjugated, g)) if op.many else conjugated(g)
     fitted: list[Any] = []
     for gradient, x, on in zip(op.gradient(wanted, g, out, *operands, **attrs), operands, wanted, strict=True):
         if on:
-            _refuse_complex(op, dtype_of(x))
             gradient = adjust(len(fitted), gradient) if adjust else gradient
-        fitted.append(_fitted(gradient, x, out if op.elementwise else gradient) if on else None)
+            gradient = _fitted(gradient, x, out if op.elementwise else gradient)
+        fitted.append((conjugated(gradient) if conjugates else gradient) if on else None)
     return fitted
 
 
-def _refuse_complex(op: Op, dtype: DType) -> None:
-    if dtype.kind == "c":
-        raise GradientError(
-            f"A gradient cannot pass through the complex numbers of `{op.name}`.",
-            "compute with the real and imaginary parts as two real arrays, or use `ts.stop_gradient` on them.",
-        )
+def _meets_complex(op: Op, wanted: Sequence[bool], out: Any, operands: Sequence[Any]) -> bool:
+    return any(map(is_complex, (*(out if op.many else (out,)), *itertools.compress(operands, wanted))))
 
 
 def _cast(x: Any, dtype: DType) -> Any:
@@ -80,7 +83,10 @@ def _fitted(gradient: Any, x: Any, broadcast: Any) -> Any:
         return gradient
     if type(gradient) is type(x) is np.ndarray and broadcast.shape == x.shape and gradient.dtype == x.dtype:
         return gradient
-    if dims_of(broadcast) != dims_of(x):
+    is_broadcast = dims_of(broadcast) != dims_of(x)
+    if is_complex(gradient) and not is_complex(x):
+        gradient = _cast(gradient.real, dtype_of(x))
+    if is_broadcast:
         gradient = unbroadcast(gradient, x)
     return gradient if dtype_of(gradient) == dtype_of(x) else _cast(gradient, dtype_of(x))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...ir import BOOL, Attrs, Op
 from ..operands.queries import dims_of, dtype_of, ndim_of, shape_of
-from ..primitives import conversion, indexing, linalg, reductions, shapes, signals, sorting, special
+from ..primitives import conversion, indexing, linalg, parts, reductions, shapes, signals, sorting, special
 from ..primitives.elementwise import UFUNCS, where
 from ..primitives.indexing import keep_axes
 from ..primitives.shapes import broadcast, filled
@@ -92,6 +92,7 @@ def any_along(mask: Any, *axes: int) -> Any:
     return keep_axes(reductions.sum_(mask, axes=axes), axes) if axes else mask
 
 
+@_rule(parts.part_of, parts.with_part)
 def _passed_on(step: Step, needed: Sequence[bool]) -> list[Any]:
     return [step.used] * len(needed)
 

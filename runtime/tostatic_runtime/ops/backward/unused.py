@@ -17,7 +17,7 @@ import numpy as np
 
 from ...ir import Op, active
 from ..operands.queries import PLAIN, constant_of, dims_of
-from ..primitives import linalg, reductions, signals, special
+from ..primitives import linalg, parts, reductions, signals, special
 from ..primitives.conversion import cast, overwrite
 from ..primitives.derivatives import cusp
 from ..primitives.elementwise import UFUNCS, where
@@ -31,9 +31,13 @@ def _ops(*ufuncs: np.ufunc) -> set[Op]:
     return {UFUNCS[ufunc] for ufunc in ufuncs}
 
 
-_FINITE_SLOPE = MOVING | {cast, where, cusp} | _ops(np.add, np.subtract, np.negative, np.positive, np.conjugate)
-_FINITE_SLOPE |= _ops(np.maximum, np.minimum, np.fmax, np.fmin, np.floor, np.ceil, np.rint, np.trunc, np.sign)
-_NO_POLE = {special.expit, special.erf, special.erfc} | _ops(np.multiply, np.square, np.absolute, np.logaddexp)
+_FINITE_SLOPE = (
+    MOVING
+    | {cast, where, cusp, parts.from_parts, parts.part_of, parts.with_part}
+    | _ops(np.add, np.subtract, np.negative, np.positive, np.conjugate)
+)
+_FINITE_SLOPE |= _ops(np.maximum, np.minimum, np.fmax, np.fmin, np.floor, np.ceil, np.rint, np.trunc)
+_NO_POLE = {special.expit, special.erf, special.erfc} | _ops(np.multiply, np.square, np.absolute, np.logaddexp, np.sign)
 _NO_POLE |= _ops(np.exp, np.expm1, np.sin, np.cos, np.arctan, np.sinh, np.cosh, np.tanh)
 _MULTIPLY, _DIVIDE, _POWER = (UFUNCS[ufunc] for ufunc in (np.multiply, np.divide, np.power))
 
@@ -76,7 +80,7 @@ def _is_scaling(step: Step, k: int) -> bool:
 def _may_have_pole(step: Step, k: int) -> bool:
     if step.op is _POWER:
         exponent = constant_of(step.operands[1])
-        return k == 1 or exponent is None or not exponent >= 1
+        return k == 1 or exponent is None or bool(np.imag(exponent)) or not np.real(exponent) >= 1
     return k == 1 if step.op is _DIVIDE else step.op not in _NO_POLE
 
 

@@ -13,12 +13,13 @@ from ..operands.dispatch import NotComposed, composes
 from ..operands.queries import dims_of
 from ..primitives import linalg
 from ..primitives.indexing import keep_axes
+from ..primitives.parts import adjoint, squared_magnitude
 from ..primitives.shapes import filled
 from .basics import asarray, astype, composed_unless_empty, inexact, named_axes, require, unwrapped
 from .creation import eye
 from .products import matmul, require_core_match
-from .reducing import length, max_, min_, squared_magnitude, sum_
-from .shaping import conj, moveaxis
+from .reducing import length, max_, min_, sum_
+from .shaping import moveaxis
 
 
 def _supported(a: Any) -> Any:
@@ -32,10 +33,6 @@ def matrices(a: Any) -> Any:
     message = f"{x.ndim}-dimensional array given. Array must be at least two-dimensional"
     require(x.ndim >= 2, np.linalg.LinAlgError, message)
     return x
-
-
-def adjoint(x: Any) -> Any:
-    return conj(x).mT
 
 
 @composes(np.linalg.solve)

@@ -16,6 +16,7 @@ from ..operands.operand import kind_of
 from ..operands.queries import constant_of, dims_of, dtype_of
 from ..primitives import elementwise
 from ..primitives.indexing import nonzero
+from ..primitives.parts import partwise
 from .basics import (
     asarray,
     astype,
@@ -134,7 +135,9 @@ def _asarray_chkfinite(a: Any, dtype: Any = None) -> Any:
 def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = asarray(x)
     if x.dtype.kind == "c":
-        raise NotComposed
+        if not copy:
+            raise NotComposed
+        return partwise(lambda part: _nan_to_num(part, True, nan, posinf, neginf), x)
     if x.dtype.kind != "f":
         return unwrapped(copied(x) if copy else x)
     limits, result = np.finfo(x.dtype), x

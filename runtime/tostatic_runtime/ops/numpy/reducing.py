@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ...ir import BOOL, FLOAT, INT, Op
+from ...ir import BOOL, FLOAT, INT, Op, real_dtype
 from ..operands.dispatch import NO_VALUE, NotComposed, composes
 from ..primitives import reductions
 from ..primitives.indexing import keep_axes
+from ..primitives.parts import squared_magnitude
 from ..primitives.shapes import broadcast, filled
 from .basics import as_axes, asarray, astype, flattened, named_axes, operand, product, require, store, strong, with_rank
 from .operators import as_weak
@@ -128,10 +129,6 @@ def _sum_per(x: Any, count: Any, axis: Any, dtype: Any, out: Any, keepdims: Any,
     return quotient if out is None else store(out, quotient)
 
 
-def squared_magnitude(x: Any) -> Any:
-    return np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
-
-
 _mean = mean
 
 
@@ -164,8 +161,6 @@ def var(
 
 def length(x: Any, axes: tuple[int, ...], divisor: Any = 1) -> Any:
     """`sqrt(sum(abs(x) ** 2) / divisor)` of floats."""
-    if x.dtype.kind == "c":
-        return np.sqrt(sum_(squared_magnitude(x), axes) / divisor)
     return reductions.norm(x, divisor, axes=tuple(sorted(axes)))
 
 
@@ -191,10 +186,10 @@ def std(
     require_inexact(dtype)
     gaps, freedom = _deviations(a, axis, dtype, False, ddof, where, mean, correction)
     axes = as_axes(axis, gaps.ndim)
-    if gaps.dtype.kind == "f" and (dtype is None or np.dtype(dtype).kind == "f"):
+    if gaps.dtype.kind in "fc" if dtype is None else gaps.dtype.kind == np.dtype(dtype).kind == "f":
         gaps = gaps if where is True else np.where(broadcast(operand(where), *gaps.shape), gaps, 0)
         gaps = astype(gaps, np.dtype(dtype or gaps.dtype))
-        deviation = length(gaps, axes, astype(freedom, np.promote_types(gaps.dtype, np.float32)))
+        deviation = length(gaps, axes, astype(freedom, np.promote_types(real_dtype(gaps.dtype), np.float32)))
     else:
         deviation = np.sqrt(_per(sum_(squared_magnitude(gaps), axis, dtype, where=where), freedom))
     deviation = keep_axes(deviation, axes if keepdims else ())

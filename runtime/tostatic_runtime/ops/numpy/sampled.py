@@ -17,6 +17,7 @@ from ..operands.dispatch import NO_VALUE, NotComposed, composes
 from ..operands.queries import dtype_of, ndim_of
 from ..primitives import signals
 from ..primitives.indexing import keep_axes
+from ..primitives.parts import from_parts
 from ..primitives.shapes import concatenate, filled, iota
 from ..primitives.sorting import is_sorted
 from ..primitives.warning import warn_as
@@ -49,7 +50,7 @@ from .operators import weak
 from .pointwise import clip, where
 from .reducing import any_, cumprod, cumsum, min_, sum_
 from .selecting import roll, searchsorted, take
-from .shaping import conj, flip
+from .shaping import conj, flip, imag, real
 from .subscripts import along
 
 
@@ -181,7 +182,9 @@ def _cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, 
 @composes(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     if dtype_of(operand(fp)).kind == "c":
-        raise NotComposed
+        given = [None if part is None else operand(part) for part in (fp, left, right)]
+        halves = ([None if part is None else half(part) for part in given] for half in (real, imag))
+        return from_parts(*(_interp(x, xp, *half) for half in halves))
     x, xp, fp = (as_floats(part) for part in (x, xp, fp))
     require(xp.ndim == fp.ndim == 1, ValueError, "the sample points and their values must have one dimension")
     require(xp.shape[0] == fp.shape[0], ValueError, "fp and xp are not of the same length.")

@@ -14,8 +14,8 @@ from ..operands.dispatch import NotComposed, composes
 from ..operands.operand import kind_of, unknown_layout
 from ..operands.queries import dims_of, dtype_of, known_of, ndim_of, shape_of
 from ..primitives import shapes
-from ..primitives.conversion import part_of
 from ..primitives.indexing import ALL, index, keep_axes
+from ..primitives.parts import part_of
 from ..staging.symbolic import Staged, Symbolic
 from .basics import (
     as_shape,

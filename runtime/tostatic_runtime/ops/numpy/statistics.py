@@ -13,6 +13,7 @@ from ...ir import FLOAT, INT
 from ..operands.dispatch import NO_VALUE, NotComposed, composes
 from ..operands.queries import dtype_of
 from ..primitives.indexing import keep_axes
+from ..primitives.parts import partwise
 from ..primitives.shapes import concatenate, filled
 from .basics import (
     as_axes,
@@ -234,9 +235,7 @@ def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any 
 @composes(np.corrcoef)
 def _corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Any:
     c = cov(x, y, rowvar)
-    if c.dtype.kind == "c":
-        raise NotComposed
     if not c.ndim:
         return c / c
-    deviations = np.sqrt(diagonal(c))
-    return clip(c / deviations[:, None] / deviations, -1, 1)
+    deviations = np.sqrt(diagonal(c).real)
+    return partwise(lambda part: clip(part, -1, 1), c / deviations[:, None] / deviations)

@@ -18,6 +18,10 @@ def dtype_of(x: Any) -> DType:
     return x.dtype if weak is None else weak
 
 
+def is_complex(x: Any) -> bool:
+    return dtype_of(x).kind == "c"
+
+
 def shape_of(x: Any) -> tuple[Any, ...]:
     """Its sizes as operands: ints, or weak integers."""
     return () if type(x) in WEAK_DTYPES else x.shape

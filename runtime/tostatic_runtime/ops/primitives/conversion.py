@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import IntegerLimitError, in_64_bits
-from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, Tracking, conform, real_dtype, sizes
+from ...ir import INT, ComplexRule, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, Tracking, conform, sizes
 from ...ir.descriptor import WEAK_DTYPES
-from ...ir.schema import are_alike, is_dtype, is_flag, is_kind, of_type, one_of, same_shapes
+from ...ir.schema import are_alike, is_dtype, is_kind, of_type, one_of, same_shapes
 
 
 def _cast(x: Any, *, dtype: DType, kind: Kind, order: Any = "C") -> Any:
@@ -45,13 +45,21 @@ cast = Op(
     elementwise=True,
     cost=Cost.CHEAP,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("N", {"dtype": is_dtype, "kind": is_kind}, {"order": one_of("C", "F", "K", "A")}),
 )
 
 _MARK = Schema("N|l", {"tracking": of_type(Tracking)})
 
 # Its operand with the given `tracking`, cut from the gradient of what came before.
-detach = Op("detach", lambda x, tracking: x, lambda x, tracking: x, lambda *_, **__: [None], schema=_MARK)
+detach = Op(
+    "detach",
+    lambda x, tracking: x,
+    lambda x, tracking: x,
+    lambda *_, **__: [None],
+    on_complex=ComplexRule.REAL_SLOPES,
+    schema=_MARK,
+)
 
 # Its operand as a value of its own with the given `tracking`. Gradients pass.
 track = Op(
@@ -61,6 +69,7 @@ track = Op(
     lambda wanted, g, *_, **__: [g],
     cost=Cost.FREE,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=_MARK,
 )
 
@@ -71,6 +80,7 @@ transfer: Op = Op(
     lambda x, device: x,
     lambda wanted, g, out, x, **_: [transfer(g, device=x.type.device)],
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
 )
 
 # The data of `new` in the place of `old` in the gradient's graph: a write under `no_grad`.
@@ -79,36 +89,8 @@ overwrite = Op(
     lambda old, new: new,
     lambda old, new: new,
     lambda wanted, g, *_: [g, None],
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("NN", holds=are_alike, preconditions=same_shapes),
-)
-
-
-def _with_part(x: Any, part: Any, *, imaginary: bool) -> Any:
-    result = np.array(x)
-    (result.imag if imaginary else result.real)[...] = part
-    return result
-
-
-def _is_complex(x: Descriptor, *_: Any, **__: Any) -> bool:
-    return x.dtype.kind == "c"
-
-
-with_part = Op(
-    "with_part",
-    _with_part,
-    lambda x, part, imaginary: x.but(kind=Kind.ARRAY),
-    updates=True,
-    schema=Schema("NN", {"imaginary": is_flag}, holds=_is_complex, preconditions=same_shapes),
-)
-
-# The real or the imaginary part of complex numbers.
-part_of = Op(
-    "part_of",
-    lambda x, imaginary: x.imag if imaginary else x.real,
-    lambda x, imaginary: x.but(dtype=real_dtype(x.dtype)),
-    lambda wanted, g, out, x, imaginary: [None],
-    write_back=with_part,
-    schema=Schema("N", {"imaginary": is_flag}, holds=_is_complex),
 )
 
 

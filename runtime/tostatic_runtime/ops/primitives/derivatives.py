@@ -1,7 +1,8 @@
 """The gradient rules of NumPy's ufuncs: for each operand, a function of `(g, out, *operands)`.
 
 An operand may be a Python number, whose `/` and `**` can raise; `g` never is. At kinks the first derivatives are
-torch's, and a `cusp` keeps such a convention from passing for the truth in a higher one.
+torch's, and a `cusp` keeps such a convention from passing for the truth in a higher one. `COMPLEX_RULES` says what a
+rule means on complex numbers. On a branch cut, the slope is that of the side which the result belongs to.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Op, Schema, Tracking, active
-from ..operands.queries import constant_of, tracking_of
+from ...ir import ComplexRule, Op, Schema, Tracking, active
+from ..operands.queries import constant_of, is_complex, tracking_of
+from .parts import conjugated, from_parts
 
 Partial = Callable[..., Any] | None
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -40,6 +42,7 @@ cusp = Op(
     rule_from(lambda g, *_: g, _cusp_gradient, None),
     decomposition=lambda gradient, x, at: gradient,
     elementwise=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("NNN"),
 )
 
@@ -57,23 +60,54 @@ def _flat(g: Any, *_: Any) -> Any:
     return np.zeros_like(g)
 
 
+def _as_computed(x: Any, out: Any) -> Any:
+    """A real operand of a complex op as the op took it, so that a negative number has a logarithm."""
+    return from_parts(x, 0) if is_complex(out) and not is_complex(x) else x
+
+
 def _power_base(g: Any, out: Any, x: Any, y: Any) -> Any:
-    exponent = constant_of(y)
-    if exponent is None:
+    exponent, x = constant_of(y), _as_computed(x, out)
+    if exponent is None or np.imag(exponent):
         return g * y * np.power(x, np.where((y == 0) & (x == 0), 1, y) - 1.0)
-    exponent = float(exponent)
+    exponent = float(np.real(exponent))
     if exponent in (0, 1):
         return g if exponent else _flat(g)
     return g * exponent * (x if exponent == 2 else np.power(x, exponent - 1))
 
 
 def _power_exponent(g: Any, out: Any, x: Any, y: Any) -> Any:
-    return with_cusp(g * out * np.log(np.where(x == 0, 1.0, x)), x, lambda: (x == 0) & (y <= 1))
+    log = np.log(np.where(x == 0, 1.0, _as_computed(x, out)))
+    return with_cusp(g * out * log, x, lambda: (x == 0) & (np.real(y) <= 1))
 
 
 def _absolute(g: Any, out: Any, x: Any) -> Any:
     """Where `g` is 0 too, as in `abs(x) ** 2`, there may be no kink, and so a true second derivative."""
-    return with_cusp(g * np.sign(x), x, lambda: (x == 0) & (g == 0))
+    if not is_complex(x):
+        return with_cusp(g * np.sign(x), x, lambda: (x == 0) & (g == 0))
+    length = np.where(out == 0, np.inf, out)
+    return with_cusp(from_parts(g * (x.real / length), g * (x.imag / length)), x, lambda: (x == 0) & (g == 0))
+
+
+def _sign(g: Any, out: Any, x: Any) -> Any:
+    """That of a complex number is `x / abs(x)`, which turns as `x` does."""
+    if not is_complex(x):
+        return _flat(g)
+    return out * from_parts(0, np.imag(g * np.conjugate(out)) / np.where(x == 0, np.inf, np.abs(x)))
+
+
+def _over_root(square: Callable[[Any], Any], slope_of_inverse: Callable[[Any], Any]) -> Callable[..., Any]:
+    """The rule `g / sqrt(square(x))` of an inverse function. Its result says which complex root is meant."""
+
+    def partial(g: Any, out: Any, x: Any) -> Any:
+        root = np.sqrt(square(x))
+        if is_complex(x):
+            root = np.where(np.real(root * np.conjugate(slope_of_inverse(out))) < 0, -root, root)
+        return g / root
+
+    return partial
+
+
+_arccos_negated = _over_root(lambda x: (1 - x) * (1 + x), np.sin)
 
 
 def _leg(g: Any, out: Any, x: Any) -> Any:
@@ -115,7 +149,7 @@ PARTIALS: dict[np.ufunc, tuple[Partial, ...]] = {
     np.floor_divide: (_flat, _flat),
     np.negative: (lambda g, out, x: -g,),
     np.positive: (_same,),
-    np.conjugate: (_same,),
+    np.conjugate: (lambda g, out, x: conjugated(g),),
     np.absolute: (_absolute,),
     np.fabs: (_absolute,),
     np.square: (lambda g, out, x: g * (x + x),),
@@ -132,16 +166,28 @@ PARTIALS: dict[np.ufunc, tuple[Partial, ...]] = {
     np.sin: (lambda g, out, x: g * np.cos(x),),
     np.cos: (lambda g, out, x: -g * np.sin(x),),
     np.tan: (lambda g, out, x: g * (1 + out * out),),
-    np.arcsin: (lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)),),
-    np.arccos: (lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)),),
+    np.arcsin: (_over_root(lambda x: (1 - x) * (1 + x), np.cos),),
+    np.arccos: (lambda g, out, x: _arccos_negated(-g, out, x),),
     np.arctan: (lambda g, out, x: g / (1 + x * x),),
     np.sinh: (lambda g, out, x: g * np.cosh(x),),
     np.cosh: (lambda g, out, x: g * np.sinh(x),),
     np.tanh: (lambda g, out, x: g * (1 - out * out),),
-    np.arcsinh: (lambda g, out, x: g / np.sqrt(x * x + 1),),
-    np.arccosh: (lambda g, out, x: g / np.sqrt((x - 1) * (x + 1)),),
+    np.arcsinh: (_over_root(lambda x: x * x + 1, np.cosh),),
+    np.arccosh: (_over_root(lambda x: (x - 1) * (x + 1), np.sinh),),
     np.arctanh: (lambda g, out, x: g / ((1 - x) * (1 + x)),),
     **dict.fromkeys([np.deg2rad, np.radians], (lambda g, out, x: g * (math.pi / 180),)),
     **dict.fromkeys([np.rad2deg, np.degrees], (lambda g, out, x: g * (180 / math.pi),)),
-    **dict.fromkeys([np.sign, np.floor, np.ceil, np.trunc, np.rint, np.spacing], (_flat,)),
+    np.sign: (_sign,),
+    **dict.fromkeys([np.floor, np.ceil, np.trunc, np.rint, np.spacing], (_flat,)),
+}
+
+COMPLEX_RULES: dict[np.ufunc, ComplexRule] = {
+    **dict.fromkeys([np.add, np.subtract, np.negative, np.positive, np.rint], ComplexRule.REAL_SLOPES),
+    **dict.fromkeys([np.maximum, np.minimum, np.fmax, np.fmin], ComplexRule.REAL_SLOPES),
+    **dict.fromkeys([np.absolute, np.conjugate, np.sign], ComplexRule.ADJOINT),
+    **dict.fromkeys([np.multiply, np.divide, np.reciprocal, np.square, np.sqrt], ComplexRule.HOLOMORPHIC),
+    **dict.fromkeys([np.power, np.float_power, np.exp, np.exp2, np.expm1], ComplexRule.HOLOMORPHIC),
+    **dict.fromkeys([np.log, np.log2, np.log10, np.log1p], ComplexRule.HOLOMORPHIC),
+    **dict.fromkeys([np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan], ComplexRule.HOLOMORPHIC),
+    **dict.fromkeys([np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh], ComplexRule.HOLOMORPHIC),
 }

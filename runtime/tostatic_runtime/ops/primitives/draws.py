@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...errors import GradientError, HostCallCure, UnsupportedError
-from ...ir import OBJECT, Descriptor, Errors, Node, Op, Schema, Value, conform, sizes
+from ...ir import OBJECT, ComplexRule, Descriptor, Errors, Node, Op, Schema, Value, conform, sizes
 from ...ir.schema import Operands, one_of
 from .generic import Result, Template, are_results, exact_test, filler, is_call_template, leaves_of, matches_prediction
 
@@ -114,6 +114,7 @@ draw = Op(
     _draw,
     _infer_draw,
     _no_gradient,
+    on_complex=ComplexRule.ADJOINT,
     raises=_draw_errors,
     effect=True,
     many=True,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ...errors import GradientError
-from ...ir import Block, Builder, Descriptor, Flow, Node, Op, Program, RegionView, Schema, Value, rename
+from ...ir import Block, Builder, ComplexRule, Descriptor, Flow, Node, Op, Program, RegionView, Schema, Value, rename
 from ...ir.op import structural
 from ...ir.regions import Execution
 from ...ir.schema import Operands, each, is_flag, is_operand, is_text, one_of, row
@@ -102,6 +102,7 @@ host = Op(
     lambda *operands, fn, returns: fn(*operands),
     _infer_host,
     _no_gradient,
+    on_complex=ComplexRule.ADJOINT,
     raises=lambda node: (BaseException,),
     effect=True,
     many=True,

@@ -13,18 +13,34 @@ from typing import Any
 import numpy as np
 
 from ...errors import IntegerLimitError, in_64_bits
-from ...ir import BOOL, INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, array, computed, promoted, sizes
+from ...ir import (
+    BOOL,
+    INT,
+    ComplexRule,
+    Cost,
+    Descriptor,
+    DType,
+    Errors,
+    Kind,
+    Node,
+    Op,
+    Schema,
+    array,
+    computed,
+    promoted,
+    sizes,
+)
 from ...ir import weak as weak_scalar
 from ...ir.schema import is_flag
 from .conversion import cast
 from .decompositions import FORMULAS
-from .derivatives import PARTIALS, rule_from
-from .shapes import broadcast_shapes, broadcasts_statically, value_error_unless
+from .derivatives import COMPLEX_RULES, PARTIALS, rule_from
+from .shapes import broadcast_errors, broadcast_shapes
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 # About how many simple instructions each takes on real numbers. Passes and the CPU back end both go by this.
 INSTRUCTION_COUNTS: dict[np.ufunc, int] = {
-    **dict.fromkeys([np.add, np.subtract, np.multiply, np.negative, np.square, *COMPARISONS], 1),
+    **dict.fromkeys([np.add, np.subtract, np.multiply, np.negative, np.square, np.conjugate, *COMPARISONS], 1),
     **dict.fromkeys([np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift], 1),
     **dict.fromkeys([np.logical_and, np.logical_or, np.logical_xor, np.logical_not], 1),
     **dict.fromkeys([np.absolute, np.fabs, np.copysign, np.floor, np.ceil, np.trunc, np.rint], 1),
@@ -55,11 +71,6 @@ def _resolved(ufunc: np.ufunc, *operands: tuple[DType, bool, int]) -> tuple[DTyp
     exact = ufunc in COMPARISONS and all(dtype.kind in "iu" for dtype, _, _ in operands)
     given = [_PYTHON_TYPES[x.kind] if is_weak and not (all_weak or exact) else x for x, is_weak, _ in operands]
     return ufunc.resolve_dtypes((*given, None))  # type: ignore[arg-type]
-
-
-def broadcast_errors(node: Node) -> Errors:
-    shape = node.outputs[0].type.shape
-    return value_error_unless(all(broadcasts_statically(x.type.shape, shape) for x in node.inputs))
 
 
 def _weak_only_without_axes(*operands: Descriptor, weak: bool = False) -> bool:
@@ -120,7 +131,8 @@ def _ufunc_op(ufunc: np.ufunc) -> Op:
         on_integers=on_integers,
         cost=_cost(ufunc),
         elementwise=True,
-        linear=ufunc in (np.add, np.subtract, np.negative, np.positive),
+        linear=ufunc in (np.add, np.subtract, np.negative, np.positive, np.conjugate),
+        on_complex=COMPLEX_RULES.get(ufunc, ComplexRule.NONE),
         schema=Schema("N" * ufunc.nin, optional={"weak": is_flag}, holds=_weak_only_without_axes),
     )
 
@@ -147,5 +159,6 @@ where: Op = Op(
     operand_dtypes=_where_dtypes,
     elementwise=True,
     cost=Cost.CHEAP,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("NNN"),
 )

@@ -22,10 +22,9 @@ from ..operands.operand import Flat, Operand, ValueOperand, kind_of
 from ..operands.queries import dims_of, dtype_of, known_of
 from ..operands.trials import sample_numbers, trial_call
 from .conversion import cast
-from .elementwise import broadcast_errors
 from .filters import FILTERS, Filters, applied, traced_filters
 from .purity import HOST_CALL, public_name, resolve, sizes_follow_from_shapes
-from .shapes import broadcast_shapes
+from .shapes import broadcast_errors, broadcast_shapes
 
 Template = tuple[Any, ...]
 Result = tuple[Kind, DType, tuple[int | None, ...]]

@@ -18,6 +18,7 @@ import numpy as np
 from ...ir import (
     INT,
     Attrs,
+    ComplexRule,
     Cost,
     Descriptor,
     DType,
@@ -180,6 +181,7 @@ index = Op(
     cost=Cost.FREE,
     restrides=True,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     axes=_index_axes,
     schema=Schema("N[is]*", {"key": _key_after(1)}, {"view": is_flag}, integers_after(1)),
 )
@@ -231,6 +233,7 @@ update: Op = Op(
     raises=_update_errors,
     operand_dtypes=_write_dtypes,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     updates=True,
     axes=_update_axes,
     schema=Schema("NN[is]*", {"key": _key_after(2)}, {"add": is_flag}, integers_after(2)),
@@ -307,6 +310,7 @@ gather = Op(
     raises=lambda node: (IndexError,),
     operand_dtypes=lambda x, *indices, **_: [None, *[INT] * len(indices)],
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("[vm]N+", optional=_named_axes_after(1), holds=integers_after(1)),
 )
 
@@ -361,6 +365,7 @@ scatter: Op = Op(
     raises=_scatter_errors,
     operand_dtypes=_write_dtypes,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     updates=True,
     schema=Schema("[vm]NN+", optional={"add": is_flag, **_named_axes_after(2)}, holds=integers_after(2)),
 )
@@ -393,6 +398,7 @@ scatter_extreme = Op(
     _scatter_with,
     _infer_scatter,
     _extreme_gradient,
+    on_complex=ComplexRule.REAL_SLOPES,
     raises=scatter.raises,
     updates=True,
     schema=_at_schema(np.maximum, np.minimum),
@@ -459,5 +465,6 @@ diagonal_of = Op(
     decomposition=_gathered_diagonal,
     write_back=lambda base, new, writable=False: _with_diagonal(base, new) if writable else refuse_write(),
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("m", optional={"writable": is_flag}),
 )

@@ -1,4 +1,7 @@
-"""LAPACK's factorisations and solvers, on stacks of matrices that are already float32, float64 or complex."""
+"""LAPACK's factorisations and solvers, on stacks of matrices that are already float32, float64 or complex.
+
+The rules of holomorphic ops transpose with `.mT`. The others are written for complex gradients, with `adjoint`.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from ...errors import GradientError
-from ...ir import Descriptor, DType, Errors, Node, Op, Schema, array, computed, real_dtype, sizes
+from ...ir import ComplexRule, Descriptor, DType, Errors, Node, Op, Schema, array, computed, real_dtype, sizes
 from ...ir.schema import AttributeTest, is_count, is_flag
-from ..operands.queries import dims_of
+from ..operands.queries import dims_of, is_complex
+from . import phases
 from .indexing import positions, shorter_side
+from .parts import adjoint, conjugated, from_parts
 from .shapes import broadcast_shapes, value_error_unless
 
+_HOLOMORPHIC, _ADJOINT = ComplexRule.HOLOMORPHIC, ComplexRule.ADJOINT
 _ROUNDING = 16  # LAPACK's equal eigenvalues lie within this many epsilons of each other, relative to the greatest
 
 
@@ -46,13 +52,17 @@ def _lapack(
     many: bool = False,
     operands: str = "m",
     raises: Callable[[Node], Errors] = _errors,
+    *,
+    on_complex: ComplexRule,
     **attrs: AttributeTest,
 ) -> Op:
     schema = Schema(operands, attrs, holds=_suits_lapack)
-    return Op(name, kernel, infer, gradient, raises=raises, schema=schema, many=many)
+    return Op(name, kernel, infer, gradient, raises=raises, schema=schema, on_complex=on_complex, many=many)
 
 
-def _shared_with_scipy(name: str, infer: Callable[..., Any], gradient: Any, operands: str = "m", **options: Any) -> Op:
+def _shared_with_scipy(
+    name: str, infer: Callable[..., Any], gradient: Any, on_complex: ComplexRule, operands: str = "m", **options: Any
+) -> Op:
     """A function of `numpy.linalg`. With `scipy=True` its error is in the words of SciPy's, given these `options`."""
     in_numpy = getattr(np.linalg, name)
 
@@ -70,7 +80,9 @@ def _shared_with_scipy(name: str, infer: Callable[..., Any], gradient: Any, oper
         return lambda *args, scipy=False: rule(*args)
 
     schema = Schema(operands, optional={"scipy": is_flag}, holds=_suits_lapack)
-    return Op(name, kernel, without_flag(infer), without_flag(gradient), raises=_errors, schema=schema)
+    return Op(
+        name, kernel, without_flag(infer), without_flag(gradient), raises=_errors, schema=schema, on_complex=on_complex
+    )
 
 
 def _each(x: Any) -> Any:
@@ -79,14 +91,25 @@ def _each(x: Any) -> Any:
 
 
 def _folded(g: Any, lower: bool = True) -> Any:
-    """The gradient of the one triangle that LAPACK reads, given that of the symmetric matrix which it stands for."""
-    folded = np.tril(g) + np.tril(g.mT, -1)
-    return folded if lower else folded.mT
+    """The gradient of the one triangle that LAPACK reads, given that of the Hermitian matrix which it stands for."""
+    folded = _real_on_diagonal(np.tril(g) + np.tril(adjoint(g), -1))
+    return folded if lower else adjoint(folded)
+
+
+def _real_on_diagonal(x: Any) -> Any:
+    if not is_complex(x):
+        return x
+    k = positions(x.shape[-1], 0, 1)
+    return from_parts(x.real, np.where(k[:, None] == k, 0, x.imag))
 
 
 def used_columns(mask: Any) -> Any:
     """From the mask of a stack of matrices, a row that says which of their columns are used. None stands for all."""
     return None if mask is None else np.any(mask, axis=-2, keepdims=True)
+
+
+def _either(mask: Any, other: Any) -> Any:
+    return None if mask is None or other is None else mask | other
 
 
 def _as_row(mask: Any) -> Any:
@@ -101,6 +124,10 @@ def only(mask: Any, x: Any) -> Any:
 def _nan_where(condition: Any, dtype: DType) -> Any:
     """A factor that spoils what it multiplies where `condition` holds, to any order."""
     return np.where(condition, dtype.type(np.nan), dtype.type(1))
+
+
+def _or_zeros(g: Any, x: Any) -> Any:
+    return np.zeros_like(x) if g is None else g
 
 
 def _total(terms: Sequence[Any]) -> Any:
@@ -119,16 +146,16 @@ def _solve_gradient(wanted: Sequence[bool], g: Any, out: Any, a: Any, b: Any) ->
 
 
 # The right-hand side is a stack of matrices too.
-solve = _shared_with_scipy("solve", _infer_solve, _solve_gradient, operands="mm")
-inv = _shared_with_scipy("inv", _square, lambda wanted, g, out, a: [-(out.mT @ g @ out.mT)])
+solve = _shared_with_scipy("solve", _infer_solve, _solve_gradient, _HOLOMORPHIC, operands="mm")
+inv = _shared_with_scipy("inv", _square, lambda wanted, g, out, a: [-(out.mT @ g @ out.mT)], _HOLOMORPHIC)
 
 
 def _cholesky_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
-    inner, inverse = out.mT @ g, inv(out)
-    return [_folded(inverse.mT @ ((np.tril(inner) + np.tril(inner, -1)) * 0.5) @ inverse)]
+    inner, inverse = adjoint(out) @ g, inv(out)
+    return [_folded(adjoint(inverse) @ ((np.tril(inner) + np.tril(inner, -1)) * 0.5) @ inverse)]
 
 
-cholesky = _shared_with_scipy("cholesky", _square, _cholesky_gradient, lower=True)
+cholesky = _shared_with_scipy("cholesky", _square, _cholesky_gradient, _ADJOINT, lower=True)
 
 
 def _cofactors(a: Any) -> Any:
@@ -137,7 +164,7 @@ def _cofactors(a: Any) -> Any:
     except np.linalg.LinAlgError:
         u, s, vh = np.linalg.svd(a)
         others = np.prod(np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]), axis=-1)
-        return _each(np.linalg.det(u @ vh)) * (u * others[..., None, :]) @ vh
+        return _each(np.linalg.det(u @ vh)) * conjugated((u * others[..., None, :]) @ vh)
 
 
 def _cofactors_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
@@ -149,24 +176,29 @@ def _cofactors_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
 
 
 # The gradient of `det`, which a singular matrix has too.
-cofactors = _lapack("cofactors", _cofactors, _square, _cofactors_gradient)
+cofactors = _lapack("cofactors", _cofactors, _square, _cofactors_gradient, on_complex=_HOLOMORPHIC)
 
 det = _lapack(
     "det",
     np.linalg.det,
     lambda a: computed(a.dtype, _square(a).shape[:-2]),
     lambda wanted, g, out, a: [_each(g) * cofactors(a)],
+    on_complex=_HOLOMORPHIC,
     raises=_determinant_errors,
 )
 
 
 def _slogdet_gradient(wanted: Any, g: Any, out: Any, a: Any, *, used: Any = (None, None)) -> list[Any]:
-    if g[1] is None:
+    for_log, mask = g[1], used[1]
+    if g[0] is not None and is_complex(a):  # the angle of the sign is the logarithm's imaginary part
+        for_log = from_parts(0 if g[1] is None else g[1], np.imag(g[0] * np.conjugate(out[0])))
+        mask = used[0] if g[1] is None else _either(*used)
+    if for_log is None:
         return [None]
-    if used[1] is not None:  # an unused matrix may be singular
+    if mask is not None:  # an unused matrix may be singular
         k = positions(a.shape[-1], 0, 1)
-        a = np.where(_each(used[1]), a, k[:, None] == k)
-    return [_each(g[1]) * inv(a).mT]
+        a = np.where(_each(mask), a, k[:, None] == k)
+    return [_each(for_log) * adjoint(inv(a))]
 
 
 slogdet = _lapack(
@@ -174,15 +206,19 @@ slogdet = _lapack(
     lambda a: tuple(np.linalg.slogdet(a)),
     lambda a: (computed(a.dtype, _square(a).shape[:-2]), computed(real_dtype(a.dtype), a.shape[:-2])),
     _slogdet_gradient,
+    on_complex=_ADJOINT,
     many=True,
     raises=_determinant_errors,
 )
 
 
+def _noise_in(values: Any) -> Any:
+    return _each(np.max(np.abs(values), axis=-1, initial=0)) * (_ROUNDING * float(np.finfo(values.dtype).eps))
+
+
 def _unless_noise(divisors: Any, values: Any) -> Any:
     """NaN where a divisor is only the rounding error in `values`: its quotient would be finite, and mean nothing."""
-    noise = _each(np.max(np.abs(values), axis=-1, initial=0)) * (_ROUNDING * float(np.finfo(values.dtype).eps))
-    return divisors * _nan_where(np.abs(divisors) <= noise, values.dtype)
+    return divisors * _nan_where(np.abs(divisors) <= _noise_in(values), values.dtype)
 
 
 def _over_gaps(x: Any, values: Any, used: Any) -> Any:
@@ -195,17 +231,18 @@ def _over_gaps(x: Any, values: Any, used: Any) -> Any:
 
 
 def _spectral(left: Any, g: Any, right: Any, used: Any) -> Any:
-    """`left @ diag(g) @ right.mT`, in which a higher derivative will find no trace of the unused columns."""
+    """`left @ diag(g) @ adjoint(right)`, in which a higher derivative will find no trace of the unused columns."""
     row = _as_row(used)
-    return (only(row, left) * g[..., None, :]) @ only(row, right).mT
+    return (only(row, left) * g[..., None, :]) @ adjoint(only(row, right))
 
 
 def _eigh_gradient(wanted: Any, g: Any, out: Any, a: Any, *, lower: bool, used: Any = (None, None)) -> list[Any]:
     values, vectors = out
     if g[1] is None:
         return [_folded(_spectral(vectors, g[0], vectors, used[0]), lower)]
-    turned = vectors @ _over_gaps(vectors.mT @ g[1], values, used_columns(used[1]))
-    return [_folded((turned if g[0] is None else turned + vectors * g[0][..., None, :]) @ vectors.mT, lower)]
+    for_vectors = phases.for_eigenvectors(g[1], vectors, lower=lower) if is_complex(a) else g[1]
+    turned = vectors @ _over_gaps(adjoint(vectors) @ for_vectors, values, used_columns(used[1]))
+    return [_folded((turned if g[0] is None else turned + vectors * g[0][..., None, :]) @ adjoint(vectors), lower)]
 
 
 def _eigvalsh_gradient(wanted: Any, g: Any, out: Any, a: Any, *, lower: bool, used: Any = None) -> list[Any]:
@@ -217,6 +254,7 @@ eigh = _lapack(
     lambda a, lower: tuple(np.linalg.eigh(a, "L" if lower else "U")),
     lambda a, lower: (array(real_dtype(a.dtype), a.shape[:-1]), _square(a)),
     _eigh_gradient,
+    on_complex=_ADJOINT,
     many=True,
     lower=is_flag,
 )
@@ -228,6 +266,7 @@ eigvalsh = _lapack(
     lambda a, lower: np.linalg.eigvalsh(a, "L" if lower else "U"),
     lambda a, lower: eigh.infer(a, lower)[0],
     _eigvalsh_gradient,
+    on_complex=_ADJOINT,
     lower=is_flag,
 )
 
@@ -237,12 +276,14 @@ def _infer_svd(a: Descriptor) -> tuple[Descriptor, ...]:
     return array(a.dtype, (*stack, m, k)), array(real_dtype(a.dtype), (*stack, k)), array(a.dtype, (*stack, k, n))
 
 
-def _rotation_gradient(g: Any, u: Any, s: Any, mask: Any) -> Any:
+def _rotation_gradient(g: Any, u: Any, s: Any, used: Any) -> Any:
     """What the gradient of one side's singular vectors gives, still to be multiplied by the other side's."""
-    inner, row, used = u.mT @ g, s[..., None, :], used_columns(mask)
+    inner, row = adjoint(u) @ g, s[..., None, :]
     sums = row + row.mT
-    turned = _over_gaps(inner - inner.mT, s, None if used is None else used | used.mT)
+    turned = _over_gaps(inner - adjoint(inner), s, None if used is None else used | used.mT)
     within = u @ (turned * row / np.where(sums == 0, 1, sums))  # a sum is 0 only where the gap is
+    if is_complex(u):  # a vector may also turn against its partner
+        within = within + u * phases.slopes_over(phases.phase_slopes(u, g), row + row, row > _noise_in(s), g)
     if dims_of(u)[-2] == dims_of(u)[-1]:
         return within
     beyond = u.shape[-2] > u.shape[-1]
@@ -251,17 +292,29 @@ def _rotation_gradient(g: Any, u: Any, s: Any, mask: Any) -> Any:
 
 
 def _svd_gradient(wanted: Any, g: Any, out: Any, a: Any, *, used: Any = (None, None, None)) -> list[Any]:
-    u, s, vh = out
-    terms = [] if g[1] is None else [_spectral(u, g[1], vh.mT, used[1])]
-    if g[0] is not None:
-        terms.append(_rotation_gradient(g[0], u, s, used[0]) @ vh)
-    if g[2] is not None:
-        terms.append(u @ _rotation_gradient(g[2].mT, vh.mT, s, None if used[2] is None else used[2].mT).mT)
+    u, s, v = out[0], out[1], adjoint(out[2])
+    for_u, for_v = g[0], None if g[2] is None else adjoint(g[2])
+    in_u, in_v = used_columns(used[0]), None if used[2] is None else used_columns(used[2].mT)
+    if is_complex(a) and not (for_u is None and for_v is None):
+        in_u = in_v = in_v if for_u is None else in_u if for_v is None else _either(in_u, in_v)
+        for_u, for_v = phases.for_singular_vectors(_or_zeros(for_u, u), _or_zeros(for_v, v), u, v)
+    terms = [] if g[1] is None else [_spectral(u, g[1], v, used[1])]
+    if for_u is not None:
+        terms.append(_rotation_gradient(for_u, u, s, in_u) @ out[2])
+    if for_v is not None:
+        terms.append(u @ adjoint(_rotation_gradient(for_v, v, s, in_v)))
     return [_total(terms)]
 
 
 # The reduced form.
-svd = _lapack("svd", lambda a: tuple(np.linalg.svd(a, full_matrices=False)), _infer_svd, _svd_gradient, many=True)
+svd = _lapack(
+    "svd",
+    lambda a: tuple(np.linalg.svd(a, full_matrices=False)),
+    _infer_svd,
+    _svd_gradient,
+    many=True,
+    on_complex=_ADJOINT,
+)
 
 
 svdvals = _lapack(
@@ -269,6 +322,7 @@ svdvals = _lapack(
     np.linalg.svdvals,
     lambda a: _infer_svd(a)[1],
     lambda wanted, g, out, a, used=None: _svd_gradient(wanted, (None, g, None), svd(a), a, used=(None, used, None)),
+    on_complex=_ADJOINT,
 )
 
 
@@ -276,9 +330,9 @@ def _pseudoinverse_gradient(wanted: Any, g: Any, out: Any, a: Any, given: Any) -
     """Golub and Pereyra's formula, ordered so that each square factor has the shorter side."""
     if (a.shape[-2] < a.shape[-1]) is True:
         return [_pseudoinverse_gradient(wanted, g.mT, out.mT, a.mT, given)[0].mT, None]
-    inner = out @ g.mT
-    left, right = g.mT @ (out @ out.mT), out.mT @ inner
-    return [(left - a @ (out @ left)) + (right - right @ (out @ a)) - out.mT @ inner.mT, None]
+    inner = out @ adjoint(g)
+    left, right = adjoint(g) @ (out @ adjoint(out)), adjoint(out) @ inner
+    return [(left - a @ (out @ left)) + (right - right @ (out @ a)) - adjoint(out) @ adjoint(inner), None]
 
 
 # Its second operand, which is the pseudoinverse of the first, with the derivative that it has at a constant rank.
@@ -288,6 +342,7 @@ as_pseudoinverse = Op(
     lambda a, given: given,
     lambda a, given: array(given.dtype, given.shape),
     _pseudoinverse_gradient,
+    on_complex=_ADJOINT,
     schema=Schema("mm", holds=lambda a, given: _suits_lapack(a, given) and a.ndim == given.ndim),
 )
 
@@ -296,12 +351,14 @@ def _qr_gradient(wanted: Any, g: Any, out: Any, a: Any) -> list[Any]:
     if (a.shape[-2] < a.shape[-1]) is True:
         raise GradientError("`qr` has a gradient only for a matrix with at least as many rows as columns.")
     q, r = out
-    for_q, for_r = (np.zeros_like(x) if given is None else given for given, x in zip(g, out, strict=True))
-    inner = r @ for_r.mT - for_q.mT @ q
-    return [solve(r, (for_q + q @ (np.tril(inner) + np.tril(inner, -1).mT)).mT).mT]
+    for_q, for_r = map(_or_zeros, g, out)
+    inner = _real_on_diagonal(r @ adjoint(for_r) - adjoint(for_q) @ q)  # as LAPACK keeps that of `r`
+    return [adjoint(solve(r, adjoint(for_q + q @ (np.tril(inner) + adjoint(np.tril(inner, -1))))))]
 
 
-qr = _lapack("qr", lambda a: tuple(np.linalg.qr(a)), lambda a: _infer_svd(a)[::2], _qr_gradient, many=True)
+qr = _lapack(
+    "qr", lambda a: tuple(np.linalg.qr(a)), lambda a: _infer_svd(a)[::2], _qr_gradient, many=True, on_complex=_ADJOINT
+)
 
 
 def _scipy() -> Any:
@@ -325,20 +382,28 @@ solve_triangular = _lapack(
     lambda a, b, lower: _scipy().solve_triangular(a, b, lower=lower, check_finite=False),
     lambda a, b, lower: _infer_solve(a, b),
     _triangular_gradient,
+    on_complex=_HOLOMORPHIC,
     operands="mm",
     lower=is_flag,
 )
-expm = _lapack("expm", lambda a: _scipy().expm(a), _square, _expm_gradient)
+expm = _lapack("expm", lambda a: _scipy().expm(a), _square, _expm_gradient, on_complex=_HOLOMORPHIC)
 
 
 def _pencil_gradient(wanted: Any, g: Any, out: Any, *matrices: Any, lower: bool, used: Any = (None, None)) -> list[Any]:
     (values, vectors), identity = out, np.tril(np.triu(np.ones_like(out[1])))
-    turned = np.zeros_like(vectors) if g[1] is None else vectors.mT @ g[1]
+    for_vectors, by_phases = g[1], None
+    if g[1] is not None and is_complex(vectors):
+        if len(matrices) == 1:
+            for_vectors = phases.for_eigenvectors(g[1], vectors, lower=lower)
+        else:
+            for_vectors, by_phases = phases.for_pencil(g[1], vectors, matrices[1], lower=lower)
+    turned = np.zeros_like(vectors) if g[1] is None else adjoint(vectors) @ for_vectors
     terms = [] if g[0] is None else [identity * g[0]]
     if g[1] is not None:
         terms.append(_over_gaps(turned, values, used_columns(used[1])))
     inners = _total(terms), -(_total(terms) * values + identity * turned * 0.5)
-    return [_folded(vectors @ inner @ vectors.mT, lower) for inner in inners[: len(matrices)]]
+    found = [vectors @ inner @ adjoint(vectors) for inner in inners[: len(matrices)]]
+    return [_folded(x if k == 0 or by_phases is None else x + by_phases, lower) for k, x in enumerate(found)]
 
 
 # `a v = w b v`, where `b` is optional. Even without it, the signs of SciPy's vectors are not NumPy's.
@@ -347,6 +412,7 @@ eigh_pencil = _lapack(
     lambda *matrices, lower: _scipy().eigh(*matrices, lower=lower, check_finite=False),
     lambda a, *b, lower: eigh.infer(a, lower),
     _pencil_gradient,
+    on_complex=_ADJOINT,
     many=True,
     operands="mm?",
     lower=is_flag,
@@ -366,6 +432,7 @@ solve_banded: Op = _lapack(
     lambda bands, b, below, above: _scipy().solve_banded((below, above), bands, b, check_finite=False),
     lambda bands, b, **_: array(b.dtype, b.shape),
     _banded_gradient,
+    on_complex=_HOLOMORPHIC,
     operands="mm",
     below=is_count,
     above=is_count,

@@ -8,13 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import INT, Descriptor, Errors, Kind, Node, Op, Schema, Shape, array, computed, sizes
+from ...ir import (
+    INT,
+    ComplexRule,
+    Descriptor,
+    Errors,
+    Kind,
+    Node,
+    Op,
+    Schema,
+    Shape,
+    array,
+    computed,
+    real_dtype,
+    sizes,
+)
 from ...ir.axes import Labels, Shapes, aligned, reducing
 from ...ir.schema import AXES, AXIS, are_alike, same_shapes
 from .conversion import cast
 from .derivatives import with_cusp
 from .elementwise import UFUNCS
 from .indexing import ALL, REVERSED, SparseCotangent, along_axis, index, keep_axes, positions, scatter, update
+from .parts import squared_magnitude
 from .shapes import (
     broadcast,
     broadcast_shapes,
@@ -51,6 +66,7 @@ def _reduction(name: str, ufunc: np.ufunc, **fields: Any) -> Op:
         axes=lambda shapes, result, axes: reducing(shapes, axes, is_sum=ufunc is np.add),
         schema=Schema("N", AXES),
         combiner=UFUNCS[ufunc],
+        on_complex=UFUNCS[ufunc].on_complex,
         **fields,
     )
     return REDUCTIONS[ufunc]
@@ -83,9 +99,9 @@ min_ = _reduction("min", np.minimum, gradient=_extreme_gradient)
 
 
 def _norm(x: Any, divisor: Any = 1, *, axes: tuple[int, ...]) -> Any:
-    mean_square = np.divide(sum_(np.square(x), axes=axes), divisor)
-    if mean_square.dtype != x.dtype:
-        mean_square = cast(mean_square, dtype=x.dtype, kind=Kind.ARRAY)
+    mean_square = np.divide(sum_(squared_magnitude(x), axes=axes), divisor)
+    if mean_square.dtype != real_dtype(x.dtype):
+        mean_square = cast(mean_square, dtype=real_dtype(x.dtype), kind=Kind.ARRAY)
     return np.sqrt(mean_square)
 
 
@@ -96,16 +112,17 @@ def _norm_gradient(wanted: Any, g: Any, out: Any, x: Any, divisor: Any, *, axes:
 
 
 def _divides_its_norms(x: Descriptor, divisor: Descriptor, *, axes: tuple[int, ...]) -> bool:
-    return x.dtype.kind == "f" and divisor.dtype.kind != "c" and divisor.ndim in (0, x.ndim - len(axes))
+    return x.dtype.kind in "fc" and divisor.dtype.kind != "c" and divisor.ndim in (0, x.ndim - len(axes))
 
 
-# `sqrt(sum(x ** 2) / divisor)` of real floats. It is one op for its gradient at 0, which is 0 as in torch.
+# `sqrt(sum(abs(x) ** 2) / divisor)` of floats. It is one op for its gradient at 0, which is 0 as in torch.
 norm = Op(
     "norm",
     _norm,
-    lambda x, divisor, axes: computed(x.dtype, _without(x, axes)),
+    lambda x, divisor, axes: computed(real_dtype(x.dtype), _without(x, axes)),
     _norm_gradient,
     decomposition=_norm,
+    on_complex=ComplexRule.ADJOINT,
     axes=lambda shapes, result, axes: reducing(shapes, axes),
     schema=Schema("NN", AXES, holds=_divides_its_norms),
 )
@@ -147,6 +164,7 @@ def _scan(name: str, ufunc: np.ufunc, gradient: Any, **fields: Any) -> Op:
         gradient,
         schema=Schema("N", AXIS),
         combiner=UFUNCS[ufunc],
+        on_complex=UFUNCS[ufunc].on_complex,
         **fields,
     )
     return SCANS[ufunc]
@@ -181,6 +199,7 @@ recurrence = Op(
     _recurrence,
     lambda a, b, axis: array(b.dtype, b.shape),
     _recurrence_gradient,
+    on_complex=ComplexRule.HOLOMORPHIC,
     schema=Schema("NN", AXIS, holds=are_alike, preconditions=same_shapes),
 )
 
@@ -237,5 +256,6 @@ matmul = Op(
     raises=_matmul_errors,
     operand_dtypes=lambda a, b: [np.result_type(a.dtype, b.dtype)] * 2,
     axes=_matmul_axes,
+    on_complex=ComplexRule.HOLOMORPHIC,
     schema=Schema("NN"),
 )

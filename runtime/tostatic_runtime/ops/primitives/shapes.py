@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...ir import INT, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, Shape, array, sizes, weak
+from ...ir import INT, ComplexRule, Cost, Descriptor, DType, Errors, Kind, Node, Op, Schema, Shape, array, sizes, weak
 from ...ir.axes import broadcasting
 from ...ir.schema import AXES, AXIS, integers_after
 from ...ir.sizes import Dim
@@ -64,6 +64,11 @@ def value_error_unless(proved: bool) -> Errors:
     return () if proved else (ValueError,)
 
 
+def broadcast_errors(node: Node) -> Errors:
+    shape = node.outputs[0].type.shape
+    return value_error_unless(all(broadcasts_statically(x.type.shape, shape) for x in node.inputs))
+
+
 def _valid_sizes(dims: tuple[int, ...]) -> tuple[int, ...]:
     if dims and min(dims) < 0:
         raise ValueError("negative dimensions are not allowed")
@@ -115,6 +120,7 @@ broadcast = Op(
     write_back=refuse_write,
     cost=Cost.FREE,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     axes=broadcasting,
     schema=Schema("N[is]*"),
 )
@@ -143,6 +149,7 @@ sum_to = Op(
     lambda wanted, g, out, x, *dims: [broadcast(g, *x.shape), *[None] * len(dims)],
     operand_dtypes=integer_sizes,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("Ni*", holds=lambda x, *dims: len(dims) == x.ndim, preconditions=_own_size_or_one),
 )
 
@@ -172,6 +179,7 @@ reshape: Op = Op(
     rearranges=True,
     cost=Cost.FREE,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("N[is]*"),
 )
 
@@ -185,6 +193,7 @@ contiguous = Op(
     write_back=lambda base, new: new,
     rearranges=True,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     axes=broadcasting,
     schema=Schema("N"),
 )
@@ -210,6 +219,7 @@ transpose: Op = Op(
     rearranges=True,
     cost=Cost.FREE,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     axes=lambda shapes, result, axes: [range(len(axes)), axes],
     schema=Schema("N", AXES),
 )
@@ -245,5 +255,6 @@ concatenate = Op(
     raises=_concatenate_errors,
     operand_dtypes=lambda *parts, axis: [np.result_type(*(part.dtype for part in parts))] * len(parts),
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("[vm]+", AXIS),
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Descriptor, Errors, Node, Op, Schema, array, sizes
+from ...ir import ComplexRule, Descriptor, Errors, Node, Op, Schema, array, sizes
 from ...ir.schema import AXIS, are_alike, integers_after, one_of
 from .indexing import gather, keep_axes, scatter
 from .shapes import filled, iota, refuse_write, value_error_unless
@@ -39,6 +39,7 @@ convolve = Op(
     _infer_convolve,
     _convolve_gradient,
     raises=_errors_unless_static,
+    on_complex=ComplexRule.HOLOMORPHIC,
     schema=Schema("vv", {"mode": one_of("full", "valid")}, holds=are_alike),
 )
 
@@ -77,5 +78,6 @@ windows = Op(
     decomposition=_gathered_windows,
     write_back=refuse_write,
     linear=True,
+    on_complex=ComplexRule.REAL_SLOPES,
     schema=Schema("N[is]", AXIS, holds=integers_after(1), preconditions=_width_fits),
 )

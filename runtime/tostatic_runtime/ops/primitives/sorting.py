@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL, INT, Op, Schema, array, computed
+from ...ir import BOOL, INT, ComplexRule, Op, Schema, array, computed
 from ...ir.schema import AXIS, integers_after, is_text, one_of, or_none
 from .indexing import SparseCotangent, along_axis, gather, scatter
 
@@ -18,7 +18,14 @@ def _sort_gradient(wanted: Any, g: Any, out: Any, x: Any, *, axis: int) -> list[
     return [SparseCotangent(x.shape, g, scatter, tuple(along_axis(x.shape, order, axis)), {})]
 
 
-sort = Op("sort", np.sort, lambda x, axis: array(x.dtype, x.shape), _sort_gradient, schema=Schema("N", AXIS))
+sort = Op(
+    "sort",
+    np.sort,
+    lambda x, axis: array(x.dtype, x.shape),
+    _sort_gradient,
+    on_complex=ComplexRule.REAL_SLOPES,
+    schema=Schema("N", AXIS),
+)
 
 argsort = Op(
     "argsort",
@@ -62,6 +69,7 @@ partition = Op(
     np.partition,
     lambda x, kth, axis: array(x.dtype, x.shape),
     _partition_gradient,
+    on_complex=ComplexRule.REAL_SLOPES,
     raises=lambda node: (ValueError,),
     schema=_PARTITIONING,
 )

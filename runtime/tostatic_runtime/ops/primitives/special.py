@@ -14,8 +14,7 @@ import numpy as np
 from ...errors import GradientError
 from ...ir import Cost, Descriptor, DType, Op, Schema, computed
 from ...ir.schema import is_count
-from .elementwise import broadcast_errors
-from .shapes import broadcast_shapes
+from .shapes import broadcast_errors, broadcast_shapes
 
 Slope = Callable[..., Any] | None
 SCIPY_NAMES: dict[str, Op] = {}  # the ops that a call of `scipy.special.<name>` stands for

@@ -37,6 +37,7 @@ from ..operands.dispatch import NotComposed, composes
 from ..operands.queries import dtype_of
 from ..primitives import linalg, special
 from ..primitives.indexing import keep_axes
+from ..primitives.parts import adjoint
 from ..primitives.shapes import filled, iota
 from ..primitives.warning import warn_as
 
@@ -166,9 +167,9 @@ def _cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
 
 
 def _checked(check_finite: Any, *arrays: Any) -> list[Any]:
-    """Real matrices or vectors in one dtype of LAPACK's."""
+    """Matrices or vectors in one dtype of LAPACK's."""
     found = [asarray(x) for x in arrays]
-    if any(x.ndim not in (1, 2) or x.dtype.char not in "fdlq" for x in found) or found[0].ndim != 2:
+    if any(x.ndim not in (1, 2) or x.dtype.char not in "fdFDlq" for x in found) or found[0].ndim != 2:
         raise NotComposed
     for x in found if check_finite else ():
         require(all_(np.isfinite(x)), ValueError, "array must not contain infs or NaNs")
@@ -186,7 +187,9 @@ def _solve_triangular(
 ) -> Any:
     a, b = _checked(check_finite, a, b)
     a = where(eye(*a.shape, dtype=bool), 1, a) if unit_diagonal else a
-    return _solved(a, b, lower) if trans in (0, "N") else _solved(a.T, b, not lower)
+    if trans in (0, "N"):
+        return _solved(a, b, lower)
+    return _solved(adjoint(a) if trans in (2, "C") else a.T, b, not lower)
 
 
 @composes("scipy.linalg.cholesky")
@@ -204,8 +207,8 @@ def _cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> tupl
 @composes("scipy.linalg.cho_solve")
 def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Any:
     factor, b = _checked(check_finite, c_and_lower[0], b)
-    lower = factor if c_and_lower[1] else factor.T
-    return _solved(lower.T, _solved(lower, b, True), False)
+    lower = factor if c_and_lower[1] else adjoint(factor)
+    return _solved(adjoint(lower), _solved(lower, b, True), False)
 
 
 def _norm(x: Any) -> Any:
@@ -245,7 +248,10 @@ def _inv(a: Any, *, check_finite: Any = True) -> Any:
     return inverse
 
 
-composes("scipy.linalg.expm")(lambda A: linalg.expm(*_checked(False, A)))
+@composes("scipy.linalg.expm")
+def _expm(A: Any) -> Any:
+    x = asarray(A)
+    return linalg.expm(x) if x.ndim > 2 and x.dtype.char in "fdFD" else linalg.expm(*_checked(False, x))
 
 
 composes("scipy.linalg.svdvals")(lambda a, *, check_finite=True: linalg.svdvals(*_checked(check_finite, a)))
@@ -283,7 +289,8 @@ def _solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) ->
 
 @composes("scipy.linalg.det")
 def _det(a: Any, *, check_finite: Any = True) -> Any:
-    return astype(algebra.det(*_checked(check_finite, a)), FLOAT)
+    found = algebra.det(*_checked(check_finite, a))
+    return astype(found, np.result_type(found.dtype, FLOAT))
 
 
 def _vector(x: Any) -> Any:

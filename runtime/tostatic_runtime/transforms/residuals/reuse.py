@@ -71,7 +71,7 @@ class ResidualReuse:
         """The read that gave `value` and the writes that store it, each with the array that then holds it."""
         if value.producer and value.producer.op is index:
             yield value.producer.inputs[0], value.producer
-        for node in self._nesting.block_of(value).nodes if value.type.dtype.kind == "f" else ():
+        for node in self._nesting.block_of(value).nodes if value.type.dtype.kind in "fc" else ():
             if node.op is update and node.inputs[1] is value and not node.attrs.get("add"):
                 operands = key_operands(node)
                 part = index.infer(node.output.type, *(x.type for x in operands), key=node.attrs["key"])

@@ -47,7 +47,7 @@ def _decomposition(node: Node, machine: Machine) -> Callable[..., Any] | None:
         return None
     if node.op is shapes.sum_to:
         return _sum_to
-    if any(value.type.dtype.kind == "c" for value in node.inputs):
+    if (node.op.elementwise or node.op in _EXTREMES) and any(value.type.dtype.kind == "c" for value in node.inputs):
         return None
     return functools.partial(_position_of, node.op) if node.op in _EXTREMES else node.op.decomposition
 

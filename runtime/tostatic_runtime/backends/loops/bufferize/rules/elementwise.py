@@ -7,7 +7,8 @@ import numpy as np
 from .....analysis.integers import has_polynomial, polynomial
 from .....ir import BOOL, CONST, FLOAT, INT, Kind, Node
 from .....ops.primitives import effects, elementwise
-from .....ops.primitives.conversion import cast, part_of
+from .....ops.primitives.conversion import cast
+from .....ops.primitives.parts import part_of
 from ...ir.arrays import LazyArray, whole
 from ...ir.expressions import (
     Apply,
