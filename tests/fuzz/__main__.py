@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from fuzz.campaign import Tally, distinct_cases, shrunk
-from fuzz.verdict import ROUTES
+from fuzz.verdict import EXTRA_ROUTES, ROUTES
 from fuzz.worker import Worker
 
 
@@ -23,7 +23,8 @@ def main():
     parser.add_argument("count", type=int, help="how many distinct programs to run")
     parser.add_argument("--seed", type=int, default=1, help="the tests use 0 and -1")
     parser.add_argument("--out", type=Path, default=Path("faults"), help="the folder for faulty cases")
-    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES, help="what to hold NumPy against")
+    routes = ROUTES + EXTRA_ROUTES
+    parser.add_argument("--routes", nargs="+", choices=routes, default=ROUTES, help="what to hold NumPy against")
     parser.add_argument("--refusals", action="store_true", help="write the cases that are refused, too")
     parser.add_argument("--no-shrink", action="store_true", help="write faulty cases as they were found")
     options, tally = parser.parse_args(), Tally()

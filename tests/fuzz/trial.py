@@ -12,6 +12,7 @@ from fuzz.case import data, fenced_data
 from fuzz.liberties import is_allowed, rounding_slack, trips_numpy
 from fuzz.outcomes import Difference, difference, observe
 from fuzz.props import Stuck
+from fuzz.rows import rows_difference
 from fuzz.slopes import NoSlope, slope_difference
 from fuzz.verdict import ROUTES, Verdict
 
@@ -31,7 +32,7 @@ def judge(case, routes=ROUTES):
         if route == "saved" and not case.is_saved:
             continue
         try:
-            found = trial.check_gradient() if route == "gradient" else trial.check_values(route)
+            found = trial.check(route)
         except ts.ConversionError as error:
             verdict = Verdict("refused", route, f"{type(error).__name__}: {error.args[0]}", str(error), trial.counts)
             if route in ("interpreter", "native"):
@@ -66,6 +67,11 @@ class _Trial:
         with tempfile.TemporaryDirectory() as folder:
             ts.save(static, path := Path(folder, "f.tsp"))
             return ts.load(path, backend="numpy")
+
+    def check(self, route):
+        if route == "vmap":
+            return rows_difference(self.case, self.counts)
+        return self.check_gradient() if route == "gradient" else self.check_values(route)
 
     def check_values(self, route):
         fn = getattr(self, route)

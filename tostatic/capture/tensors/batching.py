@@ -13,8 +13,10 @@ from tostatic_runtime.ir import SAFEPOINT, Block, DType, Kind, Value, loop_block
 from tostatic_runtime.ops.numpy.basics import as_size
 from tostatic_runtime.ops.primitives.conversion import cast, track
 from tostatic_runtime.ops.primitives.shapes import filled
+from tostatic_runtime.transforms.batch.mapping import batch_rows
 from tostatic_runtime.transforms.batch.row_loop import length_of, stack_rows
 
+from ..boundary.tracer import covering_of
 from ..control.branches import RAISED, cases, require, trace_block
 from ..control.loops import PythonLoop
 from ..joining.scalars import descriptor_of
@@ -81,7 +83,13 @@ def _stacks(trace: Trace, body: Block, count: Any) -> list[Value]:
 
 
 def _filled_stacks(trace: Trace, body: Block, count: Any) -> list[Value]:
-    return stack_rows(trace, body, trace.lift(count))
+    rows, covering = trace.lift(count), covering_of(trace)
+    if (batched := batch_rows(body, rows, cover := covering.present_pad())) is None:
+        return stack_rows(trace, body, rows)
+    trace.block.nodes += batched.nodes
+    if cover in covering.covers and (copy := covering.present_pad()):  # batched code ends under a copy of that pad
+        covering.covers[copy] = covering.covers[cover]
+    return batched.yields
 
 
 def options_in(value: Any) -> list[Any]:

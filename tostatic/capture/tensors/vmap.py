@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,14 +11,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ir import Shape, tracing
 
 from ..boundary.environment import current_environment
 from ..control.branches import cases, require
-from ..semantics import calls, sequences, unions
+from ..semantics import calls, operands, sequences, unions
 from ..semantics.provenance import adopted
 from ..semantics.replacements import replaces
-from ..state.arrays import Traced, constant_if_known, eager_type, handle
+from ..state.arrays import Traced, TracedBuffer, eager_type, handle, layouts_of
 from ..state.forms import DICTS, container_parts
+from ..state.layouts import ArrayLayout, Layouts, c_order, laid_out
 from ..state.trace import Unreachable, current
 from ..state.values import Poison, TaggedUnion
 from ..static_callable import Transform
@@ -59,27 +63,41 @@ def _mapped(fn: Any, given: _Nest, out_axes: Any) -> Any:
         return [_as_item(leaf, given.leaves) for leaf in results[-1].leaves]
 
     stacks = map_rows(count, row, may_be_empty=False)
-    return results[-1].build(map(_placed, stacks, results[-1].axes))
+    return results[-1].build(map(_placed, stacks, results[-1].axes, map(layouts_of, results[-1].leaves)))
 
 
 def _flatten(tree: Any, axes: Any, name: str) -> _Nest:
     """`axes` is an axis or None for all of `tree`, or else a container like it. An argument with None is no leaf."""
-    is_result, axes = name == "out_axes", constant_if_known(current_environment().resolved(axes))
+    is_result, axes = name == "out_axes", _as_axes(axes, name)
     tree = _without_none(tree) if is_result else current_environment().resolved(tree)
-    if tree is None or (axes is None and not (is_result and _is_numeric_or_nest(tree))):
+    if tree is None or (axes is None and not (is_result and (_is_nest(tree) or _is_numeric(tree)))):
         return _Nest([], [], lambda _: tree)
-    is_one_axis = axes is None or (isinstance(axes, int | np.integer | Traced) and not isinstance(axes, bool))
-    if not (is_one_axis or _is_nest(axes)):
-        raise TypeError(f"{name} must hold ints and None, in tuples, lists and dicts, not a {type(axes).__name__}")
-    if is_one_axis and not _is_nest(tree):
-        return _Nest([tree], [None if axes is None else axes.__index__()], next)
-    form, children = _parts(tree) if _is_nest(tree) else (None, ())
-    each = [axes] * len(children) if is_one_axis else _in_order_of(form, len(children), axes, name, tree)
-    nests = [_flatten(child, own, name) for child, own in zip(children, each, strict=True)]
-    leaves, found = ([x for nest in nests for x in nest[part]] for part in (0, 1))  # type: ignore[attr-defined]
+    if not (_is_nest(tree) or _is_nest(axes)):
+        return _Nest([tree], [axes], next)
+    if is_result and not _is_nest(axes) and _is_long_list(tree):
+        axis = axes if axes is None or axes < 0 else axes + 1
+        return _Nest([operands.as_array(tree)], [axis], lambda new: calls.invoke(type(tree), next(new)))
+    each = _in_order_of(tree, axes, name) if _is_nest(axes) else itertools.repeat(axes)
+    form, children = _parts(tree)
+    nests = list(map(_flatten, children, each, itertools.repeat(name)))
+    leaves, found = [x for nest in nests for x in nest.leaves], [axis for nest in nests for axis in nest.axes]
     if not (leaves or is_result):
         return _Nest([], [], lambda _: tree)
-    return _Nest(leaves, found, lambda new: adopted(form.make([nest.build(new) for nest in nests])))  # type: ignore[union-attr]
+    return _Nest(leaves, found, lambda new: adopted(form.make([nest.build(new) for nest in nests])))
+
+
+def _as_axes(axes: Any, name: str) -> Any:
+    axes = current_environment().resolved(axes)
+    if axes is None or _is_nest(axes):
+        return axes
+    if isinstance(axes, bool) or not isinstance(axes, int | np.integer | Traced):
+        raise TypeError(f"{name} must hold ints and None, in tuples, lists and dicts, not a {type(axes).__name__}")
+    return operator.index(axes)
+
+
+def _is_long_list(value: Any) -> bool:
+    """Whether it is a list or a tuple of numbers or of arrays, whose length only the running program knows."""
+    return sequences.has_segment(value) and _is_numeric(sequences.packed(value).at(0))
 
 
 def _is_nest(value: Any) -> bool:
@@ -88,10 +106,6 @@ def _is_nest(value: Any) -> bool:
 
 def _is_numeric(value: Any) -> bool:
     return all(map(unions.is_numeric, options_in(value)))
-
-
-def _is_numeric_or_nest(value: Any) -> bool:
-    return _is_nest(value) or _is_numeric(value)
 
 
 def _parts(nest: Any) -> tuple[Any, Sequence[Any]]:
@@ -106,11 +120,11 @@ def _parts(nest: Any) -> tuple[Any, Sequence[Any]]:
     return parts
 
 
-def _in_order_of(form: Any, count: int, axes: Any, name: str, tree: Any) -> Sequence[Any]:
-    """The items of a container of axes, one for each child of a container of this form."""
-    own, items = _parts(axes)
-    is_alike = form is not None and issubclass(form.cls, dict) == issubclass(own.cls, dict)
-    if not (is_alike and len(items) == count and set(own.keys) == set(form.keys)):
+def _in_order_of(tree: Any, axes: Any, name: str) -> Sequence[Any]:
+    """The items of a container of axes, one for each child of `tree`."""
+    (own, items), (form, children) = _parts(axes), _parts(tree if _is_nest(tree) else ())
+    is_alike = _is_nest(tree) and isinstance(tree, dict) == isinstance(axes, dict)
+    if not (is_alike and len(items) == len(children) and set(own.keys) == set(form.keys)):
         raise ValueError(f"{name} has {_described(axes)} where the value is {_described(tree)}")
     return [items[own.keys.index(key)] for key in form.keys] if form.keys else items
 
@@ -167,15 +181,24 @@ def _as_item(result: Any, mapped: Sequence[Traced]) -> Any:
     return handle(result.value) if is_row else result
 
 
-def _placed(stack: Any, axis: int | None) -> Any:
+def _placed(stack: Any, axis: int | None, row: Layouts) -> Any:
     """A stack with its rows on this axis; or with None, the one value that all its rows have."""
-    if axis == 0:
-        return stack
     if isinstance(stack, TaggedUnion):
-        return TaggedUnion(stack.which, [_placed(option, axis) for option in stack.options])
-    if axis is not None:
-        return handle(np.moveaxis(stack, 0, normalize_axis_index(axis, stack.ndim, "out_axes")).value)  # in C order
-    first = stack[0]
-    are_equal = np.all((stack == first) | ((stack != stack) & (first != first)))
-    require(are_equal, ValueError, "vmap has None for the out_axes of a result that differs from row to row")
-    return handle(first.value)
+        return TaggedUnion(stack.which, [_placed(option, axis, c_order(option.ndim - 1)) for option in stack.options])
+    if axis is None:
+        first = stack[0]
+        are_equal = np.all((stack == first) | ((stack != stack) & (first != first)))
+        require(are_equal, ValueError, "vmap has None for the out_axes of a result that differs from row to row")
+        return handle(first.value)
+    axis = normalize_axis_index(axis, stack.ndim, "out_axes")
+    value = np.moveaxis(stack, 0, axis).value if axis else stack.value
+    return Traced(TracedBuffer(value, layouts=Layouts((_stacked(row, axis, value.type.shape),), inputs=row.inputs)))
+
+
+def _stacked(row: Layouts, axis: int, shape: Shape) -> ArrayLayout:
+    """The layout that `np.stack` gives. It keeps the order of the rows' own axes."""
+    if row.is_c_contiguous:
+        return ArrayLayout(tuple(range(len(shape))))
+    sample = laid_out(np.zeros([1 if n == 1 else 2 for n in (*shape[:axis], *shape[axis + 1 :])]), row.options[0])
+    with tracing(None):
+        return ArrayLayout.dense(ArrayLayout.of(np.stack([sample, sample], axis)).order, shape)

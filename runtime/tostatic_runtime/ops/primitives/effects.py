@@ -74,9 +74,14 @@ check = Op(
 )
 
 
+def message_text(node: Node) -> str:
+    """The message of a `check`, with `{}` for each run-time value."""
+    return "".join(part if isinstance(part, str) else "{}" for part in node.attrs["message"] or ())
+
+
 def error_text(node: Node) -> str:
-    """What a `check` raises, with `{}` for each run-time value."""
-    message = "".join(part if isinstance(part, str) else "{}" for part in node.attrs["message"] or ())
+    """What a `check` raises."""
+    message = message_text(node)
     return f"{node.attrs['error'].__name__}{': ' if message else ''}{message}"
 
 
