@@ -7,28 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from ..analysis.trackings import LEVELS, STACKING, Claim, UncertainTrackings, causes_of, is_followed
-from ..ir import (
-    BOOL,
-    CALL,
-    IF,
-    ON_ERROR,
-    TRY,
-    WHILE,
-    Block,
-    Descriptor,
-    Function,
-    If,
-    Kind,
-    LandingPad,
-    Loop,
-    Node,
-    Tracking,
-    Try,
-    Value,
-    callee_of,
-    weak,
-)
+from ..analysis.trackings import LEVELS, STACKING, UncertainTrackings, causes_of, is_followed
+from ..ir import BOOL, Descriptor, Function, Kind, Node, Tracking, Value, weak
 from ..ir.op import InternalOp
 from ..ops.primitives.conversion import cast
 from ..ops.primitives.lists import (
@@ -39,8 +19,9 @@ from ..ops.primitives.lists import (
     list_new,
     list_put,
 )
-from ..ops.staging.symbolic import Staging, Symbolic
+from ..ops.staging.symbolic import Symbolic
 from ..passes import remove_dead_code
+from .companions import Companions
 
 Flagged = Sequence[tuple[int, Tracking]]  # the output and the level that each of a program's last outputs is a flag of
 
@@ -56,127 +37,37 @@ def add_flags(uncertain: UncertainTrackings, written: Collection[int]) -> Flagge
     bodies = [body, *(function.body for function in uncertain.functions)]
     if flagged or any(node.op is tracking_flag for block in bodies for node in block.walk()):
         flags = _Flags(uncertain)
-        flags.yield_flags(body, flagged)
-        for function, (_, results) in flags.passed.items():
-            flags.yield_flags(function.body, results)
+        flags.extend(body, flagged)
+        flags.extend_functions()
         for block in bodies:
             remove_dead_code(block)
     return flagged
 
 
-class _Flags(Staging):
+class _Flags(Companions[Tracking]):
     """Computes a flag for every uncertain claim. Most of them are dead code."""
 
     def __init__(self, uncertain: UncertainTrackings) -> None:
-        super().__init__()
-        self.uncertain, self.checked = uncertain, False
-        self.flags: dict[Claim, Value] = {}
-        self.passed = {function: self._widen(function) for function in uncertain.functions}
-        self._caught: dict[int, Flagged] = {}  # by the label of each open `try`: what its handler takes flags for
+        self.uncertain = uncertain
+        super().__init__(uncertain.functions)
 
-    def extend(self, block: Block, wanted: Sequence[Claim]) -> list[Value]:
-        """Add the flags of a block's values to it, and give those that are wanted at its end."""
-        nodes, block.nodes = block.nodes, []
-        with self.inside(block), self.active():
-            for node in nodes:
-                self.source = node.source
-                self._add(node)
-            return [*map(self._flag, wanted)]
+    def roles_of(self, value: Value) -> list[Tracking]:
+        return [level for level in LEVELS if (value, level) in self.uncertain]
 
-    def _add(self, node: Node) -> None:
-        if node.op is tracking_flag:
-            flag = self._flag((node.inputs[0], node.attrs["level"]))
-            node.op, node.inputs, node.attrs = cast, [flag], {"dtype": BOOL, "kind": Kind.WEAK}
-        elif node.op is IF:
-            self._join(If(node))
-        elif node.op is WHILE:
-            self._carry(Loop(node))
-        elif node.op is TRY:
-            self._try(Try(node))
-        elif node.op is ON_ERROR:
-            self.yield_flags(LandingPad(node).body, self._caught.get(LandingPad(node).label, ()))
-        claims = () if node.blocks or is_followed(node) else self._needing_flags(node.outputs)
-        if node.op is CALL:
-            self._call(node)
-        self.block.nodes.append(node)
-        for claim in claims:
-            self.flags[claim] = self._of_op(*claim)
+    def type_of(self, type: Descriptor, role: Tracking) -> Descriptor:
+        return Descriptor(Kind.LIST, BOOL, item_kind=Kind.WEAK) if type.kind is Kind.LIST else weak(BOOL)
 
-    def yield_flags(self, block: Block, flagged: Flagged) -> None:
-        block.yields = [*block.yields, *self.extend(block, [(block.yields[k], level) for k, level in flagged])]
-
-    def _positions(self, values: Sequence[Value]) -> Flagged:
-        return [(values.index(value), level) for value, level in self._needing_flags(values)]
-
-    def _take_flags(self, block: Block) -> Flagged:
-        flagged = self._positions(block.args)
-        for k, level in flagged:
-            self.flags[block.args[k], level] = block.add_arg(_flag_type(block.args[k]))
-        return flagged
-
-    def _give_flags(self, node: Node, flagged: Flagged) -> None:
-        for k, level in flagged:
-            self.flags[node.outputs[k], level] = node.add_output(_flag_type(node.outputs[k]))
-
-    def _widen(self, function: Function) -> tuple[Flagged, Flagged]:
-        """Declare flags for a function's parameters and results, and say which they are for."""
+    def results_of(self, function: Function) -> Flagged:
         yields, may_be_false = function.body.yields, self.uncertain.may_be_false
         claims = ((k, level) for k in range(len(yields)) for level in LEVELS)
         highest = max((type.tracking for type in [*function.parameters, *function.results]), default=Tracking.PLAIN)
-        results = [(k, level) for k, level in claims if level <= highest and (yields[k], level) in may_be_false]
-        function.results += [_flag_type(yields[k]) for k, _ in results]
-        return self._take_flags(function.body), results
+        return [(k, level) for k, level in claims if level <= highest and (yields[k], level) in may_be_false]
 
-    def _call(self, call: Node) -> None:
-        parameters, results = self.passed[callee_of(call)]
-        call.inputs += [self._flag((call.inputs[k], level)) for k, level in parameters]
-        self._give_flags(call, results)
+    def companion(self, value: Value, role: Tracking) -> Value:
+        return self.companions[value, role] if (value, role) in self.uncertain else self.default(value, role)
 
-    def _try(self, region: Try) -> None:
-        outer, results = self._caught, self._positions(region.results)
-        self._caught = {**outer, region.label: self._take_flags(region.handler)}
-        self.yield_flags(region.body, results)
-        self._caught = outer
-        self.yield_flags(region.handler, results)
-        self._give_flags(region.node, results)
-
-    def _needing_flags(self, values: Sequence[Value]) -> list[Claim]:
-        return [(value, level) for value in values for level in LEVELS if (value, level) in self.uncertain]
-
-    def _join(self, branch: If) -> None:
-        results = self._positions(branch.results)
-        for arm in (branch.then, branch.otherwise):
-            self.yield_flags(arm, results)
-        self._give_flags(branch.node, results)
-
-    def _carry(self, loop: Loop) -> None:
-        flagged = [(carry, level) for carry in loop.carries for level in LEVELS if (carry.arg, level) in self.uncertain]
-        added = [loop.add_carry(self._flag((carry.start, level)), _flag_type(carry.arg)) for carry, level in flagged]
-        for (carry, level), flag in zip(flagged, added, strict=True):
-            self.flags[carry.arg, level], self.flags[carry.result, level] = flag.arg, flag.result
-        lasts = self.extend(loop.body, [(carry.next, level) for carry, level in flagged])
-        for flag, last in zip(added, lasts, strict=True):
-            loop.set_carry(flag, next=last)
-
-    def _of_op(self, value: Value, level: Tracking) -> Value:
-        node = value.producer
-        assert node
-        if node.op in (list_put, list_get, list_drop):
-            items, position, *item = node.inputs
-            flags = [self._flag((x, level)) for x in [items, *item]]
-            return self.emit(node.op, [flags[0], position, *flags[1:]], {})[0]
-        first, *others = (Symbolic(self._flag(cause)) for cause in causes_of(value, level))
-        if node.op in STACKING:
-            (first,) = self.repeat(list_length(first), [False], lambda i, seen: [seen | list_get(first, i)])
-        for other in others:
-            first = first | other
-        return first.value
-
-    def _flag(self, claim: Claim) -> Value:
-        if claim in self.uncertain:
-            return self.flags[claim]
-        value, level = claim
-        holds = value.type.tracking >= level
+    def default(self, value: Value, role: Tracking) -> Value:
+        holds = value.type.tracking >= role
         if value.type.kind is not Kind.LIST:
             return self.const(holds)
         empty = list_new(**list_attrs(weak(BOOL)))
@@ -184,6 +75,23 @@ class _Flags(Staging):
             return self.lift(empty)
         return self.repeat(list_length(value), [empty], lambda i, flags: [list_put(flags, i, holds)])[0].value
 
+    def after_op(self, node: Node) -> None:
+        if node.op is tracking_flag:
+            self.block.nodes.pop()
+            flag = self.companion(node.inputs[0], node.attrs["level"])
+            node.op, node.inputs, node.attrs = cast, [flag], {"dtype": BOOL, "kind": Kind.WEAK}
+            self.block.nodes.append(node)
+        for value in () if node.blocks or is_followed(node) else node.outputs:
+            self.companions |= {(value, level): self._of_op(node, value, level) for level in self.roles_of(value)}
 
-def _flag_type(value: Value) -> Descriptor:
-    return Descriptor(Kind.LIST, BOOL, item_kind=Kind.WEAK) if value.type.kind is Kind.LIST else weak(BOOL)
+    def _of_op(self, node: Node, value: Value, level: Tracking) -> Value:
+        if node.op in (list_put, list_get, list_drop):
+            items, position, *item = node.inputs
+            flags = [self.companion(x, level) for x in [items, *item]]
+            return self.emit(node.op, [flags[0], position, *flags[1:]], {})[0]
+        first, *others = (Symbolic(self.companion(*cause)) for cause in causes_of(value, level))
+        if node.op in STACKING:
+            (first,) = self.repeat(list_length(first), [False], lambda i, seen: [seen | list_get(first, i)])
+        for other in others:
+            first = first | other
+        return first.value
