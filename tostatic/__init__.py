@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tostatic_runtime.custom import custom_op
 from tostatic_runtime.devices import DeviceError, FallbackWarning
 from tostatic_runtime.distributed.world import watch_for_failure
-from tostatic_runtime.eager import Parameter, Tensor, grad, no_grad, stop_gradient, to_tensor, value_and_grad
+from tostatic_runtime.eager import Parameter, Tensor, grad, no_grad, stop_gradient, to_tensor, value_and_grad, vjp
 from tostatic_runtime.errors import (
     AliasError,
     ConversionError,
@@ -24,13 +24,13 @@ from tostatic_runtime.errors import (
 from .host import host_call
 from .spec import InputSpec
 from .static_function import enable_to_static, not_to_static, to_static
+from .transforms import hessian, jacobian, jvp, vmap
 
 if TYPE_CHECKING:
     from . import distributed, nn, optim, testing
     from .nn.random import seed
     from .onnx import export_onnx
     from .saving import load, save
-    from .transforms import vmap
 
 __all__ = [
     "AliasError",
@@ -52,7 +52,10 @@ __all__ = [
     "enable_to_static",
     "export_onnx",
     "grad",
+    "hessian",
     "host_call",
+    "jacobian",
+    "jvp",
     "load",
     "nn",
     "no_grad",
@@ -65,6 +68,7 @@ __all__ = [
     "to_static",
     "to_tensor",
     "value_and_grad",
+    "vjp",
     "vmap",
 ]
 
@@ -78,7 +82,6 @@ _LAZY = {
     "export_onnx": "onnx",
     "load": "saving",
     "save": "saving",
-    "vmap": "transforms",
 }
 
 

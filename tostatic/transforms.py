@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from tostatic_runtime.eager import FunctionTransform
+from tostatic_runtime.eager.functional import as_argnums
 from tostatic_runtime.errors import without_library_frames
 
 from .capture.semantics.replacements import replaces
@@ -29,11 +30,6 @@ def _runs_as_it_is(maker: Maker) -> Maker:
 class Transformed(StagedTransform):
     """A function under a transform that has no eager twin."""
 
-    def __post_init__(self) -> None:
-        if not callable(self.fn):
-            raise TypeError(f"{self.transform.value} needs a function, not {type(self.fn).__name__}")
-        super().__post_init__()
-
     @without_library_frames
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return _caller_for(_code_of(self, _DEEPEST_KEY))(self, *args, **kwargs)
@@ -44,6 +40,39 @@ def _call(transformed: Transformed, /, *args: Any, **kwargs: Any) -> Any:
     from .capture.operators import call
 
     return call(transformed)(*args, **kwargs)
+
+
+@_runs_as_it_is
+def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
+    """Forward mode: `(value, tangent)`, or with `has_aux` `(value, tangent, aux)`.
+
+    The tangent is the derivative of `fn(*primals)` in the direction of `tangents`, which are nested and shaped like the
+    primals. No intermediate value is kept.
+    """
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("jvp takes a tuple of primals and a tuple of tangents, as in jvp(fn, (x,), (v,))")
+    return Transformed(fn, Transform.JVP, (has_aux, len(primals)))(*primals, *tangents)
+
+
+@_runs_as_it_is
+def jacobian(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, mode: str = "auto"
+) -> Callable[..., Any]:
+    """A function that returns the Jacobian of `fn`, or with `has_aux` `(jacobian, aux)`.
+
+    For each array of the value it holds an array for each array of the arguments at `argnums`, whose shape is that of
+    the one and then that of the other. `mode="forward"` costs a pass for each element of the arguments, and
+    `"reverse"` one for each element of the value; `"auto"` takes the fewer. `fn` itself runs once.
+    """
+    if mode not in ("auto", "forward", "reverse"):
+        raise ValueError(f"mode is 'auto', 'forward' or 'reverse', not {mode!r}")
+    return Transformed(fn, Transform.JACOBIAN, (as_argnums(argnums), has_aux, mode))
+
+
+@_runs_as_it_is
+def hessian(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The Jacobian of the Jacobian of `fn`."""
+    return jacobian(jacobian(fn, argnums, has_aux), argnums, has_aux)
 
 
 @_runs_as_it_is
@@ -63,7 +92,7 @@ class _Caller(StaticFunction[..., Any]):
     _switch = types.SimpleNamespace(on=True)
 
     def _labels(self, args: tuple[Any, ...]) -> list[str]:
-        return [args[0].transform.value, *argument_labels(args[0], len(args) - 1)]
+        return [args[0].name, *argument_labels(args[0], len(args) - 1)]
 
 
 @functools.lru_cache(_MOST_FUNCTIONS)
@@ -71,16 +100,16 @@ def _caller_for(code: Hashable) -> _Caller:
     return _Caller(_call, None, "native", "error")
 
 
-def _code_of(fn: Any, depth: int) -> Hashable:
+def _code_of(fn: Any, depth: int) -> Any:
     """A key under which callables share programs. Guards tell them apart, so it only has to keep each list short."""
     if isinstance(fn, FunctionTransform):
-        parts = [getattr(fn, "transform", None), fn.fn]
+        parts = [fn.name, fn.fn]
     elif isinstance(fn, types.FunctionType):
         parts = [fn.__code__, *filter(callable, map(_contents, fn.__closure__ or ()))]
     elif isinstance(fn, StaticCallable | types.MethodType | functools.partial):
         parts = [next(getattr(fn, name) for name in ("func", "__func__", "__wrapped__") if hasattr(fn, name))]
     else:
-        return fn if isinstance(fn, types.CodeType | Transform) else (type(fn), str(getattr(fn, "__name__", "")))
+        return fn if isinstance(fn, types.CodeType | str) else (type(fn), str(getattr(fn, "__name__", "")))
     return tuple(_code_of(part, depth - 1) for part in parts) if depth else None
 
 

@@ -24,3 +24,10 @@ def assert_tensor_gradients(fn, x, backend):
         return first.numpy(), ts.grad((first**2).sum(), leaf)[0].numpy()
 
     np.testing.assert_allclose(derivatives(ts.to_static(fn, backend=backend)), derivatives(fn), rtol=1e-9, atol=1e-12)
+
+
+def differences(fn, x, step=1e-6):
+    """The Jacobian by central differences, with the axes of the value first."""
+    nudges = step * np.eye(x.size).reshape(x.size, *x.shape)
+    columns = [(np.asarray(fn(x + nudge)) - fn(x - nudge)) / (2 * step) for nudge in nudges]
+    return np.moveaxis(columns, 0, -1).reshape(*np.shape(columns[0]), *x.shape)

@@ -14,6 +14,7 @@ from typing import Any
 
 from tostatic_runtime.custom import CustomOp
 from tostatic_runtime.eager import ValueAndGrad
+from tostatic_runtime.eager.differentiation import Pullback
 
 from . import operators
 from .boundary.environment import current_environment
@@ -27,7 +28,7 @@ from .semantics.provenance import is_convertible
 from .semantics.replacements import ANY_OTHER, replaces
 from .state.storage import will_read
 from .static_callable import StagedTransform, StaticCallable
-from .tensors import gradients, vmap  # noqa: F401
+from .tensors import differentiation, jacobians, vmap  # noqa: F401
 
 
 @replaces(ANY_OTHER)
@@ -67,7 +68,9 @@ def _wraps(fn: Any) -> Callable[..., Any] | None:
     if isinstance(fn, functools.partial):
         return functools.partial(_call_partial, load)
     if isinstance(fn, ValueAndGrad):
-        return functools.partial(gradients.value_and_grad, ValueAndGrad(load("fn"), load("argnums"), load("has_aux")))
+        return functools.partial(differentiation.gradient, *map(load, ("transform", "fn", "argnums", "has_aux")))
+    if isinstance(fn, Pullback):
+        return functools.partial(differentiation.call_pullback, fn)
     if isinstance(fn, StagedTransform):
         return functools.partial(invoke, load("transform"), load("fn"), *load("options"))
     if isinstance(fn, StaticCallable):

@@ -39,6 +39,10 @@ class StagedTransform(FunctionTransform):
     transform: Transform
     options: tuple[Any, ...]
 
+    @property
+    def name(self) -> str:
+        return self.transform.value
+
 
 class _Reduction:
     """What `copy.copy` would make an object from, if its class had no `__copy__`."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from ..ir import CALL, Block, Flow, Node, Value, callee_of, flows
 from ..ir.functions import call_flows, functions_called
-from ..ops.primitives.conversion import detach
+from ..ops.primitives.conversion import detach, overwrite
+from .reachability import reachable
 
 _CallRule = Callable[[Node, set[Value]], None]
 
@@ -16,6 +18,18 @@ def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]
     active = set(sources)
     _spread(nodes, active, _enter)
     return active
+
+
+def useful_values(nodes: Sequence[Node], outputs: Iterable[Value]) -> set[Value]:
+    """The values on which `outputs` depend differentiably, in these nodes and in the functions that they call."""
+    block, sources = Block(nodes=list(nodes)), defaultdict[Value, list[Value]](list)
+    for node in (node for each in [block, *(f.body for f in functions_called(block))] for node in each.walk()):
+        for source, target in flows(node) if node.blocks else call_flows(node) if node.op is CALL else ():
+            sources[target].append(source)
+        if not node.blocks and node.op not in (CALL, detach):
+            operands = [x for x in node.inputs[: 1 if node.op is overwrite else None] if x.type.dtype.kind in "fc"]
+            sources.update(dict.fromkeys(node.outputs, operands))
+    return reachable(outputs, sources.get)
 
 
 def _spread(nodes: Sequence[Node], active: set[Value], at_call: _CallRule) -> None:

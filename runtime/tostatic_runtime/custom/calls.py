@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ from .arguments import Layout
 if TYPE_CHECKING:
     from .definition import CustomOp
 
+_Slot = tuple[Layout, Callable[[int], Any]]  # its layout, and the value for each position in that
 _REGISTERED: dict[str, CustomOp] = {}
 
 
@@ -131,11 +132,7 @@ class CustomCall:
         def output_gradient(k: int) -> Any:
             return zeros_like(out[k]) if g[k] is None else g[k]
 
-        offered: list[tuple[Layout, Any]] = [(layout, operands.__getitem__) for layout in self.inputs]
-        offered += [(layout, item) for item in (out.__getitem__, output_gradient) for layout in self.outputs]
-        inputs, values = arguments.flatten(
-            [arguments.regroup(*offered[op.offered.index(slot)]) for slot in gradient.inputs]
-        )
+        inputs, values = self._picked(gradient, op.offered, operands, out, [(x, output_gradient) for x in self.outputs])
         wrt = tuple(self.inputs[op.inputs.index(slot)] for slot in gradient.wrt)
         outputs, positions = arguments.flatten(
             arguments.regroup(wrt, lambda k: k if dtype_of(operands[k]).kind in "fc" else None)
@@ -144,6 +141,34 @@ class CustomCall:
         results = CustomCall(gradient.name, self.attributes, inputs, outputs, like).apply([*values, *dims])
         found = dict(zip(positions, results, strict=True))
         return [found.get(k) for k in range(len(operands))]
+
+    def tangents(self, given: Sequence[Any], out: Sequence[Any], operands: Sequence[Any]) -> Sequence[Any]:
+        """By the op's rule for forward mode. `given` has None for an operand that does not move."""
+        op, rule = self.op, self.op.tangent
+        assert rule is not None
+        for k, label in arguments.labels(op.inputs, self.inputs).items():
+            if given[k] is not None and (slot := f"{label.partition('[')[0]}_tangent") not in rule.inputs:
+                cure = f"give `{rule.name}` a parameter `{slot}`, or pass that input through ts.stop_gradient."
+                raise GradientError(f"The forward rule of `{op.name}` takes no tangent for `{label}`.", cure)
+
+        def input_tangent(k: int) -> Any:
+            return zeros_like(operands[k]) if given[k] is None else given[k]
+
+        tangents = [(layout, input_tangent) for layout in self.inputs]
+        inputs, values = self._picked(rule, op.offered_forwards, operands, out, tangents)
+        like, dims = _like(out, [dtype_of(y).kind in "fc" for y in out])
+        return CustomCall(rule.name, self.attributes, inputs, self.outputs, like).apply([*values, *dims])
+
+    def _picked(
+        self, rule: CustomOp, names: list[str], operands: Sequence[Any], out: Sequence[Any], more: Sequence[_Slot]
+    ) -> tuple[Layout, list[Any]]:
+        """The operands of a derivative's kernel. It picks by `names` from the inputs, the outputs, and `more`."""
+        offered = [
+            *((x, operands.__getitem__) for x in self.inputs),
+            *((y, out.__getitem__) for y in self.outputs),
+            *more,
+        ]
+        return arguments.flatten([arguments.regroup(*offered[names.index(slot)]) for slot in rule.inputs])
 
     def _gradient_op(self, wanted: Sequence[bool]) -> CustomOp:
         op, gradient = self.op, self.op.gradient

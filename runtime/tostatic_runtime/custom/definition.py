@@ -1,4 +1,4 @@
-"""Custom ops as users define them: a kernel, its slots by name, and the custom op that is its gradient."""
+"""Custom ops as users define them: a kernel, its slots by name, and the custom ops that are its derivatives."""
 
 from __future__ import annotations
 
@@ -47,6 +47,7 @@ class CustomOp:
         self.wrt: tuple[str, ...] = ()  # for a gradient: the inputs of its parent that its outputs belong to
         self.inherited = self.attributes  # the attributes that it hands on to its gradient
         self.gradient: CustomOp | None = None
+        self.tangent: CustomOp | None = None
 
     def _check_names(self, role: str, option: str, given: Sequence[str], known: Sequence[str]) -> None:
         for name in given:
@@ -94,32 +95,50 @@ class CustomOp:
         gradient = CustomOp(kernel, name, outputs, inplace, spmd=spmd)
         if len(gradient.outputs) != len(wrt):
             raise TypeError(f"`{gradient.name}` must have one output for each of {_list(wrt)}")
-        for slot in gradient.inputs:
-            self._check_offered(gradient, slot)
-        for attribute in gradient.attributes:
+        gradient.wrt = wrt
+        self.gradient = self._derived(gradient, self.offered)
+        return gradient
+
+    def jvp(self, kernel: Kernel, /) -> CustomOp:
+        """Decorate the kernel of this op's rule for forward mode, which is a custom op in its turn.
+
+        Its parameters pick, by name, from this op's inputs, outputs, `<input>_tangent` and attributes. It returns the
+        tangent of each output.
+        """
+        tangent = CustomOp(kernel, None, [f"{slot}_tangent" for slot in self.outputs], None)
+        self.tangent = self._derived(tangent, self.offered_forwards)
+        return tangent
+
+    def _derived(self, rule: CustomOp, offered: Sequence[str]) -> CustomOp:
+        for slot in rule.inputs:
+            self._check_offered(rule, slot, offered)
+        for attribute in rule.attributes:
             if attribute not in self.inherited:
                 raise TypeError(
-                    f"`{gradient.name}` asks for the attribute `{attribute}`, but `{self.name}` has "
-                    f"{_list(self.inherited)}"
+                    f"`{rule.name}` asks for the attribute `{attribute}`, but `{self.name}` has {_list(self.inherited)}"
                 )
-        gradient.wrt, gradient.inherited = wrt, self.inherited
-        self.gradient = gradient
-        return calls.register(gradient)
+        rule.inherited = self.inherited
+        return calls.register(rule)
 
     @property
     def offered(self) -> list[str]:
         """The slots that its gradient may ask for."""
         return [*self.inputs, *self.outputs, *(f"{slot}_grad" for slot in self.outputs)]
 
-    def _check_offered(self, gradient: CustomOp, slot: str) -> None:
-        if slot not in self.offered:
+    @property
+    def offered_forwards(self) -> list[str]:
+        """The slots that its rule for forward mode may ask for."""
+        return [*self.inputs, *self.outputs, *(f"{slot}_tangent" for slot in self.inputs)]
+
+    def _check_offered(self, rule: CustomOp, slot: str, offered: Sequence[str]) -> None:
+        if slot not in offered:
             hint = "; an attribute goes after a `*`" if slot in self.inherited else ""
             raise TypeError(
-                f"`{gradient.name}` asks for the slot `{slot}`, but `{self.name}` offers {_list(self.offered)}{hint}"
+                f"`{rule.name}` asks for the slot `{slot}`, but `{self.name}` offers {_list(offered)}{hint}"
             )
-        if self.offered.count(slot) > 1:
+        if offered.count(slot) > 1:
             raise TypeError(
-                f"`{gradient.name}` asks for the slot `{slot}`, which is ambiguous: `{self.name}` offers two of that "
+                f"`{rule.name}` asks for the slot `{slot}`, which is ambiguous: `{self.name}` offers two of that "
                 "name. Rename its outputs with outputs=."
             )
 

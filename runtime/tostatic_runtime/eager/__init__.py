@@ -1,7 +1,8 @@
 """Eager mode: Tensors that run each op at once, and the tape that differentiates them."""
 
 from . import engine, recording, writes  # noqa: F401  (they fill `tensor.kernels`)
-from .functional import FunctionTransform, ValueAndGrad, grad, stop_gradient, value_and_grad
+from .differentiation import FunctionTransform, ValueAndGrad
+from .functional import grad, stop_gradient, value_and_grad, vjp
 from .mode import grad_enabled, no_grad
 from .tape import GradNode
 from .tensor import Parameter, Tensor, to_tensor, wrap
@@ -18,5 +19,6 @@ __all__ = [
     "stop_gradient",
     "to_tensor",
     "value_and_grad",
+    "vjp",
     "wrap",
 ]

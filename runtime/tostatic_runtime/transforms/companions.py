@@ -1,7 +1,7 @@
 """Threads further values through a program, each beside a value that it already has.
 
-A *companion* says something about its value at run time: it is its tangent, say, or a flag of its tracking. Wherever the
-value crosses the edge of a block, so does the companion:
+A *companion* says something about its value at run time: it is its tangent, say, or a flag of its tracking. Wherever
+the value crosses the edge of a block, so does the companion:
 
     %y = while(%x0) { (%x): yield sin(%x) }      %y, %dy = while(%x0, %dx0) { (%x, %dx): yield sin(%x), %dx * cos(%x) }
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ..analysis.nesting import Nesting
-from ..ir import Block, Node, Program, Value
+from ..ir import Block, Node, Program, Value, rename
+from ..ir.rewriter import rename_in, take_as_arguments
 from ..passes import remove_dead_code
 from .normal_form import NormalForm
 from .residual_nodes import REQUESTS
@@ -55,3 +56,16 @@ class ReverseMode:
         into.nodes += backward.nodes
         final = dict(zip(results, backward.yields, strict=True))
         return [gradient and Gradient._make(value and final[value] for value in gradient) for gradient in gradients]
+
+
+def pull_back_inside(
+    block: Block, seeds: Sequence[tuple[Value, Gradient]], against: Sequence[Value]
+) -> list[Gradient | None]:
+    """Append to a block the backward code of its own nodes. The values that it reads from outside count as inputs."""
+    outer, count = [value for value in block.free_values() if value.constant is None], len(block.args)
+    inner = dict(zip(outer, take_as_arguments(block, outer), strict=True))
+    seeds, against = [(inner.get(value, value), g) for value, g in seeds], rename(against, inner)
+    found = ReverseMode([block], against).pull_back(block.nodes[:], seeds, against, block, gives_masks=False)
+    del block.args[count:]
+    rename_in(block, back := {arg: value for value, arg in inner.items()})
+    return [g and g._replace(value=back.get(g.value, g.value)) for g in found]

@@ -1,11 +1,10 @@
-"""`grad` and `value_and_grad` inside a converted function, which become part of its program."""
+"""Gradients of Tensors inside a converted function, which become part of its program."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -16,19 +15,17 @@ from tostatic_runtime import eager, ops
 from tostatic_runtime.analysis.activity import active_values
 from tostatic_runtime.analysis.uses import reads_for_results
 from tostatic_runtime.custom.calls import CustomCall, custom
-from tostatic_runtime.eager import ValueAndGrad, grad_enabled, refusals, stop_gradient
-from tostatic_runtime.eager.functional import Differentiation, grad_arguments, require_float
+from tostatic_runtime.eager import refusals, stop_gradient
+from tostatic_runtime.eager.functional import grad_arguments, grad_of_function, is_given_function
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError, GradientError
 from tostatic_runtime.ir import SAFEPOINT, Block, Kind, Node, Tracking, Value
 from tostatic_runtime.ir.functions import functions_called
-from tostatic_runtime.ops.backward.gradients import zeros_like
 from tostatic_runtime.ops.numpy.basics import without_gradient
 from tostatic_runtime.ops.primitives.conversion import cast, detach, track
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature.guards import DISTINCT, NO_HOOKS
 from tostatic_runtime.tracebacks import is_users
-from tostatic_runtime.transforms.leaves import inner_leaves
 from tostatic_runtime.transforms.reverse_mode import ReverseMode
 from tostatic_runtime.transforms.vjp.reverse import Gradient
 
@@ -36,7 +33,7 @@ from ..boundary.environment import current_environment, environment_of
 from ..control.branches import cases, if_, require
 from ..control.host_calls import between_barriers
 from ..prelude import basics
-from ..semantics import calls, operands, sequences, unions
+from ..semantics import calls, operands, sequences
 from ..semantics.provenance import adopted, is_convertible
 from ..semantics.replacements import replaces
 from ..state.arrays import Traced, TracedBuffer, eager_type, handle
@@ -48,33 +45,45 @@ from .versions import before_updates, require_one_version
 Found = tuple[Traced | None, bool | Traced]  # a gradient, and whether any path reached it
 
 
-def _differentiate(
-    trace: Trace, nodes: Sequence[Node], seeds: Sequence[tuple[Traced, Any]], against: Sequence[Value]
+def differentiate(
+    trace: Trace,
+    nodes: Sequence[Node],
+    seeds: Sequence[tuple[Traced, Any]],
+    against: Sequence[Value],
+    masks: Sequence[Value | None] = (),
 ) -> list[Found]:
-    if trace.unfinished.intersection(functions_called(Block(nodes=list(nodes))) if trace.unfinished else ()):
-        raise GradientError(
-            "This gradient is taken inside a recursive function, after or around a call of that function.",
-            "take it outside the recursion, or with `ts.value_and_grad` of a function that does not recurse.",
-        )
+    """Stage the backward code of `nodes`. `masks` say which elements of each seed count, if not all do."""
+    require_finished(trace, nodes)
     with grad_mode(True):
-        given = [(y.value, Gradient(_seed(y, g).value)) for y, g in seeds]
+        given = [
+            (y.value, Gradient(seed_for(y, g).value, None, mask))
+            for (y, g), mask in zip(seeds, masks or [None] * len(seeds), strict=True)
+        ]
 
     def pull_back() -> Any:
         trace.emit(SAFEPOINT, [], {})  # so that a pad with the present state covers the backward code
         return ReverseMode(trace.open, against).pull_back(nodes, given, against, trace.block, gives_masks=False)
 
-    found = between_barriers("backward", [*(hook for _, _, hook in trace.hooks), *_gradient_kernels(nodes)], pull_back)
+    found = between_barriers("backward", [*(hook for _, _, hook in trace.hooks), *derivative_kernels(nodes)], pull_back)
     return [(handle(g.value), handle(g.live) if g.live else True) if g else (None, False) for g in found]
 
 
-def _gradient_kernels(nodes: Sequence[Node]) -> list[Any]:
-    """The user's functions that give the gradients of the custom ops among these nodes."""
+def require_finished(trace: Trace, nodes: Sequence[Node]) -> None:
+    if trace.unfinished.intersection(functions_called(Block(nodes=list(nodes))) if trace.unfinished else ()):
+        raise GradientError(
+            "This gradient is taken inside a recursive function, after or around a call of that function.",
+            "take it outside the recursion, or with `ts.value_and_grad` of a function that does not recurse.",
+        )
+
+
+def derivative_kernels(nodes: Sequence[Node]) -> list[Any]:
+    """The user's functions that give the derivatives of the custom ops among these nodes."""
     blocks = [block := Block(nodes=list(nodes)), *(function.body for function in functions_called(block))]
     used = {CustomCall(**node.attrs).op for each in blocks for node in each.walk() if node.op is custom}
-    return [op.gradient.kernel for op in used if op.gradient]
+    return [rule.kernel for op in used for rule in (op.gradient, op.tangent) if rule]
 
 
-def _seed(output: Traced, given: Any) -> Traced:
+def seed_for(output: Traced, given: Any) -> Traced:
     if given is None:
         if output.dtype.kind == "c":
             raise refusals.complex_loss()
@@ -86,97 +95,13 @@ def _seed(output: Traced, given: Any) -> Traced:
 
 
 def as_tensor(value: Any, like: Any, keep_history: bool) -> Any:
-    value = _like(value, like)
+    value = typed_like(value, like)
     value = value if keep_history and not value.stop_gradient else detach(value, tracking=Tracking.TENSOR)
     return track(value, tracking=value.tracking)  # a Tensor on every path
 
 
-def _like(gradient: Any, x: Any) -> Any:
+def typed_like(gradient: Any, x: Any) -> Any:
     return cast(gradient, dtype=x.dtype, kind=Kind.SCALAR if x.kind is Kind.WEAK else x.kind)._on(x._device)
-
-
-replaces(eager.value_and_grad)(eager.value_and_grad)
-
-
-def value_and_grad(spec: ValueAndGrad, /, *args: Any, **kwargs: Any) -> Any:
-    staged = _InTheTrace(spec)
-    differentiated: Any = [args[k] for k in staged.positions(len(args))]
-    if any(isinstance(leaf, TaggedUnion) for leaf in optree.tree_leaves(differentiated)):
-        return operands.call_by_case(value_and_grad, spec, *args, **kwargs)
-    return staged.run(args, kwargs)
-
-
-class _InTheTrace(Differentiation):
-    @contextlib.contextmanager
-    def inputs_for(self, leaves: list[Any]) -> Iterator[list[Any]]:
-        self.trace, self.given = current(), list(map(_float_operand, leaves))
-        inputs = [track(x, tracking=Tracking.GRADIENT if x.tracking else Tracking.PLAIN) for x in self.given]
-        self.against = [x.value for x in inputs]
-        yield inputs
-
-    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with self.trace.transaction(staged=False) as transaction, _differentiating(self.trace, self.against):
-            result = calls.invoke(self.spec.fn, *args, **kwargs)
-            if isinstance(result, TaggedUnion) and any(option is None for option in result.options):
-                result = cases(result, self._unless_none)
-            promoted = operands.map_unions(unions.as_promoted, result)  # here, so that its casts are among `nodes`
-            self.outputs = [leaf.value for leaf in optree.tree_leaves(promoted) if isinstance(leaf, Traced)]
-        self.nodes, self._promoted = transaction.block.nodes, promoted
-        return result
-
-    def _unless_none(self, result: Any) -> Any:
-        """A path that ends without a `return` is an error only if it is taken."""
-        return Differentiation.scalar_of(self, result) if result is None else result
-
-    def scalar_of(self, result: Any) -> Any:
-        return super().scalar_of(self._promoted)
-
-    def other_history(self, result: Any) -> list[Any]:
-        outer = Block([], self.nodes, self.outputs).free_values(reads_for_results)
-        sources = [value for value in outer if value.type.tracking is Tracking.GRADIENT and value not in self.against]
-        sources += inner_leaves(Block(nodes=self.nodes))
-        return [] if active_values(self.nodes, sources).isdisjoint(self.outputs) else list(map(handle, sources))
-
-    def is_tensor(self, x: Any) -> bool:
-        return isinstance(x, Traced) and bool(x.tracking)
-
-    def needs_gradient(self, x: Any) -> bool:
-        return isinstance(x, Traced) and not x.stop_gradient
-
-    def gradients(self, value: Any, inputs: list[Any]) -> list[Any]:
-        found = _differentiate(self.trace, self.nodes, [(value, None)] * isinstance(value, Traced), self.against)
-        return [_like(zeros_like(x) if g is None else g, x) for x, (g, _) in zip(self.given, found, strict=True)]
-
-    def rebuilt(self, structure: optree.PyTreeSpec, leaves: Sequence[Any]) -> Any:
-        return adopted(super().rebuilt(structure, leaves))
-
-    def finish(self, result: Any, grads: Any) -> tuple[Any, Any]:
-        if not grad_enabled() or self.as_tensors or any(value.type.tracking for value in self.outputs):
-            result = _mapped(self._finished, result)
-        return result, _mapped(self._finished, grads)
-
-    def _finished(self, x: Traced) -> Any:
-        if self.has_history and grad_enabled() and not x.stop_gradient:
-            return track(x, tracking=Tracking.GRADIENT)
-        # A transform around this one differentiates NumPy values too, so they are cut only under `no_grad`.
-        tracking = Tracking.TENSOR if self.as_tensors else Tracking.PLAIN
-        return track(x if grad_enabled() else detach(x, tracking=tracking), tracking=tracking)
-
-    def as_numpy_float(self, value: Any) -> Any:
-        return cases(unions.by_value(value), super().as_numpy_float)
-
-
-@contextlib.contextmanager
-def _differentiating(trace: Trace, inputs: Sequence[Value]) -> Iterator[None]:
-    outer, trace.differentiated = trace.differentiated, {*trace.differentiated, *inputs}
-    try:
-        with grad_mode(True):
-            yield
-    except ConversionError as error:
-        mend_cure(trace, error)
-        raise
-    finally:
-        trace.differentiated = outer | trace.differentiated.intersection(trace.open[0].args)  # boxes met meanwhile
 
 
 def mend_cure(trace: Trace, error: ConversionError) -> None:
@@ -200,21 +125,15 @@ def _may_hold_gradient(trace: Trace, value: Any) -> bool:
     return is_convertible(getattr(value, "__func__", value)) if isinstance(value, FunctionType | MethodType) else False
 
 
-def _float_operand(leaf: Any) -> Traced:
-    value = leaf if isinstance(leaf, Traced) else handle(current().lift(leaf))
-    require_float(value.dtype, leaf)
-    return cast(value, dtype=value.dtype, kind=value.kind)  # type: ignore[no-any-return]
-
-
-def _mapped(function: Callable[[Any], Any], tree: Any, other: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
+def map_traced(function: Callable[[Any], Any], tree: Any, other: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
     """`tree`, with `function` applied to its traced leaves and `other` to the rest."""
 
     def leaf(value: Any) -> Any:
         if sequences.has_segment(value):
-            items = calls.invoke(basics.mapped, lambda item: _mapped(function, item, other), value)
+            items = calls.invoke(basics.mapped, lambda item: map_traced(function, item, other), value)
             return tuple(items) if isinstance(value, tuple) else items
         if isinstance(value, TaggedUnion | Poison):
-            return cases(value, lambda option: _mapped(function, option, other))
+            return cases(value, lambda option: map_traced(function, option, other))
         return function(value) if isinstance(value, Traced) else other(value)
 
     return adopted(optree.tree_map(leaf, tree, is_leaf=sequences.has_segment))
@@ -225,7 +144,7 @@ def _stop_gradient(x: Any) -> Any:
     def stopped(leaf: Traced) -> Any:
         return without_gradient(leaf if leaf.kind is not Kind.ARRAY else leaf.copy(order="K"))
 
-    return _mapped(stopped, x, lambda leaf: leaf if isinstance(leaf, Text) else stop_gradient(leaf))
+    return map_traced(stopped, x, lambda leaf: leaf if isinstance(leaf, Text) else stop_gradient(leaf))
 
 
 def pull_back_here(outputs: Sequence[Traced], seeds: Sequence[Any], against: Sequence[Value]) -> list[Found]:
@@ -245,10 +164,14 @@ def pull_back_here(outputs: Sequence[Traced], seeds: Sequence[Any], against: Seq
                 "take it after the loop, or `.detach()` what one iteration hands to the next.",
                 values=tuple(carried),
             )
-    return _differentiate(trace, nodes, list(zip(outputs, seeds, strict=True)), against)
+    return differentiate(trace, nodes, list(zip(outputs, seeds, strict=True)), against)
 
 
 @replaces(eager.grad)
+def _grad(*args: Any, **kwargs: Any) -> Any:
+    return (grad_of_function if is_given_function(args, kwargs) else grad)(*args, **kwargs)
+
+
 def grad(
     outputs: Any,
     inputs: Any,

@@ -67,7 +67,7 @@ def _masked(step: Step, k: int, gradient: Any) -> Any:
     if _is_clean(gradient) or _is_scaling(step, k):
         return gradient
     exact = where(step.used, gradient, 0)
-    if active.tracer is None or _may_have_pole(step, k):
+    if active.tracer is None or has_pole(step.op, step.operands, k):
         return exact
     return overwrite(exact, where(step.g == 0, 0, gradient))
 
@@ -77,11 +77,12 @@ def _is_scaling(step: Step, k: int) -> bool:
     return factor is not None and bool(0 < abs(factor) < np.inf)
 
 
-def _may_have_pole(step: Step, k: int) -> bool:
-    if step.op is _POWER:
-        exponent = constant_of(step.operands[1])
+def has_pole(op: Op, operands: Sequence[Any], k: int) -> bool:
+    """Whether an elementwise op's slope in one operand may be infinite or NaN where its result is finite."""
+    if op is _POWER:
+        exponent = constant_of(operands[1])
         return k == 1 or exponent is None or bool(np.imag(exponent)) or not np.real(exponent) >= 1
-    return k == 1 if step.op is _DIVIDE else step.op not in _NO_POLE
+    return k == 1 if op is _DIVIDE else op not in _NO_POLE and op not in _FINITE_SLOPE
 
 
 def _without_unused(step: Step, wanted: Sequence[bool]) -> list[Any]:

@@ -65,6 +65,12 @@ class Symbolic(Staged):
         raise RunTimeValueError("This value is known only when the program runs.", values=(self.value,))
 
 
+def rule_operand(value: Value) -> Any:
+    """Rules see a constant number as itself, so that they can special-case it as they do on the tape."""
+    is_number = value.constant is not None and value.type.kind is not Kind.ARRAY
+    return value.constant if is_number else Symbolic(value)
+
+
 class Staging(Builder, Tracer):
     """A builder that is also a tracer: while it is active, calling an op gives a `Symbolic`."""
 

@@ -18,7 +18,7 @@ from ...ops.primitives.effects import HookView, hook
 from ...ops.primitives.indexing import gather, index, scatter, update
 from ...ops.primitives.lists import list_concatenate, list_get, list_has, list_put, list_stack
 from ...ops.primitives.shapes import reshape, transpose
-from ...ops.staging.symbolic import Symbolic
+from ...ops.staging.symbolic import Symbolic, rule_operand
 from ..handlers.attempts import attempted_node
 from ..residual_nodes import Reversal, iteration_count, mark
 from . import lists
@@ -309,13 +309,9 @@ def _step(node: Node, incoming: dict[Value, Cotangent]) -> Step:
     masks = tuple(Symbolic(each.used) if each and each.used else None for each in arriving)
     results = tuple(map(Symbolic, node.outputs))
     g, used, out = (grads, masks, results) if node.op.many else (grads[0], masks[0], results[0])
-    return Step(node.op, g, used if is_masked(*arriving) else None, out, list(map(_operand, node.inputs)), node.attrs)
-
-
-def _operand(value: Value) -> object:
-    """Rules see a constant number as itself, so that they can special-case it as they do on the tape."""
-    is_number = value.constant is not None and value.type.kind is not Kind.ARRAY
-    return value.constant if is_number else Symbolic(value)
+    return Step(
+        node.op, g, used if is_masked(*arriving) else None, out, list(map(rule_operand, node.inputs)), node.attrs
+    )
 
 
 def _common_live(primal: Value, ends: Sequence[Cotangents]) -> Live | None:
