@@ -7,9 +7,13 @@ import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-from tostatic_runtime.eager import FunctionTransform
+import optree
+
+from tostatic_runtime.eager import FunctionTransform, stop_gradient
 from tostatic_runtime.eager.functional import as_argnums
+from tostatic_runtime.eager.tape import needs_gradient
 from tostatic_runtime.errors import without_library_frames
+from tostatic_runtime.ir import active
 
 from .capture.semantics.replacements import replaces
 from .capture.static_callable import StagedTransform, StaticCallable, Transform
@@ -73,6 +77,23 @@ def jacobian(
 def hessian(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
     """The Jacobian of the Jacobian of `fn`."""
     return jacobian(jacobian(fn, argnums, has_aux), argnums, has_aux)
+
+
+@_runs_as_it_is
+@without_library_frames
+def implicit(residual: Callable[[Any], Any], solution: Any, solve: Callable[..., Any] | None = None) -> Any:
+    """A copy of `solution`, with the derivative that keeps `residual(solution) == 0`, however it was found.
+
+    Gradients go to the values that `residual` reads besides its argument. It must have no effect, and give as many
+    numbers as `solution` has. `solve(matvec, b)` gives the `x` with `matvec(x) == b`, where `matvec` multiplies by the
+    residual's Jacobian or by its transpose, and `b` is like the solution. By default that matrix is built and factored.
+    """
+    transformed = Transformed(residual, Transform.IMPLICIT, (solve,))
+    if active.tracer is None:
+        solution = stop_gradient(solution)
+        if not any(map(needs_gradient, optree.tree_leaves(residual(stop_gradient(solution))))):
+            return solution
+    return transformed(solution)
 
 
 @_runs_as_it_is

@@ -27,8 +27,8 @@ from .semantics.calls import call_converted, invoke, is_converted_class, special
 from .semantics.provenance import is_convertible
 from .semantics.replacements import ANY_OTHER, replaces
 from .state.storage import will_read
-from .static_callable import StagedTransform, StaticCallable
-from .tensors import differentiation, jacobians, vmap  # noqa: F401
+from .static_callable import CaptureClosure, StagedTransform, StaticCallable
+from .tensors import differentiation, implicit, jacobians, vmap  # noqa: F401
 
 
 @replaces(ANY_OTHER)
@@ -69,6 +69,8 @@ def _wraps(fn: Any) -> Callable[..., Any] | None:
         return functools.partial(_call_partial, load)
     if isinstance(fn, ValueAndGrad):
         return functools.partial(differentiation.gradient, *map(load, ("transform", "fn", "argnums", "has_aux")))
+    if isinstance(fn, CaptureClosure):
+        return fn.run
     if isinstance(fn, Pullback):
         return functools.partial(differentiation.call_pullback, fn)
     if isinstance(fn, StagedTransform):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,7 @@ class Transform(enum.Enum):
     JVP = "jvp"
     JACOBIAN = "jacobian"
     VMAP = "vmap"
+    IMPLICIT = "implicit"
 
 
 @dataclass(eq=False)
@@ -42,6 +44,16 @@ class StagedTransform(FunctionTransform):
     @property
     def name(self) -> str:
         return self.transform.value
+
+
+@dataclass(eq=False)
+class CaptureClosure:
+    """One of capture's own closures, for converted code to call as it is."""
+
+    run: Callable[..., Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, **kwargs)
 
 
 class _Reduction:

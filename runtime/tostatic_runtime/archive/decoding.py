@@ -210,4 +210,5 @@ class _Decoder:
             return {"data": self.state.data(encoded)}
         if op is CALL:
             return {"callee": at(self.functions, encoded["callee"])}
-        return {key: decode(value) for key, value in encoded.get("attrs", {}).items()}
+        functions = {key: at(self.functions, number) for key, number in encoded.get("functions", {}).items()}
+        return {key: decode(value) for key, value in encoded.get("attrs", {}).items()} | functions

@@ -13,6 +13,7 @@ import numpy as np
 from ..custom.calls import CustomCall, custom
 from ..errors import Source, UnsupportedError
 from ..ir import CALL, CONST, TRY, Block, Descriptor, Function, Kind, Node, Try, Value, callee_of
+from ..ir.functions import functions_held
 from ..ir.op import InternalOp
 from . import limits
 from .data import NotPlain, dtype_name, encode
@@ -97,7 +98,7 @@ class _Encoder:
         return entries
 
     def variant(self, variant: Variant) -> Json:
-        self._functions = {function: k for k, function in enumerate(variant.program.functions)}
+        self._functions = {function: k for k, function in enumerate(functions_held(variant.program.body))}
         with _refusing("An argument"):
             signature = encode_signature(variant.signature)
         program = {"name": variant.program.name, "body": self._body(variant.program.body)}
@@ -146,7 +147,8 @@ class _Encoder:
                 getattr(CustomCall(**node.attrs).op.kernel, "__module__", "__main__")
             )
         contents = {
-            "attrs": {name: encode(value) for name, value in node.attrs.items()},
+            "attrs": {name: encode(x) for name, x in node.attrs.items() if type(x) is not Function},
+            "functions": {name: self._functions[x] for name, x in node.attrs.items() if type(x) is Function},
             "blocks": list(map(self._block, node.blocks)),
         }
         contents = {key: part for key, part in contents.items() if part}

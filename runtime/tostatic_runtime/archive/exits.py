@@ -9,6 +9,7 @@ from ..analysis.trackings import UncertainTrackings
 from ..execute.exits import tensor_only_if
 from ..ir import CALLER, ON_ERROR, TRY, Block, Builder, Kind, LandingPad, Tracking, Try, Value, sizes
 from ..ir.exits import pads_to
+from ..ir.functions import functions_held
 from ..signature import Signature, Store, Tree
 from ..signature.trees import rewriter
 from ..transforms.tracking_flags import tracking_flag
@@ -20,7 +21,7 @@ from .validity import at, expect
 def check_pads(variant: Variant) -> None:
     """That each pad leads to a `try` around it, or gives the caller what its `written` and its `exit` take."""
     program, exits = variant.program, variant.signature.exits
-    for body in program.bodies:
+    for body in [program.body, *(function.body for function in functions_held(program.body))]:
         _check_labels(body, frozenset([CALLER]), is_main=body is program.body)
     counts: dict[int, int] = {}
     for pad in pads_to(CALLER, program.body):

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from ..analysis.reachability import reachable
 from ..ir import CALL, CALLER, ON_ERROR, Block, Function, Kind, LandingPad, Node, Program, Value, callee_of, flows
 from ..ir.exits import each_with_cover
-from ..ir.functions import call_flows
+from ..ir.functions import call_flows, functions_held
 from ..ops.primitives.draws import draw, new_generator
 from ..ops.primitives.exceptions import error_matches, reraise
 from .validity import expect
@@ -17,15 +17,19 @@ from .validity import expect
 Holder = Value | Node | Function | None
 
 
+def _all_nodes(program: Program) -> list[Node]:
+    return [node for body in [program.body, *(f.body for f in functions_held(program.body))] for node in body.walk()]
+
+
 class ObjectFlow:
     def __init__(self, program: Program) -> None:
-        self.program, self.nodes = program, [node for body in program.bodies for node in body.walk()]
+        self.program, self.nodes = program, _all_nodes(program)
         self._successors: dict[Holder, list[Holder]] = defaultdict(list)
         for node in self.nodes:
             for source, target in call_flows(node) if node.op is CALL else flows(node):
                 if source.type.kind is Kind.OBJECT:
                     self._successors[source].append(target)
-        for function in [None, *program.functions]:
+        for function in [None, *functions_held(program.body)]:
             self._link_errors(function.body if function else program.body, function)
 
     def _link_errors(self, body: Block, function: Function | None) -> None:
@@ -48,7 +52,7 @@ class ObjectFlow:
 
 def check_objects(program: Program) -> None:
     """A descriptor does not tell an error from a generator, so follow each to its uses."""
-    if not any(node.op in (draw, reraise, error_matches) for body in program.bodies for node in body.walk()):
+    if not any(node.op in (draw, reraise, error_matches) for node in _all_nodes(program)):
         return
     flow = ObjectFlow(program)
     errors, generators = flow.errors(), flow.generators()

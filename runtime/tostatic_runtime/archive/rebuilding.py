@@ -26,10 +26,12 @@ from ..ir import (
     view_of,
 )
 from ..ir.descriptor import WEAK_DTYPES, join
+from ..ir.functions import functions_held
 from ..ops.primitives.draws import draw
 from ..ops.primitives.effects import check
 from ..ops.primitives.shapes import reshape
 from ..ops.staging.symbolic import Staging, Symbolic
+from ..transforms.implicit import implicit
 from . import limits
 from .data import DTYPES
 from .validity import Invalid, expect
@@ -43,8 +45,10 @@ def rebuild(program: Program, inputs: Sequence[Descriptor]) -> Program:
 
     The declarations of its functions are first guesses, which are widened until every call and every body fits.
     """
-    budget = min(limits.REBUILDS_PER_OP * sum(1 for body in program.bodies for _ in body.walk()), 4 * limits.MOST_OPS)
-    declarations = {old: _Declaration(*map(_first_guess, (old.parameters, old.results))) for old in program.functions}
+    functions = functions_held(program.body)
+    count = sum(1 for body in [program.body, *(each.body for each in functions)] for _ in body.walk())
+    budget = min(limits.REBUILDS_PER_OP * count, 4 * limits.MOST_OPS)
+    declarations = {old: _Declaration(*map(_first_guess, (old.parameters, old.results))) for old in functions}
     while True:
         builder = _Checking(budget, declarations)
         body = builder.build(program, inputs)
@@ -102,6 +106,12 @@ class _Checking(Staging):
             operands = new.body.args  # This build will be thrown away, and needs only the types of the results.
         return self.make_exact_call(new, operands)
 
+    def _held(self, old: Function, x: Value, *others: Value) -> Function:
+        """A function of an `implicit`, declared for what its gradient rule will give it."""
+        parameters = self.declarations[old].parameters
+        self._widen(parameters, [*[x] * (len(parameters) - len(others)), *others])
+        return self.functions[old]
+
     def replay_node(self, node: Node, values: dict[Value, Value]) -> list[Value]:
         self.budget -= 1
         expect(self.budget >= 0, "its loops are nested so that checking them would take too long")
@@ -112,6 +122,8 @@ class _Checking(Staging):
             assert node.op.schema, "the decoder lets no other op through"
             if fault := node.op.schema.fault([value.type for value in operands], node.attrs):
                 raise Invalid(fault)
+            if node.op is implicit:
+                return self._staged(node.op, operands, {k: self._held(f, *operands) for k, f in node.attrs.items()})
             if not node.blocks:
                 return self._staged(node.op, operands, node.attrs)
         results = super().replay_node(node, values)

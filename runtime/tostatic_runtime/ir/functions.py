@@ -7,7 +7,7 @@ size that is fixed or is a parameter's; any other is unknown to the caller.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from . import sizes
@@ -135,10 +135,19 @@ def calls_in(block: Block) -> Iterator[Node]:
 
 def functions_called(block: Block) -> list[Function]:
     """Every function that running the block may reach, each once."""
-    found = list(dict.fromkeys(map(callee_of, calls_in(block))))
+    return _reached(block, lambda body: map(callee_of, calls_in(body)))
+
+
+def functions_held(block: Block) -> list[Function]:
+    """Those, and the functions that other ops have as attributes, for their gradient rules to use."""
+    return _reached(block, lambda body: (x for node in body.walk() for x in node.attrs.values() if type(x) is Function))
+
+
+def _reached(block: Block, named_in: Callable[[Block], Iterable[Function]]) -> list[Function]:
+    found = list(dict.fromkeys(named_in(block)))
     seen = set(found)
     for function in found:
-        for callee in map(callee_of, calls_in(function.body)):
+        for callee in named_in(function.body):
             if callee not in seen:
                 seen.add(callee)
                 found.append(callee)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from .functions import Function, callee_of, calls_in, functions_called
 from .graph import Block, Node, Value, clone_node
 from .rewriter import rename_in, take_as_arguments
@@ -16,20 +18,20 @@ def lift_free_values(call: Node) -> None:
     while is_growing:
         is_growing = False
         for function, known in lifted.items():
-            found = [value for value in function.body.free_values() if value not in known and not _is_literal(value)]
+            found = [value for value in function.body.free_values() if value not in known and not is_literal(value)]
             known.update(dict.fromkeys(found))
             is_growing |= bool(found)
             for each in calls:
                 each.inputs += found if callee_of(each) is function else ()
     for function, known in lifted.items():
-        _close(function.body, known)
+        close_over(function.body, known)
 
 
-def _is_literal(value: Value) -> bool:
+def is_literal(value: Value) -> bool:
     return value.constant is not None and not value.type.shape
 
 
-def _close(body: Block, parameters: dict[Value, None]) -> None:
+def close_over(body: Block, parameters: Iterable[Value]) -> None:
     """Make these values parameters, and copy in the literals. They keep the caller's size symbols, as the body does."""
     take_as_arguments(body, parameters)
     copies: dict[Value, Value] = {}

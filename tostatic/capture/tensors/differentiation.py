@@ -61,7 +61,7 @@ class InTheTrace(Differentiation):
         return cast(value, dtype=value.dtype, kind=value.kind)  # type: ignore[no-any-return]
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with self.trace.transaction(staged=False) as transaction, _differentiating(self.trace, self.against):
+        with self.trace.transaction(staged=False) as transaction, differentiating(self.trace, self.against):
             result = calls.invoke(self.fn, *args, **kwargs)
             if isinstance(result, TaggedUnion) and any(option is None for option in result.options):
                 result = cases(result, self._unless_none)
@@ -153,7 +153,7 @@ class InTheTrace(Differentiation):
 
 
 @contextlib.contextmanager
-def _differentiating(trace: Trace, inputs: Sequence[Value]) -> Iterator[None]:
+def differentiating(trace: Trace, inputs: Sequence[Value]) -> Iterator[None]:
     outer, trace.differentiated = trace.differentiated, {*trace.differentiated, *inputs}
     try:
         with grad_mode(True):

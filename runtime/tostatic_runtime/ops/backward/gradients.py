@@ -83,6 +83,8 @@ def _fitted(gradient: Any, x: Any, broadcast: Any) -> Any:
         return gradient
     if type(gradient) is type(x) is np.ndarray and broadcast.shape == x.shape and gradient.dtype == x.dtype:
         return gradient
+    if kind_of(x) is Kind.LIST:
+        return gradient
     is_broadcast = dims_of(broadcast) != dims_of(x)
     if is_complex(gradient) and not is_complex(x):
         gradient = _cast(gradient.real, dtype_of(x))

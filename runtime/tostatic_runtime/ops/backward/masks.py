@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir import BOOL, Attrs, Op
+from ...ir import BOOL, Attrs, Kind, Op
+from ..operands.operand import kind_of
 from ..operands.queries import dims_of, dtype_of, ndim_of, shape_of
 from ..primitives import conversion, indexing, linalg, parts, reductions, shapes, signals, sorting, special
 from ..primitives.elementwise import UFUNCS, where
@@ -198,7 +199,8 @@ def _all_or_nothing(step: Step, needed: Sequence[bool]) -> list[Any]:
     used = None if step.op.communicates else _any_result(step, 0)
     if used is None:
         return []
-    return [_spread(used, shape_of(x)) if on else None for x, on in zip(step.operands, needed, strict=True)]
+    pairs = zip(step.operands, needed, strict=True)
+    return [_spread(used, shape_of(x)) if on and kind_of(x) is not Kind.LIST else None for x, on in pairs]
 
 
 @_rule(special.fresnel)
