@@ -108,4 +108,4 @@ def test_explain_does_not_run_the_function(jit, capsys):
 
 def test_explain_lists_what_is_left_to_numpy():
     assert "left to NumPy: none" in ts.to_static(halve).explain(X)
-    assert "fft" in ts.to_static(lambda x: np.fft.fft(x)).explain(X).partition("left to NumPy")[2]
+    assert "i0" in ts.to_static(lambda x: np.i0(x)).explain(X).partition("left to NumPy")[2]

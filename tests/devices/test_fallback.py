@@ -55,7 +55,7 @@ def test_each_op_warns_once_by_its_own_name(device, mode, warned):
         found = fn(ts.to_tensor(DATA, device=device))
     assert found.device == device
     assert_allclose(found.numpy(), lacking(DATA))
-    assert warned() == ["cbrt", "cube", "numpy.fft.fft"]
+    assert warned() == ["cbrt", "cube", "fft"]
 
 
 def test_the_warning_points_at_the_caller(device):

@@ -6,7 +6,7 @@ import pytest
 import tostatic as ts
 from ops.harness import arguments, assert_same, function, outcome, plain, tensors, traced
 from ops.samples import SAMPLES
-from ops.test_gradients import ON_TENSORS
+from ops.test_gradients import ON_TENSORS, parts
 from ops.test_table import sharing, worlds
 from tostatic_runtime.devices import device_of, on_host, shares_memory
 from tostatic_runtime.execute import Compiled
@@ -62,7 +62,7 @@ def gradients(sample, device):
     results = outcome(function(sample, on_ops=True), *(x.copy() if isinstance(x, ts.Tensor) else x for x in args))
     reached = [y for y in results if isinstance(y, ts.Tensor) and not y.stop_gradient]
     with np.errstate(all="ignore"):
-        found = ts.grad([np.sin(y) for y in reached], inputs, allow_unused=True)
+        found = ts.grad([np.sin(part) for y in reached for part in parts(y)], inputs, allow_unused=True)
     assert all(g is None or g.device == device for g in found)
     return at_home(found)
 

@@ -92,7 +92,7 @@ def test_blocks_have_the_name_of_their_function(jit):
 
 
 def spectrum(x):
-    return np.sum(np.abs(np.fft.fft(x)))
+    return np.sum(np.i0(x))
 
 
 def leaky(x):
@@ -112,15 +112,15 @@ def remembers(x):
 
 def test_every_refusal_has_a_line(jit, tmp_path):
     for action, line in [
-        (lambda: jit(spectrum)(leaf()).backward(), "return np.sum(np.abs(np.fft.fft(x)))"),
-        (lambda: jit(ts.value_and_grad(spectrum))(X), "return np.sum(np.abs(np.fft.fft(x)))"),
+        (lambda: jit(spectrum)(leaf()).backward(), "return np.sum(np.i0(x))"),
+        (lambda: jit(ts.value_and_grad(spectrum))(X), "return np.sum(np.i0(x))"),
         (lambda: ts.value_and_grad(spectrum)(X), "(lambda: ts.value_and_grad(spectrum)(X)"),
         (lambda: jit(leaky)(X), "def leaky(x):"),
         (lambda: jit(time.time)(), "(lambda: jit(time.time)()"),
         (lambda: np.asarray(leaf()), "(lambda: np.asarray(leaf())"),
         (lambda: ts.save(calls_out, tmp_path / "f.tsp", SPEC), "ts.host_call(print, x)"),
         (lambda: ts.save(remembers, tmp_path / "f.tsp", SPEC), "(lambda: ts.save(remembers"),
-        (lambda: ts.export_onnx(spectrum, tmp_path / "f.onnx", SPEC), "return np.sum(np.abs(np.fft.fft(x)))"),
+        (lambda: ts.export_onnx(spectrum, tmp_path / "f.onnx", SPEC), "return np.sum(np.i0(x))"),
     ]:
         with pytest.raises(ts.ConversionError) as caught:
             action()

@@ -64,6 +64,21 @@ def test_complex_functions_at_infinity_and_nan(dtype):
     check(lambda z: (np.exp(z).real, np.exp(z).imag, abs(z), np.isinf(z), np.isnan(z)), z, rtol=8)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("c8", 1e-5), ("c16", 1e-14)])
+def test_complex_functions_on_their_branch_cuts(dtype, tolerance):
+    numbers = [0.0, -0.0, 0.5, -1.0, 2.0, -3.0, math.inf, math.nan]
+    z = np.array([complex(*pair) for pair in itertools.product(numbers, repeat=2)], dtype)
+    functions = [np.sqrt, np.log, np.log10, np.sin, np.tanh, np.arcsin, np.arccosh, np.arctanh, np.reciprocal]
+
+    def fn(z):
+        return tuple(part for x in [*(each(z) for each in functions), z[:, None] ** z] for part in (x.real, x.imag))
+
+    assert not native(fn, z).left_to_numpy
+    with np.errstate(all="ignore"):
+        for found, expected in zip(native(fn, z).run(z), fn(z), strict=True):
+            np.testing.assert_allclose(found, expected, tolerance, tolerance)
+
+
 def test_signs_of_zero():
     def fn(a, b):
         return -a, abs(a), a * b, np.sign(a), a // (b + 1), a % (b - 1), a[1:2].sum(), np.cumsum(a[1:]), np.sqrt(a)

@@ -29,6 +29,11 @@ def test_the_ode_fit_finds_the_rates(plot):
     assert_allclose(main_of("fit_ode")(plot), [1.1, 0.4, 0.1, 0.4], rtol=0.05)
 
 
+def test_phase_retrieval_finds_the_specimen(plot):
+    assert main_of("phase_retrieval")(plot) < 0.01
+    assert plot.exists()
+
+
 def test_the_sampler_follows_the_eager_chain_and_finds_the_weights():
     main = main_of("no_u_turn")
     chain, example, rng = main(), main.__globals__, np.random.default_rng(0)

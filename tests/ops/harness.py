@@ -1,12 +1,14 @@
 """Runs a sample in NumPy, on Tensors and as a traced program, and compares what comes out."""
 
 import ast
+import cmath
 import functools
 import math
 import operator
 import warnings
 
 import numpy as np
+import scipy.fft
 import scipy.integrate
 import scipy.linalg
 import scipy.signal
@@ -21,7 +23,7 @@ from tostatic_runtime.errors import RunTimeValueError
 from tostatic_runtime.ir import Block, Program, Value, describe, sizes
 from tostatic_runtime.ops.staging.symbolic import Staging, Symbolic
 
-LIBRARIES = {"np": np, "math": math, "operator": operator, "scipy": scipy}
+LIBRARIES = {"np": np, "math": math, "cmath": cmath, "operator": operator, "scipy": scipy}
 _TOLERANCES = {"float16": 2e-2, "float32": 2e-5, "complex64": 2e-5}
 
 
@@ -42,7 +44,7 @@ def arguments(sample, world):
 
 def routed(fn, /, *args, **kwargs):
     package = (getattr(fn, "__module__", None) or type(getattr(fn, "__self__", fn)).__module__).split(".")[0]
-    if ops.has_composition(fn) or package in ("numpy", "scipy", "math"):
+    if ops.has_composition(fn) or package in ("numpy", "scipy", "math", "cmath"):
         return ops.call_numpy(fn, args, kwargs)
     return fn(*args, **kwargs)
 

@@ -352,7 +352,7 @@ TABLE = {
         np.correlate(v, u), np.correlate(v, u, "full"), np.correlate(v[:2], u, "same"), np.correlate(v, w, "same")
         np.lib.stride_tricks.sliding_window_view(v, k), np.lib.stride_tricks.sliding_window_view(x, (2, 3))
         np.lib.stride_tricks.sliding_window_view(v, n + 9)  # raises
-        np.fft.fftshift(x), np.fft.ifftshift(x, 0), np.unwrap(x * 9)
+        np.unwrap(x * 9)
         np.polyval(u, x), np.polyval([1, s], f), np.polynomial.polynomial.polyval(x, u)  # fixed -empty
         np.vander(v), np.vander(u, k, True)
         np.vander(v, -k)  # raises
@@ -397,11 +397,49 @@ TABLE = {
         scipy.linalg.solve(spd + a, u), scipy.linalg.solve(spd, x, assume_a="pos"), scipy.linalg.inv(spd + a)  # f64
         scipy.linalg.det(a), scipy.linalg.expm(a), scipy.linalg.block_diag(a, v, s)  # f64
     """,
+    "fft": """
+        np.fft.fft(x), np.fft.ifft(t, n, 1, "ortho"), np.fft.fft(v, 3, norm="forward")
+        np.fft.rfft(x), np.fft.rfft(t, n, 0), np.fft.ihfft(v, k, norm="ortho")
+        np.fft.irfft(x + 1j * y), np.fft.irfft(t, n, 1, "forward"), np.fft.hfft(v * c, 9)
+        np.fft.fft2(t), np.fft.ifft2(x * c, (k, -1)), np.fft.fftn(t, axes=(2, 0)), np.fft.ifftn(x)
+        np.fft.rfft2(x, (3, n)), np.fft.irfft2(x * c), np.fft.rfftn(t), np.fft.irfftn(t, (n, 3), (0, 2))
+        r = x * c; np.fft.fft(r, out=r), scipy.fft.ifft(r, overwrite_x=True, workers=-1), r  # f64
+        scipy.fft.fft(x, n), scipy.fft.rfft(v), scipy.fft.irfft(x, axis=0), scipy.fft.hfft(v), scipy.fft.ihfft(v)  # f64
+        scipy.fft.fft2(x), scipy.fft.ifftn(t, (k, n)), scipy.fft.hfft2(x * c), scipy.fft.ihfftn(t, norm="ortho")  # f64
+        scipy.fft.ifft2(x), scipy.fft.fftn(v, n), scipy.fft.irfft2(scipy.fft.rfft2(x), (3, 3))  # f64
+        scipy.fft.irfftn(scipy.fft.rfftn(x, axes=0), axes=0), scipy.fft.hfftn(scipy.fft.ihfft2(x) * s)  # f64
+        np.fft.fftshift(x), np.fft.ifftshift(x, 0), scipy.fft.fftshift(v), scipy.fft.ifftshift(u)
+        np.fft.fftfreq(n, s), np.fft.rfftfreq(n, f), scipy.fft.fftfreq(k), scipy.fft.rfftfreq(k, s)  # f64
+        np.fft.fft(v, n - n)  # raises
+        np.fft.rfft(v * c)  # raises
+    """,
+    "complex": """
+        r = x + 1j * y; r * c / (r[0] + 2), r ** 2, r ** -1.5, p ** r, (-p) ** c, np.sign(r)  # f64
+        r = x + 1j * y; abs(r), np.angle(r), r.real * r.imag, r.conj(), np.where(mask, r, v)  # f64
+        r = x + 1j * y; np.exp(r), np.log(r), np.sqrt(r), np.sin(r), np.cos(r), np.tanh(r)  # f64
+        r = p + 1.5 + 0j; np.arcsin(r), np.arccos(-r), np.arccosh(-r), np.sqrt(-r), np.log(-r)  # f64
+        r = v * c; r.real = w; r.imag[1:] *= u; r[k] = s; r  # f64 views
+        r = v * c; r.prod(), r.cumprod(), r.std(), np.linalg.norm(r), np.vdot(r, w), np.convolve(r, u)  # f64
+        r = a + 1j * spd; r @ x, np.linalg.solve(r, u), np.linalg.inv(r), np.linalg.det(r), np.linalg.slogdet(r)  # f64
+        r = spd + 1j * (a - a.T); np.linalg.eigh(r), np.linalg.eigh(r, "U"), np.linalg.cholesky(r)  # f64
+        r = x + 1j * y; np.linalg.svd(r, False), np.linalg.svd(r.T, False), np.linalg.qr(r.T), np.linalg.pinv(r)  # f64
+        r = 1j * (a - a.T); scipy.linalg.expm(r + a), scipy.linalg.eigh(a + r, spd + r / 4)  # f64
+        r = 1j * (a - a.T); scipy.linalg.eigh(a + r, spd + r / 4, lower=False), scipy.linalg.eigh(a + r)  # f64
+        r = v * c; np.nan_to_num(r), np.interp(u, np.sort(w), r), np.corrcoef(x * c)  # f64
+        r = v * c; scipy.special.erf(r), scipy.special.wofz(r), scipy.special.dawsn(r), scipy.special.exp1(r)  # f64
+        r = complex(s, f); cmath.exp(r), cmath.sqrt(r), cmath.log(r), cmath.log(r, k), cmath.log10(r)  # f64
+        r = complex(s, z); cmath.sin(r), cmath.cos(r), cmath.tan(r), cmath.sinh(r), cmath.cosh(r), cmath.tanh(r)
+        r = complex(s, z); cmath.asin(r), cmath.acos(r), cmath.asinh(r), cmath.acosh(r), cmath.phase(r)
+        cmath.atan(s * 1j + z), cmath.atanh(z), cmath.polar(s), cmath.rect(s, z), complex(s * 1j, c[0])
+        cmath.isnan(s), cmath.isinf(s), cmath.isfinite(c[0])
+        cmath.log(f - f)  # raises
+        cmath.exp(f * 1e4)  # raises
+    """,
     "generic": """
         np.unique(np.round(x)), np.unique(i, return_inverse=True, return_counts=True)  # flat
         np.unique_counts(i).counts
         np.histogram(x, 3), np.histogram(v, bins=[-1, 0, f]), np.isin(j, i), np.setdiff1d(v, w)  # flat f64
-        np.fft.fft(x), np.fft.irfft(v, n=6), np.fft.fftfreq(n, f), np.hanning(n)  # flat f64
+        scipy.fft.dct(x), np.hanning(n)  # flat f64
         np.linalg.matrix_rank(x), np.linalg.cond(a), np.linalg.svd(x).Vh.shape, np.lexsort((v, w))  # flat f64
         np.frexp(x), scipy.special.ellipk(p), scipy.special.struve(k, p), np.add.reduceat(v, [0, 2])  # flat
         np.pad(v, 1, "mean"), np.quantile(v, f, method="lower"), np.bitwise_or.reduce(j), math.factorial(n)  # flat f64

@@ -35,12 +35,12 @@ def _kinds(values):
 
 
 def _gradient(args, nodes, result):
-    """Whether a call passes gradients, or None unless a real float goes in and a float comes out."""
-    if "f" not in _kinds(args) or not (result is None or {"f", "c"} & _kinds(result)):
+    """Whether a call passes gradients, or None unless a float goes in and a float comes out."""
+    if not {"f", "c"} & _kinds(args) or not (result is None or {"f", "c"} & _kinds(result)):
         return None
-    on_floats = [node for node in nodes if "f" in _kinds([value.type for value in node.inputs])]
+    on_floats = [node for node in nodes if {"f", "c"} & _kinds([value.type for value in node.inputs])]
     results = {node: _kinds([value.type for value in node.outputs]) for node in on_floats}
-    return all("c" not in kinds and (node.op.gradient or "f" not in kinds) for node, kinds in results.items())
+    return all(node.op.gradient or not {"f", "c"} & kinds for node, kinds in results.items())
 
 
 def _calls(sample):
@@ -50,7 +50,7 @@ def _calls(sample):
     names = {
         functools.reduce(getattr, parts[1:], harness.LIBRARIES[parts[0]]): name
         for name in sorted(spelled)
-        if all(map(str.isidentifier, parts := name.split("."))) and parts[0] in ("np", "scipy", "math")
+        if all(map(str.isidentifier, parts := name.split("."))) and parts[0] in ("np", "scipy", "math", "cmath")
     }
     found = []
 

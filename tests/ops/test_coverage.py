@@ -16,7 +16,7 @@ pytestmark = needs_numpy("2.4", "some samples are left out")
 # No line of NumPy reaches these, so each has tests of its own, in the folder that is named.
 WITHOUT_SAMPLE = {
     "ir/test_exits.py": "error_matches no_error on_error reraise safepoint try",
-    "capture": """const if while draw new_generator print host hook cusp overwrite sum_to track with_part
+    "capture": """const if while draw new_generator print host hook cusp overwrite sum_to track
         list_concatenate list_drop list_get list_has list_length list_new list_put list_sizes list_stack""",
     "ops/test_slices.py": "subslice",
     "devices": "transfer",

@@ -5,7 +5,7 @@ import pytest
 import scipy.special
 
 from ops.harness import arguments, function, leaves, outcome, parse, plain
-from ops.samples import SAMPLES
+from ops.samples import FAMILIES, SAMPLES
 from ops.worlds import FLOATS
 from tostatic_runtime.eager import Parameter, Tensor, grad
 from tostatic_runtime.errors import GradientError
@@ -63,7 +63,7 @@ ONLY_REAL = ("scipy.special.", "scipy.stats.", "median", "geomspace")  # left to
 
 
 def takes_complex_numbers(sample):
-    if "-complex128" in sample.marks or any(name in sample.code for name in ONLY_REAL):
+    if "-complex128" in sample.marks or sample in FAMILIES["complex"] or any(name in sample.code for name in ONLY_REAL):
         return False
     return not isinstance(outcome(function(sample), *arguments(sample, "complex128")), Exception)
 
@@ -146,7 +146,7 @@ def test_each_gradient_has_its_operands_dtype():
         (np.unique, "numpy.unique"),
         (lambda a: scipy.special.gammainc(a, 1.0), "gammainc. has no gradient in its argument 1"),
         (lambda x: x * 1j, "this result is complex"),
-        (lambda x: scipy.special.erf(x * 1j).real, "scipy.special.erf"),
+        (lambda x: scipy.special.gamma(x * 1j).real, "scipy.special.gamma"),
     ],
 )
 def test_a_missing_gradient_is_an_error(fn, words):

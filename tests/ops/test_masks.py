@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ops.harness import arguments, function, leaves, plain, tensors
-from ops.test_gradients import ON_TENSORS
+from ops.test_gradients import ON_TENSORS, parts
 from tostatic_runtime.eager import Tensor, grad
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -25,7 +25,7 @@ def gradients(sample, select):
         x.stop_gradient = False
     results = run(*map(through_a_pole, args))
     rng, total = np.random.default_rng(0), 0
-    for y in leaves(results):
+    for y in (part for result in leaves(results) for part in parts(result)):
         if isinstance(y, Tensor) and not y.stop_gradient:
             total = total + np.sum(select(y, rng.random(y.shape) < 0.3) * rng.normal(size=y.shape))
     found = grad(total, inputs, create_graph=True, allow_unused=True) if isinstance(total, Tensor) else []

@@ -183,14 +183,14 @@ class NumberBox(ScalarBox):
         return self._data.item()
 
     @property
-    def real(self) -> Any:  # type: ignore[override]
+    def real(self) -> Any:
         return boxed(np.real(+_as_scalar(self)), Kind.WEAK)
 
     @property
-    def imag(self) -> Any:  # type: ignore[override]
+    def imag(self) -> Any:
         return boxed(np.imag(_as_scalar(self)), Kind.WEAK) if is_complex(self) else 0.0
 
-    def conjugate(self) -> Any:  # type: ignore[override]
+    def conjugate(self) -> Any:
         return boxed(np.conjugate(_as_scalar(self)), Kind.WEAK)
 
 

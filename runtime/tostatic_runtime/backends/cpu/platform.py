@@ -29,6 +29,14 @@ def free_aligned(memory: LLValue) -> None:
     memory.fn.call("free", None, memory)
 
 
+def can_allocate(fn: LLFunction, size: Index) -> LLValue:
+    """Whether `malloc` has this much to give at present."""
+    slot = fn.stack(PTR)
+    fn.line(f"store volatile {(memory := fn.call('malloc', PTR, size))}, {slot}")  # or LLVM would assume that it has
+    fn.call("free", None, memory)
+    return memory.cast(I64).ne(0)
+
+
 def prefer_huge_pages(memory: LLValue, size: LLValue) -> None:
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with (fn := memory.fn).when(size >= _HUGE_BYTES):

@@ -15,7 +15,7 @@ import numpy as np
 from ...ir import BOOL, Attrs, Kind, Op
 from ..operands.operand import kind_of
 from ..operands.queries import dims_of, dtype_of, ndim_of, shape_of
-from ..primitives import conversion, indexing, linalg, parts, reductions, shapes, signals, sorting, special
+from ..primitives import conversion, fourier, indexing, linalg, parts, reductions, shapes, signals, sorting, special
 from ..primitives.elementwise import UFUNCS, where
 from ..primitives.indexing import keep_axes
 from ..primitives.shapes import broadcast, filled
@@ -171,6 +171,11 @@ def _convolved(step: Step, needed: Sequence[bool]) -> Sequence[Any]:
     dtype = dtype_of(step.g)
     ones = [filled(1, dtype, shape_of(x)) for x in step.operands]
     return _moved(step._replace(used=step.used.astype(dtype), operands=ones), needed)
+
+
+@_rule(fourier.fft)
+def _whole_rows(step: Step, needed: Sequence[bool]) -> list[Any]:
+    return [_spread(any_along(step.used, step.attrs["axis"]), shape_of(step.operands[0]))]
 
 
 def _over_matrices(mask: Any, x: Any) -> Any:

@@ -12,17 +12,18 @@ import numpy as np
 from ...ir import BOOL, COMPLEX, FLOAT, INT, DType, Kind
 from ..operands.dispatch import NotComposed, composes
 from ..operands.operand import Operand, kind_of
-from ..operands.queries import dtype_of, ndim_of
+from ..operands.queries import dtype_of, is_complex, ndim_of
 from ..primitives import special
 from ..primitives.conversion import cast, round_decimal
+from ..primitives.parts import from_parts
 from ..primitives.shapes import reshape
 from .basics import as_size, asarray, is_sequence, items_of, operand, require, require_one_element
 from .operators import as_weak, checked_power, either, negation, weak
 
-_DOMAIN, _RANGE = "math domain error", "math range error"
+DOMAIN_ERROR, RANGE_ERROR = "math domain error", "math range error"
 
 
-def _scalar(x: Any, dtype: DType) -> Any:
+def as_number(x: Any, dtype: DType) -> Any:
     if not isinstance(x, Operand | np.ndarray | np.generic | int | float | complex):
         raise NotComposed
     if ndim_of(x):
@@ -36,18 +37,22 @@ def _scalar(x: Any, dtype: DType) -> Any:
 
 
 def _float(x: Any) -> Any:
-    return _scalar(x, FLOAT)
+    return as_number(x, FLOAT)
 
 
 composes(float)(lambda x=0.0, /: _float(x))
-composes(int)(lambda x=0, /: _scalar(x, INT))
-composes(bool)(lambda x=False, /: _scalar(x, BOOL))
+composes(int)(lambda x=0, /: as_number(x, INT))
+composes(bool)(lambda x=False, /: as_number(x, BOOL))
 composes(float.is_integer)(lambda x, /: weak(np.isfinite, _float(x)) & (weak(np.floor, _float(x)) == _float(x)))
 
 
 @composes(complex)
 def _complex(real: Any = 0, imag: Any = None) -> Any:
-    return _scalar(real, COMPLEX) if imag is None else _scalar(real, COMPLEX) + 1j * _scalar(imag, COMPLEX)
+    if imag is None:
+        return as_number(real, COMPLEX)
+    a, b = as_number(real, COMPLEX), as_number(imag, FLOAT if kind_of(imag) is Kind.ARRAY else COMPLEX)
+    parts = a.real - b.imag if is_complex(imag) else a.real, b.real + a.imag if is_complex(real) else b.real
+    return as_number(from_parts(*parts), COMPLEX)
 
 
 def _numpy_scalar(dtype: DType) -> Callable[..., Any]:
@@ -67,7 +72,7 @@ def _to_integer(ufunc: np.ufunc, method: str) -> Callable[..., Any]:
     def convert(x: Any, /) -> Any:
         # Python makes a float of an integer of NumPy's that lacks the method, which rounds a large one.
         is_whole = dtype_of(x).kind in "biu" and (kind_of(x) is Kind.WEAK or hasattr(x.dtype.type, method))
-        return _scalar(x if is_whole else weak(ufunc, _float(x)), INT)
+        return as_number(x if is_whole else weak(ufunc, _float(x)), INT)
 
     return convert
 
@@ -93,10 +98,10 @@ def _function(
     def apply(*args: Any) -> Any:
         floats = [_float(x) for x in args]
         if outside:
-            require(negation(outside(*floats)), ValueError, _DOMAIN)
+            require(negation(outside(*floats)), ValueError, DOMAIN_ERROR)
         result = weak(compute, *floats) if isinstance(compute, np.ufunc) else _float(compute(*floats))
         if overflows:
-            require(either(negation(_is_infinite(result)), _is_infinite(floats[0])), OverflowError, _RANGE)
+            require(either(negation(_is_infinite(result)), _is_infinite(floats[0])), OverflowError, RANGE_ERROR)
         return result
 
     return apply
@@ -144,9 +149,9 @@ for _name, _composition in _MATH.items():
 @composes(math.pow)
 def _pow(x: Any, y: Any, /) -> Any:
     x, y = _float(x), _float(y)
-    is_complex = (x < 0) & (x > -math.inf) & (weak(np.floor, y) < y)
-    require(negation(is_complex | ((x == 0) & (y < 0) & (y > -math.inf))), ValueError, _DOMAIN)
-    return checked_power(x, y, _RANGE)
+    has_no_root = (x < 0) & (x > -math.inf) & (weak(np.floor, y) < y)
+    require(negation(has_no_root | ((x == 0) & (y < 0) & (y > -math.inf))), ValueError, DOMAIN_ERROR)
+    return checked_power(x, y, RANGE_ERROR)
 
 
 @composes(math.hypot)

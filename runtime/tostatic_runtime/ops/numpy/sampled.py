@@ -49,7 +49,7 @@ from .creation import zeros_like
 from .operators import weak
 from .pointwise import clip, where
 from .reducing import any_, cumprod, cumsum, min_, sum_
-from .selecting import roll, searchsorted, take
+from .selecting import searchsorted, take
 from .shaping import conj, flip, imag, real
 from .subscripts import along
 
@@ -253,19 +253,6 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
         require((width >= 0) & (width <= x.shape[k]), ValueError, "window shape does not fit the input array's shape")
         x = signals.windows(x, width, axis=k)
     return x
-
-
-def _centring(sign: int) -> Callable[..., Any]:
-    def shift(x: Any, axes: Any = None) -> Any:
-        x = asarray(x)
-        axes = named_axes(axes, x.ndim)
-        return roll(x, [sign * (x.shape[k] // 2) for k in axes], axes)
-
-    return shift
-
-
-composes("numpy.fft.fftshift")(_centring(1))
-composes("numpy.fft.ifftshift")(_centring(-1))
 
 
 @composes(np.digitize)

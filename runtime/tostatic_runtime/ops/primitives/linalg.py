@@ -393,10 +393,10 @@ def _pencil_gradient(wanted: Any, g: Any, out: Any, *matrices: Any, lower: bool,
     (values, vectors), identity = out, np.tril(np.triu(np.ones_like(out[1])))
     for_vectors, by_phases = g[1], None
     if g[1] is not None and is_complex(vectors):
-        if len(matrices) == 1:
-            for_vectors = phases.for_eigenvectors(g[1], vectors, lower=lower)
+        if lower and len(matrices) == 2:
+            for_vectors, by_phases = phases.for_pencil(g[1], vectors, matrices[1])
         else:
-            for_vectors, by_phases = phases.for_pencil(g[1], vectors, matrices[1], lower=lower)
+            for_vectors = phases.for_eigenvectors(g[1], vectors, lower=lower)
     turned = np.zeros_like(vectors) if g[1] is None else adjoint(vectors) @ for_vectors
     terms = [] if g[0] is None else [identity * g[0]]
     if g[1] is not None:

@@ -11,6 +11,7 @@ from ...ir import ComplexRule, Cost, Descriptor, DType, Kind, Op, Schema, comput
 from ...ir.axes import broadcasting
 from ...ir.schema import is_flag, same_shapes
 from ..operands.queries import is_complex
+from .conversion import cast
 from .shapes import broadcast_errors, broadcast_shapes
 
 
@@ -82,7 +83,9 @@ with_part = Op(
     _with_part,
     lambda x, part, imaginary: x.but(kind=Kind.ARRAY),
     _with_part_gradient,
-    decomposition=lambda x, part, imaginary: np.asarray(_joined(x, part, imaginary=imaginary)),
+    decomposition=lambda x, part, imaginary: cast(
+        _joined(x, part, imaginary=imaginary), dtype=x.dtype, kind=Kind.ARRAY
+    ),
     axes=broadcasting,
     linear=True,
     on_complex=ComplexRule.ADJOINT,

@@ -1,4 +1,4 @@
-"""Functions of real numbers that NumPy lacks, one line each. Those that `math` has too run without SciPy."""
+"""Special functions that NumPy lacks, one line each. Those that `math` has too run without SciPy."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from ...errors import GradientError
-from ...ir import Cost, Descriptor, DType, Op, Schema, computed
+from ...ir import ComplexRule, Cost, Descriptor, DType, Op, Schema, computed
 from ...ir.schema import is_count
 from .shapes import broadcast_errors, broadcast_shapes
 
 Slope = Callable[..., Any] | None
 SCIPY_NAMES: dict[str, Op] = {}  # the ops that a call of `scipy.special.<name>` stands for
+_HOLOMORPHIC = ComplexRule.HOLOMORPHIC
 _SLOPE, _ROOT_TAU = 2 / math.sqrt(math.pi), math.sqrt(math.tau)
 
 
@@ -28,12 +29,13 @@ def real_function(
     decomposition: Any = None,
     cost: Cost = Cost.HEAVY,
     schema: Schema | None = None,
+    on_complex: ComplexRule = ComplexRule.NONE,
 ) -> Op:
     """An elementwise op that computes in floats, with one operand for each of `slopes`.
 
     A slope is a function of `(result, *operands)` in ordinary NumPy code, or None if there is no such gradient.
     A `decomposition` spells the op in simpler ones, so that native code fuses it and ONNX can hold it.
-    Only an op with attributes needs a `schema`.
+    Only an op with attributes needs a `schema`. `on_complex` may say that the slopes hold for complex numbers.
     """
 
     def in_floats(*operands: Any, **attrs: Any) -> Any:
@@ -63,6 +65,7 @@ def real_function(
         operand_dtypes=operand_dtypes,
         cost=cost,
         elementwise=True,
+        on_complex=on_complex,
         schema=schema or Schema("N" * len(slopes)),
     )
 
@@ -120,8 +123,10 @@ def _student_density(out: Any, df: Any, t: Any) -> Any:
 expit = SCIPY_NAMES["expit"] = real_function(
     "expit", _logistic, lambda out, x: out * (1 - out), decomposition=_logistic
 )
-erf = _special("erf", lambda out, x: np.exp(-x * x) * _SLOPE, fallback=math.erf, cost=Cost.COSTLY)
-erfc = _special("erfc", lambda out, x: np.exp(-x * x) * -_SLOPE, fallback=math.erfc)
+erf = _special(
+    "erf", lambda out, x: np.exp(-x * x) * _SLOPE, fallback=math.erf, cost=Cost.COSTLY, on_complex=_HOLOMORPHIC
+)
+erfc = _special("erfc", lambda out, x: np.exp(-x * x) * -_SLOPE, fallback=math.erfc, on_complex=_HOLOMORPHIC)
 erfinv = _special("erfinv", lambda out, x: np.exp(out * out) / _SLOPE)
 gamma = _special("gamma", lambda out, x: out * _digamma(x), fallback=math.gamma)
 gammaln: Op = _special("gammaln", lambda out, x: _digamma(x), fallback=math.lgamma)
@@ -145,11 +150,11 @@ beta = _special(
     lambda out, a, b: out * (_digamma(a) - _digamma(a + b)),
     lambda out, a, b: out * (_digamma(b) - _digamma(a + b)),
 )
-erfcx = _special("erfcx", lambda out, x: 2 * x * out - _SLOPE)
+erfcx = _special("erfcx", lambda out, x: 2 * x * out - _SLOPE, on_complex=_HOLOMORPHIC)
 erfcinv = _special("erfcinv", lambda out, x: np.exp(out * out) / -_SLOPE)
-dawsn = _special("dawsn", lambda out, x: 1 - 2 * x * out)
-exp1 = _special("exp1", lambda out, x: -np.exp(-x) / x)
-expi = _special("expi", lambda out, x: np.exp(x) / x)
+dawsn = _special("dawsn", lambda out, x: 1 - 2 * x * out, on_complex=_HOLOMORPHIC)
+exp1 = _special("exp1", lambda out, x: -np.exp(-x) / x, on_complex=_HOLOMORPHIC)
+expi = _special("expi", lambda out, x: np.exp(x) / x, on_complex=_HOLOMORPHIC)
 
 
 def _bessel(letter: str, below: float, above: float) -> None:

@@ -1,5 +1,5 @@
 """SciPy's functions in terms of ops. Importing a module registers its compositions."""
 
-from . import distributions, functions
+from . import distributions, fft, functions
 
-__all__ = ["distributions", "functions"]
+__all__ = ["distributions", "fft", "functions"]

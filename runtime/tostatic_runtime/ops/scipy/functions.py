@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import FLOAT
+from ...ir import FLOAT, Op
 from ..numpy import algebra
 from ..numpy.basics import (
     as_axes,
@@ -37,17 +37,18 @@ from ..operands.dispatch import NotComposed, composes
 from ..operands.queries import dtype_of
 from ..primitives import linalg, special
 from ..primitives.indexing import keep_axes
-from ..primitives.parts import adjoint
+from ..primitives.parts import adjoint, from_parts
 from ..primitives.shapes import filled, iota
 from ..primitives.warning import warn_as
 
 
 def _ufunc(name: str, formula: Callable[..., Any]) -> None:
-    """Register a formula for real operands, in the dtype of the loop that SciPy would choose."""
+    """Register a formula, in the dtype that SciPy would choose. It is for real operands, unless an op says more."""
+    codes = "fdFD" if isinstance(formula, Op) and formula.on_complex else "fd"
 
     def apply(*operands: Any) -> Any:
         dtype = getattr(sys.modules["scipy.special"], name)(*map(stand_in, operands)).dtype
-        if dtype.char not in "fd":
+        if dtype.char not in codes:
             raise NotComposed
         return unwrapped(formula(*(astype(x, dtype) for x in operands)))
 
@@ -116,6 +117,12 @@ def _fresnel(x: Any, /) -> Any:
     if dtype_of(x).char not in "fd":
         raise NotComposed
     return special.fresnel(strong(x))
+
+
+@composes("scipy.special.wofz")
+def _wofz(z: Any, /) -> Any:
+    z = astype(z, sys.modules["scipy.special"].wofz(stand_in(z)).dtype)
+    return special.erfcx(from_parts(z.imag, -z.real))
 
 
 composes("scipy.special.softplus")(lambda x: _softplus(operand(x)))

@@ -12,7 +12,7 @@ from ....ir import DType
 from ....ops.primitives.elementwise import INSTRUCTION_COUNTS
 from ..llvm.indices import ceil_div, maximum, minimum
 from ..llvm.values import BOOL, I32, I64, U8, U64, LLValue
-from . import vector_math
+from . import complex_math, vector_math
 from .elements import HALF, Complex, Element, part_type, partwise
 
 
@@ -298,57 +298,30 @@ for _name in ("sin", "cos", "tan", "tan2", "cosh"):
 
 # Complex numbers
 
-
-def _multiply_complex(a: Complex, b: Complex) -> Complex:
-    return Complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
-
-
-def _divide_complex(a: Complex, b: Complex) -> Complex:
-    """Smith's method: scale by the divisor's larger part, so that no square overflows."""
-    wide = abs(b.real) >= abs(b.imag)
-    large, small = _select(wide, b.real, b.imag), _select(wide, b.imag, b.real)
-    ratio = small / large
-    scale = 1 / (large + small * ratio)
-    real = _select(wide, a.real + a.imag * ratio, a.real * ratio + a.imag) * scale
-    imag = _select(wide, a.imag - a.real * ratio, a.imag * ratio - a.real) * scale
-    by_zero = ~_truth(b)
-    return Complex(_select(by_zero, a.real / abs(large), real), _select(by_zero, a.imag / abs(large), imag))
-
-
-def _absolute_complex(z: Complex) -> LLValue:
-    real, imag = abs(z.real), abs(z.imag)
-    large, small = _select(real > imag, real, imag), _select(real > imag, imag, real)
-    ratio = _select(small.eq(0), small, small / large)
-    length = large * z.real.fn.intrinsic("sqrt", z.real.fn.fma(ratio, ratio, 1))
-    return _select(real.eq(math.inf) | imag.eq(math.inf), math.inf, length)
-
-
-def _exp_complex(z: Complex) -> Complex:
-    """A large modulus is applied in two halves, since it may overflow where the parts do not."""
-    is_large = z.real > 80
-    first = vector_math.exp(_select(is_large, z.real * 0.5, z.real))
-    real, imag = (wave(z.imag) * first * _select(is_large, first, 1) for wave in (vector_math.cos, vector_math.sin))
-    has_no_angle = abs(z.real).eq(math.inf) & ~(abs(z.imag) < math.inf)
-    imag = _select(z.imag.eq(0), z.imag, _select(has_no_angle & (z.real < 0), 0, imag))
-    return Complex(_select(has_no_angle, first, real), imag)
-
-
-_define("exp", "c", _exp_complex, 70)
+_define("exp", "c", complex_math.exp, 70)
 _define("positive", "c", lambda z: z, 0)
 _define("add", "c", functools.partial(partwise, operator.add), 2)
 _define("subtract", "c", functools.partial(partwise, operator.sub), 2)
 _define("negative", "c", functools.partial(partwise, operator.neg), 2)
-_define("multiply", "c", _multiply_complex, 6)
-_define("square", "c", lambda z: _multiply_complex(z, z), 6)
-_define("divide", "c", _divide_complex, 40)
+_define("multiply", "c", complex_math.multiply, 6)
+_define("square", "c", lambda z: complex_math.multiply(z, z), 6)
+_define("divide", "c", complex_math.divide, 40)
 _define("from_parts", "f", Complex, 0)
 _define("times_i", "c", lambda z: Complex(-z.imag, z.real))
 _define("conjugate", "c", lambda z: Complex(z.real, -z.imag))
 _define("real", "c", lambda z: z.real, 0)
 _define("imag", "c", lambda z: z.imag, 0)
-_define("absolute", "c", _absolute_complex, 20)
+_define("absolute", "c", complex_math.absolute, 20)
 _define("equal", "c", lambda a, b: a.real.eq(b.real) & a.imag.eq(b.imag), 2)
 _define("not_equal", "c", lambda a, b: a.real.ne(b.real) | a.imag.ne(b.imag), 2)
 _define("isnan", "c", lambda z: z.real.ne(z.real) | z.imag.ne(z.imag), 2)
 _define("isinf", "c", lambda z: abs(z.real).eq(math.inf) | abs(z.imag).eq(math.inf), 2)
 _define("isfinite", "c", lambda z: (abs(z.real) < math.inf) & (abs(z.imag) < math.inf), 2)
+_define("reciprocal", "c", complex_math.reciprocal, 30)
+_define("power", "c", complex_math.power, _CALL_COST)
+for _name in ("sqrt", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _define(_name, "c", functools.partial(complex_math.call_libm, f"c{_name}"), _CALL_COST)
+for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _define(f"arc{_name}", "c", functools.partial(complex_math.call_libm, f"ca{_name}"), _CALL_COST)
+for _base in (2, 10):
+    _define(f"log{_base}", "c", functools.partial(complex_math.log_in_base, _base), _CALL_COST)

@@ -12,7 +12,7 @@ import numpy as np
 from ....ir import DType
 
 PAYLOAD = object.__basicsize__ // 8  # the first word after an object's header
-_GUFUNC_LOOPS = PAYLOAD + 2  # the word of `functions` in a `PyUFuncObject`
+_GUFUNC_LOOPS, _GUFUNC_DATA = PAYLOAD + 2, PAYLOAD + 3  # the words of `functions` and `data` in a `PyUFuncObject`
 _GET_ARR_FUNCS = 365  # in NumPy's table of functions
 _SORTS = {"sort_quicksort": 33, "argsort_quicksort": 36, "argsort_stable": 38}  # words of a `PyArray_ArrFuncs`
 
@@ -38,8 +38,17 @@ def routine(name: str, dtype: DType) -> int:
 
 
 def gufunc_loop(gufunc: Any, dtype: DType) -> int:
-    loops = _word_at(id(gufunc), _GUFUNC_LOOPS)
-    return _word_at(loops, [types[0] for types in gufunc.types].index(dtype.char))
+    return _for_dtype(gufunc, _GUFUNC_LOOPS, dtype)
+
+
+def gufunc_data(gufunc: Any, dtype: DType) -> int:
+    """The last argument of that loop."""
+    return _for_dtype(gufunc, _GUFUNC_DATA, dtype)
+
+
+def _for_dtype(gufunc: Any, field: int, dtype: DType) -> int:
+    table = _word_at(id(gufunc), field)
+    return table and _word_at(table, [types[0] for types in gufunc.types].index(dtype.char))
 
 
 @functools.cache
