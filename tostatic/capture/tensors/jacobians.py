@@ -106,8 +106,9 @@ def _owned(block: Any, y: Traced, x: Traced) -> Any:
 
 def _forward(call: InTheTrace, outputs: Sequence[Traced]) -> list[list[Any]]:
     basis = _Basis(call.given)
-    seeds = [Tangent(vector.value, mask.value) for vector, mask in basis.vectors(iota(basis.count))]
-    tangents = call.tangents(seeds, outputs, current().lift(basis.count))
+    numbers = iota(np.maximum(basis.count, 1))  # with no inputs, one direction that moves nothing
+    seeds = [Tangent(vector.value, mask.value) for vector, mask in basis.vectors(numbers)]
+    tangents = call.tangents(seeds, outputs, current().lift(numbers.shape[0]))
 
     def block(k: int, tangent: Any) -> Any:
         own = range(call.given[k].ndim)

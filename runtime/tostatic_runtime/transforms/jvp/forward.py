@@ -32,6 +32,9 @@ from ...ops.primitives.lists import (
 )
 from ...ops.primitives.shapes import filled
 from ...ops.staging.symbolic import Symbolic, rule_operand
+from ...passes import remove_dead_code
+from ..batch.batcher import Batcher
+from ..batch.builder import Unbatchable
 from ..batch.row_loop import stack_rows
 from ..companions import Companions
 from .masks import result_masks
@@ -57,7 +60,7 @@ def jvp(
 ) -> list[Value]:
     """Add tangent code to a block, and give the tangent of each of `outputs`. `seeds` are defined before the block.
 
-    With `directions`, every tangent has a leading axis of that length.
+    With `directions`, every tangent has a leading axis of that length, which is at least 1.
     """
     active = active_values(block.nodes, seeds)
     functions = _own_functions(block, active)
@@ -177,8 +180,19 @@ class _Forward(Companions[_Role]):
         with self.inside(loop_block([])) as block:
             found = rule(*(x and Symbolic(x)[Symbolic(block.args[0])] for x in given))
             block.yields = [self.lift(x) for x in found if x is not None]
-        batched = iter(stack_rows(self, block, self.directions))
+        remove_dead_code(block)
+        batched = iter(self._for_all_rows(block, self.directions))
         return [None if x is None else next(batched) for x in found]
+
+    def _for_all_rows(self, body: Block, count: Value) -> list[Value]:
+        batcher = Batcher()
+        try:
+            with batcher.active():
+                stacks = batcher.rows(body, 0, count)
+        except Unbatchable:
+            return stack_rows(self, body, count)
+        self.block.nodes += batcher.block.nodes
+        return stacks
 
     def _of_list_op(self, node: Node, role: _Role) -> Any:
         items, *rest = node.inputs
