@@ -16,9 +16,10 @@ from fuzz.campaign import distinct_cases
 from fuzz.rows import stacked
 from fuzz.trial import judge
 from tostatic_runtime.ir import WHILE, Loop
+from tostatic_runtime.ops.primitives.indexing import nonzero
 from tostatic_runtime.ops.primitives.reductions import matmul
 from tostatic_runtime.passes import optimize
-from tostatic_runtime.transforms.batch import strips
+from tostatic_runtime.transforms.batch import loops, strips
 
 COUNT = 7  # no other size in these tests, so a loop with this limit goes over the rows
 ROWS = 2 * np.random.default_rng(0).normal(size=(COUNT, 4))
@@ -153,6 +154,16 @@ def test_natively_with_any_number_of_rows(fn):
 def test_nested_in_itself(fn):
     grid = np.stack([ROWS[:3], -ROWS[3:6]])
     assert_allclose(interpreted(ts.vmap(ts.vmap(fn)))(grid), looped(looped(fn))(grid), rtol=1e-10)
+
+
+@pytest.mark.parametrize("fn", [newton, nested_exits])
+def test_rows_that_have_left_a_loop_are_dropped(fn, monkeypatch):
+    rows = np.concatenate([ROWS * 3.0**k for k in (-1, 0, 1)])
+    monkeypatch.setattr(loops, "WASTE_PER_ROUND", 0)
+    static = interpreted(ts.vmap(fn))
+    assert_allclose(static(rows), looped(fn)(rows))
+    assert any(node.op is nonzero for node in running_nodes(static))
+    assert_allclose(interpreted(slope(ts.vmap(fn)))(rows), looped(slope(fn))(rows), atol=1e-12)
 
 
 def test_a_second_derivative_through_a_divergent_branch():

@@ -20,8 +20,10 @@ from ...ir import IF, SAFEPOINT, WHILE, Block, If, Kind, Loop, Node, Value, clon
 from ...ops.primitives.conversion import cast, track
 from ...ops.primitives.shapes import iota
 from ...ops.staging.symbolic import Symbolic
-from . import regions, subscripts  # noqa: F401  (`subscripts` registers its rules)
+from . import subscripts  # noqa: F401  (it registers its rules)
+from .branches import batch_branch
 from .builder import BatchBuilder, Batched, RowIndex, Unbatchable
+from .loops import batch_loop
 from .profit import elements
 from .row_loop import declare_shape, dim_of, stack_rows, stacked_type, symbols_in, symbols_of
 from .rules import rule_for
@@ -66,6 +68,24 @@ class Batcher(BatchBuilder):
         self.values[old] = (Batched if is_batched else Symbolic)(new)
         self.steady |= symbols_in([new])
 
+    def take(self, old: Sequence[Value], new: Sequence[Value], are_batched: Sequence[bool]) -> None:
+        """Let the arguments or the results of a new region stand for those of the old one."""
+        for was, value, is_batched in zip(old, new, are_batched, strict=True):
+            value.type = stacked_type(was.type, dim_of(self.count.value)) if is_batched else was.type
+            self.note(was, value, is_batched=is_batched)
+
+    @contextlib.contextmanager
+    def on_other_rows(self, positions: Value, parts: dict[Value, Value]) -> Iterator[None]:
+        """A context for a batch of only some rows, in which `parts` stand for the batched values from outside."""
+        count, whole = self.count, {old: self.values[old] for old in parts}
+        self.count = Symbolic(positions).shape[0]
+        self.values |= {old: Batched(part) for old, part in parts.items()}
+        try:
+            yield
+        finally:
+            self.count = count
+            self.values |= whole
+
     @contextlib.contextmanager
     def within(self, block: Block, mask: Any) -> Iterator[Block]:
         outer = self.mask, self.steady
@@ -104,9 +124,9 @@ class Batcher(BatchBuilder):
             if not any(map(self.is_batched, reads)):
                 self._copy(node, reads)
             elif node.op is IF:
-                regions.batch_branch(self, If(node))
+                batch_branch(self, If(node))
             elif node.op is WHILE:
-                regions.batch_loop(self, Loop(node))
+                batch_loop(self, Loop(node))
             else:
                 self._apply_rule(node)
         except Unbatchable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,12 @@ def aligned(x: Any, ndim: int) -> Any:
 def chosen(test: Any, then: Any, otherwise: Any, ndim: int) -> Any:
     """For each row, `then if test else otherwise`, where those have `ndim` axes."""
     return where(aligned(Batched(test.value), ndim), then, otherwise)
+
+
+def any_of(rows: Any) -> Value:
+    """The test of a region that runs if it would for any row."""
+    test: Symbolic = cast(np.any(rows), dtype=BOOL, kind=Kind.WEAK)
+    return test.value
 
 
 class BatchBuilder(Staging):
@@ -99,6 +105,9 @@ class BatchBuilder(Staging):
         holds = np.all(self.harmless(Batched(holds.value), True)) if holds.ndim else holds
         check(holds, error=error, message=(text,))
 
-    def any_of(self, rows: Any) -> Value:
-        """The test of a region that runs if it would for any row."""
-        return self.lift(cast(np.any(rows), dtype=BOOL, kind=Kind.WEAK))
+    def among_active(self, rows: Any) -> Any:
+        return rows if self.mask is None else self.mask & rows
+
+    def as_passed(self, operands: Sequence[Symbolic], are_batched: Sequence[bool]) -> list[Value]:
+        """What goes through the edge of a block, where a value is batched if it is on any path."""
+        return [(self.stacked(x) if on else x).value for x, on in zip(operands, are_batched, strict=True)]

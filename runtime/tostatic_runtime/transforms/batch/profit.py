@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from ...analysis.cost import likely_elements
-from ...ir import Block, Cost, Kind, Node, Value
+from collections.abc import Sequence
 
-_COPIES_PER_WORK = 4  # about what vector lanes gain
-_FREE_COPIES = 32
+from ...analysis.cost import likely_elements
+from ...ir import BOOL, Block, Cost, If, Kind, Loop, Node, Value, weak
+
+WASTE_PER_ROUND = 4  # the iterations that it takes about as long to compact a batch
+_FEW = 16  # rows or iterations, of which little can be wasted
+_FREE_COPIES = 4
 _LIGHT_WORK = 64
 
 
@@ -26,7 +29,13 @@ def _work(node: Node) -> int:
 
 def is_worth_copying(copied: int, body: Block) -> bool:
     """Whether a loop's body does enough to pay for this many copies. One that writes a few elements does not."""
-    return copied <= _FREE_COPIES + _COPIES_PER_WORK * sum(map(_work, body.walk()))
+    return copied <= _FREE_COPIES + sum(map(_work, body.walk()))
+
+
+def is_worth_compacting(loop: Loop, count: Value, read: Sequence[Value]) -> bool:
+    """For `count` rows, in a divergent loop that reads these batched values."""
+    are_few = (isinstance(n := value.type.known, int) and n <= _FEW for value in (count, loop.limit))
+    return not any(are_few) and all(value.type.kind is not Kind.LIST for value in read)
 
 
 def is_light(arm: Block) -> bool:
@@ -35,3 +44,8 @@ def is_light(arm: Block) -> bool:
         node.blocks or node.op.raises(node) or (node.op.cost is Cost.HEAVY and _work(node) > _LIGHT_WORK)
         for node in arm.nodes
     )
+
+
+def is_connective(branch: If) -> bool:
+    """Whether it is a light `and` or `or`, which as a branch would only keep the kernels round it from fusing."""
+    return [value.type for value in branch.results] == [weak(BOOL)] and all(map(is_light, branch.node.blocks))
