@@ -78,3 +78,14 @@ def test_arguments_that_overlap(jit):
         jit(assign)(x[::2], x[:4])
     jit(assign)(x[:4], x[::2])
     assert x[:4].tolist() == [0, 2, 4, 6]
+
+
+def test_placing_an_arrays_own_elements(jit):
+    def place(m, values_of):
+        np.place(m, m > 6, values_of(m[1]))
+
+    with pytest.raises(ts.UnsupportedError, match="`np.place` takes its values"):
+        jit(place)(square(), np.asarray)
+    eager, converted = square(), square()
+    place(eager, np.copy), jit(place)(converted, np.copy)
+    np.testing.assert_array_equal(converted, eager)

@@ -259,6 +259,7 @@ class OutlinedFunction:
             if key in self.state:
                 trace.journal.write(self.state[key], value)
                 update_aliases(trace, self.state[key], self.start)
+        trace.advance_clock()  # the callee has just run the code that follows
         for key, value in outputs.items():
             if isinstance(key, CopyOut):
                 passed.copy_out(key, value)

@@ -117,6 +117,14 @@ def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
     return call_library(np.fill_diagonal, (a, val, wrap), {})
 
 
+@replaces(np.place)
+def _place(arr: Any, mask: Any, vals: Any) -> Any:
+    if may_overlap(arr, vals):
+        cause = "`np.place` takes its values from the array that it writes to, and NumPy may read what it has written."
+        raise UnsupportedError(cause, "pass a `.copy()` of the values.")
+    return call_library(np.place, (arr, mask, vals), {})
+
+
 def _vectorized(function: Any, otypes: Any = None, **others: Any) -> Any:
     if others or (otypes is not None and len(otypes) != 1):
         raise UnsupportedError("`np.vectorize` is converted only with one result and no options.", "write a loop.")

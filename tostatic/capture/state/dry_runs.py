@@ -115,7 +115,7 @@ class _DryRun:
         if isinstance(x, list | range):
             return [self._shrunk(item, scale, given) for item in x[: scale.size]]
         if isinstance(x, slice):
-            return slice(0, scale.size)
+            return slice(0, scale.size if scale.levels else 2)  # so that `np.delete` too leaves more than one
         if isinstance(x, Flat):
             return np.ones(scale.size, x.base.dtype)
         if isinstance(x, int | np.integer | Operand) and not isinstance(x, bool) and isinstance(n := known_of(x), int):

@@ -187,13 +187,14 @@ class Trace(Staging):
             self.specialised.update(choices)
             raise Restart
 
-    def begin_iteration(self) -> None:
-        """Advance the clock, so that each iteration's buffers get new identities, and look for Ctrl-C.
-
-        Call it first in a staged loop's body.
-        """
+    def advance_clock(self) -> None:
+        """Call it wherever code may start to run again, so that the buffers which it makes get new identities."""
         with self.on_values(), self.unchecked():
             self.journal.write(self.clock_field, self.clock + _MOST_IDENTITIES)
+
+    def begin_iteration(self) -> None:
+        """Advance the clock, and look for Ctrl-C. Call it first in a staged loop's body."""
+        self.advance_clock()
         self.emit(SAFEPOINT, [], {})
 
     def scope(self) -> int | None:
