@@ -274,3 +274,11 @@ def test_copies(clone, jit):
     twin.w *= 3
     assert clone(fold) is fold and clone(wrapped)(-X)[0] == X[0]
     assert [fn(X)[0] for fn in (model.bound, twin.bound, method)] == [X[0], X[0] * 3, X[0] * 3]
+
+
+def test_a_function_that_unconverted_code_defines_reads_globals(jit):
+    @ts.not_to_static
+    def slope(x):
+        return ts.grad(lambda y: np.sum(y * y))(x)
+
+    np.testing.assert_array_equal(jit(slope)(np.ones(2)), [2, 2])

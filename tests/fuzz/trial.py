@@ -14,6 +14,7 @@ from fuzz.outcomes import Difference, difference, observe
 from fuzz.props import Stuck
 from fuzz.rows import rows_difference
 from fuzz.slopes import NoSlope, slope_difference
+from fuzz.tangents import tangents_difference
 from fuzz.verdict import ROUTES, Verdict
 
 _MISFIT = "does not fit the saved program"
@@ -71,6 +72,8 @@ class _Trial:
     def check(self, route):
         if route == "vmap":
             return rows_difference(self.case, self.counts)
+        if route == "forward":
+            return tangents_difference(self.case, self.counts)
         return self.check_gradient() if route == "gradient" else self.check_values(route)
 
     def check_values(self, route):

@@ -48,6 +48,8 @@ def _instantiate(fn: FunctionType, operators: ModuleType) -> Any:
     cells = {name: variables.free_variable(fn, k) for k, name in enumerate(fn.__code__.co_freevars)}
     if getattr(fn, "__not_to_static__", False):
         return unconverted.Unconverted(fn, cells, "it is marked `not_to_static`")
+    if unconverted.is_made_by_unconverted(fn):
+        return unconverted.Unconverted(fn, cells, "the function that defines it is not converted")
     try:
         rewritten = convert(fn)
     except NoSource as reason:

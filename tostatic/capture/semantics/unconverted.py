@@ -73,10 +73,14 @@ _CURE = "define it in a file or a notebook cell, import that again, and leave `n
 class _RoutedGlobals(dict[str, Any]):
     def __init__(self, namespace: dict[str, Any]) -> None:
         super().__init__(__builtins__=namespace.get("__builtins__"), __name__=namespace.get("__name__"))
-        self.real = Globals(namespace)
+        self.real: Globals = namespace.real if isinstance(namespace, _RoutedGlobals) else Globals(namespace)
 
     def __missing__(self, name: str) -> Any:
         return _stand_in(load_global(self.real, name))
+
+
+def is_made_by_unconverted(fn: FunctionType) -> bool:
+    return isinstance(fn.__globals__, _RoutedGlobals)
 
 
 def _stand_in(value: Any) -> Any:
