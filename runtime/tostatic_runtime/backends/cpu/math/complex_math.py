@@ -110,7 +110,7 @@ def _c_function(name: str, *operands: Complex) -> Complex:
     name += "f" if type.bits == 32 else ""
     if type.bits == 32 and fn.module.target.is_x86:
         packed = fn.call(name, type.vector(2), *(z.real.splat(2).shuffle([0, 2], z.imag.splat(2)) for z in operands))
-        return Complex(*(fn.instruction(type, f"extractelement {packed}, i32 {k}") for k in range(2)))
+        return Complex(packed.lane(0), packed.lane(1))
     parts, pair = [part for z in operands for part in z], f"{{{type.text}, {type.text}}}"
     fn.module.declarations[name] = f"declare {pair} @{name}({', '.join([type.text] * len(parts))}) nonlazybind"
     both = fn.instruction(type, f"call {pair} @{name}({', '.join(map(repr, parts))})")
