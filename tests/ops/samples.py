@@ -410,6 +410,7 @@ TABLE = {
         scipy.fft.irfftn(scipy.fft.rfftn(x, axes=0), axes=0), scipy.fft.hfftn(scipy.fft.ihfft2(x) * s)  # f64
         np.fft.fftshift(x), np.fft.ifftshift(x, 0), scipy.fft.fftshift(v), scipy.fft.ifftshift(u)
         np.fft.fftfreq(n, s), np.fft.rfftfreq(n, f), scipy.fft.fftfreq(k), scipy.fft.rfftfreq(k, s)  # f64
+        np.fft.rfftn(x, axes=(1, 1)), np.fft.fftshift(x, (0, 0)), scipy.fft.irfft2(x[:, :1])  # f64
         np.fft.fft(v, n - n)  # raises
         np.fft.rfft(v * c)  # raises
     """,

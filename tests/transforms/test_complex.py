@@ -30,10 +30,6 @@ def differences(fn, x, step=1e-6):
     return found
 
 
-def slope_of(fn):
-    return lambda x: ts.value_and_grad(fn)(x)[1]
-
-
 @pytest.fixture(params=["eager", "converted"])
 def convert(request):
     return (lambda fn: fn) if request.param == "eager" else (lambda fn: ts.to_static(fn, backend="numpy"))
@@ -93,15 +89,15 @@ def test_to_second_order(fn, convert):
     x, direction = (
         (complex_normal(8), complex_normal(8)[::-1]) if fn is spectrum_misfit else (normal(8), normal(8) ** 2)
     )
-    slope = convert(slope_of(fn))
+    slope = convert(ts.grad(fn))
     assert_allclose(slope(x), differences(fn, x), rtol=1e-5, atol=1e-6)
-    curvature = convert(slope_of(lambda x: np.vdot(slope_of(fn)(x), direction).real))
+    curvature = convert(ts.grad(lambda x: np.vdot(ts.grad(fn)(x), direction).real))
     assert_allclose(curvature(x), (slope(x + 1e-6 * direction) - slope(x - 1e-6 * direction)) / 2e-6, 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("fn", [soliton, coating, written_by_parts])
 def test_natively(fn):
-    slope = ts.to_static(slope_of(fn))
+    slope = ts.to_static(ts.grad(fn))
     assert_allclose(slope(normal(8)), differences(fn, normal(8)), rtol=1e-5, atol=1e-6)
     assert "left to NumPy: none" in slope.explain()
 
@@ -113,16 +109,28 @@ def test_what_only_conversion_reaches():
             state = scipy.linalg.expm(-0.3j * (drift + control * drive)) @ state
         return abs(cmath.exp(complex(controls[0], 1)) * np.vdot([0, 1], state)) ** 2
 
-    assert_allclose(ts.to_static(slope_of(gate), backend="numpy")(normal(5)), differences(gate, normal(5)), atol=1e-8)
+    assert_allclose(ts.to_static(ts.grad(gate), backend="numpy")(normal(5)), differences(gate, normal(5)), atol=1e-8)
+
+
+@pytest.mark.parametrize("square", [lambda r: r**2, np.square, lambda r: r * r])
+def test_a_probability_has_its_curvature_where_the_amplitude_is_zero(square):
+    def probability(angles):
+        return square(np.abs(np.sin(angles) * 1j)).sum() + square(abs(complex(angles[0], 0)))
+
+    assert_allclose(ts.to_static(ts.hessian(probability), backend="numpy")(np.zeros(2)), np.diag([4, 2]))
+
+
+def test_the_gradient_for_a_magnitude_is_still_its_own(convert):
+    assert convert(lambda z: ts.grad(lambda r: r**2)(np.abs(z)))(np.complex128(3 + 4j)) == 10
 
 
 def test_a_python_complex_has_a_gradient(convert):
-    assert convert(slope_of(lambda z: abs(z - 1j) ** 2))(2 + 3j) == pytest.approx(4 + 4j)
+    assert convert(ts.grad(lambda z: abs(z - 1j) ** 2))(2 + 3j) == pytest.approx(4 + 4j)
 
 
 def test_single_precision_stays_single(convert):
     z = complex_normal(6)
-    found = convert(slope_of(spectrum_misfit))(z.astype(np.complex64))
+    found = convert(ts.grad(spectrum_misfit))(z.astype(np.complex64))
     assert found.dtype == np.complex64
     assert_allclose(found, differences(spectrum_misfit, z), rtol=1e-4)
 
@@ -141,7 +149,7 @@ def test_single_precision_stays_single(convert):
 )
 def test_kinks_and_unused_poles(fn, point, expected, convert):
     with np.errstate(all="ignore"):
-        assert_allclose(convert(slope_of(fn))(np.array(point)), expected, atol=1e-12)
+        assert_allclose(convert(ts.grad(fn))(np.array(point)), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (4, 3), (9, 2), (3, 4), (2, 9)], ids=str)
@@ -150,7 +158,7 @@ def test_singular_vectors_follow_lapacks_phases(shape):
         u, _, vh = np.linalg.svd(a, full_matrices=False)
         return (u[1, 0] + 2 * vh[1, 1]).imag
 
-    assert_allclose(slope_of(loss)(complex_normal(*shape)), differences(loss, complex_normal(*shape)), atol=1e-6)
+    assert_allclose(ts.grad(loss)(complex_normal(*shape)), differences(loss, complex_normal(*shape)), atol=1e-6)
 
 
 def test_a_phase_that_lapack_leaves_to_chance_matters_only_if_it_is_used(convert):
@@ -160,13 +168,13 @@ def test_a_phase_that_lapack_leaves_to_chance_matters_only_if_it_is_used(convert
         vector = np.linalg.eigh(a)[1][:, 2]
         return np.outer(vector, vector.conj())[1, 2].imag
 
-    assert_allclose(convert(slope_of(density))(a), differences(density, a), atol=1e-7)
-    assert np.isnan(convert(slope_of(lambda a: np.linalg.eigh(a)[1][2, 2].imag))(a)).any()
+    assert_allclose(convert(ts.grad(density))(a), differences(density, a), atol=1e-7)
+    assert np.isnan(convert(ts.grad(lambda a: np.linalg.eigh(a)[1][2, 2].imag))(a)).any()
 
 
 def test_a_complex_result_has_no_one_gradient(convert):
     with pytest.raises(ts.GradientError, match="its `.real`"):
-        convert(slope_of(lambda x: np.sum(x * 1j)))(normal(2))
+        convert(ts.grad(lambda x: np.sum(x * 1j)))(normal(2))
     x = ts.Parameter(np.array([1 + 2j]))
     (x * x).backward(np.array([1j]))
     assert x.grad.item() == np.conj(2 + 4j) * 1j
@@ -194,7 +202,7 @@ def test_a_custom_rule_takes_and_gives_gradients_as_they_are(convert):
     def loss(z):
         return np.sum(np.sin(mixed(z)).imag)
 
-    assert_allclose(convert(slope_of(loss))(complex_normal(3)), differences(loss, complex_normal(3)), rtol=1e-6)
+    assert_allclose(convert(ts.grad(loss))(complex_normal(3)), differences(loss, complex_normal(3)), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

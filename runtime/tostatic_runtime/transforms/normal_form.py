@@ -14,6 +14,7 @@ from .handlers.attempts import needs_lowering
 from .handlers.lowering import TryLowering
 from .handlers.outcomes import OutcomeBuilder
 from .handlers.pads import main_blocks
+from .magnitudes import complex_squared_by, with_smooth_gradient
 
 
 class NormalForm:
@@ -26,7 +27,8 @@ class NormalForm:
         self.recursions: list[RecursiveGroup] = []
         self._top, self._lowering = top, TryLowering()
         self._replaced: dict[Node, list[Node]] = {}
-        if any(node.op is CALL or needs_lowering(node) for block in top for node in block.walk()):
+        nodes = (node for block in top for node in block.walk())
+        if any(node.op is CALL or needs_lowering(node) or complex_squared_by(node) for node in nodes):
             active = self._expand(top, sources)
             for call in _active_calls(top, active):
                 self._copy_recursion(call, active)
@@ -51,7 +53,7 @@ class NormalForm:
         return (inner for block in [*regions, *bodies] for inner in block.walk_blocks())
 
     def _expand(self, blocks: Sequence[Block], sources: Collection[Value]) -> set[Value]:
-        """Lower each active `try`, and inline each active call that can be. Gives the active values."""
+        """Lower, inline or smooth each active `try`, call and `abs(z) ** 2` that can be. Gives the active values."""
         active: set[Value] = set()
 
         def expand(node: Node) -> list[Node] | None:
@@ -60,6 +62,8 @@ class NormalForm:
                     self._replaced[node] = self._lowering.lower(node)
                 elif node.op is CALL and callee_of(node).can_be_inlined:
                     self._replaced[node] = _inlined(node)
+                elif (z := complex_squared_by(node)) and z in active and node.inputs[0] not in sources:
+                    self._replaced[node] = with_smooth_gradient(node, z)
             return self._replaced.get(node)
 
         count = -1

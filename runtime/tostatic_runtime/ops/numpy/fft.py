@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...ir import sizes
 from ..operands.dispatch import NotComposed, composes
@@ -16,10 +16,11 @@ from ..primitives.indexing import ALL, SLOT, index, update
 from ..primitives.parts import conjugated
 from ..primitives.shapes import filled, iota
 from ..primitives.warning import warn_once_as
-from .basics import as_size, asarray, astype, named_axes, operand, require, store
+from .basics import as_size, asarray, astype, operand, require, store
 from .selecting import roll
 
 Length = tuple[Any, int]  # a number of points, or None for the default, and the axis that has it
+FROM_HALF = ("irfft", "hfft")  # the transforms that take half a spectrum
 _NO_AXES = DeprecationWarning("`axes` should not be `None` if `s` is not `None`")
 
 
@@ -41,20 +42,20 @@ def _resized(x: Any, n: Any, axis: int) -> Any:
     return update(zeros, head(x), key=up_to(m)) if isinstance(m, int) else update(zeros, head(x), m, key=up_to(SLOT))
 
 
-def along(name: str, x: Any, n: Any, axis: int, norm: Any) -> Any:
-    """`np.fft.<name>(x, n, axis, norm)` of an array."""
+def _along(name: str, x: Any, n: Any, axis: int, norm: Any) -> Any:
+    """`np.fft.<name>(x, n, axis, norm)` of an array, for a given `n`."""
     norm, axis = "backward" if norm is None else norm, normalize_axis_index(axis, x.ndim)
     require(
         norm in OPPOSITE_NORMS, ValueError, f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".'
     )
     if name == "hfft":
-        return along("irfft", conjugated(x), n, axis, OPPOSITE_NORMS[norm])
+        return _along("irfft", conjugated(x), n, axis, OPPOSITE_NORMS[norm])
     if name == "ihfft":
-        return conjugated(along("rfft", x, n, axis, OPPOSITE_NORMS[norm]))
+        return conjugated(_along("rfft", x, n, axis, OPPOSITE_NORMS[norm]))
     if x.dtype.char in "gG":
         raise NotComposed
     require(name != "rfft" or x.dtype.kind != "c", TypeError, "rfft takes only real numbers")
-    n = as_size((x.shape[axis] * 2 - 2 if name == "irfft" else x.shape[axis]) if n is None else n)
+    n = as_size(n)
     require(n >= 1, ValueError, "Invalid number of FFT data points (", n, ") specified.")
     dtype = np.result_type(np.result_type(x.dtype, 1.0), np.float32 if name == "rfft" else np.complex64)
     fitted = _resized(astype(x, dtype), as_size(n // 2 + 1) if name == "irfft" else n, axis)
@@ -68,8 +69,11 @@ def over(name: str, x: Any, lengths: Sequence[Length], norm: Any) -> Any:
         raise NotComposed
     other = "ifft" if name.startswith("i") else "fft"
     steps = [(name, lengths[-1]), *((other, length) for length in lengths[-2::-1])]
-    for each, (n, axis) in reversed(steps) if name in ("irfft", "hfft") else steps:
-        x = along(each, x, n, axis, norm)
+    shape = x.shape
+    for each, (n, axis) in reversed(steps) if name in FROM_HALF else steps:
+        if n is None:
+            n = shape[axis] * 2 - 2 if each in FROM_HALF else shape[axis]
+        x = _along(each, x, n, axis, norm)
     return x
 
 
@@ -87,7 +91,7 @@ def _on_one_axis(name: str) -> Callable[..., Any]:
     def transform(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
         if out is not None and name == "hfft":  # which ignores it in some releases
             raise NotComposed
-        return _into(out, along(name, asarray(a), n, axis, norm))
+        return _into(out, over(name, asarray(a), [(n, axis)], norm), [axis])
 
     return transform
 
@@ -100,7 +104,8 @@ def _on_many_axes(name: str, suffix: str) -> Callable[..., Any]:
         if out is not None and (s is not None or name + suffix not in ("fft2", "fftn", "ifftn")):
             raise NotComposed  # NumPy ignores it, or puts a step of another shape there
         if s is None:
-            return _into(out, over(name, x, [(None, axis) for axis in (range(x.ndim) if axes is None else axes)], norm))
+            axes = range(x.ndim) if axes is None else axes
+            return _into(out, over(name, x, [(None, axis) for axis in axes], norm), axes)
         if any(n is None for n in s):
             raise NotComposed
         if axes is None:
@@ -110,11 +115,15 @@ def _on_many_axes(name: str, suffix: str) -> Callable[..., Any]:
     return transform
 
 
-def _into(out: Any, result: Any) -> Any:
+def _into(out: Any, result: Any, axes: Sequence[int]) -> Any:
+    """The other axes broadcast."""
     if out is None:
         return result
     require(np.can_cast(result.dtype, dtype_of(out), "same_kind"), TypeError, "`out` cannot hold the transform")
-    return store(out, result, exact_shape=True)
+    for axis in axes:
+        fits = out.ndim == result.ndim and out.shape[axis] == result.shape[axis]
+        require(fits, ValueError, "output array has wrong shape.")
+    return store(out, result)
 
 
 for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
@@ -126,7 +135,7 @@ for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
 def _centring(sign: int) -> Callable[..., Any]:
     def shift(x: Any, axes: Any = None) -> Any:
         x = asarray(x)
-        axes = named_axes(axes, x.ndim)
+        axes = tuple(range(x.ndim)) if axes is None else normalize_axis_tuple(axes, x.ndim, allow_duplicate=True)
         return roll(x, [sign * (x.shape[k] // 2) for k in axes], axes)
 
     return shift

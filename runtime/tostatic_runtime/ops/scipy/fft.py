@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..numpy.basics import asarray, astype, require, store
-from ..numpy.fft import Length, lengths_from, over
+from ..numpy.fft import FROM_HALF, Length, lengths_from, over
 from ..operands.dispatch import NotComposed, composes
 
 
@@ -22,6 +22,13 @@ def _transformed(name: str, x: Any, lengths: Sequence[Length], norm: Any, overwr
         raise NotComposed
     result = over(name, astype(x, np.float32) if x.dtype == np.float16 else x, lengths, norm)
     return store(x, result) if overwrites else result
+
+
+def _distinct(axes: Any, ndim: int) -> tuple[int, ...]:
+    try:
+        return normalize_axis_tuple(axes, ndim)
+    except np.exceptions.AxisError:
+        raise ValueError("axes exceeds dimensionality of input") from None
 
 
 def _on_one_axis(name: str) -> Callable[..., Any]:
@@ -41,8 +48,10 @@ def _on_many_axes(name: str, default_axes: tuple[int, ...] | None) -> Callable[.
     ) -> Any:
         x = asarray(x)
         s = s if s is None else list(s) if np.iterable(s) else [s]
-        axes = normalize_axis_tuple(range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes, x.ndim)
+        axes = _distinct(range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes, x.ndim)
         lengths = [(None, axis) for axis in axes] if s is None else lengths_from(x, s, axes)
+        if s is None and axes and name in FROM_HALF:  # one frequency gives one point here, and is an error elsewhere
+            lengths[-1] = x.shape[axes[-1]] * 2 - 2 + (x.shape[axes[-1]] == 1), axes[-1]
         return _transformed(name, x, lengths, norm, overwrite_x, workers)
 
     return transform
