@@ -31,6 +31,14 @@ def test_batches_of_rows_on_any_axis(dtype, tolerance):
     assert "left to NumPy: none" in static.explain()
 
 
+def test_a_run_time_length_keeps_the_layout():
+    def padded(x, n):
+        return np.fft.fft(x, n), np.fft.irfft2(x, np.array([3, 4]))
+
+    x, n = np.asfortranarray(np.eye(3)), np.int64(5)
+    assert [y.strides for y in ts.to_static(padded, backend="numpy")(x, n)] == [y.strides for y in padded(x, n)]
+
+
 def test_no_rows():
     assert ts.to_static(lambda x: np.fft.rfft(x))(np.zeros((0, 4))).shape == (0, 3)
 

@@ -46,6 +46,7 @@ _SCALES = [
     _Scale(3, True, MOST_AXES, 1),
     _Scale(3, True, 2, 1),
     _Scale(3, True, 2, 2),
+    _Scale(4, False, MOST_AXES, 3),
 ]
 
 
@@ -94,11 +95,21 @@ class _DryRun:
     def result(self, k: int, given: Sequence[ArrayLayout]) -> ArrayLayout | None:
         """The layout of the kth result. None if no small arguments are valid."""
         if (key := tuple(given)) not in self._results:
-            self._results[key] = next(filter(None, (self._attempt(scale, given) for scale in _SCALES)), None)
+            self._results[key] = self._best_attempt(given)
         results = self._results[key]
         if results is None:
             return None
         return ArrayLayout.dense(ArrayLayout.of(results[k]).order, self.traced[k].type.shape)
+
+    def _best_attempt(self, given: Sequence[ArrayLayout]) -> list[Any] | None:
+        """An axis that has shrunk to 1, as one does whose length is a sampled integer, hides its place in the order."""
+        first = None
+        for results in filter(None, (self._attempt(scale, given) for scale in _SCALES)):
+            pairs = zip(results, self.traced, strict=True)
+            if all(np.ndim(real) < 2 or real.shape.count(1) <= dims_of(x).count(1) for real, x in pairs):
+                return results
+            first = first or results
+        return first
 
     def _attempt(self, scale: _Scale, given: Sequence[ArrayLayout]) -> list[Any] | None:
         try:

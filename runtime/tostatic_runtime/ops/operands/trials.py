@@ -24,7 +24,8 @@ def trial_call(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def sample_numbers(shape: tuple[int, ...], dtype: DType, style: int, rng: np.random.Generator) -> Any:
     if dtype.kind in "biu":
-        return (rng.integers(0, 2, shape) if style == 0 and shape else np.full(shape, (2, 1, 0)[style])).astype(dtype)
+        numbers = rng.integers(0, 2, shape) if style == 0 and shape else np.full(shape, (2, 1, 0, 2)[style])
+        return numbers.astype(dtype)
     data = rng.uniform(0.1, 0.9, shape)
     if style == 1 and len(shape) > 1 and shape[-1] == shape[-2]:
         return (data @ data.mT + np.eye(shape[-1])).astype(dtype)
