@@ -14,7 +14,19 @@ import numpy as np
 
 from ...errors import INTEGER_LIMIT, IntegerLimitError
 from ...ir import FLOAT, Attrs, Kind, Node, Op
-from ...ops.primitives import conversion, indexing, linalg, lists, parts, reductions, shapes, signals, sorting, special
+from ...ops.primitives import (
+    conversion,
+    fourier,
+    indexing,
+    linalg,
+    lists,
+    parts,
+    reductions,
+    shapes,
+    signals,
+    sorting,
+    special,
+)
 from ...ops.primitives.conversion import cast
 from ...ops.primitives.derivatives import cusp
 from ...ops.primitives.effects import check, message_text
@@ -100,7 +112,7 @@ def _along_axes(builder: BatchBuilder, node: Node, *operands: Any) -> Any:
     return node.op(*map(builder.stacked, operands), **_next_axes(node.attrs))
 
 
-@rule(shapes.size, sorting.partition, sorting.argpartition, signals.windows)
+@rule(shapes.size, sorting.partition, sorting.argpartition, signals.windows, fourier.fft)
 def _along_axis_with_options(builder: BatchBuilder, node: Node, x: Any, *options: Any) -> Any:
     require_uniform(*options)
     return node.op(x, *options, **_next_axes(node.attrs))
