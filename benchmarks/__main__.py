@@ -11,6 +11,7 @@ from concurrent.futures import BrokenExecutor
 from typing import NamedTuple
 
 from . import contenders, overheads, races, report, resources
+from .derivatives import DERIVATIVES
 from .loop_nests import LOOP_NESTS
 from .measure import Disagreement
 from .recursion import RECURSIONS
@@ -29,6 +30,7 @@ SUITES = {
     "workloads": Suite(WORKLOADS, races.race_workloads, races.judge_workloads),
     "nests": Suite(LOOP_NESTS, races.race_nests, races.judge_nests),
     "recursion": Suite(RECURSIONS, races.race_nests, races.judge_recursion),
+    "derivatives": Suite(DERIVATIVES, races.race_derivatives, races.judge_derivatives, needs="JAX"),
     "gradients": Suite(SLICE_WRITES, overheads.time_gradient, overheads.judge_gradients),
     "tensors": Suite(overheads.DIFFERENTIATED, overheads.time_tensors, overheads.judge_tensors),
     "batch": Suite(overheads.BATCH_AXES, overheads.time_batch, overheads.judge_batches),

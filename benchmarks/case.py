@@ -12,6 +12,7 @@ class Case:
     size: int
     make: Callable[[np.random.Generator, int], tuple]
     differentiate: bool = False  # one call gives the value and its gradient with respect to the first argument
+    transform: Callable = lambda library, function: function  # what is timed, given `tostatic` or `jax`
 
     def arguments(self, extra=0, times=1):
         return self.make(np.random.default_rng(extra), self.size * times + extra)

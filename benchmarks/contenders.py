@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import optree
 
-from . import recursion, workloads
+from . import derivatives, recursion, workloads
 from .loop_nests import LOOP_NESTS
 
 _LOOP_BODIES = {"lstm": "lstm_cell", "adaptive_ode": "heun_step", "sinkhorn": "sinkhorn_step"}
@@ -22,7 +22,7 @@ _LOOP_BODIES = {"lstm": "lstm_cell", "adaptive_ode": "heun_step", "sinkhorn": "s
 def tostatic(case, args, input_spec=None):
     import tostatic as ts
 
-    function = ts.value_and_grad(case.function) if case.differentiate else case.function
+    function = ts.value_and_grad(case.function) if case.differentiate else case.transform(ts, case.function)
     static = ts.to_static(function, input_spec=input_spec)
     return lambda: static(*args)
 
@@ -88,7 +88,8 @@ def jax(case, args):
     function = getattr(jax_ports, name, case.function)
     if name in ("adaptive_ode", "sinkhorn"):
         function = functools.partial(function, trips=_count_trips(case, args))
-    workloads.np = jax.numpy
+    workloads.np = derivatives.np = jax.numpy
+    function = case.transform(jax, function)
     jitted, placed = jax.jit(jax.value_and_grad(function) if case.differentiate else function), jax.device_put(args)
     if case.differentiate:
         return lambda: jax.block_until_ready(jitted(*placed))

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import lax
 
-from . import workloads
+from . import derivatives, workloads
 
 
 def jacobi(grid, steps):
@@ -50,3 +50,24 @@ def adaptive_ode(weights, y, trips):
 def sinkhorn(cost, g, trips):
     (f, g), _ = lax.scan(lambda state, _: (workloads.sinkhorn_step(cost, state[1]), None), (g, g), length=trips)
     return jnp.mean(f) + jnp.mean(g)
+
+
+def sensitivities(rates, steps):
+    def step(y, _):
+        y = derivatives.predation(y, rates)
+        return y, y[0]
+
+    return lax.scan(step, jnp.ones(2), length=steps)[1]
+
+
+def kepler(mean, eccentricity):
+    return lax.while_loop(
+        lambda anomaly: abs(derivatives.kepler_error(anomaly, mean, eccentricity)) > 1e-12,
+        lambda anomaly: derivatives.kepler_step(anomaly, mean, eccentricity),
+        mean,
+    )
+
+
+def schroedinger(potential, psi):
+    psi, _ = lax.scan(lambda psi, _: (derivatives.schroedinger_step(psi, potential), None), psi, length=200)
+    return jnp.sum(jnp.abs(psi[:100]) ** 2)

@@ -4,6 +4,7 @@ import sys
 from statistics import geometric_mean
 
 from .contenders import CONTENDERS
+from .derivatives import DERIVATIVES
 from .loop_nests import LOOP_NESTS
 from .measure import check_agreement, in_fresh_process, time_in_turns
 from .recursion import RECURSIONS
@@ -12,7 +13,7 @@ from .workloads import WORKLOADS
 
 
 def _time(name, contender, extra):
-    case = (WORKLOADS | LOOP_NESTS | RECURSIONS)[name]
+    case = (WORKLOADS | LOOP_NESTS | RECURSIONS | DERIVATIVES)[name]
     call = CONTENDERS[contender](case, case.arguments(extra))
     return call and time_in_turns(call)[0]
 
@@ -84,4 +85,16 @@ def judge_recursion(results):
     over_numba = speedups(results, "Numba")
     return _table(results, "seconds", "Speed over Numba", over_numba), _targets(
         ("Recursion: speed over Numba, worst", min, over_numba, 0.67),
+    )
+
+
+def race_derivatives(name, options):
+    return _race(name, ["tostatic", "JAX"], options)
+
+
+def judge_derivatives(results):
+    over_jax = speedups(results, "JAX")
+    return _table(results, "seconds", "Speed over JAX", over_jax), _targets(
+        ("Derivatives: speed over JAX, geometric mean", geometric_mean, over_jax, 1.5),
+        ("Derivatives: speed over JAX, worst", min, over_jax, 0.8),
     )

@@ -19,6 +19,7 @@ WITHOUT_SAMPLE = {
     "capture": """const if while draw new_generator print host hook cusp overwrite sum_to track
         list_concatenate list_drop list_get list_has list_length list_new list_put list_sizes list_stack""",
     "ops/test_slices.py": "subslice",
+    "transforms/test_implicit.py": "implicit",
     "devices": "transfer",
     "distributed": "all_gather all_reduce average_gradients barrier broadcast_from get_rank others_average",
     "nn": "custom merged_momentum",

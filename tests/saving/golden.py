@@ -75,6 +75,10 @@ def cusps():
     return np.linalg.norm(X), ts.value_and_grad(lambda x: np.linalg.norm(x) + np.std(x))(X)
 
 
+def roots():
+    return ts.grad(lambda p: ts.implicit(lambda x: x**3 - p, np.cbrt(p)).sum())(X)
+
+
 def the_same_on_every_machine():
     """Signs of eigenvectors, the order within a partition and that of ties all depend on the library's build."""
     a = np.outer(X, X) + np.diag(X**2)
@@ -239,7 +243,7 @@ def main(name):
     with tempfile.TemporaryDirectory() as folder:
         usable = [sample for sample in SAMPLES if "raises" not in sample.marks]
         samples = [_as_function(sample, Path(folder, f"sample{k}.py")) for k, sample in enumerate(usable)]
-        written = [control_flow, effects, ops_without_a_spelling, subslices, cusps, fits, handlers, orders]
+        written = [control_flow, effects, ops_without_a_spelling, subslices, cusps, roots, fits, handlers, orders]
         chosen = list(_chosen([*written, the_same_on_every_machine, *samples], covered()))
         for k in range(0, len(chosen), 16):
             held, path = types.SimpleNamespace(parts=chosen[k : k + 16]), FOLDER / f"{name}_{k // 16}.tsp"
