@@ -170,6 +170,8 @@ class _Forward(Companions[_Role]):
             found = _RULES[role](Push(self, node, tangents, masks, needed))
             return [x if on else None for x, on in zip(found, needed, strict=True)]
 
+        if node.blocks:
+            raise GradientError(f"`{node}` has no rule for forward mode.", "apply `ts.stop_gradient` to its results.")
         given = [self.companions.get((value, each)) for each in _Role for value in node.inputs]
         if not any(given[: len(node.inputs)]):
             return [None] * len(needed)
