@@ -18,7 +18,7 @@ from tostatic_runtime.transforms.batch.rules import rule_for
 # With a batched operand these run in a loop over the rows.
 WITHOUT_RULE = {
     *("nonzero", "iota", "subslice"),  # their sizes may differ from row to row
-    *("generic", "round_decimal", "convolve", "eigh_pencil", "is_sorted", "merged_momentum"),
+    *("generic", "round_decimal", "convolve", "eigh_pencil", "is_sorted", "merged_momentum", "implicit"),
 }
 # And these do if it is the matrix or the edges that are batched.
 WITH_UNIFORM_OPERAND = {"solve_triangular", "solve_banded", "searchsorted"}

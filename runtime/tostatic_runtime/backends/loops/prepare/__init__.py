@@ -7,6 +7,7 @@ from ....ir import Program
 from ...interrupts import place_safepoints
 from ..machine import Machine
 from .accumulate import accumulate_products
+from .appends import preallocate_lists
 from .decompose import decompose
 from .exits import end_pads_for_caller, pass_state_to_handlers
 from .patches import gather_patches
@@ -16,6 +17,7 @@ from .sink import sink_writes
 def prepare(program: Program, machine: Machine) -> Program:
     program = program.clone()
     for body in program.bodies:
+        preallocate_lists(body)
         decompose(body, machine)
         uses = UseIndex(body)
         for block in [*body.walk_blocks()]:
