@@ -59,11 +59,12 @@ def spectrum(z):
 z = np.random.default_rng(0).normal(size=(301, 256)) + 0j
 assert np.array_equal(spectrum(z), np.fft.fft2(z))
 
-z = np.zeros((1, 1_000_003), complex)  # a prime, whose plan is many times the size of the result
+z, small = np.ones((1, 1_000_003), complex), np.ones((1, 2**18), complex)
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + 3 * z.nbytes,) * 2)
+resource.setrlimit(resource.RLIMIT_AS, (used + 4 * z.nbytes,) * 2)
+assert spectrum(small)[0, :2].tolist() == [2**18, 0]
 try:
-    spectrum(z)
+    spectrum(z)  # its length is a prime, whose plan is many times the size of the result
 except MemoryError:
     print("no memory")
 """

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 from ....ir import Descriptor, Dim, Kind, Node, Shape, Value
 from ....ops.primitives.stores import STORES
 from ..ir.arrays import LazyArray, strided, whole
-from ..ir.expressions import UNKNOWN_SPAN, Buffer, Ownership, Scalar, all_of, equal
-from ..ir.statements import Binding, CallHost, FixedError, Passed, Reference
+from ..ir.expressions import UNKNOWN_SPAN, Buffer, Expr, Ownership, Scalar, all_of, apply, equal
+from ..ir.statements import Binding, Body, CallHost, Conditional, FixedError, Passed, Reference
 from .carries import PassingMode, as_passed, receive
 from .scope import BlockScope
 
@@ -102,6 +102,20 @@ def call_host(scope: BlockScope, node: Node, *, is_fallback: bool = False) -> li
     received = [_result_of_host(scope, value.type) for value in node.outputs]
     call.results = [binding for binding, _ in received]
     return [held for _, held in received]
+
+
+def fall_back_on_host(scope: BlockScope, node: Node, result: LazyArray, *, unless: Expr) -> None:
+    """Have the host's kernel fill `result`, in the rare case that an intrinsic has not."""
+    with scope.inside(Body()) as body:
+        inner = BlockScope(scope.lowering, scope)
+        inner.node = node
+        for value in node.inputs:
+            inner.bind(value, scope.values[value])
+        (found,) = call_host(inner, node, is_fallback=True)
+        inner.write(result, found if isinstance(found, LazyArray) else LazyArray((), found), "NumPy has computed it")  # type: ignore[arg-type]
+        inner.dying = dict.fromkeys(node.inputs)
+        inner.end_node()
+    scope.builder.append(Conditional(apply("logical_not", unless), body, is_unlikely=True))
 
 
 def _result_of_host(scope: BlockScope, type: Descriptor) -> tuple[Binding, Passed]:

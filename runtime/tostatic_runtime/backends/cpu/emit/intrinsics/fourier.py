@@ -20,10 +20,10 @@ from ... import platform
 from ...llvm.builder import LLFunction
 from ...llvm.indices import ceil_div, maximum, minimum
 from ...llvm.values import I64, PTR, U8, LLValue
-from ...math.elements import part_type
+from ...math.elements import Element, part_type
 from ...matmul.layout import on_stack
 from ...runtime import numpy_c
-from ...runtime.context import REFILL, Status
+from ...runtime.context import REFILL
 from ...runtime.threads import run_tasks, running_thread_count
 from ..environment import EmitEnv
 from ..expressions import address, noncomplex
@@ -46,8 +46,8 @@ class _Rows(NamedTuple):
 @intrinsic("fft_rows")
 def _fft_rows(
     env: EmitEnv, statement: Intrinsic, x: LazyArray, result: LazyArray, points: Expr, *, transform: str, norm: str
-) -> None:
-    """Transforms along the last axis. One call of a loop takes a batch of the last of the others."""
+) -> list[Element]:
+    """Transforms along the last axis, in batches of the last of the others. Gives whether it had the memory to."""
     fn, n = env.fn, noncomplex(env, points)
     axes = merged_axes(x.shape[:-1], [x.view.strides, result.view.strides])
     counts = [env.value(count) for count, _ in axes] or [fn.value(1)]
@@ -56,7 +56,8 @@ def _fft_rows(
     tasks = math.prod(counts[:-1], start=fn.value(ceil_div(counts[-1], batch)))
     env.count_work(work := math.prod(counts, start=n) * _WORK_OF_A_POINT + _WORK_OF_A_CALL)
     is_shared = (tasks > 1) & (work > REFILL)
-    _require_memory(env, n * fn.select(is_shared, minimum(tasks, running_thread_count(fn)), 1) if axes else n)
+    at_once = fn.select(is_shared, minimum(tasks, running_thread_count(fn)), 1) if axes else 1
+    has_memory = platform.can_allocate(fn, n * at_once * _BYTES_FOR_A_POINT)
 
     captured = [n, batch, *counts, *(value for side in sides for value in (side.start, side.length, *side.strides))]
     with fn.closure(captured, I64, I64) as task:
@@ -65,21 +66,18 @@ def _fft_rows(
         sides = [_Rows(next(own), next(own), [next(own) for _ in side.strides]) for side in sides]
         index, size = _batch_of(task.arguments[0], counts, batch)
         _call_loop(task.fn, transform, x.dtype, n, _scale(n, x.dtype, transform, norm), sides, index, size)
-    with fn.if_else(is_shared) as otherwise:
+    with fn.when(has_memory), fn.if_else(is_shared) as otherwise:
         run_tasks(fn, task.address, task.environment, tasks if axes else 1)
         otherwise()
         with fn.range(0, tasks) as number:
             fn.call(task.address, None, task.environment, number, 0)
+    return [has_memory]
 
 
 def _rows_of(env: EmitEnv, array: LazyArray, axes: Sequence[int]) -> _Rows:
     strides = [*([array.view.strides[axis] for axis in axes] or [0]), array.view.strides[-1]]
     in_bytes = [env.value(stride * array.dtype.itemsize) for stride in strides]
     return _Rows(address(env, array.view).cast(U8.pointer), env.value(array.shape[-1]), in_bytes)
-
-
-def _require_memory(env: EmitEnv, points: LLValue) -> None:
-    env.fail_if(~platform.can_allocate(env.fn, points * _BYTES_FOR_A_POINT), Status.NO_MEMORY)
 
 
 def _batch_of(task: LLValue, counts: Sequence[LLValue], batch: LLValue) -> tuple[list[LLValue], LLValue]:

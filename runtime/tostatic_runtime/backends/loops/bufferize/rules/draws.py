@@ -15,9 +15,8 @@ from .....ops.primitives.draws import draw
 from .....ops.primitives.generic import filler
 from ...ir.arrays import LazyArray
 from ...ir.expressions import Condition, Expr, all_of, apply, as_expr, converted, immediate
-from ...ir.statements import Body, Conditional
 from ...machine import Machine
-from ..host import call_host, for_host
+from ..host import fall_back_on_host, for_host
 from ..scope import BlockScope
 from .registry import rule
 
@@ -70,13 +69,7 @@ def _draw(scope: BlockScope, node: Node) -> list[LazyArray]:
     result, options = scope.new_array(type.dtype, type.shape), {"routine": _SAMPLERS[method][0]}
     arguments = result, scope.array(node.inputs[0]), *map(builder.let, [as_expr(are_valid), *numbers])
     is_drawn = scope.intrinsic("draw", BOOL, *arguments, options=options, writes=[result.buffer])
-    with scope.inside(Body()) as by_method:
-        inner = BlockScope(scope.lowering, scope)
-        inner.node, inner.values = node, {value: scope.values[value] for value in node.inputs}
-        (drawn,) = call_host(inner, node, is_fallback=True)
-        inner.write(result, drawn if isinstance(drawn, LazyArray) else LazyArray((), drawn), "it is drawn by NumPy")  # type: ignore[arg-type]
-        inner.end_node()
-    builder.append(Conditional(apply("logical_not", is_drawn), by_method, is_unlikely=True))
+    fall_back_on_host(scope, node, result, unless=is_drawn)
     return [result]
 
 

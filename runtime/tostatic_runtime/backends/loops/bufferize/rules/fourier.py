@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from .....ir import Dim, DType, Node, Shape, sizes
+from .....ir import BOOL, Dim, DType, Node, Shape, sizes
 from .....ops.primitives.fourier import fft
 from ...ir.arrays import LazyArray, dense_strides, strided
 from ...ir.expressions import apply, integer
-from ...ir.statements import Intrinsic
+from ..host import fall_back_on_host
 from ..scope import BlockScope
 from .registry import rule
 
@@ -23,7 +23,8 @@ def _fft(scope: BlockScope, node: Node) -> LazyArray:
     order = [*range(axis), *range(axis + 1, len(x.shape)), axis]
     arguments = x.transposed(order), result.transposed(order), integer(n)
     options = {name: node.attrs[name] for name in ("transform", "norm")}
-    scope.builder.append(Intrinsic("fft_rows", arguments, (), options, [result.buffer]))
+    is_done = scope.intrinsic("fft_rows", BOOL, *arguments, options=options, writes=[result.buffer])
+    fall_back_on_host(scope, node, result, unless=is_done)
     return result
 
 
