@@ -3,13 +3,15 @@
 import dataclasses
 import re
 import zlib
+from collections import deque
 
 import numpy as np
 
 import tostatic as ts
 from fuzz.case import data, fenced_data
-from fuzz.liberties import is_allowed, trips_numpy
+from fuzz.liberties import is_allowed, rounding_slack, trips_numpy
 from fuzz.outcomes import Difference, difference, observe
+from fuzz.slopes import NoSlope, slope_difference
 
 # A function that writes to its arguments keeps its rows in order, so most cases give it copies.
 _ROW = """
@@ -41,7 +43,7 @@ def stacked(results):
         return None
     if all(isinstance(each, int | float | complex | np.generic | np.ndarray) for each in results):
         return np.stack(results)
-    if not all(type(each) in (list, tuple) and len(each) == len(first) for each in results):
+    if not all(type(each) in (list, tuple, deque) and len(each) == len(first) for each in results):
         raise Unstackable
     return type(first)(stacked(items) for items in zip(*results, strict=True))
 
@@ -73,7 +75,7 @@ def _variants(case):
 
 
 def rows_difference(case, counts):
-    """The first call on which they differ, if any. A case with a gradient or a saved copy runs natively."""
+    """The first call on which they differ, if any. The few cases that are saved run natively."""
     if not all(re.fullmatch(r"x = data[^;]*; y = [^;]*; n = [^;]*; s = [^;]*", call) for call in case.calls):
         return None
     mapped, looped = _variants(case)
@@ -83,7 +85,19 @@ def rows_difference(case, counts):
         if trips_numpy(looped, call) or isinstance((expected := observe(plain, call)).error, Unstackable):
             continue
         found = observe(static, call, fenced_data if is_native else data)
-        if (unlike := difference(found, expected)) and not is_allowed(looped, call, found, expected):
+        if (unlike := difference(found, expected)) and is_allowed(looped, call, found, expected):
+            continue
+        if unlike := unlike or (case.gradient and _slope_difference(looped, static, call, expected, counts)):
             return Difference(unlike.kind, f"{unlike.detail}\nfor {call}\nin {mapped.source[len(case.source) :]}")
     counts["programs checked: vmap"] += 1
     return None
+
+
+def _slope_difference(looped, static, call, expected, counts):
+    try:
+        unlike = slope_difference(looped.function(), static, call)
+    except NoSlope:
+        return None
+    counts["gradients checked"] += 1
+    is_at_a_jump = unlike and unlike.kind.endswith("slope") and rounding_slack(looped, call, expected) is None
+    return None if is_at_a_jump else unlike

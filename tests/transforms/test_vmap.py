@@ -235,11 +235,17 @@ def test_a_result_is_laid_out_as_np_stack_does(axis):
     assert interpreted(ts.vmap(lambda x: np.outer(x, x[:3]).T, 0, axis))(ROWS).strides == expected.strides
 
 
-def test_a_long_list_is_a_list_of_stacks():
-    def powers(x):
-        return [x * k for k in range(int(WEIGHTS[0, 0] * 0) + 3)]
+def test_a_layout_that_depends_on_the_paths():
+    def fn(x):
+        return np.outer(x, x[::-1]).T if x[0] > 0 else np.outer(x, x)
 
-    found = interpreted(ts.vmap(powers, 0, 1))(ROWS)
+    static = interpreted(ts.vmap(fn))
+    for rows in (ROWS, np.abs(ROWS), -np.abs(ROWS)):
+        assert static(rows).strides == looped(fn)(rows).strides
+
+
+def test_a_long_list_is_a_list_of_stacks():
+    found = interpreted(ts.vmap(lambda x, n: [x * k for k in range(n)], (0, None), 1))(ROWS, np.int64(3))
     assert type(found) is list
     assert_allclose(found, [ROWS.T * k for k in range(3)])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,20 +12,19 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tostatic_runtime.errors import UnsupportedError
-from tostatic_runtime.ir import Shape, tracing
 
 from ..boundary.environment import current_environment
 from ..control.branches import cases, require
 from ..semantics import calls, operands, sequences, unions
 from ..semantics.provenance import adopted
 from ..semantics.replacements import replaces
-from ..state.arrays import Traced, TracedBuffer, eager_type, handle, layouts_of
+from ..state.arrays import Traced, TracedBuffer, eager_type, handle
 from ..state.forms import DICTS, container_parts
-from ..state.layouts import ArrayLayout, Layouts, c_order, laid_out
 from ..state.trace import Unreachable, current
 from ..state.values import Poison, TaggedUnion
 from ..static_callable import Transform
 from .batching import NO_ROWS, map_rows, options_in
+from .stack_layouts import RowLayouts
 
 
 class _Nest(NamedTuple):
@@ -53,17 +53,18 @@ def _with_settled(values: list[Any], use: Callable[[list[Any]], Any]) -> Any:
 
 def _mapped(fn: Any, given: _Nest, out_axes: Any) -> Any:
     axes = list(map(_input_axis, given.leaves, given.axes))
-    count, results = _row_count(given.leaves, axes), list[_Nest]()
+    count, results, layouts = _row_count(given.leaves, axes), list[_Nest](), defaultdict[int, RowLayouts](RowLayouts)
 
     def row(i: Any) -> list[Any]:
         with current().unchecked():
             rows = [x[(*[slice(None)] * axis, i)] for x, axis in zip(given.leaves, axes, strict=True)]
         args, kwargs = given.build(iter(rows))
         results.append(_flatten(calls.invoke(fn, *args, **kwargs), out_axes, "out_axes"))
-        return [_as_item(leaf, given.leaves) for leaf in results[-1].leaves]
+        leaves = enumerate(results[-1].leaves)
+        return [x for k, leaf in leaves for x in (_as_item(leaf, given.leaves), layouts[k].tag(leaf))]
 
     stacks = map_rows(count, row, may_be_empty=False)
-    return results[-1].build(map(_placed, stacks, results[-1].axes, map(layouts_of, results[-1].leaves)))
+    return results[-1].build(map(_placed, stacks[::2], results[-1].axes, layouts.values(), stacks[1::2]))
 
 
 def _flatten(tree: Any, axes: Any, name: str) -> _Nest:
@@ -97,11 +98,11 @@ def _as_axes(axes: Any, name: str) -> Any:
 
 def _is_long_list(value: Any) -> bool:
     """Whether it is a list or a tuple of numbers or of arrays, whose length only the running program knows."""
-    return sequences.has_segment(value) and _is_numeric(sequences.packed(value).at(0))
+    return type(value) is not deque and sequences.has_segment(value) and _is_numeric(sequences.packed(value).at(0))
 
 
 def _is_nest(value: Any) -> bool:
-    return isinstance(value, tuple) or type(value) in (list, *DICTS)
+    return isinstance(value, tuple) or type(value) in (list, deque, *DICTS)
 
 
 def _is_numeric(value: Any) -> bool:
@@ -181,10 +182,10 @@ def _as_item(result: Any, mapped: Sequence[Traced]) -> Any:
     return handle(result.value) if is_row else result
 
 
-def _placed(stack: Any, axis: int | None, row: Layouts) -> Any:
+def _placed(stack: Any, axis: int | None, layouts: RowLayouts, tags: Any) -> Any:
     """A stack with its rows on this axis; or with None, the one value that all its rows have."""
     if isinstance(stack, TaggedUnion):
-        return TaggedUnion(stack.which, [_placed(option, axis, c_order(option.ndim - 1)) for option in stack.options])
+        return TaggedUnion(stack.which, [_placed(option, axis, layouts, tags) for option in stack.options])
     if axis is None:
         first = stack[0]
         are_equal = np.all((stack == first) | ((stack != stack) & (first != first)))
@@ -192,13 +193,4 @@ def _placed(stack: Any, axis: int | None, row: Layouts) -> Any:
         return handle(first.value)
     axis = normalize_axis_index(axis, stack.ndim, "out_axes")
     value = np.moveaxis(stack, 0, axis).value if axis else stack.value
-    return Traced(TracedBuffer(value, layouts=Layouts((_stacked(row, axis, value.type.shape),), inputs=row.inputs)))
-
-
-def _stacked(row: Layouts, axis: int, shape: Shape) -> ArrayLayout:
-    """The layout that `np.stack` gives. It keeps the order of the rows' own axes."""
-    if row.is_c_contiguous:
-        return ArrayLayout(tuple(range(len(shape))))
-    sample = laid_out(np.zeros([1 if n == 1 else 2 for n in (*shape[:axis], *shape[axis + 1 :])]), row.options[0])
-    with tracing(None):
-        return ArrayLayout.dense(ArrayLayout.of(np.stack([sample, sample], axis)).order, shape)
+    return Traced(TracedBuffer(value, layouts=layouts.stacked(tags, axis, value.type.shape)))
