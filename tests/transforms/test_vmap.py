@@ -19,7 +19,7 @@ from tostatic_runtime.ir import WHILE, Loop
 from tostatic_runtime.ops.primitives.indexing import nonzero
 from tostatic_runtime.ops.primitives.reductions import matmul
 from tostatic_runtime.passes import optimize
-from tostatic_runtime.transforms.batch import loops, strips
+from tostatic_runtime.transforms.batch import profit, strips
 
 COUNT = 7  # no other size in these tests, so a loop with this limit goes over the rows
 ROWS = 2 * np.random.default_rng(0).normal(size=(COUNT, 4))
@@ -156,10 +156,10 @@ def test_nested_in_itself(fn):
     assert_allclose(interpreted(ts.vmap(ts.vmap(fn)))(grid), looped(looped(fn))(grid), rtol=1e-10)
 
 
-@pytest.mark.parametrize("fn", [newton, nested_exits])
-def test_rows_that_have_left_a_loop_are_dropped(fn, monkeypatch):
+@pytest.mark.parametrize("fn", [newton, nested_exits, lambda x: recurrent(x).sum() * x if x[0] > 1 else x])
+def test_heavy_work_is_done_only_for_the_rows_that_need_it(fn, monkeypatch):
     rows = np.concatenate([ROWS * 3.0**k for k in (-1, 0, 1)])
-    monkeypatch.setattr(loops, "WASTE_PER_ROUND", 0)
+    monkeypatch.setattr(profit, "_COMPACTION", 0)
     static = interpreted(ts.vmap(fn))
     assert_allclose(static(rows), looped(fn)(rows))
     assert any(node.op is nonzero for node in running_nodes(static))
@@ -371,6 +371,15 @@ def test_layers_and_tensors():
     for found, expected in zip(gradients(static), gradients(lambda x: np.stack(list(map(fn, x)))), strict=True):
         assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
     assert not row_loops(static)
+
+
+def test_what_no_row_uses_gets_no_gradient():
+    used, unused = (ts.to_tensor(row, stop_gradient=False) for row in WEIGHTS[:2])
+    interpreted(ts.vmap(lambda x: x * (unused if x[0] > 99 else used)))(ROWS).sum().backward()
+    assert unused.grad is None
+    assert_allclose(used.grad.numpy(), ROWS.sum(axis=0))
+    lacking = ts.vmap(lambda x: np.nextafter(x, 0) if x[0] > 99 else x)
+    assert_allclose(interpreted(slope(lacking))(ROWS), np.cos(ROWS))
 
 
 @pytest.mark.parametrize("fn", [nested_exits, decays])

@@ -23,7 +23,7 @@ from ...ops.primitives.shapes import iota
 from ...ops.staging.symbolic import Symbolic
 from .branches import require_selectable
 from .builder import Batched, Unbatchable, any_of, chosen
-from .profit import WASTE_PER_ROUND, elements, is_worth_compacting, is_worth_copying
+from .profit import elements, is_worth_copying, waste_per_round
 
 if TYPE_CHECKING:
     from .batcher import Batcher
@@ -94,11 +94,11 @@ class _MaskedLoop(_UniformLoop):
         active = batcher.among_active(self._below_limit(0, batcher.stacked(batcher.read(loop.condition))))
         per_row = [active.value, *(batcher.stacked(x).value for x in given)]
         shared = [batcher.const(0), *(x.value for x in self._uniform(given))]
-        read = [value for value in dict.fromkeys([loop.limit, *loop.body.free_values()]) if batcher.is_batched(value)]
-        if is_worth_compacting(loop, batcher.count.value, read):
-            finals = self._in_rounds(per_row, shared, read)
-        else:
-            _, *finals = self._round(per_row, shared, may_pause=False)[0]
+        read = list(filter(batcher.is_batched, dict.fromkeys([loop.limit, *loop.body.free_values()])))
+        self.most_waste = waste_per_round(loop, batcher.count.value, read)
+        finals = (
+            self._round(per_row, shared)[0][1:] if self.most_waste is None else self._in_rounds(per_row, shared, read)
+        )
         for result, final in zip(loop.results, finals, strict=True):
             batcher.bind(result, final, is_batched=True)
 
@@ -114,18 +114,18 @@ class _MaskedLoop(_UniformLoop):
         self.batcher.finite = not self.loop.must_run
         return self.batcher.make_while(self.batcher.const(MAX_INT), goes_on, starts, body)
 
-    def _round(self, per_row: list[Value], shared: list[Value], *, may_pause: bool) -> tuple[list[Value], list[Value]]:
-        """The state when no row is active, or sooner if it may pause."""
+    def _round(self, per_row: list[Value], shared: list[Value]) -> tuple[list[Value], list[Value]]:
+        """The state when no row is active, or the inactive ones have wasted enough."""
         batcher, starts = self.batcher, [*per_row, *shared, self.batcher.const(0)]
         body = loop_block([value.type.but() for value in starts])
         _, active, *others, wasted = map(Symbolic, body.args)
         with batcher.within(body, active):
             following, *nexts = self._masked_iteration(others[: len(per_row) - 1], others[len(per_row) - 1 :])
             goes_on, batcher.checked = Symbolic(any_of(following)), False
-            if may_pause:
+            if self.most_waste is not None:
                 left = cast(np.sum(following), dtype=INT, kind=Kind.WEAK)
                 wasted = wasted + (batcher.count - left)
-                goes_on = (left > 0) & (wasted <= WASTE_PER_ROUND * batcher.count)
+                goes_on = (left > 0) & (wasted <= self.most_waste * batcher.count)
             body.yields = [x.value for x in (goes_on, following, *nexts, wasted)]
         results = self._make(any_of(Symbolic(per_row[0])), starts, body)
         return results[: len(per_row)], results[len(per_row) : -1]
@@ -151,7 +151,7 @@ class _MaskedLoop(_UniformLoop):
         (rows, *own), given, finals = _split(args, len(narrowed), len(shared))
         parts = own[len(per_row) :]
         with batcher.within(body, None), batcher.on_other_rows(rows, dict(zip(read, parts, strict=True))):
-            state, passed = self._round(own[: len(per_row)], given, may_pause=True)
+            state, passed = self._round(own[: len(per_row)], given)
             batcher.checked = False
             finals = batcher.branch(
                 (Symbolic(number) == 0).value,

@@ -1,13 +1,13 @@
-"""Guesses at what batching costs. They decide only speed and memory."""
+"""Guesses at what batching costs, counted in elements of one row. They decide only speed and memory."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ...analysis.cost import likely_elements
-from ...ir import BOOL, Block, Cost, If, Kind, Loop, Node, Value, weak
+from ...ir import WHILE, Block, Kind, Loop, Node, Value
 
-WASTE_PER_ROUND = 4  # the iterations that it takes about as long to compact a batch
+_COMPACTION = 4  # the iterations of a light loop that take about as long as compacting its batch
 _FEW = 16  # rows or iterations, of which little can be wasted
 _FREE_COPIES = 4
 _LIGHT_WORK = 64
@@ -17,8 +17,7 @@ def elements(value: Value) -> int:
     return 1 if value.type.kind in (Kind.LIST, Kind.OBJECT) else likely_elements(value.type.shape)
 
 
-def _work(node: Node) -> int:
-    """The elements that it touches."""
+def _touched(node: Node) -> int:
     if node.blocks or not node.op.reads_elements:
         return 0
     if node.op.updates:
@@ -27,25 +26,41 @@ def _work(node: Node) -> int:
     return max(map(elements, [*node.outputs, *([] if is_part else node.inputs)]), default=0)
 
 
+def _work(block: Block) -> int:
+    """For one pass through it, and through each block inside it."""
+    return sum(map(_touched, block.walk()))
+
+
+def _is_few(number: Value) -> bool:
+    return isinstance(number.type.known, int) and number.type.known <= _FEW
+
+
+def _can_compact(count: Value, read: Sequence[Value]) -> bool:
+    return not _is_few(count) and all(value.type.kind is not Kind.LIST for value in read)
+
+
 def is_worth_copying(copied: int, body: Block) -> bool:
     """Whether a loop's body does enough to pay for this many copies. One that writes a few elements does not."""
-    return copied <= _FREE_COPIES + sum(map(_work, body.walk()))
+    return copied <= _FREE_COPIES + _work(body)
 
 
-def is_worth_compacting(loop: Loop, count: Value, read: Sequence[Value]) -> bool:
-    """For `count` rows, in a divergent loop that reads these batched values."""
-    are_few = (isinstance(n := value.type.known, int) and n <= _FEW for value in (count, loop.limit))
-    return not any(are_few) and all(value.type.kind is not Kind.LIST for value in read)
+def waste_per_round(loop: Loop, count: Value, read: Sequence[Value]) -> int | None:
+    """The idle iterations for each row that cost as much as compacting a batch. None if it is never worth it.
+
+    `read` is the batched values that the loop reads from outside.
+    """
+    if _is_few(loop.limit) or not _can_compact(count, read):
+        return None
+    return _COMPACTION + sum(map(elements, read)) // max(_work(loop.body), 1)
+
+
+def is_worth_compacting(arm: Block, count: Value, read: Sequence[Value]) -> bool:
+    """Whether an arm does so much that it should run only on the rows that take it."""
+    moved = sum(map(elements, [*read, *arm.yields]))
+    is_heavy = any(node.op is WHILE for node in arm.walk()) or _work(arm) > _LIGHT_WORK + _FEW * moved
+    return is_heavy and _can_compact(count, read)
 
 
 def is_light(arm: Block) -> bool:
-    """Whether an arm may as well run when no row takes it. An unchecked node is safe only where it stands."""
-    return not any(
-        node.blocks or node.op.raises(node) or (node.op.cost is Cost.HEAVY and _work(node) > _LIGHT_WORK)
-        for node in arm.nodes
-    )
-
-
-def is_connective(branch: If) -> bool:
-    """Whether it is a light `and` or `or`, which as a branch would only keep the kernels round it from fusing."""
-    return [value.type for value in branch.results] == [weak(BOOL)] and all(map(is_light, branch.node.blocks))
+    """Whether an arm may as well run when no row takes it."""
+    return _work(arm) <= _LIGHT_WORK + _FEW * sum(map(elements, arm.yields))
