@@ -18,10 +18,10 @@ from tostatic_runtime.transforms.batch.rules import rule_for
 # With a batched operand these run in a loop over the rows.
 WITHOUT_RULE = {
     *("nonzero", "iota", "subslice"),  # their sizes may differ from row to row
-    *("generic", "round_decimal", "convolve", "eigh_pencil", "is_sorted", "merged_momentum", "implicit"),
+    *("round_decimal", "convolve", "eigh_pencil", "is_sorted", "merged_momentum", "implicit"),
 }
-# And these do if it is the matrix or the edges that are batched.
-WITH_UNIFORM_OPERAND = {"solve_triangular", "solve_banded", "searchsorted"}
+# And these may: if it is the matrix or the edges that are batched, or the function is no ufunc.
+WITH_PARTIAL_RULE = {"generic", "solve_triangular", "solve_banded", "searchsorted"}
 ACTIVE = np.array([False, True, False, True])
 
 
@@ -91,7 +91,7 @@ def check(sample, names, *, is_masked=False, run_time_sizes=False):
 
 def needs_a_loop(node):
     has_own_size = not all(sizes.is_static(value.type.shape) for value in node.outputs)
-    return has_own_size or node.op.effect or node.op.name in WITHOUT_RULE | WITH_UNIFORM_OPERAND
+    return has_own_size or node.op.effect or node.op.name in WITHOUT_RULE | WITH_PARTIAL_RULE
 
 
 @pytest.mark.parametrize("sample", [s for s in SAMPLES if "views" not in s.marks], ids=lambda sample: sample.code)

@@ -1,7 +1,6 @@
 """`ts.vmap` against the loop that it means: values, errors, effects, gradients, files, and what is batched."""
 
 import collections
-import contextlib
 import itertools
 import math
 import tracemalloc
@@ -9,6 +8,7 @@ import tracemalloc
 import numpy as np
 import onnxruntime
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tostatic as ts
@@ -186,6 +186,15 @@ def test_uniform_work_runs_once_and_products_are_joined():
     assert shapes == [(4, 4), (COUNT, 4), (COUNT, 4)]
 
 
+def test_a_ufunc_that_is_left_to_numpy_is_called_once():
+    def fn(x):
+        return scipy.special.airy(x)[0] + scipy.special.owens_t(x[0], WEIGHTS[0]) if x[1] > 0 else x
+
+    static = interpreted(ts.vmap(fn))
+    assert_allclose(static(ROWS), looped(fn)(ROWS))
+    assert not row_loops(static)
+
+
 def test_a_loop_that_writes_few_of_many_elements_is_not_masked():
     def counts(x):
         seen, k = np.zeros(500), 0
@@ -346,10 +355,11 @@ def test_effects_keep_their_order(capsys):
             x += rng.normal() if x[0] > 0 else rng.random()
             print(len(seen), x[0])
             seen.append(x[1])
-            return x * fails_twice(3 - len(seen) // 4 * 9 * int(x[0] > 99))
+            return x[len(seen)]
 
-        with contextlib.suppress(KeyError):
-            return mapping(fn)(rows), rows, seen, rng.random(), capsys.readouterr().out
+        with pytest.raises(IndexError, match="index 4 is out"):
+            mapping(fn)(rows)
+        return rows, seen, rng.random(), capsys.readouterr().out
 
     for found, expected in zip(run(lambda fn: interpreted(ts.vmap(fn))), run(looped), strict=True):
         assert_array_equal(found, expected)

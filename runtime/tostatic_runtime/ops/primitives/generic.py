@@ -186,7 +186,7 @@ def _is_read_only(leaf: Any) -> bool:
     return type(leaf) is np.ndarray and not leaf.flags.writeable
 
 
-def _is_elementwise(function: str, template: Template) -> bool:
+def is_ufunc_call(function: str, template: Template) -> bool:
     fn = resolve(function)
     return (
         isinstance(fn, np.ufunc)
@@ -198,14 +198,14 @@ def _is_elementwise(function: str, template: Template) -> bool:
 def _infer(
     *operands: Descriptor, function: str, template: Template, results: Sequence[Result], **_: Any
 ) -> list[Descriptor]:
-    if _is_elementwise(function, template):
+    if is_ufunc_call(function, template):
         return [computed(dtype, broadcast_shapes(*(x.shape for x in operands))) for _, dtype, _ in results]
     return [Descriptor(k, dtype, tuple(sizes.fresh() if n is None else n for n in dims)) for k, dtype, dims in results]
 
 
 def _raises(node: Node) -> Errors:
     function = node.attrs["function"]
-    takes_any_number = _is_elementwise(function, node.attrs["template"]) and resolve(function) is not np.power
+    takes_any_number = is_ufunc_call(function, node.attrs["template"]) and resolve(function) is not np.power
     return broadcast_errors(node) if takes_any_number else (Exception,)
 
 

@@ -42,6 +42,7 @@ def batch_rows(body: Block, count: Value, cover: Node | None) -> Block | None:
         return None if fallible else result
     if not is_in_order and any(node.op is TRY for node in result.walk()):
         return None  # a handler's errors pass by any pad round the `try`
+    # With no need of the loop, its pad covers nothing, and is dead code. Until that goes, analyses still find `body`.
     replay, restore = _replaying_pad(body, count, cover, fallible), clone_node(cover, {})
     result.nodes = [replay, restore, *result.nodes] if is_in_order else [replay, *result.nodes, restore]
     return result

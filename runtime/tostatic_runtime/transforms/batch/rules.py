@@ -31,6 +31,7 @@ from ...ops.primitives.conversion import cast
 from ...ops.primitives.derivatives import cusp
 from ...ops.primitives.effects import check, message_text
 from ...ops.primitives.elementwise import power
+from ...ops.primitives.generic import generic, is_ufunc_call
 from .builder import BatchBuilder, Batched, Unbatchable, aligned
 
 Rule = Callable[..., Any]
@@ -85,6 +86,17 @@ def _fits(x: Any, limits: Any) -> Any:
         return (whole >= float(limits.min)) & (whole < float(limits.max + 1))
     own = np.iinfo(x.dtype)
     return (x >= x.dtype.type(max(limits.min, own.min))) & (x <= x.dtype.type(min(limits.max, own.max)))
+
+
+@rule(generic)
+def _generic(builder: BatchBuilder, node: Node, *operands: Any) -> Any:
+    """A ufunc takes whole stacks. But its operands are not cast beforehand, and Python numbers promote otherwise."""
+    template, ndim = node.attrs["template"], node.outputs[0].type.ndim
+    kinds = {value.type.kind for value, x in zip(node.inputs, operands, strict=True) if isinstance(x, Batched)}
+    if not is_ufunc_call(node.attrs["function"], template) or template[2][1:] or kinds & {Kind.WEAK, Kind.LIST}:
+        raise Unbatchable
+    results = tuple((Kind.ARRAY, dtype, (None,) * (ndim + 1)) for _, dtype, _ in node.attrs["results"])
+    return generic(*(aligned(builder.harmless(x), ndim) for x in operands), **{**node.attrs, "results": results})
 
 
 @rule(check)
