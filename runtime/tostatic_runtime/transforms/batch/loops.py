@@ -87,6 +87,8 @@ class _MaskedLoop(_UniformLoop):
     in all the active rows. Those, such as a counter, stay uniform in the body.
     """
 
+    most_waste: int | None  # the idle iterations for each row after which a round ends; None if there is one round
+
     def build(self) -> None:
         batcher, loop = self.batcher, self.loop
         require_selectable(loop.node)
@@ -96,9 +98,10 @@ class _MaskedLoop(_UniformLoop):
         shared = [batcher.const(0), *(x.value for x in self._uniform(given))]
         read = list(filter(batcher.is_batched, dict.fromkeys([loop.limit, *loop.body.free_values()])))
         self.most_waste = waste_per_round(loop, batcher.count.value, read)
-        finals = (
-            self._round(per_row, shared)[0][1:] if self.most_waste is None else self._in_rounds(per_row, shared, read)
-        )
+        if self.most_waste is None:
+            (_, *finals), _ = self._round(per_row, shared)
+        else:
+            finals = self._in_rounds(per_row, shared, read)
         for result, final in zip(loop.results, finals, strict=True):
             batcher.bind(result, final, is_batched=True)
 
@@ -106,9 +109,8 @@ class _MaskedLoop(_UniformLoop):
         return [x for x, is_batched in zip(carries, self.are_batched, strict=True) if not is_batched]
 
     def _below_limit(self, index: Any, goes_on: Any) -> Any:
-        return (
-            goes_on if self.loop.limit.constant == MAX_INT else goes_on & (self.batcher.read(self.loop.limit) > index)
-        )
+        limit = self.loop.limit
+        return goes_on if limit.constant == MAX_INT else goes_on & (self.batcher.read(limit) > index)
 
     def _make(self, goes_on: Value, starts: Sequence[Value], body: Block) -> list[Value]:
         self.batcher.finite = not self.loop.must_run
@@ -133,9 +135,7 @@ class _MaskedLoop(_UniformLoop):
     def _masked_iteration(self, latest: Sequence[Symbolic], shared: Sequence[Symbolic]) -> list[Any]:
         """The next state."""
         batcher, active, (index, *uniform) = self.batcher, self.batcher.mask, shared
-        carries = [
-            own if is_batched else uniform.pop(0) for own, is_batched in zip(latest, self.are_batched, strict=True)
-        ]
+        carries = [own if on else uniform.pop(0) for own, on in zip(latest, self.are_batched, strict=True)]
         condition, *nexts = self._iteration([x.value for x in (index, *carries)])
         updated = [chosen(active, new, old, old.ndim - 1) for new, old in zip(nexts, latest, strict=True)]
         batcher.copied += sum(map(elements, self.loop.args))
@@ -153,7 +153,7 @@ class _MaskedLoop(_UniformLoop):
         with batcher.within(body, None), batcher.on_other_rows(rows, dict(zip(read, parts, strict=True))):
             state, passed = self._round(own[: len(per_row)], given)
             batcher.checked = False
-            finals = batcher.branch(
+            finals = batcher.branch(  # The first round has all the rows, and is often the only one.
                 (Symbolic(number) == 0).value,
                 lambda: state[1:],
                 lambda: [scatter(old, new, rows).value for old, new in zip(finals, state[1:], strict=True)],

@@ -81,6 +81,7 @@ def _take_out_uniform_nodes(body: Block, batcher: Batcher) -> None:
 
 
 def _batched(batcher: Batcher, body: Block, count: Value) -> list[Value]:
+    """All the rows as one batch, unless that shows its temporaries to be too large."""
     length = len(batcher.block.nodes)
     whole = batcher.rows(body, 0, count)
     batcher.checked = False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -34,10 +33,9 @@ def _temporaries(block: Block, is_batched: Callable[[Value], bool], repeats: Dim
         elif node.op.cost is not Cost.FREE:
             yield from (_bytes(value) for value in node.outputs if is_batched(value) and value.type.kind is Kind.ARRAY)
         limit = Loop(node).limit.type.known if node.op is WHILE else 1
+        iterations = limit if limit and limit != MAX_INT else _LIKELY_ITERATIONS
         for inner in node.blocks:
-            yield from _temporaries(
-                inner, is_batched, repeats * (limit if limit and limit != MAX_INT else _LIKELY_ITERATIONS)
-            )
+            yield from _temporaries(inner, is_batched, repeats * iterations)
 
 
 def rows_per_strip(body: Block, count: Value, is_batched: Callable[[Value], bool]) -> Any:
@@ -48,11 +46,10 @@ def rows_per_strip(body: Block, count: Value, is_batched: Callable[[Value], bool
     large = {each for each in found if not grows_as_fast(_MOST_GROWTH * given, each)}
     if all(isinstance(total := each * dim_of(count), int) and total <= _MOST_BYTES for each in large):
         return None
-    outer = body.free_values()
-    amounts = (
-        likely_size(each) if (exact := length_of(each, outer)) is None else exact for each in sorted(large, key=str)
-    )
-    largest = functools.reduce(_larger, amounts, 1)
+    outer, largest = body.free_values(), 1
+    for each in sorted(large, key=str):
+        exact = length_of(each, outer)
+        largest = _larger(largest, likely_size(each) if exact is None else exact)
     return _larger(_MOST_BYTES // largest, 1)
 
 
@@ -61,6 +58,7 @@ def _larger(a: Any, b: Any) -> Any:
 
 
 def in_strips(batcher: Batcher, body: Block, count: Value, strip: Any) -> list[Value]:
+    """The stacked results of a row function, for `strip` rows at a time."""
     total: Any = Symbolic(count)
 
     def step(k: Any, *parts: Symbolic) -> list[Any]:

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ....analysis.cost import likely_bytes
 from ....analysis.integers import induction_step
 from ....analysis.uses import UseIndex
 from ....ir import INT, WHILE, Block, Edits, Kind, Loop, LoopCarry, Node, Value, sizes
 from ....ops.primitives.conversion import cast
+from ....ops.primitives.elementwise import maximum
 from ....ops.primitives.indexing import ALL, SLOT, keep_axes, update
 from ....ops.primitives.lists import list_length, list_new, list_put, list_stack
 from ....ops.primitives.shapes import concatenate, filled
@@ -40,7 +39,7 @@ def _first_items(loop: Loop, carry: LoopCarry) -> list[Value] | None:
     items, start, write = list[Value](), carry.start.producer, carry.next.producer
     if write is None or write.op is not list_put or write.inputs[0] is not carry.arg:
         return None
-    positions = []
+    positions: list[int | None] = []
     while start and start.op is list_put:
         items.insert(0, start.inputs[2])
         positions.insert(0, start.inputs[1].constant)
@@ -77,13 +76,18 @@ def _is_only_stacked(loop: Loop, carry: LoopCarry, firsts: dict[Value, list[Valu
     return is_private and all(map(is_allowed, users))
 
 
+def _iterations(loop: Loop) -> Any:
+    if loop.limit.constant is not None:
+        return max(int(loop.limit.constant), 0)
+    return cast(maximum(loop.limit, 0), dtype=INT, kind=Kind.WEAK)
+
+
 def _as_array(loop: Loop, carry: LoopCarry, firsts: list[Value], uses: UseIndex, edits: Edits) -> None:
     item, write = carry.result.type, carry.next.producer
     assert write
     with staged_for(loop.node, edits.before[loop.node]) as staging:
-        staging.checked, limit = False, loop.limit.constant
-        count: Any = cast(np.maximum(Symbolic(loop.limit), 0), dtype=INT, kind=Kind.WEAK) if limit is None else limit
-        count = count + len(firsts) if limit is None else max(int(limit), 0) + len(firsts)
+        staging.checked = False
+        count = _iterations(loop) + len(firsts)
         start = filled(0, item.dtype, (count, *item.shape))
         for k, first in enumerate(firsts):
             start = update(start, first, key=(k, *[ALL] * item.ndim))
