@@ -162,10 +162,7 @@ class _MaskedLoop(_UniformLoop):
             kept = [gather(value, left).value for value in (rows, *state, *parts)]
             body.yields = [(left.shape[0] > 0).value, *kept, *passed, *finals]
         results = self._make(batcher.const(True), [*narrowed, *shared, *per_row[1:]], body)
-        unused, _, finals = _split(results, len(narrowed), len(shared))
-        for value, type in zip(unused, _with_other_rows(narrowed), strict=True):
-            value.type = type  # sizes that a loop's arguments share, its results must too
-        return finals
+        return results[len(narrowed) + len(shared) :]
 
 
 def _with_other_rows(batched: Sequence[Value]) -> list[Descriptor]:

@@ -12,7 +12,7 @@ from ..ir.arrays import LazyArray
 from ..ir.expressions import Access, Buffer, Immediate, accesses, cost, subexpressions
 from ..ir.statements import Body, Conditional, ErrorPath, For, Passed, TryCatch
 from .borrowing import has_axes
-from .carries import PassingMode, pass_values, receive_all
+from .carries import PassingMode, pass_values, receive_all, receive_results
 from .host import call_host
 from .rules import rule_for
 from .scope import BlockScope, OpenTry
@@ -164,7 +164,7 @@ def _lower_loop(scope: BlockScope, loop: Loop) -> None:
         body.proceeds = None if loop.next_condition.constant else inner.scalar(loop.next_condition)
         inner.end_node()
     builder.append(statement := For(count, starts, body))
-    statement.results = receive_all(scope, loop.results, modes)
+    statement.results = receive_results(scope, loop, modes)
 
 
 def _free_values(liveness: Liveness, node: Node) -> list[Value]:

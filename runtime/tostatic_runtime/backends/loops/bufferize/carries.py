@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ....ir import Descriptor, Kind, Value
+from ....ir import Descriptor, Dim, Kind, Loop, Value
 from ..ir.arrays import LazyArray, strided, whole
 from ..ir.expressions import UNKNOWN_SPAN, Buffer, Ownership
 from ..ir.statements import Binding, Passed, Reference
@@ -62,6 +62,18 @@ def receive_all(scope: BlockScope, values: Sequence[Value], modes: Sequence[Pass
         binding, held = receive(scope, value.type, mode)
         scope.define(value, held)
         bindings.append(binding)
+    return bindings
+
+
+def receive_results(scope: BlockScope, loop: Loop, modes: Sequence[PassingMode]) -> list[Binding]:
+    """A size that several of a loop's arguments share is carried once, so the later results take it from the first."""
+    bindings, first = list[Binding](), dict[Dim, Dim]()
+    for arg, result, mode in zip(loop.args, loop.results, modes, strict=True):
+        dims = zip(arg.type.shape, result.type.shape, strict=True) if arg.type.kind is Kind.ARRAY else ()
+        for inside, outside in dims:
+            if (known := scope.sizes.resolve(first.setdefault(inside, outside))) is not None:
+                scope.sizes.define(outside, known)
+        bindings += receive_all(scope, [result], [mode])
     return bindings
 
 
