@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...analysis.cost import grows_as_fast, likely_size
-from ...ir import INT, MAX_INT, SAFEPOINT, WHILE, Block, Cost, Dim, Kind, Loop, Value, sizes
+from ...ir import INT, SAFEPOINT, WHILE, Block, Cost, Dim, Kind, Loop, Value, sizes
 from ...ops.primitives.conversion import cast
 from ...ops.primitives.lists import list_attrs, list_concatenate, list_new, list_put
 from ...ops.primitives.shapes import iota
 from ...ops.staging.symbolic import Symbolic
 from .batcher import Batcher
-from .row_loop import declare_shape, dim_of, length_of, stacked_type
+from .row_loop import declare_shape, dim_of, length_of, stacked_type, symbols_in, symbols_of
 
 _MOST_BYTES = 2**24  # of one temporary, unless it is not much larger than the arguments and the results
 _MOST_GROWTH = 4
@@ -25,17 +25,24 @@ def _bytes(value: Value) -> Dim:
     return value.type.dtype.itemsize * sizes.product(value.type.shape)
 
 
-def _temporaries(block: Block, is_batched: Callable[[Value], bool], repeats: Dim = 1) -> Iterator[Dim]:
+def _repeats(loops: Sequence[Loop], outer: set[sizes.Atom]) -> Dim:
+    """The iterations of a nest. Those that the `outer` sizes do not decide are guessed once, for the whole nest."""
+    limits = (loop.limit.type.known for loop in loops if loop.is_counted)
+    counts = [limit for limit in limits if limit is not None and symbols_of(limit) <= outer]
+    return sizes.product(counts) * (_LIKELY_ITERATIONS if len(counts) < len(loops) else 1)
+
+
+def _temporaries(body: Block, is_batched: Callable[[Value], bool]) -> Iterator[Dim]:
     """The bytes that each batched array or tensor array takes for one row."""
-    for node in block.nodes:
+    outer, waiting = symbols_in(body.free_values()), [(node, list[Loop]()) for node in body.nodes]
+    while waiting:
+        node, loops = waiting.pop()
         if node.op is list_put and is_batched(node.output):
-            yield _bytes(node.inputs[-1]) * repeats
+            yield _bytes(node.inputs[-1]) * _repeats(loops, outer)
         elif node.op.cost is not Cost.FREE:
             yield from (_bytes(value) for value in node.outputs if is_batched(value) and value.type.kind is Kind.ARRAY)
-        limit = Loop(node).limit.type.known if node.op is WHILE else 1
-        iterations = limit if limit and limit != MAX_INT else _LIKELY_ITERATIONS
-        for inner in node.blocks:
-            yield from _temporaries(inner, is_batched, repeats * iterations)
+        inside = [*loops, Loop(node)] if node.op is WHILE else loops
+        waiting += ((inner, inside) for block in node.blocks for inner in block.nodes)
 
 
 def rows_per_strip(body: Block, count: Value, is_batched: Callable[[Value], bool]) -> Any:
