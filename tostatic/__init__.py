@@ -24,7 +24,7 @@ from tostatic_runtime.errors import (
 from .host import host_call
 from .spec import InputSpec
 from .static_function import enable_to_static, not_to_static, to_static
-from .transforms import hessian, implicit, jacobian, jvp, vmap
+from .transforms import checkpoint, hessian, implicit, jacobian, jvp, vmap
 
 if TYPE_CHECKING:
     from . import distributed, nn, optim, testing
@@ -47,6 +47,7 @@ __all__ = [
     "SourceError",
     "Tensor",
     "UnsupportedError",
+    "checkpoint",
     "custom_op",
     "distributed",
     "enable_to_static",

@@ -20,6 +20,8 @@ def explain(name: str, captures: Sequence[tuple[Capture, str]]) -> str:
         programs = {"Kernels": found.compiled}
         if parts:
             programs = {"Forward": parts.forward, "Backward": parts.backward(parts.split.from_outputs)}
+        if notes := [*found.gradient_notes, *(parts.split.notes if parts else ())]:
+            lines += _section("Memory of gradients", notes)
         lines += _how_they_run(programs)
     return "\n".join(lines)
 

@@ -6,6 +6,7 @@ import copy
 import functools
 import importlib
 import inspect
+import numbers
 import os
 import sys
 import warnings
@@ -48,6 +49,7 @@ class _Options(NamedTuple):
     input_spec: Sequence[Any] | None
     backend: str
     fallback: str
+    gradient_memory: float | None
 
 
 def enable_to_static(flag: bool) -> None:
@@ -62,15 +64,15 @@ class StaticFunction(StaticCallable, Generic[P, R]):
     _switch: Any = _Switch
     __wrapped__: Callable[P, R]
 
-    def __init__(self, fn: Callable[P, R], input_spec: Sequence[Any] | None, backend: str, fallback: str) -> None:
+    def __init__(self, fn: Callable[P, R], *options: Any) -> None:
         functools.update_wrapper(self, fn, updated=())
-        self._options = _Options(input_spec, backend, fallback)
+        self._options = _Options(*options)
         register_with_autoreload()
         if self._switch.on:  # now, so that the first call is quick; not sooner, so that `import tostatic` is
             importlib.import_module(".capture.capture", __package__)
-            compiler_for(backend)
+            compiler_for(self._options.backend)
         self._entries: tuple[Callable[..., Any], ...] = ()
-        self._hints = Hints()
+        self._hints = Hints(gradient_memory=self._options.gradient_memory)
         self._capture_count, self._runs_eagerly, self._is_method = 0, False, False
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -152,8 +154,10 @@ class StaticFunction(StaticCallable, Generic[P, R]):
 
     @property
     def programs(self) -> list[Program]:
-        """One for each capture. `str()` prints its IR."""
-        return [found.compiled.program for found, _ in self._captures]
+        """One for each capture. `str()` prints its IR, as it runs while its gradients are within their budget."""
+        from tostatic_runtime.passes.optimism import without_checkpoints
+
+        return [without_checkpoints(found.compiled.program) for found, _ in self._captures]
 
     @property
     def code(self) -> str:
@@ -218,9 +222,9 @@ class StaticFunction(StaticCallable, Generic[P, R]):
 class _LayerForward(StaticFunction[..., Any], StaticForward):
     """A Layer's converted `forward`. It follows the class, whose own may be replaced later."""
 
-    def __init__(self, layer: Layer, input_spec: Sequence[Any] | None, backend: str, fallback: str) -> None:
+    def __init__(self, layer: Layer, *options: Any) -> None:
         self.layer = layer
-        super().__init__(self.__wrapped__, input_spec, backend, fallback)
+        super().__init__(self.__wrapped__, *options)
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
@@ -292,38 +296,62 @@ class _Decorator(Protocol):
 
 @overload
 def to_static(  # type: ignore[overload-overlap]
-    fn: AnyLayer, *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
+    fn: AnyLayer,
+    *,
+    input_spec: Sequence[Any] | None = None,
+    backend: str = "native",
+    fallback: str = "error",
+    gradient_memory: float | None = None,
 ) -> AnyLayer: ...
 
 
 @overload
 def to_static(
-    fn: Callable[P, R], *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
+    fn: Callable[P, R],
+    *,
+    input_spec: Sequence[Any] | None = None,
+    backend: str = "native",
+    fallback: str = "error",
+    gradient_memory: float | None = None,
 ) -> StaticFunction[P, R]: ...
 
 
 @overload
 def to_static(
-    fn: None = None, *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
+    fn: None = None,
+    *,
+    input_spec: Sequence[Any] | None = None,
+    backend: str = "native",
+    fallback: str = "error",
+    gradient_memory: float | None = None,
 ) -> _Decorator: ...
 
 
 def to_static(
-    fn: Any = None, *, input_spec: Sequence[Any] | None = None, backend: str = "native", fallback: str = "error"
+    fn: Any = None,
+    *,
+    input_spec: Sequence[Any] | None = None,
+    backend: str = "native",
+    fallback: str = "error",
+    gradient_memory: float | None = None,
 ) -> Any:
     """Convert a function, lambda, method or Layer into one static program.
 
     input_spec: an `InputSpec`, a container of them, or None for each positional argument.
     backend: "native", or "numpy" for the reference interpreter.
     fallback: "error" refuses what cannot be converted; "eager" warns once and runs it as it was written.
+    gradient_memory: the bytes that a gradient may keep of its loops; past them it recomputes. By default, a share of
+        what the process may use.
     """
+    _check_budget(gradient_memory)
     if backend not in BACKENDS or fallback not in ("error", "eager"):
         raise ValueError(
             f"backend is one of {BACKENDS} and fallback 'error' or 'eager', not {backend!r} and {fallback!r}"
         )
     if input_spec is not None and not isinstance(input_spec, list | tuple):
         raise TypeError(f"input_spec is a list with an entry for each argument, not a {type(input_spec).__name__}")
-    convert = functools.partial(to_static, input_spec=input_spec, backend=backend, fallback=fallback)
+    options = _Options(input_spec, backend, fallback, gradient_memory)
+    convert = functools.partial(to_static, **options._asdict())
     if fn is None:
         return convert
     if isinstance(fn, staticmethod | classmethod):
@@ -338,9 +366,16 @@ def to_static(
             raise TypeError(f"to_static converts a Layer's `forward`, which {type(fn).__name__} does not define")
         own = vars(fn).get("forward")
         is_inherited = own is None or (isinstance(own, _LayerForward) and own.layer is fn)
-        fn.forward = _LayerForward(fn, input_spec, backend, fallback) if is_inherited else convert(own)
+        fn.forward = _LayerForward(fn, *options) if is_inherited else convert(own)
         return fn
-    return StaticFunction(fn.__wrapped__ if isinstance(fn, StaticFunction) else fn, input_spec, backend, fallback)
+    return StaticFunction(fn.__wrapped__ if isinstance(fn, StaticFunction) else fn, *options)
+
+
+def _check_budget(budget: Any) -> None:
+    if budget is not None and (isinstance(budget, bool) or not isinstance(budget, numbers.Real)):
+        raise TypeError(f"gradient_memory is a number of bytes, such as 2**30, not {budget!r}")
+    if budget is not None and not float(budget) >= 0:
+        raise ValueError(f"gradient_memory is a number of bytes, and cannot be {budget}")
 
 
 @overload

@@ -107,6 +107,24 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     return Transformed(fn, Transform.VMAP, (in_axes, out_axes))
 
 
+class _Checkpointed(StagedTransform):
+    """On the tape it is the function itself."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+
+@_runs_as_it_is
+def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, marked so that a converted gradient keeps its arguments, and recomputes the rest in the backward pass."""
+    if not callable(fn):
+        raise TypeError(f"checkpoint needs a function, not {type(fn).__name__}")
+    return _Checkpointed(fn, Transform.CHECKPOINT, ())
+
+
 class _Caller(StaticFunction[..., Any]):
     """Takes the transformed function as its first argument, so a new wrapper or closure finds the old programs."""
 
@@ -118,7 +136,7 @@ class _Caller(StaticFunction[..., Any]):
 
 @functools.lru_cache(_MOST_FUNCTIONS)
 def _caller_for(code: Hashable) -> _Caller:
-    return _Caller(_call, None, "native", "error")
+    return _Caller(_call, None, "native", "error", None)
 
 
 def _code_of(fn: Any, depth: int) -> Any:

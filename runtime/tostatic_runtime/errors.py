@@ -134,6 +134,12 @@ class IntegerLimitError(OverflowError):
 INTEGER_LIMIT = "a Python int in a converted function must fit in 64 bits"
 
 
+def in_units(count: float) -> str:
+    """A number of bytes, for a message."""
+    units = [(2**40, "TB"), (2**30, "GB"), (2**20, "MB"), (2**10, "KB")]
+    return next((f"{count / unit:.1f} {name}" for unit, name in units if count >= unit), f"{count:.0f} bytes")
+
+
 def in_64_bits(number: int) -> int:
     if not -(2**63) <= number < 2**63:
         raise IntegerLimitError(INTEGER_LIMIT)

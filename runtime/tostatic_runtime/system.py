@@ -5,7 +5,10 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
-from collections.abc import Callable
+import resource
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 # Where MPICH, Open MPI and MVAPICH say how many ranks of the job they started on this machine.
 _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
@@ -47,6 +50,40 @@ def can_allocate(size: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def memory_limit() -> int:
+    """The bytes that this process shares with others: the RAM, or the limit of its cgroup."""
+    return min([os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, *_cgroup_limits()])
+
+
+def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Those of its own group and of each above it. In a container, only the topmost folder may be there."""
+    for line in _text_of(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"  # version 1 or 2
+            for folder in (own := Path(group.lstrip("/")), *own.parents):
+                if (text := _text_of(root / "sys/fs/cgroup" / controllers / folder / name).strip()).isdigit():
+                    yield int(text)
+
+
+def memory_left_by_ulimit() -> int:
+    """Libraries and the stacks of threads take much of the address space without using it."""
+    pages = [*map(int, _text_of(Path("/proc/self/statm")).split())] or [0] * 6
+    limits = (
+        (resource.getrlimit(resource.RLIMIT_AS)[0], pages[0]),
+        (resource.getrlimit(resource.RLIMIT_DATA)[0], pages[5]),
+    )
+    left = [limit - taken * mmap.PAGESIZE for limit, taken in limits if limit != resource.RLIM_INFINITY]
+    return max(min(left, default=sys.maxsize), 0)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
 
 
 def user_id() -> int:

@@ -61,6 +61,11 @@ class _Trial:
         return ts.to_static(self.plain, input_spec=self.specs, backend="native")
 
     @functools.cached_property
+    def checkpointed(self):
+        backend = "native" if self.case.gradient == "native" else "numpy"
+        return ts.to_static(self.plain, input_spec=self.specs, backend=backend, gradient_memory=0)
+
+    @functools.cached_property
     def saved(self):
         static = self.native if self.native.programs else self.interpreter
         for call in () if static.programs else self.case.calls:
@@ -74,7 +79,9 @@ class _Trial:
             return rows_difference(self.case, self.counts)
         if route == "forward":
             return tangents_difference(self.case, self.counts)
-        return self.check_gradient() if route == "gradient" else self.check_values(route)
+        if route == "checkpointed":
+            return self.check_gradient(route)
+        return self.check_gradient(self.case.gradient) if route == "gradient" else self.check_values(route)
 
     def check_values(self, route):
         fn = getattr(self, route)
@@ -94,11 +101,11 @@ class _Trial:
         self.counts[f"programs checked: {route}"] += 1
         return None
 
-    def check_gradient(self):
+    def check_gradient(self, way):
         checked = 0
-        for call, expected in self.expected.items() if self.case.gradient else ():
+        for call, expected in self.expected.items() if way else ():
             try:
-                unlike = slope_difference(self.plain, getattr(self, self.case.gradient), call)
+                unlike = slope_difference(self.plain, getattr(self, way), call)
             except NoSlope:
                 continue
             if unlike and unlike.kind.endswith("slope") and rounding_slack(self.case, call, expected) is None:

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 ROUTES = ("interpreter", "native", "saved", "gradient")
-EXTRA_ROUTES = ("vmap", "forward")  # taken only when they are asked for
+EXTRA_ROUTES = ("vmap", "forward", "checkpointed")  # taken only when they are asked for
 
 
 @dataclass

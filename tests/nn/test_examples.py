@@ -34,6 +34,11 @@ def test_phase_retrieval_finds_the_specimen(plot):
     assert plot.exists()
 
 
+def test_waveform_inversion_finds_the_anomalies(plot):
+    assert main_of("waveform_inversion")(plot) < 0.25
+    assert plot.exists()
+
+
 def test_the_sampler_follows_the_eager_chain_and_finds_the_weights():
     main = main_of("no_u_turn")
     chain, example, rng = main(), main.__globals__, np.random.default_rng(0)

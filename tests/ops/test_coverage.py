@@ -20,6 +20,7 @@ WITHOUT_SAMPLE = {
         list_concatenate list_drop list_get list_has list_length list_new list_put list_sizes list_stack""",
     "ops/test_slices.py": "subslice",
     "transforms/test_implicit.py": "implicit",
+    "transforms/test_checkpointing.py": "gradient_budget over_budget",
     "devices": "transfer",
     "distributed": "all_gather all_reduce average_gradients barrier broadcast_from get_rank others_average",
     "nn": "custom merged_momentum",

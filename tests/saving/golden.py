@@ -98,6 +98,15 @@ def orders():
     return sorting.is_sorted(X), sorting.is_sorted(np.sort(X))
 
 
+def budgets():
+    def settle(x):
+        while np.abs(x).max() > 0.3:
+            x = np.sin(x)
+        return x.sum()
+
+    return ts.value_and_grad(settle)(X)
+
+
 def handlers():
     x, last = X.copy(), None
     for place in np.arange(40) % 6:
@@ -243,7 +252,18 @@ def main(name):
     with tempfile.TemporaryDirectory() as folder:
         usable = [sample for sample in SAMPLES if "raises" not in sample.marks]
         samples = [_as_function(sample, Path(folder, f"sample{k}.py")) for k, sample in enumerate(usable)]
-        written = [control_flow, effects, ops_without_a_spelling, subslices, cusps, roots, fits, handlers, orders]
+        written = [
+            control_flow,
+            effects,
+            ops_without_a_spelling,
+            subslices,
+            cusps,
+            roots,
+            fits,
+            handlers,
+            orders,
+            budgets,
+        ]
         chosen = list(_chosen([*written, the_same_on_every_machine, *samples], covered()))
         for k in range(0, len(chosen), 16):
             held, path = types.SimpleNamespace(parts=chosen[k : k + 16]), FOLDER / f"{name}_{k // 16}.tsp"

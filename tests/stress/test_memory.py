@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import math
 import resource
 import sys
 
@@ -126,11 +127,11 @@ def taped(n):
 
 def run_out_of_memory():
     for fn in (square, doubled, listed, taped):
-        static = ts.to_static(fn)
+        static = ts.to_static(fn, gradient_memory=math.inf)
         expected = static(np.int64(2)).tolist()
         with headroom(40 * MB):
             for n in (2**20, 2**32, 2**62):  # the last two overflow when they are multiplied
-                with pytest.raises(MemoryError):
+                with pytest.raises(MemoryError, match=f"array in `{fn.__name__}`"):
                     static(np.int64(n))
                 np.ones(20 * MB, np.uint8)  # what the call took has been given back
             assert static(np.int64(2)).tolist() == expected
@@ -184,3 +185,28 @@ def give_back_a_nested_calls_heap():
 
 def test_a_heap_that_no_call_uses_any_more_is_trimmed():
     in_own_process(give_back_a_nested_calls_heap)
+
+
+def shots(speed, count):
+    total = 0.0
+    for shot in range(count):
+        wave, time = speed * shot, 0.0
+        while time < 1000:
+            wave, time = np.sin(wave) * speed + 0.1, time + 1 + 1e-9 * wave[0]
+        total += wave.sum()
+    return total
+
+
+def differentiate_under_a_limit():
+    """To keep every step would take 800 MB, and one shot 400 MB."""
+    speed = np.linspace(0.1, 0.9, 50_000)
+    stored = ts.to_static(ts.grad(shots), gradient_memory=math.inf)
+    expected = stored(speed[[0, -1]], np.int64(2))
+    with headroom(200 * MB):
+        np.testing.assert_allclose(ts.to_static(ts.grad(shots))(speed, np.int64(2))[[0, -1]], expected)
+        with pytest.raises(MemoryError, match=r"390\.6 KB .* holds \d+\.\d MB.*test_memory\.py:.*gradient_memory"):
+            stored(speed, np.int64(2))
+
+
+def test_by_default_nested_loops_are_differentiated_in_the_memory_that_is_left():
+    in_own_process(differentiate_under_a_limit)

@@ -41,6 +41,7 @@ class Capture:
     positional: int  # how many of the arguments came by position
     needs_gradient: tuple[bool, ...]
     takes_boxes: bool  # which are Tensors, although the program sees NumPy values
+    gradient_notes: Sequence[str]  # what the gradients that it takes itself keep and recompute
 
     def entry(self) -> Entry:
         program = self.compiled.program
@@ -87,8 +88,9 @@ class Finisher:
         drop_idle_safepoints(program)
         found = replace(found, exits=covering_of(self.trace).exits.used_in(program.body))
         leaves = [program.outputs.index(leaf) for leaf in self.describer.leaves]
-        compiled = Compiled(program, self.backend, found.written, flagged, leaves)
-        return Capture(compiled, found, positional, needs_gradient, bool(self.trace.differentiated))
+        compiled = Compiled(program, self.backend, found.written, flagged, leaves, self.env.hints.gradient_memory)
+        notes = self.trace.gradient_notes
+        return Capture(compiled, found, positional, needs_gradient, bool(self.trace.differentiated), notes)
 
     def _inputs(self) -> Sequence[Input]:
         """The inputs of the signature. A run-time size keeps its declared name, or gets one if two axes share it."""

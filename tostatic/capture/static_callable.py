@@ -28,6 +28,7 @@ class StaticForward(StaticCallable):
 class Transform(enum.Enum):
     """The transforms that capture carries out. Each has a replacement, `(fn, *options, /, *args, **kwargs)`."""
 
+    CHECKPOINT = "checkpoint"
     JVP = "jvp"
     JACOBIAN = "jacobian"
     VMAP = "vmap"

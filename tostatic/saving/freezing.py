@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from types import MethodType
@@ -31,7 +32,8 @@ def freeze(obj: Any, input_spec: Any = None, *, for_export: bool = False) -> Mod
     """`obj` as plain data. Its state holds the live arrays, not copies.
 
     input_spec: a list for the function, or a dict of lists by method name. By default, what has been captured so far.
-    for_export: make a function only of a recursion that cannot be inlined, and stage no handler just for Ctrl-C.
+    for_export: make a function only of a recursion that cannot be inlined, stage no handler just for Ctrl-C, and
+        checkpoint no loop.
     """
     if isinstance(obj, LoadedModel) and input_spec is None:
         return obj._snapshot()
@@ -44,10 +46,11 @@ def freeze(obj: Any, input_spec: Any = None, *, for_export: bool = False) -> Mod
         name: [declared_arguments(specs[name])] if name in specs else _known_calls(fn) for name, fn in functions.items()
     }
     _report_unknown([name for name in functions if not calls[name]], some_known=any(calls.values()))
-    hints = Hints(specialised={INLINED_RECURSION, NO_INTERRUPTS} if for_export else set())
     with grad_mode(True):
         freezers = {
-            name: MethodFreezer(obj if name == MAIN and _wraps_forward(obj) else _callee(fn), calls[name], state, hints)
+            name: MethodFreezer(
+                obj if name == MAIN and _wraps_forward(obj) else _callee(fn), calls[name], state, _hints(fn, for_export)
+            )
             for name, fn in functions.items()
             if calls[name]
         }
@@ -62,6 +65,13 @@ def freeze(obj: Any, input_spec: Any = None, *, for_export: bool = False) -> Mod
             raise ValueError(f"input_spec does not fit: on such arguments, every call raises {error}")
     name = getattr(_innermost(_callee(obj)), "__name__", type(obj).__name__)
     return Model(name, methods, state.entries, state.tensor_names, training, mode, *_outline(layer))
+
+
+def _hints(fn: Any, for_export: bool) -> Hints:
+    if for_export:
+        return Hints(specialised={INLINED_RECURSION, NO_INTERRUPTS}, gradient_memory=math.inf)
+    static = fn.func if isinstance(fn, _BoundMethod) else fn
+    return Hints(gradient_memory=static._options.gradient_memory if isinstance(static, StaticFunction) else None)
 
 
 def _outline(layer: Layer | None) -> tuple[Sequence[str], bool]:

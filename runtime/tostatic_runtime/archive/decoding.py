@@ -198,6 +198,7 @@ class _Decoder:
         blocks = list(map(self._block, encoded.get("blocks", ())))
         source = at(self.sources, encoded["source"]) if "source" in encoded else None
         node = Node(op, inputs, self._attrs(op, encoded), blocks, source)
+        node.recomputed = typed(encoded.get("recomputed", False), bool)
         node.reassoc, node.outputs = typed(encoded.get("reassoc", False), bool), self._define(encoded["out"])
         fault = view_of(node).count_fault() if op.regions else blocks and "has the wrong blocks"
         expect(not fault, f"`{name}` {fault}")

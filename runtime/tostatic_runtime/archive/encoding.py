@@ -131,6 +131,8 @@ class _Encoder:
             encoded |= self._contents(node)
         if node.reassoc:
             encoded["reassoc"] = True
+        if node.recomputed:
+            encoded["recomputed"] = True
         if node.source:
             encoded["source"] = self.sources.setdefault(node.source, len(self.sources))
         return encoded | {"out": self._define(node.outputs)}

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..backends import Executable, compile_program
 from ..backends.on_devices import compile_for_devices
 from ..devices.programs import uses_devices
 from ..ir import Kind, Program, tracing
 from ..locking import compiler_lock
+from ..ops.primitives.memory import OverBudget
 from ..passes import optimize
 from ..passes.donation import donate
+from ..passes.optimism import assume_within_budget
 from ..signals import interruptible
 from ..transforms.leaves import outputs_with_history
 from ..transforms.split import BackwardProgram, Split, split
@@ -28,7 +32,7 @@ class Differentiated:
         """One of the split's backward programs, which also gives the masks of the inputs at `asked`."""
         if (which, asked) not in self._backwards:
             program = which.program(self.forward.program.name, asked)
-            self._backwards.setdefault((which, asked), Compiled(program, self.forward.backend))
+            self._backwards.setdefault((which, asked), Compiled(program, self.forward.backend, budget=math.inf))
         return self._backwards[which, asked]
 
 
@@ -40,14 +44,16 @@ class Compiled:
         written: Mapping[int, int] | None = None,
         flagged: Flagged = (),
         leaves: Sequence[int] = (),
+        budget: float | None = None,
     ) -> None:
         """`written` maps each input that the code writes to, to the output that is its final value.
 
         The caller stores that after each call, unless the input is `donated`: then the output is the input itself.
         The outputs at `leaves` stand for leaves that the program makes and the caller is to hold.
+        `budget` is the `gradient_memory` of each call that a backward pass may go through.
         """
         self.program, self.backend, self.written, self.flagged = program, backend, written or {}, flagged
-        self.leaves = leaves
+        self.leaves, self.budget = leaves, budget
         self.donated = {k: output for k, output in self.written.items() if self._can_donate(k, output)}
         # The inputs that may come as another kind of number than the program takes, or as lists of Tensors.
         self.inputs_to_convert = [
@@ -76,10 +82,12 @@ class Compiled:
         return self._executable
 
     def _compile(self) -> Executable:
-        program = optimize(donate(self.program, self.donated))
+        program = donate(self.program, self.donated)
         if self.uses_devices:
-            return compile_for_devices(program, [value.type for value in self.program.outputs])
-        return compile_program(program, self.backend)
+            return compile_for_devices(optimize(program), [value.type for value in self.program.outputs])
+        if self.backend == "native" and (usual := assume_within_budget(program)):
+            return _with_fallback(compile_program(optimize(usual), self.backend), program)
+        return compile_program(optimize(program), self.backend)
 
     @property
     def uses_devices(self) -> bool:
@@ -99,7 +107,28 @@ class Compiled:
         against = [value for value, needed in zip(self.program.inputs, needs_gradient, strict=True) if needed]
         if not outputs_with_history(self.program.body, against):
             return None
-        parts = split(self.program, needs_gradient, self.written, self.leaves)
+        parts = split(self.program, needs_gradient, self.written, self.leaves, self.budget)
         # A write that has a gradient is left to the tape, which must record it whole or not at all.
         donated = {k: output for k, output in self.donated.items() if output not in parts.from_outputs.seeds}
         return Differentiated(parts, Compiled(parts.forward, self.backend, donated))
+
+
+def _with_fallback(usual: Executable, whole: Program) -> Executable:
+    """Runs `usual` until it first gives up. Only then is the whole program compiled, to take its place."""
+    fallback: list[Executable] = []
+
+    @interruptible
+    def compile_whole() -> None:
+        with compiler_lock, tracing(None):
+            fallback[:] = fallback or [compile_program(optimize(whole), "native")]
+
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        if not fallback:
+            try:
+                return usual.run(*inputs)
+            except OverBudget:
+                pass
+            compile_whole()
+        return fallback[0].run(*inputs)
+
+    return replace(usual, run=run)

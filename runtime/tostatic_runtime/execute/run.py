@@ -185,6 +185,7 @@ class RunProgramNode(GradNode):
         split, scope = self.parts.split, self.scope
         which = split.from_saved if self.from_saved else split.from_parts if used else split.from_outputs
         which = self.is_staged and split.between_cuts or which
+        which = which.replaying() if create_graph and scope.has_dropped and which.replaying else which
         seeds = self._seeds(grads, which.types)
         self.reached = self._groups_reached(seeds[1::2]) if split.groups else None
         if which.takes_masks:

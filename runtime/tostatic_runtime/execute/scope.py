@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import DeviceArray
 from ..eager import Tensor
 from ..eager.tape import TensorStorage
 from ..errors import GradientError
@@ -16,7 +17,7 @@ from ..transforms.split import Split
 class StepScope:
     """Belongs to one grad node. When that lets go, the memory goes back to the back end's pool."""
 
-    __slots__ = ("_watched", "values")
+    __slots__ = ("_watched", "has_dropped", "values")
 
     _watched: list[tuple[TensorStorage, int]]
 
@@ -30,6 +31,9 @@ class StepScope:
                 watched.append((buffer, buffer.version))
             elif isinstance(x, np.ndarray):
                 values[k] = x.copy()  # it has no version to watch
+        self.has_dropped = split.from_outputs.replaying is not None and data[-1]
+        for k in split.for_replays if self.has_dropped else ():  # Eagerly, these may be written before `backward()`.
+            values[k] = values[k].copy() if isinstance(values[k], np.ndarray | DeviceArray) else values[k]
 
     def check_versions(self) -> None:
         for buffer, version in self._watched:

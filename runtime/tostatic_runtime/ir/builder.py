@@ -142,6 +142,7 @@ class Builder:
             if len(self.block.nodes) > count and (copy := self.block.nodes[-1]).op is node.op:
                 copy.source = node.source or copy.source
                 copy.reassoc, copy.finite = copy.reassoc or node.reassoc, copy.finite or node.finite
+                copy.recomputed = node.recomputed
                 copy.checked = copy.checked and (node.checked or not self.keeps_unchecked)
         return rename(block.yields, values)
 

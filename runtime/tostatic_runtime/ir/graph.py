@@ -46,11 +46,12 @@ class Value:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
-    """One use of an op. Each of its three flags lets a pass do more than the op alone allows.
+    """One use of an op. Its flags tell a pass what the op alone does not.
 
     checked: it tests its operands, and may raise. False where those tests are known to pass, as in a backward program.
     reassoc: its float sums may be added in another order, as a gradient's may.
     finite: it is a loop that is known to end, so it may be dropped if nothing uses it.
+    recomputed: backward code computes its result again, so no pass merges it with an equal node.
     """
 
     op: Op
@@ -61,6 +62,7 @@ class Node:
     checked: bool = True
     reassoc: bool = False
     finite: bool = False
+    recomputed: bool = False
     outputs: list[Value] = field(default_factory=list)
 
     @property
@@ -138,6 +140,7 @@ def rename(values: Sequence[Value], renamed: dict[Value, Value]) -> list[Value]:
 def clone_node(node: Node, renamed: dict[Value, Value]) -> Node:
     blocks = [block.clone(renamed) for block in node.blocks]
     inputs = rename(node.inputs, renamed)
-    copy = Node(node.op, inputs, node.attrs, blocks, node.source, node.checked, node.reassoc, node.finite)
+    flags = node.checked, node.reassoc, node.finite, node.recomputed
+    copy = Node(node.op, inputs, node.attrs, blocks, node.source, *flags)
     renamed.update({value: copy.add_output(value.type, value.name) for value in node.outputs})
     return copy

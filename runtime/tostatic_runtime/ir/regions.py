@@ -183,9 +183,17 @@ class Loop(RegionView):
     def next_condition(self) -> Value:
         return self.body.yields[0]
 
+    @next_condition.setter
+    def next_condition(self, value: Value) -> None:
+        self.body.yields[0] = value
+
     @property
     def index(self) -> Value:
         return self.body.args[0]
+
+    @index.setter
+    def index(self, value: Value) -> None:
+        self.body.args[0] = value
 
     @property
     def starts(self) -> list[Value]:

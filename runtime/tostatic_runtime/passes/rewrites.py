@@ -26,6 +26,7 @@ from ..ops.primitives.elementwise import (
 )
 from ..ops.primitives.indexing import ALL, assigns_to_source_of, index, update
 from ..ops.primitives.linalg import as_pseudoinverse
+from ..ops.primitives.memory import gradient_budget, over_budget
 from ..ops.primitives.shapes import broadcast, reshape, size, sum_to, transpose
 
 Rule = Callable[[Node], Any]
@@ -55,7 +56,12 @@ def _made_by(value: Value, op: Op) -> Node | None:
     return value.producer if value.producer and value.producer.op is op else None
 
 
-@rewrite(*GRADIENT_MARKS, as_pseudoinverse)
+@rewrite(gradient_budget)
+def take_budget_of_this_process(node: Node) -> Any:
+    return gradient_budget.kernel()
+
+
+@rewrite(*GRADIENT_MARKS, over_budget, as_pseudoinverse)
 def forget_gradient_marks(node: Node) -> Value:
     return node.inputs[-1]
 

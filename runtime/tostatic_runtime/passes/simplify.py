@@ -60,7 +60,8 @@ class _Simplifier(Rewriter):
             return []
         if node.blocks or node.op.effect or node.op is SAFEPOINT:
             return super().rewrite(node)
-        if (key := _identity(node)) in self.seen:
+        is_repeated_on_purpose = node.recomputed and any(value.type.shape for value in node.outputs)
+        if (key := _identity(node)) in self.seen and not is_repeated_on_purpose:
             return Forwarded(self.seen[key])
         if (found := _rewritten(node)) is None:
             self.seen[key] = node.outputs

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..analysis.activity import active_values
 from ..analysis.uses import reads_for_results
-from ..ir import BOOL, Block, Builder, Descriptor, Kind, Node, Program, Tracking, Value, inline_calls, weak
+from ..ir import BOOL, Block, Builder, Descriptor, Kind, Node, Program, Tracking, Value, inline_calls, rename, weak
 from ..ops.primitives.conversion import detach
 from ..passes import remove_dead_code
 from .cuts import dependents_past_cuts, insert_cuts
@@ -27,6 +26,9 @@ class BackwardProgram:
     types: tuple[Descriptor, ...]  # of those gradients
     takes_masks: bool  # one for each seed, or none
     partial: tuple[int, ...]  # the inputs that it has a mask for; the others are wholly used
+    # The same, but it fills the stacks of checkpointed loops itself. Only so can it be differentiated after one of them
+    # has dropped residuals, since no gradient goes back through snapshots that the forward program has taken.
+    replaying: Callable[[], BackwardProgram] | None = None
 
     def program(self, name: str, asked: Collection[int] = ()) -> Program:
         """A program that gives only the masks of the inputs at `asked`, since the others would cost time."""
@@ -51,10 +53,17 @@ class Split:
     dependents: Callable[[int], set[int]]  # of an output: `dependents_past_cuts`
     groups: tuple[int, ...]  # of the seeds of `from_outputs`, if there are several that share no computation
     has_own_history: bool  # whether an output needs a gradient for a leaf that the program makes
+    # If loops are checkpointed, the last forward output says whether any has dropped residuals.
+    for_replays: tuple[int, ...]  # the saved values that the caller holds too, and that are read only if so
+    notes: list[str]  # on what is kept and what is recomputed
 
 
 def split(
-    program: Program, needs_gradient: Sequence[bool], written: Collection[int], leaves: Sequence[int] = ()
+    program: Program,
+    needs_gradient: Sequence[bool],
+    written: Collection[int],
+    leaves: Sequence[int] = (),
+    budget: float | None = None,
 ) -> Split:
     """The inputs at `written` are overwritten after the call, so what is needed of them is saved as a copy.
 
@@ -68,43 +77,99 @@ def split(
     against = against or [Value(weak(BOOL))]  # which nothing reaches: the tape runs only a node that has an input
     sources = [*against, *inner_leaves(body)]
     cuts = insert_cuts(body, active_values(body.nodes, sources))
-    copies = {cut.inputs[0]: cut.output for cut in cuts}
     unwatched = {value for k, value in enumerate(body.args) if k in written or not value.type.tracking}
-    reverse, active = ReverseMode([body], sources, unwatched.difference(against)), active_values(body.nodes, sources)
-    outputs, is_cut = list(body.yields), set(cuts).__contains__
+    reverse = ReverseMode([body], sources, unwatched.difference(against), budget)
+    active, outputs = active_values(body.nodes, sources), list(body.yields)
     seeds = [k for k, value in enumerate(outputs) if value in active]
     groups = _independent_groups(body, [outputs[k] for k in seeds], active.difference(sources))
-    backward = functools.partial(_backward, reverse, sources)
-
-    def to_cuts(values: Sequence[Value], positions: Sequence[int], more: Sequence[Value] = ()) -> BackwardProgram:
-        nodes, starts = list(itertools.filterfalse(is_cut, body.nodes)), [copies.get(v, v) for v in values]
-        positions = [*positions, *range(len(values), len(values) + len(more))]
-        return backward(nodes, [*starts, *more], positions, [*against, *copies.values()], takes_masks=True)
-
-    whole, masked = (backward(body.nodes, outputs, seeds, against, takes_masks=on) for on in (False, True))
-    between = [to_cuts(outputs, seeds, list(copies))] if cuts else []
-    saved = list(dict.fromkeys(value for each in (whole, masked, *between) for value in each.body.free_values()))
-    count = -1
-    while count != (count := len(saved)):  # to start from a saved value may need more of them
-        active = active_values(body.nodes, sources)
-        from_saved = to_cuts(saved, [k for k, value in enumerate(saved) if value in active])
-        saved = list(dict.fromkeys([*saved, *from_saved.body.free_values()]))
-
-    places, shared = _place(body, saved, active, copies, written)
-    numbers = {value: k for k, value in enumerate(copies)}
+    made = _BackwardPrograms(reverse, body, sources, against, cuts)
+    whole, masked = (made.add(body.nodes, outputs, seeds, against, takes_masks=on) for on in (False, True))
+    between = made.to_cuts(outputs, seeds, list(made.copies)) if cuts else None
+    from_saved, notes = made.from_saved(), made.finish()
+    places, shared = _place(body, made.saved, active_values(body.nodes, sources), made.copies, written)
+    body.yields += [reverse.checkpoints.dropped_flag(body)] if reverse.checkpoints.loops else []
+    numbers = {value: k for k, value in enumerate(made.copies)}
     return Split(
         Program(program.name, body),
         places,
-        shared,
-        from_outputs=_taking(saved, whole),
-        from_parts=_taking(saved, masked),
-        from_saved=_taking(saved, from_saved),
-        between_cuts=_taking(saved, *between) if between else None,
+        tuple(pair for pair in shared if made.saved[pair[0]] in made.always_read),
+        from_outputs=made.closed(whole),
+        from_parts=made.closed(masked),
+        from_saved=made.closed(from_saved),
+        between_cuts=between and made.closed(between),
         cuts=tuple(numbers.get(outputs[k]) for k in seeds),
         dependents=functools.cache(functools.partial(dependents_past_cuts, program, needs_gradient)),
         groups=groups,
         has_own_history=bool(outputs_with_history(program.body, [])),
+        for_replays=tuple(k for k, _ in shared if made.saved[k] not in made.always_read),
+        notes=notes,
     )
+
+
+class _BackwardPrograms:
+    """Builds the backward programs of one split. Until they are `closed`, their bodies read forward values."""
+
+    def __init__(
+        self, reverse: ReverseMode, body: Block, sources: list[Value], against: list[Value], cuts: Sequence[Node]
+    ) -> None:
+        self.reverse, self.body, self.sources, self.against, self.cuts = reverse, body, sources, against, set(cuts)
+        self.copies = {cut.inputs[0]: cut.output for cut in cuts}
+        self.always_read: dict[Value, None] = {}  # the saved values that are read whether or not a loop is replayed
+        self.saved: list[Value] = []
+        self._programs: list[BackwardProgram] = []
+
+    def add(
+        self,
+        nodes: Sequence[Node],
+        values: Sequence[Value],
+        seeds: Sequence[int],
+        ends: Sequence[Value],
+        *,
+        takes_masks: bool,
+    ) -> BackwardProgram:
+        found = _backward(self.reverse, self.sources, nodes, values, seeds, ends, takes_masks=takes_masks)
+        self._programs.append(found)
+        self.always_read |= dict.fromkeys(_live_part(found.body).free_values())
+        return found
+
+    def to_cuts(self, values: Sequence[Value], seeds: Sequence[int], more: Sequence[Value] = ()) -> BackwardProgram:
+        nodes, starts = [node for node in self.body.nodes if node not in self.cuts], rename(values, self.copies)
+        seeds = [*seeds, *range(len(values), len(values) + len(more))]
+        return self.add(nodes, [*starts, *more], seeds, [*self.against, *self.copies.values()], takes_masks=True)
+
+    def from_saved(self) -> BackwardProgram:
+        """To start from a saved value may need more of them."""
+        found = None
+        while self._save([*self.always_read, *self.reverse.checkpoints.replay_inputs()]) or found is None:
+            active = active_values(self.body.nodes, self.sources)
+            found = self.to_cuts(self.saved, [k for k, value in enumerate(self.saved) if value in active])
+        return found
+
+    def finish(self) -> list[str]:
+        notes = self.reverse.finish()
+        for program in self._programs:
+            remove_dead_code(program.body)
+            self._save(program.body.free_values())
+        return notes
+
+    def _save(self, values: Sequence[Value]) -> bool:
+        count, self.saved = len(self.saved), list(dict.fromkeys([*self.saved, *values]))
+        return len(self.saved) > count
+
+    def closed(self, backward: BackwardProgram) -> BackwardProgram:
+        """A copy that takes the saved values as its first arguments."""
+        checkpoints, body = self.reverse.checkpoints, _taking(self.saved, backward.body)
+
+        @functools.cache
+        def replaying() -> BackwardProgram:
+            return replace(backward, body=_taking(self.saved, checkpoints.with_replay(backward.body)))
+
+        return replace(backward, body=body, replaying=replaying if checkpoints.loops else None)
+
+
+def _live_part(block: Block) -> Block:
+    remove_dead_code(copy := block.clone({}))
+    return copy
 
 
 def _place(
@@ -132,12 +197,11 @@ def _detached_outputs(body: Block, saved: Sequence[Value]) -> Iterator[tuple[int
             yield saved.index(node.inputs[0]), position
 
 
-def _taking(saved: Sequence[Value], backward: BackwardProgram) -> BackwardProgram:
-    """A copy that takes the saved values as its first arguments, where this one reads them from the forward block."""
+def _taking(saved: Sequence[Value], body: Block) -> Block:
     renamed = {value: Value(value.type, name=value.name) for value in saved}
-    arguments, block = list(renamed.values()), backward.body.clone(renamed)
+    arguments, block = list(renamed.values()), body.clone(renamed)
     block.args[:0] = arguments
-    return replace(backward, body=block)
+    return block
 
 
 def _backward(
@@ -167,7 +231,6 @@ def _backward(
         block.yields += [g.value, g.live or const(True)] if g else [const(0.0), const(False)]
     partial = {k: g.used for k, g in enumerate(found) if g and g.used}
     block.yields += partial.values()
-    remove_dead_code(block)
     return BackwardProgram(block, tuple(seeds), types, takes_masks, tuple(partial))
 
 

@@ -19,6 +19,7 @@ class Hints:
     specialised: set[Hashable] = field(default_factory=set)  # kept constant, or unrolled, because the code needs it so
     read_whole: set[str] = field(default_factory=set)  # outer lists that are more than appended to
     overlapping: set[str] = field(default_factory=set)  # for the capture at hand: arrays that are views of one base
+    gradient_memory: float | None = None  # in bytes; None for the default of the process that runs the program
     # For saving. The stand-ins, by id, whose layout is a run-time value, and how many layouts each may have.
     open_layouts: frozenset[int] = frozenset()
     most_layouts: int = 256
@@ -30,9 +31,9 @@ class Hints:
         return key in self.varied
 
     def for_other_arguments(self) -> Hints:
-        """The hints that hold for any arguments: the named switches of a whole capture, and the limit on layouts."""
+        """The hints that hold for any arguments: the named switches of a whole capture, and its limits."""
         switches: set[Hashable] = {choice for choice in self.specialised if isinstance(choice, str)}
-        return Hints(specialised=switches, most_layouts=self.most_layouts)
+        return Hints(specialised=switches, gradient_memory=self.gradient_memory, most_layouts=self.most_layouts)
 
     def copy(self) -> Hints:
         sets = {"varied": set(self.varied), "specialised": set(self.specialised), "read_whole": set(self.read_whole)}

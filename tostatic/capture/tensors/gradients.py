@@ -62,7 +62,10 @@ def differentiate(
 
     def pull_back() -> Any:
         trace.emit(SAFEPOINT, [], {})  # so that a pad with the present state covers the backward code
-        return ReverseMode(trace.open, against).pull_back(nodes, given, against, trace.block, gives_masks=False)
+        reverse = ReverseMode(trace.open, against, budget=environment_of(trace).hints.gradient_memory)
+        gradients = reverse.pull_back(nodes, given, against, trace.block, gives_masks=False)
+        trace.gradient_notes += reverse.finish()
+        return gradients
 
     found = between_barriers("backward", [*(hook for _, _, hook in trace.hooks), *derivative_kernels(nodes)], pull_back)
     return [(handle(g.value), handle(g.live) if g.live else True) if g else (None, False) for g in found]

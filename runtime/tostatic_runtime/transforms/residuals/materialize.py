@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +20,26 @@ from .planning import ResidualPlan
 from .storage import ResidualStorage
 
 
-def materialize(backward: Block, plan: ResidualPlan, storage: ResidualStorage) -> None:
-    materializer = _Materializer(plan, storage)
+class BackwardLoop(NamedTuple):
+    """A backward loop, with what checkpointing needs to know of it. The values are those of backward code."""
+
+    node: Node
+    parent: Block
+    forward: Loop
+    iteration: Value | None  # the forward index, if its body reads that
+    slot: Value | None  # likewise
+    first_slot: Value  # of this execution
+    first_snapshot: Value
+
+
+def materialize(
+    backward: Block, plan: ResidualPlan, storage: ResidualStorage, checkpointed: Collection[Loop]
+) -> list[BackwardLoop]:
+    """Gives the backward loops of those that are `checkpointed`, each after those inside it."""
+    materializer = _Materializer(plan, storage, {loop.node for loop in checkpointed})
     with materializer.builder.active():
         materializer.block(backward)
+    return materializer.loops
 
 
 class _Reversing(NamedTuple):
@@ -36,8 +52,9 @@ class _Reversing(NamedTuple):
 
 
 class _Materializer(Rewriter):
-    def __init__(self, plan: ResidualPlan, storage: ResidualStorage) -> None:
+    def __init__(self, plan: ResidualPlan, storage: ResidualStorage, checkpointed: Collection[Node]) -> None:
         super().__init__()
+        self.checkpointed, self.loops = checkpointed, list[BackwardLoop]()
         self.plan, self.storage, self.nesting, self.builder = plan, storage, storage.nesting, Staging()
         self._reversing: list[_Reversing] = []
         # For forward values: a backward value, and the block that defines it.
@@ -62,7 +79,17 @@ class _Materializer(Rewriter):
             self._reversing.pop()
         if bodies:  # which read the stacks, and the invariant operands
             lift_free_values(node)
+        if reversal.forward in self.checkpointed:
+            self.builder.imitate(node)
+            self.loops.append(self._described(node, Loop(reversal.forward)))
         return None
+
+    def _described(self, backward: Node, loop: Loop) -> BackwardLoop:
+        counter = self.storage.counter(loop.body)
+        index, slot = (self._restored.get(value, [None])[0] for value in (loop.index, counter.inside))
+        first_slot = self._restore(counter.before[loop.node]) if slot else self.builder.const(0)
+        first_snapshot = self._restore(self.storage.idle_local(loop, "first").result)
+        return BackwardLoop(backward, self.builder.block, loop, index, slot, first_slot, first_snapshot)
 
     def _answer(self, request: Node) -> Value:
         if request.op is iteration_count:

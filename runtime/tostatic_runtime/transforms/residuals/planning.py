@@ -23,8 +23,8 @@ from dataclasses import dataclass, field
 
 from ...analysis.cost import Guess, likely_bytes
 from ...analysis.nesting import Nesting
-from ...ir import Block, Cost, Program, Value
-from ...ops.primitives.indexing import index, key_operands
+from ...ir import Block, Cost, Kind, Node, Program, Value
+from ...ops.primitives.indexing import gather, index, key_operands
 from ...ops.primitives.shapes import size
 from ..residual_nodes import residual, residual_size, reversal_of
 from .reuse import ReadBack, ResidualReuse
@@ -53,7 +53,7 @@ class ResidualPlan:
 class ResidualPlanner:
     def __init__(self, nesting: Nesting, always_stored: Collection[Value], *, reads_back: bool) -> None:
         self._nesting, self._always_stored, self._reads_back = nesting, always_stored, reads_back
-        self._reuse, self._plan = ResidualReuse(nesting), ResidualPlan()
+        self._reuse, self.plan = ResidualReuse(nesting), ResidualPlan()
         self._reached: set[Value] = set()
         self._read_backs: dict[Value, ReadBack | None] = {}
         self._shares: dict[Value, Value] = {}
@@ -67,18 +67,23 @@ class ResidualPlanner:
                 self._need([node.attrs["of"]], 0)
             elif node.op is residual_size and node.attrs["axis"] is not None:
                 self._need_size(node.attrs["of"], node.attrs["axis"], 0)
-        return self._plan
+        return self.plan
 
     def _need(self, values: Iterable[Value], length: int) -> None:
         """`length` counts the recomputed nodes between these values and the request."""
-        plan = self._plan
+        plan = self.plan
         for value in map(self._nesting.outside, values):
             if self._is_available(value):
                 continue
             if (node := value.producer) and node.op is size:
                 plan.recomputed.add(value)
                 self._need_size(node.inputs[0], node.attrs["axis"], length + 1)
-            elif node is None or length > _LONGEST_RECOMPUTATION or value in self._to_store(value, 0):
+            elif node is None or length > _LONGEST_RECOMPUTATION:
+                plan.stored.add(value)
+            elif is_marked_for_recomputing(node) and not (node.op.updates or node.op in (index, gather)):
+                plan.recomputed.add(value)  # Not a read or a write of a part, for which the whole would be stored.
+                self._need(node.inputs, length + 1)
+            elif value in self._to_store(value, 0):
                 plan.stored.add(value)
             elif found := self._read_back(value):
                 plan.read_back[value] = found
@@ -91,17 +96,17 @@ class ResidualPlanner:
         """A size that cannot be derived is measured forwards."""
         array, _ = self._nesting.size_origin(array, axis)
         node = array.producer
-        if node is None or array in self._plan.derived_sizes or not self._nesting.is_inner(array):
+        if node is None or array in self.plan.derived_sizes or not self._nesting.is_inner(array):
             return
         if node.op.elementwise or (node.op is index and not self._sources(key_operands(node), 0)):
-            self._plan.derived_sizes.add(array)
+            self.plan.derived_sizes.add(array)
             for operand in node.inputs:
                 for k in (k for k, dim in enumerate(operand.type.shape) if not isinstance(dim, int)):
                     self._need_size(operand, k, length + 1)
             self._need(key_operands(node) if node.op is index else (), length + 1)
 
     def _is_available(self, value: Value) -> bool:
-        if value in self._plan or value.constant is not None or not self._nesting.is_inner(value):
+        if value in self.plan or value.constant is not None or not self._nesting.is_inner(value):
             return True
         if self._nesting.outside(value) is not value:  # kept once for all the calls
             return True
@@ -141,9 +146,16 @@ class ResidualPlanner:
         All reads of one array have the same dummy, so it counts once. So do its states before and after a sweep, since
         one sweep starts with what the last has left.
         """
-        if found.is_final or found.array in self._plan.stored:
+        if found.is_final or found.array in self.plan.stored:
             return set()
         return {self._shares.setdefault(self._reuse.first_state(found.array), Value(value.type))}
+
+
+def is_marked_for_recomputing(node: Node) -> bool:
+    """Whether `ts.checkpoint` has marked it, and a copy of it alone gives the same value again."""
+    if not node.recomputed or node.op.many or node.op.effect:
+        return False
+    return all(value.type.kind not in (Kind.LIST, Kind.OBJECT) for value in [*node.inputs, node.output])
 
 
 def _bytes(values: Iterable[Value], guess: Guess = _FOR_COMPARING) -> int:

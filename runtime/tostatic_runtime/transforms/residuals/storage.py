@@ -1,4 +1,4 @@
-"""What residuals add to the forward program: stacks, counters and measured sizes. Nothing else here edits it.
+"""What residuals add to the forward program: stacks, counters and measured sizes.
 
 A stack is carried through every region and call around its value, so it is flat at any depth. Its slot for one
 execution of the value's block is the number of times that the block had begun before. Backward code only reads it.
@@ -6,8 +6,10 @@ execution of the value's block is the number of times that the block had begun b
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 from ...analysis.nesting import Nesting
 from ...ir import (
@@ -33,6 +35,8 @@ from ...ops.primitives.lists import list_attrs, list_new, list_put, list_sizes
 from ...ops.primitives.shapes import size
 from ...ops.staging.symbolic import Staged, Staging, Symbolic
 
+Advance = Callable[[Symbolic], Staged]
+
 
 class AddedCarry(NamedTuple):
     """A value that is carried from the top level into a block and out again."""
@@ -48,6 +52,10 @@ class ResidualStorage:
 
     def __init__(self, nesting: Nesting) -> None:
         self.nesting = nesting
+        self.stacks: list[AddedCarry] = []
+        self.counters: list[AddedCarry] = []  # of the slots in use
+        self.tallies: list[AddedCarry] = []  # of the bytes in use
+        self._lasting_counters: dict[Block, AddedCarry] = {}
         self._counters: dict[Block, AddedCarry] = {}
         self._stacks: dict[Value, Value] = {}
         self._sizes: dict[tuple[Value, int | None], Value] = {}
@@ -57,7 +65,8 @@ class ResidualStorage:
     def counter(self, block: Block) -> AddedCarry:
         """How many times `block` has begun."""
         if block not in self._counters:
-            self._counters[block] = self._add_carry(block, weak(INT), lambda: CONST(data=0), 0, lambda count: count + 1)
+            self._counters[block] = self._add_count(block, 0, lambda count: count + 1)
+            self.counters.append(self._counters[block])
         return self._counters[block]
 
     def slot_links(self, loop: Loop) -> LoopCarry:
@@ -97,17 +106,69 @@ class ResidualStorage:
     def stack(self, value: Value) -> Value:
         """A top-level tensor array of what `value` was each time."""
         if value not in self._stacks:
-            block, item = self.nesting.block_of(value), value.type
-            slot = self.slot(block)
-            shape = tuple(dim if isinstance(dim, int) else sizes.RAGGED for dim in item.shape)
-            self._stacks[value] = self._add_carry(
-                block,
-                item.but(kind=Kind.LIST, item_kind=item.kind, shape=shape),
-                lambda: list_new(**list_attrs(item)),
-                self._place_after(value),
-                lambda stack: list_put(stack, slot, value),
-            ).final
+            self.stacks.append(self._stack_at(value, self.slot(self.nesting.block_of(value))))
+            self._stacks[value] = self.stacks[-1].final
         return self._stacks[value]
+
+    def lasting(self, value: Value, put: Callable[[Symbolic, Symbolic, Symbolic], Staged]) -> tuple[Value, Value]:
+        """A stack of `value` that checkpointing never drops, and its slot. `put` is `list_put`, or does the same."""
+        if (block := self.nesting.block_of(value)) not in self._lasting_counters:
+            self._lasting_counters[block] = self._add_count(block, 0, lambda count: count + 1)
+        slot = self._lasting_counters[block].inside
+        return self._stack_at(value, slot, put).final, slot
+
+    def _stack_at(self, value: Value, slot: Value, put: Callable[..., Staged] = list_put) -> AddedCarry:
+        block, at = self.nesting.block_of(value), self._place_after(value)
+        return self._add_stack(block, value.type, at, lambda stack: put(stack, Symbolic(slot), Symbolic(value)))
+
+    def _add_stack(self, block: Block, item: Descriptor, at: int, advance: Advance) -> AddedCarry:
+        shape = tuple(dim if isinstance(dim, int) else sizes.RAGGED for dim in item.shape)
+        type = item.but(kind=Kind.LIST, item_kind=item.kind, shape=shape)
+        return self._add_carry(block, type, lambda: list_new(**list_attrs(item)), at, advance)
+
+    def _add_count(self, block: Block, at: int, advance: Advance) -> AddedCarry:
+        return self._add_carry(block, weak(INT), lambda: CONST(data=0), at, advance)
+
+    def add_tallies(self, loops: Collection[Loop], bytes_of: Callable[[list[Value]], Any]) -> None:
+        """Count the bytes that each block inside these loops has pushed."""
+        bodies, stacked = {loop.body for loop in loops}, defaultdict[Block, list[Value]](list)
+        for value in self._stacks:
+            stacked[self.nesting.block_of(value)].append(value)
+        for block, values in stacked.items():
+            if not bodies.isdisjoint(self.nesting.path(block)):
+                advance = functools.partial(lambda values, total: total + bytes_of(values), values)
+                self.tallies.append(self._add_count(block, len(block.nodes), advance))
+
+    # The next three add a carry that a loop hands on unchanged, until the caller gives it a `next`.
+
+    def idle_stack(self, loop: Loop, item: Descriptor) -> AddedCarry:
+        self.stacks.append(self._add_stack(loop.body, item, 0, lambda stack: stack))
+        return self.stacks[-1]
+
+    def idle_count(self, loop: Loop, among: list[AddedCarry]) -> AddedCarry:
+        among.append(self._add_count(loop.body, 0, lambda count: count))
+        return among[-1]
+
+    def idle_local(self, loop: Loop, name: str) -> LoopCarry:
+        """It starts at 0 in each execution."""
+        return self._local_carry(loop, name, lambda: loop.args[-1])
+
+    def results(self) -> list[Value]:
+        """The top-level stacks and counts that backward code may read."""
+        finals = [added.final for added in [*self.stacks, *self.counters]]
+        return [*finals, *(x.result for x in self._local_carries.values() if not self.nesting.is_inner(x.result))]
+
+    def insert_beside(self, loop: Loop, built: Block, *, after: bool) -> None:
+        block = self.nesting.parent_block(loop.body)
+        at = block.nodes.index(loop.node) + after
+        block.nodes[at:at] = built.nodes
+        self.nesting.define(block, *built.own_values())
+
+    def at_top(self, block: Block, build: Callable[[], Staged]) -> Value:
+        """A new top-level value, just before the region that has this block."""
+        outermost = self.nesting.path(block)[-1]
+        top = self.nesting.parent_block(outermost)
+        return self._insert(top, top.nodes.index(self.nesting.parent_op(outermost)), build)
 
     def measured_size(self, value: Value, axis: int | None) -> Value:
         """A size of `value`, taken forwards so that its data need not be kept. With no axis, its `list_sizes`."""
@@ -151,13 +212,13 @@ class ResidualStorage:
         type: Descriptor,
         start: Callable[[], Staged],
         at: int,
-        advance: Callable[[Symbolic], Staged],
+        advance: Advance,
     ) -> AddedCarry:
         """Carry a new value from the top level down into `block`, through `advance` at that place, and back up."""
         nesting = self.nesting
         outermost = nesting.path(block)[-1]
         top, region = nesting.parent_block(outermost), nesting.parent_op(outermost)
-        first = self._insert(top, top.nodes.index(region), start)
+        first = self.at_top(block, start)
         threader = _Threader(nesting, type, block, at, lambda x: self._insert(block, at, lambda: advance(Symbolic(x))))
         final = threader.through_node(region, top, first)
         return AddedCarry(threader.before, threader.inside, threader.after, final)

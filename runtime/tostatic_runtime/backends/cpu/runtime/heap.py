@@ -24,7 +24,7 @@ _NEXT_FREE = OWNERS
 ESCAPED = -1
 
 # The heap's words of a context.
-_NEXT_IDLE, _BLOCKS, _BYTES, _CALLS, _LARGE_CALLS, _FREE_LISTS = range(HEAP_WORDS, HEAP_WORDS + 6)
+_NEXT_IDLE, _BLOCKS, _BYTES, _CALLS, _LARGE_CALLS, _REFUSED, _FREE_LISTS = range(HEAP_WORDS, HEAP_WORDS + 7)
 _SIZE_CLASSES = 256
 _LENT = _FREE_LISTS + _SIZE_CLASSES  # For each class, how many blocks have escaped and not yet come back.
 
@@ -97,6 +97,12 @@ def take_context(fn: LLFunction) -> LLValue:
         otherwise()
         _idle_heaps(fn)[0] = heap.value[_NEXT_IDLE]
     return heap.value
+
+
+def take_shortage(heap: LLValue) -> tuple[LLValue, LLValue]:
+    """After a failed call: the bytes that it was refused, or 0, and those that it had."""
+    refused, heap[_REFUSED] = heap[_REFUSED], 0
+    return refused, heap[_BYTES]
 
 
 def return_context(heap: LLValue, status: LLValue) -> None:
@@ -198,7 +204,7 @@ def _allocate(fn: LLFunction, heap: LLValue, size: LLValue) -> None:
             fn.call("trim", None, heap, 0)
             found.value = new_escaped_block(size)
             with fn.when(found.value.eq(0)):
-                heap[STATUS] = Status.NO_MEMORY
+                heap[STATUS], heap[_REFUSED] = Status.NO_MEMORY, size
                 fn.ret(0)
         _link(heap, found.value)
     block = found.value

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .....errors import located
-from .....ir import Descriptor, Dim, conform, sizes
+from .....errors import in_units, located
+from .....ir import WHILE, Descriptor, Dim, Kind, Program, conform, sizes
 from ....interpreter import run_kernel
 from ....loops.ir.arrays import LazyArray
 from ....loops.ir.expressions import Access, Buffer, Expr, Immediate, Polynomial, Scalar, wrapped
@@ -18,10 +18,13 @@ from ...emit.environment import FailureSite
 from ...math.elements import HALF
 from .allocator import new_capsule
 from .lists import NativeList, words_at
+from .objects import OUT_OF_MEMORY
 
 
-def raise_failure(sites: Sequence[FailureSite], address: int) -> NoReturn:
-    site = sites[words_at(address, 1)[0]]
+def raise_failure(program: Program, sites: Sequence[FailureSite], address: int) -> NoReturn:
+    if (number := words_at(address, 1)[0]) == OUT_OF_MEMORY:
+        raise _memory_error(program, *words_at(address + 8, 2))
+    site = sites[number]
     record, cause = _ErrorRecord(site, address + 8), site.cause
     if isinstance(cause, FixedError):
         numbers = [record.number(argument) for argument in site.arguments]
@@ -31,6 +34,20 @@ def raise_failure(sites: Sequence[FailureSite], address: int) -> NoReturn:
     except BaseException as error:
         raise located(error, cause.source) from None
     raise located((*cause.errors, ValueError)[0](f"invalid operands for {cause}"), cause.source)
+
+
+def _memory_error(program: Program, refused: int, held: int) -> BaseException:
+    if not 0 < refused < 2**62:
+        return MemoryError(f"An array in `{program.name}` has more elements than any memory holds.")
+    text = f"Unable to allocate {in_units(refused)} for an array in `{program.name}`, which holds {in_units(held)}."
+    loops = [node for node in program.body.walk() if node.op is WHILE and not node.reassoc]
+    growing = [node for node in loops if any(value.type.kind is Kind.LIST for value in node.outputs)]
+    if held < refused or not growing:
+        return MemoryError(text)
+    lines = ", ".join(dict.fromkeys(str(node.source) for node in growing))
+    text += f" It keeps values from each iteration at {lines}, in a list or for a gradient."
+    text += " For a gradient, `.explain()` says which, and a lower `gradient_memory` recomputes more."
+    return located(MemoryError(text), growing[0].source)
 
 
 class _ErrorRecord:

@@ -29,7 +29,7 @@ from ...runtime.context import (
 )
 from . import allocator, marshalling, objects
 from .marshalling import DECLINED, fail_if
-from .objects import CALLEE, INPUTS, KEPT, NEXT_SIGNAL_CHECK, OUTPUTS, TABLE, THREAD_STATE, tuple_items
+from .objects import CALLEE, INPUTS, KEPT, NEXT_SIGNAL_CHECK, OUT_OF_MEMORY, OUTPUTS, TABLE, THREAD_STATE, tuple_items
 
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}  # by their places in NumPy's table
 _SIGNAL_PERIOD_NS = 50_000_000
@@ -84,13 +84,16 @@ def _builtin(fn: LLFunction, owner: LLValue, arguments: LLValue, count: LLValue)
         _prepare(context, table)
         status = fn.call("run", I64, context, table, arguments, results)
         kept, context[KEPT] = context[KEPT].cast(PTR), 0
+        shortage = heap.take_shortage(context)
         heap.return_context(context, maximum(status, Status.OK))
         fn.call("Py_DecRef", None, kept)
         with fn.when(status.eq(Status.OK)):
             fn.ret(results[0])
         with fn.when(status.ne(DECLINED)):
             with fn.when(fn.call("PyErr_Occurred", PTR).eq(0)):
-                fn.call("PyErr_NoMemory", PTR)
+                record = fn.stack(I64, 3)
+                record[0], record[1], record[2] = OUT_OF_MEMORY, *shortage
+                _raise_failure(table, record.cast(I64))
             fn.ret(0)
     fn.ret(
         fn.call("PyObject_Vectorcall", PTR, table[objects.FALLBACK].cast(PTR), arguments, count, fn.constant(PTR, 0))
@@ -121,16 +124,16 @@ def _run(fn: LLFunction, context: LLValue, table: LLValue, arguments: LLValue, r
         results[0] = fn.call("pack", PTR, context, table + OUTPUTS, outputs, arguments)
         status.value = fn.select(results[0].eq(0), Status.NO_MEMORY, Status.OK)
     with fn.when(status.value.eq(Status.CHECK_FAILED)):
-        _raise_failure(context)
+        _raise_failure(words(context[TABLE]), context[fields.ERROR_RECORD])
     heap.release(context, block)
     fn.ret(status.value)
 
 
-def _raise_failure(context: LLValue) -> None:
-    """Set the Python exception that the error record describes."""
-    fn = context.fn
-    with fn.when((address := fn.call("PyLong_FromLongLong", PTR, context[fields.ERROR_RECORD])).ne(0)):
-        fn.call("PyObject_CallOneArg", PTR, words(context[TABLE])[objects.RAISE_FAILURE].cast(PTR), address)
+def _raise_failure(table: LLValue, record: LLValue) -> None:
+    """Set the Python exception that an error record describes."""
+    fn = table.fn
+    with fn.when((address := fn.call("PyLong_FromLongLong", PTR, record)).ne(0)):
+        fn.call("PyObject_CallOneArg", PTR, table[objects.RAISE_FAILURE].cast(PTR), address)
         fn.call("Py_DecRef", None, address)
 
 
@@ -139,7 +142,7 @@ def _catch(fn: LLFunction, context: LLValue, item: LLValue) -> None:
     with fn.when(context[STATUS].eq(Status.CHECK_FAILED)):
         with fn.when(item.ne(0)):
             fn.call("hold_gil", None, context)
-            _raise_failure(context)
+            _raise_failure(words(context[TABLE]), context[fields.ERROR_RECORD])
         heap.release(context, words(context[fields.ERROR_RECORD]) - heap.HEADER)
         with fn.when(item.eq(0)):
             fn.ret(Status.OK)

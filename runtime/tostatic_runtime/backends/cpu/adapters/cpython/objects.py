@@ -17,6 +17,9 @@ DENSE_AND_ALIGNED, OWNS_DATA, WRITEABLE = 0x101, 0x4, 0x400
 # The adapter's words of a context.
 TABLE, THREAD_STATE, NEXT_SIGNAL_CHECK, KEPT = range(HOST_WORDS, HOST_WORDS + 4)
 
+# In an error record, in the place of the number of a check. The bytes that were refused and held follow.
+OUT_OF_MEMORY = -1
+
 
 class Form(enum.IntEnum):
     """What an item of a record is in Python. The first three are ndarrays."""

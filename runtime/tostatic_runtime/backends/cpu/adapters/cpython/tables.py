@@ -63,7 +63,7 @@ def builtin(
     argument_words, result_words = (sum(item[WIDTH] for item in side) for side in (inputs, outputs))
     hooks = (
         functools.partial(_fall_back, len(inputs), fallback),
-        functools.partial(raise_failure, linkage.failures),
+        functools.partial(raise_failure, program, linkage.failures),
         array_allocator(),
         np.random.Generator,
         _generator_handles,
