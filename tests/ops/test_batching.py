@@ -18,7 +18,7 @@ from tostatic_runtime.transforms.batch.rules import rule_for
 # With a batched operand these run in a loop over the rows.
 WITHOUT_RULE = {
     *("nonzero", "iota", "subslice"),  # their sizes may differ from row to row
-    *("round_decimal", "convolve", "eigh_pencil", "is_sorted", "merged_momentum", "implicit"),
+    *("round_decimal", "convolve", "eigh_pencil", "is_sorted", "merged_momentum", "implicit", "over_budget"),
 }
 # And these may: if it is the matrix or the edges that are batched, or the function is no ufunc.
 WITH_PARTIAL_RULE = {"generic", "solve_triangular", "solve_banded", "searchsorted"}
@@ -27,7 +27,7 @@ ACTIVE = np.array([False, True, False, True])
 
 def test_which_ops_have_no_rule():
     ops = [op for op in registered_ops().values() if op.schema and not (op.effect or op.regions)]
-    take_no_numbers = {"const", "safepoint", "list_new", "no_error", "error_matches"}
+    take_no_numbers = {"const", "safepoint", "list_new", "no_error", "error_matches", "gradient_budget"}
     assert {op.name for op in ops if not rule_for(op)} == WITHOUT_RULE | take_no_numbers
 
 

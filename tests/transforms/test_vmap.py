@@ -43,6 +43,15 @@ def row_loops(static):
     return [node for node in running_nodes(static) if node.op is WHILE and Loop(node).limit.constant == COUNT]
 
 
+def peak_memory(fn, *args):
+    tracemalloc.start()
+    try:
+        fn(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def slope(fn):
     return lambda x: ts.value_and_grad(lambda x: np.sum(np.sin(fn(x))))(x)[1]
 
@@ -216,11 +225,20 @@ def test_large_temporaries_are_made_a_strip_at_a_time(monkeypatch):
     for spec in (None, [ts.InputSpec([None, None], "float64")]):
         static = interpreted(ts.vmap(energy), input_spec=spec)
         assert_allclose(static(rows), looped(energy)(rows))
-        tracemalloc.start()
-        static(rows)
-        peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
-        assert peak < 100**3 * 8 / 4
+        assert peak_memory(static, rows) < 100**3 * 8 / 4
     assert_allclose(interpreted(slope(ts.vmap(energy)))(rows[:8]), looped(slope(energy))(rows[:8]))
+
+
+def test_the_rows_share_a_gradients_budget():
+    def energy(x, steps):
+        while steps:
+            x, steps = np.sin(x) + 0.1, steps - 1
+        return x.sum()
+
+    rows, steps = np.random.default_rng(0).normal(size=(20, 250)), np.int64(200)
+    static = interpreted(ts.vmap(ts.grad(energy), (0, None)), gradient_memory=2**21)
+    assert_allclose(static(rows, steps)[-1], ts.grad(energy)(rows[-1], steps))
+    assert peak_memory(static, rows, steps) < 1.5 * 2**21 < rows.nbytes * steps / 2
 
 
 Pair = collections.namedtuple("Pair", "left right")

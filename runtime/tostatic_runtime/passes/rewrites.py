@@ -58,7 +58,7 @@ def _made_by(value: Value, op: Op) -> Node | None:
 
 @rewrite(gradient_budget)
 def take_budget_of_this_process(node: Node) -> Any:
-    return gradient_budget.kernel()
+    return gradient_budget.kernel(**node.attrs)
 
 
 @rewrite(*GRADIENT_MARKS, over_budget, as_pseudoinverse)

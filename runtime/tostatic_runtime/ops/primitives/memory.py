@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...ir import BOOL, INT, Cost, Op, Schema, sizes, weak
 from ...ir.op import InternalOp
+from ...ir.schema import is_count
 from ...system import memory_left_by_ulimit, memory_limit
 
 
@@ -13,8 +14,14 @@ def _default_budget() -> int:
     return share >> (dropped := max(share.bit_length() - 3, 0)) << dropped
 
 
-# In bytes. The optimiser makes a constant of it, so a saved program has the budget of the process that runs it.
-gradient_budget = Op("gradient_budget", _default_budget, lambda: weak(INT, sizes.fresh()), schema=Schema(""))
+# In bytes: those that were `given`, or the default. The optimiser makes a constant of it, so a saved program has the
+# default of the process that runs it.
+gradient_budget = Op(
+    "gradient_budget",
+    lambda given=None: _default_budget() if given is None else given,
+    lambda **_: weak(INT, sizes.fresh()),
+    schema=Schema("", optional={"given": is_count}),
+)
 
 # Its operand, which says that residuals are dropped. That is rare, so native code is first compiled for False.
 over_budget = Op("over_budget", bool, lambda flag: weak(BOOL), cost=Cost.CHEAP, schema=Schema("b"))

@@ -18,6 +18,7 @@ from typing import Any
 
 from ...ir import IF, SAFEPOINT, WHILE, Block, If, Kind, Loop, Node, Value, clone_node, loop_block, rename, sizes
 from ...ops.primitives.conversion import cast, track
+from ...ops.primitives.memory import gradient_budget
 from ...ops.primitives.shapes import iota
 from ...ops.staging.symbolic import Symbolic
 from . import subscripts  # noqa: F401  (it registers its rules)
@@ -37,6 +38,7 @@ class Batcher(BatchBuilder):
         self.batched_carries: dict[Node, set[Value]] = {}  # of each loop; its index if the rows end it apart
         self.copied = 0  # the elements of a row that are moved only because of batching
         self.run_once: set[Node] = set()  # the new nodes that every row would run alike
+        self.shares_budget = False  # whether the rows keep their gradients' residuals at the same time
 
     def rows(self, body: Block, first: Any, count: Any) -> list[Value]:
         """The stacked results of a row function, for `count` rows from `first` on."""
@@ -121,7 +123,9 @@ class Batcher(BatchBuilder):
         self.imitate(node)
         self.checked |= may_be_early  # the check that made it safe may come later now
         try:
-            if not any(map(self.is_batched, reads)):
+            if node.op is gradient_budget and self.shares_budget:
+                self.bind(node.output, gradient_budget(**node.attrs) // self.count, is_batched=False)
+            elif not any(map(self.is_batched, reads)):
                 self._copy(node, reads)
             elif node.op is IF:
                 batch_branch(self, If(node))

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from ...ir import CALLER, IF, ON_ERROR, SAFEPOINT, TRY, WHILE, Block, LandingPad, Node, Value, clone_node, rewrite_nodes
 from ...ir.exits import empty_pad
 from ...ops.primitives.exceptions import error_matches
+from ...ops.primitives.lists import list_put
+from ...ops.primitives.memory import gradient_budget
 from ...ops.staging.symbolic import Staging
 from ...passes import remove_dead_code
 from .batcher import Batcher
@@ -69,7 +71,7 @@ def _take_out_uniform_nodes(body: Block, batcher: Batcher) -> None:
     """Move the nodes that do not depend on the row ahead of all the others, so that no strip repeats them."""
     varying, kept, passes_a_check = set(body.args), list[Node](), False
     for node in body.nodes:
-        if varying.isdisjoint(node.reads()):
+        if varying.isdisjoint(node.reads()) and node.op is not gradient_budget:
             node.checked |= passes_a_check
             batcher.block.nodes += [] if node.op is SAFEPOINT else [node]
             batcher.run_once.update(node.walk())
@@ -81,15 +83,17 @@ def _take_out_uniform_nodes(body: Block, batcher: Batcher) -> None:
 
 
 def _batched(batcher: Batcher, body: Block, count: Value) -> list[Value]:
-    """All the rows as one batch, unless that shows its temporaries to be too large."""
+    """All the rows as one batch. That is built again if it shows that memory must be rationed."""
     length = len(batcher.block.nodes)
     whole = batcher.rows(body, 0, count)
-    batcher.checked = False
-    nodes, batcher.block.nodes[length:] = batcher.block.nodes[length:], []
-    if (strip := rows_per_strip(body, count, batcher.is_batched)) is not None:
-        return in_strips(batcher, body, count, strip)
-    batcher.block.nodes += nodes
-    return whole
+    has_stacks = any(node.op is list_put and batcher.is_batched(node.output) for node in body.walk())
+    batcher.shares_budget = has_stacks and any(node.op is gradient_budget for node in body.walk())
+    batcher.checked, end = False, len(batcher.block.nodes)
+    strip = rows_per_strip(body, count, batcher.is_batched)
+    if strip is None and not batcher.shares_budget:
+        return whole
+    del batcher.block.nodes[length:end]
+    return batcher.rows(body, 0, count) if strip is None else in_strips(batcher, body, count, strip)
 
 
 def _replaying_pad(body: Block, count: Value, cover: Node, fallible: Sequence[Node]) -> Node:

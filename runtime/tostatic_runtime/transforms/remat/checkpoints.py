@@ -18,7 +18,7 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ...ir import CONST, Block, Loop, Node, Value, rename
+from ...ir import MAX_INT, Block, Loop, Node, Value, rename
 from ...ops.primitives.memory import gradient_budget
 from ...passes import remove_dead_code
 from ..residuals.materialize import BackwardLoop
@@ -90,7 +90,8 @@ class Checkpoints:
         return int(gradient_budget.kernel() if self._budget is None else self._budget) // self._parts(loop)
 
     def _allowance(self, loop: Loop) -> Any:
-        return gradient_budget() // self._parts(loop) if self._budget is None else CONST(data=self.allowance(loop))
+        given = {} if self._budget is None else {"given": min(int(self._budget), MAX_INT)}
+        return gradient_budget(**given) // self._parts(loop)
 
     def _parts(self, loop: Loop) -> int:
         """What the budget is divided by. The loops that are side by side take equal shares."""
