@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import optree
 
-from tostatic_runtime.eager import FunctionTransform, stop_gradient
+from tostatic_runtime.eager import FunctionTransform, grad_enabled, stop_gradient
 from tostatic_runtime.eager.functional import as_argnums
 from tostatic_runtime.eager.tape import needs_gradient
 from tostatic_runtime.errors import without_library_frames
@@ -89,11 +89,20 @@ def implicit(residual: Callable[[Any], Any], solution: Any, solve: Callable[...,
     residual's Jacobian or by its transpose, and `b` is like the solution. By default that matrix is built and factored.
     """
     transformed = Transformed(residual, Transform.IMPLICIT, (solve,))
+    if not (solve is None or callable(solve)):
+        raise TypeError(f"the solve of ts.implicit is a function `solve(matvec, b)`, not {type(solve).__name__}")
     if active.tracer is None:
         solution = stop_gradient(solution)
-        if not any(map(needs_gradient, optree.tree_leaves(residual(stop_gradient(solution))))):
+        if not (grad_enabled() and _may_need_gradient(residual, stop_gradient(solution))):
             return solution
     return transformed(solution)
+
+
+def _may_need_gradient(fn: Callable[[Any], Any], x: Any) -> bool:
+    try:
+        return any(map(needs_gradient, optree.tree_leaves(fn(x))))
+    except Exception:  # as when it does with a gradient what only converted code can
+        return True
 
 
 @_runs_as_it_is

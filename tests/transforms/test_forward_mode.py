@@ -1,8 +1,10 @@
 """`jvp`, `vjp`, `jacobian`, `hessian` and `grad` of a function."""
 
+import collections
 import functools
 
 import numpy as np
+import optree
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -171,6 +173,88 @@ def test_a_pullback_under_other_transforms(convert):
     assert_allclose(convert(ts.grad(lambda x: ts.vjp(np.sin, x)[1](V)[0].sum()))(X), -np.sin(X) * V)
 
 
+@both_ways
+def test_none_stands_for_zeros(convert):
+    def both(x):
+        return ts.vjp(lambda x: (x, 2 * x), x)[1]((V, None))[0], ts.jvp(np.add, (x, x), (None, V))[1]
+
+    assert_array_equal(convert(both)(X), [V, V])
+
+
+def test_a_write_to_a_tensor_that_vjp_gave():
+    value, pullback = ts.vjp(np.exp, ts.to_tensor(X))
+    value *= 0
+    assert_allclose(pullback(V)[0].numpy(), V * np.exp(X))
+
+
+def history(x):
+    steps = []
+    while x.sum() > 0.3:
+        x = np.sin(x) * 0.5
+        steps.append({"positive": x[x > 0], "step": len(steps), "first": float(x[0])})
+    return steps
+
+
+def test_a_result_that_is_a_list_of_run_time_length():
+    def flat(tree):
+        return np.concatenate([[], *map(np.ravel, optree.tree_leaves(tree))])
+
+    def products(x):
+        value, pullback = ts.vjp(history, x)
+        return ts.jvp(history, (x,), (V,))[1], pullback(value)[0], ts.jacobian(history, mode="reverse")(x)
+
+    static = interpreted(products)
+    for x in (X, -X):
+        expected, (tangent, gradient, jacobian) = differences(lambda x: flat(history(x)), x), static(x)
+        assert optree.tree_map(np.shape, tangent) == optree.tree_map(np.shape, history(x))
+        assert_allclose(flat(tangent), expected @ V, atol=1e-6)
+        assert_allclose(gradient, flat(history(x)) @ expected, atol=1e-6)
+        assert_allclose(flat(jacobian).reshape(-1, 4), expected, atol=1e-6)
+
+
+def test_a_sum_of_arrays_that_starts_from_zero():
+    def fn(x):
+        return sum(value * x for value in x[x > 0])
+
+    static = interpreted(ts.jacobian(fn))
+    assert_allclose(static(X), differences(fn, X), atol=1e-6)
+    with pytest.raises(ts.UnsupportedError, match="np.zeros"):
+        static(-np.abs(X))
+
+
+Pair = collections.namedtuple("Pair", "a b")
+
+
+def test_containers_that_hold_a_number_whose_type_depends_on_the_path():
+    def fn(x):
+        total = 0.0
+        for value in x[x > 0]:
+            total += value
+        log = [total]
+
+        def product(pair, log):
+            log.append(1.0)
+            return pair.a * pair.b
+
+        slope = ts.grad(product)(Pair(total, x[0]), log)
+        return slope.a, len(log), ts.jvp(lambda y: Pair(total, y), (x[0],), (1.0,))[1].b
+
+    assert interpreted(fn)(X) == (X[0], 2, 1)
+
+
+@both_ways
+def test_a_transformed_method(convert):
+    class Spring:
+        stiffness = 3.0
+        slope = ts.grad(np.sin)
+
+        @functools.partial(ts.grad, argnums=1)
+        def force(self, x):
+            return -self.stiffness * x**2 / 2
+
+    assert convert(lambda spring, x: (spring.force(x), spring.slope(x)))(Spring(), 2.0) == (-6, np.cos(2))
+
+
 def test_a_pullback_in_a_loop():
     def power_method(x):
         pullback, u = ts.vjp(retried, x)[1], V
@@ -319,6 +403,12 @@ def test_a_custom_op_in_forward_mode(rules):
     assert_allclose(interpreted(ts.jacobian(cubing(**rules), mode="forward"))(X), np.diag(3 * X**2))
 
 
+def test_each_jacobian_takes_the_mode_that_its_ops_have():
+    backwards, forwards = cubing(), cubing(backward=False, forward=True)
+    first, second = interpreted(lambda x: (ts.jacobian(backwards)(x), ts.jacobian(lambda x: forwards(x).sum())(x)))(X)
+    assert_allclose([first.diagonal(), second], [3 * X**2] * 2)
+
+
 def test_a_custom_op_with_no_forward_rule():
     cube = cubing()
     assert_allclose(interpreted(ts.jacobian(cube))(X), np.diag(3 * X**2))
@@ -337,6 +427,19 @@ def test_an_op_without_a_derivative_is_refused_only_on_the_way_to_the_result():
         ts.jvp(lambda x: fn(x, True), (X,), (V,))
 
 
+def test_it_is_no_error_in_a_branch_that_is_not_taken():
+    def fn(x):
+        try:
+            return x * 2 if x[0] > 0 else ts.host_call(np.sin, x, returns=ts.InputSpec([4], "float64"))
+        except Exception:
+            return x
+
+    static = interpreted(lambda x: ts.jvp(fn, (x,), (V,))[1])
+    assert_array_equal(static(X), 2 * V)
+    with pytest.raises(ts.GradientError, match="`sin` runs on the host"):
+        static(-X)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
@@ -351,9 +454,11 @@ def test_an_op_without_a_derivative_is_refused_only_on_the_way_to_the_result():
         (lambda: ts.vjp(lambda x: (x, "text"), X), TypeError, "has_aux=True"),
         (lambda: ts.jacobian(np.sin, mode="fwd"), ValueError, "'forward'"),
         (lambda: ts.jacobian(np.sin, 1)(X), TypeError, "jacobian has argnums=1"),
+        (lambda: ts.jacobian(np.sin)(object), TypeError, "jacobian differentiates floats"),
+        (lambda: interpreted(lambda x: ts.grad(sum)(list(x[x > 0])))(X), ts.RunTimeValueError, "np.stack"),
         (lambda: ts.hessian(3), TypeError, "needs a function"),
         (lambda: ts.grad(np.sin)(X), TypeError, "grad needs a function that returns a scalar"),
-        (lambda: ts.jacobian(lambda x: list(x[x > 0]))(X), ts.UnsupportedError, "np.stack"),
+        (lambda: ts.jacobian(lambda x: (x, x if x[0] > 0 else None))(X), ts.UnsupportedError, "every path"),
     ],
 )
 def test_mistakes(call, error, words):

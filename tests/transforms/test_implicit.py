@@ -111,6 +111,86 @@ def test_in_a_loop_and_from_a_file(tmp_path):
     assert_allclose(ts.grad(ts.load(tmp_path / "f.tsp", backend="numpy"))(P), expected, rtol=1e-6)
 
 
+def test_forward_mode_through_a_residual_that_reads_a_list():
+    assert_allclose(interpreted(ts.jacobian(stepped, mode="forward"))(P), differences(stepped, P), rtol=1e-6)
+
+
+def test_forward_mode_with_sizes_that_only_the_run_can_match():
+    def tangent(a, b, start):
+        return ts.jvp(lambda b: ts.implicit(lambda x: a @ x - b, start), (b,), (b,))[1]
+
+    specs = [ts.InputSpec([None] * rank, "float64") for rank in (2, 1, 1)]
+    assert_allclose(interpreted(tangent, input_spec=specs)(2 * np.eye(2), P, P / 2), P / 2)
+
+
+def test_each_mode_needs_only_its_own_solver():
+    def solve(matvec, b):
+        assert b.any()
+        return b / matvec(np.ones_like(b))
+
+    cube = ts.custom_op(lambda x: x**3, name="implicit_cube")
+    cube.backward(lambda x, out_grad: 3 * x**2 * out_grad)
+
+    def root(power, p):
+        return ts.implicit(lambda x: power(x) - p, np.cbrt(p), solve).sum()
+
+    slopes = P ** (-2 / 3) / 3
+    assert_allclose(interpreted(ts.grad(root, 1))(cube, P), slopes)
+    assert_allclose(interpreted(lambda p: ts.jvp(lambda p: root(lambda x: x**3, p), (p,), (p,))[1])(P), slopes @ P)
+
+
+def test_an_eager_residual_may_do_what_converted_code_can():
+    def fn(c):
+        return ts.implicit(lambda x: np.array([x[0] - c, x[1] - c * c]), np.array([2.0, 4.0])).sum()
+
+    assert ts.grad(fn)(2.0) == pytest.approx(5)
+
+
+def test_an_element_that_does_not_move_may_be_at_a_pole_of_the_residual():
+    def fn(p):
+        level = np.maximum(p - 1, 0)
+        return ts.implicit(lambda x: x - np.sqrt(level), np.sqrt(level))
+
+    assert_allclose(interpreted(ts.jacobian(fn, mode="forward"))(P), differences(fn, P))
+
+
+def test_it_keeps_the_layout():
+    a = np.ones((3, 2)).T
+    assert interpreted(lambda a: ts.implicit(lambda x: x - a, a))(a).flags.f_contiguous
+
+
+def square_root(c):
+    return ts.implicit(lambda x: x * x - c, np.sqrt(c))
+
+
+@pytest.mark.parametrize("slope", [ts.jacobian(square_root, mode="forward")])
+def test_a_handler_round_a_derivative_takes_a_singular_jacobian(slope):
+    def fn(c):
+        stage = 0.0
+        try:
+            stage = np.linalg.inv(np.eye(1) + c)[0, 0]
+            stage += 1
+            return slope(c)
+        except np.linalg.LinAlgError:
+            return stage
+
+    static = interpreted(fn)
+    assert (static(0.0), static(4.0)) == (2, 0.25)
+
+
+def test_a_handler_in_the_function_does_not():
+    def fn(c):
+        try:
+            return np.linalg.inv(np.eye(1) + c)[0, 0] + square_root(c)
+        except np.linalg.LinAlgError:
+            return -c
+
+    static = interpreted(lambda c: ts.jvp(fn, (c,), (1.0,)))
+    assert static(1.0) == (1.5, 0.25)
+    with pytest.raises(np.linalg.LinAlgError):
+        static(0.0)
+
+
 def test_each_row_has_its_own_root():
     assert_allclose(interpreted(ts.vmap(ts.grad(cube_root)))(P), P ** (-2 / 3) / 3)
     assert_allclose(interpreted(ts.grad(lambda p: ts.vmap(cube_root)(p).sum()))(P), P ** (-2 / 3) / 3)
@@ -131,3 +211,9 @@ def test_mistakes():
         interpreted(ts.grad(lambda c: ts.implicit(lambda x: x**2 - c, 0.0)))(0.0)
     with pytest.raises(TypeError, match="is a float"):
         interpreted(lambda p: ts.implicit(lambda x: x - p, 1))(P)
+    with pytest.raises(AttributeError, match="sqr"):
+        interpreted(ts.grad(lambda p: ts.implicit(lambda x: x.sqr() - p, p).sum()))(P)
+    with pytest.raises(ts.GradientError, match="size 1 on axis 0, but the solution has 2"):
+        interpreted(ts.grad(lambda p: ts.implicit(lambda x: x - p, p, lambda matvec, b: b.T).sum()))(P[:, None])
+    with pytest.raises(TypeError, match="nested as the solution"):
+        interpreted(ts.grad(lambda p: ts.implicit(lambda x: x - p, p, lambda matvec, b: (b, 0)).sum()))(P)

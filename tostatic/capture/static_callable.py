@@ -35,7 +35,7 @@ class Transform(enum.Enum):
     IMPLICIT = "implicit"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class StagedTransform(FunctionTransform):
     """A function under one of those."""
 

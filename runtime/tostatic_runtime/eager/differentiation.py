@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import operator
+import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from .tape import Edge, GradNode, Identity
 from .tensor import Tensor, wrap
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class FunctionTransform:
     """A function under a transform, which takes the same arguments."""
 
@@ -42,8 +43,21 @@ class FunctionTransform:
             raise TypeError(f"{self.name} needs a function, not {type(self.fn).__name__}")
         functools.update_wrapper(self, self.fn, updated=())  # type: ignore[arg-type]  # its name and parameters
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """In a class it is a method if its function would be one."""
+        return self if instance is None or not self._binds() else types.MethodType(self, instance)
 
-@dataclass(eq=False)
+    def _binds(self) -> bool:
+        if isinstance(self.fn, FunctionTransform):
+            return self.fn._binds()
+        return hasattr(type(self.fn), "__get__") and not isinstance(self.fn, types.MethodType)
+
+    def __repr__(self) -> str:
+        inner = self.fn if isinstance(self.fn, FunctionTransform) else getattr(self.fn, "__qualname__", self.fn)
+        return f"<{self.name} of {inner}>"
+
+
+@dataclass(eq=False, repr=False)
 class ValueAndGrad(FunctionTransform):
     """What `value_and_grad` returns, and what `grad` returns for a function."""
 
@@ -138,13 +152,20 @@ class Differentiation(ABC):
     def outputs_of(self, result: Any) -> tuple[list[Any], optree.PyTreeSpec]:
         """The leaves of the value to differentiate, as `gradients` takes them, and its structure."""
         leaves, structure = optree.tree_flatten(self.parts(result)[0])
+        self.require_numbers(leaves)
+        return leaves, structure
+
+    def require_numbers(self, leaves: Sequence[Any]) -> None:
         for leaf in leaves:
             if not isinstance(leaf, Operand | np.ndarray | np.generic | int | float | complex):
                 raise TypeError(
                     f"{self.name} needs a function that returns numbers, arrays and containers of them, not a "
                     f"{type(leaf).__name__}. Return anything else as the second of a pair, with has_aux=True"
                 )
-        return leaves, structure
+
+    def seeds_from(self, cotangents: Sequence[Any]) -> list[Any]:
+        """The gradients of `outputs_of`, from what a pullback was given for each."""
+        return list(cotangents)
 
     def require_float(self, dtype: DType, leaf: Any) -> None:
         if dtype.kind not in "fc":
@@ -206,15 +227,16 @@ class Pullback:
 
     @without_library_frames
     def __call__(self, cotangent: Any, /) -> Any:
-        seeds, call = leaves_like(self.structure, cotangent, "cotangent", "value"), copy.copy(self.call)
+        call = copy.copy(self.call)
+        seeds = call.seeds_from(leaves_like(self.structure, cotangent, "cotangent", "value"))
         with call.opened():
             call.also_read(seeds)
-            found = call.gradients(list(zip(self.outputs, seeds, strict=True)), is_last=False)
-            return call.finish(call.for_arguments(found))
+            pairs = [(y, g) for y, g in zip(self.outputs, seeds, strict=True) if g is not None]
+            return call.finish(call.for_arguments(call.gradients(pairs, is_last=False)))
 
 
 def leaves_like(structure: optree.PyTreeSpec, tree: Any, name: str, like: str) -> list[Any]:
-    """The leaves of a tangent or a cotangent, which must have the structure of what it belongs to."""
+    """The leaves of a tangent or a cotangent, which is nested like its value. One that is None stands for zeros."""
     if not structure.is_prefix(found := optree.tree_structure(tree)):
         raise TypeError(f"the {name} must be nested as the {like} is, {structure}, but is {found}")
     return list(structure.flatten_up_to(tree))
@@ -246,7 +268,7 @@ class OnTheTape(Differentiation):
             return [_with_history(leaf) for leaf in leaves], structure
 
     def copied(self, tree: Any) -> Any:
-        return optree.tree_map(lambda x: copy.copy(x) if type(x) is Box else x, tree)
+        return optree.tree_map(_writable_copy, tree)
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with grad_mode(True), _curing():
@@ -311,6 +333,12 @@ def _curing() -> Iterator[None]:
             refusal = error.__cause__
             raise refusals.WrittenToPlainArray(refusal.args[0], refusal.cure, source=refusal.source) from None
         raise
+
+
+def _writable_copy(x: Any) -> Any:
+    if isinstance(x, Box):
+        return copy.copy(x) if type(x) is Box else x
+    return x.copy(order="K") if isinstance(x, Tensor) else x
 
 
 def _with_history(x: Any) -> Any:

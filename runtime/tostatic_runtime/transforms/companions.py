@@ -31,6 +31,7 @@ from ..ir import (
     Value,
     callee_of,
 )
+from ..ir.exits import empty_pad
 from ..ops.staging.symbolic import Staging
 
 Role = TypeVar("Role", bound=Hashable)  # which of a value's companions
@@ -47,6 +48,7 @@ class Companions(Staging, Generic[Role], abc.ABC):
         self.companions: dict[tuple[Value, Role], Value] = {}
         self._passed = {function: self._widen(function) for function in functions}
         self._caught: dict[int, Places[Role]] = {}  # by the label of each open `try`: what its handler takes
+        self._cover: Node | None = None  # the last pad, if it leads to one of those
 
     @abc.abstractmethod
     def roles_of(self, value: Value) -> Sequence[Role]:
@@ -80,11 +82,12 @@ class Companions(Staging, Generic[Role], abc.ABC):
             self.extend(function.body, results)
 
     def _extended(self, block: Block, wanted: Sequence[tuple[Value, Role]]) -> list[Value]:
-        nodes, block.nodes = block.nodes, []
+        nodes, block.nodes, cover = block.nodes, [], self._cover
         with self.inside(block), self.active():
             for node in nodes:
                 self.source = node.source
                 self._add(node)
+            self._cover = cover
             return [self.companion(*each) for each in wanted]
 
     def _add(self, node: Node) -> None:
@@ -95,12 +98,23 @@ class Companions(Staging, Generic[Role], abc.ABC):
         elif node.op is TRY:
             self._try(Try(node))
         elif node.op is ON_ERROR:
+            self._cover = None
             self.extend(LandingPad(node).body, self._caught.get(LandingPad(node).label, ()))
+            self._cover = node if LandingPad(node).label in self._caught else None
         elif node.op is CALL:
             self._call(node)
         self.block.nodes.append(node)
         if node.op not in (IF, WHILE, TRY, ON_ERROR, CALL):
+            start = len(self.block.nodes)
             self.after_op(node)
+            self._keep_from_handlers(start)
+
+    def _keep_from_handlers(self, start: int) -> None:
+        """An error in the nodes since `start` passes the program's own handlers, since they would change its values."""
+        added = Block(nodes=self.block.nodes[start:])
+        if self._cover and any(each.errors for each in added.walk()):
+            again = Block(nodes=[self._cover]).clone({}).nodes
+            self.block.nodes[start:] = [empty_pad(self.source), *added.nodes, *again]
 
     def _places(self, values: Sequence[Value]) -> Places[Role]:
         return [(k, role) for k, value in enumerate(values) for role in self.roles_of(value)]
@@ -131,7 +145,9 @@ class Companions(Staging, Generic[Role], abc.ABC):
         self._caught = {**outer, region.label: self._take(region.handler)}
         self.extend(region.body, results)
         self._caught = outer
+        cover, self._cover = self._cover, None
         self.extend(region.handler, results)
+        self._cover = cover
         self._give(region.node, results)
 
     def _branch(self, branch: If) -> None:

@@ -1,23 +1,30 @@
 """The op that gives a root its derivative by the implicit function theorem, whatever found that root.
 
 If `residual(x, p) == 0` and `J` is the residual's Jacobian in `x`, then `dx = -inv(J) @ d residual / dp @ dp`. So the
-gradient rule solves `J.T @ u == -g`, and pulls `u` back through the residual to `p`. That `u` is the root of a linear
-residual, and gets this op in turn. So no derivative of any order goes through a solver's iterations.
+tangent rule pushes `dp` forward through the residual to a `t`, and solves `J @ u == -t`. The gradient rule solves
+`J.T @ u == -g`, and pulls `u` back through the residual to `p`. Either `u` is the root of a linear residual, and gets
+this op in turn. So no derivative of any order goes through a solver's iterations.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ..errors import GradientError
 from ..ir import CALL, Block, ComplexRule, Descriptor, Function, Node, Op, Program, Schema, Value, active
 from ..ir.schema import of_type
 from ..ops.backward.gradients import zeros_like
 from ..ops.primitives.conversion import track
+from ..ops.primitives.effects import message_text
 from ..ops.staging.symbolic import Staging, Symbolic
 from ..passes.rewrites import rewrite
+from .jvp.forward import Tangent, jvp
+from .jvp.rules import READ_MASKS, RULES, Push, refusal_in
 from .reverse_mode import pull_back_inside
 from .vjp.reverse import Gradient
+
+_Product = Callable[[Staging, Any, Sequence[Any]], Any]  # of a vector and a Jacobian at these operands; None for zeros
 
 
 def private_copy(function: Function) -> Function:
@@ -48,6 +55,16 @@ def _pulled_back(staging: Staging, residual: Function, operands: Sequence[Any], 
     return [Symbolic(g.value) if on and (g := next(found)) else None for on in wanted]
 
 
+def _pushed_forward(
+    staging: Staging, residual: Function, operands: Sequence[Any], seeds: Mapping[Value, Tangent]
+) -> Symbolic:
+    with staging.inside(Block()) as block:
+        result = _applied(staging, residual, *operands)
+    (tangent,) = jvp(block, seeds, [result.value])
+    staging.block.nodes += block.nodes
+    return Symbolic(tangent)
+
+
 def _defined(name: str, like: Sequence[Any], body: Callable[..., Symbolic]) -> Function:
     """A function of values like these, whose result is like the first. `body` takes a builder, and those."""
     types = [x.type for x in like]
@@ -56,27 +73,53 @@ def _defined(name: str, like: Sequence[Any], body: Callable[..., Symbolic]) -> F
         return staging.define(function, lambda *args: [body(staging, *map(Symbolic, args)).value])
 
 
-def _adjoint_problem(operands: Sequence[Any], residual: Function, solve: Function, transposed: Function) -> Any:
-    """The attributes of `implicit(u, g, x, *p)`, for the `u` with `J.T @ u + g == 0`."""
+def _linear_root(
+    staging: Staging, product: _Product, solvers: Sequence[Function], g: Any, x: Any, p: Sequence[Any]
+) -> Any:
+    """The `u` with `product(u) + g == 0`. `solvers` invert that product at `(x, *p)`, and its transpose."""
+    operands = [_applied(staging, solvers[0], x, -g, *p), g, x, *p]
 
     def linear(staging: Staging, u: Any, g: Any, x: Any, *p: Any) -> Any:
-        product = _pulled_back(staging, residual, [x, *p], [True, *[False] * len(p)], u)[0]
-        return (zeros_like(u) if product is None else product) + g
+        try:
+            found = product(staging, u, [x, *p])
+        except GradientError as error:  # which only a higher derivative reaches
+            staging.raise_when_reached(error)
+            found = None
+        return (zeros_like(u) if found is None else found) + g
 
     def solver(function: Function) -> Function:
         like = [operands[0], *operands]
         return _defined(function.name, like, lambda staging, u, b, g, x, *p: _applied(staging, function, x, b, *p))
 
-    return {"residual": _defined("adjoint", operands, linear), "solve": solver(transposed), "transposed": solver(solve)}
+    solve, transposed = map(solver, solvers)
+    return implicit(*operands, residual=_defined("linear", operands, linear), solve=solve, transposed=transposed)
 
 
 def _gradient(wanted: Sequence[bool], g: Any, x: Any, start: Any, *given: Any, **functions: Function) -> list[Any]:
-    staging = active.tracer
+    staging, residual = active.tracer, functions["residual"]
     assert isinstance(staging, Staging), "only programs have this op"
     p = [Symbolic(staging.lift(each)) for each in given]
-    operands = [_applied(staging, functions["transposed"], x, -g, *p), g, x, *p]
-    u = implicit(*operands, **_adjoint_problem(operands, **functions))
-    return _pulled_back(staging, functions["residual"], [x, *p], [False, *wanted[1:]], u)
+
+    def product(staging: Staging, u: Any, operands: Sequence[Any]) -> Any:
+        return _pulled_back(staging, residual, operands, [True, *[False] * len(p)], u)[0]
+
+    u = _linear_root(staging, product, [functions["transposed"], functions["solve"]], g, x, p)
+    return _pulled_back(staging, residual, [x, *p], [False, *wanted[1:]], u)
+
+
+def _tangent(push: Push) -> list[Any]:
+    residual, solve, transposed = (push.node.attrs[name] for name in ("residual", "solve", "transposed"))
+    if refusal := refusal_in(solve.body):
+        raise GradientError(message_text(refusal))
+    p = list(map(Symbolic, push.node.inputs[1:]))
+    rows = zip(p, push.tangents[1:], push.masks[1:], strict=True)
+    seeds = {x.value: Tangent(t.value, None if m is None else m.value) for x, t, m in rows if t is not None}
+
+    def product(staging: Staging, u: Any, operands: Sequence[Any]) -> Any:
+        return _pushed_forward(staging, residual, operands, {operands[0].value: Tangent(u.value)})
+
+    t = _pushed_forward(push.staging, residual, [push.out, *p], seeds)
+    return [_linear_root(push.staging, product, [solve, transposed], t, push.out, p)]
 
 
 def _fits(x: Descriptor, *p: Descriptor, residual: Function, solve: Function, transposed: Function) -> bool:
@@ -98,6 +141,8 @@ implicit: Op = Op(
     on_complex=ComplexRule.ADJOINT,
     schema=Schema("v(N|l)*", dict.fromkeys(["residual", "solve", "transposed"], of_type(Function)), holds=_fits),
 )
+RULES[implicit] = _tangent
+READ_MASKS.add(implicit)
 
 
 @rewrite(implicit)

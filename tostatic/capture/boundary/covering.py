@@ -80,11 +80,12 @@ class Covering:
 
     def cover(self, node: Node) -> None:
         """Put a pad before `node`, the last of the open block, unless the present pad will do."""
-        if node.op is SAFEPOINT and NO_INTERRUPTS in self.trace.specialised:
+        is_plain_safepoint = node.op is SAFEPOINT and not self._raising
+        if is_plain_safepoint and NO_INTERRUPTS in self.trace.specialised:
             return
         errors, raised = self._raising or (node.errors, None)
         # A handler of a signal may raise anything, but a `try` is staged only for Ctrl-C.
-        catcher = self._catcher_for((KeyboardInterrupt,) if node.op is SAFEPOINT else errors, node)
+        catcher = self._catcher_for((KeyboardInterrupt,) if is_plain_safepoint else errors, node)
         errors = (errors or (BaseException,)) if catcher else ()
         roots, present = self._roots(catcher), self.present_pad()
         old = self.covers.get(present) if present else None
@@ -96,6 +97,12 @@ class Covering:
         block = Block([Value(OBJECT, name="error")])
         snapshot = Snapshot(self.trace, block, roots, catcher.start if catcher else 0, raised)
         self._insert_pad(node, Cover(catcher, errors, snapshot, raised))
+
+    def cover_derivative(self, errors: Errors) -> None:
+        """Put a pad with the present state here, for the nodes that a transform will add, which may raise these."""
+        interrupts = () if NO_INTERRUPTS in self.trace.specialised else (KeyboardInterrupt,)
+        with self.raising((*errors, *interrupts)) if errors else contextlib.nullcontext():
+            self.trace.emit(SAFEPOINT, [], {})
 
     def leads_to(self, node: Node, catcher: Catcher) -> bool:
         return node in self.covers and self.covers[node].catcher is catcher

@@ -401,7 +401,8 @@ def _reversed_axes(array: Any) -> str:
 
 
 def _name_of(real: Any) -> str:
-    return str(real.__name__) if inspect.isroutine(real) or inspect.isclass(real) or inspect.ismodule(real) else "self"
+    is_named = inspect.isroutine(real) or inspect.isclass(real) or inspect.ismodule(real)
+    return str(getattr(real, "__name__", "self")) if is_named else "self"
 
 
 def _referent(proxy: Any) -> Any:

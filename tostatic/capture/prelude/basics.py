@@ -159,6 +159,14 @@ def mapped(function: Any, items: Any) -> list[Any]:
     return [function(item) for item in items]
 
 
+def scanned(step: Any, state: Any, items: Any) -> tuple[Any, list[Any]]:
+    found = []
+    for item in items:
+        state, result = step(state, item)
+        found.append(result)
+    return state, found
+
+
 def to_list(array: Any) -> Any:
     return [to_list(row) for row in array] if array.ndim else array.item()
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import optree
 
 from tostatic_runtime import ops
 from tostatic_runtime.errors import JoinError, TypeChangeError, UnsupportedError
@@ -61,6 +63,8 @@ def map_unions(change: Callable[[TaggedUnion], Any], value: Any) -> Any:
     part = functools.partial(map_unions, change)
     if isinstance(value, slice):
         return slice(*map(part, (value.start, value.stop, value.step)))
+    if optree.is_namedtuple(value) or type(value) in (OrderedDict, defaultdict):
+        return optree.tree_map(part, value, is_leaf=lambda each: each is not value)
     if isinstance(value, dict):
         return {key: part(item) for key, item in value.items()}
     return (tuple if isinstance(value, tuple) else list)(map(part, value))
@@ -110,7 +114,7 @@ def as_operand(value: Any) -> Any:
 
 def _list_as_operand(sequence: Any) -> Any:
     are_many_sums = sum(map(_is_array_or_zero, sequence)) > 3
-    items = [as_operand(_with_axes(x) if are_many_sums and _is_array_or_zero(x) else x) for x in sequence]
+    items = [as_operand(sum_as_array(x) if are_many_sums else x) for x in sequence]
     if sum(isinstance(item, TaggedUnion) for item in items) > 3 and all(map(_is_numeric_on_every_path, items)):
         items = list(map(unions.by_value, items))
         if any(isinstance(item, TaggedUnion) for item in items):
@@ -127,15 +131,17 @@ def _is_array_or_zero(value: Any) -> bool:
     )
 
 
-def _with_axes(value: Any) -> Any:
+def sum_as_array(value: Any) -> Any:
+    """Such a sum as an array, by a refusal on the path where it is a number. Anything else stays as it is."""
+
     def array(option: Any) -> Any:
         if not (isinstance(option, Traced) and option.ndim):
-            cause = "An item of this list is a number, and the program is made for items that are arrays."
-            current().raise_when_reached(TypeChangeError(cause, "start its sum from `np.zeros(shape)`."))
+            cause = "A sum of arrays is still the number that it started from, and the program needs an array here."
+            current().raise_when_reached(TypeChangeError(cause, "start it from `np.zeros(shape)`."))
             raise Unreachable
         return option
 
-    return cases(value, array)
+    return cases(value, array) if _is_array_or_zero(value) else value
 
 
 def _is_numeric_on_every_path(value: Any) -> bool:
@@ -145,7 +151,7 @@ def _is_numeric_on_every_path(value: Any) -> bool:
 def _segment_as_operand(sequence: Any) -> Any:
     segment = sequences.packed(sequence)
     if _is_array_or_zero(segment.at(0)):
-        segment = sequences.packed(calls.invoke(basics.mapped, _with_axes, new([segment])))
+        segment = sequences.packed(calls.invoke(basics.mapped, sum_as_array, new([segment])))
     if sequences.column_of(segment) is None and not isinstance(segment.at(0), ScalarUnion):
         segment = sequences.packed(calls.invoke(basics.mapped, as_array, new([segment])))
     column = sequences.column_of(segment)

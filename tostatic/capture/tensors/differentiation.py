@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import optree
 
 from tostatic_runtime import eager
@@ -15,7 +17,7 @@ from tostatic_runtime.eager import grad_enabled
 from tostatic_runtime.eager.differentiation import Differentiation, Pullback, leaves_like
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError, GradientError, UnsupportedError
-from tostatic_runtime.ir import FLOAT, Block, Node, Tracking, Value
+from tostatic_runtime.ir import FLOAT, Block, Kind, Node, Tracking, Value
 from tostatic_runtime.ops.backward.gradients import zeros_like
 from tostatic_runtime.ops.primitives.conversion import cast, detach, track
 from tostatic_runtime.ops.primitives.shapes import filled
@@ -26,7 +28,6 @@ from ...host import host_call
 from ...spec import InputSpec
 from ..boundary.environment import current_environment
 from ..control.branches import cases, require
-from ..joining.patterns import ListSegment
 from ..semantics import calls, operands, sequences, unions
 from ..semantics.provenance import adopted
 from ..semantics.replacements import replaces
@@ -42,6 +43,7 @@ from .gradients import (
     require_finished,
     typed_like,
 )
+from .packing import as_traced, flatten, is_numeric, pack, refuse_run_time_lists, settled, unpack
 
 replaces(eager.value_and_grad)(eager.value_and_grad)
 
@@ -56,8 +58,9 @@ class InTheTrace(Differentiation):
         return inputs
 
     def _float_operand(self, leaf: Any) -> Traced:
+        refuse_run_time_lists(self.name, [leaf])
+        self.require_float(as_traced(leaf).dtype if is_numeric(leaf) else np.dtype(object), leaf)
         value = as_traced(leaf)
-        self.require_float(value.dtype, leaf)
         return cast(value, dtype=value.dtype, kind=value.kind)  # type: ignore[no-any-return]
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -65,9 +68,13 @@ class InTheTrace(Differentiation):
             result = calls.invoke(self.fn, *args, **kwargs)
             if isinstance(result, TaggedUnion) and any(option is None for option in result.options):
                 result = cases(result, self._unless_none)
-            promoted = operands.map_unions(unions.as_promoted, result)  # here, so that its casts are among `nodes`
-            self.outputs = [leaf.value for leaf in optree.tree_leaves(promoted) if isinstance(leaf, Traced)]
-        self.nodes, self._promoted = transaction.block.nodes, promoted
+            # Here, so that the casts and the packing are among `nodes`.
+            value, *aux = self.parts(result)
+            self._value = settled(value)
+            self._packed = [pack(x) if sequences.has_segment(x) else x for x in flatten(self._value)[0]]
+            others = optree.tree_leaves(operands.map_unions(unions.as_promoted, aux))
+            self.outputs = [leaf.value for leaf in [*self._packed, *others] if isinstance(leaf, Traced)]
+        self.nodes = transaction.block.nodes
         self.start = len(self.trace.block.nodes) - len(self.nodes)
         return result
 
@@ -78,20 +85,27 @@ class InTheTrace(Differentiation):
         return result
 
     def scalar_of(self, result: Any) -> Any:
-        return super().scalar_of(self._promoted)
+        return super().scalar_of((self._value, None) if self.has_aux else self._value)
 
     def outputs_of(self, result: Any) -> tuple[list[Any], optree.PyTreeSpec]:
-        for leaf in optree.tree_leaves(self.parts(self._promoted)[0], is_leaf=sequences.has_segment):
-            if isinstance(leaf, TaggedUnion) or sequences.has_segment(leaf):
+        """A list of run-time length is one vector."""
+        for leaf in self._packed:
+            if isinstance(leaf, TaggedUnion):
                 raise UnsupportedError(
                     f"{self.name} needs to know which arrays the function returns, and only the running program does.",
-                    "make a list an array, with `np.stack`, and return the same ranks and dtypes on every path.",
-                    values=(leaf.which,)
-                    if isinstance(leaf, TaggedUnion)
-                    else tuple(each.length for each in leaf if isinstance(each, ListSegment)),
+                    "return the same containers, ranks and dtypes on every path.",
+                    values=(leaf.which,),
                 )
-        leaves, structure = super().outputs_of(self._promoted)
-        return [handle(as_traced(leaf).value) for leaf in leaves], structure
+        self.require_numbers(self._packed)
+        return [handle(as_traced(leaf).value) for leaf in self._packed], flatten(self._value)[1]
+
+    def for_value(self, found: Sequence[Any], *, as_tangents: bool) -> Any:
+        """Something for each of `outputs_of`, nested like the value."""
+        leaves, structure = flatten(self._value)
+        with self.trace.unchecked():
+            pairs = zip(leaves, found, strict=True)
+            own = [unpack(x, y, as_tangents=as_tangents) if sequences.has_segment(x) else y for x, y in pairs]
+        return self.rebuilt(structure, own)
 
     def other_history(self, result: Any) -> list[Any]:
         outer = Block([], self.nodes, self.outputs).free_values(reads_for_results)
@@ -104,6 +118,10 @@ class InTheTrace(Differentiation):
 
     def needs_gradient(self, x: Any) -> bool:
         return isinstance(x, Traced) and not x.stop_gradient
+
+    def seeds_from(self, cotangents: Sequence[Any]) -> list[Any]:
+        pairs = zip(flatten(self._value)[0], cotangents, strict=True)
+        return [pack(g) if sequences.has_segment(x) and g is not None else g for x, g in pairs]
 
     def gradients(self, seeds: Sequence[tuple[Any, Any]], *, is_last: bool, masks: Sequence[Value] = ()) -> list[Any]:
         nodes = self.nodes if is_last else self._nodes_in_scope()
@@ -122,13 +140,17 @@ class InTheTrace(Differentiation):
         return nodes
 
     def tangents(
-        self, seeds: Sequence[Tangent], outputs: Sequence[Traced], directions: Value | None = None
+        self,
+        seeds: Sequence[Tangent],
+        outputs: Sequence[Traced],
+        directions: Value | None = None,
+        is_strict: bool = False,
     ) -> list[Any]:
         """Forward mode. The nodes since the call, which make the seeds, move ahead of the function's."""
         nodes, end = self.trace.block.nodes, self.start + len(self.nodes)
         require_finished(self.trace, self.nodes)
         block, moving = Block(nodes=self.nodes), [y.value for y in outputs if y.dtype.kind in "fc"]
-        found = iter(jvp(block, dict(zip(self.against, seeds, strict=True)), moving, directions))
+        found = iter(jvp(block, dict(zip(self.against, seeds, strict=True)), moving, directions, is_strict=is_strict))
         nodes[self.start :] = [*nodes[end:], *block.nodes]
         extra = [handle(directions)] if directions else []
         return [handle(next(found)) if y.dtype.kind in "fc" else filled(0, FLOAT, (*extra, *y.shape)) for y in outputs]
@@ -165,32 +187,28 @@ def differentiating(trace: Trace, inputs: Sequence[Value]) -> Iterator[None]:
         trace.differentiated = outer | trace.differentiated.intersection(trace.open[0].args)  # boxes met meanwhile
 
 
-def as_traced(leaf: Any) -> Traced:
-    return leaf if isinstance(leaf, Traced) else handle(current().lift(leaf))
-
-
-def like(given: Any, x: Traced, name: str) -> Traced:
+def like(given: Any, x: Traced, name: str, owner: str = "its value") -> Traced:
     """A tangent or a cotangent of `x`, in its dtype."""
     given = as_traced(operands.as_operand(unions.as_promoted(given)))
     if given.ndim != x.ndim or (given.dtype.kind == "c" and x.dtype.kind != "c"):
-        raise GradientError(f"A {name} is {given.type}, but its value is {x.type}.")
+        raise GradientError(f"A {name} is {given.type}, but {owner} is {x.type}.")
     for axis, (m, n) in enumerate(zip(given.shape, x.shape, strict=True)):
-        require(m == n, GradientError, f"A {name} has size ", m, f" on axis {axis}, but its value has ", n, ".")
+        require(m == n, GradientError, f"A {name} has size ", m, f" on axis {axis}, but {owner} has ", n, ".")
     return typed_like(given.reshape(x.shape) if x.ndim else given, x)  # type: ignore[no-any-return]
 
 
-def by_case(transform: Callable[..., Any], differentiated: Any, *args: Any, **kwargs: Any) -> Any:
-    """`transform(*args, **kwargs)`, in a branch for each type that the differentiated arguments may have."""
-    has_unions = any(isinstance(leaf, TaggedUnion) for leaf in optree.tree_leaves(differentiated))
-    return operands.call_by_case(transform, *args, **kwargs) if has_unions else transform(*args, **kwargs)
+def by_case(transform: Callable[[list[Any]], Any], args: Sequence[Any], positions: Iterable[int]) -> Any:
+    """`transform(args)`, in a branch for each type that the arguments at these positions may have."""
+
+    def run(chosen: Mapping[int, Any]) -> Any:
+        return transform([chosen.get(k, arg) for k, arg in enumerate(args)])
+
+    return operands.nested_cases({k: args[k] for k in positions}, run)
 
 
 def gradient(name: str, fn: Any, argnums: Any, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
-    def run(*args: Any, **kwargs: Any) -> Any:
-        return InTheTrace(name, fn, argnums, has_aux).gradient(args, kwargs)
-
-    positions = InTheTrace(name, fn, argnums, has_aux).positions(len(args))
-    return by_case(run, [args[k] for k in positions], *args, **kwargs)
+    start = functools.partial(InTheTrace, name, fn, argnums, has_aux)
+    return by_case(lambda args: start().gradient(args, kwargs), args, start().positions(len(args)))
 
 
 @replaces(eager.vjp)
@@ -229,19 +247,28 @@ def _types_of(pullback: Pullback) -> str:
 
 @replaces(Transform.JVP)
 def _jvp(fn: Any, has_aux: bool, count: Any, /, *given: Any) -> Any:
-    def run(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-        call = InTheTrace("jvp", fn, tuple(range(len(primals))), has_aux)
-        directions = leaves_like(optree.tree_structure(primals), tangents, "tuple of tangents", "tuple of primals")  # type: ignore[arg-type]
+    def run(args: Sequence[Any]) -> Any:
+        call, primals = InTheTrace("jvp", fn, tuple(range(count)), has_aux), tuple(args[:count])
+        leaves, structure = optree.tree_flatten(primals)  # type: ignore[arg-type,var-annotated]
         with grad_mode(True):  # before the function runs, since it may write to them
-            pairs = zip(directions, optree.tree_leaves(primals), strict=True)  # type: ignore[arg-type,var-annotated]
-            seeds = [like(t, call._float_operand(x), "tangent") for t, x in pairs]
+            points = list(map(call._float_operand, leaves))
+            pairs = zip(
+                leaves_like(structure, given[count:], "tuple of tangents", "tuple of primals"), points, strict=True
+            )
+            seeds = [like(zeros_like(x) if t is None else t, x, "tangent") for t, x in pairs]
         with call.evaluating(primals, {}) as result:
             call.also_read(seeds)
-            outputs, structure = call.outputs_of(result)
+            outputs = call.outputs_of(result)[0]
             found = call.tangents([Tangent(seed.value) for seed in seeds], outputs)
-            owned = [typed_like(t, y if y.dtype.kind in "fc" else t) for t, y in zip(found, outputs, strict=True)]
+            owned = [_owned_tangent(t, y) for t, y in zip(found, outputs, strict=True)]
             value, *aux = call.parts(result)
-            return call.finish((value, call.rebuilt(structure, owned), *aux))
+            return call.finish((value, call.for_value(owned, as_tangents=True), *aux))
 
     count = count.__index__()
-    return by_case(run, given[:count], given[:count], given[count:])
+    return by_case(run, given, range(count))
+
+
+def _owned_tangent(tangent: Traced, y: Traced) -> Any:
+    if y.dtype.kind in "fc":
+        return typed_like(tangent, y)
+    return cast(tangent, dtype=FLOAT, kind=Kind.ARRAY if y.kind is Kind.ARRAY else Kind.SCALAR)

@@ -81,9 +81,17 @@ def require_finished(trace: Trace, nodes: Sequence[Node]) -> None:
 
 def derivative_kernels(nodes: Sequence[Node]) -> list[Any]:
     """The user's functions that give the derivatives of the custom ops among these nodes."""
+    return [rule.kernel for op in custom_ops(nodes) for rule in (op.gradient, op.tangent) if rule]
+
+
+def custom_ops(nodes: Sequence[Node]) -> set[Any]:
+    return {CustomCall(**node.attrs).op for node in all_nodes(nodes) if node.op is custom}
+
+
+def all_nodes(nodes: Sequence[Node]) -> list[Node]:
+    """These at any depth, and those of the functions that they call."""
     blocks = [block := Block(nodes=list(nodes)), *(function.body for function in functions_called(block))]
-    used = {CustomCall(**node.attrs).op for each in blocks for node in each.walk() if node.op is custom}
-    return [rule.kernel for op in used for rule in (op.gradient, op.tangent) if rule]
+    return [node for each in blocks for node in each.walk()]
 
 
 def seed_for(output: Traced, given: Any) -> Traced:

@@ -29,6 +29,7 @@ from ..state.trace import current
 from ..static_callable import Transform
 from .batching import map_rows
 from .differentiation import InTheTrace, by_case
+from .gradients import custom_ops
 
 _NO_FORWARD_MODE = "some op has no rule for forward mode"
 _ANY_SIZE = 1000  # the guess for a size that only the running program knows
@@ -67,16 +68,14 @@ class _Basis:
 
 @replaces(Transform.JACOBIAN)
 def _jacobian(fn: Any, argnums: Any, has_aux: bool, mode: str, /, *args: Any, **kwargs: Any) -> Any:
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(args: Sequence[Any]) -> Any:
         call = InTheTrace("jacobian", fn, argnums, has_aux)
         with call.evaluating(args, kwargs) as result:
-            outputs, structure = call.outputs_of(result)
-            blocks = _blocks(call, outputs, mode)
-            found = call.rebuilt(structure, list(map(call.for_arguments, blocks)))
+            blocks = _blocks(call, call.outputs_of(result)[0], mode)
+            found = call.for_value(list(map(call.for_arguments, blocks)), as_tangents=False)
             return call.finish((found, call.parts(result)[1]) if has_aux else found)
 
-    positions = InTheTrace("jacobian", fn, argnums, has_aux).positions(len(args))
-    return by_case(run, [args[k] for k in positions], *args, **kwargs)
+    return by_case(run, args, InTheTrace("jacobian", fn, argnums, has_aux).positions(len(args)))
 
 
 def _blocks(call: InTheTrace, outputs: Sequence[Traced], mode: str) -> list[list[Any]]:
@@ -87,13 +86,16 @@ def _blocks(call: InTheTrace, outputs: Sequence[Traced], mode: str) -> list[list
             "A complex function of complex numbers has no Jacobian matrix, unless it is holomorphic.",
             "return its `.real` and its `.imag`, or take `ts.jvp` along each direction.",
         )
-    is_forward = mode == "forward" or (mode == "auto" and _prefers_forward(inputs, outputs))
+    no_forward_mode = _NO_FORWARD_MODE, getattr(call.fn, "__qualname__", None)
+    is_forward = mode == "forward"
+    if mode == "auto" and no_forward_mode not in trace.specialised:
+        is_forward = _has_only_forward_rule(call) or _prefers_forward(inputs, outputs)
     with trace.unchecked():
         try:
-            blocks = _forward(call, outputs) if is_forward else _reverse(call, outputs)
+            blocks = _forward(call, outputs, is_strict=mode == "auto") if is_forward else _reverse(call, outputs)
         except GradientError:
             if is_forward and mode == "auto":
-                trace.require_specialised(_NO_FORWARD_MODE)
+                trace.require_specialised(no_forward_mode)
             raise
         rows = zip(outputs, blocks, strict=True)
         return [[_owned(block, y, x) for x, block in zip(inputs, row, strict=True)] for y, row in rows]
@@ -104,11 +106,11 @@ def _owned(block: Any, y: Traced, x: Traced) -> Any:
     return cast(block, dtype=dtype, kind=Kind.ARRAY if block.ndim else Kind.SCALAR)
 
 
-def _forward(call: InTheTrace, outputs: Sequence[Traced]) -> list[list[Any]]:
+def _forward(call: InTheTrace, outputs: Sequence[Traced], is_strict: bool) -> list[list[Any]]:
     basis = _Basis(call.given)
     numbers = iota(np.maximum(basis.count, 1))  # with no inputs, one direction that moves nothing
     seeds = [Tangent(vector.value, mask.value) for vector, mask in basis.vectors(numbers)]
-    tangents = call.tangents(seeds, outputs, current().lift(numbers.shape[0]))
+    tangents = call.tangents(seeds, outputs, current().lift(numbers.shape[0]), is_strict)
 
     def block(k: int, tangent: Any) -> Any:
         own = range(call.given[k].ndim)
@@ -133,6 +135,11 @@ def _reverse(call: InTheTrace, outputs: Sequence[Traced]) -> list[list[Any]]:
     return [[basis.rows_of(j, each) for each in rows] for j in range(len(outputs))]
 
 
+def _has_only_forward_rule(call: InTheTrace) -> bool:
+    """Whether some custom op in the function has a rule for forward mode, and no gradient."""
+    return any(op.tangent and not op.gradient for op in custom_ops(call.nodes))
+
+
 def _prefers_forward(inputs: Sequence[Traced], outputs: Sequence[Traced]) -> bool:
     """Whether it takes no more passes. Either mode is right, so run-time sizes are taken to be as in this call."""
     examples: dict[Atom | None, int] = {}
@@ -149,4 +156,4 @@ def _prefers_forward(inputs: Sequence[Traced], outputs: Sequence[Traced]) -> boo
     def count(arrays: Sequence[Traced]) -> int:
         return sizes.evaluate(sum(sizes.product(x.type.shape) for x in arrays), guess)
 
-    return _NO_FORWARD_MODE not in current().specialised and count(inputs) <= count(outputs)
+    return count(inputs) <= count(outputs)

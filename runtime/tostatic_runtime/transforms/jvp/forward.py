@@ -15,6 +15,7 @@ import numpy as np
 from ...analysis.activity import active_values, useful_values
 from ...errors import GradientError
 from ...ir import BOOL, Block, Descriptor, Function, Kind, Node, Program, Tracking, Value, callee_of, loop_block
+from ...ir.exits import empty_pad
 from ...ir.functions import calls_in, functions_called
 from ...ir.rewriter import take_as_arguments
 from ...ops.backward.unused import has_pole
@@ -38,7 +39,7 @@ from ..batch.builder import Unbatchable
 from ..batch.row_loop import stack_rows
 from ..companions import Companions
 from .masks import result_masks
-from .rules import Push, result_tangents
+from .rules import READ_MASKS, Push, result_tangents
 
 
 class Tangent(NamedTuple):
@@ -56,18 +57,24 @@ _LIST_OPS = list_get, list_put, list_drop, list_stack, list_concatenate, track
 
 
 def jvp(
-    block: Block, seeds: Mapping[Value, Tangent], outputs: Sequence[Value], directions: Value | None = None
+    block: Block,
+    seeds: Mapping[Value, Tangent],
+    outputs: Sequence[Value],
+    directions: Value | None = None,
+    *,
+    is_strict: bool = False,
 ) -> list[Value]:
     """Add tangent code to a block, and give the tangent of each of `outputs`. `seeds` are defined before the block.
 
-    With `directions`, every tangent has a leading axis of that length, which is at least 1.
+    With `directions`, every tangent has a leading axis of that length, which is at least 1. An op with no rule is
+    refused now if it is sure to run or `is_strict`, and else when it runs.
     """
     active = active_values(block.nodes, seeds)
     functions = _own_functions(block, active)
     active = active_values(block.nodes, seeds) if functions else active
     moving = active & useful_values(block.nodes, outputs)
     masked = moving & useful_values(block.nodes, _before_poles([block, *(each.body for each in functions)], moving))
-    forward = _Forward(functions, moving, masked, seeds, directions)
+    forward = _Forward(functions, moving, masked, seeds, directions, None if is_strict else block)
     block.yields = list(outputs)
     forward.extend(block, [(k, _Role.TANGENT) for k in range(len(outputs))])
     forward.extend_functions()
@@ -96,9 +103,10 @@ def _hand_down(value: Value, block: Block, functions: Sequence[Function]) -> Non
 
 
 def _before_poles(blocks: Sequence[Block], moving: set[Value]) -> list[Value]:
-    nodes = (node for block in blocks for node in block.walk() if node.op.elementwise and node.output in moving)
-    rows = ((node, list(map(rule_operand, node.inputs))) for node in nodes)
-    return [x for node, operands in rows for k, x in enumerate(node.inputs) if has_pole(node.op, operands, k)]
+    nodes = [node for block in blocks for node in block.walk() if not moving.isdisjoint(node.outputs)]
+    rows = ((node, list(map(rule_operand, node.inputs))) for node in nodes if node.op.elementwise)
+    found = [x for node, operands in rows for k, x in enumerate(node.inputs) if has_pole(node.op, operands, k)]
+    return found + [x for node in nodes if node.op in READ_MASKS for x in node.inputs]
 
 
 class _Forward(Companions[_Role]):
@@ -109,8 +117,10 @@ class _Forward(Companions[_Role]):
         masked: Collection[Value],
         seeds: Mapping[Value, Tangent],
         directions: Value | None,
+        top: Block | None,
     ) -> None:
-        self.moving, self.masked, self.directions = moving, masked, directions
+        """With `top`, a refusal in any other block waits until it is reached."""
+        self.moving, self.masked, self.directions, self.top = moving, masked, directions, top
         self.tracking = max((seed.value.type.tracking for seed in seeds.values()), default=Tracking.PLAIN)
         super().__init__(functions)
         self.reassoc = self.finite = True
@@ -135,13 +145,16 @@ class _Forward(Companions[_Role]):
         extra = [Symbolic(self.directions)] if self.directions else []
         if type.kind is not Kind.LIST:
             return self._declared(filled(fill, type.dtype, (*extra, *Symbolic(value).shape)), type)
+        return self._mapped(value, type, lambda item: filled(fill, type.dtype, (*item.shape, *extra)))
+
+    def _mapped(self, value: Value, type: Descriptor, change: Callable[[Any], Any]) -> Value:
+        """A list of this type, with `change(item)` in the place of each item of `value`."""
         empty = list_new(**list_attrs(type))
         if value.producer and value.producer.op is list_new:
             return self.lift(empty)
 
         def put(i: Symbolic, items: Symbolic) -> Any:
-            item = filled(fill, type.dtype, (*list_get(value, i).shape, *extra))
-            return list_put(items, i, cast(item, dtype=type.dtype, kind=type.item_kind))
+            return list_put(items, i, cast(change(list_get(value, i)), dtype=type.dtype, kind=type.item_kind))
 
         def step(i: Symbolic, items: Symbolic) -> list[Symbolic]:
             return [self.choose(list_has(value, i), lambda: put(i, items), lambda: items)]
@@ -158,7 +171,10 @@ class _Forward(Companions[_Role]):
                 found = [self._of_list_op(node, role)] if is_on_list else self._of_op(node, role, needed)
             except GradientError as error:
                 error.source = node.source
-                raise
+                if self.top in (None, self.block):
+                    raise
+                self.block.nodes.append(empty_pad(node.source))  # since no handler takes a refusal
+                return self.raise_when_reached(error)
             self.source = node.source
             for value, companion in zip(node.outputs, found, strict=True):
                 if companion is not None:
@@ -180,11 +196,17 @@ class _Forward(Companions[_Role]):
     def _in_each_direction(self, rule: Callable[..., list[Any]], given: Sequence[Value | None]) -> list[Any]:
         assert self.directions
         with self.inside(loop_block([])) as block:
-            found = rule(*(x and Symbolic(x)[Symbolic(block.args[0])] for x in given))
+            found = rule(*(x and self._in_direction(x, Symbolic(block.args[0])) for x in given))
             block.yields = [self.lift(x) for x in found if x is not None]
         remove_dead_code(block)
         batched = iter(self._for_all_rows(block, self.directions))
         return [None if x is None else next(batched) for x in found]
+
+    def _in_direction(self, companion: Value, k: Symbolic) -> Any:
+        if (type := companion.type).kind is not Kind.LIST:
+            return Symbolic(companion)[k]
+        own = type.but(shape=type.shape[:-1], item_kind=Kind.ARRAY if type.shape[:-1] else Kind.SCALAR)
+        return Symbolic(self._mapped(companion, own, lambda item: item[..., k]))
 
     def _for_all_rows(self, body: Block, count: Value) -> list[Value]:
         batcher = Batcher()

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL
+from ...ir import BOOL, Kind
 from ...ops.backward.masks import MOVING
 from ...ops.operands.queries import dims_of
 from ...ops.primitives.conversion import track, transfer
@@ -44,7 +44,7 @@ def result_masks(push: Push) -> Sequence[Any]:
         ones = [x if x is None else x.astype(t.dtype) for x, t in zip(_filled_masks(push), push.tangents, strict=True)]
         (routed,) = result_tangents(push._replace(tangents=ones, masks=[None] * len(ones)))
         return [filled(False, BOOL, push.out.shape) if routed is None else routed != 0]
-    if any(is_whole):
+    if any(is_whole) or any(node.inputs[k].type.kind is Kind.LIST for k in moving):
         return [None] * len(node.outputs)
     results = map(Symbolic, node.outputs)
     return [broadcast(functools.reduce(np.logical_or, (_reach(push, k) for k in moving)), *y.shape) for y in results]

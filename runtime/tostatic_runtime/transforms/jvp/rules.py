@@ -62,7 +62,7 @@ def result_tangents(push: Push) -> Sequence[Any]:
     """For each result a tangent of its shape, or None for zeros."""
     op = push.node.op
     is_linear = op.linear and not (op.elementwise and len(push.tangents) > 1)
-    found = _RULES.get(op, _linear if is_linear else _elementwise if op.elementwise else _transposed)(push)
+    found = RULES.get(op, _linear if is_linear else _elementwise if op.elementwise else _transposed)(push)
     return [_kinked(found[0], push.out)] if op in _KINKED_AT_ZERO else found
 
 
@@ -119,11 +119,17 @@ def _transposed(push: Push) -> list[Any]:
     results = pull_back_inside(block, seeds, against)
     block.yields = [result.value for result in results if result]
     remove_dead_code(block)
-    if any(each.op is check and each.attrs["error"] is GradientError for each in block.walk()):
+    if refusal_in(block):
         raise _no_rule(node)
     staging.block.nodes += block.nodes
     by_result = iter(results)
     return [Symbolic(result.value) if on and (result := next(by_result)) else None for on in push.needed]
+
+
+def refusal_in(block: Block) -> Node | None:
+    """The node that stands for a missing rule, and raises when it is reached."""
+    checks = (node for node in block.walk() if node.op is check and node.attrs["error"] is GradientError)
+    return next((node for node in checks if node.inputs[0].constant is not None and not node.inputs[0].constant), None)
 
 
 def _no_rule(node: Node) -> GradientError:
@@ -154,9 +160,10 @@ def _custom(push: Push) -> Sequence[Any]:
     return _transposed(push)
 
 
-_RULES: dict[Op, Callable[[Push], Sequence[Any]]] = {
+RULES: dict[Op, Callable[[Push], Sequence[Any]]] = {
     matmul: _product,
     expm: _exponential,
     custom: _custom,
     **dict.fromkeys([track, overwrite], lambda push: push.tangents[:1]),
 }
+READ_MASKS: set[Op] = set()  # the ops whose own rule may meet a pole
