@@ -45,7 +45,7 @@ class FunctionTransform:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """In a class it is a method if its function would be one."""
-        return self if instance is None or not self._binds() else types.MethodType(self, instance)
+        return self if instance is None or not self._binds() else types.MethodType(self, instance)  # type: ignore[arg-type]
 
     def _binds(self) -> bool:
         if isinstance(self.fn, FunctionTransform):

@@ -44,7 +44,9 @@ def _applied(staging: Staging, function: Function, *operands: Any) -> Symbolic:
     return Symbolic(result)
 
 
-def _pulled_back(staging: Staging, residual: Function, operands: Sequence[Any], wanted: Sequence[bool], u: Any) -> Any:
+def _pulled_back(
+    staging: Staging, residual: Function, operands: Sequence[Any], wanted: Sequence[bool], u: Any
+) -> list[Any]:
     """For each operand of the residual that is wanted, its gradient or None, given `u` for the residual's."""
     lifted = list(map(staging.lift, operands))
     with staging.inside(Block()) as block:

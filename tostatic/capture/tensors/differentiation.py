@@ -71,7 +71,8 @@ class InTheTrace(Differentiation):
             # Here, so that the casts and the packing are among `nodes`.
             value, *aux = self.parts(result)
             self._value = settled(value)
-            self._packed = [pack(x) if sequences.has_segment(x) else x for x in flatten(self._value)[0]]
+            self._leaves, self._structure = flatten(self._value)
+            self._packed = [pack(x) if sequences.has_segment(x) else x for x in self._leaves]
             others = optree.tree_leaves(operands.map_unions(unions.as_promoted, aux))
             self.outputs = [leaf.value for leaf in [*self._packed, *others] if isinstance(leaf, Traced)]
         self.nodes = transaction.block.nodes
@@ -97,15 +98,14 @@ class InTheTrace(Differentiation):
                     values=(leaf.which,),
                 )
         self.require_numbers(self._packed)
-        return [handle(as_traced(leaf).value) for leaf in self._packed], flatten(self._value)[1]
+        return [handle(as_traced(leaf).value) for leaf in self._packed], self._structure
 
     def for_value(self, found: Sequence[Any], *, as_tangents: bool) -> Any:
         """Something for each of `outputs_of`, nested like the value."""
-        leaves, structure = flatten(self._value)
         with self.trace.unchecked():
-            pairs = zip(leaves, found, strict=True)
+            pairs = zip(self._leaves, found, strict=True)
             own = [unpack(x, y, as_tangents=as_tangents) if sequences.has_segment(x) else y for x, y in pairs]
-        return self.rebuilt(structure, own)
+        return self.rebuilt(self._structure, own)
 
     def other_history(self, result: Any) -> list[Any]:
         outer = Block([], self.nodes, self.outputs).free_values(reads_for_results)
@@ -120,7 +120,7 @@ class InTheTrace(Differentiation):
         return isinstance(x, Traced) and not x.stop_gradient
 
     def seeds_from(self, cotangents: Sequence[Any]) -> list[Any]:
-        pairs = zip(flatten(self._value)[0], cotangents, strict=True)
+        pairs = zip(self._leaves, cotangents, strict=True)
         return [pack(g) if sequences.has_segment(x) and g is not None else g for x, g in pairs]
 
     def gradients(self, seeds: Sequence[tuple[Any, Any]], *, is_last: bool, masks: Sequence[Value] = ()) -> list[Any]:

@@ -168,6 +168,6 @@ def _outlined(trace: Trace, name: str, examples: Sequence[Traced], run: Callable
         raise UnsupportedError(
             f"The {name} of ts.implicit {does}, but it runs only when a derivative is taken.",
             "make it compute its result and nothing else.",
-            source=effect and effect.source,
+            source=effect.source if effect else None,
         )
     return block
