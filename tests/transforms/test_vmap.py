@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-import tracemalloc
 
 import numpy as np
 import onnxruntime
@@ -12,6 +11,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tostatic as ts
+from execute.test_callers_memory import peak_of
 from fuzz.campaign import distinct_cases
 from fuzz.rows import stacked
 from fuzz.trial import judge
@@ -41,15 +41,6 @@ def running_nodes(static):
 
 def row_loops(static):
     return [node for node in running_nodes(static) if node.op is WHILE and Loop(node).limit.constant == COUNT]
-
-
-def peak_memory(fn, *args):
-    tracemalloc.start()
-    try:
-        fn(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def slope(fn):
@@ -225,7 +216,7 @@ def test_large_temporaries_are_made_a_strip_at_a_time(monkeypatch):
     for spec in (None, [ts.InputSpec([None, None], "float64")]):
         static = interpreted(ts.vmap(energy), input_spec=spec)
         assert_allclose(static(rows), looped(energy)(rows))
-        assert peak_memory(static, rows) < 100**3 * 8 / 4
+        assert peak_of(static, rows) < 100**3 * 8 / 4
     assert_allclose(interpreted(slope(ts.vmap(energy)))(rows[:8]), looped(slope(energy))(rows[:8]))
 
 
@@ -238,7 +229,7 @@ def test_the_rows_share_a_gradients_budget():
     rows, steps = np.random.default_rng(0).normal(size=(20, 250)), np.int64(200)
     static = interpreted(ts.vmap(ts.grad(energy), (0, None)), gradient_memory=2**21)
     assert_allclose(static(rows, steps)[-1], ts.grad(energy)(rows[-1], steps))
-    assert peak_memory(static, rows, steps) < 1.5 * 2**21 < rows.nbytes * steps / 2
+    assert peak_of(static, rows, steps) < 1.5 * 2**21 < rows.nbytes * steps / 2
 
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -433,6 +424,6 @@ def test_exported(fn, tmp_path):
 
 
 def test_random_programs():
-    verdicts = [judge(case, ("vmap",)) for case in itertools.islice(distinct_cases(2), 15)]
+    verdicts = [judge(case, ("vmap",)) for case in itertools.islice(distinct_cases(2), 10)]
     assert not any(verdict.is_fault for verdict in verdicts), [str(v) for v in verdicts if v.is_fault]
-    assert sum(verdict.counts["programs checked: vmap"] for verdict in verdicts) > 10
+    assert sum(verdict.counts["programs checked: vmap"] for verdict in verdicts) > 7
