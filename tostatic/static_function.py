@@ -67,6 +67,7 @@ class StaticFunction(StaticCallable, Generic[P, R]):
     def __init__(self, fn: Callable[P, R], *options: Any) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._options = _Options(*options)
+        self._gradient_memory = self._options.gradient_memory
         register_with_autoreload()
         if self._switch.on:  # now, so that the first call is quick; not sooner, so that `import tostatic` is
             importlib.import_module(".capture.capture", __package__)

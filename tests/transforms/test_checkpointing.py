@@ -257,6 +257,11 @@ def test_a_file_has_the_budget_of_the_process_that_runs_it(tmp_path, monkeypatch
     assert asked
 
 
+def test_the_budget_of_a_callee_holds_for_a_caller_that_sets_none():
+    callee = tight(counted)
+    assert "to stay within 2.9 KB" in ts.to_static(ts.grad(lambda x: 2 * callee(x)), backend="numpy").explain(X)
+
+
 def test_loops_that_cannot_gain_are_left_alone():
     def noise(x):
         rng, h = np.random.default_rng(0), x

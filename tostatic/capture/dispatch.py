@@ -76,6 +76,8 @@ def _wraps(fn: Any) -> Callable[..., Any] | None:
     if isinstance(fn, StagedTransform):
         return functools.partial(invoke, load("transform"), load("fn"), *load("options"))
     if isinstance(fn, StaticCallable):
+        if (hints := current_environment().hints).gradient_memory is None:
+            hints.gradient_memory = fn._gradient_memory
         return functools.partial(invoke, load("__wrapped__"))
     if isinstance(fn, MEMOISED):
         return functools.partial(operands.call_by_case, memoised.call_memoised, fn)

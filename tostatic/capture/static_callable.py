@@ -14,6 +14,8 @@ from tostatic_runtime.eager import FunctionTransform
 class StaticCallable:
     """Converted code inlines a call of one: it calls `__wrapped__` instead."""
 
+    _gradient_memory: float | None = None  # which holds for its caller too, unless that has a budget already
+
 
 class StaticForward(StaticCallable):
     """The `forward` that `to_static` puts on a Layer. It stands for that of the layer's class."""

@@ -71,7 +71,7 @@ def _hints(fn: Any, for_export: bool) -> Hints:
     if for_export:
         return Hints(specialised={INLINED_RECURSION, NO_INTERRUPTS}, gradient_memory=math.inf)
     static = fn.func if isinstance(fn, _BoundMethod) else fn
-    return Hints(gradient_memory=static._options.gradient_memory if isinstance(static, StaticFunction) else None)
+    return Hints(gradient_memory=static._gradient_memory if isinstance(static, StaticFunction) else None)
 
 
 def _outline(layer: Layer | None) -> tuple[Sequence[str], bool]:

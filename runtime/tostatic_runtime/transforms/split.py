@@ -129,7 +129,9 @@ class _BackwardPrograms:
     ) -> BackwardProgram:
         found = _backward(self.reverse, self.sources, nodes, values, seeds, ends, takes_masks=takes_masks)
         self._programs.append(found)
-        self.always_read |= dict.fromkeys(_live_part(found.body).free_values())
+        live = found.body.clone({}) if self.reverse.checkpoints.loops else found.body  # `finish` edits dead code too
+        remove_dead_code(live)
+        self.always_read |= dict.fromkeys(live.free_values())
         return found
 
     def to_cuts(self, values: Sequence[Value], seeds: Sequence[int], more: Sequence[Value] = ()) -> BackwardProgram:
@@ -147,7 +149,7 @@ class _BackwardPrograms:
 
     def finish(self) -> list[str]:
         notes = self.reverse.finish()
-        for program in self._programs:
+        for program in self._programs if self.reverse.checkpoints.loops else ():
             remove_dead_code(program.body)
             self._save(program.body.free_values())
         return notes
@@ -165,11 +167,6 @@ class _BackwardPrograms:
             return replace(backward, body=_taking(self.saved, checkpoints.with_replay(backward.body)))
 
         return replace(backward, body=body, replaying=replaying if checkpoints.loops else None)
-
-
-def _live_part(block: Block) -> Block:
-    remove_dead_code(copy := block.clone({}))
-    return copy
 
 
 def _place(
