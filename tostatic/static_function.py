@@ -205,11 +205,7 @@ class StaticFunction(StaticCallable, Generic[P, R]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where its name leads to it, as a function is; else as the function that it wraps."""
-        found: Any = sys.modules.get(self.__module__)
-        name = getattr(self, "__qualname__", "")
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return name if found is self else (StaticFunction, (self.__wrapped__, *self._options))
+        return own_name(self) or (StaticFunction, (self.__wrapped__, *self._options))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A function is its own copy, but a bound method belongs to the copy of its instance."""
@@ -272,6 +268,15 @@ class _BoundMethod(functools.partial[Any]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         return self.func.explain(*(self.args if args or kwargs else ()), *args, **kwargs)  # type: ignore[attr-defined,no-any-return]
+
+
+def own_name(wrapper: Any) -> str | None:
+    """The qualified name of a decorated function, if that leads to this wrapper."""
+    found: Any = sys.modules.get(wrapper.__module__)
+    name: str = getattr(wrapper, "__qualname__", "")
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return name if found is wrapper else None
 
 
 def _innermost(fn: Any) -> Any:

@@ -17,7 +17,7 @@ from tostatic_runtime.ir import active
 
 from .capture.semantics.replacements import replaces
 from .capture.static_callable import StagedTransform, StaticCallable, Transform
-from .static_function import StaticFunction, argument_labels
+from .static_function import StaticFunction, argument_labels, own_name
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 
@@ -124,6 +124,9 @@ class _Checkpointed(StagedTransform):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return own_name(self) or (checkpoint, (self.fn,))
 
 
 @_runs_as_it_is

@@ -164,7 +164,8 @@ def recurrence(a, x):
 
 
 def captured_and_loaded(fn, path):
-    static = ts.to_static(ts.value_and_grad(fn, argnums=(0, 1)), input_spec=[MATRIX, VECTOR], backend="numpy")
+    slope = ts.value_and_grad(fn, argnums=(0, 1))
+    static = ts.to_static(slope, input_spec=[MATRIX, VECTOR], backend="numpy", gradient_memory=np.inf)
     static(np.ones((3, 3)), np.ones(3))
     captured = static.programs[0]
     ts.save(static, path)

@@ -1,6 +1,7 @@
 """A budget changes how much a gradient keeps, and nothing else."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -293,6 +294,11 @@ def test_a_marked_function_runs_again_backwards(count):
     nodes = list(optimize(static.programs[0]).body.walk())
     assert sum(node.op.name == "exp" for node in nodes) == (4 if count == 2 else 2)
     assert [node.inputs[2].type.shape for node in nodes if node.op.name == "list_put"] == [(6,)] * (count > 2)
+
+
+def test_a_marked_function_is_pickled_as_a_plain_one_is():
+    assert pickle.loads(pickle.dumps(Block.forward)) is Block.forward
+    assert pickle.loads(pickle.dumps(ts.checkpoint(counted)))(X) == counted(X)
 
 
 def test_a_marked_loop_takes_snapshots_whatever_the_budget():

@@ -20,11 +20,10 @@ from typing import Any
 
 from ...ir import MAX_INT, Block, Loop, Node, Value, rename
 from ...ops.primitives.memory import gradient_budget
-from ...passes import remove_dead_code
 from ..residuals.materialize import BackwardLoop
 from ..residuals.storage import ResidualStorage
 from .choosing import INNER_SHARE, LoopChooser
-from .replay import KeptNodes, KeptResult, can_be_stacked, nodes_to_keep, put_for, replay_of
+from .replay import KeptNodes, KeptResult, can_be_stacked, nodes_to_keep, put_for, replay_of, trim
 from .schedule import stacked_bytes
 from .segments import reverse_in_segments
 from .snapshots import SnapshotLoop, add_snapshots, any_dropped, new_staging
@@ -127,5 +126,5 @@ class Checkpoints:
                 for value in self._original.intersection(node.outputs):  # Later nests read these as they were saved.
                     del renamed[value]
         block.yields = rename(found := [value for value in wanted if value in renamed], renamed)
-        remove_dead_code(block)
+        trim(block)
         return block, found

@@ -15,6 +15,7 @@ from ...ir.exits import empty_pad
 from ...ops.primitives.barriers import reread
 from ...ops.primitives.lists import list_get, list_put
 from ...ops.staging.symbolic import Staging, Symbolic
+from ...passes import remove_dead_code
 from ..handlers.pads import main_blocks
 
 
@@ -70,8 +71,15 @@ def nodes_to_keep(region: Node, entering: Sequence[Value] = ()) -> list[Node]:
 
 
 def replay_of(nodes: Collection[Node], kept: KeptNodes, renamed: dict[Value, Value]) -> list[Node]:
-    """`renamed` gains the copy of each value. Remove dead code afterwards: it may read what has been left out."""
+    """`renamed` gains the copy of each value. Then call `trim`, since dead code may read what has been left out."""
     return [copy for node in nodes for copy in _replayed(node, kept, renamed)]
+
+
+def trim(replay: Block) -> None:
+    """Remove its dead code. Its reads of lists are then checked, in case rounding should lead it another way."""
+    remove_dead_code(replay)
+    for node in replay.walk():
+        node.checked = node.checked or node.op is list_get
 
 
 def _replayed(node: Node, kept: KeptNodes, renamed: dict[Value, Value]) -> Iterator[Node]:

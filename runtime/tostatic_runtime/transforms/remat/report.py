@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 
 from ...analysis.nesting import Nesting
-from ...errors import in_units
+from ...errors import Source, in_units
 from ...ir import Block, Loop, Node, Value
 from ..residuals.planning import ResidualPlan
 from .checkpoints import Checkpoints
@@ -33,7 +33,10 @@ def describe_residuals(nesting: Nesting, plan: ResidualPlan, checkpoints: Checkp
 
 
 def describe_marked(values: Collection[Value]) -> list[str]:
-    return [f"recomputed, as `ts.checkpoint` asks: {_listed([*map(_in_full, values)])}"] if values else []
+    lines: dict[Source | None, dict[str, None]] = {}
+    for value in values:
+        lines.setdefault(value.producer.source if value.producer else None, {})[_name(value)] = None
+    return [f"recomputed at {line}, as `ts.checkpoint` asks: {', '.join(names)}" for line, names in lines.items()]
 
 
 def _policy(loop: Loop, checkpoints: Checkpoints) -> str:

@@ -15,10 +15,9 @@ from ...ir import INT, Block, Loop, LoopCarry, Node, Value, clone_node, rename_i
 from ...ops.primitives.lists import list_get, list_put
 from ...ops.primitives.memory import over_budget
 from ...ops.staging.symbolic import Staging, Symbolic
-from ...passes import remove_dead_code
 from ..residuals.storage import AddedCarry, ResidualStorage
 from . import schedule
-from .replay import KeptNodes, replay_of
+from .replay import KeptNodes, replay_of, trim
 from .schedule import Number, Pace, larger, select
 
 
@@ -98,7 +97,7 @@ class _SnapshotAdder:
         Loop(node).next_condition = builder.const(True)
         body.nodes[:0] = [*builder.block.nodes, *(clone_node(x.producer, renamed) for x in constants if x.producer)]
         rename_in(body, renamed)
-        remove_dead_code(Block([], [node], [self.copies[self.loop.carry_of(arg).result] for arg in self.stacks]))
+        trim(Block([], [node], [self.copies[self.loop.carry_of(arg).result] for arg in self.stacks]))
         return node
 
     def add(self, allowance: Symbolic) -> SnapshotLoop:
