@@ -122,9 +122,6 @@ class _Checkpointed(StagedTransform):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
     def __reduce__(self) -> str | tuple[Any, ...]:
         return own_name(self) or (checkpoint, (self.fn,))
 

@@ -409,6 +409,14 @@ def test_each_jacobian_takes_the_mode_that_its_ops_have():
     assert_allclose([first.diagonal(), second], [3 * X**2] * 2)
 
 
+def test_a_rule_that_is_defined_again():
+    cube = cubing(forward=True)
+    static = interpreted(lambda x: ts.jvp(cube, (x,), (V,))[1])
+    static(X)
+    cube.jvp(lambda x_tangent: x_tangent)
+    assert_array_equal(static(X), V)
+
+
 def test_a_custom_op_with_no_forward_rule():
     cube = cubing()
     assert_allclose(interpreted(ts.jacobian(cube))(X), np.diag(3 * X**2))

@@ -163,7 +163,7 @@ def square_root(c):
     return ts.implicit(lambda x: x * x - c, np.sqrt(c))
 
 
-@pytest.mark.parametrize("slope", [ts.jacobian(square_root, mode="forward")])
+@pytest.mark.parametrize("slope", [ts.grad(square_root), ts.jacobian(square_root, mode="forward")])
 def test_a_handler_round_a_derivative_takes_a_singular_jacobian(slope):
     def fn(c):
         stage = 0.0

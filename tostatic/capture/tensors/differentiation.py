@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,7 @@ from ..state.trace import Trace, current
 from ..state.values import TaggedUnion
 from ..static_callable import Transform
 from .gradients import (
+    custom_ops,
     differentiate,
     map_traced,
     mend_cure,
@@ -59,8 +61,10 @@ class InTheTrace(Differentiation):
 
     def _float_operand(self, leaf: Any) -> Traced:
         refuse_run_time_lists(self.name, [leaf])
-        self.require_float(as_traced(leaf).dtype if is_numeric(leaf) else np.dtype(object), leaf)
+        if not is_numeric(leaf):
+            self.require_float(np.dtype(object), leaf)
         value = as_traced(leaf)
+        self.require_float(value.dtype, leaf)
         return cast(value, dtype=value.dtype, kind=value.kind)  # type: ignore[no-any-return]
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -68,16 +72,20 @@ class InTheTrace(Differentiation):
             result = calls.invoke(self.fn, *args, **kwargs)
             if isinstance(result, TaggedUnion) and any(option is None for option in result.options):
                 result = cases(result, self._unless_none)
-            # Here, so that the casts and the packing are among `nodes`.
-            value, *aux = self.parts(result)
-            self._value = settled(value)
-            self._leaves, self._structure = flatten(self._value)
-            self._packed = [pack(x) if sequences.has_segment(x) else x for x in self._leaves]
-            others = optree.tree_leaves(operands.map_unions(unions.as_promoted, aux))
-            self.outputs = [leaf.value for leaf in [*self._packed, *others] if isinstance(leaf, Traced)]
+            self._find_outputs(result)  # here, so that its casts and packing are among `nodes`
         self.nodes = transaction.block.nodes
+        for op, rule in itertools.product(custom_ops(self.nodes), ("gradient", "tangent")):
+            current_environment().part(op, rule)  # a guard, since the rule may be defined again
         self.start = len(self.trace.block.nodes) - len(self.nodes)
         return result
+
+    def _find_outputs(self, result: Any) -> None:
+        value, *aux = self.parts(result)
+        self._value = settled(value)
+        self._leaves, self._structure = flatten(self._value)
+        self._packed = [pack(x) if sequences.has_segment(x) else x for x in self._leaves]
+        others = optree.tree_leaves(operands.map_unions(unions.as_promoted, aux))
+        self.outputs = [leaf.value for leaf in [*self._packed, *others] if isinstance(leaf, Traced)]
 
     def _unless_none(self, result: Any) -> Any:
         """A path that ends without a `return` is an error only if it is taken."""

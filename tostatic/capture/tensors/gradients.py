@@ -19,17 +19,19 @@ from tostatic_runtime.eager import refusals, stop_gradient
 from tostatic_runtime.eager.functional import grad_arguments, grad_of_function, is_given_function
 from tostatic_runtime.eager.mode import grad_mode
 from tostatic_runtime.errors import ConversionError, GradientError
-from tostatic_runtime.ir import SAFEPOINT, Block, Kind, Node, Tracking, Value
+from tostatic_runtime.ir import Block, Kind, Node, Tracking, Value
 from tostatic_runtime.ir.functions import functions_called
 from tostatic_runtime.ops.numpy.basics import without_gradient
 from tostatic_runtime.ops.primitives.conversion import cast, detach, track
 from tostatic_runtime.passes import remove_dead_code
 from tostatic_runtime.signature.guards import DISTINCT, NO_HOOKS
 from tostatic_runtime.tracebacks import is_users
+from tostatic_runtime.transforms.implicit import implicit
 from tostatic_runtime.transforms.reverse_mode import ReverseMode
 from tostatic_runtime.transforms.vjp.reverse import Gradient
 
 from ..boundary.environment import current_environment, environment_of
+from ..boundary.tracer import covering_of
 from ..control.branches import cases, if_, require
 from ..control.host_calls import between_barriers
 from ..prelude import basics
@@ -61,7 +63,8 @@ def differentiate(
         ]
 
     def pull_back() -> Any:
-        trace.emit(SAFEPOINT, [], {})  # so that a pad with the present state covers the backward code
+        solvers = (node.attrs["transposed"] for node in all_nodes(nodes) if node.op is implicit)
+        covering_of(trace).cover_derivative(tuple(dict.fromkeys(e for solver in solvers for e in solver.errors)))
         reverse = ReverseMode(trace.open, against, budget=environment_of(trace).hints.gradient_memory)
         gradients = reverse.pull_back(nodes, given, against, trace.block, gives_masks=False)
         trace.gradient_notes += reverse.finish()
