@@ -219,8 +219,8 @@ def test_other_transforms_of_a_checkpointed_gradient():
 def test_backward_through_a_call_to_the_second_order():
     def two_loops(x):
         rng, path = np.random.default_rng(0), [x]
-        for _ in range(30):
-            path.append(np.sin(path[-1] * x) + 0.1 * rng.normal())
+        for i in range(60):
+            path.append(np.sin(path[-1] * path[i // 2]) + np.cos(path[-1]) * x + 0.1 * rng.normal())
         h = x
         for i in range(len(path)):
             h = np.sin(h * path[i])

@@ -108,14 +108,20 @@ class Checkpoints:
 
     def replay_inputs(self) -> list[Value]:
         """The top-level values that replays read."""
-        return self._replay_for(self._storage.results())[0].free_values() if self.loops else []
+        return self._replay_for(self._refilled())[0].free_values() if self.loops else []
 
     def with_replay(self, backward: Block) -> Block:
         """A copy of backward code that first fills the stacks again, from the `replay_inputs` alone."""
-        replay, stacks = self._replay_for([*filter(set(self._storage.results()).__contains__, backward.free_values())])
+        replay, stacks = self._replay_for([*filter(set(self._refilled()).__contains__, backward.free_values())])
         copy = backward.clone(dict(zip(stacks, replay.yields, strict=True)))
         copy.nodes[:0] = replay.nodes
         return copy
+
+    def _refilled(self) -> list[Value]:
+        """The stacks and counts that a replay of whole nests makes again. That is all but the results of effects."""
+        effects = {node for kept in self._kept_in_nests.values() for node in kept}
+        reads = [kept.stack for value, kept in self.lasting.items() if value.producer not in effects]
+        return [*self._storage.results(), *reads]
 
     def _replay_for(self, wanted: Sequence[Value]) -> tuple[Block, list[Value]]:
         """A block that yields those of the values that come from checkpointed nests; and which they are."""
