@@ -296,6 +296,23 @@ def test_a_marked_function_runs_again_backwards(count):
     assert [node.inputs[2].type.shape for node in nodes if node.op.name == "list_put"] == [(6,)] * (count > 2)
 
 
+def test_a_second_derivative_for_a_value_of_a_marked_function():
+    def curvature(x, is_returned):
+        held = []
+
+        def part(x):
+            held.append(h := np.exp(x))
+            return (h**3).sum(), h if is_returned else None
+
+        (slope,) = ts.grad(ts.checkpoint(part)(x)[0], x, create_graph=True)
+        return ts.grad(slope.sum(), held)[0]
+
+    static, x = ts.to_static(curvature, backend="numpy"), ts.to_tensor(X, stop_gradient=False)
+    assert_same([static(x, True).numpy()], [curvature(x, True).numpy()])
+    with pytest.raises(ts.GradientError, match="return the value from the marked function"):
+        static(x, False)
+
+
 def test_a_marked_function_is_pickled_as_a_plain_one_is():
     assert pickle.loads(pickle.dumps(Block.forward)) is Block.forward
     assert pickle.loads(pickle.dumps(ts.checkpoint(counted)))(X) == counted(X)

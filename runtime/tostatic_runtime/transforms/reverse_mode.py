@@ -36,7 +36,8 @@ class ReverseMode:
         budget: float | None = None,
     ) -> None:
         """Gradients are for `sources`. A step scope has to copy the `copied` inputs, if backward code reads them."""
-        self._top, self._marked = top, dict[Value, None]()
+        self._top = top
+        self.marked: dict[Value, None] = {}  # the top-level values that backward code computes again
         self._normal_form = NormalForm(top, sources)
         # A hook must see every gradient of its value, so then no gradient may take a short cut round a value.
         self._may_bypass = not self._normal_form.has_inner_hooks()
@@ -67,7 +68,7 @@ class ReverseMode:
                 remove_dead_code(body)  # so that nothing is kept for code that will not run
             self._materialize(backward, into)
         if self._may_bypass:
-            self._marked |= dict.fromkeys(recompute_marked(backward, self._top))
+            self.marked |= dict.fromkeys(recompute_marked(backward, self._top, against))
         into.nodes += backward.nodes
         final = dict(zip(results, backward.yields, strict=True))
         return [gradient and Gradient._make(value and final[value] for value in gradient) for gradient in gradients]
@@ -84,7 +85,7 @@ class ReverseMode:
         """Checkpoint the loops. No dead code may have been removed meanwhile. Gives notes for `.explain()`."""
         self.checkpoints.apply()
         return [
-            *describe_marked(self._marked),
+            *describe_marked(self.marked),
             *describe_residuals(self._nesting, self._planner.plan, self.checkpoints),
         ]
 

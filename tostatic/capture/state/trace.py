@@ -157,6 +157,7 @@ class Trace(Staging):
         self.varying: set[Value] = set()  # found not to be constants
         self.constants: dict[Value, Any] = {}
         self.differentiated: set[Value] = set()  # the inputs of the function transforms that are open
+        self.recomputed: set[Value] = set()  # by backward code, since `ts.checkpoint` had marked them
         self.gradient_notes: list[str] = []  # for `.explain()`
         self.leaves: dict[Any, Value] = {}  # the buffers whose `.grad` a backward() fills, with their first values
         self.made_tensors: dict[Any, Value] = {}  # likewise, all that are leaves, Parameters or may have a `.grad`

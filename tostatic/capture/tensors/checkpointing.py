@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import optree
+
 from tostatic_runtime.ir import Block
+from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from ..semantics import calls
 from ..semantics.replacements import replaces
+from ..state.arrays import Traced
 from ..state.trace import current
 from ..static_callable import Transform
 
@@ -20,7 +24,10 @@ def _call_checkpointed(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     traced = Block(nodes=block.nodes[start:])
     for node in traced.walk():
         node.recomputed = True
-    for value in traced.free_values():  # They are kept, even if another such call made them.
+    leaves = [leaf for leaf in optree.tree_leaves(result) if isinstance(leaf, Traced)]
+    states = [leaf.buffer.state for leaf in leaves]  # Not `leaf.value`, which would count as a read.
+    results = [*(leaf.first_value for leaf in leaves), *(x.value for x in states if isinstance(x, Symbolic))]
+    for value in [*traced.free_values(), *results]:  # They are kept, even if another such call made them.
         if value.producer and not value.producer.blocks:
             value.producer.recomputed = False
     return result

@@ -56,6 +56,11 @@ def differentiate(
 ) -> list[Found]:
     """Stage the backward code of `nodes`. `masks` say which elements of each seed count, if not all do."""
     require_finished(trace, nodes)
+    if not trace.recomputed.isdisjoint(against):
+        raise GradientError(
+            "This gradient is for an inner value of a `ts.checkpoint`, which an earlier gradient has recomputed.",
+            "return the value from the marked function, so that it is kept.",
+        )
     with grad_mode(True):
         given = [
             (y.value, Gradient(seed_for(y, g).value, None, mask))
@@ -68,6 +73,7 @@ def differentiate(
         reverse = ReverseMode(trace.open, against, budget=environment_of(trace).hints.gradient_memory)
         gradients = reverse.pull_back(nodes, given, against, trace.block, gives_masks=False)
         trace.gradient_notes += reverse.finish()
+        trace.recomputed.update(reverse.marked)
         return gradients
 
     found = between_barriers("backward", [*(hook for _, _, hook in trace.hooks), *derivative_kernels(nodes)], pull_back)
