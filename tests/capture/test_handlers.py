@@ -657,3 +657,29 @@ def test_one_raise_with_different_contexts(x, i, j):
             fail()
     except RuntimeError:
         return x[0]
+
+
+@pytest.mark.parametrize("has_cleanup", [False, True])
+def test_an_error_inside_a_handler_has_the_handled_one_as_its_context(has_cleanup, backend):
+    def fall_back(x, i):
+        try:
+            return x[i]
+        except IndexError:
+            x[0] = x[i - 1]
+            return x[i - 2]
+
+    def with_cleanup(x, i):
+        try:
+            return fall_back(x, i)
+        finally:
+            x[1] = 7
+
+    def chain(fn, i):
+        try:
+            return fn(x := np.arange(3.0), np.int64(i)), x.tolist()
+        except IndexError as error:
+            return str(error), str(error.__context__), error.__context__.__context__, x.tolist()
+
+    fn = with_cleanup if has_cleanup else fall_back
+    static = ts.to_static(fn, backend=backend)
+    assert [chain(static, i) for i in (0, 3, 9)] == [chain(fn, i) for i in (0, 3, 9)]

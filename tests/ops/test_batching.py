@@ -27,7 +27,7 @@ ACTIVE = np.array([False, True, False, True])
 
 def test_which_ops_have_no_rule():
     ops = [op for op in registered_ops().values() if op.schema and not (op.effect or op.regions)]
-    take_no_numbers = {"const", "safepoint", "list_new", "no_error", "error_matches", "gradient_budget"}
+    take_no_numbers = {"const", "safepoint", "list_new", "no_error", "error_matches", "output_check", "gradient_budget"}
     assert {op.name for op in ops if not rule_for(op)} == WITHOUT_RULE | take_no_numbers
 
 

@@ -18,6 +18,7 @@ WITHOUT_SAMPLE = {
     "ir/test_exits.py": "error_matches no_error on_error reraise safepoint try",
     "capture": """const if while draw new_generator print host hook cusp overwrite sum_to track
         list_concatenate list_drop list_get list_has list_length list_new list_put list_sizes list_stack""",
+    "ops/test_messages.py": "output_check",
     "ops/test_slices.py": "subslice",
     "transforms/test_implicit.py": "implicit",
     "transforms/test_checkpointing.py": "gradient_budget over_budget",

@@ -48,9 +48,12 @@ def rows(text):
 NATIVE = rows("""
     x[:, i] | x[0][i] | x[:, bad] | t[good, :, good + 7] | v[bad[::-1]] | v[np.arange(i) + 1] | x[:, bad] = 1
     np.maximum.at(x, (0, bad), 1) | x + y | x @ u | x.reshape(5, 2) | np.concatenate([x, y]) | empty.argmax()
-    np.zeros(minus) | scipy.linalg.cholesky(singular) | int(nan) | f // naught | rng.integers(zero)
+    np.zeros(minus) | scipy.linalg.cholesky(singular) | int(nan) | f // naught | rng.integers(zero) | u[:1] += v
 """)
 ANY_SIZES = rows("""
+    v += u | v += x | x[:, :1] += x | np.add(v, v, out=u) | np.exp(v, out=u[:1]) | np.add(v, 1, out=v, where=u > 0)
+    np.add(v[:1], 1, out=v[:1], where=u > 0) | np.copyto(v, u, where=v > 0) | np.copyto(v, 1, where=u > 0)
+    np.put(v, bad, 1) | v.flat[bad] = 1 | ints **= ints
     x[i] | t[0, bad] | x[good, u.astype(int)] | x[::zero] | x[u > 0, u > 0] | x[0] = u | v[good] = u
     np.insert(v, i, 1) | np.repeat(v, minus) | x.reshape(i, -1) | x.reshape(-1, 5) | x.reshape(minus, minus)
     np.take(x, bad, 1) | np.arange(0, 5, zero) | v @ u | np.dot(x, y) | np.inner(v, u) | np.stack([v, u])
@@ -69,8 +72,8 @@ ANY_SIZES = rows("""
     pyrng.expovariate(naught) | pyrng.randrange(zero) | pyrng.sample([1], 2) | pyrng.choices([1], [inf])
 """)
 FIXED_SIZES = rows("""
-    v += u | v += x | v[:2] = x | x[:, good] = u | np.full(3, v) | np.einsum("ij,j", x, u) | np.concatenate([x, v])
-    np.add(v, v, out=u) | np.broadcast_arrays(v, u) | x.reshape(5, 2, order="F")
+    v[:2] = x | x[:, good] = u | np.full(3, v) | np.einsum("ij,j", x, u) | np.concatenate([x, v])
+    np.broadcast_arrays(v, u) | x.reshape(5, 2, order="F")
 """)
 
 

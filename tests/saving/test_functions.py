@@ -13,6 +13,7 @@ import pytest
 import tostatic as ts
 import tostatic_runtime
 from differential import VECTORS, X, assert_same_steps, leaf, outcome
+from tostatic.capture.control import recursion
 
 Point = collections.namedtuple("Point", "x y")
 ANY_VECTOR = [ts.InputSpec([None], "float64")]
@@ -331,3 +332,14 @@ def test_and_is_no_test_for_tensors(tmp_path):
     loaded = ts.load(tmp_path / "f.tsp", backend="numpy")
     assert len(loaded.programs) == 1
     assert (loaded(np.array([1, 2])), loaded(ts.to_tensor(np.array([1, 0])))) == (1, 0)
+
+
+def test_a_long_recursion_is_not_tried_inline_for_every_variant(tmp_path, monkeypatch):
+    def halved(x):
+        return halved(x / 2) if x.max() > 1 else x
+
+    restarts, restart = [], recursion._Inlined._restart
+    monkeypatch.setattr(recursion._Inlined, "_restart", lambda *args: restarts.append(args) or restart(*args))
+    ts.save(halved, tmp_path / "halved.tsp", [ts.InputSpec([2, 2], "float64")])
+    assert len(restarts) == 1
+    assert (ts.load(tmp_path / "halved.tsp", backend="numpy")(np.full((2, 2), 6.0).T) == 0.75).all()

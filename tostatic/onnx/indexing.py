@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tostatic_runtime.ir import INT, MAX_INT, Dim, Node
-from tostatic_runtime.ops.primitives import indexing, shapes
+from tostatic_runtime.ops.primitives import indexing, outputs, shapes
 from tostatic_runtime.ops.primitives.indexing import ALL, fill
 
 from .arithmetic import maximum, minimum
@@ -89,6 +89,12 @@ def _wrapped(index: Wire, n: Wire) -> Wire:
 
 def _within(index: Wire, n: Wire) -> Wire:
     return (index >= -n) & (index < n)
+
+
+@rule(outputs.output_check)
+def _output_check(node: Node, *sizes: Wire) -> list[Wire]:
+    """It only words an error that the ops after it raise too."""
+    return []
 
 
 @rule(indexing.bounds_check)

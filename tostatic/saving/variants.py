@@ -28,6 +28,7 @@ from tostatic_runtime.signature.overlap import data_of
 
 from ..capture.boundary.hints import Hints
 from ..capture.capture import CaptureRequest, capture
+from ..capture.control.recursion import long_recursions
 from ..capture.entry import Capture
 from ..static_function import _innermost
 from .portable import StateCollector, portable_variant
@@ -165,6 +166,7 @@ class MethodFreezer:
 
         It may, since a capture leaves out `no_grad` where nothing needs a gradient.
         """
+        group.hints = group.hints.for_other_arguments()
         given = self._variant(arguments, _Form(), group)
         values = [self.state.entries[each.state].value for each in given.signature.inputs if each.state is not None]
         frozen = [x for x in values if isinstance(x, Parameter) and x.stop_gradient and x.dtype.kind in "fc"]
@@ -213,6 +215,7 @@ class MethodFreezer:
         opened = frozenset(id(given.leaves[leaf]) for leaf in form.any_layout)
         found, hints = capture(call, replace(group.hints, open_layouts=opened, kinds=given.kinds), "numpy")
         group.hints = hints.for_other_arguments()
+        group.hints.specialised |= long_recursions(hints.specialised)  # for the other forms of these arguments
         group.captures.append((found, given))
         group.tested += _guarded(found, given, TRACKING_TESTS)
         return _with_guards(portable_variant(found, given, self.state), self._keyword_guards(given))

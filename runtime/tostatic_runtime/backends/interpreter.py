@@ -28,11 +28,12 @@ from ..ir import (
     callee_of,
     conform,
     run_quietly,
+    run_untraced,
     view_of,
 )
 from ..ir.exits import Caught
 from ..ir.regions import Execution
-from ..ops.primitives.effects import check
+from ..ops.primitives.effects import check, host
 from ..ops.primitives.stores import STORES, first_writes, references, refuse_self_overlap
 from ..passes.exits import stops_only_at_safepoints
 from ..signals import interruptible, raise_held
@@ -212,12 +213,17 @@ def run_kernel(node: Node, operands: Sequence[Any]) -> list[Any]:
 def call_kernel(node: Node, kernel: Callable[..., Any], operands: Sequence[Any]) -> Sequence[Any]:
     """Its results in a sequence. An error points at the user's line."""
     try:
-        results = run_quietly(kernel, *operands, **kernel_attrs(node))
+        results = caller_of(node)(kernel, *operands, **kernel_attrs(node))
     except BaseException as error:
         if not is_declared_error(error, node):
             raise
         raise located(error, node.source) from None
     return results if node.op.many else [results]
+
+
+def caller_of(node: Node) -> Callable[..., Any]:
+    """What calls its kernel. A host call has the floating-point modes of the program's caller."""
+    return run_untraced if node.op is host else run_quietly
 
 
 def kernel_attrs(node: Node) -> Attrs:

@@ -27,7 +27,7 @@ from .exits import CALLER, ON_ERROR, SAFEPOINT, TRY, LandingPad, Try
 from .functions import CALL, Function, callee_of
 from .graph import CONST, Block, Node, Value, clone_node, rename
 from .inlining import inline_calls
-from .op import REGISTRY, Attrs, ComplexRule, Cost, Dispatching, Errors, Op, active, run_quietly, tracing
+from .op import REGISTRY, Attrs, ComplexRule, Cost, Dispatching, Errors, Op, active, run_quietly, run_untraced, tracing
 from .program import Program
 from .regions import IF, WHILE, Flow, If, Loop, LoopCarry, RegionView, flows, sources_of, view_of
 from .rewriter import Edits, Forwarded, Replacement, Rewriter, rename_in, rewrite_nodes
@@ -103,6 +103,7 @@ __all__ = [
     "rename_in",
     "rewrite_nodes",
     "run_quietly",
+    "run_untraced",
     "sources_of",
     "tracing",
     "verify",

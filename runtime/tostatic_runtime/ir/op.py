@@ -229,8 +229,11 @@ class InternalOp(Op):
         """It stays out of the registry."""
 
 
-@np.errstate(all="ignore")
-def run_quietly(kernel: Callable[..., Any], /, *operands: Any, **attrs: Any) -> Any:
-    """Call a kernel as a program does: with no floating-point warnings, and outside any trace that is open."""
+def run_untraced(kernel: Callable[..., Any], /, *operands: Any, **attrs: Any) -> Any:
+    """Call a kernel outside any trace that is open."""
     with tracing(None):
         return kernel(*operands, **attrs)
+
+
+# The same with no floating-point warnings, which is how a program calls a kernel.
+run_quietly = np.errstate(all="ignore")(run_untraced)

@@ -78,8 +78,8 @@ def keywords_in_order(keywords: Iterable[str], expected: tuple[str, ...]) -> boo
 
 
 def is_same_dtype(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
-    """`==` takes `longlong` for `int64`, although their scalars are of different classes."""
-    return a == b and a.num == b.num
+    """`==` takes `longlong` for `int64`, although their scalars are of different classes. It skips metadata."""
+    return a == b and a.num == b.num and (a.metadata is b.metadata or repr(a.metadata) == repr(b.metadata))
 
 
 _IMPLIED, _KEPT = InFile.IMPLIED, InFile.KEPT

@@ -139,6 +139,8 @@ class AccessLog:
         """Note a write to an array, a container or an instance. `change` is the key that is set, or an `Appended`."""
         if not self.is_on:
             return
+        for root in storage.roots:
+            root.last_write = next_serial()
         if isinstance(storage, ObjectStorage) and (whole := self.containers.get(id(storage.held))):
             self._write_container(whole, change)
         elif self.has_barrier and not (isinstance(storage, TracedBuffer) and storage.path):

@@ -6,14 +6,17 @@ A pad for the caller is filled at once. One for a `try` holds a snapshot until `
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tostatic_runtime.errors import is_taken
 from tostatic_runtime.ir import CALLER, OBJECT, ON_ERROR, SAFEPOINT, Block, Errors, Node, Value, tracing
+from tostatic_runtime.ops.primitives.effects import host
 
 from ..joining.snapshots import Snapshot
+from ..state.exceptions import CaughtError
 from ..state.journal import Location
 from ..state.trace import Catcher, Trace, Transaction
 from .exits import Exits
@@ -29,6 +32,7 @@ class Cover:
     errors: Errors
     snapshot: Snapshot
     raised: BaseException | None = None
+    context: Value | None = None  # the error that is being handled
 
 
 @dataclass
@@ -89,14 +93,21 @@ class Covering:
         errors = (errors or (BaseException,)) if catcher else ()
         roots, present = self._roots(catcher), self.present_pad()
         old = self.covers.get(present) if present else None
-        if old is None and present is None and not (catcher or roots):
+        context = None if self._raising or node.op is SAFEPOINT else self._handled_error()
+        if old is None and present is None and not (catcher or roots or context):
             return
-        is_alike = old and (old.catcher, old.errors) == (catcher, errors) and old.raised is raised is None
-        if old and is_alike and old.snapshot.is_current(roots):
+        is_alike = old and (old.catcher, old.errors, old.context) == (catcher, errors, context)
+        if old and is_alike and old.raised is raised is None and old.snapshot.is_current(roots):
             return
         block = Block([Value(OBJECT, name="error")])
         snapshot = Snapshot(self.trace, block, roots, catcher.start if catcher else 0, raised)
-        self._insert_pad(node, Cover(catcher, errors, snapshot, raised))
+        self._insert_pad(node, Cover(catcher, errors, snapshot, raised, context))
+
+    def _handled_error(self) -> Value | None:
+        """The error of the running program whose handler is being traced, if a host node can reach it from here."""
+        trace, error = self.trace, sys.exception()
+        is_live = not (self._frame or trace.scratch_cache or trace.environment.inputs.is_for_saving)
+        return error.real.value if is_live and isinstance(error, CaughtError) else None
 
     def cover_derivative(self, errors: Errors) -> None:
         """Put a pad with the present state here, for the nodes that a transform will add, which may raise these."""
@@ -147,9 +158,22 @@ class Covering:
         else:
             with trace.uncovered(), tracing(trace):
                 attrs = self.exits.fill(block)
+        if cover.context:
+            block.nodes.insert(0, Node(host, [block.args[0], cover.context], {"fn": _set_context, "returns": ()}))
         self.covers[pad := Node(ON_ERROR, [], attrs, [block], node.source)] = cover
         trace.block.nodes.insert(-1, pad)
         trace.work = work
+
+
+def _set_context(error: BaseException, handled: BaseException) -> tuple[()]:
+    """Chain `handled` as Python would have: after the errors that a host call has chained, before the caller's."""
+    seen = {id(handled)}
+    while (earlier := error.__context__) is not None and earlier is not handled.__context__ and id(error) not in seen:
+        seen.add(id(error))
+        error = earlier
+    if id(error) not in seen:
+        error.__context__ = handled
+    return ()
 
 
 def _foreseen(errors: Errors, catcher: Catcher) -> Errors:

@@ -99,6 +99,7 @@ class Environment:
         self.methods: dict[int, tuple[Path, Any]] = {}  # by id, each outer method as it was bound again, and its path
         self.memoised_uses: list[Hashable] = []  # their keys, each time that the code is sure to use one
         self.local_ids: dict[int, Any] = {}  # what `id` gave for objects that are others on each call, kept alive
+        self.assigned_namespaces: dict[int, Any] = {}  # by id, the dicts that the code has made a `__dict__`
         self.converted: dict[int, Any] = {}
         self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one
         self._seen: dict[int, tuple[Path, Any, Any]] = {}  # by the id of the real object: its path, it, its stand-in
@@ -108,6 +109,7 @@ class Environment:
         self._identified: dict[int, type] = {}  # by id: the types of the objects whose identity is guarded
         self._namespaces: dict[int, Path] = {}  # by the id of a class or a module
         self._absent: dict[type, set[str]] = {}
+        self._print_options = np.get_printoptions()
 
     def path_of(self, value: Any) -> Path | None:
         return self._paths.get(id(value))
@@ -158,6 +160,8 @@ class Environment:
             was_deleted = CellVariable(CellType(False), first.path.label, BEFORE_TRACING)
             self.slots[key] = Slot(cell, first, holder, write, owner, was_deleted)
             self.accesses.add_slot(self.slots[key], is_variable=isinstance(owner, CellType))
+        elif _is_of_instance(self.slots[key]):  # another instance may share its `__dict__`
+            self.guard_same(holder, self.slots[key].holder)
         return self.slots[key].cell
 
     def note_store(self, cell: CellVariable, value: Any) -> None:
@@ -259,6 +263,13 @@ class Environment:
     def guard_decimal_context(self) -> None:
         found = self.guards.follow("call", _decimal_context, label="the decimal context")
         self.guards.require(tests.EQUALS, found, expected=_decimal_context(), says="the decimal context is as it was")
+
+    def guard_print_options(self) -> None:
+        """Call it where a NumPy value becomes text during capture."""
+        found = self.guards.follow("call", np.get_printoptions, label="the print options")
+        self.guards.require(
+            tests.EQUALS, found, expected=self._print_options, says="the print options are as they were"
+        )
 
     def guard_type(self, path: Path) -> None:
         self.guards.require(tests.TYPE, path, expected=path.type, says=f"type({path.label}) is {path.type.__name__}")
@@ -381,10 +392,26 @@ class Environment:
                 and not isinstance(real, tuple)
             ):
                 groups[type(real)].append(path)
-        for paths in groups.values():
+        namespaces = self._rival_namespaces()
+        covered = {path.parents[0] for path in namespaces}  # whose `__dict__`s are two only if they are
+        for paths in [namespaces, *(group for group in groups.values() if not covered.issuperset(group))]:
             if len(paths) > 1:
                 listed = ", ".join([*(path.label for path in paths[:4]), *["..."] * (len(paths) > 4)])
                 self.guards.require(tests.DISTINCT, *paths, says=f"no two of {listed} are one object")
+
+    def _rival_namespaces(self) -> list[Path]:
+        """The `__dict__`s of instances that have a slot of one name, where one of those slots is written."""
+        by_name: dict[str, list[Slot]] = collections.defaultdict(list)
+        for slot in filter(_is_of_instance, self.slots.values()):
+            by_name[slot.first.path.detail[0]].append(slot)
+        written = self.trace.journal.outer
+        rivals = (some for some in by_name.values() if len(some) > 1 and any(x.cell.key in written for x in some))
+        return list(dict.fromkeys(slot.holder for some in rivals for slot in some))
+
+
+def _is_of_instance(slot: Slot) -> bool:
+    """Whether it is an item of an instance's `__dict__`."""
+    return slot.holder.step == "attribute" and slot.holder.detail == "__dict__" and slot.first.path.step == "lookup"
 
 
 def environment_of(trace: Trace) -> Environment:

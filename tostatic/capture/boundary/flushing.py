@@ -21,7 +21,7 @@ from ..joining.patterns import ListSegment
 from ..state.arrays import Traced
 from ..state.storage import ObjectStorage, Storage
 from ..state.trace import Trace
-from ..state.values import BEFORE_TRACING
+from ..state.values import BEFORE_TRACING, next_serial
 from .aliasing import computed
 from .environment import environment_of
 from .host import convert_operands
@@ -44,6 +44,7 @@ class StoredCopy(NamedTuple):
     storage: Storage
     position: int
     is_named: bool  # a variable holds it too, and may be read where that is not logged, as by a join
+    stored: int  # a serial
 
 
 def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place]) -> list[StoredCopy]:
@@ -53,7 +54,8 @@ def flush(trace: Trace, frame: Frame, frame_input: Value, places: Sequence[Place
         stores = [place.store(describer) for place in places]
         named = _named_arrays()
         for place, storage, part in _copied_parts(trace, places):
-            copies.append(StoredCopy(place, storage, frame.scratch(), not named.isdisjoint(storage.roots)))
+            is_named = not named.isdisjoint(storage.roots)
+            copies.append(StoredCopy(place, storage, frame.scratch(), is_named, next_serial()))
             keep = functools.partial(_keep, copies[-1].position)
             stores.append(Store(computed(frame_input), describer.describe([part]), constant(True), keep))
         stores, _, values = PendingStores(describer).placed(stores)

@@ -26,9 +26,11 @@ from ..state.forms import PLAIN_CONTAINERS
 from ..state.text import Deferred, Text
 from ..state.trace import current
 from .environment import environment_of
+from .float_errors import in_float_modes
+from .lending import Loan
 from .results import Describer, numbered
 from .tracer import covering_of
-from .watches import fingerprint
+from .watches import CallSite, fingerprint, reference_counts
 
 Flatten = Callable[[Any], Sequence[Any]]
 
@@ -41,6 +43,7 @@ class HostFunction:
     operands: Sequence[Value]
     returns: tuple[Descriptor, ...]
     meets_objects: bool = True  # whether it is given an outer object, or one that has the user's code
+    loan: Loan | None = None
 
     @property
     def name(self) -> str:
@@ -74,9 +77,11 @@ def host_function(
     flatten: Flatten,
     *,
     is_barrier: bool = False,
+    loan: Loan | None = None,
 ) -> HostFunction:
     trace, code, name = current(), Renderer(), getattr(fn, "__name__", "host")
-    described = Describer(trace, for_host=True, is_barrier=is_barrier).describe((fn, tuple(args), dict(kwargs)))
+    call = fn, tuple(args), dict(kwargs), loan.parts if loan else ()
+    described = Describer(trace, for_host=True, is_barrier=is_barrier).describe(call)
     (called,), values = numbered([described], environment_of(trace).inputs.opaque)
     convert_operands(code, values, read_only)
     build = code.compile([f"o{k}" for k in range(len(values))], code.finish([], called))
@@ -84,18 +89,23 @@ def host_function(
     objects = [k for k, value in enumerate(values) if value.type.kind is Kind.OBJECT]
 
     def run(*operands: Any) -> tuple[Any, ...]:
-        function, args, kwargs = given = build(*operands)
+        function, args, kwargs, lent = given = build(*operands)
+        if loan and loan.watched:
+            counts = reference_counts(watched := [lent[k] for k in loan.watched])
         if copied:
             before = fingerprint(given, copied, outer := [id(operands[k]) for k in objects], reads_arrays=False)
         result = flatten(function(*args, **kwargs))
         if copied and before != fingerprint(given, copied, outer, reads_arrays=False):
             cause = f"`{name}` changed a list, a dict, an object or a variable of which it got only a copy."
             raise UnsupportedError(cause, "return what it makes, or keep that outside the converted function.")
-        return checked_results(run, result, returns) if returns or result else ()
+        result = checked_results(run, result, returns) if returns or result else ()
+        if loan and loan.watched:
+            site.refuse_if_kept("what it is given", watched, counts)
+        return result
 
-    run.__name__ = name
-    has_code = not copied.issubset(PLAIN_CONTAINERS)
-    return HostFunction(run, values, tuple(returns), has_code or any(x.sort == "outer" for x in described.walk()))
+    run.__name__, site = name, CallSite(name, trace.where())
+    meets_objects = not copied.issubset(PLAIN_CONTAINERS) or any(x.sort == "outer" for x in described.walk())
+    return HostFunction(in_float_modes(run), values, tuple(returns), meets_objects, loan)
 
 
 def _copied_classes(trees: Sequence[Tree]) -> set[type]:

@@ -32,6 +32,7 @@ from .hints import Hints, choices_behind, inputs_behind
 from .open_layouts import as_layout, layout_table
 
 _LARGEST_TABLE = 2500  # combinations of the layouts of one op's operands
+_UNIT_AXES = tests.Test("unit_axes", "{0}.shape.count(1) == {expected}")
 _ON_DEVICE = tests.Test("on_device", "({0}._device, {0}.kind) == {expected}", tests.InFile.IMPLIED)
 
 
@@ -374,8 +375,17 @@ class Inputs:
             if layout.is_row_major:
                 test = tests.C_ORDER if is_exact and layout.is_c_contiguous else tests.ROW_MAJOR
                 self.guards.require(test, data, says=f"{each.path.label} is in C order")
-            elif layout.strides is None and data_of(each.example).flags.fnc:
-                self.guards.require(tests.F_ORDER, data, says=f"{each.path.label} is in Fortran order")
-            else:
+            elif not (layout.strides is None and self._guard_fortran(each, data)):
                 says = f"{each.path.label} has its axes in the order {layout.order}"
                 self.guards.require(_LAYOUT, data, expected=layout, says=says)
+
+    def _guard_fortran(self, array: TracedInput, data: Path) -> bool:
+        """Guard Fortran order, if that settles the order of axes. It does not where a run-time size is 1."""
+        example, shape, label = data_of(array.example), array.value.type.shape, array.path.label
+        may_have_units = len(shape) > 2 and not sizes.is_static(shape) and not self.is_for_saving
+        if not example.flags.fnc or (may_have_units and example.shape.count(1) > shape.count(1)):
+            return False
+        self.guards.require(tests.F_ORDER, data, says=f"{label} is in Fortran order")
+        if may_have_units:
+            self.guards.require(_UNIT_AXES, data, expected=shape.count(1), says=f"no run-time size of {label} is 1")
+        return True

@@ -138,8 +138,7 @@ class Describer:
         if parts_of(value):
             if _holds_locals(type(value)):
                 refuse_to_leave(value)
-            has_attributes = isinstance(value, tuple | dict) and hasattr(value, "__dict__")
-            return self._with_attributes(value, self.contents(value)) if has_attributes else self.contents(value)
+            return self._with_namespace(value) if hasattr(value, "__dict__") else self.contents(value)
         if isinstance(value, type) and _holds_locals(value):
             refuse_to_leave(value)
         return self._other(value)
@@ -231,6 +230,13 @@ class Describer:
             return _call(getattr, self.describe(value.__self__), constant(value.__name__))
         return constant_or_copy(self.trace, value)
 
+    def _with_namespace(self, owner: Any) -> Tree:
+        """An instance, or a container that has attributes. Another object may have the same `__dict__`."""
+        env, made = environment_of(self.trace), self.contents(owner)
+        if id(vars(owner)) in env.assigned_namespaces and not env.inputs.is_for_saving:
+            return _call(_given_namespace, made, self.describe(vars(owner)))
+        return self._with_attributes(owner, made) if isinstance(owner, tuple | dict) else made
+
     def _with_attributes(self, owner: Any, made: Tree) -> Tree:
         """`made` with a function's or a container's attributes, and those that `functools.wraps` has given it."""
         wrapped = functools.WRAPPER_ASSIGNMENTS if "__wrapped__" in vars(owner) else ()
@@ -310,6 +316,11 @@ def _given(function: Any, attributes: dict[str, Any]) -> Any:
     for name, value in attributes.items():
         setattr(function, name, value)
     return function
+
+
+def _given_namespace(instance: Any, namespace: dict[str, Any]) -> Any:
+    object.__setattr__(instance, "__dict__", namespace)
+    return instance
 
 
 def _holds_locals(cls: type) -> bool:

@@ -59,7 +59,6 @@ class Shadows:
         self.all: dict[int, Shadow] = {}  # by the id of the real container
         self._peeked: dict[int, str] = {}  # the labels of those that were only appended to, or looked into for that
         self._factories: dict[int, Unread] = {}  # of outer defaultdicts, by the id of the real callable
-        self._set_orders: dict[int, tuple[Any, ...]] = {}  # the members of each outer set, by the id of its shadow
 
     def adopt(self, path: Path, real: Any) -> Any:
         if not (parts := container_parts(real)):
@@ -100,7 +99,7 @@ class Shadows:
         contents = Contents(shadow, BEFORE_TRACING)
         contents.set(Contents(form.make(children), BEFORE_TRACING).get())
         if form.cls is set:
-            self._set_orders[id(shadow)] = form.keys
+            self.env.trace.journal.note_order(shadow, form.keys)
         self._add(real, Shadow(path, shadow, contents.get()))
         return shadow
 
@@ -147,11 +146,6 @@ class Shadows:
     def factory_of(self, mapping: collections.defaultdict[Any, Any]) -> Any:
         """The default factory as converted code calls it. An outer one may be a method of other outer state."""
         return self.env.resolved(self._factories.get(id(mapping.default_factory), mapping.default_factory))
-
-    def in_order(self, members: set[Any]) -> tuple[Any, ...]:
-        """The members of a set. Those of an outer one come in its own order, which no copy of it need have."""
-        order = self._set_orders.get(id(members), ())
-        return order if set(map(id, order)) == set(map(id, members)) else tuple(members)
 
     def _adopt_keys(self, path: Path, keys: tuple[Any, ...]) -> tuple[Any, ...]:
         listed, says = self.guards.follow("keys", None, path), f"{path.label} has the same keys"

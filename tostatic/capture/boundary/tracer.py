@@ -17,6 +17,7 @@ from ...spec import InputSpec
 from ..state.arrays import apply_to_handles
 from ..state.dry_runs import with_numpys_layout
 from ..state.journal import Field
+from ..state.partial_writes import stage_partial_write
 from ..state.trace import Trace
 from ..state.values import BEFORE_TRACING, next_serial
 from .covering import Covering
@@ -74,7 +75,7 @@ class CaptureTrace(Trace):
             return compose(fn, args, kwargs)
         self._is_composing, start = True, next_serial()
         try:
-            result = compose(fn, args, kwargs)
+            result = None if stage_partial_write(fn, args, kwargs) else compose(fn, args, kwargs)
         finally:
             self._is_composing = False
         return with_numpys_layout(result, start, fn, args, kwargs)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import operator
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -81,6 +83,19 @@ class CallSite:
         cause = f"`{self.name}` {change}, which the converted function uses after this host call."
         raise UnsupportedError(cause, cure, source=self.source)
 
+    def refuse_if_kept(self, what: str, copies: Sequence[Any] | None, counts: list[int]) -> None:
+        """Refuse if the call has kept one of these copies, whose `reference_counts` were `counts` before it."""
+        if any(map(operator.gt, reference_counts(copies), counts)):
+            gc.collect()  # a dead cycle may hold it
+            if any(map(operator.gt, reference_counts(copies), counts)):
+                cause = f"`{self.name}` keeps {what}, and would miss the converted function's later writes to it."
+                cure = "have it keep a copy; or make that object outside the converted function."
+                raise UnsupportedError(cause, cure, source=self.source)
+
+
+def reference_counts(objects: Sequence[Any] | None) -> list[int]:
+    return list(map(sys.getrefcount, objects or ()))
+
 
 class Watches:
     """The generated lines that go before and after one host call."""
@@ -114,6 +129,11 @@ class Watches:
         held, kinds = self._saved(found), self.code.constant(classes)
         old = self._saved(self.code.call(fingerprint, held, kinds))
         self._require(f"{old} == {self.code.call(fingerprint, held, kinds)}", f"has changed `{label}` in place")
+
+    def not_kept(self, label: str, found: str) -> None:
+        """That the call keeps no reference to the objects in the list `found`."""
+        counts, what = self._saved(self.code.call(reference_counts, found)), self.code.constant(f"a part of `{label}`")
+        self.after.append(self.code.call(self.site.refuse_if_kept, what, found, counts))
 
     def value(self, found: str, change: str) -> None:
         self._require(f"({found}) == {self._saved(found)}", change)

@@ -26,6 +26,7 @@ from ..boundary.watches import Frame, Watches
 from ..state.arrays import TracedBuffer
 from ..state.journal import CONTAINERS
 from ..state.storage import ObjectStorage, Storage
+from ..state.values import BEFORE_TRACING
 from .reloads import Reloads
 
 _FIXTURES = "__dict__", "__code__", "__defaults__", "__kwdefaults__", "__mro__"  # of outer objects
@@ -47,13 +48,26 @@ class Barrier:
 
     function: HostFunction
     reloads: Reloads
-    start: int  # what is read after this serial may be read after the call
+    starts: list[int]  # the serials of the loops round it, from the outermost, and then its own
     error: int | None = None  # in a `try`, where the frame keeps the call's error until the reloads have been made
     written: list[TracedInput] = field(default_factory=list)  # the Tensors stored to since the last barrier
     unshared: list[TracedInput] = field(default_factory=list)  # the arrays that could not be read again
     made: list[MadeObject] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
     pair: BarrierPair | None = None
+
+    @property
+    def start(self) -> int:
+        """What is read after this serial may be read after the call."""
+        return self.starts[0]
+
+    def precedes_write(self, storage: Storage, since: int = BEFORE_TRACING) -> bool:
+        """Whether it may be written to after the call. A loop that makes it anew writes to another on its next trip."""
+        *loops, own = self.starts
+        return any(
+            root.last_write > next((start for start in loops if start > root.born), max(own, since))
+            for root in storage.roots
+        )
 
 
 class BarrierPair(NamedTuple):
@@ -72,6 +86,8 @@ class BarrierChecks:
 
     def checked(self, barrier: Barrier) -> Callable[..., Any]:
         """The function for the barrier's node: its call between the checks, or its half of the checks of a pair."""
+        if loan := barrier.function.loan:
+            loan.watched = [k for k, storage in enumerate(loan.storages) if barrier.precedes_write(storage)]
         if (pair := barrier.pair) is None:
             run = self._watches(barrier).around(barrier.function.run, barrier.error, barrier.function.returns)
         else:
@@ -140,9 +156,14 @@ class BarrierChecks:
                 watches.deep(label, found, {type(each.held) for each in objects})
 
     def _watch_copies(self, watches: Watches, barrier: Barrier) -> None:
-        """Watch the latest copy of each store, if the function may read the original under a name of its own."""
+        """Watch the latest copy of each store, if the function may read the original under a name of its own.
+
+        If it may write to the original, the call must not keep the copy.
+        """
         reloaded = {root for each in barrier.reloads.arrays for root in each.array.buffer.roots}
-        for place, storage, position, is_named in self.copies:
+        for place, storage, position, is_named, stored in self.copies:
+            if barrier.precedes_write(storage, stored):
+                watches.not_kept(place.label, f"containers[{position}]")
             is_read = is_named or max(root.last_read for root in storage.roots) > barrier.start
             if is_read and reloaded.isdisjoint(storage.roots):
                 classes = [type(storage.held)] if isinstance(storage, ObjectStorage) else []

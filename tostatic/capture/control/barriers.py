@@ -111,9 +111,9 @@ class Barriers:
         trace, frame, reloads = self.trace, self.env.inputs.opaque(_UNKNOWN), may_change is Changes.ANYTHING
         self._known, self.log.has_barrier = self._known or self._knowledge(), True
         self._refuse_twins(trace.open[0].args)
-        loops = (each.start for each in trace.transactions if each.staged and each.block.args)
+        loops = [each.start for each in trace.transactions if each.staged and each.block.args]
         site = CallSite(function.name, trace.where())
-        barrier = Barrier(function, Reloads(trace, self.frame, site), min(loops, default=next_serial()))
+        barrier = Barrier(function, Reloads(trace, self.frame, site), [*loops, next_serial()])
         with self._only_interrupted():
             shared = self.store_pending(barrier, may_change is not Changes.NOTHING)
         with self.log.paused():

@@ -16,6 +16,7 @@ from tostatic_runtime.ir import Descriptor, Value
 from ..boundary.accesses import BARRIERS
 from ..boundary.environment import environment_of
 from ..boundary.host import Flatten, HostFunction, host_function, staged_results
+from ..boundary.lending import Loan
 from ..boundary.roles import may_reach_state
 from ..state.trace import Trace, current
 from .barriers import Changes, barriers_of
@@ -34,8 +35,9 @@ def call_staged(fn: Any, args: Sequence[Any], returns: Sequence[Descriptor], fla
             )
         return results
 
-    function = host_function(fn, args, {}, returns, without_history, is_barrier=True)
-    inputs = environment_of(current()).inputs
+    env = environment_of(current())
+    function = host_function(fn, args, {}, returns, without_history, is_barrier=True, loan=Loan(env, args))
+    inputs = env.inputs
     inputs.guard_grad_mode()
     if is_recorded != inputs.grad_enabled:
         run = functools.partial(_in_grad_mode, is_recorded, function.run)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CellType, FunctionType
 from typing import Any, NoReturn
@@ -64,6 +64,11 @@ def starts_outlining(fn: Any) -> bool:
     trace = current()
     is_open = any(each and each.fn is fn for each in trace.recursions.values())
     return isinstance(fn, FunctionType) and not is_open and _is_outlined(trace, _site(trace, fn))
+
+
+def long_recursions(specialised: Iterable[Hashable]) -> set[Hashable]:
+    """The choices among these that say which recursions have proved too long to inline."""
+    return {choice for choice in specialised if isinstance(choice, tuple) and choice[0] in (_LONG, _PEELED)}
 
 
 def _is_outlined(trace: Trace, site: Hashable | None) -> bool:

@@ -73,6 +73,8 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
         made = _with_grad_of(value, copy.deepcopy(value), memo)
     elif not isinstance(value, Traced) and (parts := _parts(value)):
         form, children = parts
+        if form.cls is set and memo is None:
+            return new(value.copy())  # whose order is not that of a set of its members
         made = form.make(children if memo is None else [x for child in children for x in _deep_copies(child, memo)])
         made = new(made) if form.is_mutable else made
     else:

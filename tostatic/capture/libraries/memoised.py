@@ -26,6 +26,7 @@ from tostatic_runtime.ops.primitives.generic import exact_test
 from tostatic_runtime.signature.guards import Test
 
 from ..boundary.environment import Environment, environment_of
+from ..boundary.float_errors import in_float_modes
 from ..boundary.hints import Hints
 from ..boundary.host import Flatten, HostFunction, checked_results, host_function, staged_results
 from ..boundary.roles import exact_value, role_of
@@ -351,7 +352,7 @@ def _lean_asking(trace: Trace, call: _CacheCall, types: Sequence[Descriptor], fl
     run.__name__ = name
     gaps = [call.fn, *(x for x in call.given if not _is_constant(x))]
     operands = [x.value if isinstance(x, Traced) else env.inputs.opaque(env.root(x)) for x in gaps]
-    return HostFunction(run, operands, tuple(types))
+    return HostFunction(in_float_modes(run), operands, tuple(types))
 
 
 def _type_of(leaf: Any, call: _CacheCall) -> Descriptor:

@@ -26,6 +26,7 @@ from ..semantics.exposure import will_read
 from ..semantics.operands import as_array, call_on_operands, holds_traced, promoted_where_unseen
 from ..semantics.provenance import adopted, has_hidden_state, is_outer, module_of, will_use
 from ..semantics.rehearsal import rehearse
+from ..state.aliases import WritableBroadcast
 from ..state.arrays import Traced
 from ..state.text import Text
 from .library_output import replayed_output
@@ -107,7 +108,16 @@ def _staged(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(result, Traced) and result.is_memmap and fn in _TO_NDARRAY and not kwargs.get("subok"):
         result = result[...]
         result.is_memmap = False
+    if fn is np.broadcast_arrays or fn is np.meshgrid:
+        _mark_writable(result, args)
     return result
+
+
+def _mark_writable(views: Sequence[Any], arrays: Sequence[Any]) -> None:
+    for view, array in zip(views, arrays, strict=True):
+        is_new = isinstance(view, Traced) and view.is_read_only and not getattr(array, "is_read_only", False)
+        if is_new and not view.tracking:
+            view.steps = (*view.steps[:-1], WritableBroadcast(*view.steps[-1]))
 
 
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:

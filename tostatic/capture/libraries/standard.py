@@ -193,6 +193,8 @@ def _collection(cls: Any) -> None:
                 will_compare(element[0] if are_pairs and sequences.is_sequence(element) and element else element)
         if cls is collections.deque:
             args, kwargs = optree.tree_map(operator.index, (args, kwargs))  # type: ignore[arg-type,assignment]
+        if cls in (set, frozenset) and type(iterable) in (set, frozenset):
+            elements = iterable  # a copy of a set has another order than a set of its members
         return adopted(cls(elements, *args, **kwargs))
 
     replaces(cls)(make)

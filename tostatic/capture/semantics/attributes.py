@@ -254,3 +254,5 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
             will_use(owner)
         will_write(owner, name)
         Field(owner, name, 0).set(value)
+        if name == "__dict__":
+            current_environment().assigned_namespaces[id(value)] = value

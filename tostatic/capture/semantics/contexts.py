@@ -16,6 +16,7 @@ from tostatic_runtime.errors import Source, UnsupportedError
 from tostatic_runtime.ir import Errors
 
 from ..boundary.environment import current_environment
+from ..boundary.float_errors import entered_errstate
 from ..boundary.roles import is_library_class
 from ..control.branches import Thunk, cases, each_case, if_
 from ..control.handlers import TryStatement
@@ -86,7 +87,7 @@ def with_(manager: Any, body: Callable[[Any], Any]) -> None:
 
 def _with(manager: Any, body: Callable[[Any], Any]) -> None:
     if _is_entered_now(manager):
-        with manager as entered:
+        with entered_errstate(manager) if type(manager) is np.errstate else manager as entered:
             body(entered)
     elif generator := _unstarted_generator(manager):
         calls.invoke(basics.run_at_the_yield, generator, body)

@@ -213,7 +213,7 @@ def indexed(iterable: Any) -> Indexed | None:
     if sequences.is_sequence(iterable):
         return _elements(iterable)
     if type(iterable) is set:
-        return _elements(current_environment().shadows.in_order(iterable))
+        return _elements(current().journal.in_order(iterable))
     if (
         isinstance(iterable, dict)
         or isinstance(iterable, (str, bytes, np.ndarray, set, frozenset, Mapping, KeysView, ValuesView, ItemsView))

@@ -25,7 +25,7 @@ from ..state.arrays import Traced, handle
 from ..state.exceptions import CaughtError
 from ..state.forms import container_parts
 from ..state.storage import will_read
-from ..state.text import Deferred, Text, concatenate, traced_field
+from ..state.text import Deferred, Text, concatenate, text_now, traced_field
 from ..state.trace import current
 from ..state.values import Opaque, Poison, ScalarUnion, TaggedUnion
 from . import calls, sequences, tables
@@ -88,7 +88,7 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
         return _exception_text(value, conversion, spec)
     if current_environment().holds(value) or id(value) in current().storages or container_parts(value):
         return _formatted_on_host(value, conversion, spec)
-    return formatted(value, conversion, spec)
+    return text_now(((0, conversion, spec),), [value])
 
 
 def _exception_text(error: BaseException, conversion: str, spec: str) -> Any:

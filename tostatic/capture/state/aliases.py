@@ -31,6 +31,12 @@ class ViewStep(NamedTuple):
     attrs: Attrs
 
 
+class WritableBroadcast(ViewStep):
+    """A step of `np.broadcast_arrays`. NumPy lets code write through it, unlike one of `np.broadcast_to`."""
+
+    __slots__ = ()
+
+
 class Alias(NamedTuple):
     base: TracedBuffer
     steps: tuple[ViewStep, ...] = ()

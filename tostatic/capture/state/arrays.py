@@ -15,7 +15,7 @@ import numpy as np
 
 from tostatic_runtime.devices import Device, find_device, mixed_devices, public_name
 from tostatic_runtime.eager import Tensor, grad_enabled, refusals
-from tostatic_runtime.errors import GradientError, UnsupportedError
+from tostatic_runtime.errors import AliasError, GradientError, UnsupportedError
 from tostatic_runtime.ir import Attrs, Descriptor, Kind, Op, Shape, Tracking, Value, active, python_type, sizes
 from tostatic_runtime.ops.numpy.basics import require
 from tostatic_runtime.ops.operands.queries import dims_of
@@ -26,7 +26,7 @@ from tostatic_runtime.ops.primitives.signals import windows
 from tostatic_runtime.ops.staging.symbolic import Staged, Symbolic, fitted
 from tostatic_runtime.signature import Path
 
-from .aliases import Alias, Aliases, ViewStep
+from .aliases import Alias, Aliases, ViewStep, WritableBroadcast
 from .constants import constant, require_constant
 from .journal import Field
 from .layouts import (
@@ -210,6 +210,9 @@ class Traced(Staged):
 
     def _assign(self, new: Any) -> None:
         trace = current()
+        if any(isinstance(step, WritableBroadcast) for step in self.steps):
+            cause = "This writes to a view from `np.broadcast_arrays` or `np.meshgrid`, whose elements may overlap."
+            raise AliasError(cause, "write to a `.copy()` of it, or to the array that it was made from.")
         values = self._along_path(self.buffer.state)
         if self.buffer.path:
             trace.environment.inputs.require_writable(self.buffer, self.steps)
@@ -287,6 +290,8 @@ class Traced(Staged):
         return repr(self._concrete("as text")) if active.tracer else f"<traced {self.first_value.type}>"
 
     def __copy__(self) -> Any:
+        if self.kind is Kind.ARRAY and not self.tracking and any(each.strides for each in self.layouts.options):
+            return np.copy(self)  # which orders broadcast axes otherwise than a ufunc does
         return cast(self, dtype=self.dtype, kind=self.kind)
 
     def __deepcopy__(self, memo: Any) -> Any:
@@ -477,10 +482,15 @@ def _view_or_copy(trace: Trace, base: Traced, op: Op, value: Value, attrs: Attrs
 
 def _contiguous(array: Any, value: Value) -> Traced:
     """`np.ascontiguousarray`. It needs no op, since a copy is just another handle on the same value."""
-    is_itself = isinstance(array, Traced) and _on_every_path(array, lambda each: is_contiguous(each, array.type.shape))
+    is_itself = isinstance(array, Traced) and is_c_contiguous(array)
     if is_itself is None:
         return _view_or_not(array, [ViewStep(contiguous, (), {})], value)
     return array if is_itself else handle(value)
+
+
+def is_c_contiguous(array: Traced) -> bool | None:
+    """`flags.c_contiguous`, guarded. None if that is not known, or depends on the path."""
+    return _on_every_path(array, lambda each: is_contiguous(each, array.type.shape))
 
 
 def _on_every_path(array: Traced, is_view: Callable[[ArrayLayout], bool | None]) -> bool | None:

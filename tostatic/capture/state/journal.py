@@ -129,6 +129,7 @@ class Journal:
         self.frames: list[UndoLog] = []
         self.outer: dict[Hashable, Location] = {}  # each that is older than the trace, and has ever been written to
         self.writes = self.outer_writes = 0
+        self._set_orders: dict[Hashable, tuple[Any, ...]] = {}
 
     def record(self, location: Location) -> None:
         """Save the old value of `location`. Call this before writing to it."""
@@ -140,7 +141,19 @@ class Journal:
 
     def write(self, location: Location, value: Any) -> None:
         self.record(location)
+        self._restore(location, value)
+
+    def _restore(self, location: Location, value: Any) -> None:
         location.set(value)
+        if isinstance(location, Contents) and type(location.container) is set and isinstance(value, Entries):
+            self.note_order(location.container, value.keys)
+
+    def note_order(self, held: set[Any], members: tuple[Any, ...]) -> None:
+        """Note the order that a set has with these members. One that is filled anew with them may have another."""
+        self._set_orders.setdefault((id(held), frozenset(map(id, members))), members)
+
+    def in_order(self, held: set[Any]) -> tuple[Any, ...]:
+        return self._set_orders.get((id(held), frozenset(map(id, held))), tuple(held))
 
     def written_since(self, start: int) -> list[Location]:
         """The locations older than `start` that the transactions opened since then have written."""
@@ -160,5 +173,5 @@ class Journal:
         for key, (location, old) in self.frames.pop().old.items():
             if not location.unchanged(old, new := location.get()):
                 finals[key] = location, new
-                location.set(old)
+                self._restore(location, old)
         return finals

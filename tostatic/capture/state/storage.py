@@ -23,6 +23,7 @@ class Storage:
     """An abstract memory location. A bare one stands for memory that no name reaches, but that several may share."""
 
     last_read = BEFORE_TRACING  # a serial, for host calls
+    last_write = BEFORE_TRACING
 
     def __init__(self, roots: Iterable[Storage] = (), born: int | None = None) -> None:
         self.born = next_serial() if born is None else born

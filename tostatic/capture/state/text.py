@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tostatic_runtime.errors import HostCallCure, RunTimeValueError
 from tostatic_runtime.ir import Tracking
 from tostatic_runtime.ops.primitives.conversion import detach
-from tostatic_runtime.ops.primitives.effects import render
+from tostatic_runtime.ops.primitives.effects import Template, render
 
 from .arrays import Traced, handle
 from .constants import constant, require_constant
@@ -37,7 +39,7 @@ class Text:
             raise RunTimeValueError(
                 "Python needs a string that is made only when the program runs.", HostCallCure("use `ts.host_call`.")
             )
-        return render(self.template, [require_constant(current(), x.value, "as text") for x in self.operands])
+        return text_now(self.template, [require_constant(current(), x.value, "as text") for x in self.operands])
 
     def __repr__(self) -> str:
         return repr(str(self))
@@ -62,6 +64,17 @@ class Text:
 
     def __hash__(self) -> int:
         return hash(str(self))
+
+
+def text_now(template: Template, constants: Sequence[Any]) -> str:
+    """Render constants during capture. NumPy's follow its print options, unless a format spec decides."""
+    fields = (part for part in template if not isinstance(part, str))
+    if any(
+        isinstance(constants[k], np.ndarray | np.generic) and (how in ("r", "s", "a") or not spec)
+        for k, how, spec in fields
+    ):
+        current().environment.guard_print_options()
+    return render(template, constants)
 
 
 def concatenate(pieces: Iterable[str | Text]) -> str | Text:
@@ -106,4 +119,4 @@ def traced_field(value: Traced, conversion: str, spec: str) -> str | Text:
     template = ((0, conversion, spec),)
     now = detach(value, tracking=Tracking.PLAIN) if value.tracking else handle(value.value)
     known = None if value.ndim else constant(current(), now.value)  # an array follows `np.set_printoptions`
-    return Text(template, (now,)) if known is None else render(template, [known])
+    return Text(template, (now,)) if known is None else text_now(template, [known])

@@ -172,6 +172,7 @@ class Trace(Staging):
         self.has_segments = False  # until then, no list needs to be searched for one
         self.items_overlap = False  # one iteration has put several views of its own array in a run-time list
         self.warning_scopes: list[Any] = []  # the open `catch_warnings` blocks
+        self.float_modes: dict[str, Any] = {}  # those that the open `np.errstate` blocks have set
         self.scratch_cache: Any = None  # only in a trace that examines a memoised function
         self.barriers: Any = None  # those of its host calls, once it has one
         self.iterations = 0  # made in Python

@@ -13,7 +13,7 @@ import numpy as np
 from ...ir import BOOL, FLOAT, Kind
 from ..operands.dispatch import NO_VALUE, NotComposed, composes
 from ..operands.operand import kind_of
-from ..operands.queries import constant_of, dims_of, dtype_of
+from ..operands.queries import constant_of, dims_of, dtype_of, ndim_of
 from ..primitives import elementwise
 from ..primitives.indexing import nonzero
 from ..primitives.parts import partwise
@@ -27,6 +27,7 @@ from .basics import (
     operand,
     require,
     result_type,
+    shape_text,
     store,
     strong,
     unwrapped,
@@ -174,9 +175,20 @@ def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     return functools.reduce(operator.and_, (same for same in alike if same is not True), equal)
 
 
+def _require_fit(dst: Any, x: Any, name: str) -> None:
+    for k in range(-ndim_of(x), 0) if ndim_of(x) <= dst.ndim else ():
+        if dims_of(x)[k] not in (1, dims_of(dst)[k]):
+            shapes = *shape_text(x.shape), " into shape ", *shape_text(dst.shape)
+            fits = (x.shape[k] == dst.shape[k]) | (x.shape[k] == 1)
+            require(fits, ValueError, f"could not broadcast {name} from shape ", *shapes)
+
+
 @composes(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = operand(src)
     np.copyto(np.empty(0, dst.dtype), stand_in(src), casting)
     src = astype(src, dst.dtype)
+    if where is not True:
+        _require_fit(dst, src, "input array")
+        _require_fit(dst, operand(where), "where mask")
     setitem(dst, ..., src if where is True else elementwise.where(operand(where), src, dst))

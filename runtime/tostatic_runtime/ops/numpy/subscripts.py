@@ -293,6 +293,11 @@ def _set_flat(x: Any, key: Any, values: Any) -> None:
     places = getitem(iota(x.size), key)
     if not ndim_of(places) and must_fit(kind_of(values), dtype_of(values), x.dtype):
         require(fits(strong(values), x.dtype), ValueError, "Error setting single item of array.")
+    store_cycled(x, places, values)
+
+
+def store_cycled(x: Any, places: Any, values: Any) -> None:
+    """Write `values` at flat positions, starting again from the first when they run out."""
     if ndim_of(values):
         places = if_any(flattened(places), values)
         values = cycled(values, iota(places.shape[0]))

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ...ir import BOOL, DType, Kind, Op, python_type
+from ...ir import BOOL, DType, Kind, Op, active, python_type, sizes
 from ..operands.dispatch import NO_VALUE, NotComposed, composes, composition_of
-from ..operands.operand import kind_of
-from ..operands.queries import dims_of, dtype_of
+from ..operands.operand import Operand, kind_of
+from ..operands.queries import dims_of, dtype_of, ndim_of, shape_of
 from ..primitives import reductions
 from ..primitives.elementwise import UFUNCS, where
 from ..primitives.generic import call_generic
 from ..primitives.indexing import keep_axes, scatter_extreme, scatter_with
-from ..primitives.shapes import broadcast, filled, reshape
+from ..primitives.outputs import output_check
+from ..primitives.shapes import broadcast, broadcasts_statically, filled, reshape
 from .basics import (
     accumulate_into,
     as_axes,
@@ -67,6 +68,8 @@ def call_ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
     outs = list(out) if isinstance(out, tuple) else [out]
     outs += [None] * (ufunc.nout - len(outs))
     mask = options.pop("where", True)
+    if active.tracer and ufunc.nout == 1 and not ufunc.signature and isinstance(outs[0], Operand):
+        _check_output(outs[0], inputs, mask)
     results = _computed(ufunc, inputs, options)
     for k, (target, result) in enumerate(zip(outs, results, strict=True)):
         if target is ...:
@@ -80,6 +83,15 @@ def call_ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
         elif mask is not True:
             results[k] = unwrapped(where(operand(mask), result, result.dtype.type(0)))
     return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _check_output(out: Any, inputs: Sequence[Any], mask: Any) -> None:
+    """Only where run-time sizes leave a doubt. With fixed ones the call fails now, and is replayed for its message."""
+    operands = [*inputs, out, *([] if mask is True else [operand(mask)])]
+    shapes, target = list(map(dims_of, operands)), dims_of(out)
+    is_proved = all(len(shape) <= len(target) and broadcasts_statically(shape, target) for shape in shapes)
+    if out.kind is Kind.ARRAY and not is_proved and not all(map(sizes.is_static, shapes)):
+        output_check(*(n for x in operands for n in shape_of(x)), ranks=tuple(map(ndim_of, operands)), out=len(inputs))
 
 
 def _check_cast(ufunc: np.ufunc, found: DType, wanted: DType, casting: Any) -> None:

@@ -210,7 +210,7 @@ class Flat:
         return iter(self.base.ravel())
 
     __getitem__ = _operator(operator.getitem)
-    __setitem__ = _operator(operator.setitem)
+    __setitem__ = _call(operator.setitem)
 
     def copy(self) -> Any:
         return self.base.flatten()

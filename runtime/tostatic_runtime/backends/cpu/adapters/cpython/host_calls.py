@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from .....errors import located
-from .....ir import Kind, Node, run_quietly
+from .....ir import Kind, Node
 from .....signals import interruptible
-from ....interpreter import is_declared_error, kernel_attrs, run_kernel
+from ....interpreter import caller_of, is_declared_error, kernel_attrs, run_kernel
 from ....interrupts import runs_users_code
 from .lists import NativeList
 
@@ -23,7 +23,7 @@ def _bound(node: Node) -> Callable[..., tuple[Any, ...]]:
     if any(value.type.kind is Kind.LIST for value in node.inputs):
         return partial(_run_on_lists, node)
     attrs = kernel_attrs(node)
-    kernel = node.op.bind(**attrs) if node.op.bind else partial(run_quietly, partial(node.op.kernel, **attrs))
+    kernel = node.op.bind(**attrs) if node.op.bind else partial(caller_of(node), partial(node.op.kernel, **attrs))
     many = node.op.many
     if node.op.bind and node.op.effect:
         return kernel

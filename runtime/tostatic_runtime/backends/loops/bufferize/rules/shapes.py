@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 
 from .....ir import FLOAT, Dim, Node, Shape, Value, sizes
-from .....ops.primitives import shapes
+from .....ops.primitives import outputs, shapes
 from ...ir.arrays import LazyArray, strided
-from ...ir.expressions import Condition, Uniform, apply, converted, equal, immediate, integer
-from ...ir.statements import FixedError
+from ...ir.expressions import Condition, Uniform, any_of, apply, converted, equal, immediate, integer
+from ...ir.statements import FixedError, Passed
 from ..checks import check
 from ..scope import BlockScope
 from .broadcasting import operand
@@ -31,6 +31,14 @@ def _has_fewer_elements(shape: Shape, limit: float) -> Condition:
 @rule(shapes.size)
 def _size(scope: BlockScope, node: Node) -> Uniform:
     return integer(scope.lowering.shapes[node.inputs[0]][node.attrs["axis"]])
+
+
+@rule(outputs.output_check)
+def _output_check(scope: BlockScope, node: Node) -> list[Passed]:
+    ranks, out = node.attrs["ranks"], node.attrs["out"]
+    pairs = outputs.size_pairs(outputs.shapes_in(list(map(scope.dim, node.inputs)), ranks), out)
+    check(scope, max(ranks) == ranks[out], *(any_of(equal(n, m), equal(n, 1)) for n, m in dict.fromkeys(pairs)))
+    return []
 
 
 @rule(shapes.iota)
