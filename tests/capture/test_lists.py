@@ -280,3 +280,11 @@ def test_an_array_of_sums_that_start_from_zero(jit, count):
     np.testing.assert_array_equal(static(rows, np.array(3.0)), fn(rows, 3.0))
     with pytest.raises(ts.UnsupportedError, match="is a number"):
         static(rows, np.array(77.5))
+
+
+@pytest.mark.parametrize("join", [np.hstack, lambda x: np.concatenate(x, -1), lambda x: np.concatenate(x, None)])
+def test_items_of_unequal_widths_are_joined(join):
+    def staircase(x, n):
+        return join([x[:, :k] * k for k in range(n)])
+
+    ts.testing.assert_static_matches_eager(staircase, np.arange(8.0).reshape(2, 4), np.int64(4), backend="numpy")

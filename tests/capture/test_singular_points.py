@@ -125,3 +125,15 @@ def test_a_weight_of_zero_has_a_slope():
 
     b = np.array([1.0, 0.0, 2.0])
     assert_close(ts.to_static(ts.value_and_grad(fn))(b)[1], differences(fn, b))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_state_that_no_path_reaches_in_log_space(mode):
+    def likelihood(emissions):
+        alpha, moves = np.array([0, -np.inf, -np.inf]), np.where(np.eye(3) + np.eye(3, k=1), 0, -np.inf)
+        for row in emissions:
+            alpha = np.logaddexp.reduce(alpha[:, None] + moves, axis=0) + row
+        return np.logaddexp.reduce(alpha)
+
+    slopes = ts.to_static(ts.jacobian(likelihood, mode=mode), backend="numpy")(np.zeros((2, 3)))
+    np.testing.assert_allclose(slopes, [[0.5, 0.5, 0], [0.25, 0.5, 0.25]])

@@ -39,8 +39,11 @@ class Case:
         source = f"source = '''\n{fields.pop('source').strip()}\n'''"
         return "\n".join([source, *(f"{name} = {json.dumps(value, indent=4)}" for name, value in fields.items()), ""])
 
-    def function(self):
+    def show_source(self):
         linecache.cache[FILE] = len(self.source), None, self.source.splitlines(keepends=True), FILE
+
+    def function(self):
+        self.show_source()
         exec(compile(self.source, FILE, "exec"), namespace := dict(LIBRARIES))
         return namespace["f"]
 

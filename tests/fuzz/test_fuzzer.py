@@ -13,6 +13,7 @@ import pytest
 from fuzz.campaign import distinct_cases, shrunk
 from fuzz.case import Case
 from fuzz.trial import judge
+from fuzz.verdict import EXTRA_ROUTES
 from fuzz.worker import Worker
 from tostatic_runtime.ops.primitives.indexing import ALL, REVERSED, index, update
 from tostatic_runtime.passes.rewrites import REWRITES
@@ -21,13 +22,22 @@ HERE = Path(__file__).parent
 CALL = "x = data(1, (5,), 'float64', 'smooth')"
 
 
-@pytest.mark.parametrize("seed", [0, -1])
-def test_a_seeded_run_finds_no_fault(seed, tmp_path):
-    command = [sys.executable, "-m", "fuzz", "100", f"--seed={seed}", f"--out={tmp_path}", "--no-shrink"]
+def seeded_run(count, seed, out, *options):
+    """How many programs agreed, and all that it printed."""
+    command = [sys.executable, "-m", "fuzz", str(count), f"--seed={seed}", f"--out={out}", "--no-shrink", *options]
     run = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    agreed, gradients = re.search(r"programs 100, agreed (\d+),.* gradients (\d+)", run.stdout).groups()
-    assert int(agreed) > 87 and int(gradients) > 20
+    return int(re.search(rf"programs {count}, agreed (\d+)", run.stdout)[1]), run.stdout
+
+
+def test_a_seeded_run_finds_no_fault(tmp_path):
+    agreed, printed = seeded_run(100, 0, tmp_path)
+    assert agreed > 87 and int(re.search(r"(\d+) gradients checked", printed)[1]) > 20
+
+
+def test_nor_does_one_under_the_transforms(tmp_path):
+    agreed, printed = seeded_run(15, -1, tmp_path, "--routes", *EXTRA_ROUTES)
+    assert agreed > 11 and all(f"programs checked: {route}" in printed for route in ("vmap", "forward", "gradient"))
 
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("found/*.toml")), ids=lambda path: path.stem)

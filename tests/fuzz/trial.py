@@ -75,6 +75,7 @@ class _Trial:
             return ts.load(path, backend="numpy")
 
     def check(self, route):
+        self.case.show_source()  # another route may have made a variant of the case
         if route == "vmap":
             return rows_difference(self.case, self.counts)
         if route == "forward":

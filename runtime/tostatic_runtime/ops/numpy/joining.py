@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ...ir import Dim, active, sizes
 from ..operands.dispatch import NotComposed, composes
 from ..operands.operand import Operand
 from ..operands.queries import ndim_of
 from ..primitives import lists, shapes
 from ..primitives.indexing import keep_axes
+from ..staging.symbolic import Staging, Symbolic
 from .basics import (
     asarray,
     astype,
@@ -96,6 +98,12 @@ def _copy_in_turn(out: Any, parts: list[Any], axis: int | None, casting: Any) ->
 def _concatenate_items(arrays: Any, axis: Any) -> Any:
     if is_tensor_array(arrays) and axis == 0:
         return lists.list_concatenate(arrays)
+    if is_tensor_array(arrays) and sizes.RAGGED in arrays.type.shape:
+        if axis is None:
+            return lists.list_concatenate(_each_item(arrays, flattened, [sizes.RAGGED]))
+        axis, dims = normalize_axis_index(axis, arrays.ndim), list(arrays.type.shape)
+        turned = _each_item(arrays, lambda item: moveaxis(item, axis, 0), [dims.pop(axis), *dims])
+        return copied(moveaxis(lists.list_concatenate(turned), 0, axis))
     rows = _rows(arrays)
     if axis is None:
         return flattened(rows)
@@ -103,6 +111,12 @@ def _concatenate_items(arrays: Any, axis: Any) -> Any:
     axis = normalize_axis_index(axis, rows.ndim - 1)
     rows = moveaxis(rows, 0, axis)
     return shapes.reshape(rows, *rows.shape[:axis], product(rows.shape[axis : axis + 2]), *rows.shape[axis + 2 :])
+
+
+def _each_item(items: Any, change: Callable[[Any], Any], shape: Sequence[Dim]) -> Symbolic:
+    assert isinstance(staging := active.tracer, Staging), "only a program has tensor arrays"
+    with staging.on_values():
+        return staging.each_item(Symbolic(items.value), change, items.type.but(shape=tuple(shape)))
 
 
 @composes(np.stack)

@@ -182,7 +182,10 @@ def log_sum_exp(x: Any, axes: tuple[int, ...], weights: Any = None) -> Any:
     terms = np.exp(x - keep_axes(top, axes))
     if weights is not None:  # A term of no weight adds nothing, but is still the slope of its weight.
         terms = where((weights == 0) & ~np.isfinite(terms), 0, terms) * weights
-    return np.log(reductions.sum_(terms, axes=axes)) + top
+        return np.log(reductions.sum_(terms, axes=axes)) + top
+    # Where every term is -inf, so is the result nearby. Its slope there is 0, and not the 0 / 0 of the logarithm's.
+    is_empty = (total := reductions.sum_(terms, axes=axes)) == 0
+    return np.log(total + is_empty) + unwrapped(where(is_empty, -math.inf, top))
 
 
 def finite_top(x: Any, axes: tuple[int, ...]) -> Any:

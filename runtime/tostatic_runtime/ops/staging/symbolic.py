@@ -31,7 +31,7 @@ from ..primitives.conversion import cast, track
 from ..primitives.effects import check
 from ..primitives.elementwise import divide
 from ..primitives.exceptions import no_error
-from ..primitives.lists import list_attrs, list_new
+from ..primitives.lists import list_attrs, list_get, list_has, list_length, list_new, list_put
 from ..primitives.shapes import broadcast, size
 
 
@@ -156,6 +156,23 @@ class Staging(Builder, Tracer):
             return [self.lift(item) for item in (True, *step(*map(Symbolic, args)))]
 
         return list(map(Symbolic, self.loop(self.lift(count), self.lift(True), list(map(self.lift, starts)), body)))
+
+    def each_item(self, items: Symbolic, change: Callable[[Any], Any], type: Descriptor) -> Symbolic:
+        """A tensor array of this type, with `change(item)` in each slot that is filled."""
+        empty: Symbolic = list_new(**list_attrs(type))
+        if items.value.producer and items.value.producer.op is list_new:
+            return empty
+
+        def put(i: Symbolic, new: Symbolic) -> Any:
+            return list_put(new, i, cast(change(list_get(items, i)), dtype=type.dtype, kind=type.item_kind))
+
+        def step(i: Symbolic, new: Symbolic) -> list[Symbolic]:
+            return [self.choose(list_has(items, i), lambda: put(i, new), lambda: new)]
+
+        before, self.checked = self.checked, False
+        (changed,) = self.repeat(list_length(items), [empty], step)
+        self.checked = before
+        return changed
 
     def _cast(self, value: Value, dtype: DType | None) -> Value:
         if dtype is None or value.type.dtype == dtype:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...ir import BOOL, Descriptor, Kind, Value
+from ...ir import BOOL, Kind, Value
 from ...ops.primitives.conversion import cast
 from ...ops.primitives.effects import check
 from ...ops.primitives.elementwise import where
 from ...ops.primitives.indexing import keep_axes
-from ...ops.primitives.lists import list_attrs, list_get, list_has, list_length, list_new, list_put
 from ...ops.primitives.shapes import broadcast, iota
 from ...ops.staging.symbolic import Staging, Symbolic
 from .row_loop import dim_of, stacked_type
@@ -71,23 +70,6 @@ class BatchBuilder(Staging):
         if x.kind is Kind.LIST:
             return Batched(self.each_item(x, self.stacked, stacked_type(x.type, dim_of(self.count.value))).value)
         return Batched(broadcast(x, self.count, *x.shape).value)
-
-    def each_item(self, items: Symbolic, change: Callable[[Any], Any], type: Descriptor) -> Symbolic:
-        """A tensor array of this type, with `change(item)` in each slot that is filled."""
-        empty: Symbolic = list_new(**list_attrs(type))
-        if items.value.producer and items.value.producer.op is list_new:
-            return empty
-
-        def put(i: Symbolic, new: Symbolic) -> Any:
-            return list_put(new, i, cast(change(list_get(items, i)), dtype=type.dtype, kind=type.item_kind))
-
-        def step(i: Symbolic, new: Symbolic) -> list[Symbolic]:
-            return [self.choose(list_has(items, i), lambda: put(i, new), lambda: new)]
-
-        before, self.checked = self.checked, False
-        (changed,) = self.repeat(list_length(items), [empty], step)
-        self.checked = before
-        return changed
 
     def positions(self, ndim: int) -> Any:
         """The index array that picks each row's own part of a batch, beside others that have `ndim` axes in a row."""

@@ -21,13 +21,9 @@ from ...ir.rewriter import take_as_arguments
 from ...ops.backward.unused import has_pole
 from ...ops.primitives.conversion import cast, track
 from ...ops.primitives.lists import (
-    list_attrs,
     list_concatenate,
     list_drop,
     list_get,
-    list_has,
-    list_length,
-    list_new,
     list_put,
     list_stack,
 )
@@ -149,17 +145,7 @@ class _Forward(Companions[_Role]):
 
     def _mapped(self, value: Value, type: Descriptor, change: Callable[[Any], Any]) -> Value:
         """A list of this type, with `change(item)` in the place of each item of `value`."""
-        empty = list_new(**list_attrs(type))
-        if value.producer and value.producer.op is list_new:
-            return self.lift(empty)
-
-        def put(i: Symbolic, items: Symbolic) -> Any:
-            return list_put(items, i, cast(change(list_get(value, i)), dtype=type.dtype, kind=type.item_kind))
-
-        def step(i: Symbolic, items: Symbolic) -> list[Symbolic]:
-            return [self.choose(list_has(value, i), lambda: put(i, items), lambda: items)]
-
-        return self._declared(self.repeat(list_length(value), [empty], step)[0], type)
+        return self._declared(self.each_item(Symbolic(value), change, type), type)
 
     def after_op(self, node: Node) -> None:
         for role in _Role:

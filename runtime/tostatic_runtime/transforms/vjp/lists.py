@@ -56,15 +56,8 @@ def add(builder: Staging, total: Symbolic | None, contribution: Symbolic | Addit
 
 def all_used(builder: Staging, gradient: Symbolic) -> Symbolic:
     """The mask of a gradient array whose items are all wholly used."""
-
-    def put(i: Symbolic, masks: Symbolic) -> Any:
-        mask = filled(True, BOOL, list_get(gradient, i).shape)
-        return list_put(masks, i, cast(mask, dtype=BOOL, kind=_item_kind(gradient.type)))
-
-    def step(i: Symbolic, masks: Symbolic) -> list[Symbolic]:
-        return [builder.choose(list_has(gradient, i), lambda: put(i, masks), lambda: masks)]
-
-    return builder.repeat(list_length(gradient), [empty(gradient.type.but(dtype=BOOL))], step)[0]
+    type = gradient.type.but(dtype=BOOL, item_kind=_item_kind(gradient.type))
+    return builder.each_item(gradient, lambda item: filled(True, BOOL, item.shape), type)
 
 
 def append_of(loop: Loop, items: LoopCarry) -> Node | None:
