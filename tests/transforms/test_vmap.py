@@ -7,6 +7,7 @@ import math
 import numpy as np
 import onnxruntime
 import pytest
+import scipy.linalg
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -16,7 +17,7 @@ from fuzz.campaign import distinct_cases
 from fuzz.rows import stacked
 from fuzz.trial import judge
 from tostatic_runtime.ir import WHILE, Loop
-from tostatic_runtime.ops.primitives.indexing import nonzero
+from tostatic_runtime.ops.primitives.indexing import gather, nonzero
 from tostatic_runtime.ops.primitives.reductions import matmul
 from tostatic_runtime.passes import optimize
 from tostatic_runtime.transforms.batch import profit, strips
@@ -177,6 +178,57 @@ def test_a_skipped_row_adds_nothing_to_a_shared_gradient():
     w = np.array([0.1, 0.2, -0.3, 0.0])
     found = interpreted(slope(lambda w: ts.vmap(row, (None, 0))(w, ROWS)))(w)
     assert_allclose(found, slope(lambda w: np.stack([row(w, x) for x in ROWS]))(w), equal_nan=False)
+
+
+def test_a_skipped_row_adds_nothing_to_shared_bands():
+    def row(bands, x):
+        return scipy.linalg.solve_banded((1, 1), bands, x * np.log(x[0])) if x[0] > 0 else x
+
+    bands = WEIGHTS[:3] + [[0], [4], [0]]
+    found = interpreted(slope(lambda w: ts.vmap(row, (None, 0))(w, ROWS)))(bands)
+    assert_allclose(found, interpreted(slope(lambda w: np.stack([row(w, x) for x in ROWS])))(bands), equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda tables, x: tables[int(x[0] > 0)][np.argmax(x)],
+        lambda tables, x: (tables[0] if x[0] > 0 else tables[1])[3:5] * x[1],
+        lambda tables, x: tables[np.argmax(x) % 2, ::2][np.argsort(x)] if x[0] > 0 else x,
+    ],
+)
+def test_a_table_that_rows_only_look_into_is_not_copied_for_each(fn):
+    tables, static = np.random.default_rng(0).normal(size=(2, 500)), interpreted(ts.vmap(fn, (None, 0)))
+    assert_allclose(static(tables, ROWS), [fn(tables, x) for x in ROWS])
+    made = [value.type.shape for node in running_nodes(static) for value in node.outputs]
+    assert not [shape for shape in made if shape[:1] == (COUNT,) and math.prod(shape) > ROWS.size]
+
+
+def test_the_matrices_that_rows_choose_are_copied_a_strip_at_a_time(monkeypatch):
+    def expert(weights, x):
+        return weights[int(x[0] > 0)] @ x
+
+    monkeypatch.setattr(strips, "_MOST_BYTES", 2**16)
+    weights, rows = (np.random.default_rng(0).normal(size=shape) for shape in [(2, 40, 40), (200, 40)])
+    static = interpreted(ts.vmap(expert, (None, 0)))
+    assert_allclose(static(weights, rows), [expert(weights, x) for x in rows])
+    assert any(node.op is gather for node in running_nodes(static))
+    assert peak_of(static, weights, rows) < len(rows) * weights[0].nbytes / 4
+
+
+def test_a_result_that_a_later_row_writes_to():
+    def passes_on(source, target):
+        target += source
+        return source[:2]
+
+    def doubles(rows, mapping):
+        return mapping(lambda x: (np.multiply(x, 2, out=x), rows[3]))(rows)
+
+    static, expected = interpreted(lambda rows: ts.vmap(passes_on)(rows[:-1], rows[1:])), ROWS.copy()
+    assert_array_equal(static(ROWS.copy()), looped(passes_on)(expected[:-1], expected[1:]))
+    assert_array_equal(interpreted(doubles)(ROWS.copy(), ts.vmap), doubles(ROWS.copy(), looped))
+    with pytest.raises(ts.UnsupportedError, match="a later row writes to that"):
+        interpreted(lambda rows: ts.vmap(passes_on)(rows[1:], rows[:-1]))(ROWS.copy())
 
 
 def test_uniform_work_runs_once_and_products_are_joined():

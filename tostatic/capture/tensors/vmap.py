@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.numpy.basics import refuse_unless
 
 from ..boundary.environment import current_environment
 from ..control.branches import cases, require
@@ -54,16 +55,26 @@ def _with_settled(values: list[Any], use: Callable[[list[Any]], Any]) -> Any:
 def _mapped(fn: Any, given: _Nest, out_axes: Any) -> Any:
     axes = list(map(_input_axis, given.leaves, given.axes))
     count, results, layouts = _row_count(given.leaves, axes), list[_Nest](), defaultdict[int, RowLayouts](RowLayouts)
+    viewed = list[int]()  # the arguments of whose rows a result is a view, when the row is first traced
+    states = [x.buffer.state for x in given.leaves]
 
     def row(i: Any) -> list[Any]:
         with current().unchecked():
             rows = [x[(*[slice(None)] * axis, i)] for x, axis in zip(given.leaves, axes, strict=True)]
         args, kwargs = given.build(iter(rows))
         results.append(_flatten(calls.invoke(fn, *args, **kwargs), out_axes, "out_axes"))
-        leaves = enumerate(results[-1].leaves)
-        return [x for k, leaf in leaves for x in (_as_item(leaf, given.leaves), layouts[k].tag(leaf))]
+        leaves = results[-1].leaves
+        if len(results) == 1:
+            viewed.extend(k for k, own in enumerate(rows) if any(_is_view_of(leaf, own) for leaf in leaves))
+        rows = [rows[k] for k in viewed]
+        items = [x for k, leaf in enumerate(leaves) for x in (_as_item(leaf, rows), layouts[k].tag(leaf))]
+        return [*items, *(handle(own.value) for own in rows)]
 
     stacks = map_rows(count, row, may_be_empty=False)
+    for k in reversed(viewed):
+        as_returned, x = stacks.pop(), given.leaves[k]
+        if x.buffer.state is not states[k]:
+            _refuse_later_writes(as_returned, np.moveaxis(x, axes[k], 0))
     return results[-1].build(map(_placed, stacks[::2], results[-1].axes, layouts.values(), stacks[1::2]))
 
 
@@ -171,15 +182,28 @@ def _row_count(arrays: Sequence[Traced], axes: Sequence[int]) -> Any:
     return count
 
 
-def _as_item(result: Any, mapped: Sequence[Traced]) -> Any:
+def _as_item(result: Any, rows: Sequence[Traced]) -> Any:
     if not _is_numeric(result):
         raise UnsupportedError(
             f"vmap stacks numbers and arrays, and this result is a {eager_type(result).__name__}.",
             "return those, in tuples, lists and dicts.",
         )
-    # A write to a later row leaves this one alone, which capture could not prove of a view.
-    is_row = isinstance(result, Traced) and result.ndim and any(result.buffer is x.buffer for x in mapped)
-    return handle(result.value) if is_row else result
+    # A write to a later row leaves this one alone. Capture could not prove that of a view, so the program checks it.
+    return handle(result.value) if any(_is_view_of(result, row) for row in rows) else result
+
+
+def _is_view_of(result: Any, row: Traced) -> bool:
+    shares_memory = isinstance(result, Traced) and bool(row.ndim) and result.buffer is row.buffer
+    return shares_memory and result.steps[: len(row.steps)] == row.steps
+
+
+def _are_equal(a: Any, b: Any) -> Any:
+    return np.all((a == b) | ((a != a) & (b != b)))
+
+
+def _refuse_later_writes(as_returned: Any, now: Any) -> None:
+    cause = "vmap's function returns a view of its row, and a later row writes to that."
+    refuse_unless(_are_equal(as_returned, now), cause, "return a `.copy()` of it.", UnsupportedError)
 
 
 def _placed(stack: Any, axis: int | None, layouts: RowLayouts, tags: Any) -> Any:
@@ -187,9 +211,8 @@ def _placed(stack: Any, axis: int | None, layouts: RowLayouts, tags: Any) -> Any
     if isinstance(stack, TaggedUnion):
         return TaggedUnion(stack.which, [_placed(option, axis, layouts, tags) for option in stack.options])
     if axis is None:
-        first = stack[0]
-        are_equal = np.all((stack == first) | ((stack != stack) & (first != first)))
-        require(are_equal, ValueError, "vmap has None for the out_axes of a result that differs from row to row")
+        first, message = stack[0], "vmap has None for the out_axes of a result that differs from row to row"
+        require(_are_equal(stack, first), ValueError, message)
         return handle(first.value)
     axis = normalize_axis_index(axis, stack.ndim, "out_axes")
     value = np.moveaxis(stack, 0, axis).value if axis else stack.value

@@ -214,11 +214,11 @@ def _elementwise_pair(step: Step, needed: Sequence[bool]) -> list[Any]:
 
 
 _ONE_TRIANGLE = (linalg.cholesky, linalg.eigh, linalg.eigvalsh, linalg.eigh_pencil, linalg.solve_triangular)
-SOLVERS = (linalg.solve, linalg.solve_triangular)
+SOLVERS = (linalg.solve, linalg.solve_triangular, linalg.solve_banded)
 
 
 @_rule(*_ONE_TRIANGLE, selects=True)
-@_rule(linalg.solve, linalg.inv, linalg.det, linalg.cofactors, linalg.slogdet, linalg.expm)
+@_rule(linalg.solve, linalg.solve_banded, linalg.inv, linalg.det, linalg.cofactors, linalg.slogdet, linalg.expm)
 @_rule(linalg.svd, linalg.svdvals, linalg.qr, linalg.as_pseudoinverse)
 def _matrices(step: Step, needed: Sequence[bool]) -> list[Any]:
     """Each matrix of a stack is on its own, and so is each column of a right-hand side."""

@@ -25,7 +25,7 @@ from . import subscripts  # noqa: F401  (it registers its rules)
 from .branches import batch_branch
 from .builder import BatchBuilder, Batched, RowIndex, Unbatchable
 from .loops import batch_loop
-from .profit import elements
+from .profit import barely_read, elements
 from .row_loop import declare_shape, dim_of, stack_rows, stacked_type, symbols_in, symbols_of
 from .rules import rule_for
 
@@ -43,6 +43,7 @@ class Batcher(BatchBuilder):
     def rows(self, body: Block, first: Any, count: Any) -> list[Value]:
         """The stacked results of a row function, for `count` rows from `first` on."""
         self.first, self.count, self.steady = first, Symbolic(self.lift(count)), symbols_in(body.free_values())
+        self.barely_read = barely_read(body)
         indices = iota(self.count) if isinstance(first, int) else iota(self.count) + first
         self.values[body.args[0]] = RowIndex(declare_shape(indices.value, [dim_of(self.count.value)]))
         return [self.stacked(x).value for x in self.run(body)]
@@ -153,7 +154,8 @@ class Batcher(BatchBuilder):
             self.bind(old, new, is_batched=node.op.reads_elements)
 
     def _can_stack(self, value: Value) -> bool:
-        return value.type.kind not in (Kind.LIST, Kind.OBJECT) and symbols_of(*value.type.shape) <= self.steady
+        is_array = value.type.kind not in (Kind.LIST, Kind.OBJECT)
+        return is_array and value not in self.barely_read and symbols_of(*value.type.shape) <= self.steady
 
     def _loop_over_rows(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
         part, self.checked = Block([], list(nodes), list(results)), False

@@ -47,6 +47,8 @@ def batch_branch(batcher: Batcher, branch: If) -> None:
 
 def _select(batcher: Batcher, branch: If) -> None:
     require_selectable(branch.node)
+    if not batcher.barely_read.isdisjoint(branch.results):
+        raise Unbatchable
     test: Any = batcher.stacked(batcher.read(branch.condition))
     masks = batcher.among_active(test), batcher.among_active(~test)
     then, otherwise = (_masked_arm(batcher, branch, *each) for each in zip(branch.node.blocks, masks, strict=True))

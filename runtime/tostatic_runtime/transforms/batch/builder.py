@@ -62,6 +62,7 @@ class BatchBuilder(Staging):
     first: Any
     count: Symbolic
     mask: Any = None
+    barely_read: set[Value]  # what is not worth copying for each row
 
     def stacked(self, x: Any) -> Batched:
         """An operand as a batched one."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ...analysis.cost import likely_elements
-from ...ir import WHILE, Block, Kind, Loop, Node, Value
+from ...ir import IF, WHILE, Block, Cost, Kind, Loop, Node, Value
+from ...ops.primitives.indexing import gather
+from ...ops.primitives.sorting import searchsorted
 
 _COMPACTION = 4  # the iterations of a light loop that take about as long as compacting its batch
 _FEW = 16  # rows or iterations, of which little can be wasted
@@ -64,3 +67,38 @@ def is_worth_compacting(arm: Block, count: Value, read: Sequence[Value]) -> bool
 def is_light(arm: Block) -> bool:
     """Whether an arm may as well run when no row takes it."""
     return _work(arm) <= _LIGHT_WORK + _FEW * sum(map(elements, arm.yields))
+
+
+def barely_read(body: Block) -> set[Value]:
+    """The views and the results of branches of which a row reads only a small part.
+
+    In `tables[label][k]` a loop takes `tables[label]` for nothing, where a batch would copy a table for each row.
+    """
+    found = set[Value]()
+    _count_reads(body, list(map(elements, body.yields)), found)
+    return found
+
+
+def _count_reads(block: Block, of_yields: Sequence[int], barely: set[Value]) -> Counter[Value]:
+    """How many elements of each value one pass reads, given that for the yields. It adds to `barely` on the way."""
+    reads = Counter[Value]()
+    for value, count in zip(block.yields, of_yields, strict=True):
+        reads[value] += count
+    for node in reversed(block.nodes):
+        of_results = [min(reads[value], elements(value)) for value in node.outputs]
+        if node.op is IF or node.op.cost is Cost.FREE:
+            barely.update(x for x in node.outputs if elements(x) > _LIGHT_WORK + _FREE_COPIES * reads[x])
+        for inner in node.blocks:
+            inside = _count_reads(inner, of_results if node.op is IF else list(map(elements, inner.yields)), barely)
+            reads.update({value: count * _passes(node) for value, count in inside.items()})
+        for k, value in enumerate(node.inputs if node.op.reads_elements else ()):
+            is_picked_from = k == 0 and (node.op.cost is Cost.FREE or node.op in (gather, searchsorted))
+            reads[value] += sum(of_results) if is_picked_from else elements(value)
+    return reads
+
+
+def _passes(region: Node) -> int:
+    if region.op is not WHILE:
+        return 1
+    limit = Loop(region).limit.type.known
+    return likely_elements((limit,)) if Loop(region).is_counted and limit is not None else _FEW

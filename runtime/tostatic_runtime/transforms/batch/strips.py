@@ -39,7 +39,7 @@ def _temporaries(body: Block, is_batched: Callable[[Value], bool]) -> Iterator[D
         node, loops = waiting.pop()
         if node.op is list_put and is_batched(node.output):
             yield _bytes(node.inputs[-1]) * _repeats(loops, outer)
-        elif node.op.cost is not Cost.FREE:
+        elif node.op.cost is not Cost.FREE or any(map(is_batched, node.inputs[1:])):  # a view for each row is a copy
             yield from (_bytes(value) for value in node.outputs if is_batched(value) and value.type.kind is Kind.ARRAY)
         inside = [*loops, Loop(node)] if node.op is WHILE else loops
         waiting += ((inner, inside) for block in node.blocks for inner in block.nodes)

@@ -38,6 +38,8 @@ def _index(builder: BatchBuilder, node: Node, x: Any, *slots: Any) -> Any:
         return index(x, *slots, key=(ALL, *key))
     if (rows := _own_rows(builder, node, x, slots)) is not None:
         return rows
+    if node.output in builder.barely_read:
+        raise Unbatchable
     return gather(x, *_as_index_arrays(builder, x, fill(key, slots)))
 
 
