@@ -424,6 +424,7 @@ TABLE = {
         r = a + 1j * spd; r @ x, np.linalg.solve(r, u), np.linalg.inv(r), np.linalg.det(r), np.linalg.slogdet(r)  # f64
         r = spd + 1j * (a - a.T); np.linalg.eigh(r), np.linalg.eigh(r, "U"), np.linalg.cholesky(r)  # f64
         r = x + 1j * y; np.linalg.svd(r, False), np.linalg.svd(r.T, False), np.linalg.qr(r.T), np.linalg.pinv(r)  # f64
+        l, r, q = np.linalg.svd(x + 1j * y); l[:, :2], r, q[:2], np.round(v * c, 1)  # f64
         r = 1j * (a - a.T); scipy.linalg.expm(r + a), scipy.linalg.eigh(a + r, spd + r / 4)  # f64
         r = 1j * (a - a.T); scipy.linalg.eigh(a + r, spd + r / 4, lower=False), scipy.linalg.eigh(a + r)  # f64
         r = v * c; np.nan_to_num(r), np.interp(u, np.sort(w), r), np.corrcoef(x * c)  # f64
@@ -440,8 +441,8 @@ TABLE = {
         np.unique(np.round(x)), np.unique(i, return_inverse=True, return_counts=True)  # flat
         np.unique_counts(i).counts
         np.histogram(x, 3), np.histogram(v, bins=[-1, 0, f]), np.isin(j, i), np.setdiff1d(v, w)  # flat f64
-        scipy.fft.dct(x), np.hanning(n)  # flat f64
-        np.linalg.matrix_rank(x), np.linalg.cond(a), np.linalg.svd(x).Vh.shape, np.lexsort((v, w))  # flat f64
+        scipy.fft.dct(x), np.hanning(n), scipy.fft.next_fast_len(n + 9), scipy.fft.prev_fast_len(n, True)  # flat f64
+        np.linalg.matrix_rank(x), np.linalg.cond(a), np.lexsort((v, w))  # flat f64
         np.frexp(x), scipy.special.ellipk(p), scipy.special.struve(k, p), np.add.reduceat(v, [0, 2])  # flat
         np.pad(v, 1, "mean"), np.quantile(v, f, method="lower"), np.bitwise_or.reduce(j), math.factorial(n)  # flat f64
         scipy.stats.f.cdf(v, 3, 4), scipy.stats.rankdata(v), scipy.signal.lfilter([1], [1, f], v)  # flat f64

@@ -4,6 +4,7 @@ import cmath
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.linalg
 from numpy.testing import assert_allclose
 
@@ -159,6 +160,38 @@ def test_singular_vectors_follow_lapacks_phases(shape):
         return (u[1, 0] + 2 * vh[1, 1]).imag
 
     assert_allclose(ts.grad(loss)(complex_normal(*shape)), differences(loss, complex_normal(*shape)), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (5, 2)], ids=str)
+def test_the_full_form_of_svd(shape, convert):
+    def leading(a):
+        u, s, vh = np.linalg.svd(a)
+        return np.abs(u[:, :1] * s[0] @ vh[:1] + 1).sum()
+
+    def last(a):
+        u, _, vh = np.linalg.svd(a)
+        return (u[0, -1] + vh[-1, 0]).real
+
+    a = complex_normal(*shape)
+    assert_allclose(convert(ts.grad(leading))(a), differences(leading, a), atol=1e-7)
+    expected = differences(last, a.real) if shape == (2, 3) else np.nan  # only one null vector is determined
+    assert_allclose(convert(ts.grad(last))(a.real), expected, atol=1e-7)
+    assert np.isnan(convert(ts.grad(last))(a)).all()
+
+
+def test_the_angle_of_a_tiny_or_a_huge_number(convert):
+    z = np.array([3e-25 + 4e-25j, 3e25 - 4e25j], np.complex64)
+    assert_allclose(convert(ts.grad(lambda z: np.angle(z).sum()))(z), 1j / z.conj(), rtol=1e-5)
+
+
+def test_padding_to_a_fast_length_that_is_known_only_at_run_time():
+    def energy(x):
+        n = scipy.fft.next_fast_len(2 * len(x) - 1, real=True)
+        return np.sum(scipy.fft.irfft(scipy.fft.rfft(x, n) ** 2, n) ** 2)
+
+    slope = ts.to_static(ts.grad(energy), backend="numpy", input_spec=[ts.InputSpec([None], "float64")])
+    for x in (normal(4), normal(7)):
+        assert_allclose(slope(x), differences(energy, x), rtol=1e-6)
 
 
 def test_a_phase_that_lapack_leaves_to_chance_matters_only_if_it_is_used(convert):

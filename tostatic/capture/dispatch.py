@@ -15,6 +15,7 @@ from typing import Any
 from tostatic_runtime.custom import CustomOp
 from tostatic_runtime.eager import ValueAndGrad
 from tostatic_runtime.eager.differentiation import Pullback
+from tostatic_runtime.ops import has_composition
 
 from . import operators
 from .boundary.environment import current_environment
@@ -79,7 +80,7 @@ def _wraps(fn: Any) -> Callable[..., Any] | None:
         if (hints := current_environment().hints).gradient_memory is None:
             hints.gradient_memory = fn._gradient_memory
         return functools.partial(invoke, load("__wrapped__"))
-    if isinstance(fn, MEMOISED):
+    if isinstance(fn, MEMOISED) and not has_composition(fn):
         return functools.partial(operands.call_by_case, memoised.call_memoised, fn)
     return functools.partial(_call_getter, fn) if isinstance(fn, GETTERS) else None
 

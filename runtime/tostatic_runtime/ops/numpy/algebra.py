@@ -74,7 +74,7 @@ composes(np.linalg.eigvalsh)(lambda a, UPLO="L": linalg.eigvalsh(matrices(a), lo
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     x = matrices(a)
     if compute_uv and full_matrices and dims_of(x)[-1] != dims_of(x)[-2]:
-        raise NotComposed
+        return SVDResult(*linalg.svd(x, full=True))
     return SVDResult(*linalg.svd(x)) if compute_uv else linalg.svdvals(x)
 
 

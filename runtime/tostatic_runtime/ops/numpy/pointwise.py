@@ -90,8 +90,10 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
 @composes(np.round, np.around)
 def _round(a: Any, decimals: Any = 0) -> Any:
     x, decimals = strong(a), operator.index(decimals)
-    if x.dtype.kind in "cb" or abs(decimals) > sys.float_info.max_10_exp:
+    if x.dtype.kind == "b" or abs(decimals) > sys.float_info.max_10_exp:
         raise NotComposed
+    if x.dtype.kind == "c":
+        return partwise(lambda part: _round(part, decimals), x)
     if x.dtype.kind in "iu" and decimals >= 0:
         return unwrapped(copied(x))
     if not decimals:

@@ -114,6 +114,12 @@ def _leg(g: Any, out: Any, x: Any) -> Any:
     return with_cusp(g * x / np.where(out == 0, 1, out), x, lambda: out == 0)
 
 
+def _turn(g: Any, leg: Any, y: Any, x: Any) -> Any:
+    """`g * leg / (x * x + y * y)`, without the squares, which vanish in the tail of a Gaussian in single precision."""
+    length = np.hypot(x, y)
+    return g * (leg / length) / length
+
+
 def _shared(g: Any, x: Any, y: Any, loses: Any) -> Any:
     return np.where(loses, 0, np.where(x == y, g * 0.5, g))
 
@@ -138,7 +144,7 @@ PARTIALS: dict[np.ufunc, tuple[Partial, ...]] = {
     np.minimum: (lambda g, out, x, y: _shared(g, x, y, x > y), lambda g, out, x, y: _shared(g, x, y, y > x)),
     np.fmax: (lambda g, out, x, y: _shared(g, x, y, x != out), lambda g, out, x, y: _shared(g, x, y, y != out)),
     np.fmin: (lambda g, out, x, y: _shared(g, x, y, x != out), lambda g, out, x, y: _shared(g, x, y, y != out)),
-    np.arctan2: (lambda g, out, y, x: g * x / (x * x + y * y), lambda g, out, y, x: -g * y / (x * x + y * y)),
+    np.arctan2: (lambda g, out, y, x: _turn(g, x, y, x), lambda g, out, y, x: _turn(-g, y, y, x)),
     np.hypot: (lambda g, out, x, y: _leg(g, out, x), lambda g, out, x, y: _leg(g, out, y)),
     np.logaddexp: _share_of_sum(np.exp),
     np.logaddexp2: _share_of_sum(np.exp2),

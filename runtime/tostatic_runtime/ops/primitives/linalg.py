@@ -271,9 +271,10 @@ eigvalsh = _lapack(
 )
 
 
-def _infer_svd(a: Descriptor) -> tuple[Descriptor, ...]:
+def _infer_svd(a: Descriptor, full: bool = False) -> tuple[Descriptor, ...]:
     (*stack, m, n), k = a.shape, shorter_side(a)
-    return array(a.dtype, (*stack, m, k)), array(real_dtype(a.dtype), (*stack, k)), array(a.dtype, (*stack, k, n))
+    u, vh = ((m, m), (n, n)) if full else ((m, k), (k, n))
+    return array(a.dtype, (*stack, *u)), array(real_dtype(a.dtype), (*stack, k)), array(a.dtype, (*stack, *vh))
 
 
 def _rotation_gradient(g: Any, u: Any, s: Any, used: Any) -> Any:
@@ -291,7 +292,39 @@ def _rotation_gradient(g: Any, u: Any, s: Any, used: Any) -> Any:
     return within + np.where(counts, (g - u @ inner) / np.where(counts, _unless_noise(row, s), 1), 0)
 
 
-def _svd_gradient(wanted: Any, g: Any, out: Any, a: Any, *, used: Any = (None, None, None)) -> list[Any]:
+def _null_gradient(g: Any, u: Any, s: Any, used: Any) -> Any:
+    """The same for the columns of a square `u` that have no singular value, and only stay normal to the others.
+
+    That fixes a single real one. Any others may also turn among themselves, so using them spoils the gradient.
+    """
+    k = s.shape[-1]
+    is_extra = positions(u.shape[-1], 0, 1) >= k
+    counts = is_extra if used is None else is_extra & used
+    loose = _nan_where(np.logical_or(is_complex(u), u.shape[-1] > k + 1), s.dtype)
+    divisors = np.where(np.any(counts, axis=-1, keepdims=True), _unless_noise(s[..., None, :], s), 1)
+    inner = adjoint(only(counts, g * loose)) @ only(np.any(counts, axis=-1, keepdims=True), u[..., :k])
+    return -(only(counts, u) @ (inner / divisors))
+
+
+def _full_svd_gradient(g: Any, out: Any, a: Any, used: Any) -> Any:
+    k = out[1].shape[-1]
+
+    def reduced(u: Any, s: Any, vh: Any) -> tuple[Any, ...]:
+        return None if u is None else u[..., :k], s, None if vh is None else vh[..., :k, :]
+
+    u, s, vh = thin = reduced(*out)
+    terms = _svd_gradient([True], reduced(*g), thin, a, used=reduced(*used))
+    if g[0] is not None and (a.shape[-2] > a.shape[-1]) is not False:
+        terms.append(_null_gradient(g[0], out[0], s, used_columns(used[0])) @ vh)
+    if g[2] is not None and (a.shape[-2] < a.shape[-1]) is not False:
+        in_v = None if used[2] is None else used_columns(used[2].mT)
+        terms.append(u @ adjoint(_null_gradient(adjoint(g[2]), adjoint(out[2]), s, in_v)))
+    return _total(terms)
+
+
+def _svd_gradient(wanted: Any, g: Any, out: Any, a: Any, *, used: Any = (None,) * 3, full: bool = False) -> list[Any]:
+    if full:
+        return [_full_svd_gradient(g, out, a, used)]
     u, s, v = out[0], out[1], adjoint(out[2])
     for_u, for_v = g[0], None if g[2] is None else adjoint(g[2])
     in_u, in_v = used_columns(used[0]), None if used[2] is None else used_columns(used[2].mT)
@@ -306,14 +339,15 @@ def _svd_gradient(wanted: Any, g: Any, out: Any, a: Any, *, used: Any = (None, N
     return [_total(terms)]
 
 
-# The reduced form.
-svd = _lapack(
+svd = Op(
     "svd",
-    lambda a: tuple(np.linalg.svd(a, full_matrices=False)),
+    lambda a, full=False: tuple(np.linalg.svd(a, full_matrices=full)),
     _infer_svd,
     _svd_gradient,
-    many=True,
+    raises=_errors,
+    schema=Schema("m", optional={"full": is_flag}, holds=_suits_lapack),
     on_complex=_ADJOINT,
+    many=True,
 )
 
 

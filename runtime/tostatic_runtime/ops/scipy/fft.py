@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..numpy.basics import asarray, astype, require, store
 from ..numpy.fft import FROM_HALF, Length, lengths_from, over
 from ..operands.dispatch import NotComposed, composes
+from ..primitives.generic import call_generic
 
 
 def _transformed(name: str, x: Any, lengths: Sequence[Length], norm: Any, overwrite_x: Any, workers: Any) -> Any:
@@ -61,3 +63,12 @@ for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     composes(f"scipy.fft.{_name}")(_on_one_axis(_name))
     composes(f"scipy.fft.{_name}2")(_on_many_axes(_name, (-2, -1)))
     composes(f"scipy.fft.{_name}n")(_on_many_axes(_name, None))
+
+
+def _fast_length(name: str) -> Callable[..., Any]:
+    """SciPy memoises it, but the cache is not the user's, and no answer depends on it."""
+    return lambda *args, **kwargs: call_generic(getattr(sys.modules["scipy.fft"], name), args, kwargs)
+
+
+for _name in ("next_fast_len", "prev_fast_len"):
+    composes(f"scipy.fft.{_name}")(_fast_length(_name))
