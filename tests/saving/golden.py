@@ -75,6 +75,12 @@ def cusps():
     return np.linalg.norm(X), ts.value_and_grad(lambda x: np.linalg.norm(x) + np.std(x))(X)
 
 
+def outputs():
+    positive = X[X > 0]
+    positive += X[X > 0.1]
+    return positive
+
+
 def roots():
     return ts.grad(lambda p: ts.implicit(lambda x: x**3 - p, np.cbrt(p)).sum())(X)
 

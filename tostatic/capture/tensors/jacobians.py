@@ -83,8 +83,9 @@ def _blocks(call: InTheTrace, outputs: Sequence[Traced], mode: str) -> list[list
     trace, inputs = current(), call.given
     if all(any(x.dtype.kind == "c" for x in side) for side in (inputs, outputs)):
         raise GradientError(
-            "A complex function of complex numbers has no Jacobian matrix, unless it is holomorphic.",
-            "return its `.real` and its `.imag`, or take `ts.jvp` along each direction.",
+            "Complex results have no Jacobian matrix in complex arguments unless they are holomorphic, and the "
+            "gradient that a Hessian differentiates never is.",
+            "pass the real and imaginary parts as two arguments, or take `ts.jvp` along each direction.",
         )
     no_forward_mode = _NO_FORWARD_MODE, getattr(call.fn, "__qualname__", None)
     is_forward = mode == "forward"
