@@ -17,7 +17,7 @@ from tostatic_runtime.transforms.batch.rules import rule_for
 
 # With a batched operand these run in a loop over the rows.
 WITHOUT_RULE = {
-    *("nonzero", "iota", "subslice"),  # their sizes may differ from row to row
+    *("nonzero", "iota", "subslice", "redraw"),  # their sizes may differ from row to row
     *("round_decimal", "convolve", "eigh_pencil", "is_sorted", "merged_momentum", "implicit", "over_budget"),
 }
 # And these may: if it is the matrix or the edges that are batched, or the function is no ufunc.

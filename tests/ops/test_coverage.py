@@ -21,7 +21,7 @@ WITHOUT_SAMPLE = {
     "ops/test_messages.py": "output_check",
     "ops/test_slices.py": "subslice",
     "transforms/test_implicit.py": "implicit",
-    "transforms/test_checkpointing.py": "gradient_budget over_budget",
+    "transforms/test_checkpointing.py": "gradient_budget over_budget redraw",
     "devices": "transfer",
     "distributed": "all_gather all_reduce average_gradients barrier broadcast_from get_rank others_average",
     "nn": "custom merged_momentum",

@@ -113,6 +113,16 @@ def budgets():
     return ts.value_and_grad(settle)(X)
 
 
+def redraws():
+    def diffuse(x):
+        rng = np.random.default_rng(0)
+        for _ in range(40):
+            x = np.sin(x) * rng.random((20, 4)).max(axis=0) + np.exp(-x * x)
+        return x.sum()
+
+    return ts.value_and_grad(ts.checkpoint(diffuse))(X)
+
+
 def handlers():
     x, last = X.copy(), None
     for place in np.arange(40) % 6:
@@ -269,6 +279,7 @@ def main(name):
             handlers,
             orders,
             budgets,
+            redraws,
         ]
         chosen = list(_chosen([*written, the_same_on_every_machine, *samples], covered()))
         for k in range(0, len(chosen), 16):

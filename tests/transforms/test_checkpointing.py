@@ -2,13 +2,14 @@
 
 import math
 import pickle
+import threading
 
 import numpy as np
 import pytest
 
 import tostatic as ts
 from tostatic_runtime import system
-from tostatic_runtime.ops.primitives import memory
+from tostatic_runtime.ops.primitives import draws, generator_states, memory
 from tostatic_runtime.passes import optimize
 
 X = np.linspace(0.2, 0.9, 6)
@@ -120,12 +121,31 @@ def with_recursion(x):
     return h.sum()
 
 
+def with_history(x):
+    u = np.outer(np.ones(int(x[0] * 300)), x)
+    for t in range(1, len(u) - 1):
+        u[t + 1] = np.exp(-u[t] * x) * np.sin(u[t, ::-1]) + np.tanh(u[t - 1])
+    return (u**2).sum()
+
+
+def with_histories(x):
+    return sum(with_history(x + 0.01 * shot) for shot in range(int(x[0] * 15)))
+
+
+def with_noise(x, make=np.random.default_rng):
+    rng, h = make(0), x
+    for i in range(int(x[0] * 200)):
+        noise = rng.normal(size=(2001, 6)).mean(axis=0) + rng.poisson(ts.stop_gradient(h[0]) ** 2, 300 + i).mean()
+        h = np.sin(h * x + noise) * np.exp(-h * h)
+    return h.sum() + rng.random()
+
+
 def side_by_side(x):
     return counted(x) * until_done(x * x) if x[0] > 0 else x.sum()
 
 
 LOOPS = [counted, until_done, nested, three_deep, with_lists, early_exits, with_handlers, with_draws, growing]
-LOOPS += [recurrence, with_recursion, side_by_side]
+LOOPS += [recurrence, with_recursion, side_by_side, with_history, with_histories, with_noise]
 
 
 def each(functions):
@@ -234,6 +254,47 @@ def test_backward_through_a_call_to_the_second_order():
     assert_same(derivatives(tight(two_loops)), derivatives(two_loops))
 
 
+@each([with_history, with_noise])
+def test_what_no_snapshot_holds_to_the_second_order(fn):
+    def derivatives(fn):
+        leaf = ts.to_tensor(X, stop_gradient=False)
+        (first,) = ts.grad(fn(leaf), leaf, create_graph=True)
+        return first.numpy(), ts.grad((first**2).sum(), leaf)[0].numpy()
+
+    assert_same(derivatives(tight(fn)), derivatives(fn))
+
+
+def test_no_snapshot_holds_a_history():
+    assert "snapshots of its counters" in tight(ts.grad(with_history)).explain(X)
+
+
+class OwnBits(np.random.SFC64):
+    """Its state is not known to be all that it has."""
+
+
+@pytest.mark.parametrize("cls", [np.random.Generator, np.random.RandomState])
+def test_every_kind_of_generator_goes_on_as_it_does_eagerly(cls, monkeypatch):
+    slope, redraws = ts.value_and_grad(lambda x, rng: with_noise(x, lambda _: rng)), []
+    monkeypatch.setattr(draws, "generator_at", lambda x: redraws.append(x) or generator_states.generator_at(x))
+    static = tight(slope)
+    for bits in [*generator_states.BIT_GENERATORS.values(), OwnBits]:
+        found, expected, redraws[:] = cls(bits(1)), cls(bits(1)), []
+        assert_same([*static(X / 2, found), found.normal()], [*slope(X / 2, expected), expected.normal()])
+        assert bool(redraws) is (bits is not OwnBits)
+    assert "drawn again from a copy of its generator" in static.explain()
+
+
+def test_no_state_is_given_for_a_draw_that_another_thread_has_come_before(monkeypatch):
+    monkeypatch.setattr(generator_states, "_REENTRANT_LOCK", int)  # as with an older NumPy
+    monkeypatch.setattr(threading, "active_count", lambda: 2)
+    rng = np.random.default_rng(0)
+    drawn, state = generator_states.draw_with_state(rng, lambda source: source.random(9), 100)
+    assert_same([generator_states.generator_at(state).random(9)], [drawn])
+    assert not generator_states.draw_with_state(rng, lambda source: (rng.random(), source.random(9))[1], 100)[1].size
+    with pytest.raises(ValueError, match="not the state"):
+        generator_states.generator_at(state[:-1])
+
+
 def test_what_only_a_replay_reads_may_be_written_before_backward():
     def recur(h, bias, weight):
         for _ in range(200):
@@ -311,6 +372,14 @@ def test_a_second_derivative_for_a_value_of_a_marked_function():
     assert_same([static(x, True).numpy()], [curvature(x, True).numpy()])
     with pytest.raises(ts.GradientError, match="return the value from the marked function"):
         static(x, False)
+
+
+def test_a_marked_layer_is_still_a_sublayer():
+    model = ts.nn.Sequential(ts.checkpoint(inner := ts.nn.Sequential(ts.nn.Linear(6, 6), ts.nn.Dropout())))
+    assert list(model.eval().state_dict()) == ["0.0.weight", "0.0.bias"] and not inner[1].training
+    static = ts.to_static(lambda x: model(x).sum() + sum(p.sum() for p in model.parameters()), backend="numpy")
+    static(X).backward()
+    assert_same([inner[0].bias.grad.numpy()], [np.full(6, 2)])
 
 
 def test_a_marked_function_is_pickled_as_a_plain_one_is():

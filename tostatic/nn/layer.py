@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tostatic_runtime.eager import Parameter, Tensor, to_tensor
+from tostatic_runtime.eager import FunctionTransform, Parameter, Tensor, to_tensor
 from tostatic_runtime.eager.state import load_state, move
 
 from ..capture.static_callable import copy_layer
@@ -17,7 +17,7 @@ class Layer:
     """A function with state. Subclasses define `forward`.
 
     Its parameters and sublayers are the Parameters and Layers among its attributes, and in the lists, tuples and
-    dicts among them.
+    dicts among them. A layer counts under a transform too, as in `ts.checkpoint(layer)`.
     """
 
     training: bool
@@ -137,6 +137,8 @@ class Layer:
 
 
 def _expand(name: str, value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, FunctionTransform):  # `ts.checkpoint(layer)` is still a sublayer
+        return _expand(name, value.fn)
     if not isinstance(value, (list, tuple, dict)):
         return [(name, value)]
     items = value.items() if isinstance(value, dict) else enumerate(value)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..ops.primitives.draws import GENERATORS, STREAMS
+from ..ops.primitives.generator_states import BIT_GENERATORS, get_state, set_state
 from .data import NotPlain
-
-_BITS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")}
 
 
 def encode_generator(generator: Any) -> dict[str, Any]:
@@ -19,12 +18,7 @@ def encode_generator(generator: Any) -> dict[str, Any]:
         return {"stream": stream}
     if type(generator) not in GENERATORS:
         raise NotPlain(f"a {type(generator).__name__}")
-    state: Any
-    if isinstance(generator, random.Random):
-        state = generator.getstate()
-    else:
-        is_legacy = isinstance(generator, np.random.RandomState)
-        state = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
+    state = generator.getstate() if isinstance(generator, random.Random) else get_state(generator)
     return {"type": type(generator).__name__, "state": json.loads(json.dumps(state, default=np.ndarray.tolist))}
 
 
@@ -36,13 +30,6 @@ def decode_generator(encoded: dict[str, Any]) -> Any:
         generator: Any = random.Random()
         generator.setstate((state[0], tuple(state[1]), state[2]))
         return generator
-    # NumPy indexes with these two unchecked.
-    if state["state"].get("pos", 0) not in range(625) or state.get("buffer_pos", 0) not in range(5):
-        raise ValueError("a random generator's position is out of range")
-    bits = _BITS[state["bit_generator"]]()
-    if type == "RandomState":
-        generator = np.random.RandomState(bits)
-        generator.set_state(state)
-        return generator
-    bits.state = state
-    return np.random.Generator(bits)
+    cls = np.random.RandomState if type == "RandomState" else np.random.Generator
+    set_state(generator := cls(BIT_GENERATORS[state["bit_generator"]]()), state)
+    return generator

@@ -11,7 +11,7 @@ from ..devices.array import compute, fallback_of
 from ..ir import CALL, Descriptor, Kind, Node, Op, Program, conform
 from ..ops.primitives import lists
 from ..ops.primitives.conversion import cast
-from ..ops.primitives.draws import draw
+from ..ops.primitives.draws import draw, redraw
 from ..ops.primitives.effects import host
 from ..ops.primitives.shapes import size
 from ..ops.primitives.stores import load
@@ -37,7 +37,7 @@ def compile_for_devices(program: Program, outputs: Sequence[Descriptor]) -> Exec
 
 def _device_of(node: Node) -> Device | None:
     """Where it computes. Python numbers are the CPU's business, and so are host calls and random draws."""
-    if node.blocks or node.op in _BLIND or node.op in (CALL, host, draw, load):
+    if node.blocks or node.op in _BLIND or node.op in (CALL, host, draw, redraw, load):
         return None
     return next((value.type.device for value in node.outputs if value.type.kind is not Kind.WEAK), None)
 

@@ -77,7 +77,7 @@ class ReverseMode:
         plan, checkpoints = self._planner.plan_for(backward), self.checkpoints
         regions = (found.forward for found in map(reversal_of, backward.walk()) if found)
         outermost = {node for block in self._top for node in block.nodes}
-        checkpoints.choose([node for node in regions if node in outermost], plan.stored)
+        checkpoints.choose([node for node in regions if node in outermost], self._planner)
         for site in materialize(backward, plan, self._storage, checkpoints.loops):
             checkpoints.sites.append(site._replace(parent=into) if site.parent is backward else site)
 

@@ -1,6 +1,8 @@
 """Random draws. Each calls a method of a real generator, so the stream is the one that eager code gets.
 
-`template` and `results` are as for the generic op.
+`template` and `results` are as for the generic op. A draw that `gives_state` has one more operand, a number of bytes,
+and one more result: the generator's state before it, or an empty array if that would take more. `redraw` makes the
+same numbers from such a state, and has no effect.
 """
 
 from __future__ import annotations
@@ -13,8 +15,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...errors import GradientError, HostCallCure, UnsupportedError
-from ...ir import OBJECT, ComplexRule, Descriptor, Errors, Node, Op, Schema, Value, conform, sizes
+from ...ir import INT, OBJECT, ComplexRule, Descriptor, Errors, Kind, Node, Op, Schema, Value, conform, sizes
 from ...ir.schema import Operands, one_of
+from .generator_states import draw_with_state, generator_at
 from .generic import Result, Template, are_results, exact_test, filler, is_call_template, leaves_of, matches_prediction
 
 MAKERS: dict[str, Callable[..., Any]] = {
@@ -30,6 +33,8 @@ STREAMS: dict[str, Any] = {
     "python": random.random.__self__,  # type: ignore[attr-defined]
     "layers": np.random.default_rng(),
 }
+
+STATE = Descriptor(Kind.ARRAY, np.dtype(np.uint8), (0,))
 
 _TAKE_ONLY_SIZES = {"random", "random_sample", "rand", "randn", "standard_normal", "standard_exponential"}
 # What a method raises for a bad parameter, besides ValueError.
@@ -47,11 +52,13 @@ def _call(function: Callable[..., Any], template: Template, operands: Sequence[A
     return function(*args, **dict(kwargs))
 
 
-def _draw(generator: Any, *operands: Any, method: str, template: Template, results: Sequence[Result]) -> Any:
-    return checked_draw(_call(getattr(generator, method), template, operands), method, results)
+def _draw(generator: Any, *operands: Any, **attrs: Any) -> Any:
+    return _bind_draw(**attrs)(generator, *(x.copy() if isinstance(x, np.ndarray) else x for x in operands))
 
 
-def _bind_draw(*, method: str, template: Template, results: Sequence[Result]) -> Callable[..., Any]:
+def _bind_draw(
+    *, method: str, template: Template, results: Sequence[Result], gives_state: bool = False
+) -> Callable[..., Any]:
     fill, is_exact = filler(template), exact_test(results[0]) if results else lambda drawn: False
 
     def run(generator: Any, *operands: Any) -> Any:
@@ -59,7 +66,10 @@ def _bind_draw(*, method: str, template: Template, results: Sequence[Result]) ->
         drawn = getattr(generator, method)(*args, **dict(kwargs))
         return (drawn,) if is_exact(drawn) else checked_draw(drawn, method, results)
 
-    return run
+    def run_with_state(generator: Any, *operands: Any) -> Any:
+        return draw_with_state(generator, lambda source: run(source, *operands)[0], operands[-1])
+
+    return run_with_state if gives_state else run
 
 
 def checked_draw(drawn: Any, method: str, results: Sequence[Result]) -> tuple[Any, ...]:
@@ -70,14 +80,17 @@ def checked_draw(drawn: Any, method: str, results: Sequence[Result]) -> tuple[An
     return found
 
 
-def _infer_draw(*operands: Descriptor, results: Sequence[Result], **_: Any) -> list[Descriptor]:
+def _infer_draw(
+    *operands: Descriptor, results: Sequence[Result], gives_state: bool = False, **_: Any
+) -> list[Descriptor]:
+    results = [*results, (STATE.kind, STATE.dtype, (None,))] if gives_state else results
     return [Descriptor(k, dtype, tuple(sizes.fresh() if n is None else n for n in dims)) for k, dtype, dims in results]
 
 
 def _draw_errors(node: Node) -> Errors:
     """Capture has tried the fixed arguments, so only an operand can be at fault."""
-    method = node.attrs["method"]
-    if len(node.inputs) == 1 or _only_sizes_vary(method, *filler(node.attrs["template"])(node.inputs[1:])):
+    method, operands = node.attrs["method"], node.inputs[1 : -1 if "gives_state" in node.attrs else None]
+    if not operands or _only_sizes_vary(method, *filler(node.attrs["template"])(operands)):
         return ()
     return ValueError, *_FURTHER_ERRORS.get(method, ())
 
@@ -108,6 +121,16 @@ def _is_draw_template(template: Any, operands: Operands) -> bool:
     return is_call_template(template, operands[1:])
 
 
+def _fits_state(*operands: Descriptor, results: Sequence[Result], gives_state: bool = False, **_: Any) -> bool:
+    return not gives_state or (len(results) == 1 and not operands[-1].shape and operands[-1].dtype == INT)
+
+
+def _is_redraw(state: Descriptor, *operands: Descriptor, results: Sequence[Result], **_: Any) -> bool:
+    return state.dtype == STATE.dtype and len(results) == 1
+
+
+_ATTRIBUTES = {"method": _is_draw, "template": _is_draw_template, "results": are_results}
+
 # `draw(generator, *operands)` has one result, or none if it only seeds.
 draw = Op(
     "draw",
@@ -119,7 +142,18 @@ draw = Op(
     effect=True,
     many=True,
     bind=_bind_draw,
-    schema=Schema("o(N|l)*", {"method": _is_draw, "template": _is_draw_template, "results": are_results}),
+    schema=Schema("o(N|l)*", _ATTRIBUTES, {"gives_state": one_of(True)}, holds=_fits_state),
+)
+
+redraw = Op(
+    "redraw",
+    lambda state, *operands, **attrs: _draw(generator_at(state), *operands, **attrs),
+    _infer_draw,
+    _no_gradient,
+    on_complex=ComplexRule.ADJOINT,
+    raises=lambda node: (Exception,),  # only for a state or parameters that no draw has had
+    many=True,
+    schema=Schema("vN*", _ATTRIBUTES, holds=_is_redraw),
 )
 
 new_generator = Op(

@@ -15,18 +15,22 @@ and tensor arrays, so it can be differentiated again, batched or saved.
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...ir import MAX_INT, Block, Loop, Node, Value, rename
 from ...ops.primitives.memory import gradient_budget
 from ..residuals.materialize import BackwardLoop
-from ..residuals.storage import ResidualStorage
+from ..residuals.planning import ResidualPlanner
+from ..residuals.storage import KeptResult, ResidualStorage
 from .choosing import INNER_SHARE, LoopChooser
-from .replay import KeptNodes, KeptResult, can_be_stacked, nodes_to_keep, put_for, replay_of, trim
+from .draws import gives_state, is_large_draw, keep_draw
+from .replay import KeptNodes, keep_results, new_staging, nodes_to_keep, replay_of, trim
 from .schedule import stacked_bytes
 from .segments import reverse_in_segments
-from .snapshots import SnapshotLoop, add_snapshots, any_dropped, new_staging
+from .snapshots import SnapshotLoop, add_snapshots, any_dropped
+
+_DRAWS_SHARE = 8  # The results of large draws may together take this fraction of the budget, on top of it.
 
 
 class Checkpoints:
@@ -42,18 +46,21 @@ class Checkpoints:
         self._original = {x for block in top for x in block.own_values() if x.constant is None}
         self._kept: dict[Node, KeptNodes] = {}  # for the replay of an iteration of each loop
         self._kept_in_nests: dict[Node, KeptNodes] = {}  # for that of each top-level region that has such a loop
+        self._history_reads: dict[Node, dict[Value, Value]] = {}
         self._reasons: dict[Node, str] = {}
         self._seen: set[Node] = set()
         self._around: dict[Node, Node | None] = {}  # for each of the loops, the innermost other one that has it
 
-    def choose(self, reversed_nodes: Sequence[Node], stored: Collection[Value]) -> None:
+    def choose(self, reversed_nodes: Sequence[Node], planner: ResidualPlanner) -> None:
         """Decide for the loops of those top-level nodes that are reversed for the first time."""
         nodes = [node for node in reversed_nodes if node not in self._seen]
         self._seen.update(nodes)
-        decided = dict(LoopChooser(self._nesting, stored, self._budget).decide(nodes))
+        decided = dict(LoopChooser(self._nesting, planner.plan.stored, self._budget).decide(nodes))
         self._reasons |= {node: reason for node, reason in decided.items() if reason}
         loops = [Loop(node) for node, reason in decided.items() if not reason]
         self.loops += loops
+        self._history_reads |= {loop.node: planner.history_reads(loop) for loop in loops}
+        self._keep_draws(loops)
         for loop in loops:
             regions = map(self._nesting.parent_op, self._nesting.path(loop.body)[1:])
             self._around[loop.node] = next(filter(self._around.__contains__, regions), None)
@@ -62,11 +69,20 @@ class Checkpoints:
             if (nest := self._nesting.parent_op(self._nesting.path(loop.body)[-1])) not in self._kept_in_nests:
                 self._kept_in_nests[nest] = self._keep(nodes_to_keep(nest))
 
+    def _keep_draws(self, loops: Sequence[Loop]) -> None:
+        nests = dict.fromkeys(self._nesting.parent_op(self._nesting.path(loop.body)[-1]) for loop in loops)
+        kept = (node for nest in nests for node in nodes_to_keep(nest))
+        draws = [node for node in kept if gives_state(node) or is_large_draw(node, self._budget)]
+        for node in draws:
+            share = functools.partial(self._share, _DRAWS_SHARE * len(draws))
+            allowance = self._storage.at_top(self._nesting.block_of(node.outputs[0]), share)
+            self.lasting |= keep_draw(self._storage, node, allowance)
+
     def _keep(self, nodes: Sequence[Node]) -> KeptNodes:
         for node in nodes:
-            for value in (x for x in node.outputs if can_be_stacked(x) and x not in self.lasting):
-                self.lasting[value] = KeptResult(*self._storage.lasting(value, put_for(node)))
-        return {node: {x: self.lasting[x] for x in node.outputs if can_be_stacked(x)} for node in nodes}
+            if self.lasting.keys().isdisjoint(node.outputs):
+                self.lasting |= keep_results(self._storage, node)
+        return {node: {x: self.lasting[x] for x in node.outputs if x in self.lasting} for node in nodes}
 
     def why_not(self, loop: Loop) -> str:
         path = self._nesting.path(loop.body)
@@ -77,8 +93,9 @@ class Checkpoints:
     def apply(self) -> None:
         self._storage.add_tallies(self.loops, stacked_bytes)
         for loop in reversed(self.loops):
-            allowance = self._storage.at_top(loop.body, functools.partial(self._allowance, loop))
-            self.applied[loop.node] = add_snapshots(self._storage, loop, self._kept[loop.node], allowance)
+            allowance = self._storage.at_top(loop.body, functools.partial(self._share, self._parts(loop)))
+            kept, reads = self._kept[loop.node], self._history_reads[loop.node]
+            self.applied[loop.node] = add_snapshots(self._storage, loop, kept, reads, allowance)
         for site in self.sites:
             regions = map(self._nesting.parent_op, self._nesting.path(site.forward.body))
             nest = [self.applied[node] for node in regions if node in self.applied]
@@ -88,9 +105,9 @@ class Checkpoints:
         """The bytes that one execution of a loop may take in this process."""
         return int(gradient_budget.kernel() if self._budget is None else self._budget) // self._parts(loop)
 
-    def _allowance(self, loop: Loop) -> Any:
+    def _share(self, parts: int) -> Any:
         given = {} if self._budget is None else {"given": min(int(self._budget), MAX_INT)}
-        return gradient_budget(**given) // self._parts(loop)
+        return gradient_budget(**given) // parts
 
     def _parts(self, loop: Loop) -> int:
         """What the budget is divided by. The loops that are side by side take equal shares."""

@@ -17,6 +17,7 @@ from ...ir import CALL, MAX_INT, WHILE, Block, Dim, Loop, Node, Value, sizes
 from ...ops.primitives.barriers import reread
 from ...ops.primitives.indexing import index, key_operands, update
 from ..handlers.pads import main_blocks
+from .draws import is_large_draw
 from .replay import can_be_stacked
 from .schedule import item_bytes
 
@@ -93,7 +94,8 @@ class LoopChooser:
             return None
         uses, stored = UseIndex(loop.body), _likely_bytes(self._stored_in(loop.node))
         steps = (node for node in loop.body.nodes if not node.blocks and node.op is not reread)
-        results = [x for node in steps if has_effect([node]) for x in node.outputs]
+        kept = (node for node in steps if has_effect([node]) and not is_large_draw(node, self._budget))
+        results = [x for node in kept for x in node.outputs]
         if _likely_bytes([x for x in results if can_be_stacked(x) and uses.count(x)]) >= stored:
             return "the results of its draws and calls, which cannot run twice, would take as much"
         if is_inner and self._budget is None and not loop.node.recomputed and _sweeps_array(loop, stored):

@@ -1,28 +1,25 @@
 """Replays: copies of forward code that compute the same values again, and do nothing else.
 
 A replay cannot fail, since the original did not. What may not run twice, such as a draw, is *kept*: the original
-pushes its results on stacks that are never dropped, and the replay reads them from there.
+pushes its results on stacks that are never dropped, and the replay reads them from there. For a large draw
+it is enough to keep the generator's state (`draws.py`).
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from ...analysis.effects import has_effect
-from ...ir import CALLER, IF, ON_ERROR, WHILE, Block, Kind, LandingPad, Node, Value, active, clone_node, flows
+from ...ir import CALLER, IF, ON_ERROR, WHILE, Block, Kind, LandingPad, Node, Value, clone_node, flows, rename
 from ...ir.exits import empty_pad
 from ...ops.primitives.barriers import reread
 from ...ops.primitives.lists import list_get, list_put
 from ...ops.staging.symbolic import Staging, Symbolic
 from ...passes import remove_dead_code
 from ..handlers.pads import main_blocks
-
-
-class KeptResult(NamedTuple):
-    stack: Value  # at the top level
-    slot: Value
-
+from ..residuals.storage import KeptResult, ResidualStorage
+from .draws import draw_again, gives_state
 
 KeptNodes = Mapping[Node, Mapping[Value, KeptResult]]
 
@@ -31,15 +28,19 @@ def can_be_stacked(value: Value) -> bool:
     return value.type.kind not in (Kind.LIST, Kind.OBJECT)
 
 
-def put_for(node: Node) -> Callable[..., Any]:
-    """How to push a result of this node."""
-    return _put_unless_unchanged if node.op is reread else list_put
+def new_staging(like: Node) -> Staging:
+    builder = Staging()
+    builder.source, builder.checked, builder.finite = like.source, False, True
+    return builder
 
 
-def _put_unless_unchanged(stack: Symbolic, slot: Symbolic, array: Symbolic) -> Any:
+def keep_results(storage: ResidualStorage, node: Node) -> dict[Value, KeptResult]:
+    put = _put_unless_unchanged if node.op is reread else None
+    return {value: storage.lasting(value, put) for value in node.outputs if can_be_stacked(value)}
+
+
+def _put_unless_unchanged(builder: Staging, stack: Symbolic, slot: Symbolic, array: Symbolic) -> Any:
     """A host call seldom changes the arrays that are read again after it, and then the slots share one copy."""
-    builder = active.tracer
-    assert isinstance(builder, Staging)
 
     def last_if_equal() -> Symbolic:
         last = list_get(stack, slot - 1)
@@ -83,7 +84,12 @@ def trim(replay: Block) -> None:
 
 
 def _replayed(node: Node, kept: KeptNodes, renamed: dict[Value, Value]) -> Iterator[Node]:
-    if node in kept:
+    if node in kept and gives_state(node):
+        builder, stacks = new_staging(node), (KeptResult(stack, renamed[slot]) for stack, slot in kept[node].values())
+        results = draw_again(builder, node, rename(node.inputs[1:-1], renamed), *stacks)
+        renamed.update(zip(node.outputs, results, strict=True))
+        yield from builder.block.nodes
+    elif node in kept:
         for value, (stack, slot) in kept[node].items():
             yield (read := Node(list_get, [stack, renamed[slot]], source=node.source, checked=False))
             renamed[value] = read.add_output(value.type, value.name)

@@ -10,16 +10,20 @@ from ...errors import Source, in_units
 from ...ir import Block, Loop, Node, Value
 from ..residuals.planning import ResidualPlan
 from .checkpoints import Checkpoints
+from .draws import gives_state
 
 
 def describe_residuals(nesting: Nesting, plan: ResidualPlan, checkpoints: Checkpoints) -> Iterator[str]:
     read = {value for loop in checkpoints.applied.values() for value in loop.replay.reads()}
     kept = [value for value, x in checkpoints.lasting.items() if x.stack in read]
+    draws = {node: None for value in kept if (node := value.producer) and gives_state(node)}
+    kept = [value for value in kept if value.producer not in draws]
     rows: list[tuple[str, Collection[Value], Callable[[Value], str]]] = [
         ("kept for each iteration", plan.stored, _in_full),
         ("read back from an array", plan.read_back.keys(), _in_full),
         ("recomputed from those", [value for value in plan.recomputed if value.type.dtype.kind in "fc"], _name),
         ("kept between snapshots too, since it cannot run twice", kept, _in_full),
+        ("drawn again from a copy of its generator, if need be", [node.outputs[0] for node in draws], _in_full),
     ]
     loops: dict[Block, dict[str, list[str]]] = {loop.body: {} for loop in checkpoints.loops}
     for title, values, show in rows:

@@ -17,6 +17,7 @@ _SCALAR_BYTES = 32  # a slot, and the room that a stack keeps for growth
 _ARRAY_OVERHEAD = 160  # the same, and a block's header
 # With fewer snapshots the time would be nearly quadratic, so these are taken whatever the budget.
 _FEWEST_FORWARDS, _FEWEST_BACKWARDS = 4, 3
+FEWEST_SNAPSHOTS = _FEWEST_FORWARDS + _FEWEST_BACKWARDS + 1
 _SNAPSHOTS_PER_GAP = 4  # Once snapshots take this many times the memory of a gap's residuals, more would not help.
 
 
@@ -62,7 +63,8 @@ class Pace(NamedTuple):
         return cls(slack, (allowance - allowance // 4 - slack) // larger(count, 1))
 
     def is_exceeded(self, spent: Number, iterations: Number) -> Any:
-        return spent > (self.slack if isinstance(self.quota, int) else self.slack + iterations * self.quota)
+        has_quota = not isinstance(self.quota, int) or self.quota
+        return spent > (self.slack + iterations * self.quota if has_quota else self.slack)
 
 
 def room_left(allowance: Number, spent: Number) -> Number:

@@ -23,8 +23,9 @@ from ...ops.primitives.lists import list_attrs, list_get, list_new, list_put
 from ...ops.primitives.memory import over_budget
 from ...ops.staging.symbolic import Symbolic
 from ..residuals.materialize import BackwardLoop
+from .replay import new_staging
 from .schedule import Number, as_int, larger, next_snapshot, select, smaller
-from .snapshots import SnapshotLoop, Summary, any_dropped, new_staging
+from .snapshots import SnapshotLoop, Summary, any_dropped
 
 
 class _Cursor(NamedTuple):
@@ -105,7 +106,7 @@ class _Segments:
         count = select(fits, length, next_snapshot(builder, length, summary.window, usable))
         state = {x: self._fetched(x, stack, slot) for x, stack in zip(self.forward.state, stacks, strict=True)}
         finals = self._run(start, count, state, fits)
-        taken = [list_put(stack, cursor.top, finals.get(x, state[x])) for x, stack in zip(state, stacks, strict=True)]
+        taken = [list_put(stack, cursor.top, finals[x]) for x, stack in zip(state, stacks, strict=True)]
         numbers = select(fits, start, cursor.end), -start, select(fits, slot, cursor.top + 1)
         lists = list_put(positions, cursor.top, start + count), *taken, *(finals[x] for x in self.forward.stacks)
         return [*map(builder.lift, [*numbers, *lists])]
@@ -121,7 +122,8 @@ class _Segments:
         builder, forward, template = self.builder, self.forward, Loop(self.forward.replay)
         starts = state | dict.fromkeys(forward.counters, builder.const(0))
         starts |= {arg: list_new(**list_attrs(arg.type)).value for arg in forward.stacks}
-        renamed = dict(state)
+        slot = Symbolic(self.site.first_snapshot) - 1
+        renamed = state | {x: self._fetched(x, stack, slot) for x, stack in forward.invariants.items()}
         body = template.body.clone(renamed)
         builder.make_while(builder.lift(count), builder.const(True), [starts[arg] for arg in template.args], body)
         loop = Loop(builder.block.nodes[-1])

@@ -18,12 +18,12 @@ larger than the value itself. What an earlier request has made available costs n
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ...analysis.cost import Guess, likely_bytes
 from ...analysis.nesting import Nesting
-from ...ir import Block, Cost, Kind, Node, Program, Value
+from ...ir import IF, WHILE, Block, Cost, Kind, Loop, Node, Program, Value
 from ...ops.primitives.indexing import gather, index, key_operands
 from ...ops.primitives.shapes import size
 from ..residual_nodes import residual, residual_size, reversal_of
@@ -68,6 +68,12 @@ class ResidualPlanner:
             elif node.op is residual_size and node.attrs["axis"] is not None:
                 self._need_size(node.attrs["of"], node.attrs["axis"], 0)
         return self.plan
+
+    def history_reads(self, loop: Loop) -> dict[Value, Value]:
+        """The reads in a loop whose parts last to its end, each with the argument that carries the array."""
+        reads = (node for node in _walk_control_flow(loop.body) if node.op is index and self._reads_back)
+        found = {node.output: self._reuse.result_with(node, loop.node) for node in reads}
+        return {value: loop.carry_of(end).arg for value, end in found.items() if end and end in self._reached}
 
     def _need(self, values: Iterable[Value], length: int) -> None:
         """`length` counts the recomputed nodes between these values and the request."""
@@ -156,6 +162,14 @@ def is_marked_for_recomputing(node: Node) -> bool:
     if not node.recomputed or node.op.many or node.op.effect:
         return False
     return all(value.type.kind not in (Kind.LIST, Kind.OBJECT) for value in [*node.inputs, node.output])
+
+
+def _walk_control_flow(block: Block) -> Iterator[Node]:
+    """Its nodes, and those of its branches and loops."""
+    for node in block.nodes:
+        yield node
+        for inner in node.blocks if node.op in (IF, WHILE) else ():
+            yield from _walk_control_flow(inner)
 
 
 def _bytes(values: Iterable[Value], guess: Guess = _FOR_COMPARING) -> int:

@@ -48,6 +48,12 @@ class ResidualReuse:
         worthy = [each for each in found if each.is_final or self._is_well_used(each, value)]
         return sorted(worthy, key=lambda each: len(self._path(each.array)))
 
+    def result_with(self, read: Node, region: Node) -> Value | None:
+        """The result of a region that still has the part which a read inside it has taken."""
+        if self._nesting.recursion_of(self._nesting.block_of(read.output)):
+            return None
+        return next((x.array for x in self._later_arrays(read.inputs[0], read) if x.array in region.outputs), None)
+
     def first_state(self, array: Value) -> Value:
         """The array before its own block wrote to it."""
         return self._test.write_chain(array, self._nesting.block_of(array)).origin

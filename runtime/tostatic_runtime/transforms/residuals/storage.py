@@ -27,6 +27,7 @@ from ...ir import (
     LoopCarry,
     Node,
     Value,
+    active,
     sizes,
     weak,
 )
@@ -36,6 +37,7 @@ from ...ops.primitives.shapes import size
 from ...ops.staging.symbolic import Staged, Staging, Symbolic
 
 Advance = Callable[[Symbolic], Staged]
+Put = Callable[[Staging, Symbolic, Symbolic, Symbolic], Staged]  # `list_put`, with a builder for branches
 
 
 class AddedCarry(NamedTuple):
@@ -45,6 +47,11 @@ class AddedCarry(NamedTuple):
     inside: Value  # at the start of the block
     after: dict[Node, Value]
     final: Value  # at the top level
+
+
+class KeptResult(NamedTuple):
+    stack: Value  # at the top level
+    slot: Value
 
 
 class ResidualStorage:
@@ -110,16 +117,28 @@ class ResidualStorage:
             self._stacks[value] = self.stacks[-1].final
         return self._stacks[value]
 
-    def lasting(self, value: Value, put: Callable[[Symbolic, Symbolic, Symbolic], Staged]) -> tuple[Value, Value]:
-        """A stack of `value` that checkpointing never drops, and its slot. `put` is `list_put`, or does the same."""
-        if (block := self.nesting.block_of(value)) not in self._lasting_counters:
-            self._lasting_counters[block] = self._add_count(block, 0, lambda count: count + 1)
-        slot = self._lasting_counters[block].inside
-        return self._stack_at(value, slot, put).final, slot
+    def lasting(self, value: Value, put: Put | None = None) -> KeptResult:
+        """A stack of `value` that checkpointing never drops, and its slot."""
+        slot = self.lasting_count(self.nesting.block_of(value))
+        return KeptResult(self._stack_at(value, slot, put).final, slot)
 
-    def _stack_at(self, value: Value, slot: Value, put: Callable[..., Staged] = list_put) -> AddedCarry:
-        block, at = self.nesting.block_of(value), self._place_after(value)
-        return self._add_stack(block, value.type, at, lambda stack: put(stack, Symbolic(slot), Symbolic(value)))
+    def lasting_count(self, block: Block) -> Value:
+        """How many times `block` has begun before. Checkpointing never sets it back."""
+        if block not in self._lasting_counters:
+            self._lasting_counters[block] = self._add_count(block, 0, lambda count: count + 1)
+        return self._lasting_counters[block].inside
+
+    def lasting_total(self, value: Value, measure: Callable[[], Any]) -> Value:
+        """Likewise, the sum of a measure of `value` over those times."""
+        return self._add_count(self.nesting.block_of(value), self._place_after(value), lambda n: n + measure()).inside
+
+    def _stack_at(self, value: Value, slot: Value, put: Put | None = None) -> AddedCarry:
+        def push(stack: Symbolic) -> Any:
+            assert isinstance(builder := active.tracer, Staging)
+            operands = stack, Symbolic(slot), Symbolic(value)
+            return put(builder, *operands) if put else list_put(*operands)
+
+        return self._add_stack(self.nesting.block_of(value), value.type, self._place_after(value), push)
 
     def _add_stack(self, block: Block, item: Descriptor, at: int, advance: Advance) -> AddedCarry:
         shape = tuple(dim if isinstance(dim, int) else sizes.RAGGED for dim in item.shape)
@@ -190,6 +209,10 @@ class ResidualStorage:
             self.nesting.define(block, own)
             self._private[result] = self._private[own] = own
         return self._private[result]
+
+    def insert_before(self, value: Value, build: Callable[[], Staged]) -> Value:
+        """A new value, just before the node that gives this one."""
+        return self._insert(self.nesting.block_of(value), self._place_after(value) - 1, build)
 
     def _insert_after(self, value: Value, build: Callable[[], Staged]) -> Value:
         return self._insert(self.nesting.block_of(value), self._place_after(value), build)

@@ -35,7 +35,7 @@ _SAMPLERS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def _has_sampler(node: Node, machine: Machine) -> bool:
-    if node.attrs["method"] not in _SAMPLERS or not node.outputs or (parameters := _parameters(node)) is None:
+    if node.attrs["method"] not in _SAMPLERS or len(node.outputs) != 1 or (parameters := _parameters(node)) is None:
         return False
     type, is_integers = node.output.type, node.attrs["method"] == "integers"
     is_small = sizes.is_static(type.shape) and 0 < math.prod(type.shape) <= _MOST_NUMBERS  # type: ignore[operator]
