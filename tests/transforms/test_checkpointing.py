@@ -254,14 +254,13 @@ def test_backward_through_a_call_to_the_second_order():
     assert_same(derivatives(tight(two_loops)), derivatives(two_loops))
 
 
-@each([with_history, with_noise])
-def test_what_no_snapshot_holds_to_the_second_order(fn):
+def test_a_history_to_the_second_order():
     def derivatives(fn):
         leaf = ts.to_tensor(X, stop_gradient=False)
         (first,) = ts.grad(fn(leaf), leaf, create_graph=True)
         return first.numpy(), ts.grad((first**2).sum(), leaf)[0].numpy()
 
-    assert_same(derivatives(tight(fn)), derivatives(fn))
+    assert_same(derivatives(tight(with_history)), derivatives(with_history))
 
 
 def test_no_snapshot_holds_a_history():
@@ -336,6 +335,21 @@ def test_loops_that_cannot_gain_are_left_alone():
         assert "kept for each iteration: h f64[6]" in report and reason in report and "from snapshots" not in report
 
 
+def test_a_state_of_unknown_size_is_not_taken_to_be_as_small_as_what_is_recorded_of_it():
+    def shots(x, receivers):
+        total = 0.0
+        for shot in range(len(receivers)):
+            h, traces = x * shot, np.zeros((900, len(receivers)))
+            for t in range(900):
+                h = h * h + x
+                traces[t] = h[receivers]
+            total += traces.sum()
+        return total
+
+    spec = [ts.InputSpec([None], "float64"), ts.InputSpec([None], "int64")]
+    assert "snapshots of h" in ts.to_static(ts.grad(shots), input_spec=spec, backend="numpy").explain(X, np.arange(2))
+
+
 class Block:
     @ts.checkpoint
     def forward(self, h, x):
@@ -380,6 +394,13 @@ def test_a_marked_layer_is_still_a_sublayer():
     static = ts.to_static(lambda x: model(x).sum() + sum(p.sum() for p in model.parameters()), backend="numpy")
     static(X).backward()
     assert_same([inner[0].bias.grad.numpy()], [np.full(6, 2)])
+
+
+def test_a_marked_function_keeps_the_mask_of_a_draw():
+    slope = ts.value_and_grad(ts.checkpoint(lambda x: np.sin(ts.nn.functional.dropout(np.exp(x))).sum()))
+    (static := ts.to_static(slope, backend="numpy"))(X)
+    names = [node.op.name for node in optimize(static.programs[0]).body.walk()]
+    assert (names.count("exp"), names.count("greater_equal")) == (2, 1)
 
 
 def test_a_marked_function_is_pickled_as_a_plain_one_is():

@@ -6,7 +6,8 @@ from typing import Any
 
 import optree
 
-from tostatic_runtime.ir import Block
+from tostatic_runtime.ir import BOOL, Block, Value
+from tostatic_runtime.ops.primitives.draws import draw
 from tostatic_runtime.ops.staging.symbolic import Symbolic
 
 from ..semantics import calls
@@ -30,4 +31,15 @@ def _call_checkpointed(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     for value in [*traced.free_values(), *results]:  # They are kept, even if another such call made them.
         if value.producer and not value.producer.blocks:
             value.producer.recomputed = False
+    _keep_random_masks(traced)
     return result
+
+
+def _keep_random_masks(traced: Block) -> None:
+    """A mask, as of dropout, is smaller than the draw that would have to be kept to make it again."""
+    drawn: set[Value] = set()
+    for node in traced.walk():
+        arrays = [value for value in node.inputs if value.type.shape]
+        if node.op is draw or (arrays and not node.blocks and drawn.issuperset(arrays)):
+            drawn.update(node.outputs)
+            node.recomputed &= all(value.type.dtype != BOOL for value in node.outputs)

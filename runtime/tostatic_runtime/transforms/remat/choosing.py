@@ -92,11 +92,11 @@ class LoopChooser:
         nodes = [node for block in main_blocks(loop.body) for node in block.nodes]
         if any(node.op in (WHILE, CALL) and self._stored_in(node) for node in nodes):
             return None
-        uses, stored = UseIndex(loop.body), _likely_bytes(self._stored_in(loop.node))
+        uses, stored = UseIndex(loop.body), self._stored_in(loop.node)
         steps = (node for node in loop.body.nodes if not node.blocks and node.op is not reread)
         kept = (node for node in steps if has_effect([node]) and not is_large_draw(node, self._budget))
         results = [x for node in kept for x in node.outputs]
-        if _likely_bytes([x for x in results if can_be_stacked(x) and uses.count(x)]) >= stored:
+        if _likely_bytes([x for x in results if can_be_stacked(x) and uses.count(x)]) >= _likely_bytes(stored):
             return "the results of its draws and calls, which cannot run twice, would take as much"
         if is_inner and self._budget is None and not loop.node.recomputed and _sweeps_array(loop, stored):
             return "what it keeps is in proportion to an array that it goes along"
@@ -115,12 +115,16 @@ def _likely_bytes(values: Collection[Value]) -> int:
     return sum(item_bytes(value.type, map(likely_size, value.type.shape)) for value in values)
 
 
-def _sweeps_array(loop: Loop, stored: int) -> bool:
-    """Whether it goes along an array, and its residuals are in proportion to that."""
-    own = sizes.atoms_of(loop.index.type.known or 0)
+def _sweeps_array(loop: Loop, stored: Collection[Value]) -> bool:
+    """Whether it goes along an array, and its residuals are in proportion to that, however large its state is."""
+    own, of_state = sizes.atoms_of(loop.index.type.known or 0), _unknown_sizes(stored) & _unknown_sizes(loop.args)
     for node in loop.body.nodes:
         if node.op in (index, update) and own & sizes.atoms_of(*(x.type.known or 0 for x in key_operands(node))):
             part = node.output if node.op is index else node.inputs[1]
-            if stored <= _MOST_PER_PART * likely_bytes(part.type):
+            if of_state <= _unknown_sizes([part]) and _likely_bytes(stored) <= _MOST_PER_PART * likely_bytes(part.type):
                 return True
     return False
+
+
+def _unknown_sizes(values: Collection[Value]) -> set[sizes.Atom]:
+    return sizes.nested_atoms_of(*(dim for value in values for dim in value.type.shape))
