@@ -17,7 +17,7 @@ _SCALAR_BYTES = 32  # a slot, and the room that a stack keeps for growth
 _ARRAY_OVERHEAD = 160  # the same, and a block's header
 # With fewer snapshots the time would be nearly quadratic, so these are taken whatever the budget.
 _FEWEST_FORWARDS, _FEWEST_BACKWARDS = 4, 3
-FEWEST_SNAPSHOTS = _FEWEST_FORWARDS + _FEWEST_BACKWARDS + 1
+_NEGLIGIBLE_BYTES = 2**14
 _SNAPSHOTS_PER_GAP = 4  # Once snapshots take this many times the memory of a gap's residuals, more would not help.
 
 
@@ -61,6 +61,13 @@ class Pace(NamedTuple):
             return cls(allowance // 2)
         slack = allowance // 32
         return cls(slack, (allowance - allowance // 4 - slack) // larger(count, 1))
+
+    @classmethod
+    def of_snapshots(cls, snapshot_bytes: Number, invariant_bytes: Number, count: Number | None) -> Pace:
+        """Below this, storing takes less than the fewest snapshots would, as for a few steps of a large state."""
+        fewest = _FEWEST_FORWARDS + _FEWEST_BACKWARDS + 1
+        least = fewest * snapshot_bytes + invariant_bytes - _NEGLIGIBLE_BYTES
+        return cls(least // 2) if count is None else cls(0, least // larger(count, 1))
 
     def is_exceeded(self, spent: Number, iterations: Number) -> Any:
         has_quota = not isinstance(self.quota, int) or self.quota

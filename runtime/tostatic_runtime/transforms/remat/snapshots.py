@@ -133,12 +133,15 @@ class _SnapshotAdder:
             top.final,
         )
 
+    def _count(self) -> Number | None:
+        return schedule.as_int(self.loop.limit) if self.loop.is_counted else None
+
     def _pace(self, allowance: Symbolic) -> Pace:
         if self.loop.node.recomputed:
             return Pace(0)
         loop, builder = self.loop, new_staging(self.loop.node)
         with builder.active():
-            pace = Pace.within(allowance, schedule.as_int(loop.limit) if loop.is_counted else None)
+            pace = Pace.within(allowance, self._count())
         self.storage.insert_beside(loop, builder.block, after=False)
         return pace
 
@@ -158,22 +161,14 @@ class _SnapshotAdder:
                 added = (new.top - old.top) * size + select(was_cold, 0, once)
                 return [*map(builder.lift, [*counts, *stacks, *new, Symbolic(tally.arg) + added])]
 
-            gains = (spent > size) & self._pace_of_snapshots(size, once).is_exceeded(spent, done)
+            least = Pace(0) if loop.node.recomputed else Pace.of_snapshots(size, once, self._count())
+            gains = (spent > size) & least.is_exceeded(spent, done)
             is_cold = over_budget(was_cold | (self.pace.is_exceeded(spent, done) & gains))
             results = builder.branch(builder.lift(is_cold), cold, lambda: [carry.next for carry in carries])
         loop.body.nodes += builder.block.nodes
         self.storage.nesting.define(loop.body, *builder.block.own_values())
         for carry, result in zip(carries, results, strict=True):
             loop.set_carry(carry, next=result)
-
-    def _pace_of_snapshots(self, size: Number, once: Number) -> Pace:
-        """Below this it is cheaper to store everything, as it is for a few steps of a large state."""
-        if self.loop.node.recomputed:
-            return Pace(0)
-        least = schedule.FEWEST_SNAPSHOTS * size + once
-        if self.loop.is_counted:
-            return Pace(0, least // larger(schedule.as_int(self.loop.limit), 1))
-        return Pace(least // 2)
 
     def _invariant_bytes(self) -> Number:
         """A history at the top level is held anyway."""
