@@ -274,6 +274,7 @@ def main(name):
             ops_without_a_spelling,
             subslices,
             cusps,
+            outputs,
             roots,
             fits,
             handlers,
