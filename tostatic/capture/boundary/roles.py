@@ -22,7 +22,7 @@ from tostatic_runtime.ops.primitives.draws import GENERATORS
 
 from ...spec import InputSpec
 from ..state.forms import PLAIN_CONTAINERS
-from ..state.values import identity, is_primitive
+from ..state.values import identity, is_native_tuple, is_primitive
 from ..static_callable import StaticCallable
 
 
@@ -84,7 +84,7 @@ def exact_value(value: Any) -> tuple[Any, ...] | None:
         return cls, identity(value), repr(value) if isinstance(value, np.dtype) else None
     if isinstance(value, enum.Enum | type):
         return id(value), value
-    if cls in (tuple, frozenset) or hasattr(cls, "n_sequence_fields"):  # the last are such as `sys.float_info`
+    if cls in (tuple, frozenset) or is_native_tuple(value):
         items = tuple(map(exact_value, value))
         return None if None in items else (cls, items)
     is_value = cls.__module__.partition(".")[0] in _VALUE_MODULES and is_library(cls.__module__) and cls.__hash__
@@ -128,7 +128,7 @@ def _is_routine(value: Any) -> bool:
 
 
 def _is_container(value: Any) -> bool:
-    is_subclass = isinstance(value, dict | list | tuple) and not hasattr(type(value), "n_sequence_fields")
+    is_subclass = isinstance(value, dict | list | tuple) and not is_native_tuple(value)
     return type(value) in (*PLAIN_CONTAINERS, slice) or is_subclass
 
 

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import enum
 import inspect
+import operator
 from collections.abc import Mapping, Sequence
 from types import MethodType
 from typing import Any
@@ -13,16 +14,17 @@ from typing import Any
 from tostatic_runtime.errors import UnsupportedError
 
 from ..boundary.environment import current_environment
-from ..boundary.roles import is_library_class
+from ..boundary.roles import exact_value, is_library_class
 from ..control.branches import each_case
 from ..joining.patterns import ListSegment
 from ..prelude import basics
 from ..semantics import attributes, calls
 from ..semantics.provenance import adopted, refuse_if_outer
-from ..semantics.variables import grad_of, tensor_slot
+from ..semantics.variables import InstanceDict, grad_of, tensor_slot
 from ..state.aliases import TRACKED_ALIASES
 from ..state.arrays import Traced
 from ..state.forms import ContainerForm, container_parts
+from ..state.journal import CONTAINERS
 from ..state.storage import attribute_names, new
 from ..state.text import Text
 from ..state.trace import current
@@ -36,9 +38,22 @@ def replace(instance: Any, changes: Mapping[str, Any]) -> Any:
     return calls.invoke(basics.replace, instance, names, changes)
 
 
-def as_dict(instance: Any) -> Any:
-    values = {field.name: attributes.load_attribute(instance, field.name) for field in dataclasses.fields(instance)}
-    return new({name: _as_plain(v) for name, v in values.items()})
+def as_plain(instance: Any, factory: Any, function: str) -> Any:
+    """`dataclasses.asdict` or `astuple`, by the name in `function`."""
+
+    @each_case
+    def plain(value: Any) -> Any:
+        if is_dataclass(value) and not inspect.isclass(value):
+            names = [field.name for field in dataclasses.fields(value)]
+            pairs = [(name, plain(attributes.load_attribute(value, name))) for name in names]
+            return calls.invoke(factory, new(pairs if function == "asdict" else [item for _, item in pairs]))
+        if parts := container_parts(value):
+            return adopted(parts[0].make(list(map(plain, parts[1]))))
+        return copy_of(value, {})
+
+    if not is_dataclass(instance):
+        raise TypeError(f"{function}() should be called on dataclass instances")
+    return plain(instance)
 
 
 @each_case
@@ -46,13 +61,11 @@ def is_dataclass(value: Any) -> bool:
     return not isinstance(value, Text) and dataclasses.is_dataclass(value)
 
 
-@each_case
-def _as_plain(value: Any) -> Any:
-    if is_dataclass(value):
-        return as_dict(value)
-    if parts := container_parts(value):
-        return adopted(parts[0].make(list(map(_as_plain, parts[1]))))
-    return copy_of(value, {})
+def deep_copy(value: Any, memo: Any) -> Any:
+    """`copy.deepcopy`. The code may pass on the memo that a `__deepcopy__` got, so that shared parts stay shared."""
+    if memo is not None and (current_environment().holds(memo) or (memo and id(memo) not in memo)):
+        raise UnsupportedError("`deepcopy` is given a memo of your own.", "leave it out, and put shared parts back.")
+    return copy_of(value, {} if memo is None else memo)
 
 
 @each_case
@@ -62,25 +75,50 @@ def copy_of(value: Any, memo: dict[int, Any] | None) -> Any:
         return memo[id(value)]
     if memo and current_environment().holds(value):  # on another call it may be one that has been copied already
         current_environment().identity_matters = True
+    if memo is not None:
+        memo.setdefault(id(memo), []).append(value)  # kept alive, or another object could get its id
     if method := calls.special_method(value, "__copy__" if memo is None else "__deepcopy__"):
-        return method() if memo is None else method(memo)
-    if isinstance(value, Text) or _is_builtin_method(value):
-        return value
-    made: Any
-    if isinstance(value, ListSegment):
-        made = ListSegment(value.item, value.length, value.columns, ())
-    elif isinstance(value, Traced) and memo is not None:
-        made = _with_grad_of(value, copy.deepcopy(value), memo)
-    elif not isinstance(value, Traced) and (parts := _parts(value)):
-        form, children = parts
-        if form.cls is set and memo is None:
-            return new(value.copy())  # whose order is not that of a set of its members
-        made = form.make(children if memo is None else [x for child in children for x in _deep_copies(child, memo)])
-        made = new(made) if form.is_mutable else made
+        made = method() if memo is None else method(memo)
     else:
+        made = _copy(value, memo)
+    if memo is not None:
+        memo[id(value)] = made
+    return made
+
+
+def _copy(value: Any, memo: dict[int, Any] | None) -> Any:
+    if isinstance(value, Text) or _is_builtin_method(value) or (type(value) is tuple and memo is None):
+        return value
+    if isinstance(value, ListSegment):
+        return ListSegment(value.item, value.length, value.columns, ())
+    if isinstance(value, Traced) and memo is not None:
+        return _with_grad_of(value, copy.deepcopy(value), memo)
+    if isinstance(value, InstanceDict):
+        return value.copy() if memo is None else copy_of(value.copy(), memo)
+    if isinstance(value, MethodType) and memo is not None:
+        return MethodType(value.__func__, copy_of(value.__self__, memo))
+    if isinstance(value, Traced) or not (parts := _parts(value)):
         refuse_if_outer(value, "copied")
-        made = adopted(copy.copy(value) if memo is None else copy.deepcopy(value))
-    return made if memo is None else memo.setdefault(id(value), made)
+        return adopted(copy.copy(value) if memo is None else copy.deepcopy(value))
+    form, children = parts
+    if memo is not None:
+        return _deep_copy_of_parts(value, form, children, memo)
+    made = value.copy() if form.cls is set else form.make(children)  # a set of its members has another order
+    return new(made) if form.is_mutable else made
+
+
+def _deep_copy_of_parts(value: Any, form: ContainerForm, children: Sequence[Any], memo: dict[int, Any]) -> Any:
+    if form.is_mutable and not isinstance(value, CONTAINERS):  # made first, since its parts may lead back to it
+        made = memo[id(value)] = new(ContainerForm(form.cls).make([]))
+        for name, child in zip(form.keys, children, strict=True):
+            attributes.store_plainly(made, name, copy_of(child, memo))
+        return made
+    keys = tuple(key if exact_value(key) else copy_of(key, memo) for key in form.keys)
+    copies = [x for child in children for x in _deep_copies(child, memo)]
+    if form.cls is tuple and len(copies) == len(children) and all(map(operator.is_, copies, children)):
+        return value
+    made = dataclasses.replace(form, keys=keys).make(copies)
+    return new(made) if form.is_mutable else made
 
 
 def _is_builtin_method(value: Any) -> bool:
@@ -109,7 +147,12 @@ def _parts(value: Any) -> tuple[ContainerForm, Sequence[Any]] | None:
     if hook := next((name for name in _HOOKS if calls.special_method(value, name)), None):
         cure = "give the class a `__copy__` and a `__deepcopy__`, or make the copy outside."
         raise UnsupportedError(f"A {type(value).__name__} is copied through its own `{hook}`.", cure)
-    names = list(attributes.load_attribute(value, "__dict__")) if hasattr(value, "__dict__") else attribute_names(value)
+    if isinstance(value, (*CONTAINERS, int, float, complex, str, bytes)):
+        base = next(cls.__name__ for cls in type(value).__mro__ if is_library_class(cls))
+        cause = f"A {type(value).__name__} is copied, which subclasses `{base}`."
+        raise UnsupportedError(cause, f"copy a plain `{base}` of it, or make the copy outside.")
+    names = list(attributes.load_attribute(value, "__dict__")) if hasattr(value, "__dict__") else []
+    names += [name for name in attribute_names(value) if name not in getattr(value, "__dict__", ())]
     held = {name: attributes.load_attribute(value, name) for name in names}
     if (
         isinstance(forward := held.get("forward"), StaticForward)

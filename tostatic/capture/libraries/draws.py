@@ -37,7 +37,7 @@ class Draw:
     """A method of a generator, as converted code holds it."""
 
     def __init__(self, generator: Any, name: str) -> None:
-        self.generator, self.name = generator, name
+        self.generator, self.name, self.__name__ = generator, name, name
 
     @property
     def cls(self) -> type:

@@ -143,8 +143,8 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
     refuse_decorating_outer(name, *args)
     if module not in _DECLARING and fn is not functools.total_ordering:
         kept = int(name == "__new__")  # it takes a class, and does not call it
-        args = (*args[:kept], *map(_callback, args[kept:]))
-        kwargs = {key: _callback(value) for key, value in kwargs.items()}
+        args = (*args[:kept], *(_callback(arg, module) for arg in args[kept:]))
+        kwargs = {key: _callback(value, module) for key, value in kwargs.items()}
     if module == "itertools" or name == "fromkeys":  # which would iterate the shadow of a set in its own order
         count = len(args) if module == "itertools" else 1
         args = (*(tuple(list_of(arg)) if type(arg) is set else arg for arg in args[:count]), *args[count:])
@@ -168,11 +168,16 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
     return adopted(fn(*given[0], **given[1]))
 
 
-def _callback(value: Any) -> Any:
+def _callback(value: Any, module: str) -> Any:
     """Wrap a callable that a library will call, so that it is still converted, staged or refused."""
     is_librarys = inspect.isclass(value) and is_library_class(value)
     if not callable(value) or is_librarys or (role_of(value) is Role.INSTANCE and not is_outer(value)):
         return value
-    converted: Any = functools.partial(calls.invoke, value)
+    converted: Any = functools.partial(_for_characters if module == "re" else calls.invoke, value)
     converted.__name__ = getattr(value, "__name__", "function")
     return converted
+
+
+def _for_characters(fn: Any, /, *args: Any) -> Any:
+    found = calls.invoke(fn, *args)
+    return str(found) if isinstance(found, Text) else found

@@ -61,7 +61,7 @@ def _call_now(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise impure(name)
     if fn is np.errstate:
         refuse_reporting(kwargs.values())
-    will_read(given, f"passed to `{name}`")
+    will_read(given, f"passed to `{name}`", name)  # `np.mean` calls an object's own `mean`
     before, stream = _state_of(owner), None if inspect.isbuiltin(fn) else pickle.dumps(np.random.get_state())
     is_silent = isinstance(fn, np.ufunc) or module_of(fn) in ("math", "cmath")
     with contextlib.nullcontext() if is_silent else replayed_output(), tracing(None), np.errstate(all="ignore"):

@@ -6,29 +6,33 @@ import contextlib
 import functools
 import operator
 import typing
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any
 
+import numpy as np
+
 from tostatic_runtime.errors import UnsupportedError
+from tostatic_runtime.ops.operands.operand import Flat
 
 from ..boundary.environment import current_environment
 from ..boundary.roles import Role, is_library_class, role_of
 from ..control.branches import as_condition, cases, each_case, if_
 from ..semantics import attributes, calls, errors
 from ..semantics.array_types import by_class
-from ..semantics.iteration import StagedRange
+from ..semantics.iteration import StagedGenerator, StagedRange
 from ..semantics.provenance import is_outer_data
 from ..semantics.replacements import Function, replaces
 from ..semantics.scalar_identity import is_new_number, is_run_time_number
-from ..semantics.variables import guard_code, local_id
+from ..semantics.variables import InstanceDict, guard_code, local_id
 from ..state.arrays import Traced, eager_type
 from ..state.exceptions import CaughtError
-from ..state.text import Text
+from ..state.text import Text, characters
 from ..state.trace import current
 from ..state.values import MISSING, Opaque
 from .declarations import make_class
 
 _DISPATCHING = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
+_STANDS_FOR = {Text: str, StagedRange: range, StagedGenerator: GeneratorType, InstanceDict: dict, Flat: np.flatiter}
 
 
 @replaces(type)
@@ -42,7 +46,7 @@ def _type(value: Any, *rest: Any) -> Any:
         return value.cls
     if isinstance(value, Traced):
         return by_class(value, lambda cls: cls)
-    return str if isinstance(value, Text) else range if isinstance(value, StagedRange) else type(value)
+    return _STANDS_FOR.get(type(value), type(value))
 
 
 @replaces(isinstance)
@@ -115,12 +119,12 @@ def dispatcher(fn: Any) -> Function | None:
 @replaces(getattr)
 def _getattr(owner: Any, name: Any, default: Any = MISSING) -> Any:
     if default is MISSING:
-        return attributes.load_attribute(owner, str(name))
-    if isinstance(owner, Traced) and hasattr(eager_type(owner), str(name)):
-        return if_(as_condition(_hasattr(owner, str(name))), lambda: _getattr(owner, name), lambda: default)
+        return attributes.load_attribute(owner, characters(name))
+    if isinstance(owner, Traced) and hasattr(eager_type(owner), characters(name)):
+        return if_(as_condition(_hasattr(owner, characters(name))), lambda: _getattr(owner, name), lambda: default)
     try:
         with current().catching(AttributeError):
-            return attributes.load_attribute(owner, str(name))
+            return attributes.load_attribute(owner, characters(name))
     except AttributeError:
         return default
 
@@ -160,7 +164,7 @@ def _callable(value: Any) -> bool:
 
 
 replaces(local_id)(local_id)
-replaces(setattr)(lambda owner, name, value: attributes.store_attribute(owner, str(name), value))
-replaces(delattr)(lambda owner, name: attributes.store_attribute(owner, str(name), MISSING))
-replaces(object.__setattr__)(lambda owner, name, value: attributes.store_plainly(owner, name, value))
+replaces(setattr)(lambda owner, name, value: attributes.store_attribute(owner, characters(name), value))
+replaces(delattr)(lambda owner, name: attributes.store_attribute(owner, characters(name), MISSING))
+replaces(object.__setattr__)(lambda owner, name, value: attributes.store_past_hook(owner, name, value))
 replaces(vars)(lambda owner: attributes.load_attribute(owner, "__dict__"))

@@ -27,7 +27,7 @@ from tostatic_runtime.ir import Kind
 from ..control.branches import each_case
 from ..prelude import basics, callbacks, searching
 from ..semantics import arithmetic, calls, errors, items, printing, sequences, tables, unions
-from ..semantics.exposure import will_compare
+from ..semantics.exposure import will_compare, will_dispatch_on
 from ..semantics.iteration import Indexed, StagedGenerator, list_of, negation
 from ..semantics.operands import holds_traced
 from ..semantics.provenance import adopted, refuse_if_outer
@@ -88,10 +88,9 @@ replaces(operator.not_)(lambda value: negation(arithmetic.truth(value)))
 replaces(print)(lambda *args, **kwargs: printing.print_values(*args, **kwargs))
 replaces(repr)(lambda value: printing.field(value, "r"))
 replaces(format)(lambda value, spec="": printing.field(value, "", spec))
-replaces(str)(lambda value="", *rest: str(value, *rest) if rest else printing.field(value, "s"))
 replaces(bool, operator.truth)(lambda value=False: arithmetic.truth(value))
 replaces(list)(lambda iterable=(): list_of(iterable))
-replaces(tuple)(lambda iterable=(): tuple(list_of(iterable)))
+replaces(tuple)(lambda iterable=(): iterable if type(iterable) is tuple else tuple(list_of(iterable)))
 replaces(np.vectorize)(lambda pyfunc, **options: _vectorized(pyfunc, **options))
 replaces(slice)(slice)
 replaces(super)(super)
@@ -101,6 +100,11 @@ replaces(sys.exception)(sys.exception)
 replaces(functools.partial)(functools.partial)
 for _effect in (getattr(logging, name) for name in LOG_METHODS):
     replaces(_effect)(functools.partial(log, _effect))
+
+
+@replaces(str)
+def _str(object: Any = "", *codec: Any, **named: Any) -> Any:
+    return call_library(str, (object, *codec), named) if codec or named else printing.field(object, "s")
 
 
 @replaces(np.fromiter)
@@ -132,10 +136,19 @@ def _vectorized(function: Any, otypes: Any = None, **others: Any) -> Any:
 
 
 def _number_function(function: Any, special: str) -> None:
+    others = {int: ["__index__"], float: ["__index__"], complex: ["__float__", "__index__"]}.get(function, [])
+
     @each_case
     def apply(*args: Any, **kwargs: Any) -> Any:
         if args and (method := calls.special_method(args[0], special)):
             return method(*args[1:])
+        if len(args) == 2 and (method := calls.special_method(args[1], f"__r{special[2:]}")):
+            return method(args[0])
+        for name in others if args else ():  # what Python falls back on
+            if method := calls.special_method(args[0], name):
+                return calls.invoke(function, method(), *args[1:], **kwargs)
+        for arg in args:
+            will_dispatch_on(arg, f"passed to `{function.__name__}`")
         if not holds_traced([args, kwargs]):
             return function(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs)
         if function is pow and len(args) == 3:
@@ -178,9 +191,12 @@ def _length(value: Any) -> Any:
 
 def _collection(cls: Any) -> None:
     def make(iterable: Any = (), /, *args: Any, **kwargs: Any) -> Any:
-        refuse_if_outer(iterable if isinstance(iterable, Mapping) else None, f"passed to `{cls.__name__}`")
-        elements = iterable if isinstance(iterable, Mapping) or tables.is_table(iterable) else list_of(iterable)
+        iterable = kwargs.pop("iterable", iterable) if cls is collections.deque else iterable
+        iterable = () if iterable is None and cls is collections.Counter else iterable
         are_pairs = cls in (dict, collections.OrderedDict)
+        iterable = items.pairs_if_keyed(iterable) if are_pairs else iterable
+        will_dispatch_on(iterable if isinstance(iterable, Mapping) else None, f"passed to `{cls.__name__}`")
+        elements = iterable if isinstance(iterable, Mapping) or tables.is_table(iterable) else list_of(iterable)
         is_keyed = cls not in (collections.deque, frozenset) and not kwargs
         if is_keyed and (
             tables.is_table(elements) or (isinstance(elements, list) and tables.has_run_time_keys(elements, are_pairs))
@@ -203,13 +219,19 @@ def _collection(cls: Any) -> None:
 for _cls in (set, frozenset, dict, collections.OrderedDict, collections.deque, collections.Counter):
     _collection(_cls)
 
-replaces(collections.defaultdict)(lambda *args, **kwargs: new(collections.defaultdict(*args, **kwargs)))
+
+@replaces(collections.defaultdict)
+def _defaultdict(factory: Any = None, /, *source: Any, **named: Any) -> Any:
+    made = new(collections.defaultdict(factory))
+    if source or named:
+        items.call_method(made, "update", [calls.invoke(dict, *source, **named)], {})
+    return made
 
 
-replaces(copy.copy)(lambda value: copying.copy_of(value, None))
-replaces(copy.deepcopy)(lambda value, memo=None: copying.copy_of(value, {}))
+replaces(copy.copy)(lambda x: copying.copy_of(x, None))
+replaces(copy.deepcopy)(lambda x, memo=None: copying.deep_copy(x, memo))
 replaces(dataclasses.replace)(lambda instance, /, **changes: copying.replace(instance, changes))
-replaces(dataclasses.asdict)(lambda instance: copying.as_dict(instance))
+replaces(dataclasses.asdict)(lambda obj, *, dict_factory=dict: copying.as_plain(obj, dict_factory, "asdict"))
+replaces(dataclasses.astuple)(lambda obj, *, tuple_factory=tuple: copying.as_plain(obj, tuple_factory, "astuple"))
 replaces(dataclasses.fields)(dataclasses.fields)
-replaces(dataclasses.is_dataclass)(lambda value: copying.is_dataclass(value))
-replaces(dataclasses.astuple)(lambda instance: tuple(copying.as_dict(instance).values()))
+replaces(dataclasses.is_dataclass)(lambda obj: copying.is_dataclass(obj))

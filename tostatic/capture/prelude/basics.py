@@ -22,11 +22,21 @@ def total(items: Any, /, start: Any = 0) -> Any:
     return start
 
 
-def float_mean(data: Any) -> float:
+def float_mean(data: Any, weights: Any = None) -> float:
     values = [float(value) for value in data]
+    if weights is not None:
+        return _weighted_mean(values, [float(weight) for weight in weights])
     if len(values) == 0:
         raise statistics.StatisticsError("fmean requires at least one data point")
     return sum(values) / len(values)
+
+
+def _weighted_mean(values: list[float], weights: list[float]) -> float:
+    if len(values) != len(weights):
+        raise statistics.StatisticsError("data and weights must be the same length")
+    if sum(weights) == 0:
+        raise statistics.StatisticsError("sum of weights must be non-zero")
+    return sum(value * weight for value, weight in zip(values, weights, strict=False)) / sum(weights)
 
 
 def product(items: Any, /, *, start: Any = 1) -> Any:
@@ -74,8 +84,8 @@ def reduce(function: Any, items: Any, initial: Any = OMITTED, /) -> Any:
     return initial
 
 
-def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
-    totals = list(items) if initial is None else [initial, *items]
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    totals = list(iterable) if initial is None else [initial, *iterable]
     for k in range(1, len(totals)):
         totals[k] = totals[k - 1] + totals[k] if func is None else func(totals[k - 1], totals[k])
     return iter(totals)

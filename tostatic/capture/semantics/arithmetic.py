@@ -19,7 +19,7 @@ from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
 from ..boundary.environment import current_environment, environment_of
 from ..boundary.host import tested_on_host
-from ..boundary.roles import Role, exact_value, role_of
+from ..boundary.roles import Role, exact_value, is_library_class, role_of
 from ..control.branches import as_condition, cases, each_case, if_
 from ..joining.views import JoinedView
 from ..prelude import basics
@@ -29,10 +29,11 @@ from ..state.journal import CONTAINERS, SEQUENCES
 from ..state.storage import new, storage_of, will_write
 from ..state.text import Text
 from ..state.trace import current
-from ..state.values import Opaque, ScalarUnion, TaggedUnion
+from ..state.values import MISSING, Opaque, ScalarUnion, TaggedUnion
 from . import calls, items, printing, sequences, tables, unions
+from .classes import class_attribute
 from .errors import ErrorClass
-from .exposure import will_compare, will_read
+from .exposure import will_compare, will_dispatch_on, will_read
 from .iteration import Cursor, Indexed, StagedGenerator, negation
 from .operands import call_on_operands, holds_traced
 from .provenance import adopted, holds_instance, refuse_if_outer, will_use
@@ -74,12 +75,16 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
         if type(a) in (int, float) and type(b) in (int, float):
             return function(a, b)
-        for owner, method, other in [(a, stem, b), *[(a, plain, b)] * in_place, (b, reflected, a)]:
+        tries = [(a, plain, b), *_reflection(a, b, reflected, compares=plain in _MIRRORED)]
+        tries = tries[::-1] if _goes_first(b, a, reflected) else tries
+        for owner, method, other in [*[(a, stem, b)] * in_place, *tries]:
             user = calls.special_method(owner, f"__{method}__")
             if user and (result := user(other)) is not NotImplemented:
                 return result
-        if plain == "ne" and (equal := calls.special_method(a, "__eq__")):
-            return negation(truth(equal(b)))
+        if plain == "ne" and calls.special_method(a, "__eq__"):
+            return negation(truth(binary("eq")(a, b)))
+        if plain == "eq" and calls.special_method(a, "__eq__") and _cannot_compare(b, a):
+            return is_(a, b)
         if isinstance(a, str | Text) and plain == "mod":
             return printing.percent_format(str(a) if isinstance(a, Text) else a, b)
         if isinstance(a, Text) or isinstance(b, Text):
@@ -91,6 +96,45 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
     on_cases = unions.operator_on_cases(plain, apply)
 
     return functools.partial(_in_place, on_cases) if in_place else on_cases
+
+
+def _cannot_compare(b: Any, a: Any) -> bool:
+    """Whether `b` has no answer either, once the user's own `__eq__` methods have declined."""
+    is_plain = b is None or type(b) in (bool, int, float, str)
+    return (is_plain and role_of(a) is Role.INSTANCE) or calls.special_method(b, "__eq__") is not None
+
+
+def _goes_first(b: Any, a: Any, reflected: str) -> bool:
+    """Whether `b` is of a subclass that overrides the reflected method, which Python then asks before `a`."""
+    if type(a) is type(b) or not isinstance(b, type(a)) or is_library_class(type(b)):
+        return False
+    name = f"__{reflected}__"
+    return reflected in _MIRRORED or class_attribute(type(b), name) is not class_attribute(type(a), name)
+
+
+def _reflection(a: Any, b: Any, reflected: str, *, compares: bool) -> list[tuple[Any, str, Any]]:
+    """The call of `b`'s reflected method, if it is made. NumPy makes it only for a class that asks for it."""
+    is_numpys = a.kind is not Kind.WEAK and not a.tracking if isinstance(a, Traced) else isinstance(a, np.number)
+    if not (is_numpys and calls.special_method(b, f"__{reflected}__")) or _is_preferred_to_numpy(type(b), a):
+        return [(b, reflected, a)]
+    if isinstance(b, int | float | complex) or _is_array_like(type(b)):
+        return []
+    if a.ndim and not compares:
+        cause = f"NumPy would combine each element with the {type(b).__name__}, and make an array of objects."
+        raise UnsupportedError(cause, f"set `__array_ufunc__ = None` in its class, so that `__{reflected}__` is used.")
+    return [(b, reflected, a if compares else a.item())]
+
+
+def _is_preferred_to_numpy(cls: type, array: Any) -> bool:
+    if class_attribute(cls, "__array_ufunc__") is not MISSING:
+        return True
+    priority = class_attribute(cls, "__array_priority__")
+    return priority is not MISSING and (kind_of(array) is Kind.SCALAR or bool(priority > 0))
+
+
+def _is_array_like(cls: type) -> bool:
+    is_sequence = all(class_attribute(cls, name) is not MISSING for name in ("__len__", "__getitem__"))
+    return is_sequence or class_attribute(cls, "__array__") is not MISSING
 
 
 def _in_place(apply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -138,9 +182,20 @@ def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
     if in_place and isinstance(a, SEQUENCES):
         return _on_objects(function, function.__name__[1:], a, b, in_place)
     if not holds_traced([a, b]):
+        for value in (a, b):
+            will_compare(value) if function in (operator.eq, operator.ne) else will_read(value, "used as an array")
         return adopted(function(a, b))
     operands = [handle(current().lift(x)) if isinstance(x, np.ndarray) else x for x in (a, b)]
+    if all(x.kind is Kind.WEAK if isinstance(x, Traced) else not isinstance(x, np.generic) for x in operands):
+        operands = list(map(_plain_number, operands))
     return call_on_operands(functools.partial(_on_operands, function, in_place), operands, {})
+
+
+def _plain_number(value: Any) -> Any:
+    """Python's operators take an `IntEnum` or another subclass as its base, where NumPy's would make it their own."""
+    if isinstance(value, float):
+        return float.__float__(value)
+    return int.__int__(value) if isinstance(value, int) and type(value) is not bool else value
 
 
 def _on_operands(function: Any, in_place: bool, a: Any, b: Any) -> Any:
@@ -156,12 +211,23 @@ def _on_operands(function: Any, in_place: bool, a: Any, b: Any) -> Any:
     result = NotImplemented if in_place and (a is None or isinstance(a, str)) else ops.call_numpy(function, (a, b), {})
     if result is not NotImplemented:
         return result
+    for exact in (x for x in (a, b) if type(x).__module__ in ("fractions", "decimal")):
+        cause = f"A run-time value is combined with a {type(exact).__name__}."
+        blamed = tuple(x.value for x in (a, b) if isinstance(x, Traced))
+        raise UnsupportedError(cause, "take `float` of that first.", values=blamed)
     if function in (operator.eq, operator.ne):
         return function is operator.ne
-    for opaque in (x for x in (a, b) if type(x).__module__.startswith(("numpy.", "scipy."))):
+    for opaque in filter(_is_known_to_numpy, (a, b)):
         raise UnsupportedError(f"An array is combined with a {type(opaque).__name__}.", HOST_CALL)
     names = (repr(calls.invoke(type, x).__name__) for x in (a, b))
     raise TypeError(f"unsupported operand type(s) for {function.__name__}: {' and '.join(names)}")
+
+
+def _is_known_to_numpy(value: Any) -> bool:
+    """Whether NumPy's operators take an object that ours do not."""
+    if role_of(value) is Role.INSTANCE:
+        return _is_array_like(type(value)) or calls.special_method(value, "__array_ufunc__") is not None
+    return type(value).__module__.startswith(("numpy.", "scipy."))
 
 
 def _may_square_a_mask(base: Any, exponent: Traced) -> bool:
@@ -204,7 +270,7 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
         elif name in _MIRRORED:
             will_read(value, "compared")
         else:
-            refuse_if_outer(value, f"an operand of `{name}`")
+            will_dispatch_on(value, f"an operand of `{name}`")
     if in_place:
         will_write(a) if isinstance(a, CONTAINERS) else will_use(a)
     result = function(a, b)
@@ -215,7 +281,7 @@ def unary(name: str) -> Callable[[Any], Any]:
     def apply(value: Any) -> Any:
         method = calls.special_method(value, f"__{name}__")
         if not method:
-            refuse_if_outer(value, f"an operand of `{name}`")
+            will_dispatch_on(value, f"an operand of `{name}`")
         return method() if method else adopted(getattr(operator, name)(value))
 
     return unions.operator_on_cases(name, apply)
@@ -275,5 +341,5 @@ def in_(item: Any, container: Any) -> Any:
     is_unknown = is_unknown or (holds_traced(container) and not isinstance(container, dict))
     if (is_unknown and not is_tensor_key) or isinstance(container, StagedGenerator | Cursor):
         return truth(calls.invoke(basics.contains, container, item))
-    refuse_if_outer(container, "searched")
+    will_dispatch_on(container, "searched")
     return (str(item) if isinstance(item, Text) else item) in container

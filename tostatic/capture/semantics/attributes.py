@@ -200,7 +200,6 @@ def _store(owner: Any, name: str, value: Any) -> None:
         return
     if isinstance(owner, LoadedModel):  # its `__setattr__` is a library's, and so is not called below
         calls.invoke(owner._check_assignable, name)
-    in_class = MISSING if inspect.isclass(owner) else class_attribute(type(owner), name)
     values = [] if value is MISSING else [value]
     if custom := calls.special_method(owner, "__setattr__" if values else "__delattr__"):
         custom(name, *values)
@@ -210,18 +209,45 @@ def _store(owner: Any, name: str, value: Any) -> None:
         if not values:
             load_attribute(owner, name)  # raises if it is not there
         calls.invoke(operator.setitem, owner, name, value)
-    elif isinstance(in_class, property):
+    elif _is_frozen(owner, name):
+        setattr(owner, name, value) if values else delattr(owner, name)  # raises
+    else:
+        store_past_hook(owner, name, value)
+
+
+def _is_frozen(owner: Any, name: str) -> bool:
+    """Whether a frozen dataclass refuses the name. A plain subclass of one may set all but the fields."""
+    cls: Any = type(owner)
+    is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+    return is_frozen and ("__dataclass_params__" in vars(cls) or name in cls.__dataclass_fields__)
+
+
+def store_past_hook(owner: Any, name: str, value: Any) -> None:
+    """Store an attribute as `object.__setattr__` does: through a descriptor, but not the class's `__setattr__`."""
+    in_class = MISSING if inspect.isclass(owner) else class_attribute(type(owner), name)
+    values = [] if value is MISSING else [value]
+    if isinstance(in_class, property):
         if (accessor := in_class.fset if values else in_class.fdel) is None:
-            raise AttributeError(f"property {name!r} of {type(owner).__name__!r} object has no setter")
+            lacking = "setter" if values else "deleter"
+            raise AttributeError(f"property {name!r} of {type(owner).__name__!r} object has no {lacking}")
         calls.invoke(accessor, owner, *values)
     elif setter := calls.special_method(in_class, "__set__" if values else "__delete__"):
         setter(owner, *values)
-    elif getattr(getattr(type(owner), "__dataclass_params__", None), "frozen", False) or isinstance(owner, tuple):
+    elif isinstance(owner, tuple):
         setattr(owner, name, value)  # raises
+    elif _has_native_setter(owner, name, in_class):
+        cause = f"`.{name}` of a {type(owner).__name__} from outside is set by code that is not converted."
+        raise UnsupportedError(cause, "return the value, and set it outside.")
     else:
         if not values:
             _require_own(owner, name)
         store_plainly(owner, name, value)
+
+
+def _has_native_setter(owner: Any, name: str, in_class: Any) -> bool:
+    """Whether an outer object keeps the attribute in C, where a store to its `__dict__` would not reach."""
+    is_native = hasattr(type(in_class), "__set__") and not inspect.ismemberdescriptor(in_class)
+    return is_native and name not in ("__class__", "__dict__") and is_outer(owner) and hasattr(owner, "__dict__")
 
 
 def _require_own(owner: Any, name: str) -> None:
@@ -235,7 +261,7 @@ def _require_own(owner: Any, name: str) -> None:
 
 
 def store_plainly(owner: Any, name: str, value: Any) -> None:
-    """Store an attribute as `object.__setattr__` does, without hooks."""
+    """Store an attribute in the object itself, without hooks or descriptors."""
     if owner is sys and name.startswith("std"):
         raise UnsupportedError(f"`sys.{name}` is redirected.", "do that outside, or give `print` a `file`.")
     is_factory = name == "default_factory" and isinstance(owner, dict)

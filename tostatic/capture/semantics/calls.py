@@ -34,6 +34,8 @@ def is_converted_class(cls: type) -> bool:
 def special_method(owner: Any, name: str) -> Callable[..., Any] | None:
     """A method such as `__len__` that the user's own class defines, ready to call."""
     found = class_attribute(type(owner), name) if is_converted_class(type(owner)) else None
+    if isinstance(found, staticmethod | classmethod | functools.partialmethod):
+        return functools.partial(invoke, found.__get__(owner, type(owner)))
     return (
         functools.partial(invoke, found, owner) if is_convertible(found) or isinstance(found, StaticCallable) else None
     )

@@ -26,14 +26,28 @@ from .classes import class_attribute
 from .provenance import is_convertible, is_outer, refuse_if_outer
 
 _EQUALITY = ("__hash__", "__eq__", "__ne__")
-_PROTOCOLS = (*_EQUALITY, "__lt__", "__le__", "__gt__", "__ge__", "__bool__", "__len__", "__iter__", "__getitem__")
-_PROTOCOLS += ("__float__", "__int__", "__index__", "__complex__", "__array__", "__add__", "__radd__", "__mul__")  # type: ignore[assignment]
+_OF_COLLECTIONS = ("__len__", "__iter__", "__getitem__", "__setitem__", "__delitem__", "__contains__", "__missing__")
+_OF_NUMBERS = ("__bool__", "__float__", "__int__", "__index__", "__complex__", "__add__", "__radd__", "__mul__")
+_OF_ARRAYS = ("__array__", "__array_ufunc__", "__array_function__")
+_PROTOCOLS = (*_EQUALITY, "__lt__", "__le__", "__gt__", "__ge__", *_OF_COLLECTIONS, *_OF_NUMBERS, *_OF_ARRAYS)
+_MIXINS = ("collections", "numpy.lib.mixins")
 _EFFECTS = {"print", "random", "open", "time", "environ"}
 
 
-def will_read(value: Any, use: str) -> None:
-    """Guard all of `value`, or refuse, before a library reads it and runs the special methods of its instances."""
-    _Exposure(use, _PROTOCOLS).visit(value)
+def will_read(value: Any, use: str, *methods: str) -> None:
+    """Guard all of `value`, or refuse, before a library reads it and runs its instances' special methods, or these."""
+    _Exposure(use, (*_PROTOCOLS, *methods)).visit(value)
+
+
+def will_dispatch_on(value: Any, use: str) -> None:
+    """The same before a library's method runs on `value`. One that it inherits, as from `Mapping`, calls its own."""
+    refuse_if_outer(value, use)
+    if _has_mixins(type(value)):
+        _Exposure(use, (*_OF_COLLECTIONS, *_OF_ARRAYS)).guard_methods(type(value))
+
+
+def _has_mixins(cls: type) -> bool:
+    return not is_library_class(cls) and any(base.__module__.startswith(_MIXINS) for base in cls.__mro__)
 
 
 def will_compare(value: Any) -> None:
@@ -69,12 +83,17 @@ class _Exposure:
         is_plain = role_of(value) is Role.INSTANCE and all(not is_library_class(c) for c in type(value).__mro__[:-1])
         if not is_plain or type(value).__module__.startswith("tostatic.capture"):
             refuse_if_outer(value, self.use)
+            if _has_mixins(type(value)):
+                self.guard_methods(type(value))
             return [value.__self__] if inspect.isbuiltin(value) else []
         if is_outer(value) and self.methods is not _EQUALITY:
             refuse_if_outer(value, self.use)
-        for name in self.methods:
-            self._guard_reads(class_attribute(type(value), name), type(value))
+        self.guard_methods(type(value))
         return self._attributes(value)
+
+    def guard_methods(self, cls: type) -> None:
+        for name in self.methods:
+            self._guard_reads(class_attribute(cls, name), cls)
 
     def _attributes(self, instance: Any) -> list[Any]:
         """The attribute values of an instance. For an outer one, each must be a guarded constant."""

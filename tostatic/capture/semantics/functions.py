@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import inspect
@@ -16,12 +17,14 @@ from tostatic_runtime.ops.primitives.purity import HOST_CALL
 
 from ...convert import GLOBALS, OPERATORS, NoSource, convert
 from ..boundary.environment import current_environment
+from ..control.branches import cases
 from ..state.journal import CONTAINERS
 from ..state.storage import new, will_read
 from ..state.trace import OWN_FOLDERS
 from ..state.values import MISSING, is_primitive
 from . import attributes, calls, unconverted, variables
 from .classes import class_attribute
+from .exposure import will_dispatch_on
 from .provenance import adopted, is_convertible
 from .variables import guard_code
 
@@ -71,7 +74,7 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if issubclass(cls, enum.Enum):
         return _member(cls, *args, **kwargs)
     if issubclass(cls, tuple) and _is_namedtuple_new(make):
-        given = inspect.signature(make.__func__).bind(cls, *args, **kwargs)
+        given = _bound(make.__func__, cls, args, kwargs)
         _add_defaults(given)
         return cls(*given.args[1:], **given.kwargs)
     if issubclass(cls, tuple):
@@ -87,16 +90,24 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
             f"`{cls.__name__}` subclasses a built-in value.", "make it outside, or hold the value as an attribute."
         )
     if isinstance(make, staticmethod):
-        instance = new(calls.invoke(make.__func__, cls, *args, **kwargs))
+        instance = adopted(calls.invoke(make.__func__, cls, *args, **kwargs))
     else:
         instance = new(cls.__new__(cls, *(args if issubclass(cls, BaseException) else ())))
+    cases(instance, lambda each: _initialise(each, args, kwargs) if cls in type(each).__mro__ else None)
+    return instance
+
+
+def _initialise(instance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    owner = next(base for base in type(instance).__mro__ if "__init__" in vars(base))
     if initialise := calls.special_method(instance, "__init__"):
         initialise(*args, **kwargs)
-    elif dataclasses.is_dataclass(cls):
-        _initialise_dataclass(instance, args, kwargs)
-    else:
+    elif dataclasses.is_dataclass(owner):
+        _initialise_dataclass(owner, instance, args, kwargs)
+    elif owner is not object:
+        will_dispatch_on(instance, "initialised")
         instance.__init__(*args, **kwargs)
-    return instance
+    elif (args or kwargs) and type(instance).__new__ is object.__new__:
+        raise TypeError(f"{type(instance).__name__}() takes no arguments")
 
 
 def _is_built_in_value(cls: type) -> bool:
@@ -107,6 +118,12 @@ def _is_built_in_value(cls: type) -> bool:
 def _outer(value: Any, label: str) -> Any:
     """Adopt an outer object that no attribute leads to, such as the default of a field."""
     return value if is_primitive(value) else current_environment().read("object", value, label=label, found=value)
+
+
+def _bound(fn: Any, first: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
+    with contextlib.suppress(TypeError):
+        return inspect.signature(fn).bind(first, *args, **kwargs)
+    raise fn(first, *args, **kwargs)  # which fails in Python's own words, before its body runs
 
 
 def _add_defaults(given: inspect.BoundArguments) -> None:
@@ -128,17 +145,22 @@ def _is_namedtuple_new(make: Any) -> bool:
     return isinstance(make, staticmethod) and make.__func__.__globals__["__name__"].startswith("namedtuple_")
 
 
-def _initialise_dataclass(instance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    """Run a dataclass's generated `__init__`, which has no source, on a stand-in, and convert what it calls."""
-    later: list[Any] = []
-    stand_in = type("StandIn", (), {"__post_init__": lambda self, *values: later.append(values)})()
-    given = inspect.signature(type(instance).__init__).bind(stand_in, *args, **kwargs)
-    for field in dataclasses.fields(instance):
-        if field.init and field.name not in given.arguments and field.default_factory is not dataclasses.MISSING:
-            given.arguments[field.name] = calls.invoke(_outer(field.default_factory, field.name))
+def _initialise_dataclass(cls: Any, instance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Do what a dataclass's generated `__init__` does. It has no source, and calls the user's factories and setters."""
+    given, fields = _bound(cls.__init__, instance, args, kwargs), {each.name: each for each in dataclasses.fields(cls)}
+    passed = set(given.arguments)
     _add_defaults(given)
-    type(instance).__init__(*given.args, **given.kwargs)
-    for name, value in vars(stand_in).items():
-        object.__setattr__(instance, name, adopted(value))
-    for values in later:
-        calls.invoke(attributes.load_attribute(instance, "__post_init__"), *values)
+    for name, field in fields.items():
+        if name not in passed and field.default_factory is not dataclasses.MISSING:
+            value = calls.invoke(_outer(field.default_factory, name))
+        elif field.init:
+            value = given.arguments[name]
+        elif field.default is not dataclasses.MISSING and "__slots__" in vars(cls):  # no class attribute holds it
+            value = _outer(field.default, name)
+        else:
+            continue
+        store = attributes.store_past_hook if cls.__dataclass_params__.frozen else attributes.store_attribute
+        store(instance, name, value)
+    if "__post_init__" in cls.__init__.__code__.co_names:
+        extras = (name for name in cls.__dataclass_fields__ if name not in fields and name in given.arguments)
+        calls.invoke(attributes.load_attribute(instance, "__post_init__"), *(given.arguments[name] for name in extras))

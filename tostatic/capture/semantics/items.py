@@ -23,11 +23,11 @@ from ..state.arrays import Traced, may_overlap
 from ..state.constants import constant
 from ..state.journal import CONTAINERS
 from ..state.storage import new, will_write
-from ..state.text import Text
+from ..state.text import Text, characters
 from ..state.trace import current
 from ..state.values import MISSING, Poison, TaggedUnion
 from . import calls, sequences, tables, unions
-from .exposure import will_compare
+from .exposure import will_compare, will_dispatch_on
 from .iteration import Cursor, StagedGenerator, StagedRange, for_, greater, list_of
 from .operands import as_array, as_operand, holds_traced, map_unions, nested_cases
 from .provenance import adopted, holds_instance, is_convertible, refuse_if_outer, will_use
@@ -71,6 +71,8 @@ def _is_view_of(holder: Any, item: Any) -> bool:
 def _as_key(holder: Any, key: Any) -> Any:
     """The key for a subscript. For an array or a sequence, a union of integer types becomes one integer."""
     is_indexed = isinstance(holder, Traced | np.ndarray) or sequences.is_sequence(holder)
+    if is_indexed and isinstance(key, slice):
+        key = slice(*map(unions.by_own_index, (key.start, key.stop, key.step)))
     return map_unions(unions.as_index, key) if is_indexed else key
 
 
@@ -99,7 +101,7 @@ def _load(holder: Any, key: Any) -> Any:
         return _readable(_dict_item(holder, _known(key)))
     if ops.has_composition(getattr(holder, "__getitem__", None)):  # np.r_ and its kin
         return nested_cases(as_operand(key), lambda each: adopted(ops.call_numpy(holder.__getitem__, (each,), {})))
-    refuse_if_outer(holder, "indexed")
+    will_dispatch_on(holder, "indexed")
     return adopted((str(holder) if isinstance(holder, Text) else holder)[key])
 
 
@@ -109,6 +111,12 @@ def _readable(value: Any) -> Any:
 
 def _dict_item(mapping: dict[Any, Any], key: Any) -> Any:
     will_compare(key)
+    if missing := calls.special_method(mapping, "__missing__"):
+        if tables.applies(mapping, key):
+            cause = f"A {type(mapping).__name__} has its own `__missing__`, and is given a run-time key."
+            blamed = (key.value,) if isinstance(key, Traced) else ()
+            raise UnsupportedError(cause, "use a plain dict and `get`.", values=blamed)
+        return mapping[key] if key in dict.keys(mapping) else missing(key)
     if tables.applies(mapping, key):
         return tables.get_item(mapping, key)
     if isinstance(mapping, collections.defaultdict) and mapping.default_factory and key not in mapping:
@@ -155,13 +163,13 @@ def _store(holder: Any, key: Any, value: Any) -> None:
     elif method := calls.special_method(holder, "__delitem__" if value is MISSING else "__setitem__"):
         method(*([key] if value is MISSING else [key, value]))
     elif isinstance(holder, InstanceDict):
-        holder.__delitem__(str(key)) if value is MISSING else holder.__setitem__(str(key), value)
+        holder.__delitem__(characters(key)) if value is MISSING else holder.__setitem__(characters(key), value)
     elif isinstance(holder, CONTAINERS):
         _store_in_container(holder, _known(key), value)
     elif isinstance(holder, np.ndarray | np.void):
         raise UnsupportedError("This ndarray was made by code that is not converted.", "write to a `.copy()` of it.")
     else:
-        refuse_if_outer(holder, "written to")
+        will_dispatch_on(holder, "written to")
         will_use(holder)
         _store_operand(holder, key, value)
 
@@ -207,6 +215,8 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     if sequences.is_sequence(holder) and name in _SEQUENCE_METHODS:
         return _SEQUENCE_METHODS[name](holder, *args, **kwargs)
     if isinstance(holder, dict | set) and name not in ("copy", "clear"):
+        if name == "update" and args and isinstance(holder, dict) and not isinstance(holder, collections.Counter):
+            args = [pairs_if_keyed(args[0]), *args[1:]]
         if args and isinstance(args[0], TaggedUnion):
             return cases(args[0], lambda key: call_method(holder, name, [key, *args[1:]], kwargs))
         if name == "update" and len(args) == 1 and not kwargs and isinstance(args[0], StagedGenerator | Cursor):
@@ -227,11 +237,21 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     if name not in ("copy", "clear") and not (at_front and getattr(holder, "maxlen", None) is None):
         sequences.require_plain(holder, key)
     if args and not sequences.is_sequence(holder):
-        refuse_if_outer(args[0] if name == "update" else None, "passed to `update`")
-        will_compare(tuple(args[0]) if isinstance(args[0], dict) else args[0])
+        will_dispatch_on(args[0] if name == "update" else None, "passed to `update`")
+        for arg in args if isinstance(holder, set) else args[:1]:
+            will_compare(tuple(arg) if isinstance(arg, dict) else arg)
     if name not in _READERS:
         will_write(holder)
     return adopted(getattr(holder, name)(*args, **kwargs))
+
+
+def pairs_if_keyed(source: Any) -> Any:
+    """What `dict` reads of an instance that has `keys` and its own `__getitem__`. Anything else stays as it is."""
+    is_own = calls.special_method(source, "__getitem__") and not isinstance(source, dict)
+    if not (is_own and calls.invoke(hasattr, source, "keys")):
+        return source
+    keys = source if isinstance(source, Mapping) else calls.invoke(calls.invoke(getattr, source, "keys"))
+    return new([(key, load_item(source, key)) for key in list_of(keys)])
 
 
 def _may_hold_run_time_keys(source: Any = ()) -> bool:

@@ -41,6 +41,7 @@ from ..state.trace import current
 from ..state.values import BEFORE_TRACING, OwnIterator, next_serial
 from . import sequences, tables
 from .calls import invoke, special_method
+from .exposure import will_dispatch_on
 from .provenance import advance, is_outer, refuse_if_outer
 from .replacements import loads_attributes
 
@@ -357,6 +358,7 @@ def python_iter(iterable: Any) -> Iterator[Any]:
             f"A {type(iterable).__name__} from outside the function is iterated, which a program cannot repeat.",
             HostCallCure("pass a list or an array, or use `ts.host_call`."),
         )
+    will_dispatch_on(iterable, "iterated")
     return _watched(iter(iterable), current().births.get(id(iterable), (BEFORE_TRACING,))[0])
 
 

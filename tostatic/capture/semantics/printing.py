@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
 import operator
@@ -17,6 +18,7 @@ from tostatic_runtime.ops.primitives.effects import formatted, print_
 
 from ..boundary.environment import current_environment
 from ..boundary.host import tested_on_host, text_operands
+from ..boundary.roles import Role, role_of
 from ..control.branches import cases, require
 from ..control.host_calls import call_observer
 from ..joining.patterns import ListSegment
@@ -25,7 +27,7 @@ from ..state.arrays import Traced, handle
 from ..state.exceptions import CaughtError
 from ..state.forms import container_parts
 from ..state.storage import will_read
-from ..state.text import Deferred, Text, concatenate, text_now, traced_field
+from ..state.text import Deferred, Text, characters, concatenate, text_now, traced_field
 from ..state.trace import current
 from ..state.values import Opaque, Poison, ScalarUnion, TaggedUnion
 from . import calls, sequences, tables
@@ -33,7 +35,7 @@ from .array_types import by_tracking
 from .errors import ErrorClass, text_of
 from .iteration import StagedRange, list_of
 from .operands import holds_traced
-from .provenance import adopted
+from .provenance import adopted, is_outer_data
 from .replacements import loads_attributes
 from .unions import by_value
 
@@ -80,8 +82,7 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
         return _formatted_on_host(value, conversion, spec)
     if type(value) in _BRACKETS and not spec:
         return _container_text(value)
-    names = {"": ["__format__", "__str__", "__repr__"], "s": ["__str__", "__repr__"]}.get(conversion, ["__repr__"])
-    for name in names:
+    for name in _text_methods(type(value), conversion, spec):
         if method := calls.special_method(value, name):
             return method(spec) if name == "__format__" else field(method(), "", spec)
     if isinstance(value, BaseException) and not current_environment().holds(value):
@@ -89,6 +90,14 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
     if current_environment().holds(value) or id(value) in current().storages or container_parts(value):
         return _formatted_on_host(value, conversion, spec)
     return text_now(((0, conversion, spec),), [value])
+
+
+def _text_methods(cls: Any, conversion: str, spec: str) -> list[str]:
+    """The methods that Python tries in turn. One of a built-in base, such as `float.__format__`, ends the search."""
+    names = ["__format__", "__str__", "__repr__"][{"": 0, "s": 1}.get(conversion, 2) :]
+    if spec and not conversion and cls.__format__ not in (object.__format__, enum.Enum.__format__):
+        return names[:1]
+    return names if cls.__str__ is object.__str__ else names[:-1] or names
 
 
 def _exception_text(error: BaseException, conversion: str, spec: str) -> Any:
@@ -144,6 +153,9 @@ def join(separator: str | Text, pieces: Any) -> Any:
 
 
 def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: bool = False) -> None:
+    for name, given in (("sep", sep), ("end", end)):
+        if not isinstance(given, str | Text | TaggedUnion | Poison | None):
+            raise TypeError(f"{name} must be None or a string, not {calls.invoke(type, given).__name__}")
     if any(isinstance(value, ListSegment) for value in values) or (
         file is not None and file is not calls.invoke(getattr, sys, "stderr")
     ):
@@ -167,17 +179,30 @@ def print_values(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None
 
 def call_string_method(string: str | Text, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if name == "format":
-        return _format_method(str(string), args, kwargs)
+        return _format_method(characters(string), args, kwargs)
+    if name == "format_map":
+        return _format_method(characters(string), (), *args)
     if name == "join":
         args = [tuple(list_of(args[0]))]
         if not sequences.has_segment(args[0]):
+            _require_strings(args[0])
             return join(string, args[0])
     is_unknown = holds_traced(args) or any(isinstance(value, Text) for value in [string, *args])
     if is_unknown and name in _GIVE_TEXT and not kwargs:
         return _deferred(getattr(str, name), string, *args)
     if name in ("startswith", "endswith") and is_made_by_python(string):
         return tested_on_host(getattr(str, name), string, *args)
-    return adopted(getattr(str(string), name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs))
+    return adopted(
+        getattr(characters(string), name)(*(str(arg) if isinstance(arg, Text) else arg for arg in args), **kwargs)
+    )
+
+
+def _require_strings(pieces: Sequence[Any]) -> None:
+    for k, piece in enumerate(pieces):
+        if not isinstance(piece, str | Text | TaggedUnion | Poison):
+            cls = calls.invoke(type, piece)
+            name = f"numpy.{cls.__name__}" if cls.__module__ == "numpy" else cls.__name__
+            raise TypeError(f"sequence item {k}: expected str instance, {name} found")
 
 
 def is_not_empty(string: Text) -> bool | Traced:
@@ -202,14 +227,16 @@ def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         pieces.append(literal)
         if name is not None:
             first, rest = re.fullmatch(r"([^.[]*)(.*)", name).groups()  # type: ignore[union-attr]
-            value = kwargs[first] if first.isidentifier() else args[int(first or next(automatic))]
+            is_named = first and not first.isdigit()
+            value = calls.invoke(operator.getitem, kwargs, first) if is_named else args[int(first or next(automatic))]
             for attribute, key in re.findall(r"\.([^.[]+)|\[([^]]+)]", rest):
                 value = (
                     calls.invoke(getattr, value, attribute)
                     if attribute
                     else calls.invoke(operator.getitem, value, int(key) if key.isdigit() else key)
                 )
-            spec = re.sub(r"\{\}", lambda _: f"{{{next(automatic)}}}", spec or "").format(*args, **kwargs)
+            spec = re.sub(r"\{\}", lambda _: f"{{{next(automatic)}}}", spec or "")
+            spec = _format_method(spec, args, kwargs) if "{" in spec else spec
             pieces.append(field(value, conversion or "", spec))
     return text(*pieces)
 
@@ -217,25 +244,40 @@ def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 def percent_format(layout: str, values: Any) -> Any:
     """`layout % values`."""
     remaining = list(values) if isinstance(values, tuple) else [values]
-    pieces = re.split(r"(%(?:\([^)]*\))?[-+ #0]*\d*(?:\.\d*)?[a-zA-Z%])", layout)
+
+    def take() -> Any:
+        if not remaining:
+            raise TypeError("not enough arguments for format string")
+        return remaining.pop(0)
+
+    pieces = re.split(r"(%(?:\([^)]*\))?[-+ #0]*(?:\*|\d*)(?:\.(?:\*|\d*))?[hlL]?.?)", layout)
     for k in range(1, len(pieces), 2):
         name, spec = re.fullmatch(r"%(?:\((.*)\))?(.*)", pieces[k]).groups()  # type: ignore[union-attr]
+        if not re.search("[a-zA-Z%]", spec):
+            raise ValueError("incomplete format")
         if spec == "%":
             pieces[k] = "%"
             continue
-        if name is None and not remaining:
-            raise TypeError("not enough arguments for format string")
-        value = remaining.pop(0) if name is None else values[name]
-        if spec in ("s", "r", "a"):
-            pieces[k] = field(value, spec, "")
+        spec = re.sub(r"\*", lambda _: str(operator.index(take())), spec)
+        value = take() if name is None else calls.invoke(operator.getitem, values, name)
+        if spec[-1] in "sra" and not (isinstance(value, Traced) and spec[1:]):
+            pieces[k] = cases(field(value, spec[-1]), functools.partial(_padded, spec[:-1]))
         else:
             pieces[k] = cases(_formatted_alike(value, "%", spec), functools.partial(_percent_field, f"%{spec}"))
-    if remaining and not isinstance(values, Mapping):
+    if remaining and not (isinstance(values, Mapping) or calls.special_method(values, "__getitem__")):
         raise TypeError("not all arguments converted during string formatting")
     return text(*pieces)
 
 
+def _padded(flags: str, string: str | Text) -> Any:
+    if not flags:
+        return string
+    return _deferred(operator.mod, f"%{flags}s", string) if isinstance(string, Text) else f"%{flags}s" % string
+
+
 def _percent_field(spec: str, value: Any) -> Any:
+    if role_of(value) is Role.INSTANCE or is_outer_data(value):  # Python would ask it for a number
+        value = calls.invoke(float if spec[-1] in "eEfFgG" else int, value)
     if not isinstance(value, Traced):
         return spec % (value,)
     if spec[-1] in "diu" and value.dtype.kind == "f" and not value.ndim:  # it fails here, not where the text is used

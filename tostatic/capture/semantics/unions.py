@@ -25,6 +25,7 @@ from ..joining.scalars import (
 )
 from ..state.arrays import Traced, handle
 from ..state.values import ScalarUnion, TaggedUnion
+from .calls import special_method
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _LOGICAL = (*COMPARISONS, "and", "or", "xor")  # the operators that do not take Python's bools for ints
@@ -128,9 +129,15 @@ def as_index(value: Any) -> Any:
     return value.promoted if value.promoted.dtype.kind in "iu" else value
 
 
+def by_own_index(value: Any) -> Any:
+    """What an instance's own `__index__` gives. Anything else stays as it is."""
+    method = None if isinstance(value, int) else special_method(value, "__index__")
+    return method() if method else value
+
+
 def as_integer(value: Any) -> Any:
     """`operator.index`, of any number."""
-    value = as_index(value)
+    value = as_index(by_own_index(value))
     return cases(value, as_size) if isinstance(value, TaggedUnion) else as_size(value)
 
 

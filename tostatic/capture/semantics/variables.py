@@ -11,7 +11,7 @@ import keyword
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, Self
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.signature import Path
@@ -23,6 +23,7 @@ from ..boundary.roles import Role, is_library, role_of
 from ..control.branches import cases
 from ..state.arrays import Traced
 from ..state.journal import CellVariable, Field
+from ..state.storage import new
 from ..state.trace import current
 from ..state.values import MISSING, Marker, Poison, TaggedUnion, TensorUse
 
@@ -134,7 +135,22 @@ class InstanceDict(MutableMapping[str, Any]):
         raise UnsupportedError("The `__dict__` of an outer object is made into text.", "take a `dict` of it first.")
 
     def copy(self) -> dict[str, Any]:
-        return dict(self)
+        return new(dict(self))  # type: ignore[no-any-return]
+
+    def popitem(self) -> tuple[str, Any]:
+        if not (names := list(self)):
+            raise KeyError("popitem(): dictionary is empty")
+        return names[-1], self.pop(names[-1])
+
+    def __or__(self, other: Any) -> Any:
+        return dict(self) | (dict(other) if isinstance(other, InstanceDict) else other)
+
+    def __ror__(self, other: Any) -> Any:
+        return other | dict(self)
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self
 
     def _held(self, name: str) -> Any:
         return current_environment().resolved(load_slot(self._slot(name)))

@@ -14,7 +14,7 @@ from tostatic_runtime.signature import Container
 from .journal import SEQUENCES, Contents, Entries, Field, Location
 from .storage import attribute_names, storage_of, will_read
 from .trace import current
-from .values import identity
+from .values import identity, is_native_tuple
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,7 +68,7 @@ def container_parts(value: Any, contents: Any = None) -> tuple[ContainerForm, Se
     cls = type(value)
     if cls is Entries:
         return _keyed_parts(ContainerForm(cls), value)
-    if isinstance(value, tuple) and not hasattr(cls, "n_sequence_fields"):  # only C can make the likes of `struct_time`
+    if isinstance(value, tuple) and not is_native_tuple(value):
         return ContainerForm(cls), value
     if cls is slice:
         return ContainerForm(cls), (value.start, value.stop, value.step)

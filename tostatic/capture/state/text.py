@@ -66,6 +66,11 @@ class Text:
         return hash(str(self))
 
 
+def characters(string: str | Text) -> str:
+    """A plain string. `str` would ask a subclass for its text, which for a member of an enum is its name."""
+    return str(string) if isinstance(string, Text) else str.__str__(string)
+
+
 def text_now(template: Template, constants: Sequence[Any]) -> str:
     """Render constants during capture. NumPy's follow its print options, unless a format spec decides."""
     fields = (part for part in template if not isinstance(part, str))

@@ -115,6 +115,13 @@ def is_primitive(value: Any) -> bool:
     return isinstance(value, (*_BY_VALUE, float, complex, np.generic))
 
 
+def is_native_tuple(value: Any) -> bool:
+    """Whether it is a tuple that only C code can make, such as `sys.float_info` or a `torch.Size`."""
+    if not isinstance(value, tuple):
+        return False
+    return hasattr(type(value), "n_sequence_fields") or getattr(type(value).__new__, "__self__", tuple) is not tuple
+
+
 def is_nan(value: Any) -> bool:
     return isinstance(value, float | complex | np.inexact) and bool(value != value)
 
