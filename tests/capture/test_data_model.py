@@ -180,7 +180,27 @@ def namespace_is_a_dict(x):
     return found
 
 
+class Wrapper:
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
+class Record(collections.UserDict):
+    pass
+
+
+def inherited_write_in_a_branch(x):
+    record = Record(a=1)
+    if x[0] > 0:
+        record["a"] = 2
+    return record["a"]
+
+
 RIGHT = [
+    lambda x: print({"a": x}.values(), frozenset([Name.V])),
     lambda x: dataclasses.astuple(Pair(x, Pair(1, x)), tuple_factory=list),
     lambda x: dataclasses.asdict(Pair(x, [Pair(1)]), dict_factory=collections.OrderedDict),
     lambda x: dict(vars(Scaled(x))),
@@ -221,6 +241,9 @@ REFUSED = [
     (lambda x, given=collections.UserDict(a=1): collections.defaultdict(int, given), "cannot be guarded"),  # noqa: B008
     (lambda x: list(Rows()), "cannot be guarded"),
     (lambda x: np.mean(Vector()), "cannot be guarded"),
+    (lambda x: np.add(1, Special()), "cannot be guarded"),
+    (lambda x: np.asarray(Wrapper(x)), "__array__"),
+    (inherited_write_in_a_branch, "in a branch"),
     (lambda x: x * vector, "array of objects"),
     (lambda x: x * fractions.Fraction(1, 2), "Fraction"),
     (lambda x: copy.deepcopy(lazy), "subclasses `dict`"),

@@ -27,7 +27,7 @@ from ..control.branches import each_case
 from ..control.host_calls import call_observer
 from ..prelude.basics import add_note
 from ..semantics import calls, items, operands, printing, sequences
-from ..semantics.exposure import will_read
+from ..semantics.exposure import NUMERIC_METHODS, TEXT_METHODS, will_read
 from ..semantics.iteration import list_of
 from ..semantics.provenance import adopted, is_outer, is_outer_data, module_of, refuse_if_outer, will_use
 from ..state.arrays import Traced, handle
@@ -148,8 +148,10 @@ def _call_now(fn: Any, name: str, module: str, /, *args: Any, **kwargs: Any) -> 
     if module == "itertools" or name == "fromkeys":  # which would iterate the shadow of a set in its own order
         count = len(args) if module == "itertools" else 1
         args = (*(tuple(list_of(arg)) if type(arg) is set else arg for arg in args[:count]), *args[count:])
+    use, makes_text = f"passed to `{name}`", module == "string" or name in ("ascii", "bytes")
+    methods = TEXT_METHODS if makes_text else NUMERIC_METHODS if module in ("operator", "statistics") else []
     for value in [*args, *kwargs.values()]:
-        (refuse_if_outer if module in _REARRANGING else will_read)(value, f"passed to `{name}`")
+        refuse_if_outer(value, use) if module in _REARRANGING else will_read(value, use, *methods)
         sequences.require_plain(value)
         will_use(value)
     try:

@@ -13,6 +13,7 @@ import numpy as np
 import optree
 
 from tostatic_runtime import ops
+from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import tracing
 from tostatic_runtime.ops.primitives.purity import impure, reaches_outside
 
@@ -21,8 +22,9 @@ from ..boundary.host import staged_results
 from ..boundary.roles import MEMOISED, is_library
 from ..control.branches import cases
 from ..control.host_calls import call_observer
+from ..semantics.calls import special_method
 from ..semantics.empties import unless_empty
-from ..semantics.exposure import will_read
+from ..semantics.exposure import NUMERIC_METHODS, will_read
 from ..semantics.operands import as_array, call_on_operands, holds_traced, promoted_where_unseen
 from ..semantics.provenance import adopted, has_hidden_state, is_outer, module_of, will_use
 from ..semantics.rehearsal import rehearse
@@ -61,7 +63,9 @@ def _call_now(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise impure(name)
     if fn is np.errstate:
         refuse_reporting(kwargs.values())
-    will_read(given, f"passed to `{name}`", name)  # `np.mean` calls an object's own `mean`
+    methods = [] if name in ("isscalar", "iterable") else [name, *NUMERIC_METHODS]  # `np.mean` calls `mean`
+    will_read(given, f"passed to `{name}`", *methods)
+    _refuse_wrapped_arrays(name, args if methods else ())
     before, stream = _state_of(owner), None if inspect.isbuiltin(fn) else pickle.dumps(np.random.get_state())
     is_silent = isinstance(fn, np.ufunc) or module_of(fn) in ("math", "cmath")
     with contextlib.nullcontext() if is_silent else replayed_output(), tracing(None), np.errstate(all="ignore"):
@@ -74,6 +78,16 @@ def _call_now(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if before != _state_of(owner):
         will_use(owner)
     return adopted(result)
+
+
+def _refuse_wrapped_arrays(name: str, args: Sequence[Any]) -> None:
+    """NumPy would call an instance's `__array__`, and get what stands for an array."""
+    hooks = (name, "__array_function__", "__array_ufunc__")
+    for arg in args:
+        is_asked = special_method(arg, "__array__") and not any(special_method(arg, hook) for hook in hooks)
+        if is_asked and any(isinstance(x, Traced) and x.ndim for x in getattr(arg, "__dict__", {}).values()):
+            cause = f"`{name}` is given a {type(arg).__name__}, whose `__array__` it would call unconverted."
+            raise UnsupportedError(cause, "pass the array that it holds.")
 
 
 def _reads_clock(name: str, given: Any, result: Any) -> bool:

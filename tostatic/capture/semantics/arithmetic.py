@@ -33,10 +33,10 @@ from ..state.values import MISSING, Opaque, ScalarUnion, TaggedUnion
 from . import calls, items, printing, sequences, tables, unions
 from .classes import class_attribute
 from .errors import ErrorClass
-from .exposure import will_compare, will_dispatch_on, will_read
+from .exposure import will_change, will_compare, will_dispatch_on, will_read
 from .iteration import Cursor, Indexed, StagedGenerator, negation
 from .operands import call_on_operands, holds_traced
-from .provenance import adopted, holds_instance, refuse_if_outer, will_use
+from .provenance import adopted, holds_instance, refuse_if_outer
 from .scalar_identity import are_identical, is_run_time_number
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -272,7 +272,7 @@ def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any
         else:
             will_dispatch_on(value, f"an operand of `{name}`")
     if in_place:
-        will_write(a) if isinstance(a, CONTAINERS) else will_use(a)
+        will_write(a) if isinstance(a, CONTAINERS) else will_change(a)
     result = function(a, b)
     return new(result) if isinstance(result, CONTAINERS) else adopted(result)
 

@@ -19,17 +19,21 @@ from ..boundary.roles import Role, is_library, is_library_class, role_of
 from ..state.arrays import Traced
 from ..state.forms import container_parts
 from ..state.journal import CellVariable
-from ..state.storage import attribute_names
+from ..state.storage import attribute_names, storage_of
 from ..state.values import MISSING, has_own_equality, is_nan, is_primitive
 from . import attributes, variables
 from .classes import class_attribute
-from .provenance import is_convertible, is_outer, refuse_if_outer
+from .provenance import advance, is_convertible, is_outer, refuse_if_outer, will_use
 
 _EQUALITY = ("__hash__", "__eq__", "__ne__")
 _OF_COLLECTIONS = ("__len__", "__iter__", "__getitem__", "__setitem__", "__delitem__", "__contains__", "__missing__")
 _OF_NUMBERS = ("__bool__", "__float__", "__int__", "__index__", "__complex__", "__add__", "__radd__", "__mul__")
 _OF_ARRAYS = ("__array__", "__array_ufunc__", "__array_function__")
 _PROTOCOLS = (*_EQUALITY, "__lt__", "__le__", "__gt__", "__ge__", *_OF_COLLECTIONS, *_OF_NUMBERS, *_OF_ARRAYS)
+_ARITHMETIC = ("sub", "truediv", "floordiv", "mod", "divmod", "pow", "matmul", "and", "or", "xor")
+NUMERIC_METHODS = [f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r")]
+NUMERIC_METHODS += ["__rmul__", "__neg__", "__pos__", "__abs__", "__invert__", "__floor__", "__ceil__", "__trunc__"]
+TEXT_METHODS = ["__str__", "__repr__", "__format__", "__bytes__"]
 _MIXINS = ("collections", "numpy.lib.mixins")
 _EFFECTS = {"print", "random", "open", "time", "environ"}
 
@@ -44,6 +48,13 @@ def will_dispatch_on(value: Any, use: str) -> None:
     refuse_if_outer(value, use)
     if _has_mixins(type(value)):
         _Exposure(use, (*_OF_COLLECTIONS, *_OF_ARRAYS)).guard_methods(type(value))
+
+
+def will_change(value: Any) -> None:
+    """Call before a library's method changes `value`. The journal sees none of it, as with a `UserDict`'s `data`."""
+    will_use(value)
+    if _has_mixins(type(value)):
+        advance(storage_of(value).born)
 
 
 def _has_mixins(cls: type) -> bool:

@@ -106,7 +106,7 @@ def _initialise(instance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     elif owner is not object:
         will_dispatch_on(instance, "initialised")
         instance.__init__(*args, **kwargs)
-    elif (args or kwargs) and type(instance).__new__ is object.__new__:
+    elif (args or kwargs) and class_attribute(type(instance), "__new__") is object.__new__:
         raise TypeError(f"{type(instance).__name__}() takes no arguments")
 
 

@@ -27,10 +27,10 @@ from ..state.text import Text, characters
 from ..state.trace import current
 from ..state.values import MISSING, Poison, TaggedUnion
 from . import calls, sequences, tables, unions
-from .exposure import will_compare, will_dispatch_on
+from .exposure import will_change, will_compare, will_dispatch_on
 from .iteration import Cursor, StagedGenerator, StagedRange, for_, greater, list_of
 from .operands import as_array, as_operand, holds_traced, map_unions, nested_cases
-from .provenance import adopted, holds_instance, is_convertible, refuse_if_outer, will_use
+from .provenance import adopted, holds_instance, is_convertible, refuse_if_outer
 from .variables import InstanceDict
 
 _READERS = {"copy", "count", "get", "index", "items", "keys", "values", "most_common", "total", "elements", "fromkeys"}
@@ -170,7 +170,7 @@ def _store(holder: Any, key: Any, value: Any) -> None:
         raise UnsupportedError("This ndarray was made by code that is not converted.", "write to a `.copy()` of it.")
     else:
         will_dispatch_on(holder, "written to")
-        will_use(holder)
+        will_change(holder)
         _store_operand(holder, key, value)
 
 

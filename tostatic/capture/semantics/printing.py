@@ -8,6 +8,7 @@ import math
 import operator
 import re
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from string import Formatter
 from typing import Any
@@ -42,6 +43,7 @@ from .unions import by_value
 _GIVE_TEXT = {"join", "upper", "lower", "title", "capitalize", "strip", "lstrip", "rstrip", "replace", "zfill"}
 _GIVE_TEXT |= {"ljust", "rjust", "center", "removeprefix", "removesuffix"}
 _BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}")}
+_VIEWS = {type(getattr(cls(), view)()) for cls in (dict, OrderedDict) for view in ("keys", "values", "items")}
 
 
 def field(value: Any, conversion: str = "", spec: Any = "") -> Any:
@@ -82,6 +84,10 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
         return _formatted_on_host(value, conversion, spec)
     if type(value) in _BRACKETS and not spec:
         return _container_text(value)
+    if type(value) in _VIEWS and not spec:
+        return text(type(value).__name__, "(", field(list_of(value), "r"), ")")
+    if type(value) is frozenset and value and not spec:
+        return text("frozenset({", join(", ", [field(member, "r") for member in value]), "})")
     for name in _text_methods(type(value), conversion, spec):
         if method := calls.special_method(value, name):
             return method(spec) if name == "__format__" else field(method(), "", spec)
