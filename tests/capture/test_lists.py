@@ -278,7 +278,7 @@ def test_an_array_of_sums_that_start_from_zero(jit, count):
 
     rows, static = np.arange(80.0).reshape(40, 2), jit(fn)
     np.testing.assert_array_equal(static(rows, np.array(3.0)), fn(rows, 3.0))
-    with pytest.raises(ts.UnsupportedError, match="is a number"):
+    with pytest.raises(ts.UnsupportedError, match="is still the number"):
         static(rows, np.array(77.5))
 
 
