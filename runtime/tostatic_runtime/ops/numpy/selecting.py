@@ -65,7 +65,10 @@ def _indices(indices: Any, n: Any, mode: str) -> Any:
 @composes(np.take)
 def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
     x, axis = on_one_axis(a, axis)
-    return along(x, axis, _indices(indices, x.shape[axis], mode))
+    if not (isinstance(length := x.shape[axis], int) and length):
+        taken = product([*x.shape[:axis], *x.shape[axis + 1 :], np.size(operand(indices))])
+        require((length > 0) | (taken == 0), IndexError, "cannot do a non-empty take from an empty axes.")
+    return along(x, axis, _indices(indices, length, mode))
 
 
 def _along(arr: Any, indices: Any, axis: int) -> tuple[Any, ...]:

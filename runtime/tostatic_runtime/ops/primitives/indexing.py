@@ -103,14 +103,15 @@ def _indexed_shape(x: Descriptor, operands: Iterable[Descriptor], key: Key) -> S
         raise IndexError(f"too many indices for array: array is {x.ndim}-dimensional")
     shape: list[Dim] = []
     axes = iter(enumerate(x.shape))
-    for entry in fill(key, (operand.known for operand in operands)):
+    for written, entry in zip(key, fill(key, (operand.known for operand in operands)), strict=True):
         if entry is None:
             shape.append(1)
             continue
         axis, n = next(axes)
         if type(entry) is tuple:
-            shape.append(_slice_length(n, *entry))
-        elif isinstance(entry, int) and isinstance(n, int) and not -n <= entry < n:
+            # An operand may be a placeholder, on a path that never runs. Its error waits for the program.
+            shape.append(sizes.fresh() if entry[2] == 0 and written[2] == SLOT else _slice_length(n, *entry))
+        elif isinstance(written, int) and isinstance(n, int) and not -n <= entry < n:
             raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {n}")
     return tuple(shape)
 

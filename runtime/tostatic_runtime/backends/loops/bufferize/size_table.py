@@ -28,7 +28,9 @@ class SizeTable:
         if described in self._defined:
             return self._defined[described]
         known = {atom: self._defined.get(Size(frozenset([((atom,), 1)]))) for atom in atoms_of(described)}
-        return None if None in known.values() else sizes.evaluate(described, lambda atom: known[atom] or 0)
+        if None in known.values():
+            return None
+        return self._defined.setdefault(described, sizes.evaluate(described, lambda atom: known[atom] or 0))
 
     def define(self, described: Dim, actual: Dim) -> Dim:
         """Note that a descriptor's size is `actual`, and give the one spelling of it."""
