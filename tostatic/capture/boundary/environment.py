@@ -96,7 +96,9 @@ class Environment:
         self.identity_matters = False
         self.memoised: dict[Hashable, Any] = {}  # the answers of caches that each call asks before it runs
         self.caches_on_host: set[int] = set()  # the ids of the caches that the program asks as it runs
-        self.methods: dict[int, tuple[Path, Any]] = {}  # by id, each outer method as it was bound again, and its path
+        self.remade: dict[
+            int, tuple[Path, Any]
+        ] = {}  # by id: each outer method bound again or record copied, with its path
         self.memoised_uses: list[Hashable] = []  # their keys, each time that the code is sure to use one
         self.local_ids: dict[int, Any] = {}  # what `id` gave for objects that are others on each call, kept alive
         self.assigned_namespaces: dict[int, Any] = {}  # by id, the dicts that the code has made a `__dict__`
@@ -219,7 +221,7 @@ class Environment:
             return Poison(UnsupportedError, cause, "use a plain set or deque.", self.trace.where())
         self.note(path, real, real)
         if role is Role.ROUTINE and (method := self._rebound(path, real)) is not real:
-            self.methods[id(method)], self._seen[id(real)] = (path, method), (path, real, method)
+            self.remade[id(method)], self._seen[id(real)] = (path, method), (path, real, method)
             return method
         return real
 
@@ -299,7 +301,10 @@ class Environment:
             self.guard_decimal_context()
         is_record = isinstance(real, np.void)  # which is a view of its array
         require(_SAME_VALUE, path, expected=(MISSING if is_record else real, exact_value(real)), says=says)
-        return real.copy() if is_record else real
+        if is_record:
+            real = real.copy()
+            self.remade[id(real)] = path, real
+        return real
 
     def _adopt_array(self, path: Path, real: Any) -> Any:
         if isinstance(real, DistributedTensor):

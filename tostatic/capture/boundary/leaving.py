@@ -35,6 +35,12 @@ def constant_or_copy(trace: Trace, value: Any) -> Tree:
         refuse_to_leave(value)
 
 
+def shows_outer(trace: Trace, value: Any) -> bool:
+    """Whether its text may depend on an outer object, as that of a bound method or a `partial` does."""
+    is_closed = isinstance(value, FunctionType) or _is_shared(value) or _belongs_to_capture(value)
+    return any(map(environment_of(trace).holds, [value] if is_closed else _contents(value)))
+
+
 def _is_shared(value: Any) -> bool:
     return role_of(value).is_constant or any(value is stream for stream in STREAMS.values())
 

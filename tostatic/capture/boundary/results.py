@@ -219,7 +219,7 @@ class Describer:
     def _other(self, value: Any) -> Tree:
         if isinstance(value, Tensor):  # made while tracing, so each call must make its own
             return _call(copy.deepcopy, constant(value))
-        if not self.for_host and (found := environment_of(self.trace).methods.get(id(value))):
+        if not self.for_host and (found := environment_of(self.trace).remade.get(id(value))):
             return outer(found[0])
         is_bound = inspect.isbuiltin(value) or isinstance(value, MethodWrapperType)
         if isinstance(value, MethodType) or (is_bound and self._is_traced_receiver(value.__self__)):

@@ -12,8 +12,9 @@ import numpy as np
 
 from tostatic_runtime.errors import UnsupportedError
 from tostatic_runtime.ir import MAX_INT
+from tostatic_runtime.ops.numpy.basics import refuse_unless
 
-from ..control.branches import cases, each_case, require
+from ..control.branches import as_condition, cases, each_case, if_, require
 from ..joining.patterns import ListSegment
 from ..joining.scalars import options_of
 from ..prelude import basics
@@ -21,8 +22,10 @@ from ..semantics import calls, items, sequences
 from ..semantics.iteration import (
     Cursor,
     Indexed,
+    Reading,
     StagedGenerator,
     StagedRange,
+    Test,
     combined,
     greater,
     indexed,
@@ -33,7 +36,7 @@ from ..semantics.iteration import (
 )
 from ..semantics.operands import call_by_case
 from ..semantics.provenance import adopted
-from ..semantics.replacements import replaces
+from ..semantics.replacements import Register, replaces
 from ..semantics.unions import as_integer
 from ..state.arrays import Traced
 from ..state.constants import constant
@@ -41,6 +44,22 @@ from ..state.storage import new
 from ..state.trace import current
 from ..state.values import TaggedUnion
 from . import library_calls
+
+
+def _makes(cls: type) -> Register:
+    """Register the replacement for a class of iterators. What it makes passes for an instance of the class."""
+
+    def register(make: Callable[..., Any]) -> Callable[..., Any]:
+        replaces(cls)(functools.wraps(make)(lambda *args, **kwargs: _passing_for(cls, make(*args, **kwargs))))
+        return make
+
+    return register
+
+
+def _passing_for(cls: type, iterator: Any) -> Any:
+    if isinstance(iterator, Cursor | StagedGenerator):
+        iterator.cls = cls
+    return iterator
 
 
 def _each_iterable(make: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,7 +82,7 @@ def _range(*bounds: Any) -> Any:
     return StagedRange(*numbers) if any(n is None for n in known) else range(*known)
 
 
-replaces(enumerate)(lambda iterable, start=0: _enumerate(iterable, as_integer(start)))
+_makes(enumerate)(lambda iterable, start=0: _enumerate(iterable, as_integer(start)))
 
 
 @_each_iterable
@@ -72,10 +91,10 @@ def _enumerate(iterable: Any, start: Any) -> Any:
         return calls.invoke(basics.numbered, iterable, start)
     if (source := indexed(iterable)) is None:
         return adopted(enumerate(python_iter(iterable), start))
-    return combined([source], lambda k: (k if (start == 0) is True else k + start, source.at(k)))
+    return Cursor(source.through(lambda k: (k if (start == 0) is True else k + start, source.at(k))))
 
 
-@replaces(zip)
+@_makes(zip)
 @_each_iterable
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     if any(isinstance(each, ListSegment) for each in iterables):  # zip(*pairs)
@@ -92,22 +111,53 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
             iter(source) if source else python_iter(each) for source, each in zip(sources, iterables, strict=True)
         )
         return adopted(zip(*iterators, strict=strict))
-    for position, source in enumerate(found[1:] if strict else (), start=2):
-        others = "argument 1" if position == 2 else f"arguments 1-{position - 1}"
-        require(source.length() >= found[0].length(), ValueError, f"zip() argument {position} is shorter than {others}")
-        require(source.length() <= found[0].length(), ValueError, f"zip() argument {position} is longer than {others}")
-    return combined(found, lambda k: tuple(source.at(k) for source in found))
+    rows = combined(found, lambda k: tuple(source.at(k) for source in found))
+    lazy = [source.reading is Reading.COMPUTED for source in found]
+    if strict or any(lazy[:-1]) or any(source.at_end for source in found):
+        rows.at_end = lambda: _end_zip(found, lazy, rows.length(), strict)
+    return Cursor(rows)
 
 
-@replaces(map)
+def _reading(iterable: Any) -> Reading:
+    if isinstance(iterable, StagedGenerator):
+        return Reading.COMPUTED
+    return iterable.items.reading if isinstance(iterable, Cursor) else Reading.STORED
+
+
+def _end_zip(sources: list[Indexed], lazy: list[bool], count: Any, strict: bool) -> None:
+    """Python asks each source for one more item, which a lazy one computes, until it finds the one that has ended."""
+
+    def ask(k: int) -> None:
+        def pass_on() -> None:
+            if lazy[k]:
+                sources[k].at(count)
+            ask(k + 1)
+
+        if any(lazy[k:]):
+            has_more = k + 1 < len(sources) and as_condition(sources[k].length() > count)
+            if_(has_more, pass_on, sources[k].at_end or (lambda: None))
+
+    ask(0)
+    for word in ("shorter", "longer") if strict else ():
+        for position, source in enumerate(sources[1:], start=2):
+            others = "argument 1" if position == 2 else f"arguments 1-{position - 1}"
+            has_ended = source.length() == count
+            fits = has_ended if word == "longer" else (has_ended ^ True) | (sources[0].length() == count)
+            require(fits, ValueError, f"zip() argument {position} is {word} than {others}")
+
+
+@_makes(map)
 def _map(function: Any, *iterables: Any) -> Any:
     if len(iterables) == 1 and isinstance(iterables[0], StagedGenerator):
         return calls.invoke(basics.lazily_mapped, function, iterables[0])
     rows = _zip(*iterables)
     if not isinstance(rows, Cursor):
-        return adopted(calls.invoke(function, *row) for row in rows)
+        return adopted(map(lambda row: calls.invoke(function, *row), rows))  # noqa: C417
     source = rows.take()
-    return combined([source], lambda k: calls.invoke(function, *source.at(k)))
+    return Cursor(source.through(lambda k: calls.invoke(function, *source.at(k)), Reading.COMPUTED))
+
+
+_makes(filter)(functools.partial(calls.invoke, basics.filtered))
 
 
 @replaces(reversed)
@@ -119,19 +169,31 @@ def _reversed(sequence: Any) -> Any:
         raise TypeError("an iterator is not reversible")
     source = _source(sequence)
     count = source.length()
-    return Cursor(Indexed(lambda: count, lambda k: source.at(count - 1 - k), source.can_stage))
+    backwards = source.through(lambda k: source.at(count - 1 - k))
+    backwards.length, backwards.follows_list = lambda: count, False
+    return Cursor(backwards, cls=type(reversed(_sample(sequence, ()))))
+
+
+def _sample(iterable: Any, other: Any) -> Any:
+    """A real object that has the same class of iterator. Where that is not known, `other`."""
+    if isinstance(iterable, StagedRange):
+        return range(0)
+    return iterable if type(iterable) in (list, tuple, range, str, dict) else other
 
 
 @replaces(iter)
 @_each_iterable
-def _iter(iterable: Any) -> Any:
+def _iter(iterable: Any, *sentinel: Any) -> Any:
+    if sentinel:
+        return _passing_for(type(iter(int, 0)), calls.invoke(basics.until_equal, iterable, *sentinel))
     if start := calls.special_method(iterable, "__iter__"):
         return start()
     iterable = through_protocol(iterable)
     if isinstance(iterable, Cursor) or (isinstance(iterable, StagedGenerator) and not iterable.is_one_to_one):
         return iterable
     source = indexed(iterable)
-    return Cursor(source) if source else adopted(python_iter(iterable))
+    cls = iterable.cls if isinstance(iterable, StagedGenerator) else type(iter(_sample(iterable, np.empty(0))))
+    return Cursor(source, cls=cls) if source else adopted(python_iter(iterable))
 
 
 @replaces(next)
@@ -150,7 +212,7 @@ def _source(iterable: Any) -> Indexed:
     return source
 
 
-@replaces(itertools.count)
+@_makes(itertools.count)
 def _count(start: Any = 0, step: Any = 1) -> Any:
     options = [option for number in (start, step) for option in options_of(number)]
     if not all(calls.invoke(isinstance, option, (int, np.int64)) for option in options):
@@ -158,7 +220,7 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
     return Cursor(Indexed(lambda: MAX_INT, functools.partial(calls.invoke, basics.counted, start, step)))
 
 
-@replaces(itertools.islice)
+@_makes(itertools.islice)
 def _islice(iterable: Any, *bounds: Any) -> Any:
     return cases(iterable, lambda each: _sliced(each, [n if n is None else as_integer(n) for n in bounds]))
 
@@ -175,24 +237,65 @@ def _sliced(iterable: Any, bounds: list[Any]) -> Any:
     stop = MAX_INT if given.stop is None else given.stop
     require((start >= 0) & (stop >= 0), ValueError, "Indices for islice() must be None or not negative.")
     require(step > 0, ValueError, "Step for islice() must be a positive integer or None.")
+    if source.reading is Reading.COMPUTED and ((start == 0) & (step == 1)) is not True:  # it computes what it skips
+        return calls.invoke(basics.sliced, Cursor(source), start, stop, step)
 
     def length() -> Any:
         return StagedRange(start, lesser(stop, source.length()), step).length()
 
     at = StagedRange(start, stop, step).at
-    return Cursor(Indexed(length, lambda k: source.at(at(k)), source.can_stage, source.follows_list))
+
+    def end() -> None:
+        if_(as_condition(source.length() < stop), source.at_end or (lambda: None))
+
+    kept = source.through(lambda k: source.at(at(k)))
+    kept.length, kept.at_end = length, source.at_end and end
+    return Cursor(kept)
 
 
-@replaces(itertools.pairwise)
+@_makes(itertools.pairwise)
 def _pairwise(iterable: Any) -> Any:
-    source = _source(iterable)
-    count = greater(source.length() - 1, 0)
-    return Cursor(Indexed(lambda: count, lambda k: (source.at(k), source.at(k + 1)), source.can_stage))
+    """Stored items are read twice, so that a loop carries nothing. Those that are computed must be carried."""
+    if _reading(iterable) is Reading.COMPUTED:
+        return calls.invoke(basics.pairwise, iterable)
+    source, is_vector = _source(iterable), isinstance(iterable, Traced) and iterable.ndim == 1
+    cause, cure = "`pairwise` would read an item again, and get another.", "give it a new list or a `.copy()`."
+    last: list[Any] = []
+
+    def at(k: Any) -> tuple[Any, Any]:
+        pair = source.at(k), source.at(k + 1)
+        last[:] = k + 1, pair[1], iterable.buffer.state if is_vector else None
+        return pair
+
+    def check(continues: Test) -> None:
+        position, given, data = last
+        if is_vector and iterable.buffer.state is not data:
+            now = source.at(position)
+            is_same = (now == given) | ((now != now) & (given != given))
+        elif isinstance(iterable, list) and isinstance(position, int) and not sequences.has_segment(iterable):
+            is_same = position >= len(iterable) or iterable[position] is given
+        else:
+            return
+        is_fine = is_same | (position + 1 >= source.length())
+        if is_fine is not True:
+            if_(continues(), lambda: refuse_unless(is_fine, cause, cure, UnsupportedError))
+
+    pairs = source.through(at)
+    pairs.length, pairs.checks = lambda: greater(source.length() - 1, 0), (*source.checks, check)
+    return Cursor(pairs)
 
 
-@replaces(itertools.product)
+def _snapshot(iterable: Any) -> Indexed:
+    """The items as they are now, each computed once."""
+    if isinstance(iterable, Traced):
+        return _source(iterable.copy() if iterable.ndim == 1 else iterable)
+    is_fixed = isinstance(iterable, range | Indexed) or _reading(iterable) is Reading.FIXED
+    return _source(iterable if is_fixed else list_of(iterable))
+
+
+@_makes(itertools.product)
 def _product(*iterables: Any, repeat: int = 1) -> Any:
-    sources = list(map(_source, iterables)) * repeat
+    sources = list(map(_snapshot, iterables)) * repeat
     lengths = [source.length() for source in sources]
 
     def at(k: Any) -> tuple[Any, ...]:
@@ -207,12 +310,12 @@ def _product(*iterables: Any, repeat: int = 1) -> Any:
     return Cursor(Indexed(lambda: count, at, all(source.can_stage for source in sources)))
 
 
-@replaces(np.ndindex)
+@_makes(np.ndindex)
 def _ndindex(*shape: Any) -> Any:
     return _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
 
 
-@replaces(np.ndenumerate)
+@_makes(np.ndenumerate)
 def _ndenumerate(array: Any) -> Any:
     array = calls.invoke(np.asarray, array)
     return _map(lambda position: (position, items.load_item(array, position)), _ndindex(array.shape))

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 import typing
-from types import FunctionType, GeneratorType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,12 @@ from tostatic_runtime.ops.operands.operand import Flat
 from ..boundary.environment import current_environment
 from ..boundary.roles import Role, is_library_class, role_of
 from ..control.branches import as_condition, cases, each_case, if_
+from ..prelude import basics
 from ..semantics import attributes, calls, errors
 from ..semantics.array_types import by_class
-from ..semantics.iteration import StagedGenerator, StagedRange
+from ..semantics.iteration import Cursor, StagedGenerator, StagedRange
 from ..semantics.provenance import is_outer_data
-from ..semantics.replacements import Function, replaces
+from ..semantics.replacements import Function, loads_attributes, replaces
 from ..semantics.scalar_identity import is_new_number, is_run_time_number
 from ..semantics.variables import InstanceDict, guard_code, local_id
 from ..state.arrays import Traced, eager_type
@@ -32,7 +33,9 @@ from ..state.values import MISSING, Opaque
 from .declarations import make_class
 
 _DISPATCHING = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
-_STANDS_FOR = {Text: str, StagedRange: range, StagedGenerator: GeneratorType, InstanceDict: dict, Flat: np.flatiter}
+_STANDS_FOR = {Text: str, StagedRange: range, InstanceDict: dict, Flat: np.flatiter}
+_METHODS = {"__len__": len, "__getitem__": operator.getitem, "index": basics.index, "count": basics.count}
+_BOUNDS = ("start", "stop", "step")
 
 
 @replaces(type)
@@ -42,11 +45,30 @@ def _type(value: Any, *rest: Any) -> Any:
         return make_class(type, rest[0], value, *rest)
     if isinstance(value, BaseException):
         return errors.class_of(value)
-    if isinstance(value, Opaque):
+    if isinstance(value, Opaque | Cursor | StagedGenerator):
         return value.cls
     if isinstance(value, Traced):
         return by_class(value, lambda cls: cls)
     return _STANDS_FOR.get(type(value), type(value))
+
+
+@loads_attributes(Cursor, StagedGenerator, StagedRange)
+def _iterable_attribute(owner: Any, name: str) -> Any:
+    """An iterator or a range has the attributes of Python's own, and none of ours."""
+    cls = _type(owner)
+    if name == "__class__":
+        return cls
+    if not hasattr(cls, name):
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+    if name in _METHODS:
+        return functools.partial(_METHODS[name], owner)
+    if isinstance(owner, StagedRange) and name in _BOUNDS:
+        return owner.bounds[_BOUNDS.index(name)]
+    if isinstance(owner, StagedGenerator) and owner.start:
+        return getattr(owner.pulled(), name)
+    if hasattr(owner, name):
+        return NotImplemented
+    raise UnsupportedError(f"`.{name}` of a {cls.__name__} cannot be converted.", "make it a list first.")
 
 
 @replaces(isinstance)

@@ -52,7 +52,6 @@ for _original, _python in {
     heapq.nlargest: searching.largest,
     any: basics.any_of,
     all: basics.all_of,
-    filter: basics.filtered,
     statistics.fmean: basics.float_mean,
     math.prod: basics.product,
     functools.reduce: basics.reduce,

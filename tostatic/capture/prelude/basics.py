@@ -100,6 +100,20 @@ def numbered(items: Any, start: Any) -> Any:
     return ((number := number + 1, item) for item in items)  # noqa: F841
 
 
+def pairwise(items: Any) -> Any:
+    previous = None
+    for k, item in enumerate(items):
+        if k:
+            yield previous, item
+        previous = item
+
+
+def sliced(items: Any, start: Any, stop: Any, step: Any) -> Any:
+    for k, item in zip(range(max(start, stop)), items, strict=False):
+        if k >= start and (k - start) % step == 0:
+            yield item
+
+
 def counted(start: Any, step: Any, k: Any) -> Any:
     return start + k * step
 
@@ -142,6 +156,14 @@ def until_stopped(step: Any) -> Any:
         try:
             item = step()
         except StopIteration:
+            return
+        yield item
+
+
+def until_equal(step: Any, sentinel: Any) -> Any:
+    """`iter(step, sentinel)`."""
+    for item in until_stopped(step):
+        if is_one_object(item, sentinel) or item == sentinel:
             return
         yield item
 

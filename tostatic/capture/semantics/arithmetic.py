@@ -34,7 +34,7 @@ from . import calls, items, printing, sequences, tables, unions
 from .classes import class_attribute
 from .errors import ErrorClass
 from .exposure import will_change, will_compare, will_dispatch_on, will_read
-from .iteration import Cursor, Indexed, StagedGenerator, negation
+from .iteration import Cursor, Indexed, StagedGenerator, StagedRange, list_of, negation
 from .operands import call_on_operands, holds_traced
 from .provenance import adopted, holds_instance, refuse_if_outer
 from .scalar_identity import are_identical, is_run_time_number
@@ -87,6 +87,8 @@ def binary(name: str) -> Callable[[Any, Any], Any]:
             return is_(a, b)
         if isinstance(a, str | Text) and plain == "mod":
             return printing.percent_format(str(a) if isinstance(a, Text) else a, b)
+        if isinstance(a, bytes) and plain == "mod" and isinstance(b, Traced):
+            raise UnsupportedError("A run-time value is formatted as bytes.", "use a string.", values=(b.value,))
         if isinstance(a, Text) or isinstance(b, Text):
             return _on_text(apply, plain, a, b)
         if _is_array_operation(a, b, plain):
@@ -185,6 +187,10 @@ def _on_arrays(function: Any, a: Any, b: Any, in_place: bool) -> Any:
         for value in (a, b):
             will_compare(value) if function in (operator.eq, operator.ne) else will_read(value, "used as an array")
         return adopted(function(a, b))
+    if function in (operator.eq, operator.ne) and (a is None or b is None):
+        other = b if a is None else a
+        if isinstance(other, Traced) and other.kind is Kind.SCALAR and not other.tracking:
+            return function is operator.ne  # Python's bool
     operands = [handle(current().lift(x)) if isinstance(x, np.ndarray) else x for x in (a, b)]
     if all(x.kind is Kind.WEAK if isinstance(x, Traced) else not isinstance(x, np.generic) for x in operands):
         operands = list(map(_plain_number, operands))
@@ -237,6 +243,8 @@ def _may_square_a_mask(base: Any, exponent: Traced) -> bool:
 
 
 def _on_objects(function: Any, name: str, a: Any, b: Any, in_place: bool) -> Any:
+    if name in ("eq", "ne") and {type(a), type(b)} in ({StagedRange}, {StagedRange, range}):
+        return binary(name)(list_of(a), list_of(b))
     for value in (a, b):
         sequences.check_readable(value)
     if tables.is_table(a) or tables.is_table(b):

@@ -93,7 +93,9 @@ def _load(holder: Any, key: Any) -> Any:
             return sequences.get_item(tuple(holder), key, "string")
         return sequences.get_item(list_of(holder), key, "range object")
     if isinstance(holder, range | StagedRange):
-        return _load(list_of(holder), key) if holds_traced(key) or isinstance(holder, StagedRange) else holder[key]
+        if not (holds_traced(key) or isinstance(holder, StagedRange)):
+            return holder[key]
+        return _part_of_range(holder, key) if isinstance(key, slice) else _load(list_of(holder), key)
     if sequences.is_sequence(holder):
         key = _known(key)
         return _slice(holder, key) if isinstance(key, slice) else _readable(sequences.get_item(holder, key))
@@ -131,7 +133,20 @@ def _is_whole(key: slice) -> bool:
 def _slice(sequence: Any, key: slice) -> Any:
     if _is_whole(key) or not (sequences.has_segment(sequence) or holds_traced(key)):
         return adopted(sequence[key])
-    count, step = sequences.length(sequence), 1 if key.step is None else operator.index(key.step)
+    positions = StagedRange(*_indices(key, sequences.length(sequence)))
+    picked = calls.invoke(basics.picked, new([sequences.packed(sequence)]), positions)
+    return tuple(picked) if isinstance(sequence, tuple) else picked
+
+
+def _part_of_range(numbers: range | StagedRange, key: slice) -> StagedRange:
+    whole = StagedRange(numbers.start, numbers.stop, numbers.step) if isinstance(numbers, range) else numbers
+    start, stop, step = _indices(key, whole.length())
+    return StagedRange(whole.at(start), whole.at(stop), whole.bounds[2] * step)
+
+
+def _indices(key: slice, count: Any) -> tuple[Any, Any, int]:
+    """`key.indices(count)`."""
+    step = 1 if key.step is None else operator.index(key.step)
     if step == 0:
         raise ValueError("slice step cannot be zero")
     low, high = (0, count) if step > 0 else (-1, count - 1)
@@ -142,9 +157,7 @@ def _slice(sequence: Any, key: slice) -> Any:
         bound = unions.as_integer(bound)
         return -greater(-greater(bound + count * (bound < 0), low), -high)
 
-    start, stop = clamped(key.start, low if step > 0 else high), clamped(key.stop, high if step > 0 else low)
-    picked = calls.invoke(basics.picked, new([sequences.packed(sequence)]), StagedRange(start, stop, step))
-    return tuple(picked) if isinstance(sequence, tuple) else picked
+    return clamped(key.start, low if step > 0 else high), clamped(key.stop, high if step > 0 else low), step
 
 
 def store_item(holder: Any, key: Any, value: Any) -> None:

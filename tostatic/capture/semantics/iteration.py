@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import enum
 import functools
 import gc
 import itertools
@@ -18,6 +20,7 @@ from collections.abc import (
     ValuesView,
 )
 from dataclasses import dataclass, field
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -43,9 +46,16 @@ from . import sequences, tables
 from .calls import invoke, special_method
 from .exposure import will_dispatch_on
 from .provenance import advance, is_outer, refuse_if_outer
-from .replacements import loads_attributes
 
 Test = Callable[[], bool | Traced]
+
+
+class Reading(enum.IntEnum):
+    """What reading an item does, and so whether it may be read late or twice."""
+
+    FIXED = 0  # it gives the same whenever it is done: a number of a range, or a row of a matrix, which is a view
+    STORED = 1  # it gives what the last write left
+    COMPUTED = 2  # it runs the user's code
 
 
 @dataclass(eq=False)
@@ -56,9 +66,25 @@ class Indexed:
     at: Callable[[Any], Any]
     can_stage: bool = True
     follows_list: bool = False
+    checks: tuple[Callable[[Test], None], ...] = ()  # run after each item's use; the test says if a next is wanted
+    at_end: Callable[[], None] | None = None  # what asking for an item past the last does
+    reading: Reading = Reading.STORED
+
+    def has(self, position: int) -> bool:
+        """Ask for an item, as Python's `next` does."""
+        for check in self.checks if position else ():
+            check(lambda: True)
+        if not (is_there := bool(position < self.length())) and self.at_end:
+            self.at_end()
+        return is_there
+
+    def through(self, at: Callable[[Any], Any], reading: Reading = Reading.FIXED) -> Indexed:
+        """As many items, of which `at` makes each from the one here."""
+        reading = max(reading, self.reading)
+        return Indexed(self.length, at, self.can_stage, self.follows_list, self.checks, self.at_end, reading)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.at, itertools.takewhile(lambda k: k < self.length(), itertools.count()))
+        return map(self.at, itertools.takewhile(self.has, itertools.count()))
 
 
 class StagedRange(Indexed):
@@ -76,7 +102,7 @@ class StagedRange(Indexed):
                 offset = k if (step == 1) is True else k * step
                 return offset if (start == 0) is True else start + offset
 
-        super().__init__(lambda: count, at)
+        super().__init__(lambda: count, at, reading=Reading.FIXED)
 
 
 def greater(a: Any, b: Any) -> Any:
@@ -100,6 +126,7 @@ class Cursor(OwnIterator):
     items: Indexed
     position: int | None = 0  # None once a loop has run over it
     born: int = field(default_factory=next_serial)
+    cls: type = type(iter(np.empty(0)))  # of Python's own iterator
 
     def take(self) -> Indexed:
         """Consume the iterator, and return its remaining items."""
@@ -107,12 +134,9 @@ class Cursor(OwnIterator):
         items, start, self.position = self.items, _require_unspent(self.position), None
         if not start:
             return items
-        return Indexed(
-            lambda: greater(items.length() - start, 0),
-            lambda k: items.at(k + start),
-            items.can_stage,
-            items.follows_list,
-        )
+        rest = items.through(lambda k: items.at(k + start))
+        rest.length = lambda: greater(items.length() - start, 0)
+        return rest
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -120,7 +144,7 @@ class Cursor(OwnIterator):
     def __next__(self) -> Any:
         advance(self.born)
         position = _require_unspent(self.position)
-        if not position < self.items.length():
+        if not self.items.has(position):
             raise StopIteration
         self.position = position + 1
         return self.items.at(position)
@@ -144,6 +168,7 @@ class StagedGenerator(OwnIterator):
     started: Iterator[Any] | None = None
     position: int | None = 0
     born: int = field(default_factory=next_serial)
+    cls: type = GeneratorType  # of Python's own iterator
 
     def by_position(self) -> Indexed | None:
         """Its elements as a lazy `Indexed`. None if it filters or nests, so that their positions are not known."""
@@ -156,7 +181,7 @@ class StagedGenerator(OwnIterator):
             self.produce((source.at(k),), emitted.append)
             return emitted[0]
 
-        return Indexed(source.length, at, source.can_stage, source.follows_list)
+        return source.through(at, Reading.COMPUTED)
 
     def pulled(self) -> Any:
         """Python's own generator, for a consumer that takes the items one at a time. Its loops are not staged."""
@@ -183,12 +208,7 @@ class StagedGenerator(OwnIterator):
             self.produce(self.items, emit)
 
     def __iter__(self) -> Iterator[Any]:
-        return python_iter(self.pulled() if self.start else list_of(self))
-
-
-@loads_attributes(StagedGenerator)
-def _generator_attribute(generator: StagedGenerator, name: str) -> Any:
-    return getattr(generator.pulled(), name) if generator.start else NotImplemented
+        return python_iter(self)
 
 
 def indexed(iterable: Any) -> Indexed | None:
@@ -199,7 +219,8 @@ def indexed(iterable: Any) -> Indexed | None:
     if isinstance(iterable, range):
         return StagedRange(iterable.start, iterable.stop, iterable.step)
     if isinstance(iterable, Flat):
-        iterable = iterable.base.ravel()
+        array = iterable.base  # `ravel` may copy, and so miss the loop's writes
+        return _rows(array.ravel()).through(lambda k: _rows(array.ravel()).at(k))
     if isinstance(iterable, Traced):
         return _rows(iterable)
     if isinstance(iterable, StagedGenerator):
@@ -209,8 +230,17 @@ def indexed(iterable: Any) -> Indexed | None:
         refuse_if_outer(iterable, "iterated")
     elif _defines_iteration(iterable):
         return None
+    items = _members(iterable)
+    for held in _containers_of(iterable) if items else ():
+        items.checks += (_same_size(held),)  # type: ignore[union-attr]
+    return items
+
+
+def _members(iterable: Any) -> Indexed | None:
     if tables.is_table(iterable):
         return _elements(tables.keys_of(iterable))
+    if isinstance(iterable, ValuesView | ItemsView) and (mappings := _containers_of(iterable)):
+        return _live_values(iterable, *mappings)
     if sequences.is_sequence(iterable):
         return _elements(iterable)
     if type(iterable) is set:
@@ -222,6 +252,45 @@ def indexed(iterable: Any) -> Indexed | None:
     ):
         return _elements(tuple(iterable))
     return None
+
+
+def _containers_of(iterable: Any) -> list[Any]:
+    """The dict, set or deque that a loop over `iterable` reads, and must not resize."""
+    held = gc.get_referents(iterable) if isinstance(iterable, MappingView) else [iterable]
+    return [each for each in held if isinstance(each, dict | set | collections.deque)]
+
+
+def _live_values(view: Any, mapping: dict[Any, Any]) -> Indexed:
+    """A dict's values or items, each as it is when the loop reaches it."""
+    has_keys, first = isinstance(view, ItemsView), tuple(view)
+    keys = list((collections.OrderedDict if isinstance(mapping, collections.OrderedDict) else dict).keys(mapping))
+
+    def at(k: Any) -> Any:
+        if tables.is_table(mapping):
+            row = _elements(tables.rows_of(mapping)).at(k)
+            return row if has_keys else row[1]
+        sequences.refuse_poisoned(mapping)
+        if isinstance(k, Traced) or not dict.__contains__(mapping, keys[k]):
+            return _elements(tuple(view)).at(k)
+        value = dict.__getitem__(mapping, keys[k])
+        return (keys[k], value) if has_keys else value
+
+    return _elements(first).through(at)
+
+
+def _same_size(container: Any) -> Callable[[Test], None]:
+    is_deque = isinstance(container, collections.deque)
+    length = functools.partial(sequences.length if is_deque else tables.length, container)
+    noun = "Set" if isinstance(container, set) else "dictionary"
+    is_linked = is_deque or isinstance(container, collections.OrderedDict)
+    change = f"{type(container).__name__} mutated" if is_linked else f"{noun} changed size"
+    size = length()
+
+    def check(continues: Test) -> None:
+        if (is_same := length() == size) is not True:
+            if_(continues(), lambda: require(is_same, RuntimeError, f"{change} during iteration"))
+
+    return check
 
 
 def _defines_iteration(value: Any) -> bool:
@@ -239,7 +308,7 @@ def _rows(array: Traced) -> Indexed:
         with current().unchecked():
             return array[k]
 
-    return Indexed(lambda: count, at)
+    return Indexed(lambda: count, at, reading=Reading.FIXED if array.ndim > 1 else Reading.STORED)
 
 
 def _elements(sequence: Any) -> Indexed:
@@ -256,13 +325,16 @@ def _elements(sequence: Any) -> Indexed:
     return Indexed(length, at, can_stage, isinstance(sequence, SEQUENCES))
 
 
-def combined(parts: Sequence[Indexed], at: Callable[[Any], Any]) -> Cursor:
-    """An iterator that ends with the shortest of `parts`."""
+def combined(parts: Sequence[Indexed], at: Callable[[Any], Any]) -> Indexed:
+    """Items that end with the shortest of `parts`."""
 
     def length() -> Any:
         return functools.reduce(lesser, [part.length() for part in parts]) if parts else 0
 
-    return Cursor(Indexed(length, at, all(part.can_stage for part in parts), any(part.follows_list for part in parts)))
+    items = Indexed(length, at, all(part.can_stage for part in parts), any(part.follows_list for part in parts))
+    items.checks = tuple(check for part in parts for check in part.checks)
+    items.reading = max((part.reading for part in parts), default=Reading.FIXED)
+    return items
 
 
 def through_protocol(iterable: Any) -> Any:
@@ -294,22 +366,24 @@ def _for(iterable: Any, body: Callable[[Any], Any], continues: Test) -> None:
         loop.can_stage |= isinstance(count, Traced)  # the body has added to it
         return if_(continues(), lambda: index < count, lambda: False)  # type: ignore[no-any-return]
 
-    loop = PythonLoop(body.__code__, lambda k: body(items.at(k)), lambda k: as_condition(test(k)), items.length())
+    def step(index: Any) -> None:
+        body(items.at(index))
+        for check in items.checks:
+            check(continues)
+
+    loop = PythonLoop(body.__code__, step, lambda k: as_condition(test(k)), items.length())
     loop.is_count_fixed, loop.can_stage = not items.follows_list, items.can_stage
-    size = tables.length(iterable) if isinstance(iterable, dict | set) else None
     effects = current().effects
     loop.run()
     if current().effects > effects:
         _note_iterated(iterable)
-    if size is not None:
-        require(
-            tables.length(iterable) == size, RuntimeError, f"{type(iterable).__name__} changed size during iteration"
-        )
+    if items.at_end:
+        if_(continues(), items.at_end)
 
 
 def _note_iterated(iterable: Any) -> None:
     """A loop goes over a copy of a dict's or a set's items, and Python would see a host call's change to those."""
-    for held in gc.get_referents(iterable) if isinstance(iterable, MappingView) else [iterable]:
+    for held in _containers_of(iterable):
         if isinstance(held, dict | set):
             will_read(held, is_copied=isinstance(iterable, ValuesView | ItemsView))
 

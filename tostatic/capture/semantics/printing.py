@@ -19,6 +19,7 @@ from tostatic_runtime.ops.primitives.effects import formatted, print_
 
 from ..boundary.environment import current_environment
 from ..boundary.host import tested_on_host, text_operands
+from ..boundary.leaving import shows_outer
 from ..boundary.roles import Role, role_of
 from ..control.branches import cases, require
 from ..control.host_calls import call_observer
@@ -93,7 +94,7 @@ def _field(value: Any, conversion: str, spec: str) -> Any:
             return method(spec) if name == "__format__" else field(method(), "", spec)
     if isinstance(value, BaseException) and not current_environment().holds(value):
         return _exception_text(value, conversion, spec)
-    if current_environment().holds(value) or id(value) in current().storages or container_parts(value):
+    if id(value) in current().storages or container_parts(value) or shows_outer(current(), value):
         return _formatted_on_host(value, conversion, spec)
     return text_now(((0, conversion, spec),), [value])
 
@@ -226,23 +227,31 @@ def repeated(string: str | Text, count: Any) -> Text:
     return _deferred(operator.mul, string, count)
 
 
-def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _position(number: str, earlier: list[str]) -> int:
+    """Which argument a field takes. `earlier` has the numbers of the fields so far: all given, or all empty."""
+    if earlier and bool(number) != bool(earlier[0]):
+        ways = ["automatic field numbering", "manual field specification"]
+        raise ValueError("cannot switch from {} to {}".format(*(ways if number else ways[::-1])))
+    earlier.append(number)
+    return int(number) if number else len(earlier) - 1
+
+
+def _format_method(layout: str, args: Sequence[Any], kwargs: Mapping[str, Any], earlier: Any = None) -> Any:
     """`layout.format(*args, **kwargs)`."""
-    formatter, pieces, automatic = Formatter(), [], iter(range(len(layout)))
-    for literal, name, spec, conversion in formatter.parse(layout):
+    pieces, earlier = [], [] if earlier is None else earlier
+    for literal, name, spec, conversion in Formatter().parse(layout):
         pieces.append(literal)
         if name is not None:
             first, rest = re.fullmatch(r"([^.[]*)(.*)", name).groups()  # type: ignore[union-attr]
             is_named = first and not first.isdigit()
-            value = calls.invoke(operator.getitem, kwargs, first) if is_named else args[int(first or next(automatic))]
+            value = calls.invoke(operator.getitem, kwargs, first) if is_named else args[_position(first, earlier)]
             for attribute, key in re.findall(r"\.([^.[]+)|\[([^]]+)]", rest):
                 value = (
                     calls.invoke(getattr, value, attribute)
                     if attribute
                     else calls.invoke(operator.getitem, value, int(key) if key.isdigit() else key)
                 )
-            spec = re.sub(r"\{\}", lambda _: f"{{{next(automatic)}}}", spec or "")
-            spec = _format_method(spec, args, kwargs) if "{" in spec else spec
+            spec = _format_method(spec, args, kwargs, earlier) if spec and "{" in spec else spec or ""
             pieces.append(field(value, conversion or "", spec))
     return text(*pieces)
 
@@ -294,6 +303,8 @@ def _percent_field(spec: str, value: Any) -> Any:
 
 @loads_attributes(Text)
 def _text_attribute(text: Text, name: str) -> Any:
+    if name == "__class__":
+        return str
     return functools.partial(_text_method, text, name) if callable(getattr(str, name)) else NotImplemented
 
 

@@ -13,12 +13,13 @@ import numpy as np
 from ...errors import HostCallCure, UnsupportedError
 from ...ir import FLOAT, INT, MAX_INT, DType, Kind, Tracking, active, conform
 from ..operands.dispatch import NotComposed, composes
-from ..operands.operand import Operand, kind_of
-from ..operands.queries import dtype_of, ndim_of, shape_of, tracking_of
+from ..operands.operand import Operand, kind_of, unknown_layout
+from ..operands.queries import dims_of, dtype_of, ndim_of, shape_of, tracking_of
 from ..primitives.conversion import cast, track, transfer
 from ..primitives.elementwise import where
 from ..primitives.indexing import keep_axes
 from ..primitives.shapes import contiguous, filled, iota, transpose
+from ..staging.symbolic import Staged
 from .basics import (
     as_axes,
     as_element,
@@ -59,18 +60,22 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
     x = operand(object, None if dtype is None else numeric_dtype(dtype))
     dtype = dtype_of(x) if dtype is None else numeric_dtype(dtype)
     reusable = x is object and kind_of(x) is Kind.ARRAY and x.dtype == dtype
+    require(order in (None, *"CFKAcfka"), ValueError, "order must be one of 'C', 'F', 'A', or 'K'")
     if (
         x is not object
+        and copy is not False
         and isinstance(x, Operand)
         and x.kind is Kind.ARRAY
         and x.dtype == dtype
         and order in (None, "K")
     ):
         return with_rank(x, ndmin)  # made from a sequence just now
-    if not copy and reusable and order in (None, "K", "A"):
-        return with_rank(x, ndmin)
     if not copy and reusable:
-        return with_rank(_contiguous(x, order), ndmin)
+        ordered = _in_order(x, order)
+        if ordered is x or copy is None or not isinstance(x, Staged):
+            return with_rank(ordered, ndmin)
+        if x._axes_in_memory()[1] is None or not all(isinstance(n, int) for n in dims_of(x)):
+            raise unknown_layout()
     if copy is False:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return with_rank(asarray(_laid_out(x, order, dtype)), ndmin)
