@@ -23,6 +23,14 @@ def values_are_read_late(x):
     return totals
 
 
+def values_under_run_time_keys(x):
+    table, total = {int(value): value for value in x}, 0.0
+    for value in table.values():
+        table[int(x[2])] = 7.0
+        total += value
+    return float(total)
+
+
 def removed_before_a_break(x):
     pending = {"a": 1, "b": 2}
     for key in pending:
@@ -84,13 +92,14 @@ def bound(x):
 
 
 CASES = [values_are_read_late, removed_before_a_break, removed_while_iterating, queue_grows, product_copies_first]
-CASES += [product_keeps_rows, flat_sees_writes, strict_until_the_end]
+CASES += [values_under_run_time_keys, product_keeps_rows, flat_sees_writes, strict_until_the_end]
 CASES += [
     drawn_by(lambda draws, x: zip(draws, x[x > 0], strict=False)),
     drawn_by(lambda draws, x: itertools.pairwise(enumerate(draws))),
     drawn_by(lambda draws, x: itertools.product(draws, [1, 2])),
     drawn_by(lambda draws, x: itertools.islice(draws, 1, 3)),
     drawn_by(lambda draws, x: itertools.islice(draws, int(abs(x[0])), 4, 2)),
+    drawn_by(lambda draws, x: itertools.islice((draw for draw in draws if draw < abs(x[0]) / 2), 2)),
     lambda x: (type(zip(x, strict=False)), isinstance(map(abs, x), map), type(iter([x])), filter(None, x).__class__),
     lambda x: (hasattr(enumerate(x), "items"), hasattr(bound(x), "__len__"), bound(x).stop, bound(x).count(3)),
     lambda x: (bound(x) == range(3), str(bound(x)[::-1]), list(bound(x)[1:-1])),

@@ -102,6 +102,7 @@ class Environment:
         self.memoised_uses: list[Hashable] = []  # their keys, each time that the code is sure to use one
         self.local_ids: dict[int, Any] = {}  # what `id` gave for objects that are others on each call, kept alive
         self.assigned_namespaces: dict[int, Any] = {}  # by id, the dicts that the code has made a `__dict__`
+        self.table_views: dict[int, tuple[Any, Any, str]] = {}  # by id: a list for a dict's view, the dict, the method
         self.converted: dict[int, Any] = {}
         self.real_cells: dict[int, Path] = {}  # by the id of a slot's cell: the path of the real one
         self._seen: dict[int, tuple[Path, Any, Any]] = {}  # by the id of the real object: its path, it, its stand-in

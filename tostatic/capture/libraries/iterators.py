@@ -229,7 +229,8 @@ def _sliced(iterable: Any, bounds: list[Any]) -> Any:
     """`islice`. Python's own is lazy enough, and is used wherever the bounds are known."""
     is_staged = any(isinstance(n, Traced) and constant(current(), n.value) is None for n in bounds)
     is_lazy = isinstance(iterable, StagedGenerator) and not iterable.is_one_to_one
-    if not is_staged or is_lazy or (source := indexed(iterable)) is None:
+    filters, source = is_lazy and not iterable.start, None
+    if not filters and (not is_staged or is_lazy or (source := indexed(iterable)) is None):
         known = [n if n is None else operator.index(n) for n in bounds]
         return library_calls.call_library(itertools.islice, [iterable, *known], {})
     given = slice(*bounds)
@@ -237,6 +238,8 @@ def _sliced(iterable: Any, bounds: list[Any]) -> Any:
     stop = MAX_INT if given.stop is None else given.stop
     require((start >= 0) & (stop >= 0), ValueError, "Indices for islice() must be None or not negative.")
     require(step > 0, ValueError, "Step for islice() must be a positive integer or None.")
+    if source is None:
+        return calls.invoke(basics.sliced, iterable, start, stop, step)
     if source.reading is Reading.COMPUTED and ((start == 0) & (step == 1)) is not True:  # it computes what it skips
         return calls.invoke(basics.sliced, Cursor(source), start, stop, step)
 

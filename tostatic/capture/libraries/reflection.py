@@ -34,7 +34,8 @@ from .declarations import make_class
 
 _DISPATCHING = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
 _STANDS_FOR = {Text: str, StagedRange: range, InstanceDict: dict, Flat: np.flatiter}
-_METHODS = {"__len__": len, "__getitem__": operator.getitem, "index": basics.index, "count": basics.count}
+_METHODS: dict[str, Any] = {"__len__": len, "__getitem__": operator.getitem}
+_METHODS |= {"index": basics.index, "count": basics.count}
 _BOUNDS = ("start", "stop", "step")
 
 

@@ -109,9 +109,12 @@ def pairwise(items: Any) -> Any:
 
 
 def sliced(items: Any, start: Any, stop: Any, step: Any) -> Any:
-    for k, item in zip(range(max(start, stop)), items, strict=False):
-        if k >= start and (k - start) % step == 0:
-            yield item
+    if start > 0 or stop > 0:
+        for k, item in enumerate(items):
+            if k >= start and k < stop and (k - start) % step == 0:
+                yield item
+            if k + 1 >= start and k + 1 >= stop:
+                break
 
 
 def counted(start: Any, step: Any, k: Any) -> Any:

@@ -239,6 +239,9 @@ def indexed(iterable: Any) -> Indexed | None:
 def _members(iterable: Any) -> Indexed | None:
     if tables.is_table(iterable):
         return _elements(tables.keys_of(iterable))
+    if view := tables.viewed(iterable):
+        table, method = view
+        return _elements(tables.rows_of(table)).through(functools.partial(_row_now, table, method))
     if isinstance(iterable, ValuesView | ItemsView) and (mappings := _containers_of(iterable)):
         return _live_values(iterable, *mappings)
     if sequences.is_sequence(iterable):
@@ -256,8 +259,15 @@ def _members(iterable: Any) -> Indexed | None:
 
 def _containers_of(iterable: Any) -> list[Any]:
     """The dict, set or deque that a loop over `iterable` reads, and must not resize."""
+    if view := tables.viewed(iterable):
+        return [view[0]]
     held = gc.get_referents(iterable) if isinstance(iterable, MappingView) else [iterable]
     return [each for each in held if isinstance(each, dict | set | collections.deque)]
+
+
+def _row_now(table: Any, method: str, k: Any) -> Any:
+    row = _elements(tables.rows_of(table)).at(k)
+    return row if method == "items" else row[method == "values"]
 
 
 def _live_values(view: Any, mapping: dict[Any, Any]) -> Indexed:
@@ -267,8 +277,7 @@ def _live_values(view: Any, mapping: dict[Any, Any]) -> Indexed:
 
     def at(k: Any) -> Any:
         if tables.is_table(mapping):
-            row = _elements(tables.rows_of(mapping)).at(k)
-            return row if has_keys else row[1]
+            return _row_now(mapping, "items" if has_keys else "values", k)
         sequences.refuse_poisoned(mapping)
         if isinstance(k, Traced) or not dict.__contains__(mapping, keys[k]):
             return _elements(tuple(view)).at(k)

@@ -145,7 +145,16 @@ def call_method(holder: Any, name: str, args: Sequence[Any], **kwargs: Any) -> A
             f"`.{name}` cannot be converted on a {type(holder).__name__} whose keys are known only at run time.",
             "keep its keys and values in arrays.",
         )
-    return _METHODS[name](holder, *args, **kwargs)
+    result = _METHODS[name](holder, *args, **kwargs)
+    if name in ("keys", "values", "items"):
+        current_environment().table_views[id(result)] = result, holder, name
+    return result
+
+
+def viewed(value: Any) -> tuple[Any, str] | None:
+    """If this list stands for a view of a dict with run-time keys: that dict, and the method that made it."""
+    found = current_environment().table_views.get(id(value))
+    return found[1:] if found else None
 
 
 def has_run_time_keys(elements: Sequence[Any], are_pairs: bool) -> bool:
