@@ -529,3 +529,38 @@ def test_a_write_with_a_gradient_does_not_undo_another(backend, monkeypatch):
     fill(table[:1])
     table.sum().backward()
     assert table.numpy().tolist() == [[2, 2], [3, 3]] and weight.grad.numpy().tolist() == [5, 5]
+
+
+def marked_and_raised(a, i):
+    if a[0, 0] == 0:
+        a[i] += 1
+        print("failing")
+        a[0, 1] = 5
+        raise KeyError
+    a[0] = 2
+
+
+def marked_by_a_handler(a, i):
+    try:
+        assert a[0, 0]
+    except AssertionError:
+        a[i] += 1
+        print("failing")
+        a[0, 1] = 5
+        raise KeyError from None
+    a[0] = 2
+
+
+@pytest.mark.parametrize("fn", [marked_and_raised, marked_by_a_handler])
+def test_a_call_that_fails_stores_only_what_it_wrote(fn, backend, monkeypatch):
+    a = np.zeros((3, 2))
+
+    class OtherThread:
+        def write(self, text):
+            a[2] = 7
+
+    static = ts.to_static(fn, backend=backend)
+    with monkeypatch.context() as patch, pytest.raises(KeyError):
+        patch.setattr("sys.stdout", OtherThread())
+        static(a, np.int64(1))
+    assert a.tolist() == [[0, 5], [1, 1], [7, 7]]

@@ -15,13 +15,16 @@ import numpy as np
 from ..analysis.uses import UseIndex
 from ..ir import (
     CALL,
+    CALLER,
     IF,
+    ON_ERROR,
     TRY,
     WHILE,
     Block,
     Edits,
     Forwarded,
     If,
+    LandingPad,
     Loop,
     Node,
     Program,
@@ -31,10 +34,12 @@ from ..ir import (
     inline_calls,
     rewrite_nodes,
 )
-from ..ir.exits import needs_cover
+from ..ir.exits import each_with_cover, needs_cover
 from ..ops.primitives.barriers import publish
 from ..ops.primitives.conversion import GRADIENT_MARKS
+from ..ops.primitives.effects import check
 from ..ops.primitives.elementwise import where
+from ..ops.primitives.exceptions import reraise
 from ..ops.primitives.indexing import ALL
 from ..ops.primitives.parts import part_of
 from ..ops.primitives.shapes import broadcast
@@ -78,6 +83,7 @@ def _donate_in_place(program: Program, finals: Mapping[int, int], excluded: set[
     for position, output in finals.items():
         memory, first = donor.take_memory(body, position)
         donor.store_versions(memory, body, first, body.yields[output])
+        donor.store_failing_paths(memory, position)
         body.yields[output] = memory
     donor.edits.apply(block for each in bodies for block in each.walk_blocks())
     donor.skip_stored(body)
@@ -96,6 +102,7 @@ class _Donor:
         self.calls, self.body, self.edits = calls, bodies[0], Edits()
         self.versions = Versions(bodies, inputs, calls)
         self.stored: set[tuple[Value, Value | None]] = set()  # each memory, with the versions that it holds in turn
+        self.covers = dict(pair for body in bodies for pair in each_with_cover(body))
         self.uses = UseIndex(Block([], [n for x in bodies for n in x.nodes], [v for x in bodies for v in x.yields]))
 
     def take_memory(self, body: Block, position: int) -> tuple[Value, Value]:
@@ -111,6 +118,9 @@ class _Donor:
         self.stored.add((memory, first))
         if start is not first:
             return self._store_whole(memory, block, last)
+        self._store_in_turn(memory, versions)
+
+    def _store_in_turn(self, memory: Value, versions: Sequence[Value]) -> None:
         self.stored.update((memory, version) for version in versions)
         for version in versions:
             node = version.producer
@@ -125,6 +135,23 @@ class _Donor:
                 self._store_in_loop(memory, Loop(node), version)
             else:
                 self._store_assignment(memory, node, self.versions.assignments[version])
+
+    def store_failing_paths(self, memory: Value, position: int) -> None:
+        """Do the same for the writes that lead only to an error, which a pad would otherwise hand on whole."""
+        pads = [LandingPad(node) for node in self.body.walk() if node.op is ON_ERROR]
+        failing = {pad.body for pad in pads if pad.label == CALLER} | set(
+            filter(_ends_in_raise, self.body.walk_blocks())
+        )
+        for pad in (pad for pad in pads if position in pad.written):
+            last = pad.body.yields[pad.written.index(position)]
+            if (block := self.versions.defining_block.get(last)) not in failing or (memory, last) in self.stored:
+                continue
+            chain = self.versions.chain(block, last)
+            held = [k for k, version in enumerate(chain) if (memory, version) in self.stored]
+            if held and (node := chain[held[-1] + 1].producer):
+                # `forget_stored_values` drops this store, if it can.
+                self.edits.before[node] += _storing_whole(memory, chain[held[-1]])
+                self._store_in_turn(memory, chain[held[-1] + 1 :])
 
     def skip_stored(self, body: Block) -> None:
         """Leave nothing to copy to each `publish` of a version that is in memory."""
@@ -150,7 +177,7 @@ class _Donor:
         self.edits.after[node].append(_loading(memory, node.output))
         self.edits.erased.add(node)
         for inner in assignment.inner:
-            if self.uses.count(inner.output) > 1 or inner.op is where:
+            if self.uses.count(inner.output) > 1 or inner.op is where or self.covers[inner] is not self.covers[node]:
                 break
             inner.checked = False  # The store makes its checks, so it is dead code.
 
@@ -221,6 +248,10 @@ class _Donor:
 
     def _staged_after(self, node: Node) -> AbstractContextManager[Staging]:
         return staged_for(node, into=self.edits.after[node])
+
+
+def _ends_in_raise(block: Block) -> bool:
+    return any(node.op is reraise or (node.op is check and node.inputs[0].constant is False) for node in block.nodes)
 
 
 def _twin(value: Value) -> Value:

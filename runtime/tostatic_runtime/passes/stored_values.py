@@ -17,13 +17,20 @@ def forget_stored_values(body: Block) -> None:
         _StoredValues(body).visit(body, {})
 
 
+def _stores_whole(node: Node) -> bool:
+    return node.op is store and node.attrs == {"key": (ALL,) * node.inputs[0].type.ndim}
+
+
 class _StoredValues:
     def __init__(self, body: Block) -> None:
         self.inputs, self.references = body.args, references(body)
         self.at_pads: dict[Node, Contents] = {}
 
     def visit(self, block: Block, contents: Contents) -> None:
-        for node in block.nodes:
+        for node in block.nodes[:]:
+            if _stores_whole(node) and contents.get(node.inputs[0]) is node.inputs[1]:
+                block.nodes.remove(node)
+                continue
             stored = {memory for each in node.walk() for memory in stored_by(each, self.references)}
             untouched = {memory: value for memory, value in contents.items() if memory not in stored}
             if node.op is load:
@@ -49,8 +56,7 @@ class _StoredValues:
         handler, pads = region.handler, region.pads
 
         def stores_an_argument(node: Node) -> bool:
-            is_whole = node.op is store and node.attrs == {"key": (ALL,) * node.inputs[0].type.ndim}
-            return is_whole and node.inputs[1] in handler.args
+            return _stores_whole(node) and node.inputs[1] in handler.args
 
         for node in list(itertools.takewhile(lambda x: x.op is load or stores_an_argument(x), handler.nodes)):
             memory, k = node.inputs[0], handler.args.index(node.inputs[1]) if node.op is store else None
