@@ -225,6 +225,8 @@ def call_method(holder: Any, name: str, args: Sequence[Any], kwargs: Mapping[str
     key = args[0] if name == "get" and args else MISSING
     sequences.refuse_poisoned(holder) if name in ("append", "extend") else sequences.check_readable(holder, key)
     refuse_if_outer(holder, f"asked for `{name}`")
+    if name == "pop" and isinstance(holder, collections.deque) and args:
+        raise TypeError(f"deque.pop() takes no arguments ({len(args)} given)")
     if sequences.is_sequence(holder) and name in _SEQUENCE_METHODS:
         return _SEQUENCE_METHODS[name](holder, *args, **kwargs)
     if isinstance(holder, dict | set) and name not in ("copy", "clear"):
