@@ -55,7 +55,9 @@ class Checkpoints:
         """Decide for the loops of those top-level nodes that are reversed for the first time."""
         nodes = [node for node in reversed_nodes if node not in self._seen]
         self._seen.update(nodes)
-        decided = dict(LoopChooser(self._nesting, planner.plan.stored, self._budget).decide(nodes))
+        decided = dict(
+            LoopChooser(self._nesting, planner.plan.stored, self._budget, set(planner.always_stored)).decide(nodes)
+        )
         self._reasons |= {node: reason for node, reason in decided.items() if reason}
         loops = [Loop(node) for node, reason in decided.items() if not reason]
         self.loops += loops

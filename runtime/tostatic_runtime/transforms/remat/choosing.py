@@ -27,7 +27,9 @@ _MOST_PER_PART = 32  # times the part of an array that an iteration reads or wri
 
 
 class LoopChooser:
-    def __init__(self, nesting: Nesting, stored: Collection[Value], budget: float | None) -> None:
+    def __init__(self, nesting: Nesting, stored: Collection[Value], budget: float | None, parts: set[Value]) -> None:
+        """`parts` are small parts of inputs, which are stored so that no input need be copied whole."""
+        self._parts = parts
         self._nesting, self._budget, self._context = nesting, budget, IterationContext(nesting, Ranges())
         self._stored: dict[Block, list[Value]] = defaultdict(list)
         for value in stored:
@@ -93,6 +95,9 @@ class LoopChooser:
         if any(node.op in (WHILE, CALL) and self._stored_in(node) for node in nodes):
             return None
         uses, stored = UseIndex(loop.body), self._stored_in(loop.node)
+        arrays = [value for value in stored if value.type.shape]
+        if self._budget is None and arrays and self._parts.issuperset(arrays):
+            return "it keeps only parts of an argument, all of which a replay would need"
         steps = (node for node in loop.body.nodes if not node.blocks and node.op is not reread)
         kept = (node for node in steps if has_effect([node]) and not is_large_draw(node, self._budget))
         results = [x for node in kept for x in node.outputs]

@@ -52,7 +52,7 @@ class ResidualPlan:
 
 class ResidualPlanner:
     def __init__(self, nesting: Nesting, always_stored: Collection[Value], *, reads_back: bool) -> None:
-        self._nesting, self._always_stored, self._reads_back = nesting, always_stored, reads_back
+        self._nesting, self.always_stored, self._reads_back = nesting, always_stored, reads_back
         self._reuse, self.plan = ResidualReuse(nesting), ResidualPlan()
         self._reached: set[Value] = set()
         self._read_backs: dict[Value, ReadBack | None] = {}
@@ -124,7 +124,7 @@ class ResidualPlanner:
         node = value.producer
         if node and node.op is size:
             return set() if self._nesting.is_invariant_size(value) else {value}
-        if value in self._always_stored:
+        if value in self.always_stored:
             return {value}
         if found := self._read_back(value):
             return self._share_of(found, value) | self._sources(key_operands(found.access), depth)
