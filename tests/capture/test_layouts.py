@@ -101,3 +101,8 @@ def test_a_loaded_model_keeps_fortran_order_when_it_is_saved_again(tmp_path):
         ts.save(model, tmp_path / name, [ts.InputSpec([None, None], "float64")])
         model = ts.load(tmp_path / name, backend="numpy")
         assert model(np.ones((2, 3), order="F")).flags.fnc and model(np.ones((2, 3))).flags.c_contiguous
+
+
+def test_a_run_time_count_is_not_taken_for_one(jit):
+    x = np.asfortranarray(np.ones((2, 3)))
+    assert jit(lambda x, n: np.tile(x, n))(x, np.int64(3)).strides == np.tile(x, 3).strides

@@ -86,3 +86,9 @@ def test_a_bug_in_a_join_is_not_taken_for_the_users_error(jit, monkeypatch):
     with pytest.raises(ts.UnsupportedError, match="bug in tostatic") as caught:
         jit(f)(np.ones(2))
     assert isinstance(caught.value.__cause__, TypeError) and caught.value.source.line == f.__code__.co_firstlineno + 2
+
+
+def test_a_generator_lacks_a_method(jit):
+    rng = np.random.RandomState(0)
+    with pytest.raises(AttributeError, match="RandomState' object has no attribute 'integers'"):
+        jit(lambda: rng.integers(5))()

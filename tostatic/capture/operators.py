@@ -23,7 +23,7 @@ from .semantics.contexts import catching, cleanup, context, finally_, mark, rais
 from .semantics.iteration import StagedGenerator, for_, list_of, negation, python_iter, unpack, while_
 from .semantics.matching import has_fields, has_keys, is_sequence, matched, matched_field, other_items
 from .semantics.printing import field, text
-from .semantics.variables import Globals, load_global, read, store_slot
+from .semantics.variables import Globals, load_global, read, read_free, store_slot
 from .state.arrays import Traced, plain_type
 from .state.journal import CellVariable
 from .state.storage import new
@@ -33,7 +33,7 @@ from .state.values import BEFORE_TRACING, DEAD, MISSING, ScalarUnion, next_seria
 # The operators that other modules define.
 __all__ = ["DEAD", "NOT_THE_USERS", "catching", "cleanup", "context", "field", "for_", "has_fields", "has_keys"]
 __all__ += ["is_sequence", "mark", "matched", "matched_field", "new", "other_items", "python_iter", "text", "unpack"]
-__all__ += ["base_class", "finally_", "raise_", "try_", "while_", "with_"]
+__all__ += ["base_class", "finally_", "raise_", "read_free", "try_", "while_", "with_"]
 
 Cells = Callable[[], Any]
 ANY_ERROR = BaseException

@@ -34,7 +34,11 @@ class RouteExpressions(ast.NodeTransformer):
         owner = self.scope.owner(node.id)
         if owner is None:
             return node if is_generated(node.id) else ast.Attribute(load(GLOBALS), node.id, node.ctx)
-        return apply("read", node, node.id) if isinstance(node.ctx, ast.Load) and node.id in owner.shared else node
+        return self._read(node, owner) if isinstance(node.ctx, ast.Load) else node
+
+    def _read(self, node: ast.Name, owner: LexicalScope, *peek: bool) -> ast.expr:
+        operator = "read" if owner.frame is self.scope.frame else "read_free"
+        return apply(operator, node, node.id, *peek) if node.id in owner.shared else node
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         name, value = node.target.id, self.visit(node.value)
@@ -62,7 +66,7 @@ class RouteExpressions(ast.NodeTransformer):
         if isinstance(node, ast.Name):
             if (owner := self.scope.owner(node.id)) is None:
                 return ast.Attribute(apply("peek", load(GLOBALS)), node.id, ast.Load())
-            return apply("read", node, node.id, True) if node.id in owner.shared else node
+            return self._read(node, owner, True)
         if isinstance(node, ast.Attribute):
             return ast.Attribute(apply("peek", self._peek(node.value)), node.attr, ast.Load())
         if isinstance(node, ast.Subscript):

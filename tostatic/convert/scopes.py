@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -47,6 +48,11 @@ class LexicalScope:
     forgotten: tuple[str, ...] = ()  # shared names that nothing can read once the function has returned
     outlines: bool = False  # a generator or a class body keeps Python's own control flow
     is_class: bool = False
+    is_inlined: bool = False  # it is a comprehension that Python runs in the frame round it
+
+    @property
+    def frame(self) -> LexicalScope:
+        return self.parent.frame if self.is_inlined and self.parent else self
 
     def owner(self, name: str) -> LexicalScope | None:
         """The scope that binds `name` as seen from here; None for a global."""
@@ -86,4 +92,5 @@ def function_scope(node: ast.FunctionDef, parent: LexicalScope) -> LexicalScope:
     has_cleanup = any(getattr(item, "finalbody", None) for item in nodes) or any(map(runs_cleanup, guarded))
     captured = {item.id for item in nested if isinstance(item, ast.Name)}
     forgotten = () if has_cleanup else tuple(name for name in shared if name not in captured)
-    return LexicalScope(parent, frozenset(own), shared, frozenset(in_globals), forgotten, outlines)
+    is_inlined = hasattr(node, "is_comprehension") and sys.version_info >= (3, 12)
+    return LexicalScope(parent, frozenset(own), shared, frozenset(in_globals), forgotten, outlines, False, is_inlined)

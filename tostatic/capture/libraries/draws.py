@@ -161,6 +161,9 @@ class Draw:
 @loads_attributes(Opaque, *GENERATORS)
 def _generator_method(generator: Any, name: str) -> Draw:
     method = Draw(generator, name)
+    if not hasattr(method.cls, name):
+        shown = f"{method.cls.__module__}.{method.cls.__name__}" if method.cls in GENERATORS else method.cls.__name__
+        raise AttributeError(f"{shown.removeprefix('random.')!r} object has no attribute {name!r}")
     if not inspect.isroutine(getattr(method.cls, name)):
         raise UnsupportedError(
             f"`.{name}` of a {method.cls.__name__} cannot be converted.", HostCallCure("use `ts.host_call`.")

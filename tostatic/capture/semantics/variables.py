@@ -199,10 +199,19 @@ def if_set(value: Any, otherwise: Callable[[], Any], *, peek: bool = False) -> A
 
 
 def read(value: Any, name: str, peek: bool = False) -> Any:
-    """Read a local or free variable that a block may have left unbound."""
+    """Read a local variable that a block may have left unbound."""
+    return _read(value, name, peek, UnboundLocalError, "local variable {!r} where it is not associated with a value")
 
+
+def read_free(value: Any, name: str, peek: bool = False) -> Any:
+    """The same for a variable of an enclosing function."""
+    what = "free variable {!r} where it is not associated with a value in enclosing scope"
+    return _read(value, name, peek, NameError, what)
+
+
+def _read(value: Any, name: str, peek: bool, error: type[NameError], what: str) -> Any:
     def unbound() -> Any:
-        raise UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
+        raise error(f"cannot access {what.format(name)}")
 
     current_environment().accesses.read_variable(name)
     return if_set(value, unbound, peek=peek)

@@ -137,6 +137,8 @@ class _DryRun:
         if x.ndim > MOST_AXES:
             raise ValueError("even a small array of this rank is large")
         data = sample_numbers(tuple(map(scale.of_size, dims_of(x))), x.dtype, scale.style, np.random.default_rng(0))
+        if not (x.ndim or scale.levels) and x.dtype.kind in "iu":  # a count of 1 may be special, as it is to `np.tile`
+            data = x.dtype.type(2)
         array = laid_out(np.asarray(data), layout)
         samples = {Kind.ARRAY: array, Kind.LIST: [array] * scale.size, Kind.SCALAR: array[()]}
         return samples[kind_of(x)] if kind_of(x) in samples else array.item()
